@@ -1,0 +1,24 @@
+const firstTimeoutMs = 1000;
+const leastTimeoutMs = 150;
+const mostTimeoutMs = 3000;
+
+/** A smoothed round trip and the timeout that follows from it, after TCP's (RFC 6298). */
+export class RoundTrip {
+  smoothedMs: number | undefined;
+  private variationMs = 0;
+
+  record(sampleMs: number): void {
+    if (this.smoothedMs === undefined) {
+      this.smoothedMs = sampleMs;
+      this.variationMs = sampleMs / 2;
+      return;
+    }
+    this.variationMs += (Math.abs(sampleMs - this.smoothedMs) - this.variationMs) / 4;
+    this.smoothedMs += (sampleMs - this.smoothedMs) / 8;
+  }
+
+  get timeoutMs(): number {
+    if (this.smoothedMs === undefined) return firstTimeoutMs;
+    return Math.min(mostTimeoutMs, Math.max(leastTimeoutMs, 2 * this.smoothedMs + 4 * this.variationMs));
+  }
+}

@@ -1,0 +1,86 @@
+import { writeFileSync } from "node:fs";
+import { constants } from "node:os";
+import { join } from "node:path";
+import { slicegate } from "../lab/cli.ts";
+import { Lab } from "../lab/lab.ts";
+import { buildTwoSites, startSites, type TwoSites } from "../lab/topology.ts";
+import { qosFlags, steps } from "./steps.ts";
+
+function say(text: string): void {
+  console.log(text.replace(/^(?=.)/gm, "   "));
+}
+
+function shellWords(words: readonly string[]): string {
+  return words.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" ");
+}
+
+function offerExploring({ lab, alpha, bravo }: TwoSites): void {
+  const writeScript = (name: string, body: string): string => {
+    writeFileSync(join(lab.folder, name), `#!/bin/sh\n${body}\n`, { mode: 0o755 });
+    return join(lab.folder, name);
+  };
+  writeScript("slicegate", `exec ${shellWords(slicegate())} "$@"`);
+  const cases = lab.hosts.map(({ name, enter }) => `  ${name}) shift; exec ${shellWords(enter)} "$@" ;;`);
+  const names = lab.hosts
+    .map(({ name }) => name)
+    .sort()
+    .join(" ");
+  const on = writeScript(
+    "on",
+    [
+      `export PATH=${shellWords([lab.folder])}:$PATH`,
+      'case "$1" in',
+      ...cases,
+      `  *) echo "hosts: ${names}" >&2; exit 2 ;;`,
+      "esac",
+    ].join("\n"),
+  );
+  console.log("\nThe sites stay up until Ctrl-C. From another terminal, as root:");
+  say(`${on} bravo slicegate status`);
+  say(`${on} bravo-app ping ${alpha.app.address}`);
+  say(`${on} internet ip link set ${bravo.wan("net1").providerDevice} down`);
+  console.log(`Hosts: ${names}`);
+  console.log(`Edits to ${bravo.files.settings} and ${bravo.files.resources} apply live.`);
+}
+
+async function perform(lab: Lab): Promise<TwoSites> {
+  const startMs = performance.now();
+  console.log("Building two sites with two WANs each, in private network namespaces.");
+  const sites = await buildTwoSites(lab, qosFlags);
+  await startSites(sites.alpha, sites.bravo);
+  for (const [index, step] of steps.entries()) {
+    console.log(`\n${index + 1}. ${step.title}`);
+    await step.show(sites, say);
+  }
+  console.log(`\nAll ${steps.length} steps passed in ${Math.round((performance.now() - startMs) / 1000)} s.`);
+  return sites;
+}
+
+/** Returns the exit status. */
+export async function runDemo(keep: boolean): Promise<number> {
+  if (process.getuid?.() !== 0) {
+    console.error('The demo needs root to make network namespaces. Run: sudo env "PATH=$PATH" slicegate demo');
+    return 1;
+  }
+  const lab = new Lab();
+  // npm passes a Ctrl-C on, so it comes twice; the listeners stay, or the second would cut the clean-up short.
+  const interrupted = new Promise<number>((resolve) => {
+    for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const)
+      process.on(signal, () => resolve(128 + constants.signals[signal]));
+  });
+  let status: number;
+  try {
+    const outcome = await Promise.race([perform(lab), interrupted]);
+    status = typeof outcome === "number" ? outcome : 0;
+    if (keep && typeof outcome !== "number") {
+      offerExploring(outcome);
+      await interrupted;
+    }
+  } catch (error) {
+    console.error(`\nThe demo failed: ${error instanceof Error ? error.message : String(error)}`);
+    status = 1;
+  }
+  await lab.close();
+  // A step that was interrupted may still be waiting for something.
+  process.exit(status);
+}

@@ -1,0 +1,105 @@
+// What the demo shows. Every figure is measured as it runs, and a step throws if its figure is wrong.
+import { setTimeout as sleep } from "node:timers/promises";
+import { Capture, median, wireRateKbps } from "../lab/capture.ts";
+import { beacon } from "../lab/internet.ts";
+import { activeWan } from "../lab/site.ts";
+import type { TwoSites } from "../lab/topology.ts";
+import { pingMs, PingStream, saturateKbps, transfersWhole } from "../lab/traffic.ts";
+
+const ceilingKbps = 20_000;
+const dscp = { name: "AF41", value: 34 };
+export const qosFlags = ["--ceiling-kbps", String(ceilingKbps), "--guaranteed-kbps", "10000", "--dscp", dscp.name];
+
+export interface Step {
+  title: string;
+  show(sites: TwoSites, say: (text: string) => void): Promise<void>;
+}
+
+function expect(holds: boolean, failure: string): asserts holds {
+  if (!holds) throw new Error(failure);
+}
+
+function megabits(kbps: number): string {
+  return `${(kbps / 1000).toFixed(2)} Mbit/s`;
+}
+
+export const steps: Step[] = [
+  {
+    title: "slicegate status, at bravo",
+    async show({ bravo }, say) {
+      say((await bravo.cli("status").succeeds()).trimEnd());
+    },
+  },
+  {
+    title: "Traffic over the slice",
+    async show({ alpha, bravo }, say) {
+      const roundTripMs = await pingMs(bravo.app.host, alpha.app.address);
+      expect(roundTripMs !== undefined, "the app at alpha did not answer a ping");
+      say(`ping ${bravo.app.address} -> ${alpha.app.address}: ${roundTripMs} ms`);
+      expect(await transfersWhole(bravo.app.host, alpha.app), "a TCP transfer did not arrive whole");
+      say("2 MB over TCP arrived with the right checksum");
+    },
+  },
+  {
+    title: `The ceiling of ${ceilingKbps / 1000} Mbit/s, under four TCP streams`,
+    async show({ internet, alpha, bravo }, say) {
+      const wan = bravo.wan("net1");
+      const capture = await Capture.start(internet, wan.providerDevice, `udp and src ${wan.address}`, 64);
+      const load = saturateKbps(bravo.app.host, alpha.app, 5);
+      const sample = async (): Promise<number[]> => {
+        const samples: number[] = [];
+        for (let count = 0; count < 7; count++) {
+          await sleep(400);
+          samples.push((await pingMs(bravo.app.host, alpha.app.address)) ?? Infinity);
+        }
+        return samples;
+      };
+      const [goodputKbps, roundTripsMs] = await Promise.all([load, sample()]);
+      const rateKbps = wireRateKbps(await capture.stop());
+      say(
+        `on the wire: ${megabits(rateKbps)}; goodput: ${megabits(goodputKbps)}; ping meanwhile: ${median(roundTripsMs)} ms`,
+      );
+      expect(Math.abs(rateKbps / ceilingKbps - 1) <= 0.05, "the wire rate is more than 5 % from the ceiling");
+    },
+  },
+  {
+    title: "DSCP on the wire",
+    async show({ internet, alpha, bravo }, say) {
+      const wan = bravo.wan("net1");
+      const capture = await Capture.start(internet, wan.providerDevice, "udp");
+      await bravo.app.host.run("ping", "-c", "20", "-i", "0.01", alpha.app.address);
+      const packets = await capture.stop();
+      for (const [direction, end] of [
+        ["bravo -> alpha", "source"],
+        ["alpha -> bravo", "destination"],
+      ] as const) {
+        const seen = packets.filter((packet) => packet[end] === wan.address);
+        const marked = seen.filter((packet) => packet.dscp === dscp.value);
+        say(`${direction}: ${marked.length} of ${seen.length} tunnel packets carry ${dscp.name}`);
+        expect(seen.length > 0 && marked.length === seen.length, `not all packets carry ${dscp.name}`);
+      }
+    },
+  },
+  {
+    title: "A silent cut of bravo's first WAN, and its return",
+    async show({ alpha, bravo }, say) {
+      const streams = {
+        "LAN to internet": new PingStream(bravo.lan.host, beacon.ipv4),
+        "over the slice": new PingStream(bravo.app.host, alpha.app.address),
+      };
+      const allFlow = (): Promise<unknown> => Promise.all(Object.values(streams).map((stream) => stream.flows()));
+      await allFlow();
+      await bravo.wan("net1").dropSilently();
+      await bravo.until("net2 is active", (status) => activeWan(status) === "net2");
+      await allFlow();
+      for (const [name, stream] of Object.entries(streams)) {
+        say(`${name}: traffic stopped for ${Math.round((await stream.stop()).longestGapMs)} ms, and now takes net2`);
+      }
+      await bravo.wan("net1").restore();
+      const restoredMs = performance.now();
+      await bravo.until("net1 is active", (status) => activeWan(status) === "net1");
+      say(`net1 is in use again ${Math.round(performance.now() - restoredMs)} ms after its repair`);
+      await bravo.untilGatewaysUp();
+    },
+  },
+];

@@ -1,0 +1,113 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { Program, type ProgramOptions } from "./program.ts";
+
+/** One network namespace. It has no name on this machine, and lasts as long as its processes do. */
+export class Host {
+  constructor(
+    readonly lab: Lab,
+    readonly name: string,
+    /** Of the process that holds the namespace. */
+    readonly pid: number,
+  ) {}
+
+  get enter(): string[] {
+    return ["nsenter", `--net=/proc/${this.pid}/ns/net`];
+  }
+
+  start(command: readonly string[], options?: ProgramOptions): Program {
+    return this.lab.start([...this.enter, ...command], options);
+  }
+
+  /** Runs a command to its end, and throws if it fails. */
+  run(...command: string[]): Promise<string> {
+    return this.start(command).succeeds();
+  }
+
+  async ip(...lines: string[]): Promise<void> {
+    await this.start(["ip", "-batch", "-"], { input: `${lines.join("\n")}\n` }).succeeds();
+  }
+
+  async nft(...lines: string[]): Promise<void> {
+    await this.run("nft", lines.join("\n"));
+  }
+
+  async sysctl(settings: Record<string, number>): Promise<void> {
+    const writes = Object.entries(settings).map(([name, value]) => `echo ${value} > /proc/sys/${name}`);
+    await this.run("sh", "-ec", writes.join("\n"));
+  }
+}
+
+export interface LinkEnd {
+  host: Host;
+  device: string;
+  addresses?: string[];
+}
+
+/** Hosts and the links between them. Nothing here is joined to this machine's own network. */
+export class Lab {
+  readonly folder = mkdtempSync(join(tmpdir(), "slicegate-lab-"));
+  readonly hosts: Host[] = [];
+  private readonly programs = new Set<Program>();
+  private closed = false;
+  private nextIndex = 1000;
+  private readonly sweep = (): void => {
+    for (const program of this.programs) program.killWithChildren();
+    rmSync(this.folder, { recursive: true, force: true, maxRetries: 3 });
+  };
+
+  constructor() {
+    process.on("exit", this.sweep);
+  }
+
+  start(command: readonly string[], options?: ProgramOptions): Program {
+    if (this.closed) throw new Error("the lab is closed");
+    const program = new Program(command, { ...options, env: { TMPDIR: this.folder, ...options?.env } });
+    this.programs.add(program);
+    void program.ended.then(() => this.programs.delete(program));
+    return program;
+  }
+
+  async host(name: string): Promise<Host> {
+    const holder = this.start(["unshare", "--net", "sh", "-c", "echo ready; exec sleep infinity"]);
+    // Until it has said so, the process is still in this machine's namespace.
+    await holder.prints(/^ready/);
+    const host = new Host(this, name, holder.pid);
+    this.hosts.push(host);
+    await Promise.all([
+      host.ip("link set lo up"),
+      // A new namespace inherits some of this machine's settings.
+      host.sysctl({
+        "net/ipv4/ip_forward": 0,
+        "net/ipv4/conf/all/rp_filter": 0,
+        "net/ipv4/conf/default/rp_filter": 0,
+        "net/ipv4/icmp_ratelimit": 0,
+        "net/ipv6/conf/default/accept_dad": 0,
+      }),
+    ]);
+    return host;
+  }
+
+  async link(one: LinkEnd, other: LinkEnd): Promise<void> {
+    // With one index at both ends, the kernel reports a loss of carrier up to a second late.
+    const [index, peerIndex] = [this.nextIndex++, this.nextIndex++];
+    await one.host.ip(
+      `link add name ${one.device} index ${index} type veth peer name ${other.device} index ${peerIndex} netns ${other.host.pid}`,
+    );
+    await Promise.all(
+      [one, other].map(({ host, device, addresses = [] }) =>
+        host.ip(...addresses.map((address) => `address add ${address} dev ${device}`), `link set dev ${device} up`),
+      ),
+    );
+  }
+
+  async close(): Promise<void> {
+    this.closed = true;
+    const ending = [...this.programs].map(({ ended }) => ended);
+    this.sweep();
+    process.off("exit", this.sweep);
+    await Promise.all(ending);
+    rmSync(this.folder, { recursive: true, force: true });
+  }
+}

@@ -1,0 +1,79 @@
+import { spawn, type ChildProcessWithoutNullStreams } from "node:child_process";
+import { until } from "./until.ts";
+
+export interface ProgramOptions {
+  input?: string;
+  env?: NodeJS.ProcessEnv;
+  cwd?: string;
+}
+
+/** A process that the lab started. It leads a group of its own, so that its children can be ended with it. */
+export class Program {
+  stdout = "";
+  stderr = "";
+  /** The exit status, or -1 for a signal. */
+  readonly ended: Promise<number>;
+  private readonly child: ChildProcessWithoutNullStreams;
+  private over = false;
+
+  constructor(
+    readonly command: readonly string[],
+    { input = "", env, cwd }: ProgramOptions = {},
+  ) {
+    // Debian keeps these tools off an ordinary PATH, which sudo may have been given.
+    const PATH = `${process.env.PATH ?? ""}:/usr/sbin:/sbin`;
+    // If this process is killed outright, the kernel ends the child.
+    this.child = spawn("setpriv", ["--pdeathsig", "KILL", ...command], {
+      detached: true,
+      cwd,
+      env: { ...process.env, PATH, ...env },
+    });
+    this.child.stdout.on("data", (data: Buffer) => (this.stdout += data.toString()));
+    this.child.stderr.on("data", (data: Buffer) => (this.stderr += data.toString()));
+    this.child.stdin.on("error", () => undefined).end(input);
+    this.child.on("error", (error) => (this.stderr += error.message));
+    this.ended = new Promise((resolve) => {
+      this.child.on("close", (status) => {
+        this.over = true;
+        resolve(status ?? -1);
+      });
+    });
+  }
+
+  get pid(): number {
+    return this.child.pid ?? 0;
+  }
+
+  get output(): string {
+    return this.stdout + this.stderr;
+  }
+
+  /** Its standard output, or an error if it fails. */
+  async succeeds(): Promise<string> {
+    const status = await this.ended;
+    if (status !== 0) throw new Error(`${this.command.join(" ")} ended with ${status}: ${this.output}`);
+    return this.stdout;
+  }
+
+  async prints(pattern: RegExp): Promise<void> {
+    await until(`${this.command.join(" ")} to print ${String(pattern)}`, () => pattern.test(this.output) || this.over);
+    if (!pattern.test(this.output)) throw new Error(`${this.command.join(" ")} ended early: ${this.output}`);
+  }
+
+  signal(signal: NodeJS.Signals): void {
+    this.child.kill(signal);
+  }
+
+  stop(signal: NodeJS.Signals = "SIGTERM"): Promise<number> {
+    this.signal(signal);
+    return this.ended;
+  }
+
+  killWithChildren(): void {
+    try {
+      if (!this.over && this.pid !== 0) process.kill(-this.pid, "SIGKILL");
+    } catch {
+      // It has just ended by itself.
+    }
+  }
+}

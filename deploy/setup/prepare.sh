@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Takes a fresh checkout to the point where `npm run demo` or `npm test` can run.
+# It is a shell script because it runs before any npm package is there.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+script=$1
+
+if [[ $(id -u) != 0 ]]; then
+  echo "npm run $script needs root to make network namespaces. Run: sudo env \"PATH=\$PATH\" npm run $script" >&2
+  exit 1
+fi
+if ! node -e 'const [major, minor] = process.versions.node.split(".").map(Number); process.exit(major * 100 + minor >= 2019 ? 0 : 1)'; then
+  echo "slicegate needs Node 20.19 or later, and this is $(node --version)." >&2
+  exit 1
+fi
+
+PATH=$PATH:/usr/sbin:/sbin
+missing=()
+for need in g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux \
+  ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl; do
+  command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
+done
+if ((${#missing[@]} > 0)); then
+  if ! command -v apt-get >/dev/null; then
+    echo "Install these packages, then run this again: ${missing[*]}" >&2
+    exit 1
+  fi
+  echo "Installing system packages with apt-get: ${missing[*]}"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+fi
+
+installed=node_modules/.slicegate-lock
+if ! cmp -s package-lock.json "$installed"; then
+  echo "Installing npm packages from package-lock.json."
+  npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error
+  cp package-lock.json "$installed"
+fi
+
+npm run --silent build

@@ -1,0 +1,48 @@
+import js from "@eslint/js";
+import tseslint from "typescript-eslint";
+
+/** Forbids a folder's files to import from the named top-level folders, but for the listed files. */
+function mayNotImport(folder, forbidden, exceptions = []) {
+  const unless = exceptions.length > 0 ? `(?!${exceptions.join("|")})` : "";
+  const regex = `^(\\.\\./)+${unless}(${[...forbidden, "test"].join("|")})/`;
+  const message = "This import runs against the direction in docs/architecture.md.";
+  return {
+    files: [`${folder}/**/*.ts`],
+    rules: { "no-restricted-imports": ["error", { patterns: [{ regex, message }] }] },
+  };
+}
+
+export default tseslint.config(
+  { ignores: ["dist", "native/build"] },
+  js.configs.recommended,
+  {
+    files: ["{gateway,cnf,tc,native,deploy}/**/*.ts"],
+    extends: [tseslint.configs.strictTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
+      "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
+      "@typescript-eslint/no-confusing-void-expression": ["error", { ignoreArrowShorthand: true }],
+      "@typescript-eslint/switch-exhaustiveness-check": ["error", { considerDefaultExhaustiveForUnions: true }],
+      eqeqeq: "error",
+      "max-depth": ["error", 3],
+    },
+  },
+  { files: ["test/**/*.ts"], extends: [tseslint.configs.recommended] },
+  mayNotImport("native", ["gateway", "cnf", "tc", "deploy"]),
+  mayNotImport("native/values", [
+    "gateway",
+    "cnf",
+    "tc",
+    "deploy",
+    "addon",
+    "netlink",
+    "nftables",
+    "sockets",
+    "converge",
+  ]),
+  mayNotImport("cnf", ["gateway", "tc", "deploy"]),
+  mayNotImport("tc", ["gateway", "cnf", "deploy"]),
+  mayNotImport("gateway", ["deploy"]),
+  mayNotImport("deploy", ["gateway", "cnf", "tc", "native"], ["gateway/status/types"]),
+);

@@ -1,0 +1,10 @@
+import { Failure } from "../../native/values/failure.ts";
+import { readTextFile } from "../sources/text-file.ts";
+
+export function readToken(file: string | undefined): string | undefined {
+  if (file === undefined) return undefined;
+  const { value, problems } = readTextFile(file);
+  const token = value?.trim();
+  if (token && /^[!-~]+$/.test(token)) return token;
+  throw new Failure(problems[0]?.message ?? `${file}: expected a token of visible ASCII characters, on one line.`);
+}

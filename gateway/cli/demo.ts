@@ -1,0 +1,7 @@
+/** The demo is a bundle of its own beside this one, so that the daemon's holds none of the lab. */
+export async function demo({ keep = false }: { keep?: boolean }): Promise<number> {
+  const bundle = (await import(new URL("demo.js", import.meta.url).href)) as {
+    runDemo(keep: boolean): Promise<number>;
+  };
+  return bundle.runDemo(keep);
+}

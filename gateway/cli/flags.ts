@@ -1,0 +1,69 @@
+import { InvalidArgumentError, Option } from "commander";
+import type * as z from "zod";
+import { decode } from "../../native/values/decode.ts";
+import * as field from "../../native/values/fields.ts";
+import { parseListenAddress, type ListenAddress } from "../api/listen-address.ts";
+import type { SiteOptions } from "../site/site.ts";
+import type { InputPaths } from "../sources/inputs.ts";
+
+export interface InputFlags extends InputPaths {
+  cluster?: string;
+  listen: ListenAddress;
+  healthListen: ListenAddress;
+}
+
+export interface ClientFlags {
+  url?: string;
+  listen: ListenAddress;
+  tokenFile?: string;
+  json?: boolean;
+}
+
+export function siteOptions({ cluster, listen, healthListen }: InputFlags): SiteOptions {
+  return { cluster, restPort: listen.port, healthPort: healthListen.port };
+}
+
+/** Checks a flag's value as the same value in a file would be. */
+export function checked<Value>(schema: z.ZodType<Value>): (text: string) => Value {
+  return (text) => {
+    const { value, problems } = decode(schema, text, { object: "", locate: () => "" }, "refuse");
+    if (value === undefined) throw new InvalidArgumentError(problems[0]?.message.replace(/^e/, "E") ?? "");
+    return value;
+  };
+}
+
+/** A flag of `run`, which is also SLICEGATE_<FLAG> in the environment. */
+export function runFlag(flags: string, description: string): Option {
+  const option = new Option(flags, description);
+  return option.env(`SLICEGATE_${option.name().toUpperCase().replaceAll("-", "_")}`);
+}
+
+const listenAddress = checked(
+  field.parsedText("HOST:PORT with an IP address or no host, such as 127.0.0.1:8700", parseListenAddress),
+);
+
+function listenFlag(flags: string, description: string, standard: string): Option {
+  return runFlag(flags, description).argParser(listenAddress).default(listenAddress(standard), standard);
+}
+
+export const flags = {
+  config: (): Option => runFlag("--config <file>", "settings, YAML"),
+  annotations: (): Option =>
+    runFlag("--annotations <file>", "the pod's Downward API annotations (default: /tmp/podinfo/annotations, if there)"),
+  resources: (): Option => runFlag("--resources <dir>", "custom resources and Secrets, as YAML or JSON files"),
+  cluster: (): Option =>
+    runFlag("--cluster <name>", "this cluster; needed when the resources are for several").argParser(
+      checked(field.objectName),
+    ),
+  stateDir: (): Option => runFlag("--state-dir <dir>", "last good inputs and keys").default("/var/lib/slicegate"),
+  listen: (): Option =>
+    listenFlag("--listen <host:port>", "diagnostics; off loopback it needs --token-file", "127.0.0.1:8700"),
+  healthListen: (): Option => listenFlag("--health-listen <host:port>", "only /healthz and /readyz", ":8701"),
+  tokenFile: (): Option => runFlag("--token-file <file>", "the bearer token of the diagnostics API"),
+  url: (): Option => new Option("--url <url>", "the daemon's diagnostics (default: http://127.0.0.1:8700)"),
+  json: (): Option => new Option("--json", "print JSON"),
+};
+
+export function inputFlags(): Option[] {
+  return [flags.config(), flags.annotations(), flags.resources(), flags.cluster()];
+}

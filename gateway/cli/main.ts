@@ -1,0 +1,132 @@
+#!/usr/bin/env node
+import { Command, CommanderError, Option } from "commander";
+import * as z from "zod";
+import { Failure } from "../../native/values/failure.ts";
+import * as field from "../../native/values/fields.ts";
+import manifest from "../../package.json" with { type: "json" };
+import { dscpClasses } from "../../tc/profile.ts";
+import { checked, flags, inputFlags, runFlag } from "./flags.ts";
+import { UsageError } from "./usage-error.ts";
+
+/** Gives the exit status. Each is loaded only when it runs. */
+type Action = (options: never, command: Command) => number | Promise<number>;
+
+const program = new Command("slicegate")
+  .description("Multi-WAN failover, KubeSlice gateways and slice QoS in one daemon.")
+  .version(manifest.version)
+  .exitOverride();
+
+function command(name: string, description: string, options: Option[], load: () => Promise<Action>): void {
+  const added = program.command(name).description(description);
+  for (const option of options) added.addOption(option);
+  added.action(async (values: unknown) => {
+    process.exitCode = await (await load())(values as never, added);
+  });
+}
+
+function valued<Value>(spec: string, description: string, schema: z.ZodType<Value>, standard?: string): Option {
+  const option = new Option(spec, description).argParser(checked(schema));
+  return standard === undefined ? option : option.default(checked(schema)(standard), standard);
+}
+
+/** Lets a command that asks the daemon find it through the daemon's own environment. */
+function clientFlags(): Option[] {
+  return [flags.url(), flags.tokenFile(), flags.json(), flags.listen().hideHelp()];
+}
+
+command(
+  "run",
+  "run the gateway",
+  [
+    ...inputFlags(),
+    runFlag("--engine <name>", "what carries tunnel packets").choices(["openvpn"]).default("openvpn"),
+    flags.stateDir(),
+    flags.listen(),
+    flags.healthListen(),
+    flags.tokenFile(),
+    runFlag("--log-level <level>", "the least level that is logged")
+      .choices(["debug", "info", "warn", "error"])
+      .default("info"),
+  ],
+  async () => (await import("./run.ts")).run,
+);
+command(
+  "status",
+  "show interfaces, gateways, slices and problems",
+  clientFlags(),
+  async () => (await import("./status.ts")).status,
+);
+command(
+  "check",
+  "validate the inputs offline, without root",
+  [...inputFlags(), flags.json(), flags.listen().hideHelp(), flags.healthListen().hideHelp()],
+  async () => (await import("./check.ts")).check,
+);
+command(
+  "plan",
+  "compare the daemon's desired state with the kernel's; with input flags, what a run on those would change",
+  [
+    ...clientFlags(),
+    new Option("--all", "also list what is in sync"),
+    ...inputFlags(),
+    flags.stateDir(),
+    flags.healthListen().hideHelp(),
+  ],
+  async () => (await import("./plan.ts")).plan,
+);
+command(
+  "pair",
+  "write a slice's resources and Secrets for two or more sites",
+  [
+    valued("--slice <name>", "the slice's name", field.objectName).makeOptionMandatory(),
+    new Option("--site <name[=address,…]>", "a site and the addresses that others dial it at; give it once for each")
+      .argParser((site, earlier: string[] | undefined) => [...(earlier ?? []), site])
+      .makeOptionMandatory(),
+    new Option("--out <dir>", "gets a folder for each site").makeOptionMandatory(),
+    valued("--subnet <cidr>", "the slice's private /16", field.ipv4Subnet, "10.1.0.0/16"),
+    valued("--max-clusters <count>", "how many blocks the subnet is cut into", field.wholeNumber(2, 32), "16"),
+    valued("--protocol <udp|tcp>", "the tunnels' transport", z.enum(["udp", "tcp"]), "udp"),
+    valued(
+      "--port <number>",
+      "the first server port; each pair takes two (default: from the slice's name)",
+      field.wholeNumber(1024, 65534),
+    ),
+    valued("--ceiling-kbps <rate>", "the most that a site sends; 0 is unshaped", field.rateKbps, "0"),
+    valued("--guaranteed-kbps <rate>", "what a site can always send", field.rateKbps, "0"),
+    valued("--priority <number>", "0 is first in line for spare rate", field.wholeNumber(0, 7), "1"),
+    valued("--dscp <class>", "Default, AF11 to AF43 or EF", z.enum(dscpClasses), "Default"),
+    valued("--namespace <name>", "the resources' namespace", field.objectName, "kubeslice-default"),
+    valued("--days <count>", "how long the certificates last", field.wholeNumber(1, 36_500), "825"),
+    new Option("--force", "replace earlier output, keys included"),
+    flags.json(),
+  ],
+  async () => (await import("./pair.ts")).pair,
+);
+command(
+  "cleanup",
+  "remove all that slicegate put in the kernel, and restore the sysctls that it changed",
+  [flags.config(), flags.stateDir(), flags.json()],
+  async () => (await import("./cleanup.ts")).cleanup,
+);
+command(
+  "demo",
+  "run two sites in private namespaces and show them at work",
+  [new Option("--keep", "leave the sites up to explore, until Ctrl-C")],
+  async () => (await import("./demo.ts")).demo,
+);
+
+// A chart renders a value that is not set as an empty variable.
+for (const [name, value] of Object.entries(process.env)) {
+  if (name.startsWith("SLICEGATE_") && value === "") Reflect.deleteProperty(process.env, name);
+}
+// The reader of a pipe, such as `head`, may leave early.
+process.stdout.on("error", () => undefined);
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : 2);
+  if (!(error instanceof Failure)) throw error;
+  console.error(error.message.replace(/^/gm, "slicegate: "));
+  process.exit(error instanceof UsageError ? 2 : 1);
+}

@@ -1,0 +1,48 @@
+import type { Command } from "commander";
+import { Failure } from "../../native/values/failure.ts";
+import { reportPlan } from "../site/dry-run.ts";
+import { SiteKernel } from "../site/kernel.ts";
+import { requireKernelAccess } from "../site/prerequisites.ts";
+import { resolveSite } from "../site/site.ts";
+import { InputFiles } from "../sources/inputs.ts";
+import type { PlanEntry, PlanReport } from "../status/types.ts";
+import { Store } from "../store/store.ts";
+import { ask } from "./client.ts";
+import { inputFlags, siteOptions, type ClientFlags, type InputFlags } from "./flags.ts";
+import { counted, describeProblems, report } from "./output.ts";
+
+type PlanFlags = ClientFlags & InputFlags & { stateDir: string; all?: boolean };
+
+const signs = { keep: " ", add: "+", change: "~", remove: "-" } as const;
+
+function describeEntry({ kind, action, desired, actual }: PlanEntry): string {
+  const line = `${signs[action]} ${kind.padEnd(6)} ${desired ?? actual ?? ""}`;
+  return action === "change" ? `${line}\n  ${"was".padEnd(6)} ${actual ?? ""}` : line;
+}
+
+async function dryRun(flags: PlanFlags): Promise<PlanReport> {
+  await requireKernelAccess();
+  const store = new Store(flags.stateDir);
+  const inputs = new InputFiles(flags, store.sources.value).read();
+  if (!inputs.complete) throw new Failure(inputs.problems.map(({ message }) => message).join("\n"));
+  const kernel = new SiteKernel(store.host);
+  return reportPlan(kernel, resolveSite(inputs, siteOptions(flags), kernel.network(), store.site.value, Date.now()));
+}
+
+export async function plan(flags: PlanFlags, command: Command): Promise<number> {
+  // In the daemon's own pod the environment names the inputs, and it is still the daemon that is meant.
+  const givenInputs = inputFlags().some((option) => command.getOptionValueSource(option.attributeName()) === "cli");
+  const answer = givenInputs ? await dryRun(flags) : await ask<PlanReport>("/v1/plan", "entries", flags);
+  const count = (action: PlanEntry["action"]): number =>
+    answer.entries.filter((entry) => entry.action === action).length;
+  return report(answer, flags.json, () => [
+    answer.entries
+      .filter(({ action }) => flags.all ?? action !== "keep")
+      .map(describeEntry)
+      .join("\n"),
+    describeProblems(answer.problems),
+    answer.inSync
+      ? `The kernel holds what is desired: ${counted(count("keep"), "object")}.${flags.all ? "" : " --all lists them."}`
+      : `${count("add")} to add, ${count("change")} to change, ${count("remove")} to remove, ${count("keep")} in sync.`,
+  ]);
+}

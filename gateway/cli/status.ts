@@ -1,0 +1,68 @@
+import type { GatewayStatus, Status } from "../status/types.ts";
+import { ask } from "./client.ts";
+import type { ClientFlags } from "./flags.ts";
+import { describeProblems, report, table } from "./output.ts";
+
+function milliseconds(ms: number | undefined): string {
+  return ms === undefined ? "" : `${ms.toFixed(1)} ms`;
+}
+
+function rate(kbps: number): string {
+  if (kbps === 0) return "";
+  return kbps < 1000 ? `${kbps} kbit/s` : `${kbps / 1000} Mbit/s`;
+}
+
+function withActive({ state, active }: { state: string; active?: boolean }): string {
+  return active ? `${state}, active` : state;
+}
+
+function gatewayRows({ name, role, remoteSubnet, state, paths }: GatewayStatus): (string | undefined)[][] {
+  const own = [name, role, remoteSubnet, state];
+  const rows = paths.map((path, index) => [
+    ...(index === 0 ? own : own.map(() => " ")),
+    `${path.id}: ${withActive(path)}`,
+    path.wan,
+    milliseconds(path.rttMs),
+    path.cipher,
+  ]);
+  return rows.length > 0 ? rows : [own];
+}
+
+function sections({ cluster, ready, implicitUplink, interfaces, gateways, slices, problems }: Status): string[] {
+  const uplink = implicitUplink ? `, no WAN (tunnels use ${implicitUplink})` : "";
+  return [
+    `${cluster ? `Cluster ${cluster}` : "slicegate"}: ${ready ? "ready" : "not ready"}${uplink}`,
+    table(
+      ["INTERFACE", "ROLE", "NETWORK", "STATE", "ADDRESSES", "NEXT HOP", "METRIC", "RTT"],
+      interfaces.map((one) => [
+        one.name,
+        one.role,
+        one.network,
+        withActive(one),
+        one.addresses.join(" "),
+        one.nextHop,
+        one.metric,
+        milliseconds(one.rttMs),
+      ]),
+    ),
+    table(["GATEWAY", "ROLE", "TO", "STATE", "PATH", "WAN", "RTT", "CIPHER"], gateways.flatMap(gatewayRows)),
+    table(
+      ["SLICE", "INTERFACE", "SUBNET", "GUARANTEE", "CEILING", "PRIORITY", "DSCP"],
+      slices.map(({ name, interface: device, subnet, qos }) => [
+        name,
+        device,
+        subnet,
+        rate(qos.guaranteedKbps),
+        rate(qos.ceilingKbps),
+        qos.priority,
+        qos.dscpClass,
+      ]),
+    ),
+    describeProblems(problems) || "No problems.",
+  ];
+}
+
+export async function status(flags: ClientFlags): Promise<number> {
+  const answer = await ask<Status>("/v1/status", "interfaces", flags);
+  return report(answer, flags.json, () => sections(answer));
+}

@@ -1,0 +1,38 @@
+import type { Address } from "../../native/values/address.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import type { Pairing } from "../slices/model.ts";
+
+/** One tunnel. If any of it changes, the tunnel is started again. */
+export interface TunnelSpec extends Omit<Pairing, "ports"> {
+  /** A TUN device that exists and is up. */
+  device: DeviceName;
+  deviceIndex: number;
+  port: number;
+  /** For the tunnel's socket. */
+  mark: number;
+}
+
+export type TunnelReport =
+  | { state: "connecting"; reason: string }
+  | {
+      state: "connected";
+      cipher?: string;
+      /** The address that a server was reached at. */
+      localAddress?: Address;
+      receivedBytes: number;
+      sentBytes: number;
+    };
+
+export interface Tunnel {
+  readonly report: TunnelReport;
+  /** Dials again, for a connection that cannot follow a change of route. */
+  reconnect(): void;
+  stop(): Promise<void>;
+}
+
+/** What carries a path's packets. Routing, QoS, probing and status do not know which one runs. */
+export interface Engine {
+  readonly name: string;
+  /** The tunnel keeps trying until it is stopped, and calls `onChange` when its state changes. */
+  start(spec: TunnelSpec, onChange: () => void): Tunnel;
+}

@@ -1,0 +1,102 @@
+// Writes OpenVPN's configuration from checked values alone: numbers, addresses, names and re-encoded keys.
+import { hostOf, netmaskOf } from "../../../native/values/address.ts";
+import type { TunnelSpec } from "../engine.ts";
+
+export interface Host {
+  managementSocket: string;
+  /** An unprivileged group; distributions differ in its name. */
+  group: string;
+}
+
+const socketBufferBytes = 2 * 1024 * 1024;
+const pingSeconds = 5;
+/** Longer than the 10 s between an upstream server's pings. */
+const pingRestartSeconds = 15;
+const vpnNetmask = "255.255.255.0";
+
+/** All that a server may tell a client. It cannot add a route, an address or a resolver. */
+const acceptedPushes = ["peer-id ", "cipher ", "protocol-flags ", "key-derivation "];
+
+function commonLines({ device, mark, protocol, profile, remote }: TunnelSpec, host: Host): string[] {
+  return [
+    `dev ${device}`,
+    "dev-type tun",
+    `tun-mtu ${profile.mtu}`,
+    `mark ${mark}`,
+    // The daemon owns addresses, routes and the MSS clamp. DCO would put routes in the main table.
+    "ifconfig-noexec",
+    "route-noexec",
+    "mssfix 0",
+    "disable-dco",
+    "script-security 0",
+    "user nobody",
+    `group ${host.group}`,
+    "persist-key",
+    "persist-tun",
+    "tls-version-min 1.2",
+    "data-ciphers AES-256-GCM:AES-128-GCM:?CHACHA20-POLY1305",
+    `auth ${profile.digest}`,
+    ...(profile.keyDirection === undefined ? [] : [`key-direction ${profile.keyDirection}`]),
+    `verify-x509-name ${remote.gatewayName} name`,
+    `sndbuf ${socketBufferBytes}`,
+    `rcvbuf ${socketBufferBytes}`,
+    ...(protocol === "udp" ? ["fast-io", "explicit-exit-notify 1"] : ["socket-flags TCP_NODELAY"]),
+    // OpenVPN dials the daemon and exits when that connection ends, so even kill -9 leaves no orphan on a port.
+    `management ${JSON.stringify(host.managementSocket)} unix`,
+    "management-client",
+    "management-hold",
+    "verb 3",
+    "suppress-timestamps",
+  ];
+}
+
+function serverLines({ protocol, port, local }: TunnelSpec): string[] {
+  return [
+    "mode server",
+    "tls-server",
+    "dh none",
+    "remote-cert-tls client",
+    `proto ${protocol === "udp" ? "udp4" : "tcp4-server"}`,
+    `port ${port}`,
+    // Answer from the address that was dialled, whichever WAN has it.
+    ...(protocol === "udp" ? ["multihome"] : []),
+    "topology subnet",
+    `ifconfig ${local.vpnIp} ${vpnNetmask}`,
+    'push "topology subnet"',
+    `push "route-gateway ${local.vpnIp}"`,
+    `keepalive ${pingSeconds} ${pingRestartSeconds}`,
+    // The client's own directives come over the management socket, which spares a directory of files.
+    "management-client-auth",
+    "auth-user-pass-optional",
+  ];
+}
+
+function clientLines({ protocol, port, addresses }: TunnelSpec): string[] {
+  return [
+    "client",
+    "nobind",
+    "remote-cert-tls server",
+    ...addresses.map((address) => `remote ${address} ${port} ${protocol === "udp" ? "udp4" : "tcp4-client"}`),
+    "connect-retry 1 4",
+    "connect-timeout 4",
+    `ping ${pingSeconds}`,
+    `ping-restart ${pingRestartSeconds}`,
+    "auth-retry nointeract",
+    ...acceptedPushes.map((option) => `pull-filter accept "${option}"`),
+    'pull-filter ignore ""',
+  ];
+}
+
+export function renderConfiguration(spec: TunnelSpec, host: Host): string {
+  const { ca, certificate: cert, privateKey: key, tlsAuthKey } = spec.profile;
+  const blocks = Object.entries({ ca, cert, key, "tls-auth": tlsAuthKey }).map(
+    ([tag, pem]) => `<${tag}>\n${pem}</${tag}>`,
+  );
+  const roleLines = spec.role === "Server" ? serverLines(spec) : clientLines(spec);
+  return `${[...commonLines(spec, host), ...roleLines, ...blocks].join("\n")}\n`;
+}
+
+/** What a server knows of its client. Upstream's ccd file routes only the first /24 of the subnet; this routes it all. */
+export function clientDirectives({ remote }: TunnelSpec): string[] {
+  return [`iroute ${hostOf(remote.subnet)} ${netmaskOf(remote.subnet)}`, `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`];
+}

@@ -1,0 +1,49 @@
+import { parseAddress, type Address } from "../../../native/values/address.ts";
+
+/** What OpenVPN tells us, on its management socket or in its log. */
+export type Notice =
+  | { type: "hold" }
+  | { type: "state"; state: string }
+  | { type: "client-asks"; clientId: number; keyId: number; isNew: boolean }
+  | { type: "client-established" | "client-gone"; clientId: number }
+  | { type: "bytes"; received: number; sent: number }
+  | { type: "cipher"; cipher: string }
+  | { type: "reached-at"; address: Address }
+  | { type: "trouble"; text: string };
+
+export function parseManagementLine(line: string): Notice | undefined {
+  const [, topic, rest = ""] = /^>([A-Z_]+):(.*)$/.exec(line) ?? [];
+  const fields = rest.split(",");
+  const number = (index: number): number => Number(/^\d{1,15}$/.exec(fields.at(index) ?? "")?.[0] ?? 0);
+  switch (topic === "CLIENT" ? fields[0] : topic) {
+    case "HOLD":
+      return { type: "hold" };
+    case "STATE":
+      return { type: "state", state: fields[1] ?? "" };
+    case "CONNECT":
+    case "REAUTH":
+      return { type: "client-asks", clientId: number(1), keyId: number(2), isNew: fields[0] === "CONNECT" };
+    case "ESTABLISHED":
+      return { type: "client-established", clientId: number(1) };
+    case "DISCONNECT":
+      return { type: "client-gone", clientId: number(1) };
+    case "BYTECOUNT":
+    case "BYTECOUNT_CLI":
+      return { type: "bytes", received: number(-2), sent: number(-1) };
+    default:
+      return undefined;
+  }
+}
+
+const trouble =
+  /VERIFY \S* ?ERROR|Options error|Socket bind failed|Cannot |ERROR:|HMAC authentication failed|AUTH_FAILED|negotiate cipher/;
+
+/** The management socket has no word for the cipher, the dialled address or why a handshake failed. */
+export function parseLogLine(line: string): Notice | undefined {
+  const cipher = /Data Channel: [Cc]ipher '([\w-]+)'/.exec(line)?.[1];
+  if (cipher) return { type: "cipher", cipher };
+  const via = /(?:Peer Connection Initiated|peer \d+ .* floated) .*\(via \[AF_INET\]([\d.]+)/.exec(line)?.[1];
+  const address = parseAddress(via ?? "");
+  if (address) return { type: "reached-at", address };
+  return trouble.test(line) ? { type: "trouble", text: line.replace(/\p{Cc}/gu, " ").slice(0, 200) } : undefined;
+}

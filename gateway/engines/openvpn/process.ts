@@ -1,0 +1,83 @@
+import { spawn, type ChildProcess } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { createServer, type Socket } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import type { Readable } from "node:stream";
+import { reasonOf } from "../../../native/values/failure.ts";
+
+/** OpenVPN takes two seconds to tell its peer that it is leaving. */
+const stopGraceMs = 4000;
+
+export interface ProcessListener {
+  onManagementLine(line: string): void;
+  onLogLine(line: string): void;
+}
+
+function eachLine(input: Readable, listener: (line: string) => void): void {
+  // A reset stream means that the process is ending, which `ended` reports.
+  createInterface({ input })
+    .on("line", listener)
+    .on("error", () => undefined);
+}
+
+/** One run of the openvpn program, with its management connection. */
+export class OpenVpnProcess {
+  /** Resolves to how it ended. */
+  readonly ended: Promise<string>;
+  private child: ChildProcess | undefined;
+  private management: Socket | undefined;
+  private stopped = false;
+
+  constructor(configuration: (managementSocket: string) => string, listener: ProcessListener) {
+    this.ended = this.run(configuration, listener).catch(
+      (error: unknown) => `openvpn did not start: ${reasonOf(error)}`,
+    );
+  }
+
+  command(...lines: string[]): void {
+    this.management?.write(lines.map((line) => `${line}\n`).join(""));
+  }
+
+  async stop(): Promise<void> {
+    this.stopped = true;
+    // Asking needs no CAP_KILL, which signalling a process of another user does.
+    if (this.management?.writable) this.command("signal SIGTERM");
+    else this.child?.kill("SIGTERM");
+    const deadline = setTimeout(() => this.child?.kill("SIGKILL"), stopGraceMs);
+    await this.ended;
+    clearTimeout(deadline);
+  }
+
+  private async run(configuration: (managementSocket: string) => string, listener: ProcessListener): Promise<string> {
+    // Only root can enter this folder, and it is gone as soon as OpenVPN has connected.
+    const folder = mkdtempSync(join(tmpdir(), "slicegate-"));
+    const path = join(folder, "management");
+    const server = createServer();
+    const stopListening = (): void => {
+      server.close();
+      rmSync(folder, { recursive: true, force: true });
+    };
+    server.once("connection", (socket) => {
+      stopListening();
+      this.management = socket.on("error", () => undefined);
+      eachLine(socket, (line) => listener.onManagementLine(line));
+    });
+    try {
+      await once(server.listen(path), "listening");
+      if (this.stopped) return "stopped";
+      // The keys go through a pipe, so they are in no file and on no command line.
+      const child = spawn("openvpn", ["--config", "stdin"], { stdio: "pipe", env: { PATH: process.env.PATH } });
+      this.child = child;
+      child.stdin.on("error", () => undefined).end(configuration(path));
+      for (const output of [child.stdout, child.stderr]) eachLine(output, (line) => listener.onLogLine(line));
+      await once(child, "close");
+      return `openvpn ended with ${child.signalCode ?? `status ${child.exitCode ?? 0}`}`;
+    } finally {
+      stopListening();
+      this.management?.destroy();
+    }
+  }
+}

@@ -1,0 +1,62 @@
+import * as z from "zod";
+import { familyOf } from "../../native/values/address.ts";
+import { bitCount, claimedPriorities, claimedTables, defaultClaim } from "../../native/values/claim.ts";
+import * as field from "../../native/values/fields.ts";
+import { limits } from "../../native/values/limits.ts";
+
+const track = z.object({
+  targets: z.array(field.address).max(16, { error: "at most 16 targets" }).optional(),
+  reliability: field.wholeNumber(1, 16).optional(),
+  intervalMs: field.wholeNumber(10, 3_600_000).optional(),
+  down: field.wholeNumber(1, 1000).optional(),
+  up: field.wholeNumber(1, 1000).optional(),
+});
+
+const wan = z.object({
+  name: field
+    .parsedText("a name of letters, digits and _", (text) => (/^\w{1,32}$/.test(text) ? text : undefined))
+    .optional(),
+  nextHop: z
+    .array(field.address)
+    .refine((hops) => new Set(hops.map(familyOf)).size === hops.length, { error: "one address for each family" })
+    .optional(),
+  metric: field.wholeNumber(1, 256).optional(),
+  weight: field.wholeNumber(1, 1000).optional(),
+  uploadKbps: field.wholeNumber(8, 100_000_000).optional(),
+  track: track.optional(),
+});
+
+function markMask(leastBits: number): z.ZodNumber {
+  const error = `a mask of ${leastBits} or more bits`;
+  return field.wholeNumber(1, 0xffff_ffff).refine((mask) => bitCount(mask) >= leastBits, { error });
+}
+
+const kernel = z
+  .object({
+    nftTable: field
+      .parsedText("a name that starts with slicegate, of letters, digits and _", (text) =>
+        /^slicegate\w{0,32}$/.test(text) ? text : undefined,
+      )
+      .default(defaultClaim.nftTable),
+    // Lower numbers belong to the kernel and to well-known routing daemons, whose routes we would take for our own.
+    routeProtocol: field.wholeNumber(43, 255).default(defaultClaim.routeProtocol),
+    firstTable: field.wholeNumber(256, 2 ** 31 - claimedTables).default(defaultClaim.firstTable),
+    firstRulePriority: field.wholeNumber(1, 32766 - claimedPriorities).default(defaultClaim.firstRulePriority),
+    wanMarkMask: markMask(6).default(defaultClaim.wanMarkMask),
+    sliceMarkMask: markMask(11).default(defaultClaim.sliceMarkMask),
+  })
+  .refine(({ wanMarkMask, sliceMarkMask }) => (wanMarkMask & sliceMarkMask) === 0, {
+    path: ["sliceMarkMask"],
+    error: "a mask that shares no bit with wanMarkMask",
+  });
+
+export const settingsSchema = z.object({
+  wans: z
+    .record(field.deviceName as z.ZodType<string, string>, wan.prefault({}))
+    .refine((wans) => Object.keys(wans).length <= limits.wans, { error: `at most ${limits.wans} WANs` })
+    .optional(),
+  lans: z.array(field.deviceName).default([]),
+  slices: z.record(z.string(), z.object({ interface: field.deviceName.optional() }).prefault({})).default({}),
+  allowInput: z.array(z.object({ port: field.port, protocol: z.enum(["tcp", "udp"]).default("tcp") })).default([]),
+  kernel: kernel.prefault({}),
+});

@@ -1,0 +1,79 @@
+import type { PortOpening } from "../../cnf/model.ts";
+import type { WanOptions } from "../../cnf/routing/wans.ts";
+import { defaultClaim, type Claim } from "../../native/values/claim.ts";
+import { decode } from "../../native/values/decode.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
+import { hasErrors, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
+import { parseDocuments } from "../sources/documents.ts";
+import { settingsSchema } from "./schema.ts";
+
+export interface SliceOptions {
+  interface?: DeviceName;
+}
+
+export interface Settings {
+  /** Undefined leaves the choice to the annotations. */
+  wans?: WanOptions[];
+  lans: DeviceName[];
+  slices: ReadonlyMap<string, SliceOptions>;
+  allowInput: PortOpening[];
+  claim: Claim;
+}
+
+export const defaultSettings: Settings = { lans: [], slices: new Map(), allowInput: [], claim: defaultClaim };
+
+function contradictions({ wans = [], lans, slices }: Settings, origin: Origin): Problem[] {
+  const problems: Problem[] = [];
+  const refuse = (path: FieldPath, message: string): unknown =>
+    problems.push(problemAt("value-invalid", origin, path, message));
+  const isWan = (name: DeviceName | undefined): boolean => wans.some(({ device }) => device === name);
+
+  for (const [index, { device, name = device, track }] of wans.entries()) {
+    const targets = track?.targets?.length ?? 1;
+    if ((track?.reliability ?? 0) > targets) {
+      refuse(["wans", device, "track", "reliability"], `expected at most the number of targets, ${targets}.`);
+    }
+    if (wans.slice(0, index).some((other) => (other.name ?? other.device) === name)) {
+      refuse(["wans", device, "name"], `another WAN is called ${name}. Give each its own name.`);
+    }
+  }
+  for (const [index, lan] of lans.entries()) {
+    if (isWan(lan)) refuse(["lans", index], `${lan} is also under wans. Give it one role.`);
+  }
+  const attached = new Map<DeviceName, string>();
+  for (const [slice, { interface: device }] of slices) {
+    if (!device) continue;
+    const path = ["slices", slice, "interface"];
+    const other = attached.get(device);
+    if (isWan(device)) refuse(path, `${device} is also under wans. Give it one role.`);
+    if (other) refuse(path, `${device} is already the interface of slice ${other}. Give each slice its own.`);
+    attached.set(device, slice);
+  }
+  return problems;
+}
+
+export function parseSettings(text: string, file: string): Outcome<Settings> {
+  const { documents, problems: syntax } = parseDocuments(text, file);
+  const [first, second] = documents;
+  if (syntax.length > 0) return { problems: syntax };
+  if (!first) return { value: defaultSettings, problems: [] };
+  const subject = { object: `File/${file}` };
+  if (second) {
+    const message = "expected one document of settings, and this is a second. Join them.";
+    return refusal(problemAt("syntax-invalid", { ...subject, locate: second.locate }, [], message));
+  }
+
+  const origin = { ...subject, locate: first.locate };
+  const { value, problems } = decode(settingsSchema, first.value, origin, "refuse");
+  if (!value) return { problems };
+  const settings: Settings = {
+    wans: value.wans && Object.entries(value.wans).map(([device, wan]) => ({ ...wan, device: device as DeviceName })),
+    lans: value.lans,
+    slices: new Map(Object.entries(value.slices)),
+    allowInput: value.allowInput,
+    claim: value.kernel,
+  };
+  problems.push(...contradictions(settings, origin));
+  return hasErrors(problems) ? { problems } : { value: settings, problems };
+}

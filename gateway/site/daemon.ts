@@ -1,0 +1,182 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
+import { watchKernel } from "../../native/netlink/events.ts";
+import { Failure } from "../../native/values/failure.ts";
+import type { Network } from "../../native/values/network.ts";
+import { problem, type Problem } from "../../native/values/problem.ts";
+import type { Engine } from "../engines/engine.ts";
+import { Tunnels } from "../engines/tunnels.ts";
+import { InputFiles, type InputPaths, type Inputs } from "../sources/inputs.ts";
+import { watchInputs } from "../sources/watch.ts";
+import { buildStatus } from "../status/build.ts";
+import { EventLog } from "../status/events.ts";
+import type { PlanReport, Status } from "../status/types.ts";
+import type { Store } from "../store/store.ts";
+import { reportPlan } from "./dry-run.ts";
+import { SiteKernel } from "./kernel.ts";
+import { Loop } from "./loop.ts";
+import { planSite, planTunnels } from "./plan.ts";
+import { resolveSite, type Site, type SiteOptions } from "./site.ts";
+import { Steerer } from "./steerer.ts";
+
+/** Lets a burst of events become one pass, and bounds the pace of a fight with another program. */
+const passPauseMs = 50;
+const retryMs = 1000;
+/** For what no event tells: a sysctl, a certificate's date, a state directory that has room again. */
+const resyncMs = 30_000;
+
+export interface DaemonParts {
+  options: InputPaths & SiteOptions;
+  store: Store;
+  engine: Engine;
+  log: Logger;
+}
+
+/** Events only mark the state dirty; one loop plans and applies it. */
+export class Daemon {
+  readonly events: EventLog;
+  private readonly files: InputFiles;
+  private readonly kernel: SiteKernel;
+  private readonly tunnels: Tunnels;
+  private readonly steerer: Steerer;
+  private readonly passes = new Loop(() => this.runPass());
+  private stopWatching: (() => void)[] = [];
+  private nextPass: NodeJS.Timeout | undefined;
+  private inputs: Inputs;
+  private network: Network;
+  /** The latest site, and the latest whose guards stand. They differ only while nft fails. */
+  private site: Site;
+  private applied: Site | undefined;
+  private passProblems: Problem[] = [];
+  private passCount = 0;
+  private ready = false;
+
+  constructor(private readonly parts: DaemonParts) {
+    const { options, store, engine, log } = parts;
+    this.events = new EventLog(log);
+    this.files = new InputFiles(options, store.sources.value);
+    this.kernel = new SiteKernel(store.host);
+    this.tunnels = new Tunnels(engine, () => this.steerer.loop.request());
+    this.steerer = new Steerer(
+      this.kernel,
+      this.tunnels,
+      () => this.applied && { site: this.applied, network: this.network },
+      () => this.events.observe(this.status()),
+    );
+    // Watch before reading, or a change between the two is missed.
+    this.stopWatching.push(watchInputs(options, () => this.onInputs()));
+    this.inputs = this.files.read();
+    if (!this.inputs.complete) throw new Failure(this.inputs.problems.map(({ message }) => message).join("\n"));
+    this.network = this.kernel.network();
+    this.site = this.resolve();
+  }
+
+  start(): void {
+    this.stopWatching.push(
+      watchKernel({
+        writer: this.kernel.socket,
+        routeProtocol: () => this.site.claim.routeProtocol,
+        onDevices: () => this.deviceReads.request(),
+        onOther: () => this.passes.request(),
+      }),
+    );
+    this.passes.request();
+  }
+
+  /** Leaves the kernel as it is: forwarding goes on, and slices stay closed. */
+  async stop(): Promise<void> {
+    for (const stop of this.stopWatching) stop();
+    await Promise.all([this.passes.stop(), this.deviceReads.stop()]);
+    clearTimeout(this.nextPass);
+    await this.steerer.stop();
+    await this.tunnels.stop();
+  }
+
+  get isReady(): boolean {
+    return this.ready;
+  }
+
+  status(): Status {
+    const refusals = this.steerer.failures.map(kernelProblem);
+    return buildStatus({
+      site: this.site,
+      network: this.network,
+      monitor: this.steerer.monitor,
+      health: this.steerer.health,
+      tunnels: this.tunnels,
+      ready: this.ready,
+      kernel: { passes: this.passCount, bulkQueue: this.kernel.shaper.bulkQueue },
+      problems: [...this.passProblems, ...refusals, ...this.parts.store.problems],
+    });
+  }
+
+  plan(): Promise<PlanReport> {
+    return reportPlan(this.kernel, this.site, this.steerer.health);
+  }
+
+  /** Loss of carrier takes the short road: a pass may be in the middle of its work. */
+  private readonly deviceReads = new Loop(async () => {
+    await this.reportingFailure(() => void (this.network = this.kernel.network()));
+    this.steerer.loop.request();
+    this.passes.request();
+  });
+
+  private onInputs(): void {
+    const inputs = this.files.read();
+    this.inputs = inputs.complete ? inputs : { ...this.inputs, problems: inputs.problems };
+    this.passes.request();
+  }
+
+  private resolve(): Site {
+    return resolveSite(this.inputs, this.parts.options, this.network, this.parts.store.site.value, Date.now());
+  }
+
+  private async reportingFailure(work: () => void | Promise<void>): Promise<void> {
+    try {
+      await work();
+    } catch (error) {
+      if (!(error instanceof Failure)) throw error;
+      this.passProblems = [kernelProblem(error.message)];
+    }
+  }
+
+  private async runPass(): Promise<void> {
+    clearTimeout(this.nextPass);
+    await this.reportingFailure(() => this.converge());
+    this.passCount++;
+    this.events.observe(this.status());
+    const failed = this.steerer.failures.length > 0 || this.passProblems.some(({ code }) => code === "kernel-refused");
+    this.nextPass = setTimeout(() => this.passes.request(), failed ? retryMs : resyncMs);
+    await sleep(passPauseMs);
+  }
+
+  private async converge(): Promise<void> {
+    const { store } = this.parts;
+    const { claim } = this.inputs.settings;
+    const held = await this.kernel.listChains(claim);
+    // The settings changed meanwhile, and have asked for the next pass.
+    if (claim !== this.inputs.settings.claim) return;
+
+    const network = (this.network = this.kernel.network());
+    const site = (this.site = this.resolve());
+    // Numbers are stored before the kernel has them, so that a restart in between hands out the same.
+    store.sources.save(this.files.memory);
+    store.site.save(site.memory);
+    const plan = planSite(site, network);
+    const changes = this.kernel.comparePlan(claim, network, held, plan);
+    const { guarded, forwarding, failures } = await this.kernel.apply(changes);
+    if (guarded) {
+      this.applied = site;
+      this.network = this.kernel.network();
+      this.tunnels.run(planTunnels(site, this.network));
+      await this.steerer.loop.settle();
+      failures.push(...(await this.kernel.adoptClaim(claim)));
+    }
+    this.passProblems = [...plan.problems, ...changes.problems, ...failures.map(kernelProblem)];
+    this.ready = guarded && forwarding;
+  }
+}
+
+function kernelProblem(failure: string): Problem {
+  return problem("kernel-refused", { object: "Kernel" }, `Could not ${failure}. It is tried again each second.`);
+}

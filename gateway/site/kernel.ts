@@ -1,0 +1,134 @@
+import { compareChains, compareWithNoTable } from "../../native/converge/chains.ts";
+import { combine, runWrites, type Comparison } from "../../native/converge/comparison.ts";
+import { compareHostSettings, readSetting, settingKey } from "../../native/converge/host-settings.ts";
+import { PolicyChains } from "../../native/converge/policy-chains.ts";
+import { compareRouting } from "../../native/converge/routing.ts";
+import { emptyState, type HostSetting, type Steering } from "../../native/converge/state.ts";
+import { compareTunDevices } from "../../native/converge/tun-devices.ts";
+import { readNetwork } from "../../native/netlink/network.ts";
+import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
+import { listChains, type HeldChain } from "../../native/nftables/program.ts";
+import type { Claim } from "../../native/values/claim.ts";
+import { isTunnelDeviceName } from "../../native/values/device-name.ts";
+import type { Network } from "../../native/values/network.ts";
+import type { Problem } from "../../native/values/problem.ts";
+import { Shaper } from "../../tc/shaper.ts";
+import type { HostMemory } from "../store/memory.ts";
+import type { StateFile } from "../store/state-file.ts";
+import type { SitePlan } from "./plan.ts";
+
+/** A pass's changes, in the groups whose order matters. */
+export interface PassChanges {
+  groundwork: Comparison;
+  chains: Comparison;
+  queues: Comparison;
+  forwarding: Comparison;
+  problems: Problem[];
+}
+
+export interface PassResult {
+  /** The plan's filter stands, so its tunnels may run. */
+  guarded: boolean;
+  forwarding: boolean;
+  failures: string[];
+}
+
+/** The one place that brings the kernel to a site's plan. */
+export class SiteKernel {
+  readonly socket = new NetlinkSocket(protocols.route);
+  readonly shaper = new Shaper(this.socket);
+  private readonly policies = new PolicyChains();
+
+  constructor(private readonly host: StateFile<HostMemory>) {}
+
+  network(): Network {
+    return readNetwork(this.socket);
+  }
+
+  listChains(claim: Claim): Promise<HeldChain[] | undefined> {
+    return this.policies.list(claim.nftTable);
+  }
+
+  comparePlan(
+    claim: Claim,
+    network: Network,
+    held: HeldChain[] | undefined,
+    { state, trees, forwarding }: SitePlan,
+  ): PassChanges {
+    const remember = (former: HostSetting): void => this.remember(former);
+    const devices = compareTunDevices(this.socket, network, state.tunDevices);
+    const routing = compareRouting(this.socket, claim, network, state, "pass");
+    const settings = compareHostSettings(this.socket, network, state.settings, remember);
+    const { problems, ...queues } = this.shaper.compare(network, trees);
+    return {
+      groundwork: { ...combine(devices, settings, routing), removals: [...routing.removals, ...devices.removals] },
+      chains: compareChains(claim.nftTable, state.chains, held),
+      queues,
+      forwarding: compareHostSettings(this.socket, network, forwarding, remember),
+      problems,
+    };
+  }
+
+  async apply({ groundwork, chains, queues, forwarding }: PassChanges): Promise<PassResult> {
+    const early = await runWrites(groundwork.puts);
+    const unguarded = await runWrites(chains.puts);
+    // The old filter still stands then, and with it stays all that it guards.
+    if (unguarded.length > 0) return { guarded: false, forwarding: false, failures: [...early, ...unguarded] };
+    const shaping = await runWrites([...queues.puts, ...queues.removals]);
+    const unforwarded = await runWrites(forwarding.puts);
+    const late = await runWrites(groundwork.removals);
+    return {
+      guarded: true,
+      forwarding: unforwarded.length === 0,
+      failures: [...early, ...shaping, ...unforwarded, ...late],
+    };
+  }
+
+  compareSteering(claim: Claim, network: Network, steering: Steering): Comparison {
+    const routing = compareRouting(this.socket, claim, network, steering, "steering");
+    const policies = this.policies.compare(claim.nftTable, steering.policies);
+    // Routes and rules take microseconds and nft milliseconds, so they go first, removals and all.
+    return {
+      entries: [...routing.entries, ...policies.entries],
+      puts: [...routing.puts, ...routing.removals, ...policies.puts],
+      removals: [],
+    };
+  }
+
+  /** Records the claim in use, and removes what stands under the one before it. */
+  async adoptClaim(claim: Claim): Promise<string[]> {
+    const former = this.host.value.claim ?? claim;
+    const leftovers = combine(
+      ...(former.routeProtocol === claim.routeProtocol
+        ? []
+        : [compareRouting(this.socket, former, this.network(), emptyState, "both")]),
+      ...(former.nftTable === claim.nftTable
+        ? []
+        : [compareWithNoTable(former.nftTable, await listChains(former.nftTable))]),
+    );
+    const failures = await runWrites(leftovers.removals);
+    if (failures.length === 0) this.host.save({ ...this.host.value, claim });
+    return failures;
+  }
+
+  /** All that is ours. The puts restore the host's settings and run first, so nothing is forwarded with the guards gone. */
+  async compareWithNothing(claim: Claim): Promise<Comparison> {
+    const table = compareWithNoTable(claim.nftTable, await listChains(claim.nftTable));
+    const network = this.network();
+    const restorable = this.host.value.formerSettings.filter((setting) => readSetting(setting, network) !== undefined);
+    return combine(
+      compareHostSettings(this.socket, network, restorable.reverse(), () => undefined),
+      compareRouting(this.socket, claim, network, emptyState, "both"),
+      this.shaper.compare(network, []),
+      compareTunDevices(this.socket, network, []),
+      table,
+    );
+  }
+
+  private remember(former: HostSetting): void {
+    const { formerSettings } = this.host.value;
+    if ("device" in former && isTunnelDeviceName(former.device)) return;
+    if (formerSettings.some((known) => settingKey(known) === settingKey(former))) return;
+    this.host.save({ ...this.host.value, formerSettings: [...formerSettings, former] });
+  }
+}

@@ -1,0 +1,121 @@
+import { planFirewall } from "../../cnf/firewall/plan.ts";
+import { planForwarding } from "../../cnf/routing/forwarding.ts";
+import { planRouting } from "../../cnf/routing/plan.ts";
+import type { Fragment, HostSetting, KernelState } from "../../native/converge/state.ts";
+import { assembleBaseChains } from "../../native/nftables/ruleset.ts";
+import { families } from "../../native/values/address.ts";
+import { rulePriority } from "../../native/values/claim.ts";
+import type { Network } from "../../native/values/network.ts";
+import type { Problem } from "../../native/values/problem.ts";
+import { describeRule, mainTable, routeKey, type Rule } from "../../native/values/routing.ts";
+import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
+import type { Tree } from "../../tc/tree.ts";
+import type { TunnelSpec } from "../engines/engine.ts";
+import { pathMark } from "../slices/numbers.ts";
+import { planSliceFilter } from "../slices/plan-filter.ts";
+import { planSliceRouting } from "../slices/plan-routing.ts";
+import type { Site } from "./site.ts";
+
+export interface SitePlan {
+  state: KernelState;
+  trees: Tree[];
+  /** Turned on last, once the guards stand. */
+  forwarding: HostSetting[];
+  problems: Problem[];
+}
+
+/** Two planners that want one object would overwrite each other on every pass. */
+function unique<Item>(items: Item[], keyOf: (item: Item) => string): Item[] {
+  const seen = new Set<string>();
+  for (const key of items.map(keyOf)) {
+    if (seen.has(key)) throw new Error(`planned twice: ${key}`);
+    seen.add(key);
+  }
+  return items;
+}
+
+function merge(fragments: readonly Fragment[]): KernelState {
+  const stages = unique(
+    fragments.flatMap((fragment) => Object.entries(fragment.stages ?? {})),
+    ([stage]) => stage,
+  );
+  const chains = [
+    ...fragments.flatMap((fragment) => fragment.chains ?? []),
+    ...assembleBaseChains(Object.fromEntries(stages)),
+  ];
+  return {
+    tunDevices: unique(
+      fragments.flatMap((fragment) => fragment.tunDevices ?? []),
+      ({ name }) => name,
+    ),
+    settings: fragments.flatMap((fragment) => fragment.settings ?? []),
+    routes: unique(
+      fragments.flatMap((fragment) => fragment.routes ?? []),
+      routeKey,
+    ),
+    rules: unique(
+      fragments.flatMap((fragment) => fragment.rules ?? []),
+      describeRule,
+    ),
+    chains: unique(chains, ({ name }) => name.toString()),
+  };
+}
+
+/** Lets connected networks and static routes win over the rules that follow, with no copy of them to keep current. */
+function planMainFirst({ claim, wans, slices }: Site): Fragment {
+  const used = families.filter(
+    (family) => wans.some((wan) => wan.family === family) || (family === 4 && slices.length > 0),
+  );
+  const priority = rulePriority(claim, "mainButDefault");
+  return { rules: used.map((family): Rule => ({ family, priority, action: mainTable, skipDefault: true })) };
+}
+
+function planTrees({ roles, wans, slices, paths }: Site, network: Network): Pick<SitePlan, "trees" | "problems"> {
+  const carried = slices.filter((slice) => paths.some((path) => path.slice === slice));
+  const uplinks = [...roles.wans, ...roles.implicitUplinks].flatMap((device) => {
+    const mtu = network.devices.get(device)?.mtu;
+    const uploadKbps = wans.find((wan) => wan.device === device)?.uploadKbps;
+    return mtu === undefined ? [] : planUplinkTree({ device, mtu, uploadKbps }, carried);
+  });
+  const tunnels = paths.map(({ device, pairing: { protocol, profile }, slice: { qos } }) =>
+    planTunnelTree({ device, mtu: profile.mtu, protocol, qos }),
+  );
+  return {
+    trees: [...uplinks.map(({ tree }) => tree), ...tunnels].filter((tree) => tree !== undefined),
+    problems: uplinks.flatMap(({ problems }) => problems),
+  };
+}
+
+/** Pure, so the same value is the dry run, the REST answer and the test's subject. */
+export function planSite(site: Site, network: Network): SitePlan {
+  const { claim, roles, wans, slices, paths } = site;
+  const state = merge([
+    planMainFirst(site),
+    planRouting(wans, roles, claim, network),
+    planFirewall(roles, site.input),
+    planSliceRouting(slices, paths, claim, network),
+    planSliceFilter(slices, paths, roles, claim, network),
+  ]);
+  return { state, forwarding: planForwarding(wans, network), ...planTrees(site, network) };
+}
+
+/** By path key, for the paths whose devices are there. */
+export function planTunnels({ paths, claim }: Site, network: Network): Map<string, TunnelSpec> {
+  return new Map(
+    paths.flatMap((path): [string, TunnelSpec][] => {
+      const { role, protocol, local, remote, profile, addresses: listed } = path.pairing;
+      const live = network.devices.get(path.device);
+      if (!live?.isTun) return [];
+      // Each path starts with another of the server's addresses, so that they arrive on different WANs there too.
+      const first = path.id % Math.max(1, listed.length);
+      const addresses = [...listed.slice(first), ...listed.slice(0, first)];
+      const place = {
+        device: path.device,
+        deviceIndex: live.index,
+        port: path.port,
+        mark: pathMark(claim, path).value,
+      };
+      return [[path.key, { role, protocol, local, remote, profile, addresses, ...place }]];
+    }),
+  );
+}

@@ -1,0 +1,72 @@
+import type { Address, Prefix } from "../../native/values/address.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import type { Subject } from "../../native/values/problem.ts";
+import type { QosProfile } from "../../tc/profile.ts";
+import type { Profile, Role } from "../credentials/profile.ts";
+
+export type Protocol = "udp" | "tcp";
+
+export interface GatewayEnd {
+  gatewayName: string;
+  subnet: Prefix;
+  vpnIp: Address;
+}
+
+/** All that it takes to run a gateway's tunnels. */
+export interface Pairing {
+  role: Role;
+  protocol: Protocol;
+  local: GatewayEnd;
+  remote: GatewayEnd;
+  /** The server's, one for each path. Empty for a server that is to choose them. */
+  ports: number[];
+  /** Where a client dials, best first. */
+  addresses: Address[];
+  profile: Profile;
+}
+
+export type Readiness = { state: "ready"; pairing: Pairing } | { state: "pending" | "invalid"; reason: string };
+
+export interface Gateway {
+  key: string;
+  name: string;
+  subject: Subject;
+  slice: string;
+  /** As far as they can be told from an invalid gateway. */
+  role?: Role;
+  peer?: string;
+  readiness: Readiness;
+}
+
+export interface Slice {
+  name: string;
+  subject: Subject;
+  subnet: Prefix;
+  /** This cluster's part of it. */
+  localSubnet?: Prefix;
+  qos: QosProfile;
+  attachment?: DeviceName;
+  /** Devices that look like the slice's but are not attached. What they send to its subnet is dropped. */
+  bystanders: DeviceName[];
+  /** Reachable through the slice's tunnels and in no other way. Less than `subnet` only where that is in dispute. */
+  closedRanges: Prefix[];
+}
+
+export interface NumberedSlice extends Slice {
+  number: number;
+}
+
+/** One tunnel of a gateway. */
+export interface Path {
+  key: string;
+  /** Its place in the gateway's order of preference. */
+  id: number;
+  number: number;
+  device: DeviceName;
+  port: number;
+  /** The pair that stands in for the two vpnIps, which are the same on every tunnel of a slice. */
+  linkLocal: { local: Address; peer: Address };
+  gatewayKey: string;
+  pairing: Pairing;
+  slice: NumberedSlice;
+}

@@ -1,0 +1,74 @@
+import { addressAt, knownPrefix } from "../../native/values/address.ts";
+import type { Allocator } from "../../native/values/allocator.ts";
+import { markWithin, type Claim, type Mark } from "../../native/values/claim.ts";
+import { tunnelDeviceName } from "../../native/values/device-name.ts";
+import { limits } from "../../native/values/limits.ts";
+import type { Gateway, NumberedSlice, Path, Slice } from "./model.ts";
+
+export const linkLocalRange = knownPrefix("169.254.64.0/18");
+const firstSliceTable = 100;
+const firstPathMark = 0x200;
+/** For a server that is given no ports. It lies below the kernel's ephemeral range and above `pair`'s. */
+const chosenPorts = { first: 32_000, count: 2 * limits.gateways } as const;
+
+export function sliceMark(claim: Claim, { number }: NumberedSlice): Mark {
+  return markWithin(claim.sliceMarkMask, number);
+}
+
+export function pathMark(claim: Claim, { number }: Path): Mark {
+  return markWithin(claim.sliceMarkMask, firstPathMark + number);
+}
+
+export function sliceTable(claim: Claim, { number }: NumberedSlice): number {
+  return claim.firstTable + firstSliceTable + number;
+}
+
+export function numberSlices(slices: readonly Slice[], allocator: Allocator): NumberedSlice[] {
+  const numberOf = allocator.assign(
+    "slices",
+    limits.slices,
+    slices.map(({ name }) => name),
+  );
+  return slices.map((slice) => ({ ...slice, number: numberOf(slice.name) }));
+}
+
+export function numberPaths(
+  gateways: readonly Gateway[],
+  slices: readonly NumberedSlice[],
+  allocator: Allocator,
+): Path[] {
+  const running = gateways.flatMap(({ key, readiness, slice: name }) => {
+    const slice = slices.find((candidate) => candidate.name === name);
+    return readiness.state === "ready" && slice ? [{ gatewayKey: key, pairing: readiness.pairing, slice }] : [];
+  });
+  const portKeys = (gatewayKey: string): string[] => [0, 1].map((id) => `${gatewayKey}/${id}`);
+  const portOf = allocator.assign(
+    "ports",
+    chosenPorts.count,
+    running.flatMap(({ gatewayKey, pairing }) => (pairing.ports.length === 0 ? portKeys(gatewayKey) : [])),
+  );
+  const paths = running.flatMap((gateway) => {
+    const given = gateway.pairing.ports;
+    const ports = given.length > 0 ? given : portKeys(gateway.gatewayKey).map((key) => chosenPorts.first + portOf(key));
+    // A gateway that moves to another slice gets new devices, so its old tunnels never meet the new slice's rules.
+    return ports.map((port, id) => ({
+      ...gateway,
+      id,
+      port,
+      key: `${gateway.slice.name}/${gateway.gatewayKey}/${port}`,
+    }));
+  });
+  const numberOf = allocator.assign(
+    "paths",
+    limits.gateways * limits.pathsPerGateway,
+    paths.map(({ key }) => key),
+  );
+  return paths.map((path) => {
+    const number = numberOf(path.key);
+    const linkLocal = {
+      local: addressAt(linkLocalRange, 4 * number + 1),
+      peer: addressAt(linkLocalRange, 4 * number + 2),
+    };
+    return { ...path, number, device: tunnelDeviceName(number), linkLocal };
+  });
+}

@@ -1,0 +1,82 @@
+import { familyOf } from "../../native/values/address.ts";
+import { decode } from "../../native/values/decode.ts";
+import { problemAt } from "../../native/values/origin.ts";
+import { hasErrors, problem, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { readProfile, type Profile } from "../credentials/profile.ts";
+import { checkGateway, dialledAddresses, type GatewayContext } from "./gateway-rules.ts";
+import type { GatewayEnd, Pairing } from "./model.ts";
+import { gatewaySchema, type GatewaySpec } from "./schemas.ts";
+
+function toEnd({ gatewayName, gatewaySubnet, vpnIp }: GatewaySpec["localGatewayConfig"]): GatewayEnd {
+  return { gatewayName, subnet: gatewaySubnet, vpnIp };
+}
+
+/** What a client lacks before it can dial. */
+function awaited(spec: GatewaySpec): string[] {
+  if (spec.gatewayHostType === "Server") return [];
+  const addressField = spec.gatewayConnectivityType === "LoadBalancer" ? "loadBalancerIps" : "nodeIps";
+  return [
+    ...(dialledAddresses(spec).length === 0 ? [`address (${addressField})`] : []),
+    ...(spec.remoteGatewayConfig.ports.length === 0 ? ["ports (nodePorts)"] : []),
+  ];
+}
+
+/** The dates are a problem but no refusal: the clock may be what is wrong, and OpenVPN checks them at each handshake. */
+function checkDates({ validFromMs, validUntilMs }: Profile, secret: Resource, nowMs: number): Problem[] {
+  if (nowMs >= validFromMs && nowMs <= validUntilMs) return [];
+  const [from, until] = [validFromMs, validUntilMs].map((ms) => new Date(ms).toISOString().slice(0, 10));
+  const message = `the certificate is valid from ${from ?? ""} until ${until ?? ""}. Make the pair's Secrets again, or set the clock.`;
+  return [problemAt("certificate-unfit", secret.origin, [], message)];
+}
+
+/** Joins a gateway and its Secret. Problems with the Secret are the gateway's, as that is what they stop. */
+export function readPairing(
+  gateway: Resource,
+  secret: Resource | undefined,
+  context: GatewayContext,
+  nowMs: number,
+): Outcome<Pairing> {
+  const { origin } = gateway;
+  const { value, problems } = decode(gatewaySchema, gateway.body, origin, "warn");
+  if (!value) return { problems };
+  const { spec } = value;
+  problems.push(...checkGateway(spec, origin, context));
+  if (hasErrors(problems)) return { problems };
+
+  if (!secret) {
+    const name = spec.gatewayCredentials.secretName ?? gateway.name;
+    const message = `waiting for the Secret ${name}. Add it, in the gateway's namespace.`;
+    return refusal(
+      ...problems,
+      problemAt("secret-missing", origin, ["spec", "gatewayCredentials", "secretName"], message),
+    );
+  }
+  const ofGateway = ({ code, message }: Problem): Problem =>
+    problem(code, origin, `${secret.origin.object}: ${message}`);
+  const { value: profile, problems: secretProblems } = readProfile(secret);
+  if (!profile) return refusal(...problems, ...secretProblems.map(ofGateway));
+  const { gatewayName } = spec.localGatewayConfig;
+  if (profile.commonName !== gatewayName) {
+    const message = `the certificate names "${profile.commonName ?? ""}", and the peer expects ${gatewayName}. Is this another gateway's Secret?`;
+    return refusal(...problems, ofGateway(problemAt("certificate-unfit", secret.origin, [], message)));
+  }
+  problems.push(...checkDates(profile, secret, nowMs).map(ofGateway));
+
+  const missing = awaited(spec);
+  if (missing.length > 0) {
+    const message = `waiting for the server's ${missing.join(" and ")}.`;
+    return refusal(...problems, problemAt("gateway-pending", origin, ["spec", "remoteGatewayConfig"], message));
+  }
+  const isServer = spec.gatewayHostType === "Server";
+  const pairing: Pairing = {
+    role: spec.gatewayHostType,
+    protocol: spec.gatewayProtocol === "TCP" ? "tcp" : "udp",
+    local: toEnd(spec.localGatewayConfig),
+    remote: toEnd(spec.remoteGatewayConfig),
+    ports: (isServer ? spec.localGatewayConfig : spec.remoteGatewayConfig).ports,
+    addresses: isServer ? [] : dialledAddresses(spec).filter((address) => familyOf(address) === 4),
+    profile,
+  };
+  return { value: pairing, problems };
+}

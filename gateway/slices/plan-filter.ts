@@ -1,0 +1,171 @@
+// The second of a slice's two guards, in nftables, with the tunnels' address mapping, MSS clamp and classification.
+import type { Roles } from "../../cnf/model.ts";
+import type { Fragment } from "../../native/converge/state.ts";
+import type { Chain, StageRules } from "../../native/nftables/ruleset.ts";
+import {
+  classId,
+  device,
+  devices,
+  except,
+  hex,
+  markBits,
+  nft,
+  rules,
+  setMark,
+  setOf,
+  type Nft,
+} from "../../native/nftables/syntax.ts";
+import { contains, hostOf } from "../../native/values/address.ts";
+import type { Claim } from "../../native/values/claim.ts";
+import { loopback } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { dscpValues } from "../../tc/profile.ts";
+import { classIds } from "../../tc/tree.ts";
+import type { NumberedSlice, Path } from "./model.ts";
+import { linkLocalRange, pathMark, sliceMark } from "./numbers.ts";
+
+/** Upstream's sidecar asks for its peer's status on this port of the tunnel address. */
+const peerStatusPort = 5000;
+const ipAndTcpHeaderBytes = 40;
+
+/** The rules that hand packets to a chain of each slice or path, by one map lookup whatever their number. */
+function dispatch(selector: Nft, targets: [key: Nft, chain: Chain][]): Nft {
+  return nft`${selector} vmap ${setOf(targets.map(([key, { name }]) => nft`${key} : jump ${name}`))}`;
+}
+
+interface Parts {
+  arrive: [Nft, Chain][];
+  forward: [Nft, Chain][];
+  leave: [Nft, Chain][];
+  /** By a connection's slice mark. */
+  restore: [Nft, Chain][];
+  /** By a socket's path mark. */
+  outer: [Nft, Chain][];
+}
+
+/** Traffic within a slice is not tracked, so two slices can use the same addresses. That to this host is. */
+function untrackTransit(slice: NumberedSlice, network: Network): Nft {
+  const own = prefixesOf(slice.attachment && network.devices.get(slice.attachment), 4).map(hostOf);
+  return nft`ip daddr ${slice.subnet} ${except(nft`ip daddr`, own)} notrack`;
+}
+
+function addPath(parts: Parts, path: Path, claim: Claim, network: Network): void {
+  const { number, slice, linkLocal, pairing } = path;
+  const { local, remote, profile } = pairing;
+  const mss = profile.mtu - ipAndTcpHeaderBytes;
+  const clamp = nft`tcp flags & syn == syn tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}`;
+  const fast = nft`meta priority set ${classId(classIds.fast)}`;
+  const arrive = [
+    nft`ip saddr ${remote.vpnIp} ip daddr ${local.vpnIp} ip saddr set ${linkLocal.peer} ip daddr set ${linkLocal.local} notrack accept`,
+    clamp,
+    untrackTransit(slice, network),
+    nft`ip saddr ${remote.subnet} ip daddr ${local.subnet} ${setMark("meta", sliceMark(claim, slice))} accept`,
+    nft`drop`,
+  ];
+  const leave = [
+    nft`ip saddr ${linkLocal.local} ip daddr ${linkLocal.peer} ip saddr set ${local.vpnIp} ip daddr set ${remote.vpnIp} ${fast} accept`,
+    clamp,
+    nft`meta priority set ${classId(classIds.bulk)}`,
+    nft`ip dscp { ef, cs6 } ${fast}`,
+    nft`ip saddr ${local.subnet} ip daddr ${remote.subnet} accept`,
+    nft`drop`,
+  ];
+  parts.arrive.push([device(path.device), { name: nft`path_${number}_arrive`, rules: arrive }]);
+  parts.leave.push([device(path.device), { name: nft`path_${number}_leave`, rules: leave }]);
+}
+
+function addSlice(parts: Parts, slice: NumberedSlice, paths: readonly Path[], claim: Claim, network: Network): void {
+  const { number, attachment, qos } = slice;
+  const outer = {
+    name: nft`slice_${number}_outer`,
+    rules: [nft`meta priority set ${classId(classIds.slice(number))} ip dscp set ${dscpValues[qos.dscpClass]}`],
+  };
+  parts.outer.push(...paths.map((path): [Nft, Chain] => [hex(pathMark(claim, path).value), outer]));
+  if (!attachment) return;
+
+  const mark = sliceMark(claim, slice);
+  const members = [attachment, ...paths.map((path) => path.device)];
+  const arrive = [
+    nft`meta nfproto ipv4 ${setMark("meta", mark)}`,
+    nft`${untrackTransit(slice, network)} accept`,
+    // Only the original direction has the zone: a reply comes from a WAN, where nothing tells its slice yet.
+    nft`ct original zone set ${number}`,
+  ];
+  const forward = {
+    name: nft`slice_${number}_forward`,
+    // From tunnel to tunnel nothing gets this far: a tunnel delivers only to this cluster's subnet.
+    rules: [nft`oifname ${devices(members)} accept`, nft`ct state new ${setMark("ct", mark)}`],
+  };
+  parts.arrive.push([device(attachment), { name: nft`slice_${number}_arrive`, rules: arrive }]);
+  parts.forward.push(...members.map((member): [Nft, Chain] => [device(member), forward]));
+  parts.restore.push([hex(mark.value), { name: nft`slice_${number}_mark`, rules: [setMark("meta", mark)] }]);
+}
+
+function stageRules(
+  parts: Parts,
+  slices: readonly NumberedSlice[],
+  paths: readonly Path[],
+  roles: Roles,
+  claim: Claim,
+): StageRules {
+  const tunnels = devices(paths.map((path) => path.device));
+  const attachments = devices(roles.attachments);
+  const inside = [...roles.lans, ...roles.attachments];
+  const ranges = distinct(slices.flatMap(({ closedRanges }) => closedRanges));
+  // nftables refuses a set in which one range holds another.
+  const closed = setOf(ranges.filter((range) => !ranges.some((other) => other !== range && contains(other, range))));
+  return {
+    sliceArrive: rules(dispatch(nft`iifname`, parts.arrive)),
+    sliceOriginate: rules(nft`oifname ${tunnels} ip daddr ${linkLocalRange} notrack`),
+    sliceMark: rules(nft`ct state untracked accept`, dispatch(markBits("ct", claim.sliceMarkMask), parts.restore)),
+    sliceInput: rules(
+      nft`iifname ${tunnels} meta l4proto icmp accept`,
+      nft`iifname ${tunnels} ip daddr ${linkLocalRange} tcp dport ${peerStatusPort} accept`,
+      nft`iifname ${tunnels} ct state established,related accept`,
+      nft`iifname ${tunnels} drop`,
+    ),
+    sliceForward: rules(
+      dispatch(nft`iifname`, parts.forward),
+      nft`iifname ${tunnels} drop`,
+      nft`oifname ${tunnels} drop`,
+      nft`iifname ${attachments} oifname ${devices(inside)} drop`,
+      // Only replies to the slice's own connections come in from outside it.
+      nft`oifname ${attachments} ct state established,related ct direction reply accept`,
+      nft`oifname ${attachments} drop`,
+      ...slices.map(
+        ({ bystanders, subnet }) =>
+          nft`iifname ${devices(bystanders)} ip daddr ${subnet} ${except(nft`oifname`, inside.map(device))} drop`,
+      ),
+    ),
+    sliceLeave: rules(
+      dispatch(nft`oifname`, parts.leave),
+      nft`ip daddr ${closed} oifname != ${devices([loopback, ...roles.attachments])} drop`,
+      dispatch(markBits("meta", claim.sliceMarkMask), parts.outer),
+    ),
+  };
+}
+
+export function planSliceFilter(
+  slices: readonly NumberedSlice[],
+  paths: readonly Path[],
+  roles: Roles,
+  claim: Claim,
+  network: Network,
+): Fragment {
+  if (slices.length === 0) return {};
+  const parts: Parts = { arrive: [], forward: [], leave: [], restore: [], outer: [] };
+  for (const path of paths) addPath(parts, path, claim, network);
+  for (const slice of slices)
+    addSlice(
+      parts,
+      slice,
+      paths.filter((path) => path.slice === slice),
+      claim,
+      network,
+    );
+  const chains = [parts.arrive, parts.forward, parts.leave, parts.restore, parts.outer]
+    .flat()
+    .map(([, chain]) => chain);
+  return { chains: [...new Set(chains)], stages: stageRules(parts, slices, paths, roles, claim) };
+}

@@ -1,0 +1,97 @@
+// The first of a slice's two guards: its traffic is routed by its own table, which leads to a tunnel or nowhere.
+import type { Fragment, HostSetting } from "../../native/converge/state.ts";
+import { overlaps } from "../../native/values/address.ts";
+import { rulePriority, type Claim } from "../../native/values/claim.ts";
+import { loopback } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
+import type { Network } from "../../native/values/network.ts";
+import { routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
+import type { NumberedSlice, Path } from "./model.ts";
+import { linkLocalRange, pathMark, sliceMark, sliceTable } from "./numbers.ts";
+
+const family = 4;
+
+function sliceRoutes(slice: NumberedSlice, claim: Claim, network: Network): Route[] {
+  const table = sliceTable(claim, slice);
+  const { attachment: device, localSubnet: destination } = slice;
+  const end = unreachableRoute(table, slice.subnet);
+  if (!device || !destination || !network.devices.get(device)?.up) return [end];
+  return [end, { table, destination, device, metric: routeMetrics.fixed, type: "unicast" }];
+}
+
+function sliceRules(slice: NumberedSlice, claim: Claim): Rule[] {
+  const action = sliceTable(claim, slice);
+  // Of two slices with one subnet, this host's own traffic takes the first that it has an address in.
+  const fromHost = rulePriority(claim, "sliceFromHost") + slice.number;
+  if (!slice.attachment) return [];
+  return [
+    ...slice.closedRanges.map((to): Rule => ({ family, priority: fromHost, inputDevice: loopback, to, action })),
+    { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice: slice.attachment, action },
+    // Replies from a WAN, and the kernel's own errors, have only the mark to tell their slice.
+    { family, priority: rulePriority(claim, "sliceByMark"), mark: sliceMark(claim, slice), action },
+  ];
+}
+
+function pathRules(path: Path, claim: Claim): Rule[] {
+  const inputDevice = path.device;
+  const unpinned: Rule = {
+    family,
+    priority: rulePriority(claim, "pathEnd"),
+    mark: pathMark(claim, path),
+    action: "unreachable",
+  };
+  return [
+    { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice, action: sliceTable(claim, path.slice) },
+    { family, priority: rulePriority(claim, "tunnelEnd"), inputDevice, action: "unreachable" },
+    // A server answers by the WAN that it was reached on.
+    ...(path.pairing.role === "Client" ? [unpinned] : []),
+  ];
+}
+
+function sliceSettings(slices: readonly NumberedSlice[], paths: readonly Path[], network: Network): HostSetting[] {
+  const attached = slices.filter(({ attachment }) => attachment && network.devices.has(attachment));
+  const attachments = attached.flatMap(({ attachment }) => attachment ?? []);
+  const shareSubnet = attached.some((one) =>
+    attached.some((other) => one !== other && overlaps(one.subnet, other.subnet)),
+  );
+  return [
+    // Traffic is accepted on any path, not only on the one that the route back takes.
+    ...[...attachments, ...paths.map(({ device }) => device)].map(
+      (device) => ({ device, option: "rp_filter", value: 2 }) as const,
+    ),
+    ...attachments.map((device) => ({ device, option: "src_valid_mark", value: 1 }) as const),
+    // Else one slice's "fragmentation needed" goes to the host with that address in the other.
+    ...(shareSubnet ? [{ sysctl: "net/ipv4/fwmark_reflect", value: 1 }] : []),
+  ];
+}
+
+export function planSliceRouting(
+  slices: readonly NumberedSlice[],
+  paths: readonly Path[],
+  claim: Claim,
+  network: Network,
+): Fragment {
+  if (slices.length === 0) return {};
+  const closed = distinct(slices.flatMap(({ closedRanges }) => closedRanges));
+  return {
+    tunDevices: paths.map(({ device, pairing, linkLocal }) => ({
+      name: device,
+      mtu: pairing.profile.mtu,
+      ...linkLocal,
+    })),
+    settings: sliceSettings(slices, paths, network),
+    routes: slices.flatMap((slice) => sliceRoutes(slice, claim, network)),
+    rules: [
+      ...slices.flatMap((slice) => sliceRules(slice, claim)),
+      ...paths.flatMap((path) => pathRules(path, claim)),
+      ...closed.map((to): Rule => ({
+        family,
+        priority: rulePriority(claim, "sliceClosed"),
+        to,
+        action: "unreachable",
+      })),
+      // Without its device, a path's probe address would follow the default route.
+      { family, priority: rulePriority(claim, "linkLocalEnd"), to: linkLocalRange, action: "unreachable" },
+    ],
+  };
+}

@@ -1,0 +1,193 @@
+import {
+  contains,
+  hostOf,
+  isPrivate,
+  lengthOf,
+  networkOf,
+  overlaps,
+  prefixFrom,
+  type Prefix,
+} from "../../native/values/address.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { limits } from "../../native/values/limits.ts";
+import { problemAt } from "../../native/values/origin.ts";
+import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
+import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { unshaped } from "../../tc/profile.ts";
+import type { SliceOptions } from "../settings/settings.ts";
+import type { LastGood } from "../store/last-good.ts";
+import { findAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
+import { resolveGateways } from "./gateways.ts";
+import type { Gateway, Pairing, Slice } from "./model.ts";
+import { ofKind, outlineConfig, outlineGateway, type ConfigOutline, type GatewayOutline } from "./outline.ts";
+import {
+  checkSliceConfig,
+  readSliceConfig,
+  whySubnetRefused,
+  type LocalNetwork,
+  type SliceConfig,
+} from "./slice-config.ts";
+
+export interface SliceInputs {
+  cluster: string | undefined;
+  resources: readonly Resource[];
+  options: ReadonlyMap<string, SliceOptions>;
+  insideDevices: readonly InsideDevice[];
+  /** Of every device but our own tunnels. */
+  networks: readonly LocalNetwork[];
+  ownPorts: readonly number[];
+  nowMs: number;
+}
+
+/** A slice before its gateways and its device are known. */
+interface Draft extends SliceConfig {
+  name: string;
+  subject: Subject;
+  runs: boolean;
+}
+
+/** This cluster's resources, and the last good versions that may stand in for them. */
+interface Own {
+  configs: ConfigOutline[];
+  gateways: GatewayOutline[];
+  formerGateways: GatewayOutline[];
+}
+
+function selectOwn({ cluster, resources }: SliceInputs, lastGood: LastGood<Resource[]>): Own {
+  // One that does not say whose it is gets checked, so that its fault is reported.
+  const isOurs = (outline: { cluster?: string }): boolean =>
+    cluster !== undefined && (outline.cluster ?? cluster) === cluster;
+  const gateways = ofKind(resources, "WorkerSliceGateway").map(outlineGateway).filter(isOurs);
+  return {
+    gateways,
+    configs: ofKind(resources, "WorkerSliceConfig").map(outlineConfig).filter(isOurs),
+    formerGateways: gateways.flatMap(({ key }) => lastGood.former.get(key)?.slice(0, 1) ?? []).map(outlineGateway),
+  };
+}
+
+function localSubnets(gateways: readonly GatewayOutline[], name: string): Prefix[] {
+  return gateways.flatMap(({ slice, localSubnet }) => (slice === name && localSubnet ? [localSubnet] : []));
+}
+
+/** The networks that no slice may overlap: all but those of devices that some slice could be attached to. */
+function foreignNetworks(inputs: SliceInputs, own: Own): LocalNetwork[] {
+  const claimed = [
+    ...[...own.gateways, ...own.formerGateways].map(({ localSubnet }) => localSubnet),
+    ...own.configs.map(({ resource }) => readSliceConfig(resource).value?.localSubnet),
+  ].filter((subnet) => subnet !== undefined);
+  const attachable = new Set([
+    ...[...inputs.options.values()].map((options) => options.interface),
+    ...inputs.insideDevices
+      .filter((device) => claimed.some((subnet) => liesWithin(subnet, device)))
+      .map(({ name }) => name),
+  ]);
+  return inputs.networks.filter(({ device }) => !attachable.has(device));
+}
+
+function draftSlices(own: Own, networks: LocalNetwork[], lastGood: LastGood<Resource[]>, problems: Problem[]): Draft[] {
+  const drafts = new Map<string, Draft>();
+  const addUnshaped = (name: string, subject: Subject, subnet: Prefix): unknown =>
+    drafts.set(name, { name, subject, subnet, qos: unshaped, runs: !whySubnetRefused(subnet, networks) });
+
+  for (const { resource, slice, subnet } of own.configs) {
+    if (drafts.has(slice)) {
+      problems.push(
+        problemAt("resource-duplicate", resource.origin, [], `slice ${slice} is already configured. Remove one.`),
+      );
+      continue;
+    }
+    const current = { value: [resource], problems: [] };
+    const { value, problems: found } = lastGood.read(resourceKey(resource), current, ([version = resource]) => {
+      const name = outlineConfig(version).slice;
+      // The gateways' own last good versions fit the configuration's last good version.
+      const gateways = version === resource ? own.gateways : [];
+      const outcome = checkSliceConfig(version, networks, localSubnets(gateways, name));
+      return { ...outcome, value: outcome.value && { ...outcome.value, name } };
+    });
+    problems.push(...found);
+    if (value) drafts.set(value.name, { ...value, subject: resource.origin, runs: true });
+    else if (slice && subnet) addUnshaped(slice, resource.origin, subnet);
+  }
+
+  for (const { slice, localSubnet, cluster = "CLUSTER" } of [...own.formerGateways, ...own.gateways]) {
+    if (drafts.has(slice) || !slice || !localSubnet) continue;
+    // KubeSlice admits no subnet but a /16.
+    const subnet = networkOf(prefixFrom(hostOf(localSubnet), Math.min(16, lengthOf(localSubnet))));
+    const subject = { object: `Slice/${slice}` };
+    const message = `Slice ${slice} has no valid WorkerSliceConfig ${slice}-${cluster}, so it is unshaped and its subnet is taken to be ${subnet}.`;
+    const refused = whySubnetRefused(subnet, networks);
+    problems.push(problem("slice-config-missing", subject, message));
+    if (refused) problems.push(problem("subnet-refused", subject, refused));
+    addUnshaped(slice, subject, subnet);
+  }
+
+  const all = [...drafts.values()].sort((one, other) => (one.name < other.name ? -1 : 1));
+  const message = `One daemon runs at most ${limits.slices} slices. Share them among several.`;
+  problems.push(...all.slice(limits.slices).map(({ subject }) => problem("limit-exceeded", subject, message)));
+  return all.slice(0, limits.slices);
+}
+
+function attachSlices(
+  drafts: Draft[],
+  gateways: Gateway[],
+  own: Own,
+  inputs: SliceInputs,
+  problems: Problem[],
+): Slice[] {
+  const pairingsOf = (name: string): Pairing[] =>
+    gateways.flatMap(({ slice, readiness }) =>
+      slice === name && readiness.state === "ready" ? [readiness.pairing] : [],
+    );
+  const claims = drafts.map((draft) => ({
+    ...draft,
+    chosen: inputs.options.get(draft.name)?.interface,
+    localSubnet: draft.runs
+      ? (pairingsOf(draft.name)[0]?.local.subnet ??
+        draft.localSubnet ??
+        localSubnets(own.gateways, draft.name).find((subnet) => contains(draft.subnet, subnet)))
+      : undefined,
+  }));
+  const found = claims.map((claim) => ({
+    claim,
+    ...(claim.runs ? findAttachment(claim, claims, inputs.insideDevices) : {}),
+  }));
+  const attached = new Set(found.map(({ device }) => device));
+  const unattached = inputs.networks.filter(({ device }) => !attached.has(device));
+
+  return found.map(({ claim: { name, subject, subnet, localSubnet, qos, runs }, device, conflict }) => {
+    if (conflict) problems.push(problem("attachment-conflict", subject, conflict));
+    // Closing a range that holds another network of this host would cut that network off.
+    const isFree = (range: Prefix): boolean => !unattached.some(({ prefix }) => overlaps(prefix, range));
+    const ranges = isFree(subnet) ? [subnet] : pairingsOf(name).map(({ remote }) => remote.subnet);
+    const bystanders = inputs.insideDevices.filter(
+      (inside) => !attached.has(inside.name) && liesWithin(subnet, inside),
+    );
+    return {
+      name,
+      subject,
+      subnet,
+      localSubnet,
+      qos,
+      attachment: device,
+      bystanders: isPrivate(subnet) ? bystanders.map((inside) => inside.name) : [],
+      closedRanges: runs ? distinct(ranges.filter(isFree)) : [],
+    };
+  });
+}
+
+/** Turns this cluster's resources into slices and gateways that are safe to run. */
+export function resolveSlices(
+  inputs: SliceInputs,
+  lastGood: LastGood<Resource[]>,
+): { slices: Slice[]; gateways: Gateway[]; problems: Problem[] } {
+  const problems: Problem[] = [];
+  const own = selectOwn(inputs, lastGood);
+  const drafts = draftSlices(own, foreignNetworks(inputs, own), lastGood, problems);
+  const sliceSubnets = new Map(drafts.filter(({ runs }) => runs).map(({ name, subnet }) => [name, subnet]));
+  const { gateways, problems: refused } = resolveGateways(
+    { ...inputs, outlines: own.gateways, sliceSubnets },
+    lastGood,
+  );
+  problems.push(...refused);
+  return { slices: attachSlices(drafts, gateways, own, inputs, problems), gateways, problems };
+}

@@ -1,0 +1,86 @@
+// KubeSlice's worker resources, in the spellings of both its 2022 and its 2025 API.
+import * as z from "zod";
+import * as field from "../../native/values/fields.ts";
+import { dscpClasses } from "../../tc/profile.ts";
+
+// A new hub's list can briefly hold one empty string, which `optional` lets through.
+const addresses = z
+  .array(field.address.optional())
+  .default([])
+  .transform((list) => list.filter((address) => address !== undefined));
+
+const gatewayEnd = z
+  .object({
+    clusterName: field.objectName,
+    gatewayName: field.objectName,
+    gatewaySubnet: field.ipv4Subnet,
+    vpnIp: field.ipv4Address,
+    nodeIp: addresses,
+    nodeIps: addresses,
+    loadBalancerIps: addresses,
+    nodePort: field.wholeNumber(0, 65535).default(0),
+    nodePorts: z.array(field.port).default([]),
+  })
+  .transform(({ nodeIp, nodeIps, nodePort, nodePorts, ...rest }) => ({
+    ...rest,
+    nodeIps: [...new Set([...nodeIps, ...nodeIp])],
+    ports: [...new Set(nodePorts.length > 0 || nodePort === 0 ? nodePorts : [nodePort])],
+  }));
+
+export const gatewaySchema = z.looseObject({
+  spec: z.object({
+    sliceName: field.objectName,
+    gatewayType: z.enum(["OpenVPN"]).optional(),
+    gatewayHostType: z.enum(["Server", "Client"]),
+    gatewayConnectivityType: z.enum(["NodePort", "LoadBalancer"]).default("NodePort"),
+    gatewayProtocol: z.enum(["UDP", "TCP"]).default("UDP"),
+    gatewayNumber: field.unused,
+    gatewayCredentials: z.object({ secretName: field.objectName.optional() }).prefault({}),
+    localGatewayConfig: gatewayEnd,
+    remoteGatewayConfig: gatewayEnd,
+  }),
+});
+
+export type GatewaySpec = z.infer<typeof gatewaySchema>["spec"];
+
+const text = z.string().optional();
+
+/** What can still be told of a gateway that fails its schema: whose it is, and what to keep closed. */
+export const gatewayOutline = z.looseObject({
+  spec: z.looseObject({
+    sliceName: text,
+    gatewayHostType: text,
+    gatewayCredentials: z.looseObject({ secretName: text }).optional(),
+    localGatewayConfig: z.looseObject({ clusterName: text, gatewaySubnet: text }).optional(),
+    remoteGatewayConfig: z.looseObject({ clusterName: text }).optional(),
+  }),
+});
+
+export const sliceConfigSchema = z.looseObject({
+  spec: z.object({
+    sliceName: field.objectName,
+    sliceSubnet: field.ipv4Subnet,
+    clusterSubnetCIDR: field.ipv4Subnet.optional(),
+    ipamClusterOctet: field.wholeNumber(0, 255).optional(),
+    // The controller first writes the object without this, and leaves out zero values.
+    qosProfileDetails: z
+      .object({
+        bandwidthCeilingKbps: field.rateKbps.default(0),
+        bandwidthGuaranteedKbps: field.rateKbps.default(0),
+        priority: field.wholeNumber(0, 2 ** 31 - 1).default(0),
+        dscpClass: z.enum(dscpClasses).default("Default"),
+        queueType: z.enum(["HTB"]).optional(),
+        tcType: z.enum(["BANDWIDTH_CONTROL"]).optional(),
+      })
+      .prefault({}),
+    octet: field.unused,
+    sliceType: field.unused,
+    sliceIpamType: field.unused,
+    sliceGatewayProvider: field.unused,
+    namespaceIsolationProfile: field.unused,
+    externalGatewayConfig: field.unused,
+    overlayNetworkDeploymentMode: field.unused,
+  }),
+});
+
+export const sliceConfigOutline = z.looseObject({ spec: z.looseObject({ sliceName: text, sliceSubnet: text }) });

@@ -1,0 +1,73 @@
+import {
+  addressAt,
+  contains,
+  isPrivate,
+  lengthOf,
+  overlaps,
+  prefixFrom,
+  type Prefix,
+} from "../../native/values/address.ts";
+import { decode } from "../../native/values/decode.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import { problemAt } from "../../native/values/origin.ts";
+import { refusal, type Outcome } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import type { QosProfile } from "../../tc/profile.ts";
+import { sliceConfigSchema } from "./schemas.ts";
+
+export interface SliceConfig {
+  subnet: Prefix;
+  localSubnet?: Prefix;
+  qos: QosProfile;
+}
+
+/** A network that this host is on, and that is no slice's. */
+export interface LocalNetwork {
+  device: DeviceName;
+  prefix: Prefix;
+}
+
+/** A slice takes over its whole subnet, so the hub must not be able to point it at anything else. */
+export function whySubnetRefused(subnet: Prefix, networks: readonly LocalNetwork[]): string | undefined {
+  if (!isPrivate(subnet))
+    return `${subnet} is not private. Use a subnet of 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16.`;
+  const clash = networks.find(({ prefix }) => overlaps(prefix, subnet));
+  return (
+    clash &&
+    `${subnet} overlaps ${clash.prefix} on ${clash.device}. Give the slice another subnet or, ` +
+      `if ${clash.device} is the slice's own network, name it in the settings as the slice's interface.`
+  );
+}
+
+export function readSliceConfig({ body, origin }: Resource): Outcome<SliceConfig> {
+  const { value, problems } = decode(sliceConfigSchema, body, origin, "warn");
+  if (!value) return { problems };
+  const { sliceSubnet: subnet, clusterSubnetCIDR, ipamClusterOctet: octet, qosProfileDetails: details } = value.spec;
+  const { bandwidthCeilingKbps: ceilingKbps, bandwidthGuaranteedKbps: askedKbps, priority, dscpClass } = details;
+  const guaranteedKbps = Math.min(askedKbps, ceilingKbps || askedKbps);
+  if (guaranteedKbps < askedKbps) {
+    const message = `expected at most the ceiling, ${ceilingKbps}, got ${askedKbps}. The ceiling is what is guaranteed.`;
+    problems.push(
+      problemAt("guarantee-above-ceiling", origin, ["spec", "qosProfileDetails", "bandwidthGuaranteedKbps"], message),
+    );
+  }
+  const byOctet = octet && lengthOf(subnet) === 16 ? prefixFrom(addressAt(subnet, octet * 256), 24) : undefined;
+  const localSubnet = [clusterSubnetCIDR, byOctet].find((candidate) => candidate && contains(subnet, candidate));
+  return { value: { subnet, localSubnet, qos: { ceilingKbps, guaranteedKbps, priority, dscpClass } }, problems };
+}
+
+/** `gatewaySubnets` are this cluster's, as the slice's gateways now give them. */
+export function checkSliceConfig(
+  resource: Resource,
+  networks: readonly LocalNetwork[],
+  gatewaySubnets: readonly Prefix[],
+): Outcome<SliceConfig> {
+  const outcome = readSliceConfig(resource);
+  if (!outcome.value) return outcome;
+  const { subnet } = outcome.value;
+  const [outside] = gatewaySubnets.some((own) => contains(subnet, own)) ? [] : gatewaySubnets;
+  const reason =
+    whySubnetRefused(subnet, networks) ??
+    (outside && `${subnet} does not hold this cluster's gatewaySubnet, ${outside}. Mend one of the two.`);
+  return reason ? refusal(problemAt("subnet-refused", resource.origin, ["spec", "sliceSubnet"], reason)) : outcome;
+}

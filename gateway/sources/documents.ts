@@ -1,0 +1,67 @@
+import { isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments, type Document, type YAMLError } from "yaml";
+import type { FieldPath } from "../../native/values/origin.ts";
+import { problem, type Problem } from "../../native/values/problem.ts";
+
+export interface ParsedDocument {
+  value: unknown;
+  locate: (path: FieldPath) => string;
+}
+
+/** Where the path's deepest field that is in the document starts. Keys match in any letter case, as in `conform`. */
+function offsetOf(document: Document, path: FieldPath): number {
+  let node: unknown = document.contents;
+  let offset = document.contents?.range?.[0] ?? 0;
+  for (const step of path) {
+    const wanted = String(step).toLowerCase();
+    const pair = isMap(node)
+      ? node.items.find(({ key }) => isScalar(key) && String(key.value).toLowerCase() === wanted)
+      : undefined;
+    node = isSeq(node) && typeof step === "number" ? node.items[step] : pair?.value;
+    const start: unknown = pair?.key ?? node;
+    if (!isNode(start)) break;
+    offset = start.range?.[0] ?? offset;
+  }
+  return offset;
+}
+
+/** Some of the parser's messages go on to quote the file, which may hold a key. */
+function withoutQuotation({ message }: YAMLError): string {
+  return message
+    .split(/: (?=\S)|\n/, 1)
+    .join()
+    .replace(/\S{32,}/g, "…");
+}
+
+/** Reads YAML, and so JSON too. A broken document gives a problem and the others are still returned. */
+export function parseDocuments(text: string, file: string): { documents: ParsedDocument[]; problems: Problem[] } {
+  const lineCounter = new LineCounter();
+  const documents: ParsedDocument[] = [];
+  const problems: Problem[] = [];
+  const place = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
+  const refuse = (offset: number, reason: string): unknown =>
+    problems.push(
+      problem("syntax-invalid", { object: `File/${file}` }, `${place(offset)}: expected YAML or JSON: ${reason}.`),
+    );
+
+  for (const document of parseAllDocuments(text, {
+    lineCounter,
+    prettyErrors: false,
+    merge: true,
+    logLevel: "error",
+  })) {
+    const [error] = document.errors;
+    if (error) {
+      refuse(error.pos[0], withoutQuotation(error));
+      continue;
+    }
+    try {
+      const value: unknown = document.toJS();
+      // An alias inside its own anchor makes a cycle, which nothing after this could walk or store.
+      JSON.stringify(value);
+      if (value !== null) documents.push({ value, locate: (path) => place(offsetOf(document, path)) });
+    } catch {
+      refuse(document.range[0], "its aliases are unknown, circular or too many");
+    }
+  }
+  return { documents, problems };
+}

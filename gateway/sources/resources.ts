@@ -1,0 +1,64 @@
+import * as z from "zod";
+import { decode } from "../../native/values/decode.ts";
+import { nearMiss } from "../../native/values/near-miss.ts";
+import { problemAt } from "../../native/values/origin.ts";
+import { refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { parseDocuments, type ParsedDocument } from "./documents.ts";
+
+const readKinds = ["WorkerSliceGateway", "WorkerSliceConfig", "Secret", "Network", "ProviderNetwork"];
+
+const envelope = z.looseObject({
+  kind: z.string(),
+  apiVersion: z.string().default(""),
+  items: z.array(z.unknown()).optional(),
+});
+
+const identity = z.looseObject({
+  metadata: z.looseObject({
+    name: z.string().min(1, { error: "a name" }),
+    namespace: z.string().default(""),
+    labels: z.record(z.string(), z.coerce.string()).default({}),
+  }),
+});
+
+/** The resources in one document: itself, a List's items, or none if its kind is nothing to us. */
+export function toResources({ value, locate }: ParsedDocument, file: string): Outcome<Resource[]> {
+  const fileOrigin = { object: `File/${file}`, locate };
+  const outer = decode(envelope, value, fileOrigin, "warn");
+  if (!outer.value) return { problems: outer.problems };
+  const { kind: written, apiVersion, items } = outer.value;
+
+  if (/list$/i.test(written)) {
+    const parts = (items ?? []).map((item, index) =>
+      toResources({ value: item, locate: (path) => locate(["items", index, ...path]) }, file),
+    );
+    return { value: parts.flatMap((part) => part.value ?? []), problems: parts.flatMap((part) => part.problems) };
+  }
+
+  const kind = nearMiss(written, readKinds);
+  if (!kind) {
+    const message = `${written} is not supported, and has no effect.`;
+    const isSdewan = apiVersion.startsWith("batch.sdewan.akraino.org/");
+    return { value: [], problems: isSdewan ? [problemAt("kind-unsupported", fileOrigin, ["kind"], message)] : [] };
+  }
+  if (kind.toLowerCase() !== written.toLowerCase()) {
+    return refusal(
+      problemAt("value-invalid", fileOrigin, ["kind"], `unknown kind "${written}". Did you mean "${kind}"?`),
+    );
+  }
+  const named = decode(identity, value, fileOrigin, "warn");
+  if (!named.value) return { problems: named.problems };
+  const { name, namespace, labels } = named.value.metadata;
+  const origin = { object: `${kind}/${name}`, namespace, locate };
+  return { value: [{ kind, name, namespace, labels, body: value, origin }], problems: [] };
+}
+
+export function parseResourceFile(text: string, file: string): { resources: Resource[]; problems: Problem[] } {
+  const { documents, problems } = parseDocuments(text, file);
+  const parts = documents.map((document) => toResources(document, file));
+  return {
+    resources: parts.flatMap(({ value }) => value ?? []),
+    problems: [...problems, ...parts.flatMap((part) => part.problems)],
+  };
+}

@@ -1,0 +1,146 @@
+import { activeWans, rankWans } from "../../cnf/routing/policy.ts";
+import { wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
+import type { Monitor } from "../../cnf/tracking/monitor.ts";
+import { hostOf } from "../../native/values/address.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { prefixesOf, type Network } from "../../native/values/network.ts";
+import type { Problem } from "../../native/values/problem.ts";
+import type { Tunnels } from "../engines/tunnels.ts";
+import type { Health } from "../site/health.ts";
+import type { Site } from "../site/site.ts";
+import type { Gateway, Path } from "../slices/model.ts";
+import { activePaths, wanOfPath } from "../slices/steering.ts";
+import { liveProblems } from "./live-problems.ts";
+import type { GatewayStatus, InterfaceStatus, PathStatus, Status, WanStatus } from "./types.ts";
+
+export interface Observed {
+  site: Site;
+  network: Network;
+  monitor: Monitor;
+  health: Health;
+  tunnels: Tunnels;
+  ready: boolean;
+  kernel: Status["kernel"];
+  /** Beside the site's own. */
+  problems: Problem[];
+}
+
+function rounded(ms: number | undefined): number | undefined {
+  return ms === undefined ? undefined : Math.round(ms * 100) / 100;
+}
+
+function wanStatuses({ site, network, monitor, health }: Observed): WanStatus[] {
+  return site.wans.map((wan) => {
+    const { online, rttMs } = monitor.health(wanKey(wan));
+    const { name, device, nextHop, metric, weight, tracking } = wan;
+    return {
+      name,
+      device,
+      family: `ipv${wan.family}`,
+      state: online ? "online" : "offline",
+      reason: online
+        ? undefined
+        : (whyUnusable(wan, network) ?? `${tracking.targets.join(", ")} did not answer probes`),
+      nextHop,
+      metric,
+      weight,
+      active: activeWans(site.wans, wan.family, health.wan).includes(wan),
+      targets: tracking.targets,
+      rttMs: rounded(rttMs),
+    };
+  });
+}
+
+function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }: Observed): InterfaceStatus {
+  const live = network.devices.get(name);
+  const common = {
+    name,
+    network: site.podDevices.find((device) => device.name === name)?.network,
+    addresses: prefixesOf(live),
+  };
+  const wan = wans.find(({ device }) => device === name);
+  if (wan) {
+    const { state, reason, nextHop, metric, active, rttMs } = wan;
+    return { ...common, role: "wan", state: live ? state : "missing", reason, nextHop, metric, active, rttMs };
+  }
+  const role = site.roles.attachments.includes(name) ? "slice" : "lan";
+  if (!live) return { ...common, role, state: "missing", reason: "the device is missing" };
+  if (live.carrier) return { ...common, role, state: "online" };
+  return { ...common, role, state: "offline", reason: live.up ? "there is no carrier" : "the device is down" };
+}
+
+function pathStatus(path: Path, active: boolean, { site, network, monitor, health, tunnels }: Observed): PathStatus {
+  const report = tunnels.report(path.key);
+  const session = report.state === "connected" ? report : undefined;
+  const { online, rttMs } = monitor.health(path.key);
+  const reachedOn = [...network.devices.values()].find((device) =>
+    prefixesOf(device).some((prefix) => hostOf(prefix) === session?.localAddress),
+  );
+  const wan =
+    path.pairing.role === "Server" ? reachedOn?.name : wanOfPath(path, rankWans(site.wans, 4, health.wan))?.device;
+  const silence = online ? undefined : "connected, but the peer does not answer probes";
+  return {
+    id: path.id,
+    wan: wan ?? site.roles.implicitUplinks[0],
+    state: online ? "up" : "down",
+    reason: report.state === "connecting" ? report.reason : silence,
+    active,
+    rttMs: rounded(rttMs),
+    engine: tunnels.engine.name,
+    cipher: session?.cipher,
+    device: path.device,
+    protocol: path.pairing.protocol,
+    port: path.port,
+    receivedBytes: session?.receivedBytes,
+    sentBytes: session?.sentBytes,
+  };
+}
+
+function gatewayStatus(
+  { key, name, subject, slice, role, peer, readiness }: Gateway,
+  observed: Observed,
+): GatewayStatus {
+  const common = { name, namespace: subject.namespace || undefined, slice, role, peer };
+  if (readiness.state !== "ready") return { ...common, ...readiness, paths: [] };
+  const own = observed.site.paths.filter(({ gatewayKey }) => gatewayKey === key);
+  const [active] = activePaths(own, observed.health.path);
+  const paths = own.map((path) => pathStatus(path, path === active, observed));
+  const down = paths.filter(({ state }) => state === "down");
+  const partly = down.length < paths.length ? "degraded" : "down";
+  return {
+    ...common,
+    remoteSubnet: readiness.pairing.remote.subnet,
+    state: down.length === 0 ? "up" : partly,
+    reason: down[0]?.reason,
+    paths,
+  };
+}
+
+/** The one status, from which the REST API, the CLI and the events all speak. */
+export function buildStatus(observed: Observed): Status {
+  const { site, network, ready, kernel } = observed;
+  const { annotated, wans: wanDevices, lans, attachments, implicitUplinks } = site.roles;
+  const wans = wanStatuses(observed);
+  const gateways = site.gateways.map((gateway) => gatewayStatus(gateway, observed));
+  return {
+    cluster: site.cluster ?? "",
+    ready,
+    interfaces: distinct([...annotated, ...wanDevices, ...lans, ...attachments]).map((name) =>
+      interfaceStatus(name, wans, observed),
+    ),
+    wans,
+    implicitUplink: implicitUplinks[0],
+    gateways,
+    slices: site.slices.map(({ name, attachment, subnet, localSubnet, qos }) => ({
+      name,
+      interface: attachment,
+      subnet,
+      localSubnet,
+      qos,
+      appPods: [],
+    })),
+    problems: [...site.problems, ...observed.problems, ...liveProblems(site, network, wans, gateways)],
+    kernel,
+  };
+}

@@ -1,0 +1,63 @@
+import type { Logger } from "pino";
+import type { Event, Problem, Status } from "./types.ts";
+
+const keptEvents = 500;
+
+type Fact = Pick<Event, "type" | "object" | "message">;
+
+/** The states that are worth an event when they change, each under a key of its own. */
+function factsIn({ interfaces, gateways }: Status): Map<string, Fact> {
+  const facts = new Map<string, Fact>();
+  for (const { name, role, state, active, addresses } of interfaces) {
+    const message = `${role} ${name} is ${state}${active ? " and active" : ""}, with ${addresses.join(", ") || "no address"}`;
+    facts.set(`interface ${name}`, { type: "interface", object: `Interface/${name}`, message });
+  }
+  for (const { name, namespace = "", state, paths } of gateways) {
+    const object = `WorkerSliceGateway/${name}`;
+    facts.set(`gateway ${namespace}/${name}`, { type: "gateway", object, message: `gateway ${name} is ${state}` });
+    for (const { id, state: pathState, active, wan } of paths) {
+      const message = `path ${id} of ${name} is ${pathState}${active ? " and active" : ""}${wan ? `, on ${wan}` : ""}`;
+      facts.set(`path ${namespace}/${name}/${id}`, { type: "path", object, message });
+    }
+  }
+  return facts;
+}
+
+/** Turns changes of the status into events and log lines, so that nothing is logged while nothing changes. */
+export class EventLog {
+  readonly recent: Event[] = [];
+  private facts = new Map<string, Fact>();
+  private problems = new Map<string, Problem>();
+  private lastId = 0;
+
+  constructor(private readonly log: Logger) {}
+
+  observe(status: Status): void {
+    const facts = factsIn(status);
+    for (const [key, fact] of facts) if (fact.message !== this.facts.get(key)?.message) this.add(fact, "info");
+    for (const [key, fact] of this.facts) {
+      if (!facts.has(key) && fact.type !== "path")
+        this.add({ ...fact, message: `${fact.object} is no longer in the inputs` }, "info");
+    }
+    this.facts = facts;
+
+    const problems = new Map(status.problems.map((problem) => [JSON.stringify(problem), problem]));
+    for (const [key, { code, severity, object, message }] of problems) {
+      if (!this.problems.has(key))
+        this.add({ type: "problem", object, message: `${code}: ${message}` }, severity === "error" ? "error" : "warn");
+    }
+    const standing = new Set(status.problems.map(({ code, object }) => `${code} ${object}`));
+    for (const { code, object } of this.problems.values()) {
+      if (!standing.has(`${code} ${object}`))
+        this.add({ type: "problem-cleared", object, message: `${code} is cleared` }, "info");
+      standing.add(`${code} ${object}`);
+    }
+    this.problems = problems;
+  }
+
+  private add({ type, object, message }: Fact, level: "info" | "warn" | "error"): void {
+    this.recent.push({ id: ++this.lastId, time: new Date().toISOString(), type, object, message });
+    if (this.recent.length > keptEvents) this.recent.shift();
+    this.log[level]({ type, object }, message);
+  }
+}

@@ -1,0 +1,70 @@
+// The problems that only a running daemon can see, as they compare the inputs with the devices and the probes.
+import { hasWayOut } from "../../cnf/routing/wans.ts";
+import { hostOf } from "../../native/values/address.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
+import type { Site } from "../site/site.ts";
+import type { GatewayStatus, WanStatus } from "./types.ts";
+
+function deviceProblems({ roles, podDevices }: Site, network: Network): Problem[] {
+  return distinct([...roles.wans, ...roles.lans, ...roles.attachments]).flatMap((name) => {
+    const live = network.devices.get(name);
+    if (!live)
+      return problem(
+        "device-missing",
+        interfaceSubject(name),
+        `There is no device ${name}. It is used as soon as it appears.`,
+      );
+    const held = prefixesOf(live).map(hostOf);
+    const absent =
+      podDevices.find((device) => device.name === name)?.addresses.filter((address) => !held.includes(address)) ?? [];
+    const message = `The annotations give ${name} ${absent.join(", ")}, but it has ${held.join(", ") || "no address"}. The device's own is used.`;
+    return absent.length > 0 ? problem("address-differs", interfaceSubject(name), message) : [];
+  });
+}
+
+function wanProblems({ wans, roles }: Site, statuses: readonly WanStatus[]): Problem[] {
+  if (wans.length === 0 && roles.annotated.length > 0) {
+    const message =
+      "No annotated device has a next hop, so there is no WAN: tunnels use the default route, and nothing else " +
+      "is forwarded out. To make a device a WAN, set wans.<device>.nextHop.";
+    return [problem("no-wan", { object: "Site" }, message)];
+  }
+  return wans.flatMap((wan, index) => {
+    const { name, device, tracking, nextHop } = wan;
+    const subject = interfaceSubject(device);
+    if (!hasWayOut(wan))
+      return problem("next-hop-missing", subject, `WAN ${name} has no next hop. Set wans.${device}.nextHop.`);
+    const reason = statuses[index]?.reason;
+    const probed = tracking.targets.length === 0 ? "Nothing is probed" : "Only the next hop is probed";
+    const blind = `${probed} on WAN ${name}, so a failure beyond it goes unseen. Set wans.${device}.track.targets.`;
+    return [
+      ...(tracking.targets.every((target) => target === nextHop) ? [problem("tracking-next-hop", subject, blind)] : []),
+      ...(reason ? [problem("wan-offline", subject, `WAN ${name} is offline: ${reason}.`)] : []),
+    ];
+  });
+}
+
+function sliceProblems({ slices }: Site): Problem[] {
+  return slices.flatMap(({ name, subject, attachment, localSubnet, bystanders }) => {
+    // A slice with bystanders has a problem that says more.
+    if (attachment || !localSubnet || bystanders.length > 0) return [];
+    const message = `No annotated device or LAN lies in ${localSubnet}, so slice ${name} carries nothing. Add one, or set slices.${name}.interface.`;
+    return problem("slice-unattached", subject, message);
+  });
+}
+
+export function liveProblems(
+  site: Site,
+  network: Network,
+  wans: readonly WanStatus[],
+  gateways: readonly GatewayStatus[],
+): Problem[] {
+  const down = gateways
+    .filter(({ state }) => state === "down")
+    .map(({ name, namespace, reason = "" }) =>
+      problem("gateway-down", { object: `WorkerSliceGateway/${name}`, namespace }, `No path is up: ${reason}.`),
+    );
+  return [...deviceProblems(site, network), ...wanProblems(site, wans), ...sliceProblems(site), ...down];
+}

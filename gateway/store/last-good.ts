@@ -1,0 +1,28 @@
+import type { Outcome, Problem } from "../../native/values/problem.ts";
+
+export function keptRunning(problem: Problem): Problem {
+  return problem.severity === "error"
+    ? { ...problem, message: `${problem.message} The last good version stays in use.` }
+    : problem;
+}
+
+/** One reading of a set of inputs. `kept` is the next reading's `former`, so an input that is gone is forgotten. */
+export class LastGood<Raw> {
+  readonly kept = new Map<string, Raw>();
+
+  constructor(readonly former: ReadonlyMap<string, Raw>) {}
+
+  /** Interprets the current version or, if that is refused, the last one that was not. */
+  read<Value>(key: string, current: Outcome<Raw>, interpret: (raw: Raw) => Outcome<Value>): Outcome<Value> {
+    const outcome = current.value === undefined ? { problems: current.problems } : interpret(current.value);
+    if (outcome.value !== undefined && current.value !== undefined) {
+      this.kept.set(key, current.value);
+      return outcome;
+    }
+    const former = this.former.get(key);
+    if (former === undefined) return outcome;
+    this.kept.set(key, former);
+    const { value } = interpret(former);
+    return value === undefined ? outcome : { value, problems: outcome.problems.map(keptRunning) };
+  }
+}

@@ -1,0 +1,84 @@
+import { chmodSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { constants } from "node:os";
+import { dirname } from "node:path";
+import * as z from "zod";
+import { errnoOf, reasonOf } from "../../native/values/failure.ts";
+import { problem, type Problem } from "../../native/values/problem.ts";
+
+/** Raise this only together with a migration from every earlier format. */
+export const stateFormat = 1;
+
+export interface Codec<Value> {
+  empty: Value;
+  schema: z.ZodType<Value>;
+  serialise(value: Value): object;
+}
+
+/** One JSON file of the state directory. Trouble with it is a problem and never stops the gateway. */
+export class StateFile<Value> {
+  value: Value;
+  problem: Problem | undefined;
+  /** What the file holds. */
+  private written: string | undefined;
+  private writable = true;
+
+  constructor(
+    private readonly path: string,
+    private readonly codec: Codec<Value>,
+  ) {
+    this.value = this.load() ?? codec.empty;
+  }
+
+  save(value: Value): void {
+    this.value = value;
+    const text = JSON.stringify({ format: stateFormat, ...this.codec.serialise(value) });
+    if (text === this.written || !this.writable) return;
+    const draft = `${this.path}.new`;
+    try {
+      mkdirSync(dirname(this.path), { recursive: true, mode: 0o700 });
+      // A mounted volume comes with a mode of its own.
+      chmodSync(dirname(this.path), 0o700);
+      // The rename swaps whole files, so a crash or a full disk leaves the good one.
+      writeFileSync(draft, text, { mode: 0o600, flush: true });
+      renameSync(draft, this.path);
+      this.written = text;
+      this.problem = undefined;
+    } catch (error) {
+      this.report(
+        `cannot be written: ${reasonOf(error)}. A restart would lose it. Give --state-dir a writable folder.`,
+      );
+    }
+  }
+
+  remove(): void {
+    rmSync(this.path, { force: true });
+  }
+
+  private load(): Value | undefined {
+    try {
+      const text = readFileSync(this.path, "utf8");
+      const content: unknown = JSON.parse(text);
+      const { format } = z.object({ format: z.number() }).parse(content);
+      if (format > stateFormat) {
+        this.writable = false;
+        this.report(
+          `has format ${format}, from a newer slicegate. It is neither used nor changed. Upgrade, or remove it.`,
+        );
+        return undefined;
+      }
+      const value = this.codec.schema.parse(content);
+      this.written = text;
+      return value;
+    } catch (error) {
+      // A parser's message may quote the file, which holds keys.
+      const reason = errnoOf(error) === 0 ? "it is damaged" : reasonOf(error);
+      if (errnoOf(error) !== constants.errno.ENOENT)
+        this.report(`cannot be read: ${reason}. It is made again from the inputs.`);
+      return undefined;
+    }
+  }
+
+  private report(message: string): void {
+    this.problem = problem("state-unusable", { object: `File/${this.path}` }, `${this.path} ${message}`);
+  }
+}

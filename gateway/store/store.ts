@@ -1,0 +1,82 @@
+import { join } from "node:path";
+import * as z from "zod";
+import * as field from "../../native/values/fields.ts";
+import type { Problem } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { settingsSchema } from "../settings/schema.ts";
+import { toResources } from "../sources/resources.ts";
+import {
+  noHostMemory,
+  noSiteMemory,
+  noSourceMemory,
+  type HostMemory,
+  type SiteMemory,
+  type SourceMemory,
+} from "./memory.ts";
+import { StateFile, type Codec } from "./state-file.ts";
+
+function mapOf<Value>(value: z.ZodType<Value>): z.ZodType<Map<string, Value>> {
+  return z.record(z.string(), value).transform((record) => new Map(Object.entries(record)));
+}
+
+const storedPlace = "the state directory";
+const resources = z
+  .array(z.unknown())
+  .transform((bodies) =>
+    bodies.flatMap((value) => toResources({ value, locate: () => storedPlace }, storedPlace).value ?? []),
+  );
+
+function bodiesOf(groups: ReadonlyMap<string, Resource[]>): object {
+  return Object.fromEntries([...groups].map(([key, group]) => [key, group.map(({ body }) => body)]));
+}
+
+const sourcesCodec: Codec<SourceMemory> = {
+  empty: noSourceMemory,
+  schema: z.object({ texts: mapOf(z.string()), files: mapOf(resources) }),
+  serialise: ({ texts, files }) => ({ texts: Object.fromEntries(texts), files: bodiesOf(files) }),
+};
+
+const siteCodec: Codec<SiteMemory> = {
+  empty: noSiteMemory,
+  schema: z.object({
+    objects: mapOf(resources),
+    nextHops: mapOf(field.address),
+    allocations: z.record(z.string(), z.record(z.string(), z.int().positive())),
+  }),
+  serialise: ({ objects, nextHops, allocations }) => ({
+    objects: bodiesOf(objects),
+    nextHops: Object.fromEntries(nextHops),
+    allocations,
+  }),
+};
+
+const hostCodec: Codec<HostMemory> = {
+  empty: noHostMemory,
+  schema: z.object({
+    claim: settingsSchema.shape.kernel.unwrap().optional(),
+    formerSettings: z.array(
+      z.union([
+        z.object({ sysctl: z.string().regex(/^net(\/\w[\w.+-]*)+$/), value: z.int() }),
+        z.object({ device: field.deviceName, option: z.enum(["rp_filter", "src_valid_mark"]), value: z.int() }),
+      ]),
+    ),
+  }),
+  serialise: (memory) => memory,
+};
+
+/** The state directory. Opening it writes nothing. */
+export class Store {
+  readonly sources: StateFile<SourceMemory>;
+  readonly site: StateFile<SiteMemory>;
+  readonly host: StateFile<HostMemory>;
+
+  constructor(folder: string) {
+    this.sources = new StateFile(join(folder, "sources.json"), sourcesCodec);
+    this.site = new StateFile(join(folder, "site.json"), siteCodec);
+    this.host = new StateFile(join(folder, "host.json"), hostCodec);
+  }
+
+  get problems(): Problem[] {
+    return [this.sources, this.site, this.host].flatMap(({ problem }) => problem ?? []);
+  }
+}

@@ -1,0 +1,123 @@
+// A non-blocking datagram socket of any family. It knows no protocol: addresses and options arrive as bytes.
+#include <sys/socket.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include <cerrno>
+#include <memory>
+
+#include "module.h"
+
+namespace {
+
+using Bytes = Napi::Buffer<char>;
+
+int Integer(const Napi::Value& value) { return value.As<Napi::Number>().Int32Value(); }
+
+class Socket : public Napi::ObjectWrap<Socket> {
+ public:
+  explicit Socket(const Napi::CallbackInfo& info) : Napi::ObjectWrap<Socket>(info) {
+    fd_ = socket(Integer(info[0]), Integer(info[1]) | SOCK_NONBLOCK | SOCK_CLOEXEC, Integer(info[2]));
+    if (fd_ < 0) throw SystemError(info.Env(), "socket", errno);
+  }
+
+  ~Socket() override { Release(); }
+
+  void SetOption(const Napi::CallbackInfo& info) {
+    const Bytes value = info[2].As<Bytes>();
+    if (setsockopt(fd_, Integer(info[0]), Integer(info[1]), value.Data(), value.Length()) < 0) {
+      throw SystemError(info.Env(), "setsockopt", errno);
+    }
+  }
+
+  void Bind(const Napi::CallbackInfo& info) {
+    const Bytes address = info[0].As<Bytes>();
+    if (bind(fd_, reinterpret_cast<sockaddr*>(address.Data()), address.Length()) < 0) {
+      throw SystemError(info.Env(), "bind", errno);
+    }
+  }
+
+  void Send(const Napi::CallbackInfo& info) {
+    const Bytes data = info[0].As<Bytes>();
+    const Bytes address = info[1].As<Bytes>();
+    const auto* to = reinterpret_cast<sockaddr*>(address.Data());
+    ssize_t sent;
+    do sent = sendto(fd_, data.Data(), data.Length(), MSG_NOSIGNAL, to, address.Length());
+    while (sent < 0 && errno == EINTR);
+    if (sent < 0) throw SystemError(info.Env(), "sendto", errno);
+  }
+
+  // Returns the datagram's whole length, which may exceed the buffer's, or -1 when nothing waits.
+  Napi::Value Receive(const Napi::CallbackInfo& info) {
+    const Bytes into = info[0].As<Bytes>();
+    ssize_t length;
+    do length = recv(fd_, into.Data(), into.Length(), MSG_TRUNC);
+    while (length < 0 && errno == EINTR);
+    if (length < 0 && errno != EAGAIN) throw SystemError(info.Env(), "recv", errno);
+    return Napi::Number::New(info.Env(), static_cast<double>(length));
+  }
+
+  void OnReadable(const Napi::CallbackInfo& info) {
+    if (poll_ != nullptr) throw SystemError(info.Env(), "onReadable", EALREADY);
+    uv_loop_t* loop = nullptr;
+    napi_get_uv_event_loop(info.Env(), &loop);
+    listener_ = Napi::Persistent(info[0].As<Napi::Function>());
+    auto poll = std::make_unique<uv_poll_t>();
+    if (const int status = uv_poll_init(loop, poll.get(), fd_); status < 0) {
+      throw SystemError(info.Env(), "uv_poll_init", -status);
+    }
+    poll_ = poll.release();
+    poll_->data = this;
+    uv_poll_start(poll_, UV_READABLE, Notify);
+    Ref();  // The loop points at this object until close().
+  }
+
+  void Close(const Napi::CallbackInfo&) {
+    const bool watched = poll_ != nullptr;
+    Release();
+    listener_.Reset();
+    if (watched) Unref();
+  }
+
+ private:
+  static void Notify(uv_poll_t* poll, int status, int) {
+    // libuv stops polling on a socket error such as ENOBUFS. The listener's next receive() reports and clears it.
+    if (status < 0) uv_poll_start(poll, UV_READABLE, Notify);
+    auto* self = static_cast<Socket*>(poll->data);
+    const Napi::Env env = self->Env();
+    const Napi::HandleScope scope(env);
+    try {
+      self->listener_.Value().MakeCallback(self->Value(), {});
+    } catch (const Napi::Error& error) {
+      napi_fatal_exception(env, error.Value());
+    }
+  }
+
+  void Release() {
+    if (poll_ != nullptr) {
+      uv_close(reinterpret_cast<uv_handle_t*>(poll_),
+               [](uv_handle_t* handle) { delete reinterpret_cast<uv_poll_t*>(handle); });
+    }
+    if (fd_ >= 0) close(fd_);
+    poll_ = nullptr;
+    fd_ = -1;
+  }
+
+  int fd_ = -1;
+  uv_poll_t* poll_ = nullptr;
+  Napi::FunctionReference listener_;
+};
+
+}  // namespace
+
+Napi::Function DefineSocket(Napi::Env env) {
+  return Socket::DefineClass(env, "Socket",
+                             {
+                                 Socket::InstanceMethod<&Socket::SetOption>("setOption"),
+                                 Socket::InstanceMethod<&Socket::Bind>("bind"),
+                                 Socket::InstanceMethod<&Socket::Send>("send"),
+                                 Socket::InstanceMethod<&Socket::Receive>("receive"),
+                                 Socket::InstanceMethod<&Socket::OnReadable>("onReadable"),
+                                 Socket::InstanceMethod<&Socket::Close>("close"),
+                             });
+}

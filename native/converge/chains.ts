@@ -1,0 +1,71 @@
+import { createHash } from "node:crypto";
+import { transact, type HeldChain } from "../nftables/program.ts";
+import { isPolicyChain, type Chain } from "../nftables/ruleset.ts";
+import { planEntry, type Comparison, type PlanEntry } from "./comparison.ts";
+
+function digest(text: string): string {
+  return createHash("sha256").update(text).digest("hex").slice(0, 12);
+}
+
+/**
+ * nft prints a rule in other words than it was given, and differently in each version. So each rule carries a digest
+ * of its text as its comment, and a chain is right when the kernel lists the same comments in the same order.
+ */
+export function asHeld({ name, hook, rules }: Chain): HeldChain {
+  return {
+    name: name.toString(),
+    hook: hook ? `type ${hook.type} hook ${hook.hook} priority ${hook.priority}; policy accept;` : "",
+    comments: rules.map((rule) => digest(rule.toString())),
+  };
+}
+
+export function describeChain({ name, hook, comments }: HeldChain): string {
+  return `${name}: ${comments.length} ${comments.length === 1 ? "rule" : "rules"}, digest ${digest(hook + comments.join())}`;
+}
+
+export function fillCommands(table: string, { name, rules }: Chain): string[] {
+  const chain = `inet ${table} ${name.toString()}`;
+  return [
+    `flush chain ${chain}`,
+    ...rules.map(String).map((rule) => `add rule ${chain} ${rule} comment "${digest(rule)}"`),
+  ];
+}
+
+/** Rewrites only the chains that differ, in one transaction. Policy chains are made here but filled by steering. */
+export function compareChains(table: string, desired: readonly Chain[], held: HeldChain[] | undefined): Comparison {
+  const unmatched = new Map(held?.map((chain) => [chain.name, chain]));
+  const entries: PlanEntry[] = [];
+  const declarations: string[] = [];
+  const fills: string[] = [];
+  for (const chain of desired) {
+    const wanted = asHeld(chain);
+    const partner = unmatched.get(wanted.name);
+    unmatched.delete(wanted.name);
+    const entry = planEntry("chain", describeChain(wanted), partner && describeChain(partner));
+    const place = `inet ${table} ${wanted.name}`;
+    // A chain's hook cannot be changed in place.
+    if (partner && partner.hook !== wanted.hook) declarations.push(`flush chain ${place}`, `delete chain ${place}`);
+    if (partner?.hook !== wanted.hook) declarations.push(`add chain ${place} ${wanted.hook && `{ ${wanted.hook} }`}`);
+    if (isPolicyChain(wanted.name)) continue;
+    entries.push(entry);
+    if (entry.action !== "keep") fills.push(...fillCommands(table, chain));
+  }
+
+  const extra = [...unmatched.values()];
+  entries.push(...extra.map((chain) => planEntry("chain", undefined, describeChain(chain))));
+  const commands = [
+    ...declarations,
+    ...fills,
+    // One extra chain may jump to another, so all are emptied before any goes.
+    ...extra.map(({ name }) => `flush chain inet ${table} ${name}`),
+    ...extra.map(({ name }) => `delete chain inet ${table} ${name}`),
+  ];
+  const write = (): Promise<void> => transact([`add table inet ${table}`, ...commands]);
+  return { entries, puts: commands.length > 0 ? [write] : [], removals: [] };
+}
+
+export function compareWithNoTable(table: string, held: HeldChain[] | undefined): Comparison {
+  if (!held) return { entries: [], puts: [], removals: [] };
+  const removal = (): Promise<void> => transact([`delete table inet ${table}`]);
+  return { entries: [planEntry("table", undefined, `inet ${table}`)], puts: [], removals: [removal] };
+}

@@ -1,0 +1,83 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { diff } from "../values/diff.ts";
+import { Failure } from "../values/failure.ts";
+
+/** One object, as we want it and as the kernel has it. */
+export interface PlanEntry {
+  kind: string;
+  action: "keep" | "add" | "change" | "remove";
+  desired?: string;
+  actual?: string;
+}
+
+export type Write = () => void | Promise<void>;
+
+/** The same value is the dry run and, once its writes are run, the change. */
+export interface Comparison {
+  entries: PlanEntry[];
+  /** Additions and changes. They run before any removal, so that nothing is uncovered in between. */
+  puts: Write[];
+  removals: Write[];
+}
+
+export interface ObjectKind<Item> {
+  name: string;
+  key(item: Item): string;
+  /** Two objects with one key are the same if this is. */
+  describe(item: Item): string;
+  put(item: Item, held?: Item): void;
+  remove(item: Item): void;
+}
+
+export function planEntry(kind: string, desired: string | undefined, actual: string | undefined): PlanEntry {
+  if (actual === undefined) return { kind, action: "add", desired };
+  if (desired === undefined) return { kind, action: "remove", actual };
+  return { kind, action: desired === actual ? "keep" : "change", desired, actual };
+}
+
+/** Puts run in the order of `desired`, and removals in the order of `held`. */
+export function compare<Item>(kind: ObjectKind<Item>, desired: readonly Item[], held: readonly Item[]): Comparison {
+  const { matched, extra } = diff(desired, held, (item: Item) => kind.key(item));
+  const partners = new Map(matched);
+  const comparison: Comparison = { entries: [], puts: [], removals: [] };
+  for (const item of desired) {
+    const partner = partners.get(item);
+    const entry = planEntry(kind.name, kind.describe(item), partner === undefined ? undefined : kind.describe(partner));
+    comparison.entries.push(entry);
+    if (entry.action !== "keep") comparison.puts.push(() => kind.put(item, partner));
+  }
+  for (const item of extra) {
+    comparison.entries.push(planEntry(kind.name, undefined, kind.describe(item)));
+    comparison.removals.push(() => kind.remove(item));
+  }
+  return comparison;
+}
+
+export function combine(...comparisons: Comparison[]): Comparison {
+  return {
+    entries: comparisons.flatMap(({ entries }) => entries),
+    puts: comparisons.flatMap(({ puts }) => puts),
+    removals: comparisons.flatMap(({ removals }) => removals),
+  };
+}
+
+const longestTurnMs = 5;
+
+/** Runs every write, whatever became of the others, and returns why some failed. Probes get their turn meanwhile. */
+export async function runWrites(writes: readonly Write[]): Promise<string[]> {
+  const failures: string[] = [];
+  let turnStartMs = performance.now();
+  for (const write of writes) {
+    try {
+      await write();
+    } catch (error) {
+      if (!(error instanceof Failure)) throw error;
+      failures.push(error.message);
+    }
+    if (performance.now() - turnStartMs > longestTurnMs) {
+      await nextTurn();
+      turnStartMs = performance.now();
+    }
+  }
+  return failures;
+}

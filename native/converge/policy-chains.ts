@@ -1,0 +1,41 @@
+import { listChains, transact, type HeldChain } from "../nftables/program.ts";
+import type { Chain } from "../nftables/ruleset.ts";
+import { asHeld, describeChain, fillCommands } from "./chains.ts";
+import { planEntry, type Comparison } from "./comparison.ts";
+
+/**
+ * The one writer of the policy chains' rules. A failover has no time to list the table first, so this compares with
+ * what the last pass saw in the kernel and what was written since.
+ */
+export class PolicyChains {
+  private known = new Map<string, string>();
+  private writesBegun = 0;
+  private writesEnded = 0;
+
+  /** Lists the table, and learns from the listing unless a write of ours may have overtaken it. */
+  async list(table: string): Promise<HeldChain[] | undefined> {
+    const endedBefore = this.writesEnded;
+    const held = await listChains(table);
+    if (this.writesBegun === endedBefore)
+      this.known = new Map(held?.map((chain) => [chain.name, describeChain(chain)]));
+    return held;
+  }
+
+  compare(table: string, desired: readonly Chain[]): Comparison {
+    const compared = desired.map((chain) => {
+      const wanted = asHeld(chain);
+      return { chain, wanted, entry: planEntry("chain", describeChain(wanted), this.known.get(wanted.name)) };
+    });
+    const stale = compared.filter(({ entry }) => entry.action !== "keep");
+    const write = async (): Promise<void> => {
+      this.writesBegun++;
+      try {
+        await transact(stale.flatMap(({ chain }) => fillCommands(table, chain)));
+        for (const { wanted } of stale) this.known.set(wanted.name, describeChain(wanted));
+      } finally {
+        this.writesEnded++;
+      }
+    };
+    return { entries: compared.map(({ entry }) => entry), puts: stale.length > 0 ? [write] : [], removals: [] };
+  }
+}

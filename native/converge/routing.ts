@@ -1,0 +1,59 @@
+import { constants } from "node:os";
+import { deleteRoute, listOwnRoutes, putRoute } from "../netlink/routes.ts";
+import { listOwnRules, writeRule } from "../netlink/rules.ts";
+import type { NetlinkSocket } from "../netlink/socket.ts";
+import { rulePriority, type Claim } from "../values/claim.ts";
+import { errnoOf } from "../values/failure.ts";
+import type { Network } from "../values/network.ts";
+import { describeRoute, describeRule, routeKey, routeMetrics, type Route, type Rule } from "../values/routing.ts";
+import { combine, compare, type Comparison } from "./comparison.ts";
+
+/** Each route and rule has one writer, so that a pass that began before a failover cannot undo it. */
+export type Writer = "pass" | "steering" | "both";
+
+function removeRoute(socket: NetlinkSocket, protocol: number, route: Route): void {
+  try {
+    deleteRoute(socket, protocol, route);
+  } catch (error) {
+    // The kernel drops a route by itself, without an event, when its device or source address goes.
+    if (errnoOf(error) !== constants.errno.ESRCH) throw error;
+  }
+}
+
+export function compareRouting(
+  socket: NetlinkSocket,
+  claim: Claim,
+  { devices }: Network,
+  desired: { routes: Route[]; rules: Rule[] },
+  writer: Writer,
+): Comparison {
+  const protocol = claim.routeProtocol;
+  const mine = (steered: boolean): boolean => writer === "both" || steered === (writer === "steering");
+  const routes = compare<Route>(
+    {
+      name: "route",
+      key: routeKey,
+      describe: describeRoute,
+      put: (route) => putRoute(socket, protocol, route),
+      remove: (route) => removeRoute(socket, protocol, route),
+    },
+    desired.routes,
+    listOwnRoutes(socket, protocol, devices).filter(({ metric }) => mine(metric === routeMetrics.steered)),
+  );
+  const rules = compare<Rule>(
+    {
+      name: "rule",
+      key: describeRule,
+      describe: describeRule,
+      put: (rule) => writeRule(socket, "add", protocol, rule),
+      remove: (rule) => writeRule(socket, "delete", protocol, rule),
+    },
+    // A rule that ends a lookup follows the rules that it backs up. Added alone, it would cut their traffic.
+    desired.rules.toSorted((one, other) => one.priority - other.priority),
+    listOwnRules(socket, protocol)
+      .filter(({ priority }) => mine(priority === rulePriority(claim, "pathToWan")))
+      .reverse(),
+  );
+  // A table is whole before a rule leads to it, and until none does.
+  return { ...combine(routes, rules), removals: [...rules.removals, ...routes.removals] };
+}

@@ -1,0 +1,39 @@
+import type { Chain, StageRules } from "../nftables/ruleset.ts";
+import type { Address } from "../values/address.ts";
+import type { DeviceName } from "../values/device-name.ts";
+import type { DeviceOption } from "../values/network.ts";
+import type { Route, Rule } from "../values/routing.ts";
+
+export interface TunDevice {
+  name: DeviceName;
+  mtu: number;
+  local: Address;
+  peer: Address;
+}
+
+/** A value that the host had before us, and gets back from `cleanup`. */
+export type HostSetting = { value: number; /** A value that is left as it is. */ unless?: number } & (
+  { sysctl: string } | { device: DeviceName; option: DeviceOption }
+);
+
+/** One planner's share of what the kernel should hold, whatever the links' health. */
+export interface Fragment {
+  tunDevices?: TunDevice[];
+  settings?: HostSetting[];
+  routes?: Route[];
+  rules?: Rule[];
+  stages?: StageRules;
+  chains?: Chain[];
+}
+
+/** All fragments merged. `chains` includes the base chains. */
+export type KernelState = Required<Omit<Fragment, "stages">>;
+
+/** The few entries that follow link health. */
+export interface Steering {
+  routes: Route[];
+  rules: Rule[];
+  policies: Chain[];
+}
+
+export const emptyState: KernelState = { tunDevices: [], settings: [], routes: [], rules: [], chains: [] };

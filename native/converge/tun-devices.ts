@@ -1,0 +1,59 @@
+import { addon } from "../addon/load.ts";
+import { bringUp, deleteDevice, writeAddress } from "../netlink/devices.ts";
+import type { NetlinkSocket } from "../netlink/socket.ts";
+import { familyOf, prefixFrom } from "../values/address.ts";
+import { isTunnelDeviceName, type DeviceName } from "../values/device-name.ts";
+import { diff } from "../values/diff.ts";
+import { errnoOf, KernelError } from "../values/failure.ts";
+import type { Device, DeviceAddress, Network } from "../values/network.ts";
+import { compare, type Comparison } from "./comparison.ts";
+import type { TunDevice } from "./state.ts";
+
+/** Room for a burst while the engine is off the processor. With a ceiling, packets wait in the qdisc instead. */
+const queueLength = 2000;
+
+type Shape = Pick<Device, "name" | "mtu" | "queueLength" | "up" | "addresses">;
+
+function describeAddress({ prefix, peer }: DeviceAddress): string {
+  return peer ? `${prefix} peer ${peer}` : prefix;
+}
+
+function create(name: DeviceName): void {
+  try {
+    addon().createTun(name);
+  } catch (error) {
+    throw new KernelError(`create ${name} through /dev/net/tun`, errnoOf(error));
+  }
+}
+
+function put(socket: NetlinkSocket, wanted: Shape, held?: Shape): void {
+  if (!held) create(wanted.name);
+  const { missing, extra } = diff(wanted.addresses, held?.addresses ?? [], describeAddress);
+  for (const address of missing) writeAddress(socket, "add", wanted.name, address);
+  for (const address of extra) writeAddress(socket, "delete", wanted.name, address);
+  bringUp(socket, wanted.name, wanted.mtu, wanted.queueLength);
+}
+
+/** We make the devices, not the engine: they keep their routes and queues while it restarts. */
+export function compareTunDevices(socket: NetlinkSocket, network: Network, desired: TunDevice[]): Comparison {
+  return compare<Shape>(
+    {
+      name: "device",
+      key: ({ name }) => name,
+      describe: ({ name, up, mtu, queueLength, addresses }) =>
+        [name, up ? "up" : "down", `mtu ${mtu} qlen ${queueLength}`, ...addresses.map(describeAddress)].join(" "),
+      put: (wanted, held) => put(socket, wanted, held),
+      remove: ({ name }) => deleteDevice(socket, name),
+    },
+    desired.map(({ name, mtu, local, peer }) => ({
+      name,
+      mtu,
+      queueLength,
+      up: true,
+      addresses: [{ prefix: prefixFrom(local), peer }],
+    })),
+    [...network.devices.values()]
+      .filter(({ name, isTun }) => isTun && isTunnelDeviceName(name))
+      .map((device) => ({ ...device, addresses: device.addresses.filter(({ prefix }) => familyOf(prefix) === 4) })),
+  );
+}

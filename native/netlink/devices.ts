@@ -1,0 +1,107 @@
+import * as rt from "netlink/dist/rt/structs.js";
+import { getString, getU32, putString, putU32, type StreamData } from "netlink/dist/structs.js";
+import { familyOf, fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
+import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
+import type { Device, DeviceAddress, DeviceOption } from "../values/network.ts";
+import { addressFamilies, attributes, attributesOf, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
+
+const IFLA = { name: 3, mtu: 4, queueLength: 13, linkInfo: 18, familySpecific: 26 } as const;
+const IFLA_INFO_KIND = 1;
+const IFLA_INET_CONF = 1;
+const optionNumbers: Record<DeviceOption, number> = { rp_filter: 8, src_valid_mark: 24 };
+const linkHeaderBytes = 16;
+
+function readOptions(familySpecific: Buffer | undefined): Device["options"] {
+  const values = attributesOf(attributesOf(familySpecific).get(addressFamilies[4])).get(IFLA_INET_CONF);
+  if (!values) return {};
+  const read = (number: number): number => getU32(values.subarray((number - 1) * 4, number * 4));
+  return { rp_filter: read(optionNumbers.rp_filter), src_valid_mark: read(optionNumbers.src_valid_mark) };
+}
+
+// The library's link codec insists on the statistics' length, which grows with the kernel. Read only what we use.
+function parseDevice(message: Buffer): Device | undefined {
+  const { index = 0, flags } = rt.parseLink(message.subarray(0, linkHeaderBytes));
+  const fields = attributesOf(message.subarray(linkHeaderBytes));
+  const text = (value: Buffer | undefined): string => (value ? getString(value) : "");
+  const number = (value: Buffer | undefined): number => (value ? getU32(value) : 0);
+  const name = parseDeviceName(text(fields.get(IFLA.name)));
+  if (!name) return undefined;
+  return {
+    name,
+    index,
+    mtu: number(fields.get(IFLA.mtu)),
+    queueLength: number(fields.get(IFLA.queueLength)),
+    isTun: text(attributesOf(fields.get(IFLA.linkInfo)).get(IFLA_INFO_KIND)) === "tun",
+    up: flags?.up ?? false,
+    carrier: flags?.lowerUp ?? false,
+    addresses: [],
+    options: readOptions(fields.get(IFLA.familySpecific)),
+  };
+}
+
+export function listDevices(socket: NetlinkSocket): Map<DeviceName, Device> {
+  const links = socket.dump({ operation: "list devices", type: rt.MessageType.GETLINK, body: rt.formatLink({}) });
+  const devices = links.flatMap((message) => parseDevice(message) ?? []);
+  const byIndex = new Map(devices.map((device) => [device.index, device]));
+
+  const request = { operation: "list addresses", type: rt.MessageType.GETADDR, body: rt.formatAddress({}) };
+  for (const { data, attrs } of socket.dump(request).map(rt.parseAddressMessage)) {
+    const local = attrs.local ?? attrs.address;
+    const isIp = data.family === addressFamilies[4] || data.family === addressFamilies[6];
+    // An address that is still being checked for duplicates cannot be a route's source.
+    if (!isIp || !local || data.flags?.tentative) continue;
+    byIndex.get(data.index ?? 0)?.addresses.push({
+      prefix: prefixFrom(fromBytes(local), data.prefixlen),
+      ...(attrs.address && !attrs.address.equals(local) ? { peer: fromBytes(attrs.address) } : {}),
+    });
+  }
+  return new Map(devices.map((device) => [device.name, device]));
+}
+
+function byName(name: DeviceName, header: rt.Link, ...more: [number, StreamData][]): Body {
+  return [rt.formatLink(header), attributes([IFLA.name, putString(name)], ...more)];
+}
+
+/** A device can be made again under its name, so its index is asked for at each use. */
+export function deviceIndex(socket: NetlinkSocket, name: DeviceName): number {
+  const [reply] = socket.request({ operation: `find ${name}`, type: rt.MessageType.GETLINK, body: byName(name, {}) });
+  return (reply && rt.parseLink(reply.subarray(0, linkHeaderBytes)).index) ?? 0;
+}
+
+export function bringUp(socket: NetlinkSocket, name: DeviceName, mtu: number, queueLength: number): void {
+  const up = { flags: { up: true }, change: { up: true } } as const;
+  const body = byName(name, up, [IFLA.mtu, putU32(mtu)], [IFLA.queueLength, putU32(queueLength)]);
+  socket.request({ operation: `bring up ${name}`, type: rt.MessageType.SETLINK, body });
+}
+
+export function setDeviceOption(socket: NetlinkSocket, name: DeviceName, option: DeviceOption, value: number): void {
+  const setting = attributes([IFLA_INET_CONF, attributes([optionNumbers[option], putU32(value)])]);
+  const body = byName(name, {}, [IFLA.familySpecific, attributes([addressFamilies[4], setting])]);
+  socket.request({ operation: `set ${option} on ${name}`, type: rt.MessageType.SETLINK, body });
+}
+
+export function deleteDevice(socket: NetlinkSocket, name: DeviceName): void {
+  socket.request({ operation: `delete ${name}`, type: rt.MessageType.DELLINK, body: byName(name, {}) });
+}
+
+export function writeAddress(
+  socket: NetlinkSocket,
+  verb: "add" | "delete",
+  name: DeviceName,
+  { prefix, peer }: DeviceAddress,
+): void {
+  const header = {
+    family: addressFamilies[familyOf(prefix)],
+    prefixlen: lengthOf(prefix),
+    index: deviceIndex(socket, name),
+  };
+  socket.request({
+    operation: `${verb} address ${prefix} on ${name}`,
+    type: verb === "add" ? rt.MessageType.NEWADDR : rt.MessageType.DELADDR,
+    flags: verb === "add" ? writeFlags.create | writeFlags.replace : 0,
+    body: [
+      rt.formatAddress(header),
+      rt.formatAddressAttrs({ local: toBytes(prefix), address: toBytes(peer ?? prefix) }),
+    ],
+  });
+}

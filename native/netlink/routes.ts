@@ -1,0 +1,127 @@
+import { constants } from "node:os";
+import * as rt from "netlink/dist/rt/structs.js";
+import { getU16 } from "netlink/dist/structs.js";
+import { everything, families, fromBytes, lengthOf, prefixFrom, toBytes, type Family } from "../values/address.ts";
+import type { DeviceName } from "../values/device-name.ts";
+import { errnoOf } from "../values/failure.ts";
+import type { DefaultRoute, Network } from "../values/network.ts";
+import { describeRoute, mainTable, routeFamily, type Route } from "../values/routing.ts";
+import { deviceIndex } from "./devices.ts";
+import { addressFamilies, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
+
+const RTNH_F_ONLINK = 4;
+const headerOffsets = { family: 0, destinationLength: 1, table: 4, protocol: 5 } as const;
+
+/** Lets the kernel do the filtering, so that other programs' routes cost us little. */
+function dumpRoutes(socket: NetlinkSocket, family: Family, filter: rt.Route): Buffer[] {
+  const body = rt.formatRoute({ family: addressFamilies[family], ...filter });
+  try {
+    const replies = socket.dump({ operation: "list routes", type: rt.MessageType.GETROUTE, body });
+    // A kernel without IPv6 answers with every family that it has.
+    return replies.filter((message) => message[headerOffsets.family] === addressFamilies[family]);
+  } catch (error) {
+    // A table that never held a route does not exist.
+    if (errnoOf(error) === constants.errno.ENOENT) return [];
+    throw error;
+  }
+}
+
+function namesByIndex(devices: Network["devices"]): Map<number | undefined, DeviceName> {
+  return new Map([...devices.values()].map(({ index, name }) => [index, name]));
+}
+
+export function hasProtocol(message: Buffer, protocol: number): boolean {
+  return message[headerOffsets.protocol] === protocol;
+}
+
+export function isMainDefault(message: Buffer): boolean {
+  return message[headerOffsets.destinationLength] === 0 && message[headerOffsets.table] === mainTable;
+}
+
+export function listOwnRoutes(socket: NetlinkSocket, protocol: number, devices: Network["devices"]): Route[] {
+  const names = namesByIndex(devices);
+  return families.flatMap((family) =>
+    dumpRoutes(socket, family, { protocol })
+      .filter((message) => hasProtocol(message, protocol))
+      .map(rt.parseRouteMessage)
+      .map(({ data, attrs }): Route => {
+        const type = data.type === "UNICAST" ? "unicast" : "unreachable";
+        return {
+          table: attrs.table ?? mainTable,
+          destination: attrs.dst ? prefixFrom(fromBytes(attrs.dst), data.dstLen) : everything(family),
+          metric: attrs.priority ?? 0,
+          type,
+          // IPv6 reports an unreachable route as going through lo.
+          device: type === "unicast" ? names.get(attrs.oif) : undefined,
+          via: attrs.gateway && fromBytes(attrs.gateway),
+          onLink: ((data.flags?.__unknown ?? 0) & RTNH_F_ONLINK) !== 0,
+          source: attrs.prefsrc && fromBytes(attrs.prefsrc),
+        };
+      }),
+  );
+}
+
+/** The hops of a route: its own, or those that a multipath route lists. */
+function hopsOf(attrs: rt.RouteAttrs): rt.RouteAttrs[] {
+  if (!attrs.multipath) return [attrs];
+  const headerBytes = 8;
+  const hops: rt.RouteAttrs[] = [];
+  for (let rest = attrs.multipath; rest.length >= headerBytes;) {
+    const length = Math.max(headerBytes, getU16(rest.subarray(0, 2)));
+    const { ifindex } = rt.parseRouteNextHop(rest.subarray(0, headerBytes));
+    hops.push({ ...rt.parseRouteAttrs(rest.subarray(headerBytes, length)), oif: ifindex });
+    rest = rest.subarray(length);
+  }
+  return hops;
+}
+
+export function listDefaultRoutes(socket: NetlinkSocket, devices: Network["devices"]): DefaultRoute[] {
+  const names = namesByIndex(devices);
+  return families.flatMap((family) =>
+    dumpRoutes(socket, family, { table: mainTable })
+      .filter(isMainDefault)
+      .map(rt.parseRouteMessage)
+      .filter(({ data }) => data.type === "UNICAST")
+      .sort((one, other) => (one.attrs.priority ?? 0) - (other.attrs.priority ?? 0))
+      .flatMap(({ attrs }) => hopsOf(attrs))
+      .flatMap(({ oif, gateway }) => {
+        const device = names.get(oif);
+        return device ? [{ family, device, via: gateway && fromBytes(gateway) }] : [];
+      }),
+  );
+}
+
+function routeBody(route: Route, header: rt.Route, more: rt.RouteAttrs): Body {
+  return [
+    rt.formatRoute({ family: addressFamilies[routeFamily(route)], dstLen: lengthOf(route.destination), ...header }),
+    rt.formatRouteAttrs({ dst: toBytes(route.destination), table: route.table, priority: route.metric, ...more }),
+  ];
+}
+
+/** Adds the route, or replaces in one step the one with its key. */
+export function putRoute(socket: NetlinkSocket, protocol: number, route: Route): void {
+  const header: rt.Route = {
+    protocol,
+    type: route.type === "unicast" ? "UNICAST" : "UNREACHABLE",
+    scope: route.device && !route.via ? "LINK" : "UNIVERSE",
+    flags: { __unknown: route.onLink ? RTNH_F_ONLINK : 0 },
+  };
+  socket.request({
+    operation: `add route ${describeRoute(route)}`,
+    type: rt.MessageType.NEWROUTE,
+    flags: writeFlags.create | writeFlags.replace,
+    body: routeBody(route, header, {
+      oif: route.device && deviceIndex(socket, route.device),
+      gateway: route.via && toBytes(route.via),
+      prefsrc: route.source && toBytes(route.source),
+    }),
+  });
+}
+
+export function deleteRoute(socket: NetlinkSocket, protocol: number, route: Route): void {
+  socket.request({
+    operation: `delete route ${describeRoute(route)}`,
+    type: rt.MessageType.DELROUTE,
+    body: routeBody(route, { protocol, scope: "NOWHERE" }, {}),
+  });
+}

@@ -1,0 +1,55 @@
+import * as rt from "netlink/dist/rt/structs.js";
+import { getU32, putU32 } from "netlink/dist/structs.js";
+import { fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
+import { parseDeviceName } from "../values/device-name.ts";
+import { describeRule, type Rule } from "../values/routing.ts";
+import { addressFamilies, writeFlags, type NetlinkSocket } from "./socket.ts";
+
+function toRule({ data, attrs }: rt.RuleMessage): Rule {
+  const verdict = data.action === "blackhole" ? "blackhole" : "unreachable";
+  return {
+    family: data.family === addressFamilies[4] ? 4 : 6,
+    priority: attrs.priority ?? 0,
+    from: attrs.src && prefixFrom(fromBytes(attrs.src), data.srcLen),
+    to: attrs.dst && prefixFrom(fromBytes(attrs.dst), data.dstLen),
+    inputDevice: parseDeviceName(attrs.iifname ?? ""),
+    mark: attrs.fwmask === undefined ? undefined : { value: attrs.fwmark ?? 0, mask: attrs.fwmask },
+    action: data.action === "toTbl" ? (attrs.table ?? 0) : verdict,
+    skipDefault: attrs.suppressPrefixlen && getU32(attrs.suppressPrefixlen) === 0,
+  };
+}
+
+export function listOwnRules(socket: NetlinkSocket, protocol: number): Rule[] {
+  return socket
+    .dump({ operation: "list rules", type: rt.MessageType.GETRULE, body: rt.formatRule({}) })
+    .map(rt.parseRuleMessage)
+    .filter(({ attrs }) => attrs.protocol === protocol)
+    .map(toRule);
+}
+
+/** In a deletion an absent field matches any value, so rules that share a priority must set the same fields. */
+export function writeRule(socket: NetlinkSocket, verb: "add" | "delete", protocol: number, rule: Rule): void {
+  const header = rt.formatRule({
+    family: addressFamilies[rule.family],
+    srcLen: rule.from && lengthOf(rule.from),
+    dstLen: rule.to && lengthOf(rule.to),
+    action: typeof rule.action === "number" ? "toTbl" : rule.action,
+  });
+  const fields = rt.formatRuleAttrs({
+    protocol,
+    priority: rule.priority,
+    src: rule.from && toBytes(rule.from),
+    dst: rule.to && toBytes(rule.to),
+    iifname: rule.inputDevice,
+    fwmark: rule.mark?.value,
+    fwmask: rule.mark?.mask,
+    table: typeof rule.action === "number" ? rule.action : undefined,
+    suppressPrefixlen: rule.skipDefault ? putU32(0) : undefined,
+  });
+  socket.request({
+    operation: `${verb} rule ${describeRule(rule)}`,
+    type: verb === "add" ? rt.MessageType.NEWRULE : rt.MessageType.DELRULE,
+    flags: verb === "add" ? writeFlags.create : 0,
+    body: [header, fields],
+  });
+}

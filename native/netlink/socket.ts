@@ -1,0 +1,156 @@
+import { constants } from "node:os";
+import {
+  align,
+  AttrStream,
+  countLength,
+  formatMessage,
+  getMap,
+  getS32,
+  getString,
+  getU32,
+  HEADER_LENGTH,
+  parseMessages,
+  putU16,
+  putU32,
+  type NetlinkMessage,
+  type StreamData,
+} from "netlink/dist/structs.js";
+import { addon, type RawSocket } from "../addon/load.ts";
+import { errnoOf, KernelError } from "../values/failure.ts";
+
+const AF_NETLINK = 16;
+const SOCK_RAW = 3;
+const SOL_NETLINK = 270;
+const options = { addMembership: 1, capAck: 10, extendedAck: 11, strictCheck: 12 } as const;
+const messageTypes = { error: 2, done: 3 } as const;
+const NLM_F_REQUEST = 0x1;
+const NLM_F_ACK = 0x4;
+const NLM_F_DUMP_INTR = 0x10;
+const NLM_F_DUMP = 0x300;
+const NLM_F_CAPPED = 0x100;
+const NLM_F_ACK_TLVS = 0x200;
+const NLMSGERR_ATTR_MSG = 1;
+const kernelAddress = Buffer.concat([putU16(AF_NETLINK), Buffer.alloc(10)]);
+
+const dumpAttempts = 20;
+
+export const protocols = { route: 0, netfilter: 12 } as const;
+export const writeFlags = { replace: 0x100, exclusive: 0x200, create: 0x400 } as const;
+
+export interface Request {
+  /** Completes "could not …" in an error. */
+  operation: string;
+  type: number;
+  flags?: number;
+  body: Body;
+}
+
+/** Bytes, or attributes, or a header followed by attributes. */
+export type Body = StreamData | readonly StreamData[];
+
+export function encode(body: Body): Buffer {
+  const stream = new AttrStream();
+  for (const part of [body].flat()) stream.emit(part);
+  return Buffer.concat(stream.bufs, align(countLength(stream.bufs)));
+}
+
+export function attributes(...pairs: [type: number, value: StreamData][]): StreamData {
+  return (stream) => pairs.forEach(([type, value]) => stream.push(type, value));
+}
+
+export function attributesOf(data: Buffer | undefined): Map<number, Buffer> {
+  return data ? getMap(data, (value) => value) : new Map<number, Buffer>();
+}
+
+/** The error that an acknowledgement or the end of a dump carries, if any. */
+function errorIn({ type, flags, data }: NetlinkMessage, operation: string): KernelError | undefined {
+  const errno = data.length < 4 ? 0 : -getS32(data.subarray(0, 4));
+  if (errno === 0) return undefined;
+  let echoed = 0;
+  if (type === messageTypes.error) echoed = flags & NLM_F_CAPPED ? HEADER_LENGTH : align(getU32(data.subarray(4, 8)));
+  const text = flags & NLM_F_ACK_TLVS ? attributesOf(data.subarray(4 + echoed)).get(NLMSGERR_ATTR_MSG) : undefined;
+  return new KernelError(operation, errno, text && getString(text));
+}
+
+/**
+ * The kernel handles a request inside the call that sends it, and a dump's next part inside the call that reads the
+ * last. So nothing here waits, one request is in flight at most, and acknowledgements cannot overflow the socket.
+ */
+export class NetlinkSocket {
+  private readonly socket: RawSocket;
+  private readonly buffer = Buffer.allocUnsafe(64 * 1024);
+  private sequence = 0;
+  /** Events that our own requests cause name this as their sender. Known after the first request. */
+  port: number | undefined;
+
+  constructor(protocol: number) {
+    this.socket = new (addon().Socket)(AF_NETLINK, SOCK_RAW, protocol);
+    for (const option of [options.capAck, options.extendedAck, options.strictCheck]) {
+      this.socket.setOption(SOL_NETLINK, option, putU32(1));
+    }
+    this.socket.bind(kernelAddress);
+  }
+
+  request(request: Request): Buffer[] {
+    return this.exchange(request, NLM_F_ACK).replies;
+  }
+
+  /** Never returns a partial list: deleting on one would remove what the kernel skipped. */
+  dump(request: Request): Buffer[] {
+    for (let attempt = 0; attempt < dumpAttempts; attempt++) {
+      const { replies, interrupted } = this.exchange(request, NLM_F_DUMP);
+      if (!interrupted) return replies;
+    }
+    throw new KernelError(request.operation, constants.errno.EINTR, "the list kept changing while it was read");
+  }
+
+  /** Use a socket of its own for this. `onLoss` means that the kernel dropped events. */
+  subscribe(groups: readonly number[], onEvent: (event: NetlinkMessage) => void, onLoss: () => void): void {
+    for (const group of groups) this.socket.setOption(SOL_NETLINK, options.addMembership, putU32(group));
+    this.socket.onReadable(() => {
+      try {
+        // A bounded batch lets timers run during a flood; the loop calls again while more waits.
+        for (let count = 0, events; count < 256 && (events = this.read()); count++) events.forEach(onEvent);
+      } catch (error) {
+        if (errnoOf(error) === 0) throw error;
+        onLoss();
+      }
+    });
+  }
+
+  close(): void {
+    this.socket.close();
+  }
+
+  private read(): NetlinkMessage[] | undefined {
+    const length = this.socket.receive(this.buffer);
+    if (length > this.buffer.length) throw new KernelError("read a netlink message", constants.errno.EMSGSIZE);
+    return length < 0 ? undefined : parseMessages(Buffer.from(this.buffer.subarray(0, length)));
+  }
+
+  private exchange(
+    { operation, type, flags = 0, body }: Request,
+    mode: number,
+  ): { replies: Buffer[]; interrupted: boolean } {
+    const seq = (this.sequence = (this.sequence % 0x7fff_ffff) + 1);
+    const message = formatMessage({ type, flags: flags | mode | NLM_F_REQUEST, seq, port: 0, data: encode(body) });
+    this.socket.send(Buffer.concat(message), kernelAddress);
+
+    const received: NetlinkMessage[] = [];
+    for (let batch = this.read(); batch; batch = this.read())
+      received.push(...batch.filter((reply) => reply.seq === seq));
+    const last = received.at(-1);
+    if (last?.type !== messageTypes.error && last?.type !== messageTypes.done) {
+      throw new KernelError(operation, constants.errno.ENOMSG);
+    }
+    this.port = last.port;
+    const error = errorIn(last, operation);
+    if (error) throw error;
+    return {
+      replies: received.slice(0, -1).map(({ data }) => data),
+      interrupted: received.some((reply) => (reply.flags & NLM_F_DUMP_INTR) !== 0),
+    };
+  }
+}
+
+export const addressFamilies = { 4: 2, 6: 10 } as const;

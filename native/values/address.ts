@@ -1,0 +1,109 @@
+import { isIP } from "node:net";
+import IPCIDR from "ip-cidr";
+
+declare const checked: unique symbol;
+/** An IP address in its one canonical spelling, so that equal addresses are equal strings. */
+export type Address = string & { readonly [checked]: "address" };
+/** `address/length`, canonical. Host bits may be set, as in a device's address; `networkOf` clears them. */
+export type Prefix = string & { readonly [checked]: "prefix" };
+export type Family = 4 | 6;
+
+export const families: readonly Family[] = [4, 6];
+
+export function parseAddress(text: string): Address | undefined {
+  // isIP refuses what ip-cidr would guess at, such as leading zeros. It lets a zone through, which no kernel call takes.
+  if (isIP(text) === 0 || text.includes("%")) return undefined;
+  return (isIP(text) === 4 ? text : new IPCIDR(`${text}/128`).address.correctForm()) as Address;
+}
+
+export function parsePrefix(text: string): Prefix | undefined {
+  const [, host = "", length = ""] = /^(.+)\/(\d{1,3})$/.exec(text) ?? [];
+  const address = parseAddress(host);
+  return address && Number(length) <= widthOf(address) ? prefixFrom(address, Number(length)) : undefined;
+}
+
+/** For constants in the source. */
+export function knownPrefix(text: string): Prefix {
+  const prefix = parsePrefix(text);
+  if (!prefix) throw new TypeError(`not a prefix: ${text}`);
+  return prefix;
+}
+
+export function familyOf(value: Address | Prefix): Family {
+  return value.includes(":") ? 6 : 4;
+}
+
+function widthOf(value: Address | Prefix): number {
+  return familyOf(value) === 4 ? 32 : 128;
+}
+
+export function prefixFrom(address: Address, length: number = widthOf(address)): Prefix {
+  return `${address}/${length}` as Prefix;
+}
+
+export function hostOf(value: Address | Prefix): Address {
+  return value.split("/", 1).join() as Address;
+}
+
+export function lengthOf(value: Address | Prefix): number {
+  return Number(value.split("/")[1] ?? widthOf(value));
+}
+
+export function everything(family: Family): Prefix {
+  return (family === 4 ? "0.0.0.0/0" : "::/0") as Prefix;
+}
+
+export function toBytes(value: Address | Prefix): Buffer {
+  const host = hostOf(value);
+  if (familyOf(host) === 4) return Buffer.from(host.split(".").map(Number));
+  return Buffer.from(
+    new IPCIDR(`${host}/128`).address
+      .binaryZeroPad()
+      .match(/.{8}/g)
+      ?.map((bits) => parseInt(bits, 2)) ?? [],
+  );
+}
+
+export function fromBytes(bytes: Buffer): Address {
+  if (bytes.length === 4) return bytes.join(".") as Address;
+  return new IPCIDR(`${bytes.toString("hex").replace(/(.{4})(?!$)/g, "$1:")}/128`).address.correctForm() as Address;
+}
+
+function toNumber(value: Address | Prefix): bigint {
+  return BigInt(`0x${toBytes(value).toString("hex")}`);
+}
+
+/** The address that lies `offset` after the first of the prefix. */
+export function addressAt(prefix: Prefix, offset: number): Address {
+  const hostBits = BigInt(widthOf(prefix) - lengthOf(prefix));
+  const value = ((toNumber(prefix) >> hostBits) << hostBits) + BigInt(offset);
+  return fromBytes(Buffer.from(value.toString(16).padStart(widthOf(prefix) / 4, "0"), "hex"));
+}
+
+export function networkOf(prefix: Prefix): Prefix {
+  return prefixFrom(addressAt(prefix, 0), lengthOf(prefix));
+}
+
+export function netmaskOf(prefix: Prefix): Address {
+  return addressAt(prefixFrom(fromBytes(Buffer.alloc(widthOf(prefix) / 8, 0xff)), lengthOf(prefix)), 0);
+}
+
+export function contains(outer: Prefix, inner: Address | Prefix): boolean {
+  if (familyOf(outer) !== familyOf(inner) || lengthOf(inner) < lengthOf(outer)) return false;
+  const hostBits = BigInt(widthOf(outer) - lengthOf(outer));
+  return toNumber(outer) >> hostBits === toNumber(inner) >> hostBits;
+}
+
+export function overlaps(one: Prefix, other: Prefix): boolean {
+  return contains(one, other) || contains(other, one);
+}
+
+function within(...ranges: string[]): (value: Address | Prefix) => boolean {
+  const prefixes = ranges.map(knownPrefix);
+  return (value) => prefixes.some((range) => contains(range, value));
+}
+
+export const isPrivate = within("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16");
+export const isLinkLocal = within("169.254.0.0/16", "fe80::/10");
+/** Unspecified, loopback, multicast and broadcast addresses: none names one other machine. */
+export const isSpecial = within("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "ff00::/8");

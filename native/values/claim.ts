@@ -1,0 +1,68 @@
+/** The parts of the kernel's shared number spaces that are ours. Everything outside them is left alone. */
+export interface Claim {
+  nftTable: string;
+  /** Marks our routes and rules. */
+  routeProtocol: number;
+  /** The first of `claimedTables` routing tables. */
+  firstTable: number;
+  /** The first of `claimedPriorities` rule priorities. */
+  firstRulePriority: number;
+  wanMarkMask: number;
+  /** Holds a slice's number on its inner packets and a path's on its outer ones. */
+  sliceMarkMask: number;
+}
+
+export const claimedTables = 1000;
+export const claimedPriorities = 1000;
+
+export const defaultClaim: Claim = {
+  nftTable: "slicegate",
+  routeProtocol: 83,
+  firstTable: 21000,
+  firstRulePriority: 21000,
+  wanMarkMask: 0x3f00,
+  // Leaves kube-proxy's 0x4000 and 0x8000 free.
+  sliceMarkMask: 0x07ff_0000,
+};
+
+/** The order of our policy rules, as offsets from `firstRulePriority`. */
+const ruleOrder = {
+  /** A client path's socket goes to its WAN… */
+  pathToWan: 0,
+  /** …and nowhere else. */
+  pathEnd: 10,
+  sliceByDevice: 20,
+  sliceByMark: 30,
+  /** What a tunnel delivers stays in its slice's table. */
+  tunnelEnd: 40,
+  /** This host's own traffic. The slice's number is added, as two slices may have one subnet. */
+  sliceFromHost: 100,
+  sliceClosed: 400,
+  /** Connected networks and static routes outrank every WAN policy. */
+  mainButDefault: 500,
+  linkLocalEnd: 510,
+  wanByMark: 600,
+  wanBySource: 610,
+} as const;
+
+export function rulePriority(claim: Claim, step: keyof typeof ruleOrder): number {
+  return claim.firstRulePriority + ruleOrder[step];
+}
+
+export interface Mark {
+  value: number;
+  mask: number;
+}
+
+function bitsOf(mask: number): number[] {
+  return Array.from({ length: 32 }, (_, place) => 2 ** place).filter((bit) => (mask & bit) !== 0);
+}
+
+export function bitCount(mask: number): number {
+  return bitsOf(mask).length;
+}
+
+/** Spreads a number's bits over the mask's set bits, as mwan3 does. */
+export function markWithin(mask: number, number: number): Mark {
+  return { value: bitsOf(mask).reduce((sum, bit, place) => sum + ((number >> place) & 1) * bit, 0), mask };
+}

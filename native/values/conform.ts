@@ -1,0 +1,73 @@
+import * as z from "zod";
+import type { FieldPath } from "./origin.ts";
+
+export interface StrayKey {
+  path: FieldPath;
+  key: string;
+  known: string[];
+  /** The key is known, but stands twice in different letter case. */
+  repeated: boolean;
+}
+
+export function isMapping(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+function sameWord(one: string, other: string): boolean {
+  return one.toLowerCase() === other.trim().toLowerCase();
+}
+
+const booleans = new Map([
+  ...["true", "yes", "on"].map((word) => [word, true] as const),
+  ...["false", "no", "off"].map((word) => [word, false] as const),
+]);
+
+function conformScalar(schema: z.core.$ZodType, value: unknown): unknown {
+  if (schema instanceof z.ZodString && typeof value === "number") return String(value);
+  if (typeof value !== "string") return value;
+  if (schema instanceof z.ZodString) return value.trim();
+  if (schema instanceof z.ZodNumber && /^\s*(-?\d+(\.\d+)?|0x[\da-f]+)\s*$/i.test(value)) return Number(value);
+  if (schema instanceof z.ZodBoolean) return booleans.get(value.trim().toLowerCase()) ?? value;
+  if (schema instanceof z.ZodEnum) return schema.options.find((option) => sameWord(String(option), value)) ?? value;
+  return value;
+}
+
+function conformObject(schema: z.ZodObject, value: object, path: FieldPath, strays: StrayKey[]): unknown {
+  const shape: Record<string, z.core.$ZodType> = schema.shape;
+  const known = Object.keys(shape);
+  const result = new Map<string, unknown>();
+  for (const [written, field] of Object.entries(value)) {
+    const key = known.find((candidate) => sameWord(candidate, written));
+    const fieldSchema = key === undefined ? undefined : shape[key];
+    if (key !== undefined && fieldSchema && !result.has(key)) {
+      result.set(key, conform(fieldSchema, field, [...path, key], strays));
+    } else if (key !== undefined || schema.def.catchall === undefined) {
+      strays.push({ path, key: written, known, repeated: key !== undefined });
+    }
+  }
+  return Object.fromEntries(result);
+}
+
+/**
+ * Rewrites a value as people type it into the one form that its schema takes: keys and choices in any letter case,
+ * quoted numbers and booleans, one item for a list, an empty value for an absent one. Unknown keys go to `strays`,
+ * unless the object is loose. What does not fit is left for the schema to refuse.
+ */
+export function conform(schema: z.core.$ZodType, value: unknown, path: FieldPath, strays: StrayKey[]): unknown {
+  if (schema instanceof z.ZodOptional || schema instanceof z.ZodDefault || schema instanceof z.ZodPrefault) {
+    return value === null || value === "" ? undefined : conform(schema.unwrap(), value, path, strays);
+  }
+  if (schema instanceof z.ZodPipe) return conform(schema.in, value, path, strays);
+  if (value === undefined) return undefined;
+  if (schema instanceof z.ZodObject && isMapping(value)) return conformObject(schema, value, path, strays);
+  if (schema instanceof z.ZodArray) {
+    if (!Array.isArray(value)) return [conform(schema.element, value, path, strays)];
+    return value.map((item, index) => conform(schema.element, item, [...path, index], strays));
+  }
+  if (schema instanceof z.ZodRecord && isMapping(value)) {
+    return Object.fromEntries(
+      Object.entries(value).map(([key, item]) => [key, conform(schema.valueType, item, [...path, key], strays)]),
+    );
+  }
+  return conformScalar(schema, value);
+}

@@ -1,0 +1,75 @@
+import type * as z from "zod";
+import { conform, isMapping, type StrayKey } from "./conform.ts";
+import { didYouMean, nearMiss } from "./near-miss.ts";
+import { problemAt, type Origin } from "./origin.ts";
+import { hasErrors, type Outcome, type Problem } from "./problem.ts";
+
+/**
+ * What an unknown key means. Our own files `refuse` it. Other projects' formats grow, so there we `warn`, unless
+ * the key is a slip for a known one: a misspelt ceiling must not read as no ceiling.
+ */
+export type UnknownKeys = "refuse" | "warn";
+
+const typeNames: Partial<Record<string, string>> = {
+  string: "text",
+  number: "a number",
+  int: "a whole number",
+  boolean: "true or false",
+  array: "a list",
+  object: "a mapping of keys to values",
+  record: "a mapping of keys to values",
+};
+
+function show(value: unknown): string {
+  if (value === undefined || value === null) return "nothing";
+  if (Array.isArray(value)) return "a list";
+  if (isMapping(value)) return "a mapping";
+  const text = JSON.stringify(value);
+  // Long text in the wrong field may be a key.
+  return text.length > 60 ? `text of ${text.length - 2} characters` : text;
+}
+
+/** Used where a schema does not name what it expects. */
+function expectation(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code === "invalid_type") return typeNames[issue.expected] ?? issue.expected;
+  if (issue.code === "invalid_value") return `one of ${issue.values.map(String).join(", ")}`;
+  return undefined;
+}
+
+function describeIssue(issue: z.core.$ZodIssue): string {
+  if (issue.code === "invalid_key") return `expected ${issue.issues.map(({ message }) => message).join()} as the key.`;
+  const hint =
+    issue.code === "invalid_value" && typeof issue.input === "string"
+      ? didYouMean(issue.input, issue.values.map(String))
+      : "";
+  return `expected ${issue.message}, got ${show(issue.input)}.${hint}`;
+}
+
+function describeStray({ path, key, known, repeated }: StrayKey, origin: Origin, policy: UnknownKeys): Problem {
+  const at = [...path, key.length > 40 ? "(a long key)" : key];
+  if (repeated) return problemAt("key-unknown", origin, at, "this key stands twice. Remove one.");
+  if (nearMiss(key, known)) return problemAt("key-unknown", origin, at, `unknown key.${didYouMean(key, known)}`);
+  const expected = `Expected one of: ${known.join(", ")}.`;
+  if (policy === "refuse") return problemAt("key-unknown", origin, at, `unknown key. ${expected}`);
+  return problemAt("key-unknown", origin, at, `unknown key, ignored. ${expected}`, "warning");
+}
+
+/** Checks users' input against a schema whose error texts complete the sentence "expected …". */
+export function decode<Value>(
+  schema: z.ZodType<Value>,
+  input: unknown,
+  origin: Origin,
+  unknownKeys: UnknownKeys,
+): Outcome<Value> {
+  const strays: StrayKey[] = [];
+  const result = schema.safeParse(conform(schema, input, [], strays), { reportInput: true, error: expectation });
+  const problems = strays.map((stray) => describeStray(stray, origin, unknownKeys));
+  if (result.success) return hasErrors(problems) ? { problems } : { value: result.data, problems };
+
+  // A misspelt key is one mistake, not an unknown key and a missing one.
+  const meant = new Set(strays.map(({ path, key, known }) => [...path, nearMiss(key, known)].join()));
+  for (const issue of result.error.issues.filter(({ path }) => !meant.has(path.join()))) {
+    problems.push(problemAt("value-invalid", origin, issue.path, describeIssue(issue)));
+  }
+  return { problems };
+}

@@ -1,0 +1,18 @@
+declare const checked: unique symbol;
+/** A name that Linux accepts and that means only itself between quotes in nftables, in a path and in OpenVPN's file. */
+export type DeviceName = string & { readonly [checked]: "device" };
+
+export function parseDeviceName(text: string): DeviceName | undefined {
+  return /^\w[\w.+-]{0,14}$/.test(text) ? (text as DeviceName) : undefined;
+}
+
+export const loopback = "lo" as DeviceName;
+
+export function tunnelDeviceName(pathNumber: number): DeviceName {
+  return `slg${pathNumber}` as DeviceName;
+}
+
+/** TUN devices with such a name are ours to delete. */
+export function isTunnelDeviceName(name: string): boolean {
+  return /^slg\d+$/.test(name);
+}

@@ -1,0 +1,8 @@
+export const limits = {
+  wans: 60,
+  gateways: 256,
+  slices: 256,
+  /** Upstream uses two ports, and up to two more while it changes keys. */
+  pathsPerGateway: 4,
+  fileBytes: 8 * 1024 * 1024,
+} as const;

@@ -1,0 +1,44 @@
+import { familyOf, isLinkLocal, type Address, type Family, type Prefix } from "./address.ts";
+import type { DeviceName } from "./device-name.ts";
+
+/** The per-device IPv4 settings that we need; netlink can write them where /proc/sys is read-only. */
+export type DeviceOption = "rp_filter" | "src_valid_mark";
+
+export interface DeviceAddress {
+  prefix: Prefix;
+  /** The far end of a point-to-point address. */
+  peer?: Address;
+}
+
+export interface Device {
+  name: DeviceName;
+  index: number;
+  mtu: number;
+  queueLength: number;
+  isTun: boolean;
+  up: boolean;
+  carrier: boolean;
+  addresses: DeviceAddress[];
+  options: Partial<Record<DeviceOption, number>>;
+}
+
+export interface DefaultRoute {
+  family: Family;
+  device: DeviceName;
+  via?: Address;
+}
+
+/** What the kernel holds that is not ours to set. */
+export interface Network {
+  devices: ReadonlyMap<DeviceName, Device>;
+  /** Those of the main table, best first. */
+  defaultRoutes: readonly DefaultRoute[];
+}
+
+/** A device's addresses, but for IPv6's automatic link-local one. */
+export function prefixesOf(device: Device | undefined, family?: Family): Prefix[] {
+  return (device?.addresses ?? [])
+    .map(({ prefix }) => prefix)
+    .filter((prefix) => familyOf(prefix) === (family ?? familyOf(prefix)))
+    .filter((prefix) => familyOf(prefix) === 4 || !isLinkLocal(prefix));
+}

@@ -1,0 +1,88 @@
+export type Severity = "error" | "warning";
+
+/** Every problem's code and usual severity. A code never changes its meaning; docs/problems.md explains each. */
+export const problemCodes = {
+  "file-unreadable": "error",
+  "syntax-invalid": "error",
+  "value-invalid": "error",
+  "key-unknown": "error",
+  "limit-exceeded": "error",
+  "kind-unsupported": "warning",
+  "resource-duplicate": "error",
+  "cluster-unknown": "warning",
+  "device-missing": "warning",
+  "address-differs": "warning",
+  "no-wan": "warning",
+  "next-hop-missing": "warning",
+  "tracking-next-hop": "warning",
+  "wan-offline": "warning",
+  "slice-config-missing": "warning",
+  "slice-unknown": "warning",
+  "slice-unattached": "warning",
+  "attachment-conflict": "error",
+  "subnet-refused": "error",
+  "address-refused": "error",
+  "port-refused": "error",
+  "gateway-pending": "warning",
+  "gateway-down": "warning",
+  "secret-missing": "error",
+  "secret-invalid": "error",
+  "directive-refused": "error",
+  "certificate-unfit": "error",
+  "guarantee-above-ceiling": "error",
+  "guarantee-needs-upload": "warning",
+  "guarantees-scaled": "warning",
+  "qdisc-foreign": "warning",
+  "kernel-refused": "error",
+  "state-unusable": "warning",
+} as const satisfies Record<string, Severity>;
+
+export type ProblemCode = keyof typeof problemCodes;
+
+/** What a problem is about. */
+export interface Subject {
+  /** `Kind/name`, such as `WorkerSliceGateway/red-alpha-bravo` or `Interface/net1`. */
+  object: string;
+  namespace?: string;
+}
+
+export interface Problem extends Subject {
+  code: ProblemCode;
+  severity: Severity;
+  message: string;
+}
+
+export function problem(
+  code: ProblemCode,
+  { object, namespace }: Subject,
+  message: string,
+  severity: Severity = problemCodes[code],
+): Problem {
+  // Messages quote users' text and end up on terminals, where a control character would be a command.
+  const printable = (text: string): string => text.replace(/\p{Cc}/gu, " ");
+  return {
+    code,
+    severity,
+    object: printable(object),
+    ...(namespace ? { namespace: printable(namespace) } : {}),
+    message: printable(message),
+  };
+}
+
+export function interfaceSubject(device: string): Subject {
+  return { object: `Interface/${device}` };
+}
+
+export function hasErrors(problems: readonly Problem[]): boolean {
+  return problems.some(({ severity }) => severity === "error");
+}
+
+/** What reading one input gave. Without a value the input is refused, and the problems say why. */
+export interface Outcome<Value> {
+  value?: Value;
+  problems: Problem[];
+}
+
+export function refusal(...problems: Problem[]): Outcome<never> {
+  return { problems };
+}

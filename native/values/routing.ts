@@ -1,0 +1,76 @@
+import { familyOf, type Address, type Family, type Prefix } from "./address.ts";
+import type { Mark } from "./claim.ts";
+import type { DeviceName } from "./device-name.ts";
+
+export const mainTable = 254;
+
+export interface Route {
+  table: number;
+  destination: Prefix;
+  /** Never 0, which IPv6 turns into 1024. */
+  metric: number;
+  type: "unicast" | "unreachable";
+  device?: DeviceName;
+  via?: Address;
+  /** `via` lies outside the device's prefixes. */
+  onLink?: boolean;
+  source?: Address;
+}
+
+export interface Rule {
+  family: Family;
+  priority: number;
+  from?: Prefix;
+  to?: Prefix;
+  inputDevice?: DeviceName;
+  mark?: Mark;
+  /** A table's number, or the verdict. */
+  action: number | "unreachable" | "blackhole";
+  /** Ignore the table's default route. */
+  skipDefault?: boolean;
+}
+
+/** Who writes a route is told by its metric; see `native/converge/routing.ts`. */
+export const routeMetrics = { steered: 10, fixed: 20, lastResort: 4000 } as const;
+
+function words(...parts: (string | false | undefined)[]): string {
+  return parts.filter(Boolean).join(" ");
+}
+
+export function routeKey({ table, destination, metric }: Route): string {
+  return `${table} ${destination} ${metric}`;
+}
+
+/** In `ip route`'s words. Two routes are the same if these are. */
+export function describeRoute(route: Route): string {
+  return words(
+    route.type !== "unicast" && route.type,
+    route.destination,
+    route.via && `via ${route.via}`,
+    route.device && `dev ${route.device}`,
+    route.source && `src ${route.source}`,
+    route.onLink && "onlink",
+    `table ${route.table} metric ${route.metric}`,
+  );
+}
+
+/** In `ip rule`'s words. The kernel keys a rule by all of its fields, so this is also its key. */
+export function describeRule(rule: Rule): string {
+  return words(
+    `${rule.priority}: ipv${rule.family}`,
+    rule.from && `from ${rule.from}`,
+    rule.to && `to ${rule.to}`,
+    rule.inputDevice && `iif ${rule.inputDevice}`,
+    rule.mark && `fwmark 0x${rule.mark.value.toString(16)}/0x${rule.mark.mask.toString(16)}`,
+    typeof rule.action === "number" ? `lookup ${rule.action === mainTable ? "main" : rule.action}` : rule.action,
+    rule.skipDefault && "suppress_prefixlength 0",
+  );
+}
+
+export function unreachableRoute(table: number, destination: Prefix): Route {
+  return { table, destination, metric: routeMetrics.lastResort, type: "unreachable" };
+}
+
+export function routeFamily(route: Route): Family {
+  return familyOf(route.destination);
+}

@@ -1,0 +1,176 @@
+import type { DeviceName } from "../native/values/device-name.ts";
+import { interfaceSubject, problem, type Problem } from "../native/values/problem.ts";
+import type { QosProfile } from "./profile.ts";
+import { classIds, rootHandle, rootParent, segmenterRates, ticksToSend, type Tree, type TreeNode } from "./tree.ts";
+
+const queueMs = 20;
+/** With less, HTB loses rate to timer latency at a few hundred Mbit/s. */
+const burstMs = 5;
+const leastQueueBytes = 6000;
+const leastRateKbps = 8;
+const unlimitedKbps = 100_000_000;
+const lastPriority = 7;
+/** Ethernet, IPv4, the transport, and OpenVPN's header and tag. */
+const wireOverheadBytes = { udp: 14 + 20 + 8 + 24, tcp: 14 + 20 + 32 + 26 } as const;
+/** The fast lane is sure of this much of the ceiling and the bulk lane of the rest, so neither starves the other. */
+const fastLaneShare = 0.3;
+/** Keeps a single tunnel's queue in the tunnel's tier, where the fast lane can pass it. */
+const wanHeadroom = 1.02;
+/** Of an uplink: what probes are sure of, and what guarantees must leave for all other traffic. */
+const probeShare = 0.01;
+const otherShare = 0.04;
+
+interface ClassSpec {
+  id: number;
+  rateKbps: number;
+  ceilKbps: number;
+  priority: number;
+  /** The queue holds `queueMs` at this rate. */
+  queueKbps: number;
+  /** Forwarded traffic, which may come as GSO packets. */
+  mixed?: boolean;
+}
+
+interface Link {
+  mtu: number;
+  overheadBytes: number;
+}
+
+function bytesPerSecond(kbps: number): number {
+  return Math.round(Math.max(kbps, leastRateKbps) * 125);
+}
+
+function frameBytes({ mtu, overheadBytes }: Link): number {
+  return mtu + overheadBytes + 32;
+}
+
+function htbClass({ id, rateKbps, ceilKbps, priority }: Omit<ClassSpec, "queueKbps">, link: Link): TreeNode {
+  const [rateBytes, ceilBytes] = [bytesPerSecond(rateKbps), bytesPerSecond(ceilKbps)];
+  const burst = (rate: number): number => ticksToSend(Math.max(frameBytes(link), (rate * burstMs) / 1000), rate);
+  return {
+    handle: id,
+    parent: id === classIds.trunk ? rootHandle : classIds.trunk,
+    queueing: {
+      kind: "htb-class",
+      rateBytes,
+      ceilBytes,
+      burstTicks: burst(rateBytes),
+      ceilBurstTicks: burst(ceilBytes),
+      priority: Math.min(priority, lastPriority),
+      overheadBytes: link.overheadBytes,
+    },
+  };
+}
+
+function leafQueues({ id, queueKbps, mixed }: ClassSpec, link: Link): TreeNode[] {
+  const timedBytes = Math.round((bytesPerSecond(queueKbps) * queueMs) / 1000);
+  const limitBytes = Math.max(timedBytes, leastQueueBytes, 2 * frameBytes(link));
+  const handle = (0x1000 + (id & 0xffff)) * 0x10000;
+  if (!mixed) return [{ handle, parent: id, queueing: { kind: "bfifo", limitBytes } }];
+  // TBF drops a packet that is longer than this and cannot be split.
+  const packetTicks = ticksToSend(frameBytes(link), segmenterRates.peakBytes) + 1;
+  // CoDel keeps the delay down by itself and needs room to absorb a burst.
+  const limitPackets = Math.min(10_240, Math.max(256, Math.ceil((10 * limitBytes) / link.mtu)));
+  return [
+    { handle, parent: id, queueing: { kind: "segmenter", limitBytes, packetTicks } },
+    { handle: handle + 0x1000_0000, parent: handle + 1, queueing: { kind: "fq_codel", limitPackets } },
+  ];
+}
+
+function tree(device: DeviceName, link: Link, trunkKbps: number, leaves: ClassSpec[]): Tree {
+  return {
+    device,
+    nodes: [
+      { handle: rootHandle, parent: rootParent, queueing: { kind: "htb-root", defaultMinor: classIds.bulk & 0xffff } },
+      htbClass({ id: classIds.trunk, rateKbps: trunkKbps, ceilKbps: trunkKbps, priority: 0 }, link),
+      ...leaves.flatMap((leaf) => [htbClass(leaf, link), ...leafQueues(leaf, link)]),
+    ],
+  };
+}
+
+export interface ShapedTunnel {
+  device: DeviceName;
+  mtu: number;
+  protocol: "udp" | "tcp";
+  qos: QosProfile;
+}
+
+/** Lanes are told apart before encryption: reordering after it would trip the peer's replay window. */
+export function planTunnelTree({ device, mtu, protocol, qos }: ShapedTunnel): Tree | undefined {
+  const ceilKbps = qos.ceilingKbps;
+  if (ceilKbps === 0) return undefined;
+  const fastKbps = ceilKbps * fastLaneShare;
+  return tree(device, { mtu, overheadBytes: wireOverheadBytes[protocol] }, ceilKbps, [
+    { id: classIds.fast, rateKbps: fastKbps, ceilKbps, priority: 0, queueKbps: fastKbps },
+    { id: classIds.bulk, rateKbps: ceilKbps - fastKbps, ceilKbps, priority: 1, queueKbps: ceilKbps, mixed: true },
+  ]);
+}
+
+export interface ShapedUplink {
+  device: DeviceName;
+  mtu: number;
+  uploadKbps?: number;
+}
+
+export interface SliceShare {
+  number: number;
+  qos: QosProfile;
+}
+
+/** Without the uplink's rate nothing can be shared out: slices get their ceilings, and other traffic passes freely. */
+function ceilingsOnly(slices: readonly SliceShare[]): ClassSpec[] {
+  return slices
+    .filter(({ qos }) => qos.ceilingKbps > 0)
+    .map(({ number, qos }) => {
+      const ceilKbps = qos.ceilingKbps * wanHeadroom;
+      return { id: classIds.slice(number), rateKbps: ceilKbps, ceilKbps, priority: qos.priority, queueKbps: ceilKbps };
+    });
+}
+
+function shares(uploadKbps: number, slices: readonly SliceShare[], scale: number): ClassSpec[] {
+  const sliceClasses = slices.map(({ number, qos }) => {
+    const ceilKbps = Math.min(uploadKbps, qos.ceilingKbps * wanHeadroom || uploadKbps);
+    const rateKbps = qos.guaranteedKbps * scale;
+    return { id: classIds.slice(number), rateKbps, ceilKbps, priority: qos.priority, queueKbps: rateKbps || ceilKbps };
+  });
+  const probeKbps = uploadKbps * probeShare;
+  const restKbps = sliceClasses.reduce((rest, { rateKbps }) => rest - rateKbps, uploadKbps - probeKbps);
+  return [
+    { id: classIds.fast, rateKbps: probeKbps, ceilKbps: uploadKbps, priority: 0, queueKbps: probeKbps },
+    {
+      id: classIds.bulk,
+      rateKbps: restKbps,
+      ceilKbps: uploadKbps,
+      priority: lastPriority,
+      queueKbps: uploadKbps,
+      mixed: true,
+    },
+    ...sliceClasses,
+  ];
+}
+
+export function planUplinkTree(
+  { device, mtu, uploadKbps }: ShapedUplink,
+  slices: readonly SliceShare[],
+): { tree?: Tree; problems: Problem[] } {
+  const link = { mtu, overheadBytes: 0 };
+  const subject = interfaceSubject(device);
+  const promisedKbps = slices.reduce((sum, { qos }) => sum + qos.guaranteedKbps, 0);
+  if (uploadKbps === undefined) {
+    const leaves = ceilingsOnly(slices);
+    const message = `Ceilings and DSCP apply on ${device}, but guarantees need its rate. Set wans.${device}.uploadKbps.`;
+    return {
+      tree: leaves.length > 0 ? tree(device, link, unlimitedKbps, leaves) : undefined,
+      problems: promisedKbps > 0 ? [problem("guarantee-needs-upload", subject, message)] : [],
+    };
+  }
+  const availableKbps = Math.floor(uploadKbps * (1 - probeShare - otherShare));
+  const scale = promisedKbps > availableKbps ? availableKbps / promisedKbps : 1;
+  const message =
+    `Guarantees add up to ${promisedKbps} kbit/s and ${device} has ${availableKbps} to give, so each gets ` +
+    `${Math.floor(scale * 100)} % there. Lower them, or raise wans.${device}.uploadKbps.`;
+  return {
+    tree: tree(device, link, uploadKbps, shares(uploadKbps, slices, scale)),
+    problems: scale < 1 ? [problem("guarantees-scaled", subject, message)] : [],
+  };
+}

@@ -1,0 +1,104 @@
+import { constants } from "node:os";
+import { combine, compare, type Comparison, type ObjectKind } from "../native/converge/comparison.ts";
+import type { NetlinkSocket } from "../native/netlink/socket.ts";
+import {
+  describeHandle,
+  listClasses,
+  listQdiscs,
+  writeTcEntry,
+  type TcEntry,
+} from "../native/netlink/traffic-control.ts";
+import type { DeviceName } from "../native/values/device-name.ts";
+import { errnoOf } from "../native/values/failure.ts";
+import type { Network } from "../native/values/network.ts";
+import { interfaceSubject, problem, type Problem } from "../native/values/problem.ts";
+import { decodeQueueing, encodeNode } from "./codec.ts";
+import { rootHandle, rootParent, type Tree, type TreeNode } from "./tree.ts";
+
+function describeNode(device: DeviceName, { handle, parent, queueing: { kind, ...fields } }: TreeNode): string {
+  const values = Object.entries(fields).map(([name, value]) => `${name} ${String(value)}`);
+  const place = parent === rootParent ? "root" : `under ${describeHandle(parent)}`;
+  return [device, describeHandle(handle), place, kind, ...values.sort()].join(" ");
+}
+
+function toNode(entry: TcEntry): TreeNode {
+  // A class at the top is added under its qdisc, but is reported as under the root.
+  const parent = entry.type === "class" && entry.parent === rootParent ? rootHandle : entry.parent;
+  return { handle: entry.handle, parent, queueing: decodeQueueing(entry) };
+}
+
+/** Keeps the devices' queueing trees as planned, changing them in place. */
+export class Shaper {
+  /** Unknown until the kernel has been asked for one. */
+  private hasFairQueue: boolean | undefined;
+
+  constructor(private readonly socket: NetlinkSocket) {}
+
+  /** What queues the bulk lane, once there is one. */
+  get bulkQueue(): "fq_codel" | "bfifo" | undefined {
+    if (this.hasFairQueue === undefined) return undefined;
+    return this.hasFairQueue ? "fq_codel" : "bfifo";
+  }
+
+  compare(network: Network, trees: readonly Tree[]): Comparison & { problems: Problem[] } {
+    const qdiscs = listQdiscs(this.socket);
+    const desired = new Map(trees.map(({ device, nodes }) => [device, nodes]));
+    const problems: Problem[] = [];
+    const comparisons = [...new Set([...desired.keys(), ...network.devices.keys()])].flatMap((device) => {
+      const index = network.devices.get(device)?.index ?? 0;
+      const held = qdiscs.get(index) ?? [];
+      // The kernel's own default has no handle.
+      const root = held.find(({ parent, handle }) => parent === rootParent && handle !== 0);
+      const nodes = desired.get(device);
+      if (root?.handle === rootHandle) return this.compareTree(device, nodes, this.heldNodes(index, held));
+      if (!nodes) return [];
+      if (!root) return this.compareTree(device, nodes, []);
+      const message =
+        `${device} has another program's ${root.kind} qdisc, so guarantees do not hold there. ` +
+        `To let slicegate shape it, run: tc qdisc del dev ${device} root`;
+      problems.push(problem("qdisc-foreign", interfaceSubject(device), message));
+      return [];
+    });
+    return { ...combine(...comparisons), problems };
+  }
+
+  private heldNodes(index: number, qdiscs: TcEntry[]): TreeNode[] {
+    const classes = listClasses(this.socket, index).filter(({ handle }) => handle >>> 16 === rootHandle >>> 16);
+    const nodes = [...qdiscs, ...classes].filter(({ handle }) => handle !== 0).map(toNode);
+    if (nodes.some(({ queueing }) => queueing.kind === "fq_codel")) this.hasFairQueue = true;
+    return nodes;
+  }
+
+  private compareTree(device: DeviceName, planned: TreeNode[] | undefined, held: TreeNode[]): Comparison {
+    const kind: ObjectKind<TreeNode> = {
+      name: "queue",
+      key: ({ handle }) => String(handle),
+      describe: (node) => describeNode(device, node),
+      put: (node) => this.put(device, node),
+      remove: (node) => writeTcEntry(this.socket, "delete", device, encodeNode(node)),
+    };
+    // Deleting the root or a class takes the queues under it along, so those are never listed for removal.
+    if (!planned)
+      return compare(
+        kind,
+        [],
+        held.filter(({ handle }) => handle === rootHandle),
+      );
+    const nodes = planned.filter(({ queueing }) => queueing.kind !== "fq_codel" || this.hasFairQueue !== false);
+    const handles = new Set(nodes.map(({ handle }) => handle));
+    const compared = held.filter(({ handle, queueing }) => handles.has(handle) || queueing.kind === "htb-class");
+    return compare(kind, nodes, compared);
+  }
+
+  private put(device: DeviceName, node: TreeNode): void {
+    const isFairQueue = node.queueing.kind === "fq_codel";
+    try {
+      writeTcEntry(this.socket, "put", device, encodeNode(node));
+      if (isFairQueue) this.hasFairQueue = true;
+    } catch (error) {
+      // A kernel without fq_codel says ENOENT, and the segmenter's own byte queue serves.
+      if (!isFairQueue || this.hasFairQueue || errnoOf(error) !== constants.errno.ENOENT) throw error;
+      this.hasFairQueue = false;
+    }
+  }
+}

@@ -1,0 +1,54 @@
+import type { DeviceName } from "../native/values/device-name.ts";
+
+/** "SG". A root qdisc with this handle is ours. */
+export const rootHandle = 0x5347_0000;
+export const rootParent = 0xffff_ffff;
+
+/** What nftables' `meta priority` or a socket's priority is set to, to pick a class. */
+export const classIds = {
+  trunk: rootHandle + 1,
+  /** Probes on a WAN; probes and urgent inner traffic on a tunnel. */
+  fast: rootHandle + 2,
+  /** Whatever is not classified. */
+  bulk: rootHandle + 3,
+  slice: (sliceNumber: number): number => rootHandle + 0x100 + sliceNumber,
+} as const;
+
+/** In the kernel's own units, as anything rounded on the way would read back as endless drift. */
+export type Queueing =
+  | { kind: "htb-root"; defaultMinor: number }
+  | {
+      kind: "htb-class";
+      rateBytes: number;
+      ceilBytes: number;
+      burstTicks: number;
+      ceilBurstTicks: number;
+      priority: number;
+      overheadBytes: number;
+    }
+  | { kind: "bfifo"; limitBytes: number }
+  /** A TBF far too fast to shape. It is there because it splits GSO packets, which HTB would undercharge. */
+  | { kind: "segmenter"; limitBytes: number; packetTicks: number }
+  | { kind: "fq_codel"; limitPackets: number }
+  | { kind: "foreign"; name: string };
+
+export interface TreeNode {
+  handle: number;
+  parent: number;
+  queueing: Queueing;
+}
+
+export interface Tree {
+  device: DeviceName;
+  /** Parents first. */
+  nodes: TreeNode[];
+}
+
+/** The packet scheduler's tick; /proc/net/psched has shown this value since Linux 2.6.31. */
+const tickNs = 64;
+
+export function ticksToSend(bytes: number, rateBytes: number): number {
+  return Math.min(0xffff_ffff, Math.ceil((bytes * 1e9) / rateBytes / tickNs));
+}
+
+export const segmenterRates = { rateBytes: 2_000_000_000, peakBytes: 4_000_000_000 } as const;
