@@ -20,8 +20,8 @@ export class Program {
     readonly command: readonly string[],
     { input = "", env, cwd }: ProgramOptions = {},
   ) {
-    // Debian keeps these tools off an ordinary PATH, which sudo may have been given.
-    const PATH = `${process.env.PATH ?? ""}:/usr/sbin:/sbin`;
+    // Debian keeps these tools off an ordinary PATH, and npm puts another program called nft on it.
+    const PATH = `/usr/sbin:/sbin:${process.env.PATH ?? ""}`;
     // If this process is killed outright, the kernel ends the child.
     this.child = spawn("setpriv", ["--pdeathsig", "KILL", ...command], {
       detached: true,

@@ -14,11 +14,12 @@ if ! node -e 'const [major, minor] = process.versions.node.split(".").map(Number
   exit 1
 fi
 
-PATH=$PATH:/usr/sbin:/sbin
+# npm puts packages' own commands on PATH, and one of those is also called nft.
+system_path=$(tr : '\n' <<<"$PATH:/usr/sbin:/sbin" | grep -v node_modules | paste -sd:)
 missing=()
 for need in g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux \
   ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl; do
-  command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
+  PATH=$system_path command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
 done
 if ((${#missing[@]} > 0)); then
   if ! command -v apt-get >/dev/null; then

@@ -67,10 +67,11 @@ function parseSite(text: string, subnet: Prefix): SliceRequest["sites"][number] 
 
 function toRequest(flags: PairFlags): SliceRequest {
   const { subnet, maxClusters, ceilingKbps, guaranteedKbps, priority } = flags;
+  if (lengthOf(subnet) !== 16 || !isPrivate(subnet))
+    throw new UsageError("--subnet: expected a private /16, such as 10.1.0.0/16.");
   const sites = flags.site.map((text) => parseSite(text, subnet));
   const undialled = sites.filter(({ addresses }) => addresses.length === 0).map(({ name }) => name);
   const faults: [boolean, string][] = [
-    [lengthOf(subnet) !== 16 || !isPrivate(subnet), "--subnet: expected a private /16, such as 10.1.0.0/16."],
     [sites.length < 2, "Give --site once for each of two or more sites."],
     [sites.length > maxClusters, `${sites.length} sites need --max-clusters ${sites.length} or more.`],
     [new Set(sites.map(({ name }) => name)).size < sites.length, "Two sites have one name. Give each its own."],

@@ -1,5 +1,5 @@
 import "reflect-metadata";
-import { getDiffieHellman, KeyObject, randomBytes, webcrypto } from "node:crypto";
+import { getDiffieHellman, KeyObject, randomBytes } from "node:crypto";
 import * as x509 from "@peculiar/x509";
 import { formatStaticKey, staticKeyBytes } from "../credentials/key-material.ts";
 
@@ -65,7 +65,7 @@ export async function makePairKeys(serverName: string, clientName: string, days:
         new x509.ExtendedKeyUsageExtension([usage]),
       ],
     });
-    const privateKey = KeyObject.from(keys.privateKey as webcrypto.CryptoKey).export({ type: "pkcs8", format: "pem" });
+    const privateKey = KeyObject.from(keys.privateKey).export({ type: "pkcs8", format: "pem" });
     return { certificate: `${certificate.toString("pem")}\n`, privateKey: privateKey.toString() };
   };
   return {

@@ -2,6 +2,7 @@ import { execFile } from "node:child_process";
 import { closeSync, openSync, readFileSync } from "node:fs";
 import { promisify } from "node:util";
 import { Failure, reasonOf } from "../../native/values/failure.ts";
+import { programEnvironment } from "../../native/values/program-path.ts";
 
 const capabilityBits = { SETGID: 6, SETUID: 7, NET_ADMIN: 12, NET_RAW: 13 } as const;
 type Capability = keyof typeof capabilityBits;
@@ -36,7 +37,7 @@ function lackingTun(): string[] {
 async function lackingProgram(program: string, debianPackage: string, least: [number, number]): Promise<string[]> {
   const remedy = `Install version ${least.join(".")} or later (apt-get install ${debianPackage}) and have it on PATH.`;
   try {
-    const { stdout } = await promisify(execFile)(program, ["--version"]);
+    const { stdout } = await promisify(execFile)(program, ["--version"], { env: programEnvironment() });
     const [found = "", major = 0, minor = 0] = /(\d+)\.(\d+)/.exec(stdout) ?? [];
     return (Number(major) - least[0] || Number(minor) - least[1]) >= 0
       ? []

@@ -32,9 +32,38 @@ function withoutQuotation({ message }: YAMLError): string {
     .replace(/\S{32,}/g, "…");
 }
 
+function parseStrictly(text: string): { parsed: Document.Parsed[]; lineCounter: LineCounter } {
+  const lineCounter = new LineCounter();
+  const parsed = parseAllDocuments(text, { lineCounter, prettyErrors: false, merge: true, logLevel: "error" });
+  return { parsed, lineCounter };
+}
+
+const mostMendings = 20;
+const restOfQuoted = { "'": /(?:[^']|'')*'/y, '"': /(?:[^"\\]|\\[^])*"/y } as const;
+
+/**
+ * kubectl lets a quoted string's later lines start at any column, and manifests with JSON in them rely on that.
+ * YAML does not, so such lines are indented, which changes neither the string nor a line's number.
+ */
+function parseAsKubectl(text: string, mendings: number = 0): ReturnType<typeof parseStrictly> {
+  const result = parseStrictly(text);
+  const errorsIn = ({ parsed }: typeof result): YAMLError[] => parsed.flatMap(({ errors }) => errors);
+  const [error] = errorsIn(result);
+  const quote = /^Missing closing (['"])quote/.exec(error?.message ?? "")?.[1];
+  if (!error || (quote !== "'" && quote !== '"') || mendings === mostMendings) return result;
+  const [start] = error.pos;
+  restOfQuoted[quote].lastIndex = start;
+  const rest = restOfQuoted[quote].exec(text.slice(0, start + 100_000))?.[0] ?? "";
+  if (!rest.includes("\n") || /^---/m.test(rest)) return result;
+  const indented = rest.replaceAll("\n", `\n${" ".repeat(80)}`);
+  const mended = parseAsKubectl(text.slice(0, start) + indented + text.slice(start + rest.length), mendings + 1);
+  // If that did not help, the quote really is unclosed, and the first error is the one that says so.
+  return errorsIn(mended).length === 0 ? mended : result;
+}
+
 /** Reads YAML, and so JSON too. A broken document gives a problem and the others are still returned. */
 export function parseDocuments(text: string, file: string): { documents: ParsedDocument[]; problems: Problem[] } {
-  const lineCounter = new LineCounter();
+  const { parsed, lineCounter } = parseAsKubectl(text);
   const documents: ParsedDocument[] = [];
   const problems: Problem[] = [];
   const place = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
@@ -43,12 +72,7 @@ export function parseDocuments(text: string, file: string): { documents: ParsedD
       problem("syntax-invalid", { object: `File/${file}` }, `${place(offset)}: expected YAML or JSON: ${reason}.`),
     );
 
-  for (const document of parseAllDocuments(text, {
-    lineCounter,
-    prettyErrors: false,
-    merge: true,
-    logLevel: "error",
-  })) {
+  for (const document of parsed) {
     const [error] = document.errors;
     if (error) {
       refuse(error.pos[0], withoutQuotation(error));

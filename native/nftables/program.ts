@@ -1,6 +1,7 @@
 import { execFile } from "node:child_process";
 import * as z from "zod";
 import { Failure } from "../values/failure.ts";
+import { programEnvironment } from "../values/program-path.ts";
 
 export interface HeldChain {
   name: string;
@@ -31,7 +32,7 @@ class NftError extends Failure {}
 
 function runNft(args: string[], input: string = ""): Promise<string> {
   return new Promise((resolve, reject) => {
-    const options = { maxBuffer: 256 * 1024 * 1024, timeout: 30_000, env: { ...process.env, LC_ALL: "C" } };
+    const options = { maxBuffer: 256 * 1024 * 1024, timeout: 30_000, env: programEnvironment() };
     const child = execFile("nft", args, options, (error, stdout, stderr) => {
       const reason = stderr.trim().split("\n", 2).join(" in: ");
       if (error) reject(new NftError(`run nft: ${reason || error.message}`));

@@ -13,7 +13,9 @@ export const families: readonly Family[] = [4, 6];
 export function parseAddress(text: string): Address | undefined {
   // isIP refuses what ip-cidr would guess at, such as leading zeros. It lets a zone through, which no kernel call takes.
   if (isIP(text) === 0 || text.includes("%")) return undefined;
-  return (isIP(text) === 4 ? text : new IPCIDR(`${text}/128`).address.correctForm()) as Address;
+  if (isIP(text) === 4) return text as Address;
+  // ip-cidr throws on some spellings that end in a dotted quad; a URL's host never has one.
+  return new IPCIDR(`${new URL(`http://[${text}]`).hostname.slice(1, -1)}/128`).address.correctForm() as Address;
 }
 
 export function parsePrefix(text: string): Prefix | undefined {

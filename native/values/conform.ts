@@ -9,6 +9,13 @@ export interface StrayKey {
   repeated: boolean;
 }
 
+/** What `conform` met on its way. */
+export interface Remarks {
+  strays: StrayKey[];
+  /** The fields, as joined paths, where one item stood for a list. */
+  singles: Set<string>;
+}
+
 export function isMapping(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
@@ -32,7 +39,7 @@ function conformScalar(schema: z.core.$ZodType, value: unknown): unknown {
   return value;
 }
 
-function conformObject(schema: z.ZodObject, value: object, path: FieldPath, strays: StrayKey[]): unknown {
+function conformObject(schema: z.ZodObject, value: object, path: FieldPath, remarks: Remarks): unknown {
   const shape: Record<string, z.core.$ZodType> = schema.shape;
   const known = Object.keys(shape);
   const result = new Map<string, unknown>();
@@ -40,9 +47,9 @@ function conformObject(schema: z.ZodObject, value: object, path: FieldPath, stra
     const key = known.find((candidate) => sameWord(candidate, written));
     const fieldSchema = key === undefined ? undefined : shape[key];
     if (key !== undefined && fieldSchema && !result.has(key)) {
-      result.set(key, conform(fieldSchema, field, [...path, key], strays));
+      result.set(key, conform(fieldSchema, field, [...path, key], remarks));
     } else if (key !== undefined || schema.def.catchall === undefined) {
-      strays.push({ path, key: written, known, repeated: key !== undefined });
+      remarks.strays.push({ path, key: written, known, repeated: key !== undefined });
     }
   }
   return Object.fromEntries(result);
@@ -50,23 +57,26 @@ function conformObject(schema: z.ZodObject, value: object, path: FieldPath, stra
 
 /**
  * Rewrites a value as people type it into the one form that its schema takes: keys and choices in any letter case,
- * quoted numbers and booleans, one item for a list, an empty value for an absent one. Unknown keys go to `strays`,
+ * quoted numbers and booleans, one item for a list, an empty value for an absent one. Unknown keys go to `remarks`,
  * unless the object is loose. What does not fit is left for the schema to refuse.
  */
-export function conform(schema: z.core.$ZodType, value: unknown, path: FieldPath, strays: StrayKey[]): unknown {
+export function conform(schema: z.core.$ZodType, value: unknown, path: FieldPath, remarks: Remarks): unknown {
   if (schema instanceof z.ZodOptional || schema instanceof z.ZodDefault || schema instanceof z.ZodPrefault) {
-    return value === null || value === "" ? undefined : conform(schema.unwrap(), value, path, strays);
+    return value === null || value === "" ? undefined : conform(schema.unwrap(), value, path, remarks);
   }
-  if (schema instanceof z.ZodPipe) return conform(schema.in, value, path, strays);
+  if (schema instanceof z.ZodPipe) return conform(schema.in, value, path, remarks);
   if (value === undefined) return undefined;
-  if (schema instanceof z.ZodObject && isMapping(value)) return conformObject(schema, value, path, strays);
+  if (schema instanceof z.ZodObject && isMapping(value)) return conformObject(schema, value, path, remarks);
   if (schema instanceof z.ZodArray) {
-    if (!Array.isArray(value)) return [conform(schema.element, value, path, strays)];
-    return value.map((item, index) => conform(schema.element, item, [...path, index], strays));
+    if (!Array.isArray(value)) {
+      remarks.singles.add(path.join());
+      return [conform(schema.element, value, path, remarks)];
+    }
+    return value.map((item, index) => conform(schema.element, item, [...path, index], remarks));
   }
   if (schema instanceof z.ZodRecord && isMapping(value)) {
     return Object.fromEntries(
-      Object.entries(value).map(([key, item]) => [key, conform(schema.valueType, item, [...path, key], strays)]),
+      Object.entries(value).map(([key, item]) => [key, conform(schema.valueType, item, [...path, key], remarks)]),
     );
   }
   return conformScalar(schema, value);

@@ -62,14 +62,22 @@ export function decode<Value>(
   unknownKeys: UnknownKeys,
 ): Outcome<Value> {
   const strays: StrayKey[] = [];
-  const result = schema.safeParse(conform(schema, input, [], strays), { reportInput: true, error: expectation });
+  const singles = new Set<string>();
+  const result = schema.safeParse(conform(schema, input, [], { strays, singles }), {
+    reportInput: true,
+    error: expectation,
+  });
   const problems = strays.map((stray) => describeStray(stray, origin, unknownKeys));
   if (result.success) return hasErrors(problems) ? { problems } : { value: result.data, problems };
 
   // A misspelt key is one mistake, not an unknown key and a missing one.
   const meant = new Set(strays.map(({ path, key, known }) => [...path, nearMiss(key, known)].join()));
-  for (const issue of result.error.issues.filter(({ path }) => !meant.has(path.join()))) {
-    problems.push(problemAt("value-invalid", origin, issue.path, describeIssue(issue)));
+  for (const issue of result.error.issues) {
+    const path = issue.path.reduce<PropertyKey[]>(
+      (written, step) => (step === 0 && singles.has(written.join()) ? written : [...written, step]),
+      [],
+    );
+    if (!meant.has(path.join())) problems.push(problemAt("value-invalid", origin, path, describeIssue(issue)));
   }
   return { problems };
 }

@@ -36,11 +36,12 @@ export function parseManagementLine(line: string): Notice | undefined {
 }
 
 const trouble =
-  /VERIFY \S* ?ERROR|Options error|Socket bind failed|Cannot |ERROR:|HMAC authentication failed|AUTH_FAILED|negotiate cipher/;
+  /VERIFY \S* ?ERROR|Options error|Socket bind failed|Cannot |\bERROR:|HMAC authentication failed|AUTH_FAILED|negotiate cipher/;
 
 /** The management socket has no word for the cipher, the dialled address or why a handshake failed. */
 export function parseLogLine(line: string): Notice | undefined {
-  const cipher = /Data Channel: [Cc]ipher '([\w-]+)'/.exec(line)?.[1];
+  // The push reply names it as soon as the client is in; the other line may come a moment later.
+  const cipher = /(?:PUSH_REPLY,.*,cipher |Data Channel: [Cc]ipher ')([\w-]+)/.exec(line)?.[1];
   if (cipher) return { type: "cipher", cipher };
   const via = /(?:Peer Connection Initiated|peer \d+ .* floated) .*\(via \[AF_INET\]([\d.]+)/.exec(line)?.[1];
   const address = parseAddress(via ?? "");

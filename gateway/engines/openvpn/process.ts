@@ -7,6 +7,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { reasonOf } from "../../../native/values/failure.ts";
+import { programEnvironment } from "../../../native/values/program-path.ts";
 
 /** OpenVPN takes two seconds to tell its peer that it is leaving. */
 const stopGraceMs = 4000;
@@ -69,7 +70,7 @@ export class OpenVpnProcess {
       await once(server.listen(path), "listening");
       if (this.stopped) return "stopped";
       // The keys go through a pipe, so they are in no file and on no command line.
-      const child = spawn("openvpn", ["--config", "stdin"], { stdio: "pipe", env: { PATH: process.env.PATH } });
+      const child = spawn("openvpn", ["--config", "stdin"], { stdio: "pipe", env: programEnvironment() });
       this.child = child;
       child.stdin.on("error", () => undefined).end(configuration(path));
       for (const output of [child.stdout, child.stderr]) eachLine(output, (line) => listener.onLogLine(line));

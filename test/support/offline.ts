@@ -1,0 +1,113 @@
+// For tests that need neither root nor a kernel.
+import { spawnSync } from "node:child_process";
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { stringify } from "yaml";
+import { slicegate } from "../../deploy/lab/cli.ts";
+import { makePairKeys } from "../../gateway/pair/certificates.ts";
+import { gatewayName, pairSites, placeSites } from "../../gateway/pair/layout.ts";
+import { gatewayOf, secretOf, sliceConfigOf } from "../../gateway/pair/resources.ts";
+import { resolveSite } from "../../gateway/site/site.ts";
+import { InputFiles } from "../../gateway/sources/inputs.ts";
+import { noSiteMemory, noSourceMemory } from "../../gateway/store/memory.ts";
+
+export function folderWith(t, files = {}) {
+  const folder = mkdtempSync(join(tmpdir(), "slicegate-test-"));
+  t.teardown(() => rmSync(folder, { recursive: true, force: true }));
+  for (const [name, content] of Object.entries(files)) {
+    mkdirSync(dirname(join(folder, name)), { recursive: true });
+    writeFileSync(join(folder, name), content);
+  }
+  return folder;
+}
+
+export function cli(args, options = {}) {
+  const [node, ...rest] = slicegate(...args);
+  return spawnSync(node, [...(options.nodeFlags ?? []), ...rest], { encoding: "utf8", ...options });
+}
+
+export function yamlOf(documents) {
+  return documents.map((document) => stringify(document, { aliasDuplicateObjects: false })).join("---\n");
+}
+
+/** `devices` maps names to prefixes. */
+export function networkWith(devices = {}, defaultRoutes = []) {
+  const entries = Object.entries(devices).map(([name, prefixes], index) => [
+    name,
+    {
+      name,
+      index: index + 2,
+      mtu: 1500,
+      up: true,
+      carrier: true,
+      options: {},
+      addresses: prefixes.map((prefix) => ({ prefix })),
+    },
+  ]);
+  return { devices: new Map(entries), defaultRoutes };
+}
+
+/** Reads inputs as the daemon does. `resources` is a list of objects or a file's text. */
+export function siteFrom(
+  t,
+  { config, annotations, resources, cluster, network = networkWith(), memory = noSiteMemory, nowMs = Date.now() },
+) {
+  const text = Array.isArray(resources) ? yamlOf(resources) : resources;
+  const folder = folderWith(t, {
+    "settings.yaml": config ?? "",
+    annotations: annotations ?? "",
+    "resources/all.yaml": text ?? "",
+  });
+  const paths = {
+    config: join(folder, "settings.yaml"),
+    annotations: join(folder, "annotations"),
+    resources: join(folder, "resources"),
+  };
+  const inputs = new InputFiles(paths, noSourceMemory).read();
+  const site = resolveSite(inputs, { cluster, restPort: 8700, healthPort: 8701 }, network, memory, nowMs);
+  const problems = site.problems.map((problem) => ({
+    ...problem,
+    message: problem.message.replaceAll(`${folder}/`, ""),
+  }));
+  return { ...site, problems };
+}
+
+const request = {
+  slice: "red",
+  namespace: "demo",
+  subnet: "10.1.0.0/16",
+  sites: ["alpha", "bravo", "charlie"].map((name, index) => ({ name, addresses: [`192.0.2.${index + 1}`] })),
+  maxClusters: 16,
+  protocol: "udp",
+  firstPort: 30001,
+  qos: { ceilingKbps: 20_000, guaranteedKbps: 10_000, priority: 1, dscpClass: "AF11" },
+};
+let made;
+
+/** Bravo's objects in a slice of three: it is alpha's client and charlie's server. Each call gives a fresh copy. */
+export async function bravoResources() {
+  made ??= (async () => {
+    const sites = placeSites(request);
+    const [toAlpha, , toCharlie] = pairSites(request, sites);
+    const objects = { config: sliceConfigOf(request, sites[1]) };
+    for (const [name, pair, role] of [
+      ["client", toAlpha, "Client"],
+      ["server", toCharlie, "Server"],
+    ]) {
+      const keys = await makePairKeys(
+        gatewayName(request, pair.server, pair.client),
+        gatewayName(request, pair.client, pair.server),
+        30,
+      );
+      objects[name] = gatewayOf(request, pair, role);
+      objects[`${name}Secret`] = secretOf(request, pair, role, keys);
+    }
+    return JSON.stringify(objects);
+  })();
+  return JSON.parse(await made);
+}
+
+export function editSecretText(secret, key, edit) {
+  secret.data[key] = Buffer.from(edit(Buffer.from(secret.data[key], "base64").toString())).toString("base64");
+}
