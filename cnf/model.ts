@@ -1,26 +1,24 @@
 import type { Address, Family } from "../native/values/address.ts";
 import type { DeviceName } from "../native/values/device-name.ts";
-
-export interface Tracking {
-  targets: Address[];
-  /** How many targets must answer for a round to be good. */
-  reliability: number;
-  intervalMs: number;
-  /** Bad rounds in a row that take a link out, and good ones that bring it back. */
-  down: number;
-  up: number;
-}
+import type { Match } from "./match/match.ts";
+import type { Thresholds, Tracking } from "./tracking/options.ts";
 
 /** One address family of an uplink device, as an mwan3 interface is. */
 export interface Wan {
   name: string;
   device: DeviceName;
   family: Family;
+  /** A WAN that is not enabled is still filtered, but is neither probed nor used. */
+  enabled: boolean;
+  /** It has a next hop, and the settings list WANs without it. */
+  unlisted: boolean;
+  metered: boolean;
   nextHop?: Address;
   /** The next hop was learnt from a default route. */
   learned: boolean;
   /** Has no next hop, but a default route: a point-to-point link. */
   direct: boolean;
+  /** In the default policy. */
   metric: number;
   weight: number;
   uploadKbps?: number;
@@ -30,6 +28,48 @@ export interface Wan {
 export interface NumberedWan extends Wan {
   /** Gives its mark and its table. */
   number: number;
+}
+
+export const verdicts = ["unreachable", "blackhole", "default"] as const;
+/** `default` is the main routing table. */
+export type Verdict = (typeof verdicts)[number];
+
+export interface Member {
+  wan: NumberedWan;
+  metric: number;
+  weight: number;
+}
+
+export interface Policy {
+  name: string;
+  members: Member[];
+  lastResort: Verdict;
+  /** A member that fails these is used only when no other is left. */
+  thresholds?: Thresholds;
+  /** Present if the policy moves its connections off a WAN that it has left. It marks them as the policy's. */
+  failbackNumber?: number;
+  /** The policy of all that no rule matches. It prefers a WAN that fails its probes to none. */
+  isDefault: boolean;
+}
+
+export interface PolicyRule {
+  name: string;
+  /** Where it was written. */
+  place: string;
+  match: Match;
+  target: Policy | Verdict;
+  sticky?: { timeoutSeconds: number; number: number };
+}
+
+export interface MultiWan {
+  wans: NumberedWan[];
+  defaultPolicy: Policy;
+  /** The named ones, used or not. */
+  policies: Policy[];
+  /** The first that matches wins. */
+  rules: PolicyRule[];
+  /** Their routes, but for default ones, outrank the policies as the main table's do. */
+  bypassTables: number[];
 }
 
 export interface PortOpening {
@@ -53,4 +93,7 @@ export interface LinkHealth {
   usable: boolean;
   /** Usable, and the probes agree. */
   online: boolean;
+  everAnswered: boolean;
+  /** Why the link fails these thresholds, if it does. */
+  faultBy(thresholds: Thresholds | undefined): string | undefined;
 }

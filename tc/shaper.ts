@@ -9,7 +9,7 @@ import {
   type TcEntry,
 } from "../native/netlink/traffic-control.ts";
 import type { DeviceName } from "../native/values/device-name.ts";
-import { errnoOf } from "../native/values/failure.ts";
+import { errnoOf, messageOf } from "../native/values/failure.ts";
 import type { Network } from "../native/values/network.ts";
 import { interfaceSubject, problem, type Problem } from "../native/values/problem.ts";
 import { decodeQueueing, encodeNode } from "./codec.ts";
@@ -96,8 +96,9 @@ export class Shaper {
       writeTcEntry(this.socket, "put", device, encodeNode(node));
       if (isFairQueue) this.hasFairQueue = true;
     } catch (error) {
-      // A kernel without fq_codel says ENOENT, and the segmenter's own byte queue serves.
-      if (!isFairQueue || this.hasFairQueue || errnoOf(error) !== constants.errno.ENOENT) throw error;
+      // Without fq_codel the segmenter's own byte queue serves. A missing parent gives the same errno, in other words.
+      const isUnknownKind = errnoOf(error) === constants.errno.ENOENT && !messageOf(error).includes("Failed to find");
+      if (!isFairQueue || this.hasFairQueue || !isUnknownKind) throw error;
       this.hasFairQueue = false;
     }
   }

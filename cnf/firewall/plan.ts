@@ -1,50 +1,52 @@
 import type { Fragment } from "../../native/converge/state.ts";
-import { device, devices, except, nft, rules, setOf, transport, type Nft } from "../../native/nftables/syntax.ts";
-import type { PortOpening, Roles } from "../model.ts";
+import { hex, ip, nft, sequence, type Nft } from "../../native/nftables/syntax.ts";
+import { familyOf } from "../../native/values/address.ts";
+import { narrow, protocolNumbers } from "../match/match.ts";
+import { renderMatch } from "../match/render.ts";
+import type { FilterRule, Firewall, MarkRule, NatRule } from "./model.ts";
 
-export interface InputPolicy {
-  restPort: number;
-  healthPort: number;
-  /** Tunnel servers, and what the settings allow. */
-  open: readonly PortOpening[];
-  /** In a pod, a WAN that no annotation lists is the cluster network, which the kubelet's probes come from. */
-  inPod: boolean;
+function renderFilter({ match, verdict }: FilterRule): Nft[] {
+  if (verdict !== "reject") return renderMatch(match, verdict === "accept" ? nft`accept` : nft`drop`);
+  const { protocols = [], icmp } = match;
+  const hasTcp = !icmp && (protocols.length === 0 || protocols.includes(protocolNumbers.tcp));
+  // A reset ends a connection attempt at once, where some systems retry after an ICMP error.
+  const resets = hasTcp ? renderMatch({ ...match, protocols: [] }, nft`meta l4proto tcp reject with tcp reset`) : [];
+  return [...resets, ...renderMatch(match, nft`reject`)];
 }
 
-const linkMessages = nft`{ echo-request, nd-neighbor-solicit, nd-neighbor-advert, nd-router-advert, mld-listener-query }`;
+function natStatement({ type, address, ports }: NatRule): Nft {
+  if (type === "none") return nft`accept`;
+  if (type === "masquerade") return nft`masquerade`;
+  const range = ports && (ports[0] === ports[1] ? nft`:${ports[0]}` : nft`:${ports[0]}-${ports[1]}`);
+  if (!address) return sequence([nft`redirect`, range ? nft`to ${range}` : nft``]);
+  const host = familyOf(address) === 6 && range ? nft`[${address}]` : nft`${address}`;
+  return nft`${type === "dnat" ? nft`dnat` : nft`snat`} ${ip(address)} to ${host}${range ?? nft``}`;
+}
 
-function inputRules(roles: Roles, policy: InputPolicy): Nft[] {
-  const filtered = roles.wans.filter((name) => roles.annotated.includes(name));
-  const from = nft`iifname ${devices(filtered)}`;
-  const openings = (["tcp", "udp"] as const).map((protocol) => {
-    const ports = policy.open.filter((opening) => opening.protocol === protocol).map(({ port }) => port);
-    return nft`${from} ${transport(protocol)} dport ${setOf(ports)} accept`;
-  });
-  return rules(
-    nft`iifname ${devices(roles.wans)} tcp dport ${policy.restPort} drop`,
-    nft`iifname ${devices(policy.inPod ? filtered : roles.wans)} tcp dport ${policy.healthPort} drop`,
-    nft`${from} ct state established,related accept`,
-    ...openings,
-    nft`${from} icmp type echo-request accept`,
-    nft`${from} icmpv6 type ${linkMessages} accept`,
-    nft`${from} udp sport . udp dport { 67 . 68, 547 . 546 } accept`,
-    nft`${from} drop`,
+function renderNat(rule: NatRule): Nft[] {
+  const match = narrow(rule.match, { family: rule.address && familyOf(rule.address) });
+  return match ? renderMatch(match, natStatement(rule)) : [];
+}
+
+function renderMark({ match, mark, xor }: MarkRule): Nft[] {
+  return renderMatch(
+    match,
+    nft`meta mark set meta mark & ${hex(~mark.mask)} ${xor ? nft`^` : nft`|`} ${hex(mark.value)}`,
   );
 }
 
-function forwardRules({ wans, lans, attachments, implicitUplinks, annotated }: Roles): Nft[] {
-  return rules(
-    // NAT passes over an invalid packet, which would leave with its inside address.
-    nft`ct state invalid iifname ${devices([...lans, ...attachments])} oifname ${devices(wans)} drop`,
-    nft`ct state established,related accept`,
-    nft`ct status dnat accept`,
-    nft`iifname ${devices(wans)} drop`,
-    nft`iifname ${devices(implicitUplinks)} oifname ${devices(lans)} drop`,
-    nft`iifname ${devices(annotated)} ${except(nft`oifname`, [...wans, ...lans].map(device))} drop`,
-  );
-}
-
-/** Keeps WANs from reaching in, and annotated devices out of the cluster network. */
-export function planFirewall(roles: Roles, policy: InputPolicy): Fragment {
-  return { stages: { wanInput: inputRules(roles, policy), wanForward: forwardRules(roles) } };
+export function planFirewall(firewall: Firewall): Fragment {
+  const clamp = nft`tcp flags & syn == syn tcp option maxseg size set rt mtu`;
+  return {
+    stages: {
+      untrack: firewall.untracked.flatMap((match) => renderMatch(match, nft`notrack`)),
+      userMark: firewall.marks.flatMap(renderMark),
+      destinationNat: firewall.destinationNat.flatMap(renderNat),
+      clamp: firewall.clamped.flatMap((match) => renderMatch(match, clamp)),
+      input: firewall.input.flatMap(renderFilter),
+      forward: firewall.forward.flatMap(renderFilter),
+      output: firewall.output.flatMap(renderFilter),
+      sourceNat: firewall.sourceNat.flatMap(renderNat),
+    },
+  };
 }

@@ -1,42 +1,95 @@
-import type { Chain } from "../../native/nftables/ruleset.ts";
-import { isFamily, nft, setMark } from "../../native/nftables/syntax.ts";
+// Which WANs a policy uses, given their health.
+import { policyChainName, type Chain } from "../../native/nftables/ruleset.ts";
+import { hasMark, isFamily, nft, setMark, type Nft } from "../../native/nftables/syntax.ts";
 import { families, type Family } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
-import type { LinkHealth, NumberedWan } from "../model.ts";
-import { unreachableMark, wanMark } from "./numbers.ts";
-import { defaultPolicyChain } from "./plan.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { isCatchAll } from "../match/evaluate.ts";
+import type { LinkHealth, Member, MultiWan, NumberedWan, Policy } from "../model.ts";
+import { placementMark, verdictMark, wanMark } from "./numbers.ts";
 
 export type WanHealth = (wan: NumberedWan) => LinkHealth;
 
-/**
- * The WANs that may carry traffic, best first. When probes fail on all of them, the fault may be the targets', and
- * a link that might work is better than none: so those with carrier stay in use.
- */
-export function rankWans(wans: readonly NumberedWan[], family: Family, health: WanHealth): NumberedWan[] {
-  const usable = wans.filter((wan) => wan.family === family && health(wan).usable);
-  const online = usable.filter((wan) => health(wan).online);
-  return (online.length > 0 ? online : usable).toSorted((one, other) => one.metric - other.metric);
+/** The default policy and those that a rule uses. */
+export function policiesInUse({ defaultPolicy, rules }: MultiWan): Policy[] {
+  return distinct([defaultPolicy, ...rules.flatMap(({ target }) => (typeof target === "string" ? [] : [target]))]);
 }
 
-/** The WANs that share new connections. */
-export function activeWans(wans: readonly NumberedWan[], family: Family, health: WanHealth): NumberedWan[] {
-  const ranked = rankWans(wans, family, health);
+/** The members that may carry traffic, best first. */
+export function rankMembers(multiWan: MultiWan, policy: Policy, family: Family, health: WanHealth): Member[] {
+  const usable = policy.members.filter(({ wan }) => wan.family === family && health(wan).usable);
+  const online = usable.filter(({ wan }) => health(wan).online);
+  const fit = online.filter(({ wan }) => !health(wan).faultBy(policy.thresholds));
+  // Failed probes may be the targets' fault. That doubt keeps a link in use where nothing else is left: under the
+  // default policy, for a sole uplink, and for a next hop that nobody chose as a target and that has never answered.
+  const isSole = multiWan.wans.filter((wan) => wan.enabled && wan.family === family).length === 1;
+  const doubted = usable.filter(
+    ({ wan }) => policy.isDefault || isSole || (wan.tracking.implicit && !health(wan).everAnswered),
+  );
+  return ([fit, online, doubted].find((members) => members.length > 0) ?? []).toSorted(
+    (one, other) => one.metric - other.metric,
+  );
+}
+
+/** The members that share new connections. */
+export function activeMembers(multiWan: MultiWan, policy: Policy, family: Family, health: WanHealth): Member[] {
+  const ranked = rankMembers(multiWan, policy, family, health);
   return ranked.filter(({ metric }) => metric === ranked[0]?.metric);
 }
 
-export function planPolicy(wans: readonly NumberedWan[], claim: Claim, health: WanHealth): Chain[] {
-  if (wans.length === 0) return [];
-  const rules = families
-    .filter((family) => wans.some((wan) => wan.family === family))
-    .flatMap((family) => {
-      const active = activeWans(wans, family, health);
-      if (active.length === 0) return nft`${isFamily(family)} ${setMark("ct", unreachableMark(claim))}`;
-      // Each WAN draws its share of what those before it left.
-      return active.map(({ number, weight }, index) => {
-        const remaining = active.slice(index).reduce((sum, wan) => sum + wan.weight, 0);
-        const draw = weight < remaining ? nft`numgen random mod ${remaining} < ${weight}` : nft``;
-        return nft`${isFamily(family)} ${draw} ${setMark("ct", wanMark(claim, number))} return`;
-      });
+/** The WANs that tunnels may take, best first. */
+export function rankWans(multiWan: MultiWan, family: Family, health: WanHealth): NumberedWan[] {
+  return rankMembers(multiWan, multiWan.defaultPolicy, family, health).map(({ wan }) => wan);
+}
+
+/** The WANs that some policy sends new connections to. */
+export function activeWans(multiWan: MultiWan, health: WanHealth): NumberedWan[] {
+  const policies = policiesInUse(multiWan);
+  const catchesAll = (family: Family): boolean => multiWan.rules.some(({ match }) => isCatchAll(match, family));
+  return distinct(
+    families
+      .flatMap((family) =>
+        policies
+          .filter(({ isDefault }) => !isDefault || !catchesAll(family))
+          .flatMap((policy) => activeMembers(multiWan, policy, family, health)),
+      )
+      .map(({ wan }) => wan),
+  );
+}
+
+export function chainNameOf({ members, lastResort, thresholds, failbackNumber, isDefault }: Policy): Nft {
+  const placed = members.map(({ wan, metric, weight }) => [wan.number, wan.family, metric, weight]);
+  return policyChainName([placed, lastResort, thresholds, failbackNumber, isDefault]);
+}
+
+function familyRules(active: readonly Member[], policy: Policy, family: Family, claim: Claim): Nft[] {
+  const place = ({ wan }: Member): Nft =>
+    nft`${setMark("ct", placementMark(claim, wan.number, policy.failbackNumber))} return`;
+  // A sticky rule comes here with its source's last WAN, which stands only while the policy still uses it.
+  const kept =
+    active.length > 1
+      ? active.map((member) => nft`${hasMark("ct", wanMark(claim, member.wan.number))} ${place(member)}`)
+      : [];
+  // Each WAN draws its share of what those before it left.
+  const drawn = active.map((member, index) => {
+    const remaining = active.slice(index).reduce((sum, { weight }) => sum + weight, 0);
+    const draw = member.weight < remaining ? nft`numgen random mod ${remaining} < ${member.weight}` : nft``;
+    return nft`${isFamily(family)} ${draw} ${place(member)}`;
+  });
+  return [...kept, ...drawn];
+}
+
+export function planPolicies(multiWan: MultiWan, claim: Claim, health: WanHealth): Chain[] {
+  const chains = policiesInUse(multiWan).map((policy) => {
+    // The default policy has no say in a family with no WAN, which is left to the main table.
+    const routed = families.filter((family) => !policy.isDefault || multiWan.wans.some((wan) => wan.family === family));
+    const rules = routed.flatMap((family) => {
+      const active = activeMembers(multiWan, policy, family, health);
+      return active.length > 0
+        ? familyRules(active, policy, family, claim)
+        : nft`${isFamily(family)} ${setMark("ct", verdictMark(claim, policy.lastResort))}`;
     });
-  return [{ name: defaultPolicyChain, rules }];
+    return { name: chainNameOf(policy), rules };
+  });
+  return distinct(chains, ({ name }) => name.toString());
 }

@@ -1,134 +1,164 @@
-// Decides which devices are WANs and where each one's next hop is.
-import {
-  contains,
-  families,
-  familyOf,
-  hostOf,
-  prefixFrom,
-  type Address,
-  type Family,
-  type Prefix,
-} from "../../native/values/address.ts";
+// Decides which devices are WANs, where each one's next hop is, and how it is tracked.
+import { families, familyOf, parseAddress, type Address, type Family } from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
-import type { OvnNetwork } from "../annotations/ovn-network.ts";
-import type { PodDevice } from "../annotations/pod-devices.ts";
-import type { Tracking, Wan } from "../model.ts";
+import type { Route } from "../../native/values/routing.ts";
+import type { RoutingIntent, WanOptions } from "../intent.ts";
+import type { Wan } from "../model.ts";
+import { completeTracking, type Tracking, type TrackingOptions } from "../tracking/options.ts";
+import type { InterfaceNames, PlacedInterface } from "./interfaces.ts";
+import { annotatedNextHop, type Surroundings } from "./surroundings.ts";
 
-export interface WanOptions {
-  device: DeviceName;
-  name?: string;
-  nextHop?: Address[];
-  metric?: number;
-  weight?: number;
-  uploadKbps?: number;
-  track?: Partial<Tracking>;
+export interface WanInputs {
+  around: Surroundings;
+  intent: RoutingIntent;
+  names: InterfaceNames;
+  /** Default routes that users' own routes give. */
+  usersDefaults: readonly Route[];
+  /**
+   * Next hops that were learnt from default routes, by `wanKey`. The kernel drops such a route with its link and
+   * does not put it back, and a WAN must not turn into a LAN for that.
+   */
+  former: ReadonlyMap<string, Address>;
 }
 
-export interface Surroundings {
-  podDevices: readonly PodDevice[];
-  ovnNetworks: readonly OvnNetwork[];
-  network: Network;
-}
-
-/** The live addresses or, while the device has none, those that the annotations promise. */
-export function expectedPrefixes(
-  device: DeviceName,
-  { podDevices, network }: Omit<Surroundings, "ovnNetworks">,
-): Prefix[] {
-  const live = prefixesOf(network.devices.get(device));
-  const promised = podDevices.find(({ name }) => name === device)?.addresses ?? [];
-  return live.length > 0 ? live : promised.map((address) => prefixFrom(address));
-}
-
-function declaredNextHop(
-  device: DeviceName,
-  family: Family,
-  isWan: boolean,
-  around: Surroundings,
-): Address | undefined {
-  const annotated = around.podDevices.find(({ name }) => name === device);
-  const own = expectedPrefixes(device, around).map(hostOf);
-  // Every OVN Network has a gateway, a LAN's too, so that one makes no device a WAN.
-  const subnets = around.ovnNetworks
-    .filter(({ name, provider }) => name === annotated?.network && (provider || isWan || annotated.defaultGateway))
-    .flatMap((network) => network.subnets);
-  const ownSubnets = subnets.filter(({ subnet }) => own.some((address) => contains(subnet, address)));
-  return [
-    ...(annotated?.nextHops ?? []),
-    ...(ownSubnets.length > 0 ? ownSubnets : subnets).flatMap(({ gateway }) => gateway ?? []),
-    // On a LAN, the network's gateway is often this pod.
-  ].find((hop) => familyOf(hop) === family && !own.includes(hop));
-}
-
-function trackingFor({ track = {} }: WanOptions, family: Family, nextHop: Address | undefined): Tracking {
-  const listed = (track.targets ?? []).filter((target) => familyOf(target) === family);
-  const targets = listed.length === 0 && nextHop ? [nextHop] : listed;
-  return {
-    targets,
-    reliability: Math.min(track.reliability ?? 1, targets.length),
-    intervalMs: track.intervalMs ?? 200,
-    down: track.down ?? 3,
-    up: track.up ?? 8,
-  };
-}
-
-/**
- * `listed` is undefined when the settings name no WANs; `excluded` are the devices that they give another role.
- * The kernel drops a default route with its link and does not put it back. A WAN must not turn into a LAN for that,
- * so `former` holds the next hops that were learnt from such routes, by `wanKey`.
- */
-export function resolveWans(
-  listed: readonly WanOptions[] | undefined,
-  excluded: readonly DeviceName[],
-  around: Surroundings,
-  former: ReadonlyMap<string, Address>,
-): Wan[] {
-  const candidates: readonly WanOptions[] =
-    listed ?? around.podDevices.filter(({ name }) => !excluded.includes(name)).map(({ name }) => ({ device: name }));
-  const wansByDevice = candidates.map((options) => {
-    const { device } = options;
-    const routed = families.map((family) => {
-      const declared =
-        options.nextHop?.find((hop) => familyOf(hop) === family) ?? declaredNextHop(device, family, !!listed, around);
-      if (declared) return { family, nextHop: declared, learned: false, direct: false };
-      const route = around.network.defaultRoutes.find((one) => one.device === device && one.family === family);
-      const nextHop = route ? route.via : former.get(wanKey({ device, family }));
-      return { family, nextHop, learned: true, direct: route !== undefined && !nextHop };
-    });
-    const [ipv4, ipv6] = routed.map(({ nextHop, direct }) => nextHop !== undefined || direct);
-    // A listed WAN with no way out yet is an IPv4 WAN that waits for one.
-    return { options, routed: routed.filter(({ family }) => (family === 6 ? ipv6 : ipv4 || (listed && !ipv6))) };
-  });
-  return wansByDevice
-    .filter(({ routed }) => routed.length > 0)
-    .flatMap(({ options, routed }, position) =>
-      routed.map(({ family, nextHop, learned, direct }) => ({
-        name: `${options.name ?? options.device}${family === 6 && routed.length > 1 ? "_6" : ""}`,
-        device: options.device,
-        family,
-        nextHop,
-        learned,
-        direct,
-        metric: options.metric ?? position + 1,
-        weight: options.weight ?? 1,
-        uploadKbps: options.uploadKbps,
-        tracking: trackingFor(options, family, nextHop),
-      })),
-    );
-}
+type WayOut = Pick<Wan, "nextHop" | "learned" | "direct">;
 
 export function wanKey({ device, family }: Pick<Wan, "device" | "family">): string {
   return `${device}/ipv${family}`;
 }
 
-export function hasWayOut({ nextHop, direct }: Wan): boolean {
+export function hasWayOut({ nextHop, direct }: WayOut): boolean {
   return nextHop !== undefined || direct;
+}
+
+function findWayOut(
+  options: WanOptions,
+  family: Family,
+  section: PlacedInterface | undefined,
+  demanded: boolean,
+  inputs: WanInputs,
+): WayOut {
+  const { device } = options;
+  const declared =
+    [
+      ...(options.nextHop ?? []),
+      section?.nextHop,
+      ...inputs.usersDefaults.filter((route) => route.device === device).map(({ via }) => via),
+    ].find((hop) => hop && familyOf(hop) === family) ?? annotatedNextHop(device, family, demanded, inputs.around);
+  if (declared) return { nextHop: declared, learned: false, direct: false };
+  const route = inputs.around.network.defaultRoutes.find((one) => one.device === device && one.family === family);
+  const nextHop = route ? route.via : inputs.former.get(wanKey({ device, family }));
+  return { nextHop, learned: true, direct: route !== undefined && !nextHop };
+}
+
+function defined<Options extends object>(options: Options): Partial<Options> {
+  return Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined)) as Partial<Options>;
+}
+
+function trackingFor(
+  own: TrackingOptions,
+  file: TrackingOptions,
+  family: Family,
+  nextHop: Address | undefined,
+): Tracking {
+  const ofFamily = (targets: string[] = []): string[] =>
+    targets.filter((target) => !parseAddress(target) || target.includes(":") === (family === 6));
+  const [fromSettings, fromFile] = [ofFamily(own.targets), ofFamily(file.targets)];
+  // mwan3 runs no tracker without targets, so the timers of such a section never meant anything.
+  const pace = own.pace ?? (fromFile.length > 0 ? "mwan3" : "steady");
+  const { method, port, reliability, size, ttl, quality, initialState } = file;
+  const inherited =
+    fromFile.length === 0
+      ? {}
+      : pace === "mwan3"
+        ? file
+        : { method, port, reliability, size, ttl, quality, initialState };
+  const options = { ...defined(inherited), ...defined(own), pace };
+  if (family === 6 && options.method === "arp") options.method = "ping";
+  const targets = fromSettings.length > 0 ? fromSettings : fromFile;
+  return targets.length > 0
+    ? completeTracking({ ...options, targets })
+    : completeTracking({ ...options, targets: nextHop ? [nextHop] : [] }, true);
+}
+
+/** The families of each device that something asks to use as a WAN. Undefined is whichever it has. */
+function demands({ around, intent, names }: WanInputs): { device: DeviceName; family?: Family }[] {
+  const tracked = names.placed.filter(({ enabled, tracking }) => enabled && (tracking.targets ?? []).length > 0);
+  const members = intent.policies.flatMap((policy) => policy.members).flatMap((member) => names.locate(member) ?? []);
+  const isOff = (device: DeviceName, family?: Family): boolean =>
+    names.placed.some((one) => one.device === device && one.family === family && !one.enabled);
+  return [
+    ...(around.listedWans ?? []).map(({ device }) => ({ device })),
+    ...tracked,
+    ...members.filter(({ device, family }) => !isOff(device, family)),
+  ];
+}
+
+/** Without a list in the settings: the mwan3 file's order, then the annotation's. */
+function candidates({ around, intent, names }: WanInputs, demanded: readonly DeviceName[]): DeviceName[] {
+  const { listedWans, listedInside, podDevices, network } = around;
+  const automatic = podDevices.map(({ name }) => name);
+  // Under mwan3, what no rule matches takes the main table's default route, so that route's WAN leads.
+  const leading =
+    !listedWans && intent.rules.length > 0 ? network.defaultRoutes.slice(0, 1).map(({ device }) => device) : [];
+  const order = [
+    ...(listedWans ?? []).map(({ device }) => device),
+    ...leading,
+    ...names.placed.map(({ device }) => device),
+    ...automatic,
+    ...demanded,
+  ];
+  return distinct(order).filter(
+    (device) => !listedInside.includes(device) && (demanded.includes(device) || automatic.includes(device)),
+  );
+}
+
+export function resolveWans(inputs: WanInputs): Wan[] {
+  const { around, names } = inputs;
+  const wanted = demands(inputs);
+  const byDevice = candidates(inputs, distinct(wanted.map(({ device }) => device))).map((device) => {
+    const options = around.listedWans?.find((listed) => listed.device === device) ?? { device };
+    const asked = wanted.filter((demand) => demand.device === device).map(({ family }) => family);
+    const sides = families.map((family) => {
+      const sections = names.placed.filter((one) => one.device === device && one.family === family);
+      const section = sections.find(({ enabled }) => enabled) ?? sections[0];
+      return { family, section, way: findWayOut(options, family, section, asked.length > 0, inputs) };
+    });
+    // A WAN with no way out yet is an IPv4 WAN that waits for one.
+    const waits = asked.includes(undefined) && !sides.some(({ way }) => hasWayOut(way));
+    // An uplink that the settings leave out must not turn into a trusted LAN. It is filtered, and not used.
+    const unlisted = around.listedWans !== undefined && asked.length === 0;
+    return {
+      options,
+      unlisted,
+      sides: sides.filter(({ family, way }) => hasWayOut(way) || asked.includes(family) || (waits && family === 4)),
+    };
+  });
+  return byDevice
+    .filter(({ sides }) => sides.length > 0)
+    .flatMap(({ options, unlisted, sides }, position) =>
+      sides.map(({ family, section, way }) => ({
+        ...way,
+        name: section?.name ?? `${options.name ?? options.device}${family === 6 && sides.length > 1 ? "_6" : ""}`,
+        device: options.device,
+        family,
+        enabled: options.enabled ?? section?.enabled ?? !unlisted,
+        unlisted: unlisted && !section,
+        metered: options.metered ?? false,
+        metric: options.metric ?? position + 1,
+        weight: options.weight ?? 1,
+        uploadKbps: options.uploadKbps,
+        tracking: trackingFor(options.track ?? {}, section?.tracking ?? {}, family, way.nextHop),
+      })),
+    );
 }
 
 /** Why the WAN cannot carry anything whatever the probes say, if so. */
 export function whyUnusable(wan: Wan, network: Network): string | undefined {
   const device = network.devices.get(wan.device);
+  if (!wan.enabled) return "it is not enabled";
   if (!device) return "the device is missing";
   if (!device.up) return "the device is down";
   if (!device.carrier) return "there is no carrier";

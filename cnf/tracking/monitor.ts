@@ -1,62 +1,119 @@
-import type { EchoBinding } from "../../native/sockets/echo.ts";
+import type { Binding } from "../../native/sockets/binding.ts";
 import { KernelError } from "../../native/values/failure.ts";
-import type { LinkHealth, Tracking } from "../model.ts";
-import { Score } from "./score.ts";
-import { Tracker } from "./tracker.ts";
+import type { LinkHealth } from "../model.ts";
+import { Mwan3Tracker } from "./mwan3-tracker.ts";
+import type { Thresholds, Tracking } from "./options.ts";
+import { openProber, type Prober } from "./probes.ts";
+import { LinkRecord } from "./record.ts";
+import { SteadyTracker } from "./steady-tracker.ts";
+import { Targets } from "./targets.ts";
+import type { Tracker } from "./tracker.ts";
 
 /** A WAN or a path. */
 export interface WatchedLink {
   key: string;
-  usable: boolean;
-  binding: EchoBinding;
-  /** A socket stays bound to the old device when one is made again under its name. */
-  deviceIndex?: number;
+  /** Undefined while the link cannot carry anything. */
+  binding?: Binding;
   tracking: Tracking;
+  /** What policies ask of it. */
+  thresholds: Thresholds[];
 }
 
 interface Entry {
   link: WatchedLink;
-  score: Score;
-  tracker?: Tracker;
+  record: LinkRecord;
+  running?: { tracker: Tracker; prober: Prober; targets: Targets };
 }
 
-/** Keeps a tracker on each usable link. A link's verdict outlives edits of its settings. */
+export interface LinkDetails {
+  record: LinkRecord;
+  unresolved: string[];
+}
+
+/** How a link that has not been probed yet is taken. */
+export function presumedHealth(usable: boolean, { initialState, targets }: Tracking): LinkHealth {
+  return {
+    usable,
+    online: usable && (initialState === "online" || targets.length === 0),
+    everAnswered: false,
+    faultBy: () => undefined,
+  };
+}
+
+function halt({ running }: Entry): void {
+  running?.tracker.stop();
+  running?.targets.stop();
+  running?.prober.close?.();
+}
+
+/** Keeps a tracker on each usable link. A link's record outlives edits of its settings. */
 export class Monitor {
   private entries = new Map<string, Entry>();
 
-  /** `onVerdict` is called from a tracker's own turn, and must not call `watch` before it returns. */
-  constructor(private readonly onVerdict: () => void) {}
+  /** `onVerdict` is called from a tracker's own turn, and must not call `watch` before it returns. The links in `failing` start offline. */
+  constructor(
+    private readonly onVerdict: () => void,
+    private failing: readonly string[] = [],
+  ) {}
 
   watch(links: readonly WatchedLink[]): void {
     const former = this.entries;
     this.entries = new Map(links.map((link) => [link.key, this.entryFor(link, former.get(link.key))]));
-    for (const [key, entry] of former) if (this.entries.get(key) !== entry) entry.tracker?.stop();
+    for (const [key, entry] of former) if (!this.entries.has(key)) halt(entry);
+    this.failing = [];
   }
 
-  health(key: string): LinkHealth & { rttMs?: number } {
+  setStandby(key: string, standby: boolean): void {
     const entry = this.entries.get(key);
-    const online = entry?.score.online ?? false;
+    if (!entry || entry.record.standby === standby) return;
+    entry.record.standby = standby;
+    if (!standby) entry.running?.tracker.hurry();
+  }
+
+  health(key: string): LinkHealth | undefined {
+    const entry = this.entries.get(key);
+    if (!entry)
+      return this.failing.includes(key)
+        ? { usable: true, online: false, everAnswered: false, faultBy: () => undefined }
+        : undefined;
+    const { link, record } = entry;
     return {
-      usable: entry?.link.usable ?? false,
-      online,
-      rttMs: online ? entry?.tracker?.roundTrip.smoothedMs : undefined,
+      usable: link.binding !== undefined,
+      online: record.score.online && !record.faultBy(link.tracking.quality),
+      everAnswered: record.everAnswered,
+      faultBy: (thresholds) => record.faultBy(thresholds),
     };
   }
 
+  details(key: string): LinkDetails | undefined {
+    const entry = this.entries.get(key);
+    return entry && { record: entry.record, unresolved: entry.running?.targets.unresolved ?? [] };
+  }
+
   private entryFor(link: WatchedLink, former: Entry | undefined): Entry {
-    if (former?.tracker && JSON.stringify(former.link) === JSON.stringify(link)) return former;
+    const { binding, tracking, thresholds } = link;
     // A link that is there from the start is trusted until probes say otherwise; one that returns must earn it.
-    const score = former?.score ?? new Score(true);
-    if (!link.usable || link.tracking.targets.length === 0) {
-      score.set(link.usable);
-      return { link, score };
+    const record =
+      former?.record ??
+      new LinkRecord(presumedHealth(true, tracking).online && !this.failing.includes(link.key), this.onVerdict);
+    record.judgeBy([...thresholds, ...(tracking.quality ? [tracking.quality] : [])]);
+    const probing = (one: WatchedLink): string => JSON.stringify([one.binding, one.tracking]);
+    if (former?.running && probing(former.link) === probing(link)) return { ...former, link };
+    if (former) halt(former);
+    if (!binding || tracking.targets.length === 0) {
+      record.score.set(binding !== undefined);
+      return { link, record };
     }
     try {
-      return { link, score, tracker: new Tracker(link.binding, link.tracking, score, this.onVerdict) };
+      const prober = openProber(binding, tracking);
+      const targets = new Targets(tracking.targets, binding.family, former?.running?.targets.all);
+      const parts = { prober, targets: targets.all, tracking, record };
+      const tracker = tracking.pace === "mwan3" ? new Mwan3Tracker(parts) : new SteadyTracker(parts);
+      return { link, record, running: { tracker, prober, targets } };
     } catch (error) {
       // The device went since it was listed, and the event that says so is on its way.
       if (!(error instanceof KernelError)) throw error;
-      return { link, score };
+      return { link, record };
     }
   }
 }

@@ -1,19 +1,57 @@
-/** Turns good and bad rounds into a verdict. It takes an unbroken run of the other kind to change it. */
+import type { Tracking } from "./options.ts";
+
+export type TrackerState = "online" | "disconnecting" | "offline" | "connecting";
+export type Pause = "intervalMs" | "failureIntervalMs" | "recoveryIntervalMs";
+
+/** mwan3's verdict on a link: it takes an unbroken run of rounds of the other kind to change. */
 export class Score {
+  state: TrackerState;
+  /** Targets that failed since the last good round. */
+  lost = 0;
+  /** Rounds since the link last came online. */
+  turn = 0;
+  /** Which wait follows the latest round. */
+  pause: Pause = "intervalMs";
   private run = 0;
 
-  constructor(public online: boolean) {}
+  constructor(online: boolean) {
+    this.state = online ? "online" : "offline";
+  }
 
-  /** Whether the verdict changed. */
-  record(good: boolean, { down, up }: { down: number; up: number }): boolean {
+  /** Traffic still uses a link that is disconnecting, and does not yet use one that is connecting. */
+  get online(): boolean {
+    return this.state === "online" || this.state === "disconnecting";
+  }
+
+  /** As mwan3 counts it: from `down + up` when all is well to 0. */
+  points({ down, up }: Pick<Tracking, "down" | "up">): number {
+    return this.online ? down + up - this.run : this.run;
+  }
+
+  record(
+    good: boolean,
+    failedTargets: number,
+    { down, up, keepFailureInterval }: Pick<Tracking, "down" | "up" | "keepFailureInterval">,
+  ): void {
     this.run = good === this.online ? 0 : this.run + 1;
-    if (this.run < (this.online ? down : up)) return false;
-    this.set(good);
-    return true;
+    this.lost = good ? 0 : this.lost + failedTargets;
+    if (this.online) {
+      this.pause = good ? "intervalMs" : "failureIntervalMs";
+      this.state = good ? "online" : "disconnecting";
+      if (this.run >= down) this.set(false);
+    } else if (good) {
+      this.pause = "recoveryIntervalMs";
+      this.state = "connecting";
+      if (this.run >= up) this.set(true);
+    } else {
+      this.pause = keepFailureInterval ? "failureIntervalMs" : "intervalMs";
+    }
+    this.turn++;
   }
 
   set(online: boolean): void {
-    this.online = online;
+    this.state = online ? "online" : "offline";
     this.run = 0;
+    if (online) this.turn = 0;
   }
 }

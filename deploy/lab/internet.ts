@@ -1,4 +1,7 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import type { Host, Lab } from "./lab.ts";
+import { until } from "./until.ts";
 
 /** Addresses of the lab's internet itself: something beyond every WAN's next hop to probe and to connect to. */
 export const beacon = { ipv4: "203.0.113.1", ipv6: "2001:db8:ffff::1" } as const;
@@ -33,6 +36,36 @@ export class Uplink {
   /** The carrier stays, and nothing gets through in either direction. */
   dropSilently(): Promise<void> {
     return this.internet.nft(`add element inet faults cut { "${this.providerDevice}" }`);
+  }
+
+  /** Drops this share of what the site sends, at random. 0 ends it. */
+  lose(percent: number): Promise<void> {
+    const table = `inet loss_${this.providerDevice.replaceAll("-", "_")}`;
+    const rule = `iifname "${this.providerDevice}" meta l4proto != icmpv6 numgen random mod 100 < ${percent} drop`;
+    const chain = `table ${table} { chain arriving { type filter hook prerouting priority 0; ${rule}; }; }`;
+    return this.internet.nft(`add table ${table}`, `delete table ${table}`, ...(percent > 0 ? [chain] : []));
+  }
+
+  /** Adds to the IPv4 round trip, for good. It is done in user space, as a kernel may lack netem. */
+  async delay(roundTripMs: number): Promise<void> {
+    const { internet, providerDevice } = this;
+    const [near, far, bridge] = ["a", "b", "c"].map((end) => `${end}${providerDevice}`) as [string, string, string];
+    const hub = join(internet.lab.folder, near);
+    await internet.ip(
+      ...[near, far].map((tap) => `tuntap add dev ${tap} mode tap`),
+      `link add ${bridge} type bridge`,
+      ...[providerDevice, near].map((port) => `link set ${port} master ${bridge}`),
+      `address flush dev ${providerDevice}`,
+      `address add ${this.nextHop}/29 dev ${far}`,
+      ...[near, far, bridge].map((device) => `link set ${device} up`),
+    );
+    // The bridge must not answer for the addresses beyond the delay.
+    await internet.sysctl({ [`net/ipv4/conf/${bridge}/arp_ignore`]: 8 });
+    // Both programs end with their standard input.
+    internet.start(["sh", "-c", `sleep infinity | vde_switch --hub --tap ${near} --sock "$0"`, hub]);
+    await until("the hub", () => existsSync(join(hub, "ctl")));
+    internet.start(["sh", "-c", `sleep infinity | wirefilter -v "$0":tap://${far} -d ${roundTripMs / 2}`, hub]);
+    await until("the delay line", async () => (await internet.run("ip", "link", "show", far)).includes("LOWER_UP"));
   }
 
   loseCarrier(): Promise<void> {

@@ -43,7 +43,7 @@ export function downwardApi(annotations: Record<string, unknown>): string {
 /** A gateway pod as a CNI would leave it, with what surrounds it: WANs, a node, an app in the slice and a LAN host. */
 export class Site {
   readonly folder: string;
-  readonly files: { settings: string; annotations: string; resources: string; state: string };
+  readonly files: { settings: string; annotations: string; mwan3: string; resources: string; state: string };
   daemon: Program | undefined;
 
   private constructor(
@@ -60,10 +60,12 @@ export class Site {
     this.files = {
       settings: join(this.folder, "settings.yaml"),
       annotations: join(this.folder, "annotations"),
+      mwan3: join(this.folder, "mwan3"),
       resources: join(pod.lab.folder, "resources", name),
       state: join(this.folder, "state"),
     };
     for (const folder of [this.folder, this.files.resources]) mkdirSync(folder, { recursive: true });
+    writeWhole(this.files.mwan3, "");
   }
 
   /** `index` is the site's place in the slice 10.1.0.0/16, whose app lies beyond the first /24 of the site's /20. */
@@ -164,8 +166,19 @@ export class Site {
   }
 
   get inputFlags(): string[] {
-    const { settings, annotations, resources } = this.files;
-    return ["--config", settings, "--annotations", annotations, "--resources", resources, "--cluster", this.name];
+    const { settings, annotations, mwan3, resources } = this.files;
+    return [
+      "--config",
+      settings,
+      "--annotations",
+      annotations,
+      "--mwan3",
+      mwan3,
+      "--resources",
+      resources,
+      "--cluster",
+      this.name,
+    ];
   }
 
   /** Starts the daemon and waits until it is ready. `wrapper` is a command to run it under. */

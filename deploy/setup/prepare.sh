@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Takes a fresh checkout to the point where `npm run demo` or `npm test` can run.
+# Takes a fresh checkout to the point where `npm run demo`, `npm test` or `npm run bench` can run.
 # It is a shell script because it runs before any npm package is there.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -16,9 +16,11 @@ fi
 
 # npm puts packages' own commands on PATH, and one of those is also called nft.
 system_path=$(tr : '\n' <<<"$PATH:/usr/sbin:/sbin" | grep -v node_modules | paste -sd:)
+needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux
+  ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl)
+[[ $script == demo ]] || needs+=(conntrack:conntrack openssl:openssl vde_switch:vde-switch wirefilter:vde-wirefilter)
 missing=()
-for need in g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux \
-  ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl; do
+for need in "${needs[@]}"; do
   PATH=$system_path command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
 done
 if ((${#missing[@]} > 0)); then

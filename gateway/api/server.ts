@@ -2,14 +2,18 @@ import { createHash, timingSafeEqual } from "node:crypto";
 import { constants } from "node:os";
 import Fastify, { type FastifyInstance } from "fastify";
 import { errnoOf, Failure, reasonOf } from "../../native/values/failure.ts";
-import type { Event, PlanReport, Status } from "../status/types.ts";
+import type { Question } from "../site/explain.ts";
+import type { Event, Explanation, PlanReport, Status } from "../status/types.ts";
 import { isLoopback, type ListenAddress } from "./listen-address.ts";
+import { readQuestion } from "./question.ts";
 
 export interface Reporter {
   readonly isReady: boolean;
   readonly events: { recent: Event[] };
   status(): Status;
   plan(): Promise<PlanReport>;
+  uci(): string;
+  explain(question: Question): Promise<Explanation>;
 }
 
 function sameSecret(one: string, other: string): boolean {
@@ -42,7 +46,16 @@ export function restServer(reporter: Reporter, token: string | undefined): Fasti
         return undefined;
       });
       v1.get("/status", () => reporter.status());
-      v1.get("/plan", () => reporter.plan());
+      v1.get<{ Querystring: { format?: string } }>("/plan", async ({ query: { format = "json" } }, reply) => {
+        if (format === "uci") return { uci: reporter.uci() };
+        return format === "json" ? reporter.plan() : reply.code(400).send({ message: "format: expected json or uci." });
+      });
+      v1.get("/explain", async ({ query }, reply) => {
+        const { value, problems } = readQuestion({ ...(query as object) });
+        return value
+          ? reporter.explain(value)
+          : reply.code(400).send({ message: problems.map(({ message }) => message).join(" ") });
+      });
       v1.get("/events", () => ({ events: reporter.events.recent }));
       done();
     },

@@ -1,6 +1,9 @@
+import { describePorts, describeTerm } from "../../cnf/match/terms.ts";
+import type { Match } from "../../cnf/match/match.ts";
+import { purposesIn } from "../../cnf/sdewan/reader.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { hasErrors } from "../../native/values/problem.ts";
-import { resolveSite } from "../site/site.ts";
+import { resolveSite, type Site } from "../site/site.ts";
 import { clustersIn } from "../slices/outline.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import { noSiteMemory, noSourceMemory } from "../store/memory.ts";
@@ -8,62 +11,104 @@ import { siteOptions, type InputFlags } from "./flags.ts";
 import { counted, describeProblems, report } from "./output.ts";
 import { UsageError } from "./usage-error.ts";
 
+function describeMatch({
+  family,
+  from,
+  protocols,
+  sources,
+  destinations,
+  destinationSet,
+  sourcePorts,
+  destinationPorts,
+}: Match): object {
+  const terms = (clauses: Match["sources"] = []): string[] => clauses.flat().map(describeTerm);
+  return {
+    family,
+    from,
+    protocols,
+    sources: terms(sources),
+    destinations: terms(destinations),
+    destinationSet: destinationSet?.name,
+    sourcePorts: sourcePorts && describePorts(sourcePorts),
+    destinationPorts: destinationPorts && describePorts(destinationPorts),
+  };
+}
+
+/** What was understood, for `--json`. */
+function summarise({ cluster, purpose, roles, multiWan, slices, gateways }: Site): object {
+  return {
+    cluster,
+    purpose,
+    wans: multiWan.wans.map(({ name, device, enabled, nextHop, metric, weight, uploadKbps, tracking }) => ({
+      name,
+      device,
+      enabled,
+      nextHop,
+      metric,
+      weight,
+      uploadKbps,
+      tracking,
+    })),
+    lans: roles.lans,
+    policies: multiWan.policies.map(({ name, members, lastResort }) => ({
+      name,
+      lastResort,
+      members: members.map(({ wan, metric, weight }) => ({ wan: wan.name, metric, weight })),
+    })),
+    rules: multiWan.rules.map(({ name, match, target, sticky }) => ({
+      name,
+      ...describeMatch(match),
+      policy: typeof target === "string" ? target : target.name,
+      stickySeconds: sticky?.timeoutSeconds,
+    })),
+    slices: slices.map(({ name, subnet, attachment, qos }) => ({ name, subnet, interface: attachment, qos })),
+    gateways: gateways.map(({ name, role, readiness }) => ({ name, role, state: readiness.state })),
+  };
+}
+
+function describeSite({ cluster, purpose, roles, multiWan, slices, gateways }: Site): string {
+  const lists = {
+    WANs: multiWan.wans.map(
+      ({ name, nextHop, enabled }) => name + (nextHop ? ` via ${nextHop}` : "") + (enabled ? "" : " (disabled)"),
+    ),
+    LANs: roles.lans,
+    policies: multiWan.policies.map(({ name }) => name),
+    rules: multiWan.rules.map(({ name }) => name),
+    slices: slices.map(({ name, attachment }) => (attachment ? `${name} on ${attachment}` : name)),
+    gateways: gateways.map(({ name, readiness }) => `${name} (${readiness.state})`),
+  };
+  const title = (cluster ? `Cluster ${cluster}` : "This site") + (purpose ? `, purpose ${purpose}` : "");
+  const lines = Object.entries(lists)
+    .filter(([, items]) => items.length > 0)
+    .map(([noun, items]) => `  ${noun}: ${items.join(", ")}`);
+  return [title, ...(lines.length > 0 ? lines : ["  nothing to run"])]
+    .map((line) => line.replace(/\p{Cc}/gu, " "))
+    .join("\n");
+}
+
 /** Reads the inputs as `run` would, with the annotations' addresses standing in for the devices. */
 export function check(flags: InputFlags & { json?: boolean }): number {
   const inputs = new InputFiles(flags, noSourceMemory).read();
-  if (
-    (flags.config ?? flags.annotations ?? flags.resources) === undefined &&
-    inputs.podDevices.length + inputs.problems.length === 0
-  ) {
-    throw new UsageError("There is nothing to check. Give --config, --annotations or --resources.");
+  const isGiven = (flags.config ?? flags.annotations ?? flags.mwan3 ?? flags.resources) !== undefined;
+  if (!isGiven && inputs.podDevices.length + inputs.problems.length === 0) {
+    throw new UsageError("There is nothing to check. Give --config, --annotations, --mwan3 or --resources.");
   }
-  const named = flags.cluster === undefined ? clustersIn(inputs.resources) : [flags.cluster];
+  const each = (given: string | undefined, named: string[]): (string | undefined)[] =>
+    given === undefined && named.length > 0 ? named : [given];
   const nowhere = { devices: new Map(), defaultRoutes: [] };
-  const sites = (named.length > 0 ? named : [undefined]).map((cluster) =>
-    resolveSite(inputs, { ...siteOptions(flags), cluster }, nowhere, noSiteMemory, Date.now()),
+  const sites = each(flags.cluster, clustersIn(inputs.resources)).flatMap((cluster) =>
+    each(flags.purpose ?? inputs.podPurpose, purposesIn(inputs.resources)).map((purpose) =>
+      resolveSite(inputs, { ...siteOptions(flags), cluster, purpose }, nowhere, noSiteMemory, Date.now()),
+    ),
   );
   const problems = distinct(
     sites.flatMap((site) => site.problems),
     (problem) => JSON.stringify(problem),
   );
-  const found = sites.map(({ cluster, roles, wans, slices, gateways }) => ({
-    cluster,
-    wans: wans.map(({ name, device, nextHop, metric, weight, uploadKbps, tracking }) => ({
-      name,
-      device,
-      nextHop,
-      metric,
-      weight,
-      uploadKbps,
-      targets: tracking.targets,
-    })),
-    lans: roles.lans,
-    slices: slices.map(({ name, subnet, attachment, qos }) => ({ name, subnet, interface: attachment, qos })),
-    gateways: gateways.map(({ name, role, readiness }) => ({ name, role, state: readiness.state })),
-  }));
-
-  const list = (noun: string, items: string[]): string => `  ${noun}: ${items.join(", ") || "none"}`;
   const errors = problems.filter(({ severity }) => severity === "error").length;
-  const result = { ok: !hasErrors(problems), sites: found, problems };
+  const result = { ok: !hasErrors(problems), sites: sites.map(summarise), problems };
   return report(result, flags.json, () => [
-    ...(inputs.complete ? found : []).map(({ cluster, wans, lans, slices, gateways }) =>
-      [
-        cluster ? `Cluster ${cluster}` : "This site",
-        list(
-          "WANs",
-          wans.map(({ name, nextHop }) => (nextHop ? `${name} via ${nextHop}` : name)),
-        ),
-        list("LANs", lans),
-        list(
-          "slices",
-          slices.map((slice) => (slice.interface ? `${slice.name} on ${slice.interface}` : slice.name)),
-        ),
-        list(
-          "gateways",
-          gateways.map(({ name, state }) => `${name} (${state})`),
-        ),
-      ].join("\n"),
-    ),
+    ...(inputs.complete ? sites.map(describeSite) : []),
     describeProblems(problems),
     `${counted(errors, "error")}, ${counted(problems.length - errors, "warning")}.`,
   ]);

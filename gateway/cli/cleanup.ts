@@ -3,6 +3,7 @@ import { lockNamespace } from "../../native/sockets/lock.ts";
 import { defaultClaim, type Claim } from "../../native/values/claim.ts";
 import { Failure } from "../../native/values/failure.ts";
 import { problem } from "../../native/values/problem.ts";
+import { resolveClaim } from "../settings/claim.ts";
 import { parseSettings } from "../settings/settings.ts";
 import { SiteKernel } from "../site/kernel.ts";
 import { requireKernelAccess } from "../site/prerequisites.ts";
@@ -16,7 +17,7 @@ function claimIn(file: string | undefined): Claim {
   const { value, problems } =
     text.value === undefined ? { ...text, value: undefined } : parseSettings(text.value, file);
   if (!value) throw new Failure(problems.map(({ message }) => message).join("\n"));
-  return value.claim;
+  return resolveClaim(value).value;
 }
 
 export async function cleanup(flags: { config?: string; stateDir: string; json?: boolean }): Promise<number> {

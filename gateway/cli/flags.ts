@@ -8,6 +8,7 @@ import type { InputPaths } from "../sources/inputs.ts";
 
 export interface InputFlags extends InputPaths {
   cluster?: string;
+  purpose?: string;
   listen: ListenAddress;
   healthListen: ListenAddress;
 }
@@ -19,8 +20,8 @@ export interface ClientFlags {
   json?: boolean;
 }
 
-export function siteOptions({ cluster, listen, healthListen }: InputFlags): SiteOptions {
-  return { cluster, restPort: listen.port, healthPort: healthListen.port };
+export function siteOptions({ cluster, purpose, listen, healthListen }: InputFlags): SiteOptions {
+  return { cluster, purpose, restPort: listen.port, healthPort: healthListen.port };
 }
 
 /** Checks a flag's value as the same value in a file would be. */
@@ -50,6 +51,9 @@ export const flags = {
   config: (): Option => runFlag("--config <file>", "settings, YAML"),
   annotations: (): Option =>
     runFlag("--annotations <file>", "the pod's Downward API annotations (default: /tmp/podinfo/annotations, if there)"),
+  mwan3: (): Option => runFlag("--mwan3 <file>", "an /etc/config/mwan3 file"),
+  purpose: (): Option =>
+    runFlag("--purpose <label>", "the sdewanPurpose label of our SDEWAN resources (default: the pod's own)"),
   resources: (): Option => runFlag("--resources <dir>", "custom resources and Secrets, as YAML or JSON files"),
   cluster: (): Option =>
     runFlag("--cluster <name>", "this cluster; needed when the resources are for several").argParser(
@@ -65,5 +69,5 @@ export const flags = {
 };
 
 export function inputFlags(): Option[] {
-  return [flags.config(), flags.annotations(), flags.resources(), flags.cluster()];
+  return [flags.config(), flags.annotations(), flags.mwan3(), flags.resources(), flags.cluster(), flags.purpose()];
 }

@@ -68,11 +68,31 @@ command(
   [
     ...clientFlags(),
     new Option("--all", "also list what is in sync"),
+    valued(
+      "--format <text|uci>",
+      "uci prints the equivalent OpenWrt network and mwan3 configuration",
+      z.enum(["text", "uci"]),
+      "text",
+    ),
     ...inputFlags(),
     flags.stateDir(),
     flags.healthListen().hideHelp(),
   ],
   async () => (await import("./plan.ts")).plan,
+);
+command(
+  "explain",
+  "say which rule, policy, WAN or slice would carry a new connection, and why",
+  [
+    new Option("--source <address>", "where it comes from").makeOptionMandatory(),
+    new Option("--destination <address>", "where it goes").makeOptionMandatory(),
+    new Option("--protocol <name>", "tcp, udp, icmp or a number (default: tcp)"),
+    new Option("--port <number>", "the destination port (default: 443)"),
+    new Option("--source-port <number>", "(default: 50000)"),
+    new Option("--interface <device>", "where it arrives (default: by the source's address)"),
+    ...clientFlags(),
+  ],
+  async () => (await import("./explain.ts")).explain,
 );
 command(
   "pair",

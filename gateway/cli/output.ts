@@ -26,12 +26,12 @@ export function describeProblems(problems: readonly Problem[]): string {
 
 /** Prints a command's result as JSON or as sections of text, and returns its exit status. */
 export function report(
-  result: { problems: readonly Problem[] },
+  result: object & { problems?: readonly Problem[] },
   json: boolean | undefined,
   sections: () => string[],
 ): number {
   console.log(json ? JSON.stringify(result, undefined, 2) : sections().filter(Boolean).join("\n\n"));
-  return hasErrors(result.problems) ? 1 : 0;
+  return hasErrors(result.problems ?? []) ? 1 : 0;
 }
 
 export function counted(count: number, noun: string): string {

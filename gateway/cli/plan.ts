@@ -1,9 +1,9 @@
 import type { Command } from "commander";
 import { Failure } from "../../native/values/failure.ts";
-import { reportPlan } from "../site/dry-run.ts";
+import { reportPlan, reportUci } from "../site/dry-run.ts";
 import { SiteKernel } from "../site/kernel.ts";
 import { requireKernelAccess } from "../site/prerequisites.ts";
-import { resolveSite } from "../site/site.ts";
+import { resolveSite, type Site } from "../site/site.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import type { PlanEntry, PlanReport } from "../status/types.ts";
 import { Store } from "../store/store.ts";
@@ -11,7 +11,7 @@ import { ask } from "./client.ts";
 import { inputFlags, siteOptions, type ClientFlags, type InputFlags } from "./flags.ts";
 import { counted, describeProblems, report } from "./output.ts";
 
-type PlanFlags = ClientFlags & InputFlags & { stateDir: string; all?: boolean };
+type PlanFlags = ClientFlags & InputFlags & { stateDir: string; all?: boolean; format: "text" | "uci" };
 
 const signs = { keep: " ", add: "+", change: "~", remove: "-" } as const;
 
@@ -20,18 +20,34 @@ function describeEntry({ kind, action, desired, actual }: PlanEntry): string {
   return action === "change" ? `${line}\n  ${"was".padEnd(6)} ${actual ?? ""}` : line;
 }
 
-async function dryRun(flags: PlanFlags): Promise<PlanReport> {
-  await requireKernelAccess();
+function resolveHere(flags: PlanFlags): { kernel: SiteKernel; site: Site } {
   const store = new Store(flags.stateDir);
   const inputs = new InputFiles(flags, store.sources.value).read();
   if (!inputs.complete) throw new Failure(inputs.problems.map(({ message }) => message).join("\n"));
   const kernel = new SiteKernel(store.host);
-  return reportPlan(kernel, resolveSite(inputs, siteOptions(flags), kernel.network(), store.site.value, Date.now()));
+  return { kernel, site: resolveSite(inputs, siteOptions(flags), kernel.network(), store.site.value, Date.now()) };
+}
+
+async function dryRun(flags: PlanFlags): Promise<PlanReport> {
+  await requireKernelAccess();
+  const { kernel, site } = resolveHere(flags);
+  return reportPlan(kernel, site);
+}
+
+async function printUci(flags: PlanFlags, givenInputs: boolean): Promise<number> {
+  const site = givenInputs ? resolveHere(flags).site : undefined;
+  const result = site
+    ? { uci: reportUci(site), problems: site.problems }
+    : { ...(await ask<{ uci: string }>("/v1/plan?format=uci", "uci", flags)), problems: [] };
+  // Standard output is the file itself.
+  if (result.problems.length > 0 && !flags.json) console.error(describeProblems(result.problems));
+  return report(result, flags.json, () => [result.uci.trimEnd()]);
 }
 
 export async function plan(flags: PlanFlags, command: Command): Promise<number> {
   // In the daemon's own pod the environment names the inputs, and it is still the daemon that is meant.
   const givenInputs = inputFlags().some((option) => command.getOptionValueSource(option.attributeName()) === "cli");
+  if (flags.format === "uci") return printUci(flags, givenInputs);
   const answer = givenInputs ? await dryRun(flags) : await ask<PlanReport>("/v1/plan", "entries", flags);
   const count = (action: PlanEntry["action"]): number =>
     answer.entries.filter((entry) => entry.action === action).length;

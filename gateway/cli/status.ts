@@ -1,4 +1,4 @@
-import type { GatewayStatus, Status } from "../status/types.ts";
+import type { GatewayStatus, PolicyStatus, Status } from "../status/types.ts";
 import { ask } from "./client.ts";
 import type { ClientFlags } from "./flags.ts";
 import { describeProblems, report, table } from "./output.ts";
@@ -28,7 +28,31 @@ function gatewayRows({ name, role, remoteSubnet, state, paths }: GatewayStatus):
   return rows.length > 0 ? rows : [own];
 }
 
-function sections({ cluster, ready, implicitUplink, interfaces, gateways, slices, problems }: Status): string[] {
+function policyRow({ name, members, lastResort }: PolicyStatus): string[] {
+  const used = members
+    .filter(({ percent }) => percent > 0)
+    .map(({ wan, percent }) => `${wan} ${Math.round(percent)} %`);
+  return [
+    name,
+    used.join(", "),
+    members
+      .filter(({ percent }) => percent === 0)
+      .map(({ wan }) => wan)
+      .join(", "),
+    lastResort,
+  ];
+}
+
+function sections({
+  cluster,
+  ready,
+  implicitUplink,
+  interfaces,
+  policies,
+  gateways,
+  slices,
+  problems,
+}: Status): string[] {
   const uplink = implicitUplink ? `, no WAN (tunnels use ${implicitUplink})` : "";
   return [
     `${cluster ? `Cluster ${cluster}` : "slicegate"}: ${ready ? "ready" : "not ready"}${uplink}`,
@@ -44,6 +68,11 @@ function sections({ cluster, ready, implicitUplink, interfaces, gateways, slices
         one.metric,
         milliseconds(one.rttMs),
       ]),
+    ),
+    // The default policy alone says no more than the interfaces do.
+    table(
+      ["POLICY", "USES", "STANDING BY", "LAST RESORT"],
+      policies.length > 1 ? policies.filter(({ inUse }) => inUse).map(policyRow) : [],
     ),
     table(["GATEWAY", "ROLE", "TO", "STATE", "PATH", "WAN", "RTT", "CIPHER"], gateways.flatMap(gatewayRows)),
     table(

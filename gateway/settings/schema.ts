@@ -3,14 +3,7 @@ import { familyOf } from "../../native/values/address.ts";
 import { bitCount, claimedPriorities, claimedTables, defaultClaim } from "../../native/values/claim.ts";
 import * as field from "../../native/values/fields.ts";
 import { limits } from "../../native/values/limits.ts";
-
-const track = z.object({
-  targets: z.array(field.address).max(16, { error: "at most 16 targets" }).optional(),
-  reliability: field.wholeNumber(1, 16).optional(),
-  intervalMs: field.wholeNumber(10, 3_600_000).optional(),
-  down: field.wholeNumber(1, 1000).optional(),
-  up: field.wholeNumber(1, 1000).optional(),
-});
+import { routingFields, track } from "./routing.ts";
 
 const wan = z.object({
   name: field
@@ -20,6 +13,8 @@ const wan = z.object({
     .array(field.address)
     .refine((hops) => new Set(hops.map(familyOf)).size === hops.length, { error: "one address for each family" })
     .optional(),
+  enabled: z.boolean().optional(),
+  metered: z.boolean().optional(),
   metric: field.wholeNumber(1, 256).optional(),
   weight: field.wholeNumber(1, 1000).optional(),
   uploadKbps: field.wholeNumber(8, 100_000_000).optional(),
@@ -42,13 +37,22 @@ const kernel = z
     routeProtocol: field.wholeNumber(43, 255).default(defaultClaim.routeProtocol),
     firstTable: field.wholeNumber(256, 2 ** 31 - claimedTables).default(defaultClaim.firstTable),
     firstRulePriority: field.wholeNumber(1, 32766 - claimedPriorities).default(defaultClaim.firstRulePriority),
-    wanMarkMask: markMask(6).default(defaultClaim.wanMarkMask),
+    wanMarkMask: markMask(3).optional(),
+    policyMarkMask: markMask(1).optional(),
     sliceMarkMask: markMask(11).default(defaultClaim.sliceMarkMask),
   })
-  .refine(({ wanMarkMask, sliceMarkMask }) => (wanMarkMask & sliceMarkMask) === 0, {
+  .refine(({ wanMarkMask = defaultClaim.wanMarkMask, sliceMarkMask }) => (wanMarkMask & sliceMarkMask) === 0, {
     path: ["sliceMarkMask"],
     error: "a mask that shares no bit with wanMarkMask",
-  });
+  })
+  .refine(
+    ({ wanMarkMask = defaultClaim.wanMarkMask, sliceMarkMask, policyMarkMask = 0 }) =>
+      ((wanMarkMask | sliceMarkMask) & policyMarkMask) === 0,
+    {
+      path: ["policyMarkMask"],
+      error: "a mask that shares no bit with the other two",
+    },
+  );
 
 export const settingsSchema = z.object({
   wans: z
@@ -58,5 +62,6 @@ export const settingsSchema = z.object({
   lans: z.array(field.deviceName).default([]),
   slices: z.record(z.string(), z.object({ interface: field.deviceName.optional() }).prefault({})).default({}),
   allowInput: z.array(z.object({ port: field.port, protocol: z.enum(["tcp", "udp"]).default("tcp") })).default([]),
+  ...routingFields,
   kernel: kernel.prefault({}),
 });

@@ -1,11 +1,12 @@
+import type * as z from "zod";
+import { noIntent, type RoutingIntent, type WanOptions } from "../../cnf/intent.ts";
 import type { PortOpening } from "../../cnf/model.ts";
-import type { WanOptions } from "../../cnf/routing/wans.ts";
-import { defaultClaim, type Claim } from "../../native/values/claim.ts";
 import { decode } from "../../native/values/decode.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
 import { hasErrors, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
 import { parseDocuments } from "../sources/documents.ts";
+import { toRoutingIntent } from "./routing.ts";
 import { settingsSchema } from "./schema.ts";
 
 export interface SliceOptions {
@@ -18,10 +19,20 @@ export interface Settings {
   lans: DeviceName[];
   slices: ReadonlyMap<string, SliceOptions>;
   allowInput: PortOpening[];
-  claim: Claim;
+  routing: RoutingIntent;
+  /** For the default policy. */
+  failback: boolean;
+  kernel: z.infer<typeof settingsSchema>["kernel"];
 }
 
-export const defaultSettings: Settings = { lans: [], slices: new Map(), allowInput: [], claim: defaultClaim };
+export const defaultSettings: Settings = {
+  lans: [],
+  slices: new Map(),
+  allowInput: [],
+  routing: noIntent,
+  failback: false,
+  kernel: settingsSchema.parse({}).kernel,
+};
 
 function contradictions({ wans = [], lans, slices }: Settings, origin: Origin): Problem[] {
   const problems: Problem[] = [];
@@ -30,7 +41,8 @@ function contradictions({ wans = [], lans, slices }: Settings, origin: Origin): 
   const isWan = (name: DeviceName | undefined): boolean => wans.some(({ device }) => device === name);
 
   for (const [index, { device, name = device, track }] of wans.entries()) {
-    const targets = track?.targets?.length ?? 1;
+    // Without its own targets, it may be for those of an mwan3 file.
+    const targets = track?.targets?.length ?? Infinity;
     if ((track?.reliability ?? 0) > targets) {
       refuse(["wans", device, "track", "reliability"], `expected at most the number of targets, ${targets}.`);
     }
@@ -72,7 +84,9 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     lans: value.lans,
     slices: new Map(Object.entries(value.slices)),
     allowInput: value.allowInput,
-    claim: value.kernel,
+    routing: toRoutingIntent(value, origin),
+    failback: value.failback,
+    kernel: value.kernel,
   };
   problems.push(...contradictions(settings, origin));
   return hasErrors(problems) ? { problems } : { value: settings, problems };

@@ -10,9 +10,11 @@ import { InputFiles, type InputPaths, type Inputs } from "../sources/inputs.ts";
 import { watchInputs } from "../sources/watch.ts";
 import { buildStatus } from "../status/build.ts";
 import { EventLog } from "../status/events.ts";
-import type { PlanReport, Status } from "../status/types.ts";
+import type { Explanation, PlanReport, Status } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
-import { reportPlan } from "./dry-run.ts";
+import { reportPlan, reportUci } from "./dry-run.ts";
+import { explain, type Question } from "./explain.ts";
+import { healthOf, type Health } from "./health.ts";
 import { SiteKernel } from "./kernel.ts";
 import { Loop } from "./loop.ts";
 import { planSite, planTunnels } from "./plan.ts";
@@ -57,12 +59,13 @@ export class Daemon {
     this.files = new InputFiles(options, store.sources.value);
     this.kernel = new SiteKernel(store.host);
     this.tunnels = new Tunnels(engine, () => this.steerer.loop.request());
-    this.steerer = new Steerer(
-      this.kernel,
-      this.tunnels,
-      () => this.applied && { site: this.applied, network: this.network },
-      () => this.events.observe(this.status()),
-    );
+    this.steerer = new Steerer({
+      kernel: this.kernel,
+      tunnels: this.tunnels,
+      failing: store.failingWans,
+      applied: () => this.applied && { site: this.applied, network: this.network },
+      onSteered: () => this.events.observe(this.status()),
+    });
     // Watch before reading, or a change between the two is missed.
     this.stopWatching.push(watchInputs(options, () => this.onInputs()));
     this.inputs = this.files.read();
@@ -102,7 +105,7 @@ export class Daemon {
       site: this.site,
       network: this.network,
       monitor: this.steerer.monitor,
-      health: this.steerer.health,
+      health: this.health,
       tunnels: this.tunnels,
       ready: this.ready,
       kernel: { passes: this.passCount, bulkQueue: this.kernel.shaper.bulkQueue },
@@ -111,7 +114,22 @@ export class Daemon {
   }
 
   plan(): Promise<PlanReport> {
-    return reportPlan(this.kernel, this.site, this.steerer.health);
+    return reportPlan(this.kernel, this.site, this.steerer.monitor);
+  }
+
+  uci(): string {
+    return reportUci(this.site);
+  }
+
+  explain(question: Question): Promise<Explanation> {
+    return explain(
+      { site: this.applied ?? this.site, network: this.network, health: this.health, socket: this.kernel.socket },
+      question,
+    );
+  }
+
+  private get health(): Health {
+    return healthOf(this.steerer.monitor, this.network);
   }
 
   /** Loss of carrier takes the short road: a pass may be in the middle of its work. */
@@ -152,21 +170,32 @@ export class Daemon {
 
   private async converge(): Promise<void> {
     const { store } = this.parts;
-    const { claim } = this.inputs.settings;
-    const held = await this.kernel.listChains(claim);
+    const { claim } = this.inputs;
+    const held = await this.kernel.listTable(claim);
     // The settings changed meanwhile, and have asked for the next pass.
-    if (claim !== this.inputs.settings.claim) return;
+    if (claim !== this.inputs.claim) return;
+    // The kernel holds an earlier run's work, and the file that cannot be read may be what asked for it.
+    if (this.inputs.partial && !this.applied && held && store.site.value.objects.size === 0) {
+      this.site = this.resolve();
+      this.passProblems = [
+        problem(
+          "file-unreadable",
+          { object: "Site" },
+          "Nothing is changed until every resource file can be read, as the state directory has no last good version.",
+        ),
+      ];
+      return;
+    }
 
     const network = (this.network = this.kernel.network());
     const site = (this.site = this.resolve());
     // Numbers are stored before the kernel has them, so that a restart in between hands out the same.
     store.sources.save(this.files.memory);
     store.site.save(site.memory);
-    const plan = planSite(site, network);
+    const plan = planSite(site, network, this.health.wan);
     const changes = this.kernel.comparePlan(claim, network, held, plan);
-    const { guarded, forwarding, failures } = await this.kernel.apply(changes);
+    const { guarded, forwarding, failures } = await this.kernel.apply(changes, () => (this.applied = site));
     if (guarded) {
-      this.applied = site;
       this.network = this.kernel.network();
       this.tunnels.run(planTunnels(site, this.network));
       await this.steerer.loop.settle();

@@ -1,21 +1,31 @@
+import { expectedPrefixes } from "../../cnf/routing/surroundings.ts";
+import type { Monitor } from "../../cnf/tracking/monitor.ts";
+import { exportUci } from "../../cnf/uci/export.ts";
 import { combine } from "../../native/converge/comparison.ts";
 import type { PlanReport } from "../status/types.ts";
-import { planSteering, type Health } from "./health.ts";
+import { healthOf, planSteering } from "./health.ts";
 import type { SiteKernel } from "./kernel.ts";
 import { planSite } from "./plan.ts";
 import type { Site } from "./site.ts";
 
-/** Compares a site with the kernel and writes nothing. Without `health`, what follows it is left out. */
-export async function reportPlan(kernel: SiteKernel, site: Site, health?: Health): Promise<PlanReport> {
-  const held = await kernel.listChains(site.claim);
+/** Compares a site with the kernel and writes nothing. Without a monitor, what follows link health is left out. */
+export async function reportPlan(kernel: SiteKernel, site: Site, monitor?: Monitor): Promise<PlanReport> {
+  const held = await kernel.listTable(site.claim);
   const network = kernel.network();
-  const plan = planSite(site, network);
+  const health = healthOf(monitor, network);
+  const plan = planSite(site, network, health.wan);
   const { groundwork, chains, queues, forwarding, problems } = kernel.comparePlan(site.claim, network, held, plan);
-  const steering = health ? [kernel.compareSteering(site.claim, network, planSteering(site, network, health))] : [];
+  const steering = monitor ? [kernel.compareSteering(site.claim, network, planSteering(site, network, health))] : [];
   const { entries } = combine(groundwork, chains, queues, forwarding, ...steering);
   return {
     inSync: entries.every(({ action }) => action === "keep"),
     entries,
     problems: [...site.problems, ...plan.problems, ...problems],
   };
+}
+
+export function reportUci({ multiWan, claim, roles, around }: Site): string {
+  return exportUci(multiWan, claim, [...roles.lans, ...roles.attachments], (device) =>
+    expectedPrefixes(device, around),
+  );
 }

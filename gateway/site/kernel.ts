@@ -1,4 +1,4 @@
-import { compareChains, compareWithNoTable } from "../../native/converge/chains.ts";
+import { compareTable, compareWithNoTable } from "../../native/converge/chains.ts";
 import { combine, runWrites, type Comparison } from "../../native/converge/comparison.ts";
 import { compareHostSettings, readSetting, settingKey } from "../../native/converge/host-settings.ts";
 import { PolicyChains } from "../../native/converge/policy-chains.ts";
@@ -7,7 +7,7 @@ import { emptyState, type HostSetting, type Steering } from "../../native/conver
 import { compareTunDevices } from "../../native/converge/tun-devices.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
-import { listChains, type HeldChain } from "../../native/nftables/program.ts";
+import { listTable, type HeldTable } from "../../native/nftables/program.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { isTunnelDeviceName } from "../../native/values/device-name.ts";
 import type { Network } from "../../native/values/network.ts";
@@ -45,14 +45,14 @@ export class SiteKernel {
     return readNetwork(this.socket);
   }
 
-  listChains(claim: Claim): Promise<HeldChain[] | undefined> {
+  listTable(claim: Claim): Promise<HeldTable | undefined> {
     return this.policies.list(claim.nftTable);
   }
 
   comparePlan(
     claim: Claim,
     network: Network,
-    held: HeldChain[] | undefined,
+    held: HeldTable | undefined,
     { state, trees, forwarding }: SitePlan,
   ): PassChanges {
     const remember = (former: HostSetting): void => this.remember(former);
@@ -62,18 +62,20 @@ export class SiteKernel {
     const { problems, ...queues } = this.shaper.compare(network, trees);
     return {
       groundwork: { ...combine(devices, settings, routing), removals: [...routing.removals, ...devices.removals] },
-      chains: compareChains(claim.nftTable, state.chains, held),
+      chains: compareTable(claim.nftTable, state, held),
       queues,
       forwarding: compareHostSettings(this.socket, network, forwarding, remember),
       problems,
     };
   }
 
-  async apply({ groundwork, chains, queues, forwarding }: PassChanges): Promise<PassResult> {
+  /** `onGuarded` is called the moment that the new filter stands. */
+  async apply({ groundwork, chains, queues, forwarding }: PassChanges, onGuarded: () => void): Promise<PassResult> {
     const early = await runWrites(groundwork.puts);
     const unguarded = await runWrites(chains.puts);
     // The old filter still stands then, and with it stays all that it guards.
     if (unguarded.length > 0) return { guarded: false, forwarding: false, failures: [...early, ...unguarded] };
+    onGuarded();
     const shaping = await runWrites([...queues.puts, ...queues.removals]);
     const unforwarded = await runWrites(forwarding.puts);
     const late = await runWrites(groundwork.removals);
@@ -104,7 +106,7 @@ export class SiteKernel {
         : [compareRouting(this.socket, former, this.network(), emptyState, "both")]),
       ...(former.nftTable === claim.nftTable
         ? []
-        : [compareWithNoTable(former.nftTable, await listChains(former.nftTable))]),
+        : [compareWithNoTable(former.nftTable, await listTable(former.nftTable))]),
     );
     const failures = await runWrites(leftovers.removals);
     if (failures.length === 0) this.host.save({ ...this.host.value, claim });
@@ -113,7 +115,7 @@ export class SiteKernel {
 
   /** All that is ours. The puts restore the host's settings and run first, so nothing is forwarded with the guards gone. */
   async compareWithNothing(claim: Claim): Promise<Comparison> {
-    const table = compareWithNoTable(claim.nftTable, await listChains(claim.nftTable));
+    const table = compareWithNoTable(claim.nftTable, await listTable(claim.nftTable));
     const network = this.network();
     const restorable = this.host.value.formerSettings.filter((setting) => readSetting(setting, network) !== undefined);
     return combine(

@@ -1,13 +1,15 @@
 import { planFirewall } from "../../cnf/firewall/plan.ts";
 import { planForwarding } from "../../cnf/routing/forwarding.ts";
-import { planRouting } from "../../cnf/routing/plan.ts";
+import { planWanMarks } from "../../cnf/routing/plan-marks.ts";
+import { planWanTables, routedFamilies } from "../../cnf/routing/plan-tables.ts";
+import type { WanHealth } from "../../cnf/routing/policy.ts";
 import type { Fragment, HostSetting, KernelState } from "../../native/converge/state.ts";
 import { assembleBaseChains } from "../../native/nftables/ruleset.ts";
 import { families } from "../../native/values/address.ts";
 import { rulePriority } from "../../native/values/claim.ts";
-import type { Network } from "../../native/values/network.ts";
+import { prefixesOf, type Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
-import { describeRule, mainTable, routeKey, type Rule } from "../../native/values/routing.ts";
+import { describeRule, mainTable, routeKey, type Route, type Rule } from "../../native/values/routing.ts";
 import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
 import type { TunnelSpec } from "../engines/engine.ts";
@@ -57,20 +59,27 @@ function merge(fragments: readonly Fragment[]): KernelState {
       fragments.flatMap((fragment) => fragment.rules ?? []),
       describeRule,
     ),
+    sets: unique(
+      fragments.flatMap((fragment) => fragment.sets ?? []),
+      ({ name }) => name.toString(),
+    ),
     chains: unique(chains, ({ name }) => name.toString()),
   };
 }
 
 /** Lets connected networks and static routes win over the rules that follow, with no copy of them to keep current. */
-function planMainFirst({ claim, wans, slices }: Site): Fragment {
+function planMainFirst({ claim, multiWan, slices }: Site): Fragment {
   const used = families.filter(
-    (family) => wans.some((wan) => wan.family === family) || (family === 4 && slices.length > 0),
+    (family) => routedFamilies(multiWan).includes(family) || (family === 4 && slices.length > 0),
   );
   const priority = rulePriority(claim, "mainButDefault");
   return { rules: used.map((family): Rule => ({ family, priority, action: mainTable, skipDefault: true })) };
 }
 
-function planTrees({ roles, wans, slices, paths }: Site, network: Network): Pick<SitePlan, "trees" | "problems"> {
+function planTrees(
+  { roles, multiWan: { wans }, slices, paths }: Site,
+  network: Network,
+): Pick<SitePlan, "trees" | "problems"> {
   const carried = slices.filter((slice) => paths.some((path) => path.slice === slice));
   const uplinks = [...roles.wans, ...roles.implicitUplinks].flatMap((device) => {
     const mtu = network.devices.get(device)?.mtu;
@@ -87,16 +96,23 @@ function planTrees({ roles, wans, slices, paths }: Site, network: Network): Pick
 }
 
 /** Pure, so the same value is the dry run, the REST answer and the test's subject. */
-export function planSite(site: Site, network: Network): SitePlan {
-  const { claim, roles, wans, slices, paths } = site;
+export function planSite(site: Site, network: Network, health: WanHealth): SitePlan {
+  const { claim, roles, multiWan, usersRouting, slices, paths } = site;
+  // The kernel takes no route through a device that is down, or has no address yet.
+  const isReady = ({ device }: Route): boolean =>
+    device !== undefined &&
+    network.devices.get(device)?.up === true &&
+    prefixesOf(network.devices.get(device)).length > 0;
   const state = merge([
     planMainFirst(site),
-    planRouting(wans, roles, claim, network),
-    planFirewall(roles, site.input),
+    planWanTables(multiWan, claim, network),
+    planWanMarks(multiWan, roles, claim, health),
+    { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
+    planFirewall(site.firewall),
     planSliceRouting(slices, paths, claim, network),
     planSliceFilter(slices, paths, roles, claim, network),
   ]);
-  return { state, forwarding: planForwarding(wans, network), ...planTrees(site, network) };
+  return { state, forwarding: planForwarding(multiWan.wans, network), ...planTrees(site, network) };
 }
 
 /** By path key, for the paths whose devices are there. */

@@ -1,41 +1,50 @@
 import { readOvnNetwork } from "../../cnf/annotations/ovn-network.ts";
-import type { PodDevice } from "../../cnf/annotations/pod-devices.ts";
-import type { InputPolicy } from "../../cnf/firewall/plan.ts";
-import type { NumberedWan, Roles, Wan } from "../../cnf/model.ts";
-import { expectedPrefixes, resolveWans, wanKey, type Surroundings } from "../../cnf/routing/wans.ts";
+import { composeFirewall } from "../../cnf/firewall/compose.ts";
+import type { Firewall } from "../../cnf/firewall/model.ts";
+import { mergeIntents } from "../../cnf/intent.ts";
+import type { MultiWan, Roles } from "../../cnf/model.ts";
+import { InterfaceNames } from "../../cnf/routing/interfaces.ts";
+import { resolveMultiWan } from "../../cnf/routing/resolve.ts";
+import { expectedPrefixes, type Surroundings } from "../../cnf/routing/surroundings.ts";
+import { wanKey } from "../../cnf/routing/wans.ts";
+import { DeviceFinder } from "../../cnf/sdewan/devices.ts";
+import { readFirewall } from "../../cnf/sdewan/firewall.ts";
+import { readRoutingIntent } from "../../cnf/sdewan/multi-wan.ts";
+import { SdewanReader } from "../../cnf/sdewan/reader.ts";
+import { readRouteRules, readRoutes } from "../../cnf/sdewan/routes.ts";
+import { lengthOf } from "../../native/values/address.ts";
 import { Allocator } from "../../native/values/allocator.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
-import { limits } from "../../native/values/limits.ts";
-import { didYouMean } from "../../native/values/near-miss.ts";
+import { LastGood } from "../../native/values/last-good.ts";
 import type { Network } from "../../native/values/network.ts";
-import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
+import type { Problem } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
-import type { Settings } from "../settings/settings.ts";
-import type { Gateway, NumberedSlice, Path, Slice } from "../slices/model.ts";
+import { mainTable, type Route, type Rule } from "../../native/values/routing.ts";
+import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
 import { numberPaths, numberSlices } from "../slices/numbers.ts";
-import { clustersIn } from "../slices/outline.ts";
-import { resolveSlices } from "../slices/resolve.ts";
+import { resolveSlices, type ResolvedSlices } from "../slices/resolve.ts";
 import type { Inputs } from "../sources/inputs.ts";
-import { LastGood } from "../store/last-good.ts";
 import type { SiteMemory } from "../store/memory.ts";
+import { adviceOn } from "./advice.ts";
+import { chooseIdentity, type Identity } from "./identity.ts";
 
 /** What the command line adds to the input files. */
-export interface SiteOptions {
-  cluster?: string;
+export interface SiteOptions extends Identity {
   restPort: number;
   healthPort: number;
 }
 
 /** All inputs as one checked and numbered model. */
-export interface Site {
-  cluster?: string;
+export interface Site extends Identity {
   claim: Claim;
-  podDevices: PodDevice[];
+  around: Surroundings;
   roles: Roles;
-  wans: NumberedWan[];
-  input: InputPolicy;
+  multiWan: MultiWan;
+  firewall: Firewall;
+  /** From CNFRoutes and CNFRouteRules. */
+  usersRouting: { routes: Route[]; rules: Rule[] };
   slices: NumberedSlice[];
   gateways: Gateway[];
   paths: Path[];
@@ -44,28 +53,20 @@ export interface Site {
   memory: SiteMemory;
 }
 
-function chooseCluster(
-  given: string | undefined,
-  resources: readonly Resource[],
-  problems: Problem[],
-): string | undefined {
-  const named = clustersIn(resources);
-  const cluster = given ?? (named.length === 1 ? named[0] : undefined);
-  if (named.length > 0 && !named.includes(cluster ?? "")) {
-    const message = `No slice resource is for ${cluster ? `cluster ${cluster}` : "a known cluster"}. Set --cluster to one of: ${named.join(", ")}.`;
-    problems.push(
-      problem("cluster-unknown", { object: `Cluster/${cluster ?? ""}` }, message, cluster ? "warning" : "error"),
-    );
-  }
-  return cluster;
+/** What the steps of one resolution share. */
+interface Resolution {
+  inputs: Inputs;
+  options: SiteOptions;
+  memory: SiteMemory;
+  lastGood: LastGood<Resource[]>;
+  problems: Problem[][];
 }
 
-function surroundingsOf(
-  inputs: Inputs,
-  network: Network,
-  lastGood: LastGood<Resource[]>,
-  problems: Problem[],
-): Surroundings {
+function chosenAttachments({ settings }: Inputs): DeviceName[] {
+  return [...settings.slices.values()].flatMap((slice) => slice.interface ?? []);
+}
+
+function surroundingsOf(network: Network, { inputs, lastGood, problems }: Resolution): Surroundings {
   const ovnNetworks = inputs.resources
     .filter(({ kind }) => kind === "Network" || kind === "ProviderNetwork")
     .flatMap((resource) => {
@@ -74,40 +75,64 @@ function surroundingsOf(
         { value: [resource], problems: [] },
         ([version = resource]) => readOvnNetwork(version),
       );
-      problems.push(...outcome.problems);
+      problems.push(outcome.problems);
       return outcome.value ?? [];
     });
-  return { podDevices: inputs.podDevices, ovnNetworks, network };
+  const { wans: listedWans, lans } = inputs.settings;
+  return {
+    podDevices: inputs.podDevices,
+    ovnNetworks,
+    network,
+    listedWans,
+    listedInside: [...lans, ...chosenAttachments(inputs)],
+  };
 }
 
-/** Options may come before their slice does, so only a likely slip is worth a word. */
-function unknownSlices(settings: Settings, slices: readonly Slice[]): Problem[] {
-  const names = slices.map(({ name }) => name);
-  return [...settings.slices.keys()].flatMap((name) => {
-    const hint = names.includes(name)
-      ? ""
-      : didYouMean(
-          name,
-          names.filter((known) => !settings.slices.has(known)),
-        );
-    return hint
-      ? problem(
-          "slice-unknown",
-          { object: `Slice/${name}` },
-          `The settings name a slice ${name}, and there is none.${hint}`,
-        )
-      : [];
-  });
-}
-
-function numberWans(wans: readonly Wan[], allocator: Allocator, problems: Problem[]): NumberedWan[] {
-  const message = `One daemon runs at most ${limits.wans} WANs, each address family counted. This one is not used.`;
-  problems.push(
-    ...wans.slice(limits.wans).map(({ device }) => problem("limit-exceeded", interfaceSubject(device), message)),
+function slicesOf(
+  inside: DeviceName[],
+  around: Surroundings,
+  cluster: string | undefined,
+  nowMs: number,
+  resolution: Resolution,
+): ResolvedSlices {
+  const { inputs, options, memory, lastGood } = resolution;
+  const devices = distinct([...around.network.devices.keys(), ...around.podDevices.map(({ name }) => name)]);
+  return resolveSlices(
+    {
+      cluster,
+      resources: inputs.resources,
+      options: inputs.settings.slices,
+      formerAttachments: memory.attachments,
+      insideDevices: inside.map((name) => ({ name, prefixes: expectedPrefixes(name, around) })),
+      networks: devices
+        .filter((device) => device !== loopback && !isTunnelDeviceName(device))
+        .flatMap((device) => expectedPrefixes(device, around).map((prefix) => ({ device, prefix }))),
+      ownPorts: [options.restPort, options.healthPort],
+      nowMs,
+    },
+    lastGood,
   );
-  const used = wans.slice(0, limits.wans);
-  const numberOf = allocator.assign("wans", limits.wans, used.map(wanKey));
-  return used.map((wan) => ({ ...wan, number: numberOf(wanKey(wan)) }));
+}
+
+function rolesOf(
+  { wans }: MultiWan,
+  inside: DeviceName[],
+  attached: DeviceName[],
+  around: Surroundings,
+  inputs: Inputs,
+): Roles {
+  const wanDevices = distinct(wans.map(({ device }) => device));
+  // A device that is set aside for a slice stays closed until the slice is there.
+  const attachments = distinct([...attached, ...chosenAttachments(inputs)]);
+  const hasWan = wans.some(({ family, enabled }) => family === 4 && enabled);
+  const uplink = hasWan ? undefined : around.network.defaultRoutes.find(({ family }) => family === 4)?.device;
+  return {
+    wans: wanDevices,
+    lans: inside.filter((name) => !attachments.includes(name)),
+    attachments,
+    implicitUplinks: uplink && ![...inside, ...attachments, ...wanDevices].includes(uplink) ? [uplink] : [],
+    annotated: around.podDevices.map(({ name }) => name),
+  };
 }
 
 /** Pure: the same inputs, network, memory and time give the same site. */
@@ -118,74 +143,82 @@ export function resolveSite(
   memory: SiteMemory,
   nowMs: number,
 ): Site {
-  const { settings, podDevices, resources } = inputs;
-  const problems = [...inputs.problems];
-  const lastGood = new LastGood(memory.objects);
+  const { settings, claim } = inputs;
+  const resolution: Resolution = {
+    inputs,
+    options,
+    memory,
+    lastGood: new LastGood(memory.objects),
+    problems: [inputs.problems],
+  };
   const allocator = new Allocator(memory.allocations);
-  const cluster = chooseCluster(options.cluster, resources, problems);
+  const { identity, problems: identityProblems } = chooseIdentity(options, inputs, memory.identity);
+  const around = surroundingsOf(network, resolution);
 
-  const around = surroundingsOf(inputs, network, lastGood, problems);
-  const chosen = [...settings.slices.values()].flatMap((slice) => slice.interface ?? []);
-  const allWans = resolveWans(settings.wans, [...settings.lans, ...chosen], around, memory.nextHops);
-  const wanDevices = distinct(allWans.map(({ device }) => device));
-  const annotated = podDevices.map(({ name }) => name);
-  const inside = distinct([...annotated, ...settings.lans]).filter((name) => !wanDevices.includes(name));
-  const isHostDevice = (name: DeviceName): boolean => name !== loopback && !isTunnelDeviceName(name);
-
-  const resolved = resolveSlices(
-    {
-      cluster,
-      resources,
-      options: settings.slices,
-      insideDevices: inside.map((name) => ({ name, prefixes: expectedPrefixes(name, around) })),
-      networks: distinct([...network.devices.keys(), ...annotated])
-        .filter(isHostDevice)
-        .flatMap((device) => expectedPrefixes(device, around).map((prefix) => ({ device, prefix }))),
-      ownPorts: [options.restPort, options.healthPort],
-      nowMs,
-    },
-    lastGood,
+  const sdewan = new SdewanReader(inputs.resources, identity.purpose, resolution.lastGood);
+  const finder = new DeviceFinder(around, sdewan);
+  const usersRouting = { routes: readRoutes(sdewan, finder, network), rules: readRouteRules(sdewan, claim) };
+  const intent = mergeIntents([settings.routing, inputs.mwan3, readRoutingIntent(sdewan)]);
+  const usersDefaults = usersRouting.routes.filter(
+    ({ table, destination }) => table === mainTable && lengthOf(destination) === 0,
   );
-  problems.push(...resolved.problems, ...unknownSlices(settings, resolved.slices));
+  const names = new InterfaceNames(intent, around);
+  const routing = resolveMultiWan(
+    { around, intent, names, usersDefaults, former: memory.nextHops, claim, failback: settings.failback },
+    allocator,
+  );
+  const { multiWan } = routing;
 
-  const wans = numberWans(allWans, allocator, problems);
+  const inside = distinct([...around.podDevices.map(({ name }) => name), ...settings.lans]).filter(
+    (name) => !multiWan.wans.some(({ device }) => device === name),
+  );
+  const resolved = slicesOf(inside, around, identity.cluster, nowMs, resolution);
   const slices = numberSlices(resolved.slices, allocator);
   const paths = numberPaths(resolved.gateways, slices, allocator);
-  const attachments = slices.flatMap(({ attachment }) => attachment ?? []);
-  const uplink = wans.some(({ family }) => family === 4)
-    ? undefined
-    : network.defaultRoutes.find(({ family }) => family === 4);
+  const roles = rolesOf(
+    multiWan,
+    inside,
+    slices.flatMap(({ attachment, bystanders }) => [attachment ?? [], bystanders].flat()),
+    around,
+    inputs,
+  );
+
   const serverPorts = paths.flatMap(({ pairing: { role, protocol }, port }) =>
     role === "Server" ? [{ protocol, port }] : [],
   );
+  const inputPolicy = { ...options, open: [...serverPorts, ...settings.allowInput], inPod: inputs.inPod };
+  const users = readFirewall({
+    reader: sdewan,
+    finder,
+    claim,
+    managed: [...roles.wans, ...roles.lans, ...roles.attachments],
+  });
   return {
-    cluster,
-    claim: settings.claim,
-    podDevices,
-    roles: {
-      wans: wanDevices,
-      // A device that is set aside for a slice stays closed until the slice is there.
-      lans: inside.filter((name) => !attachments.includes(name) && !chosen.includes(name)),
-      attachments: distinct([...attachments, ...chosen]),
-      implicitUplinks: uplink && ![...inside, ...chosen, ...wanDevices].includes(uplink.device) ? [uplink.device] : [],
-      annotated,
-    },
-    wans,
-    input: {
-      restPort: options.restPort,
-      healthPort: options.healthPort,
-      open: [...serverPorts, ...settings.allowInput],
-      inPod: inputs.inPod,
-    },
+    ...identity,
+    claim,
+    around,
+    roles,
+    multiWan,
+    firewall: composeFirewall(roles, inputPolicy, claim, users, usersRouting.routes),
+    usersRouting,
     slices,
     gateways: resolved.gateways,
     paths,
-    problems,
+    problems: [
+      ...resolution.problems,
+      identityProblems,
+      sdewan.problems,
+      routing.problems,
+      resolved.problems,
+      adviceOn(settings, multiWan, slices),
+    ].flat(),
     memory: {
-      objects: lastGood.kept,
+      identity,
+      objects: resolution.lastGood.kept,
       nextHops: new Map(
-        wans.flatMap((wan) => (wan.nextHop && wan.learned ? [[wanKey(wan), wan.nextHop] as const] : [])),
+        multiWan.wans.flatMap((wan) => (wan.nextHop && wan.learned ? [[wanKey(wan), wan.nextHop] as const] : [])),
       ),
+      attachments: new Map(slices.flatMap(({ name, attachment }) => (attachment ? [[name, attachment] as const] : []))),
       allocations: allocator.allocations,
     },
   };

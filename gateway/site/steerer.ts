@@ -1,39 +1,40 @@
-import { wanMark } from "../../cnf/routing/numbers.ts";
-import { rankWans } from "../../cnf/routing/policy.ts";
+import { departures, occupancyOf, type Occupancy } from "../../cnf/routing/departures.ts";
+import { activeWans } from "../../cnf/routing/policy.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
-import { Monitor } from "../../cnf/tracking/monitor.ts";
+import { Monitor, presumedHealth } from "../../cnf/tracking/monitor.ts";
 import { runWrites, type Write } from "../../native/converge/comparison.ts";
 import { forgetConnections } from "../../native/netlink/conntrack.ts";
-import { families } from "../../native/values/address.ts";
-import type { Mark } from "../../native/values/claim.ts";
+import { flushSets } from "../../native/nftables/program.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
-import { wanOfPath } from "../slices/steering.ts";
-import { planSteering, watchedLinks, type Health } from "./health.ts";
+import { activePaths, wanOfPath } from "../slices/steering.ts";
+import type { StateFile } from "../store/state-file.ts";
+import { healthOf, planSteering, tunnelWans, watchedLinks, type Health } from "./health.ts";
 import type { SiteKernel } from "./kernel.ts";
 import { Loop } from "./loop.ts";
 import type { Site } from "./site.ts";
+
+export interface SteererParts {
+  kernel: SiteKernel;
+  tunnels: Tunnels;
+  /** The keys of the WANs that were failing their probes. A restart must not send traffic back to them. */
+  failing: StateFile<string[]>;
+  /** The site whose guards stand, and the network as last read. */
+  applied(): { site: Site; network: Network } | undefined;
+  onSteered(): void;
+}
 
 /** The short road from a change of link health to the kernel. It never waits for a pass. */
 export class Steerer {
   failures: string[] = [];
   readonly loop = new Loop(() => this.steer());
-  readonly monitor = new Monitor(() => this.loop.request());
-  readonly health: Health = {
-    wan: (wan) => this.monitor.health(wanKey(wan)),
-    path: (path) => this.monitor.health(path.key),
-  };
-  /** The marks of the WANs that connections may be on. */
-  private inUse = new Map<number, Mark>();
+  readonly monitor: Monitor;
+  private occupancy: Occupancy | undefined;
   private wansOfPaths = new Map<string, number | undefined>();
 
-  /** `applied` gives the site whose guards stand, and the network as last read. */
-  constructor(
-    private readonly kernel: SiteKernel,
-    private readonly tunnels: Tunnels,
-    private readonly applied: () => { site: Site; network: Network } | undefined,
-    private readonly onSteered: () => void,
-  ) {}
+  constructor(private readonly parts: SteererParts) {
+    this.monitor = new Monitor(() => this.loop.request(), parts.failing.value);
+  }
 
   async stop(): Promise<void> {
     await this.loop.stop();
@@ -41,44 +42,65 @@ export class Steerer {
   }
 
   private async steer(): Promise<void> {
-    const applied = this.applied();
+    const { kernel, tunnels, failing } = this.parts;
+    const applied = this.parts.applied();
     if (!applied) return;
     const { site, network } = applied;
-    this.monitor.watch(watchedLinks(site, network, ({ key }) => this.tunnels.report(key).state === "connected"));
-    const steering = planSteering(site, network, this.health);
-    // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
-    const afterwards = [...this.forgetAbandoned(site), ...this.redialMoved(site)];
+    const { claim, multiWan } = site;
+    this.monitor.watch(watchedLinks(site, network, ({ key }) => tunnels.report(key).state === "connected"));
+    const health = healthOf(this.monitor, network);
+    const steering = planSteering(site, network, health);
+    const occupancy = occupancyOf(multiWan, claim, health.wan);
+    const redials = this.redialMoved(site, health);
+    this.restMeteredWans(site, health);
+
     let writes: Write[] = [];
-    const unread = await runWrites([
-      () => void (writes = this.kernel.compareSteering(site.claim, network, steering).puts),
-    ]);
-    this.failures = [...unread, ...(await runWrites([...writes, ...afterwards]))];
-    this.onSteered();
+    this.failures = await runWrites([() => void (writes = kernel.compareSteering(claim, network, steering).puts)]);
+    this.failures.push(...(await runWrites([...writes, ...redials])));
+    // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
+    if (this.failures.length === 0) this.failures = await this.flushDeparted(site, occupancy);
+    failing.save(multiWan.wans.filter((wan) => health.wan(wan).usable && !health.wan(wan).online).map(wanKey));
+    this.parts.onSteered();
   }
 
-  private forgetAbandoned({ wans, claim }: Site): Write[] {
-    const former = this.inUse;
-    const marks = families
-      .flatMap((family) => rankWans(wans, family, this.health.wan))
-      .map(({ number }) => wanMark(claim, number));
-    this.inUse = new Map(marks.map((mark) => [mark.value, mark]));
-    return [...former.values()]
-      .filter(({ value }) => !this.inUse.has(value))
-      .map((mark) => () => forgetConnections(mark));
+  private async flushDeparted({ claim, multiWan }: Site, occupancy: Occupancy): Promise<string[]> {
+    // Before this run, connections may have been put on any WAN.
+    const before =
+      this.occupancy ??
+      occupancyOf(multiWan, claim, (wan) => ({ ...presumedHealth(true, wan.tracking), online: true }));
+    const { marks, stickySets } = departures(before, occupancy, claim);
+    const flushes: Write[] = marks.map((mark) => () => forgetConnections(mark));
+    const failures = await runWrites([...flushes, () => flushSets(claim.nftTable, stickySets)]);
+    if (failures.length === 0) this.occupancy = occupancy;
+    return failures;
+  }
+
+  private restMeteredWans(site: Site, health: Health): void {
+    const { multiWan, paths } = site;
+    const metered = multiWan.wans.filter((wan) => wan.metered);
+    const ranked = tunnelWans(site, health) ?? [];
+    const busy =
+      metered.length > 0
+        ? [
+            ...activeWans(multiWan, health.wan),
+            ...activePaths(paths, health.path).map((path) => wanOfPath(path, ranked)),
+          ]
+        : [];
+    for (const wan of multiWan.wans) this.monitor.setStandby(wanKey(wan), wan.metered && !busy.includes(wan));
   }
 
   /** A UDP tunnel follows its rule to another WAN. A TCP connection is tied to its source address. */
-  private redialMoved({ wans, paths }: Site): Write[] {
+  private redialMoved(site: Site, health: Health): Write[] {
     const former = this.wansOfPaths;
-    const ranked = rankWans(wans, 4, this.health.wan);
-    const dialling = paths.filter(({ pairing }) => pairing.role === "Client" && pairing.protocol === "tcp");
+    const ranked = tunnelWans(site, health) ?? [];
+    const dialling = site.paths.filter(({ pairing }) => pairing.role === "Client" && pairing.protocol === "tcp");
     this.wansOfPaths = new Map(dialling.map((path) => [path.key, wanOfPath(path, ranked)?.number]));
     return dialling
       .filter(({ key }) => former.has(key) && former.get(key) !== this.wansOfPaths.get(key))
       .map(
         ({ key }) =>
           () =>
-            this.tunnels.reconnect(key),
+            this.parts.tunnels.reconnect(key),
       );
   }
 }

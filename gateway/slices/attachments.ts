@@ -12,11 +12,22 @@ export interface SliceClaim {
   localSubnet?: Prefix;
   /** From the settings. */
   chosen?: DeviceName;
+  /** The device that it had. It keeps that against a newcomer, and when the device gains another address. */
+  former?: DeviceName;
 }
 
 export function liesWithin(subnet: Prefix, { prefixes }: InsideDevice): boolean {
   const ipv4 = prefixes.filter((prefix) => familyOf(prefix) === 4);
   return ipv4.length > 0 && ipv4.every((prefix) => contains(subnet, prefix));
+}
+
+/** The former attachment, while it is still a LAN with an address in the subnet. */
+export function keptAttachment(
+  { former, localSubnet }: SliceClaim,
+  devices: readonly InsideDevice[],
+): DeviceName | undefined {
+  const { prefixes } = devices.find(({ name }) => name === former) ?? {};
+  return localSubnet && prefixes?.some((prefix) => contains(localSubnet, prefix)) ? former : undefined;
 }
 
 /** The device that a slice is attached to, or why none can be picked. */
@@ -27,8 +38,16 @@ export function findAttachment(
 ): { device?: DeviceName; conflict?: string } {
   if (slice.chosen) return { device: slice.chosen };
   const free = devices.filter(({ name }) => !all.some(({ chosen }) => chosen === name));
-  const candidatesOf = ({ localSubnet, chosen }: SliceClaim): DeviceName[] =>
-    localSubnet && !chosen ? free.filter((device) => liesWithin(localSubnet, device)).map(({ name }) => name) : [];
+  const kept = keptAttachment(slice, free);
+  if (kept) return { device: kept };
+  const candidatesOf = (claim: SliceClaim): DeviceName[] => {
+    const { localSubnet, chosen } = claim;
+    const held = keptAttachment(claim, free);
+    if (held && !chosen) return [held];
+    return localSubnet && !chosen
+      ? free.filter((device) => liesWithin(localSubnet, device)).map(({ name }) => name)
+      : [];
+  };
 
   const candidates = candidatesOf(slice);
   const [device] = candidates;

@@ -15,6 +15,7 @@ import type { Pairing } from "./model.ts";
 import type { GatewaySpec } from "./schemas.ts";
 
 export interface GatewayContext {
+  cluster: string | undefined;
   sliceSubnet: Prefix;
   /** The gateways that were admitted before this one, of all slices. */
   admitted: readonly { name: string; slice: string; pairing: Pairing }[];
@@ -116,6 +117,13 @@ export function checkGateway(spec: GatewaySpec, origin: Origin, context: Gateway
   }
   if (context.admitted.length >= limits.gateways) {
     refuse("limit-exceeded", [], `one daemon runs at most ${limits.gateways} gateways. Share them among several.`);
+  }
+  if (spec.localGatewayConfig.clusterName !== context.cluster) {
+    refuse(
+      "value-invalid",
+      ["localGatewayConfig", "clusterName"],
+      `expected ${context.cluster ?? ""}, as its worker-cluster label says.`,
+    );
   }
   checkSubnets(spec, context, refuse);
   (isServer ? checkServerPorts : checkDialledAddresses)(spec, context, refuse);

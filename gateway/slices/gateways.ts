@@ -4,7 +4,7 @@ import type { Prefix } from "../../native/values/address.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
-import type { LastGood } from "../store/last-good.ts";
+import type { LastGood } from "../../native/values/last-good.ts";
 import type { GatewayContext } from "./gateway-rules.ts";
 import type { Gateway, Pairing, Readiness } from "./model.ts";
 import { ofKind, outlineGateway, type GatewayOutline } from "./outline.ts";
@@ -12,6 +12,7 @@ import { readPairing } from "./pairing.ts";
 import { gatewaySchema } from "./schemas.ts";
 
 export interface GatewayInputs {
+  cluster: string | undefined;
   outlines: readonly GatewayOutline[];
   resources: readonly Resource[];
   /** Of the slices that may run. */
@@ -37,7 +38,7 @@ function refuseForSlice({ body, origin }: Resource, slice: string): Outcome<neve
 
 /** Admits the gateways one by one. One that is refused leaves the others alone. */
 export function resolveGateways(
-  { outlines, resources, sliceSubnets, ownPorts, nowMs }: GatewayInputs,
+  { cluster, outlines, resources, sliceSubnets, ownPorts, nowMs }: GatewayInputs,
   lastGood: LastGood<Resource[]>,
 ): { gateways: Gateway[]; problems: Problem[] } {
   const secrets = new Map(ofKind(resources, "Secret").map((secret) => [resourceKey(secret), secret]));
@@ -59,7 +60,7 @@ export function resolveGateways(
       const outline = gateway === resource ? current : outlineGateway(gateway);
       const sliceSubnet = sliceSubnets.get(outline.slice);
       if (!sliceSubnet) return refuseForSlice(gateway, outline.slice);
-      const read = readPairing(gateway, itsSecret, { sliceSubnet, admitted, ownPorts }, nowMs);
+      const read = readPairing(gateway, itsSecret, { cluster, sliceSubnet, admitted, ownPorts }, nowMs);
       if (read.value) used = outline;
       return read;
     });

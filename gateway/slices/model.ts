@@ -46,7 +46,7 @@ export interface Slice {
   localSubnet?: Prefix;
   qos: QosProfile;
   attachment?: DeviceName;
-  /** Devices that look like the slice's but are not attached. What they send to its subnet is dropped. */
+  /** Devices that look like the slice's but are not attached. They reach the WANs, and neither the slice nor a LAN. */
   bystanders: DeviceName[];
   /** Reachable through the slice's tunnels and in no other way. Less than `subnet` only where that is in dispute. */
   closedRanges: Prefix[];

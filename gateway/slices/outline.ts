@@ -1,6 +1,14 @@
 // Sorts resources by cluster and slice before they are checked, so that a broken one is still somebody's.
-import { familyOf, networkOf, parsePrefix, type Prefix } from "../../native/values/address.ts";
+import {
+  familyOf,
+  networkOf,
+  parseAddress,
+  parsePrefix,
+  type Address,
+  type Prefix,
+} from "../../native/values/address.ts";
 import { decode } from "../../native/values/decode.ts";
+import { objectName } from "../../native/values/fields.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import type { Role } from "../credentials/profile.ts";
 import { gatewayOutline, sliceConfigOutline } from "./schemas.ts";
@@ -9,11 +17,14 @@ export interface GatewayOutline {
   resource: Resource;
   key: string;
   cluster?: string;
+  labelledCluster?: string;
   slice: string;
   role?: Role;
   peer?: string;
   secretName: string;
   localSubnet?: Prefix;
+  remoteSubnet?: Prefix;
+  vpnIp?: Address;
 }
 
 export interface ConfigOutline {
@@ -35,12 +46,16 @@ export function outlineGateway(resource: Resource): GatewayOutline {
   return {
     resource,
     key: resourceKey(resource),
-    cluster: spec?.localGatewayConfig?.clusterName ?? resource.labels[labels.cluster],
+    // A name that cannot be a cluster's leaves the gateway to its label, so that it is refused and not just ignored.
+    cluster: objectName.safeParse(spec?.localGatewayConfig?.clusterName).data ?? resource.labels[labels.cluster],
+    labelledCluster: resource.labels[labels.cluster],
     slice: spec?.sliceName ?? resource.labels[labels.slice] ?? "",
     role: (["Server", "Client"] as const).find((role) => role.toLowerCase() === spec?.gatewayHostType?.toLowerCase()),
     peer: spec?.remoteGatewayConfig?.clusterName,
     secretName: spec?.gatewayCredentials?.secretName ?? resource.name,
     localSubnet: subnetIn(spec?.localGatewayConfig?.gatewaySubnet),
+    vpnIp: parseAddress(spec?.localGatewayConfig?.vpnIp ?? ""),
+    remoteSubnet: subnetIn(spec?.remoteGatewayConfig?.gatewaySubnet),
   };
 }
 

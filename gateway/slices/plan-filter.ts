@@ -15,10 +15,9 @@ import {
   setOf,
   type Nft,
 } from "../../native/nftables/syntax.ts";
-import { contains, hostOf } from "../../native/values/address.ts";
+import { hostOf, outermost } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { loopback } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { dscpValues } from "../../tc/profile.ts";
 import { classIds } from "../../tc/tree.ts";
@@ -112,9 +111,8 @@ function stageRules(
   const tunnels = devices(paths.map((path) => path.device));
   const attachments = devices(roles.attachments);
   const inside = [...roles.lans, ...roles.attachments];
-  const ranges = distinct(slices.flatMap(({ closedRanges }) => closedRanges));
-  // nftables refuses a set in which one range holds another.
-  const closed = setOf(ranges.filter((range) => !ranges.some((other) => other !== range && contains(other, range))));
+  const claimed = slices.flatMap(({ attachment, bystanders }) => [attachment, ...bystanders]);
+  const closed = setOf(outermost(slices.flatMap(({ closedRanges }) => closedRanges)));
   return {
     sliceArrive: rules(dispatch(nft`iifname`, parts.arrive)),
     sliceOriginate: rules(nft`oifname ${tunnels} ip daddr ${linkLocalRange} notrack`),
@@ -133,10 +131,9 @@ function stageRules(
       // Only replies to the slice's own connections come in from outside it.
       nft`oifname ${attachments} ct state established,related ct direction reply accept`,
       nft`oifname ${attachments} drop`,
-      ...slices.map(
-        ({ bystanders, subnet }) =>
-          nft`iifname ${devices(bystanders)} ip daddr ${subnet} ${except(nft`oifname`, inside.map(device))} drop`,
-      ),
+      ...slices.map(({ bystanders, subnet }) => nft`iifname ${devices(bystanders)} ip daddr ${subnet} drop`),
+      // For a slice that is not there, nothing tells which destinations are its own.
+      nft`iifname ${devices(roles.attachments.filter((name) => !claimed.includes(name)))} drop`,
     ),
     sliceLeave: rules(
       dispatch(nft`oifname`, parts.leave),
@@ -153,7 +150,7 @@ export function planSliceFilter(
   claim: Claim,
   network: Network,
 ): Fragment {
-  if (slices.length === 0) return {};
+  if (slices.length + roles.attachments.length === 0) return {};
   const parts: Parts = { arrive: [], forward: [], leave: [], restore: [], outer: [] };
   for (const path of paths) addPath(parts, path, claim, network);
   for (const slice of slices)

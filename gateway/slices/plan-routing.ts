@@ -60,8 +60,10 @@ function sliceSettings(slices: readonly NumberedSlice[], paths: readonly Path[],
       (device) => ({ device, option: "rp_filter", value: 2 }) as const,
     ),
     ...attachments.map((device) => ({ device, option: "src_valid_mark", value: 1 }) as const),
-    // Else one slice's "fragmentation needed" goes to the host with that address in the other.
-    ...(shareSubnet ? [{ sysctl: "net/ipv4/fwmark_reflect", value: 1 }] : []),
+    // Else one slice's "fragmentation needed", or this host's answer, goes to the host with that address in the other.
+    ...(shareSubnet
+      ? ["fwmark_reflect", "tcp_fwmark_accept"].map((name) => ({ sysctl: `net/ipv4/${name}`, value: 1 }))
+      : []),
   ];
 }
 

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import {
   contains,
   hostOf,
@@ -6,17 +7,20 @@ import {
   networkOf,
   overlaps,
   prefixFrom,
+  type Address,
   type Prefix,
 } from "../../native/values/address.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
+import { objectName } from "../../native/values/fields.ts";
 import { limits } from "../../native/values/limits.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { unshaped } from "../../tc/profile.ts";
 import type { SliceOptions } from "../settings/settings.ts";
-import type { LastGood } from "../store/last-good.ts";
-import { findAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
+import type { LastGood } from "../../native/values/last-good.ts";
+import { findAttachment, keptAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
 import { resolveGateways } from "./gateways.ts";
 import type { Gateway, Pairing, Slice } from "./model.ts";
 import { ofKind, outlineConfig, outlineGateway, type ConfigOutline, type GatewayOutline } from "./outline.ts";
@@ -32,11 +36,19 @@ export interface SliceInputs {
   cluster: string | undefined;
   resources: readonly Resource[];
   options: ReadonlyMap<string, SliceOptions>;
+  /** By slice. */
+  formerAttachments: ReadonlyMap<string, DeviceName>;
   insideDevices: readonly InsideDevice[];
   /** Of every device but our own tunnels. */
   networks: readonly LocalNetwork[];
   ownPorts: readonly number[];
   nowMs: number;
+}
+
+export interface ResolvedSlices {
+  slices: Slice[];
+  gateways: Gateway[];
+  problems: Problem[];
 }
 
 /** A slice before its gateways and its device are known. */
@@ -55,8 +67,8 @@ interface Own {
 
 function selectOwn({ cluster, resources }: SliceInputs, lastGood: LastGood<Resource[]>): Own {
   // One that does not say whose it is gets checked, so that its fault is reported.
-  const isOurs = (outline: { cluster?: string }): boolean =>
-    cluster !== undefined && (outline.cluster ?? cluster) === cluster;
+  const isOurs = (outline: { cluster?: string; labelledCluster?: string }): boolean =>
+    cluster !== undefined && [outline.cluster ?? cluster, outline.labelledCluster].includes(cluster);
   const gateways = ofKind(resources, "WorkerSliceGateway").map(outlineGateway).filter(isOurs);
   return {
     gateways,
@@ -67,6 +79,10 @@ function selectOwn({ cluster, resources }: SliceInputs, lastGood: LastGood<Resou
 
 function localSubnets(gateways: readonly GatewayOutline[], name: string): Prefix[] {
   return gateways.flatMap(({ slice, localSubnet }) => (slice === name && localSubnet ? [localSubnet] : []));
+}
+
+function needsOf({ localSubnet, remoteSubnet, vpnIp }: GatewayOutline): (Prefix | Address)[] {
+  return [localSubnet, remoteSubnet, vpnIp].filter((need) => need !== undefined);
 }
 
 /** The networks that no slice may overlap: all but those of devices that some slice could be attached to. */
@@ -80,6 +96,9 @@ function foreignNetworks(inputs: SliceInputs, own: Own): LocalNetwork[] {
     ...inputs.insideDevices
       .filter((device) => claimed.some((subnet) => liesWithin(subnet, device)))
       .map(({ name }) => name),
+    ...[...inputs.formerAttachments].flatMap(([name, former]) =>
+      claimed.map((localSubnet) => keptAttachment({ name, former, localSubnet }, inputs.insideDevices)),
+    ),
   ]);
   return inputs.networks.filter(({ device }) => !attachable.has(device));
 }
@@ -99,9 +118,16 @@ function draftSlices(own: Own, networks: LocalNetwork[], lastGood: LastGood<Reso
     const current = { value: [resource], problems: [] };
     const { value, problems: found } = lastGood.read(resourceKey(resource), current, ([version = resource]) => {
       const name = outlineConfig(version).slice;
-      // The gateways' own last good versions fit the configuration's last good version.
-      const gateways = version === resource ? own.gateways : [];
-      const outcome = checkSliceConfig(version, networks, localSubnets(gateways, name));
+      // A subnet that holds none of the gateways is refused only if that lets a last good version take its place.
+      const isEdit =
+        version === resource &&
+        !isDeepStrictEqual((lastGood.former.get(resourceKey(resource))?.[0] ?? resource).body, resource.body);
+      const gateways = isEdit ? own.gateways : [];
+      const outcome = checkSliceConfig(
+        version,
+        networks,
+        gateways.filter((gateway) => gateway.slice === name).map(needsOf),
+      );
       return { ...outcome, value: outcome.value && { ...outcome.value, name } };
     });
     problems.push(...found);
@@ -110,7 +136,7 @@ function draftSlices(own: Own, networks: LocalNetwork[], lastGood: LastGood<Reso
   }
 
   for (const { slice, localSubnet, cluster = "CLUSTER" } of [...own.formerGateways, ...own.gateways]) {
-    if (drafts.has(slice) || !slice || !localSubnet) continue;
+    if (drafts.has(slice) || !objectName.safeParse(slice).success || !localSubnet) continue;
     // KubeSlice admits no subnet but a /16.
     const subnet = networkOf(prefixFrom(hostOf(localSubnet), Math.min(16, lengthOf(localSubnet))));
     const subject = { object: `Slice/${slice}` };
@@ -141,6 +167,7 @@ function attachSlices(
   const claims = drafts.map((draft) => ({
     ...draft,
     chosen: inputs.options.get(draft.name)?.interface,
+    former: inputs.formerAttachments.get(draft.name),
     localSubnet: draft.runs
       ? (pairingsOf(draft.name)[0]?.local.subnet ??
         draft.localSubnet ??
@@ -158,9 +185,20 @@ function attachSlices(
     if (conflict) problems.push(problem("attachment-conflict", subject, conflict));
     // Closing a range that holds another network of this host would cut that network off.
     const isFree = (range: Prefix): boolean => !unattached.some(({ prefix }) => overlaps(prefix, range));
-    const ranges = isFree(subnet) ? [subnet] : pairingsOf(name).map(({ remote }) => remote.subnet);
+    const peers = [...own.formerGateways, ...own.gateways].flatMap(({ slice, remoteSubnet }) =>
+      slice === name && remoteSubnet && contains(subnet, remoteSubnet) ? remoteSubnet : [],
+    );
+    // A slice that has never run may have been pointed at the cluster's own range, which only shows as one address here.
+    const hasRun =
+      runs ||
+      own.formerGateways.some(
+        ({ slice, remoteSubnet }) => slice === name && remoteSubnet && contains(subnet, remoteSubnet),
+      );
+    const ranges = hasRun ? (isFree(subnet) ? [subnet] : peers) : [];
+    // Only a device in this cluster's own part: the hub must not be able to close any LAN by naming a wider subnet.
+    const parts = localSubnets([...own.formerGateways, ...own.gateways], name).filter((part) => contains(subnet, part));
     const bystanders = inputs.insideDevices.filter(
-      (inside) => !attached.has(inside.name) && liesWithin(subnet, inside),
+      (inside) => !attached.has(inside.name) && parts.some((part) => liesWithin(part, inside)),
     );
     return {
       name,
@@ -170,16 +208,13 @@ function attachSlices(
       qos,
       attachment: device,
       bystanders: isPrivate(subnet) ? bystanders.map((inside) => inside.name) : [],
-      closedRanges: runs ? distinct(ranges.filter(isFree)) : [],
+      closedRanges: distinct(ranges.filter(isFree)),
     };
   });
 }
 
 /** Turns this cluster's resources into slices and gateways that are safe to run. */
-export function resolveSlices(
-  inputs: SliceInputs,
-  lastGood: LastGood<Resource[]>,
-): { slices: Slice[]; gateways: Gateway[]; problems: Problem[] } {
+export function resolveSlices(inputs: SliceInputs, lastGood: LastGood<Resource[]>): ResolvedSlices {
   const problems: Problem[] = [];
   const own = selectOwn(inputs, lastGood);
   const drafts = draftSlices(own, foreignNetworks(inputs, own), lastGood, problems);

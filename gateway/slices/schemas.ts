@@ -51,8 +51,8 @@ export const gatewayOutline = z.looseObject({
     sliceName: text,
     gatewayHostType: text,
     gatewayCredentials: z.looseObject({ secretName: text }).optional(),
-    localGatewayConfig: z.looseObject({ clusterName: text, gatewaySubnet: text }).optional(),
-    remoteGatewayConfig: z.looseObject({ clusterName: text }).optional(),
+    localGatewayConfig: z.looseObject({ clusterName: text, gatewaySubnet: text, vpnIp: text }).optional(),
+    remoteGatewayConfig: z.looseObject({ clusterName: text, gatewaySubnet: text }).optional(),
   }),
 });
 

@@ -5,6 +5,7 @@ import {
   lengthOf,
   overlaps,
   prefixFrom,
+  type Address,
   type Prefix,
 } from "../../native/values/address.ts";
 import { decode } from "../../native/values/decode.ts";
@@ -56,18 +57,19 @@ export function readSliceConfig({ body, origin }: Resource): Outcome<SliceConfig
   return { value: { subnet, localSubnet, qos: { ceilingKbps, guaranteedKbps, priority, dscpClass } }, problems };
 }
 
-/** `gatewaySubnets` are this cluster's, as the slice's gateways now give them. */
+/** `gateways` has what each of the slice's gateways needs the subnet to hold. One bad gateway is not the slice's fault. */
 export function checkSliceConfig(
   resource: Resource,
   networks: readonly LocalNetwork[],
-  gatewaySubnets: readonly Prefix[],
+  gateways: readonly (Prefix | Address)[][],
 ): Outcome<SliceConfig> {
   const outcome = readSliceConfig(resource);
   if (!outcome.value) return outcome;
   const { subnet } = outcome.value;
-  const [outside] = gatewaySubnets.some((own) => contains(subnet, own)) ? [] : gatewaySubnets;
+  const strays = gateways.map((needs) => needs.find((need) => !contains(subnet, need)));
+  const [outside] = strays.includes(undefined) ? [] : strays;
   const reason =
     whySubnetRefused(subnet, networks) ??
-    (outside && `${subnet} does not hold this cluster's gatewaySubnet, ${outside}. Mend one of the two.`);
+    (outside && `${subnet} does not hold ${outside}, which the slice's gateways use. Mend one of the two.`);
   return reason ? refusal(problemAt("subnet-refused", resource.origin, ["spec", "sliceSubnet"], reason)) : outcome;
 }

@@ -1,12 +1,18 @@
 import { existsSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { parseDownwardApi } from "../../cnf/annotations/downward-api.ts";
 import { readPodDevices, type PodDevice } from "../../cnf/annotations/pod-devices.ts";
+import type { RoutingIntent } from "../../cnf/intent.ts";
+import { purposeLabel } from "../../cnf/sdewan/reader.ts";
+import { parseMwan3Syntax, readMwan3 } from "../../cnf/uci/mwan3.ts";
+import type { Claim } from "../../native/values/claim.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import type { Outcome, Problem } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { resolveClaim } from "../settings/claim.ts";
 import { defaultSettings, parseSettings, type Settings } from "../settings/settings.ts";
-import { LastGood } from "../store/last-good.ts";
+import { LastGood } from "../../native/values/last-good.ts";
 import type { SourceMemory } from "../store/memory.ts";
 import { ResourceFolder } from "./resource-folder.ts";
 import { readTextFile } from "./text-file.ts";
@@ -16,22 +22,39 @@ export const defaultAnnotationsFile = "/tmp/podinfo/annotations";
 export interface InputPaths {
   config?: string;
   annotations?: string;
+  mwan3?: string;
   resources?: string;
 }
 
 export interface Inputs {
   settings: Settings;
+  claim: Claim;
+  mwan3: RoutingIntent;
   podDevices: PodDevice[];
+  /** The pod's own sdewanPurpose label. */
+  podPurpose?: string;
   inPod: boolean;
   resources: Resource[];
   problems: Problem[];
   /** False when an input gave nothing to go on. Acting on the rest would tear down what that input had built. */
   complete: boolean;
+  /** A resource file is broken and was never read, so what it holds is not known. */
+  partial: boolean;
 }
 
 function parseAnnotations(text: string, file: string): Outcome<PodDevice[]> {
   const { value, problems } = parseDownwardApi(text, file);
   return value ? readPodDevices(value, file) : { problems };
+}
+
+/** A downwardAPI volume with the annotations can hold the labels too. */
+export function labelsFileBeside(annotationsFile: string): string {
+  return join(dirname(annotationsFile), "labels");
+}
+
+function readPodPurpose(annotationsFile: string | undefined): string | undefined {
+  const text = annotationsFile && readTextFile(labelsFileBeside(annotationsFile)).value;
+  return parseDownwardApi(text ?? "", "labels").value?.get(purposeLabel)?.value;
 }
 
 function withoutDuplicates(resources: readonly Resource[]): Required<Outcome<Resource[]>> {
@@ -81,16 +104,23 @@ export class InputFiles {
       this.paths.annotations ?? (existsSync(defaultAnnotationsFile) ? defaultAnnotationsFile : undefined);
     const settings = readFile("settings", this.paths.config, parseSettings, defaultSettings);
     const annotations = readFile("annotations", annotationsFile, parseAnnotations, []);
+    const sections = readFile("mwan3", this.paths.mwan3, parseMwan3Syntax, []);
+    const mwan3 = readMwan3(sections.value ?? [], this.paths.mwan3 ?? "", lastGood);
+    const claim = resolveClaim(settings.value ?? defaultSettings, mwan3.value.markMask);
     const folder = this.folder?.read() ?? { value: [], problems: [] };
     const resources = withoutDuplicates(folder.value ?? []);
     this.texts = lastGood.kept;
     return {
       settings: settings.value ?? defaultSettings,
+      claim: claim.value,
+      mwan3: mwan3.value,
       podDevices: annotations.value ?? [],
+      podPurpose: readPodPurpose(annotationsFile),
       inPod: annotationsFile !== undefined || process.env.KUBERNETES_SERVICE_HOST !== undefined,
       resources: resources.value,
-      problems: [settings, annotations, folder, resources].flatMap(({ problems }) => problems),
-      complete: [settings, annotations, folder].every(({ value }) => value !== undefined),
+      problems: [settings, annotations, sections, mwan3, claim, folder, resources].flatMap(({ problems }) => problems),
+      partial: this.folder?.isPartial ?? false,
+      complete: [settings, annotations, sections, folder].every(({ value }) => value !== undefined),
     };
   }
 }

@@ -4,7 +4,7 @@ import { distinct } from "../../native/values/diff.ts";
 import { reasonOf } from "../../native/values/failure.ts";
 import { hasErrors, problem, type Outcome, type Problem } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
-import { keptRunning } from "../store/last-good.ts";
+import { keptRunning } from "../../native/values/last-good.ts";
 import { parseResourceFile } from "./resources.ts";
 import { readTextFile } from "./text-file.ts";
 
@@ -30,6 +30,9 @@ export class ResourceFolder {
   /** An unchanged file gives the same objects again, which lets later steps skip their work. */
   private parsed = new Map<string, ParsedFile>();
 
+  /** Some file is broken, and nothing is known of what it held. */
+  isPartial = false;
+
   /** `lastGood` holds each file's resources from the last time that it was read. */
   constructor(
     private readonly folder: string,
@@ -51,6 +54,7 @@ export class ResourceFolder {
     this.parsed = new Map(files.map((file) => [file, this.parse(file)]));
     const problems: Problem[] = [];
     const kept = new Map<string, Resource[]>();
+    const wasRead = new Set([...this.lastGood].flatMap(([file, resources]) => (resources.length > 0 ? file : [])));
     for (const [file, parsed] of this.parsed) {
       // What a broken file held stays, as the broken part may be any of it.
       const former = hasErrors(parsed.problems) ? (this.lastGood.get(file) ?? []) : [];
@@ -60,6 +64,7 @@ export class ResourceFolder {
       problems.push(...(lost.length > 0 ? parsed.problems.map(keptRunning) : parsed.problems));
     }
     this.lastGood = kept;
+    this.isPartial = [...this.parsed].some(([file, parsed]) => hasErrors(parsed.problems) && !wasRead.has(file));
     return { value: [...kept.values()].flat(), problems };
   }
 

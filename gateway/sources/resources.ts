@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { supportedKinds, unsupportedKinds } from "../../cnf/sdewan/reader.ts";
 import { decode } from "../../native/values/decode.ts";
 import { nearMiss } from "../../native/values/near-miss.ts";
 import { problemAt } from "../../native/values/origin.ts";
@@ -6,7 +7,17 @@ import { refusal, type Outcome, type Problem } from "../../native/values/problem
 import type { Resource } from "../../native/values/resource.ts";
 import { parseDocuments, type ParsedDocument } from "./documents.ts";
 
-const readKinds = ["WorkerSliceGateway", "WorkerSliceConfig", "Secret", "Network", "ProviderNetwork"];
+const readKinds = [
+  "WorkerSliceGateway",
+  "WorkerSliceConfig",
+  "Secret",
+  "Network",
+  "ProviderNetwork",
+  ...supportedKinds,
+  ...unsupportedKinds,
+];
+
+const mostProblems = 100;
 
 const envelope = z.looseObject({
   kind: z.string(),
@@ -59,6 +70,9 @@ export function parseResourceFile(text: string, file: string): { resources: Reso
   const parts = documents.map((document) => toResources(document, file));
   return {
     resources: parts.flatMap(({ value }) => value ?? []),
-    problems: [...problems, ...parts.flatMap((part) => part.problems)],
+    // Errors come first, as it is they that keep the file's last good version running.
+    problems: [...problems, ...parts.flatMap((part) => part.problems)]
+      .sort((one, other) => Number(other.severity === "error") - Number(one.severity === "error"))
+      .slice(0, mostProblems),
   };
 }

@@ -1,6 +1,6 @@
 import { statSync, watch, type FSWatcher } from "node:fs";
 import { dirname } from "node:path";
-import { defaultAnnotationsFile, type InputPaths } from "./inputs.ts";
+import { defaultAnnotationsFile, labelsFileBeside, type InputPaths } from "./inputs.ts";
 import { listResourceFiles } from "./resource-folder.ts";
 
 /** An editor empties a file and then fills it. Read in between, it would say that all of its resources are gone. */
@@ -20,7 +20,8 @@ function attempt<Value>(action: () => Value): Value | undefined {
 /** Calls `onChange` once the input files have changed and come to rest. Returns the way to stop. */
 export function watchInputs(paths: InputPaths, onChange: () => void): () => void {
   const { resources } = paths;
-  const files = [paths.config ?? [], paths.annotations ?? defaultAnnotationsFile].flat();
+  const annotations = paths.annotations ?? defaultAnnotationsFile;
+  const files = [paths.config ?? [], paths.mwan3 ?? [], annotations, labelsFileBeside(annotations)].flat();
   const fingerprint = (): string => {
     const listed = resources === undefined ? [] : attempt(() => listResourceFiles(resources));
     const stamps = [...files, ...(listed ?? [])].map((file) => {

@@ -1,5 +1,3 @@
-import { activeWans, rankWans } from "../../cnf/routing/policy.ts";
-import { wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
 import type { Monitor } from "../../cnf/tracking/monitor.ts";
 import { hostOf } from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
@@ -7,12 +5,13 @@ import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
-import type { Health } from "../site/health.ts";
+import { tunnelWans, type Health } from "../site/health.ts";
 import type { Site } from "../site/site.ts";
 import type { Gateway, Path } from "../slices/model.ts";
 import { activePaths, wanOfPath } from "../slices/steering.ts";
 import { liveProblems } from "./live-problems.ts";
 import type { GatewayStatus, InterfaceStatus, PathStatus, Status, WanStatus } from "./types.ts";
+import { policyStatuses, roundTripMs, wanStatuses } from "./wans.ts";
 
 export interface Observed {
   site: Site;
@@ -26,37 +25,11 @@ export interface Observed {
   problems: Problem[];
 }
 
-function rounded(ms: number | undefined): number | undefined {
-  return ms === undefined ? undefined : Math.round(ms * 100) / 100;
-}
-
-function wanStatuses({ site, network, monitor, health }: Observed): WanStatus[] {
-  return site.wans.map((wan) => {
-    const { online, rttMs } = monitor.health(wanKey(wan));
-    const { name, device, nextHop, metric, weight, tracking } = wan;
-    return {
-      name,
-      device,
-      family: `ipv${wan.family}`,
-      state: online ? "online" : "offline",
-      reason: online
-        ? undefined
-        : (whyUnusable(wan, network) ?? `${tracking.targets.join(", ")} did not answer probes`),
-      nextHop,
-      metric,
-      weight,
-      active: activeWans(site.wans, wan.family, health.wan).includes(wan),
-      targets: tracking.targets,
-      rttMs: rounded(rttMs),
-    };
-  });
-}
-
 function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }: Observed): InterfaceStatus {
   const live = network.devices.get(name);
   const common = {
     name,
-    network: site.podDevices.find((device) => device.name === name)?.network,
+    network: site.around.podDevices.find((device) => device.name === name)?.network,
     addresses: prefixesOf(live),
   };
   const wan = wans.find(({ device }) => device === name);
@@ -73,12 +46,12 @@ function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }:
 function pathStatus(path: Path, active: boolean, { site, network, monitor, health, tunnels }: Observed): PathStatus {
   const report = tunnels.report(path.key);
   const session = report.state === "connected" ? report : undefined;
-  const { online, rttMs } = monitor.health(path.key);
+  const { online } = health.path(path);
   const reachedOn = [...network.devices.values()].find((device) =>
     prefixesOf(device).some((prefix) => hostOf(prefix) === session?.localAddress),
   );
   const wan =
-    path.pairing.role === "Server" ? reachedOn?.name : wanOfPath(path, rankWans(site.wans, 4, health.wan))?.device;
+    path.pairing.role === "Server" ? reachedOn?.name : wanOfPath(path, tunnelWans(site, health) ?? [])?.device;
   const silence = online ? undefined : "connected, but the peer does not answer probes";
   return {
     id: path.id,
@@ -86,7 +59,7 @@ function pathStatus(path: Path, active: boolean, { site, network, monitor, healt
     state: online ? "up" : "down",
     reason: report.state === "connecting" ? report.reason : silence,
     active,
-    rttMs: rounded(rttMs),
+    rttMs: roundTripMs(monitor, path.key),
     engine: tunnels.engine.name,
     cipher: session?.cipher,
     device: path.device,
@@ -121,15 +94,18 @@ function gatewayStatus(
 export function buildStatus(observed: Observed): Status {
   const { site, network, ready, kernel } = observed;
   const { annotated, wans: wanDevices, lans, attachments, implicitUplinks } = site.roles;
-  const wans = wanStatuses(observed);
+  const wans = wanStatuses(site.multiWan, network, observed.monitor, observed.health.wan);
+  const policies = policyStatuses(site.multiWan, observed.health.wan);
   const gateways = site.gateways.map((gateway) => gatewayStatus(gateway, observed));
   return {
     cluster: site.cluster ?? "",
+    purpose: site.purpose,
     ready,
     interfaces: distinct([...annotated, ...wanDevices, ...lans, ...attachments]).map((name) =>
       interfaceStatus(name, wans, observed),
     ),
     wans,
+    policies,
     implicitUplink: implicitUplinks[0],
     gateways,
     slices: site.slices.map(({ name, attachment, subnet, localSubnet, qos }) => ({
@@ -140,7 +116,7 @@ export function buildStatus(observed: Observed): Status {
       qos,
       appPods: [],
     })),
-    problems: [...site.problems, ...observed.problems, ...liveProblems(site, network, wans, gateways)],
+    problems: [...site.problems, ...observed.problems, ...liveProblems(site, network, { wans, policies, gateways })],
     kernel,
   };
 }

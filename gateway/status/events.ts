@@ -6,11 +6,19 @@ const keptEvents = 500;
 type Fact = Pick<Event, "type" | "object" | "message">;
 
 /** The states that are worth an event when they change, each under a key of its own. */
-function factsIn({ interfaces, gateways }: Status): Map<string, Fact> {
+function factsIn({ interfaces, policies, gateways }: Status): Map<string, Fact> {
   const facts = new Map<string, Fact>();
   for (const { name, role, state, active, addresses } of interfaces) {
     const message = `${role} ${name} is ${state}${active ? " and active" : ""}, with ${addresses.join(", ") || "no address"}`;
     facts.set(`interface ${name}`, { type: "interface", object: `Interface/${name}`, message });
+  }
+  for (const { name, members, lastResort } of policies.filter(({ inUse }) => inUse)) {
+    const used = members.filter(({ percent }) => percent > 0).map(({ wan, percent }) => `${wan} (${percent} %)`);
+    facts.set(`policy ${name}`, {
+      type: "policy",
+      object: `Policy/${name}`,
+      message: `policy ${name} uses ${used.join(", ") || lastResort}`,
+    });
   }
   for (const { name, namespace = "", state, paths } of gateways) {
     const object = `WorkerSliceGateway/${name}`;

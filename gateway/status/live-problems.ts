@@ -5,9 +5,9 @@ import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
 import type { Site } from "../site/site.ts";
-import type { GatewayStatus, WanStatus } from "./types.ts";
+import type { Status, WanStatus } from "./types.ts";
 
-function deviceProblems({ roles, podDevices }: Site, network: Network): Problem[] {
+function deviceProblems({ roles, around: { podDevices } }: Site, network: Network): Problem[] {
   return distinct([...roles.wans, ...roles.lans, ...roles.attachments]).flatMap((name) => {
     const live = network.devices.get(name);
     if (!live)
@@ -24,7 +24,7 @@ function deviceProblems({ roles, podDevices }: Site, network: Network): Problem[
   });
 }
 
-function wanProblems({ wans, roles }: Site, statuses: readonly WanStatus[]): Problem[] {
+function wanProblems({ multiWan: { wans }, roles }: Site, statuses: readonly WanStatus[]): Problem[] {
   if (wans.length === 0 && roles.annotated.length > 0) {
     const message =
       "No annotated device has a next hop, so there is no WAN: tunnels use the default route, and nothing else " +
@@ -34,12 +34,21 @@ function wanProblems({ wans, roles }: Site, statuses: readonly WanStatus[]): Pro
   return wans.flatMap((wan, index) => {
     const { name, device, tracking, nextHop } = wan;
     const subject = interfaceSubject(device);
+    if (!wan.enabled) return [];
     if (!hasWayOut(wan))
       return problem("next-hop-missing", subject, `WAN ${name} has no next hop. Set wans.${device}.nextHop.`);
     const reason = statuses[index]?.reason;
     const probed = tracking.targets.length === 0 ? "Nothing is probed" : "Only the next hop is probed";
     const blind = `${probed} on WAN ${name}, so a failure beyond it goes unseen. Set wans.${device}.track.targets.`;
+    const unresolved = statuses[index]?.tracker?.targets.filter(({ state }) => state === "unresolved") ?? [];
     return [
+      ...unresolved.map(({ target }) =>
+        problem(
+          "target-unresolved",
+          subject,
+          `The target ${target} of WAN ${name} does not resolve, and is not probed. Check the name and the pod's DNS.`,
+        ),
+      ),
       ...(tracking.targets.every((target) => target === nextHop) ? [problem("tracking-next-hop", subject, blind)] : []),
       ...(reason ? [problem("wan-offline", subject, `WAN ${name} is offline: ${reason}.`)] : []),
     ];
@@ -58,13 +67,19 @@ function sliceProblems({ slices }: Site): Problem[] {
 export function liveProblems(
   site: Site,
   network: Network,
-  wans: readonly WanStatus[],
-  gateways: readonly GatewayStatus[],
+  { wans, policies, gateways }: Pick<Status, "wans" | "policies" | "gateways">,
 ): Problem[] {
+  const degraded = policies.flatMap(({ name, members }) =>
+    members.flatMap(({ wan, unfit }) =>
+      unfit
+        ? problem("wan-degraded", { object: `Policy/${name}` }, `WAN ${wan} fails the policy's thresholds: ${unfit}.`)
+        : [],
+    ),
+  );
   const down = gateways
     .filter(({ state }) => state === "down")
     .map(({ name, namespace, reason = "" }) =>
       problem("gateway-down", { object: `WorkerSliceGateway/${name}`, namespace }, `No path is up: ${reason}.`),
     );
-  return [...deviceProblems(site, network), ...wanProblems(site, wans), ...sliceProblems(site), ...down];
+  return [...deviceProblems(site, network), ...wanProblems(site, wans), ...degraded, ...sliceProblems(site), ...down];
 }

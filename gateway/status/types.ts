@@ -10,7 +10,7 @@ export interface InterfaceStatus {
   network?: string;
   role: "wan" | "lan" | "slice";
   addresses: string[];
-  state: "online" | "offline" | "missing";
+  state: "online" | "offline" | "missing" | "disabled";
   /** Why it is not online. */
   reason?: string;
   /** The rest is for WANs, and describes IPv4 where a device has both families. */
@@ -26,14 +26,54 @@ export interface WanStatus {
   name: string;
   device: string;
   family: "ipv4" | "ipv6";
-  state: "online" | "offline";
+  state: "online" | "offline" | "disabled";
   reason?: string;
   nextHop?: string;
   metric: number;
   weight: number;
   active: boolean;
+  metered: boolean;
   targets: string[];
   rttMs?: number;
+  tracker?: TrackerStatus;
+}
+
+/** `state`, `score`, `lost` and `turn` are as mwan3 reports them. */
+export interface TrackerStatus {
+  state: "online" | "disconnecting" | "offline" | "connecting";
+  method: string;
+  score: number;
+  lost: number;
+  turn: number;
+  /** Metered and unused, and so probed slowly. */
+  standby: boolean;
+  targets: { target: string; state: "up" | "down" | "skipped" | "unresolved" }[];
+  quality?: { lossPercent: number; latencyMs: number; jitterMs: number };
+}
+
+export interface PolicyStatus {
+  name: string;
+  /** By a rule, or as the default. */
+  inUse: boolean;
+  lastResort: string;
+  failback: boolean;
+  /** `percent` is of the new connections of the member's family. `unfit` is the threshold that it fails. */
+  members: { wan: string; metric: number; weight: number; percent: number; unfit?: string }[];
+}
+
+export interface Explanation {
+  outcome: "wan" | "slice" | "routed" | "local" | "unreachable" | "blackhole" | "dropped" | "rejected";
+  /** Where it arrives, and where it leaves. */
+  interface?: string;
+  device?: string;
+  rule?: string;
+  policy?: string;
+  /** For the outcome `wan`: each WAN that may get it. */
+  wans: { name: string; device: string; percent: number }[];
+  slice?: string;
+  gateway?: string;
+  /** Why, in order. */
+  steps: string[];
 }
 
 export interface PathStatus {
@@ -77,9 +117,11 @@ export interface SliceStatus {
 
 export interface Status {
   cluster: string;
+  purpose?: string;
   ready: boolean;
   interfaces: InterfaceStatus[];
   wans: WanStatus[];
+  policies: PolicyStatus[];
   /** With no WAN, the default route's device. */
   implicitUplink?: string;
   gateways: GatewayStatus[];
@@ -91,7 +133,7 @@ export interface Status {
 export interface Event {
   id: number;
   time: string;
-  type: "interface" | "gateway" | "path" | "problem" | "problem-cleared";
+  type: "interface" | "policy" | "gateway" | "path" | "problem" | "problem-cleared";
   object: string;
   message: string;
 }

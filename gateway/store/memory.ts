@@ -2,6 +2,7 @@ import type { HostSetting } from "../../native/converge/state.ts";
 import type { Address } from "../../native/values/address.ts";
 import type { Allocations } from "../../native/values/allocator.ts";
 import type { Claim } from "../../native/values/claim.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
 import type { Resource } from "../../native/values/resource.ts";
 
 /** The last version of each input file that could be read. */
@@ -14,7 +15,10 @@ export interface SourceMemory {
 export interface SiteMemory {
   /** The last good version of each slice's configuration, and of each gateway with its Secret. */
   objects: ReadonlyMap<string, Resource[]>;
+  identity: { cluster?: string; purpose?: string };
   nextHops: ReadonlyMap<string, Address>;
+  /** By slice. */
+  attachments: ReadonlyMap<string, DeviceName>;
   allocations: Allocations;
 }
 
@@ -25,5 +29,11 @@ export interface HostMemory {
 }
 
 export const noSourceMemory: SourceMemory = { texts: new Map(), files: new Map() };
-export const noSiteMemory: SiteMemory = { objects: new Map(), nextHops: new Map(), allocations: {} };
+export const noSiteMemory: SiteMemory = {
+  objects: new Map(),
+  identity: {},
+  nextHops: new Map(),
+  attachments: new Map(),
+  allocations: {},
+};
 export const noHostMemory: HostMemory = { formerSettings: [] };

@@ -1,4 +1,4 @@
-import { chmodSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { constants } from "node:os";
 import { dirname } from "node:path";
 import * as z from "zod";
@@ -12,6 +12,16 @@ export interface Codec<Value> {
   empty: Value;
   schema: z.ZodType<Value>;
   serialise(value: Value): object;
+}
+
+/** A mounted volume comes with a mode of its own. A folder that others use keeps its mode; our files are 0600 anyway. */
+function makePrivate(folder: string): void {
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  const isSticky = (statSync(folder).mode & 0o1000) !== 0;
+  const isOursAlone = readdirSync(folder).every((name) =>
+    /^((sources|site|host|health)\.json(\.new)?|lost\+found)$/.test(name),
+  );
+  if (isOursAlone && !isSticky) chmodSync(folder, 0o700);
 }
 
 /** One JSON file of the state directory. Trouble with it is a problem and never stops the gateway. */
@@ -35,9 +45,7 @@ export class StateFile<Value> {
     if (text === this.written || !this.writable) return;
     const draft = `${this.path}.new`;
     try {
-      mkdirSync(dirname(this.path), { recursive: true, mode: 0o700 });
-      // A mounted volume comes with a mode of its own.
-      chmodSync(dirname(this.path), 0o700);
+      makePrivate(dirname(this.path));
       // The rename swaps whole files, so a crash or a full disk leaves the good one.
       writeFileSync(draft, text, { mode: 0o600, flush: true });
       renameSync(draft, this.path);

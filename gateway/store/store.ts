@@ -3,6 +3,7 @@ import * as z from "zod";
 import * as field from "../../native/values/fields.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import type { Resource } from "../../native/values/resource.ts";
+import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import { toResources } from "../sources/resources.ts";
 import {
@@ -40,10 +41,14 @@ const siteCodec: Codec<SiteMemory> = {
   empty: noSiteMemory,
   schema: z.object({
     objects: mapOf(resources),
+    identity: z.object({ cluster: z.string().optional(), purpose: z.string().optional() }),
     nextHops: mapOf(field.address),
+    attachments: mapOf(field.deviceName),
     allocations: z.record(z.string(), z.record(z.string(), z.int().positive())),
   }),
-  serialise: ({ objects, nextHops, allocations }) => ({
+  serialise: ({ objects, identity, nextHops, attachments, allocations }) => ({
+    identity,
+    attachments: Object.fromEntries(attachments),
     objects: bodiesOf(objects),
     nextHops: Object.fromEntries(nextHops),
     allocations,
@@ -53,7 +58,10 @@ const siteCodec: Codec<SiteMemory> = {
 const hostCodec: Codec<HostMemory> = {
   empty: noHostMemory,
   schema: z.object({
-    claim: settingsSchema.shape.kernel.unwrap().optional(),
+    claim: settingsSchema.shape.kernel
+      .unwrap()
+      .transform((kernel) => resolveClaim({ kernel }).value)
+      .optional(),
     formerSettings: z.array(
       z.union([
         z.object({ sysctl: z.string().regex(/^net(\/\w[\w.+-]*)+$/), value: z.int() }),
@@ -64,19 +72,27 @@ const hostCodec: Codec<HostMemory> = {
   serialise: (memory) => memory,
 };
 
+const failingCodec: Codec<string[]> = {
+  empty: [],
+  schema: z.object({ failing: z.array(z.string()) }).transform(({ failing }) => failing),
+  serialise: (failing) => ({ failing }),
+};
+
 /** The state directory. Opening it writes nothing. */
 export class Store {
   readonly sources: StateFile<SourceMemory>;
   readonly site: StateFile<SiteMemory>;
   readonly host: StateFile<HostMemory>;
+  readonly failingWans: StateFile<string[]>;
 
   constructor(folder: string) {
     this.sources = new StateFile(join(folder, "sources.json"), sourcesCodec);
     this.site = new StateFile(join(folder, "site.json"), siteCodec);
     this.host = new StateFile(join(folder, "host.json"), hostCodec);
+    this.failingWans = new StateFile(join(folder, "health.json"), failingCodec);
   }
 
   get problems(): Problem[] {
-    return [this.sources, this.site, this.host].flatMap(({ problem }) => problem ?? []);
+    return [this.sources, this.site, this.host, this.failingWans].flatMap(({ problem }) => problem ?? []);
   }
 }

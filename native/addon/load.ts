@@ -7,7 +7,11 @@ export interface RawSocket {
   send(data: Buffer, address: Buffer): void;
   /** The datagram's whole length, which may exceed the buffer's, or -1 when nothing waits. */
   receive(into: Buffer): number;
-  onReadable(listener: () => void): void;
+  /** Returns at once. When the socket turns writable, a second call throws if the connection failed. */
+  connect(address: Buffer): void;
+  onReady(wanted: "read" | "write", listener: () => void): void;
+  /** Gives the descriptor away, open and no longer watched. */
+  release(): number;
   close(): void;
 }
 

@@ -1,10 +1,11 @@
-// A non-blocking datagram socket of any family. It knows no protocol: addresses and options arrive as bytes.
+// A non-blocking socket of any family. It knows no protocol: addresses and options arrive as bytes.
 #include <sys/socket.h>
 #include <unistd.h>
 #include <uv.h>
 
 #include <cerrno>
 #include <memory>
+#include <utility>
 
 #include "module.h"
 
@@ -21,7 +22,7 @@ class Socket : public Napi::ObjectWrap<Socket> {
     if (fd_ < 0) throw SystemError(info.Env(), "socket", errno);
   }
 
-  ~Socket() override { Release(); }
+  ~Socket() override { Dispose(); }
 
   void SetOption(const Napi::CallbackInfo& info) {
     const Bytes value = info[2].As<Bytes>();
@@ -35,6 +36,13 @@ class Socket : public Napi::ObjectWrap<Socket> {
     if (bind(fd_, reinterpret_cast<sockaddr*>(address.Data()), address.Length()) < 0) {
       throw SystemError(info.Env(), "bind", errno);
     }
+  }
+
+  // Returns at once. When the socket turns writable, a second call throws if the connection failed.
+  void Connect(const Napi::CallbackInfo& info) {
+    const Bytes address = info[0].As<Bytes>();
+    const bool failed = connect(fd_, reinterpret_cast<sockaddr*>(address.Data()), address.Length()) < 0;
+    if (failed && errno != EINPROGRESS) throw SystemError(info.Env(), "connect", errno);
   }
 
   void Send(const Napi::CallbackInfo& info) {
@@ -57,33 +65,41 @@ class Socket : public Napi::ObjectWrap<Socket> {
     return Napi::Number::New(info.Env(), static_cast<double>(length));
   }
 
-  void OnReadable(const Napi::CallbackInfo& info) {
-    if (poll_ != nullptr) throw SystemError(info.Env(), "onReadable", EALREADY);
+  void OnReady(const Napi::CallbackInfo& info) {
+    if (poll_ != nullptr) throw SystemError(info.Env(), "onReady", EALREADY);
     uv_loop_t* loop = nullptr;
     napi_get_uv_event_loop(info.Env(), &loop);
-    listener_ = Napi::Persistent(info[0].As<Napi::Function>());
+    listener_ = Napi::Persistent(info[1].As<Napi::Function>());
+    events_ = info[0].As<Napi::String>().Utf8Value() == "write" ? UV_WRITABLE : UV_READABLE;
     auto poll = std::make_unique<uv_poll_t>();
     if (const int status = uv_poll_init(loop, poll.get(), fd_); status < 0) {
       throw SystemError(info.Env(), "uv_poll_init", -status);
     }
     poll_ = poll.release();
     poll_->data = this;
-    uv_poll_start(poll_, UV_READABLE, Notify);
+    uv_poll_start(poll_, events_, Notify);
     Ref();  // The loop points at this object until close().
   }
 
   void Close(const Napi::CallbackInfo&) {
     const bool watched = poll_ != nullptr;
-    Release();
+    Dispose();
     listener_.Reset();
     if (watched) Unref();
   }
 
+  // Gives the descriptor away, open and no longer watched.
+  Napi::Value Release(const Napi::CallbackInfo& info) {
+    const int fd = std::exchange(fd_, -1);
+    Close(info);
+    return Napi::Number::New(info.Env(), fd);
+  }
+
  private:
   static void Notify(uv_poll_t* poll, int status, int) {
-    // libuv stops polling on a socket error such as ENOBUFS. The listener's next receive() reports and clears it.
-    if (status < 0) uv_poll_start(poll, UV_READABLE, Notify);
     auto* self = static_cast<Socket*>(poll->data);
+    // libuv stops polling on a socket error such as ENOBUFS. The listener's next receive() reports and clears it.
+    if (status < 0) uv_poll_start(poll, self->events_, Notify);
     const Napi::Env env = self->Env();
     const Napi::HandleScope scope(env);
     try {
@@ -93,7 +109,7 @@ class Socket : public Napi::ObjectWrap<Socket> {
     }
   }
 
-  void Release() {
+  void Dispose() {
     if (poll_ != nullptr) {
       uv_close(reinterpret_cast<uv_handle_t*>(poll_),
                [](uv_handle_t* handle) { delete reinterpret_cast<uv_poll_t*>(handle); });
@@ -104,6 +120,7 @@ class Socket : public Napi::ObjectWrap<Socket> {
   }
 
   int fd_ = -1;
+  int events_ = 0;
   uv_poll_t* poll_ = nullptr;
   Napi::FunctionReference listener_;
 };
@@ -115,9 +132,11 @@ Napi::Function DefineSocket(Napi::Env env) {
                              {
                                  Socket::InstanceMethod<&Socket::SetOption>("setOption"),
                                  Socket::InstanceMethod<&Socket::Bind>("bind"),
+                                 Socket::InstanceMethod<&Socket::Connect>("connect"),
+                                 Socket::InstanceMethod<&Socket::Release>("release"),
                                  Socket::InstanceMethod<&Socket::Send>("send"),
                                  Socket::InstanceMethod<&Socket::Receive>("receive"),
-                                 Socket::InstanceMethod<&Socket::OnReadable>("onReadable"),
+                                 Socket::InstanceMethod<&Socket::OnReady>("onReady"),
                                  Socket::InstanceMethod<&Socket::Close>("close"),
                              });
 }

@@ -1,7 +1,8 @@
 import { createHash } from "node:crypto";
-import { transact, type HeldChain } from "../nftables/program.ts";
+import { transact, type HeldChain, type HeldTable } from "../nftables/program.ts";
 import { isPolicyChain, type Chain } from "../nftables/ruleset.ts";
 import { planEntry, type Comparison, type PlanEntry } from "./comparison.ts";
+import type { KernelState } from "./state.ts";
 
 function digest(text: string): string {
   return createHash("sha256").update(text).digest("hex").slice(0, 12);
@@ -31,40 +32,53 @@ export function fillCommands(table: string, { name, rules }: Chain): string[] {
   ];
 }
 
-/** Rewrites only the chains that differ, in one transaction. Policy chains are made here but filled by steering. */
-export function compareChains(table: string, desired: readonly Chain[], held: HeldChain[] | undefined): Comparison {
-  const unmatched = new Map(held?.map((chain) => [chain.name, chain]));
+/** Rewrites only what differs, in one transaction. A policy chain is filled here only when it is new. */
+export function compareTable(
+  table: string,
+  desired: Pick<KernelState, "chains" | "sets">,
+  held: HeldTable | undefined,
+): Comparison {
   const entries: PlanEntry[] = [];
   const declarations: string[] = [];
   const fills: string[] = [];
-  for (const chain of desired) {
+  const staleSets = new Set(held?.sets);
+  for (const { name, declaration } of desired.sets) {
+    const exists = staleSets.delete(name.toString());
+    entries.push(planEntry("set", name.toString(), exists ? name.toString() : undefined));
+    if (!exists) declarations.push(`add set inet ${table} ${name.toString()} { ${declaration.toString()} }`);
+  }
+
+  const unmatched = new Map(held?.chains.map((chain) => [chain.name, chain]));
+  for (const chain of desired.chains) {
     const wanted = asHeld(chain);
     const partner = unmatched.get(wanted.name);
     unmatched.delete(wanted.name);
+    if (partner && isPolicyChain(wanted.name)) continue;
     const entry = planEntry("chain", describeChain(wanted), partner && describeChain(partner));
     const place = `inet ${table} ${wanted.name}`;
     // A chain's hook cannot be changed in place.
     if (partner && partner.hook !== wanted.hook) declarations.push(`flush chain ${place}`, `delete chain ${place}`);
     if (partner?.hook !== wanted.hook) declarations.push(`add chain ${place} ${wanted.hook && `{ ${wanted.hook} }`}`);
-    if (isPolicyChain(wanted.name)) continue;
     entries.push(entry);
-    if (entry.action !== "keep") fills.push(...fillCommands(table, chain));
+    if (entry.action !== "keep") fills.push(fillCommands(table, chain).join("\n"));
   }
 
   const extra = [...unmatched.values()];
   entries.push(...extra.map((chain) => planEntry("chain", undefined, describeChain(chain))));
+  entries.push(...[...staleSets].map((name) => planEntry("set", undefined, name)));
   const commands = [
     ...declarations,
     ...fills,
     // One extra chain may jump to another, so all are emptied before any goes.
     ...extra.map(({ name }) => `flush chain inet ${table} ${name}`),
     ...extra.map(({ name }) => `delete chain inet ${table} ${name}`),
+    ...[...staleSets].map((name) => `delete set inet ${table} ${name}`),
   ];
   const write = (): Promise<void> => transact([`add table inet ${table}`, ...commands]);
   return { entries, puts: commands.length > 0 ? [write] : [], removals: [] };
 }
 
-export function compareWithNoTable(table: string, held: HeldChain[] | undefined): Comparison {
+export function compareWithNoTable(table: string, held: HeldTable | undefined): Comparison {
   if (!held) return { entries: [], puts: [], removals: [] };
   const removal = (): Promise<void> => transact([`delete table inet ${table}`]);
   return { entries: [planEntry("table", undefined, `inet ${table}`)], puts: [], removals: [removal] };

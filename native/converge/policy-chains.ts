@@ -1,4 +1,4 @@
-import { listChains, transact, type HeldChain } from "../nftables/program.ts";
+import { listTable, transact, type HeldTable } from "../nftables/program.ts";
 import type { Chain } from "../nftables/ruleset.ts";
 import { asHeld, describeChain, fillCommands } from "./chains.ts";
 import { planEntry, type Comparison } from "./comparison.ts";
@@ -13,11 +13,11 @@ export class PolicyChains {
   private writesEnded = 0;
 
   /** Lists the table, and learns from the listing unless a write of ours may have overtaken it. */
-  async list(table: string): Promise<HeldChain[] | undefined> {
+  async list(table: string): Promise<HeldTable | undefined> {
     const endedBefore = this.writesEnded;
-    const held = await listChains(table);
+    const held = await listTable(table);
     if (this.writesBegun === endedBefore)
-      this.known = new Map(held?.map((chain) => [chain.name, describeChain(chain)]));
+      this.known = new Map(held?.chains.map((chain) => [chain.name, describeChain(chain)]));
     return held;
   }
 

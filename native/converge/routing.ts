@@ -34,7 +34,7 @@ export function compareRouting(
       name: "route",
       key: routeKey,
       describe: describeRoute,
-      put: (route) => putRoute(socket, protocol, route),
+      put: (route, held) => putRoute(socket, protocol, route, !held && route.metric === routeMetrics.users),
       remove: (route) => removeRoute(socket, protocol, route),
     },
     desired.routes,

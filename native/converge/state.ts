@@ -1,4 +1,4 @@
-import type { Chain, StageRules } from "../nftables/ruleset.ts";
+import type { Chain, NamedSet, StageRules } from "../nftables/ruleset.ts";
 import type { Address } from "../values/address.ts";
 import type { DeviceName } from "../values/device-name.ts";
 import type { DeviceOption } from "../values/network.ts";
@@ -24,6 +24,7 @@ export interface Fragment {
   rules?: Rule[];
   stages?: StageRules;
   chains?: Chain[];
+  sets?: NamedSet[];
 }
 
 /** All fragments merged. `chains` includes the base chains. */
@@ -36,4 +37,4 @@ export interface Steering {
   policies: Chain[];
 }
 
-export const emptyState: KernelState = { tunDevices: [], settings: [], routes: [], rules: [], chains: [] };
+export const emptyState: KernelState = { tunDevices: [], settings: [], routes: [], rules: [], chains: [], sets: [] };

@@ -5,7 +5,7 @@ import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
 import type { Device, DeviceAddress, DeviceOption } from "../values/network.ts";
 import { addressFamilies, attributes, attributesOf, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
 
-const IFLA = { name: 3, mtu: 4, queueLength: 13, linkInfo: 18, familySpecific: 26 } as const;
+const IFLA = { address: 1, name: 3, mtu: 4, queueLength: 13, linkInfo: 18, familySpecific: 26 } as const;
 const IFLA_INFO_KIND = 1;
 const IFLA_INET_CONF = 1;
 const optionNumbers: Record<DeviceOption, number> = { rp_filter: 8, src_valid_mark: 24 };
@@ -29,6 +29,7 @@ function parseDevice(message: Buffer): Device | undefined {
   return {
     name,
     index,
+    mac: fields.get(IFLA.address)?.toString("hex") ?? "",
     mtu: number(fields.get(IFLA.mtu)),
     queueLength: number(fields.get(IFLA.queueLength)),
     isTun: text(attributesOf(fields.get(IFLA.linkInfo)).get(IFLA_INFO_KIND)) === "tun",

@@ -5,7 +5,7 @@ import { everything, families, fromBytes, lengthOf, prefixFrom, toBytes, type Fa
 import type { DeviceName } from "../values/device-name.ts";
 import { errnoOf } from "../values/failure.ts";
 import type { DefaultRoute, Network } from "../values/network.ts";
-import { describeRoute, mainTable, routeFamily, type Route } from "../values/routing.ts";
+import { describeRoute, mainTable, routeFamily, routeMetrics, type Route } from "../values/routing.ts";
 import { deviceIndex } from "./devices.ts";
 import { addressFamilies, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
 
@@ -81,7 +81,8 @@ export function listDefaultRoutes(socket: NetlinkSocket, devices: Network["devic
     dumpRoutes(socket, family, { table: mainTable })
       .filter(isMainDefault)
       .map(rt.parseRouteMessage)
-      .filter(({ data }) => data.type === "UNICAST")
+      // A route that we made for a user is an input already, and would feed back into itself.
+      .filter(({ data, attrs }) => data.type === "UNICAST" && attrs.priority !== routeMetrics.users)
       .sort((one, other) => (one.attrs.priority ?? 0) - (other.attrs.priority ?? 0))
       .flatMap(({ attrs }) => hopsOf(attrs))
       .flatMap(({ oif, gateway }) => {
@@ -98,8 +99,8 @@ function routeBody(route: Route, header: rt.Route, more: rt.RouteAttrs): Body {
   ];
 }
 
-/** Adds the route, or replaces in one step the one with its key. */
-export function putRoute(socket: NetlinkSocket, protocol: number, route: Route): void {
+/** Adds the route, or replaces in one step the one with its key. `shared` guards a route of another program. */
+export function putRoute(socket: NetlinkSocket, protocol: number, route: Route, shared: boolean): void {
   const header: rt.Route = {
     protocol,
     type: route.type === "unicast" ? "UNICAST" : "UNREACHABLE",
@@ -109,7 +110,7 @@ export function putRoute(socket: NetlinkSocket, protocol: number, route: Route):
   socket.request({
     operation: `add route ${describeRoute(route)}`,
     type: rt.MessageType.NEWROUTE,
-    flags: writeFlags.create | writeFlags.replace,
+    flags: writeFlags.create | (shared ? writeFlags.exclusive : writeFlags.replace),
     body: routeBody(route, header, {
       oif: route.device && deviceIndex(socket, route.device),
       gateway: route.via && toBytes(route.via),

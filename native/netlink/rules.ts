@@ -10,6 +10,7 @@ function toRule({ data, attrs }: rt.RuleMessage): Rule {
   return {
     family: data.family === addressFamilies[4] ? 4 : 6,
     priority: attrs.priority ?? 0,
+    inverted: data.flags?.invert,
     from: attrs.src && prefixFrom(fromBytes(attrs.src), data.srcLen),
     to: attrs.dst && prefixFrom(fromBytes(attrs.dst), data.dstLen),
     inputDevice: parseDeviceName(attrs.iifname ?? ""),
@@ -31,6 +32,7 @@ export function listOwnRules(socket: NetlinkSocket, protocol: number): Rule[] {
 export function writeRule(socket: NetlinkSocket, verb: "add" | "delete", protocol: number, rule: Rule): void {
   const header = rt.formatRule({
     family: addressFamilies[rule.family],
+    flags: rule.inverted ? { invert: true } : {},
     srcLen: rule.from && lengthOf(rule.from),
     dstLen: rule.to && lengthOf(rule.to),
     action: typeof rule.action === "number" ? "toTbl" : rule.action,

@@ -107,7 +107,7 @@ export class NetlinkSocket {
   /** Use a socket of its own for this. `onLoss` means that the kernel dropped events. */
   subscribe(groups: readonly number[], onEvent: (event: NetlinkMessage) => void, onLoss: () => void): void {
     for (const group of groups) this.socket.setOption(SOL_NETLINK, options.addMembership, putU32(group));
-    this.socket.onReadable(() => {
+    this.socket.onReady("read", () => {
       try {
         // A bounded batch lets timers run during a flood; the loop calls again while more waits.
         for (let count = 0, events; count < 256 && (events = this.read()); count++) events.forEach(onEvent);

@@ -1,7 +1,9 @@
 import { execFile } from "node:child_process";
 import * as z from "zod";
+import type { Address } from "../values/address.ts";
 import { Failure } from "../values/failure.ts";
 import { programEnvironment } from "../values/program-path.ts";
+import { nft, type Nft } from "./syntax.ts";
 
 export interface HeldChain {
   name: string;
@@ -9,6 +11,11 @@ export interface HeldChain {
   hook: string;
   /** One for each rule, in order. */
   comments: string[];
+}
+
+export interface HeldTable {
+  chains: HeldChain[];
+  sets: string[];
 }
 
 const listing = z.object({
@@ -23,6 +30,7 @@ const listing = z.object({
           policy: z.string().optional(),
         })
         .optional(),
+      set: z.object({ name: z.string() }).optional(),
       rule: z.object({ chain: z.string(), comment: z.string().default("") }).optional(),
     }),
   ),
@@ -49,7 +57,7 @@ export async function transact(commands: readonly string[]): Promise<void> {
 }
 
 /** Undefined when the table does not exist. */
-export async function listChains(table: string): Promise<HeldChain[] | undefined> {
+export async function listTable(table: string): Promise<HeldTable | undefined> {
   let output: string;
   try {
     output = await runNft(["--json", "--terse", "list", "table", "inet", table]);
@@ -58,8 +66,10 @@ export async function listChains(table: string): Promise<HeldChain[] | undefined
     throw error;
   }
   const chains = new Map<string, HeldChain>();
-  for (const { chain, rule } of listing.parse(JSON.parse(output)).nftables) {
+  const sets: string[] = [];
+  for (const { chain, rule, set } of listing.parse(JSON.parse(output)).nftables) {
     if (rule) chains.get(rule.chain)?.comments.push(rule.comment);
+    if (set) sets.push(set.name);
     if (!chain) continue;
     const { name, type = "", hook, prio = 0, policy = "" } = chain;
     chains.set(name, {
@@ -68,5 +78,19 @@ export async function listChains(table: string): Promise<HeldChain[] | undefined
       comments: [],
     });
   }
-  return [...chains.values()];
+  return { chains: [...chains.values()], sets };
+}
+
+export async function flushSets(table: string, sets: readonly Nft[]): Promise<void> {
+  if (sets.length > 0) await transact(sets.map((set) => `flush set inet ${table} ${set.toString()}`));
+}
+
+export async function setHolds(table: string, set: Nft, address: Address): Promise<boolean> {
+  try {
+    await runNft([`get element inet ${table} ${nft`${set} { ${address} }`.toString()}`]);
+    return true;
+  } catch (error) {
+    if (error instanceof NftError) return false;
+    throw error;
+  }
 }

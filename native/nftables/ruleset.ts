@@ -1,5 +1,5 @@
 // The one place that says which base chains exist and in what order their rules run.
-import { nft, type Nft } from "./syntax.ts";
+import { digestOf, nft, type Nft } from "./syntax.ts";
 
 export interface Hook {
   type: "filter" | "nat";
@@ -13,15 +13,31 @@ export interface Chain {
   rules: Nft[];
 }
 
+/** A set is known by its name alone: one that exists is left as it is, with the elements that packets gave it. */
+export interface NamedSet {
+  name: Nft;
+  declaration: Nft;
+}
+
 const baseChains = [
   // Before connection tracking, so that tunnel addresses are mapped and slice traffic can stay untracked.
-  { name: nft`arrive`, type: "filter", hook: "prerouting", priority: -300, stages: ["sliceArrive"] },
+  { name: nft`arrive`, type: "filter", hook: "prerouting", priority: -300, stages: ["sliceArrive", "untrack"] },
   { name: nft`originate`, type: "filter", hook: "output", priority: -300, stages: ["sliceOriginate"] },
-  { name: nft`steer`, type: "filter", hook: "prerouting", priority: -150, stages: ["sliceMark", "wanMark"] },
+  // Before NAT: as in mwan3, rules match the addresses that the client used.
+  {
+    name: nft`steer`,
+    type: "filter",
+    hook: "prerouting",
+    priority: -150,
+    stages: ["userMark", "sliceMark", "wanMark"],
+  },
+  { name: nft`translate_in`, type: "nat", hook: "prerouting", priority: -100, stages: ["destinationNat"] },
+  { name: nft`adjust`, type: "filter", hook: "forward", priority: -150, stages: ["wanUnmark", "clamp"] },
   // Slices come first in both filters: no WAN or LAN rule can open one.
-  { name: nft`filter_input`, type: "filter", hook: "input", priority: 0, stages: ["sliceInput", "wanInput"] },
-  { name: nft`filter_forward`, type: "filter", hook: "forward", priority: 0, stages: ["sliceForward", "wanForward"] },
-  { name: nft`translate`, type: "nat", hook: "postrouting", priority: 100, stages: ["wanTranslate"] },
+  { name: nft`filter_input`, type: "filter", hook: "input", priority: 0, stages: ["sliceInput", "input"] },
+  { name: nft`filter_forward`, type: "filter", hook: "forward", priority: 0, stages: ["sliceForward", "forward"] },
+  { name: nft`filter_output`, type: "filter", hook: "output", priority: 0, stages: ["output"] },
+  { name: nft`translate`, type: "nat", hook: "postrouting", priority: 100, stages: ["sourceNat"] },
   // After NAT: the last look at a packet before its queue.
   { name: nft`leave`, type: "filter", hook: "postrouting", priority: 200, stages: ["sliceLeave"] },
 ] as const;
@@ -38,9 +54,12 @@ export function assembleBaseChains(stageRules: StageRules): Chain[] {
   }));
 }
 
-/** A policy chain's rules follow link health, and only the steering writer touches them. */
-export function policyChainName(policyNumber: number): Nft {
-  return nft`policy_${policyNumber}`;
+/**
+ * A policy chain's rules follow link health, and once it is made only the steering writer touches them. It is named
+ * for its definition, so that an edit makes a new one, filled in the transaction that starts to use it.
+ */
+export function policyChainName(definition: unknown): Nft {
+  return nft`policy_${digestOf(definition)}`;
 }
 
 export function isPolicyChain(name: string): boolean {

@@ -1,10 +1,11 @@
+import { createHash } from "node:crypto";
 import { familyOf, parseAddress, parsePrefix, type Address, type Family, type Prefix } from "../values/address.ts";
 import type { Mark } from "../values/claim.ts";
 import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
 
 /**
  * A piece of nftables syntax. Only this file makes one, from literal source text, numbers and checked values.
- * No function here takes a plain string, so users' text cannot become syntax.
+ * No function here lets a plain string through, so users' text cannot become syntax.
  */
 class Syntax {
   constructor(private readonly source: string) {}
@@ -36,6 +37,30 @@ export function device(name: DeviceName): Nft {
 
 export function hex(value: number): Nft {
   return new Syntax(`0x${(value >>> 0).toString(16)}`);
+}
+
+export function sequence(parts: readonly Nft[]): Nft {
+  return new Syntax(
+    parts
+      .map(String)
+      .filter((part) => part !== "")
+      .join(" "),
+  );
+}
+
+/** For naming an object after its content. */
+export function digestOf(content: unknown): Nft {
+  const text = content instanceof Syntax ? content.toString() : JSON.stringify(content);
+  return new Syntax(createHash("sha256").update(text).digest("hex").slice(0, 12));
+}
+
+export function macAddress(value: number): Nft {
+  return new Syntax(
+    value
+      .toString(16)
+      .padStart(12, "0")
+      .replace(/(..)(?!$)/g, "$1:"),
+  );
 }
 
 export function classId(handle: number): Nft {

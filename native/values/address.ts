@@ -100,6 +100,20 @@ export function overlaps(one: Prefix, other: Prefix): boolean {
   return contains(one, other) || contains(other, one);
 }
 
+/** The networks that no other in the list holds. nftables refuses a set whose ranges overlap. */
+export function outermost(prefixes: readonly Prefix[]): Prefix[] {
+  const keyed = prefixes.map(networkOf).map((prefix) => {
+    const key = `${familyOf(prefix)}${toBytes(prefix).toString("hex")}${String(lengthOf(prefix)).padStart(3)}`;
+    return { prefix, key };
+  });
+  const kept: Prefix[] = [];
+  for (const { prefix } of keyed.sort((one, other) => (one.key < other.key ? -1 : 1))) {
+    const last = kept.at(-1);
+    if (!last || !contains(last, prefix)) kept.push(prefix);
+  }
+  return kept;
+}
+
 function within(...ranges: string[]): (value: Address | Prefix) => boolean {
   const prefixes = ranges.map(knownPrefix);
   return (value) => prefixes.some((range) => contains(range, value));

@@ -10,6 +10,8 @@ export interface Claim {
   wanMarkMask: number;
   /** Holds a slice's number on its inner packets and a path's on its outer ones. */
   sliceMarkMask: number;
+  /** Only in connection marks, and only of policies with failback: tells which policy placed a connection. */
+  policyMarkMask: number;
 }
 
 export const claimedTables = 1000;
@@ -23,6 +25,7 @@ export const defaultClaim: Claim = {
   wanMarkMask: 0x3f00,
   // Leaves kube-proxy's 0x4000 and 0x8000 free.
   sliceMarkMask: 0x07ff_0000,
+  policyMarkMask: 0xf800_0000,
 };
 
 /** The order of our policy rules, as offsets from `firstRulePriority`. */
@@ -37,12 +40,18 @@ const ruleOrder = {
   tunnelEnd: 40,
   /** This host's own traffic. The slice's number is added, as two slices may have one subnet. */
   sliceFromHost: 100,
-  sliceClosed: 400,
+  sliceClosed: 390,
+  /** Users' own rules that come before the WAN policies; their rank is added. They never come before a slice's. */
+  usersEarly: 400,
   /** Connected networks and static routes outrank every WAN policy. */
-  mainButDefault: 500,
-  linkLocalEnd: 510,
-  wanByMark: 600,
-  wanBySource: 610,
+  mainButDefault: 650,
+  bypassTables: 655,
+  linkLocalEnd: 660,
+  /** A packet from a WAN has that WAN's mark, and must not be sent back out by it. */
+  fromWan: 670,
+  wanByMark: 680,
+  wanBySource: 690,
+  usersLate: 700,
 } as const;
 
 export function rulePriority(claim: Claim, step: keyof typeof ruleOrder): number {
@@ -60,6 +69,13 @@ function bitsOf(mask: number): number[] {
 
 export function bitCount(mask: number): number {
   return bitsOf(mask).length;
+}
+
+/** The highest bits that `taken` leaves, for the policy mask's default. */
+export function spareBits(taken: number): number {
+  return bitsOf(~taken)
+    .slice(-bitCount(defaultClaim.policyMarkMask))
+    .reduce((sum, bit) => sum + bit, 0);
 }
 
 /** Spreads a number's bits over the mask's set bits, as mwan3 does. */

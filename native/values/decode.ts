@@ -1,7 +1,7 @@
 import type * as z from "zod";
 import { conform, isMapping, type StrayKey } from "./conform.ts";
 import { didYouMean, nearMiss } from "./near-miss.ts";
-import { problemAt, type Origin } from "./origin.ts";
+import { problemAt, type FieldPath, type Origin } from "./origin.ts";
 import { hasErrors, type Outcome, type Problem } from "./problem.ts";
 
 /**
@@ -9,6 +9,8 @@ import { hasErrors, type Outcome, type Problem } from "./problem.ts";
  * the key is a slip for a known one: a misspelt ceiling must not read as no ceiling.
  */
 export type UnknownKeys = "refuse" | "warn";
+
+const mostProblems = 100;
 
 const typeNames: Partial<Record<string, string>> = {
   string: "text",
@@ -60,24 +62,34 @@ export function decode<Value>(
   input: unknown,
   origin: Origin,
   unknownKeys: UnknownKeys,
-): Outcome<Value> {
+): Outcome<Value> & { faulty?: FieldPath[] } {
   const strays: StrayKey[] = [];
   const singles = new Set<string>();
   const result = schema.safeParse(conform(schema, input, [], { strays, singles }), {
     reportInput: true,
     error: expectation,
   });
-  const problems = strays.map((stray) => describeStray(stray, origin, unknownKeys));
-  if (result.success) return hasErrors(problems) ? { problems } : { value: result.data, problems };
+  const problems = strays.slice(0, mostProblems).map((stray) => describeStray(stray, origin, unknownKeys));
+  if (result.success && !hasErrors(problems)) return { value: result.data, problems };
+  const issues = result.error?.issues ?? [];
 
   // A misspelt key is one mistake, not an unknown key and a missing one.
   const meant = new Set(strays.map(({ path, key, known }) => [...path, nearMiss(key, known)].join()));
-  for (const issue of result.error.issues) {
+  for (const issue of issues.slice(0, mostProblems)) {
     const path = issue.path.reduce<PropertyKey[]>(
       (written, step) => (step === 0 && singles.has(written.join()) ? written : [...written, step]),
       [],
     );
     if (!meant.has(path.join())) problems.push(problemAt("value-invalid", origin, path, describeIssue(issue)));
   }
-  return { problems };
+  return { problems, faulty: [...strays.map(({ path, key }) => [...path, key]), ...issues.map(({ path }) => path)] };
+}
+
+/** The mapping's good fields, with defaults for the rest. For objects that are safer half-read than dropped. */
+export function salvage<Value>(schema: z.ZodType<Value>, input: unknown, origin: Origin): Value | undefined {
+  const { value, faulty = [] } = decode(schema, input, origin, "refuse");
+  if (value !== undefined || !isMapping(input)) return value;
+  const bad = new Set(faulty.map(([key]) => String(key).toLowerCase()));
+  const rest = Object.entries(input).filter(([key]) => !bad.has(key.trim().toLowerCase()));
+  return decode(schema, Object.fromEntries(rest), origin, "refuse").value;
 }

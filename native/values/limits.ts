@@ -4,5 +4,8 @@ export const limits = {
   slices: 256,
   /** Upstream uses two ports, and up to two more while it changes keys. */
   pathsPerGateway: 4,
+  /** Of each kind: for policies, for the firewall and for NAT. */
+  rules: 5000,
+  routeRules: 250,
   fileBytes: 8 * 1024 * 1024,
 } as const;

@@ -13,6 +13,8 @@ export interface DeviceAddress {
 export interface Device {
   name: DeviceName;
   index: number;
+  /** In hexadecimal; empty if it has none. */
+  mac: string;
   mtu: number;
   queueLength: number;
   isTun: boolean;

@@ -24,6 +24,8 @@ export interface Rule {
   to?: Prefix;
   inputDevice?: DeviceName;
   mark?: Mark;
+  /** The rule is for what its other fields do not match. */
+  inverted?: boolean;
   /** A table's number, or the verdict. */
   action: number | "unreachable" | "blackhole";
   /** Ignore the table's default route. */
@@ -31,7 +33,7 @@ export interface Rule {
 }
 
 /** Who writes a route is told by its metric; see `native/converge/routing.ts`. */
-export const routeMetrics = { steered: 10, fixed: 20, lastResort: 4000 } as const;
+export const routeMetrics = { steered: 10, fixed: 20, users: 21, lastResort: 4000 } as const;
 
 function words(...parts: (string | false | undefined)[]): string {
   return parts.filter(Boolean).join(" ");
@@ -58,6 +60,7 @@ export function describeRoute(route: Route): string {
 export function describeRule(rule: Rule): string {
   return words(
     `${rule.priority}: ipv${rule.family}`,
+    rule.inverted && "not",
     rule.from && `from ${rule.from}`,
     rule.to && `to ${rule.to}`,
     rule.inputDevice && `iif ${rule.inputDevice}`,

@@ -25,7 +25,11 @@ conformance("each of upstream's pods gets its WANs and LANs", (t) => {
     const annotations = Object.entries(written)
       .map(([key, value]) => `${key}=${JSON.stringify(value)}`)
       .join("\n");
-    const { wans, roles, problems } = siteFrom(t, { annotations, resources });
+    const {
+      multiWan: { wans },
+      roles,
+      problems,
+    } = siteFrom(t, { annotations, resources });
     t.deepEqual(problems, [], name);
     return `${name.slice(0, 3)} ${wans.map(({ device, nextHop }) => `${device}>${nextHop}`)} | ${roles.lans}`;
   });

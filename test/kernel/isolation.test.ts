@@ -1,11 +1,11 @@
-import { rmSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve } from "../../deploy/lab/traffic.ts";
-import { editResources, stoppedSites, twoSites } from "../support/lab.ts";
+import { afterPass, editResources, stoppedSites, twoSites } from "../support/lab.ts";
 import { secretFiles, startStockClient } from "../support/stock-openvpn.ts";
 import { marker, markerFlags, watchDevice, watchForClearText } from "../support/wire.ts";
 
@@ -152,6 +152,9 @@ test("two slices with one subnet stay apart, and both reach one host beyond a WA
   t.is(await connect(blue.bravo, alpha.app.address, 80), "blue");
   t.false((await red.finish()).some(({ bytes }) => bytes.includes(marker)));
 
+  await serve(alpha.pod, 81, "echo gateway");
+  for (const host of [alpha.app.host, blue.alpha]) t.is(await connect(host, alpha.addresses.slice, 81), "gateway");
+
   // The same address, port and destination at once: only their zones tell these connections apart.
   await serve(internet, 7, "read word; sleep 0.3; echo $word");
   const echoes = [alpha.app.host, blue.alpha].map((host) =>
@@ -162,4 +165,45 @@ test("two slices with one subnet stay apart, and both reach one host beyond a WA
       .succeeds(),
   );
   t.deepEqual(await Promise.all(echoes), ["alpha-app\n", "alpha-blue\n"]);
+});
+
+test("an accident on the host neither opens the slice nor joins it to the LAN", async (t) => {
+  const { alpha, bravo } = await twoSites(t);
+  const staysClosed = async (reached, what) => {
+    await afterPass(bravo);
+    t.deepEqual(await leaks(bravo, alpha), { reached, leaked: [] }, what);
+    t.false(await pings(bravo.app.host, bravo.lan.address), what);
+  };
+  await bravo.pod.ip("address add 172.20.0.1/24 dev net0");
+  await staysClosed(true, "the attachment gains a second address");
+
+  await bravo.pod.ip("address delete 172.20.0.1/24 dev net0", "address add 10.1.200.2/30 dev net2");
+  await staysClosed(false, "a WAN is given an address inside the slice");
+  t.true(await pings(bravo.app.host, beacon.ipv4), "the apps keep their way out");
+
+  await bravo.pod.ip("address delete 10.1.200.2/30 dev net2");
+  bravo.configure({ slices: { red: { interface: "net0" } } });
+  rmSync(join(bravo.files.resources, "red.yaml"));
+  await bravo.until("the slice is gone", ({ slices }) => slices.length === 0);
+  await afterPass(bravo);
+  const watch = await watchForClearText(bravo);
+  t.deepEqual(
+    await Promise.all([alpha.app, bravo.lan].map(({ address }) => pings(bravo.app.host, address, ...markerFlags))),
+    [false, false],
+  );
+  t.deepEqual(await watch.finish(), []);
+});
+
+test("with its state lost and a resource file broken, the daemon leaves the guards as they stand", async (t) => {
+  const { alpha, bravo } = await stoppedSites(t);
+  await (await bravo.start()).stop();
+  rmSync(bravo.files.state, { recursive: true });
+  const file = join(bravo.files.resources, "red.yaml");
+  const good = readFileSync(file, "utf8");
+  writeFileSync(file, good.replaceAll("  sliceName", "\tsliceName"));
+  bravo.daemon = bravo.cli("run", ...bravo.inputFlags, "--state-dir", bravo.files.state);
+  t.false((await bravo.until("it holds back", ({ kernel }) => kernel.passes > 0)).ready);
+  t.deepEqual((await leaks(bravo, alpha)).leaked, []);
+  writeFileSync(file, good);
+  await bravo.until("it is ready", ({ ready }) => ready);
 });

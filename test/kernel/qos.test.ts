@@ -91,6 +91,10 @@ test("probes and EF take the fast lane, and the rest the bulk lane", async (t) =
   const burst = (tos) =>
     bravo.app.host.run("ping", "-c", "50", "-i", "0.005", "-s", "1000", "-Q", tos, alpha.app.address);
   t.true((await sentBytes(2)) > 0);
+  const hasFairQueue =
+    (await bravo.node.host.start(["tc", "qdisc", "add", "dev", "lo", "root", "fq_codel"]).ended) === 0;
+  t.is((await bravo.status()).kernel.bulkQueue, hasFairQueue ? "fq_codel" : "bfifo");
+  t.is((await bravo.pod.run("tc", "qdisc", "show", "dev", "slg1")).includes("fq_codel"), hasFairQueue);
   await burst("0xb8");
   t.true((await sentBytes(2)) > 50_000 && (await sentBytes(3)) < 1000);
   await burst("0");

@@ -6,7 +6,8 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { activeWan } from "../../deploy/lab/site.ts";
 import { connect, pings, PingStream, serve, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { afterPass, codes, hasProblem, oneSite } from "../support/lab.ts";
+import { afterPass, codes, hasProblem, oneSite, writeDocuments } from "../support/lab.ts";
+import { bravoResources } from "../support/offline.ts";
 
 const track = { targets: [beacon.ipv4] };
 
@@ -252,4 +253,67 @@ test("a next hop that the kernel refuses is reported in its words, and the rest 
     /add route ::\/0 via 2001:db8:1:1::2 dev net1 .*EINVAL.*the kernel says: Gateway can not be a local address/,
   );
   t.is(await seenAs(), site.wan("net1").address);
+});
+
+test("an uplink that the settings leave out is closed and not used, and is no LAN", async (t) => {
+  const { internet, site } = await runningSite(t, { wans: { net1: { track } } });
+  const status = await site.status();
+  t.like(interfaceNamed(status, "net2"), { role: "wan", state: "disabled" });
+  t.deepEqual(codes(status), ["wan-unlisted"]);
+  await internet.ip(`route add 192.168.10.0/24 via ${site.wan("net2").address}`);
+  await Promise.all([serve(site.lan.host, 22), serve(site.pod, 22)]);
+  t.deepEqual(await Promise.all([site.lan, site.wan("net2")].map(({ address }) => connect(internet, address, 22))), [
+    undefined,
+    undefined,
+  ]);
+});
+
+test("a WAN's mask can be changed by adding its address again", async (t) => {
+  const { site, seenAs } = await runningSite(t);
+  await site.pod.ip("address add 192.0.2.2/30 dev net1");
+  await afterPass(site);
+  t.is(await seenAs(), "192.0.2.2");
+});
+
+test("a restart neither returns to a dead WAN nor leaves flows on one that died meanwhile", async (t) => {
+  const { site } = await runningSite(t);
+  const stream = new PingStream(site.lan.host, beacon.ipv4);
+  await stream.flows();
+  await site.daemon.stop();
+  await site.wan("net1").loseCarrier();
+  await site.start();
+  await stream.flows();
+
+  await site.wan("net1").restore();
+  await untilActive(site, "net1");
+  await site.wan("net1").dropSilently();
+  await untilActive(site, "net2");
+  await afterPass(site);
+  await site.daemon.stop();
+  await site.start();
+  await afterPass(site);
+  t.notRegex(site.daemon.output, /net1 is online/);
+});
+
+test("on a plain host, SSH on a WAN stays open, and a slice reaches no unlisted network", async (t) => {
+  const { internet, site } = await oneSite(t);
+  writeFileSync(site.files.annotations, "");
+  const resources = await bravoResources();
+  writeDocuments(join(site.files.resources, "red.yaml"), [
+    {
+      ...resources.config,
+      metadata: { name: "red" },
+      spec: { ...resources.config.spec, clusterSubnetCIDR: "10.1.0.0/20" },
+    },
+  ]);
+  site.configure({ wans: { net1: { nextHop: site.wan("net1").nextHop, track } }, lans: ["net0"] });
+  await site.start();
+  await serve(site.pod, 22);
+  t.truthy(await connect(internet, site.wan("net1").address, 22));
+  t.deepEqual(
+    await Promise.all(
+      [beacon.ipv4, site.node.address, site.lan.address].map((address) => pings(site.app.host, address)),
+    ),
+    [true, false, false],
+  );
 });

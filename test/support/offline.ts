@@ -51,26 +51,40 @@ export function networkWith(devices = {}, defaultRoutes = []) {
 /** Reads inputs as the daemon does. `resources` is a list of objects or a file's text. */
 export function siteFrom(
   t,
-  { config, annotations, resources, cluster, network = networkWith(), memory = noSiteMemory, nowMs = Date.now() },
+  {
+    config,
+    annotations,
+    mwan3,
+    resources,
+    cluster,
+    purpose,
+    network = networkWith(),
+    memory = noSiteMemory,
+    sources = noSourceMemory,
+    nowMs = Date.now(),
+  },
 ) {
   const text = Array.isArray(resources) ? yamlOf(resources) : resources;
   const folder = folderWith(t, {
     "settings.yaml": config ?? "",
     annotations: annotations ?? "",
+    mwan3: mwan3 ?? "",
     "resources/all.yaml": text ?? "",
   });
   const paths = {
     config: join(folder, "settings.yaml"),
     annotations: join(folder, "annotations"),
+    mwan3: join(folder, "mwan3"),
     resources: join(folder, "resources"),
   };
-  const inputs = new InputFiles(paths, noSourceMemory).read();
-  const site = resolveSite(inputs, { cluster, restPort: 8700, healthPort: 8701 }, network, memory, nowMs);
+  const files = new InputFiles(paths, sources);
+  const inputs = files.read();
+  const site = resolveSite(inputs, { cluster, purpose, restPort: 8700, healthPort: 8701 }, network, memory, nowMs);
   const problems = site.problems.map((problem) => ({
     ...problem,
     message: problem.message.replaceAll(`${folder}/`, ""),
   }));
-  return { ...site, problems };
+  return { ...site, problems, sources: files.memory };
 }
 
 const request = {
@@ -110,4 +124,14 @@ export async function bravoResources() {
 
 export function editSecretText(secret, key, edit) {
   secret.data[key] = Buffer.from(edit(Buffer.from(secret.data[key], "base64").toString())).toString("base64");
+}
+
+/** An SDEWAN resource of the purpose `edge`. */
+export function sdewan(kind, name, spec, metadata = {}) {
+  return {
+    apiVersion: "batch.sdewan.akraino.org/v1alpha1",
+    kind,
+    metadata: { name, labels: { sdewanPurpose: "edge" }, ...metadata },
+    spec,
+  };
 }

@@ -7,7 +7,7 @@ import { networkWith, siteFrom } from "../support/offline.ts";
 const nfn = "k8s.plugin.opnfv.org/nfn-network";
 const ovn = "k8s.plugin.opnfv.org/ovnInterfaces";
 const listing = (...entries) => ({ [nfn]: { type: "ovn4nfv", interface: entries } });
-const hops = ({ wans }) => wans.map(({ name, nextHop, metric }) => `${name} ${nextHop} ${metric}`);
+const hops = ({ multiWan }) => multiWan.wans.map(({ name, nextHop, metric }) => `${name} ${nextHop} ${metric}`);
 const network = (kind, name, subnet, gateway) => ({
   kind,
   metadata: { name },
@@ -37,7 +37,7 @@ test("a key is matched whole, not inside last-applied-configuration", (t) => {
     "kubectl.kubernetes.io/last-applied-configuration": listing({ name: "old", interface: "net9" }),
     ...listing({ name: "new", interface: "net1" }),
   });
-  t.like(siteFrom(t, { annotations }).podDevices, [{ name: "net1", network: "new" }]);
+  t.like(siteFrom(t, { annotations }).around.podDevices, [{ name: "net1", network: "new" }]);
   t.regex(parseDownwardApi('a="1"\nb={"x":1}', "f").problems[0].message, /^f:2: expected key="value"/);
 });
 
@@ -120,7 +120,7 @@ test("ovnInterfaces gives a next hop only inside the device's prefix, as a strin
 
 test("Multus's list, JSON and status forms name devices and next hops", (t) => {
   const read = (annotations) => siteFrom(t, { annotations });
-  t.like(read('k8s.v1.cni.cncf.io/networks="edge/fibre@wan0, office"').podDevices, [
+  t.like(read('k8s.v1.cni.cncf.io/networks="edge/fibre@wan0, office"').around.podDevices, [
     { name: "wan0", network: "fibre" },
     { name: "net2", network: "office" },
   ]);

@@ -45,7 +45,7 @@ test("a mistake in the settings names the line, the field, what was expected and
     ],
     [
       clean.replace("203.0.113.1", "203.0.113.1, 010.0.0.1"),
-      's:6: wans.net1.track.targets[1]: expected an IP address such as 192.0.2.1, got "010.0.0.1".',
+      's:6: wans.net1.track.targets[1]: expected an IP address or a host name, got "010.0.0.1".',
     ],
     [clean.replace("tcp", "tpc"), 's:11: allowInput[0].protocol: expected one of tcp, udp, got "tpc".'],
     [clean.replace("[net3]", "[net1]"), "s:8: lans[0]: net1 is also under wans. Give it one role."],

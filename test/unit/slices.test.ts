@@ -1,4 +1,5 @@
 import test from "ava";
+import { healthOf } from "../../gateway/site/health.ts";
 import { planSite } from "../../gateway/site/plan.ts";
 import { bravoResources, editSecretText, networkWith, siteFrom, yamlOf } from "../support/offline.ts";
 
@@ -212,7 +213,7 @@ test("a slice that is public or overlaps another network here is refused, and cl
     const site = siteFrom(t, { resources, cluster: "bravo", config, network });
     t.deepEqual([states(site), codes(site)], [["invalid", "invalid"], ["subnet-refused"]]);
     t.notRegex(
-      planSite(site, network)
+      planSite(site, network, healthOf(undefined, network).wan)
         .state.rules.map(({ to }) => to)
         .join(),
       new RegExp(start),
@@ -273,4 +274,32 @@ test("Lists, JSON and blank documents hold the same resources, and one broken do
   const broken = read(`a: b: c\n---\n${yamlOf(objects)}`);
   t.deepEqual([broken.paths.length, codes(broken)], [4, ["syntax-invalid"]]);
   t.regex(read("kind: WorkerSliceGatway\n").problems[0].message, /Did you mean "WorkerSliceGateway"/);
+});
+
+test("no slip in a name or a subnet takes a running slice down", async (t) => {
+  const slips = [
+    ({ client }) => (client.spec.localGatewayConfig.clusterName = "bravp"),
+    ({ client }) => (client.spec.localGatewayConfig.clusterName = "Bravo"),
+    ({ client }) => (client.spec.sliceName = "Red"),
+    ({ config }) => (config.spec.sliceSubnet = "10.1.16.0/20"),
+    (objects) =>
+      (objects.blue = {
+        ...objects.config,
+        metadata: { name: "blue-bravo" },
+        spec: { ...objects.config.spec, sliceName: "blue" },
+      }),
+  ];
+  for (const cluster of ["bravo", undefined]) {
+    const { memory } = await bravo(t, undefined, { cluster });
+    for (const slip of slips) {
+      const site = await bravo(t, slip, { cluster, memory });
+      t.deepEqual(states(site), ["ready", "ready"], String(slip));
+      t.like(site.slices.at(-1), { name: "red", attachment: "net0", closedRanges: ["10.1.0.0/16"] });
+      t.is(site.problems[0].severity, "error");
+    }
+  }
+});
+
+test("a file of very many mistakes gives a bounded list of them", (t) => {
+  t.is(siteFrom(t, { resources: JSON.stringify({ kind: "List", items: Array(5000).fill(1) }) }).problems.length, 100);
 });

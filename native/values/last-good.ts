@@ -1,4 +1,4 @@
-import type { Outcome, Problem } from "../../native/values/problem.ts";
+import type { Outcome, Problem } from "./problem.ts";
 
 export function keptRunning(problem: Problem): Problem {
   return problem.severity === "error"

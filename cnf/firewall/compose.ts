@@ -1,0 +1,141 @@
+// Puts users' rules in their place among ours.
+import type { Claim } from "../../native/values/claim.ts";
+import { loopback } from "../../native/values/device-name.ts";
+import type { Route } from "../../native/values/routing.ts";
+import { onlyPorts, protocolNumbers, type IcmpKind, type Match } from "../match/match.ts";
+import { termOf } from "../match/terms.ts";
+import type { PortOpening, Roles } from "../model.ts";
+import { verdictMark } from "../routing/numbers.ts";
+import type { FilterRule, Firewall, NatRule, UserFirewall } from "./model.ts";
+
+export interface InputPolicy {
+  restPort: number;
+  healthPort: number;
+  /** Tunnel servers, and what the settings allow. */
+  open: readonly PortOpening[];
+  /** In a pod, a WAN that no annotation lists is the cluster network, which the kubelet's probes come from. */
+  inPod: boolean;
+}
+
+const { tcp, udp } = protocolNumbers;
+/** A listener query, and router and neighbour discovery. */
+const linkMessages: IcmpKind[] = [130, 133, 134, 135, 136].map((type) => ({ family: 6, type }));
+const echoRequests: IcmpKind[] = [
+  { family: 4, type: 8 },
+  { family: 6, type: 128 },
+];
+
+const accept = (match: Match, reason: string): FilterRule => ({ match, verdict: "accept", reason });
+const drop = (match: Match, reason: string): FilterRule => ({ match, verdict: "drop", reason });
+const established = accept({ connection: "established" }, "it belongs to a connection");
+
+function inputRules({ wans, annotated }: Roles, policy: InputPolicy, user: UserFirewall): FilterRule[] {
+  const from = wans.filter((name) => annotated.includes(name));
+  const ownPort = (devices: Match["from"], port: number): FilterRule =>
+    drop(
+      { from: devices, protocols: [tcp], destinationPorts: onlyPorts(port) },
+      "a WAN never reaches the daemon's ports",
+    );
+  const openings = (["tcp", "udp"] as const).map((protocol) => {
+    const ports = policy.open.filter((opening) => opening.protocol === protocol).map(({ port }) => port);
+    return accept(
+      { protocols: [protocolNumbers[protocol]], destinationPorts: onlyPorts(...ports) },
+      "the port is a tunnel's, or in allowInput",
+    );
+  });
+  const dhcp = (server: number, client: number): FilterRule =>
+    accept(
+      { from: wans, protocols: [udp], sourcePorts: onlyPorts(server), destinationPorts: onlyPorts(client) },
+      "DHCP",
+    );
+  return [
+    ownPort(wans, policy.restPort),
+    ownPort(policy.inPod ? from : wans, policy.healthPort),
+    established,
+    accept({ from: [loopback] }, "it is this host's own"),
+    // No rule can take these away: without them a link has no IPv6 at all.
+    accept({ icmp: linkMessages }, "neighbour discovery"),
+    ...user.input,
+    accept({ connection: "translated" }, "a NAT rule redirects it here"),
+    ...openings,
+    dhcp(67, 68),
+    dhcp(547, 546),
+    ...user.inputPolicies,
+    accept({ from, icmp: echoRequests }, "a WAN may ping"),
+    drop({ from }, "an annotated WAN reaches only tunnels and the ports in allowInput"),
+  ];
+}
+
+function forwardRules(roles: Roles, claim: Claim, user: UserFirewall, usersRoutes: readonly Route[]): FilterRule[] {
+  const { wans, lans, attachments, implicitUplinks, annotated } = roles;
+  const inside = [...lans, ...attachments];
+  const routed = usersRoutes.flatMap(({ device, destination }) =>
+    device ? accept({ from: lans, to: [device], destinations: [[termOf(destination)]] }, "a CNFRoute leads there") : [],
+  );
+  return [
+    established,
+    // NAT passes over an invalid packet, which would leave with its inside address.
+    drop(
+      { connection: "invalid", from: inside, to: wans.filter((name) => !user.allowInvalid.includes(name)) },
+      "it is invalid",
+    ),
+    drop({ connection: "invalid", from: attachments, to: user.allowInvalid }, "it is invalid"),
+    ...user.forward,
+    accept({ connection: "translated" }, "a NAT rule forwards it"),
+    ...user.forwardPolicies,
+    drop({ from: wans }, "a WAN starts no connection but by a forward"),
+    drop({ from: implicitUplinks, to: lans }, "the uplink starts no connection to a LAN"),
+    ...routed,
+    accept({ connectionMark: verdictMark(claim, "default") }, "its rule asks for the main table"),
+    drop({ from: annotated, notTo: [...wans, ...lans] }, "nothing is forwarded into the cluster network unasked"),
+    // With no WAN, a plain host's slice keeps the way out that it had.
+    drop({ from: attachments, notTo: [...wans, ...implicitUplinks] }, "a slice reaches only the WANs"),
+  ];
+}
+
+function sourceNatRules({ wans, lans, attachments, annotated }: Roles, claim: Claim, user: UserFirewall): NatRule[] {
+  const masquerade = (match: Match): NatRule => ({ match, type: "masquerade", reason: "the default" });
+  const inside = [...lans, ...attachments];
+  const askedForMain = {
+    connectionMark: verdictMark(claim, "default"),
+    from: inside.filter((name) => annotated.includes(name)),
+  };
+  return [
+    ...user.sourceNat,
+    // A slice's addresses never appear on a WAN, whatever a zone says.
+    masquerade({ from: attachments, to: wans }),
+    ...user.ownMasquerade,
+    masquerade({ from: lans, to: wans }),
+    // What a user's rule steers from another device, such as the cluster network.
+    masquerade({ to: wans, connectionMark: { value: 0, mask: claim.wanMarkMask, negated: true } }),
+    masquerade({ ...askedForMain, notTo: inside }),
+  ];
+}
+
+export function composeFirewall(
+  roles: Roles,
+  policy: InputPolicy,
+  claim: Claim,
+  user: UserFirewall,
+  usersRoutes: readonly Route[],
+): Firewall {
+  const ownSockets = [claim.wanMarkMask, claim.sliceMarkMask].map((mask) =>
+    accept({ mark: { value: 0, mask, negated: true } }, "it is a probe or a tunnel"),
+  );
+  const alwaysSent = [
+    established,
+    accept({ to: [loopback] }, "it is this host's own"),
+    accept({ icmp: linkMessages }, "neighbour discovery"),
+    ...ownSockets,
+  ];
+  return {
+    untracked: user.untracked,
+    marks: user.marks,
+    destinationNat: user.destinationNat,
+    input: inputRules(roles, policy, user),
+    forward: forwardRules(roles, claim, user, usersRoutes),
+    output: user.output.length > 0 ? [...alwaysSent, ...user.output] : [],
+    clamped: user.clamped,
+    sourceNat: sourceNatRules(roles, claim, user),
+  };
+}

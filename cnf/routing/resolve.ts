@@ -1,0 +1,209 @@
+// Joins what the inputs say of multi-WAN routing into one model, with every name resolved.
+import { outermost } from "../../native/values/address.ts";
+import type { Allocator } from "../../native/values/allocator.ts";
+import type { Claim } from "../../native/values/claim.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { limits } from "../../native/values/limits.ts";
+import { didYouMean } from "../../native/values/near-miss.ts";
+import { problemAt } from "../../native/values/origin.ts";
+import { interfaceSubject, problem, type Problem, type ProblemCode } from "../../native/values/problem.ts";
+import type { MemberIntent, PolicyIntent, Reference, RuleIntent } from "../intent.ts";
+import { hasPorts, protocolNumbers, type AddressSet, type Match } from "../match/match.ts";
+import { verdicts, type Member, type MultiWan, type NumberedWan, type Policy, type PolicyRule } from "../model.ts";
+import { mostFailbackPolicies, mostWans } from "./numbers.ts";
+import { resolveWans, wanKey, type WanInputs } from "./wans.ts";
+
+export interface MultiWanInputs extends WanInputs {
+  claim: Claim;
+  /** For the default policy. */
+  failback: boolean;
+}
+
+const defaultPolicyName = "(by metric)";
+
+class Resolver {
+  readonly problems: Problem[] = [];
+  readonly wans: NumberedWan[];
+  private readonly sets = new Map<string, AddressSet>();
+
+  constructor(
+    private readonly inputs: MultiWanInputs,
+    private readonly allocator: Allocator,
+  ) {
+    const all = resolveWans(inputs);
+    const most = mostWans(inputs.claim);
+    const message = `At most ${most} WANs fit, each address family counted. This one is not used.`;
+    this.problems.push(
+      ...all.slice(most).map(({ device }) => problem("limit-exceeded", interfaceSubject(device), message)),
+    );
+    const numberOf = allocator.assign("wans", most, all.slice(0, most).map(wanKey));
+    this.wans = all.slice(0, most).map((wan) => ({ ...wan, number: numberOf(wanKey(wan)) }));
+    for (const [name, prefixes] of inputs.intent.addressSets)
+      this.sets.set(name, { name, prefixes: outermost(prefixes) });
+  }
+
+  /** The default policy, and then the named ones. */
+  policies(): [Policy, ...Policy[]] {
+    const { intent, names, claim, failback } = this.inputs;
+    const returning = new Set(names.placed.filter((section) => section.failback).map(wanKey));
+    const draft = ({ name, lastResort, thresholds, ...rest }: PolicyIntent): Policy & { failback?: boolean } => {
+      const members = distinct(
+        rest.members.flatMap((member) => this.members(member)),
+        ({ wan, metric }) => `${wan.number} ${metric}`,
+      );
+      return { name, members, lastResort, thresholds, isDefault: false, failback: rest.failback };
+    };
+    const everyWan = this.wans
+      .filter(({ enabled }) => enabled)
+      .map((wan) => ({ wan, metric: wan.metric, weight: wan.weight }));
+    const standard = {
+      name: defaultPolicyName,
+      members: everyWan,
+      lastResort: "unreachable" as const,
+      isDefault: true,
+      failback: failback || undefined,
+    };
+    const named = intent.policies.map(draft);
+
+    const wanting = [standard, ...named].filter(
+      (policy) => policy.failback ?? policy.members.some(({ wan }) => returning.has(wanKey(wan))),
+    );
+    const most = mostFailbackPolicies(claim);
+    const granted = wanting.slice(0, most).map(({ name }) => name);
+    const message = `At most ${most} policies can have failback. Widen kernel.policyMarkMask, or turn it off for some.`;
+    this.problems.push(
+      ...wanting.slice(most).map(({ name }) => problem("limit-exceeded", { object: `Policy/${name}` }, message)),
+    );
+    const numberOf = this.allocator.assign("failback", most, granted);
+    const numbered = (policy: Policy): Policy => ({
+      ...policy,
+      failbackNumber: granted.includes(policy.name) ? numberOf(policy.name) : undefined,
+    });
+    return [numbered(standard), ...named.map(numbered)];
+  }
+
+  rules(policies: readonly Policy[]): PolicyRule[] {
+    const all = this.inputs.intent.rules;
+    const excess = all[limits.rules];
+    if (excess)
+      this.report(
+        "limit-exceeded",
+        excess,
+        `at most ${limits.rules} rules are used, and this is the first past that. Join some with an address set.`,
+      );
+    const targets = new Map<string, PolicyRule["target"]>([
+      ...policies.map((policy) => [policy.name, policy] as const),
+      ...verdicts.map((verdict) => [verdict, verdict] as const),
+    ]);
+    const rules = all.slice(0, limits.rules).flatMap((rule) => {
+      const match = this.match(rule);
+      const target = targets.get(rule.policy.name);
+      const hint = target ? "" : didYouMean(rule.policy.name, [...targets.keys()]);
+      if (!target)
+        this.report(
+          "reference-unknown",
+          rule.policy,
+          `there is no policy ${rule.policy.name}, so the rule is not used.${hint}`,
+        );
+      // An unnamed rule is known by what it says, so that it keeps its sticky entries when others move.
+      const key = /[[\]]/.test(rule.name) ? JSON.stringify([rule.match, rule.policy.name]) : rule.name;
+      return match && target ? [{ rule, match, target, key }] : [];
+    });
+    const sticky = rules.filter(({ rule, target }) => rule.stickySeconds !== undefined && typeof target !== "string");
+    const numberOf = this.allocator.assign(
+      "sticky",
+      limits.rules,
+      sticky.map(({ key }) => key),
+    );
+    return rules.map(({ rule: { name, origin, path, stickySeconds }, match, target, key }) => ({
+      name,
+      place: origin.locate(path),
+      match,
+      target,
+      sticky:
+        stickySeconds !== undefined && typeof target !== "string"
+          ? { timeoutSeconds: stickySeconds, number: numberOf(key) }
+          : undefined,
+    }));
+  }
+
+  private report(code: ProblemCode, { origin, path }: Pick<Reference, "origin" | "path">, message: string): void {
+    this.problems.push(problemAt(code, origin, path, message));
+  }
+
+  private members(member: MemberIntent): Member[] {
+    const { names, around } = this.inputs;
+    const places = names.locate(member);
+    if (!places)
+      this.report(
+        "reference-unknown",
+        member,
+        `there is no interface, network or WAN ${member.name}.${names.hint(member.name)}`,
+      );
+    return (places ?? []).flatMap(({ device, family }) => {
+      if (around.listedInside.includes(device))
+        this.report("value-invalid", member, `the settings make ${device} a LAN, so it is no member.`);
+      return this.wans
+        .filter((wan) => wan.enabled && wan.device === device && wan.family === (family ?? wan.family))
+        .map((wan) => ({ wan, metric: member.metric, weight: member.weight }));
+    });
+  }
+
+  private sourceDevices(reference: Reference): DeviceName[] | undefined {
+    const { names, around } = this.inputs;
+    const found = names.locate(reference)?.map(({ device }) => device);
+    if (found) return found;
+    // On OpenWrt, lan is always there.
+    const inside = [...around.podDevices.map(({ name }) => name), ...around.listedInside];
+    if (reference.name === "lan") return inside.filter((device) => !this.wans.some((wan) => wan.device === device));
+    this.report(
+      "reference-unknown",
+      reference,
+      `there is no interface or network ${reference.name}, so the rule is not used.${names.hint(reference.name)}`,
+    );
+    return undefined;
+  }
+
+  private match({ match, origin, portsPath, sourceInterface, addressSet }: RuleIntent): Match | undefined {
+    const from = sourceInterface && this.sourceDevices(sourceInterface);
+    const destinationSet = addressSet && this.sets.get(addressSet.name);
+    if (addressSet && !destinationSet) {
+      const hint = didYouMean(addressSet.name, [...this.sets.keys()]);
+      this.report(
+        "reference-unknown",
+        addressSet,
+        `there is no set ${addressSet.name}, so the rule is not used. Add it to addressSets in the settings.${hint}`,
+      );
+    }
+    if ((sourceInterface && !from) || (addressSet && !destinationSet)) return undefined;
+
+    let { protocols = [] } = match;
+    if ((match.sourcePorts ?? match.destinationPorts) && !(protocols.length > 0 && protocols.every(hasPorts))) {
+      // mwan3 drops the ports here, and so sends everything by the rule.
+      protocols = protocols.length === 0 ? [protocolNumbers.tcp, protocolNumbers.udp] : protocols.filter(hasPorts);
+      const outcome = protocols.length > 0 ? "the rule is used only where they exist" : "the rule is not used";
+      this.report(
+        "value-invalid",
+        { origin, path: portsPath },
+        `ports need the protocol tcp or udp. Set it; until then ${outcome}.`,
+      );
+      if (protocols.length === 0) return undefined;
+    }
+    return { ...match, protocols, from, destinationSet };
+  }
+}
+
+export function resolveMultiWan(
+  inputs: MultiWanInputs,
+  allocator: Allocator,
+): { multiWan: MultiWan; problems: Problem[] } {
+  const resolver = new Resolver(inputs, allocator);
+  const [defaultPolicy, ...policies] = resolver.policies();
+  const rules = resolver.rules(policies);
+  return {
+    multiWan: { wans: resolver.wans, defaultPolicy, policies, rules, bypassTables: inputs.intent.bypassTables },
+    // A member that several policies use is one mistake.
+    problems: distinct([...inputs.names.problems, ...resolver.problems], ({ message }) => message),
+  };
+}

@@ -1,0 +1,41 @@
+import { hostOf, parseAddress, type Address } from "../../native/values/address.ts";
+import { isTunnelDeviceName, type DeviceName } from "../../native/values/device-name.ts";
+import { didYouMean } from "../../native/values/near-miss.ts";
+import type { FieldPath } from "../../native/values/origin.ts";
+import { deviceNames, expectedPrefixes, type Surroundings } from "../routing/surroundings.ts";
+import type { SdewanReader, Spec } from "./reader.ts";
+
+/** Turns what a resource calls a device into that device, and reports the names that mean nothing. */
+export class DeviceFinder {
+  private readonly names: Map<string, DeviceName>;
+
+  constructor(
+    private readonly around: Surroundings,
+    private readonly reader: SdewanReader,
+  ) {
+    this.names = new Map([...deviceNames(around)].filter(([, device]) => !isTunnelDeviceName(device)));
+  }
+
+  /** `name` is a network, a device, `#default` for the default route's device, or `#ADDRESS` for the one that has it. */
+  find(name: string, spec: Spec<unknown>, path: FieldPath): DeviceName | undefined {
+    const address = name.startsWith("#") ? parseAddress(name.slice(1)) : undefined;
+    const device =
+      name === "#default"
+        ? this.around.network.defaultRoutes[0]?.device
+        : address
+          ? this.holderOf(address)
+          : this.names.get(name);
+    if (device) return device;
+    // With no network to look at, as in `check`, nothing is known of the cluster's own device.
+    const isOffline = this.around.network.devices.size === 0 && (name.startsWith("#") || name === "eth0");
+    const message = `no device or annotated network here matches ${name}.${didYouMean(name, [...this.names.keys()])}`;
+    if (!isOffline) this.reader.report("reference-unknown", spec, path, message);
+    return undefined;
+  }
+
+  private holderOf(address: Address): DeviceName | undefined {
+    return [...this.names.values()].find((device) =>
+      expectedPrefixes(device, this.around).map(hostOf).includes(address),
+    );
+  }
+}

@@ -1,0 +1,147 @@
+// A rule that cannot be honoured never leaves more open than it asked: an acceptance is left out, a refusal widened.
+import type * as z from "zod";
+import type { Claim } from "../../native/values/claim.ts";
+import { isMapping } from "../../native/values/conform.ts";
+import { salvage } from "../../native/values/decode.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import type { UserFirewall } from "../firewall/model.ts";
+import { narrow, protocolNumbers, type Match } from "../match/match.ts";
+import type { DeviceFinder } from "./devices.ts";
+import { splitByPorts, tcpAndUdp } from "./packet-fields.ts";
+import { specOf, type SdewanReader, type Spec } from "./reader.ts";
+import * as schemas from "./schemas.ts";
+import { toVerdict, type Zone, type Zones } from "./zones.ts";
+
+type RuleFields = z.infer<typeof schemas.firewallRule>;
+
+export interface FirewallContext {
+  reader: SdewanReader;
+  finder: DeviceFinder;
+  zones: Zones;
+  claim: Claim;
+  /** The WANs, LANs and attachments. They stand in for a zone that is not known. */
+  managed: readonly DeviceName[];
+}
+
+function refuses({ target }: RuleFields): boolean {
+  return target === "DROP" || target === "REJECT";
+}
+
+function rescueRule(bad: Resource, former: RuleFields | undefined): RuleFields | undefined {
+  const spec = specOf(bad);
+  const fields = salvage(schemas.firewallRule, spec, bad.origin);
+  if (!fields || !refuses(fields) || (former && refuses(former))) return former;
+  // A protocol that cannot be read may have been any.
+  const namedProtocol = isMapping(spec) && Object.entries(spec).some(([key, value]) => /^pr/i.test(key) && value);
+  return { ...fields, proto: fields.proto ?? (namedProtocol ? [] : undefined) };
+}
+
+function packetMatches(fields: RuleFields): Match[] {
+  const { family, src_ip, dest_ip, src_port, dest_port, src_mac, mark, icmp_type: kinds } = fields;
+  const { icmp, icmpv6 } = protocolNumbers;
+  const protocols = fields.proto ?? (kinds.length > 0 ? [icmp] : tcpAndUdp);
+  const match: Match = {
+    family,
+    protocols,
+    sources: [src_ip],
+    destinations: [dest_ip],
+    sourcePorts: src_port,
+    destinationPorts: dest_port,
+    sourceMac: src_mac,
+    mark,
+  };
+  const usesPorts = (src_port ?? dest_port) !== undefined;
+  if (kinds.length === 0 || kinds.some((list) => list.length === 0)) return splitByPorts(match, usesPorts);
+  const others = protocols.filter((protocol) => protocol !== icmp && protocol !== icmpv6);
+  const typed = { ...match, protocols: [], sourcePorts: undefined, destinationPorts: undefined, icmp: kinds.flat() };
+  return [
+    ...(others.length < protocols.length || protocols.length === 0 ? [typed] : []),
+    ...(others.length > 0 ? splitByPorts({ ...match, protocols: others }, usesPorts) : []),
+  ];
+}
+
+function findEnd(
+  spec: Spec<RuleFields>,
+  key: "src" | "dest",
+  { zones, finder, managed }: FirewallContext,
+): Zone | undefined {
+  const name = spec.fields[key];
+  if (name === undefined) return undefined;
+  const unknown = { source: { from: managed }, destination: { to: managed }, exact: false };
+  if (spec.resource.kind === "FirewallRule") return zones.find(name, spec, key) ?? unknown;
+  const device = finder.find(name, spec, [key]);
+  return device ? { source: { from: [device] }, destination: { to: [device] }, exact: true } : unknown;
+}
+
+function addMark(
+  spec: Spec<RuleFields>,
+  matches: Match[],
+  firewall: UserFirewall,
+  { reader, claim }: FirewallContext,
+): void {
+  const { set_mark: set, set_xmark: xor } = spec.fields;
+  const mark = xor ?? set;
+  const ours = claim.wanMarkMask | claim.sliceMarkMask;
+  if (!mark) return reader.report("value-invalid", spec, ["set_mark"], "MARK needs set_mark or set_xmark.");
+  if (mark.value & ours) {
+    return reader.report(
+      "field-unsupported",
+      spec,
+      [xor ? "set_xmark" : "set_mark"],
+      `the bits 0x${(ours >>> 0).toString(16)} are the gateway's own. Use others.`,
+    );
+  }
+  firewall.marks.push(
+    ...matches.map((match) => ({
+      match,
+      mark: { value: mark.value, mask: (mark.mask & ~ours) >>> 0 },
+      xor: xor !== undefined,
+    })),
+  );
+}
+
+function addRule(spec: Spec<RuleFields>, firewall: UserFirewall, context: FirewallContext): void {
+  const { reader } = context;
+  const { target, extra } = spec.fields;
+  const [source, destination] = [findEnd(spec, "src", context), findEnd(spec, "dest", context)];
+  const outcome = refuses(spec.fields) ? "The rule applies without them." : "The rule is not used.";
+  if (extra)
+    reader.report("field-unsupported", spec, ["extra"], `raw iptables arguments are not supported. ${outcome}`);
+  if (!refuses(spec.fields) && (extra || source?.exact === false || destination?.exact === false)) return;
+
+  const matches = packetMatches(spec.fields)
+    .flatMap((match) => narrow(match, source?.source ?? {}) ?? [])
+    .flatMap((match) => narrow(match, destination?.destination ?? {}) ?? []);
+  if (target === "MARK" || target === "NOTRACK") {
+    // Both act on arrival, before the way out is known.
+    if (!source || destination?.destination.to)
+      return reader.report(
+        "field-unsupported",
+        spec,
+        ["target"],
+        `${target} needs a src and no dest. The rule is not used.`,
+      );
+    if (target === "NOTRACK") firewall.untracked.push(...matches);
+    else addMark(spec, matches, firewall, context);
+    return;
+  }
+  const chain = source ? (destination ? firewall.forward : firewall.input) : firewall.output;
+  chain.push(...matches.map((match) => ({ match, verdict: toVerdict(target), reason: spec.origin.object })));
+}
+
+export function addFilterRules(firewall: UserFirewall, context: FirewallContext): void {
+  const { reader, zones } = context;
+  for (const spec of reader.read(["FirewallRule", "NetworkFirewallRule"], schemas.firewallRule, rescueRule))
+    addRule(spec, firewall, context);
+  for (const spec of reader.read(["FirewallForwarding"], schemas.forwarding)) {
+    const [source, destination] = [
+      zones.find(spec.fields.src, spec, "src"),
+      zones.find(spec.fields.dest, spec, "dest"),
+    ];
+    const between = source?.exact && destination?.exact ? narrow(source.source, destination.destination) : undefined;
+    const match = between && narrow(between, { family: spec.fields.family });
+    // Behind the port forwards, as in OpenWrt, and before the zones' own policies.
+    if (match) firewall.forwardPolicies.push({ match, verdict: "accept", reason: spec.origin.object });
+  }
+}

@@ -1,0 +1,41 @@
+import { distinct } from "../../native/values/diff.ts";
+import { problemAt } from "../../native/values/origin.ts";
+import { noIntent, type RoutingIntent } from "../intent.ts";
+import { ruleIntent } from "../uci/mwan3.ts";
+import type { SdewanReader } from "./reader.ts";
+import * as schemas from "./schemas.ts";
+
+export function readRoutingIntent(reader: SdewanReader): RoutingIntent {
+  const all = reader.read(["Mwan3Policy"], schemas.mwan3Policy);
+  const policies = distinct(all, ({ name }) => name);
+  for (const { name, origin } of all.filter((policy) => !policies.includes(policy))) {
+    reader.problems.push(
+      problemAt(
+        "resource-duplicate",
+        origin,
+        [],
+        `another namespace has a Mwan3Policy ${name}, which is the one in use. Rename one.`,
+      ),
+    );
+  }
+  return {
+    ...noIntent,
+    policies: policies.map(({ name, origin, fields }) => ({
+      name,
+      origin,
+      path: [],
+      lastResort: "unreachable",
+      members: fields.members.map(({ network, metric, weight }, index) => ({
+        name: network,
+        origin,
+        path: ["spec", "members", index, "network"],
+        metric,
+        weight,
+      })),
+    })),
+    rules: reader.read(["Mwan3Rule"], schemas.mwan3Rule).map(({ name, origin, fields }) => ({
+      ...ruleIntent(name, origin, ["spec"], fields),
+      policy: { name: fields.policy, origin, path: ["spec", "policy"] },
+    })),
+  };
+}

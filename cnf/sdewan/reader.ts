@@ -1,0 +1,170 @@
+// Picks our SDEWAN resources, puts them in order, and checks each one's spec.
+import * as z from "zod";
+import { decode } from "../../native/values/decode.ts";
+import { distinct } from "../../native/values/diff.ts";
+import type { LastGood } from "../../native/values/last-good.ts";
+import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
+import type { Outcome, Problem, ProblemCode, Severity } from "../../native/values/problem.ts";
+import { resourceKey, type Resource } from "../../native/values/resource.ts";
+
+export const supportedKinds = [
+  "Mwan3Policy",
+  "Mwan3Rule",
+  "CNFRoute",
+  "CNFRouteRule",
+  "CNFNAT",
+  "FirewallZone",
+  "FirewallForwarding",
+  "FirewallRule",
+  "NetworkFirewallRule",
+  "FirewallSNAT",
+  "FirewallDNAT",
+] as const;
+export const unsupportedKinds = [
+  "IpsecHost",
+  "IpsecSite",
+  "IpsecProposal",
+  "CNFService",
+  "CNFLocalService",
+  "CNFHubSite",
+  "CNFStatus",
+  "SdewanApplication",
+];
+type Kind = (typeof supportedKinds)[number];
+
+export const purposeLabel = "sdewanPurpose";
+const orderAnnotation = "slicegate/order";
+
+const envelope = z.looseObject({ spec: z.unknown().optional() });
+const ordering = z.looseObject({
+  metadata: z.looseObject({
+    creationTimestamp: z.string().default(""),
+    annotations: z
+      .looseObject({ [orderAnnotation]: z.number({ error: "a number; lower comes first" }).default(0) })
+      .prefault({}),
+  }),
+});
+
+export interface Spec<Fields> {
+  name: string;
+  resource: Resource;
+  origin: Origin;
+  fields: Fields;
+}
+
+function isSdewan({ kind }: Resource): boolean {
+  return [...supportedKinds, ...unsupportedKinds].includes(kind);
+}
+
+export function purposesIn(resources: readonly Resource[]): string[] {
+  return distinct(resources.filter(isSdewan).flatMap(({ labels }) => labels[purposeLabel] ?? [])).sort();
+}
+
+export function specOf({ body, origin }: Resource): unknown {
+  return decode(envelope, body, origin, "warn").value?.spec ?? {};
+}
+
+/** Every pass asks for every spec, and an unchanged resource is the same object. */
+const decoded = new WeakMap<Resource, Outcome<unknown>>();
+const ranked = new WeakMap<Resource, Outcome<z.infer<typeof ordering>>>();
+
+function remembered<Value>(cache: WeakMap<Resource, Value>, resource: Resource, compute: () => Value): Value {
+  const value = cache.get(resource) ?? compute();
+  cache.set(resource, value);
+  return value;
+}
+
+export class SdewanReader {
+  readonly problems: Problem[] = [];
+  private readonly resources: Resource[];
+
+  constructor(
+    all: readonly Resource[],
+    purpose: string | undefined,
+    private readonly lastGood: LastGood<Resource[]>,
+  ) {
+    const sdewan = all.filter(isSdewan);
+    for (const { origin, labels, kind } of sdewan) {
+      const label = labels[purposeLabel];
+      if (unsupportedKinds.includes(kind) && (label ?? purpose) === purpose) {
+        this.problems.push(
+          problemAt("kind-unsupported", origin, ["kind"], `${kind} is not supported, and has no effect.`),
+        );
+      } else if (label === undefined) {
+        this.problems.push(
+          problemAt(
+            "purpose-unknown",
+            origin,
+            ["metadata"],
+            `it has no ${purposeLabel} label, so no gateway uses it. Add one.`,
+          ),
+        );
+      }
+    }
+    this.resources = this.inOrder(
+      sdewan.filter(({ labels }) => purpose !== undefined && labels[purposeLabel] === purpose),
+    );
+  }
+
+  report(
+    code: ProblemCode,
+    { origin }: Pick<Resource, "origin">,
+    path: FieldPath,
+    message: string,
+    severity?: Severity,
+  ): void {
+    this.problems.push(problemAt(code, origin, ["spec", ...path], message, severity));
+  }
+
+  /**
+   * A bad resource gives way to its last good version. `rescue` may put something in its place: it is given the
+   * bad resource and that version, if there is one.
+   */
+  read<Fields>(
+    kinds: readonly Kind[],
+    schema: z.ZodType<Fields>,
+    rescue?: (bad: Resource, former: Fields | undefined) => Fields | undefined,
+  ): Spec<Fields>[] {
+    // An unknown field could narrow a rule, so ignoring it could open more than was asked.
+    const whole = z.looseObject({ spec: schema });
+    const interpret = ({ body, origin }: Resource): Outcome<Fields> => {
+      const { value, problems } = decode(whole, body, origin, "refuse");
+      return { value: value?.spec as Fields | undefined, problems };
+    };
+    const read = (version: Resource): Outcome<Fields> =>
+      remembered(decoded, version, () => interpret(version)) as Outcome<Fields>;
+    return this.resources
+      .filter(({ kind }) => (kinds as readonly string[]).includes(kind))
+      .flatMap((resource) => {
+        const current = read(resource);
+        const kept = this.lastGood.read(
+          resourceKey(resource),
+          { value: [resource], problems: [] },
+          ([version = resource]) => read(version),
+        );
+        const fields = current.value ?? (rescue ? rescue(resource, kept.value) : kept.value);
+        this.problems.push(...(fields === kept.value ? kept : current).problems);
+        return fields === undefined ? [] : [{ name: resource.name, resource, origin: resource.origin, fields }];
+      });
+  }
+
+  /** By the order annotation, then by age as upstream has it. Resources with no age keep their order in the files. */
+  private inOrder(resources: readonly Resource[]): Resource[] {
+    const keyed = resources.map((resource) => {
+      const { value, problems } = remembered(ranked, resource, () =>
+        decode(ordering, resource.body, resource.origin, "warn"),
+      );
+      this.problems.push(...problems);
+      const created = value?.metadata.creationTimestamp ?? "";
+      // A timestamp has whole seconds, and an API server lists in no promised order.
+      return {
+        resource,
+        order: value?.metadata.annotations[orderAnnotation] ?? 0,
+        age: created === "" ? "~" : `${created} ${resourceKey(resource)}`,
+      };
+    });
+    return keyed
+      .sort((one, other) => one.order - other.order || Number(one.age > other.age) - Number(one.age < other.age))
+      .map(({ resource }) => resource);
+  }
+}

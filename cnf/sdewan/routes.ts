@@ -1,0 +1,99 @@
+import { contains, everything, familyOf, isLinkLocal, lengthOf, type Prefix } from "../../native/values/address.ts";
+import { rulePriority, type Claim } from "../../native/values/claim.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { limits } from "../../native/values/limits.ts";
+import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { mainTable, routeKey, routeMetrics, type Route, type Rule } from "../../native/values/routing.ts";
+import type { DeviceFinder } from "./devices.ts";
+import type { SdewanReader } from "./reader.ts";
+import * as schemas from "./schemas.ts";
+
+/** Upstream's `cnf`. */
+const cnfTable = 40;
+/** mwan3's own rules end here, so a user's rule with a higher number comes after the policies. */
+const lastMwan3Priority = 3000;
+const mainRulePriority = 32766;
+
+export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: Network): Route[] {
+  const routes = new Map<string, Route>();
+  for (const spec of reader.read(["CNFRoute"], schemas.route)) {
+    const { dst, gw: via, dev, table } = spec.fields;
+    const device = finder.find(dev, spec, ["dev"]);
+    const destination = lengthOf(dst) === 0 && via ? everything(familyOf(via)) : dst;
+    if (!device) continue;
+    const near =
+      via &&
+      ((isLinkLocal(via) && familyOf(via) === 6) ||
+        prefixesOf(network.devices.get(device)).some((prefix) => contains(prefix, via)));
+    const route: Route = {
+      table: table === "cnf" ? cnfTable : mainTable,
+      destination,
+      metric: routeMetrics.users,
+      type: "unicast",
+      device,
+      via,
+      onLink: via && !near,
+    };
+    if (via && familyOf(via) !== familyOf(destination))
+      reader.report("value-invalid", spec, ["gw"], "expected an address of the family of dst.");
+    else if (routes.has(routeKey(route)))
+      reader.report(
+        "resource-duplicate",
+        spec,
+        ["dst"],
+        `another CNFRoute already leads to ${destination}. Remove one.`,
+      );
+    else routes.set(routeKey(route), route);
+  }
+  return [...routes.values()];
+}
+
+/** The rules keep their order, but move into our range, behind the slices': none can lead a slice or a tunnel astray. */
+export function readRouteRules(reader: SdewanReader, claim: Claim): Rule[] {
+  // As with `ip rule add`, a rule with no priority goes before all that are there.
+  const specs = reader
+    .read(["CNFRouteRule"], schemas.routeRule)
+    .map((spec, index) => ({ ...spec, priority: spec.fields.prio ?? -1 - index }));
+  return specs
+    .sort((one, other) => one.priority - other.priority)
+    .flatMap((spec, rank): Rule[] => {
+      const { src, dst, not, fwmark, table } = spec.fields;
+      const narrowing = (prefix: Prefix | undefined): Prefix | undefined =>
+        prefix && lengthOf(prefix) > 0 ? prefix : undefined;
+      const [from, to] = [narrowing(src), narrowing(dst)];
+      const [family = familyOf(src ?? dst ?? everything(4)), other] = distinct(
+        [from, to].flatMap((prefix) => (prefix ? familyOf(prefix) : [])),
+      );
+      const fault = other
+        ? "src and dst must be of one family."
+        : !src && !dst && !fwmark
+          ? "expected src, dst or fwmark."
+          : undefined;
+      if (fault) reader.report("value-invalid", spec, [], fault);
+      if (rank === limits.routeRules)
+        reader.report(
+          "limit-exceeded",
+          spec,
+          [],
+          `at most ${limits.routeRules} CNFRouteRules are used, and this is the first past that.`,
+        );
+      if (fault || rank >= limits.routeRules) return [];
+
+      // Every forwarded packet has some of our bits, which must not spoil a test that is not about them.
+      const ours = claim.wanMarkMask | claim.sliceMarkMask;
+      const mask = fwmark && (fwmark.value & ours ? fwmark.mask : (fwmark.mask & ~ours) >>> 0);
+      const ranked = rulePriority(claim, spec.priority > lastMwan3Priority ? "usersLate" : "usersEarly") + rank;
+      const priority = spec.priority > mainRulePriority ? mainRulePriority + 2 + rank : ranked;
+      return [
+        {
+          family,
+          priority,
+          from,
+          to,
+          mark: fwmark && mask ? { value: fwmark.value, mask } : undefined,
+          inverted: not,
+          action: table,
+        },
+      ];
+    });
+}

@@ -1,0 +1,73 @@
+import type { QualityLimits, Thresholds } from "./options.ts";
+
+/** What one target answered in one round: a round trip, or undefined, for each probe. Empty if it was skipped. */
+export type Samples = (number | undefined)[];
+export type Quality = Required<QualityLimits>;
+
+const measures = ["lossPercent", "latencyMs", "jitterMs"] as const;
+/** Fewer round trips than this say more of one slow reply than of the link. */
+const leastRoundTrips = 5;
+
+function mean(values: readonly number[]): number {
+  return values.length < leastRoundTrips ? 0 : values.reduce((sum, value) => sum + value, 0) / values.length;
+}
+
+/** The latest rounds of one link. */
+export class QualityWindow {
+  private rounds: Samples[][] = [];
+
+  add(round: Samples[], size: number): void {
+    this.rounds.push(round);
+    if (this.rounds.length > size) this.rounds = this.rounds.slice(-size);
+  }
+
+  /**
+   * The figures of the `reliability`-th best target, so that one dead or distant target does not speak for the link.
+   * Rounds that have not happened yet count as answered: two early losses are not a lossy link.
+   */
+  measure(reliability: number, size: number): Quality | undefined {
+    const rated = (this.rounds.at(-1) ?? []).flatMap((_, target): Quality[] => {
+      const probed = this.rounds.map((round) => round[target] ?? []).filter((samples) => samples.length > 0);
+      // A target that is only tried when another has just failed is no fair sample.
+      if (probed.length * 2 < this.rounds.length) return [];
+      const samples = probed.flat();
+      const answers = samples.filter((sample) => sample !== undefined);
+      return [
+        {
+          lossPercent:
+            ((100 * (samples.length - answers.length)) / samples.length) * Math.min(1, this.rounds.length / size),
+          latencyMs: answers.length === 0 ? Infinity : mean(answers),
+          jitterMs:
+            answers.length === 0
+              ? Infinity
+              : mean(answers.slice(1).map((ms, index) => Math.abs(ms - (answers[index] ?? ms)))),
+        },
+      ];
+    });
+    if (rated.length === 0) return undefined;
+    const pick = (measure: (typeof measures)[number]): number => {
+      const finite = rated
+        .map((quality) => quality[measure])
+        .filter(Number.isFinite)
+        .sort((one, other) => one - other);
+      return finite[Math.min(reliability, finite.length) - 1] ?? 0;
+    };
+    return { lossPercent: pick("lossPercent"), latencyMs: pick("latencyMs"), jitterMs: pick("jitterMs") };
+  }
+}
+
+/** One set of thresholds' verdict on one link. Between failure and recovery, it stays as it is. */
+export class Judge {
+  /** Why the link is bad, while it is. */
+  fault: string | undefined;
+  private goodRounds = 0;
+
+  /** Recovery must last a whole window, or a link that hovers near the threshold would flap on a lucky run. */
+  review(quality: Quality, { failure, recovery }: Thresholds, window: number): void {
+    const failed = measures.find((measure) => quality[measure] >= (failure[measure] ?? Infinity));
+    const recovered = !failed && measures.every((measure) => quality[measure] <= (recovery[measure] ?? Infinity));
+    this.goodRounds = recovered ? this.goodRounds + 1 : 0;
+    if (failed) this.fault ??= `${failed} reached ${failure[failed] ?? 0}`;
+    else if (this.goodRounds >= window) this.fault = undefined;
+  }
+}

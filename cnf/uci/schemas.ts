@@ -1,0 +1,126 @@
+// mwan3's sections, with its defaults.
+import * as z from "zod";
+import { parseAddress, parsePrefix, prefixFrom } from "../../native/values/address.ts";
+import { bitCount } from "../../native/values/claim.ts";
+import * as field from "../../native/values/fields.ts";
+import * as match from "../match/fields.ts";
+import { verdicts } from "../model.ts";
+import { parseTarget } from "../tracking/targets.ts";
+
+const truths = new Map([
+  ...["1", "on", "true", "yes", "enabled"].map((word) => [word, true] as const),
+  ...["0", "off", "false", "no", "disabled"].map((word) => [word, false] as const),
+]);
+export const flag = field.parsedText("0 or 1", (text) => truths.get(text.toLowerCase()));
+
+const secondsError = "seconds, from 0.01 to 3600";
+const milliseconds = z
+  .number({ error: secondsError })
+  .refine((seconds) => seconds >= 0.01 && seconds <= 3600, { error: secondsError })
+  .transform((seconds) => Math.round(seconds * 1000))
+  .optional();
+
+const names = match.listOf("names", (word) => word);
+export const targets = match.listOf("an IP address or a host name", parseTarget);
+export const setEntries = match.listOf("an address or a subnet such as 192.0.2.0/24", (word) => {
+  const address = parseAddress(word);
+  return address ? prefixFrom(address) : parsePrefix(word);
+});
+
+const flushEvents = ["ifup", "ifdown", "connected", "disconnected", "never", "always"];
+
+export const trackMethods = {
+  ping: "ping",
+  arping: "arp",
+  httping: "http",
+  nslookup: "dns",
+  "nping-tcp": "tcp",
+  "nping-udp": "udp",
+  "nping-icmp": "ping",
+  "nping-arp": "arp",
+} as const;
+
+export const globals = z.object({
+  mmx_mask: field
+    .wholeNumber(1, 0xffff_ffff)
+    .refine((mask) => bitCount(mask) >= 3, { error: "a mask of 3 or more bits" })
+    .optional(),
+  rt_table_lookup: match
+    .listOf("a routing table's number", (word) => (/^[1-9]\d{0,8}$/.test(word) ? Number(word) : undefined))
+    .default([]),
+  logging: flag.default(false),
+  loglevel: field.unused,
+  // These steer how mwan3 copies routes, or are long gone from it.
+  source_routing: field.unused,
+  enabled: field.unused,
+  local_source: field.unused,
+  rtmon_interval: field.unused,
+});
+
+export const wanInterface = z.object({
+  enabled: flag.default(false),
+  family: z.enum(["ipv4", "ipv6"]).default("ipv4"),
+  track_ip: targets.default([]),
+  track_method: z.enum(Object.keys(trackMethods) as (keyof typeof trackMethods)[]).default("ping"),
+  httping_ssl: flag.default(false),
+  reliability: field.wholeNumber(1, 100).optional(),
+  count: field.wholeNumber(1, 10).optional(),
+  timeout: milliseconds,
+  interval: milliseconds,
+  failure_interval: milliseconds,
+  recovery_interval: milliseconds,
+  keep_failure_interval: flag.optional(),
+  down: field.wholeNumber(1, 1000).optional(),
+  up: field.wholeNumber(1, 1000).optional(),
+  size: field.wholeNumber(0, 65_507).default(56),
+  max_ttl: field.wholeNumber(1, 255).default(60),
+  check_quality: flag.default(false),
+  failure_latency: field.wholeNumber(1, 999_999).default(1000),
+  recovery_latency: field.wholeNumber(0, 999_999).default(500),
+  failure_loss: field.wholeNumber(1, 100).default(40),
+  recovery_loss: field.wholeNumber(0, 100).default(10),
+  initial_state: z.enum(["online", "offline"]).optional(),
+  flush_conntrack: match
+    .listOf(`one of ${flushEvents.join(", ")}`, (word) => flushEvents.find((event) => event === word.toLowerCase()))
+    .default([]),
+});
+
+export const member = z.object({
+  interface: z.string(),
+  metric: field.wholeNumber(1, 256).default(1),
+  weight: field.wholeNumber(1, 1000).default(1),
+});
+
+export const policy = z.object({ use_member: names.default([]), last_resort: z.enum(verdicts).default("unreachable") });
+
+/** What a Mwan3Rule resource shares with a rule section. */
+export const ruleFields = {
+  family: match.family.optional(),
+  proto: match.protocols.optional(),
+  src_ip: match.addressClause.default([]),
+  dest_ip: match.addressClause.default([]),
+  src_port: match.ports.optional(),
+  dest_port: match.ports.optional(),
+  sticky: flag.default(false),
+  timeout: field.wholeNumber(1, 1_000_000).default(600),
+};
+
+export const rule = z.object({
+  ...ruleFields,
+  use_policy: z.string({ error: "a policy's name, default, unreachable or blackhole" }),
+  src_iface: z.string().optional(),
+  ipset: z.string().optional(),
+  logging: field.unused,
+  enabled: flag.default(true),
+});
+
+/** As OpenWrt's firewall writes one. mwan3 itself leaves its sets to other programs. */
+export const ipset = z.looseObject({ name: z.string().optional(), entry: setEntries.default([]) });
+
+/** Of the `network` package, which `uci export` puts in the same file. */
+export const networkInterface = z.looseObject({
+  device: field.deviceName.optional(),
+  ifname: field.deviceName.optional(),
+  gateway: field.address.optional(),
+  ip6gw: field.address.optional(),
+});

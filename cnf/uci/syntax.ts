@@ -1,0 +1,139 @@
+// OpenWrt's configuration format.
+import { didYouMean } from "../../native/values/near-miss.ts";
+
+export interface UciValue {
+  text: string;
+  line: number;
+}
+
+export interface UciSection {
+  /** Empty before any `package` statement. */
+  packageName: string;
+  type: string;
+  /** `@type[index]` if it has none. */
+  name: string;
+  line: number;
+  options: Map<string, UciValue[]>;
+}
+
+export class UciError extends Error {
+  constructor(
+    readonly line: number,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+/** One piece of a word, a gap between words, or the end of a statement. Adjacent pieces make one word. */
+const token =
+  /(?<gap>[ \t\f\v]+|#[^\n]*)|(?<end>[\n;])|(?<joint>\\\n|\\$)|'(?<single>[^']*)'|\\(?<escaped>[^])|(?<bare>[^ \t\f\v\n;#'"\\]+)/y;
+
+function* statements(source: string): Generator<{ words: string[]; line: number }> {
+  const text = `${source.replace(/\r\n?/g, "\n")}\n`;
+  let [words, line, startLine] = [[] as string[], 1, 1];
+  let word: string | undefined;
+  for (let offset = 0; offset < text.length;) {
+    const { length, piece, ends } = scan(text, offset, line);
+    if (piece !== undefined && word === undefined && words.length === 0) startLine = line;
+    if (piece !== undefined) word = (word ?? "") + piece;
+    if (ends && word !== undefined) words.push(word);
+    if (ends) word = undefined;
+    if (ends === "statement" && words.length > 0) yield { words, line: startLine };
+    if (ends === "statement") words = [];
+    line += text.slice(offset, offset + length).split("\n").length - 1;
+    offset += length;
+  }
+  if (word !== undefined || words.length > 0)
+    yield { words: word === undefined ? words : [...words, word], line: startLine };
+}
+
+function scanDoubleQuoted(text: string, start: number, line: number): { length: number; piece: string } {
+  for (let end = start + 1; end < text.length; end += text[end] === "\\" ? 2 : 1) {
+    if (text[end] === '"')
+      return { length: end + 1 - start, piece: text.slice(start + 1, end).replace(/\\\n|\\([^])/g, "$1") };
+  }
+  throw new UciError(line, 'this " is never closed.');
+}
+
+function scan(
+  text: string,
+  offset: number,
+  line: number,
+): { length: number; piece?: string; ends?: "word" | "statement" } {
+  if (text[offset] === '"') return scanDoubleQuoted(text, offset, line);
+  token.lastIndex = offset;
+  const match = token.exec(text);
+  if (!match) throw new UciError(line, "this ' is never closed.");
+  const { gap, end, single, escaped, bare } = match.groups ?? {};
+  return {
+    length: match[0].length,
+    piece: single ?? escaped ?? bare,
+    ends: end ? "statement" : gap ? "word" : undefined,
+  };
+}
+
+function checkName(name: string, line: number): string {
+  if (/^\w+$/.test(name)) return name;
+  throw new UciError(line, `expected a name of letters, digits and _, got "${name.slice(0, 40)}".`);
+}
+
+const keywords = ["package", "config", "option", "list"] as const;
+
+/** Throws a UciError where `uci` itself would refuse the file. */
+export function parseUci(text: string): UciSection[] {
+  const sections = new Map<string, UciSection>();
+  const counts = new Map<string, number>();
+  let packageName = "";
+  let section: UciSection | undefined;
+  for (const { words, line } of statements(text)) {
+    const [written = "", key = "", value = "", ...rest] = words;
+    const keyword = keywords.find((candidate) => [candidate, candidate[0]].includes(written.toLowerCase()));
+    if (!keyword)
+      throw new UciError(
+        line,
+        `expected config, option, list or package, got "${written.slice(0, 40)}".${didYouMean(written, keywords)}`,
+      );
+    if (key === "") throw new UciError(line, `${keyword} needs a name.`);
+    if (rest.length > 0 || (keyword === "package" && words.length > 2))
+      throw new UciError(line, "too many words. Put quotes around a value with spaces.");
+
+    if (keyword === "package") {
+      [packageName, section] = [key, undefined];
+    } else if (keyword === "config") {
+      const type = key.toLowerCase();
+      const index = counts.get(`${packageName} ${type}`) ?? 0;
+      const name = value === "" ? `@${type}[${index}]` : checkName(value, line);
+      // A repeated name adds to the first section, which keeps its place.
+      const earlier = sections.get(`${packageName} ${name}`);
+      if (earlier && earlier.type !== type)
+        throw new UciError(line, `${name} is already the ${earlier.type} at line ${earlier.line}. Rename one.`);
+      section = earlier ?? { packageName, type, name, line, options: new Map() };
+      sections.set(`${packageName} ${name}`, section);
+      if (!earlier) counts.set(`${packageName} ${type}`, index + 1);
+    } else {
+      if (!section) throw new UciError(line, `this ${keyword} is in no section. Put a config line before it.`);
+      const name = checkName(key, line).toLowerCase();
+      const values = (keyword === "list" && section.options.get(name)) || [];
+      values.push({ text: value, line });
+      if (value === "") values.pop();
+      else section.options.set(name, values);
+    }
+  }
+  return [...sections.values()];
+}
+
+export function formatSection(
+  type: string,
+  name: string,
+  options: Record<string, string | number | string[] | undefined>,
+): string {
+  const quote = (text: string | number): string => `'${String(text).replaceAll("'", "'\\''")}'`;
+  const lines = Object.entries(options).flatMap(([key, value]) => {
+    if (value === undefined) return [];
+    return Array.isArray(value)
+      ? value.map((item) => `\tlist ${key} ${quote(item)}`)
+      : `\toption ${key} ${quote(value)}`;
+  });
+  return [`config ${type} ${quote(name)}`, ...lines].join("\n");
+}

@@ -1,0 +1,21 @@
+import type { Mwan3File } from "../../cnf/uci/mwan3.ts";
+import { defaultClaim, spareBits, type Claim } from "../../native/values/claim.ts";
+import { problemAt } from "../../native/values/origin.ts";
+import type { Outcome } from "../../native/values/problem.ts";
+import type { Settings } from "./settings.ts";
+
+/** The settings' `kernel`, with the mwan3 file's `mmx_mask` where the settings give no mask. */
+export function resolveClaim(
+  { kernel }: Pick<Settings, "kernel">,
+  fromFile?: Mwan3File["markMask"],
+): Required<Outcome<Claim>> {
+  const taken = kernel.sliceMarkMask | (kernel.policyMarkMask ?? 0);
+  const offered = kernel.wanMarkMask === undefined ? fromFile : undefined;
+  const clashes = offered !== undefined && (offered.mask & taken) !== 0;
+  const wanMarkMask = kernel.wanMarkMask ?? (offered && !clashes ? offered.mask : defaultClaim.wanMarkMask);
+  const message = `expected no bit of 0x${(taken >>> 0).toString(16)}, so 0x3F00 is used. Change it, or kernel.sliceMarkMask in the settings.`;
+  return {
+    value: { ...kernel, wanMarkMask, policyMarkMask: kernel.policyMarkMask ?? spareBits(wanMarkMask | taken) },
+    problems: clashes ? [problemAt("value-invalid", offered.origin, ["mmx_mask"], message)] : [],
+  };
+}

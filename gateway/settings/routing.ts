@@ -1,0 +1,146 @@
+// The settings' way of saying all that an mwan3 file can, and more.
+import * as z from "zod";
+import type { RoutingIntent } from "../../cnf/intent.ts";
+import * as match from "../../cnf/match/fields.ts";
+import { verdicts } from "../../cnf/model.ts";
+import { probeMethods, type QualityLimits, type Thresholds } from "../../cnf/tracking/options.ts";
+import { setEntries, targets } from "../../cnf/uci/schemas.ts";
+import * as field from "../../native/values/fields.ts";
+import type { Origin } from "../../native/values/origin.ts";
+
+const measures = ["lossPercent", "latencyMs", "jitterMs"] as const;
+const figure = (most: number): z.ZodOptional<z.ZodNumber> => {
+  const error = `a number above 0, up to ${most}`;
+  return z
+    .number({ error })
+    .refine((value) => value > 0 && value <= most, { error })
+    .optional();
+};
+const qualityLimits = { lossPercent: figure(100), latencyMs: figure(1_000_000), jitterMs: figure(1_000_000) };
+/** Loss is the noisier measure, so it needs the wider gap. */
+const recoveryShares = { lossPercent: 0.5, latencyMs: 0.8, jitterMs: 0.7 } as const;
+
+const thresholds = z
+  .object({ ...qualityLimits, recovery: z.object(qualityLimits).prefault({}) })
+  .refine(
+    (limits) =>
+      measures.every(
+        (measure) => (limits.recovery[measure] ?? 0) < (limits[measure] ?? (limits.recovery[measure] ? 0 : 1)),
+      ),
+    {
+      path: ["recovery"],
+      error: "figures below the thresholds that they go with",
+    },
+  )
+  .transform(({ recovery: given, ...failure }): Thresholds => {
+    const recovery: QualityLimits = {};
+    for (const measure of measures)
+      recovery[measure] = given[measure] ?? (failure[measure] && failure[measure] * recoveryShares[measure]);
+    return { failure, recovery };
+  });
+
+const durationMs = field.wholeNumber(10, 3_600_000).optional();
+
+export const track = z.object({
+  targets: targets.refine((list) => list.length <= 16, { error: "at most 16 targets" }).optional(),
+  method: z.enum(probeMethods).optional(),
+  port: field.port.optional(),
+  pace: z.enum(["steady", "mwan3"]).optional(),
+  reliability: field.wholeNumber(1, 16).optional(),
+  count: field.wholeNumber(1, 10).optional(),
+  timeoutMs: durationMs,
+  intervalMs: durationMs,
+  failureIntervalMs: durationMs,
+  recoveryIntervalMs: durationMs,
+  standbyIntervalMs: durationMs,
+  keepFailureInterval: z.boolean().optional(),
+  down: field.wholeNumber(1, 1000).optional(),
+  up: field.wholeNumber(1, 1000).optional(),
+  initialState: z.enum(["online", "offline"]).optional(),
+  size: field.wholeNumber(0, 65_507).optional(),
+  ttl: field.wholeNumber(1, 255).optional(),
+  window: field.wholeNumber(5, 1000).optional(),
+  quality: thresholds.optional(),
+});
+
+const member = z.object({
+  wan: z.string(),
+  family: match.family.optional(),
+  metric: field.wholeNumber(1, 256).default(1),
+  weight: field.wholeNumber(1, 1000).default(1),
+});
+
+const policy = z.object({
+  members: z.array(member),
+  lastResort: z.enum(verdicts).default("unreachable"),
+  thresholds: thresholds.optional(),
+  failback: z.boolean().optional(),
+});
+
+const rule = z.object({
+  name: z.string().optional(),
+  policy: z.string({ error: "a policy's name, default, unreachable or blackhole" }),
+  family: match.family.optional(),
+  protocol: match.protocols.optional(),
+  interface: z.string().optional(),
+  source: match.addressClause.default([]),
+  sourcePort: match.ports.optional(),
+  destination: match.addressClause.default([]),
+  destinationPort: match.ports.optional(),
+  destinationSet: z.string().optional(),
+  sticky: z.boolean().default(false),
+  stickyTimeoutSeconds: field.wholeNumber(1, 1_000_000).default(600),
+});
+
+export const routingFields = {
+  policies: z.record(z.string(), policy).default({}),
+  rules: z.array(rule).default([]),
+  addressSets: z.record(z.string(), setEntries.default([])).default({}),
+  bypassTables: z.array(field.wholeNumber(1, 2 ** 31 - 1)).default([]),
+  failback: z.boolean().default(false),
+};
+
+export function toRoutingIntent(fields: z.infer<z.ZodObject<typeof routingFields>>, origin: Origin): RoutingIntent {
+  return {
+    interfaces: [],
+    policies: Object.entries(fields.policies).map(([name, { members, ...rest }]) => ({
+      ...rest,
+      name,
+      origin,
+      path: ["policies", name],
+      members: members.map(({ wan, ...others }, index) => ({
+        ...others,
+        name: wan,
+        origin,
+        path: ["policies", name, "members", index, "wan"],
+      })),
+    })),
+    rules: fields.rules.map((one, index) => {
+      const at = (key: string): PropertyKey[] => ["rules", index, key];
+      return {
+        name: one.name ?? `rules[${index}]`,
+        origin,
+        path: ["rules", index],
+        portsPath: at(one.destinationPort ? "destinationPort" : "sourcePort"),
+        match: {
+          family: one.family,
+          protocols: one.protocol,
+          sources: [one.source],
+          destinations: [one.destination],
+          sourcePorts: one.sourcePort,
+          destinationPorts: one.destinationPort,
+        },
+        sourceInterface:
+          one.interface === undefined ? undefined : { name: one.interface, origin, path: at("interface") },
+        addressSet:
+          one.destinationSet === undefined
+            ? undefined
+            : { name: one.destinationSet, origin, path: at("destinationSet") },
+        policy: { name: one.policy, origin, path: at("policy") },
+        stickySeconds: one.sticky ? one.stickyTimeoutSeconds : undefined,
+      };
+    }),
+    addressSets: new Map(Object.entries(fields.addressSets)),
+    bypassTables: fields.bypassTables,
+  };
+}

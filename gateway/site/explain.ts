@@ -1,0 +1,313 @@
+// Follows one new connection through the same rules that the kernel was given. For routes, it asks the kernel.
+import { matches, type Packet } from "../../cnf/match/evaluate.ts";
+import { protocolNumbers } from "../../cnf/match/match.ts";
+import type { NumberedWan, Policy, PolicyRule, Verdict } from "../../cnf/model.ts";
+import { verdictMark, wanMark, wanTable } from "../../cnf/routing/numbers.ts";
+import { stickySetName } from "../../cnf/routing/plan-marks.ts";
+import { routedFamilies } from "../../cnf/routing/plan-tables.ts";
+import { lookUpRoute, type RouteAnswer } from "../../native/netlink/route-lookup.ts";
+import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { setHolds } from "../../native/nftables/program.ts";
+import { contains, familyOf, type Address } from "../../native/values/address.ts";
+import { isTunnelDeviceName, type DeviceName } from "../../native/values/device-name.ts";
+import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { mainTable } from "../../native/values/routing.ts";
+import { sliceMark } from "../slices/numbers.ts";
+import type { Explanation } from "../status/types.ts";
+import { sharesOf } from "../status/wans.ts";
+import type { Health } from "./health.ts";
+import type { Site } from "./site.ts";
+
+export interface Question {
+  source: Address;
+  destination: Address;
+  protocol: number;
+  port: number;
+  sourcePort: number;
+  /** Where it arrives, if the source's address does not tell. */
+  interface?: DeviceName;
+}
+
+export interface ExplainParts {
+  site: Site;
+  network: Network;
+  health: Health;
+  socket: NetlinkSocket;
+}
+
+class Journey {
+  private readonly report: Omit<Explanation, "outcome"> = { wans: [], steps: [] };
+  private readonly packet: Packet;
+
+  constructor(
+    private readonly parts: ExplainParts,
+    question: Question,
+  ) {
+    const { source, destination, port: destinationPort, sourcePort } = question;
+    const protocol =
+      question.protocol === protocolNumbers.icmp && familyOf(source) === 6 ? protocolNumbers.icmpv6 : question.protocol;
+    this.packet = {
+      source,
+      destination,
+      protocol,
+      sourcePort,
+      destinationPort,
+      mark: 0,
+      connectionMark: 0,
+      translated: false,
+    };
+    this.packet.from = question.interface ?? this.arrivalOf(source);
+  }
+
+  async follow(): Promise<Explanation> {
+    const { packet } = this;
+    const { roles, firewall } = this.parts.site;
+    this.report.interface = packet.from;
+    if (packet.from && isTunnelDeviceName(packet.from)) return this.fromTunnel();
+    this.say(packet.from ? `It arrives on ${packet.from}.` : "It is this host's own, and policies do not steer that.");
+    if (packet.from) {
+      this.markOnArrival(packet.from);
+      const isSteered =
+        !roles.wans.includes(packet.from) &&
+        !this.staysInSlice() &&
+        this.route({ destination: packet.destination }).type !== "local";
+      if (isSteered) await this.steer(packet.from);
+      const forward = this.staysInSlice()
+        ? undefined
+        : firewall.destinationNat.find(
+            ({ match, address }) =>
+              matches(match, packet) && familyOf(address ?? packet.source) === familyOf(packet.source),
+          );
+      if (forward) {
+        Object.assign(packet, {
+          translated: true,
+          destination: forward.address ?? packet.destination,
+          destinationPort: forward.ports?.[0] ?? packet.destinationPort,
+        });
+        this.say(
+          `${forward.reason} sends it to ${forward.address ?? "this host"}${forward.ports ? `, port ${forward.ports[0]}` : ""}.`,
+        );
+        if (!forward.address) return this.deliver();
+      }
+    }
+    const answer = this.route({
+      source: packet.source,
+      destination: packet.destination,
+      from: packet.from,
+      mark: packet.mark,
+    });
+    if (answer.type === "local") return this.deliver();
+    return answer.type === "unicast" ? this.send(answer) : this.refuse(answer.type);
+  }
+
+  private say(step: string): void {
+    this.report.steps.push(step);
+  }
+
+  private end(outcome: Explanation["outcome"], step: string): Explanation {
+    this.say(step);
+    return { outcome, ...this.report, wans: outcome === "wan" ? this.report.wans : [] };
+  }
+
+  private route(question: Partial<Parameters<typeof lookUpRoute>[2]> & { destination: Address }): RouteAnswer {
+    return lookUpRoute(this.parts.socket, this.parts.network, { mark: 0, ...question });
+  }
+
+  /** Undefined for an address of this host. */
+  private arrivalOf(source: Address): DeviceName | undefined {
+    const { site, network, health } = this.parts;
+    const back = this.route({ destination: source });
+    if (back.type === "local") return undefined;
+    const viaPath = site.paths.find(({ pairing }) => contains(pairing.remote.subnet, source))?.device;
+    const routed = back.type === "unicast" ? back.device : undefined;
+    // A stranger who calls a WAN's address comes by that WAN, whatever the route back says.
+    const called = site.roles.wans.find((name) =>
+      prefixesOf(network.devices.get(name)).some((prefix) => prefix.startsWith(`${this.packet.destination}/`)),
+    );
+    const isKnown =
+      routed !== undefined && prefixesOf(network.devices.get(routed)).some((prefix) => contains(prefix, source));
+    const isInside = routed !== undefined && [...site.roles.lans, ...site.roles.attachments].includes(routed);
+    const anyWan = site.multiWan.wans.find((wan) => health.wan(wan).online)?.device;
+    return viaPath ?? (isKnown || isInside ? routed : (called ?? anyWan ?? routed));
+  }
+
+  private get slice(): Site["slices"][number] | undefined {
+    return this.parts.site.slices.find(({ attachment }) => attachment !== undefined && attachment === this.packet.from);
+  }
+
+  private staysInSlice(): boolean {
+    return this.slice !== undefined && contains(this.slice.subnet, this.packet.destination);
+  }
+
+  private markOnArrival(from: DeviceName): void {
+    const { packet, slice } = this;
+    const { claim, firewall, multiWan } = this.parts.site;
+    if (slice && familyOf(packet.source) === 4) packet.mark = sliceMark(claim, slice).value;
+    for (const { match, mark, xor } of firewall.marks) {
+      if (matches(match, packet))
+        packet.mark = (xor ? (packet.mark & ~mark.mask) ^ mark.value : (packet.mark & ~mark.mask) | mark.value) >>> 0;
+    }
+    const wan = multiWan.wans.find(({ device, family }) => device === from && family === familyOf(packet.source));
+    if (wan) this.place(wanMark(claim, wan.number).value);
+  }
+
+  private place(mark: number): void {
+    this.packet.connectionMark = mark;
+    this.packet.mark = (this.packet.mark | mark) >>> 0;
+  }
+
+  private async steer(from: DeviceName): Promise<void> {
+    const { multiWan, roles } = this.parts.site;
+    const family = familyOf(this.packet.source);
+    if (!routedFamilies(multiWan).includes(family)) return;
+    const rule = multiWan.rules.find(({ match }) => matches(match, this.packet));
+    const byDefault =
+      [...roles.lans, ...roles.attachments].includes(from) && multiWan.wans.some((wan) => wan.family === family);
+    const target = rule?.target ?? (byDefault ? multiWan.defaultPolicy : undefined);
+    if (!target) return this.say("No rule matches, and only LANs and slices fall to the default policy.");
+    this.report.rule = rule?.name;
+    this.report.policy = typeof target === "string" ? target : target.name;
+    this.say(
+      rule
+        ? `The first rule that matches is ${rule.name} (${rule.place}), which uses ${this.report.policy}.`
+        : "No rule matches, so the WANs' metrics decide.",
+    );
+    const verdict = typeof target === "string" ? target : await this.choose(target, rule);
+    if (verdict === "default") this.packet.connectionMark = verdictMark(this.parts.site.claim, verdict).value;
+    else if (verdict) this.place(verdictMark(this.parts.site.claim, verdict).value);
+  }
+
+  /** Returns the last resort if no member is left. */
+  private async choose(policy: Policy, rule: PolicyRule | undefined): Promise<Verdict | undefined> {
+    const { site, health } = this.parts;
+    const family = familyOf(this.packet.source);
+    let shares = [...sharesOf(site.multiWan, policy, { family }, health.wan)];
+    for (const { wan, metric } of policy.members.filter(
+      (member) => member.wan.family === family && !shares.some(([used]) => used === member.wan),
+    )) {
+      const unfit = health.wan(wan).faultBy(policy.thresholds);
+      this.say(
+        `${wan.name} is not used: ${health.wan(wan).online ? (unfit ?? `its metric is ${metric}`) : "it is offline"}.`,
+      );
+    }
+    const isPinned = (wan: NumberedWan): Promise<boolean> | false =>
+      rule?.sticky !== undefined &&
+      setHolds(site.claim.nftTable, stickySetName(rule.sticky.number, wan), this.packet.source);
+    for (const [wan] of shares) {
+      if (!(await isPinned(wan))) continue;
+      shares = [[wan, 100]];
+      this.say(`The rule is sticky, and this source was last sent to ${wan.name}.`);
+    }
+    const [first] = shares;
+    if (!first) {
+      this.say(`No member is left, so the last resort applies: ${policy.lastResort}.`);
+      return policy.lastResort;
+    }
+    this.report.wans = shares.map(([{ name, device }, percent]) => ({ name, device, percent }));
+    this.place(wanMark(site.claim, first[0].number).value);
+    return undefined;
+  }
+
+  private refuse(type: "unreachable" | "blackhole"): Explanation {
+    const { destination } = this.packet;
+    const slice =
+      this.slice ??
+      this.parts.site.slices.find(({ closedRanges }) => closedRanges.some((range) => contains(range, destination)));
+    if (!slice || !contains(slice.subnet, destination))
+      return this.end(type, type === "blackhole" ? "Routing drops it silently." : "Routing refuses it as unreachable.");
+    this.report.slice = slice.name;
+    const why =
+      this.slice || !this.packet.from
+        ? "no tunnel to that part of it is up"
+        : `only ${slice.attachment ?? "its attachment"} may send to it`;
+    return this.end(type, `The destination is in slice ${slice.name}, and ${why}.`);
+  }
+
+  private filter(chain: "input" | "forward" | "output"): Explanation | undefined {
+    const rule = this.parts.site.firewall[chain].find(({ match }) => matches(match, this.packet));
+    if (!rule || rule.verdict === "accept") return undefined;
+    return this.end(
+      rule.verdict === "drop" ? "dropped" : "rejected",
+      `The firewall ${rule.verdict}s it: ${rule.reason}.`,
+    );
+  }
+
+  private deliver(): Explanation {
+    return (this.packet.from && this.filter("input")) ?? this.end("local", "It is for this host.");
+  }
+
+  private fromTunnel(): Explanation {
+    const { source, destination, from } = this.packet;
+    const path = this.parts.site.paths.find(({ device }) => device === from);
+    this.report.slice = path?.slice.name;
+    const isAllowed =
+      path?.slice.attachment &&
+      contains(path.pairing.remote.subnet, source) &&
+      contains(path.pairing.local.subnet, destination);
+    if (!isAllowed)
+      return this.end(
+        "dropped",
+        "It comes from a tunnel, which lets only the peer's subnet reach this cluster's part of the slice.",
+      );
+    const isOwn = this.route({ destination }).type === "local";
+    if (isOwn && this.packet.protocol !== protocolNumbers.icmp)
+      return this.end("dropped", "From a tunnel, this host answers only ICMP.");
+    this.report.device = isOwn ? undefined : path.slice.attachment;
+    return this.end(
+      isOwn ? "local" : "slice",
+      `It comes through slice ${path.slice.name}, to ${this.report.device ?? "this host"}.`,
+    );
+  }
+
+  private send({ device, via, table }: Extract<RouteAnswer, { type: "unicast" }>): Explanation {
+    const { packet, report } = this;
+    const { paths, gateways, roles, multiWan, firewall, claim } = this.parts.site;
+    packet.to = report.device = device;
+    const path = paths.find((candidate) => candidate.device === device);
+    if (path) {
+      report.slice = path.slice.name;
+      report.gateway = gateways.find(({ key }) => key === path.gatewayKey)?.name;
+      if (!contains(path.pairing.local.subnet, packet.source))
+        return this.end("dropped", `Only ${path.pairing.local.subnet} may send into slice ${path.slice.name}.`);
+      return this.end(
+        "slice",
+        `Slice ${path.slice.name} carries it, encrypted, through gateway ${report.gateway ?? ""} on path ${path.id}.`,
+      );
+    }
+    const isAttachment = (name: DeviceName | undefined): boolean =>
+      name !== undefined && roles.attachments.includes(name);
+    const isCrossing =
+      isAttachment(device) || (isAttachment(packet.from) && device !== undefined && roles.lans.includes(device));
+    if (packet.from && packet.from !== device && isCrossing)
+      return this.end("dropped", "A slice's network is kept apart from all others.");
+    const refusal = this.staysInSlice() ? undefined : this.filter(packet.from ? "forward" : "output");
+    if (refusal) return refusal;
+
+    const wan = multiWan.wans.find((one) => one.device === device && one.family === familyOf(packet.source));
+    const byPolicy = report.wans.length > 0 && wan !== undefined && table === wanTable(claim, wan.number);
+    if (!byPolicy) {
+      this.say(
+        `A route in ${table === mainTable ? "the main table" : `table ${table ?? 0}`} decides${report.wans.length > 0 ? ", as it outranks the policy" : ""}.`,
+      );
+      report.wans = wan ? [{ name: wan.name, device: wan.device, percent: 100 }] : [];
+    }
+    const translation = firewall.sourceNat.find(({ match }) => matches(match, packet));
+    if (translation && translation.type !== "none")
+      this.say(
+        translation.address
+          ? `${translation.reason} gives it the source ${translation.address}.`
+          : "It is masqueraded.",
+      );
+    const ways = report.wans.map(({ name, percent }) =>
+      percent < 100 ? `${name} (${percent} % of connections)` : name,
+    );
+    return this.end(
+      wan ? "wan" : "routed",
+      `It leaves by ${ways.join(" or ") || (device ?? "another device")}${via && ways.length < 2 ? `, via ${via}` : ""}.`,
+    );
+  }
+}
+
+export function explain(parts: ExplainParts, question: Question): Promise<Explanation> {
+  return new Journey(parts, question).follow();
+}

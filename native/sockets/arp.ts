@@ -1,0 +1,58 @@
+import { putU16, putU32 } from "netlink/dist/structs.js";
+import type { RawSocket } from "../addon/load.ts";
+import { fromBytes, toBytes, type Address } from "../values/address.ts";
+import { drainSocket, ignoringErrno, openBound, socketTypes, type Binding } from "./binding.ts";
+
+const AF_PACKET = 17;
+const ethernetTypeArp = Buffer.from("0806", "hex");
+/** Ethernet and IPv4, their address lengths, and the operation. */
+const requestHead = Buffer.from("0001080006040001", "hex");
+const replyHead = Buffer.from("0001080006040002", "hex");
+const macBytes = 6;
+const packetBytes = 28;
+
+/** Asks a neighbour for its MAC address, which it answers even if it drops every IP packet for itself. */
+export class ArpSocket {
+  private readonly socket: RawSocket;
+  private readonly broadcast: Buffer;
+  private readonly sender: Buffer;
+  private readonly buffer = Buffer.alloc(64);
+  /** A reply does not say which request it answers, so it is taken for the latest. */
+  private waiting: { target: Address; onAnswer: () => void }[] = [];
+
+  constructor(binding: Binding) {
+    // struct sockaddr_ll
+    const link = [putU16(AF_PACKET), ethernetTypeArp, putU32(binding.deviceIndex), Buffer.from([0, 0, 0, macBytes])];
+    this.broadcast = Buffer.concat([...link, Buffer.alloc(macBytes, 0xff)], 20);
+    const { source } = binding;
+    this.sender = Buffer.concat(
+      [Buffer.from(source?.mac.padEnd(12, "0") ?? "", "hex"), source ? toBytes(source.address) : Buffer.alloc(0)],
+      10,
+    );
+    this.socket = openBound(binding, [AF_PACKET, socketTypes.datagram, 0], (socket) => {
+      socket.bind(this.broadcast);
+      socket.onReady("read", () => this.drain());
+    });
+  }
+
+  send(target: Address, _: string, onAnswer: () => void): () => void {
+    const probe = { target, onAnswer };
+    this.waiting.push(probe);
+    const packet = Buffer.concat([requestHead, this.sender, Buffer.alloc(macBytes), toBytes(target)]);
+    ignoringErrno(() => this.socket.send(packet, this.broadcast));
+    return () => (this.waiting = this.waiting.filter((other) => other !== probe));
+  }
+
+  drain(): void {
+    drainSocket(this.socket, this.buffer, (packet) => {
+      if (packet.length < packetBytes || !packet.subarray(0, replyHead.length).equals(replyHead)) return;
+      const from = fromBytes(packet.subarray(14, 18));
+      const index = this.waiting.findLastIndex(({ target }) => target === from);
+      if (index >= 0) this.waiting.splice(index, 1)[0]?.onAnswer();
+    });
+  }
+
+  close(): void {
+    this.socket.close();
+  }
+}
