@@ -129,7 +129,7 @@ export class SdewanReader {
     const whole = z.looseObject({ spec: schema });
     const interpret = ({ body, origin }: Resource): Outcome<Fields> => {
       const { value, problems } = decode(whole, body, origin, "refuse");
-      return { value: value?.spec as Fields | undefined, problems };
+      return { value: value?.spec, problems };
     };
     const read = (version: Resource): Outcome<Fields> =>
       remembered(decoded, version, () => interpret(version)) as Outcome<Fields>;

@@ -164,7 +164,10 @@ class Journey {
     const byDefault =
       [...roles.lans, ...roles.attachments].includes(from) && multiWan.wans.some((wan) => wan.family === family);
     const target = rule?.target ?? (byDefault ? multiWan.defaultPolicy : undefined);
-    if (!target) return this.say("No rule matches, and only LANs and slices fall to the default policy.");
+    if (!target) {
+      this.say("No rule matches, and only LANs and slices fall to the default policy.");
+      return;
+    }
     this.report.rule = rule?.name;
     this.report.policy = typeof target === "string" ? target : target.name;
     this.say(
