@@ -6,7 +6,7 @@ import type { Thresholds, Tracking } from "./options.ts";
 import { openProber, type Prober } from "./probes.ts";
 import { LinkRecord } from "./record.ts";
 import { SteadyTracker } from "./steady-tracker.ts";
-import { Targets } from "./targets.ts";
+import { Targets, type Target } from "./targets.ts";
 import type { Tracker } from "./tracker.ts";
 
 /** A WAN or a path. */
@@ -22,6 +22,8 @@ export interface WatchedLink {
 interface Entry {
   link: WatchedLink;
   record: LinkRecord;
+  /** The latest tracker's, kept while none runs: a link may return before DNS does. */
+  resolved?: readonly Target[];
   running?: { tracker: Tracker; prober: Prober; targets: Targets };
 }
 
@@ -102,18 +104,18 @@ export class Monitor {
     if (former) halt(former);
     if (!binding || tracking.targets.length === 0) {
       record.score.set(binding !== undefined);
-      return { link, record };
+      return { link, record, resolved: former?.resolved };
     }
     try {
       const prober = openProber(binding, tracking);
-      const targets = new Targets(tracking.targets, binding.family, former?.running?.targets.all);
+      const targets = new Targets(tracking.targets, binding.family, former?.resolved);
       const parts = { prober, targets: targets.all, tracking, record };
       const tracker = tracking.pace === "mwan3" ? new Mwan3Tracker(parts) : new SteadyTracker(parts);
-      return { link, record, running: { tracker, prober, targets } };
+      return { link, record, resolved: targets.all, running: { tracker, prober, targets } };
     } catch (error) {
       // The device went since it was listed, and the event that says so is on its way.
       if (!(error instanceof KernelError)) throw error;
-      return { link, record };
+      return { link, record, resolved: former?.resolved };
     }
   }
 }

@@ -104,6 +104,13 @@ test("a target may be a name, and one that does not resolve is a problem and no 
   t.deepEqual([status.wans.map(({ state }) => state), codes(status)], [["online", "online"], ["target-unresolved"]]);
   writeFileSync(hosts, `${beacon.ipv4} beacon.test later.test\n`);
   await site.until("it is probed", ({ wans, problems }) => wans[0].rttMs > 0 && problems.length === 0);
+
+  // A link that returns while DNS is out has only the last address to prove itself by.
+  writeFileSync(hosts, "");
+  await internet.ip("link set alpha-net1 down");
+  await site.until("net1 is offline", ({ wans }) => wans[0].state === "offline");
+  await internet.ip("link set alpha-net1 up");
+  await site.until("net1 is online", ({ wans }) => wans[0].state === "online");
 });
 
 test("an mwan3 file's tracker probes in turn, with its size and TTL, and skips what it does not need", async (t) => {
