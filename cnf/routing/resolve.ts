@@ -96,6 +96,7 @@ class Resolver {
       ...policies.map((policy) => [policy.name, policy] as const),
       ...verdicts.map((verdict) => [verdict, verdict] as const),
     ]);
+    const uses = new Map<string, number>();
     const rules = all.slice(0, limits.rules).flatMap((rule) => {
       const match = this.match(rule);
       const target = targets.get(rule.policy.name);
@@ -107,7 +108,11 @@ class Resolver {
           `there is no policy ${rule.policy.name}, so the rule is not used.${hint}`,
         );
       // An unnamed rule is known by what it says, so that it keeps its sticky entries when others move.
-      const key = /[[\]]/.test(rule.name) ? JSON.stringify([rule.match, rule.policy.name]) : rule.name;
+      const known = /[[\]]/.test(rule.name) ? JSON.stringify([rule.match, rule.policy.name]) : rule.name;
+      // Rules with one key would share a sticky chain, and so the first one's policy and timeout.
+      const earlier = uses.get(known) ?? 0;
+      uses.set(known, earlier + 1);
+      const key = earlier > 0 ? `${known}[${earlier}]` : known;
       return match && target ? [{ rule, match, target, key }] : [];
     });
     const sticky = rules.filter(({ rule, target }) => rule.stickySeconds !== undefined && typeof target !== "string");

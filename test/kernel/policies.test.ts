@@ -309,3 +309,10 @@ test("plan --format uci prints a configuration that routes the same", async (t) 
   await apply({ settings: {}, mwan3: uci });
   t.deepEqual([await wansOf(calls), codes(await site.status())], [expected, []]);
 });
+
+test("sticky rules of one name each keep their own policy", async (t) => {
+  const rule = (destinationPort, policy) => ({ name: "web", protocol: "tcp", destinationPort, sticky: true, policy });
+  const policies = { one: { members: [{ wan: "net1" }] }, two: { members: [{ wan: "net2" }] } };
+  const { wansOf } = await routingSite(t, { settings: { policies, rules: [rule(80, "one"), rule(81, "two")] } });
+  t.deepEqual(await wansOf([{}, { port: 81 }]), ["net1", "net2"]);
+});
