@@ -11,7 +11,8 @@ import type { FilterRule, Firewall, NatRule, UserFirewall } from "./model.ts";
 export interface InputPolicy {
   restPort: number;
   healthPort: number;
-  /** Tunnel servers, and what the settings allow. */
+  tunnels: readonly PortOpening[];
+  /** What the settings allow. */
   open: readonly PortOpening[];
   /** In a pod, a WAN that no annotation lists is the cluster network, which the kubelet's probes come from. */
   inPod: boolean;
@@ -29,6 +30,13 @@ const accept = (match: Match, reason: string): FilterRule => ({ match, verdict: 
 const drop = (match: Match, reason: string): FilterRule => ({ match, verdict: "drop", reason });
 const established = accept({ connection: "established" }, "it belongs to a connection");
 
+function portMatches(openings: readonly PortOpening[]): Match[] {
+  return (["tcp", "udp"] as const).map((protocol) => {
+    const ports = openings.filter((opening) => opening.protocol === protocol).map(({ port }) => port);
+    return { protocols: [protocolNumbers[protocol]], destinationPorts: onlyPorts(...ports) };
+  });
+}
+
 function inputRules({ wans, annotated }: Roles, policy: InputPolicy, user: UserFirewall): FilterRule[] {
   const from = wans.filter((name) => annotated.includes(name));
   const ownPort = (devices: Match["from"], port: number): FilterRule =>
@@ -36,13 +44,9 @@ function inputRules({ wans, annotated }: Roles, policy: InputPolicy, user: UserF
       { from: devices, protocols: [tcp], destinationPorts: onlyPorts(port) },
       "a WAN never reaches the daemon's ports",
     );
-  const openings = (["tcp", "udp"] as const).map((protocol) => {
-    const ports = policy.open.filter((opening) => opening.protocol === protocol).map(({ port }) => port);
-    return accept(
-      { protocols: [protocolNumbers[protocol]], destinationPorts: onlyPorts(...ports) },
-      "the port is a tunnel's, or in allowInput",
-    );
-  });
+  const openings = portMatches([...policy.tunnels, ...policy.open]).map((match) =>
+    accept(match, "the port is a tunnel's, or in allowInput"),
+  );
   const dhcp = (server: number, client: number): FilterRule =>
     accept(
       { from: wans, protocols: [udp], sourcePorts: onlyPorts(server), destinationPorts: onlyPorts(client) },
@@ -93,6 +97,16 @@ function forwardRules(roles: Roles, claim: Claim, user: UserFirewall, usersRoute
   ];
 }
 
+/** A forward of a range of ports, or of all, must not take a tunnel's. */
+function destinationNatRules({ wans, implicitUplinks }: Roles, policy: InputPolicy, user: UserFirewall): NatRule[] {
+  const spared = portMatches(policy.tunnels).map((match): NatRule => ({
+    match: { ...match, from: [...wans, ...implicitUplinks] },
+    type: "none",
+    reason: "the port is a tunnel's",
+  }));
+  return user.destinationNat.length > 0 ? [...spared, ...user.destinationNat] : [];
+}
+
 function sourceNatRules({ wans, lans, attachments, annotated }: Roles, claim: Claim, user: UserFirewall): NatRule[] {
   const masquerade = (match: Match): NatRule => ({ match, type: "masquerade", reason: "the default" });
   const inside = [...lans, ...attachments];
@@ -131,7 +145,7 @@ export function composeFirewall(
   return {
     untracked: user.untracked,
     marks: user.marks,
-    destinationNat: user.destinationNat,
+    destinationNat: destinationNatRules(roles, policy, user),
     input: inputRules(roles, policy, user),
     forward: forwardRules(roles, claim, user, usersRoutes),
     output: user.output.length > 0 ? [...alwaysSent, ...user.output] : [],

@@ -38,6 +38,7 @@ export interface ExplainParts {
 class Journey {
   private readonly report: Omit<Explanation, "outcome"> = { wans: [], steps: [] };
   private readonly packet: Packet;
+  private isTracked = true;
 
   constructor(
     private readonly parts: ExplainParts,
@@ -68,17 +69,19 @@ class Journey {
     if (packet.from) {
       this.markOnArrival(packet.from);
       const isSteered =
+        this.isTracked &&
         !roles.wans.includes(packet.from) &&
         !this.staysInSlice() &&
         this.route({ destination: packet.destination }).type !== "local";
       if (isSteered) await this.steer(packet.from);
-      const forward = this.staysInSlice()
-        ? undefined
-        : firewall.destinationNat.find(
-            ({ match, address }) =>
-              matches(match, packet) && familyOf(address ?? packet.source) === familyOf(packet.source),
-          );
-      if (forward) {
+      const forward =
+        this.staysInSlice() || !this.isTracked
+          ? undefined
+          : firewall.destinationNat.find(
+              ({ match, address }) =>
+                matches(match, packet) && familyOf(address ?? packet.source) === familyOf(packet.source),
+            );
+      if (forward && forward.type !== "none") {
         Object.assign(packet, {
           translated: true,
           destination: forward.address ?? packet.destination,
@@ -142,13 +145,15 @@ class Journey {
   private markOnArrival(from: DeviceName): void {
     const { packet, slice } = this;
     const { claim, firewall, multiWan } = this.parts.site;
+    this.isTracked = !firewall.untracked.some((match) => matches(match, packet));
+    if (!this.isTracked) this.say("A NOTRACK rule matches, so no policy steers it and no NAT applies.");
     if (slice && familyOf(packet.source) === 4) packet.mark = sliceMark(claim, slice).value;
     for (const { match, mark, xor } of firewall.marks) {
       if (matches(match, packet))
         packet.mark = (xor ? (packet.mark & ~mark.mask) ^ mark.value : (packet.mark & ~mark.mask) | mark.value) >>> 0;
     }
     const wan = multiWan.wans.find(({ device, family }) => device === from && family === familyOf(packet.source));
-    if (wan) this.place(wanMark(claim, wan.number).value);
+    if (wan && this.isTracked) this.place(wanMark(claim, wan.number).value);
   }
 
   private place(mark: number): void {
@@ -295,7 +300,7 @@ class Journey {
       report.wans = wan ? [{ name: wan.name, device: wan.device, percent: 100 }] : [];
     }
     const translation = firewall.sourceNat.find(({ match }) => matches(match, packet));
-    if (translation && translation.type !== "none")
+    if (this.isTracked && translation && translation.type !== "none")
       this.say(
         translation.address
           ? `${translation.reason} gives it the source ${translation.address}.`

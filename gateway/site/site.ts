@@ -186,7 +186,7 @@ export function resolveSite(
   const serverPorts = paths.flatMap(({ pairing: { role, protocol }, port }) =>
     role === "Server" ? [{ protocol, port }] : [],
   );
-  const inputPolicy = { ...options, open: [...serverPorts, ...settings.allowInput], inPod: inputs.inPod };
+  const inputPolicy = { ...options, tunnels: serverPorts, open: settings.allowInput, inPod: inputs.inPod };
   const users = readFirewall({
     reader: sdewan,
     finder,

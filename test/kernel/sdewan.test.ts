@@ -3,9 +3,10 @@ import { join } from "node:path";
 import test from "ava";
 import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
+import { startSites } from "../../deploy/lab/topology.ts";
 import { pings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { afterPass, codes, kernelState, twoSites, writeDocuments } from "../support/lab.ts";
+import { afterPass, codes, kernelState, stoppedSites, twoSites, writeDocuments } from "../support/lab.ts";
 import { callAll, routingSite, serveMirror } from "../support/multi-wan.ts";
 import { sdewan } from "../support/offline.ts";
 import { watchDevice } from "../support/wire.ts";
@@ -275,4 +276,24 @@ test("no route rule, NAT or firewall resource leads a slice astray or opens it",
   t.regex((await callAll(internet, [{ to: bravo.wan("net1").address, port: 8000, ...brief }]))[0], /timeout|UNREACH/);
   const { gateways } = await bravo.status();
   t.is(gateways[0].state, "up");
+});
+
+test("a forward of every port leaves the tunnels' ports to the tunnels", async (t) => {
+  const { internet, alpha, bravo } = await stoppedSites(t);
+  writeDocuments(join(alpha.files.resources, "sdewan.yaml"), [
+    wanZone(),
+    sdewan("FirewallDNAT", "exposed", { src: "wan", dest_ip: alpha.lan.address }),
+  ]);
+  await Promise.all([startSites(alpha, bravo), serveMirror(alpha.lan.host, 80), serveMirror(alpha.app.host, 80)]);
+  t.deepEqual(await callAll(bravo.app.host, [{ to: alpha.app.address }]), [bravo.app.address]);
+  t.deepEqual(await callAll(internet, [{ to: alpha.wan("net1").address, from: beacon.ipv4 }]), [beacon.ipv4]);
+});
+
+test("explain knows that no policy steers an untracked packet", async (t) => {
+  const untracked = sdewan("FirewallRule", "untracked", { src: "lan", dest_port: "81", target: "NOTRACK" });
+  const { site, wansOf } = await routingSite(t, { resources: [lanZone(), untracked] });
+  const outcomeAt = async (port) =>
+    (await site.get(`/v1/explain?source=${site.lan.address}&destination=${beacon.ipv4}&port=${port}`)).outcome;
+  t.deepEqual(await wansOf([{}, { port: 81, ...brief }]), ["net1", "timeout"]);
+  t.deepEqual([await outcomeAt(80), await outcomeAt(81)], ["wan", "dropped"]);
 });
