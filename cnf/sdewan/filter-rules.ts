@@ -1,9 +1,12 @@
 // A rule that cannot be honoured never leaves more open than it asked: an acceptance is left out, a refusal widened.
 import type * as z from "zod";
+import { familyOf, type Family } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { isMapping } from "../../native/values/conform.ts";
 import { salvage } from "../../native/values/decode.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { nearMiss } from "../../native/values/near-miss.ts";
 import type { Resource } from "../../native/values/resource.ts";
 import type { UserFirewall } from "../firewall/model.ts";
 import { narrow, protocolNumbers, type Match } from "../match/match.ts";
@@ -13,7 +16,9 @@ import { specOf, type SdewanReader, type Spec } from "./reader.ts";
 import * as schemas from "./schemas.ts";
 import { toVerdict, type Zone, type Zones } from "./zones.ts";
 
-type RuleFields = z.infer<typeof schemas.firewallRule>;
+type End = "src" | "dest";
+/** `writtenEnds` are those that a salvaged rule has, whether or not they could be read. */
+type RuleFields = z.infer<typeof schemas.firewallRule> & { writtenEnds?: End[] };
 
 export interface FirewallContext {
   reader: SdewanReader;
@@ -32,17 +37,31 @@ function rescueRule(bad: Resource, former: RuleFields | undefined): RuleFields |
   const spec = specOf(bad);
   const fields = salvage(schemas.firewallRule, spec, bad.origin);
   if (!fields || !refuses(fields) || (former && refuses(former))) return former;
+  const known = [...Object.keys(schemas.firewallRule.shape), "source", "destination"];
+  const meant = Object.entries(isMapping(spec) ? spec : {})
+    .filter(([, value]) => (Array.isArray(value) ? value.length > 0 : value))
+    .map(([key]) => nearMiss(key, known) ?? key);
+  const wrote = (pattern: RegExp): boolean => meant.some((key) => pattern.test(key));
   // A protocol that cannot be read may have been any.
-  const namedProtocol = isMapping(spec) && Object.entries(spec).some(([key, value]) => /^pr/i.test(key) && value);
-  return { ...fields, proto: fields.proto ?? (namedProtocol ? [] : undefined) };
+  const implied = wrote(/^pr/i) ? [] : wrote(/^icmp/i) ? [protocolNumbers.icmp] : undefined;
+  // The ends choose the chain, so without one the rule would refuse other traffic, and not more.
+  const ends = { src: /^(src|scr|source|from)(_?zone)?$/i, dest: /^(dest|destination|to)(_?zone)?$/i };
+  const writtenEnds = (["src", "dest"] as const).filter((key) => wrote(ends[key]));
+  return { ...fields, proto: fields.proto ?? implied, writtenEnds };
+}
+
+/** As in OpenWrt, accepting all but an IPv4 subnet does not accept all of IPv6. A refusal keeps the wider reading. */
+function familyFor(fields: RuleFields): Family | undefined {
+  const [first, other] = distinct([...fields.src_ip, ...fields.dest_ip].map(({ address }) => familyOf(address)));
+  return fields.family ?? (refuses(fields) || other ? undefined : first);
 }
 
 function packetMatches(fields: RuleFields): Match[] {
-  const { family, src_ip, dest_ip, src_port, dest_port, src_mac, mark, icmp_type: kinds } = fields;
+  const { src_ip, dest_ip, src_port, dest_port, src_mac, mark, icmp_type: kinds } = fields;
   const { icmp, icmpv6 } = protocolNumbers;
   const protocols = fields.proto ?? (kinds.length > 0 ? [icmp] : tcpAndUdp);
   const match: Match = {
-    family,
+    family: familyFor(fields),
     protocols,
     sources: [src_ip],
     destinations: [dest_ip],
@@ -54,21 +73,19 @@ function packetMatches(fields: RuleFields): Match[] {
   const usesPorts = (src_port ?? dest_port) !== undefined;
   if (kinds.length === 0 || kinds.some((list) => list.length === 0)) return splitByPorts(match, usesPorts);
   const others = protocols.filter((protocol) => protocol !== icmp && protocol !== icmpv6);
-  const typed = { ...match, protocols: [], sourcePorts: undefined, destinationPorts: undefined, icmp: kinds.flat() };
+  const isOnlyIpv6 = protocols.includes(icmpv6) && !protocols.includes(icmp);
+  const wanted = kinds.flat().filter((kind) => kind.family === 6 || !isOnlyIpv6);
+  const typed = { ...match, protocols: [], sourcePorts: undefined, destinationPorts: undefined, icmp: wanted };
   return [
     ...(others.length < protocols.length || protocols.length === 0 ? [typed] : []),
     ...(others.length > 0 ? splitByPorts({ ...match, protocols: others }, usesPorts) : []),
   ];
 }
 
-function findEnd(
-  spec: Spec<RuleFields>,
-  key: "src" | "dest",
-  { zones, finder, managed }: FirewallContext,
-): Zone | undefined {
+function findEnd(spec: Spec<RuleFields>, key: End, { zones, finder, managed }: FirewallContext): Zone | undefined {
   const name = spec.fields[key];
-  if (name === undefined) return undefined;
   const unknown = { source: { from: managed }, destination: { to: managed }, exact: false };
+  if (name === undefined) return spec.fields.writtenEnds?.includes(key) ? unknown : undefined;
   if (spec.resource.kind === "FirewallRule") return zones.find(name, spec, key) ?? unknown;
   const device = finder.find(name, spec, [key]);
   return device ? { source: { from: [device] }, destination: { to: [device] }, exact: true } : unknown;

@@ -19,6 +19,11 @@ function parseMark(written: string): MarkTest | undefined {
 }
 
 const mark = field.parsedText("a mark such as 0x10 or 0x10/0xf0", parseMark).optional();
+const plainMark = field
+  .parsedText("a mark such as 0x10 or 0x10/0xf0, with no !", (written) =>
+    written.startsWith("!") ? undefined : parseMark(written),
+  )
+  .optional();
 const mac = field
   .parsedText("a MAC address such as 02:00:00:00:00:01", (written) =>
     /^([\da-f]{2}[:-]){5}[\da-f]{2}$/i.test(written) ? parseInt(written.replace(/[:-]/g, ""), 16) : undefined,
@@ -61,7 +66,7 @@ export const routeRule = z.object({
   dst: subnet.optional(),
   not: z.boolean().default(false),
   prio: field.wholeNumber(0, 2 ** 31 - 1).optional(),
-  fwmark: mark,
+  fwmark: plainMark,
   table: field
     .parsedText(
       "main, local, default or a table's number",
@@ -102,8 +107,8 @@ export const firewallRule = z.object({
   icmp_type: match.listOf("an ICMP type such as echo-request or 3/4", parseIcmpKinds).default([]),
   // As in OpenWrt, a rule with no target rejects.
   target: z.enum([...verdict.options, "MARK", "NOTRACK"]).default("REJECT"),
-  set_mark: mark,
-  set_xmark: mark,
+  set_mark: plainMark,
+  set_xmark: plainMark,
   extra: text,
 });
 
