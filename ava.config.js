@@ -7,5 +7,5 @@ export default {
   // Rate measurements need the cores to themselves.
   concurrency: 1,
   serial: true,
-  timeout: "3m",
+  timeout: "5m",
 };

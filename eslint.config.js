@@ -13,7 +13,7 @@ function mayNotImport(folder, forbidden, exceptions = []) {
 }
 
 export default tseslint.config(
-  { ignores: ["dist", "native/build"] },
+  { ignores: ["dist", "native/build", ".tools"] },
   js.configs.recommended,
   {
     files: ["{gateway,cnf,tc,native,deploy}/**/*.ts"],

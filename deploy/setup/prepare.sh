@@ -33,6 +33,8 @@ if ((${#missing[@]} > 0)); then
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 fi
 
+[[ $script == demo ]] || bash deploy/setup/cluster-tools.sh
+
 installed=node_modules/.slicegate-lock
 if ! cmp -s package-lock.json "$installed"; then
   echo "Installing npm packages from package-lock.json."

@@ -1,6 +1,6 @@
 import { describePorts, describeTerm } from "../../cnf/match/terms.ts";
 import type { Match } from "../../cnf/match/match.ts";
-import { purposesIn } from "../../cnf/sdewan/reader.ts";
+import { purposeLabel, purposesIn } from "../../cnf/sdewan/reader.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { hasErrors } from "../../native/values/problem.ts";
 import { resolveSite, type Site } from "../site/site.ts";
@@ -97,7 +97,7 @@ export function check(flags: InputFlags & { json?: boolean }): number {
     given === undefined && named.length > 0 ? named : [given];
   const nowhere = { devices: new Map(), defaultRoutes: [] };
   const sites = each(flags.cluster, clustersIn(inputs.resources)).flatMap((cluster) =>
-    each(flags.purpose ?? inputs.podPurpose, purposesIn(inputs.resources)).map((purpose) =>
+    each(flags.purpose ?? inputs.podLabels.get(purposeLabel), purposesIn(inputs.resources)).map((purpose) =>
       resolveSite(inputs, { ...siteOptions(flags), cluster, purpose }, nowhere, noSiteMemory, Date.now()),
     ),
   );

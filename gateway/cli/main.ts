@@ -39,6 +39,15 @@ command(
   "run the gateway",
   [
     ...inputFlags(),
+    runFlag("--hub-kubeconfig <file>", "the KubeSlice hub").conflicts("hubCredentials"),
+    runFlag("--hub-credentials <dir>", "the same, from a mounted kubeslice-hub Secret"),
+    runFlag("--hub-namespace <name>", "the project's namespace there (default: the credentials')").argParser(
+      checked(field.objectName),
+    ),
+    runFlag(
+      "--kubeconfig <file>",
+      "this cluster's API: app pods, SDEWAN resources, Services (default: in-cluster, if so)",
+    ),
     runFlag("--engine <name>", "what carries tunnel packets").choices(["openvpn"]).default("openvpn"),
     flags.stateDir(),
     flags.listen(),

@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { pino } from "pino";
 import { lockNamespace } from "../../native/sockets/lock.ts";
 import { Failure } from "../../native/values/failure.ts";
@@ -6,16 +7,30 @@ import { isLoopback } from "../api/listen-address.ts";
 import { healthServer, listen, restServer } from "../api/server.ts";
 import { readToken } from "../api/token.ts";
 import { openVpnEngine } from "../engines/openvpn/engine.ts";
+import type { ApiFlags, Worker } from "../hub/worker.ts";
 import { Daemon } from "../site/daemon.ts";
 import { requireAllToRun } from "../site/prerequisites.ts";
 import { Store } from "../store/store.ts";
 import { siteOptions, type InputFlags } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
 
-export interface RunFlags extends InputFlags {
+export interface RunFlags extends InputFlags, ApiFlags {
   stateDir: string;
   tokenFile?: string;
   logLevel: string;
+}
+
+const serviceAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/** A gateway that reads only files never loads the Kubernetes client. */
+async function connect(flags: RunFlags, store: Store): Promise<Worker | undefined> {
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = "443" } = process.env;
+  const serviceAccount =
+    host && existsSync(`${serviceAccountFolder}/token`) ? { host, port, folder: serviceAccountFolder } : undefined;
+  if ((flags.hubKubeconfig ?? flags.hubCredentials ?? flags.kubeconfig ?? serviceAccount) === undefined)
+    return undefined;
+  const { Worker } = await import("../hub/worker.ts");
+  return new Worker({ ...flags, serviceAccount }, store.sources.value.files);
 }
 
 export async function run(flags: RunFlags): Promise<number> {
@@ -33,8 +48,10 @@ export async function run(flags: RunFlags): Promise<number> {
     timestamp: pino.stdTimeFunctions.isoTime,
     formatters: { level: (level) => ({ level }) },
   });
-  const options = { ...flags, ...siteOptions(flags) };
-  const daemon = new Daemon({ options, store: new Store(flags.stateDir), engine: openVpnEngine(log), log });
+  const store = new Store(flags.stateDir);
+  const worker = await connect(flags, store);
+  const options = { ...flags, ...siteOptions(flags), cluster: worker?.cluster ?? flags.cluster };
+  const daemon = new Daemon({ options, store, worker, engine: openVpnEngine(log), log });
   const [rest, health] = [restServer(daemon, token), healthServer(daemon)];
   await listen(rest, flags.listen, "--listen");
   await listen(health, flags.healthListen, "--health-listen");
@@ -44,5 +61,7 @@ export async function run(flags: RunFlags): Promise<number> {
   await signalled;
   log.info("stopping; routes and guards stay until the next start or slicegate cleanup");
   await Promise.all([daemon.stop(), rest.close(), health.close()]);
+  // A request to an API server that is away would keep the process for its whole deadline.
+  setTimeout(() => process.exit(0), 100).unref();
   return 0;
 }

@@ -76,8 +76,8 @@ function sections({
     ),
     table(["GATEWAY", "ROLE", "TO", "STATE", "PATH", "WAN", "RTT", "CIPHER"], gateways.flatMap(gatewayRows)),
     table(
-      ["SLICE", "INTERFACE", "SUBNET", "GUARANTEE", "CEILING", "PRIORITY", "DSCP"],
-      slices.map(({ name, interface: device, subnet, qos }) => [
+      ["SLICE", "INTERFACE", "SUBNET", "GUARANTEE", "CEILING", "PRIORITY", "DSCP", "APP PODS"],
+      slices.map(({ name, interface: device, subnet, qos, appPods }) => [
         name,
         device,
         subnet,
@@ -85,6 +85,7 @@ function sections({
         rate(qos.ceilingKbps),
         qos.priority,
         qos.dscpClass,
+        appPods.length,
       ]),
     ),
     describeProblems(problems) || "No problems.",

@@ -60,7 +60,15 @@ export const settingsSchema = z.object({
     .refine((wans) => Object.keys(wans).length <= limits.wans, { error: `at most ${limits.wans} WANs` })
     .optional(),
   lans: z.array(field.deviceName).default([]),
-  slices: z.record(z.string(), z.object({ interface: field.deviceName.optional() }).prefault({})).default({}),
+  slices: z
+    .record(
+      z.string(),
+      z.object({ interface: field.deviceName.optional(), via: field.ipv4Address.optional() }).prefault({}),
+    )
+    .default({}),
+  onlySlices: z.array(field.objectName).optional(),
+  advertise: z.array(field.ipv4Address).default([]),
+  clusterSubnets: z.array(field.prefix).default([]),
   allowInput: z.array(z.object({ port: field.port, protocol: z.enum(["tcp", "udp"]).default("tcp") })).default([]),
   ...routingFields,
   kernel: kernel.prefault({}),

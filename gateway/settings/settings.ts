@@ -1,6 +1,7 @@
 import type * as z from "zod";
 import { noIntent, type RoutingIntent, type WanOptions } from "../../cnf/intent.ts";
 import type { PortOpening } from "../../cnf/model.ts";
+import type { Address, Prefix } from "../../native/values/address.ts";
 import { decode } from "../../native/values/decode.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
@@ -11,6 +12,8 @@ import { settingsSchema } from "./schema.ts";
 
 export interface SliceOptions {
   interface?: DeviceName;
+  /** A slice router on that device. */
+  via?: Address;
 }
 
 export interface Settings {
@@ -18,6 +21,10 @@ export interface Settings {
   wans?: WanOptions[];
   lans: DeviceName[];
   slices: ReadonlyMap<string, SliceOptions>;
+  /** Undefined is all of them. */
+  onlySlices?: string[];
+  advertise: Address[];
+  clusterSubnets: Prefix[];
   allowInput: PortOpening[];
   routing: RoutingIntent;
   /** For the default policy. */
@@ -28,6 +35,8 @@ export interface Settings {
 export const defaultSettings: Settings = {
   lans: [],
   slices: new Map(),
+  advertise: [],
+  clusterSubnets: [],
   allowInput: [],
   routing: noIntent,
   failback: false,
@@ -54,7 +63,8 @@ function contradictions({ wans = [], lans, slices }: Settings, origin: Origin): 
     if (isWan(lan)) refuse(["lans", index], `${lan} is also under wans. Give it one role.`);
   }
   const attached = new Map<DeviceName, string>();
-  for (const [slice, { interface: device }] of slices) {
+  for (const [slice, { interface: device, via }] of slices) {
+    if (via && !device) refuse(["slices", slice, "via"], "a next hop needs the slice's interface. Set that too.");
     if (!device) continue;
     const path = ["slices", slice, "interface"];
     const other = attached.get(device);
@@ -83,6 +93,9 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     wans: value.wans && Object.entries(value.wans).map(([device, wan]) => ({ ...wan, device: device as DeviceName })),
     lans: value.lans,
     slices: new Map(Object.entries(value.slices)),
+    onlySlices: value.onlySlices,
+    advertise: value.advertise,
+    clusterSubnets: value.clusterSubnets,
     allowInput: value.allowInput,
     routing: toRoutingIntent(value, origin),
     failback: value.failback,

@@ -6,15 +6,19 @@ import type { Network } from "../../native/values/network.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import type { Engine } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
+import type { Worker } from "../hub/worker.ts";
+import { PeerStatusServers } from "../slices/peer-status.ts";
 import { InputFiles, type InputPaths, type Inputs } from "../sources/inputs.ts";
 import { watchInputs } from "../sources/watch.ts";
 import { buildStatus } from "../status/build.ts";
 import { EventLog } from "../status/events.ts";
 import type { Explanation, PlanReport, Status } from "../status/types.ts";
+import { roundTripMs } from "../status/wans.ts";
 import type { Store } from "../store/store.ts";
 import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain, type Question } from "./explain.ts";
 import { healthOf, type Health } from "./health.ts";
+import { mustHoldBack } from "./hold-back.ts";
 import { SiteKernel } from "./kernel.ts";
 import { Loop } from "./loop.ts";
 import { planSite, planTunnels } from "./plan.ts";
@@ -31,6 +35,8 @@ export interface DaemonParts {
   options: InputPaths & SiteOptions;
   store: Store;
   engine: Engine;
+  /** Present if there is an API server. */
+  worker?: Worker;
   log: Logger;
 }
 
@@ -49,6 +55,16 @@ export class Daemon {
   /** The latest site, and the latest whose guards stand. They differ only while nft fails. */
   private site: Site;
   private applied: Site | undefined;
+  /** What the last whole pass was made from. Reports speak of this, and not of inputs that have since come. */
+  private reported: { inputs: Inputs; site: Site } | undefined;
+  private readonly peerStatus = new PeerStatusServers((path) => ({
+    up: this.health.path(path).online,
+    rttMs: roundTripMs(this.steerer.monitor, path.key),
+  }));
+  private readonly sourceReads = new Loop(async () => {
+    this.accept(this.files.refresh(this.inputs));
+    await sleep(passPauseMs);
+  });
   private passProblems: Problem[] = [];
   private passCount = 0;
   private ready = false;
@@ -56,7 +72,7 @@ export class Daemon {
   constructor(private readonly parts: DaemonParts) {
     const { options, store, engine, log } = parts;
     this.events = new EventLog(log);
-    this.files = new InputFiles(options, store.sources.value);
+    this.files = new InputFiles(options, store.sources.value, parts.worker?.sources);
     this.kernel = new SiteKernel(store.host);
     this.tunnels = new Tunnels(engine, () => this.steerer.loop.request());
     this.steerer = new Steerer({
@@ -64,10 +80,10 @@ export class Daemon {
       tunnels: this.tunnels,
       failing: store.failingWans,
       applied: () => this.applied && { site: this.applied, network: this.network },
-      onSteered: () => this.events.observe(this.status()),
+      onSteered: () => this.announce(),
     });
     // Watch before reading, or a change between the two is missed.
-    this.stopWatching.push(watchInputs(options, () => this.onInputs()));
+    this.stopWatching.push(watchInputs(options, () => this.accept(this.files.read())));
     this.inputs = this.files.read();
     if (!this.inputs.complete) throw new Failure(this.inputs.problems.map(({ message }) => message).join("\n"));
     this.network = this.kernel.network();
@@ -83,16 +99,25 @@ export class Daemon {
         onOther: () => this.passes.request(),
       }),
     );
+    this.parts.worker?.start({
+      snapshot: () =>
+        this.reported?.site === this.site
+          ? { ...this.reported, network: this.network, status: this.status() }
+          : undefined,
+      onSources: () => this.sourceReads.request(),
+    });
+    this.sourceReads.request();
     this.passes.request();
   }
 
   /** Leaves the kernel as it is: forwarding goes on, and slices stay closed. */
   async stop(): Promise<void> {
     for (const stop of this.stopWatching) stop();
-    await Promise.all([this.passes.stop(), this.deviceReads.stop()]);
+    await Promise.all([this.passes.stop(), this.deviceReads.stop(), this.sourceReads.stop()]);
     clearTimeout(this.nextPass);
+    const farewell = this.parts.worker?.stop();
     await this.steerer.stop();
-    await this.tunnels.stop();
+    await Promise.all([farewell, this.tunnels.stop(), this.peerStatus.serve([])]);
   }
 
   get isReady(): boolean {
@@ -107,9 +132,16 @@ export class Daemon {
       monitor: this.steerer.monitor,
       health: this.health,
       tunnels: this.tunnels,
+      appPods: (slice) => this.parts.worker?.appPods(slice) ?? [],
       ready: this.ready,
       kernel: { passes: this.passCount, bulkQueue: this.kernel.shaper.bulkQueue },
-      problems: [...this.passProblems, ...refusals, ...this.parts.store.problems],
+      problems: [
+        ...this.passProblems,
+        ...refusals,
+        ...this.parts.store.problems,
+        ...this.peerStatus.problems,
+        ...(this.parts.worker?.problems ?? []),
+      ],
     });
   }
 
@@ -135,14 +167,19 @@ export class Daemon {
   /** Loss of carrier takes the short road: a pass may be in the middle of its work. */
   private readonly deviceReads = new Loop(async () => {
     await this.reportingFailure(() => void (this.network = this.kernel.network()));
-    this.steerer.loop.request();
+    await this.steerer.loop.settle();
     this.passes.request();
   });
 
-  private onInputs(): void {
-    const inputs = this.files.read();
+  private accept(inputs: Inputs): void {
+    if (inputs === this.inputs) return;
     this.inputs = inputs.complete ? inputs : { ...this.inputs, problems: inputs.problems };
     this.passes.request();
+  }
+
+  private announce(): void {
+    this.events.observe(this.status());
+    this.parts.worker?.report();
   }
 
   private resolve(): Site {
@@ -160,9 +197,12 @@ export class Daemon {
 
   private async runPass(): Promise<void> {
     clearTimeout(this.nextPass);
+    // A failover that is under way gets the processor first.
+    await this.deviceReads.idle();
+    await this.steerer.loop.idle();
     await this.reportingFailure(() => this.converge());
     this.passCount++;
-    this.events.observe(this.status());
+    this.announce();
     const failed = this.steerer.failures.length > 0 || this.passProblems.some(({ code }) => code === "kernel-refused");
     this.nextPass = setTimeout(() => this.passes.request(), failed ? retryMs : resyncMs);
     await sleep(passPauseMs);
@@ -174,16 +214,12 @@ export class Daemon {
     const held = await this.kernel.listTable(claim);
     // The settings changed meanwhile, and have asked for the next pass.
     if (claim !== this.inputs.claim) return;
-    // The kernel holds an earlier run's work, and the file that cannot be read may be what asked for it.
-    if (this.inputs.partial && !this.applied && held && store.site.value.objects.size === 0) {
+    const { inputs } = this;
+    if (!this.applied && mustHoldBack(inputs, held, store.site.value)) {
       this.site = this.resolve();
-      this.passProblems = [
-        problem(
-          "file-unreadable",
-          { object: "Site" },
-          "Nothing is changed until every resource file can be read, as the state directory has no last good version.",
-        ),
-      ];
+      const message =
+        "Nothing is changed until every resource can be read, as the state directory has no last good version.";
+      this.passProblems = [problem("inputs-awaited", { object: "Site" }, message)];
       return;
     }
 
@@ -199,10 +235,12 @@ export class Daemon {
       this.network = this.kernel.network();
       this.tunnels.run(planTunnels(site, this.network));
       await this.steerer.loop.settle();
+      await this.peerStatus.serve(site.paths);
       failures.push(...(await this.kernel.adoptClaim(claim)));
     }
     this.passProblems = [...plan.problems, ...changes.problems, ...failures.map(kernelProblem)];
     this.ready = guarded && forwarding;
+    this.reported = { inputs, site };
   }
 }
 

@@ -1,4 +1,4 @@
-import { purposesIn } from "../../cnf/sdewan/reader.ts";
+import { purposeLabel, purposesIn } from "../../cnf/sdewan/reader.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import { clustersIn } from "../slices/outline.ts";
 import type { Inputs } from "../sources/inputs.ts";
@@ -38,7 +38,7 @@ export function chooseIdentity(
   const [cluster, clusterProblems] = choose("cluster", given.cluster, former.cluster, clustersIn(inputs.resources));
   const [purpose, purposeProblems] = choose(
     "purpose",
-    given.purpose ?? inputs.podPurpose,
+    given.purpose ?? inputs.podLabels.get(purposeLabel),
     former.purpose,
     purposesIn(inputs.resources),
   );

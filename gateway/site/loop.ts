@@ -18,6 +18,10 @@ export class Loop {
     await this.running;
   }
 
+  async idle(): Promise<void> {
+    await this.running;
+  }
+
   async stop(): Promise<void> {
     this.stopped = true;
     await this.running;

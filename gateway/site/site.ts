@@ -100,13 +100,17 @@ function slicesOf(
   return resolveSlices(
     {
       cluster,
+      onlySlices: inputs.settings.onlySlices,
       resources: inputs.resources,
       options: inputs.settings.slices,
       formerAttachments: memory.attachments,
       insideDevices: inside.map((name) => ({ name, prefixes: expectedPrefixes(name, around) })),
-      networks: devices
-        .filter((device) => device !== loopback && !isTunnelDeviceName(device))
-        .flatMap((device) => expectedPrefixes(device, around).map((prefix) => ({ device, prefix }))),
+      networks: [
+        ...inputs.clusterNetworks.map((prefix) => ({ prefix })),
+        ...devices
+          .filter((device) => device !== loopback && !isTunnelDeviceName(device))
+          .flatMap((device) => expectedPrefixes(device, around).map((prefix) => ({ device, prefix }))),
+      ],
       ownPorts: [options.restPort, options.healthPort],
       nowMs,
     },

@@ -46,6 +46,8 @@ export interface Slice {
   localSubnet?: Prefix;
   qos: QosProfile;
   attachment?: DeviceName;
+  /** A router on the attachment that the local subnet lies behind. */
+  via?: Address;
   /** Devices that look like the slice's but are not attached. They reach the WANs, and neither the slice nor a LAN. */
   bystanders: DeviceName[];
   /** Reachable through the slice's tunnels and in no other way. Less than `subnet` only where that is in dispute. */

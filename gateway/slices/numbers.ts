@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { addressAt, knownPrefix } from "../../native/values/address.ts";
 import type { Allocator } from "../../native/values/allocator.ts";
 import { markWithin, type Claim, type Mark } from "../../native/values/claim.ts";
@@ -8,8 +9,11 @@ import type { Gateway, NumberedSlice, Path, Slice } from "./model.ts";
 export const linkLocalRange = knownPrefix("169.254.64.0/18");
 const firstSliceTable = 100;
 const firstPathMark = 0x200;
-/** For a server that is given no ports. It lies below the kernel's ephemeral range and above `pair`'s. */
-const chosenPorts = { first: 32_000, count: 2 * limits.gateways } as const;
+/**
+ * For a server that is given no ports. The range lies below node ports, `pair`'s and the kernel's ephemeral ones.
+ * It is wide because upstream's clients cannot dial one port number at two servers.
+ */
+const chosenPorts = { first: 10_000, count: 19_999 } as const;
 
 export function sliceMark(claim: Claim, { number }: NumberedSlice): Mark {
   return markWithin(claim.sliceMarkMask, number);
@@ -42,10 +46,15 @@ export function numberPaths(
     return readiness.state === "ready" && slice ? [{ gatewayKey: key, pairing: readiness.pairing, slice }] : [];
   });
   const portKeys = (gatewayKey: string): string[] => [0, 1].map((id) => `${gatewayKey}/${id}`);
+  const givenPorts = new Set(running.flatMap(({ pairing }) => (pairing.role === "Server" ? pairing.ports : [])));
   const portOf = allocator.assign(
     "ports",
     chosenPorts.count,
     running.flatMap(({ gatewayKey, pairing }) => (pairing.ports.length === 0 ? portKeys(gatewayKey) : [])),
+    {
+      firstChoice: (key) => (createHash("sha256").update(key).digest().readUInt32BE() % chosenPorts.count) + 1,
+      isTaken: (number) => givenPorts.has(chosenPorts.first + number),
+    },
   );
   const paths = running.flatMap((gateway) => {
     const given = gateway.pairing.ports;

@@ -23,9 +23,8 @@ import { dscpValues } from "../../tc/profile.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange, pathMark, sliceMark } from "./numbers.ts";
+import { peerStatusPort } from "./peer-status.ts";
 
-/** Upstream's sidecar asks for its peer's status on this port of the tunnel address. */
-const peerStatusPort = 5000;
 const ipAndTcpHeaderBytes = 40;
 
 /** The rules that hand packets to a chain of each slice or path, by one map lookup whatever their number. */
@@ -122,6 +121,10 @@ function stageRules(
       nft`iifname ${tunnels} ip daddr ${linkLocalRange} tcp dport ${peerStatusPort} accept`,
       nft`iifname ${tunnels} ct state established,related accept`,
       nft`iifname ${tunnels} drop`,
+      // The paths' addresses are this host's on every device, and are for their tunnels alone.
+      ...(paths.length > 0
+        ? [nft`ip daddr ${setOf(paths.map(({ linkLocal }) => linkLocal.local))} iifname != ${device(loopback)} drop`]
+        : []),
     ),
     sliceForward: rules(
       dispatch(nft`iifname`, parts.forward),

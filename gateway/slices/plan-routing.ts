@@ -16,7 +16,18 @@ function sliceRoutes(slice: NumberedSlice, claim: Claim, network: Network): Rout
   const { attachment: device, localSubnet: destination } = slice;
   const end = unreachableRoute(table, slice.subnet);
   if (!device || !destination || !network.devices.get(device)?.up) return [end];
-  return [end, { table, destination, device, metric: routeMetrics.fixed, type: "unicast" }];
+  return [
+    end,
+    {
+      table,
+      destination,
+      device,
+      via: slice.via,
+      onLink: slice.via !== undefined,
+      metric: routeMetrics.fixed,
+      type: "unicast",
+    },
+  ];
 }
 
 function sliceRules(slice: NumberedSlice, claim: Claim): Rule[] {

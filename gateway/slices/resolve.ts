@@ -34,6 +34,7 @@ import {
 
 export interface SliceInputs {
   cluster: string | undefined;
+  onlySlices?: readonly string[];
   resources: readonly Resource[];
   options: ReadonlyMap<string, SliceOptions>;
   /** By slice. */
@@ -65,10 +66,12 @@ interface Own {
   formerGateways: GatewayOutline[];
 }
 
-function selectOwn({ cluster, resources }: SliceInputs, lastGood: LastGood<Resource[]>): Own {
+function selectOwn({ cluster, onlySlices, resources }: SliceInputs, lastGood: LastGood<Resource[]>): Own {
   // One that does not say whose it is gets checked, so that its fault is reported.
-  const isOurs = (outline: { cluster?: string; labelledCluster?: string }): boolean =>
-    cluster !== undefined && [outline.cluster ?? cluster, outline.labelledCluster].includes(cluster);
+  const isOurs = (outline: { cluster?: string; labelledCluster?: string; slice: string }): boolean =>
+    cluster !== undefined &&
+    (onlySlices?.includes(outline.slice) ?? true) &&
+    [outline.cluster ?? cluster, outline.labelledCluster].includes(cluster);
   const gateways = ofKind(resources, "WorkerSliceGateway").map(outlineGateway).filter(isOurs);
   return {
     gateways,
@@ -100,7 +103,7 @@ function foreignNetworks(inputs: SliceInputs, own: Own): LocalNetwork[] {
       claimed.map((localSubnet) => keptAttachment({ name, former, localSubnet }, inputs.insideDevices)),
     ),
   ]);
-  return inputs.networks.filter(({ device }) => !attachable.has(device));
+  return inputs.networks.filter(({ device }) => !device || !attachable.has(device));
 }
 
 function draftSlices(own: Own, networks: LocalNetwork[], lastGood: LastGood<Resource[]>, problems: Problem[]): Draft[] {
@@ -179,7 +182,7 @@ function attachSlices(
     ...(claim.runs ? findAttachment(claim, claims, inputs.insideDevices) : {}),
   }));
   const attached = new Set(found.map(({ device }) => device));
-  const unattached = inputs.networks.filter(({ device }) => !attached.has(device));
+  const unattached = inputs.networks.filter(({ device }) => !device || !attached.has(device));
 
   return found.map(({ claim: { name, subject, subnet, localSubnet, qos, runs }, device, conflict }) => {
     if (conflict) problems.push(problem("attachment-conflict", subject, conflict));
@@ -207,6 +210,7 @@ function attachSlices(
       localSubnet,
       qos,
       attachment: device,
+      via: inputs.options.get(name)?.via,
       bystanders: isPrivate(subnet) ? bystanders.map((inside) => inside.name) : [],
       closedRanges: distinct(ranges.filter(isFree)),
     };

@@ -24,7 +24,8 @@ export interface SliceConfig {
 
 /** A network that this host is on, and that is no slice's. */
 export interface LocalNetwork {
-  device: DeviceName;
+  /** Undefined for a range of the cluster, behind the default route. */
+  device?: DeviceName;
   prefix: Prefix;
 }
 
@@ -33,8 +34,10 @@ export function whySubnetRefused(subnet: Prefix, networks: readonly LocalNetwork
   if (!isPrivate(subnet))
     return `${subnet} is not private. Use a subnet of 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16.`;
   const clash = networks.find(({ prefix }) => overlaps(prefix, subnet));
+  if (clash && !clash.device)
+    return `${subnet} overlaps ${clash.prefix} of this cluster's own network. Give the slice another subnet.`;
   return (
-    clash &&
+    clash?.device &&
     `${subnet} overlaps ${clash.prefix} on ${clash.device}. Give the slice another subnet or, ` +
       `if ${clash.device} is the slice's own network, name it in the settings as the slice's interface.`
   );

@@ -6,6 +6,7 @@ import { readPodDevices, type PodDevice } from "../../cnf/annotations/pod-device
 import type { RoutingIntent } from "../../cnf/intent.ts";
 import { purposeLabel } from "../../cnf/sdewan/reader.ts";
 import { parseMwan3Syntax, readMwan3 } from "../../cnf/uci/mwan3.ts";
+import { parseAddress, prefixFrom, type Prefix } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import type { Outcome, Problem } from "../../native/values/problem.ts";
@@ -15,6 +16,7 @@ import { defaultSettings, parseSettings, type Settings } from "../settings/setti
 import { LastGood } from "../../native/values/last-good.ts";
 import type { SourceMemory } from "../store/memory.ts";
 import { ResourceFolder } from "./resource-folder.ts";
+import { apiKeyPrefix, type ResourceSource } from "./source.ts";
 import { readTextFile } from "./text-file.ts";
 
 export const defaultAnnotationsFile = "/tmp/podinfo/annotations";
@@ -24,6 +26,7 @@ export interface InputPaths {
   annotations?: string;
   mwan3?: string;
   resources?: string;
+  purpose?: string;
 }
 
 export interface Inputs {
@@ -31,14 +34,17 @@ export interface Inputs {
   claim: Claim;
   mwan3: RoutingIntent;
   podDevices: PodDevice[];
-  /** The pod's own sdewanPurpose label. */
-  podPurpose?: string;
+  podLabels: ReadonlyMap<string, string>;
+  /** Ranges of the cluster itself, which no slice may overlap. */
+  clusterNetworks: Prefix[];
   inPod: boolean;
   resources: Resource[];
+  /** How the files but the resources fared. It is part of the two fields below. */
+  files: { problems: Problem[]; complete: boolean };
   problems: Problem[];
   /** False when an input gave nothing to go on. Acting on the rest would tear down what that input had built. */
   complete: boolean;
-  /** A resource file is broken and was never read, so what it holds is not known. */
+  /** A resource file is broken or an API server away, and what it holds was never known. */
   partial: boolean;
 }
 
@@ -52,9 +58,15 @@ export function labelsFileBeside(annotationsFile: string): string {
   return join(dirname(annotationsFile), "labels");
 }
 
-function readPodPurpose(annotationsFile: string | undefined): string | undefined {
+function readPodLabels(annotationsFile: string | undefined): Map<string, string> {
   const text = annotationsFile && readTextFile(labelsFileBeside(annotationsFile)).value;
-  return parseDownwardApi(text ?? "", "labels").value?.get(purposeLabel)?.value;
+  return new Map([...(parseDownwardApi(text ?? "", "labels").value ?? [])].map(([key, { value }]) => [key, value]));
+}
+
+/** In a pod, the API's address stands for the Service range, which no object tells. */
+function serviceAddress(): Prefix[] {
+  const address = parseAddress(process.env.KUBERNETES_SERVICE_HOST ?? "");
+  return address ? [prefixFrom(address)] : [];
 }
 
 function withoutDuplicates(resources: readonly Resource[]): Required<Outcome<Resource[]>> {
@@ -71,21 +83,36 @@ function withoutDuplicates(resources: readonly Resource[]): Required<Outcome<Res
   return { value: [...first.values()], problems };
 }
 
-/** Reads the input files. A file that goes bad is replaced by its last good version. */
+/** Reads the input files and the other sources. A file that goes bad is replaced by its last good version. */
 export class InputFiles {
   private texts: SourceMemory["texts"];
-  private readonly folder: ResourceFolder | undefined;
+  private readonly sources: ResourceSource[];
 
   constructor(
     private readonly paths: InputPaths,
     memory: SourceMemory,
+    servers: readonly ResourceSource[] = [],
   ) {
     this.texts = memory.texts;
-    this.folder = paths.resources === undefined ? undefined : new ResourceFolder(paths.resources, memory.files);
+    const files = new Map([...memory.files].filter(([key]) => !key.startsWith(apiKeyPrefix)));
+    this.sources = [...(paths.resources === undefined ? [] : [new ResourceFolder(paths.resources, files)]), ...servers];
   }
 
   get memory(): SourceMemory {
-    return { texts: this.texts, files: this.folder?.lastGood ?? new Map() };
+    return { texts: this.texts, files: new Map(this.sources.flatMap(({ lastGood }) => [...lastGood])) };
+  }
+
+  /** The inputs with the sources read again and the other files as they were. The same value if nothing is new. */
+  refresh(former: Inputs): Inputs {
+    const fresh = this.withResources(former);
+    const isSame =
+      fresh.resources.length === former.resources.length &&
+      fresh.resources.every((resource, index) => resource === former.resources[index]) &&
+      isDeepStrictEqual(
+        [fresh.problems, fresh.clusterNetworks, fresh.partial],
+        [former.problems, former.clusterNetworks, former.partial],
+      );
+    return isSame ? former : fresh;
   }
 
   read(): Inputs {
@@ -107,20 +134,42 @@ export class InputFiles {
     const sections = readFile("mwan3", this.paths.mwan3, parseMwan3Syntax, []);
     const mwan3 = readMwan3(sections.value ?? [], this.paths.mwan3 ?? "", lastGood);
     const claim = resolveClaim(settings.value ?? defaultSettings, mwan3.value.markMask);
-    const folder = this.folder?.read() ?? { value: [], problems: [] };
-    const resources = withoutDuplicates(folder.value ?? []);
     this.texts = lastGood.kept;
-    return {
+    const files = [settings, annotations, sections, mwan3, claim];
+    return this.withResources({
       settings: settings.value ?? defaultSettings,
       claim: claim.value,
       mwan3: mwan3.value,
       podDevices: annotations.value ?? [],
-      podPurpose: readPodPurpose(annotationsFile),
+      podLabels: readPodLabels(annotationsFile),
       inPod: annotationsFile !== undefined || process.env.KUBERNETES_SERVICE_HOST !== undefined,
+      files: {
+        problems: files.flatMap(({ problems }) => problems),
+        complete: files.every(({ value }) => value !== undefined),
+      },
+    });
+  }
+
+  private withResources(
+    rest: Omit<Inputs, "resources" | "clusterNetworks" | "problems" | "complete" | "partial">,
+  ): Inputs {
+    const scope = {
+      purpose: this.paths.purpose ?? rest.podLabels.get(purposeLabel),
+      onlySlices: rest.settings.onlySlices,
+    };
+    const readings = this.sources.map((source) => source.read(scope));
+    const resources = withoutDuplicates(readings.flatMap(({ value }) => value ?? []));
+    return {
+      ...rest,
       resources: resources.value,
-      problems: [settings, annotations, sections, mwan3, claim, folder, resources].flatMap(({ problems }) => problems),
-      partial: this.folder?.isPartial ?? false,
-      complete: [settings, annotations, sections, folder].every(({ value }) => value !== undefined),
+      clusterNetworks: [
+        ...rest.settings.clusterSubnets,
+        ...serviceAddress(),
+        ...this.sources.flatMap(({ clusterNetworks }) => clusterNetworks ?? []),
+      ],
+      problems: [rest.files, ...readings, resources].flatMap(({ problems }) => problems),
+      partial: this.sources.some(({ isPartial }) => isPartial),
+      complete: rest.files.complete && readings.every(({ value }) => value !== undefined),
     };
   }
 }

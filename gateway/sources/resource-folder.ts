@@ -6,6 +6,7 @@ import { hasErrors, problem, type Outcome, type Problem } from "../../native/val
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { keptRunning } from "../../native/values/last-good.ts";
 import { parseResourceFile } from "./resources.ts";
+import type { ResourceSource } from "./source.ts";
 import { readTextFile } from "./text-file.ts";
 
 const deepestLevel = 4;
@@ -26,7 +27,7 @@ export function listResourceFiles(folder: string, level: number = 0): string[] {
 type ParsedFile = ReturnType<typeof parseResourceFile> & { text?: string };
 
 /** The resources in `--resources`. */
-export class ResourceFolder {
+export class ResourceFolder implements ResourceSource {
   /** An unchanged file gives the same objects again, which lets later steps skip their work. */
   private parsed = new Map<string, ParsedFile>();
 

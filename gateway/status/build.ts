@@ -7,10 +7,10 @@ import type { Problem } from "../../native/values/problem.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import { tunnelWans, type Health } from "../site/health.ts";
 import type { Site } from "../site/site.ts";
-import type { Gateway, Path } from "../slices/model.ts";
+import type { Gateway, Path, Slice } from "../slices/model.ts";
 import { activePaths, wanOfPath } from "../slices/steering.ts";
 import { liveProblems } from "./live-problems.ts";
-import type { GatewayStatus, InterfaceStatus, PathStatus, Status, WanStatus } from "./types.ts";
+import type { AppPod, GatewayStatus, InterfaceStatus, PathStatus, Status, WanStatus } from "./types.ts";
 import { policyStatuses, roundTripMs, wanStatuses } from "./wans.ts";
 
 export interface Observed {
@@ -19,6 +19,7 @@ export interface Observed {
   monitor: Monitor;
   health: Health;
   tunnels: Tunnels;
+  appPods(slice: Slice): AppPod[];
   ready: boolean;
   kernel: Status["kernel"];
   /** Beside the site's own. */
@@ -108,14 +109,10 @@ export function buildStatus(observed: Observed): Status {
     policies,
     implicitUplink: implicitUplinks[0],
     gateways,
-    slices: site.slices.map(({ name, attachment, subnet, localSubnet, qos }) => ({
-      name,
-      interface: attachment,
-      subnet,
-      localSubnet,
-      qos,
-      appPods: [],
-    })),
+    slices: site.slices.map((slice) => {
+      const { name, attachment, subnet, localSubnet, qos } = slice;
+      return { name, interface: attachment, subnet, localSubnet, qos, appPods: observed.appPods(slice) };
+    }),
     problems: [...site.problems, ...observed.problems, ...liveProblems(site, network, { wans, policies, gateways })],
     kernel,
   };

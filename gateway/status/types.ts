@@ -106,13 +106,22 @@ export interface GatewayStatus {
   paths: PathStatus[];
 }
 
+export interface AppPod {
+  name: string;
+  namespace: string;
+  podIp?: string;
+  /** In the slice, and the pod's device that has it. */
+  address: string;
+  interface?: string;
+}
+
 export interface SliceStatus {
   name: string;
   interface?: string;
   subnet: string;
   localSubnet?: string;
   qos: QosProfile;
-  appPods: never[];
+  appPods: AppPod[];
 }
 
 export interface Status {

@@ -10,25 +10,37 @@ export class Allocator {
 
   constructor(private readonly previous: Readonly<Allocations>) {}
 
-  /** Numbers from 1 to `size` for all of a pool's keys. The caller has refused inputs with more keys than that. */
-  assign(pool: string, size: number, keys: readonly string[]): (key: string) => number {
+  /**
+   * Numbers from 1 to `size` for all of a pool's keys. The caller has refused inputs with more keys than that.
+   * A new key gets the first free number from `firstChoice` on. `isTaken` names numbers that others have.
+   */
+  assign(
+    pool: string,
+    size: number,
+    keys: readonly string[],
+    {
+      firstChoice = () => 1,
+      isTaken = () => false,
+    }: { firstChoice?: (key: string) => number; isTaken?: (number: number) => boolean } = {},
+  ): (key: string) => number {
     const before = new Map(Object.entries(this.previous[pool] ?? {}).filter(([, number]) => number <= size));
     const numbers = new Map<string, number>();
     const taken = new Set<number>();
-    for (const key of keys) {
-      const number = before.get(key);
-      if (number === undefined || taken.has(number)) continue;
+    const give = (key: string, number: number | undefined): void => {
+      if (number === undefined || taken.has(number) || isTaken(number) || numbers.has(key)) return;
       numbers.set(key, number);
       taken.add(number);
-    }
+    };
+    for (const key of keys) give(key, before.get(key));
     // A number that has just been given up comes last: packets and processes that carry it may still be about.
     const released = new Set(before.values());
-    const free = Array.from({ length: size }, (_, index) => index + 1).filter((number) => !taken.has(number));
-    const queue = [...free.filter((number) => !released.has(number)), ...free.filter((number) => released.has(number))];
     for (const key of keys) {
-      const number = numbers.get(key) ?? queue.shift();
-      if (number === undefined) throw new RangeError(`more than ${size} keys in the pool ${pool}`);
-      numbers.set(key, number);
+      const start = numbers.has(key) ? 0 : firstChoice(key) - 1;
+      for (let step = 0; step < 2 * size && !numbers.has(key); step++) {
+        const number = ((start + step) % size) + 1;
+        if (step >= size || !released.has(number)) give(key, number);
+      }
+      if (!numbers.has(key)) throw new RangeError(`more than ${size} keys in the pool ${pool}`);
     }
     this.allocations[pool] = Object.fromEntries(numbers);
     return (key) => {

@@ -7,5 +7,6 @@ export const limits = {
   /** Of each kind: for policies, for the firewall and for NAT. */
   rules: 5000,
   routeRules: 250,
+  appPodsPerSlice: 5000,
   fileBytes: 8 * 1024 * 1024,
 } as const;

@@ -3,6 +3,7 @@ export type Severity = "error" | "warning";
 /** Every problem's code and usual severity. A code never changes its meaning; docs/problems.md explains each. */
 export const problemCodes = {
   "file-unreadable": "error",
+  "inputs-awaited": "error",
   "syntax-invalid": "error",
   "value-invalid": "error",
   "key-unknown": "error",
@@ -43,6 +44,11 @@ export const problemCodes = {
   "guarantees-scaled": "warning",
   "qdisc-foreign": "warning",
   "kernel-refused": "error",
+  "api-unreachable": "warning",
+  "api-refused": "error",
+  "report-failed": "warning",
+  "service-impossible": "error",
+  "peer-status-failed": "warning",
   "state-unusable": "warning",
 } as const satisfies Record<string, Severity>;
 

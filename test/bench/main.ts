@@ -2,9 +2,15 @@
 import { availableParallelism, cpus, release } from "node:os";
 import { Lab } from "../../deploy/lab/lab.ts";
 import { failoverFigures } from "./failover.ts";
+import { hubFigures } from "./hub.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
 
-const benchmarks = { failover: failoverFigures, probing: probingFigures, forwarding: forwardingFigures };
+const benchmarks = {
+  failover: failoverFigures,
+  probing: probingFigures,
+  forwarding: forwardingFigures,
+  hub: hubFigures,
+};
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);
 if (chosen.some((name) => !(name in benchmarks))) {
   console.error(`Choose from: ${Object.keys(benchmarks).join(", ")}`);

@@ -178,3 +178,33 @@ test("a server whose certificate has another name is refused, and status says wh
   t.is(gateways[0].state, "down");
   t.false(await pings(bravo.app.host, alpha.app.address));
 });
+
+test("a slice is reached through a slice router, and a daemon can be limited to other slices", async (t) => {
+  const { lab, alpha, bravo } = await stoppedSites(t);
+  const [router, app] = await Promise.all([lab.host("router"), lab.host("routed-app")]);
+  await alpha.pod.ip("link delete net0");
+  await lab.link(
+    { host: alpha.pod, device: "nsm0", addresses: ["172.16.9.1/30"] },
+    { host: router, device: "up0", addresses: ["172.16.9.2/30"] },
+  );
+  await lab.link(
+    { host: router, device: "down0", addresses: ["10.1.7.1/24"] },
+    { host: app, device: "eth0", addresses: ["10.1.7.10/24"] },
+  );
+  await Promise.all([
+    router.sysctl({ "net/ipv4/ip_forward": 1 }),
+    router.ip("route add default via 172.16.9.1"),
+    app.ip("route add default via 10.1.7.1"),
+  ]);
+  alpha.annotate(
+    alpha.uplinks.map(({ device, nextHop }) => ({ name: device, interface: device, gwipaddress: nextHop })),
+  );
+  alpha.configure({ slices: { red: { interface: "nsm0", via: "172.16.9.2" } } });
+  await startSites(alpha, bravo);
+  t.true(await transfersWhole(bravo.app.host, { host: app, address: "10.1.7.10" }));
+  t.like(await alpha.get("/v1/plan"), { inSync: true });
+
+  bravo.configure({ onlySlices: ["blue"] });
+  await bravo.until("red is another daemon's", ({ gateways, slices }) => gateways.length + slices.length === 0);
+  await until("its tunnels to end", () => openVpnsOf(bravo.daemon).length === 0);
+});

@@ -1,0 +1,33 @@
+# All that the gateway asks of its own cluster. Bind the ClusterRole, and the Role in the pod's namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: { name: slicegate }
+rules:
+  - { apiGroups: [""], resources: [pods, namespaces, nodes], verbs: [list, watch] }
+  - { apiGroups: [k8s.plugin.opnfv.org], resources: [networks, providernetworks], verbs: [list, watch] }
+  - { apiGroups: [batch.sdewan.akraino.org], resources: ["*"], verbs: [list, watch] }
+  - { apiGroups: [batch.sdewan.akraino.org], resources: ["*/status"], verbs: [patch] }
+  - { apiGroups: [batch.sdewan.akraino.org], resources: [cnfstatuses], verbs: [create] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: slicegate }
+rules:
+  - { apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete] }
+---
+# All that it asks of a hub, in the project's namespace. KubeSlice's own worker Role already allows this.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: { name: slicegate-hub }
+rules:
+  - { apiGroups: [worker.kubeslice.io], resources: [workerslicegateways], verbs: [list, watch, patch] }
+  - { apiGroups: [worker.kubeslice.io], resources: [workersliceconfigs], verbs: [list, watch] }
+  - {
+      apiGroups: [worker.kubeslice.io],
+      resources: [workerslicegateways/status, workersliceconfigs/status],
+      verbs: [patch],
+    }
+  - { apiGroups: [controller.kubeslice.io], resources: [clusters], verbs: [list, watch, patch] }
+  - { apiGroups: [controller.kubeslice.io], resources: [clusters/status], verbs: [patch] }
+  - { apiGroups: [""], resources: [secrets], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [events], verbs: [create] }

@@ -1,0 +1,55 @@
+// Fills in what KubeSlice's controller needs of a Cluster before it lets it join a slice.
+import { networkOf, parseAddress, type Address } from "../../native/values/address.ts";
+import { prefixesOf } from "../../native/values/network.ts";
+import { dig, digList, digText } from "../kube/objects.ts";
+import type { Publisher } from "../kube/publisher.ts";
+import { hubKinds, type HubSource } from "../sources/hub.ts";
+import type { LocalCluster } from "../sources/local-cluster.ts";
+import { dialAddresses } from "./addresses.ts";
+import type { Snapshot } from "./snapshot.ts";
+
+/** An admin's `spec.nodeIPs` outranks what any worker finds. */
+export function pinnedAddresses(hub: HubSource): Address[] {
+  return digList(hub.object("cluster", hub.cluster)?.spec, "nodeIPs").flatMap(
+    (text) => parseAddress(String(text)) ?? [],
+  );
+}
+
+export function admitCluster(
+  snapshot: Snapshot,
+  hub: HubSource,
+  local: LocalCluster | undefined,
+  publisher: Publisher,
+): void {
+  const cluster = hub.object("cluster", hub.cluster);
+  const addresses = dialAddresses(snapshot, local);
+  if (!cluster || addresses.length === 0 || dig(cluster.status, "isDeregisterInProgress") === true) return;
+  const { inputs, network, site } = snapshot;
+  const { api } = hub.collections;
+  const clusterDevice = network.defaultRoutes[0]?.device ?? site.roles.wans[0];
+  const candidates = [
+    inputs.settings.clusterSubnets,
+    digList(cluster.status, "cniSubnet"),
+    local?.podSubnets ?? [],
+    prefixesOf(clusterDevice && network.devices.get(clusterDevice), 4).map(networkOf),
+  ];
+  // Pods that share a cluster by slices would overwrite each other's addresses, so the first one's stand.
+  const isShared = inputs.settings.onlySlices !== undefined;
+  const held = digList(cluster.status, "nodeIPs");
+  const status = {
+    cniSubnet: candidates.find((list) => list.length > 0),
+    nodeIPs: isShared && held.length > 0 ? held : addresses,
+    networkPresent: true,
+    registrationStatus: "Registered",
+  };
+  const kept = publisher.patch(api, hubKinds.cluster, cluster, "/status", { status });
+
+  // Only a 2022 hub prunes this. On a newer one, spec.nodeIP would pin the address for good.
+  if (kept === undefined || dig(kept, "status", "registrationStatus") !== null) return;
+  const spec = {
+    nodeIP: (isShared ? digText(cluster.spec, "nodeIP") : undefined) ?? addresses[0],
+    // It cannot be changed once it is set.
+    networkInterface: digText(cluster.spec, "networkInterface") ?? clusterDevice ?? "eth0",
+  };
+  publisher.patch(api, hubKinds.cluster, cluster, "", { spec });
+}

@@ -1,0 +1,82 @@
+import { readPodDevices } from "../../cnf/annotations/pod-devices.ts";
+import { contains, hostOf, parseAddress, parsePrefix, type Address } from "../../native/values/address.ts";
+import { isMapping } from "../../native/values/conform.ts";
+import { limits } from "../../native/values/limits.ts";
+import { dig, digList, digText, jsonAnnotation, keyOf, type KubeObject } from "../kube/objects.ts";
+import type { Slice } from "../slices/model.ts";
+import type { AppPod } from "../status/types.ts";
+
+export const sliceLabel = "kubeslice.io/slice";
+
+interface Attachment {
+  address: Address;
+  device?: string;
+}
+
+function attachmentsOf(pod: KubeObject): Attachment[] {
+  const { labels, annotations = {} } = pod.metadata;
+  const nsm = parseAddress(labels?.["kubeslice.io/nsmIP"] ?? "");
+  const written = Object.entries(annotations).map(([key, value = ""]) => [key, { value, line: 0 }] as const);
+  // What the CNI did outranks what was asked of it. KubeVirt's launcher pods have these like any other.
+  const [made = [], asked = []] = [/status$|ovnInterfaces$/, /./].map(
+    (keys) => readPodDevices(new Map(written.filter(([key]) => keys.test(key))), "").value ?? [],
+  );
+  const ovnKubernetes = jsonAnnotation(pod, "k8s.ovn.org/pod-networks");
+  const prefixes = Object.values(isMapping(ovnKubernetes) ? ovnKubernetes : {}).flatMap((network) =>
+    digList(network, "ip_addresses"),
+  );
+  return [
+    ...(nsm ? [{ address: nsm, device: "nsm0" }] : []),
+    ...[...made, ...asked].flatMap(({ name, addresses }) => addresses.map((address) => ({ address, device: name }))),
+    ...prefixes.flatMap((text) => parsePrefix(String(text)) ?? []).map((prefix) => ({ address: hostOf(prefix) })),
+  ];
+}
+
+/** Keeps of a pod only what tells whether it is an app pod, and where. */
+export function trimPod(pod: KubeObject): KubeObject {
+  const { name, namespace, labels = {}, deletionTimestamp } = pod.metadata;
+  const isApp =
+    dig(pod.status, "phase") === "Running" &&
+    !deletionTimestamp &&
+    labels["kubeslice.io/exclude"] !== "true" &&
+    (labels["kubeslice.io/pod-type"] ?? "app") === "app";
+  return {
+    metadata: { name, namespace, labels: { [sliceLabel]: labels[sliceLabel] } },
+    status: { podIP: dig(pod.status, "podIP") },
+    data: isApp ? attachmentsOf(pod) : [],
+  };
+}
+
+export function namespacesOf(slice: string, namespaces: readonly KubeObject[]): string[] {
+  return namespaces.flatMap(({ metadata: { name, labels } }) => (labels?.[sliceLabel] === slice ? name : [])).sort();
+}
+
+/** The running pods of the slice that have an address in it. `pods` have been through `trimPod`. */
+export function appPodsOf(
+  { name, subnet, localSubnet = subnet }: Slice,
+  pods: readonly KubeObject[],
+  namespaces: readonly KubeObject[],
+): AppPod[] {
+  const onboarded = new Set(namespacesOf(name, namespaces));
+  return pods
+    .filter(
+      ({ metadata: { labels, namespace = "" } }) =>
+        (labels?.[sliceLabel] ?? (onboarded.has(namespace) ? name : undefined)) === name,
+    )
+    .sort((one, other) => (keyOf(one) < keyOf(other) ? -1 : 1))
+    .flatMap(({ metadata, status, data }): AppPod[] => {
+      const found = (data as Attachment[]).find(({ address }) => contains(localSubnet, address));
+      return found
+        ? [
+            {
+              name: metadata.name,
+              namespace: metadata.namespace ?? "",
+              podIp: digText(status, "podIP"),
+              address: found.address,
+              interface: found.device,
+            },
+          ]
+        : [];
+    })
+    .slice(0, limits.appPodsPerSlice);
+}

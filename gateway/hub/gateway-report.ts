@@ -1,0 +1,93 @@
+// What the hub is told of one gateway.
+import type { Problem } from "../../native/values/problem.ts";
+import { dig, digList, digText, jsonAnnotation, timestamp, type KubeObject } from "../kube/objects.ts";
+import type { GatewayStatus, Status } from "../status/types.ts";
+
+export const statusAnnotation = "slicegate/status";
+
+interface Condition {
+  type: "Accepted" | "Ready";
+  status: "True" | "False";
+  reason: string;
+  message: string;
+  observedGeneration: number;
+  lastTransitionTime: string;
+}
+
+export interface GatewayReport {
+  state: GatewayStatus["state"] | "stopped";
+  observedGeneration: number;
+  peer: string | null;
+  activeWan: string | null;
+  conditions: Condition[];
+  /** No round trips or counters: they never stand still, and each change is a write. */
+  paths: { id: number; state: string; active: boolean; wan?: string }[];
+  wans: { name: string; state: string }[];
+  problems: string[];
+}
+
+function asReason(words: string): string {
+  return words.replace(/(?:^|-)(\w)/g, (_, letter: string) => letter.toUpperCase());
+}
+
+/** `former` is the report before this one. Its conditions are never kept; only their times are, while they hold. */
+export function reportOn(
+  gateway: GatewayStatus | (Omit<GatewayStatus, "state"> & { state: "stopped" }),
+  { wans }: Status,
+  problems: readonly Problem[],
+  observedGeneration: number,
+  former: unknown,
+): GatewayReport {
+  const { state, peer = null, paths, reason = "" } = gateway;
+  const refusal = problems.find(({ severity, code }) => severity === "error" && code !== "secret-missing");
+  const condition = (type: Condition["type"], holds: boolean, why: string, message: string): Condition => {
+    const status = holds ? "True" : "False";
+    const before = digList(former, "conditions").find(
+      (one) => dig(one, "type") === type && dig(one, "status") === status,
+    );
+    return {
+      type,
+      status,
+      reason: asReason(why),
+      message: message.slice(0, 1000),
+      observedGeneration,
+      lastTransitionTime: digText(before, "lastTransitionTime") ?? timestamp(Date.now()),
+    };
+  };
+  return {
+    state,
+    observedGeneration,
+    peer,
+    activeWan: paths.find(({ active }) => active)?.wan ?? null,
+    conditions: [
+      condition("Accepted", !refusal, refusal?.code ?? "valid", refusal?.message ?? ""),
+      condition("Ready", state === "up" || state === "degraded", state, reason),
+    ],
+    paths: paths.map(({ id, state: pathState, active, wan }) => ({ id, state: pathState, active, wan })),
+    wans: wans.map(({ name, state: wanState }) => ({ name, state: wanState })),
+    problems: [...new Set(problems.map(({ code }) => code))],
+  };
+}
+
+export function formerReport(object: KubeObject): unknown {
+  return jsonAnnotation(object, statusAnnotation);
+}
+
+/** The Event for a change between two reports, if it is worth one. Coming up for the first time passes through "down". */
+export function eventFor(
+  before: GatewayReport | undefined,
+  now: GatewayReport,
+): { type: "Normal" | "Warning"; reason: string; message: string } | undefined {
+  const [wasAccepted, wasReady] = before?.conditions ?? [];
+  const [accepted, ready] = now.conditions;
+  if (accepted?.status === "False" && accepted.message !== wasAccepted?.message)
+    return { type: "Warning", reason: "GatewayRefused", message: accepted.message };
+  if (ready?.status === (wasReady?.status ?? "False")) return undefined;
+  if (ready?.status === "True")
+    return { type: "Normal", reason: "GatewayUp", message: `The tunnel to ${now.peer ?? "the peer"} is up.` };
+  return {
+    type: "Warning",
+    reason: "GatewayDown",
+    message: `The tunnel to ${now.peer ?? "the peer"} is down: ${ready?.message ?? ""}.`,
+  };
+}

@@ -1,0 +1,187 @@
+import type { Address } from "../../native/values/address.ts";
+import type { Problem } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { dig, pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
+import type { Publisher } from "../kube/publisher.ts";
+import { ofKind } from "../slices/outline.ts";
+import { hubKinds, type HubSource } from "../sources/hub.ts";
+import type { LocalCluster } from "../sources/local-cluster.ts";
+import type { GatewayStatus } from "../status/types.ts";
+import { dialAddresses, needsService } from "./addresses.ts";
+import { admitCluster, pinnedAddresses } from "./admission.ts";
+import { endpointsAnnotation, portsIn, withEndpoints, type Endpoints } from "./endpoints.ts";
+import { eventFor, formerReport, reportOn, statusAnnotation, type GatewayReport } from "./gateway-report.ts";
+import { Services } from "./services.ts";
+import { reportSlices } from "./slice-report.ts";
+import { generationOf, heartbeatMs, problemsOf, uidOf, type Snapshot } from "./snapshot.ts";
+
+/** A flapping tunnel gets its latest Event once in this long. */
+const eventGapMs = 2000;
+/** The annotation and the real status take turns, so each beats at half the pace. */
+const beatMs = 2 * heartbeatMs;
+/** A reader should take a report older than this for a site that has died. */
+const staleAfterSeconds = 300;
+
+interface Told {
+  report: GatewayReport;
+  /** The report that the last Event spoke of. */
+  announced?: GatewayReport;
+  announcedMs: number;
+}
+
+interface Own {
+  resource: Resource;
+  object: KubeObject;
+  gateway: GatewayStatus;
+}
+
+/** Tells the hub where this cluster can be dialled, and how its gateways and slices are doing. */
+export class HubReporter {
+  problems: Problem[] = [];
+  private told = new Map<unknown, Told>();
+  /** Upstream's CRD prunes our status fields; ours keeps them. Unknown until one write has shown which. */
+  private keepsStatus: boolean | undefined;
+
+  constructor(
+    private readonly hub: HubSource,
+    private readonly local: LocalCluster | undefined,
+    private readonly publisher: Publisher,
+    private readonly again: (delayMs: number) => void,
+  ) {}
+
+  round(snapshot: Snapshot): void {
+    const { hub, local, publisher } = this;
+    admitCluster(snapshot, hub, local, publisher);
+    reportSlices(snapshot, hub, local, publisher);
+    const services = local && new Services(snapshot, local, publisher);
+    const told = new Map<unknown, Told>();
+    for (const own of this.ownGateways(snapshot))
+      told.set(
+        own.object.metadata.uid,
+        this.reportGateway(own, snapshot, needsService(snapshot, local) ? services : undefined),
+      );
+    this.told = told;
+    const isCurrent =
+      hub.collections.get("own/gateways")?.isSynced &&
+      ofKind(snapshot.inputs.resources, "WorkerSliceGateway").length === told.size;
+    if (isCurrent) services?.removeOthers();
+    this.problems = services?.problems ?? [];
+  }
+
+  /** The last word: a site that was stopped must not read as up until its heartbeat is missed. */
+  async sayStopped(snapshot: Snapshot, signal: AbortSignal): Promise<void> {
+    const writes = this.ownGateways(snapshot).flatMap(({ resource, object, gateway }) => {
+      const stopped = {
+        ...gateway,
+        state: "stopped" as const,
+        reason: "the daemon was stopped",
+        paths: gateway.paths.map((path) => ({ ...path, state: "down" as const, active: false })),
+      };
+      const report = {
+        ...reportOn(stopped, snapshot.status, [], generationOf(resource), formerReport(object)),
+        heartbeat: timestamp(Date.now()),
+        staleAfterSeconds,
+      };
+      const path = pathOf(hubKinds.gateway, this.hub.namespace, gateway.name);
+      const patch = (part: string, body: object): Promise<unknown> =>
+        this.hub.collections.api.call("PATCH", path + part, body, signal);
+      return [
+        patch("", { metadata: { annotations: { [statusAnnotation]: JSON.stringify(report) } } }),
+        ...(this.keepsStatus ? [patch("/status", { status: report })] : []),
+      ];
+    });
+    await Promise.allSettled(writes);
+  }
+
+  private ownGateways({ inputs, status }: Snapshot): Own[] {
+    return ofKind(inputs.resources, "WorkerSliceGateway").flatMap((resource) => {
+      const object = this.hub.object("gateways", resource.name);
+      const gateway = status.gateways.find(
+        ({ name, namespace }) => name === resource.name && namespace === this.hub.namespace,
+      );
+      // A gateway that was made again under its name is not yet the one that the snapshot speaks of.
+      return object && gateway && object.metadata.uid === uidOf(resource) ? [{ resource, object, gateway }] : [];
+    });
+  }
+
+  /** A server's ports and addresses, and the part of the spec that says them. */
+  private endpointsOf(
+    { object, gateway }: Own,
+    snapshot: Snapshot,
+    services: Services | undefined,
+  ): { endpoints?: Endpoints; end?: object } {
+    if (gateway.role !== "Server") return {};
+    const given = portsIn(dig(withEndpoints(object, object).spec, "localGatewayConfig")).map(Number);
+    const service = services?.keep(withEndpoints(object, object));
+    const chosen = services ? (service?.ports ?? []) : gateway.paths.map(({ port }) => port);
+    const ports = given.length > 0 ? given : chosen;
+    if (ports.length === 0 || gateway.state === "invalid") return {};
+    const isBalanced = dig(object.spec, "gatewayConnectivityType") === "LoadBalancer";
+    const isByService = services !== undefined && snapshot.inputs.settings.advertise.length === 0;
+    const pinned = pinnedAddresses(this.hub);
+    const direct = pinned.length > 0 && !isBalanced ? pinned : dialAddresses(snapshot, this.local);
+    const addresses: Address[] = isBalanced && isByService ? (service?.loadBalancerIps ?? []) : direct;
+    // Old workers read only the singular and new ones only the plural, and the controller converts neither.
+    const end = { nodePort: ports[0], nodePorts: ports };
+    return {
+      endpoints: { ports, addresses },
+      end: isBalanced && addresses.length > 0 ? { ...end, loadBalancerIps: addresses } : end,
+    };
+  }
+
+  private reportGateway(own: Own, snapshot: Snapshot, services: Services | undefined): Told {
+    const { resource, object, gateway } = own;
+    const { api } = this.hub.collections;
+    const before = this.told.get(object.metadata.uid);
+    const report = reportOn(
+      gateway,
+      snapshot.status,
+      problemsOf(snapshot, resource),
+      generationOf(resource),
+      before?.report ?? formerReport(object),
+    );
+    const beating = (part: string, firstMs: number): object => ({
+      ...report,
+      heartbeat: this.publisher.stamp(`${gateway.name} ${part}`, report, beatMs, firstMs),
+      staleAfterSeconds,
+    });
+
+    const { endpoints, end } = this.endpointsOf(own, snapshot, services);
+    const annotations = {
+      [statusAnnotation]: JSON.stringify(beating("annotation", beatMs)),
+      [endpointsAnnotation]: endpoints && JSON.stringify(endpoints),
+    };
+    this.publisher.patch(api, hubKinds.gateway, object, "", {
+      metadata: { annotations },
+      spec: end && { localGatewayConfig: end },
+    });
+    if (this.keepsStatus !== false) {
+      const kept = this.publisher.patch(api, hubKinds.gateway, object, "/status", {
+        status: beating("status", heartbeatMs),
+      });
+      if (kept !== undefined) this.keepsStatus = dig(kept, "status", "state") !== null;
+    }
+    return this.announce(object, { announcedMs: -Infinity, ...before, report });
+  }
+
+  private announce({ metadata: { name, namespace, uid } }: KubeObject, told: Told): Told {
+    const event = eventFor(told.announced, told.report);
+    const waitMs = told.announcedMs + eventGapMs - performance.now();
+    if (event && waitMs > 0) this.again(waitMs);
+    if (!event || waitMs > 0) return event ? told : { ...told, announced: told.report };
+    const { apiVersion, kind } = hubKinds.gateway;
+    const time = timestamp(Date.now());
+    const body = {
+      ...event,
+      metadata: { generateName: `${name.slice(0, 200)}.` },
+      involvedObject: { apiVersion, kind, name, namespace, uid },
+      source: { component: "slicegate", host: this.hub.cluster },
+      firstTimestamp: time,
+      lastTimestamp: time,
+      count: 1,
+    };
+    // An Event is a courtesy. One that is lost is not sent again; the annotation has the state.
+    this.hub.collections.api.call("POST", pathOf(hubKinds.event, namespace), body).catch(() => undefined);
+    return { ...told, announced: told.report, announcedMs: performance.now() };
+  }
+}

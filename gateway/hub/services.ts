@@ -1,0 +1,110 @@
+// A server with no WAN is reached through a Service. The API server picks its node ports, and the tunnels listen on those.
+import { createHash } from "node:crypto";
+import { parseAddress, type Address } from "../../native/values/address.ts";
+import { problem, type Problem } from "../../native/values/problem.ts";
+import { dig, digList, digText, pathOf, type KubeObject } from "../kube/objects.ts";
+import type { Publisher } from "../kube/publisher.ts";
+import { localKinds, ownerLabel, type LocalCluster } from "../sources/local-cluster.ts";
+import { portsIn } from "./endpoints.ts";
+import type { Snapshot } from "./snapshot.ts";
+
+const sliceOwnerLabel = "slicegate/slice";
+/** These differ between a pod and its replacement. */
+const passingLabels = ["pod-template-hash", "controller-revision-hash", "pod-template-generation"];
+const placeholderPorts = [11194, 11195];
+
+export interface ServiceEnds {
+  ports: number[];
+  loadBalancerIps: Address[];
+}
+
+function serviceName(gateway: string): string {
+  const name = `slicegate-${gateway}`;
+  return /^[a-z\d-]{1,63}$/.test(name)
+    ? name
+    : `slicegate-${createHash("sha256").update(gateway).digest("hex").slice(0, 20)}`;
+}
+
+/** One round of keeping the Services. */
+export class Services {
+  readonly problems: Problem[] = [];
+  private readonly wanted = new Set<string>();
+
+  constructor(
+    private readonly snapshot: Snapshot,
+    private readonly local: LocalCluster,
+    private readonly publisher: Publisher,
+  ) {}
+
+  /** Undefined until the Service is there. `gateway` has its server's ports, if it has any yet. */
+  keep(gateway: KubeObject): ServiceEnds | undefined {
+    const { api } = this.local.collections;
+    const name = serviceName(gateway.metadata.name);
+    const services = this.local.collections.get("core/services");
+    const service = services?.items.get(`${this.local.namespace}/${name}`);
+    const selector = Object.fromEntries(
+      [...this.snapshot.inputs.podLabels].filter(([key]) => !passingLabels.includes(key)),
+    );
+    this.wanted.add(name);
+    if (Object.keys(selector).length === 0) {
+      const message =
+        "With no WAN it needs a Service, which needs the pod's labels. Add metadata.labels to the downwardAPI volume, as the file labels.";
+      this.problems.push(
+        problem(
+          "service-impossible",
+          { object: `WorkerSliceGateway/${gateway.metadata.name}`, namespace: gateway.metadata.namespace },
+          message,
+        ),
+      );
+      return undefined;
+    }
+    if (!services?.isSynced) return undefined;
+
+    const given = portsIn(dig(gateway.spec, "localGatewayConfig")).map(Number);
+    const allotted = digList(service?.spec, "ports").map((port) => Number(dig(port, "nodePort")));
+    const ports = given.length > 0 ? given : allotted;
+    const protocol = digText(gateway.spec, "gatewayProtocol") ?? "UDP";
+    const spec = {
+      type: digText(gateway.spec, "gatewayConnectivityType") ?? "NodePort",
+      selector,
+      ports: (ports.length > 0 ? ports : placeholderPorts).map((port, id) => ({
+        name: `path-${id}`,
+        protocol,
+        port,
+        targetPort: port,
+        nodePort: ports[id],
+      })),
+    };
+    if (!service) {
+      const labels = {
+        [ownerLabel]: this.snapshot.site.cluster,
+        [sliceOwnerLabel]: digText(gateway.spec, "sliceName"),
+      };
+      this.publisher.send(api, "POST", pathOf(localKinds.service, this.local.namespace), `Service/${name}`, {
+        apiVersion: "v1",
+        kind: "Service",
+        metadata: { name, labels },
+        spec,
+      });
+      return undefined;
+    }
+    this.publisher.patch(api, localKinds.service, service, "", { spec });
+    const ingress = digList(service.status, "loadBalancer", "ingress");
+    return { ports, loadBalancerIps: ingress.flatMap((entry) => parseAddress(digText(entry, "ip") ?? "") ?? []) };
+  }
+
+  /** Call this only when the hub has said which gateways there are. Other pods' slices are theirs to tidy. */
+  removeOthers(): void {
+    const { onlySlices } = this.snapshot.inputs.settings;
+    for (const { metadata } of this.local.objects("core/services")) {
+      if (this.wanted.has(metadata.name) || onlySlices?.includes(metadata.labels?.[sliceOwnerLabel] ?? "") === false)
+        continue;
+      this.publisher.send(
+        this.local.collections.api,
+        "DELETE",
+        pathOf(localKinds.service, metadata.namespace, metadata.name),
+        `Service/${metadata.name}`,
+      );
+    }
+  }
+}

@@ -1,0 +1,82 @@
+import { dig, digList } from "../kube/objects.ts";
+import type { Publisher } from "../kube/publisher.ts";
+import { ofKind, outlineConfig } from "../slices/outline.ts";
+import { hubKinds, type HubSource } from "../sources/hub.ts";
+import type { LocalCluster } from "../sources/local-cluster.ts";
+import type { GatewayStatus } from "../status/types.ts";
+import { namespacesOf } from "./app-pods.ts";
+import { heartbeatMs, type Snapshot } from "./snapshot.ts";
+
+type Health = "Normal" | "Warning" | "Error";
+
+function healthOf(good: number, all: number): Health {
+  if (good === all) return "Normal";
+  return good > 0 ? "Warning" : "Error";
+}
+
+/** Upstream's two gateway components: whether the gateways run, and whether their tunnels are up. */
+function componentsOf(
+  gateways: readonly GatewayStatus[],
+  hasError: boolean,
+): { component: string; componentHealthStatus: Health }[] {
+  const running = healthOf(gateways.filter(({ paths }) => paths.length > 0).length, gateways.length);
+  const carrying = healthOf(
+    gateways.filter(({ state }) => state === "up" || state === "degraded").length,
+    gateways.length,
+  );
+  const isWhole = gateways.every(({ state }) => state === "up");
+  return [
+    { component: "slice-gateway", componentHealthStatus: running === "Normal" && hasError ? "Warning" : running },
+    { component: "gateway-tunnel", componentHealthStatus: carrying === "Normal" && !isWhole ? "Warning" : carrying },
+  ];
+}
+
+export function reportSlices(
+  { inputs, status }: Snapshot,
+  hub: HubSource,
+  local: LocalCluster | undefined,
+  publisher: Publisher,
+): void {
+  // An empty list from a watch that has not synced would wipe the hub's.
+  const watches = local && [...local.collections.under("core/namespaces"), ...local.collections.under("pods/")];
+  const knowsPods = local !== undefined && watches?.every(({ isSynced }) => isSynced);
+  for (const resource of ofKind(inputs.resources, "WorkerSliceConfig")) {
+    const object = resource.namespace === hub.namespace ? hub.object("configs", resource.name) : undefined;
+    const slice = status.slices.find(({ name }) => name === outlineConfig(resource).slice);
+    if (!object || !slice) continue;
+
+    const hasError = status.problems.some(
+      (problem) => problem.severity === "error" && problem.object === resource.origin.object,
+    );
+    const ours = componentsOf(
+      status.gateways.filter((gateway) => gateway.slice === slice.name),
+      hasError,
+    );
+    const others = digList(object.status, "sliceHealth", "componentStatuses").filter(
+      (entry) => !ours.some(({ component }) => component === dig(entry, "component")),
+    );
+    const componentStatuses = [...others, ...ours];
+    const health = {
+      componentStatuses,
+      sliceHealthStatus: componentStatuses.every((entry) => dig(entry, "componentHealthStatus") === "Normal")
+        ? "Normal"
+        : "Warning",
+    };
+    const pods = knowsPods && {
+      connectedAppPods: slice.appPods.map((pod) => ({
+        podName: pod.name,
+        podNamespace: pod.namespace,
+        podIp: pod.podIp,
+        nsmIp: pod.address,
+        nsmInterface: pod.interface,
+      })),
+      onboardedAppNamespaces: namespacesOf(slice.name, local.objects("core/namespaces")).map((name) => ({ name })),
+    };
+    // A change of pods renews the time too, or its write and the next heartbeat could fall in one minute.
+    const sliceHealth = {
+      ...health,
+      lastUpdated: publisher.stamp(`slice ${resource.name}`, [health, pods], heartbeatMs),
+    };
+    publisher.patch(hub.collections.api, hubKinds.config, object, "/status", { status: { ...pods, sliceHealth } });
+  }
+}

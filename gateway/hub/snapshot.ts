@@ -1,0 +1,33 @@
+import type { Network } from "../../native/values/network.ts";
+import type { Problem } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { dig } from "../kube/objects.ts";
+import type { Site } from "../site/site.ts";
+import type { Inputs } from "../sources/inputs.ts";
+import type { Status } from "../status/types.ts";
+
+/** A site that is in the kernel, the inputs that it was made from, and how it is doing. */
+export interface Snapshot {
+  inputs: Inputs;
+  site: Site;
+  network: Network;
+  status: Status;
+}
+
+export function problemsOf({ status }: Snapshot, { origin }: Resource): Problem[] {
+  return status.problems.filter(
+    ({ object, namespace = "" }) => object === origin.object && namespace === (origin.namespace ?? ""),
+  );
+}
+
+/** Of the version that the snapshot was made from, which may be older than the server's. */
+export function generationOf({ body }: Resource): number {
+  return Number(dig(body, "metadata", "generation") ?? 0);
+}
+
+export function uidOf({ body }: Resource): unknown {
+  return dig(body, "metadata", "uid");
+}
+
+/** Just over a minute, so that no minute sees two idle writes of one object. */
+export const heartbeatMs = 61_000;

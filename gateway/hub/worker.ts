@@ -1,0 +1,156 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Failure } from "../../native/values/failure.ts";
+import type { Problem } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { KubeApi } from "../kube/api.ts";
+import {
+  fromHubSecret,
+  fromKubeconfig,
+  fromServiceAccount,
+  namespaceOf,
+  optionalKey,
+  type Credentials,
+} from "../kube/credentials.ts";
+import { Publisher } from "../kube/publisher.ts";
+import { Loop } from "../site/loop.ts";
+import type { Slice } from "../slices/model.ts";
+import { HubSource } from "../sources/hub.ts";
+import { LocalCluster } from "../sources/local-cluster.ts";
+import type { ResourceSource } from "../sources/source.ts";
+import type { AppPod } from "../status/types.ts";
+import { appPodsOf } from "./app-pods.ts";
+import { HubReporter } from "./hub-reporter.ts";
+import { reportSdewan } from "./sdewan-report.ts";
+import type { Snapshot } from "./snapshot.ts";
+
+export interface ApiFlags {
+  cluster?: string;
+  hubKubeconfig?: string;
+  hubCredentials?: string;
+  hubNamespace?: string;
+  kubeconfig?: string;
+  serviceAccount?: { host: string; port: string; folder: string };
+}
+
+/** What the worker needs of the daemon. */
+export interface WorkerHost {
+  /** Undefined until a site is in the kernel. */
+  snapshot(): Snapshot | undefined;
+  /** A source may have something new. */
+  onSources(): void;
+}
+
+const roundPauseMs = 50;
+const tickMs = 5000;
+const farewellMs = 2000;
+
+/** All of the daemon's dealings with API servers. Nothing in the data plane waits for it. */
+export class Worker {
+  readonly sources: ResourceSource[];
+  readonly cluster: string | undefined;
+  private readonly hub: HubSource | undefined;
+  private readonly local: LocalCluster | undefined;
+  private readonly reporter: HubReporter | undefined;
+  private readonly publisher = new Publisher((delayMs) => this.again(delayMs));
+  private readonly rounds = new Loop(() => this.round());
+  private host: WorkerHost | undefined;
+  private timer: NodeJS.Timeout | undefined;
+  private dueMs = Infinity;
+  private pods = new Map<string, AppPod[]>();
+  private stopped = false;
+
+  /** Throws a Failure if the credentials cannot be read; whether they are accepted shows later, as a problem. */
+  constructor(flags: ApiFlags, stored: ReadonlyMap<string, Resource[]>) {
+    const { hubKubeconfig, hubCredentials, kubeconfig, serviceAccount: account } = flags;
+    const onChange = (): void => {
+      this.pods.clear();
+      this.host?.onSources();
+      this.again(0);
+    };
+    const hub: Credentials | undefined = hubKubeconfig
+      ? fromKubeconfig(hubKubeconfig)
+      : hubCredentials
+        ? fromHubSecret(hubCredentials)
+        : undefined;
+    const local = kubeconfig
+      ? fromKubeconfig(kubeconfig)
+      : account && fromServiceAccount(account.host, account.port, account.folder);
+    this.cluster = flags.cluster ?? (hubCredentials && optionalKey(hubCredentials, "clusterName"));
+    if (hub) {
+      const found = namespaceOf(hub());
+      const namespace = flags.hubNamespace ?? found;
+      if (!namespace)
+        throw new Failure(
+          "The hub's credentials name no namespace. Give --hub-namespace the project's, such as kubeslice-demo.",
+        );
+      if (!this.cluster) throw new Failure("A hub needs --cluster, this cluster's name there.");
+      this.hub = new HubSource(new KubeApi("Hub", hub), namespace, this.cluster, onChange, stored);
+    }
+    this.local =
+      local &&
+      new LocalCluster(
+        new KubeApi("LocalCluster", local),
+        namespaceOf(local()) ?? "default",
+        this.hub?.cluster,
+        onChange,
+        stored,
+      );
+    this.reporter = this.hub && new HubReporter(this.hub, this.local, this.publisher, (delayMs) => this.again(delayMs));
+    this.sources = [this.hub, this.local].filter((source) => source !== undefined);
+  }
+
+  get problems(): Problem[] {
+    return [...this.publisher.problems, ...(this.reporter?.problems ?? [])];
+  }
+
+  start(host: WorkerHost): void {
+    this.host = host;
+  }
+
+  /** The status may have changed. */
+  report(): void {
+    this.again(0);
+  }
+
+  appPods(slice: Slice): AppPod[] {
+    const key = `${slice.name} ${slice.localSubnet ?? slice.subnet}`;
+    const pods =
+      this.pods.get(key) ??
+      (this.local ? appPodsOf(slice, this.local.pods, this.local.objects("core/namespaces")) : []);
+    this.pods.set(key, pods);
+    return pods;
+  }
+
+  async stop(): Promise<void> {
+    const snapshot = this.host?.snapshot();
+    this.stopped = true;
+    clearTimeout(this.timer);
+    await this.rounds.stop();
+    for (const source of [this.hub, this.local]) source?.collections.stop();
+    // A write that is under way would land after the last word. A hub that is away must not hold up the exit.
+    await Promise.race([this.publisher.settled(), sleep(farewellMs / 2, undefined, { ref: false })]);
+    if (snapshot) await this.reporter?.sayStopped(snapshot, AbortSignal.timeout(farewellMs));
+  }
+
+  private again(delayMs: number): void {
+    const dueMs = performance.now() + delayMs;
+    if (this.stopped || dueMs >= this.dueMs) return;
+    clearTimeout(this.timer);
+    this.dueMs = dueMs;
+    this.timer = setTimeout(() => {
+      this.dueMs = Infinity;
+      this.rounds.request();
+    }, delayMs);
+  }
+
+  private async round(): Promise<void> {
+    const snapshot = this.host?.snapshot();
+    if (snapshot) {
+      this.reporter?.round(snapshot);
+      if (this.local) reportSdewan(snapshot, this.local, this.publisher);
+      this.publisher.endRound();
+    }
+    this.again(tickMs);
+    await sleep(roundPauseMs);
+  }
+}

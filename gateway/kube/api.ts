@@ -1,0 +1,130 @@
+import { once } from "node:events";
+import { request as plainRequest, type IncomingMessage } from "node:http";
+import { request as tlsRequest } from "node:https";
+import { createInterface } from "node:readline";
+import { text } from "node:stream/consumers";
+import { Failure, reasonOf } from "../../native/values/failure.ts";
+import { connectionOf, type Credentials } from "./credentials.ts";
+import { digText } from "./objects.ts";
+
+/** `status` is 0 when no answer came. */
+export class ApiError extends Failure {
+  constructor(
+    readonly status: number,
+    message: string,
+    readonly retryAfterMs: number = 0,
+  ) {
+    super(message);
+  }
+}
+
+const answerMs = 10_000;
+const bodyMs = 60_000;
+/** With Node's probe interval, a silently dropped connection ends about 15 s after its last packet. */
+const keepAliveMs = 5000;
+
+function asApiError(error: unknown): ApiError {
+  if (error instanceof ApiError) return error;
+  const isTimeout = error instanceof Error && error.name === "AbortError";
+  return new ApiError(
+    0,
+    isTimeout ? "no answer in time" : error instanceof SyntaxError ? "the answer is not JSON" : reasonOf(error),
+  );
+}
+
+async function refusalIn(response: IncomingMessage): Promise<ApiError> {
+  const status = response.statusCode ?? 0;
+  const body = await text(response);
+  const message = body.startsWith("{") ? digText(JSON.parse(body), "message") : undefined;
+  return new ApiError(
+    status,
+    `${status} ${(message ?? response.statusMessage ?? "").slice(0, 300)}`,
+    Number(response.headers["retry-after"]) * 1000 || 0,
+  );
+}
+
+/** One API server. Every call has a deadline of our own, and every failure is an ApiError. */
+export class KubeApi {
+  constructor(
+    /** For problems: `Hub` or `LocalCluster`. */
+    readonly name: string,
+    private readonly credentials: Credentials,
+  ) {}
+
+  call(
+    method: "GET" | "POST" | "PATCH" | "DELETE",
+    path: string,
+    body?: unknown,
+    signal?: AbortSignal,
+  ): Promise<unknown> {
+    return this.exchange(
+      { method, path, body, signal, deadlineMs: bodyMs },
+      async (response) => JSON.parse(await text(response)) as unknown,
+    );
+  }
+
+  /** Hands over each line of the answer, until the server ends it or the deadline does. */
+  stream(
+    path: string,
+    deadlineMs: number,
+    signal: AbortSignal,
+    onOpen: () => void,
+    onLine: (value: unknown) => void,
+  ): Promise<void> {
+    return this.exchange({ method: "GET", path, signal, deadlineMs }, async (response) => {
+      onOpen();
+      for await (const line of createInterface({ input: response })) if (line !== "") onLine(JSON.parse(line));
+      if (!response.complete) throw new ApiError(0, "the connection broke");
+    });
+  }
+
+  private async exchange<Value>(
+    {
+      method,
+      path,
+      body,
+      signal,
+      deadlineMs,
+    }: { method: string; path: string; body?: unknown; signal?: AbortSignal; deadlineMs: number },
+    read: (response: IncomingMessage) => Promise<Value>,
+  ): Promise<Value> {
+    const controller = new AbortController();
+    const abort = (): void => controller.abort();
+    let deadline = setTimeout(abort, answerMs);
+    signal?.addEventListener("abort", abort);
+    try {
+      const { server, options } = await connectionOf(this.credentials());
+      signal?.throwIfAborted();
+      const isPlain = server.startsWith("http:");
+      const contentType = method === "PATCH" ? "application/merge-patch+json" : "application/json";
+      const headers = {
+        ...options.headers,
+        accept: "application/json",
+        "content-type": contentType,
+        "user-agent": "slicegate",
+      } as Record<string, string>;
+      const request = (isPlain ? plainRequest : tlsRequest)(server + path, {
+        ...options,
+        ...(isPlain ? { agent: false } : {}),
+        method,
+        headers,
+        signal: controller.signal,
+      });
+      request.on("socket", (socket) => socket.setKeepAlive(true, keepAliveMs)).on("error", () => undefined);
+      const [response] = (await once(
+        request.end(body === undefined ? undefined : JSON.stringify(body)),
+        "response",
+      )) as [IncomingMessage];
+      clearTimeout(deadline);
+      deadline = setTimeout(abort, deadlineMs);
+      if ((response.statusCode ?? 0) >= 300) throw await refusalIn(response);
+      return await read(response);
+    } catch (error) {
+      throw asApiError(error);
+    } finally {
+      clearTimeout(deadline);
+      signal?.removeEventListener("abort", abort);
+      abort();
+    }
+  }
+}

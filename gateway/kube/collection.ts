@@ -1,0 +1,173 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { ApiError, type KubeApi } from "./api.ts";
+import { dig, digList, digText, keyOf, pathOf, type Kind, type KubeObject } from "./objects.ts";
+
+export interface Selection {
+  kind: Kind;
+  namespace?: string;
+  name?: string;
+  labelSelector?: string;
+  /** Drops what is not needed of a large object. */
+  trim?: (object: KubeObject) => KubeObject;
+}
+
+const watchSeconds = 240;
+const backOff = { firstMs: 200, longestMs: 5000 } as const;
+const absentRetryMs = 10_000;
+/** An API server that has just started, or a proxy before it, may say 404 of objects that exist. */
+const absenceDoubtMs = 60_000;
+
+/** A live copy of some objects: list, then watch, and go on through anything. While the server is away it keeps what it had. */
+export class Collection {
+  items = new Map<string, KubeObject>();
+  /** The server has told us what there is, if only that the kind is not installed. */
+  isSynced = false;
+  isInstalled = false;
+  trouble: ApiError | undefined;
+  private readonly stopper = new AbortController();
+  private version: string | undefined;
+  private missingSinceMs: number | undefined;
+  private failures = 0;
+
+  /** `hadItems`: an earlier run saw objects here. */
+  constructor(
+    readonly api: KubeApi,
+    readonly selection: Selection,
+    private readonly onChange: () => void,
+    private readonly hadItems: boolean = false,
+  ) {
+    void this.run();
+  }
+
+  get all(): KubeObject[] {
+    return [...this.items.values()];
+  }
+
+  stop(): void {
+    this.stopper.abort();
+  }
+
+  private url(more: Record<string, string>): string {
+    const { kind, namespace, name, labelSelector } = this.selection;
+    const query = {
+      ...(name ? { fieldSelector: `metadata.name=${name}` } : {}),
+      ...(labelSelector ? { labelSelector } : {}),
+      ...more,
+    };
+    return `${pathOf(kind, namespace)}?${new URLSearchParams(query).toString()}`;
+  }
+
+  private async run(): Promise<void> {
+    const { signal } = this.stopper;
+    while (!signal.aborted) {
+      const startMs = performance.now();
+      let waitMs = 0;
+      try {
+        if (this.version === undefined) await this.list();
+        await this.watch();
+      } catch (error) {
+        if (!(error instanceof ApiError)) throw error;
+        waitMs = this.fail(error);
+      }
+      // A watch that ends at once, in whatever way, must not be tried again at once.
+      this.failures = performance.now() - startMs > backOff.longestMs ? 0 : this.failures + 1;
+      const pauseMs =
+        Math.min(backOff.longestMs, backOff.firstMs * 2 ** (this.failures - 1)) * (0.5 + Math.random() / 2);
+      await sleep(Math.max(waitMs, pauseMs), undefined, { signal }).catch(() => undefined);
+    }
+  }
+
+  /** Returns the least time to wait. */
+  private fail(error: ApiError): number {
+    if (this.stopper.signal.aborted) return 0;
+    // Only an expired version needs a new list; but a server that was away may have been restored from a backup.
+    if (error.status !== 429) this.version = undefined;
+    if (error.status === 410) return 0;
+    this.missingSinceMs = error.status === 404 ? (this.missingSinceMs ?? performance.now()) : undefined;
+    const isDoubted =
+      (this.isSynced ? this.items.size > 0 : this.hadItems) &&
+      performance.now() - (this.missingSinceMs ?? 0) < absenceDoubtMs;
+    if (error.status !== 404 || isDoubted) {
+      this.setTrouble(error);
+      return Math.min(error.retryAfterMs, 60_000);
+    }
+    const isNews = !this.isSynced || this.isInstalled || this.trouble !== undefined;
+    [this.items, this.isSynced, this.isInstalled, this.trouble] = [
+      new Map<string, KubeObject>(),
+      true,
+      false,
+      undefined,
+    ];
+    if (isNews) this.onChange();
+    return absentRetryMs;
+  }
+
+  private setTrouble(trouble: ApiError | undefined): void {
+    const isNews = trouble?.message !== this.trouble?.message;
+    this.trouble = trouble;
+    if (isNews) this.onChange();
+  }
+
+  private accept(value: unknown): KubeObject {
+    if (!digText(value, "metadata", "name")) throw new ApiError(0, "the answer is no Kubernetes object");
+    const object = value as KubeObject;
+    delete object.metadata.managedFields;
+    return this.selection.trim?.(object) ?? object;
+  }
+
+  /** Takes effect only when whole: half a list would read as deletions. */
+  private async list(): Promise<void> {
+    const items = new Map<string, KubeObject>();
+    let page: unknown;
+    do {
+      const next = digText(page, "metadata", "continue");
+      page = await this.api.call(
+        "GET",
+        this.url({ limit: "500", ...(next ? { continue: next } : {}) }),
+        undefined,
+        this.stopper.signal,
+      );
+      if (!digText(page, "metadata", "resourceVersion")) throw new ApiError(0, "the answer is no Kubernetes list");
+      for (const object of digList(page, "items").map((item) => this.accept(item))) items.set(keyOf(object), object);
+    } while (digText(page, "metadata", "continue"));
+    this.version = digText(page, "metadata", "resourceVersion");
+    [this.items, this.isSynced, this.isInstalled, this.trouble, this.missingSinceMs] = [
+      items,
+      true,
+      true,
+      undefined,
+      undefined,
+    ];
+    this.onChange();
+  }
+
+  private watch(): Promise<void> {
+    const seconds = Math.round(watchSeconds * (1 + Math.random() / 2));
+    const url = this.url({
+      watch: "true",
+      allowWatchBookmarks: "true",
+      resourceVersion: this.version ?? "",
+      timeoutSeconds: String(seconds),
+    });
+    return this.api.stream(
+      url,
+      (seconds + 15) * 1000,
+      this.stopper.signal,
+      () => this.setTrouble(undefined),
+      (event) => this.apply(event),
+    );
+  }
+
+  private apply(event: unknown): void {
+    const [type, value] = [dig(event, "type"), dig(event, "object")];
+    // 410 Gone arrives this way, in an answer that began with 200.
+    if (type === "ERROR")
+      throw new ApiError(Number(dig(value, "code")) || 0, digText(value, "message") ?? "the watch failed");
+    this.version = digText(value, "metadata", "resourceVersion") ?? this.version;
+    if (type === "BOOKMARK") return;
+    const object = this.accept(value);
+    if (type === "DELETED") this.items.delete(keyOf(object));
+    else this.items.set(keyOf(object), object);
+    this.onChange();
+  }
+}

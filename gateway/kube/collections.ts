@@ -1,0 +1,136 @@
+import { isDeepStrictEqual } from "node:util";
+import { distinct } from "../../native/values/diff.ts";
+import { problem, type Problem } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { toResources } from "../sources/resources.ts";
+import { apiKeyPrefix } from "../sources/source.ts";
+import type { KubeApi } from "./api.ts";
+import { Collection, type Selection } from "./collection.ts";
+import { keyOf, type Kind, type KubeObject } from "./objects.ts";
+
+/** All that bears on the gateway. Statuses and heartbeats are left out, so that they cause no pass and no write to disk. */
+function essenceOf({ kind, apiVersion }: Kind, { metadata, spec, data }: KubeObject): object {
+  const { name, namespace, uid, generation, creationTimestamp, labels, annotations } = metadata;
+  const order = annotations?.["slicegate/order"];
+  const kept = {
+    name,
+    namespace,
+    uid,
+    generation,
+    creationTimestamp,
+    labels,
+    annotations: order === undefined ? undefined : { "slicegate/order": order },
+  };
+  return JSON.parse(JSON.stringify({ apiVersion, kind, metadata: kept, spec, data })) as object;
+}
+
+/** The collections that one API server is watched for, by keys of the caller's choosing. */
+export class Collections {
+  private readonly watched = new Map<string, Collection>();
+  /** Each collection's resources, as last known. It is what the state directory keeps. */
+  readonly lastGood: Map<string, Resource[]>;
+
+  constructor(
+    readonly api: KubeApi,
+    private readonly onChange: () => void,
+    stored: ReadonlyMap<string, Resource[]>,
+  ) {
+    this.lastGood = new Map([...stored].filter(([key]) => key.startsWith(this.storeKey(""))));
+  }
+
+  /** Watches just these, among the keys that start with `prefix`. */
+  keep(prefix: string, wanted: ReadonlyMap<string, Selection>): void {
+    for (const [key, collection] of this.watched) {
+      if (!key.startsWith(prefix) || wanted.has(key)) continue;
+      collection.stop();
+      this.watched.delete(key);
+    }
+    for (const stored of this.lastGood.keys()) {
+      const key = stored.slice(this.storeKey("").length);
+      if (key.startsWith(prefix) && !wanted.has(key)) this.lastGood.delete(stored);
+    }
+    for (const [key, selection] of wanted) {
+      const hadItems = (this.lastGood.get(this.storeKey(key)) ?? []).length > 0;
+      if (!this.watched.has(key)) this.watched.set(key, new Collection(this.api, selection, this.onChange, hadItems));
+    }
+  }
+
+  get(key: string): Collection | undefined {
+    return this.watched.get(key);
+  }
+
+  under(prefix: string): Collection[] {
+    return [...this.watched].filter(([key]) => key.startsWith(prefix)).map(([, collection]) => collection);
+  }
+
+  /** Neither the server nor the state directory has said what is there. A refusal is an answer: waiting will not help. */
+  isUnknown(key: string): boolean {
+    const collection = this.watched.get(key);
+    return (
+      collection !== undefined &&
+      !collection.isSynced &&
+      collection.trouble?.status !== 403 &&
+      !this.lastGood.has(this.storeKey(key))
+    );
+  }
+
+  /** An object whose essence is unchanged is the same Resource as before. `shape` picks objects and gives their bodies. */
+  resources(key: string, shape: (object: KubeObject) => KubeObject | undefined = (object) => object): Resource[] {
+    const collection = this.watched.get(key);
+    const former = this.lastGood.get(this.storeKey(key)) ?? [];
+    if (!collection?.isSynced) return former;
+    const known = new Map(former.map((resource) => [`${resource.namespace}/${resource.name}`, resource]));
+    const place = this.api.name === "Hub" ? "on the hub" : "in this cluster";
+    const resources = [...collection.items]
+      .sort(([one], [other]) => (one < other ? -1 : 1))
+      // What is being deleted is gone for us; its finalizers are other programs' business.
+      .flatMap(([, object]) => (object.metadata.deletionTimestamp ? [] : (shape(object) ?? [])))
+      .flatMap((object) => {
+        const value = essenceOf(collection.selection.kind, object);
+        const same = known.get(keyOf(object));
+        return same && isDeepStrictEqual(same.body, value)
+          ? same
+          : (toResources({ value, locate: () => place }, place).value ?? []);
+      });
+    this.lastGood.set(this.storeKey(key), resources);
+    return resources;
+  }
+
+  /** `optional` collections add to what we know, and may be forbidden without a word. */
+  problems(optional: readonly string[] = []): Problem[] {
+    const subject = { object: this.api.name };
+    const troubled = [...this.watched].flatMap(([key, { trouble, selection }]) =>
+      trouble && !(trouble.status === 403 && optional.includes(key))
+        ? [{ trouble, plural: selection.kind.plural }]
+        : [],
+    );
+    const forbidden = distinct(troubled.filter(({ trouble }) => trouble.status === 403).map(({ plural }) => plural));
+    const [away] = troubled.filter(({ trouble }) => trouble.status !== 403).map(({ trouble }) => trouble);
+    const going = "What was last read from it stays in use.";
+    return [
+      ...(forbidden.length > 0
+        ? [
+            problem(
+              "api-refused",
+              subject,
+              `The account may not list and watch ${forbidden.join(", ")}. Grant that in its Role.`,
+            ),
+          ]
+        : []),
+      ...(away?.status === 401
+        ? [problem("api-refused", subject, `The API server does not accept the credentials. Renew them. ${going}`)]
+        : []),
+      ...(away && away.status !== 401
+        ? [problem("api-unreachable", subject, `The API server is not answering: ${away.message}. ${going}`)]
+        : []),
+    ];
+  }
+
+  stop(): void {
+    for (const collection of this.watched.values()) collection.stop();
+  }
+
+  private storeKey(key: string): string {
+    return `${apiKeyPrefix}${this.api.name}/${key}`;
+  }
+}

@@ -1,0 +1,79 @@
+import { existsSync, readFileSync } from "node:fs";
+import type { RequestOptions } from "node:https";
+import { join } from "node:path";
+import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
+import { errnoOf, Failure, reasonOf } from "../../native/values/failure.ts";
+
+/** Reads its files on each call, so that a rotated token or certificate is used from the next connection on. */
+export type Credentials = () => KubeConfig;
+
+function reading<Value>(place: string, expected: string, read: () => Value): Value {
+  try {
+    return read();
+  } catch (error) {
+    // A parser's message may quote the file, which holds a token or a key.
+    throw new Failure(`${place}: ${errnoOf(error) === 0 ? `expected ${expected}` : reasonOf(error)}.`);
+  }
+}
+
+export function fromKubeconfig(file: string): Credentials {
+  return () =>
+    reading(file, "a kubeconfig whose current context names a cluster", () => {
+      const config = new KubeConfig();
+      config.loadFromFile(file);
+      if (!URL.canParse(config.getCurrentCluster()?.server ?? "")) throw new Error();
+      return config;
+    });
+}
+
+function fromToken(server: string, folder: string, namespace: string | undefined): KubeConfig {
+  const config = new KubeConfig();
+  const token = readKey(folder, "token");
+  const caData = Buffer.from(readKey(folder, "ca.crt")).toString("base64");
+  config.loadFromOptions({
+    clusters: [{ name: "it", server, caData }],
+    users: [{ name: "it", token }],
+    contexts: [{ name: "it", cluster: "it", user: "it", namespace }],
+    currentContext: "it",
+  });
+  return config;
+}
+
+function readKey(folder: string, key: string): string {
+  return reading(join(folder, key), "text", () => new TextDecoder().decode(readFileSync(join(folder, key))).trim());
+}
+
+export function optionalKey(folder: string, key: string): string | undefined {
+  return existsSync(join(folder, key)) ? readKey(folder, key) : undefined;
+}
+
+/** A mounted `kubeslice-hub` Secret, or the hub's own token Secret, which calls the endpoint by another name. */
+export function fromHubSecret(folder: string): Credentials {
+  return () => {
+    const endpoint = optionalKey(folder, "controllerEndpoint") ?? readKey(folder, "endpoint");
+    const server = endpoint.includes("://") ? endpoint : `https://${endpoint}`;
+    if (!URL.canParse(server)) throw new Failure(`${join(folder, "endpoint")}: expected the hub's URL.`);
+    return fromToken(server, folder, optionalKey(folder, "namespace"));
+  };
+}
+
+export function fromServiceAccount(host: string, port: string, folder: string): Credentials {
+  return () =>
+    fromToken(`https://${host.includes(":") ? `[${host}]` : host}:${port}`, folder, optionalKey(folder, "namespace"));
+}
+
+export function namespaceOf(config: KubeConfig): string | undefined {
+  return config.getContextObject(config.getCurrentContext())?.namespace;
+}
+
+export async function connectionOf(config: KubeConfig): Promise<{ server: string; options: RequestOptions }> {
+  const options: RequestOptions = {};
+  try {
+    await config.applyToHTTPSOptions(options);
+  } catch (error) {
+    throw new Failure(
+      `the credentials cannot be used: ${errnoOf(error) === 0 ? "a file or a plugin failed" : reasonOf(error)}`,
+    );
+  }
+  return { server: config.getCurrentCluster()?.server.replace(/\/+$/, "") ?? "", options };
+}

@@ -1,0 +1,75 @@
+import { isMapping } from "../../native/values/conform.ts";
+
+/** The API server vouches for the metadata. All else is whatever somebody wrote. */
+export interface KubeObject {
+  metadata: {
+    name: string;
+    namespace?: string;
+    uid?: string;
+    resourceVersion?: string;
+    generation?: number;
+    creationTimestamp?: string;
+    deletionTimestamp?: string;
+    labels?: Partial<Record<string, string>>;
+    annotations?: Partial<Record<string, string>>;
+    managedFields?: unknown;
+  };
+  spec?: unknown;
+  status?: unknown;
+  data?: unknown;
+}
+
+export interface Kind {
+  kind: string;
+  apiVersion: string;
+  plural: string;
+}
+
+export function kindOf(apiVersion: string, kind: string): Kind {
+  const lower = kind.toLowerCase();
+  return {
+    kind,
+    apiVersion,
+    plural:
+      lower.endsWith("y") && !lower.endsWith("ay")
+        ? `${lower.slice(0, -1)}ies`
+        : `${lower}${lower.endsWith("s") ? "es" : "s"}`,
+  };
+}
+
+export function pathOf({ apiVersion, plural }: Kind, namespace?: string, name?: string): string {
+  const steps = [...(namespace ? ["namespaces", namespace] : []), plural, ...(name ? [name] : [])];
+  return `${apiVersion.includes("/") ? "/apis" : "/api"}/${apiVersion}/${steps.map(encodeURIComponent).join("/")}`;
+}
+
+export function keyOf({ metadata: { namespace = "", name } }: KubeObject): string {
+  return `${namespace}/${name}`;
+}
+
+export function dig(value: unknown, ...path: string[]): unknown {
+  return path.reduce((inner, key) => (isMapping(inner) ? inner[key] : undefined), value);
+}
+
+export function digList(value: unknown, ...path: string[]): unknown[] {
+  const found = dig(value, ...path);
+  return Array.isArray(found) ? found : [];
+}
+
+export function digText(value: unknown, ...path: string[]): string | undefined {
+  const found = dig(value, ...path);
+  return typeof found === "string" && found !== "" ? found : undefined;
+}
+
+/** Undefined if the annotation is absent or no JSON. */
+export function jsonAnnotation(object: KubeObject | undefined, key: string): unknown {
+  try {
+    return JSON.parse(object?.metadata.annotations?.[key] ?? "");
+  } catch {
+    return undefined;
+  }
+}
+
+/** Kubernetes keeps whole seconds, and would hand back another text than we wrote. */
+export function timestamp(ms: number): string {
+  return new Date(ms).toISOString().replace(/\.\d+/, "");
+}

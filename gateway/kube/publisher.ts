@@ -1,0 +1,140 @@
+import { isDeepStrictEqual } from "node:util";
+import { isMapping } from "../../native/values/conform.ts";
+import { problem, type Problem } from "../../native/values/problem.ts";
+import { ApiError, type KubeApi } from "./api.ts";
+import { dig, pathOf, timestamp, type Kind, type KubeObject } from "./objects.ts";
+
+const leastGapMs = 500;
+const longestGapMs = 30_000;
+
+interface Slot {
+  busy: boolean;
+  notBeforeMs: number;
+  /** Writes of one and the same thing in a row: failures, or a fight with another writer. */
+  repeats: number;
+  sent?: string;
+  /** The version that the last patch was made against, and what the server kept of it. */
+  done?: { basedOn?: string; kept: unknown };
+  failure?: Problem;
+}
+
+/** The object's values at the patch's fields. A merge patch's null is an absent field. */
+function projection(value: unknown, patch: unknown): unknown {
+  if (!isMapping(patch)) return value ?? null;
+  return Object.fromEntries(Object.entries(patch).map(([key, inner]) => [key, projection(dig(value, key), inner)]));
+}
+
+/** Writes our own fields of objects: only on change, one write at a time for each, at a bounded pace. */
+export class Publisher {
+  private slots = new Map<string, Slot>();
+  private stamps = new Map<string, { content: string; time: string; dueMs: number }>();
+  private readonly touched = new Set<string>();
+  /** Versions of objects that we have just written to. */
+  private readonly overtaken = new Set<string>();
+  private readonly writes = new Set<Promise<void>>();
+
+  /** `again` asks for another round after the delay. */
+  constructor(private readonly again: (delayMs: number) => void) {}
+
+  get problems(): Problem[] {
+    return [...this.slots.values()].flatMap(({ failure }) => failure ?? []);
+  }
+
+  /**
+   * Brings the patch's fields to its values. A field that the server prunes is not sent again and again: it is enough
+   * that the object still has what the server kept last time, which is returned.
+   */
+  patch(api: KubeApi, kind: Kind, object: KubeObject, part: "" | "/status", wanted: object): unknown {
+    const { name, namespace, resourceVersion, uid = "" } = object.metadata;
+    const path = pathOf(kind, namespace, name) + part;
+    const slot = this.slot(`${api.name} ${path} ${uid}`);
+    const sent = JSON.stringify(wanted);
+    const patch = JSON.parse(sent) as { metadata?: object };
+    const held = projection(object, patch);
+    const { done } = slot;
+    const isAsLeft =
+      done && slot.sent === sent && (done.basedOn === resourceVersion || isDeepStrictEqual(held, done.kept));
+    if (isDeepStrictEqual(held, patch) || isAsLeft) {
+      slot.failure = undefined;
+      return isAsLeft ? done.kept : held;
+    }
+    // One write to an object at a time, as each moves the version that the next is made against.
+    const whole = `${api.name} ${uid} ${resourceVersion ?? ""}`;
+    if (this.overtaken.has(whole)) return done?.kept;
+    this.write(slot, sent, `${kind.kind}/${name}`, async () => {
+      this.overtaken.add(whole);
+      // By then the watch has brought the new version, unless the write changed nothing.
+      setTimeout(() => this.forget(whole), leastGapMs).unref();
+      // With the version, a write that others have overtaken is refused, and is made again from what they left.
+      const result = await api.call("PATCH", path, { ...patch, metadata: { ...patch.metadata, resourceVersion } });
+      slot.done = { basedOn: resourceVersion, kept: projection(result, patch) };
+    });
+    return done?.kept;
+  }
+
+  /** Creates or deletes an object, at the same pace. The caller stops asking once it sees the result. */
+  send(api: KubeApi, method: "POST" | "DELETE", path: string, subject: string, body?: object): void {
+    this.write(this.slot(`${api.name} ${method} ${subject}`), subject, subject, () => api.call(method, path, body));
+  }
+
+  /** A time that moves when the content changes, and else once in each period. */
+  stamp(key: string, content: unknown, periodMs: number, firstPeriodMs: number = periodMs): string {
+    const [text, former, nowMs] = [JSON.stringify(content), this.stamps.get(key), performance.now()];
+    this.touched.add(key);
+    if (former?.content === text && nowMs < former.dueMs) return former.time;
+    const time = timestamp(Date.now());
+    this.stamps.set(key, { content: text, time, dueMs: nowMs + (former?.content === text ? periodMs : firstPeriodMs) });
+    return time;
+  }
+
+  /** Forgets the objects that this round did not speak of. */
+  endRound(): void {
+    this.slots = new Map([...this.slots].filter(([key, { busy }]) => busy || this.touched.has(key)));
+    this.stamps = new Map([...this.stamps].filter(([key]) => this.touched.has(key)));
+    this.touched.clear();
+  }
+
+  async settled(): Promise<void> {
+    await Promise.all(this.writes);
+  }
+
+  private forget(version: string): void {
+    this.overtaken.delete(version);
+    this.again(0);
+  }
+
+  private slot(key: string): Slot {
+    const slot = this.slots.get(key) ?? { busy: false, notBeforeMs: 0, repeats: 0 };
+    this.slots.set(key, slot);
+    this.touched.add(key);
+    return slot;
+  }
+
+  private write(slot: Slot, sent: string, object: string, action: () => Promise<unknown>): void {
+    if (slot.busy) return;
+    const repeats = slot.sent === sent ? slot.repeats + 1 : 0;
+    const waitMs =
+      slot.notBeforeMs +
+      (repeats === 0 ? 0 : Math.min(longestGapMs, leastGapMs * (2 ** (repeats - 1) - 1))) -
+      performance.now();
+    if (waitMs > 0) return this.again(waitMs);
+    Object.assign(slot, { busy: true, sent, repeats, done: undefined });
+    const write = action()
+      .then(() => void (slot.failure = undefined))
+      .catch((error: unknown) => {
+        if (!(error instanceof ApiError)) throw error;
+        // The watch tells of a conflict's cause, of a deletion and of a server that is away.
+        const isTold = [0, 401, 404, 409, 429].includes(error.status);
+        slot.failure = isTold
+          ? undefined
+          : problem("report-failed", { object }, `The API server refused a write: ${error.message}.`);
+        if (error.status === 0 || error.status === 401) slot.repeats = Math.min(slot.repeats, 3);
+      })
+      .finally(() => {
+        this.writes.delete(write);
+        Object.assign(slot, { busy: false, notBeforeMs: performance.now() + leastGapMs });
+        this.again(0);
+      });
+    this.writes.add(write);
+  }
+}

@@ -1,0 +1,152 @@
+import { purposeLabel, supportedKinds, unsupportedKinds } from "../../cnf/sdewan/reader.ts";
+import { parseAddress, parsePrefix, prefixFrom, type Address, type Prefix } from "../../native/values/address.ts";
+import { distinct } from "../../native/values/diff.ts";
+import type { Outcome } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { sliceLabel, trimPod } from "../hub/app-pods.ts";
+import type { KubeApi } from "../kube/api.ts";
+import type { Selection } from "../kube/collection.ts";
+import { Collections } from "../kube/collections.ts";
+import { dig, digList, digText, keyOf, kindOf, type KubeObject } from "../kube/objects.ts";
+import type { ResourceSource, Scope } from "./source.ts";
+
+const sdewanVersion = "batch.sdewan.akraino.org/v1alpha1";
+export const localKinds = {
+  pod: kindOf("v1", "Pod"),
+  namespace: kindOf("v1", "Namespace"),
+  node: kindOf("v1", "Node"),
+  service: kindOf("v1", "Service"),
+  cnfStatus: kindOf(sdewanVersion, "CNFStatus"),
+} as const;
+
+/** On the Services that we make. */
+export const ownerLabel = "slicegate/cluster";
+
+const ovnKinds = ["Network", "ProviderNetwork"].map((kind) => kindOf("k8s.plugin.opnfv.org/v1alpha1", kind));
+const sdewanKinds = [...supportedKinds, ...unsupportedKinds]
+  .filter((kind) => kind !== "CNFStatus")
+  .map((kind) => kindOf(sdewanVersion, kind));
+
+function trimNode({ metadata: { name, labels }, spec, status }: KubeObject): KubeObject {
+  return {
+    metadata: { name, labels },
+    spec: { podCIDRs: dig(spec, "podCIDRs") },
+    status: { addresses: dig(status, "addresses") },
+  };
+}
+
+/** This cluster's SDEWAN resources, OVN networks, app pods, nodes, and the Services that we keep. */
+export class LocalCluster implements ResourceSource {
+  readonly collections: Collections;
+  private inputKeys: string[] = [];
+
+  constructor(
+    api: KubeApi,
+    /** The pod's own. */
+    readonly namespace: string,
+    /** Given only with a hub, as only then are there Services to keep. */
+    cluster: string | undefined,
+    onChange: () => void,
+    stored: ReadonlyMap<string, Resource[]>,
+  ) {
+    this.collections = new Collections(api, onChange, stored);
+    const selections = new Map<string, Selection>([
+      ["core/namespaces", { kind: localKinds.namespace, labelSelector: sliceLabel }],
+      ["core/nodes", { kind: localKinds.node, trim: trimNode }],
+    ]);
+    if (cluster)
+      selections.set("core/services", {
+        kind: localKinds.service,
+        namespace,
+        labelSelector: `${ownerLabel}=${cluster}`,
+      });
+    this.collections.keep("core/", selections);
+  }
+
+  get isPartial(): boolean {
+    return this.inputKeys.some((key) => this.collections.isUnknown(key));
+  }
+
+  get lastGood(): ReadonlyMap<string, Resource[]> {
+    return this.collections.lastGood;
+  }
+
+  get pods(): KubeObject[] {
+    return distinct(
+      this.collections.under("pods/").flatMap(({ all }) => all),
+      keyOf,
+    );
+  }
+
+  get podSubnets(): Prefix[] {
+    return this.objects("core/nodes").flatMap(({ spec }) =>
+      digList(spec, "podCIDRs").flatMap((cidr) => parsePrefix(String(cidr)) ?? []),
+    );
+  }
+
+  get clusterNetworks(): Prefix[] {
+    return [
+      ...this.podSubnets,
+      ...this.objects("core/nodes")
+        .flatMap((node) => addressesOf(node, "InternalIP"))
+        .map((address) => prefixFrom(address)),
+    ];
+  }
+
+  /** As upstream picks them: the gateway nodes' external addresses, or else their internal ones. */
+  get nodeAddresses(): Address[] {
+    const nodes = this.objects("core/nodes").sort((one, other) => (keyOf(one) < keyOf(other) ? -1 : 1));
+    const labelled = nodes.filter(({ metadata }) => metadata.labels?.["kubeslice.io/node-type"] === "gateway");
+    const [external = [], internal = []] = ["ExternalIP", "InternalIP"].map((type) =>
+      (labelled.length > 0 ? labelled : nodes).flatMap((node) => addressesOf(node, type)),
+    );
+    return external.length > 0 ? external : internal;
+  }
+
+  objects(key: string): KubeObject[] {
+    return this.collections.get(key)?.all ?? [];
+  }
+
+  read({ purpose }: Scope): Outcome<Resource[]> {
+    const { collections } = this;
+    // Other CNFs may have resources here, so a purpose is never guessed from them.
+    const sdewan =
+      purpose === undefined
+        ? []
+        : sdewanKinds.map((kind): [string, Selection] => [
+            `inputs/${kind.plural}/${purpose}`,
+            { kind, labelSelector: `${purposeLabel}=${purpose}` },
+          ]);
+    const inputs = new Map([
+      ...ovnKinds.map((kind): [string, Selection] => [`inputs/${kind.plural}`, { kind }]),
+      ...sdewan,
+    ]);
+    collections.keep("inputs/", inputs);
+    collections.keep(
+      "cnfstatuses",
+      new Map(purpose === undefined ? [] : [["cnfstatuses", { kind: localKinds.cnfStatus }]]),
+    );
+    this.inputKeys = [...inputs.keys()];
+
+    // Without upstream's webhook, a pod in an onboarded namespace has no label of its own.
+    const onboarded = this.objects("core/namespaces").map(({ metadata: { name } }): [string, Selection] => [
+      `pods/in/${name}`,
+      { kind: localKinds.pod, namespace: name, trim: trimPod },
+    ]);
+    collections.keep(
+      "pods/",
+      new Map([["pods/labelled", { kind: localKinds.pod, labelSelector: sliceLabel, trim: trimPod }], ...onboarded]),
+    );
+    const optional = ["core/nodes", "cnfstatuses", ...ovnKinds.map(({ plural }) => `inputs/${plural}`)];
+    return {
+      value: this.inputKeys.flatMap((key) => collections.resources(key)),
+      problems: collections.problems(optional),
+    };
+  }
+}
+
+function addressesOf({ status }: KubeObject, type: string): Address[] {
+  return digList(status, "addresses").flatMap((entry) =>
+    dig(entry, "type") === type ? (parseAddress(digText(entry, "address") ?? "") ?? []) : [],
+  );
+}

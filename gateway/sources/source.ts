@@ -1,0 +1,23 @@
+import type { Prefix } from "../../native/values/address.ts";
+import type { Outcome } from "../../native/values/problem.ts";
+import type { Resource } from "../../native/values/resource.ts";
+
+/** What the files say of which resources are wanted. */
+export interface Scope {
+  purpose?: string;
+  onlySlices?: readonly string[];
+}
+
+/** Starts the keys of `lastGood` that are an API server's and not a file's. */
+export const apiKeyPrefix = "api:";
+
+/** A folder of files, the hub or this cluster. What follows cannot tell them apart. */
+export interface ResourceSource {
+  read(scope: Scope): Outcome<Resource[]>;
+  /** Something could not be read, and nothing is known of what it held. */
+  readonly isPartial: boolean;
+  /** For the state directory. */
+  readonly lastGood: ReadonlyMap<string, Resource[]>;
+  /** Ranges of the cluster itself, which no slice may overlap. */
+  readonly clusterNetworks?: readonly Prefix[];
+}

@@ -1,0 +1,224 @@
+// A real etcd and kube-apiserver, with RBAC on, in a namespace of the lab.
+import { once } from "node:events";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { request } from "node:https";
+import { join, resolve } from "node:path";
+import { text } from "node:stream/consumers";
+import { stringify } from "yaml";
+import { until } from "../../deploy/lab/until.ts";
+import { kindOf, pathOf } from "../../gateway/kube/objects.ts";
+
+export const toolsEnv = { PATH: `${process.env.PATH}:/usr/sbin:${resolve(".tools/bin")}` };
+const address = "172.31.255.1";
+const clusterWide = ["CustomResourceDefinition", "Namespace", "Node", "ClusterRole", "ClusterRoleBinding"];
+
+export class ApiServer {
+  links = 0;
+
+  static async start(lab) {
+    const api = new ApiServer();
+    const host = await lab.host("api");
+    const folder = join(lab.folder, "api");
+    Object.assign(api, { lab, host, folder });
+    mkdirSync(folder);
+    await host.ip(`address add ${address}/32 dev lo`);
+    const issue = (name, subject, ...more) =>
+      `openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ${name}.key -out ${name}.crt -subj /CN=${subject} ${more.join(" ")}`;
+    const leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE";
+    const script = [
+      issue("ca", "lab"),
+      issue("server", "api", leaf, `-addext subjectAltName=IP:${address}`),
+      issue("worker", "worker", leaf),
+    ];
+    await host.start(["sh", "-ec", script.join("\n")], { cwd: folder }).succeeds();
+    writeFileSync(
+      join(folder, "tokens"),
+      [
+        "admin-token,admin,1,system:masters",
+        "worker-token,worker,2",
+        "second-token,worker,2",
+        "local-token,local,3",
+      ].join("\n"),
+    );
+    writeFileSync(
+      join(folder, "audit.yaml"),
+      stringify({
+        apiVersion: "audit.k8s.io/v1",
+        kind: "Policy",
+        omitStages: ["RequestReceived"],
+        rules: [{ level: "Metadata", users: ["worker", "local"] }],
+      }),
+    );
+    host.start(["etcd", "--data-dir", join(folder, "etcd"), "--unsafe-no-fsync", "--log-level", "error"], {
+      env: toolsEnv,
+    });
+    // The test reaches the server through a socket file, and so needs no link to its namespace.
+    host.start(["socat", `UNIX-LISTEN:${join(folder, "socket")},fork,backlog=64`, "TCP:127.0.0.1:6443,nodelay"]);
+    await api.launch();
+    return api;
+  }
+
+  async launch() {
+    const flags = {
+      "etcd-servers": "http://127.0.0.1:2379",
+      "advertise-address": address,
+      "tls-cert-file": "server.crt",
+      "tls-private-key-file": "server.key",
+      "client-ca-file": "ca.crt",
+      "token-auth-file": "tokens",
+      "authorization-mode": "RBAC",
+      "service-account-issuer": "lab",
+      "service-account-key-file": "server.crt",
+      "service-account-signing-key-file": "server.key",
+      "service-cluster-ip-range": "10.96.0.0/16",
+      "disable-admission-plugins": "ServiceAccount",
+      "audit-policy-file": "audit.yaml",
+      "audit-log-path": "audit.log",
+      "audit-log-mode": "blocking",
+    };
+    this.server = this.host.start(
+      ["kube-apiserver", ...Object.entries(flags).map(([flag, value]) => `--${flag}=${value}`)],
+      { cwd: this.folder, env: toolsEnv },
+    );
+    await until("the API server", () => this.call("GET", "/readyz"), 120_000).catch((error) =>
+      Promise.reject(new Error(`${error}\n${this.server.output.slice(-2000)}`)),
+    );
+  }
+
+  async call(method, path, body) {
+    const headers = {
+      authorization: "Bearer admin-token",
+      "content-type": method === "PATCH" ? "application/merge-patch+json" : "application/json",
+    };
+    const sent = request({
+      socketPath: join(this.folder, "socket"),
+      host: address,
+      ca: this.file("ca.crt"),
+      method,
+      path,
+      headers,
+    });
+    const [response] = await once(sent.end(body && JSON.stringify(body)), "response");
+    const answer = await text(response);
+    if (response.statusCode >= 300) throw new Error(`${method} ${path}: ${answer}`);
+    return answer.startsWith("{") ? JSON.parse(answer) : answer;
+  }
+
+  file(name) {
+    return readFileSync(join(this.folder, name), "utf8");
+  }
+
+  path({ apiVersion, kind, metadata }, named = true) {
+    return pathOf(
+      kindOf(apiVersion, kind),
+      clusterWide.includes(kind) ? undefined : metadata.namespace,
+      named ? metadata.name : undefined,
+    );
+  }
+
+  /** A status is written as well, where the object has one. */
+  async create(...objects) {
+    for (const { status, ...object } of objects) {
+      await this.call("POST", this.path(object, false), object);
+      if (object.kind === "CustomResourceDefinition")
+        await until("the CRD", () =>
+          this.call("GET", `/apis/${object.spec.group}/v1alpha1/${object.spec.names.plural}`),
+        );
+      else if (status) await this.patch(object, { status }, "/status");
+    }
+  }
+
+  get(object) {
+    return this.call("GET", this.path(object));
+  }
+
+  patch(object, body, part = "") {
+    return this.call("PATCH", this.path(object) + part, body);
+  }
+
+  delete(object) {
+    return this.call("DELETE", `${this.path(object)}?gracePeriodSeconds=0`);
+  }
+
+  /** Resolves to the object once it satisfies the condition. */
+  until(what, object, holds, deadlineMs) {
+    return until(
+      what,
+      async () => {
+        const found = await this.get(object);
+        if (holds(found)) return found;
+        throw new Error(JSON.stringify({ ...found, metadata: { ...found.metadata, managedFields: undefined } }));
+      },
+      deadlineMs,
+    );
+  }
+
+  /** What the daemons have asked for, from the server's own audit log. */
+  requests() {
+    return this.file("audit.log")
+      .split("\n")
+      .slice(0, -1)
+      .map((line) => JSON.parse(line));
+  }
+
+  /** Gives a pod a link of its own to the server. */
+  async connect({ pod }) {
+    const net = `172.31.${this.links++}`;
+    await this.lab.link(
+      { host: pod, device: "api0", addresses: [`${net}.2/30`] },
+      { host: this.host, device: `pod${this.links}`, addresses: [`${net}.1/30`] },
+    );
+    await pod.ip(`route add ${address} via ${net}.1`);
+  }
+
+  kubeconfig(name, user, namespace) {
+    const cluster = { server: `https://${address}:6443`, "certificate-authority": join(this.folder, "ca.crt") };
+    const config = {
+      clusters: [{ name: "c", cluster }],
+      users: [{ name: "u", user }],
+      contexts: [{ name: "x", context: { cluster: "c", user: "u", namespace } }],
+      "current-context": "x",
+    };
+    writeFileSync(join(this.folder, name), stringify({ apiVersion: "v1", kind: "Config", ...config }));
+    return join(this.folder, name);
+  }
+
+  /** As a hosted control plane issues one. */
+  certificateKubeconfig(namespace) {
+    return this.kubeconfig(
+      "by-certificate",
+      { "client-certificate-data": btoa(this.file("worker.crt")), "client-key-data": btoa(this.file("worker.key")) },
+      namespace,
+    );
+  }
+
+  /** A mounted kubeslice-hub Secret. */
+  credentials(name, namespace, token = "worker-token") {
+    const folder = join(this.folder, name);
+    mkdirSync(folder, { recursive: true });
+    for (const [key, value] of Object.entries({
+      namespace,
+      token,
+      endpoint: `https://${address}:6443\n`,
+      "ca.crt": this.file("ca.crt"),
+    }))
+      writeFileSync(join(folder, key), value);
+    return folder;
+  }
+
+  kubectl(...args) {
+    return this.host
+      .start(
+        [
+          "kubectl",
+          "--kubeconfig",
+          this.kubeconfig("admin", { token: "admin-token" }),
+          "--cache-dir",
+          this.folder,
+          ...args,
+        ],
+        { env: toolsEnv },
+      )
+      .succeeds();
+  }
+}

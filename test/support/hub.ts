@@ -1,0 +1,114 @@
+import { readdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { buildInternet } from "../../deploy/lab/internet.ts";
+import { Site } from "../../deploy/lab/site.ts";
+import { pairSites } from "../../deploy/lab/topology.ts";
+import { ApiServer } from "./api-server.ts";
+import { readDocuments } from "./lab.ts";
+
+export const namespace = "kubeslice-demo";
+export const ownCrds = () => ["kubeslice", "sdewan"].flatMap((name) => readDocuments(`deploy/crds/${name}.yaml`));
+const endpointFields = ["nodeIp", "nodeIps", "nodePort", "nodePorts", "loadBalancerIps"];
+
+function binding(role, user, space) {
+  const kind = space ? "Role" : "ClusterRole";
+  const subjects = [{ kind: "User", name: user }];
+  return {
+    apiVersion: "rbac.authorization.k8s.io/v1",
+    kind: `${kind}Binding`,
+    metadata: { name: role, namespace: space },
+    roleRef: { kind, name: role },
+    subjects,
+  };
+}
+
+export function namespaceObject(name, labels) {
+  return { apiVersion: "v1", kind: "Namespace", metadata: { name, labels } };
+}
+
+/**
+ * Sites and an API server that is both their hub and, for the first, its own cluster. `objects` are the slice red as
+ * a controller first makes it, with no address and no port; nothing of it is on the hub yet.
+ */
+export async function buildHub(
+  lab,
+  { names = ["alpha", "bravo"], crds = ownCrds(), workerRules, pairFlags = [], shapes = {} } = {},
+) {
+  const internet = await buildInternet(lab);
+  const [api, ...sites] = await Promise.all([
+    ApiServer.start(lab),
+    ...names.map((name, index) => Site.build(internet, name, index, shapes[name])),
+  ]);
+  const [clusterRole, localRole, hubRole] = readDocuments("deploy/rbac.yaml");
+  await api.create(namespaceObject(namespace), ...crds, clusterRole, binding("slicegate", "local"));
+  await api.create(
+    { ...localRole, metadata: { name: "slicegate", namespace: "default" } },
+    binding("slicegate", "local", "default"),
+  );
+  await api.create(
+    { ...hubRole, metadata: { name: "worker", namespace }, rules: workerRules ?? hubRole.rules },
+    binding("worker", "worker", namespace),
+  );
+  for (const site of sites) await api.connect(site);
+
+  await pairSites(lab, sites, ["--namespace", namespace, ...pairFlags]);
+  const objects = sites.flatMap(({ files }) =>
+    readdirSync(files.resources).flatMap((name) => {
+      const documents = readDocuments(join(files.resources, name));
+      rmSync(join(files.resources, name));
+      return documents;
+    }),
+  );
+  for (const end of objects.flatMap(({ spec }) => [spec?.localGatewayConfig ?? {}, spec?.remoteGatewayConfig ?? {}]))
+    for (const key of endpointFields) delete end[key];
+  const find = (kind) => (name) => objects.find((object) => object.kind === kind && object.metadata.name === name);
+  return {
+    lab,
+    api,
+    internet,
+    sites,
+    objects,
+    gateway: find("WorkerSliceGateway"),
+    config: find("WorkerSliceConfig"),
+    secret: find("Secret"),
+    hubFlags: ["--hub-credentials", api.credentials("credentials", namespace)],
+    localFlags: ["--kubeconfig", api.kubeconfig("local", { token: "local-token" }, "default")],
+  };
+}
+
+export function reportOf(gateway) {
+  return JSON.parse(gateway.metadata.annotations?.["slicegate/status"] ?? "{}");
+}
+
+/** The controller's part: a Cluster's addresses go into its gateways, and each gateway's into its partner. */
+export function mirrorAsController(t, api) {
+  let running = true;
+  const list = async (path) =>
+    (await api.call("GET", `/apis/${path.replace("/", `/v1alpha1/namespaces/${namespace}/`)}`)).items;
+  const pick = (end, keys) => Object.fromEntries(keys.map((key) => [key, end[key] ?? null]));
+  const write = (gateway, key, wanted) =>
+    JSON.stringify(wanted) !== JSON.stringify(pick(gateway.spec[key], Object.keys(wanted))) &&
+    api.patch(gateway, { spec: { [key]: wanted } });
+  const loop = (async () => {
+    for (; running; await sleep(100)) {
+      const [gateways, clusters] = await Promise.all([
+        list("worker.kubeslice.io/workerslicegateways"),
+        list("controller.kubeslice.io/clusters"),
+      ]);
+      for (const gateway of gateways) {
+        const { spec = {}, status = {} } = clusters.find(
+          ({ metadata }) => metadata.name === gateway.spec.localGatewayConfig.clusterName,
+        );
+        await write(
+          gateway,
+          "localGatewayConfig",
+          pick({ nodeIp: spec.nodeIP, nodeIps: spec.nodeIPs ?? status.nodeIPs }, ["nodeIp", "nodeIps"]),
+        );
+        const partner = gateways.find(({ metadata }) => metadata.name === gateway.spec.remoteGatewayConfig.gatewayName);
+        if (partner) await write(partner, "remoteGatewayConfig", pick(gateway.spec.localGatewayConfig, endpointFields));
+      }
+    }
+  })();
+  t.teardown(() => ((running = false), loop));
+}
