@@ -114,7 +114,13 @@ function sourceNatRules({ wans, lans, attachments, annotated }: Roles, claim: Cl
     connectionMark: verdictMark(claim, "default"),
     from: inside.filter((name) => annotated.includes(name)),
   };
+  const spared = [claim.wanMarkMask, claim.sliceMarkMask].map((mask): NatRule => ({
+    match: { mark: { value: 0, mask, negated: true }, fromHost: true },
+    type: "none",
+    reason: "it is a probe or a tunnel",
+  }));
   return [
+    ...(user.sourceNat.length > 0 ? spared : []),
     ...user.sourceNat,
     // A slice's addresses never appear on a WAN, whatever a zone says.
     masquerade({ from: attachments, to: wans }),

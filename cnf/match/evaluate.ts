@@ -70,6 +70,7 @@ export function matches(match: Match, packet: Packet): boolean {
     portHolds(match.destinationPorts, packet.destinationPort) &&
     (match.icmp?.some((kind) => isIcmp && kind.family === family && kind.type === echoRequest[family] && !kind.code) ??
       true) &&
+    !(match.fromHost && packet.from) &&
     match.sourceMac === undefined &&
     carries(packet.mark, mark) &&
     carries(packet.connectionMark, match.connectionMark)

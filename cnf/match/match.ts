@@ -61,6 +61,8 @@ export interface Match {
   destinationPorts?: PortList;
   /** Each for its own family; a family with none is not matched. */
   icmp?: readonly IcmpKind[];
+  /** Sent by this host itself. */
+  fromHost?: true;
   sourceMac?: number;
   mark?: MarkTest;
   connectionMark?: MarkTest;

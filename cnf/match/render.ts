@@ -111,6 +111,7 @@ function commonParts(match: Match): Nft {
     sourceMac !== undefined && nft`ether saddr ${macAddress(sourceMac)}`,
     mark && renderMark("meta", mark),
     connectionMark && renderMark("ct", connectionMark),
+    match.fromHost && nft`fib saddr type local`,
     protocols.length > 0 && !match.icmp && nft`meta l4proto ${setOf(withIcmpv6(protocols))}`,
     renderPorts(nft`th sport`, match.sourcePorts),
     renderPorts(nft`th dport`, match.destinationPorts),

@@ -4,6 +4,7 @@ import {
   contains,
   everything,
   families,
+  familyOf,
   hostOf,
   isLinkLocal,
   networkOf,
@@ -14,13 +15,20 @@ import { rulePriority, type Claim } from "../../native/values/claim.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
-import type { MultiWan, NumberedWan } from "../model.ts";
+import type { MultiWan, NumberedWan, PolicyRule } from "../model.ts";
 import { verdictMark, wanMark, wanTable } from "./numbers.ts";
 import { hasWayOut } from "./wans.ts";
 
 /** The families in which marks decide anything. */
 export function routedFamilies({ wans, rules }: MultiWan): Family[] {
-  return families.filter((family) => wans.some((wan) => wan.family === family) || (family === 4 && rules.length > 0));
+  // A kernel may have no IPv6, so that takes a WAN or a rule that speaks of it.
+  const speaksOf = (family: Family, { match }: PolicyRule): boolean =>
+    family === 4 ||
+    match.family === 6 ||
+    [...(match.sources ?? []), ...(match.destinations ?? [])].flat().some(({ address }) => familyOf(address) === 6);
+  return families.filter(
+    (family) => wans.some((wan) => wan.family === family) || rules.some((rule) => speaksOf(family, rule)),
+  );
 }
 
 function wanRoutes(wan: NumberedWan, claim: Claim, network: Network): Route[] {

@@ -1,7 +1,8 @@
 import { hostOf, parseAddress, type Address } from "../../native/values/address.ts";
 import { isTunnelDeviceName, type DeviceName } from "../../native/values/device-name.ts";
 import { didYouMean } from "../../native/values/near-miss.ts";
-import type { FieldPath } from "../../native/values/origin.ts";
+import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
+import type { Problem } from "../../native/values/problem.ts";
 import { deviceNames, expectedPrefixes, type Surroundings } from "../routing/surroundings.ts";
 import type { SdewanReader, Spec } from "./reader.ts";
 
@@ -17,20 +18,23 @@ export class DeviceFinder {
   }
 
   /** `name` is a network, a device, `#default` for the default route's device, or `#ADDRESS` for the one that has it. */
-  find(name: string, spec: Spec<unknown>, path: FieldPath): DeviceName | undefined {
+  lookUp(name: string): DeviceName | undefined {
     const address = name.startsWith("#") ? parseAddress(name.slice(1)) : undefined;
-    const device =
-      name === "#default"
-        ? this.around.network.defaultRoutes[0]?.device
-        : address
-          ? this.holderOf(address)
-          : this.names.get(name);
-    if (device) return device;
+    if (address) return this.holderOf(address);
+    return name === "#default" ? this.around.network.defaultRoutes[0]?.device : this.names.get(name);
+  }
+
+  faultsOf(name: string, origin: Origin, path: FieldPath): Problem[] {
     // With no network to look at, as in `check`, nothing is known of the cluster's own device.
     const isOffline = this.around.network.devices.size === 0 && (name.startsWith("#") || name === "eth0");
+    if (isOffline || this.lookUp(name)) return [];
     const message = `no device or annotated network here matches ${name}.${didYouMean(name, [...this.names.keys()])}`;
-    if (!isOffline) this.reader.report("reference-unknown", spec, path, message);
-    return undefined;
+    return [problemAt("reference-unknown", origin, ["spec", ...path], message)];
+  }
+
+  find(name: string, { origin }: Spec<unknown>, path: FieldPath): DeviceName | undefined {
+    this.reader.problems.push(...this.faultsOf(name, origin, path));
+    return this.lookUp(name);
   }
 
   private holderOf(address: Address): DeviceName | undefined {

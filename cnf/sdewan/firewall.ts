@@ -7,7 +7,7 @@ import { Zones } from "./zones.ts";
 
 export function readFirewall(parts: Omit<FirewallContext, "zones">): UserFirewall {
   const firewall = emptyUserFirewall();
-  const context = { ...parts, zones: new Zones(parts.reader, parts.finder) };
+  const context = { ...parts, zones: new Zones(parts.reader, parts.finder, parts.managed) };
   addFilterRules(firewall, context);
   addNatRules(firewall, context);
   for (const key of ["input", "forward", "output", "destinationNat", "sourceNat"] as const) {

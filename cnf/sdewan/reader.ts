@@ -118,12 +118,13 @@ export class SdewanReader {
 
   /**
    * A bad resource gives way to its last good version. `rescue` may put something in its place: it is given the
-   * bad resource and that version, if there is one.
+   * bad resource and that version, if there is one. A version with `faultsIn` is used only if there is no other.
    */
   read<Fields>(
     kinds: readonly Kind[],
     schema: z.ZodType<Fields>,
     rescue?: (bad: Resource, former: Fields | undefined) => Fields | undefined,
+    faultsIn: (fields: Fields, origin: Origin) => Problem[] = () => [],
   ): Spec<Fields>[] {
     // An unknown field could narrow a rule, so ignoring it could open more than was asked.
     const whole = z.looseObject({ spec: schema });
@@ -140,10 +141,15 @@ export class SdewanReader {
         const kept = this.lastGood.read(
           resourceKey(resource),
           { value: [resource], problems: [] },
-          ([version = resource]) => read(version),
+          ([version = resource]) => {
+            const outcome = read(version);
+            const faults = outcome.value === undefined ? [] : faultsIn(outcome.value, version.origin);
+            return faults.length > 0 ? { problems: faults } : outcome;
+          },
         );
-        const fields = current.value ?? (rescue ? rescue(resource, kept.value) : kept.value);
-        this.problems.push(...(fields === kept.value ? kept : current).problems);
+        const rescued = (): Fields | undefined => (rescue ? rescue(resource, kept.value) : kept.value);
+        const fields = current.value === undefined ? rescued() : (kept.value ?? current.value);
+        this.problems.push(...(fields === kept.value || current.value !== undefined ? kept : current).problems);
         return fields === undefined ? [] : [{ name: resource.name, resource, origin: resource.origin, fields }];
       });
   }

@@ -52,8 +52,13 @@ export class Zones {
   constructor(
     private readonly reader: SdewanReader,
     finder: DeviceFinder,
+    managed: readonly DeviceName[],
   ) {
-    for (const spec of reader.read<ZoneFields>(["FirewallZone"], schemas.zone, rescueZone)) {
+    const specs = reader.read<ZoneFields>(["FirewallZone"], schemas.zone, rescueZone, ({ network }, origin) =>
+      network.flatMap((name, index) => finder.faultsOf(name, origin, ["network", index])),
+    );
+    const zoned = specs.flatMap(({ fields }) => fields.network.map((name) => finder.lookUp(name)));
+    for (const spec of specs) {
       const { network, family, subnet, salvaged } = spec.fields;
       if (this.zones.has(spec.name)) {
         reader.report(
@@ -64,7 +69,13 @@ export class Zones {
         );
         continue;
       }
-      const devices: DeviceName[] = network.flatMap((name, index) => finder.find(name, spec, ["network", index]) ?? []);
+      const named = network.flatMap((name) => finder.lookUp(name) ?? []);
+      // A network that is not known may be a slip for any that is in no zone.
+      const isGuessed = named.length < network.length;
+      const strays = isGuessed ? managed.filter((device) => !zoned.includes(device)) : [];
+      const devices = network.length === 0 && subnet.length > 0 ? managed : [...named, ...strays];
+      if (network.length + subnet.length === 0)
+        reader.report("value-invalid", spec, ["network"], "expected the zone's networks, or a subnet.");
       const extras = (["extra_src", "etra_dest", "extra_dest"] as const).filter((key) => spec.fields[key]);
       for (const key of extras) {
         reader.report(
@@ -78,7 +89,7 @@ export class Zones {
       this.zones.set(spec.name, {
         source: { from: devices, family, sources: [subnet] },
         destination: { to: devices, family, destinations: [subnet] },
-        exact: !salvaged && extras.length === 0,
+        exact: !salvaged && !isGuessed && extras.length === 0,
       });
     }
   }

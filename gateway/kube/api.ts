@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { request as plainRequest, type IncomingMessage } from "node:http";
+import { request as plainRequest, type IncomingMessage, type OutgoingHttpHeaders } from "node:http";
 import { request as tlsRequest } from "node:https";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
@@ -98,11 +98,11 @@ export class KubeApi {
       const isPlain = server.startsWith("http:");
       const contentType = method === "PATCH" ? "application/merge-patch+json" : "application/json";
       const headers = {
-        ...options.headers,
+        ...(options.headers as OutgoingHttpHeaders | undefined),
         accept: "application/json",
         "content-type": contentType,
         "user-agent": "slicegate",
-      } as Record<string, string>;
+      };
       const request = (isPlain ? plainRequest : tlsRequest)(server + path, {
         ...options,
         ...(isPlain ? { agent: false } : {}),

@@ -1,4 +1,5 @@
 // Follows one new connection through the same rules that the kernel was given. For routes, it asks the kernel.
+import type { FilterRule } from "../../cnf/firewall/model.ts";
 import { matches, type Packet } from "../../cnf/match/evaluate.ts";
 import { protocolNumbers } from "../../cnf/match/match.ts";
 import type { NumberedWan, Policy, PolicyRule, Verdict } from "../../cnf/model.ts";
@@ -267,6 +268,20 @@ class Journey {
     );
   }
 
+  /** The firewall may treat the WANs of a shared policy differently. If it refuses all, the first speaks for them. */
+  private leaveOutRefusedWans(): void {
+    const { report, packet } = this;
+    const ruleFor = ({ device }: { device: string }): FilterRule | undefined =>
+      this.parts.site.firewall.forward.find(({ match }) => matches(match, { ...packet, to: device as DeviceName }));
+    const open = report.wans.filter((wan) => (ruleFor(wan)?.verdict ?? "accept") === "accept");
+    if (!open[0]) return;
+    for (const wan of report.wans.filter((one) => !open.includes(one))) {
+      this.say(`The ${wan.percent} % that draw ${wan.name} are refused: ${ruleFor(wan)?.reason ?? ""}.`);
+    }
+    report.wans = open;
+    packet.to = report.device = open[0].device as DeviceName;
+  }
+
   private send({ device, via, table }: Extract<RouteAnswer, { type: "unicast" }>): Explanation {
     const { packet, report } = this;
     const { paths, gateways, roles, multiWan, firewall, claim } = this.parts.site;
@@ -288,11 +303,12 @@ class Journey {
       isAttachment(device) || (isAttachment(packet.from) && device !== undefined && roles.lans.includes(device));
     if (packet.from && packet.from !== device && isCrossing)
       return this.end("dropped", "A slice's network is kept apart from all others.");
-    const refusal = this.staysInSlice() ? undefined : this.filter(packet.from ? "forward" : "output");
-    if (refusal) return refusal;
 
     const wan = multiWan.wans.find((one) => one.device === device && one.family === familyOf(packet.source));
     const byPolicy = report.wans.length > 0 && wan !== undefined && table === wanTable(claim, wan.number);
+    if (byPolicy) this.leaveOutRefusedWans();
+    const refusal = this.staysInSlice() ? undefined : this.filter(packet.from ? "forward" : "output");
+    if (refusal) return refusal;
     if (!byPolicy) {
       this.say(
         `A route in ${table === mainTable ? "the main table" : `table ${table ?? 0}`} decides${report.wans.length > 0 ? ", as it outranks the policy" : ""}.`,
@@ -311,7 +327,7 @@ class Journey {
     );
     return this.end(
       wan ? "wan" : "routed",
-      `It leaves by ${ways.join(" or ") || (device ?? "another device")}${via && ways.length < 2 ? `, via ${via}` : ""}.`,
+      `It leaves by ${ways.join(" or ") || (device ?? "another device")}${via && report.wans.every(({ percent }) => percent === 100) ? `, via ${via}` : ""}.`,
     );
   }
 }

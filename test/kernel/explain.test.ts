@@ -157,3 +157,13 @@ test("explain says why, and refuses a question that makes no sense", async (t) =
   t.is(await ask(site.lan.address, "2001:db8::1").ended, 2);
   await t.throwsAsync(site.get("/v1/explain?source=nonsense"), { message: /400/ });
 });
+
+test("explain tells a shared policy's refused WAN from its open one, and an IPv6 rule needs no IPv6 WAN", async (t) => {
+  const rules = [{ destination: "2001:db8::/32", policy: "blackhole" }, { policy: "shared" }];
+  const resources = [sdewan("NetworkFirewallRule", "not-first", { src: "office", dest: "net1", target: "DROP" })];
+  const settings = { wans: { net1: { track }, net2: { track } }, policies: { shared: fixed.policies.shared }, rules };
+  const { site } = await routingSite(t, { settings, resources, shape: { ipv6: true } });
+  const explain = (source, destination) => site.get(`/v1/explain?source=${source}&destination=${destination}`);
+  t.deepEqual((await explain(site.lan.address, beacon.ipv4)).wans, [{ name: "net2", device: "net2", percent: 50 }]);
+  t.like(await explain("fd00:1::10", beacon.ipv6), { outcome: "blackhole" });
+});

@@ -297,3 +297,21 @@ test("explain knows that no policy steers an untracked packet", async (t) => {
   t.deepEqual(await wansOf([{}, { port: 81, ...brief }]), ["net1", "timeout"]);
   t.deepEqual([await outcomeAt(80), await outcomeAt(81)], ["wan", "dropped"]);
 });
+
+test("a slip in a zone's network opens nothing, and a wide SNAT spares the probes", async (t) => {
+  const snat = sdewan("FirewallSNAT", "all", { dest: "wan", proto: "all", src_dip: "192.0.2.2" });
+  const { site, apply, wansOf } = await routingSite(t, {
+    resources: [wanZone(), snat, lanZone({ network: ["ofice"], forward: "REJECT" })],
+  });
+  t.deepEqual(await wansOf([{}]), ["ECONNREFUSED"]);
+  const { wans } = await site.until("the WANs have been probed", (status) => status.wans[1].tracker.turn > 10);
+  t.deepEqual(
+    wans.map(({ state }) => state),
+    ["online", "online"],
+  );
+
+  const out = sdewan("FirewallForwarding", "out", { src: "lan", dest: "wan" });
+  for (const network of ["office", "ofice"])
+    await apply({ resources: [wanZone(), out, lanZone({ network, forward: "REJECT" })] });
+  t.deepEqual([await wansOf([{}]), codes(await site.status())], [["net1"], ["reference-unknown"]]);
+});
