@@ -96,6 +96,7 @@ export class Daemon {
         writer: this.kernel.socket,
         routeProtocol: () => this.site.claim.routeProtocol,
         onDevices: () => this.deviceReads.request(),
+        onCommit: () => this.steerer.onCommit(),
         onOther: () => this.passes.request(),
       }),
     );

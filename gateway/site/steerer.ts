@@ -30,10 +30,19 @@ export class Steerer {
   readonly loop = new Loop(() => this.steer());
   readonly monitor: Monitor;
   private occupancy: Occupancy | undefined;
+  private earlyFlushes: Write[] = [];
   private wansOfPaths = new Map<string, number | undefined>();
 
   constructor(private readonly parts: SteererParts) {
     this.monitor = new Monitor(() => this.loop.request(), parts.failing.value);
+  }
+
+  /**
+   * nft takes some 10 ms to exit after its transaction has taken effect, and traffic need not wait for that.
+   * The commit may be another program's, so the same connections are flushed once more when nft has ended.
+   */
+  onCommit(): void {
+    void runWrites(this.earlyFlushes.splice(0));
   }
 
   async stop(): Promise<void> {
@@ -51,28 +60,26 @@ export class Steerer {
     const health = healthOf(this.monitor, network);
     const steering = planSteering(site, network, health);
     const occupancy = occupancyOf(multiWan, claim, health.wan);
-    const redials = this.redialMoved(site, health);
-    this.restMeteredWans(site, health);
-
-    let writes: Write[] = [];
-    this.failures = await runWrites([() => void (writes = kernel.compareSteering(claim, network, steering).puts)]);
-    this.failures.push(...(await runWrites([...writes, ...redials])));
-    // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
-    if (this.failures.length === 0) this.failures = await this.flushDeparted(site, occupancy);
-    failing.save(multiWan.wans.filter((wan) => health.wan(wan).usable && !health.wan(wan).online).map(wanKey));
-    this.parts.onSteered();
-  }
-
-  private async flushDeparted({ claim, multiWan }: Site, occupancy: Occupancy): Promise<string[]> {
     // Before this run, connections may have been put on any WAN.
     const before =
       this.occupancy ??
       occupancyOf(multiWan, claim, (wan) => ({ ...presumedHealth(true, wan.tracking), online: true }));
     const { marks, stickySets } = departures(before, occupancy, claim);
     const flushes: Write[] = marks.map((mark) => () => forgetConnections(mark));
-    const failures = await runWrites([...flushes, () => flushSets(claim.nftTable, stickySets)]);
-    if (failures.length === 0) this.occupancy = occupancy;
-    return failures;
+    const redials = this.redialMoved(site, health);
+    this.restMeteredWans(site, health);
+
+    let writes: Write[] = [];
+    this.earlyFlushes = [...flushes];
+    this.failures = await runWrites([() => void (writes = kernel.compareSteering(claim, network, steering).puts)]);
+    this.failures.push(...(await runWrites([...writes, ...redials])));
+    this.earlyFlushes = [];
+    // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
+    if (this.failures.length === 0)
+      this.failures = await runWrites([...flushes, () => flushSets(claim.nftTable, stickySets)]);
+    if (this.failures.length === 0) this.occupancy = occupancy;
+    failing.save(multiWan.wans.filter((wan) => health.wan(wan).usable && !health.wan(wan).online).map(wanKey));
+    this.parts.onSteered();
   }
 
   private restMeteredWans(site: Site, health: Health): void {

@@ -3,6 +3,7 @@ import * as z from "zod";
 import type { Address } from "../values/address.ts";
 import { Failure } from "../values/failure.ts";
 import { programEnvironment } from "../values/program-path.ts";
+import { countingCommit } from "./commits.ts";
 import { nft, type Nft } from "./syntax.ts";
 
 export interface HeldChain {
@@ -53,7 +54,7 @@ function runNft(args: string[], input: string = ""): Promise<string> {
 
 /** All of the commands take effect at once, or none does. */
 export async function transact(commands: readonly string[]): Promise<void> {
-  await runNft(["--file", "-"], `${commands.join("\n")}\n`);
+  await countingCommit(() => runNft(["--file", "-"], `${commands.join("\n")}\n`));
 }
 
 /** Undefined when the table does not exist. */

@@ -94,7 +94,7 @@ test("what another program removes is put back", async (t) => {
   const { alpha, bravo } = await twoSites(t, shaped);
   const damages = [
     "nft flush ruleset",
-    "nft flush chain inet slicegate policy_0",
+    "nft flush chain inet slicegate $(nft list ruleset | grep -om1 'policy_[0-9a-f]*')",
     "ip rule flush protocol 83",
     "ip route flush table all protocol 83",
     "tc qdisc delete dev slg1 root",

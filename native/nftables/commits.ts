@@ -1,0 +1,51 @@
+/** Long enough for the event of a transaction that has ended to have been read. */
+const settleMs = 20;
+
+const own = { running: 0, committed: 0, onEnd: (): void => undefined };
+
+/** Runs one of our own transactions, and counts it. */
+export async function countingCommit(transaction: () => Promise<unknown>): Promise<void> {
+  own.running++;
+  try {
+    await transaction();
+    own.committed++;
+  } finally {
+    own.running--;
+    own.onEnd();
+  }
+}
+
+/**
+ * Tells other programs' nftables transactions from ours, which need no pass. An event names a process only by an id
+ * that means nothing in a container, so they are counted: more events than we made means that somebody else wrote.
+ */
+export class CommitTally {
+  private seen = 0;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(private readonly onForeign: () => void) {
+    own.committed = 0;
+    own.onEnd = () => this.settleSoon();
+  }
+
+  see(): void {
+    this.seen++;
+    this.settleSoon();
+  }
+
+  stop(): void {
+    own.onEnd = () => undefined;
+    clearTimeout(this.timer);
+  }
+
+  private settleSoon(): void {
+    this.timer ??= setTimeout(() => {
+      this.timer = undefined;
+      if (own.running > 0) return;
+      const isForeign = this.seen > own.committed;
+      // A transaction of ours that changed nothing made no event, and must not hide a later one.
+      this.seen = own.committed = 0;
+      if (isForeign) this.onForeign();
+    }, settleMs);
+  }
+}
