@@ -28,7 +28,9 @@ function attachmentsOf(pod: KubeObject): Attachment[] {
   return [
     ...(nsm ? [{ address: nsm, device: "nsm0" }] : []),
     ...[...made, ...asked].flatMap(({ name, addresses }) => addresses.map((address) => ({ address, device: name }))),
-    ...prefixes.flatMap((text) => parsePrefix(String(text)) ?? []).map((prefix) => ({ address: hostOf(prefix) })),
+    ...prefixes
+      .flatMap((text) => parsePrefix(digText(text) ?? "") ?? [])
+      .map((prefix) => ({ address: hostOf(prefix) })),
   ];
 }
 

@@ -61,10 +61,10 @@ export class HubReporter {
         this.reportGateway(own, snapshot, needsService(snapshot, local) ? services : undefined),
       );
     this.told = told;
-    const isCurrent =
-      hub.collections.get("own/gateways")?.isSynced &&
-      ofKind(snapshot.inputs.resources, "WorkerSliceGateway").length === told.size;
-    if (isCurrent) services?.removeOthers();
+    const gateways = hub.collections.get("own/gateways");
+    // The snapshot may be older than the hub's list, as it is in a new pod, and then does not speak of every gateway.
+    for (const gateway of gateways?.all ?? []) if (!told.has(gateway.metadata.uid)) services?.spare(gateway);
+    if (gateways?.isSynced) services?.removeOthers();
     this.problems = services?.problems ?? [];
   }
 
@@ -78,7 +78,13 @@ export class HubReporter {
         paths: gateway.paths.map((path) => ({ ...path, state: "down" as const, active: false })),
       };
       const report = {
-        ...reportOn(stopped, snapshot.status, [], generationOf(resource), formerReport(object)),
+        ...reportOn(
+          stopped,
+          snapshot.status,
+          problemsOf(snapshot, resource),
+          generationOf(resource),
+          formerReport(object),
+        ),
         heartbeat: timestamp(Date.now()),
         staleAfterSeconds,
       };

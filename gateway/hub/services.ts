@@ -1,6 +1,7 @@
 // A server with no WAN is reached through a Service. The API server picks its node ports, and the tunnels listen on those.
 import { createHash } from "node:crypto";
 import { parseAddress, type Address } from "../../native/values/address.ts";
+import { isMapping } from "../../native/values/conform.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import { dig, digList, digText, pathOf, type KubeObject } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
@@ -88,9 +89,19 @@ export class Services {
       });
       return undefined;
     }
-    this.publisher.patch(api, localKinds.service, service, "", { spec });
+    // A merge patch would keep a label that the pod no longer has, and the Service would select nothing.
+    const held = dig(service.spec, "selector");
+    const dropped = Object.fromEntries(Object.keys(isMapping(held) ? held : {}).map((key) => [key, null]));
+    this.publisher.patch(api, localKinds.service, service, "", {
+      spec: { ...spec, selector: { ...dropped, ...selector } },
+    });
     const ingress = digList(service.status, "loadBalancer", "ingress");
     return { ports, loadBalancerIps: ingress.flatMap((entry) => parseAddress(digText(entry, "ip") ?? "") ?? []) };
+  }
+
+  /** Leaves the gateway's Service, if it has one, as it is. */
+  spare(gateway: KubeObject): void {
+    this.wanted.add(serviceName(gateway.metadata.name));
   }
 
   /** Call this only when the hub has said which gateways there are. Other pods' slices are theirs to tidy. */

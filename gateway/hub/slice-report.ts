@@ -38,8 +38,7 @@ export function reportSlices(
   publisher: Publisher,
 ): void {
   // An empty list from a watch that has not synced would wipe the hub's.
-  const watches = local && [...local.collections.under("core/namespaces"), ...local.collections.under("pods/")];
-  const knowsPods = local !== undefined && watches?.every(({ isSynced }) => isSynced);
+  const knowsPods = local?.knowsPods === true;
   for (const resource of ofKind(inputs.resources, "WorkerSliceConfig")) {
     const object = resource.namespace === hub.namespace ? hub.object("configs", resource.name) : undefined;
     const slice = status.slices.find(({ name }) => name === outlineConfig(resource).slice);

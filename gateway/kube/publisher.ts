@@ -81,7 +81,11 @@ export class Publisher {
   stamp(key: string, content: unknown, periodMs: number, firstPeriodMs: number = periodMs): string {
     const [text, former, nowMs] = [JSON.stringify(content), this.stamps.get(key), performance.now()];
     this.touched.add(key);
-    if (former?.content === text && nowMs < former.dueMs) return former.time;
+    if (former?.content === text && nowMs < former.dueMs) {
+      // A beat that waited for some other round would come late, and so too close to the object's next one.
+      this.again(former.dueMs - nowMs);
+      return former.time;
+    }
     const time = timestamp(Date.now());
     this.stamps.set(key, { content: text, time, dueMs: nowMs + (former?.content === text ? periodMs : firstPeriodMs) });
     return time;

@@ -78,19 +78,24 @@ export class LocalCluster implements ResourceSource {
     );
   }
 
-  get podSubnets(): Prefix[] {
-    return this.objects("core/nodes").flatMap(({ spec }) =>
-      digList(spec, "podCIDRs").flatMap((cidr) => parsePrefix(String(cidr)) ?? []),
-    );
+  /** A namespace's pods are watched only from the read after its coming. */
+  get knowsPods(): boolean {
+    const onboarded = this.objects("core/namespaces").map(({ metadata }) => `pods/in/${metadata.name}`);
+    return ["core/namespaces", "pods/labelled", ...onboarded].every((key) => this.collections.get(key)?.isSynced);
   }
 
+  get podSubnets(): Prefix[] {
+    return this.objects("core/nodes").flatMap(podSubnetsOf);
+  }
+
+  /** Kept in the state directory, or a restart would admit a refused subnet before the nodes are listed. */
   get clusterNetworks(): Prefix[] {
-    return [
-      ...this.podSubnets,
-      ...this.objects("core/nodes")
-        .flatMap((node) => addressesOf(node, "InternalIP"))
-        .map((address) => prefixFrom(address)),
-    ];
+    return this.collections
+      .resources("core/nodes", (node) => ({
+        metadata: { name: node.metadata.name },
+        data: [...podSubnetsOf(node), ...addressesOf(node, "InternalIP").map((address) => prefixFrom(address))],
+      }))
+      .flatMap(({ body }) => digList(body, "data").flatMap((text) => parsePrefix(digText(text) ?? "") ?? []));
   }
 
   /** As upstream picks them: the gateway nodes' external addresses, or else their internal ones. */
@@ -143,6 +148,10 @@ export class LocalCluster implements ResourceSource {
       problems: collections.problems(optional),
     };
   }
+}
+
+function podSubnetsOf({ spec }: KubeObject): Prefix[] {
+  return digList(spec, "podCIDRs").flatMap((cidr) => parsePrefix(String(cidr)) ?? []);
 }
 
 function addressesOf({ status }: KubeObject, type: string): Address[] {

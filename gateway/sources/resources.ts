@@ -47,7 +47,8 @@ export function toResources({ value, locate }: ParsedDocument, file: string): Ou
     return { value: parts.flatMap((part) => part.value ?? []), problems: parts.flatMap((part) => part.problems) };
   }
 
-  const kind = nearMiss(written, readKinds);
+  // Nodes are read only for the state directory's sake, and too many other kinds would pass for their misspelling.
+  const kind = written === "Node" ? written : nearMiss(written, readKinds);
   if (!kind) {
     const message = `${written} is not supported, and has no effect.`;
     const isSdewan = apiVersion.startsWith("batch.sdewan.akraino.org/");

@@ -1,4 +1,4 @@
-import { writeFileSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { pings, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
@@ -206,6 +206,10 @@ test("a hub edit that points a subnet at our LAN or the cluster's network is ref
     t.true(await pings(bravo.app.host, alpha.app.address));
     t.true(await pings(alpha.pod, alpha.lan.address));
   }
+  await alpha.daemon.stop();
+  await alpha.start([...hubFlags, "--kubeconfig", api.kubeconfig("expired", { token: "expired-token" }, "default")]);
+  t.true(codes(await alpha.status()).includes("subnet-refused"), "also while the nodes cannot be read");
+  t.true(await untilPings(bravo.app.host, alpha.app.address));
   for (const object of moved("10.1")) await api.patch(object, { spec: object.spec });
   await api.until(
     "the stale condition to go",
@@ -244,6 +248,16 @@ test("a server with no WAN keeps a Service, and publishes the nodes' or the load
     ports: nodePorts.map((port) => ({ protocol: "UDP", nodePort: port, targetPort: port })),
   });
   t.deepEqual(spec.selector, { app: "slicegate" });
+
+  const { uid } = (await api.get(service)).metadata;
+  await alpha.daemon.stop();
+  await alpha.cli("cleanup", "--state-dir", alpha.files.state).succeeds();
+  rmSync(alpha.files.state, { recursive: true, force: true });
+  writeFileSync(join(alpha.folder, "labels"), 'name="slicegate"');
+  await alpha.start([...hubFlags, ...localFlags]);
+  const adopted = await api.until("the new pod's labels", service, (found) => found.spec.selector.name);
+  t.deepEqual(adopted.spec.selector, { name: "slicegate" });
+  t.is(adopted.metadata.uid, uid, "a new pod keeps the Service");
 
   await api.patch(gateway("red-alpha-bravo"), { spec: { gatewayConnectivityType: "LoadBalancer" } });
   await api.until("a load balancer", service, (found) => found.spec.type === "LoadBalancer");

@@ -2,6 +2,7 @@ import test from "ava";
 import fc from "fast-check";
 import { parseDownwardApi, unquoteGo } from "../../cnf/annotations/downward-api.ts";
 import { downwardApi } from "../../deploy/lab/site.ts";
+import { trimPod } from "../../gateway/hub/app-pods.ts";
 import { networkWith, siteFrom } from "../support/offline.ts";
 
 const nfn = "k8s.plugin.opnfv.org/nfn-network";
@@ -183,4 +184,10 @@ test("a mistake in an annotation names the line, the field and a near miss", (t)
     [downwardApi({ [`${nfn}s`]: {} }), /unknown annotation, ignored\. Did you mean/],
   ];
   for (const [annotations, message] of cases) t.regex(siteFrom(t, { annotations }).problems[0].message, message);
+});
+
+test("an app pod's OVN-Kubernetes addresses that are no text are passed over", (t) => {
+  const networks = { default: { ip_addresses: [{ toString: 1 }, "10.1.0.5/20"] } };
+  const metadata = { name: "app", annotations: { "k8s.ovn.org/pod-networks": JSON.stringify(networks) } };
+  t.deepEqual(trimPod({ metadata, status: { phase: "Running" } }).data, [{ address: "10.1.0.5" }]);
 });
