@@ -12,7 +12,7 @@ import { admitCluster, pinnedAddresses } from "./admission.ts";
 import { endpointsAnnotation, portsIn, withEndpoints, type Endpoints } from "./endpoints.ts";
 import { eventFor, formerReport, reportOn, statusAnnotation, type GatewayReport } from "./gateway-report.ts";
 import { Services } from "./services.ts";
-import { reportSlices } from "./slice-report.ts";
+import { reportSlices, saySlicesStopped } from "./slice-report.ts";
 import { generationOf, heartbeatMs, problemsOf, uidOf, type Snapshot } from "./snapshot.ts";
 
 /** A flapping tunnel gets its latest Event once in this long. */
@@ -96,7 +96,7 @@ export class HubReporter {
         ...(this.keepsStatus ? [patch("/status", { status: report })] : []),
       ];
     });
-    await Promise.allSettled(writes);
+    await Promise.allSettled([...writes, ...saySlicesStopped(snapshot, this.hub, signal)]);
   }
 
   private ownGateways({ inputs, status }: Snapshot): Own[] {
@@ -112,16 +112,24 @@ export class HubReporter {
 
   /** A server's ports and addresses, and the part of the spec that says them. */
   private endpointsOf(
-    { object, gateway }: Own,
+    { resource, object, gateway }: Own,
     snapshot: Snapshot,
     services: Services | undefined,
   ): { endpoints?: Endpoints; end?: object } {
     if (gateway.role !== "Server") return {};
+    // The tunnels run a last good version, or one that the spec has overtaken. Following the spec would lead peers astray.
+    const isRefused = problemsOf(snapshot, resource).some(
+      ({ severity, code }) => severity === "error" && !["secret-missing", "service-impossible"].includes(code),
+    );
+    if (isRefused || generationOf(resource) !== object.metadata.generation) {
+      services?.leave(object);
+      return {};
+    }
     const given = portsIn(dig(withEndpoints(object, object).spec, "localGatewayConfig")).map(Number);
     const service = services?.keep(withEndpoints(object, object));
     const chosen = services ? (service?.ports ?? []) : gateway.paths.map(({ port }) => port);
     const ports = given.length > 0 ? given : chosen;
-    if (ports.length === 0 || gateway.state === "invalid") return {};
+    if (ports.length === 0) return {};
     const isBalanced = dig(object.spec, "gatewayConnectivityType") === "LoadBalancer";
     const isByService = services !== undefined && snapshot.inputs.settings.advertise.length === 0;
     const pinned = pinnedAddresses(this.hub);

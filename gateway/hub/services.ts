@@ -37,6 +37,11 @@ export class Services {
     private readonly publisher: Publisher,
   ) {}
 
+  /** Keeps the gateway's Service as it is. */
+  leave(gateway: KubeObject): void {
+    this.wanted.add(serviceName(gateway.metadata.name));
+  }
+
   /** Undefined until the Service is there. `gateway` has its server's ports, if it has any yet. */
   keep(gateway: KubeObject): ServiceEnds | undefined {
     const { api } = this.local.collections;

@@ -1,4 +1,4 @@
-import { dig, digList } from "../kube/objects.ts";
+import { dig, digList, pathOf, timestamp } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
 import { ofKind, outlineConfig } from "../slices/outline.ts";
 import { hubKinds, type HubSource } from "../sources/hub.ts";
@@ -78,4 +78,20 @@ export function reportSlices(
     };
     publisher.patch(hub.collections.api, hubKinds.config, object, "/status", { status: { ...pods, sliceHealth } });
   }
+}
+
+export function saySlicesStopped({ inputs }: Snapshot, hub: HubSource, signal: AbortSignal): Promise<unknown>[] {
+  const names = componentsOf([], false).map(({ component }) => component);
+  return ofKind(inputs.resources, "WorkerSliceConfig").flatMap(({ name }) => {
+    const held = digList(hub.object("configs", name)?.status, "sliceHealth", "componentStatuses");
+    const componentStatuses = held.map((entry) => {
+      const component = names.find((ours) => ours === dig(entry, "component"));
+      return component ? { component, componentHealthStatus: "Error" } : entry;
+    });
+    const status = {
+      sliceHealth: { componentStatuses, sliceHealthStatus: "Warning", lastUpdated: timestamp(Date.now()) },
+    };
+    const path = `${pathOf(hubKinds.config, hub.namespace, name)}/status`;
+    return held.length > 0 ? hub.collections.api.call("PATCH", path, { status }, signal) : [];
+  });
 }

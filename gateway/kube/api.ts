@@ -93,7 +93,13 @@ export class KubeApi {
     let deadline = setTimeout(abort, answerMs);
     signal?.addEventListener("abort", abort);
     try {
-      const { server, options } = await connectionOf(this.credentials());
+      // A kubeconfig's exec plugin may hang, and the deadline must cover it.
+      const { server, options } = await Promise.race([
+        connectionOf(this.credentials()),
+        once(controller.signal, "abort").then((): never => {
+          throw new ApiError(0, "the credentials were not ready in time");
+        }),
+      ]);
       signal?.throwIfAborted();
       const isPlain = server.startsWith("http:");
       const contentType = method === "PATCH" ? "application/merge-patch+json" : "application/json";

@@ -128,7 +128,8 @@ export class Publisher {
       .catch((error: unknown) => {
         if (!(error instanceof ApiError)) throw error;
         // The watch tells of a conflict's cause, of a deletion and of a server that is away.
-        const isTold = [0, 401, 404, 409, 429].includes(error.status);
+        const isLastingConflict = error.status === 409 && slot.repeats >= 3;
+        const isTold = [0, 401, 404, 409, 429].includes(error.status) && !isLastingConflict;
         slot.failure = isTold
           ? undefined
           : problem("report-failed", { object }, `The API server refused a write: ${error.message}.`);

@@ -69,6 +69,8 @@ export interface Path {
   /** The pair that stands in for the two vpnIps, which are the same on every tunnel of a slice. */
   linkLocal: { local: Address; peer: Address };
   gatewayKey: string;
+  /** The gateway, for problems. */
+  subject: Subject;
   pairing: Pairing;
   slice: NumberedSlice;
 }

@@ -41,9 +41,11 @@ export function numberPaths(
   slices: readonly NumberedSlice[],
   allocator: Allocator,
 ): Path[] {
-  const running = gateways.flatMap(({ key, readiness, slice: name }) => {
+  const running = gateways.flatMap(({ key, subject, readiness, slice: name }) => {
     const slice = slices.find((candidate) => candidate.name === name);
-    return readiness.state === "ready" && slice ? [{ gatewayKey: key, pairing: readiness.pairing, slice }] : [];
+    return readiness.state === "ready" && slice
+      ? [{ gatewayKey: key, subject, pairing: readiness.pairing, slice }]
+      : [];
   });
   const portKeys = (gatewayKey: string): string[] => [0, 1].map((id) => `${gatewayKey}/${id}`);
   const givenPorts = new Set(running.flatMap(({ pairing }) => (pairing.role === "Server" ? pairing.ports : [])));

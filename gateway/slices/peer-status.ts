@@ -63,7 +63,7 @@ export class PeerStatusServers {
       failure
         ? problem(
             "peer-status-failed",
-            { object: `WorkerSliceGateway/${path.pairing.local.gatewayName}` },
+            path.subject,
             `Port ${peerStatusPort} cannot be served, so an upstream peer would route nothing here: ${failure}. Free the port.`,
           )
         : [],

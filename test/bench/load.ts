@@ -56,7 +56,7 @@ export async function* forwardingFigures(lab) {
   for (const [name, { unit, take }] of Object.entries(measures)) {
     const results = { 1: [], 1000: [] };
     // In turns, so that a drift of the machine falls on both alike. The traffic matches only the last rule.
-    for (const count of Array(7).fill([1, 1000]).flat()) {
+    for (const count of Array(9).fill([1, 1000]).flat()) {
       const misses = Array.from({ length: count - 1 }, (_, index) => ({
         protocol: "tcp",
         destination: `198.51.100.${index % 250}`,

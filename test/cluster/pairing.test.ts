@@ -90,6 +90,7 @@ test("with only credentials and a name, three clusters pair and the hub shows th
   t.is(await alpha.daemon.stop(), 0);
   t.like(await api.get(gateway("red-alpha-bravo")), { status: { state: "stopped" } });
   t.is(reportOf(await api.get(gateway("red-alpha-charlie"))).state, "stopped");
+  t.is((await api.get(config("red-alpha"))).status.sliceHealth.sliceHealthStatus, "Warning");
   await api.until("bravo to see it", gateway("red-bravo-alpha"), stateIs("down"));
   await api.until(
     "bravo's slice to say so",
@@ -258,6 +259,20 @@ test("a server with no WAN keeps a Service, and publishes the nodes' or the load
   const adopted = await api.until("the new pod's labels", service, (found) => found.spec.selector.name);
   t.deepEqual(adopted.spec.selector, { name: "slicegate" });
   t.is(adopted.metadata.uid, uid, "a new pod keeps the Service");
+
+  const setPorts = (ports) =>
+    api.patch(gateway("red-alpha-bravo"), { spec: { localGatewayConfig: { nodePorts: ports } } });
+  await setPorts([31001, 31002, 31003, 31004, 31005]);
+  const refused = await api.until("the refusal", gateway("red-alpha-bravo"), (found) =>
+    reportOf(found).problems.includes("limit-exceeded"),
+  );
+  t.deepEqual(JSON.parse(refused.metadata.annotations["slicegate/endpoints"]).ports, nodePorts);
+  t.deepEqual(
+    (await api.get(service)).spec.ports,
+    spec.ports,
+    "a refused edit leaves the Service with the running tunnels",
+  );
+  await setPorts(nodePorts);
 
   await api.patch(gateway("red-alpha-bravo"), { spec: { gatewayConnectivityType: "LoadBalancer" } });
   await api.until("a load balancer", service, (found) => found.spec.type === "LoadBalancer");

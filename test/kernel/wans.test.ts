@@ -249,7 +249,7 @@ test("a next hop that the kernel refuses is reported in its words, and the rest 
   );
   const { problems } = await site.until("the kernel refused", hasProblem("kernel-refused"));
   t.regex(
-    problems[0].message,
+    problems.find(({ code }) => code === "kernel-refused").message,
     /add route ::\/0 via 2001:db8:1:1::2 dev net1 .*EINVAL.*the kernel says: Gateway can not be a local address/,
   );
   t.is(await seenAs(), site.wan("net1").address);
