@@ -25,7 +25,8 @@ export class PingStream {
   private readonly ping: Program;
 
   constructor(from: Host, to: string) {
-    this.ping = from.start(["ping", "-n", "-D", "-i", "0.01", "-w", "150", to]);
+    // Bounded by a count: with a deadline, ping would stop at the first ICMP error.
+    this.ping = from.start(["ping", "-n", "-D", "-i", "0.01", "-c", "15000", to]);
   }
 
   private get replyTimesMs(): number[] {

@@ -35,7 +35,7 @@ export async function* hubFigures(lab) {
     // The server's Secret comes last, so that choosing and publishing its ports is part of the time.
     await api.create(...names.map(gateway), secret(names[1]));
     await sleep(1000 + Math.random() * 500);
-    const ping = bravo.app.host.start(["ping", "-n", "-D", "-i", "0.01", "-w", "30", alpha.app.address]);
+    const ping = bravo.app.host.start(["ping", "-n", "-D", "-i", "0.01", "-c", "3000", alpha.app.address]);
     const startMs = Date.now();
     await api.create(secret(names[0]));
     await ping.prints(/bytes from/);
