@@ -1,18 +1,23 @@
 // Fills in what KubeSlice's controller needs of a Cluster before it lets it join a slice.
 import { networkOf, parseAddress, type Address } from "../../native/values/address.ts";
+import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf } from "../../native/values/network.ts";
-import { dig, digList, digText } from "../kube/objects.ts";
+import { dig, digList, digText, type KubeObject } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
 import { hubKinds, type HubSource } from "../sources/hub.ts";
 import type { LocalCluster } from "../sources/local-cluster.ts";
 import { dialAddresses } from "./addresses.ts";
 import type { Snapshot } from "./snapshot.ts";
 
-/** An admin's `spec.nodeIPs` outranks what any worker finds. */
-export function pinnedAddresses(hub: HubSource): Address[] {
-  return digList(hub.object("cluster", hub.cluster)?.spec, "nodeIPs").flatMap(
-    (text) => parseAddress(String(text)) ?? [],
-  );
+/**
+ * What an admin wrote outranks what any worker finds: the Cluster's `spec.nodeIPs` or, where there is no Cluster and
+ * so no controller to fill them in, the gateway's own addresses.
+ */
+export function pinnedAddresses(hub: HubSource, gateway: KubeObject): Address[] {
+  const cluster = hub.object("cluster", hub.cluster);
+  const end = dig(gateway.spec, "localGatewayConfig");
+  const written = cluster ? digList(cluster.spec, "nodeIPs") : [...digList(end, "nodeIps"), dig(end, "nodeIp")];
+  return distinct(written.flatMap((text) => (typeof text === "string" ? (parseAddress(text) ?? []) : [])));
 }
 
 export function admitCluster(

@@ -132,7 +132,7 @@ export class HubReporter {
     if (ports.length === 0) return {};
     const isBalanced = dig(object.spec, "gatewayConnectivityType") === "LoadBalancer";
     const isByService = services !== undefined && snapshot.inputs.settings.advertise.length === 0;
-    const pinned = pinnedAddresses(this.hub);
+    const pinned = pinnedAddresses(this.hub, object);
     const direct = pinned.length > 0 && !isBalanced ? pinned : dialAddresses(snapshot, this.local);
     const addresses: Address[] = isBalanced && isByService ? (service?.loadBalancerIps ?? []) : direct;
     // Old workers read only the singular and new ones only the plural, and the controller converts neither.

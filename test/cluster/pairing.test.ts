@@ -176,7 +176,7 @@ test("traffic goes on while the hub is away, also across a restart, and its retu
   t.is(await bravo.pod.start(["grep", "-r", "ovpnConfigFile", bravo.files.state]).ended, 1, "nor are its keys kept");
 });
 
-test("a hub edit that points a subnet at our LAN or the cluster's network is refused", async (t) => {
+test("a hub edit of the address is followed, and one that points a subnet at our LAN or the cluster is refused", async (t) => {
   const { api, sites, objects, gateway, config, hubFlags, localFlags } = await buildHub(newLab(t));
   const [alpha, bravo] = sites;
   await api.create(...objects, {
@@ -188,6 +188,17 @@ test("a hub edit that points a subnet at our LAN or the cluster's network is ref
   await alpha.start([...hubFlags, ...localFlags]);
   await bravo.start(hubFlags);
   await alpha.untilGatewaysUp();
+  const setAddresses = (nodeIps) =>
+    api.patch(gateway("red-alpha-bravo"), { spec: { localGatewayConfig: { nodeIps } } });
+  const tells = (addresses) => (found) =>
+    String(JSON.parse(found.metadata.annotations["slicegate/endpoints"]).addresses) === addresses;
+  await setAddresses(["192.0.2.10"]);
+  await api.until("an admin's address to outrank the WANs'", gateway("red-alpha-bravo"), tells("192.0.2.10"));
+  await alpha.until("both paths come by net2", ({ gateways }) =>
+    gateways[0].paths.every(({ wan, state }) => wan === "net2" && state === "up"),
+  );
+  await untilPings(bravo.app.host, alpha.app.address);
+
   const moved = (start) =>
     JSON.parse(JSON.stringify([config("red-alpha"), gateway("red-alpha-bravo")]).replaceAll("10.1.", `${start}.`));
   for (const [start, reason] of [
