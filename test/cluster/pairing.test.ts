@@ -188,17 +188,6 @@ test("a hub edit of the address is followed, and one that points a subnet at our
   await alpha.start([...hubFlags, ...localFlags]);
   await bravo.start(hubFlags);
   await alpha.untilGatewaysUp();
-  const setAddresses = (nodeIps) =>
-    api.patch(gateway("red-alpha-bravo"), { spec: { localGatewayConfig: { nodeIps } } });
-  const tells = (addresses) => (found) =>
-    String(JSON.parse(found.metadata.annotations["slicegate/endpoints"]).addresses) === addresses;
-  await setAddresses(["192.0.2.10"]);
-  await api.until("an admin's address to outrank the WANs'", gateway("red-alpha-bravo"), tells("192.0.2.10"));
-  await alpha.until("both paths come by net2", ({ gateways }) =>
-    gateways[0].paths.every(({ wan, state }) => wan === "net2" && state === "up"),
-  );
-  await untilPings(bravo.app.host, alpha.app.address);
-
   const moved = (start) =>
     JSON.parse(JSON.stringify([config("red-alpha"), gateway("red-alpha-bravo")]).replaceAll("10.1.", `${start}.`));
   for (const [start, reason] of [
@@ -228,6 +217,17 @@ test("a hub edit of the address is followed, and one that points a subnet at our
     gateway("red-alpha-bravo"),
     (found) => reportOf(found).conditions[0].status === "True",
   );
+
+  const setAddresses = (nodeIps) =>
+    api.patch(gateway("red-alpha-bravo"), { spec: { localGatewayConfig: { nodeIps } } });
+  const tells = (addresses) => (found) =>
+    String(JSON.parse(found.metadata.annotations["slicegate/endpoints"]).addresses) === addresses;
+  await setAddresses(["192.0.2.10"]);
+  await api.until("an admin's address to outrank the WANs'", gateway("red-alpha-bravo"), tells("192.0.2.10"));
+  await alpha.until("both paths come by net2", ({ gateways }) =>
+    gateways[0].paths.every(({ wan, state }) => wan === "net2" && state === "up"),
+  );
+  t.true(await untilPings(bravo.app.host, alpha.app.address));
 });
 
 test("a server with no WAN keeps a Service, and publishes the nodes' or the load balancer's address", async (t) => {
