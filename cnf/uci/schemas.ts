@@ -27,6 +27,14 @@ export const setEntries = match.listOf("an address or a subnet such as 192.0.2.0
   return address ? prefixFrom(address) : parsePrefix(word);
 });
 
+/** One range for an mwan3 file and the settings, so that a value can move from either to the other. */
+export const trackRanges = {
+  count: field.wholeNumber(1, 10),
+  rounds: field.wholeNumber(1, 1000),
+  size: field.wholeNumber(0, 65_507),
+  ttl: field.wholeNumber(1, 255),
+};
+
 const flushEvents = ["ifup", "ifdown", "connected", "disconnected", "never", "always"];
 
 export const trackMethods = {
@@ -64,16 +72,16 @@ export const wanInterface = z.object({
   track_method: z.enum(Object.keys(trackMethods) as (keyof typeof trackMethods)[]).default("ping"),
   httping_ssl: flag.default(false),
   reliability: field.wholeNumber(1, 100).optional(),
-  count: field.wholeNumber(1, 10).optional(),
+  count: trackRanges.count.optional(),
   timeout: milliseconds,
   interval: milliseconds,
   failure_interval: milliseconds,
   recovery_interval: milliseconds,
   keep_failure_interval: flag.optional(),
-  down: field.wholeNumber(1, 1000).optional(),
-  up: field.wholeNumber(1, 1000).optional(),
-  size: field.wholeNumber(0, 65_507).default(56),
-  max_ttl: field.wholeNumber(1, 255).default(60),
+  down: trackRanges.rounds.optional(),
+  up: trackRanges.rounds.optional(),
+  size: trackRanges.size.default(56),
+  max_ttl: trackRanges.ttl.default(60),
   check_quality: flag.default(false),
   failure_latency: field.wholeNumber(1, 999_999).default(1000),
   recovery_latency: field.wholeNumber(0, 999_999).default(500),

@@ -4,7 +4,7 @@ import type { RoutingIntent } from "../../cnf/intent.ts";
 import * as match from "../../cnf/match/fields.ts";
 import { verdicts } from "../../cnf/model.ts";
 import { probeMethods, type QualityLimits, type Thresholds } from "../../cnf/tracking/options.ts";
-import { setEntries, targets } from "../../cnf/uci/schemas.ts";
+import { setEntries, targets, trackRanges } from "../../cnf/uci/schemas.ts";
 import * as field from "../../native/values/fields.ts";
 import type { Origin } from "../../native/values/origin.ts";
 
@@ -47,18 +47,18 @@ export const track = z.object({
   port: field.port.optional(),
   pace: z.enum(["steady", "mwan3"]).optional(),
   reliability: field.wholeNumber(1, 16).optional(),
-  count: field.wholeNumber(1, 10).optional(),
+  count: trackRanges.count.optional(),
   timeoutMs: durationMs,
   intervalMs: durationMs,
   failureIntervalMs: durationMs,
   recoveryIntervalMs: durationMs,
   standbyIntervalMs: durationMs,
   keepFailureInterval: z.boolean().optional(),
-  down: field.wholeNumber(1, 1000).optional(),
-  up: field.wholeNumber(1, 1000).optional(),
+  down: trackRanges.rounds.optional(),
+  up: trackRanges.rounds.optional(),
   initialState: z.enum(["online", "offline"]).optional(),
-  size: field.wholeNumber(0, 65_507).optional(),
-  ttl: field.wholeNumber(1, 255).optional(),
+  size: trackRanges.size.optional(),
+  ttl: trackRanges.ttl.optional(),
   window: field.wholeNumber(5, 1000).optional(),
   quality: thresholds.optional(),
 });
