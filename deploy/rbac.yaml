@@ -29,5 +29,13 @@ rules:
     }
   - { apiGroups: [controller.kubeslice.io], resources: [clusters], verbs: [list, watch, patch] }
   - { apiGroups: [controller.kubeslice.io], resources: [clusters/status], verbs: [patch] }
+  - { apiGroups: [controller.kubeslice.io], resources: [vpnkeyrotations], verbs: [list, watch] }
+  - { apiGroups: [controller.kubeslice.io], resources: [vpnkeyrotations/status], verbs: [patch] }
+  - {
+      apiGroups: [worker.kubeslice.io],
+      resources: [workerslicegwrecyclers],
+      verbs: [list, watch, create, patch, delete],
+    }
+  - { apiGroups: [worker.kubeslice.io], resources: [workerslicegwrecyclers/status], verbs: [patch] }
   - { apiGroups: [""], resources: [secrets], verbs: [list, watch] }
   - { apiGroups: [""], resources: [events], verbs: [create] }

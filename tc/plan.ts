@@ -19,6 +19,8 @@ const wanHeadroom = 1.02;
 /** Of an uplink: what probes are sure of, and what guarantees must leave for all other traffic. */
 const probeShare = 0.01;
 const otherShare = 0.04;
+/** A slice with no guarantee still gets this, out of the others' share. With less, its peer would hear silence. */
+const lifeline = { kbps: 128, ofUplink: 0.03 } as const;
 
 interface ClassSpec {
   id: number;
@@ -128,10 +130,12 @@ function ceilingsOnly(slices: readonly SliceShare[]): ClassSpec[] {
 }
 
 function shares(uploadKbps: number, slices: readonly SliceShare[], scale: number): ClassSpec[] {
+  const lifelineKbps = Math.min(lifeline.kbps, (uploadKbps * lifeline.ofUplink) / slices.length);
   const sliceClasses = slices.map(({ number, qos }) => {
     const ceilKbps = Math.min(uploadKbps, qos.ceilingKbps * wanHeadroom || uploadKbps);
-    const rateKbps = qos.guaranteedKbps * scale;
-    return { id: classIds.slice(number), rateKbps, ceilKbps, priority: qos.priority, queueKbps: rateKbps || ceilKbps };
+    const sureKbps = qos.guaranteedKbps * scale;
+    const rateKbps = Math.min(ceilKbps, Math.max(sureKbps, lifelineKbps));
+    return { id: classIds.slice(number), rateKbps, ceilKbps, priority: qos.priority, queueKbps: sureKbps || ceilKbps };
   });
   const probeKbps = uploadKbps * probeShare;
   const restKbps = sliceClasses.reduce((rest, { rateKbps }) => rest - rateKbps, uploadKbps - probeKbps);

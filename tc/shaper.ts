@@ -13,7 +13,7 @@ import { errnoOf, messageOf } from "../native/values/failure.ts";
 import type { Network } from "../native/values/network.ts";
 import { interfaceSubject, problem, type Problem } from "../native/values/problem.ts";
 import { decodeQueueing, encodeNode } from "./codec.ts";
-import { rootHandle, rootParent, type Tree, type TreeNode } from "./tree.ts";
+import { isOurHandle, rootHandle, rootParent, type Tree, type TreeNode } from "./tree.ts";
 
 function describeNode(device: DeviceName, { handle, parent, queueing: { kind, ...fields } }: TreeNode): string {
   const values = Object.entries(fields).map(([name, value]) => `${name} ${String(value)}`);
@@ -63,7 +63,7 @@ export class Shaper {
   }
 
   private heldNodes(index: number, qdiscs: TcEntry[]): TreeNode[] {
-    const classes = listClasses(this.socket, index).filter(({ handle }) => handle >>> 16 === rootHandle >>> 16);
+    const classes = listClasses(this.socket, index).filter(({ handle }) => isOurHandle(handle));
     const nodes = [...qdiscs, ...classes].filter(({ handle }) => handle !== 0).map(toNode);
     if (nodes.some(({ queueing }) => queueing.kind === "fq_codel")) this.hasFairQueue = true;
     return nodes;

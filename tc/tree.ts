@@ -4,6 +4,10 @@ import type { DeviceName } from "../native/values/device-name.ts";
 export const rootHandle = 0x5347_0000;
 export const rootParent = 0xffff_ffff;
 
+export function isOurHandle(handle: number): boolean {
+  return handle >>> 16 === rootHandle >>> 16;
+}
+
 /** What nftables' `meta priority` or a socket's priority is set to, to pick a class. */
 export const classIds = {
   trunk: rootHandle + 1,

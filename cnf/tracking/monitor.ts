@@ -9,7 +9,6 @@ import { SteadyTracker } from "./steady-tracker.ts";
 import { Targets, type Target } from "./targets.ts";
 import type { Tracker } from "./tracker.ts";
 
-/** A WAN or a path. */
 export interface WatchedLink {
   key: string;
   /** Undefined while the link cannot carry anything. */

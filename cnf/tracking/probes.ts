@@ -65,7 +65,7 @@ function dnsProber(binding: Binding, port: number): Prober {
 export function openProber(binding: Binding, { method, port, size, ttl }: Tracking): Prober {
   switch (method) {
     case "ping":
-      return new EchoSocket(binding, size, ttl);
+      return new EchoSocket(binding, size, { ttl });
     case "arp":
       return new ArpSocket(binding);
     // For these two a refusal is an answer: it came from the target.

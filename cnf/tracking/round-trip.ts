@@ -5,7 +5,7 @@ const mostTimeoutMs = 3000;
 /** A smoothed round trip and the timeout that follows from it, after TCP's (RFC 6298). */
 export class RoundTrip {
   smoothedMs: number | undefined;
-  private variationMs = 0;
+  variationMs = 0;
 
   record(sampleMs: number): void {
     if (this.smoothedMs === undefined) {

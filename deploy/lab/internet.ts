@@ -13,16 +13,22 @@ export async function buildInternet(lab: Lab): Promise<Host> {
     internet.sysctl({ "net/ipv4/ip_forward": 1, "net/ipv6/conf/all/forwarding": 1 }),
     internet.ip(`address add ${beacon.ipv4}/32 dev lo`, `address add ${beacon.ipv6}/128 dev lo`),
     internet.nft(`table inet faults {
-      set cut { type ifname; }
-      chain arriving { type filter hook prerouting priority 0; iifname @cut drop; }
-      chain leaving { type filter hook postrouting priority 0; oifname @cut drop; }
+      set outbound { type ifname; }
+      set inbound { type ifname; }
+      chain arriving { type filter hook prerouting priority 0; iifname @outbound drop; }
+      chain leaving { type filter hook postrouting priority 0; oifname @inbound drop; }
     }`),
   ]);
   return internet;
 }
 
+/** As the site sees them. */
+const directions = ["outbound", "inbound"] as const;
+
 /** A site's WAN, as its provider sees it. */
 export class Uplink {
+  private delayControl: string | undefined;
+
   constructor(
     readonly internet: Host,
     /** At the site, and at the provider. */
@@ -33,22 +39,44 @@ export class Uplink {
     readonly ipv6: { address: string; nextHop: string },
   ) {}
 
-  /** The carrier stays, and nothing gets through in either direction. */
-  dropSilently(): Promise<void> {
-    return this.internet.nft(`add element inet faults cut { "${this.providerDevice}" }`);
+  /** The carrier stays, and nothing gets through: in either direction, or in the one that is named. */
+  dropSilently(only?: (typeof directions)[number]): Promise<void> {
+    return this.internet.nft(...(only ? [only] : directions).map((direction) => `add ${this.element(direction)}`));
   }
 
   /** Drops this share of what the site sends, at random. 0 ends it. */
   lose(percent: number): Promise<void> {
-    const table = `inet loss_${this.providerDevice.replaceAll("-", "_")}`;
     const rule = `iifname "${this.providerDevice}" meta l4proto != icmpv6 numgen random mod 100 < ${percent} drop`;
-    const chain = `table ${table} { chain arriving { type filter hook prerouting priority 0; ${rule}; }; }`;
-    return this.internet.nft(`add table ${table}`, `delete table ${table}`, ...(percent > 0 ? [chain] : []));
+    return this.setTable(
+      "loss",
+      percent > 0 ? `chain arriving { type filter hook prerouting priority 0; ${rule}; };` : "",
+    );
   }
 
-  /** Adds to the IPv4 round trip, for good. It is done in user space, as a kernel may lack netem. */
+  /** Drops IP packets that are longer, both ways, and sends no ICMP error. */
+  narrow(bytes: number): Promise<void> {
+    const rules = ["iifname", "oifname"].map((side) => `${side} "${this.providerDevice}" meta length > ${bytes} drop;`);
+    return this.setTable("narrow", `chain passing { type filter hook forward priority 0; ${rules.join(" ")} };`);
+  }
+
+  /** Puts the site behind its provider's NAT: it is seen from another address and port, and cannot be dialled. */
+  translate(seenAs: string): Promise<void> {
+    const name = `"${this.providerDevice}"`;
+    return this.setTable(
+      "nat",
+      `chain out { type nat hook postrouting priority 100; iifname ${name} snat ip to ${seenAs} fully-random; };
+       chain in { type filter hook forward priority 0; oifname ${name} ct state new drop; };`,
+    );
+  }
+
+  /** Sets what is added to the IPv4 round trip. It is done in user space, as a kernel may lack netem. */
   async delay(roundTripMs: number): Promise<void> {
     const { internet, providerDevice } = this;
+    if (this.delayControl) {
+      const input = `delay ${roundTripMs / 2}\nlogout\n`;
+      await internet.start(["socat", "-", `UNIX-CONNECT:${this.delayControl}`], { input }).prints(/1000 Success/);
+      return;
+    }
     const [near, far, bridge] = ["a", "b", "c"].map((end) => `${end}${providerDevice}`) as [string, string, string];
     const hub = join(internet.lab.folder, near);
     await internet.ip(
@@ -64,7 +92,9 @@ export class Uplink {
     // Both programs end with their standard input.
     internet.start(["sh", "-c", `sleep infinity | vde_switch --hub --tap ${near} --sock "$0"`, hub]);
     await until("the hub", () => existsSync(join(hub, "ctl")));
-    internet.start(["sh", "-c", `sleep infinity | wirefilter -v "$0":tap://${far} -d ${roundTripMs / 2}`, hub]);
+    this.delayControl = `${hub}.control`;
+    const line = `wirefilter -v "$0":tap://${far} -d ${roundTripMs / 2} -M "$1"`;
+    internet.start(["sh", "-c", `sleep infinity | ${line}`, hub, this.delayControl]);
     await until("the delay line", async () => (await internet.run("ip", "link", "show", far)).includes("LOWER_UP"));
   }
 
@@ -73,11 +103,20 @@ export class Uplink {
   }
 
   async restore(): Promise<void> {
-    const element = `element inet faults cut { "${this.providerDevice}" }`;
-    await this.internet.nft(`add ${element}`, `delete ${element}`);
+    const elements = directions.map((direction) => this.element(direction));
+    await this.internet.nft(...elements.flatMap((element) => [`add ${element}`, `delete ${element}`]));
     await this.internet.ip(
       `link set dev ${this.providerDevice} up`,
       `address replace ${this.ipv6.nextHop}/64 dev ${this.providerDevice}`,
     );
+  }
+
+  private element(direction: (typeof directions)[number]): string {
+    return `element inet faults ${direction} { "${this.providerDevice}" }`;
+  }
+
+  private setTable(purpose: string, chains: string): Promise<void> {
+    const table = `inet ${purpose}_${this.providerDevice.replaceAll("-", "_")}`;
+    return this.internet.nft(`add table ${table}`, `delete table ${table}`, `table ${table} { ${chains} }`);
   }
 }

@@ -111,8 +111,10 @@ export async function saturateKbps(from: Host, to: Endpoint, seconds: number, po
     "cubic",
     "--json",
   ];
+  // If the way goes dead meanwhile, iperf3 waits for as long as TCP does.
+  const bounded = ["timeout", "--signal", "KILL", String(seconds + 15)];
   const result = JSON.parse(
-    await from.run("iperf3", "--client", to.address, "--connect-timeout", "5000", ...options),
+    await from.run(...bounded, "iperf3", "--client", to.address, "--connect-timeout", "5000", ...options),
   ) as {
     error?: string;
     end: { sum_received: { bits_per_second: number } };

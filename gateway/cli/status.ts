@@ -1,4 +1,4 @@
-import type { GatewayStatus, PolicyStatus, Status } from "../status/types.ts";
+import type { GatewayStatus, PathStatus, PolicyStatus, QueueStatus, Status } from "../status/types.ts";
 import { ask } from "./client.ts";
 import type { ClientFlags } from "./flags.ts";
 import { describeProblems, report, table } from "./output.ts";
@@ -16,11 +16,22 @@ function withActive({ state, active }: { state: string; active?: boolean }): str
   return active ? `${state}, active` : state;
 }
 
+function pathState(path: PathStatus): string {
+  const standing = ["good", "down"].includes(path.standing) ? [] : [path.standing];
+  return [withActive(path), ...standing, ...(path.keys === "old" ? ["old keys"] : [])].join(", ");
+}
+
+function queueRow(queue: QueueStatus): (string | number)[] {
+  const { device, class: kind, slice, gateway, rateKbps, ceilingKbps, sentBytes, drops, backlogBytes } = queue;
+  const name = gateway ? `${kind} lane of ${gateway}` : slice ? `${kind} ${slice}` : kind;
+  return [device, name, rate(rateKbps), rate(ceilingKbps), sentBytes, drops, backlogBytes];
+}
+
 function gatewayRows({ name, role, remoteSubnet, state, paths }: GatewayStatus): (string | undefined)[][] {
   const own = [name, role, remoteSubnet, state];
   const rows = paths.map((path, index) => [
     ...(index === 0 ? own : own.map(() => " ")),
-    `${path.id}: ${withActive(path)}`,
+    `${path.id}: ${pathState(path)}`,
     path.wan,
     milliseconds(path.rttMs),
     path.cipher,
@@ -51,6 +62,7 @@ function sections({
   policies,
   gateways,
   slices,
+  queues,
   problems,
 }: Status): string[] {
   const uplink = implicitUplink ? `, no WAN (tunnels use ${implicitUplink})` : "";
@@ -88,6 +100,7 @@ function sections({
         appPods.length,
       ]),
     ),
+    table(["DEVICE", "QUEUE", "SURE OF", "CEILING", "SENT BYTES", "DROPS", "WAITING BYTES"], queues.map(queueRow)),
     describeProblems(problems) || "No problems.",
   ];
 }

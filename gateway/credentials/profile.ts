@@ -11,7 +11,7 @@ import { parseOpenVpnText, type OpenVpnText } from "./openvpn-text.ts";
 
 export type Role = "Server" | "Client";
 
-const digests = ["SHA1", "SHA256", "SHA384", "SHA512"] as const;
+export const digests = ["SHA1", "SHA256", "SHA384", "SHA512"] as const;
 
 /** All that a tunnel takes from its Secret. Never log it or serve it. */
 export interface Profile {

@@ -3,7 +3,7 @@ import type { DeviceName } from "../../native/values/device-name.ts";
 import type { Pairing } from "../slices/model.ts";
 
 /** One tunnel. If any of it changes, the tunnel is started again. */
-export interface TunnelSpec extends Omit<Pairing, "ports"> {
+export interface TunnelSpec extends Omit<Pairing, "ports" | "addresses"> {
   /** A TUN device that exists and is up. */
   device: DeviceName;
   deviceIndex: number;
@@ -13,7 +13,7 @@ export interface TunnelSpec extends Omit<Pairing, "ports"> {
 }
 
 export type TunnelReport =
-  | { state: "connecting"; reason: string }
+  | { state: "connecting"; lastError?: string; /** A handshake is under way. */ isAnswered?: boolean }
   | {
       state: "connected";
       cipher?: string;
@@ -25,8 +25,8 @@ export type TunnelReport =
 
 export interface Tunnel {
   readonly report: TunnelReport;
-  /** Dials again, for a connection that cannot follow a change of route. */
-  reconnect(): void;
+  /** Ends a client's connection, if it has one, and dials this address from now on. It dials nothing until told. */
+  dial(address: Address): void;
   stop(): Promise<void>;
 }
 

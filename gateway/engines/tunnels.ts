@@ -1,8 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Address } from "../../native/values/address.ts";
 import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
 
-interface Slot {
+export interface TunnelOrder {
   spec: TunnelSpec;
+  /** For a client. It dials anew whenever `count` changes. */
+  dial?: { address: Address; count: number };
+}
+
+interface Slot extends TunnelOrder {
   /** Undefined while it waits for the tunnels before it to let go of their devices and ports. */
   tunnel?: Tunnel;
 }
@@ -17,32 +23,36 @@ export class Tunnels {
     private readonly onChange: () => void,
   ) {}
 
-  run(specs: ReadonlyMap<string, TunnelSpec>): void {
+  run(orders: ReadonlyMap<string, TunnelOrder>): void {
     for (const [key, { spec, tunnel }] of this.slots) {
-      if (isDeepStrictEqual(spec, specs.get(key))) continue;
+      if (isDeepStrictEqual(spec, orders.get(key)?.spec)) continue;
       this.slots.delete(key);
       this.stopping = Promise.all([this.stopping, tunnel?.stop()]);
     }
-    for (const [key, spec] of specs) {
-      if (this.slots.has(key)) continue;
-      const slot: Slot = { spec };
-      this.slots.set(key, slot);
-      void this.stopping.then(() => {
-        if (this.slots.get(key) === slot) slot.tunnel = this.engine.start(spec, this.onChange);
-      });
+    for (const [key, { spec, dial }] of orders) {
+      const slot = this.slots.get(key) ?? this.open(key, spec);
+      if (dial && dial.count !== slot.dial?.count) slot.tunnel?.dial(dial.address);
+      slot.dial = dial;
     }
   }
 
   report(key: string): TunnelReport {
-    return this.slots.get(key)?.tunnel?.report ?? { state: "connecting", reason: "starting" };
-  }
-
-  reconnect(key: string): void {
-    this.slots.get(key)?.tunnel?.reconnect();
+    return this.slots.get(key)?.tunnel?.report ?? { state: "connecting" };
   }
 
   async stop(): Promise<void> {
     this.run(new Map());
     await this.stopping;
+  }
+
+  private open(key: string, spec: TunnelSpec): Slot {
+    const slot: Slot = { spec };
+    this.slots.set(key, slot);
+    void this.stopping.then(() => {
+      if (this.slots.get(key) !== slot) return;
+      slot.tunnel = this.engine.start(spec, this.onChange);
+      if (slot.dial) slot.tunnel.dial(slot.dial.address);
+    });
+    return slot;
   }
 }

@@ -1,19 +1,21 @@
 import type { Address } from "../../native/values/address.ts";
 import type { Problem } from "../../native/values/problem.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import { resourceKey } from "../../native/values/resource.ts";
 import { dig, pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
+import { sparePort } from "../slices/numbers.ts";
 import { ofKind } from "../slices/outline.ts";
 import { hubKinds, type HubSource } from "../sources/hub.ts";
 import type { LocalCluster } from "../sources/local-cluster.ts";
-import type { GatewayStatus } from "../status/types.ts";
 import { dialAddresses, needsService } from "./addresses.ts";
 import { admitCluster, pinnedAddresses } from "./admission.ts";
 import { endpointsAnnotation, portsIn, withEndpoints, type Endpoints } from "./endpoints.ts";
 import { eventFor, formerReport, reportOn, statusAnnotation, type GatewayReport } from "./gateway-report.ts";
+import type { PortChange } from "./recycler-server.ts";
+import { Rotations } from "./rotations.ts";
 import { Services } from "./services.ts";
 import { reportSlices, saySlicesStopped } from "./slice-report.ts";
-import { generationOf, heartbeatMs, problemsOf, uidOf, type Snapshot } from "./snapshot.ts";
+import { generationOf, heartbeatMs, problemsOf, uidOf, type Own, type Snapshot } from "./snapshot.ts";
 
 /** A flapping tunnel gets its latest Event once in this long. */
 const eventGapMs = 2000;
@@ -29,15 +31,29 @@ interface Told {
   announcedMs: number;
 }
 
-interface Own {
-  resource: Resource;
-  object: KubeObject;
-  gateway: GatewayStatus;
+/** The ports of a server that needs no Service. */
+function ownPorts(
+  given: number[],
+  change: PortChange | undefined,
+  { resource, gateway }: Own,
+  { site }: Snapshot,
+): number[] {
+  if (given.length === 0) return gateway.paths.map(({ port }) => port);
+  if (change?.addFor === undefined) return given;
+  return [
+    ...given,
+    sparePort(
+      resourceKey(resource),
+      change.addFor,
+      site.paths.map(({ port }) => port),
+    ),
+  ];
 }
 
 /** Tells the hub where this cluster can be dialled, and how its gateways and slices are doing. */
 export class HubReporter {
   problems: Problem[] = [];
+  readonly rotations: Rotations;
   private told = new Map<unknown, Told>();
   /** Upstream's CRD prunes our status fields; ours keeps them. Unknown until one write has shown which. */
   private keepsStatus: boolean | undefined;
@@ -47,7 +63,9 @@ export class HubReporter {
     private readonly local: LocalCluster | undefined,
     private readonly publisher: Publisher,
     private readonly again: (delayMs: number) => void,
-  ) {}
+  ) {
+    this.rotations = new Rotations(hub, publisher, () => again(0));
+  }
 
   round(snapshot: Snapshot): void {
     const { hub, local, publisher } = this;
@@ -55,7 +73,9 @@ export class HubReporter {
     reportSlices(snapshot, hub, local, publisher);
     const services = local && new Services(snapshot, local, publisher);
     const told = new Map<unknown, Told>();
-    for (const own of this.ownGateways(snapshot))
+    const gatewaysOwned = this.ownGateways(snapshot);
+    this.rotations.round(snapshot, gatewaysOwned);
+    for (const own of gatewaysOwned)
       told.set(
         own.object.metadata.uid,
         this.reportGateway(own, snapshot, needsService(snapshot, local) ? services : undefined),
@@ -112,10 +132,11 @@ export class HubReporter {
 
   /** A server's ports and addresses, and the part of the spec that says them. */
   private endpointsOf(
-    { resource, object, gateway }: Own,
+    own: Own,
     snapshot: Snapshot,
     services: Services | undefined,
   ): { endpoints?: Endpoints; end?: object } {
+    const { resource, object, gateway } = own;
     if (gateway.role !== "Server") return {};
     // The tunnels run a last good version, or one that the spec has overtaken. Following the spec would lead peers astray.
     const isRefused = problemsOf(snapshot, resource).some(
@@ -125,10 +146,12 @@ export class HubReporter {
       services?.leave(object);
       return {};
     }
-    const given = portsIn(dig(withEndpoints(object, object).spec, "localGatewayConfig")).map(Number);
-    const service = services?.keep(withEndpoints(object, object));
-    const chosen = services ? (service?.ports ?? []) : gateway.paths.map(({ port }) => port);
-    const ports = given.length > 0 ? given : chosen;
+    const change = this.rotations.portChanges.get(gateway.name);
+    const given = portsIn(dig(withEndpoints(object, object).spec, "localGatewayConfig"))
+      .map(Number)
+      .filter((port) => port !== change?.remove);
+    const service = services?.keep(object, given, change?.addFor !== undefined);
+    const ports = services ? (service?.ports ?? given) : ownPorts(given, change, own, snapshot);
     if (ports.length === 0) return {};
     const isBalanced = dig(object.spec, "gatewayConnectivityType") === "LoadBalancer";
     const isByService = services !== undefined && snapshot.inputs.settings.advertise.length === 0;

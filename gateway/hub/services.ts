@@ -6,7 +6,6 @@ import { problem, type Problem } from "../../native/values/problem.ts";
 import { dig, digList, digText, pathOf, type KubeObject } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
 import { localKinds, ownerLabel, type LocalCluster } from "../sources/local-cluster.ts";
-import { portsIn } from "./endpoints.ts";
 import type { Snapshot } from "./snapshot.ts";
 
 const sliceOwnerLabel = "slicegate/slice";
@@ -42,8 +41,8 @@ export class Services {
     this.wanted.add(serviceName(gateway.metadata.name));
   }
 
-  /** Undefined until the Service is there. `gateway` has its server's ports, if it has any yet. */
-  keep(gateway: KubeObject): ServiceEnds | undefined {
+  /** Undefined until the Service is there. `given` are the server's ports, if it has any yet; `grows` asks for one more. */
+  keep(gateway: KubeObject, given: number[], grows: boolean): ServiceEnds | undefined {
     const { api } = this.local.collections;
     const name = serviceName(gateway.metadata.name);
     const services = this.local.collections.get("core/services");
@@ -66,14 +65,16 @@ export class Services {
     }
     if (!services?.isSynced) return undefined;
 
-    const given = portsIn(dig(gateway.spec, "localGatewayConfig")).map(Number);
     const allotted = digList(service?.spec, "ports").map((port) => Number(dig(port, "nodePort")));
-    const ports = given.length > 0 ? given : allotted;
+    const added = grows ? allotted.filter((port) => !given.includes(port)).slice(0, 1) : [];
+    const ports = given.length > 0 ? [...given, ...added] : allotted;
+    const placeholders =
+      ports.length === 0 ? placeholderPorts : placeholderPorts.slice(0, Number(grows) - added.length);
     const protocol = digText(gateway.spec, "gatewayProtocol") ?? "UDP";
     const spec = {
       type: digText(gateway.spec, "gatewayConnectivityType") ?? "NodePort",
       selector,
-      ports: (ports.length > 0 ? ports : placeholderPorts).map((port, id) => ({
+      ports: [...ports, ...placeholders].map((port, id) => ({
         name: `path-${id}`,
         protocol,
         port,

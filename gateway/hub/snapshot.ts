@@ -1,10 +1,10 @@
 import type { Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import type { Resource } from "../../native/values/resource.ts";
-import { dig } from "../kube/objects.ts";
+import { dig, type KubeObject } from "../kube/objects.ts";
 import type { Site } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
-import type { Status } from "../status/types.ts";
+import type { GatewayStatus, Status } from "../status/types.ts";
 
 /** A site that is in the kernel, the inputs that it was made from, and how it is doing. */
 export interface Snapshot {
@@ -12,6 +12,13 @@ export interface Snapshot {
   site: Site;
   network: Network;
   status: Status;
+}
+
+/** One of this cluster's gateways: as the snapshot read it, as the hub now has it, and how it is doing. */
+export interface Own {
+  resource: Resource;
+  object: KubeObject;
+  gateway: GatewayStatus;
 }
 
 export function problemsOf({ status }: Snapshot, { origin }: Resource): Problem[] {

@@ -13,7 +13,7 @@ import {
 } from "../kube/credentials.ts";
 import { Publisher } from "../kube/publisher.ts";
 import { Loop } from "../site/loop.ts";
-import type { Slice } from "../slices/model.ts";
+import type { Path, Slice } from "../slices/model.ts";
 import { HubSource } from "../sources/hub.ts";
 import { LocalCluster } from "../sources/local-cluster.ts";
 import type { ResourceSource } from "../sources/source.ts";
@@ -110,6 +110,11 @@ export class Worker {
   /** The status may have changed. */
   report(): void {
     this.again(0);
+  }
+
+  /** A recycler has asked for traffic to leave the path. */
+  isRetiring(path: Path): boolean {
+    return this.reporter?.rotations.retiring.has(path.key) ?? false;
   }
 
   appPods(slice: Slice): AppPod[] {

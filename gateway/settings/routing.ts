@@ -9,7 +9,7 @@ import * as field from "../../native/values/fields.ts";
 import type { Origin } from "../../native/values/origin.ts";
 
 const measures = ["lossPercent", "latencyMs", "jitterMs"] as const;
-const figure = (most: number): z.ZodOptional<z.ZodNumber> => {
+export const figure = (most: number): z.ZodOptional<z.ZodNumber> => {
   const error = `a number above 0, up to ${most}`;
   return z
     .number({ error })
@@ -20,7 +20,7 @@ const qualityLimits = { lossPercent: figure(100), latencyMs: figure(1_000_000), 
 /** Loss is the noisier measure, so it needs the wider gap. */
 const recoveryShares = { lossPercent: 0.5, latencyMs: 0.8, jitterMs: 0.7 } as const;
 
-const thresholds = z
+export const thresholds = z
   .object({ ...qualityLimits, recovery: z.object(qualityLimits).prefault({}) })
   .refine(
     (limits) =>

@@ -3,6 +3,8 @@ import { familyOf } from "../../native/values/address.ts";
 import { bitCount, claimedPriorities, claimedTables, defaultClaim } from "../../native/values/claim.ts";
 import * as field from "../../native/values/fields.ts";
 import { limits } from "../../native/values/limits.ts";
+import { leastMtu } from "../paths/mtu-search.ts";
+import { keys, paths } from "./paths.ts";
 import { routingFields, track } from "./routing.ts";
 
 const wan = z.object({
@@ -63,9 +65,17 @@ export const settingsSchema = z.object({
   slices: z
     .record(
       z.string(),
-      z.object({ interface: field.deviceName.optional(), via: field.ipv4Address.optional() }).prefault({}),
+      z
+        .object({
+          interface: field.deviceName.optional(),
+          via: field.ipv4Address.optional(),
+          mtu: field.wholeNumber(leastMtu, 9000).optional(),
+        })
+        .prefault({}),
     )
     .default({}),
+  paths,
+  keys,
   onlySlices: z.array(field.objectName).optional(),
   advertise: z.array(field.ipv4Address).default([]),
   clusterSubnets: z.array(field.prefix).default([]),

@@ -6,7 +6,9 @@ import { decode } from "../../native/values/decode.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
 import { hasErrors, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
+import type { PathOptions } from "../paths/options.ts";
 import { parseDocuments } from "../sources/documents.ts";
+import type { KeyOptions } from "./paths.ts";
 import { toRoutingIntent } from "./routing.ts";
 import { settingsSchema } from "./schema.ts";
 
@@ -14,6 +16,7 @@ export interface SliceOptions {
   interface?: DeviceName;
   /** A slice router on that device. */
   via?: Address;
+  mtu?: number;
 }
 
 export interface Settings {
@@ -21,6 +24,8 @@ export interface Settings {
   wans?: WanOptions[];
   lans: DeviceName[];
   slices: ReadonlyMap<string, SliceOptions>;
+  paths: PathOptions;
+  keys: KeyOptions;
   /** Undefined is all of them. */
   onlySlices?: string[];
   advertise: Address[];
@@ -32,6 +37,8 @@ export interface Settings {
   kernel: z.infer<typeof settingsSchema>["kernel"];
 }
 
+const { kernel, paths, keys } = settingsSchema.parse({});
+
 export const defaultSettings: Settings = {
   lans: [],
   slices: new Map(),
@@ -40,7 +47,9 @@ export const defaultSettings: Settings = {
   allowInput: [],
   routing: noIntent,
   failback: false,
-  kernel: settingsSchema.parse({}).kernel,
+  paths,
+  keys,
+  kernel,
 };
 
 function contradictions({ wans = [], lans, slices }: Settings, origin: Origin): Problem[] {
@@ -93,6 +102,8 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     wans: value.wans && Object.entries(value.wans).map(([device, wan]) => ({ ...wan, device: device as DeviceName })),
     lans: value.lans,
     slices: new Map(Object.entries(value.slices)),
+    paths: value.paths,
+    keys: value.keys,
     onlySlices: value.onlySlices,
     advertise: value.advertise,
     clusterSubnets: value.clusterSubnets,

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
+import type { WanHealth } from "../../cnf/routing/policy.ts";
 import { watchKernel } from "../../native/netlink/events.ts";
 import { Failure } from "../../native/values/failure.ts";
 import type { Network } from "../../native/values/network.ts";
@@ -12,16 +13,17 @@ import { InputFiles, type InputPaths, type Inputs } from "../sources/inputs.ts";
 import { watchInputs } from "../sources/watch.ts";
 import { buildStatus } from "../status/build.ts";
 import { EventLog } from "../status/events.ts";
+import { pathRoundTripMs } from "../status/gateways.ts";
+import { queueStatuses } from "../status/queues.ts";
 import type { Explanation, PlanReport, Status } from "../status/types.ts";
-import { roundTripMs } from "../status/wans.ts";
 import type { Store } from "../store/store.ts";
 import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain, type Question } from "./explain.ts";
-import { healthOf, type Health } from "./health.ts";
+import { healthOf } from "./health.ts";
 import { mustHoldBack } from "./hold-back.ts";
 import { SiteKernel } from "./kernel.ts";
 import { Loop } from "./loop.ts";
-import { planSite, planTunnels } from "./plan.ts";
+import { planSite } from "./plan.ts";
 import { resolveSite, type Site, type SiteOptions } from "./site.ts";
 import { Steerer } from "./steerer.ts";
 
@@ -57,10 +59,10 @@ export class Daemon {
   private applied: Site | undefined;
   /** What the last whole pass was made from. Reports speak of this, and not of inputs that have since come. */
   private reported: { inputs: Inputs; site: Site } | undefined;
-  private readonly peerStatus = new PeerStatusServers((path) => ({
-    up: this.health.path(path).online,
-    rttMs: roundTripMs(this.steerer.monitor, path.key),
-  }));
+  private readonly peerStatus = new PeerStatusServers((path) => {
+    const course = this.steerer.pilots.courseOf(path);
+    return { up: course?.isUp ?? false, rttMs: pathRoundTripMs(course) };
+  });
   private readonly sourceReads = new Loop(async () => {
     this.accept(this.files.refresh(this.inputs));
     await sleep(passPauseMs);
@@ -78,7 +80,8 @@ export class Daemon {
     this.steerer = new Steerer({
       kernel: this.kernel,
       tunnels: this.tunnels,
-      failing: store.failingWans,
+      store,
+      isRetiring: (path) => parts.worker?.isRetiring(path) ?? false,
       applied: () => this.applied && { site: this.applied, network: this.network },
       onSteered: () => this.announce(),
     });
@@ -103,7 +106,7 @@ export class Daemon {
     this.parts.worker?.start({
       snapshot: () =>
         this.reported?.site === this.site
-          ? { ...this.reported, network: this.network, status: this.status() }
+          ? { ...this.reported, network: this.network, status: this.states() }
           : undefined,
       onSources: () => this.sourceReads.request(),
     });
@@ -126,6 +129,11 @@ export class Daemon {
   }
 
   status(): Status {
+    return { ...this.states(), queues: queueStatuses(this.site, this.network, this.kernel.socket) };
+  }
+
+  /** The status without its counters of queues. */
+  private states(): Status {
     const refusals = this.steerer.failures.map(kernelProblem);
     return buildStatus({
       site: this.site,
@@ -133,6 +141,7 @@ export class Daemon {
       monitor: this.steerer.monitor,
       health: this.health,
       tunnels: this.tunnels,
+      pilots: this.steerer.pilots,
       appPods: (slice) => this.parts.worker?.appPods(slice) ?? [],
       ready: this.ready,
       kernel: { passes: this.passCount, bulkQueue: this.kernel.shaper.bulkQueue },
@@ -147,7 +156,7 @@ export class Daemon {
   }
 
   plan(): Promise<PlanReport> {
-    return reportPlan(this.kernel, this.site, this.steerer.monitor);
+    return reportPlan(this.kernel, this.site, this.steerer);
   }
 
   uci(): string {
@@ -161,7 +170,7 @@ export class Daemon {
     );
   }
 
-  private get health(): Health {
+  private get health(): WanHealth {
     return healthOf(this.steerer.monitor, this.network);
   }
 
@@ -179,7 +188,7 @@ export class Daemon {
   }
 
   private announce(): void {
-    this.events.observe(this.status());
+    this.events.observe(this.states());
     this.parts.worker?.report();
   }
 
@@ -229,12 +238,11 @@ export class Daemon {
     // Numbers are stored before the kernel has them, so that a restart in between hands out the same.
     store.sources.save(this.files.memory);
     store.site.save(site.memory);
-    const plan = planSite(site, network, this.health.wan);
+    const plan = planSite(site, network, this.health);
     const changes = this.kernel.comparePlan(claim, network, held, plan);
     const { guarded, forwarding, failures } = await this.kernel.apply(changes, () => (this.applied = site));
     if (guarded) {
       this.network = this.kernel.network();
-      this.tunnels.run(planTunnels(site, this.network));
       await this.steerer.loop.settle();
       await this.peerStatus.serve(site.paths);
       failures.push(...(await this.kernel.adoptClaim(claim)));

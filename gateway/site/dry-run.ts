@@ -1,5 +1,4 @@
 import { expectedPrefixes } from "../../cnf/routing/surroundings.ts";
-import type { Monitor } from "../../cnf/tracking/monitor.ts";
 import { exportUci } from "../../cnf/uci/export.ts";
 import { combine } from "../../native/converge/comparison.ts";
 import type { PlanReport } from "../status/types.ts";
@@ -7,16 +6,19 @@ import { healthOf, planSteering } from "./health.ts";
 import type { SiteKernel } from "./kernel.ts";
 import { planSite } from "./plan.ts";
 import type { Site } from "./site.ts";
+import type { Steerer } from "./steerer.ts";
 
-/** Compares a site with the kernel and writes nothing. Without a monitor, what follows link health is left out. */
-export async function reportPlan(kernel: SiteKernel, site: Site, monitor?: Monitor): Promise<PlanReport> {
+/** Compares a site with the kernel and writes nothing. Without a steerer, what follows link health is left out. */
+export async function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): Promise<PlanReport> {
   const held = await kernel.listTable(site.claim);
   const network = kernel.network();
-  const health = healthOf(monitor, network);
-  const plan = planSite(site, network, health.wan);
+  const health = healthOf(steerer?.monitor, network);
+  const plan = planSite(site, network, health);
   const { groundwork, chains, queues, forwarding, problems } = kernel.comparePlan(site.claim, network, held, plan);
-  const steering = monitor ? [kernel.compareSteering(site.claim, network, planSteering(site, network, health))] : [];
-  const { entries } = combine(groundwork, chains, queues, forwarding, ...steering);
+  const steering =
+    steerer &&
+    kernel.compareSteering(site.claim, network, planSteering(site, network, health, steerer.pilots.headings));
+  const { entries } = combine(groundwork, chains, queues, forwarding, ...Object.values(steering ?? {}));
   return {
     inSync: entries.every(({ action }) => action === "keep"),
     entries,

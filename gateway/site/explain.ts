@@ -16,7 +16,7 @@ import { mainTable } from "../../native/values/routing.ts";
 import { sliceMark } from "../slices/numbers.ts";
 import type { Explanation } from "../status/types.ts";
 import { sharesOf } from "../status/wans.ts";
-import type { Health } from "./health.ts";
+import type { WanHealth } from "../../cnf/routing/policy.ts";
 import type { Site } from "./site.ts";
 
 export interface Question {
@@ -32,7 +32,7 @@ export interface Question {
 export interface ExplainParts {
   site: Site;
   network: Network;
-  health: Health;
+  health: WanHealth;
   socket: NetlinkSocket;
 }
 
@@ -131,7 +131,7 @@ class Journey {
     const isKnown =
       routed !== undefined && prefixesOf(network.devices.get(routed)).some((prefix) => contains(prefix, source));
     const isInside = routed !== undefined && [...site.roles.lans, ...site.roles.attachments].includes(routed);
-    const anyWan = site.multiWan.wans.find((wan) => health.wan(wan).online)?.device;
+    const anyWan = site.multiWan.wans.find((wan) => health(wan).online)?.device;
     return viaPath ?? (isKnown || isInside ? routed : (called ?? anyWan ?? routed));
   }
 
@@ -190,13 +190,13 @@ class Journey {
   private async choose(policy: Policy, rule: PolicyRule | undefined): Promise<Verdict | undefined> {
     const { site, health } = this.parts;
     const family = familyOf(this.packet.source);
-    let shares = [...sharesOf(site.multiWan, policy, { family }, health.wan)];
+    let shares = [...sharesOf(site.multiWan, policy, { family }, health)];
     for (const { wan, metric } of policy.members.filter(
       (member) => member.wan.family === family && !shares.some(([used]) => used === member.wan),
     )) {
-      const unfit = health.wan(wan).faultBy(policy.thresholds);
+      const unfit = health(wan).faultBy(policy.thresholds);
       this.say(
-        `${wan.name} is not used: ${health.wan(wan).online ? (unfit ?? `its metric is ${metric}`) : "it is offline"}.`,
+        `${wan.name} is not used: ${health(wan).online ? (unfit ?? `its metric is ${metric}`) : "it is offline"}.`,
       );
     }
     const isPinned = (wan: NumberedWan): Promise<boolean> | false =>

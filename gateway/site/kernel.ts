@@ -86,14 +86,10 @@ export class SiteKernel {
     };
   }
 
-  compareSteering(claim: Claim, network: Network, steering: Steering): Comparison {
-    const routing = compareRouting(this.socket, claim, network, steering, "steering");
-    const policies = this.policies.compare(claim.nftTable, steering.policies);
-    // Routes and rules take microseconds and nft milliseconds, so they go first, removals and all.
+  compareSteering(claim: Claim, network: Network, steering: Steering): { routing: Comparison; policies: Comparison } {
     return {
-      entries: [...routing.entries, ...policies.entries],
-      puts: [...routing.puts, ...routing.removals, ...policies.puts],
-      removals: [],
+      routing: compareRouting(this.socket, claim, network, steering, "steering"),
+      policies: this.policies.compare(claim.nftTable, steering.policies),
     };
   }
 

@@ -12,8 +12,6 @@ import type { Problem } from "../../native/values/problem.ts";
 import { describeRule, mainTable, routeKey, type Route, type Rule } from "../../native/values/routing.ts";
 import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
-import type { TunnelSpec } from "../engines/engine.ts";
-import { pathMark } from "../slices/numbers.ts";
 import { planSliceFilter } from "../slices/plan-filter.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
 import type { Site } from "./site.ts";
@@ -86,8 +84,8 @@ function planTrees(
     const uploadKbps = wans.find((wan) => wan.device === device)?.uploadKbps;
     return mtu === undefined ? [] : planUplinkTree({ device, mtu, uploadKbps }, carried);
   });
-  const tunnels = paths.map(({ device, pairing: { protocol, profile }, slice: { qos } }) =>
-    planTunnelTree({ device, mtu: profile.mtu, protocol, qos }),
+  const tunnels = paths.map(({ device, mtu, pairing: { protocol }, slice: { qos } }) =>
+    planTunnelTree({ device, mtu, protocol, qos }),
   );
   return {
     trees: [...uplinks.map(({ tree }) => tree), ...tunnels].filter((tree) => tree !== undefined),
@@ -113,25 +111,4 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     planSliceFilter(slices, paths, roles, claim, network),
   ]);
   return { state, forwarding: planForwarding(multiWan.wans, network), ...planTrees(site, network) };
-}
-
-/** By path key, for the paths whose devices are there. */
-export function planTunnels({ paths, claim }: Site, network: Network): Map<string, TunnelSpec> {
-  return new Map(
-    paths.flatMap((path): [string, TunnelSpec][] => {
-      const { role, protocol, local, remote, profile, addresses: listed } = path.pairing;
-      const live = network.devices.get(path.device);
-      if (!live?.isTun) return [];
-      // Each path starts with another of the server's addresses, so that they arrive on different WANs there too.
-      const first = path.id % Math.max(1, listed.length);
-      const addresses = [...listed.slice(first), ...listed.slice(0, first)];
-      const place = {
-        device: path.device,
-        deviceIndex: live.index,
-        port: path.port,
-        mark: pathMark(claim, path).value,
-      };
-      return [[path.key, { role, protocol, local, remote, profile, addresses, ...place }]];
-    }),
-  );
 }

@@ -22,6 +22,8 @@ import type { Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { mainTable, type Route, type Rule } from "../../native/values/routing.ts";
+import type { PathOptions } from "../paths/options.ts";
+import type { KeyOptions } from "../settings/paths.ts";
 import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
 import { numberPaths, numberSlices } from "../slices/numbers.ts";
 import { resolveSlices, type ResolvedSlices } from "../slices/resolve.ts";
@@ -48,6 +50,8 @@ export interface Site extends Identity {
   slices: NumberedSlice[];
   gateways: Gateway[];
   paths: Path[];
+  pathOptions: PathOptions;
+  keyOptions: KeyOptions;
   problems: Problem[];
   /** For the next plan. */
   memory: SiteMemory;
@@ -112,7 +116,7 @@ function slicesOf(
           .flatMap((device) => expectedPrefixes(device, around).map((prefix) => ({ device, prefix }))),
       ],
       ownPorts: [options.restPort, options.healthPort],
-      nowMs,
+      dates: { nowMs, warnMs: inputs.settings.keys.warnMs },
     },
     lastGood,
   );
@@ -208,6 +212,8 @@ export function resolveSite(
     slices,
     gateways: resolved.gateways,
     paths,
+    pathOptions: settings.paths,
+    keyOptions: settings.keys,
     problems: [
       ...resolution.problems,
       identityProblems,

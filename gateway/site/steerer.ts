@@ -1,5 +1,6 @@
+import type { NumberedWan } from "../../cnf/model.ts";
 import { departures, occupancyOf, type Occupancy } from "../../cnf/routing/departures.ts";
-import { activeWans } from "../../cnf/routing/policy.ts";
+import { activeWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
 import { Monitor, presumedHealth } from "../../cnf/tracking/monitor.ts";
 import { runWrites, type Write } from "../../native/converge/comparison.ts";
@@ -7,9 +8,12 @@ import { forgetConnections } from "../../native/netlink/conntrack.ts";
 import { flushSets } from "../../native/nftables/program.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
-import { activePaths, wanOfPath } from "../slices/steering.ts";
-import type { StateFile } from "../store/state-file.ts";
-import { healthOf, planSteering, tunnelWans, watchedLinks, type Health } from "./health.ts";
+import { Pilots } from "../paths/pilots.ts";
+import { uplinksOf } from "../paths/uplinks.ts";
+import type { Path } from "../slices/model.ts";
+import type { Heading } from "../slices/steering.ts";
+import type { Store } from "../store/store.ts";
+import { healthOf, planSteering, watchedLinks } from "./health.ts";
 import type { SiteKernel } from "./kernel.ts";
 import { Loop } from "./loop.ts";
 import type { Site } from "./site.ts";
@@ -17,8 +21,8 @@ import type { Site } from "./site.ts";
 export interface SteererParts {
   kernel: SiteKernel;
   tunnels: Tunnels;
-  /** The keys of the WANs that were failing their probes. A restart must not send traffic back to them. */
-  failing: StateFile<string[]>;
+  store: Store;
+  isRetiring: (path: Path) => boolean;
   /** The site whose guards stand, and the network as last read. */
   applied(): { site: Site; network: Network } | undefined;
   onSteered(): void;
@@ -29,12 +33,16 @@ export class Steerer {
   failures: string[] = [];
   readonly loop = new Loop(() => this.steer());
   readonly monitor: Monitor;
+  readonly pilots: Pilots;
   private occupancy: Occupancy | undefined;
   private earlyFlushes: Write[] = [];
-  private wansOfPaths = new Map<string, number | undefined>();
 
   constructor(private readonly parts: SteererParts) {
-    this.monitor = new Monitor(() => this.loop.request(), parts.failing.value);
+    const { kernel, tunnels, store, isRetiring } = parts;
+    const onChange = (): void => this.loop.request();
+    // A restart must not send traffic back to the WANs that were failing.
+    this.monitor = new Monitor(onChange, store.failingWans.value);
+    this.pilots = new Pilots({ socket: kernel.socket, tunnels, keys: store.keys, isRetiring, onChange });
   }
 
   /**
@@ -48,66 +56,53 @@ export class Steerer {
   async stop(): Promise<void> {
     await this.loop.stop();
     this.monitor.watch([]);
+    this.pilots.stop();
   }
 
   private async steer(): Promise<void> {
-    const { kernel, tunnels, failing } = this.parts;
+    const { kernel, store } = this.parts;
     const applied = this.parts.applied();
     if (!applied) return;
     const { site, network } = applied;
     const { claim, multiWan } = site;
-    this.monitor.watch(watchedLinks(site, network, ({ key }) => tunnels.report(key).state === "connected"));
+    this.monitor.watch(watchedLinks(site, network));
     const health = healthOf(this.monitor, network);
-    const steering = planSteering(site, network, health);
-    const occupancy = occupancyOf(multiWan, claim, health.wan);
+    const roundTripMs = (wan: NumberedWan): number | undefined =>
+      this.monitor.details(wanKey(wan))?.record.roundTrip.smoothedMs;
+    this.pilots.follow(site, network, uplinksOf(multiWan, site.roles.implicitUplinks[0], network, health, roundTripMs));
+    const { headings } = this.pilots;
+    const steering = planSteering(site, network, health, headings);
+    const occupancy = occupancyOf(multiWan, claim, health);
     // Before this run, connections may have been put on any WAN.
     const before =
       this.occupancy ??
       occupancyOf(multiWan, claim, (wan) => ({ ...presumedHealth(true, wan.tracking), online: true }));
     const { marks, stickySets } = departures(before, occupancy, claim);
     const flushes: Write[] = marks.map((mark) => () => forgetConnections(mark));
-    const redials = this.redialMoved(site, health);
-    this.restMeteredWans(site, health);
+    this.restMeteredWans(site, health, headings);
 
     let writes: Write[] = [];
     this.earlyFlushes = [...flushes];
-    this.failures = await runWrites([() => void (writes = kernel.compareSteering(claim, network, steering).puts)]);
-    this.failures.push(...(await runWrites([...writes, ...redials])));
+    const compare = (): void => {
+      const { routing, policies } = kernel.compareSteering(claim, network, steering);
+      // Routes, rules and a word to the peers take microseconds and nft milliseconds, so they go first.
+      writes = [...routing.puts, ...routing.removals, () => this.pilots.act(), ...policies.puts];
+    };
+    this.failures = await runWrites([compare]);
+    this.failures.push(...(await runWrites(writes)));
     this.earlyFlushes = [];
     // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
     if (this.failures.length === 0)
       this.failures = await runWrites([...flushes, () => flushSets(claim.nftTable, stickySets)]);
     if (this.failures.length === 0) this.occupancy = occupancy;
-    failing.save(multiWan.wans.filter((wan) => health.wan(wan).usable && !health.wan(wan).online).map(wanKey));
+    store.failingWans.save(multiWan.wans.filter((wan) => health(wan).usable && !health(wan).online).map(wanKey));
+    this.pilots.save();
     this.parts.onSteered();
   }
 
-  private restMeteredWans(site: Site, health: Health): void {
-    const { multiWan, paths } = site;
-    const metered = multiWan.wans.filter((wan) => wan.metered);
-    const ranked = tunnelWans(site, health) ?? [];
-    const busy =
-      metered.length > 0
-        ? [
-            ...activeWans(multiWan, health.wan),
-            ...activePaths(paths, health.path).map((path) => wanOfPath(path, ranked)),
-          ]
-        : [];
+  private restMeteredWans({ multiWan }: Site, health: WanHealth, headings: readonly Heading[]): void {
+    const carrying = headings.flatMap(({ isActive, uplink }) => (isActive ? (uplink?.wan ?? []) : []));
+    const busy = multiWan.wans.some(({ metered }) => metered) ? [...activeWans(multiWan, health), ...carrying] : [];
     for (const wan of multiWan.wans) this.monitor.setStandby(wanKey(wan), wan.metered && !busy.includes(wan));
-  }
-
-  /** A UDP tunnel follows its rule to another WAN. A TCP connection is tied to its source address. */
-  private redialMoved(site: Site, health: Health): Write[] {
-    const former = this.wansOfPaths;
-    const ranked = tunnelWans(site, health) ?? [];
-    const dialling = site.paths.filter(({ pairing }) => pairing.role === "Client" && pairing.protocol === "tcp");
-    this.wansOfPaths = new Map(dialling.map((path) => [path.key, wanOfPath(path, ranked)?.number]));
-    return dialling
-      .filter(({ key }) => former.has(key) && former.get(key) !== this.wansOfPaths.get(key))
-      .map(
-        ({ key }) =>
-          () =>
-            this.parts.tunnels.reconnect(key),
-      );
   }
 }

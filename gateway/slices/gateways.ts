@@ -8,7 +8,7 @@ import type { LastGood } from "../../native/values/last-good.ts";
 import type { GatewayContext } from "./gateway-rules.ts";
 import type { Gateway, Pairing, Readiness } from "./model.ts";
 import { ofKind, outlineGateway, type GatewayOutline } from "./outline.ts";
-import { readPairing } from "./pairing.ts";
+import { readPairing, type CertificateDates } from "./pairing.ts";
 import { gatewaySchema } from "./schemas.ts";
 
 export interface GatewayInputs {
@@ -18,7 +18,7 @@ export interface GatewayInputs {
   /** Of the slices that may run. */
   sliceSubnets: ReadonlyMap<string, Prefix>;
   ownPorts: readonly number[];
-  nowMs: number;
+  dates: CertificateDates;
 }
 
 const waitingCodes: ProblemCode[] = ["secret-missing", "gateway-pending"];
@@ -38,7 +38,7 @@ function refuseForSlice({ body, origin }: Resource, slice: string): Outcome<neve
 
 /** Admits the gateways one by one. One that is refused leaves the others alone. */
 export function resolveGateways(
-  { cluster, outlines, resources, sliceSubnets, ownPorts, nowMs }: GatewayInputs,
+  { cluster, outlines, resources, sliceSubnets, ownPorts, dates }: GatewayInputs,
   lastGood: LastGood<Resource[]>,
 ): { gateways: Gateway[]; problems: Problem[] } {
   const secrets = new Map(ofKind(resources, "Secret").map((secret) => [resourceKey(secret), secret]));
@@ -51,16 +51,23 @@ export function resolveGateways(
   const problems: Problem[] = [];
   const gateways = queue.map((current): Gateway => {
     const { key, resource } = current;
-    const secret = secrets.get(
-      resourceKey({ kind: "Secret", namespace: resource.namespace, name: current.secretName }),
-    );
+    const secretKey = resourceKey({ kind: "Secret", namespace: resource.namespace, name: current.secretName });
+    // The controller changes keys by deleting the Secret and making it again. Edits of the gateway apply meanwhile.
+    const secret = secrets.get(secretKey) ?? lastGood.former.get(key)?.find((held) => resourceKey(held) === secretKey);
+    if (secret && !secrets.has(secretKey)) {
+      const message = `the Secret ${secret.name} has gone. Its keys stay in use; add it again.`;
+      problems.push({
+        ...problemAt("secret-missing", resource.origin, ["spec", "gatewayCredentials", "secretName"], message),
+        severity: "warning",
+      });
+    }
     let used = current;
     const outcome = lastGood.read(key, { value: secret ? [resource, secret] : [resource], problems: [] }, (version) => {
       const [gateway = resource, itsSecret] = version;
       const outline = gateway === resource ? current : outlineGateway(gateway);
       const sliceSubnet = sliceSubnets.get(outline.slice);
       if (!sliceSubnet) return refuseForSlice(gateway, outline.slice);
-      const read = readPairing(gateway, itsSecret, { cluster, sliceSubnet, admitted, ownPorts }, nowMs);
+      const read = readPairing(gateway, itsSecret, { cluster, sliceSubnet, admitted, ownPorts }, dates);
       if (read.value) used = outline;
       return read;
     });

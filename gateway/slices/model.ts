@@ -48,6 +48,8 @@ export interface Slice {
   attachment?: DeviceName;
   /** A router on the attachment that the local subnet lies behind. */
   via?: Address;
+  /** From the settings: the largest packet to put into a tunnel. */
+  mtu?: number;
   /** Devices that look like the slice's but are not attached. They reach the WANs, and neither the slice nor a LAN. */
   bystanders: DeviceName[];
   /** Reachable through the slice's tunnels and in no other way. Less than `subnet` only where that is in dispute. */
@@ -64,7 +66,10 @@ export interface Path {
   /** Its place in the gateway's order of preference. */
   id: number;
   number: number;
+  /** From 0 to 3. Unlike `id`, it stays as it is when the gateway's other ports come and go. */
+  slot: number;
   device: DeviceName;
+  mtu: number;
   port: number;
   /** The pair that stands in for the two vpnIps, which are the same on every tunnel of a slice. */
   linkLocal: { local: Address; peer: Address };

@@ -27,6 +27,22 @@ export function sliceTable(claim: Claim, { number }: NumberedSlice): number {
   return claim.firstTable + firstSliceTable + number;
 }
 
+function firstChoiceOfPort(key: string): number {
+  return (createHash("sha256").update(key).digest().readUInt32BE() % chosenPorts.count) + 1;
+}
+
+/** The port that takes an old one's place. A gateway goes to and fro between two pairs, so they can be forwarded. */
+export function sparePort(gatewayKey: string, old: number, taken: readonly number[]): number {
+  const candidate = (place: number): number => chosenPorts.first + firstChoiceOfPort(`${gatewayKey}/${place}`);
+  const oldPlace = [0, 1, 2, 3].find((place) => candidate(place) === old) ?? 0;
+  for (let place = (oldPlace + 2) % 4; ; place++) if (!taken.includes(candidate(place))) return candidate(place);
+}
+
+/** What upstream would call the path's Deployment: the gateway, an instance and a generation. */
+export function deploymentName({ pairing, slot }: Path): string {
+  return `${pairing.local.gatewayName}-${slot % 2}-${Math.floor(slot / 2)}`;
+}
+
 export function numberSlices(slices: readonly Slice[], allocator: Allocator): NumberedSlice[] {
   const numberOf = allocator.assign(
     "slices",
@@ -54,18 +70,21 @@ export function numberPaths(
     chosenPorts.count,
     running.flatMap(({ gatewayKey, pairing }) => (pairing.ports.length === 0 ? portKeys(gatewayKey) : [])),
     {
-      firstChoice: (key) => (createHash("sha256").update(key).digest().readUInt32BE() % chosenPorts.count) + 1,
+      firstChoice: firstChoiceOfPort,
       isTaken: (number) => givenPorts.has(chosenPorts.first + number),
     },
   );
   const paths = running.flatMap((gateway) => {
     const given = gateway.pairing.ports;
     const ports = given.length > 0 ? given : portKeys(gateway.gatewayKey).map((key) => chosenPorts.first + portOf(key));
+    const slotOf = allocator.assign(`slots/${gateway.gatewayKey}`, limits.pathsPerGateway, ports.map(String));
     // A gateway that moves to another slice gets new devices, so its old tunnels never meet the new slice's rules.
     return ports.map((port, id) => ({
       ...gateway,
       id,
       port,
+      slot: slotOf(String(port)) - 1,
+      mtu: Math.min(gateway.pairing.profile.mtu, gateway.slice.mtu ?? Infinity),
       key: `${gateway.slice.name}/${gateway.gatewayKey}/${port}`,
     }));
   });

@@ -22,10 +22,25 @@ function awaited(spec: GatewaySpec): string[] {
   ];
 }
 
+export interface CertificateDates {
+  nowMs: number;
+  /** How long before its end a certificate is worth a warning. */
+  warnMs: number;
+}
+
 /** The dates are a problem but no refusal: the clock may be what is wrong, and OpenVPN checks them at each handshake. */
-function checkDates({ validFromMs, validUntilMs }: Profile, secret: Resource, nowMs: number): Problem[] {
-  if (nowMs >= validFromMs && nowMs <= validUntilMs) return [];
+function checkDates(
+  { validFromMs, validUntilMs }: Profile,
+  secret: Resource,
+  { nowMs, warnMs }: CertificateDates,
+): Problem[] {
+  // One that was made for a week must not be warned of from its first day.
+  if (nowMs >= validFromMs && validUntilMs - nowMs > Math.min(warnMs, (validUntilMs - validFromMs) / 3)) return [];
   const [from, until] = [validFromMs, validUntilMs].map((ms) => new Date(ms).toISOString().slice(0, 10));
+  if (nowMs >= validFromMs && nowMs <= validUntilMs) {
+    const message = `the certificate expires on ${until ?? ""}. Make the pair's Secrets again; the tunnels take new keys without an outage.`;
+    return [problemAt("certificate-expiring", secret.origin, [], message)];
+  }
   const message = `the certificate is valid from ${from ?? ""} until ${until ?? ""}. Make the pair's Secrets again, or set the clock.`;
   return [problemAt("certificate-unfit", secret.origin, [], message)];
 }
@@ -35,7 +50,7 @@ export function readPairing(
   gateway: Resource,
   secret: Resource | undefined,
   context: GatewayContext,
-  nowMs: number,
+  dates: CertificateDates,
 ): Outcome<Pairing> {
   const { origin } = gateway;
   const { value, problems } = decode(gatewaySchema, gateway.body, origin, "warn");
@@ -61,7 +76,7 @@ export function readPairing(
     const message = `the certificate names "${profile.commonName ?? ""}", and the peer expects ${gatewayName}. Is this another gateway's Secret?`;
     return refusal(...problems, ofGateway(problemAt("certificate-unfit", secret.origin, [], message)));
   }
-  problems.push(...checkDates(profile, secret, nowMs).map(ofGateway));
+  problems.push(...checkDates(profile, secret, dates).map(ofGateway));
 
   const missing = awaited(spec);
   if (missing.length > 0) {

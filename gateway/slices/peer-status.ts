@@ -1,8 +1,9 @@
 // Upstream's sidecar asks its peer for a pod name through the tunnel, and routes nothing to a peer that gives none.
-import type { Server, ServiceDefinition, UntypedServiceImplementation } from "@grpc/grpc-js";
-import type { Writer } from "protobufjs/minimal.js";
+import type * as Grpc from "@grpc/grpc-js";
+import type * as Protobuf from "protobufjs/minimal.js";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import type { Path } from "./model.ts";
+import { deploymentName } from "./numbers.ts";
 
 export const peerStatusPort = 5000;
 
@@ -11,11 +12,19 @@ export interface PathHealthView {
   rttMs?: number;
 }
 
+/** A site with no slice never loads these. */
+async function loadLibraries(): Promise<[typeof Grpc, typeof Protobuf]> {
+  const [grpc, protobuf] = await Promise.all([import("@grpc/grpc-js"), import("protobufjs/minimal.js")]);
+  grpc.default.setLogVerbosity(grpc.default.logVerbosity.NONE);
+  return [grpc.default, protobuf.default];
+}
+
 /** Field numbers are those of `sidecar.GwPodStatus` and `TunnelInterfaceStatus`. */
-function encodeStatus(writer: Writer, { pairing, id, device }: Path, { up, rttMs = 0 }: PathHealthView): Buffer {
+function encodeStatus(writer: Protobuf.Writer, path: Path, { up, rttMs = 0 }: PathHealthView): Buffer {
+  const { pairing, device } = path;
   const [text, number] = [(field: number): number => (field << 3) | 2, (field: number): number => field << 3];
   // Upstream takes the name apart: gateway, instance, generation, and then anything.
-  writer.uint32(text(3)).string(`${pairing.local.gatewayName}-${id}-0-slicegate`);
+  writer.uint32(text(podNameField)).string(`${deploymentName(path)}-slicegate`);
   writer.uint32(text(4)).fork();
   writer
     .uint32(text(1))
@@ -33,10 +42,13 @@ function encodeStatus(writer: Writer, { pairing, id, device }: Path, { up, rttMs
 }
 
 const same = (bytes: Buffer): Buffer => bytes;
+const getStatusPath = "/sidecar.GwSidecarService/GetStatus";
+const podNameField = 3;
+const callMs = 5000;
 /** The service's other methods change things, and are answered with UNIMPLEMENTED. */
-const service: ServiceDefinition = {
+const service: Grpc.ServiceDefinition = {
   GetStatus: {
-    path: "/sidecar.GwSidecarService/GetStatus",
+    path: getStatusPath,
     requestStream: false,
     responseStream: false,
     requestSerialize: same,
@@ -46,9 +58,42 @@ const service: ServiceDefinition = {
   },
 };
 
+/** Asks the peer's sidecar, as ours is asked. Undefined if it gives no name. */
+export async function askPodName({ linkLocal }: Path): Promise<string | undefined> {
+  const [grpc, protobuf] = await loadLibraries();
+  const options = { "grpc.enable_http_proxy": 0, "grpc.max_receive_message_length": 4096, "grpc.enable_channelz": 0 };
+  const client = new grpc.Client(
+    `ipv4:${linkLocal.peer}:${peerStatusPort}`,
+    grpc.credentials.createInsecure(),
+    options,
+  );
+  // An answer that cannot be read fails the call.
+  const nameIn = (bytes: Buffer): string | undefined => {
+    for (const reader = protobuf.Reader.create(bytes); reader.pos < reader.len;) {
+      const tag = reader.uint32();
+      if (tag >>> 3 === podNameField) return reader.string();
+      reader.skipType(tag & 7);
+    }
+    return undefined;
+  };
+  return new Promise((resolve) =>
+    client.makeUnaryRequest(
+      getStatusPath,
+      same,
+      nameIn,
+      Buffer.alloc(0),
+      { deadline: Date.now() + callMs },
+      (_, name) => {
+        client.close();
+        resolve(name);
+      },
+    ),
+  );
+}
+
 interface Listener {
   path: Path;
-  server?: Server;
+  server?: Grpc.Server;
   failure?: string;
 }
 
@@ -83,19 +128,14 @@ export class PeerStatusServers {
   }
 
   private async listen(listener: Listener): Promise<void> {
-    // A site with no slice never loads these.
-    const [{ default: grpc }, { default: protobuf }] = await Promise.all([
-      import("@grpc/grpc-js"),
-      import("protobufjs/minimal.js"),
-    ]);
-    grpc.setLogVerbosity(grpc.logVerbosity.NONE);
+    const [grpc, protobuf] = await loadLibraries();
     const server = new grpc.Server({
       "grpc.max_concurrent_streams": 8,
       "grpc.max_receive_message_length": 1024,
       "grpc.max_connection_idle_ms": 60_000,
       "grpc.enable_channelz": 0,
     });
-    const methods: UntypedServiceImplementation = {
+    const methods: Grpc.UntypedServiceImplementation = {
       GetStatus: (_: unknown, answer: (error: null, status: Buffer) => void) =>
         answer(null, encodeStatus(protobuf.Writer.create(), listener.path, this.healthOf(listener.path))),
     };

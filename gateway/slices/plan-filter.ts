@@ -27,6 +27,11 @@ import { peerStatusPort } from "./peer-status.ts";
 
 const ipAndTcpHeaderBytes = 40;
 
+function clampTo(mtu: number): Nft {
+  const mss = mtu - ipAndTcpHeaderBytes;
+  return nft`tcp flags & syn == syn tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}`;
+}
+
 /** The rules that hand packets to a chain of each slice or path, by one map lookup whatever their number. */
 function dispatch(selector: Nft, targets: [key: Nft, chain: Chain][]): Nft {
   return nft`${selector} vmap ${setOf(targets.map(([key, { name }]) => nft`${key} : jump ${name}`))}`;
@@ -50,9 +55,8 @@ function untrackTransit(slice: NumberedSlice, network: Network): Nft {
 
 function addPath(parts: Parts, path: Path, claim: Claim, network: Network): void {
   const { number, slice, linkLocal, pairing } = path;
-  const { local, remote, profile } = pairing;
-  const mss = profile.mtu - ipAndTcpHeaderBytes;
-  const clamp = nft`tcp flags & syn == syn tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}`;
+  const { local, remote } = pairing;
+  const clamp = clampTo(path.mtu);
   const fast = nft`meta priority set ${classId(classIds.fast)}`;
   const arrive = [
     nft`ip saddr ${remote.vpnIp} ip daddr ${local.vpnIp} ip saddr set ${linkLocal.peer} ip daddr set ${linkLocal.local} notrack accept`,
@@ -64,6 +68,8 @@ function addPath(parts: Parts, path: Path, claim: Claim, network: Network): void
   const leave = [
     nft`ip saddr ${linkLocal.local} ip daddr ${linkLocal.peer} ip saddr set ${local.vpnIp} ip daddr set ${remote.vpnIp} ${fast} accept`,
     clamp,
+    // The route has the MTU that was found. A stock peer looks for none, and this is how its hosts learn of it.
+    nft`tcp flags & syn == syn tcp option maxseg size set rt mtu`,
     nft`meta priority set ${classId(classIds.bulk)}`,
     nft`ip dscp { ef, cs6 } ${fast}`,
     nft`ip saddr ${local.subnet} ip daddr ${remote.subnet} accept`,
@@ -77,7 +83,11 @@ function addSlice(parts: Parts, slice: NumberedSlice, paths: readonly Path[], cl
   const { number, attachment, qos } = slice;
   const outer = {
     name: nft`slice_${number}_outer`,
-    rules: [nft`meta priority set ${classId(classIds.slice(number))} ip dscp set ${dscpValues[qos.dscpClass]}`],
+    rules: [
+      nft`meta priority set ${classId(classIds.slice(number))} ip dscp set ${dscpValues[qos.dscpClass]}`,
+      // A TCP tunnel fills its own segments, whatever the size of the packets in it.
+      ...(slice.mtu ? [clampTo(slice.mtu)] : []),
+    ],
   };
   parts.outer.push(...paths.map((path): [Nft, Chain] => [hex(pathMark(claim, path).value), outer]));
   if (!attachment) return;
@@ -119,6 +129,8 @@ function stageRules(
     sliceInput: rules(
       nft`iifname ${tunnels} meta l4proto icmp accept`,
       nft`iifname ${tunnels} ip daddr ${linkLocalRange} tcp dport ${peerStatusPort} accept`,
+      // The answers to our own calls, which are not tracked.
+      nft`iifname ${tunnels} ip daddr ${linkLocalRange} tcp sport ${peerStatusPort} tcp flags & (syn | ack) != syn accept`,
       nft`iifname ${tunnels} ct state established,related accept`,
       nft`iifname ${tunnels} drop`,
       // The paths' addresses are this host's on every device, and are for their tunnels alone.

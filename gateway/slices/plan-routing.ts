@@ -5,7 +5,7 @@ import { rulePriority, type Claim } from "../../native/values/claim.ts";
 import { loopback } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import type { Network } from "../../native/values/network.ts";
-import { routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
+import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange, pathMark, sliceMark, sliceTable } from "./numbers.ts";
 
@@ -87,11 +87,7 @@ export function planSliceRouting(
   if (slices.length === 0) return {};
   const closed = distinct(slices.flatMap(({ closedRanges }) => closedRanges));
   return {
-    tunDevices: paths.map(({ device, pairing, linkLocal }) => ({
-      name: device,
-      mtu: pairing.profile.mtu,
-      ...linkLocal,
-    })),
+    tunDevices: paths.map(({ device, mtu, linkLocal }) => ({ name: device, mtu, ...linkLocal })),
     settings: sliceSettings(slices, paths, network),
     routes: slices.flatMap((slice) => sliceRoutes(slice, claim, network)),
     rules: [
@@ -103,6 +99,7 @@ export function planSliceRouting(
         to,
         action: "unreachable",
       })),
+      { family, priority: rulePriority(claim, "linkLocal"), to: linkLocalRange, action: mainTable, skipDefault: true },
       // Without its device, a path's probe address would follow the default route.
       { family, priority: rulePriority(claim, "linkLocalEnd"), to: linkLocalRange, action: "unreachable" },
     ],

@@ -23,6 +23,7 @@ import type { LastGood } from "../../native/values/last-good.ts";
 import { findAttachment, keptAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
 import { resolveGateways } from "./gateways.ts";
 import type { Gateway, Pairing, Slice } from "./model.ts";
+import type { CertificateDates } from "./pairing.ts";
 import { ofKind, outlineConfig, outlineGateway, type ConfigOutline, type GatewayOutline } from "./outline.ts";
 import {
   checkSliceConfig,
@@ -43,7 +44,7 @@ export interface SliceInputs {
   /** Of every device but our own tunnels. */
   networks: readonly LocalNetwork[];
   ownPorts: readonly number[];
-  nowMs: number;
+  dates: CertificateDates;
 }
 
 export interface ResolvedSlices {
@@ -211,6 +212,7 @@ function attachSlices(
       qos,
       attachment: device,
       via: inputs.options.get(name)?.via,
+      mtu: inputs.options.get(name)?.mtu,
       bystanders: isPrivate(subnet) ? bystanders.map((inside) => inside.name) : [],
       closedRanges: distinct(ranges.filter(isFree)),
     };

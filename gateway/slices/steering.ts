@@ -1,4 +1,4 @@
-import type { LinkHealth, NumberedWan } from "../../cnf/model.ts";
+import type { NumberedWan } from "../../cnf/model.ts";
 import { wanTable } from "../../cnf/routing/numbers.ts";
 import { contains, hostOf } from "../../native/values/address.ts";
 import { rulePriority, type Claim } from "../../native/values/claim.ts";
@@ -7,47 +7,35 @@ import { mainTable, routeMetrics, type Route, type Rule } from "../../native/val
 import type { Path } from "./model.ts";
 import { pathMark, sliceTable } from "./numbers.ts";
 
-export type PathHealth = (path: Path) => LinkHealth;
-
-/** For each gateway, the path that carries its traffic: the first that answers, else the first that is connected. */
-export function activePaths(paths: readonly Path[], health: PathHealth): Path[] {
-  const best = new Map<string, Path>();
-  for (const path of [...paths.filter((one) => health(one).online), ...paths.filter((one) => health(one).usable)]) {
-    if (!best.has(path.gatewayKey)) best.set(path.gatewayKey, path);
-  }
-  return [...best.values()];
+/** What has been decided for one path. */
+export interface Heading {
+  path: Path;
+  /** Undefined while it has no way out, and without `wan` at a site where tunnels follow the main table. */
+  uplink?: { wan?: NumberedWan };
+  /** It carries its gateway's traffic. */
+  isActive: boolean;
+  mtu: number;
 }
 
-/** The first path takes the best WAN and the second the next, so that one is up when either WAN fails. */
-export function wanOfPath(path: Path, ranked: readonly NumberedWan[]): NumberedWan | undefined {
-  return ranked[path.id % ranked.length];
+export function planPathRules(headings: readonly Heading[], claim: Claim): Rule[] {
+  return headings.flatMap(({ path, uplink }): Rule[] => {
+    if (path.pairing.role !== "Client" || !uplink) return [];
+    const action = uplink.wan ? wanTable(claim, uplink.wan.number) : mainTable;
+    return [{ family: 4, priority: rulePriority(claim, "pathToWan"), mark: pathMark(claim, path), action }];
+  });
 }
 
-/** `ranked` is undefined at a site with no WAN, where tunnels follow the main table. */
-export function planPathRules(
-  paths: readonly Path[],
-  ranked: readonly NumberedWan[] | undefined,
-  claim: Claim,
-): Rule[] {
-  return paths
-    .filter(({ pairing }) => pairing.role === "Client")
-    .flatMap((path): Rule[] => {
-      const wan = ranked && wanOfPath(path, ranked);
-      if (ranked && !wan) return [];
-      const action = wan ? wanTable(claim, wan.number) : mainTable;
-      return [{ family: 4, priority: rulePriority(claim, "pathToWan"), mark: pathMark(claim, path), action }];
-    });
-}
-
-export function planSliceRoutes(active: readonly Path[], claim: Claim, network: Network): Route[] {
-  return active
-    .filter(({ device }) => network.devices.get(device)?.up)
-    .map(({ device, slice, pairing }) => ({
+export function planSliceRoutes(headings: readonly Heading[], claim: Claim, network: Network): Route[] {
+  return headings
+    .filter(({ path, isActive }) => isActive && network.devices.get(path.device)?.up)
+    .map(({ path: { device, slice, pairing, mtu: deviceMtu }, mtu }) => ({
       table: sliceTable(claim, slice),
       destination: pairing.remote.subnet,
       metric: routeMetrics.steered,
       type: "unicast",
       device,
+      // The device keeps its MTU, so that larger probes can find out when the path has widened again.
+      mtu: mtu < deviceMtu ? mtu : undefined,
       // The peer accepts only our subnet, so this host must speak from its address in the slice.
       source: prefixesOf(slice.attachment && network.devices.get(slice.attachment), 4)
         .map(hostOf)

@@ -12,6 +12,8 @@ export const hubKinds = {
   gateway: kindOf("worker.kubeslice.io/v1alpha1", "WorkerSliceGateway"),
   config: kindOf("worker.kubeslice.io/v1alpha1", "WorkerSliceConfig"),
   cluster: kindOf("controller.kubeslice.io/v1alpha1", "Cluster"),
+  rotation: kindOf("controller.kubeslice.io/v1alpha1", "VpnKeyRotation"),
+  recycler: kindOf("worker.kubeslice.io/v1alpha1", "WorkerSliceGwRecycler"),
   secret: kindOf("v1", "Secret"),
   event: kindOf("v1", "Event"),
 } as const;
@@ -49,6 +51,16 @@ export class HubSource implements ResourceSource {
     return this.collections.get(`own/${key}`)?.items.get(`${this.namespace}/${name}`);
   }
 
+  secret(name: string): KubeObject | undefined {
+    return this.collections.get(`secrets/${name}`)?.all[0];
+  }
+
+  /** Undefined until the hub has said what there is. */
+  ofRotation(key: "rotations" | "recyclers"): KubeObject[] | undefined {
+    const collection = this.collections.get(`keys/${key}`);
+    return collection?.isSynced ? collection.all : undefined;
+  }
+
   read({ onlySlices }: Scope): Outcome<Resource[]> {
     const { collections, cluster, namespace } = this;
     const isWanted = ({ spec }: KubeObject): boolean => onlySlices?.includes(digText(spec, "sliceName") ?? "") ?? true;
@@ -81,6 +93,14 @@ export class HubSource implements ResourceSource {
     const watches = new Map(names.map((name) => [`secrets/${name}`, { kind: hubKinds.secret, namespace, name }]));
     collections.keep("secrets/", watches);
     const secrets = [...watches.keys()].flatMap((key) => collections.resources(key));
-    return { value: [...configs, ...gateways, ...secrets], problems: collections.problems() };
+
+    // A 2022 hub, which prunes this field, has no rotation and would refuse the requests.
+    const rotates = dig(this.object("cluster", cluster)?.status, "registrationStatus") !== undefined;
+    const rotation = new Map([
+      ["keys/rotations", { kind: hubKinds.rotation, namespace }],
+      ["keys/recyclers", { kind: hubKinds.recycler, namespace }],
+    ]);
+    collections.keep("keys/", rotates ? rotation : new Map());
+    return { value: [...configs, ...gateways, ...secrets], problems: collections.problems([...rotation.keys()]) };
   }
 }

@@ -1,24 +1,26 @@
+import type { WanHealth } from "../../cnf/routing/policy.ts";
 import type { Monitor } from "../../cnf/tracking/monitor.ts";
-import { hostOf } from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
-import { tunnelWans, type Health } from "../site/health.ts";
+import type { Pilots } from "../paths/pilots.ts";
 import type { Site } from "../site/site.ts";
-import type { Gateway, Path, Slice } from "../slices/model.ts";
-import { activePaths, wanOfPath } from "../slices/steering.ts";
+import type { Slice } from "../slices/model.ts";
+import { gatewayStatus } from "./gateways.ts";
+import { keyProblems } from "./key-problems.ts";
 import { liveProblems } from "./live-problems.ts";
-import type { AppPod, GatewayStatus, InterfaceStatus, PathStatus, Status, WanStatus } from "./types.ts";
-import { policyStatuses, roundTripMs, wanStatuses } from "./wans.ts";
+import type { AppPod, InterfaceStatus, Status, WanStatus } from "./types.ts";
+import { policyStatuses, wanStatuses } from "./wans.ts";
 
 export interface Observed {
   site: Site;
   network: Network;
   monitor: Monitor;
-  health: Health;
+  health: WanHealth;
   tunnels: Tunnels;
+  pilots: Pilots;
   appPods(slice: Slice): AppPod[];
   ready: boolean;
   kernel: Status["kernel"];
@@ -44,59 +46,12 @@ function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }:
   return { ...common, role, state: "offline", reason: live.up ? "there is no carrier" : "the device is down" };
 }
 
-function pathStatus(path: Path, active: boolean, { site, network, monitor, health, tunnels }: Observed): PathStatus {
-  const report = tunnels.report(path.key);
-  const session = report.state === "connected" ? report : undefined;
-  const { online } = health.path(path);
-  const reachedOn = [...network.devices.values()].find((device) =>
-    prefixesOf(device).some((prefix) => hostOf(prefix) === session?.localAddress),
-  );
-  const wan =
-    path.pairing.role === "Server" ? reachedOn?.name : wanOfPath(path, tunnelWans(site, health) ?? [])?.device;
-  const silence = online ? undefined : "connected, but the peer does not answer probes";
-  return {
-    id: path.id,
-    wan: wan ?? site.roles.implicitUplinks[0],
-    state: online ? "up" : "down",
-    reason: report.state === "connecting" ? report.reason : silence,
-    active,
-    rttMs: roundTripMs(monitor, path.key),
-    engine: tunnels.engine.name,
-    cipher: session?.cipher,
-    device: path.device,
-    protocol: path.pairing.protocol,
-    port: path.port,
-    receivedBytes: session?.receivedBytes,
-    sentBytes: session?.sentBytes,
-  };
-}
-
-function gatewayStatus(
-  { key, name, subject, slice, role, peer, readiness }: Gateway,
-  observed: Observed,
-): GatewayStatus {
-  const common = { name, namespace: subject.namespace || undefined, slice, role, peer };
-  if (readiness.state !== "ready") return { ...common, ...readiness, paths: [] };
-  const own = observed.site.paths.filter(({ gatewayKey }) => gatewayKey === key);
-  const [active] = activePaths(own, observed.health.path);
-  const paths = own.map((path) => pathStatus(path, path === active, observed));
-  const down = paths.filter(({ state }) => state === "down");
-  const partly = down.length < paths.length ? "degraded" : "down";
-  return {
-    ...common,
-    remoteSubnet: readiness.pairing.remote.subnet,
-    state: down.length === 0 ? "up" : partly,
-    reason: down[0]?.reason,
-    paths,
-  };
-}
-
 /** The one status, from which the REST API, the CLI and the events all speak. */
 export function buildStatus(observed: Observed): Status {
   const { site, network, ready, kernel } = observed;
   const { annotated, wans: wanDevices, lans, attachments, implicitUplinks } = site.roles;
-  const wans = wanStatuses(site.multiWan, network, observed.monitor, observed.health.wan);
-  const policies = policyStatuses(site.multiWan, observed.health.wan);
+  const wans = wanStatuses(site.multiWan, network, observed.monitor, observed.health);
+  const policies = policyStatuses(site.multiWan, observed.health);
   const gateways = site.gateways.map((gateway) => gatewayStatus(gateway, observed));
   return {
     cluster: site.cluster ?? "",
@@ -113,7 +68,13 @@ export function buildStatus(observed: Observed): Status {
       const { name, attachment, subnet, localSubnet, qos } = slice;
       return { name, interface: attachment, subnet, localSubnet, qos, appPods: observed.appPods(slice) };
     }),
-    problems: [...site.problems, ...observed.problems, ...liveProblems(site, network, { wans, policies, gateways })],
+    queues: [],
+    problems: [
+      ...site.problems,
+      ...observed.problems,
+      ...keyProblems(site, observed.pilots, Date.now()),
+      ...liveProblems(site, network, { wans, policies, gateways }),
+    ],
     kernel,
   };
 }

@@ -23,8 +23,8 @@ function factsIn({ interfaces, policies, gateways }: Status): Map<string, Fact> 
   for (const { name, namespace = "", state, paths } of gateways) {
     const object = `WorkerSliceGateway/${name}`;
     facts.set(`gateway ${namespace}/${name}`, { type: "gateway", object, message: `gateway ${name} is ${state}` });
-    for (const { id, state: pathState, active, wan } of paths) {
-      const message = `path ${id} of ${name} is ${pathState}${active ? " and active" : ""}${wan ? `, on ${wan}` : ""}`;
+    for (const { id, state: pathState, active, wan, keys } of paths) {
+      const message = `path ${id} of ${name} is ${pathState}${active ? " and active" : ""}${wan ? `, on ${wan}` : ""}${keys === "old" ? ", with old keys" : ""}`;
       facts.set(`path ${namespace}/${name}/${id}`, { type: "path", object, message });
     }
   }

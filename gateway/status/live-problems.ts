@@ -81,5 +81,23 @@ export function liveProblems(
     .map(({ name, namespace, reason = "" }) =>
       problem("gateway-down", { object: `WorkerSliceGateway/${name}`, namespace }, `No path is up: ${reason}.`),
     );
-  return [...deviceProblems(site, network), ...wanProblems(site, wans), ...degraded, ...sliceProblems(site), ...down];
+  const poor = gateways.flatMap(({ name, namespace, paths }) =>
+    paths
+      .filter(({ standing }) => standing === "poor")
+      .map(({ id, reason = "" }) =>
+        problem(
+          "path-poor",
+          { object: `WorkerSliceGateway/${name}`, namespace },
+          `Path ${id} is used only if no other works: ${reason}.`,
+        ),
+      ),
+  );
+  return [
+    ...deviceProblems(site, network),
+    ...wanProblems(site, wans),
+    ...degraded,
+    ...sliceProblems(site),
+    ...down,
+    ...poor,
+  ];
 }

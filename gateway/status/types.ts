@@ -2,6 +2,9 @@
 import type { PlanEntry } from "../../native/converge/comparison.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import type { QosProfile } from "../../tc/profile.ts";
+import type { ClassStats } from "../../tc/stats.ts";
+import type { PeerKind } from "../paths/peer.ts";
+import type { Standing } from "../paths/report.ts";
 
 export type { PlanEntry, Problem };
 
@@ -78,12 +81,21 @@ export interface Explanation {
 
 export interface PathStatus {
   id: number;
-  /** The device that its packets leave by. A server knows it once the client has come. */
+  /** The device that its packets leave by. A server knows it once the client has come; a client's path that is down has its first choice here. */
   wan?: string;
+  /** The server's address that a client dials. */
+  address?: string;
   state: "up" | "down";
+  /** The worse of the two ends' verdicts. Traffic takes the path with the best. */
+  standing: Standing;
   reason?: string;
   active: boolean;
   rttMs?: number;
+  lossPercent?: number;
+  jitterMs?: number;
+  /** The largest packet that was found to pass. */
+  mtu?: number;
+  keys?: "newest" | "old";
   engine: string;
   cipher?: string;
   device: string;
@@ -103,7 +115,21 @@ export interface GatewayStatus {
   remoteSubnet?: string;
   state: "up" | "degraded" | "down" | "pending" | "invalid";
   reason?: string;
+  peerKind?: PeerKind;
+  failovers?: number;
+  mtu?: number;
+  certificateExpires?: string;
+  /** Present while older keys than the Secret's are kept. */
+  oldKeysUntil?: string;
   paths: PathStatus[];
+}
+
+/** One HTB class. A WAN has `slice`, `other` and `probes`; a tunnel has `fast` and `bulk`. */
+export interface QueueStatus extends ClassStats {
+  device: string;
+  class: "slice" | "other" | "probes" | "fast" | "bulk";
+  slice?: string;
+  gateway?: string;
 }
 
 export interface AppPod {
@@ -135,6 +161,7 @@ export interface Status {
   implicitUplink?: string;
   gateways: GatewayStatus[];
   slices: SliceStatus[];
+  queues: QueueStatus[];
   problems: Problem[];
   kernel: { passes: number; bulkQueue?: "fq_codel" | "bfifo" };
 }

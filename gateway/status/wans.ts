@@ -10,7 +10,7 @@ export function rounded(value: number): number {
   return Math.round(value * 100) / 100;
 }
 
-export function roundTripMs(monitor: Monitor, key: string): number | undefined {
+function roundTripMs(monitor: Monitor, key: string): number | undefined {
   const smoothedMs = monitor.details(key)?.record.roundTrip.smoothedMs;
   return monitor.health(key)?.online && smoothedMs !== undefined ? rounded(smoothedMs) : undefined;
 }

@@ -3,6 +3,8 @@ import * as z from "zod";
 import * as field from "../../native/values/fields.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import type { Resource } from "../../native/values/resource.ts";
+import type { StoredKeys } from "../credentials/keyring.ts";
+import { digests } from "../credentials/profile.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import { toResources } from "../sources/resources.ts";
@@ -78,21 +80,49 @@ const failingCodec: Codec<string[]> = {
   serialise: (failing) => ({ failing }),
 };
 
+/** It goes into OpenVPN's configuration as it stands. */
+const pem = z.string().regex(/^(-----BEGIN [\w ]+-----\n[\w+/=\n]+-----END [\w ]+-----\n)+$/);
+const profile = z.object({
+  ca: pem,
+  certificate: pem,
+  privateKey: pem,
+  tlsAuthKey: pem,
+  keyDirection: z.literal([0, 1]).optional(),
+  digest: z.enum(digests),
+  mtu: z.int(),
+  commonName: z.string().optional(),
+  validFromMs: z.number(),
+  validUntilMs: z.number(),
+});
+const storedKeys = z.object({
+  owner: z.string(),
+  sets: z.array(z.object({ profile, supersededMs: z.number().optional() })),
+  ports: z.record(z.string(), z.int()),
+});
+
+const keysCodec: Codec<ReadonlyMap<string, StoredKeys>> = {
+  empty: new Map(),
+  schema: z.object({ gateways: mapOf(storedKeys) }).transform(({ gateways }) => gateways),
+  serialise: (gateways) => ({ gateways: Object.fromEntries(gateways) }),
+};
+
 /** The state directory. Opening it writes nothing. */
 export class Store {
   readonly sources: StateFile<SourceMemory>;
   readonly site: StateFile<SiteMemory>;
   readonly host: StateFile<HostMemory>;
   readonly failingWans: StateFile<string[]>;
+  readonly keys: StateFile<ReadonlyMap<string, StoredKeys>>;
 
   constructor(folder: string) {
     this.sources = new StateFile(join(folder, "sources.json"), sourcesCodec);
     this.site = new StateFile(join(folder, "site.json"), siteCodec);
     this.host = new StateFile(join(folder, "host.json"), hostCodec);
     this.failingWans = new StateFile(join(folder, "health.json"), failingCodec);
+    this.keys = new StateFile(join(folder, "keys.json"), keysCodec);
   }
 
   get problems(): Problem[] {
-    return [this.sources, this.site, this.host, this.failingWans].flatMap(({ problem }) => problem ?? []);
+    return [this.sources, this.site, this.host, this.failingWans, this.keys].flatMap(({ problem }) => problem ?? []);
   }
 }

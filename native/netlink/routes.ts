@@ -1,6 +1,6 @@
 import { constants } from "node:os";
 import * as rt from "netlink/dist/rt/structs.js";
-import { getU16 } from "netlink/dist/structs.js";
+import { getU16, getU32, putU32 } from "netlink/dist/structs.js";
 import { everything, families, fromBytes, lengthOf, prefixFrom, toBytes, type Family } from "../values/address.ts";
 import type { DeviceName } from "../values/device-name.ts";
 import { errnoOf } from "../values/failure.ts";
@@ -56,6 +56,7 @@ export function listOwnRoutes(socket: NetlinkSocket, protocol: number, devices: 
           via: attrs.gateway && fromBytes(attrs.gateway),
           onLink: ((data.flags?.__unknown ?? 0) & RTNH_F_ONLINK) !== 0,
           source: attrs.prefsrc && fromBytes(attrs.prefsrc),
+          mtu: attrs.metrics?.mtu && getU32(attrs.metrics.mtu),
         };
       }),
   );
@@ -115,6 +116,7 @@ export function putRoute(socket: NetlinkSocket, protocol: number, route: Route, 
       oif: route.device && deviceIndex(socket, route.device),
       gateway: route.via && toBytes(route.via),
       prefsrc: route.source && toBytes(route.source),
+      metrics: route.mtu === undefined ? undefined : { mtu: putU32(route.mtu) },
     }),
   });
 }

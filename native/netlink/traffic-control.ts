@@ -10,10 +10,13 @@ export interface TcEntry {
   parent: number;
   kind: string;
   options?: Buffer;
+  /** Only in what is read. */
+  stats?: Buffer;
 }
 
 function toEntry(type: TcEntry["type"], { data, attrs }: rt.TcMessage): TcEntry {
-  return { type, handle: data.handle ?? 0, parent: data.parent ?? 0, kind: attrs.kind ?? "", options: attrs.options };
+  const { kind = "", options, stats2: stats } = attrs;
+  return { type, handle: data.handle ?? 0, parent: data.parent ?? 0, kind, options, stats };
 }
 
 /** By device index. */

@@ -41,12 +41,14 @@ const ruleOrder = {
   /** This host's own traffic. The slice's number is added, as two slices may have one subnet. */
   sliceFromHost: 100,
   sliceClosed: 390,
+  /** The answers to a peer's probes go to its tunnel, whatever users' rules say. */
+  linkLocal: 394,
+  linkLocalEnd: 395,
   /** Users' own rules that come before the WAN policies; their rank is added. They never come before a slice's. */
   usersEarly: 400,
   /** Connected networks and static routes outrank every WAN policy. */
   mainButDefault: 650,
   bypassTables: 655,
-  linkLocalEnd: 660,
   /** A packet from a WAN has that WAN's mark, and must not be sent back out by it. */
   fromWan: 670,
   wanByMark: 680,

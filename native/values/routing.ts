@@ -15,6 +15,8 @@ export interface Route {
   /** `via` lies outside the device's prefixes. */
   onLink?: boolean;
   source?: Address;
+  /** Below the device's. */
+  mtu?: number;
 }
 
 export interface Rule {
@@ -52,6 +54,7 @@ export function describeRoute(route: Route): string {
     route.device && `dev ${route.device}`,
     route.source && `src ${route.source}`,
     route.onLink && "onlink",
+    route.mtu !== undefined && `mtu ${route.mtu}`,
     `table ${route.table} metric ${route.metric}`,
   );
 }

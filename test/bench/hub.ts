@@ -1,24 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { median } from "../../deploy/lab/capture.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { buildHub, namespaceObject, reportOf } from "../support/hub.ts";
 import { openVpnsOf } from "../support/lab.ts";
+import { atMost } from "./figures.ts";
 
 const runs = 10;
-const targetMs = 2000;
 
-function figure(title, samples) {
-  const worst = Math.max(...samples);
-  return {
-    title,
-    measured: `median ${median(samples).toFixed(0)} ms, worst ${worst.toFixed(0)} ms of ${samples.length}`,
-    target: `at most ${targetMs} ms`,
-    met: worst <= targetMs,
-  };
-}
+const figure = (title, samples) => atMost(title, samples, "ms", 2000);
 
-export async function* hubFigures(lab) {
-  const { api, sites, objects, gateway, secret, config, hubFlags, localFlags } = await buildHub(lab);
+export async function* hubFigures(newLab) {
+  const { api, sites, objects, gateway, secret, config, hubFlags, localFlags } = await buildHub(await newLab());
   const [alpha, bravo] = sites;
   const names = ["red-alpha-bravo", "red-bravo-alpha"];
   await api.create(

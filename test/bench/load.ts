@@ -12,8 +12,8 @@ function cpuSeconds({ pid }) {
   return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / 100;
 }
 
-export async function* probingFigures(lab) {
-  const site = await Site.build(await buildInternet(lab), "alpha", 0, { wans: 8 });
+export async function* probingFigures(newLab) {
+  const site = await Site.build(await buildInternet(await newLab()), "alpha", 0, { wans: 8 });
   const daemon = await site.start();
   await sleep(5000);
   const seconds = 60;
@@ -36,8 +36,8 @@ const dialler = `
   for (let lane = 0; lane < 8; lane++) dial();
   setTimeout(() => (console.log(count / 2), process.exit()), 2000);`;
 
-export async function* forwardingFigures(lab) {
-  const internet = await buildInternet(lab);
+export async function* forwardingFigures(newLab) {
+  const internet = await buildInternet(await newLab());
   const site = await Site.build(internet, "alpha", 0);
   await internet.start([process.execPath, "-e", acceptor]).prints(/listening/);
   await site.start();

@@ -4,12 +4,18 @@ import { Lab } from "../../deploy/lab/lab.ts";
 import { failoverFigures } from "./failover.ts";
 import { hubFigures } from "./hub.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
+import { idleFigures, keyFigures, pathFigures } from "./paths.ts";
+import { shapingFigures } from "./shaping.ts";
 
 const benchmarks = {
   failover: failoverFigures,
   probing: probingFigures,
   forwarding: forwardingFigures,
   hub: hubFigures,
+  paths: pathFigures,
+  keys: keyFigures,
+  idle: idleFigures,
+  shaping: shapingFigures,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);
 if (chosen.some((name) => !(name in benchmarks))) {
@@ -18,14 +24,22 @@ if (chosen.some((name) => !(name in benchmarks))) {
 }
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 
+const labs = [];
+const closeLabs = () => Promise.all(labs.splice(0).map((lab) => lab.close()));
+/** Ends the labs before it, unless it is to stand beside them. */
+async function newLab({ beside = false } = {}) {
+  if (!beside) await closeLabs();
+  labs.push(new Lab());
+  return labs.at(-1);
+}
+
 console.log(`${availableParallelism()} cores of ${cpus()[0].model}, Linux ${release()}, Node ${process.version}\n`);
 for (const name of chosen) {
-  const lab = new Lab();
-  for await (const { title, measured, target, met = true } of benchmarks[name](lab)) {
+  for await (const { title, measured, target, met = true } of benchmarks[name](newLab)) {
     console.log(
-      `${title.padEnd(52)} ${measured.padEnd(50)} ${target ? `${target}: ${met ? "met" : "FALLS SHORT"}` : ""}`.trimEnd(),
+      `${title.padEnd(56)} ${measured.padEnd(50)} ${target ? `${target}: ${met ? "met" : "FALLS SHORT"}` : ""}`.trimEnd(),
     );
     if (!met) process.exitCode = 1;
   }
-  await lab.close();
 }
+await closeLabs();

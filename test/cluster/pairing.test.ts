@@ -1,10 +1,10 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { pings, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { buildHub, namespace, ownCrds, reportOf } from "../support/hub.ts";
 import { afterPass, codes, hasProblem, kernelState, newLab, openVpnsOf } from "../support/lab.ts";
+import test from "../support/serial.ts";
 
 const stateIs = (state) => (gateway) => reportOf(gateway).state === state;
 

@@ -1,10 +1,10 @@
-import test from "ava";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { buildHub, namespaceObject, reportOf } from "../support/hub.ts";
 import { codes, newLab } from "../support/lab.ts";
 import { callAll, serveMirror } from "../support/multi-wan.ts";
 import { sdewan } from "../support/offline.ts";
+import test from "../support/serial.ts";
 
 function pod(namespace, name, labels, annotations, phase = "Running") {
   return {

@@ -1,4 +1,4 @@
-import { readdirSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
 import { toolsEnv } from "../support/api-server.ts";
@@ -6,12 +6,7 @@ import { buildHub, mirrorAsController, namespace, namespaceObject, reportOf } fr
 import { afterPass, codes, newLab, readDocuments, stoppedSites } from "../support/lab.ts";
 import { sdewan } from "../support/offline.ts";
 import { secretFiles, startStockClient } from "../support/stock-openvpn.ts";
-import { conformance, upstreamPath } from "../support/upstream.ts";
-
-const crdsIn = (folder) =>
-  readdirSync(upstreamPath(folder))
-    .flatMap((name) => readDocuments(upstreamPath(folder, name)))
-    .filter(Boolean);
+import { conformance, crdsIn, upstreamPath } from "../support/upstream.ts";
 
 for (const year of ["2022", "2025"]) {
   conformance(`two clusters are admitted, pair and report on the CRDs and the Role of ${year}`, async (t) => {

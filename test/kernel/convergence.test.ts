@@ -1,6 +1,5 @@
 import { readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { pings, PingStream, untilPings } from "../../deploy/lab/traffic.ts";
@@ -16,6 +15,7 @@ import {
   stoppedSites,
   twoSites,
 } from "../support/lab.ts";
+import test from "../support/serial.ts";
 
 const shaped = ["--ceiling-kbps", "20000", "--guaranteed-kbps", "10000", "--dscp", "AF11"];
 

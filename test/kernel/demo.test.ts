@@ -1,8 +1,8 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
-import test from "ava";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { childrenOf, newLab } from "../support/lab.ts";
+import test from "../support/serial.ts";
 
 function descendantsOf(pid) {
   try {

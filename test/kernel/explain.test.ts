@@ -1,8 +1,8 @@
-import test from "ava";
 import fc from "fast-check";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { callAll, routingSite } from "../support/multi-wan.ts";
 import { sdewan } from "../support/offline.ts";
+import test from "../support/serial.ts";
 
 const sources = ["192.168.10.10", "192.168.10.21", "192.168.10.130", "192.168.10.131"];
 const destinations = [beacon.ipv4, "203.0.113.6", "203.0.113.9", "192.0.2.9"];

@@ -1,11 +1,11 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve } from "../../deploy/lab/traffic.ts";
 import { afterPass, editResources, stoppedSites, twoSites } from "../support/lab.ts";
+import test from "../support/serial.ts";
 import { secretFiles, startStockClient } from "../support/stock-openvpn.ts";
 import { marker, markerFlags, watchDevice, watchForClearText } from "../support/wire.ts";
 

@@ -1,4 +1,3 @@
-import test from "ava";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
@@ -6,6 +5,7 @@ import { writeWhole } from "../../deploy/lab/site.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { afterPass, codes, stoppedSites } from "../support/lab.ts";
 import { callAll, connectionsOn, openFlow, routingSite, serveMirror, uciInterface } from "../support/multi-wan.ts";
+import test from "../support/serial.ts";
 
 const named = { wans: { net1: { name: "wan" }, net2: { name: "wanb" } } };
 const member = (name, wan, metric, weight = 1) =>

@@ -1,6 +1,5 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { startSites } from "../../deploy/lab/topology.ts";
@@ -9,6 +8,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { afterPass, codes, kernelState, stoppedSites, twoSites, writeDocuments } from "../support/lab.ts";
 import { callAll, routingSite, serveMirror } from "../support/multi-wan.ts";
 import { sdewan } from "../support/offline.ts";
+import test from "../support/serial.ts";
 import { watchDevice } from "../support/wire.ts";
 
 const unset = { src_ip: "", src_port: "", dest_ip: "", dest_port: "", proto: "", family: "", sticky: "", timeout: "" };
@@ -274,8 +274,7 @@ test("no route rule, NAT or firewall resource leads a slice astray or opens it",
   t.deepEqual(await callAll(bravo.app.host, [{}]), [bravo.wan("net1").address]);
   t.false(await pings(bravo.lan.host, bravo.app.address));
   t.regex((await callAll(internet, [{ to: bravo.wan("net1").address, port: 8000, ...brief }]))[0], /timeout|UNREACH/);
-  const { gateways } = await bravo.status();
-  t.is(gateways[0].state, "up");
+  for (const site of [alpha, bravo]) t.is((await site.status()).gateways[0].state, "up");
 });
 
 test("a forward of every port leaves the tunnels' ports to the tunnels", async (t) => {

@@ -1,11 +1,11 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { buildInternet } from "../../deploy/lab/internet.ts";
 import { Site } from "../../deploy/lab/site.ts";
 import { pairSites } from "../../deploy/lab/topology.ts";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
 import { editResources, newLab, openVpnsOf } from "../support/lab.ts";
+import test from "../support/serial.ts";
 import { secretFiles } from "../support/stock-openvpn.ts";
 
 test("a hostile Secret stops its own gateway alone, and no key reaches a log, a command line or the API", async (t) => {

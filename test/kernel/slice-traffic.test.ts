@@ -1,5 +1,4 @@
 import { readFileSync } from "node:fs";
-import test from "ava";
 import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon, buildInternet } from "../../deploy/lab/internet.ts";
 import { Site } from "../../deploy/lab/site.ts";
@@ -7,6 +6,7 @@ import { pairSites, startSites } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { codes, editResources, newLab, openVpnsOf, stoppedSites, twoSites } from "../support/lab.ts";
+import test from "../support/serial.ts";
 
 test("ping and TCP pass both ways between apps beyond the first /24, with their own addresses", async (t) => {
   const { alpha, bravo } = await twoSites(t);

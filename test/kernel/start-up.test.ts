@@ -1,10 +1,10 @@
 import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
 import { hasProblem, oneSite, stoppedSites } from "../support/lab.ts";
+import test from "../support/serial.ts";
 
 function mounting(script) {
   return ["unshare", "--mount", "sh", "-ec", `${script}; exec "$@"`, "sh"];

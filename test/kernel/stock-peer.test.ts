@@ -1,9 +1,9 @@
 import { X509Certificate } from "node:crypto";
 import { readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { pings, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { editResources, readDocuments, stoppedSites, writeDocuments } from "../support/lab.ts";
+import test from "../support/serial.ts";
 import {
   dialStockServer,
   encodeFiles,

@@ -1,11 +1,11 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { childrenOf, codes, hasProblem, oneSite } from "../support/lab.ts";
 import { routingSite } from "../support/multi-wan.ts";
+import test from "../support/serial.ts";
 
 const servers = `
   const [key, cert] = process.argv.slice(1).map((file) => require("fs").readFileSync(file));

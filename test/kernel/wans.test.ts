@@ -1,6 +1,5 @@
 import { mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { activeWan } from "../../deploy/lab/site.ts";
@@ -8,6 +7,7 @@ import { connect, pings, PingStream, serve, untilPings } from "../../deploy/lab/
 import { until } from "../../deploy/lab/until.ts";
 import { afterPass, codes, hasProblem, oneSite, writeDocuments } from "../support/lab.ts";
 import { bravoResources } from "../support/offline.ts";
+import test from "../support/serial.ts";
 
 const track = { targets: [beacon.ipv4] };
 

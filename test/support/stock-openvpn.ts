@@ -6,7 +6,10 @@ import { readDocuments } from "./lab.ts";
 
 /** The files in the site's first Secret. */
 export function secretFiles(site) {
-  const [{ data }] = readDocuments(join(site.files.resources, "red.secrets.yaml"));
+  return decodeFiles(readDocuments(join(site.files.resources, "red.secrets.yaml"))[0]);
+}
+
+export function decodeFiles({ data }) {
   return Object.fromEntries(Object.entries(data).map(([key, value]) => [key, Buffer.from(value, "base64").toString()]));
 }
 

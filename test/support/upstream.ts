@@ -1,16 +1,23 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import ava from "ava";
+import { readDocuments } from "./lab.ts";
 
 const folder = resolve(process.env.UPSTREAM_DATA ?? "../shared/upstream");
 
 /** `test`, for tests that read other projects' own files. */
 export const conformance = existsSync(folder)
-  ? ava
+  ? ava.serial
   : (title, body) => ava.skip(`${title} (skipped: set UPSTREAM_DATA to a folder of upstream's files)`, body);
 
 export function upstreamPath(...parts) {
   return join(folder, ...parts);
+}
+
+export function crdsIn(subfolder) {
+  return readdirSync(upstreamPath(subfolder))
+    .flatMap((name) => readDocuments(upstreamPath(subfolder, name)))
+    .filter(Boolean);
 }
 
 export function upstreamText(...parts) {

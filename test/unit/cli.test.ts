@@ -1,9 +1,9 @@
 import { X509Certificate } from "node:crypto";
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
-import test from "ava";
 import { readDocuments } from "../support/lab.ts";
 import { cli, folderWith } from "../support/offline.ts";
+import test from "../support/serial.ts";
 
 const sites = ["--site", "alpha=192.0.2.2,192.0.2.130", "--site", "bravo", "--site", "charlie=198.51.100.2"];
 

@@ -2,12 +2,12 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { join } from "node:path";
-import test from "ava";
 import { until } from "../../deploy/lab/until.ts";
 import { KubeApi } from "../../gateway/kube/api.ts";
 import { Collection } from "../../gateway/kube/collection.ts";
 import { kindOf } from "../../gateway/kube/objects.ts";
 import { cli, folderWith } from "../support/offline.ts";
+import test from "../support/serial.ts";
 
 const item = (name) => ({ metadata: { name, resourceVersion: "5" } });
 const list = (names, more) => (response) =>

@@ -1,6 +1,6 @@
-import test from "ava";
 import { completeTracking } from "../../cnf/tracking/options.ts";
 import { LinkRecord } from "../../cnf/tracking/record.ts";
+import test from "../support/serial.ts";
 
 const thresholds = {
   failure: { lossPercent: 10, latencyMs: 200, jitterMs: 30 },

@@ -17,6 +17,25 @@ const claim = {
   policyMarkMask: 0xf8000000,
 };
 
+const pem = (label) => `-----BEGIN ${label}-----\nAAAA\n-----END ${label}-----\n`;
+const profile = {
+  ca: pem("CERTIFICATE").repeat(2),
+  certificate: pem("CERTIFICATE"),
+  privateKey: pem("PRIVATE KEY"),
+  tlsAuthKey: pem("OpenVPN Static key V1"),
+  keyDirection: 0,
+  digest: "SHA256",
+  mtu: 1300,
+  commonName: "red-alpha-bravo",
+  validFromMs: 1,
+  validUntilMs: 2,
+};
+const keys = {
+  owner: "Server red-alpha-bravo red-bravo-alpha",
+  sets: [{ profile }, { profile, supersededMs: 5 }],
+  ports: { 30001: 1, 30002: 0 },
+};
+
 // Every later release must open these as they stand. Add a newer format's files beside them.
 const format1 = {
   sources: { format: 1, texts: { settings: "lans: [net3]" }, files: { "api:Hub/own/configs": [config] } },
@@ -37,6 +56,7 @@ const format1 = {
     ],
   },
   health: { format: 1, failing: ["net1/ipv4"] },
+  keys: { format: 1, gateways: { "WorkerSliceGateway/demo/red-alpha-bravo": keys } },
 };
 
 test("a state directory of format 1 opens whole", (t) => {
@@ -59,4 +79,5 @@ test("a state directory of format 1 opens whole", (t) => {
   t.deepEqual(objects.get("WorkerSliceConfig/demo/red-alpha")[0].body, config);
   t.deepEqual(store.host.value, { claim, formerSettings: format1.host.formerSettings });
   t.deepEqual(store.failingWans.value, ["net1/ipv4"]);
+  t.deepEqual([...store.keys.value.values()], [keys]);
 });

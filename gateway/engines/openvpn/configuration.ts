@@ -1,5 +1,5 @@
 // Writes OpenVPN's configuration from checked values alone: numbers, addresses, names and re-encoded keys.
-import { hostOf, netmaskOf } from "../../../native/values/address.ts";
+import { hostOf, netmaskOf, type Address } from "../../../native/values/address.ts";
 import type { TunnelSpec } from "../engine.ts";
 
 export interface Host {
@@ -9,9 +9,14 @@ export interface Host {
 }
 
 const socketBufferBytes = 2 * 1024 * 1024;
-const pingSeconds = 5;
-/** Longer than the 10 s between an upstream server's pings. */
-const pingRestartSeconds = 15;
+/** Probes watch a path and hold a NAT open, so OpenVPN's own pings can be rare. */
+const keepalive = ["ping 20", "ping-restart 60"];
+/** Any other client has nothing but these to notice a dead link by. */
+const stockKeepalive = ["ping 1", 'push "ping 1"', 'push "ping-restart 5"'];
+/** A client says this of itself in the handshake. */
+export const clientName = "slicegate";
+/** A handshake comes before the path's MTU is known. */
+const handshakePacketBytes = 800;
 const vpnNetmask = "255.255.255.0";
 
 /** All that a server may tell a client. It cannot add a route, an address or a resolver. */
@@ -26,6 +31,7 @@ function commonLines({ device, mark, protocol, profile, remote }: TunnelSpec, ho
     // The daemon owns addresses, routes and the MSS clamp. DCO would put routes in the main table.
     "ifconfig-noexec",
     "route-noexec",
+    `max-packet-size ${handshakePacketBytes}`,
     "mssfix 0",
     "disable-dco",
     "script-security 0",
@@ -34,6 +40,8 @@ function commonLines({ device, mark, protocol, profile, remote }: TunnelSpec, ho
     "persist-key",
     "persist-tun",
     "tls-version-min 1.2",
+    "tls-timeout 1",
+    ...keepalive,
     "data-ciphers AES-256-GCM:AES-128-GCM:?CHACHA20-POLY1305",
     `auth ${profile.digest}`,
     ...(profile.keyDirection === undefined ? [] : [`key-direction ${profile.keyDirection}`]),
@@ -64,39 +72,41 @@ function serverLines({ protocol, port, local }: TunnelSpec): string[] {
     `ifconfig ${local.vpnIp} ${vpnNetmask}`,
     'push "topology subnet"',
     `push "route-gateway ${local.vpnIp}"`,
-    `keepalive ${pingSeconds} ${pingRestartSeconds}`,
     // The client's own directives come over the management socket, which spares a directory of files.
     "management-client-auth",
     "auth-user-pass-optional",
   ];
 }
 
-function clientLines({ protocol, port, addresses }: TunnelSpec): string[] {
+function clientLines({ protocol, port }: TunnelSpec, address: Address): string[] {
   return [
     "client",
     "nobind",
     "remote-cert-tls server",
-    ...addresses.map((address) => `remote ${address} ${port} ${protocol === "udp" ? "udp4" : "tcp4-client"}`),
-    "connect-retry 1 4",
+    `remote ${address} ${port} ${protocol === "udp" ? "udp4" : "tcp4-client"}`,
     "connect-timeout 4",
-    `ping ${pingSeconds}`,
-    `ping-restart ${pingRestartSeconds}`,
+    `setenv IV_GUI_VER ${clientName}`,
     "auth-retry nointeract",
     ...acceptedPushes.map((option) => `pull-filter accept "${option}"`),
     'pull-filter ignore ""',
   ];
 }
 
-export function renderConfiguration(spec: TunnelSpec, host: Host): string {
+/** `dialled` is given for a client, and only for one. */
+export function renderConfiguration(spec: TunnelSpec, host: Host, dialled: Address | undefined): string {
   const { ca, certificate: cert, privateKey: key, tlsAuthKey } = spec.profile;
   const blocks = Object.entries({ ca, cert, key, "tls-auth": tlsAuthKey }).map(
     ([tag, pem]) => `<${tag}>\n${pem}</${tag}>`,
   );
-  const roleLines = spec.role === "Server" ? serverLines(spec) : clientLines(spec);
+  const roleLines = dialled ? clientLines(spec, dialled) : serverLines(spec);
   return `${[...commonLines(spec, host), ...roleLines, ...blocks].join("\n")}\n`;
 }
 
 /** What a server knows of its client. Upstream's ccd file routes only the first /24 of the subnet; this routes it all. */
-export function clientDirectives({ remote }: TunnelSpec): string[] {
-  return [`iroute ${hostOf(remote.subnet)} ${netmaskOf(remote.subnet)}`, `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`];
+export function clientDirectives({ remote }: TunnelSpec, isSlicegate: boolean): string[] {
+  return [
+    `iroute ${hostOf(remote.subnet)} ${netmaskOf(remote.subnet)}`,
+    `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`,
+    ...(isSlicegate ? [] : stockKeepalive),
+  ];
 }

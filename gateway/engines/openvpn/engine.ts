@@ -3,11 +3,14 @@ import type { Logger } from "pino";
 import type { Address } from "../../../native/values/address.ts";
 import { BackOff } from "../back-off.ts";
 import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
-import { clientDirectives, renderConfiguration } from "./configuration.ts";
+import { clientDirectives, clientName, renderConfiguration } from "./configuration.ts";
 import { parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
 import { OpenVpnProcess } from "./process.ts";
 
 const byteCountSeconds = 2;
+/** Between a client's own attempts. One that is told to dial does so at once. */
+const redialMs = 500;
+const handshakeStates = ["AUTH", "GET_CONFIG", "ASSIGN_IP"];
 
 /** Supervises one openvpn process and follows its state. */
 class OpenVpnTunnel implements Tunnel {
@@ -18,6 +21,10 @@ class OpenVpnTunnel implements Tunnel {
   private connected = false;
   /** A client that reconnects gets a new id, and its old session may be reported gone after that. */
   private clientId: number | undefined;
+  private request: { ids: string; isNew: boolean; isSlicegate: boolean } | undefined;
+  private address: Address | undefined;
+  /** A client waits in a hold before each attempt. */
+  private phase: "starting" | "held" | "dialling" | "answered" | "redialling" = "starting";
   private trouble: string | undefined;
   private session: { cipher?: string; localAddress?: Address; receivedBytes: number; sentBytes: number } = {
     receivedBytes: 0,
@@ -30,21 +37,23 @@ class OpenVpnTunnel implements Tunnel {
     private readonly log: Logger,
     private readonly onChange: () => void,
   ) {
-    void this.launch();
+    if (spec.role === "Server") void this.launch();
   }
 
   get report(): TunnelReport {
     if (this.connected) return { state: "connected", ...this.session };
-    const { role, port, protocol, addresses } = this.spec;
-    const doing = role === "Server" ? "waiting for the client on" : `dialling ${addresses.join(", ")} on`;
-    return {
-      state: "connecting",
-      reason: `${doing} ${protocol} port ${port}${this.trouble ? `; last error: ${this.trouble}` : ""}`,
-    };
+    return { state: "connecting", isAnswered: this.phase === "answered", lastError: this.trouble };
   }
 
-  reconnect(): void {
+  dial(address: Address): void {
+    const isElsewhere = address !== this.address;
+    this.address = address;
+    if (isElsewhere) return this.relaunch();
+    if (this.phase === "held") return this.release();
+    if (this.phase === "starting") return;
+    this.phase = "redialling";
     this.process?.command("signal SIGUSR1");
+    this.setConnected(false);
   }
 
   async stop(): Promise<void> {
@@ -53,13 +62,22 @@ class OpenVpnTunnel implements Tunnel {
     await this.process?.stop();
   }
 
+  /** OpenVPN can ask for each attempt's address, but then waits a second for the answer. A new process is quicker. */
+  private relaunch(): void {
+    clearTimeout(this.timer);
+    this.phase = "starting";
+    this.setConnected(false);
+    if (this.process) void this.process.stop();
+    else void this.launch();
+  }
+
   private async launch(): Promise<void> {
-    const startMs = performance.now();
+    const [startMs, { address }] = [performance.now(), this];
     let lastLine = "";
-    this.process = new OpenVpnProcess(
-      (managementSocket) => renderConfiguration(this.spec, { managementSocket, group: this.group }),
+    const process: OpenVpnProcess = new OpenVpnProcess(
+      (managementSocket) => renderConfiguration(this.spec, { managementSocket, group: this.group }, address),
       {
-        onManagementLine: (line) => this.hear(parseManagementLine(line)),
+        onManagementLine: (line) => this.hear(process.isStopping ? undefined : parseManagementLine(line)),
         onLogLine: (line) => {
           lastLine = line;
           this.log.debug(line);
@@ -67,9 +85,12 @@ class OpenVpnTunnel implements Tunnel {
         },
       },
     );
-    const ending = await this.process.ended;
+    this.process = process;
+    const ending = await process.ended;
     clearTimeout(this.timer);
+    [this.process, this.phase] = [undefined, "starting"];
     if (this.stopped) return;
+    if (process.isStopping) return void this.launch();
     const delayMs = this.backOff.next(performance.now() - startMs);
     this.log.warn({ delayMs, lastError: this.trouble ?? lastLine }, `${ending}; starting it again`);
     this.trouble ??= ending;
@@ -80,19 +101,18 @@ class OpenVpnTunnel implements Tunnel {
   private hear(notice: Notice | undefined): void {
     switch (notice?.type) {
       case "hold":
-        // The hold is only there so that no change of state is missed. Once off, OpenVPN paces its own retries.
-        return this.process?.command("state on", `bytecount ${byteCountSeconds}`, "hold off", "hold release");
+        return this.onHold();
       case "state":
-        if (this.spec.role === "Client") this.setConnected(notice.state === "CONNECTED");
+        if (this.spec.role === "Client") this.onClientState(notice.state);
         return;
-      case "client-asks": {
-        // TLS has already checked the client's certificate and name.
-        const ids = `${notice.clientId} ${notice.keyId}`;
-        const answer = notice.isNew
-          ? [`client-auth ${ids}`, ...clientDirectives(this.spec), "END"]
-          : [`client-auth-nt ${ids}`];
-        return this.process?.command(...answer);
-      }
+      case "client-asks":
+        this.request = { ids: `${notice.clientId} ${notice.keyId}`, isNew: notice.isNew, isSlicegate: false };
+        return;
+      case "client-program":
+        if (this.request) this.request.isSlicegate = notice.name === clientName;
+        return;
+      case "client-described":
+        return this.admitClient();
       case "client-established":
         this.clientId = notice.clientId;
         return this.setConnected(true);
@@ -106,13 +126,47 @@ class OpenVpnTunnel implements Tunnel {
         this.session.cipher = notice.cipher;
         return;
       case "reached-at":
+        if (notice.address === this.session.localAddress) return;
         this.session.localAddress = notice.address;
-        return;
+        return this.onChange();
       case "trouble":
         this.trouble = notice.text;
         return;
       case undefined:
     }
+  }
+
+  private onHold(): void {
+    const { phase } = this;
+    if (phase === "starting") this.process?.command("state on", `bytecount ${byteCountSeconds}`);
+    // For a server, the hold is only there so that no change of state is missed.
+    if (this.spec.role === "Server") return this.process?.command("hold off", "hold release");
+    this.phase = "held";
+    this.setConnected(false);
+    if (phase === "starting" || phase === "redialling") this.release();
+    else this.timer = setTimeout(() => this.release(), redialMs);
+  }
+
+  private release(): void {
+    clearTimeout(this.timer);
+    this.phase = "dialling";
+    this.process?.command("hold release");
+  }
+
+  private onClientState(state: string): void {
+    // Until the next hold, these are still of the attempt that was told to end.
+    if (this.phase === "redialling" || this.phase === "held") return;
+    this.phase = handshakeStates.includes(state) ? "answered" : "dialling";
+    this.setConnected(state === "CONNECTED");
+  }
+
+  /** TLS has already checked the client's certificate and name. */
+  private admitClient(): void {
+    if (!this.request) return;
+    const { ids, isNew, isSlicegate } = this.request;
+    this.request = undefined;
+    if (isNew) this.process?.command(`client-auth ${ids}`, ...clientDirectives(this.spec, isSlicegate), "END");
+    else this.process?.command(`client-auth-nt ${ids}`);
   }
 
   private setConnected(connected: boolean): void {

@@ -2,8 +2,9 @@ import { parseAddress, type Address } from "../../../native/values/address.ts";
 
 /** What OpenVPN tells us, on its management socket or in its log. */
 export type Notice =
-  | { type: "hold" }
+  | { type: "hold" | "client-described" }
   | { type: "state"; state: string }
+  | { type: "client-program"; name: string }
   | { type: "client-asks"; clientId: number; keyId: number; isNew: boolean }
   | { type: "client-established" | "client-gone"; clientId: number }
   | { type: "bytes"; received: number; sent: number }
@@ -20,6 +21,11 @@ export function parseManagementLine(line: string): Notice | undefined {
       return { type: "hold" };
     case "STATE":
       return { type: "state", state: fields[1] ?? "" };
+    case "ENV": {
+      const name = /^ENV,IV_GUI_VER=(.*)/.exec(rest)?.[1];
+      if (name !== undefined) return { type: "client-program", name };
+      return rest === "ENV,END" ? { type: "client-described" } : undefined;
+    }
     case "CONNECT":
     case "REAUTH":
       return { type: "client-asks", clientId: number(1), keyId: number(2), isNew: fields[0] === "CONNECT" };

@@ -9,7 +9,8 @@ import type { Readable } from "node:stream";
 import { reasonOf } from "../../../native/values/failure.ts";
 import { programEnvironment } from "../../../native/values/program-path.ts";
 
-/** OpenVPN takes two seconds to tell its peer that it is leaving. */
+/** OpenVPN tells its peer at once that it is leaving, and then lingers for seconds unless it is asked again. */
+const farewellMs = 50;
 const stopGraceMs = 4000;
 
 export interface ProcessListener {
@@ -28,9 +29,9 @@ function eachLine(input: Readable, listener: (line: string) => void): void {
 export class OpenVpnProcess {
   /** Resolves to how it ended. */
   readonly ended: Promise<string>;
+  isStopping = false;
   private child: ChildProcess | undefined;
   private management: Socket | undefined;
-  private stopped = false;
 
   constructor(configuration: (managementSocket: string) => string, listener: ProcessListener) {
     this.ended = this.run(configuration, listener).catch(
@@ -43,12 +44,17 @@ export class OpenVpnProcess {
   }
 
   async stop(): Promise<void> {
-    this.stopped = true;
-    // Asking needs no CAP_KILL, which signalling a process of another user does.
-    if (this.management?.writable) this.command("signal SIGTERM");
-    else this.child?.kill("SIGTERM");
+    this.isStopping = true;
+    const ask = (): void => {
+      // Asking needs no CAP_KILL, which signalling a process of another user does.
+      if (this.management?.writable) this.command("signal SIGTERM");
+      else this.child?.kill("SIGTERM");
+    };
+    ask();
+    const reminder = setInterval(ask, farewellMs);
     const deadline = setTimeout(() => this.child?.kill("SIGKILL"), stopGraceMs);
     await this.ended;
+    clearInterval(reminder);
     clearTimeout(deadline);
   }
 
@@ -68,7 +74,7 @@ export class OpenVpnProcess {
     });
     try {
       await once(server.listen(path), "listening");
-      if (this.stopped) return "stopped";
+      if (this.isStopping) return "stopped";
       // The keys go through a pipe, so they are in no file and on no command line.
       const child = spawn("openvpn", ["--config", "stdin"], { stdio: "pipe", env: programEnvironment() });
       this.child = child;

@@ -1,20 +1,14 @@
-import test from "ava";
-import { Capture, wireRateKbps } from "../../deploy/lab/capture.ts";
+import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { pings, saturateKbps, transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { afterPass, hasProblem, oneSite, openVpnsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
+import test from "../support/serial.ts";
+import { near, wireRatesKbps } from "../support/slices.ts";
 
 async function measureWireKbps(from, to) {
-  const { internet, providerDevice, address } = from.wan("net1");
-  const capture = await Capture.start(internet, providerDevice, `udp and src ${address}`, 64);
-  await saturateKbps(from.app.host, to.app, 4);
-  return wireRateKbps(await capture.stop());
-}
-
-function near(t, measured, expected) {
-  t.log(`${Math.round(measured)} kbit/s against ${expected}`);
-  t.true(Math.abs(measured / expected - 1) <= 0.05, `${measured} is more than 5 % from ${expected}`);
+  const [kbps] = await wireRatesKbps(from.wan("net1"), ["udp"], () => saturateKbps(from.app.host, to.app, 4));
+  return kbps;
 }
 
 test("the wire rate is within 5 % of the ceiling both ways, and follows an edit with no restart", async (t) => {

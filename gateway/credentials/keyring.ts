@@ -1,0 +1,103 @@
+import { createHash } from "node:crypto";
+import type { Profile } from "./profile.ts";
+
+export interface KeySet {
+  profile: Profile;
+  /** When newer keys came, by the wall clock, as it must outlast a restart. Undefined for the newest. */
+  supersededMs?: number;
+}
+
+/** One gateway's keys, as the state directory keeps them. The hub has only the newest. */
+export interface StoredKeys {
+  /** Whose they are. Keys of a gateway that has become another are of no use. */
+  owner: string;
+  /** Newest first. */
+  sets: KeySet[];
+  /** The place in `sets` of the keys that each port runs with. */
+  ports: Record<string, number>;
+}
+
+/** The working set, the newest, and one that the peer may have got between them. */
+const mostSets = 3;
+
+function isSame(one: Profile, other: Profile): boolean {
+  const fields = ["ca", "certificate", "privateKey", "tlsAuthKey", "keyDirection", "digest", "mtu"] as const;
+  return fields.every((field) => one[field] === other[field]);
+}
+
+const pairIds = new WeakMap<Profile, number>();
+
+/** The same at both ends of a pair, and different for keys that cannot talk to each other. */
+export function pairIdOf(profile: Profile): number {
+  const shared = (): string[] => [
+    ...profile.ca.split(/(?<=END CERTIFICATE-----\n)/).sort(),
+    profile.tlsAuthKey,
+    profile.digest,
+  ];
+  const id = pairIds.get(profile) ?? createHash("sha256").update(shared().join()).digest().readUInt32BE();
+  pairIds.set(profile, id);
+  return id;
+}
+
+/** The key sets of one gateway, and which of them each path runs with. */
+export class Keyring {
+  private sets: [KeySet, ...KeySet[]];
+  private byPort: Map<number, KeySet>;
+
+  constructor(
+    readonly owner: string,
+    profile: Profile,
+    stored?: StoredKeys,
+  ) {
+    const { sets, ports } = stored?.owner === owner ? stored : { sets: [], ports: {} };
+    const [newest = { profile }, ...older] = sets.map((set) => ({ ...set }));
+    this.sets = [newest, ...older];
+    this.byPort = new Map(Object.entries(ports).map(([port, place]) => [Number(port), this.sets[place] ?? newest]));
+  }
+
+  get newest(): KeySet {
+    return this.sets[0];
+  }
+
+  get older(): KeySet[] {
+    return this.sets.slice(1);
+  }
+
+  get stored(): StoredKeys {
+    const ports = [...this.byPort].map(([port, set]) => [port, this.sets.indexOf(set)] as const);
+    return { owner: this.owner, sets: this.sets.map((set) => ({ ...set })), ports: Object.fromEntries(ports) };
+  }
+
+  /** Takes in the Secret's keys. Running paths keep theirs, and a new port starts with the newest. */
+  follow(profile: Profile, ports: readonly number[], wallMs: number): void {
+    if (!isSame(this.newest.profile, profile)) {
+      this.newest.supersededMs = wallMs;
+      const newest = this.sets.find((set) => isSame(set.profile, profile)) ?? { profile };
+      newest.supersededMs = undefined;
+      this.sets = [newest, ...this.sets.filter((set) => set !== newest)];
+    }
+    this.byPort = new Map(ports.map((port) => [port, this.setOf(port)]));
+    const inUse = [...this.byPort.values()];
+    const spare = this.older.findLast((set) => !inUse.includes(set));
+    if (this.sets.length > mostSets) this.drop((set) => set === spare);
+  }
+
+  setOf(port: number): KeySet {
+    return this.byPort.get(port) ?? this.newest;
+  }
+
+  use(port: number, set: KeySet): void {
+    this.byPort.set(port, set);
+  }
+
+  /** The set to try when this one does not work. */
+  after(set: KeySet): KeySet {
+    return this.sets.at(this.sets.indexOf(set) - 1) ?? this.newest;
+  }
+
+  /** Forgets older sets. The paths that ran with one get the newest. */
+  drop(isDue: (set: KeySet) => boolean): void {
+    this.sets = [this.newest, ...this.older.filter((set) => !isDue(set))];
+    for (const [port, set] of this.byPort) if (!this.sets.includes(set)) this.use(port, this.newest);
+  }
+}

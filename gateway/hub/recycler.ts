@@ -1,0 +1,52 @@
+// A WorkerSliceGwRecycler replaces one path of a gateway by one on a new port. The server asks, and the client answers.
+import { digText, type KubeObject } from "../kube/objects.ts";
+import type { Path } from "../slices/model.ts";
+import { deploymentName } from "../slices/numbers.ts";
+import type { PathStatus } from "../status/types.ts";
+
+/** In order. The server sets `state` and `request` together, and the client's `response` lets it go on. */
+export const steps = [
+  { state: "new_deployment_created_state", request: "create_new_deployment", response: "new_deployment_created" },
+  { state: "slicerouter_updated_state", request: "update_routing_table", response: "routing_table_updated" },
+  { state: "old_deployment_deleted_state", request: "delete_old_gw_deployment", response: "old_gw_deployment_deleted" },
+] as const;
+export const stepNumbers = { create: 0, drain: 1, remove: 2 } as const;
+
+export interface Recycler {
+  object: KubeObject;
+  server?: string;
+  client?: string;
+  /** The old path's name at each end. */
+  serverId?: string;
+  clientId?: string;
+  /** The places in `steps` of the request and of the response, or -1. */
+  asked: number;
+  answered: number;
+  hasEnded: boolean;
+  hasFailed: boolean;
+}
+
+export function readRecycler(object: KubeObject): Recycler {
+  const { spec, status } = object;
+  const [state, response] = [digText(spec, "state"), digText(status, "client", "response")];
+  return {
+    object,
+    server: digText(spec, "sliceGwServer"),
+    client: digText(spec, "sliceGwClient"),
+    serverId: digText(spec, "gwPair", "serverId"),
+    clientId: digText(spec, "gwPair", "clientId"),
+    asked: steps.findIndex(({ request }) => request === digText(spec, "request")),
+    answered: steps.findIndex((step) => step.response === response),
+    hasEnded: state === "end",
+    hasFailed: [state, response].some((word) => word?.startsWith("error")),
+  };
+}
+
+/** A path, with how it is doing. */
+export interface LivePath extends Pick<PathStatus, "state" | "active" | "keys"> {
+  path: Path;
+}
+
+export function pathNamed(paths: readonly LivePath[], name: string | undefined): LivePath | undefined {
+  return paths.find(({ path }) => deploymentName(path) === name);
+}

@@ -1,0 +1,49 @@
+import { decodeReport, type PathReport, type Report } from "./report.ts";
+
+/** `stock` is any peer that answers probes and sends no reports. */
+export type PeerKind = "slicegate" | "stock";
+
+/** Longer than any path's delay. A lower serial that comes later than this is from a peer that has restarted. */
+const overtakingMs = 2000;
+/** A slicegate reports as soon as a tunnel is connected. */
+const firstReportMs = 3000;
+/** A peer whose daemon hangs must not hold a path out for ever. */
+const reportLifeMs = 30_000;
+
+/** What is known of a gateway's other end. */
+export class Peer {
+  kind: PeerKind | undefined;
+  private latest: { report: Report; serial: number; heardMs: number } | undefined;
+  private anyHeardMs = -Infinity;
+
+  /** Returns whether the payload told anything new. */
+  hear(payload: Buffer, nowMs: number): boolean {
+    const decoded = decodeReport(payload);
+    if (!decoded) return false;
+    const { latest } = this;
+    this.kind = "slicegate";
+    this.anyHeardMs = nowMs;
+    const lead = latest ? (decoded.serial - latest.serial) & 0xffff : 1;
+    if (latest && lead >= 0x8000 && nowMs - latest.heardMs < overtakingMs) return false;
+    this.latest = { ...decoded, heardMs: nowMs };
+    return lead !== 0;
+  }
+
+  /** Call this for each path that is up. The peer may have been replaced whenever a tunnel connects anew. */
+  reckon(connectedMs: number, upMs: number, nowMs: number): void {
+    if (this.anyHeardMs < connectedMs && nowMs - upMs > firstReportMs) [this.kind, this.latest] = ["stock", undefined];
+  }
+
+  report(nowMs: number): Report | undefined {
+    return this.latest && nowMs - this.latest.heardMs < reportLifeMs ? this.latest.report : undefined;
+  }
+
+  /** Old news will do for what seldom changes. */
+  get lastReport(): Report | undefined {
+    return this.latest?.report;
+  }
+}
+
+export function pathIn(report: Report | undefined, port: number): PathReport | undefined {
+  return report?.paths.find((path) => path.port === port);
+}

@@ -1,0 +1,294 @@
+import { isDeepStrictEqual } from "node:util";
+import type { PacketCounts } from "../../native/netlink/counters.ts";
+import type { Network } from "../../native/values/network.ts";
+import { pairIdOf, type Keyring } from "../credentials/keyring.ts";
+import type { TunnelReport } from "../engines/engine.ts";
+import type { Path } from "../slices/model.ts";
+import { Course } from "./course.ts";
+import { KeyChange, type KeyContext } from "./key-change.ts";
+import { pacedFor, type PathOptions } from "./options.ts";
+import { PathWatch } from "./path-watch.ts";
+import { pathIn, Peer } from "./peer.ts";
+import type { Choices, Situation } from "./placement.ts";
+import { encodeReport, standings, type Report } from "./report.ts";
+import type { Uplink, Uplinks } from "./uplinks.ts";
+
+/** What all of a site's pilots share. */
+export interface Surroundings {
+  options: PathOptions;
+  uplinks: Uplinks;
+  network: Network;
+  /** How often one of our WANs has come back. */
+  wanReturns: number;
+}
+
+export interface PilotHost {
+  tunnelReport(path: Path): TunnelReport;
+  /** The hub has asked for traffic to leave it. */
+  isRetiring(path: Path): boolean;
+  queueDrops(path: Path, uplink: Uplink | undefined): number;
+  /** Something has happened between two ticks. */
+  onNews(): void;
+}
+
+/** Something that is done to a path that works, and is best done once nothing is on it. */
+interface Errand {
+  course: Course;
+  needsDrain: boolean;
+  run(): void;
+}
+
+/** Beside two round trips: for what is queued at either end. */
+const drainMs = 100;
+/** Keeps traffic from going to and fro between paths that are all down. */
+const stayMs = 200;
+
+/** Decides for one gateway which path carries its traffic, where each path runs, and with which keys. */
+export class Pilot {
+  courses: Course[] = [];
+  active: Course | undefined;
+  /** How often traffic has left a path because it failed. */
+  failovers = 0;
+  readonly peer = new Peer();
+  private readonly keys: KeyChange;
+  /** The last path that was active and up. */
+  private carrier: Course | undefined;
+  private drain: { course: Course; emptySinceMs: number } | undefined;
+  private said: { serial: number; payload: Buffer } = { serial: 0, payload: Buffer.alloc(0) };
+
+  constructor(
+    readonly ring: Keyring,
+    private around: Surroundings,
+    private readonly host: PilotHost,
+  ) {
+    this.keys = new KeyChange(ring);
+  }
+
+  /** The least of the paths', so that a connection that began on one fits the others. */
+  get mtu(): number {
+    return Math.min(...this.courses.map(({ watch, path }) => Math.min(path.mtu, watch.foundMtu ?? path.mtu)));
+  }
+
+  follow(paths: readonly Path[], around: Surroundings, nowMs: number): void {
+    const former = new Map(this.courses.map((course) => [course.path.key, course]));
+    const wansChanged = !isDeepStrictEqual(around.uplinks.online, this.around.uplinks.online);
+    this.around = around;
+    this.courses = paths.map((path) => {
+      const course = former.get(path.key) ?? this.newCourse(path);
+      former.delete(path.key);
+      const rateKbps = Math.min(
+        path.slice.qos.ceilingKbps || Infinity,
+        this.uplinkOf(course)?.wan?.uploadKbps ?? Infinity,
+      );
+      Object.assign(course.watch, { path, options: pacedFor(around.options, rateKbps) });
+      if (wansChanged) course.watch.hurry(nowMs);
+      return course;
+    });
+    for (const gone of former.values()) {
+      gone.watch.connect(undefined, nowMs);
+      if (gone === this.carrier) this.carrier = undefined;
+    }
+  }
+
+  uplinkOf(course: Course): Uplink | undefined {
+    return course.uplink(this.around.uplinks);
+  }
+
+  /** The WAN that a client's path has while all is well. */
+  homeOf(course: Course): Uplink | undefined {
+    const [number] = this.choicesOf(course).online;
+    return this.around.uplinks.all.find((uplink) => uplink.number === number);
+  }
+
+  review(counts: ReadonlyMap<number, PacketCounts>, nowMs: number): void {
+    const wereUp = this.courses.filter(({ isUp }) => isUp);
+    for (const course of this.courses) this.observe(course, counts, nowMs);
+    for (const course of wereUp.filter(({ isUp }) => !isUp)) this.onFailure(course, nowMs);
+    // By the time that the path is given up, it is known whether the others work.
+    if (this.active?.watch.isBusy(nowMs) && this.active.watch.liveness.isInDoubt(nowMs)) this.hurry(nowMs);
+
+    for (const course of this.courses.filter(({ path }) => path.pairing.role === "Client"))
+      this.place(course, nowMs, (situation) => course.placement.review(nowMs, this.choicesOf(course), situation));
+    this.rekey(nowMs, () => this.keys.review(nowMs, this.keyContext(nowMs)));
+    this.runErrand(nowMs);
+    this.chooseActive(nowMs);
+    this.tell(nowMs);
+  }
+
+  probe(nowMs: number): void {
+    const isMetered = (course: Course): boolean =>
+      this.isMetered(course) || pathIn(this.peer.lastReport, course.path.port)?.metered === true;
+    for (const course of this.courses) course.watch.probe(nowMs, isMetered(course));
+  }
+
+  private newCourse(path: Path): Course {
+    const course: Course = new Course(
+      new PathWatch(path, this.around.options, {
+        payload: () => this.said.payload,
+        onPayload: (payload) => this.peer.hear(payload, performance.now()) && this.host.onNews(),
+        onNews: () => this.host.onNews(),
+        isPeerLoaded: () => course.told?.loaded === true,
+        queueDrops: () => this.host.queueDrops(course.path, this.uplinkOf(course)),
+      }),
+    );
+    return course;
+  }
+
+  private isMetered(course: Course): boolean {
+    return this.uplinkOf(course)?.wan?.metered === true;
+  }
+
+  private hurry(nowMs: number, atOnce: boolean = false): void {
+    for (const { watch } of this.courses) watch.hurry(nowMs, atOnce);
+  }
+
+  private observe(course: Course, counts: ReadonlyMap<number, PacketCounts>, nowMs: number): void {
+    const { watch, path } = course;
+    course.tunnel = course.isRestarting ? { state: "connecting" } : this.host.tunnelReport(path);
+    const device = course.tunnel.state === "connected" ? this.around.network.devices.get(path.device) : undefined;
+    watch.connect(device?.index, nowMs);
+    watch.observe(counts, nowMs, course.told !== undefined && course.isUp);
+    if (watch.isUp && this.uplinkOf(course)?.isUsable === false) watch.fall(nowMs, true);
+    const { upSinceMs } = watch.liveness;
+    if (upSinceMs !== undefined) this.peer.reckon(watch.connectedMs, upSinceMs, nowMs);
+    course.told = pathIn(this.peer.report(nowMs), path.port);
+  }
+
+  /** Paths that share a WAN and have fallen silent together go together, without each waiting out its own time. */
+  private onFailure(failed: Course, nowMs: number): void {
+    this.hurry(nowMs);
+    if (!failed.watch.isConnected) return;
+    for (const { watch } of this.courses.filter((course) => this.uplinkOf(course) === this.uplinkOf(failed)))
+      if (watch.isUp && watch.liveness.isInDoubt(nowMs)) watch.fall(nowMs, true);
+  }
+
+  private choicesOf(course: Course): Choices {
+    return course.choices(this.around.uplinks, this.peer.kind === "stock", this.peer.lastReport?.wanReturns);
+  }
+
+  private coverOf(course: Course): Course[] {
+    return this.courses.filter((other) => other !== course && other.isUp);
+  }
+
+  private situationOf(course: Course, nowMs: number): Situation {
+    const { tunnel, path, watch, isUp } = course;
+    const cover = this.coverOf(course);
+    return {
+      isUp,
+      tunnel: tunnel.state === "connected" ? "connected" : tunnel.isAnswered ? "answering" : "dialling",
+      connectedMs: watch.connectedMs,
+      floats: path.pairing.protocol === "udp",
+      isCovered: cover.some((other) => !other.watch.liveness.isInDoubt(nowMs)),
+      canDrain: this.peer.kind === "slicegate" && cover.length > 0,
+      roundTripMs: Math.max(watch.liveness.roundTripMs, this.uplinkOf(course)?.roundTripMs ?? 0),
+    };
+  }
+
+  /** Runs something that may move the path, and sees to what follows from a move. */
+  private place(course: Course, nowMs: number, action: (situation: Situation) => void): void {
+    const { moves, dials } = course.placement;
+    action(this.situationOf(course, nowMs));
+    if (course.placement.dials !== dials) course.restart(nowMs);
+    if (course.placement.moves !== moves) course.watch.move(nowMs, this.uplinkOf(course)?.roundTripMs ?? 0);
+  }
+
+  /** Runs something that may change the paths' keys. */
+  rekey(nowMs: number, action: () => void): void {
+    const before = this.courses.map(({ path }) => this.ring.setOf(path.port));
+    action();
+    for (const [index, course] of this.courses.entries())
+      if (this.ring.setOf(course.path.port) !== before[index]) course.restart(nowMs);
+  }
+
+  private keyContext(nowMs: number): KeyContext {
+    return {
+      role: this.courses[0]?.path.pairing.role ?? "Client",
+      paths: this.courses.map(({ path, isUp }) => ({ port: path.port, isUp })),
+      peerPairId: this.peer.report(nowMs)?.pairId,
+    };
+  }
+
+  private errands(nowMs: number): Errand[] {
+    const port = this.keys.due(nowMs, this.keyContext(nowMs));
+    return this.courses.flatMap((course): Errand[] => {
+      if (course.path.port === port)
+        return [
+          {
+            course,
+            needsDrain: this.courses.length > 1,
+            run: () => this.rekey(nowMs, () => this.keys.change(port, nowMs)),
+          },
+        ];
+      if (!course.placement.place) return [];
+      const situation = this.situationOf(course, nowMs);
+      const home = course.placement.homeward(nowMs, this.choicesOf(course), situation);
+      if (!home) return [];
+      const run = (): void => this.place(course, nowMs, () => course.placement.goHome(home, nowMs, situation));
+      return [{ course, needsDrain: situation.canDrain, run }];
+    });
+  }
+
+  /** One path at a time is drained: both ends move their traffic off it, and only then is it touched. */
+  private runErrand(nowMs: number): void {
+    const errands = this.errands(nowMs);
+    for (const errand of errands.filter(({ needsDrain }) => !needsDrain)) errand.run();
+    const isReady = ({ course }: Errand): boolean =>
+      course === this.drain?.course ||
+      this.coverOf(course).some((other) => ["good", "poor"].includes(other.standing(nowMs)));
+    const waiting = errands.filter((errand) => errand.needsDrain && isReady(errand));
+    const errand = waiting.find(({ course }) => course === this.drain?.course) ?? waiting.at(-1);
+    if (errand?.course !== this.drain?.course) this.drain = errand && { course: errand.course, emptySinceMs: nowMs };
+
+    if (errand && this.drain) {
+      const { course } = errand;
+      if (course === this.active || course.told?.active) this.drain.emptySinceMs = nowMs;
+      else if (nowMs - this.drain.emptySinceMs > drainMs + 2 * course.watch.liveness.roundTripMs) {
+        errand.run();
+        this.drain = undefined;
+      }
+    }
+    for (const course of this.courses)
+      course.isLeaving = course === this.drain?.course || this.host.isRetiring(course.path);
+  }
+
+  /** Both ends rank the paths by the same figures, and so choose the same. */
+  private chooseActive(nowMs: number): void {
+    const rank = (course: Course): number => standings.indexOf(course.standing(nowMs));
+    const cost = (course: Course): number => (this.uplinkOf(course)?.cost ?? 0) + (course.told?.cost ?? 0);
+    const [best] = this.courses
+      .filter(({ isUp }) => isUp)
+      .sort((one, other) => rank(one) - rank(other) || cost(one) - cost(other));
+    this.active = best ?? this.lastResort();
+    if (!best) return;
+    const { carrier } = this;
+    if (carrier && carrier !== best && ["down", "poor"].includes(carrier.standing(nowMs))) this.failovers++;
+    this.carrier = best;
+  }
+
+  /** With no path up, traffic takes one that something still comes by: the peer may just not answer probes. */
+  private lastResort(): Course | undefined {
+    const connected = this.courses.filter(({ watch }) => watch.isConnected);
+    const heardMs = (course: Course): number => course.watch.liveness.heardMs + (course === this.active ? stayMs : 0);
+    return connected.sort((one, other) => heardMs(other) - heardMs(one))[0];
+  }
+
+  private tell(nowMs: number): void {
+    const report: Report = {
+      wanReturns: this.around.wanReturns,
+      pairId: pairIdOf(this.ring.newest.profile),
+      paths: this.courses.map((course) => ({
+        port: course.path.port,
+        standing: course.reportedStanding(nowMs),
+        active: course === this.active,
+        // A path that is down tries one WAN after another, which is no news to the peer.
+        metered: course.isUp && this.isMetered(course),
+        cost: course.isUp ? (this.uplinkOf(course)?.cost ?? 0) : 0,
+        loaded: course.watch.isLoaded(nowMs),
+      })),
+    };
+    if (encodeReport(report, this.said.serial).equals(this.said.payload)) return;
+    const serial = this.said.serial + 1;
+    this.said = { serial, payload: encodeReport(report, serial) };
+    this.hurry(nowMs, true);
+  }
+}

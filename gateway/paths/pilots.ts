@@ -1,0 +1,211 @@
+import { readPacketCounts, type PacketCounts } from "../../native/netlink/counters.ts";
+import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { KernelError } from "../../native/values/failure.ts";
+import type { Network } from "../../native/values/network.ts";
+import { readClassStats } from "../../tc/stats.ts";
+import { classIds } from "../../tc/tree.ts";
+import { Keyring, pairIdOf, type StoredKeys } from "../credentials/keyring.ts";
+import type { TunnelOrder, Tunnels } from "../engines/tunnels.ts";
+import type { Site } from "../site/site.ts";
+import type { Path } from "../slices/model.ts";
+import { pathMark } from "../slices/numbers.ts";
+import type { Heading } from "../slices/steering.ts";
+import type { StateFile } from "../store/state-file.ts";
+import type { Course } from "./course.ts";
+import { Pilot, type PilotHost } from "./pilot.ts";
+import type { Uplink, Uplinks } from "./uplinks.ts";
+
+/** How often the devices' counters are read, which is how closely the start of a silence, or of traffic, is known. */
+const tickMs = { urgent: 25, idle: 100 } as const;
+
+export interface PilotsParts {
+  socket: NetlinkSocket;
+  tunnels: Tunnels;
+  /** By gateway. */
+  keys: StateFile<ReadonlyMap<string, StoredKeys>>;
+  isRetiring(path: Path): boolean;
+  /** Something that is steered or reported has changed. */
+  onChange(): void;
+}
+
+/** Keeps a pilot for each gateway that runs, and gives them all one clock and one reading of the counters. */
+export class Pilots {
+  private pilots = new Map<string, Pilot>();
+  private held: { site: Site; network: Network; uplinks: Uplinks } | undefined;
+  private wanReturns = 0;
+  private timer: NodeJS.Timeout | undefined;
+  private hasNews = false;
+  private decided = "";
+  private saved: string | undefined;
+  private readonly host: PilotHost = {
+    tunnelReport: ({ key }) => this.parts.tunnels.report(key),
+    isRetiring: (path) => this.parts.isRetiring(path),
+    queueDrops: (path, uplink) => this.queueDrops(path, uplink),
+    onNews: () => {
+      if (this.hasNews) return;
+      this.hasNews = true;
+      // The news may come from the middle of a tick.
+      queueMicrotask(() => this.tick());
+    },
+  };
+
+  constructor(private readonly parts: PilotsParts) {}
+
+  get headings(): Heading[] {
+    return [...this.pilots.values()].flatMap((pilot) =>
+      pilot.courses.map((course) => ({
+        path: course.path,
+        uplink: pilot.uplinkOf(course),
+        isActive: course === pilot.active,
+        mtu: pilot.mtu,
+      })),
+    );
+  }
+
+  of(gatewayKey: string): Pilot | undefined {
+    return this.pilots.get(gatewayKey);
+  }
+
+  courseOf({ gatewayKey, key }: Path): Course | undefined {
+    return this.of(gatewayKey)?.courses.find(({ path }) => path.key === key);
+  }
+
+  /** Takes in the site as it now is, and decides. Call `act` once the kernel has the routes. */
+  follow(site: Site, network: Network, uplinks: Uplinks): void {
+    const nowMs = performance.now();
+    const before = this.held?.uplinks.online ?? uplinks.online;
+    if (uplinks.online.some((number) => !before.includes(number))) this.wanReturns++;
+    this.held = { site, network, uplinks };
+    const around = { options: site.pathOptions, uplinks, network, wanReturns: this.wanReturns };
+    const former = this.pilots;
+    this.pilots = new Map();
+    for (const { key, readiness } of site.gateways) {
+      const paths = site.paths.filter(({ gatewayKey }) => gatewayKey === key);
+      if (readiness.state !== "ready" || paths.length === 0) continue;
+      const { role, local, remote, profile } = readiness.pairing;
+      const owner = [role, local.gatewayName, remote.gatewayName].join(" ");
+      const kept = former.get(key);
+      const pilot =
+        kept?.ring.owner === owner
+          ? kept
+          : new Pilot(new Keyring(owner, profile, this.parts.keys.value.get(key)), around, this.host);
+      pilot.ring.follow(
+        profile,
+        paths.map(({ port }) => port),
+        Date.now(),
+      );
+      pilot.follow(paths, around, nowMs);
+      this.pilots.set(key, pilot);
+    }
+    for (const [key, pilot] of former) if (this.pilots.get(key) !== pilot) pilot.follow([], around, nowMs);
+    this.review(nowMs);
+  }
+
+  /** Probes, and starts, redials and ends tunnels. A path that has moved must have its rule by now. */
+  act(): void {
+    this.probe(performance.now());
+    this.parts.tunnels.run(new Map([...this.pilots.values()].flatMap((pilot) => this.ordersOf(pilot))));
+  }
+
+  /** A write that waits for the disk, and so comes last. */
+  save(): void {
+    const { keys } = this.parts;
+    const rings = [...this.pilots].map(([key, { ring }]) => [key, ring.stored] as const);
+    // A gateway that cannot run for now still needs its old keys afterwards.
+    const resting = [...keys.value].filter(
+      ([key]) => !this.pilots.has(key) && this.held?.site.gateways.some((gateway) => gateway.key === key),
+    );
+    const outline = JSON.stringify(
+      [...rings, ...resting].map(([key, { sets, ports }]) => [
+        key,
+        ports,
+        sets.map((set) => [pairIdOf(set.profile), set.supersededMs]),
+      ]),
+    );
+    if (outline !== this.saved || keys.problem) keys.save(new Map([...rings, ...resting]));
+    this.saved = outline;
+  }
+
+  stop(): void {
+    clearTimeout(this.timer);
+    for (const { courses } of this.pilots.values()) for (const { watch } of courses) watch.connect(undefined, 0);
+    this.held = undefined;
+  }
+
+  private tick(): void {
+    const nowMs = performance.now();
+    this.hasNews = false;
+    if (!this.held) return;
+    if (!this.review(nowMs)) return this.probe(nowMs);
+    this.wakeAt(nowMs + tickMs.urgent);
+    this.parts.onChange();
+  }
+
+  /** Returns whether anything was decided anew. */
+  private review(nowMs: number): boolean {
+    const counts = this.pilots.size > 0 ? this.unlessRefused(() => readPacketCounts(this.parts.socket)) : undefined;
+    const oldestMs = Date.now() - (this.held?.site.keyOptions.keepOldMs ?? Infinity);
+    const decisions = [...this.pilots.values()].map((pilot) => {
+      const { ring, peer, courses } = pilot;
+      if (ring.older.length > 0)
+        pilot.rekey(nowMs, () => ring.drop(({ supersededMs = 0 }) => supersededMs <= oldestMs));
+      pilot.review(counts ?? new Map<number, PacketCounts>(), nowMs);
+      const states = courses.map((course) => [course.standing(nowMs), course.placement.moves, course.isRestarting]);
+      return [pilot.active?.path.port, pilot.mtu, peer.kind, ring.older.length, states];
+    });
+    const before = this.decided;
+    this.decided = decisions.join();
+    return this.decided !== before;
+  }
+
+  private probe(nowMs: number): void {
+    const pilots = [...this.pilots.values()];
+    if (pilots.length === 0) return;
+    for (const pilot of pilots) pilot.probe(nowMs);
+    const isUrgent = pilots.some(({ courses }) => courses.some(({ watch }) => watch.isUrgent(nowMs)));
+    this.wakeAt(nowMs + (isUrgent ? tickMs.urgent : tickMs.idle));
+  }
+
+  private wakeAt(dueMs: number): void {
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => this.tick(), Math.ceil(dueMs - performance.now()));
+  }
+
+  private ordersOf({ courses, ring }: Pilot): [string, TunnelOrder][] {
+    return courses.flatMap((course): [string, TunnelOrder][] => {
+      const { path, placement } = course;
+      const { role, protocol, local, remote } = path.pairing;
+      const live = this.held?.network.devices.get(path.device);
+      course.isRestarting = false;
+      if (!this.held || !live?.isTun) return [];
+      const seat = {
+        device: path.device,
+        deviceIndex: live.index,
+        port: path.port,
+        mark: pathMark(this.held.site.claim, path).value,
+      };
+      const spec = { role, protocol, local, remote, profile: ring.setOf(path.port).profile, ...seat };
+      return [
+        [path.key, { spec, dial: placement.place && { address: placement.place.address, count: placement.dials } }],
+      ];
+    });
+  }
+
+  private queueDrops({ device, slice }: Path, uplink: Uplink | undefined): number {
+    const drops = (name: Uplink["device"], id: number): number => {
+      const index = name && this.held?.network.devices.get(name)?.index;
+      return (index ? this.unlessRefused(() => readClassStats(this.parts.socket, index).get(id)?.drops) : 0) ?? 0;
+    };
+    return drops(device, classIds.fast) + drops(uplink?.device, classIds.slice(slice.number));
+  }
+
+  /** A reading that fails, as when a device goes meanwhile, is just not had this time. */
+  private unlessRefused<Value>(read: () => Value): Value | undefined {
+    try {
+      return read();
+    } catch (error) {
+      if (!(error instanceof KernelError)) throw error;
+      return undefined;
+    }
+  }
+}

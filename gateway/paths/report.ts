@@ -1,0 +1,75 @@
+// What one slicegate tells another, as the payload of its probes. Any other peer just echoes it.
+// Each report is the whole state, so a lost one needs no repeat of its own. A later release may add bytes at the end.
+
+/** One end's verdict on a path, best first. Both ends go by the worse of their two. */
+export const standings = ["good", "returning", "poor", "leaving", "down"] as const;
+export type Standing = (typeof standings)[number];
+
+export interface PathReport {
+  /** The server's port, which is the one name that both ends have for a path. */
+  port: number;
+  standing: Standing;
+  active: boolean;
+  metered: boolean;
+  /** The sender's own load explains what the path loses. */
+  loaded: boolean;
+  /** The place of the path's WAN in the sender's order of preference. */
+  cost: number;
+}
+
+export interface Report {
+  /** Counts the returns of the sender's WANs. When it moves, an address that failed is worth another try. */
+  wanReturns: number;
+  /** The newest keys that the sender has. */
+  pairId: number;
+  paths: PathReport[];
+}
+
+const magic = Buffer.from("sg1");
+const headerBytes = 11;
+const pathBytes = 4;
+const flags = { standing: 0x07, active: 0x08, metered: 0x10, loaded: 0x20 } as const;
+
+/** `serial` grows with each change, as paths differ in delay and reports overtake each other. */
+export function encodeReport({ wanReturns, pairId, paths }: Report, serial: number): Buffer {
+  const bytes = Buffer.alloc(headerBytes + paths.length * pathBytes);
+  magic.copy(bytes);
+  bytes.writeUInt16BE(serial & 0xffff, 3);
+  bytes.writeUInt8(wanReturns & 0xff, 5);
+  bytes.writeUInt32BE(pairId, 6);
+  bytes.writeUInt8(paths.length, 10);
+  for (const [index, path] of paths.entries()) {
+    const offset = headerBytes + index * pathBytes;
+    const raised = (["active", "metered", "loaded"] as const).reduce(
+      (sum, flag) => sum + (path[flag] ? flags[flag] : 0),
+      0,
+    );
+    bytes.writeUInt16BE(path.port, offset);
+    bytes.writeUInt8(standings.indexOf(path.standing) | raised, offset + 2);
+    bytes.writeUInt8(Math.min(path.cost, 0xff), offset + 3);
+  }
+  return bytes;
+}
+
+/** Undefined for any other payload, such as an ordinary ping's. */
+export function decodeReport(bytes: Buffer): { report: Report; serial: number } | undefined {
+  if (bytes.length < headerBytes || !bytes.subarray(0, magic.length).equals(magic)) return undefined;
+  const count = bytes.readUInt8(10);
+  if (bytes.length < headerBytes + count * pathBytes) return undefined;
+  const paths = Array.from({ length: count }, (_, index): PathReport => {
+    const offset = headerBytes + index * pathBytes;
+    const bits = bytes.readUInt8(offset + 2);
+    return {
+      port: bytes.readUInt16BE(offset),
+      standing: standings[bits & flags.standing] ?? "down",
+      active: (bits & flags.active) !== 0,
+      metered: (bits & flags.metered) !== 0,
+      loaded: (bits & flags.loaded) !== 0,
+      cost: bytes.readUInt8(offset + 3),
+    };
+  });
+  return {
+    serial: bytes.readUInt16BE(3),
+    report: { wanReturns: bytes.readUInt8(5), pairId: bytes.readUInt32BE(6), paths },
+  };
+}

@@ -1,0 +1,41 @@
+import type { PacketCounts } from "../../native/netlink/counters.ts";
+
+const busyHoldMs = 1000;
+/** Probes that are counted here before the device counts them. More than this were dropped, and never will be. */
+const mostOwed = 4;
+const heavyPacketsPerSecond = 50;
+
+/** Tells from a tunnel device's counters whether anything arrives, and whether it carries more than probes. */
+export class Traffic {
+  private counts: PacketCounts | undefined;
+  private probePackets = 0;
+  private busyMs = -Infinity;
+  private second = { startMs: 0, packets: 0, packetsBefore: 0 };
+
+  countProbePackets(packets: number): void {
+    this.probePackets += packets;
+  }
+
+  /** Returns whether packets other than probes have arrived since the last reading. */
+  read(counts: PacketCounts, nowMs: number): boolean {
+    const before = this.counts ?? counts;
+    const surplus = counts.received - before.received + counts.sent - before.sent - this.probePackets;
+    this.counts = counts;
+    this.probePackets = Math.min(mostOwed, Math.max(0, -surplus));
+    if (nowMs - this.second.startMs > 1000)
+      this.second = { startMs: nowMs, packets: 0, packetsBefore: this.second.packets };
+    if (surplus <= 0) return false;
+    this.busyMs = nowMs;
+    this.second.packets += surplus;
+    return counts.received > before.received;
+  }
+
+  isBusy(nowMs: number): boolean {
+    return nowMs - this.busyMs < busyHoldMs;
+  }
+
+  /** Enough that it could fill a queue. */
+  get isHeavy(): boolean {
+    return Math.max(this.second.packets, this.second.packetsBefore) >= heavyPacketsPerSecond;
+  }
+}

@@ -1,0 +1,64 @@
+// The site's IPv4 WANs, as paths see them.
+import type { MultiWan, NumberedWan } from "../../cnf/model.ts";
+import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
+import { hostOf, type Address } from "../../native/values/address.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { mainTableWay } from "./placement.ts";
+
+export interface Uplink {
+  /** Undefined at a site with no WAN, where tunnels follow the main table. */
+  wan?: NumberedWan;
+  number: number;
+  device?: DeviceName;
+  addresses: Address[];
+  isUsable: boolean;
+  /** 0 for the WANs of the lowest metric, 1 for the next, and so on. */
+  cost: number;
+  roundTripMs: number;
+}
+
+export interface Uplinks {
+  all: Uplink[];
+  /** Numbers: those that tunnels should take, best first, and the other usable ones. */
+  online: number[];
+  doubted: number[];
+}
+
+export function uplinksOf(
+  multiWan: MultiWan,
+  implicitUplink: DeviceName | undefined,
+  network: Network,
+  health: WanHealth,
+  roundTripMs: (wan: NumberedWan) => number | undefined,
+): Uplinks {
+  const wans = multiWan.wans.filter(({ family, enabled }) => family === 4 && enabled);
+  if (wans.length === 0) {
+    const way = {
+      number: mainTableWay,
+      device: implicitUplink,
+      addresses: [],
+      isUsable: true,
+      cost: 0,
+      roundTripMs: 0,
+    };
+    return { all: [way], online: [mainTableWay], doubted: [] };
+  }
+  const metrics = distinct(wans.map(({ metric }) => metric)).sort((one, other) => one - other);
+  const all = wans.map((wan) => ({
+    wan,
+    number: wan.number,
+    device: wan.device,
+    addresses: prefixesOf(network.devices.get(wan.device), 4).map(hostOf),
+    isUsable: health(wan).usable,
+    cost: metrics.indexOf(wan.metric),
+    roundTripMs: roundTripMs(wan) ?? 0,
+  }));
+  const online = rankWans(multiWan, 4, health).map(({ number }) => number);
+  return {
+    all,
+    online,
+    doubted: all.flatMap(({ number, isUsable }) => (isUsable && !online.includes(number) ? number : [])),
+  };
+}

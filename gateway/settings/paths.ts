@@ -1,0 +1,28 @@
+// How paths are probed, and how long old keys are kept.
+import * as z from "zod";
+import * as field from "../../native/values/fields.ts";
+import { figure, thresholds } from "./routing.ts";
+
+const [hourMs, dayMs] = [3_600_000, 86_400_000];
+
+export const paths = z
+  .object({
+    probeIntervalMs: field.wholeNumber(25, 10_000).default(50),
+    idleIntervalMs: field.wholeNumber(25, 20_000).default(1000),
+    meteredIntervalMs: field.wholeNumber(25, 3_600_000).default(10_000),
+    silenceMs: field.wholeNumber(100, 60_000).default(340),
+    returnAfterMs: field.wholeNumber(0, 3_600_000).default(3000),
+    quality: thresholds.prefault({ lossPercent: 15, latencyMs: 1000 }),
+  })
+  .refine(({ probeIntervalMs, silenceMs }) => silenceMs >= 3 * probeIntervalMs, {
+    path: ["silenceMs"],
+    error: "at least three times probeIntervalMs",
+  })
+  .prefault({});
+
+export const keys = z
+  .object({ keepOldHours: figure(10_000), warnDays: figure(10_000) })
+  .transform(({ keepOldHours = 24, warnDays = 14 }) => ({ keepOldMs: keepOldHours * hourMs, warnMs: warnDays * dayMs }))
+  .prefault({});
+
+export type KeyOptions = z.infer<typeof keys>;

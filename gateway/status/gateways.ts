@@ -1,0 +1,99 @@
+import type { Course } from "../paths/course.ts";
+import type { Pilot } from "../paths/pilot.ts";
+import type { Site } from "../site/site.ts";
+import type { Gateway, Path } from "../slices/model.ts";
+import type { Observed } from "./build.ts";
+import type { GatewayStatus, PathStatus } from "./types.ts";
+import { rounded } from "./wans.ts";
+
+/** It names all of the server's addresses and not the one being tried, or it would be news every few seconds. */
+function whyConnecting({ pairing: { role, protocol, addresses }, port }: Path, lastError?: string): string {
+  const doing = role === "Server" ? "waiting for the client on" : `dialling ${addresses.join(", ")} on`;
+  return `${doing} ${protocol} port ${port}${lastError ? `; last error: ${lastError}` : ""}`;
+}
+
+function whyNotGood(course: Course, nowMs: number): string | undefined {
+  switch (course.standing(nowMs)) {
+    case "down":
+      return `connected, but ${course.watch.isUp ? "the peer does not hear us" : "the peer does not answer probes"}`;
+    case "poor":
+      return course.watch.quality.fault ?? "the peer finds it poor";
+    default:
+      return undefined;
+  }
+}
+
+export function pathRoundTripMs(course: Course | undefined): number | undefined {
+  const smoothedMs = course?.isUp ? course.watch.liveness.roundTrip.smoothedMs : undefined;
+  return smoothedMs === undefined ? undefined : rounded(smoothedMs);
+}
+
+function pathStatus(path: Path, pilot: Pilot | undefined, { tunnels, pilots }: Observed): PathStatus {
+  const report = tunnels.report(path.key);
+  const session = report.state === "connected" ? report : undefined;
+  const common = {
+    id: path.id,
+    engine: tunnels.engine.name,
+    cipher: session?.cipher,
+    device: path.device,
+    protocol: path.pairing.protocol,
+    port: path.port,
+    receivedBytes: session?.receivedBytes,
+    sentBytes: session?.sentBytes,
+  };
+  const connecting = report.state === "connecting" ? whyConnecting(path, report.lastError) : undefined;
+  const course = pilots.courseOf(path);
+  if (!pilot || !course) return { ...common, state: "down", standing: "down", reason: connecting, active: false };
+
+  const nowMs = performance.now();
+  const { isUp, watch } = course;
+  const quality = isUp ? watch.quality.figures : undefined;
+  const isSearching = path.pairing.role === "Client" && !isUp;
+  return {
+    ...common,
+    wan: (isSearching ? pilot.homeOf(course) : pilot.uplinkOf(course))?.device,
+    address: course.placement.place?.address,
+    state: isUp ? "up" : "down",
+    standing: course.standing(nowMs),
+    reason: connecting ?? whyNotGood(course, nowMs),
+    active: course === pilot.active,
+    rttMs: pathRoundTripMs(course),
+    lossPercent: quality && rounded(quality.lossPercent),
+    jitterMs: quality && rounded(quality.jitterMs),
+    mtu: watch.foundMtu,
+    keys: pilot.ring.setOf(path.port) === pilot.ring.newest ? "newest" : "old",
+  };
+}
+
+/** When the first of a gateway's old keys go, used or not. */
+export function oldKeysEndMs({ ring }: Pilot, { keyOptions }: Site): number | undefined {
+  const ends = ring.older.map(({ supersededMs = 0 }) => supersededMs + keyOptions.keepOldMs);
+  return ends.length > 0 ? Math.min(...ends) : undefined;
+}
+
+export function gatewayStatus(
+  { key, name, subject, slice, role, peer, readiness }: Gateway,
+  observed: Observed,
+): GatewayStatus {
+  const common = { name, namespace: subject.namespace || undefined, slice, role, peer };
+  if (readiness.state !== "ready") return { ...common, ...readiness, paths: [] };
+  const pilot = observed.pilots.of(key);
+  const paths = observed.site.paths
+    .filter(({ gatewayKey }) => gatewayKey === key)
+    .map((path) => pathStatus(path, pilot, observed));
+  const down = paths.filter(({ state }) => state === "down");
+  const partly = down.length < paths.length ? "degraded" : "down";
+  const endMs = pilot && oldKeysEndMs(pilot, observed.site);
+  return {
+    ...common,
+    remoteSubnet: readiness.pairing.remote.subnet,
+    state: down.length === 0 ? "up" : partly,
+    reason: down[0]?.reason,
+    peerKind: pilot?.peer.kind,
+    failovers: pilot?.failovers,
+    mtu: pilot?.mtu,
+    certificateExpires: new Date(readiness.pairing.profile.validUntilMs).toISOString(),
+    oldKeysUntil: endMs === undefined ? undefined : new Date(endMs).toISOString(),
+    paths,
+  };
+}

@@ -1,0 +1,26 @@
+import { getU32, getU64, putU32 } from "netlink/dist/structs.js";
+import { attributesOf, type NetlinkSocket } from "./socket.ts";
+
+const RTM_GETSTATS = 94;
+const IFLA_STATS_LINK_64 = 1;
+/** `struct if_stats_msg`: the family, the device's index, and which counters are wanted. */
+const header = Buffer.concat([Buffer.alloc(8), putU32(1 << (IFLA_STATS_LINK_64 - 1))]);
+
+export interface PacketCounts {
+  received: number;
+  sent: number;
+}
+
+/** By device index. It costs a small part of what a list of the devices does, and can be read many times a second. */
+export function readPacketCounts(socket: NetlinkSocket): Map<number, PacketCounts> {
+  const counts = new Map<number, PacketCounts>();
+  for (const reply of socket.dump({ operation: "read packet counters", type: RTM_GETSTATS, body: header })) {
+    const counters = attributesOf(reply.subarray(header.length)).get(IFLA_STATS_LINK_64);
+    if (!counters) continue;
+    counts.set(getU32(reply.subarray(4, 8)), {
+      received: Number(getU64(counters.subarray(0, 8))),
+      sent: Number(getU64(counters.subarray(8, 16))),
+    });
+  }
+  return counts;
+}

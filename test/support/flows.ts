@@ -1,0 +1,96 @@
+// Traffic that runs while a test does something to the network, and then tells how it fared.
+import { until } from "../../deploy/lab/until.ts";
+
+let nextPort = 7200;
+
+async function startFlow(from, to, serverScript, clientScript) {
+  const port = nextPort++;
+  const server = to.host.start([
+    process.execPath,
+    "-e",
+    `const [port, address] = [${port}, "${to.address}"];${serverScript}`,
+  ]);
+  await server.prints(/listening/);
+  const client = from.start([
+    process.execPath,
+    "-e",
+    `const [port, address] = [${port}, "${to.address}"];${clientScript}`,
+  ]);
+  const lines = () => client.stdout.split("\n").slice(0, -1);
+  const flow = {
+    /** Resolves once more has been echoed. */
+    flows(deadlineMs) {
+      const { length } = lines();
+      return until(
+        "the flow to carry more",
+        () => {
+          if (lines().length > length + 1) return true;
+          throw new Error(client.output.slice(-300));
+        },
+        deadlineMs,
+      );
+    },
+    async stop() {
+      await client.stop("SIGINT");
+      await server.stop();
+      return JSON.parse(lines().at(-1));
+    },
+  };
+  await flow.flows();
+  return flow;
+}
+
+/** One TCP connection that sends about 3 Mbit/s and has it echoed. `stop` gives `{ whole }`: every byte came back. */
+export function tcpFlow(from, to) {
+  return startFlow(
+    from,
+    to,
+    `require("net").createServer((socket) => socket.on("error", () => {}).pipe(socket)).listen(port, () => console.log("listening"));`,
+    `const { createHash, randomBytes } = require("crypto");
+    const [sent, echoed] = [createHash("sha256"), createHash("sha256")];
+    const socket = require("net").connect(port, address).setNoDelay();
+    let [bytes, toldMs, error] = [0, 0];
+    const pump = setInterval(() => { if (socket.writableLength > 0) return; const data = randomBytes(4000); sent.update(data); socket.write(data); }, 10);
+    socket.on("data", (data) => { echoed.update(data); bytes += data.length; if (Date.now() - toldMs > 50) console.log((toldMs = Date.now())); });
+    socket.on("error", ({ code }) => (error = code));
+    socket.on("close", () => { console.log(JSON.stringify({ whole: !error && sent.digest("hex") === echoed.digest("hex"), bytes, error })); process.exit(); });
+    process.on("SIGINT", () => { clearInterval(pump); socket.end(); setTimeout(() => socket.destroy({ code: "timeout" }), 20000); });`,
+  );
+}
+
+/**
+ * Numbered datagrams, echoed. Ping would slow down while replies are missing, and cannot count the last ones lost.
+ * `stop` gives `{ sent, lost, longestGapMs }`.
+ */
+export function udpFlow(from, to, { intervalMs = 2, lingerMs = 500 } = {}) {
+  const open = `const socket = require("dgram").createSocket({ type: "udp4", recvBufferSize: 1 << 22 }).on("error", () => {});`;
+  return startFlow(
+    from,
+    to,
+    `${open} socket.on("message", (data, from) => socket.send(data, from.port, from.address)).bind(port, address, () => console.log("listening"));`,
+    `${open} let [sent, echoed, lastMs, longestGapMs] = [0, 0, 0, 0];
+    socket.on("message", () => {
+      const nowMs = performance.now();
+      if (lastMs) longestGapMs = Math.max(longestGapMs, nowMs - lastMs);
+      lastMs = nowMs;
+      if (++echoed % 25 === 0) console.log(echoed);
+    });
+    const pump = setInterval(() => socket.send(String(sent++), port, address), ${intervalMs});
+    process.on("SIGINT", () => {
+      clearInterval(pump);
+      setTimeout(() => { console.log(JSON.stringify({ sent, lost: sent - echoed, longestGapMs })); process.exit(); }, ${lingerMs});
+    });`,
+  );
+}
+
+/** Sends datagrams at a rate, or with 0 as fast as it can, whatever becomes of them. Returns the goodput in kbit/s. */
+export async function blastKbps(from, to, { seconds, kbps, bytes = 1200, tos = 0 }) {
+  const port = String(nextPort++);
+  const sink = to.host.start(["iperf3", "--server", "--one-off", "--forceflush", "--port", port]);
+  await sink.prints(/listening/);
+  const options = { port, time: seconds, bitrate: `${kbps}k`, length: bytes, tos };
+  const flags = Object.entries(options).flatMap(([name, value]) => [`--${name}`, String(value)]);
+  const { error, end } = JSON.parse(await from.run("iperf3", "--client", to.address, "--udp", "--json", ...flags));
+  if (error) throw new Error(`iperf3: ${error}`);
+  return end.sum_received.bits_per_second / 1000;
+}

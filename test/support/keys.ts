@@ -1,0 +1,32 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { slicegate } from "../../deploy/lab/cli.ts";
+import { writeWhole } from "../../deploy/lab/site.ts";
+import { readDocuments } from "./lab.ts";
+import { pathsOf, secretsFile } from "./paths.ts";
+
+let made = 0;
+
+/** Secrets of a new CA for the slice red of alpha and bravo. None is in use until it is given to its site. */
+export async function newKeys(lab, flags = []) {
+  const out = join(lab.folder, `keys-${++made}`);
+  await lab
+    .start(slicegate("pair", "--slice", "red", "--site", "alpha=192.0.2.2", "--site", "bravo", "--out", out, ...flags))
+    .succeeds();
+  const fileOf = ({ name }) => join(out, name, "red.secrets.yaml");
+  return {
+    secretOf: (site) => readDocuments(fileOf(site))[0],
+    giveTo: (site) => writeWhole(secretsFile(site), readFileSync(fileOf(site), "utf8")),
+  };
+}
+
+export function keysOf(status) {
+  return pathsOf(status)
+    .map(({ state, keys }) => `${state} ${keys}`)
+    .join();
+}
+
+export function untilKeysChanged(...sites) {
+  const isDone = (status) => /^(,?up newest)+$/.test(keysOf(status)) && !status.gateways[0].oldKeysUntil;
+  return Promise.all(sites.map((site) => site.until("it has only the new keys", isDone)));
+}
