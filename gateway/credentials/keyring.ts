@@ -43,6 +43,8 @@ export function pairIdOf(profile: Profile): number {
 export class Keyring {
   private sets: [KeySet, ...KeySet[]];
   private byPort: Map<number, KeySet>;
+  /** What each port last worked with. This is what is stored, so that trying keys in an outage writes nothing. */
+  private readonly proven = new Map<number, KeySet>();
 
   constructor(
     readonly owner: string,
@@ -53,6 +55,7 @@ export class Keyring {
     const [newest = { profile }, ...older] = sets.map((set) => ({ ...set }));
     this.sets = [newest, ...older];
     this.byPort = new Map(Object.entries(ports).map(([port, place]) => [Number(port), this.sets[place] ?? newest]));
+    for (const port of this.byPort.keys()) this.prove(port);
   }
 
   get newest(): KeySet {
@@ -64,7 +67,9 @@ export class Keyring {
   }
 
   get stored(): StoredKeys {
-    const ports = [...this.byPort].map(([port, set]) => [port, this.sets.indexOf(set)] as const);
+    const ports = [...this.byPort].map(
+      ([port, set]) => [port, Math.max(0, this.sets.indexOf(this.proven.get(port) ?? set))] as const,
+    );
     return { owner: this.owner, sets: this.sets.map((set) => ({ ...set })), ports: Object.fromEntries(ports) };
   }
 
@@ -77,6 +82,8 @@ export class Keyring {
       this.sets = [newest, ...this.sets.filter((set) => set !== newest)];
     }
     this.byPort = new Map(ports.map((port) => [port, this.setOf(port)]));
+    for (const port of this.proven.keys()) if (!ports.includes(port)) this.proven.delete(port);
+    for (const port of ports) if (!this.proven.has(port)) this.prove(port);
     const inUse = [...this.byPort.values()];
     const spare = this.older.findLast((set) => !inUse.includes(set));
     if (this.sets.length > mostSets) this.drop((set) => set === spare);
@@ -84,6 +91,15 @@ export class Keyring {
 
   setOf(port: number): KeySet {
     return this.byPort.get(port) ?? this.newest;
+  }
+
+  prove(port: number): void {
+    this.proven.set(port, this.setOf(port));
+  }
+
+  /** Whether the port was opened with the newest keys, or has worked with them. */
+  belongsToNewest(port: number): boolean {
+    return this.proven.get(port) === this.newest;
   }
 
   use(port: number, set: KeySet): void {

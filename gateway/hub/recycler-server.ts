@@ -53,13 +53,14 @@ export function newRecycler(old: Path, paths: readonly LivePath[], peerPodName: 
 export function serverTurn(
   { object, asked, answered, hasEnded, hasFailed }: Recycler,
   paths: readonly LivePath[],
+  isFailureTold: boolean,
 ): ServerTurn {
   const ports = portsSchema.safeParse(jsonAnnotation(object, portsAnnotation)).data;
   // One without our annotation was left by the worker that ran here before.
   if (hasEnded || !ports) return { isSpent: true };
-  if (hasFailed) return {};
   const old = paths.find(({ path }) => path.port === ports.old);
   const fresh = paths.find(({ path }) => path.port !== ports.old && !ports.others.includes(path.port));
+  if (hasFailed) return fresh?.state === "down" ? { ports: { remove: fresh.path.port } } : { isSpent: isFailureTold };
   const { state, request } = steps[asked + 1] ?? { state: "end", request: "none" };
   const onward = (isReady: boolean): ServerTurn => (isReady && answered >= asked ? { spec: { state, request } } : {});
   if (!fresh) return { ports: { addFor: ports.old } };

@@ -1,4 +1,5 @@
 // Plays KubeSlice's key rotation, which is the only way that an upstream worker changes keys.
+import { limits } from "../../native/values/limits.ts";
 import { resourceKey } from "../../native/values/resource.ts";
 import { digText, pathOf } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
@@ -84,7 +85,10 @@ export class Rotations {
     }
     const [recycler] = recyclers;
     if (!recycler) return;
-    const { ports, retiring, spec, isSpent } = serverTurn(recycler, paths);
+    const isFailureTold = (hub.ofRotation("rotations") ?? []).some(
+      ({ status }) => digText(status, "currentRotationState", gateway.name, "status") === "ERROR",
+    );
+    const { ports, retiring, spec, isSpent } = serverTurn(recycler, paths, isFailureTold);
     const { name } = recycler.object.metadata;
     retire(retiring);
     this.portChanges.set(gateway.name, ports);
@@ -123,7 +127,7 @@ export class Rotations {
     if (hasChanged && recyclers.length === 0) return setBoth("COMPLETE");
     if (isBehind) return isPeerReady ? setBoth("IN_PROGRESS") : state.set(name, "SECRET_UPDATED");
     if (recyclers.some(({ hasFailed }) => hasFailed)) return setBoth("ERROR");
-    if (recyclers.length === 0) this.startRecycler(paths);
+    if (recyclers.length === 0 && paths.length < limits.pathsPerGateway) this.startRecycler(paths);
   }
 
   /** The Secret is made again before the rotation's time moves, but our two watches may tell it the other way round. */

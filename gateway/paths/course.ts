@@ -7,6 +7,8 @@ import { standings, type PathReport, type Standing } from "./report.ts";
 import type { Uplink, Uplinks } from "./uplinks.ts";
 
 const risingMs = 300;
+/** Enough for a satellite link. */
+const firstAnswersMs = 3000;
 
 function startingAt<Item>(items: readonly Item[], place: number): Item[] {
   const first = place % Math.max(1, items.length);
@@ -33,6 +35,11 @@ export class Course {
 
   get isUp(): boolean {
     return this.watch.isUp && this.told?.standing !== "down";
+  }
+
+  isRising(nowMs: number): boolean {
+    const { tunnel, watch } = this;
+    return tunnel.state === "connected" ? nowMs - watch.connectedMs < firstAnswersMs : tunnel.isAnswered === true;
   }
 
   /** A server answers by the WAN that it was reached on. */

@@ -5,6 +5,8 @@ import type { Role } from "../credentials/profile.ts";
 export interface KeyedPath {
   port: number;
   isUp: boolean;
+  /** A handshake is under way, or has just ended. */
+  isRising: boolean;
 }
 
 export interface KeyContext {
@@ -20,6 +22,8 @@ const tryMs: Record<Role, number> = { Client: 6000, Server: 20_000 };
 const firstTryMs = 3000;
 /** Keys that both ends have and that did not work, as a clock that is wrong could cause. */
 const retryMs = 10 * 60_000;
+/** A gateway that has had only one path up for this long changes keys as one with a single port does. */
+const aloneMs = 5 * 60_000;
 
 interface Trial {
   /** Of the path's last change of keys, or its going down, whichever is later. */
@@ -29,7 +33,7 @@ interface Trial {
 
 export class KeyChange {
   private readonly trials = new Map<number, Trial>();
-  private readonly workedWithOlder = new Set<number>();
+  private redundantMs: number | undefined;
   private failed: { set: KeySet; untilMs: number } | undefined;
 
   constructor(readonly ring: Keyring) {}
@@ -38,27 +42,28 @@ export class KeyChange {
   review(nowMs: number, context: KeyContext): void {
     const { ring } = this;
     const { paths, peerPairId } = context;
-    if (ring.older.length === 0) return;
+    if (this.redundantMs === undefined || paths.filter(({ isUp }) => isUp).length > 1) this.redundantMs = nowMs;
+    if (ring.older.length === 0) return this.trials.clear();
     for (const path of paths) {
-      if (!path.isUp) this.reviewDown(path, nowMs, context);
-      else this.trials.delete(path.port);
-      if (path.isUp && ring.setOf(path.port) !== ring.newest) this.workedWithOlder.add(path.port);
+      if (path.isUp) {
+        ring.prove(path.port);
+        this.trials.delete(path.port);
+      } else this.reviewDown(path, nowMs, context);
     }
     // Another kind of peer changes keys for each tunnel apart, so one that is down may still need the old.
     const isProven = peerPairId === undefined ? paths.every(({ isUp }) => isUp) : paths.some(({ isUp }) => isUp);
     if (!isProven || paths.some(({ port }) => ring.setOf(port) !== ring.newest)) return;
     ring.drop(() => true);
-    this.trials.clear();
-    this.workedWithOlder.clear();
   }
 
   /** The working path that is next to take the new keys: the last that has old ones. */
   due(nowMs: number, context: KeyContext): number | undefined {
     const { ring } = this;
-    const path = context.paths.findLast(({ port }) => ring.setOf(port) !== ring.newest);
+    const path = context.paths.findLast(({ port, isUp }) => isUp && ring.setOf(port) !== ring.newest);
     // Until the new keys work on another path, the one that carries the traffic keeps the old.
-    const isSafe = context.paths.length === 1 || context.paths.some((other) => other !== path && other.isUp);
-    return path?.isUp && isSafe && this.isAgreed(path.port, nowMs, context) ? path.port : undefined;
+    const isSafe = this.isAlone(nowMs, context) || context.paths.some((other) => other !== path && other.isUp);
+    const hasFailed = this.failed?.set === ring.newest && nowMs < this.failed.untilMs;
+    return path && isSafe && !hasFailed && this.isAgreed(path.port, context) ? path.port : undefined;
   }
 
   change(port: number, nowMs: number, set: KeySet = this.ring.newest): void {
@@ -66,10 +71,13 @@ export class KeyChange {
     this.trials.set(port, { sinceMs: nowMs, hasChanged: true });
   }
 
+  private isAlone(nowMs: number, { paths }: KeyContext): boolean {
+    return paths.length === 1 || nowMs - (this.redundantMs ?? nowMs) > aloneMs;
+  }
+
   /** Whether the peer is known to accept the newest keys. A renewed certificate of the same CA needs nothing of it. */
-  private isAgreed(port: number, nowMs: number, { peerPairId }: KeyContext): boolean {
-    const { ring, failed } = this;
-    if (failed?.set === ring.newest && nowMs < failed.untilMs) return false;
+  private isAgreed(port: number, { peerPairId }: KeyContext): boolean {
+    const { ring } = this;
     return [peerPairId, pairIdOf(ring.setOf(port).profile)].includes(pairIdOf(ring.newest.profile));
   }
 
@@ -81,19 +89,20 @@ export class KeyChange {
     this.trials.set(port, trial);
     const working = paths.find(({ isUp }) => isUp);
     const isTold = peerPairId !== undefined && working !== undefined;
-    const isAgreed = this.isAgreed(port, nowMs, context);
+    const isAgreed = this.isAgreed(port, context);
     // The peer ends its side of the tunnel as it changes, so this is how the later end follows.
-    if (held !== ring.newest && isAgreed && !trial.hasChanged && (isTold || paths.length === 1))
+    if (held !== ring.newest && isAgreed && !trial.hasChanged && (isTold || this.isAlone(nowMs, context)))
       return this.change(port, nowMs);
 
     // In an outage of all paths, the last tries other keys first, and the others wait for the link to come back.
-    const waitMs = path === paths.at(-1) && !trial.hasChanged ? firstTryMs : tryMs[role];
-    if (nowMs - trial.sinceMs < waitMs) return;
+    const waitMs = paths.length > 1 && path === paths.at(-1) && !trial.hasChanged ? firstTryMs : tryMs[role];
+    if (nowMs - trial.sinceMs < waitMs || path.isRising) return;
     // A port that was opened for the new keys waits for its client, however long that takes to start.
-    if (role === "Server" && working && held === ring.newest && !this.workedWithOlder.has(port) && !isTold) return;
+    if (role === "Server" && working && held === ring.newest && ring.belongsToNewest(port) && !isTold) return;
     const next = isTold ? ring.setOf(working.port) : ring.after(held);
     if (next === held) return;
-    if (held === ring.newest && isAgreed) this.failed = { set: held, untilMs: nowMs + retryMs };
+    if (held === ring.newest && peerPairId === pairIdOf(held.profile))
+      this.failed = { set: held, untilMs: nowMs + retryMs };
     this.change(port, nowMs, next);
   }
 }

@@ -41,8 +41,8 @@ export class Liveness {
     if (this.awaited.push(probe) > mostAwaited) this.awaited.splice(1, 1)[0]?.cancel();
   }
 
-  hear(nowMs: number): void {
-    this.heardMs = nowMs;
+  hear(atMs: number): void {
+    this.heardMs = Math.max(this.heardMs, atMs);
   }
 
   /** Returns how many probes before this one were lost, as a tunnel keeps their order. A long run is an outage, not loss. */

@@ -1,5 +1,6 @@
 import type { PacketCounts } from "../../native/netlink/counters.ts";
 import { KernelError } from "../../native/values/failure.ts";
+import type { ClassStats } from "../../tc/stats.ts";
 import type { Path } from "../slices/model.ts";
 import { Liveness, type Probe } from "./liveness.ts";
 import { searchMtu } from "./mtu-search.ts";
@@ -17,6 +18,8 @@ const loadHoldMs = 1000;
 /** While a path carries traffic. An idle one is measured only when it comes up or moves. */
 const mtuIntervalMs = 15_000;
 
+export type QueueState = Pick<ClassStats, "drops" | "backlogBytes">;
+
 export interface WatchHost {
   /** What to tell the peer with each probe. */
   payload(): Buffer;
@@ -24,8 +27,8 @@ export interface WatchHost {
   /** The path has come up, or its MTU has changed. */
   onNews(): void;
   isPeerLoaded(): boolean;
-  /** Of all our queues that the path's packets pass. */
-  queueDrops(): number;
+  /** All of ours that the path's probes pass, summed. */
+  queues(): QueueState;
 }
 
 /** Probes one path at the pace that its state calls for, and keeps what the probes show. */
@@ -71,7 +74,7 @@ export class PathWatch {
     this.fall(nowMs, false);
     if (deviceIndex === undefined) return;
     try {
-      this.line = new ProbeLine(this.path, deviceIndex, { onArrival: (payload) => this.hear(payload) });
+      this.line = new ProbeLine(this.path, deviceIndex, { onArrival: (atMs, payload) => this.hear(atMs, payload) });
       [this.connectedMs, this.probedMs, this.quality] = [nowMs, -Infinity, new PathQuality()];
     } catch (error) {
       // The device went since it was listed, and the event that says so is on its way.
@@ -119,9 +122,14 @@ export class PathWatch {
     if (this.isMtuDue(nowMs)) void this.measureMtu(line, nowMs);
   }
 
+  /** A verdict may be near. */
+  isOwed(nowMs: number): boolean {
+    return this.isUp && this.liveness.isOwed(nowMs);
+  }
+
   isUrgent(nowMs: number): boolean {
     const { liveness } = this;
-    const isUncertain = this.isUp ? liveness.isOwed(nowMs) || this.isBusy(nowMs) : liveness.isStirring(nowMs);
+    const isUncertain = this.isUp ? this.isOwed(nowMs) || this.isBusy(nowMs) : liveness.isStirring(nowMs);
     return this.isConnected && (isUncertain || nowMs < this.hurryUntilMs);
   }
 
@@ -133,8 +141,8 @@ export class PathWatch {
     return Math.max(probeIntervalMs, isJudged ? judgingIntervalMs : isMetered ? meteredIntervalMs : idleIntervalMs);
   }
 
-  private hear(payload: Buffer | undefined): void {
-    this.liveness.hear(performance.now());
+  private hear(atMs: number, payload: Buffer | undefined): void {
+    this.liveness.hear(atMs);
     if (payload) this.host.onPayload(payload);
   }
 
@@ -145,17 +153,24 @@ export class PathWatch {
     quality.observe(liveness.roundTripMs, this.line?.traffic.isHeavy ?? false);
     const blamed = lost > 0 && !this.isOverloaded(nowMs) ? lost : 0;
     for (let count = 0; count < blamed; count++) quality.add(undefined, options.quality);
-    quality.add(nowMs - probe.sentMs, options.quality);
+    const roundTripMs = nowMs - probe.sentMs;
+    const isSlow = roundTripMs > (options.quality.recovery.latencyMs ?? Infinity);
+    if (!isSlow || !this.isCongested(nowMs)) quality.add(roundTripMs, options.quality);
     if (this.isUp !== wasUp) this.host.onNews();
   }
 
-  /** What a path loses to the slice's own traffic would be lost on any other too. */
-  private isOverloaded(nowMs: number): boolean {
-    const drops = this.host.queueDrops();
-    const isQueueing = this.line?.traffic.isHeavy === true && this.quality.isQueueing(this.liveness.roundTripMs);
-    if (drops > this.load.drops || isQueueing) this.load.untilMs = nowMs + loadHoldMs;
+  /** Whether an end's own shaping holds the probes up. Delay that comes of that would be the same on any other path. */
+  private isCongested(nowMs: number): boolean {
+    const { drops, backlogBytes } = this.host.queues();
+    if (drops > this.load.drops || backlogBytes > 0) this.load.untilMs = nowMs + loadHoldMs;
     this.load.drops = drops;
     return this.isLoaded(nowMs) || this.host.isPeerLoaded();
+  }
+
+  /** For loss, a queue anywhere on the way will do, if the slice's own traffic is enough to have filled it. */
+  private isOverloaded(nowMs: number): boolean {
+    const isQueueing = this.line?.traffic.isHeavy === true && this.quality.isQueueing(this.liveness.roundTripMs);
+    return this.isCongested(nowMs) || isQueueing;
   }
 
   private isMtuDue(nowMs: number): boolean {

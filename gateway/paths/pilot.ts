@@ -7,7 +7,7 @@ import type { Path } from "../slices/model.ts";
 import { Course } from "./course.ts";
 import { KeyChange, type KeyContext } from "./key-change.ts";
 import { pacedFor, type PathOptions } from "./options.ts";
-import { PathWatch } from "./path-watch.ts";
+import { PathWatch, type QueueState } from "./path-watch.ts";
 import { pathIn, Peer } from "./peer.ts";
 import type { Choices, Situation } from "./placement.ts";
 import { encodeReport, standings, type Report } from "./report.ts";
@@ -26,7 +26,7 @@ export interface PilotHost {
   tunnelReport(path: Path): TunnelReport;
   /** The hub has asked for traffic to leave it. */
   isRetiring(path: Path): boolean;
-  queueDrops(path: Path, uplink: Uplink | undefined): number;
+  queues(path: Path, uplink: Uplink | undefined): QueueState;
   /** Something has happened between two ticks. */
   onNews(): void;
 }
@@ -128,7 +128,7 @@ export class Pilot {
         onPayload: (payload) => this.peer.hear(payload, performance.now()) && this.host.onNews(),
         onNews: () => this.host.onNews(),
         isPeerLoaded: () => course.told?.loaded === true,
-        queueDrops: () => this.host.queueDrops(course.path, this.uplinkOf(course)),
+        queues: () => this.host.queues(course.path, this.uplinkOf(course)),
       }),
     );
     return course;
@@ -203,7 +203,11 @@ export class Pilot {
   private keyContext(nowMs: number): KeyContext {
     return {
       role: this.courses[0]?.path.pairing.role ?? "Client",
-      paths: this.courses.map(({ path, isUp }) => ({ port: path.port, isUp })),
+      paths: this.courses.map((course) => ({
+        port: course.path.port,
+        isUp: course.isUp,
+        isRising: course.isRising(nowMs),
+      })),
       peerPairId: this.peer.report(nowMs)?.pairId,
     };
   }
@@ -215,7 +219,7 @@ export class Pilot {
         return [
           {
             course,
-            needsDrain: this.courses.length > 1,
+            needsDrain: this.coverOf(course).length > 0,
             run: () => this.rekey(nowMs, () => this.keys.change(port, nowMs)),
           },
         ];

@@ -12,11 +12,12 @@ import { pathMark } from "../slices/numbers.ts";
 import type { Heading } from "../slices/steering.ts";
 import type { StateFile } from "../store/state-file.ts";
 import type { Course } from "./course.ts";
+import type { QueueState } from "./path-watch.ts";
 import { Pilot, type PilotHost } from "./pilot.ts";
 import type { Uplink, Uplinks } from "./uplinks.ts";
 
 /** How often the devices' counters are read, which is how closely the start of a silence, or of traffic, is known. */
-const tickMs = { urgent: 25, idle: 100 } as const;
+const tickMs = { doubt: 10, busy: 50, idle: 100 } as const;
 
 export interface PilotsParts {
   socket: NetlinkSocket;
@@ -40,7 +41,7 @@ export class Pilots {
   private readonly host: PilotHost = {
     tunnelReport: ({ key }) => this.parts.tunnels.report(key),
     isRetiring: (path) => this.parts.isRetiring(path),
-    queueDrops: (path, uplink) => this.queueDrops(path, uplink),
+    queues: (path, uplink) => this.queues(path, uplink),
     onNews: () => {
       if (this.hasNews) return;
       this.hasNews = true;
@@ -137,7 +138,7 @@ export class Pilots {
     this.hasNews = false;
     if (!this.held) return;
     if (!this.review(nowMs)) return this.probe(nowMs);
-    this.wakeAt(nowMs + tickMs.urgent);
+    this.wakeAt(nowMs + tickMs.doubt);
     this.parts.onChange();
   }
 
@@ -162,8 +163,10 @@ export class Pilots {
     const pilots = [...this.pilots.values()];
     if (pilots.length === 0) return;
     for (const pilot of pilots) pilot.probe(nowMs);
-    const isUrgent = pilots.some(({ courses }) => courses.some(({ watch }) => watch.isUrgent(nowMs)));
-    this.wakeAt(nowMs + (isUrgent ? tickMs.urgent : tickMs.idle));
+    const watches = pilots.flatMap(({ courses }) => courses.map(({ watch }) => watch));
+    const busyMs = Math.min(tickMs.busy, this.held?.site.pathOptions.probeIntervalMs ?? Infinity);
+    const calmMs = watches.some((watch) => watch.isUrgent(nowMs)) ? busyMs : tickMs.idle;
+    this.wakeAt(nowMs + (watches.some((watch) => watch.isOwed(nowMs)) ? tickMs.doubt : calmMs));
   }
 
   private wakeAt(dueMs: number): void {
@@ -191,12 +194,14 @@ export class Pilots {
     });
   }
 
-  private queueDrops({ device, slice }: Path, uplink: Uplink | undefined): number {
-    const drops = (name: Uplink["device"], id: number): number => {
+  private queues({ device, slice }: Path, uplink: Uplink | undefined): QueueState {
+    const read = (name: Uplink["device"], id: number): QueueState => {
       const index = name && this.held?.network.devices.get(name)?.index;
-      return (index ? this.unlessRefused(() => readClassStats(this.parts.socket, index).get(id)?.drops) : 0) ?? 0;
+      const stats = index ? this.unlessRefused(() => readClassStats(this.parts.socket, index).get(id)) : undefined;
+      return stats ?? { drops: 0, backlogBytes: 0 };
     };
-    return drops(device, classIds.fast) + drops(uplink?.device, classIds.slice(slice.number));
+    const [lane, share] = [read(device, classIds.fast), read(uplink?.device, classIds.slice(slice.number))];
+    return { drops: lane.drops + share.drops, backlogBytes: lane.backlogBytes + share.backlogBytes };
   }
 
   /** A reading that fails, as when a device goes meanwhile, is just not had this time. */

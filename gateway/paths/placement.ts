@@ -60,6 +60,8 @@ export class Placement {
   /** Grows with every move. */
   moves = 0;
   private slowing = 1;
+  /** When it first moved since it was last up. */
+  private searchMs: number | undefined;
   private tried = new Set<string>();
   private lastWorking: Place | undefined;
   private downSinceMs: number | undefined;
@@ -92,7 +94,7 @@ export class Placement {
 
     this.downSinceMs ??= nowMs;
     if (isHomeNew && place.wan !== home.wan) return this.go({ ...place, wan: home.wan }, nowMs, situation);
-    const next = this.nextTry(place, choices);
+    const next = this.nextTry(place, choices, situation);
     if (nowMs >= this.nextTryMs(this.downSinceMs, keyOf(next) === keyOf(place), situation)) {
       this.homeDueMs = Math.max(this.homeDueMs, nowMs + this.homeWaitMs);
       this.go(next, nowMs, situation);
@@ -113,7 +115,7 @@ export class Placement {
   }
 
   private settle(place: Place, home: Place, nowMs: number): void {
-    [this.slowing, this.downSinceMs] = [1, undefined];
+    [this.slowing, this.downSinceMs, this.searchMs] = [1, undefined, undefined];
     this.tried = new Set([keyOf(place)]);
     // Just after a move, the path is up only by the old place's answers.
     if (nowMs - this.movedMs > patienceMs) this.lastWorking = place;
@@ -121,7 +123,7 @@ export class Placement {
   }
 
   /** Our other WANs come before the peer's other addresses, as they need no handshake. */
-  private nextTry(place: Place, { online, doubted, addresses }: Choices): Place {
+  private nextTry(place: Place, { online, doubted, addresses }: Choices, { tunnel }: Situation): Place {
     const dialled = distinct([place.address, ...addresses]);
     const places = [online, doubted].flatMap((wans) =>
       dialled.flatMap((address) => wans.map((wan) => ({ wan, address }))),
@@ -129,7 +131,10 @@ export class Placement {
     const known = places.filter((one) => keyOf(one) === keyOf(this.lastWorking) && online.includes(one.wan));
     const untried = (): Place | undefined => [...known, ...places].find((one) => !this.tried.has(keyOf(one)));
     if (!untried() && this.tried.size > 1)
-      [this.tried, this.slowing] = [new Set([keyOf(place)]), Math.min(mostSlowing, 2 * this.slowing)];
+      [this.tried, this.slowing] = [
+        new Set([keyOf(place)]),
+        tunnel === "connected" ? 1 : Math.min(mostSlowing, 2 * this.slowing),
+      ];
     return untried() ?? place;
   }
 
@@ -145,7 +150,10 @@ export class Placement {
 
   private go(next: Place, nowMs: number, { floats, tunnel }: Situation): void {
     const { place } = this;
-    const isFloat = floats && tunnel === "connected" && next.address === place?.address && next.wan !== place.wan;
+    this.searchMs ??= nowMs;
+    // A server that has lost the session, as in a power cut, answers on no WAN until it is dialled again.
+    const hasSession = tunnel === "connected" && nowMs - this.searchMs < patienceMs;
+    const isFloat = floats && hasSession && next.address === place?.address && next.wan !== place.wan;
     if (!isFloat) this.dials++;
     this.moves++;
     this.tried.add(keyOf(next));

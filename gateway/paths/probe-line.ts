@@ -5,10 +5,11 @@ import type { Path } from "../slices/model.ts";
 import { Traffic } from "./traffic.ts";
 
 const ipHeaderBytes = 20;
+const mostBackdatingMs = 25;
 
 export interface LineListener {
   /** Something has come through the tunnel: the payload of an echo request, or anything else. */
-  onArrival(payload?: Buffer): void;
+  onArrival(atMs: number, payload?: Buffer): void;
 }
 
 /** The probes' way through one connected tunnel. */
@@ -16,6 +17,7 @@ export class ProbeLine {
   readonly traffic = new Traffic();
   private readonly socket: EchoSocket;
   private isOpen = true;
+  private readMs = 0;
 
   /** Throws a KernelError if the device has gone. */
   constructor(
@@ -29,7 +31,7 @@ export class ProbeLine {
         onEcho: (request) => {
           // The kernel answers a request, which makes two packets.
           this.traffic.countProbePackets(request ? 2 : 1);
-          listener.onArrival(request);
+          listener.onArrival(performance.now(), request);
         },
       },
     });
@@ -38,7 +40,10 @@ export class ProbeLine {
   /** `counts` must have been read before this call: a probe that they include has then reached the socket. */
   read(counts: PacketCounts | undefined, nowMs: number): void {
     this.socket.drain();
-    if (counts && this.traffic.read(counts, nowMs)) this.listener.onArrival();
+    // Counters do not tell when since the last reading. After a stall of ours, the benefit of the doubt goes to the path.
+    const atMs = nowMs - Math.min(mostBackdatingMs, (nowMs - this.readMs) / 2);
+    this.readMs = nowMs;
+    if (counts && this.traffic.read(counts, nowMs)) this.listener.onArrival(atMs);
   }
 
   send(payload: Buffer, onAnswer: () => void): () => void {

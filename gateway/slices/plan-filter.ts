@@ -124,9 +124,11 @@ function stageRules(
   const closed = setOf(outermost(slices.flatMap(({ closedRanges }) => closedRanges)));
   return {
     sliceArrive: rules(dispatch(nft`iifname`, parts.arrive)),
-    sliceOriginate: rules(nft`oifname ${tunnels} ip daddr ${linkLocalRange} notrack`),
+    sliceOriginate: rules(nft`ip daddr ${linkLocalRange} oifname ${tunnels} notrack`),
     sliceMark: rules(nft`ct state untracked accept`, dispatch(markBits("ct", claim.sliceMarkMask), parts.restore)),
     sliceInput: rules(
+      // Later rules would accept these too. Every packet of a UDP tunnel comes this way, and is spared their lookups.
+      nft`meta l4proto udp ct state established accept`,
       nft`iifname ${tunnels} meta l4proto icmp accept`,
       nft`iifname ${tunnels} ip daddr ${linkLocalRange} tcp dport ${peerStatusPort} accept`,
       // The answers to our own calls, which are not tracked.

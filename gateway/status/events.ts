@@ -24,7 +24,7 @@ function factsIn({ interfaces, policies, gateways }: Status): Map<string, Fact> 
     const object = `WorkerSliceGateway/${name}`;
     facts.set(`gateway ${namespace}/${name}`, { type: "gateway", object, message: `gateway ${name} is ${state}` });
     for (const { id, state: pathState, active, wan, keys } of paths) {
-      const message = `path ${id} of ${name} is ${pathState}${active ? " and active" : ""}${wan ? `, on ${wan}` : ""}${keys === "old" ? ", with old keys" : ""}`;
+      const message = `path ${id} of ${name} is ${pathState}${active ? " and active" : ""}${wan ? `, on ${wan}` : ""}${keys === "old" && pathState === "up" ? ", with old keys" : ""}`;
       facts.set(`path ${namespace}/${name}/${id}`, { type: "path", object, message });
     }
   }

@@ -46,12 +46,14 @@ const baseChains = [
 export type Stage = (typeof baseChains)[number]["stages"][number];
 export type StageRules = Partial<Record<Stage, Nft[]>>;
 
+/** An empty one is left out, as its hook would still cost every packet some time. */
 export function assembleBaseChains(stageRules: StageRules): Chain[] {
-  return baseChains.map(({ name, stages, ...hook }) => ({
+  const chains = baseChains.map(({ name, stages, ...hook }) => ({
     name,
     hook,
     rules: stages.flatMap((stage) => stageRules[stage] ?? []),
   }));
+  return chains.filter(({ rules }) => rules.length > 0);
 }
 
 /**

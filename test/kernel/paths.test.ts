@@ -1,7 +1,9 @@
+import { Capture } from "../../deploy/lab/capture.ts";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { transfersWhole } from "../../deploy/lab/traffic.ts";
+import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
-import { codes, openVpnsOf, stoppedSites } from "../support/lab.ts";
+import { codes, editResources, openVpnsOf, stoppedSites } from "../support/lab.ts";
 import { activePath, addSettings, keepOnePort, pathsOf, untilCarriedBy, untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 
@@ -91,10 +93,70 @@ for (const protocol of ["udp", "tcp"]) {
       "it dials the other address",
       (status) => activePath(status)?.address === alpha.wan("net2").address,
     );
+    await untilCarriedBy(alpha, "net2");
     await flow.flows();
     t.like(await flow.stop(), { whole: true });
   });
 }
+
+test("a client dials again when the server has lost the session without a word", async (t) => {
+  const { alpha, bravo } = await sitesBehindNat(t, (sites) =>
+    editResources(sites.bravo, "WorkerSliceGateway", ({ spec }) => spec.remoteGatewayConfig.nodeIps.splice(1)),
+  );
+  const flow = await tcpFlow(bravo.app.host, alpha.app);
+  for (const pid of openVpnsOf(alpha.daemon)) process.kill(pid, "SIGKILL");
+  await bravo.until("it has noticed", ({ gateways }) => gateways[0].state === "down");
+  await bravo.untilGatewaysUp();
+  t.like(await flow.stop(), { whole: true });
+});
+
+test("a path that keeps failing must work for longer each time before traffic returns", async (t) => {
+  const { alpha, bravo } = await sitesBehindNat(t, (sites) =>
+    addSettings(sites.alpha, { paths: { returnAfterMs: 500 } }),
+  );
+  const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 10 });
+  for (let flap = 0; flap < 3; flap++) {
+    await alpha.wan("net1").loseCarrier();
+    await untilCarriedBy(alpha, "net2");
+    await alpha.wan("net1").restore();
+    await untilSettled([alpha]);
+  }
+  const { events } = await alpha.get("/v1/events");
+  const lastMs = (pattern) => Date.parse(events.findLast(({ message }) => pattern.test(message)).time);
+  t.true(lastMs(/^path 0 .* up and active/) - lastMs(/^path 0 .* up, on net1/) > 1800);
+  await flow.stop();
+});
+
+test("probes are fast under traffic, slow on an idle path, and slower at both ends of a metered one", async (t) => {
+  const { alpha, bravo } = await sitesBehindNat(t, (sites) =>
+    addSettings(sites.bravo, ({ wans }) => (wans.net2.metered = true)),
+  );
+  await untilSettled([alpha, bravo]);
+  const captures = await Promise.all(
+    ["slg1", "slg2"].map((device) => Capture.start(alpha.pod, device, "icmp[icmptype] == icmp-echo")),
+  );
+  const untilProbes = (what, holds) =>
+    until(what, () =>
+      holds(
+        ...captures.map(
+          ({ packets }) =>
+            (ms) =>
+              packets.filter(({ timeMs }) => timeMs > Date.now() - ms).length,
+        ),
+      ),
+    );
+  const startMs = Date.now();
+  t.true(
+    await untilProbes(
+      "the idle pace",
+      (first, second) => Date.now() - startMs > 4000 && first(4000) >= 4 && first(4000) <= 10 && second(4000) === 0,
+    ),
+  );
+  const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 10 });
+  t.true(await untilProbes("the full pace", (first, second) => first(1000) >= 30 && second(1000) === 0));
+  await flow.stop();
+  t.true(await untilProbes("the idle pace again", (first) => first(1000) <= 4));
+});
 
 test("traffic leaves a path that loses much or is slow, though it still answers", async (t) => {
   const { internet, alpha, bravo } = await sitesBehindNat(t, async (sites) => {

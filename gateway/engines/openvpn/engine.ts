@@ -6,6 +6,7 @@ import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { clientDirectives, clientName, renderConfiguration } from "./configuration.ts";
 import { parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
 import { OpenVpnProcess } from "./process.ts";
+import { acceptedAt } from "./tcp-address.ts";
 
 const byteCountSeconds = 2;
 /** Between a client's own attempts. One that is told to dial does so at once. */
@@ -129,6 +130,10 @@ class OpenVpnTunnel implements Tunnel {
         if (notice.address === this.session.localAddress) return;
         this.session.localAddress = notice.address;
         return this.onChange();
+      case "reached-from": {
+        const address = this.spec.role === "Server" ? acceptedAt(this.spec.port, notice.port) : undefined;
+        return this.hear(address && { type: "reached-at", address });
+      }
       case "trouble":
         this.trouble = notice.text;
         return;

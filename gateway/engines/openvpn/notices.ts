@@ -10,6 +10,7 @@ export type Notice =
   | { type: "bytes"; received: number; sent: number }
   | { type: "cipher"; cipher: string }
   | { type: "reached-at"; address: Address }
+  | { type: "reached-from"; port: number }
   | { type: "trouble"; text: string };
 
 export function parseManagementLine(line: string): Notice | undefined {
@@ -52,5 +53,7 @@ export function parseLogLine(line: string): Notice | undefined {
   const via = /(?:Peer Connection Initiated|peer \d+ .* floated) .*\(via \[AF_INET\]([\d.]+)/.exec(line)?.[1];
   const address = parseAddress(via ?? "");
   if (address) return { type: "reached-at", address };
+  const port = /Peer Connection Initiated with \[AF_INET\][\d.]+:(\d+)$/.exec(line)?.[1];
+  if (port) return { type: "reached-from", port: Number(port) };
   return trouble.test(line) ? { type: "trouble", text: line.replace(/\p{Cc}/gu, " ").slice(0, 200) } : undefined;
 }
