@@ -18,7 +18,8 @@ fi
 system_path=$(tr : '\n' <<<"$PATH:/usr/sbin:/sbin" | grep -v node_modules | paste -sd:)
 needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux
   ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl)
-[[ $script == demo ]] || needs+=(conntrack:conntrack openssl:openssl vde_switch:vde-switch wirefilter:vde-wirefilter)
+[[ $script == demo ]] || needs+=(conntrack:conntrack openssl:openssl vde_switch:vde-switch wirefilter:vde-wirefilter
+  dnsmasq:dnsmasq-base busybox:busybox /usr/lib/cni/bridge:containernetworking-plugins)
 missing=()
 for need in "${needs[@]}"; do
   PATH=$system_path command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")

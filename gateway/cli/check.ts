@@ -5,6 +5,7 @@ import { distinct } from "../../native/values/diff.ts";
 import { hasErrors } from "../../native/values/problem.ts";
 import { resolveSite, type Site } from "../site/site.ts";
 import { clustersIn } from "../slices/outline.ts";
+import { reachKey } from "../slices/translation.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import { noSiteMemory, noSourceMemory } from "../store/memory.ts";
 import { siteOptions, type InputFlags } from "./flags.ts";
@@ -66,7 +67,7 @@ function summarise({ cluster, purpose, roles, multiWan, slices, gateways }: Site
   };
 }
 
-function describeSite({ cluster, purpose, roles, multiWan, slices, gateways }: Site): string {
+function describeSite({ cluster, purpose, roles, multiWan, slices, gateways, translations }: Site): string {
   const lists = {
     WANs: multiWan.wans.map(
       ({ name, nextHop, enabled }) => name + (nextHop ? ` via ${nextHop}` : "") + (enabled ? "" : " (disabled)"),
@@ -75,6 +76,10 @@ function describeSite({ cluster, purpose, roles, multiWan, slices, gateways }: S
     policies: multiWan.policies.map(({ name }) => name),
     rules: multiWan.rules.map(({ name }) => name),
     slices: slices.map(({ name, attachment }) => (attachment ? `${name} on ${attachment}` : name)),
+    exposed: translations.flatMap(({ exposed }) =>
+      exposed.map(({ address, port, protocol }) => `${address}:${port}/${protocol}`),
+    ),
+    reached: translations.flatMap(({ reached }) => reached.map(reachKey)),
     gateways: gateways.map(({ name, readiness }) => `${name} (${readiness.state})`),
   };
   const title = (cluster ? `Cluster ${cluster}` : "This site") + (purpose ? `, purpose ${purpose}` : "");

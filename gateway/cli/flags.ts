@@ -1,4 +1,4 @@
-import { InvalidArgumentError, Option } from "commander";
+import { InvalidArgumentError, Option, type Command } from "commander";
 import type * as z from "zod";
 import { decode } from "../../native/values/decode.ts";
 import * as field from "../../native/values/fields.ts";
@@ -70,4 +70,9 @@ export const flags = {
 
 export function inputFlags(): Option[] {
   return [flags.config(), flags.annotations(), flags.mwan3(), flags.resources(), flags.cluster(), flags.purpose()];
+}
+
+/** In the daemon's own pod the environment names the inputs, and it is still the daemon that is meant. */
+export function hasInputFlags(command: Command): boolean {
+  return inputFlags().some((option) => command.getOptionValueSource(option.attributeName()) === "cli");
 }

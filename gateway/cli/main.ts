@@ -132,6 +132,28 @@ command(
   async () => (await import("./pair.ts")).pair,
 );
 command(
+  "attachment",
+  "print the second network that puts app pods in a slice; from the daemon or, with input flags, from those",
+  [
+    valued("--slice <name>", "the slice", field.objectName).makeOptionMandatory(),
+    valued(
+      "--type <bridge|macvlan|ovn>",
+      "a bridge on one node, macvlan across several, or a Nodus network",
+      z.enum(["bridge", "macvlan", "ovn"]),
+      "bridge",
+    ),
+    valued("--master <device>", "the nodes' device, for macvlan", field.deviceName),
+    new Option(
+      "--first-block",
+      "keep apps to the /24 that upstream's server passes (default: if the daemon has such a server)",
+    ),
+    ...clientFlags(),
+    ...inputFlags(),
+    flags.healthListen().hideHelp(),
+  ],
+  async () => (await import("./attachment.ts")).attachment,
+);
+command(
   "cleanup",
   "remove all that slicegate put in the kernel, and restore the sysctls that it changed",
   [flags.config(), flags.stateDir(), flags.json()],

@@ -1,21 +1,14 @@
 import { existsSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { stringify } from "yaml";
-import {
-  contains,
-  familyOf,
-  isLinkLocal,
-  isPrivate,
-  isSpecial,
-  lengthOf,
-  parseAddress,
-  type Prefix,
-} from "../../native/values/address.ts";
+import { parseTarget } from "../../cnf/tracking/targets.ts";
+import { familyOf, isPrivate, lengthOf, parseAddress, type Prefix } from "../../native/values/address.ts";
 import { Failure, reasonOf } from "../../native/values/failure.ts";
 import type { DscpClass } from "../../tc/profile.ts";
 import { makePairKeys } from "../pair/certificates.ts";
 import { gatewayName, pairSites, placeSites, type SitePair, type SliceRequest } from "../pair/layout.ts";
 import { gatewayOf, secretOf, sliceConfigOf } from "../pair/resources.ts";
+import { mayDial } from "../slices/gateway-rules.ts";
 import { report, table } from "./output.ts";
 import { UsageError } from "./usage-error.ts";
 
@@ -49,17 +42,11 @@ function parseSite(text: string, subnet: Prefix): SliceRequest["sites"][number] 
     .split(",")
     .filter((word) => word !== "")
     .map((word) => {
-      const address = parseAddress(word.trim());
-      if (
-        address &&
-        familyOf(address) === 4 &&
-        !isSpecial(address) &&
-        !isLinkLocal(address) &&
-        !contains(subnet, address)
-      )
-        return address;
+      const host = parseTarget(word.trim());
+      const address = parseAddress(host ?? "");
+      if (host && (!address || (familyOf(address) === 4 && mayDial(address, subnet)))) return host;
       throw new UsageError(
-        `--site ${text}: expected an IPv4 address that the other sites can dial, outside the slice, got "${word}".`,
+        `--site ${text}: expected a host name or an IPv4 address that the other sites can dial, outside the slice, got "${word}".`,
       );
     });
   return { name, addresses };
@@ -76,7 +63,7 @@ function toRequest(flags: PairFlags): SliceRequest {
     [sites.length > maxClusters, `${sites.length} sites need --max-clusters ${sites.length} or more.`],
     [new Set(sites.map(({ name }) => name)).size < sites.length, "Two sites have one name. Give each its own."],
     [
-      undialled.length > 1,
+      undialled.length === sites.length,
       `${undialled.join(" and ")} have no address, so they cannot reach each other. Give --site NAME=ADDRESS.`,
     ],
     [ceilingKbps > 0 && guaranteedKbps > ceilingKbps, "--guaranteed-kbps must not be above --ceiling-kbps."],
@@ -175,6 +162,9 @@ export async function pair(flags: PairFlags): Promise<number> {
   ]);
   return report(result, flags.json, () => [
     table(["SITE", "SUBNET", "LISTENS ON", "FOLDER"], rows),
+    sites.filter(({ addresses }) => addresses.length === 0).length > 1
+      ? "Sites with no address are not paired with each other."
+      : "",
     "Each folder holds that site's private keys. Copy it there, and run:\n  slicegate run --resources FOLDER --cluster SITE",
   ]);
 }

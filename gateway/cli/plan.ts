@@ -8,7 +8,7 @@ import { InputFiles } from "../sources/inputs.ts";
 import type { PlanEntry, PlanReport } from "../status/types.ts";
 import { Store } from "../store/store.ts";
 import { ask } from "./client.ts";
-import { inputFlags, siteOptions, type ClientFlags, type InputFlags } from "./flags.ts";
+import { hasInputFlags, siteOptions, type ClientFlags, type InputFlags } from "./flags.ts";
 import { counted, describeProblems, report } from "./output.ts";
 
 type PlanFlags = ClientFlags & InputFlags & { stateDir: string; all?: boolean; format: "text" | "uci" };
@@ -25,7 +25,16 @@ function resolveHere(flags: PlanFlags): { kernel: SiteKernel; site: Site } {
   const inputs = new InputFiles(flags, store.sources.value).read();
   if (!inputs.complete) throw new Failure(inputs.problems.map(({ message }) => message).join("\n"));
   const kernel = new SiteKernel(store.host);
-  return { kernel, site: resolveSite(inputs, siteOptions(flags), kernel.network(), store.site.value, Date.now()) };
+  return {
+    kernel,
+    site: resolveSite(
+      inputs,
+      { ...siteOptions(flags), names: store.names.value },
+      kernel.network(),
+      store.site.value,
+      Date.now(),
+    ),
+  };
 }
 
 async function dryRun(flags: PlanFlags): Promise<PlanReport> {
@@ -45,8 +54,7 @@ async function printUci(flags: PlanFlags, givenInputs: boolean): Promise<number>
 }
 
 export async function plan(flags: PlanFlags, command: Command): Promise<number> {
-  // In the daemon's own pod the environment names the inputs, and it is still the daemon that is meant.
-  const givenInputs = inputFlags().some((option) => command.getOptionValueSource(option.attributeName()) === "cli");
+  const givenInputs = hasInputFlags(command);
   if (flags.format === "uci") return printUci(flags, givenInputs);
   const answer = givenInputs ? await dryRun(flags) : await ask<PlanReport>("/v1/plan", "entries", flags);
   const count = (action: PlanEntry["action"]): number =>

@@ -100,6 +100,17 @@ function sections({
         appPods.length,
       ]),
     ),
+    table(
+      ["SLICE", "TRANSLATES", "TO"],
+      slices.flatMap(({ name, expose, reach }) => [
+        ...expose.map(({ address, port, protocol, to, target = "unresolved" }) => [
+          name,
+          `${address}:${port}/${protocol}`,
+          to.startsWith(target) ? to : `${to} (${target})`,
+        ]),
+        ...reach.map(({ service, port, protocol, to }) => [name, `Service ${service}:${port}/${protocol}`, to]),
+      ]),
+    ),
     table(["DEVICE", "QUEUE", "SURE OF", "CEILING", "SENT BYTES", "DROPS", "WAITING BYTES"], queues.map(queueRow)),
     describeProblems(problems) || "No problems.",
   ];

@@ -3,7 +3,7 @@ import type { DeviceName } from "../../native/values/device-name.ts";
 import type { Pairing } from "../slices/model.ts";
 
 /** One tunnel. If any of it changes, the tunnel is started again. */
-export interface TunnelSpec extends Omit<Pairing, "ports" | "addresses"> {
+export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses"> {
   /** A TUN device that exists and is up. */
   device: DeviceName;
   deviceIndex: number;

@@ -7,7 +7,7 @@ import { dig, digList, jsonAnnotation, type KubeObject } from "../kube/objects.t
 
 export const endpointsAnnotation = "slicegate/endpoints";
 
-const schema = z.object({ ports: z.array(field.port).min(1), addresses: z.array(field.address) });
+const schema = z.object({ ports: z.array(field.port).min(1), addresses: z.array(z.string()) });
 export type Endpoints = z.infer<typeof schema>;
 
 export function portsIn(end: unknown): unknown[] {

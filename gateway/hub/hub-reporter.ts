@@ -1,4 +1,3 @@
-import type { Address } from "../../native/values/address.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import { resourceKey } from "../../native/values/resource.ts";
 import { dig, pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
@@ -11,6 +10,7 @@ import { dialAddresses, needsService } from "./addresses.ts";
 import { admitCluster, pinnedAddresses } from "./admission.ts";
 import { endpointsAnnotation, portsIn, withEndpoints, type Endpoints } from "./endpoints.ts";
 import { eventFor, formerReport, reportOn, statusAnnotation, type GatewayReport } from "./gateway-report.ts";
+import { PodServices } from "./pod-service.ts";
 import type { PortChange } from "./recycler-server.ts";
 import { Rotations } from "./rotations.ts";
 import { Services } from "./services.ts";
@@ -71,7 +71,7 @@ export class HubReporter {
     const { hub, local, publisher } = this;
     admitCluster(snapshot, hub, local, publisher);
     reportSlices(snapshot, hub, local, publisher);
-    const services = local && new Services(snapshot, local, publisher);
+    const services = local && new Services(hub.cluster, local, new PodServices(snapshot, local, publisher));
     const told = new Map<unknown, Told>();
     const gatewaysOwned = this.ownGateways(snapshot);
     this.rotations.round(snapshot, gatewaysOwned);
@@ -83,9 +83,9 @@ export class HubReporter {
     this.told = told;
     const gateways = hub.collections.get("own/gateways");
     // The snapshot may be older than the hub's list, as it is in a new pod, and then does not speak of every gateway.
-    for (const gateway of gateways?.all ?? []) if (!told.has(gateway.metadata.uid)) services?.spare(gateway);
+    for (const gateway of gateways?.all ?? []) if (!told.has(gateway.metadata.uid)) services?.leave(gateway);
     if (gateways?.isSynced) services?.removeOthers();
-    this.problems = services?.problems ?? [];
+    this.problems = services?.writer.problems ?? [];
   }
 
   /** The last word: a site that was stopped must not read as up until its heartbeat is missed. */
@@ -137,7 +137,7 @@ export class HubReporter {
     services: Services | undefined,
   ): { endpoints?: Endpoints; end?: object } {
     const { resource, object, gateway } = own;
-    if (gateway.role !== "Server") return {};
+    if (gateway.role !== "Server" || gateway.state === "disabled") return {};
     // The tunnels run a last good version, or one that the spec has overtaken. Following the spec would lead peers astray.
     const isRefused = problemsOf(snapshot, resource).some(
       ({ severity, code }) => severity === "error" && !["secret-missing", "service-impossible"].includes(code),
@@ -157,7 +157,7 @@ export class HubReporter {
     const isByService = services !== undefined && snapshot.inputs.settings.advertise.length === 0;
     const pinned = pinnedAddresses(this.hub, object);
     const direct = pinned.length > 0 && !isBalanced ? pinned : dialAddresses(snapshot, this.local);
-    const addresses: Address[] = isBalanced && isByService ? (service?.loadBalancerIps ?? []) : direct;
+    const addresses = isBalanced && isByService ? (service?.loadBalancers ?? []) : direct;
     // Old workers read only the singular and new ones only the plural, and the controller converts neither.
     const end = { nodePort: ports[0], nodePorts: ports };
     return {

@@ -45,10 +45,12 @@ export function reportSlices(
     if (!object || !slice) continue;
 
     const hasError = status.problems.some(
-      (problem) => problem.severity === "error" && problem.object === resource.origin.object,
+      (problem) =>
+        (problem.severity === "error" || problem.code === "beyond-first-block") &&
+        problem.object === resource.origin.object,
     );
     const ours = componentsOf(
-      status.gateways.filter((gateway) => gateway.slice === slice.name),
+      status.gateways.filter((gateway) => gateway.slice === slice.name && gateway.state !== "disabled"),
       hasError,
     );
     const others = digList(object.status, "sliceHealth", "componentStatuses").filter(

@@ -12,6 +12,7 @@ import {
   type Credentials,
 } from "../kube/credentials.ts";
 import { Publisher } from "../kube/publisher.ts";
+import { usualWayOut, type WayOut } from "../site/lookup.ts";
 import { Loop } from "../site/loop.ts";
 import type { Path, Slice } from "../slices/model.ts";
 import { HubSource } from "../sources/hub.ts";
@@ -20,6 +21,7 @@ import type { ResourceSource } from "../sources/source.ts";
 import type { AppPod } from "../status/types.ts";
 import { appPodsOf } from "./app-pods.ts";
 import { HubReporter } from "./hub-reporter.ts";
+import { keepReachServices } from "./reach-services.ts";
 import { reportSdewan } from "./sdewan-report.ts";
 import type { Snapshot } from "./snapshot.ts";
 
@@ -57,6 +59,7 @@ export class Worker {
   private timer: NodeJS.Timeout | undefined;
   private dueMs = Infinity;
   private pods = new Map<string, AppPod[]>();
+  private reachProblems: Problem[] = [];
   private stopped = false;
 
   /** Throws a Failure if the credentials cannot be read; whether they are accepted shows later, as a problem. */
@@ -100,15 +103,16 @@ export class Worker {
   }
 
   get problems(): Problem[] {
-    return [...this.publisher.problems, ...(this.reporter?.problems ?? [])];
+    return [...this.publisher.problems, ...this.reachProblems, ...(this.reporter?.problems ?? [])];
   }
 
   start(host: WorkerHost): void {
     this.host = host;
   }
 
-  /** The status may have changed. */
-  report(): void {
+  /** The status may have changed, and with it the best WAN. */
+  report(wayOut: WayOut, hubOverWans: boolean): void {
+    this.hub?.collections.api.leaveBy(hubOverWans ? wayOut : usualWayOut);
     this.again(0);
   }
 
@@ -153,6 +157,7 @@ export class Worker {
     if (snapshot) {
       this.reporter?.round(snapshot);
       if (this.local) reportSdewan(snapshot, this.local, this.publisher);
+      this.reachProblems = this.local ? keepReachServices(snapshot, this.local, this.publisher) : [];
       this.publisher.endRound();
     }
     this.again(tickMs);

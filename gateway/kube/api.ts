@@ -1,9 +1,17 @@
 import { once } from "node:events";
-import { request as plainRequest, type IncomingMessage, type OutgoingHttpHeaders } from "node:http";
+import {
+  request as plainRequest,
+  type IncomingMessage,
+  type OutgoingHttpHeaders,
+  type RequestOptions,
+} from "node:http";
 import { request as tlsRequest } from "node:https";
+import type { LookupFunction } from "node:net";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
+import { isDeepStrictEqual } from "node:util";
 import { Failure, reasonOf } from "../../native/values/failure.ts";
+import { lookUp, usualWayOut, type WayOut } from "../site/lookup.ts";
 import { connectionOf, type Credentials } from "./credentials.ts";
 import { digText } from "./objects.ts";
 
@@ -22,6 +30,20 @@ const answerMs = 10_000;
 const bodyMs = 60_000;
 /** With Node's probe interval, a silently dropped connection ends about 15 s after its last packet. */
 const keepAliveMs = 5000;
+
+/** Like an expired watch, it calls for a new start at once, and is no trouble. */
+const moved = new ApiError(410, "the connection moved to another WAN");
+
+function socketOptions(wayOut: WayOut): RequestOptions {
+  const { localAddress } = wayOut;
+  if (!localAddress) return {};
+  const lookup: LookupFunction = (name, { all }, answer) =>
+    void lookUp(name, wayOut).then(
+      (found) => answer(null, all ? found.map((address) => ({ address, family: 4 })) : (found[0] ?? ""), 4),
+      (error: unknown) => answer(error as NodeJS.ErrnoException, ""),
+    );
+  return { localAddress, family: 4, lookup };
+}
 
 function asApiError(error: unknown): ApiError {
   if (error instanceof ApiError) return error;
@@ -45,11 +67,21 @@ async function refusalIn(response: IncomingMessage): Promise<ApiError> {
 
 /** One API server. Every call has a deadline of our own, and every failure is an ApiError. */
 export class KubeApi {
+  private wayOut = usualWayOut;
+  private readonly underWay = new Set<AbortController>();
+
   constructor(
     /** For problems: `Hub` or `LocalCluster`. */
     readonly name: string,
     private readonly credentials: Credentials,
   ) {}
+
+  /** Ends the calls that are under way by another, as their WAN may be dead. */
+  leaveBy(wayOut: WayOut): void {
+    if (isDeepStrictEqual(wayOut, this.wayOut)) return;
+    this.wayOut = wayOut;
+    for (const controller of this.underWay) controller.abort(moved);
+  }
 
   call(
     method: "GET" | "POST" | "PATCH" | "DELETE",
@@ -92,6 +124,7 @@ export class KubeApi {
     const abort = (): void => controller.abort();
     let deadline = setTimeout(abort, answerMs);
     signal?.addEventListener("abort", abort);
+    this.underWay.add(controller);
     try {
       // A kubeconfig's exec plugin may hang, and the deadline must cover it.
       const { server, options } = await Promise.race([
@@ -112,6 +145,7 @@ export class KubeApi {
       const request = (isPlain ? plainRequest : tlsRequest)(server + path, {
         ...options,
         ...(isPlain ? { agent: false } : {}),
+        ...socketOptions(this.wayOut),
         method,
         headers,
         signal: controller.signal,
@@ -126,8 +160,9 @@ export class KubeApi {
       if ((response.statusCode ?? 0) >= 300) throw await refusalIn(response);
       return await read(response);
     } catch (error) {
-      throw asApiError(error);
+      throw controller.signal.reason === moved ? moved : asApiError(error);
     } finally {
+      this.underWay.delete(controller);
       clearTimeout(deadline);
       signal?.removeEventListener("abort", abort);
       abort();

@@ -129,7 +129,7 @@ export class Publisher {
         if (!(error instanceof ApiError)) throw error;
         // The watch tells of a conflict's cause, of a deletion and of a server that is away.
         const isLastingConflict = error.status === 409 && slot.repeats >= 3;
-        const isTold = [0, 401, 404, 409, 429].includes(error.status) && !isLastingConflict;
+        const isTold = [0, 401, 404, 409, 410, 429].includes(error.status) && !isLastingConflict;
         slot.failure = isTold
           ? undefined
           : problem("report-failed", { object }, `The API server refused a write: ${error.message}.`);

@@ -8,7 +8,7 @@ export interface SliceRequest {
   namespace: string;
   subnet: Prefix;
   /** A site with no address can only dial. */
-  sites: { name: string; addresses: Address[] }[];
+  sites: { name: string; addresses: string[] }[];
   maxClusters: number;
   protocol: "udp" | "tcp";
   firstPort?: number;
@@ -18,7 +18,7 @@ export interface SliceRequest {
 
 export interface PlacedSite {
   name: string;
-  addresses: Address[];
+  addresses: string[];
   index: number;
   subnet: Prefix;
 }
@@ -39,13 +39,14 @@ export function placeSites({ subnet, sites, maxClusters }: SliceRequest): Placed
   }));
 }
 
-/** The earlier site of a pair is its server, unless only the later can be dialled. */
+/** The earlier site of a pair is its server, unless only the later can be dialled. If neither can, there is no pair. */
 export function pairSites({ slice, firstPort }: SliceRequest, sites: readonly PlacedSite[]): SitePair[] {
   // Slices that are made apart should not meet on a port of a site that they share.
   const base = firstPort ?? 30_000 + 2 * (createHash("sha256").update(slice).digest().readUInt16BE() % 500);
   // A pair's ports follow from its place alone, so a site added at the end moves no port.
   return sites.flatMap((later) =>
-    sites.slice(0, later.index).map((earlier): SitePair => {
+    sites.slice(0, later.index).flatMap((earlier): SitePair | [] => {
+      if (earlier.addresses.length + later.addresses.length === 0) return [];
       const port = base + 2 * ((later.index * (later.index - 1)) / 2 + earlier.index);
       const [server, client] = earlier.addresses.length > 0 ? [earlier, later] : [later, earlier];
       const gatewayNumber = ((later.index - 1) * (later.index - 2)) / 2 + earlier.index;

@@ -85,7 +85,8 @@ export class Placement {
     if (!home) return void (this.place = undefined);
 
     const hasWan = place !== undefined && [...choices.online, ...choices.doubted].includes(place.wan);
-    const hasAddress = place !== undefined && choices.addresses.includes(place.address);
+    // A load balancer's name may give only some of its addresses at a time, so one that works is not left at once.
+    const hasAddress = place !== undefined && (situation.isUp || choices.addresses.includes(place.address));
     if (!hasWan || !hasAddress) {
       const next = { wan: hasWan ? place.wan : home.wan, address: hasAddress ? place.address : home.address };
       return this.go(next, nowMs, situation);

@@ -3,9 +3,9 @@ import { familyOf } from "../../native/values/address.ts";
 import { bitCount, claimedPriorities, claimedTables, defaultClaim } from "../../native/values/claim.ts";
 import * as field from "../../native/values/fields.ts";
 import { limits } from "../../native/values/limits.ts";
-import { leastMtu } from "../paths/mtu-search.ts";
 import { keys, paths } from "./paths.ts";
 import { routingFields, track } from "./routing.ts";
+import { sliceOptions } from "./slices.ts";
 
 const wan = z.object({
   name: field
@@ -62,21 +62,14 @@ export const settingsSchema = z.object({
     .refine((wans) => Object.keys(wans).length <= limits.wans, { error: `at most ${limits.wans} WANs` })
     .optional(),
   lans: z.array(field.deviceName).default([]),
-  slices: z
-    .record(
-      z.string(),
-      z
-        .object({
-          interface: field.deviceName.optional(),
-          via: field.ipv4Address.optional(),
-          mtu: field.wholeNumber(leastMtu, 9000).optional(),
-        })
-        .prefault({}),
-    )
-    .default({}),
+  slices: z.record(z.string(), sliceOptions.prefault({})).default({}),
   paths,
   keys,
   onlySlices: z.array(field.objectName).optional(),
+  peers: z.array(field.objectName).optional(),
+  dialOnly: z.boolean().default(false),
+  hubOverWans: z.boolean().default(false),
+  nameservers: z.array(field.ipv4Address).default([]),
   advertise: z.array(field.ipv4Address).default([]),
   clusterSubnets: z.array(field.prefix).default([]),
   allowInput: z.array(z.object({ port: field.port, protocol: z.enum(["tcp", "udp"]).default("tcp") })).default([]),

@@ -11,13 +11,7 @@ import { parseDocuments } from "../sources/documents.ts";
 import type { KeyOptions } from "./paths.ts";
 import { toRoutingIntent } from "./routing.ts";
 import { settingsSchema } from "./schema.ts";
-
-export interface SliceOptions {
-  interface?: DeviceName;
-  /** A slice router on that device. */
-  via?: Address;
-  mtu?: number;
-}
+import { translationClashes, type SliceOptions } from "./slices.ts";
 
 export interface Settings {
   /** Undefined leaves the choice to the annotations. */
@@ -28,6 +22,11 @@ export interface Settings {
   keys: KeyOptions;
   /** Undefined is all of them. */
   onlySlices?: string[];
+  /** The clusters to pair with. Undefined is all of them. */
+  peers?: string[];
+  dialOnly: boolean;
+  hubOverWans: boolean;
+  nameservers: Address[];
   advertise: Address[];
   clusterSubnets: Prefix[];
   allowInput: PortOpening[];
@@ -42,6 +41,9 @@ const { kernel, paths, keys } = settingsSchema.parse({});
 export const defaultSettings: Settings = {
   lans: [],
   slices: new Map(),
+  dialOnly: false,
+  hubOverWans: false,
+  nameservers: [],
   advertise: [],
   clusterSubnets: [],
   allowInput: [],
@@ -105,6 +107,10 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     paths: value.paths,
     keys: value.keys,
     onlySlices: value.onlySlices,
+    peers: value.peers,
+    dialOnly: value.dialOnly,
+    hubOverWans: value.hubOverWans,
+    nameservers: value.nameservers,
     advertise: value.advertise,
     clusterSubnets: value.clusterSubnets,
     allowInput: value.allowInput,
@@ -112,6 +118,6 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     failback: value.failback,
     kernel: value.kernel,
   };
-  problems.push(...contradictions(settings, origin));
+  problems.push(...contradictions(settings, origin), ...translationClashes(settings.slices, origin));
   return hasErrors(problems) ? { problems } : { value: settings, problems };
 }

@@ -4,7 +4,7 @@ import { detectionMs } from "../../cnf/tracking/options.ts";
 import { didYouMean } from "../../native/values/near-miss.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
 import type { Settings } from "../settings/settings.ts";
-import type { Slice } from "../slices/model.ts";
+import type { Gateway, Slice } from "../slices/model.ts";
 
 const slowDetectionMs = 5000;
 
@@ -28,6 +28,23 @@ function unknownSlices(settings: Settings, slices: readonly Slice[]): Problem[] 
   });
 }
 
+/** A slip in `peers` disables a pair without a word. */
+function unknownPeers({ peers = [] }: Settings, gateways: readonly Gateway[]): Problem[] {
+  const known = gateways.flatMap(({ peer }) => peer ?? []);
+  const unlisted = known.filter((name) => !peers.includes(name));
+  const wantsNone = unlisted.length > 0 && unlisted.length === known.length;
+  return peers.flatMap((name) => {
+    const hint = didYouMean(name, unlisted);
+    return !known.includes(name) && (hint || wantsNone)
+      ? problem(
+          "peer-unknown",
+          { object: "Site" },
+          `The settings name a peer ${name}, and no gateway leads there.${hint}`,
+        )
+      : [];
+  });
+}
+
 function wanAdvice(settings: Settings, { wans }: MultiWan): Problem[] {
   return wans.flatMap(({ name, device, enabled, unlisted, tracking }) => {
     const subject = interfaceSubject(device);
@@ -45,6 +62,11 @@ function wanAdvice(settings: Settings, { wans }: MultiWan): Problem[] {
   });
 }
 
-export function adviceOn(settings: Settings, multiWan: MultiWan, slices: readonly Slice[]): Problem[] {
-  return [...wanAdvice(settings, multiWan), ...unknownSlices(settings, slices)];
+export function adviceOn(
+  settings: Settings,
+  multiWan: MultiWan,
+  slices: readonly Slice[],
+  gateways: readonly Gateway[],
+): Problem[] {
+  return [...wanAdvice(settings, multiWan), ...unknownSlices(settings, slices), ...unknownPeers(settings, gateways)];
 }

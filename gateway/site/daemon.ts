@@ -1,14 +1,18 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
-import type { WanHealth } from "../../cnf/routing/policy.ts";
+import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
+import { runWrites } from "../../native/converge/comparison.ts";
+import { forgetConnections } from "../../native/netlink/conntrack.ts";
 import { watchKernel } from "../../native/netlink/events.ts";
+import { hostOf } from "../../native/values/address.ts";
 import { Failure } from "../../native/values/failure.ts";
-import type { Network } from "../../native/values/network.ts";
+import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import type { Engine } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
 import type { Worker } from "../hub/worker.ts";
 import { PeerStatusServers } from "../slices/peer-status.ts";
+import { movedUdpFlows } from "../slices/plan-translation.ts";
 import { InputFiles, type InputPaths, type Inputs } from "../sources/inputs.ts";
 import { watchInputs } from "../sources/watch.ts";
 import { buildStatus } from "../status/build.ts";
@@ -22,7 +26,9 @@ import { explain, type Question } from "./explain.ts";
 import { healthOf } from "./health.ts";
 import { mustHoldBack } from "./hold-back.ts";
 import { SiteKernel } from "./kernel.ts";
+import type { WayOut } from "./lookup.ts";
 import { Loop } from "./loop.ts";
+import { Names } from "./names.ts";
 import { planSite } from "./plan.ts";
 import { resolveSite, type Site, type SiteOptions } from "./site.ts";
 import { Steerer } from "./steerer.ts";
@@ -49,6 +55,7 @@ export class Daemon {
   private readonly kernel: SiteKernel;
   private readonly tunnels: Tunnels;
   private readonly steerer: Steerer;
+  private readonly names: Names;
   private readonly passes = new Loop(() => this.runPass());
   private stopWatching: (() => void)[] = [];
   private nextPass: NodeJS.Timeout | undefined;
@@ -85,6 +92,11 @@ export class Daemon {
       applied: () => this.applied && { site: this.applied, network: this.network },
       onSteered: () => this.announce(),
     });
+    this.names = new Names(
+      store.names,
+      () => this.wayOut,
+      () => this.passes.request(),
+    );
     // Watch before reading, or a change between the two is missed.
     this.stopWatching.push(watchInputs(options, () => this.accept(this.files.read())));
     this.inputs = this.files.read();
@@ -119,6 +131,7 @@ export class Daemon {
     for (const stop of this.stopWatching) stop();
     await Promise.all([this.passes.stop(), this.deviceReads.stop(), this.sourceReads.stop()]);
     clearTimeout(this.nextPass);
+    this.names.stop();
     const farewell = this.parts.worker?.stop();
     await this.steerer.stop();
     await Promise.all([farewell, this.tunnels.stop(), this.peerStatus.serve([])]);
@@ -150,6 +163,7 @@ export class Daemon {
         ...refusals,
         ...this.parts.store.problems,
         ...this.peerStatus.problems,
+        ...this.names.problems,
         ...(this.parts.worker?.problems ?? []),
       ],
     });
@@ -174,6 +188,13 @@ export class Daemon {
     return healthOf(this.steerer.monitor, this.network);
   }
 
+  /** By the best WAN, whatever the pod's default route is. */
+  private get wayOut(): WayOut {
+    const [wan] = rankWans(this.site.multiWan, 4, this.health);
+    const [localAddress] = prefixesOf(wan && this.network.devices.get(wan.device), 4).map(hostOf);
+    return { localAddress, nameservers: this.inputs.settings.nameservers };
+  }
+
   /** Loss of carrier takes the short road: a pass may be in the middle of its work. */
   private readonly deviceReads = new Loop(async () => {
     await this.reportingFailure(() => void (this.network = this.kernel.network()));
@@ -189,11 +210,14 @@ export class Daemon {
 
   private announce(): void {
     this.events.observe(this.states());
-    this.parts.worker?.report();
+    const { pilots } = this.steerer;
+    this.names.hurry(this.site.paths.flatMap((path) => (pilots.courseOf(path)?.isUp ? [] : path.pairing.hosts)));
+    this.parts.worker?.report(this.wayOut, this.inputs.settings.hubOverWans);
   }
 
   private resolve(): Site {
-    return resolveSite(this.inputs, this.parts.options, this.network, this.parts.store.site.value, Date.now());
+    const options = { ...this.parts.options, names: this.names.found };
+    return resolveSite(this.inputs, options, this.network, this.parts.store.site.value, Date.now());
   }
 
   private async reportingFailure(work: () => void | Promise<void>): Promise<void> {
@@ -239,12 +263,15 @@ export class Daemon {
     store.sources.save(this.files.memory);
     store.site.save(site.memory);
     const plan = planSite(site, network, this.health);
+    const staleFlows = movedUdpFlows(this.applied?.translations ?? [], site.translations, claim);
     const changes = this.kernel.comparePlan(claim, network, held, plan);
     const { guarded, forwarding, failures } = await this.kernel.apply(changes, () => (this.applied = site));
     if (guarded) {
       this.network = this.kernel.network();
       await this.steerer.loop.settle();
       await this.peerStatus.serve(site.paths);
+      this.names.want(site.wantedNames);
+      failures.push(...(await runWrites(staleFlows.map((mark) => () => forgetConnections(mark)))));
       failures.push(...(await this.kernel.adoptClaim(claim)));
     }
     this.passProblems = [...plan.problems, ...changes.problems, ...failures.map(kernelProblem)];

@@ -242,13 +242,40 @@ class Journey {
   }
 
   private deliver(): Explanation {
-    return (this.packet.from && this.filter("input")) ?? this.end("local", "It is for this host.");
+    const { from, protocol, destinationPort } = this.packet;
+    const { translations, roles } = this.parts.site;
+    const isFromCluster = from !== undefined && ![...roles.wans, ...roles.lans, ...roles.attachments].includes(from);
+    for (const { slice, reached } of isFromCluster ? translations : []) {
+      const entry = reached.find(
+        (one) => protocolNumbers[one.protocol] === protocol && one.podPort === destinationPort,
+      );
+      if (!entry) continue;
+      this.report.slice = slice.name;
+      return this.end(
+        "slice",
+        `It is for the Service ${entry.service}, so slice ${slice.name} carries it to ${entry.to.host}:${entry.to.port}.`,
+      );
+    }
+    return (from && this.filter("input")) ?? this.end("local", "It is for this host.");
   }
 
   private fromTunnel(): Explanation {
     const { source, destination, from } = this.packet;
     const path = this.parts.site.paths.find(({ device }) => device === from);
     this.report.slice = path?.slice.name;
+    const exposure = this.parts.site.translations
+      .flatMap(({ slice, exposed }) => (slice === path?.slice ? exposed : []))
+      .find(
+        ({ address, protocol, port }) =>
+          address === destination &&
+          protocolNumbers[protocol] === this.packet.protocol &&
+          port === this.packet.destinationPort,
+      );
+    if (exposure?.target && path && contains(path.pairing.remote.subnet, source))
+      return this.end(
+        "slice",
+        `Slice ${path.slice.name} exposes that port, so it goes on to ${exposure.target}:${exposure.to.port}.`,
+      );
     const isAllowed =
       path?.slice.attachment &&
       contains(path.pairing.remote.subnet, source) &&

@@ -14,6 +14,7 @@ import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
 import { planSliceFilter } from "../slices/plan-filter.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
+import { planTranslation } from "../slices/plan-translation.ts";
 import type { Site } from "./site.ts";
 
 export interface SitePlan {
@@ -95,7 +96,8 @@ function planTrees(
 
 /** Pure, so the same value is the dry run, the REST answer and the test's subject. */
 export function planSite(site: Site, network: Network, health: WanHealth): SitePlan {
-  const { claim, roles, multiWan, usersRouting, slices, paths } = site;
+  const { claim, roles, multiWan, usersRouting, slices, paths, translations, clusterNetworks } = site;
+  const context = { paths, roles, claim, network, clusterNetworks };
   // The kernel takes no route through a device that is down, or has no address yet.
   const isReady = ({ device }: Route): boolean =>
     device !== undefined &&
@@ -107,8 +109,9 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     planWanMarks(multiWan, roles, claim, health),
     { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
     planFirewall(site.firewall),
-    planSliceRouting(slices, paths, claim, network),
-    planSliceFilter(slices, paths, roles, claim, network),
+    planSliceRouting(slices, translations, context),
+    planSliceFilter(slices, translations, context),
+    planTranslation(translations, context),
   ]);
   return { state, forwarding: planForwarding(multiWan.wans, network), ...planTrees(site, network) };
 }

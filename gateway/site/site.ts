@@ -12,7 +12,7 @@ import { readFirewall } from "../../cnf/sdewan/firewall.ts";
 import { readRoutingIntent } from "../../cnf/sdewan/multi-wan.ts";
 import { SdewanReader } from "../../cnf/sdewan/reader.ts";
 import { readRouteRules, readRoutes } from "../../cnf/sdewan/routes.ts";
-import { lengthOf } from "../../native/values/address.ts";
+import { lengthOf, parseAddress, type Address, type Prefix } from "../../native/values/address.ts";
 import { Allocator } from "../../native/values/allocator.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/values/device-name.ts";
@@ -27,15 +27,19 @@ import type { KeyOptions } from "../settings/paths.ts";
 import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
 import { numberPaths, numberSlices } from "../slices/numbers.ts";
 import { resolveSlices, type ResolvedSlices } from "../slices/resolve.ts";
+import { resolveTranslations, type Translation } from "../slices/translation.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import { adviceOn } from "./advice.ts";
 import { chooseIdentity, type Identity } from "./identity.ts";
+import type { WantedName } from "./names.ts";
 
 /** What the command line adds to the input files. */
 export interface SiteOptions extends Identity {
   restPort: number;
   healthPort: number;
+  /** What host names have resolved to. */
+  names?: ReadonlyMap<string, Address[]>;
 }
 
 /** All inputs as one checked and numbered model. */
@@ -50,6 +54,9 @@ export interface Site extends Identity {
   slices: NumberedSlice[];
   gateways: Gateway[];
   paths: Path[];
+  translations: Translation[];
+  clusterNetworks: Prefix[];
+  wantedNames: WantedName[];
   pathOptions: PathOptions;
   keyOptions: KeyOptions;
   problems: Problem[];
@@ -105,6 +112,9 @@ function slicesOf(
     {
       cluster,
       onlySlices: inputs.settings.onlySlices,
+      peers: inputs.settings.peers,
+      dialOnly: inputs.settings.dialOnly,
+      names: options.names ?? new Map(),
       resources: inputs.resources,
       options: inputs.settings.slices,
       formerAttachments: memory.attachments,
@@ -141,6 +151,17 @@ function rolesOf(
     implicitUplinks: uplink && ![...inside, ...attachments, ...wanDevices].includes(uplink) ? [uplink] : [],
     annotated: around.podDevices.map(({ name }) => name),
   };
+}
+
+function namesIn(slices: readonly NumberedSlice[], paths: readonly Path[], { settings }: Inputs): WantedName[] {
+  // Also of an entry that is refused for what its name resolves to, or it would be forgotten and admitted in turns.
+  const exposed = slices.flatMap(({ name, subject }) =>
+    (settings.slices.get(name)?.expose ?? []).map(({ to }) => ({ name: to.host, isOutside: false, subject })),
+  );
+  const dialled = paths.flatMap(({ pairing, subject }) =>
+    pairing.hosts.map((name) => ({ name, isOutside: true, subject })),
+  );
+  return [...exposed, ...dialled].filter(({ name }) => !parseAddress(name));
 }
 
 /** Pure: the same inputs, network, memory and time give the same site. */
@@ -183,6 +204,11 @@ export function resolveSite(
   const resolved = slicesOf(inside, around, identity.cluster, nowMs, resolution);
   const slices = numberSlices(resolved.slices, allocator);
   const paths = numberPaths(resolved.gateways, slices, allocator);
+  const translated = resolveTranslations(
+    slices,
+    { options: settings.slices, names: options.names ?? new Map(), network, inPod: inputs.inPod },
+    allocator,
+  );
   const roles = rolesOf(
     multiWan,
     inside,
@@ -212,6 +238,9 @@ export function resolveSite(
     slices,
     gateways: resolved.gateways,
     paths,
+    translations: translated.translations,
+    clusterNetworks: inputs.clusterNetworks,
+    wantedNames: namesIn(slices, paths, inputs),
     pathOptions: settings.paths,
     keyOptions: settings.keys,
     problems: [
@@ -220,7 +249,8 @@ export function resolveSite(
       sdewan.problems,
       routing.problems,
       resolved.problems,
-      adviceOn(settings, multiWan, slices),
+      translated.problems,
+      adviceOn(settings, multiWan, slices, resolved.gateways),
     ].flat(),
     memory: {
       identity,

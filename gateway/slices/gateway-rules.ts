@@ -5,6 +5,7 @@ import {
   isLinkLocal,
   isSpecial,
   overlaps,
+  parseAddress,
   type Address,
   type Prefix,
 } from "../../native/values/address.ts";
@@ -21,15 +22,17 @@ export interface GatewayContext {
   admitted: readonly { name: string; slice: string; pairing: Pairing }[];
   /** TCP ports that the daemon itself listens on. */
   ownPorts: readonly number[];
+  names: ReadonlyMap<string, Address[]>;
 }
 
 type Refuse = (code: ProblemCode, path: FieldPath, message: string) => void;
 
-export function dialledAddresses({
-  gatewayConnectivityType: type,
-  remoteGatewayConfig: remote,
-}: GatewaySpec): Address[] {
+export function dialledHosts({ gatewayConnectivityType: type, remoteGatewayConfig: remote }: GatewaySpec): string[] {
   return type === "LoadBalancer" ? remote.loadBalancerIps : remote.nodeIps;
+}
+
+export function mayDial(address: Address, sliceSubnet: Prefix): boolean {
+  return !isSpecial(address) && !isLinkLocal(address) && !contains(sliceSubnet, address);
 }
 
 function checkSubnets(spec: GatewaySpec, { sliceSubnet, admitted }: GatewayContext, refuse: Refuse): void {
@@ -92,9 +95,10 @@ function checkServerPorts(spec: GatewaySpec, { admitted, ownPorts }: GatewayCont
 
 function checkDialledAddresses(spec: GatewaySpec, { sliceSubnet }: GatewayContext, refuse: Refuse): void {
   const path = ["remoteGatewayConfig", spec.gatewayConnectivityType === "LoadBalancer" ? "loadBalancerIps" : "nodeIps"];
-  const addresses = dialledAddresses(spec);
+  const hosts = dialledHosts(spec);
+  const addresses = hosts.flatMap((host) => parseAddress(host) ?? []);
   for (const address of addresses) {
-    if (isSpecial(address) || isLinkLocal(address) || contains(sliceSubnet, address)) {
+    if (!mayDial(address, sliceSubnet)) {
       refuse(
         "address-refused",
         path,
@@ -102,7 +106,11 @@ function checkDialledAddresses(spec: GatewaySpec, { sliceSubnet }: GatewayContex
       );
     }
   }
-  if (addresses.length > 0 && addresses.every((address) => familyOf(address) === 6)) {
+  if (
+    addresses.length > 0 &&
+    addresses.length === hosts.length &&
+    addresses.every((address) => familyOf(address) === 6)
+  ) {
     refuse("address-refused", path, "tunnels run over IPv4. Give the server an IPv4 address.");
   }
 }

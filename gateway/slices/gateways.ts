@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { decode } from "../../native/values/decode.ts";
-import type { Prefix } from "../../native/values/address.ts";
+import type { Address, Prefix } from "../../native/values/address.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
@@ -18,6 +18,9 @@ export interface GatewayInputs {
   /** Of the slices that may run. */
   sliceSubnets: ReadonlyMap<string, Prefix>;
   ownPorts: readonly number[];
+  peers?: readonly string[];
+  dialOnly: boolean;
+  names: ReadonlyMap<string, Address[]>;
   dates: CertificateDates;
 }
 
@@ -36,9 +39,34 @@ function refuseForSlice({ body, origin }: Resource, slice: string): Outcome<neve
   return value ? refusal(problemAt("subnet-refused", origin, ["spec", "sliceName"], message)) : { problems };
 }
 
+/** A gateway that the settings rule out is not even read, so that nothing it lacks is a problem. */
+function whyNotRun(
+  { peer, role, resource, slice }: GatewayOutline,
+  { peers, dialOnly }: Pick<GatewayInputs, "peers" | "dialOnly">,
+): { readiness: Readiness; problems: Problem[] } | undefined {
+  if (peer === undefined) return undefined;
+  if (peers && !peers.includes(peer))
+    return { readiness: { state: "disabled", reason: `${peer} is not under peers in the settings` }, problems: [] };
+  if (!dialOnly || role !== "Server") return undefined;
+  const message =
+    `this site is dialOnly, so ${peer} cannot reach it. Of two clusters the one listed first is the server: list the ` +
+    `reachable cluster first in slice ${slice}. If neither can be dialled, leave ${peer} out of peers.`;
+  const refused = problemAt("server-undialable", resource.origin, ["spec", "gatewayHostType"], message);
+  return { readiness: { state: "invalid", reason: refused.message }, problems: [refused] };
+}
+
+/** `used` is the version that runs, which may be the last good one. */
+function toGateway(
+  { key, resource }: GatewayOutline,
+  { slice, role, peer }: GatewayOutline,
+  readiness: Readiness,
+): Gateway {
+  return { key, name: resource.name, subject: resource.origin, slice, role, peer, readiness };
+}
+
 /** Admits the gateways one by one. One that is refused leaves the others alone. */
 export function resolveGateways(
-  { cluster, outlines, resources, sliceSubnets, ownPorts, dates }: GatewayInputs,
+  { cluster, outlines, resources, sliceSubnets, ownPorts, dates, peers, dialOnly, names }: GatewayInputs,
   lastGood: LastGood<Resource[]>,
 ): { gateways: Gateway[]; problems: Problem[] } {
   const secrets = new Map(ofKind(resources, "Secret").map((secret) => [resourceKey(secret), secret]));
@@ -51,6 +79,11 @@ export function resolveGateways(
   const problems: Problem[] = [];
   const gateways = queue.map((current): Gateway => {
     const { key, resource } = current;
+    const unrun = whyNotRun(current, { peers, dialOnly });
+    if (unrun) {
+      problems.push(...unrun.problems);
+      return toGateway(current, current, unrun.readiness);
+    }
     const secretKey = resourceKey({ kind: "Secret", namespace: resource.namespace, name: current.secretName });
     // The controller changes keys by deleting the Secret and making it again. Edits of the gateway apply meanwhile.
     const secret = secrets.get(secretKey) ?? lastGood.former.get(key)?.find((held) => resourceKey(held) === secretKey);
@@ -67,14 +100,13 @@ export function resolveGateways(
       const outline = gateway === resource ? current : outlineGateway(gateway);
       const sliceSubnet = sliceSubnets.get(outline.slice);
       if (!sliceSubnet) return refuseForSlice(gateway, outline.slice);
-      const read = readPairing(gateway, itsSecret, { cluster, sliceSubnet, admitted, ownPorts }, dates);
+      const read = readPairing(gateway, itsSecret, { cluster, sliceSubnet, admitted, ownPorts, names }, dates);
       if (read.value) used = outline;
       return read;
     });
     problems.push(...outcome.problems);
-    const { slice, role, peer } = used;
-    if (outcome.value) admitted.push({ name: resource.name, slice, pairing: outcome.value });
-    return { key, name: resource.name, subject: resource.origin, slice, role, peer, readiness: readinessOf(outcome) };
+    if (outcome.value) admitted.push({ name: resource.name, slice: used.slice, pairing: outcome.value });
+    return toGateway(current, used, readinessOf(outcome));
   });
   return { gateways: gateways.sort((one, other) => (one.key < other.key ? -1 : 1)), problems };
 }

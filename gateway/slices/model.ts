@@ -20,12 +20,14 @@ export interface Pairing {
   remote: GatewayEnd;
   /** The server's, one for each path. Empty for a server that is to choose them. */
   ports: number[];
-  /** Where a client dials, best first. */
+  /** Where a client dials, best first: as written, and with host names resolved. */
+  hosts: string[];
   addresses: Address[];
   profile: Profile;
 }
 
-export type Readiness = { state: "ready"; pairing: Pairing } | { state: "pending" | "invalid"; reason: string };
+export type Readiness =
+  { state: "ready"; pairing: Pairing } | { state: "pending" | "invalid" | "disabled"; reason: string };
 
 export interface Gateway {
   key: string;

@@ -1,14 +1,16 @@
 import { createHash } from "node:crypto";
-import { addressAt, knownPrefix } from "../../native/values/address.ts";
+import { addressAt, hostOf, knownPrefix, lengthOf, prefixFrom, type Prefix } from "../../native/values/address.ts";
 import type { Allocator } from "../../native/values/allocator.ts";
 import { markWithin, type Claim, type Mark } from "../../native/values/claim.ts";
 import { tunnelDeviceName } from "../../native/values/device-name.ts";
 import { limits } from "../../native/values/limits.ts";
-import type { Gateway, NumberedSlice, Path, Slice } from "./model.ts";
+import type { Gateway, NumberedSlice, Path, Protocol, Slice } from "./model.ts";
 
 export const linkLocalRange = knownPrefix("169.254.64.0/18");
 const firstSliceTable = 100;
 const firstPathMark = 0x200;
+/** Apart, so that UDP flows can be forgotten alone when their target moves. */
+const firstTranslatedMarks = { tcp: 0x100, udp: 0x600 } as const;
 /**
  * For a server that is given no ports. The range lies below node ports, `pair`'s and the kernel's ephemeral ones.
  * It is wide because upstream's clients cannot dial one port number at two servers.
@@ -19,6 +21,11 @@ export function sliceMark(claim: Claim, { number }: NumberedSlice): Mark {
   return markWithin(claim.sliceMarkMask, number);
 }
 
+/** The connection mark of what `expose` and `reach` translate. */
+export function translatedMark(claim: Claim, { number }: NumberedSlice, protocol: Protocol): Mark {
+  return markWithin(claim.sliceMarkMask, firstTranslatedMarks[protocol] + number);
+}
+
 export function pathMark(claim: Claim, { number }: Path): Mark {
   return markWithin(claim.sliceMarkMask, firstPathMark + number);
 }
@@ -27,8 +34,18 @@ export function sliceTable(claim: Claim, { number }: NumberedSlice): number {
   return claim.firstTable + firstSliceTable + number;
 }
 
+/** A number from 1 to `count` that follows from the key alone. */
+export function hashedChoice(key: string, count: number): number {
+  return (createHash("sha256").update(key).digest().readUInt32BE() % count) + 1;
+}
+
 function firstChoiceOfPort(key: string): number {
-  return (createHash("sha256").update(key).digest().readUInt32BE() % chosenPorts.count) + 1;
+  return hashedChoice(key, chosenPorts.count);
+}
+
+/** All of a client's subnet that upstream's server passes. */
+export function upstreamBlock(localSubnet: Prefix): Prefix {
+  return prefixFrom(hostOf(localSubnet), Math.max(24, lengthOf(localSubnet)));
 }
 
 /** The port that takes an old one's place. A gateway goes to and fro between two pairs, so they can be forwarded. */

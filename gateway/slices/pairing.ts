@@ -1,10 +1,11 @@
-import { familyOf } from "../../native/values/address.ts";
+import { familyOf, parseAddress } from "../../native/values/address.ts";
 import { decode } from "../../native/values/decode.ts";
+import { distinct } from "../../native/values/diff.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import { hasErrors, problem, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
 import type { Resource } from "../../native/values/resource.ts";
 import { readProfile, type Profile } from "../credentials/profile.ts";
-import { checkGateway, dialledAddresses, type GatewayContext } from "./gateway-rules.ts";
+import { checkGateway, dialledHosts, mayDial, type GatewayContext } from "./gateway-rules.ts";
 import type { GatewayEnd, Pairing } from "./model.ts";
 import { gatewaySchema, type GatewaySpec } from "./schemas.ts";
 
@@ -17,7 +18,7 @@ function awaited(spec: GatewaySpec): string[] {
   if (spec.gatewayHostType === "Server") return [];
   const addressField = spec.gatewayConnectivityType === "LoadBalancer" ? "loadBalancerIps" : "nodeIps";
   return [
-    ...(dialledAddresses(spec).length === 0 ? [`address (${addressField})`] : []),
+    ...(dialledHosts(spec).length === 0 ? [`address (${addressField})`] : []),
     ...(spec.remoteGatewayConfig.ports.length === 0 ? ["ports (nodePorts)"] : []),
   ];
 }
@@ -84,13 +85,17 @@ export function readPairing(
     return refusal(...problems, problemAt("gateway-pending", origin, ["spec", "remoteGatewayConfig"], message));
   }
   const isServer = spec.gatewayHostType === "Server";
+  const hosts = isServer ? [] : dialledHosts(spec);
   const pairing: Pairing = {
     role: spec.gatewayHostType,
     protocol: spec.gatewayProtocol === "TCP" ? "tcp" : "udp",
     local: toEnd(spec.localGatewayConfig),
     remote: toEnd(spec.remoteGatewayConfig),
     ports: (isServer ? spec.localGatewayConfig : spec.remoteGatewayConfig).ports,
-    addresses: isServer ? [] : dialledAddresses(spec).filter((address) => familyOf(address) === 4),
+    hosts,
+    addresses: distinct(hosts.flatMap((host) => parseAddress(host) ?? context.names.get(host) ?? [])).filter(
+      (address) => familyOf(address) === 4 && mayDial(address, context.sliceSubnet),
+    ),
     profile,
   };
   return { value: pairing, problems };

@@ -22,8 +22,10 @@ import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { dscpValues } from "../../tc/profile.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { NumberedSlice, Path } from "./model.ts";
-import { linkLocalRange, pathMark, sliceMark } from "./numbers.ts";
+import { linkLocalRange, pathMark, sliceMark, translatedMark } from "./numbers.ts";
 import { peerStatusPort } from "./peer-status.ts";
+import { trackedArrivals, type TranslationContext } from "./plan-translation.ts";
+import type { Translation } from "./translation.ts";
 
 const ipAndTcpHeaderBytes = 40;
 
@@ -53,7 +55,7 @@ function untrackTransit(slice: NumberedSlice, network: Network): Nft {
   return nft`ip daddr ${slice.subnet} ${except(nft`ip daddr`, own)} notrack`;
 }
 
-function addPath(parts: Parts, path: Path, claim: Claim, network: Network): void {
+function addPath(parts: Parts, path: Path, translation: Translation | undefined, claim: Claim, network: Network): void {
   const { number, slice, linkLocal, pairing } = path;
   const { local, remote } = pairing;
   const clamp = clampTo(path.mtu);
@@ -61,6 +63,7 @@ function addPath(parts: Parts, path: Path, claim: Claim, network: Network): void
   const arrive = [
     nft`ip saddr ${remote.vpnIp} ip daddr ${local.vpnIp} ip saddr set ${linkLocal.peer} ip daddr set ${linkLocal.local} notrack accept`,
     clamp,
+    ...(translation ? trackedArrivals(translation, remote.subnet, claim) : []),
     untrackTransit(slice, network),
     nft`ip saddr ${remote.subnet} ip daddr ${local.subnet} ${setMark("meta", sliceMark(claim, slice))} accept`,
     nft`drop`,
@@ -79,7 +82,14 @@ function addPath(parts: Parts, path: Path, claim: Claim, network: Network): void
   parts.leave.push([device(path.device), { name: nft`path_${number}_leave`, rules: leave }]);
 }
 
-function addSlice(parts: Parts, slice: NumberedSlice, paths: readonly Path[], claim: Claim, network: Network): void {
+function addSlice(
+  parts: Parts,
+  slice: NumberedSlice,
+  paths: readonly Path[],
+  isTranslated: boolean,
+  claim: Claim,
+  network: Network,
+): void {
   const { number, attachment, qos } = slice;
   const outer = {
     name: nft`slice_${number}_outer`,
@@ -90,9 +100,16 @@ function addSlice(parts: Parts, slice: NumberedSlice, paths: readonly Path[], cl
     ],
   };
   parts.outer.push(...paths.map((path): [Nft, Chain] => [hex(pathMark(claim, path).value), outer]));
+  const mark = sliceMark(claim, slice);
+  const restore = { name: nft`slice_${number}_mark`, rules: [setMark("meta", mark)] };
+  const translated = isTranslated
+    ? (["tcp", "udp"] as const).map((protocol) => translatedMark(claim, slice, protocol))
+    : [];
+  parts.restore.push(
+    ...[...translated, ...(attachment ? [mark] : [])].map(({ value }): [Nft, Chain] => [hex(value), restore]),
+  );
   if (!attachment) return;
 
-  const mark = sliceMark(claim, slice);
   const members = [attachment, ...paths.map((path) => path.device)];
   const arrive = [
     nft`meta nfproto ipv4 ${setMark("meta", mark)}`,
@@ -107,7 +124,6 @@ function addSlice(parts: Parts, slice: NumberedSlice, paths: readonly Path[], cl
   };
   parts.arrive.push([device(attachment), { name: nft`slice_${number}_arrive`, rules: arrive }]);
   parts.forward.push(...members.map((member): [Nft, Chain] => [device(member), forward]));
-  parts.restore.push([hex(mark.value), { name: nft`slice_${number}_mark`, rules: [setMark("meta", mark)] }]);
 }
 
 function stageRules(
@@ -162,19 +178,20 @@ function stageRules(
 
 export function planSliceFilter(
   slices: readonly NumberedSlice[],
-  paths: readonly Path[],
-  roles: Roles,
-  claim: Claim,
-  network: Network,
+  translations: readonly Translation[],
+  { paths, roles, claim, network }: TranslationContext,
 ): Fragment {
   if (slices.length + roles.attachments.length === 0) return {};
   const parts: Parts = { arrive: [], forward: [], leave: [], restore: [], outer: [] };
-  for (const path of paths) addPath(parts, path, claim, network);
+  const translationOf = (slice: NumberedSlice): Translation | undefined =>
+    translations.find((one) => one.slice === slice);
+  for (const path of paths) addPath(parts, path, translationOf(path.slice), claim, network);
   for (const slice of slices)
     addSlice(
       parts,
       slice,
       paths.filter((path) => path.slice === slice),
+      translationOf(slice) !== undefined,
       claim,
       network,
     );

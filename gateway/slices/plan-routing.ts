@@ -8,6 +8,8 @@ import type { Network } from "../../native/values/network.ts";
 import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange, pathMark, sliceMark, sliceTable } from "./numbers.ts";
+import type { TranslationContext } from "./plan-translation.ts";
+import { carriesAnything, type Translation } from "./translation.ts";
 
 const family = 4;
 
@@ -30,16 +32,17 @@ function sliceRoutes(slice: NumberedSlice, claim: Claim, network: Network): Rout
   ];
 }
 
-function sliceRules(slice: NumberedSlice, claim: Claim): Rule[] {
+function sliceRules(slice: NumberedSlice, isUsed: boolean, claim: Claim): Rule[] {
   const action = sliceTable(claim, slice);
   // Of two slices with one subnet, this host's own traffic takes the first that it has an address in.
   const fromHost = rulePriority(claim, "sliceFromHost") + slice.number;
-  if (!slice.attachment) return [];
+  // Replies from a WAN or the cluster, and the kernel's own errors, have only the mark to tell their slice.
+  const byMark: Rule = { family, priority: rulePriority(claim, "sliceByMark"), mark: sliceMark(claim, slice), action };
+  if (!slice.attachment) return isUsed ? [byMark] : [];
   return [
     ...slice.closedRanges.map((to): Rule => ({ family, priority: fromHost, inputDevice: loopback, to, action })),
     { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice: slice.attachment, action },
-    // Replies from a WAN, and the kernel's own errors, have only the mark to tell their slice.
-    { family, priority: rulePriority(claim, "sliceByMark"), mark: sliceMark(claim, slice), action },
+    byMark,
   ];
 }
 
@@ -80,9 +83,8 @@ function sliceSettings(slices: readonly NumberedSlice[], paths: readonly Path[],
 
 export function planSliceRouting(
   slices: readonly NumberedSlice[],
-  paths: readonly Path[],
-  claim: Claim,
-  network: Network,
+  translations: readonly Translation[],
+  { paths, claim, network }: TranslationContext,
 ): Fragment {
   if (slices.length === 0) return {};
   const closed = distinct(slices.flatMap(({ closedRanges }) => closedRanges));
@@ -91,7 +93,7 @@ export function planSliceRouting(
     settings: sliceSettings(slices, paths, network),
     routes: slices.flatMap((slice) => sliceRoutes(slice, claim, network)),
     rules: [
-      ...slices.flatMap((slice) => sliceRules(slice, claim)),
+      ...slices.flatMap((slice) => sliceRules(slice, carriesAnything(slice, translations), claim)),
       ...paths.flatMap((path) => pathRules(path, claim)),
       ...closed.map((to): Rule => ({
         family,

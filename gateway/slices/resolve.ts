@@ -18,7 +18,7 @@ import { problemAt } from "../../native/values/origin.ts";
 import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { unshaped } from "../../tc/profile.ts";
-import type { SliceOptions } from "../settings/settings.ts";
+import type { SliceOptions } from "../settings/slices.ts";
 import type { LastGood } from "../../native/values/last-good.ts";
 import { findAttachment, keptAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
 import { resolveGateways } from "./gateways.ts";
@@ -36,6 +36,9 @@ import {
 export interface SliceInputs {
   cluster: string | undefined;
   onlySlices?: readonly string[];
+  peers?: readonly string[];
+  dialOnly: boolean;
+  names: ReadonlyMap<string, Address[]>;
   resources: readonly Resource[];
   options: ReadonlyMap<string, SliceOptions>;
   /** By slice. */

@@ -1,11 +1,14 @@
 // KubeSlice's worker resources, in the spellings of both its 2022 and its 2025 API.
 import * as z from "zod";
+import { parseTarget } from "../../cnf/tracking/targets.ts";
 import * as field from "../../native/values/fields.ts";
 import { dscpClasses } from "../../tc/profile.ts";
 
+const host = field.parsedText("an IP address such as 192.0.2.1, or a host name", parseTarget);
+
 // A new hub's list can briefly hold one empty string, which `optional` lets through.
 const addresses = z
-  .array(field.address.optional())
+  .array(host.optional())
   .default([])
   .transform((list) => list.filter((address) => address !== undefined));
 

@@ -156,6 +156,7 @@ export class InputFiles {
     const scope = {
       purpose: this.paths.purpose ?? rest.podLabels.get(purposeLabel),
       onlySlices: rest.settings.onlySlices,
+      hasReach: [...rest.settings.slices.values()].some(({ reach }) => reach.length > 0),
     };
     const readings = this.sources.map((source) => source.read(scope));
     const resources = withoutDuplicates(readings.flatMap(({ value }) => value ?? []));

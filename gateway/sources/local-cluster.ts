@@ -19,8 +19,9 @@ export const localKinds = {
   cnfStatus: kindOf(sdewanVersion, "CNFStatus"),
 } as const;
 
-/** On the Services that we make. */
+/** On the Services that we make for gateways, and on those for `reach`. Each holds the cluster's name. */
 export const ownerLabel = "slicegate/cluster";
+export const reachLabel = "slicegate/reach";
 
 const ovnKinds = ["Network", "ProviderNetwork"].map((kind) => kindOf("k8s.plugin.opnfv.org/v1alpha1", kind));
 const sdewanKinds = [...supportedKinds, ...unsupportedKinds]
@@ -53,6 +54,7 @@ export class LocalCluster implements ResourceSource {
     const selections = new Map<string, Selection>([
       ["core/namespaces", { kind: localKinds.namespace, labelSelector: sliceLabel }],
       ["core/nodes", { kind: localKinds.node, trim: trimNode }],
+      ["core/reach", { kind: localKinds.service, namespace, labelSelector: reachLabel }],
     ]);
     if (cluster)
       selections.set("core/services", {
@@ -112,7 +114,7 @@ export class LocalCluster implements ResourceSource {
     return this.collections.get(key)?.all ?? [];
   }
 
-  read({ purpose }: Scope): Outcome<Resource[]> {
+  read({ purpose, hasReach }: Scope): Outcome<Resource[]> {
     const { collections } = this;
     // Other CNFs may have resources here, so a purpose is never guessed from them.
     const sdewan =
@@ -142,7 +144,12 @@ export class LocalCluster implements ResourceSource {
       "pods/",
       new Map([["pods/labelled", { kind: localKinds.pod, labelSelector: sliceLabel, trim: trimPod }], ...onboarded]),
     );
-    const optional = ["core/nodes", "cnfstatuses", ...ovnKinds.map(({ plural }) => `inputs/${plural}`)];
+    const optional = [
+      "core/nodes",
+      ...(hasReach ? [] : ["core/reach"]),
+      "cnfstatuses",
+      ...ovnKinds.map(({ plural }) => `inputs/${plural}`),
+    ];
     return {
       value: this.inputKeys.flatMap((key) => collections.resources(key)),
       problems: collections.problems(optional),

@@ -6,6 +6,7 @@ import type { Resource } from "../../native/values/resource.ts";
 export interface Scope {
   purpose?: string;
   onlySlices?: readonly string[];
+  hasReach?: boolean;
 }
 
 /** Starts the keys of `lastGood` that are an API server's and not a file's. */

@@ -11,6 +11,7 @@ import type { Slice } from "../slices/model.ts";
 import { gatewayStatus } from "./gateways.ts";
 import { keyProblems } from "./key-problems.ts";
 import { liveProblems } from "./live-problems.ts";
+import { sliceStatus } from "./slices.ts";
 import type { AppPod, InterfaceStatus, Status, WanStatus } from "./types.ts";
 import { policyStatuses, wanStatuses } from "./wans.ts";
 
@@ -53,6 +54,7 @@ export function buildStatus(observed: Observed): Status {
   const wans = wanStatuses(site.multiWan, network, observed.monitor, observed.health);
   const policies = policyStatuses(site.multiWan, observed.health);
   const gateways = site.gateways.map((gateway) => gatewayStatus(gateway, observed));
+  const slices = site.slices.map((slice) => sliceStatus(slice, site, observed.appPods(slice)));
   return {
     cluster: site.cluster ?? "",
     purpose: site.purpose,
@@ -64,16 +66,13 @@ export function buildStatus(observed: Observed): Status {
     policies,
     implicitUplink: implicitUplinks[0],
     gateways,
-    slices: site.slices.map((slice) => {
-      const { name, attachment, subnet, localSubnet, qos } = slice;
-      return { name, interface: attachment, subnet, localSubnet, qos, appPods: observed.appPods(slice) };
-    }),
+    slices,
     queues: [],
     problems: [
       ...site.problems,
       ...observed.problems,
       ...keyProblems(site, observed.pilots, Date.now()),
-      ...liveProblems(site, network, { wans, policies, gateways }),
+      ...liveProblems(site, network, { wans, policies, gateways, slices }),
     ],
     kernel,
   };

@@ -2,13 +2,14 @@ import type { Course } from "../paths/course.ts";
 import type { Pilot } from "../paths/pilot.ts";
 import type { Site } from "../site/site.ts";
 import type { Gateway, Path } from "../slices/model.ts";
+import { carriesAnything } from "../slices/translation.ts";
 import type { Observed } from "./build.ts";
 import type { GatewayStatus, PathStatus } from "./types.ts";
 import { rounded } from "./wans.ts";
 
 /** It names all of the server's addresses and not the one being tried, or it would be news every few seconds. */
-function whyConnecting({ pairing: { role, protocol, addresses }, port }: Path, lastError?: string): string {
-  const doing = role === "Server" ? "waiting for the client on" : `dialling ${addresses.join(", ")} on`;
+function whyConnecting({ pairing: { role, protocol, hosts }, port }: Path, lastError?: string): string {
+  const doing = role === "Server" ? "waiting for the client on" : `dialling ${hosts.join(", ")} on`;
   return `${doing} ${protocol} port ${port}${lastError ? `; last error: ${lastError}` : ""}`;
 }
 
@@ -83,12 +84,16 @@ export function gatewayStatus(
     .map((path) => pathStatus(path, pilot, observed));
   const down = paths.filter(({ state }) => state === "down");
   const partly = down.length < paths.length ? "degraded" : "down";
+  const isUsed = observed.site.slices.some(
+    (one) => one.name === slice && carriesAnything(one, observed.site.translations),
+  );
+  const useless = isUsed ? undefined : "its slice has no attachment, expose or reach, so it can carry nothing";
   const endMs = pilot && oldKeysEndMs(pilot, observed.site);
   return {
     ...common,
     remoteSubnet: readiness.pairing.remote.subnet,
-    state: down.length === 0 ? "up" : partly,
-    reason: down[0]?.reason,
+    state: down.length === 0 && !useless ? "up" : partly,
+    reason: down[0]?.reason ?? useless,
     peerKind: pilot?.peer.kind,
     failovers: pilot?.failovers,
     mtu: pilot?.mtu,

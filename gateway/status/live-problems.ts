@@ -5,6 +5,7 @@ import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
 import type { Site } from "../site/site.ts";
+import { sliceProblems } from "./slices.ts";
 import type { Status, WanStatus } from "./types.ts";
 
 function deviceProblems({ roles, around: { podDevices } }: Site, network: Network): Problem[] {
@@ -55,19 +56,10 @@ function wanProblems({ multiWan: { wans }, roles }: Site, statuses: readonly Wan
   });
 }
 
-function sliceProblems({ slices }: Site): Problem[] {
-  return slices.flatMap(({ name, subject, attachment, localSubnet, bystanders }) => {
-    // A slice with bystanders has a problem that says more.
-    if (attachment || !localSubnet || bystanders.length > 0) return [];
-    const message = `No annotated device or LAN lies in ${localSubnet}, so slice ${name} carries nothing. Add one, or set slices.${name}.interface.`;
-    return problem("slice-unattached", subject, message);
-  });
-}
-
 export function liveProblems(
   site: Site,
   network: Network,
-  { wans, policies, gateways }: Pick<Status, "wans" | "policies" | "gateways">,
+  { wans, policies, gateways, slices }: Pick<Status, "wans" | "policies" | "gateways" | "slices">,
 ): Problem[] {
   const degraded = policies.flatMap(({ name, members }) =>
     members.flatMap(({ wan, unfit }) =>
@@ -96,7 +88,7 @@ export function liveProblems(
     ...deviceProblems(site, network),
     ...wanProblems(site, wans),
     ...degraded,
-    ...sliceProblems(site),
+    ...sliceProblems(site, slices, gateways),
     ...down,
     ...poor,
   ];

@@ -113,7 +113,7 @@ export interface GatewayStatus {
   role?: "Server" | "Client";
   peer?: string;
   remoteSubnet?: string;
-  state: "up" | "degraded" | "down" | "pending" | "invalid";
+  state: "up" | "degraded" | "down" | "pending" | "invalid" | "disabled";
   reason?: string;
   peerKind?: PeerKind;
   failovers?: number;
@@ -148,6 +148,10 @@ export interface SliceStatus {
   localSubnet?: string;
   qos: QosProfile;
   appPods: AppPod[];
+  /** As in the settings, but for the entries that are refused. `target` is what `to` resolves to. */
+  expose: { address: string; port: number; protocol: string; to: string; target?: string }[];
+  /** `podPort` is the Service's target port, and `source` the address that the peer sees. */
+  reach: { service: string; port: number; protocol: string; to: string; podPort: number; source: string }[];
 }
 
 export interface Status {

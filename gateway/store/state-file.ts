@@ -19,7 +19,7 @@ function makePrivate(folder: string): void {
   mkdirSync(folder, { recursive: true, mode: 0o700 });
   const isSticky = (statSync(folder).mode & 0o1000) !== 0;
   const isOursAlone = readdirSync(folder).every((name) =>
-    /^((sources|site|host|health|keys)\.json(\.new)?|lost\+found)$/.test(name),
+    /^((sources|site|host|health|keys|names)\.json(\.new)?|lost\+found)$/.test(name),
   );
   if (isOursAlone && !isSticky) chmodSync(folder, 0o700);
 }

@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import * as z from "zod";
+import type { Address } from "../../native/values/address.ts";
 import * as field from "../../native/values/fields.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import type { Resource } from "../../native/values/resource.ts";
@@ -106,6 +107,12 @@ const keysCodec: Codec<ReadonlyMap<string, StoredKeys>> = {
   serialise: (gateways) => ({ gateways: Object.fromEntries(gateways) }),
 };
 
+const namesCodec: Codec<ReadonlyMap<string, Address[]>> = {
+  empty: new Map(),
+  schema: z.object({ names: mapOf(z.array(field.ipv4Address)) }).transform(({ names }) => names),
+  serialise: (names) => ({ names: Object.fromEntries(names) }),
+};
+
 /** The state directory. Opening it writes nothing. */
 export class Store {
   readonly sources: StateFile<SourceMemory>;
@@ -113,6 +120,7 @@ export class Store {
   readonly host: StateFile<HostMemory>;
   readonly failingWans: StateFile<string[]>;
   readonly keys: StateFile<ReadonlyMap<string, StoredKeys>>;
+  readonly names: StateFile<ReadonlyMap<string, Address[]>>;
 
   constructor(folder: string) {
     this.sources = new StateFile(join(folder, "sources.json"), sourcesCodec);
@@ -120,9 +128,12 @@ export class Store {
     this.host = new StateFile(join(folder, "host.json"), hostCodec);
     this.failingWans = new StateFile(join(folder, "health.json"), failingCodec);
     this.keys = new StateFile(join(folder, "keys.json"), keysCodec);
+    this.names = new StateFile(join(folder, "names.json"), namesCodec);
   }
 
   get problems(): Problem[] {
-    return [this.sources, this.site, this.host, this.failingWans, this.keys].flatMap(({ problem }) => problem ?? []);
+    return [this.sources, this.site, this.host, this.failingWans, this.keys, this.names].flatMap(
+      ({ problem }) => problem ?? [],
+    );
   }
 }

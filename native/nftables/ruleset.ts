@@ -21,7 +21,13 @@ export interface NamedSet {
 
 const baseChains = [
   // Before connection tracking, so that tunnel addresses are mapped and slice traffic can stay untracked.
-  { name: nft`arrive`, type: "filter", hook: "prerouting", priority: -300, stages: ["sliceArrive", "untrack"] },
+  {
+    name: nft`arrive`,
+    type: "filter",
+    hook: "prerouting",
+    priority: -300,
+    stages: ["sliceArrive", "translatedArrive", "untrack"],
+  },
   { name: nft`originate`, type: "filter", hook: "output", priority: -300, stages: ["sliceOriginate"] },
   // Before NAT: as in mwan3, rules match the addresses that the client used.
   {
@@ -31,13 +37,25 @@ const baseChains = [
     priority: -150,
     stages: ["userMark", "sliceMark", "wanMark"],
   },
-  { name: nft`translate_in`, type: "nat", hook: "prerouting", priority: -100, stages: ["destinationNat"] },
+  {
+    name: nft`translate_in`,
+    type: "nat",
+    hook: "prerouting",
+    priority: -100,
+    stages: ["translatedIn", "destinationNat"],
+  },
   { name: nft`adjust`, type: "filter", hook: "forward", priority: -150, stages: ["wanUnmark", "clamp"] },
   // Slices come first in both filters: no WAN or LAN rule can open one.
   { name: nft`filter_input`, type: "filter", hook: "input", priority: 0, stages: ["sliceInput", "input"] },
-  { name: nft`filter_forward`, type: "filter", hook: "forward", priority: 0, stages: ["sliceForward", "forward"] },
+  {
+    name: nft`filter_forward`,
+    type: "filter",
+    hook: "forward",
+    priority: 0,
+    stages: ["translatedForward", "sliceForward", "forward"],
+  },
   { name: nft`filter_output`, type: "filter", hook: "output", priority: 0, stages: ["output"] },
-  { name: nft`translate`, type: "nat", hook: "postrouting", priority: 100, stages: ["sourceNat"] },
+  { name: nft`translate`, type: "nat", hook: "postrouting", priority: 100, stages: ["translatedOut", "sourceNat"] },
   // After NAT: the last look at a packet before its queue.
   { name: nft`leave`, type: "filter", hook: "postrouting", priority: 200, stages: ["sliceLeave"] },
 ] as const;

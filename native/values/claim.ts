@@ -36,7 +36,9 @@ const ruleOrder = {
   pathEnd: 10,
   sliceByDevice: 20,
   sliceByMark: 30,
-  /** What a tunnel delivers stays in its slice's table. */
+  /** What nftables has translated on its way out of a tunnel. */
+  translated: 35,
+  /** All else that a tunnel delivers stays in its slice's table. */
   tunnelEnd: 40,
   /** This host's own traffic. The slice's number is added, as two slices may have one subnet. */
   sliceFromHost: 100,

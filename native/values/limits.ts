@@ -7,6 +7,9 @@ export const limits = {
   /** Of each kind: for policies, for the firewall and for NAT. */
   rules: 5000,
   routeRules: 250,
+  /** Of `expose`, and of `reach`. */
+  translationsPerSlice: 250,
+  reached: 4000,
   appPodsPerSlice: 5000,
   fileBytes: 8 * 1024 * 1024,
 } as const;

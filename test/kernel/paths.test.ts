@@ -110,6 +110,22 @@ test("a client dials again when the server has lost the session without a word",
   t.like(await flow.stop(), { whole: true });
 });
 
+test("a NAT that forgets its mappings, or changes its address, costs no handshake and no connection", async (t) => {
+  const { internet, alpha, bravo } = await sitesBehindNat(t);
+  await untilSettled([alpha, bravo]);
+  const flow = await tcpFlow(alpha.app.host, bravo.app);
+  const handshakes = await Capture.start(alpha.pod, "net1", "udp and udp[8] >> 3 == 7");
+  const arrivals = await Capture.start(alpha.pod, "net1", "udp and src 203.0.113.20", 64);
+  for (const change of [() => undefined, () => bravo.wan("net1").translate("203.0.113.20")]) {
+    await change();
+    await internet.run("conntrack", "-F");
+    await flow.flows();
+  }
+  await until("the new mapping to be used", () => arrivals.packets.length > 100);
+  t.like(await flow.stop(), { whole: true });
+  t.deepEqual(await handshakes.stop(), []);
+});
+
 test("a path that keeps failing must work for longer each time before traffic returns", async (t) => {
   const { alpha, bravo } = await sitesBehindNat(t, (sites) =>
     addSettings(sites.alpha, { paths: { returnAfterMs: 500 } }),

@@ -27,7 +27,7 @@ export class ApiServer {
     const leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE";
     const script = [
       issue("ca", "lab"),
-      issue("server", "api", leaf, `-addext subjectAltName=IP:${address}`),
+      issue("server", "api", leaf, `-addext subjectAltName=IP:${address},DNS:hub.test`),
       issue("worker", "worker", leaf),
     ];
     await host.start(["sh", "-ec", script.join("\n")], { cwd: folder }).succeeds();
@@ -169,6 +169,21 @@ export class ApiServer {
       { host: this.host, device: `pod${this.links}`, addresses: [`${net}.1/30`] },
     );
     await pod.ip(`route add ${address} via ${net}.1`);
+  }
+
+  /** Puts the server on the lab's internet, as hub.test at that address. Resolves to credentials that name it so. */
+  async publish(internet, publicAddress, namespace) {
+    await this.lab.link(
+      { host: internet, device: "hub0", addresses: ["172.31.254.2/30"] },
+      { host: this.host, device: "public", addresses: ["172.31.254.1/30", `${publicAddress}/32`] },
+    );
+    await Promise.all([
+      internet.ip(`route add ${publicAddress} via 172.31.254.1`),
+      this.host.ip("route add default via 172.31.254.2"),
+    ]);
+    const folder = this.credentials("public", namespace);
+    writeFileSync(join(folder, "endpoint"), "https://hub.test:6443");
+    return folder;
   }
 
   kubeconfig(name, user, namespace) {

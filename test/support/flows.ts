@@ -3,19 +3,14 @@ import { until } from "../../deploy/lab/until.ts";
 
 let nextPort = 7200;
 
+/** `to` may have a `port`, and a `dialled` address and port that lead to it. */
 async function startFlow(from, to, serverScript, clientScript) {
-  const port = nextPort++;
-  const server = to.host.start([
-    process.execPath,
-    "-e",
-    `const [port, address] = [${port}, "${to.address}"];${serverScript}`,
-  ]);
+  const own = [to.address, to.port ?? nextPort++];
+  const run = (host, place, script) =>
+    host.start([process.execPath, "-e", `const [address, port] = ${JSON.stringify(place)};${script}`]);
+  const server = run(to.host, own, serverScript);
   await server.prints(/listening/);
-  const client = from.start([
-    process.execPath,
-    "-e",
-    `const [port, address] = [${port}, "${to.address}"];${clientScript}`,
-  ]);
+  const client = run(from, to.dialled ?? own, clientScript);
   const lines = () => client.stdout.split("\n").slice(0, -1);
   const flow = {
     /** Resolves once more has been echoed. */

@@ -9,7 +9,9 @@ test("the problems page lists each code with its severity", (t) => {
 });
 
 test("the settings in the docs are valid", (t) => {
-  const pages = ["README.md", "docs/configuration.md", "docs/multi-wan.md", "docs/paths.md"].map((page) => readFileSync(page, "utf8"));
+  const pages = ["README.md", "docs/configuration.md", "docs/multi-wan.md", "docs/paths.md", "docs/sites.md"].map(
+    (page) => readFileSync(page, "utf8"),
+  );
   const examples = pages.flatMap((page) => [...page.matchAll(/```yaml\n(# settings\.yaml\n[^`]*)```/g)]);
   t.true(examples.length >= 2);
   for (const [, text] of examples) t.deepEqual(parseSettings(text, "docs").problems, []);

@@ -56,6 +56,7 @@ const format1 = {
     ],
   },
   health: { format: 1, failing: ["net1/ipv4"] },
+  names: { format: 1, names: { "web.shop.svc": ["10.96.0.10"] } },
   keys: { format: 1, gateways: { "WorkerSliceGateway/demo/red-alpha-bravo": keys } },
 };
 
@@ -80,4 +81,5 @@ test("a state directory of format 1 opens whole", (t) => {
   t.deepEqual(store.host.value, { claim, formerSettings: format1.host.formerSettings });
   t.deepEqual(store.failingWans.value, ["net1/ipv4"]);
   t.deepEqual([...store.keys.value.values()], [keys]);
+  t.deepEqual([...store.names.value], [["web.shop.svc", ["10.96.0.10"]]]);
 });

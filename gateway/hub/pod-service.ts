@@ -1,0 +1,62 @@
+// What all of the Services that lead to this pod have in common.
+import { isMapping } from "../../native/values/conform.ts";
+import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
+import { dig, pathOf, type KubeObject } from "../kube/objects.ts";
+import type { Publisher } from "../kube/publisher.ts";
+import { localKinds, type LocalCluster } from "../sources/local-cluster.ts";
+import type { Snapshot } from "./snapshot.ts";
+
+export const sliceOwnerLabel = "slicegate/slice";
+/** These differ between a pod and its replacement. */
+const passingLabels = ["pod-template-hash", "controller-revision-hash", "pod-template-generation"];
+
+/** One round's means to write such Services. */
+export class PodServices {
+  readonly problems: Problem[] = [];
+  private readonly selector: Record<string, string>;
+
+  constructor(
+    private readonly snapshot: Snapshot,
+    private readonly local: LocalCluster,
+    private readonly publisher: Publisher,
+  ) {
+    this.selector = Object.fromEntries([...snapshot.inputs.podLabels].filter(([key]) => !passingLabels.includes(key)));
+  }
+
+  /** `why` opens the problem that is raised if not. */
+  canSelectPod(subject: Subject, why: string): boolean {
+    if (Object.keys(this.selector).length > 0) return true;
+    const message = `${why} needs a Service, which needs the pod's labels. Add metadata.labels to the downwardAPI volume, as the file labels.`;
+    this.problems.push(problem("service-impossible", subject, message));
+    return false;
+  }
+
+  put(name: string, labels: object, spec: object, held: KubeObject | undefined): void {
+    const { selector, publisher } = this;
+    const { namespace, collections } = this.local;
+    if (!held) {
+      const body = { apiVersion: "v1", kind: "Service", metadata: { name, labels }, spec: { ...spec, selector } };
+      return publisher.send(collections.api, "POST", pathOf(localKinds.service, namespace), `Service/${name}`, body);
+    }
+    // A merge patch would keep a label that the pod no longer has, and the Service would select nothing.
+    const former = dig(held.spec, "selector");
+    const dropped = Object.fromEntries(Object.keys(isMapping(former) ? former : {}).map((key) => [key, null]));
+    publisher.patch(collections.api, localKinds.service, held, "", {
+      spec: { ...spec, selector: { ...dropped, ...selector } },
+    });
+  }
+
+  /** Other pods' slices are theirs to tidy. */
+  removeAllBut(wanted: ReadonlySet<string>, services: readonly KubeObject[]): void {
+    const { onlySlices } = this.snapshot.inputs.settings;
+    for (const { name, namespace, labels } of services.map(({ metadata }) => metadata)) {
+      if (wanted.has(name) || onlySlices?.includes(labels?.[sliceOwnerLabel] ?? "") === false) continue;
+      this.publisher.send(
+        this.local.collections.api,
+        "DELETE",
+        pathOf(localKinds.service, namespace, name),
+        `Service/${name}`,
+      );
+    }
+  }
+}

@@ -1,0 +1,88 @@
+// The options of one slice.
+import * as z from "zod";
+import { parseTarget } from "../../cnf/tracking/targets.ts";
+import { parseAddress } from "../../native/values/address.ts";
+import * as field from "../../native/values/fields.ts";
+import { limits } from "../../native/values/limits.ts";
+import { problemAt, type Origin } from "../../native/values/origin.ts";
+import type { Problem } from "../../native/values/problem.ts";
+import { leastMtu } from "../paths/mtu-search.ts";
+
+function hostAndPort<Host>(
+  expected: string,
+  parseHost: (text: string) => Host | undefined,
+): z.ZodType<{ host: Host; port: number }> {
+  return field.parsedText(expected, (text) => {
+    const [, written = "", digits] = /^([^:]+):(\d+)$/.exec(text) ?? [];
+    const [host, port] = [parseHost(written), field.port.safeParse(Number(digits)).data];
+    return host === undefined || port === undefined ? undefined : { host, port };
+  });
+}
+
+const protocol = z.enum(["tcp", "udp"]).default("tcp");
+
+const expose = z.object({
+  address: field.ipv4Address,
+  port: field.port,
+  protocol,
+  to: hostAndPort("a name or an IPv4 address, and a port, such as web.shop.svc:8080", parseTarget),
+});
+
+const reach = z.object({
+  service: field.parsedText(
+    "a Service's name: a lower-case letter, then up to 62 such letters, digits and -",
+    (text) => (/^[a-z]([a-z\d-]{0,61}[a-z\d])?$/.test(text) ? text : undefined),
+  ),
+  port: field.port,
+  protocol,
+  to: hostAndPort("an IPv4 address in the slice and a port, such as 10.2.16.10:5432", parseAddress),
+});
+
+function listOf<Item>(item: z.ZodType<Item>): z.ZodDefault<z.ZodArray<z.ZodType<Item>>> {
+  const error = `at most ${limits.translationsPerSlice} entries`;
+  return z
+    .array(item)
+    .refine((list) => list.length <= limits.translationsPerSlice, { error })
+    .default([]);
+}
+
+export const sliceOptions = z.object({
+  interface: field.deviceName.optional(),
+  /** A slice router on that device. */
+  via: field.ipv4Address.optional(),
+  mtu: field.wholeNumber(leastMtu, 9000).optional(),
+  /** What `reach` connects from. */
+  address: field.ipv4Address.optional(),
+  expose: listOf(expose),
+  reach: listOf(reach),
+});
+
+export type SliceOptions = z.infer<typeof sliceOptions>;
+
+export function translationClashes(slices: ReadonlyMap<string, SliceOptions>, origin: Origin): Problem[] {
+  const problems: Problem[] = [];
+  const owners = new Map<string, string>();
+  const seen = new Set<string>();
+  for (const [slice, options] of slices) {
+    const claim = (list: "expose" | "reach", index: number, what: string, rival?: string): void => {
+      const message = rival
+        ? `slice ${rival} has a Service of that name. Give each its own.`
+        : `${what} is listed twice. Remove one.`;
+      if (rival ?? seen.has(`${slice} ${what}`))
+        problems.push(problemAt("value-invalid", origin, ["slices", slice, list, index], message));
+      seen.add(`${slice} ${what}`);
+    };
+    for (const [index, entry] of options.expose.entries())
+      claim("expose", index, `${entry.address}:${entry.port}/${entry.protocol}`);
+    for (const [index, entry] of options.reach.entries()) {
+      const owner = owners.get(entry.service) ?? slice;
+      owners.set(entry.service, owner);
+      claim("reach", index, `${entry.service}:${entry.port}/${entry.protocol}`, owner === slice ? undefined : owner);
+    }
+  }
+  if ([...slices.values()].flatMap((options) => options.reach).length > limits.reached)
+    problems.push(
+      problemAt("limit-exceeded", origin, ["slices"], `expected at most ${limits.reached} entries under reach in all.`),
+    );
+  return problems;
+}

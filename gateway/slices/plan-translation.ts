@@ -1,0 +1,139 @@
+// Translated connections are the only ones through a tunnel that are tracked. The tunnel's side of each lies in the
+// slice's conntrack zone, so a peer of another slice with the same addresses cannot answer it.
+import { isDeepStrictEqual } from "node:util";
+import type { Roles } from "../../cnf/model.ts";
+import type { Fragment, HostSetting } from "../../native/converge/state.ts";
+import {
+  devices,
+  except,
+  device,
+  hasMark,
+  nft,
+  rules,
+  setMark,
+  setOf,
+  transport,
+  type Nft,
+} from "../../native/nftables/syntax.ts";
+import { knownPrefix, outermost, type Prefix } from "../../native/values/address.ts";
+import { rulePriority, type Claim, type Mark } from "../../native/values/claim.ts";
+import { loopback, type DeviceName } from "../../native/values/device-name.ts";
+import type { Network } from "../../native/values/network.ts";
+import { mainTable, type Rule } from "../../native/values/routing.ts";
+import type { Path } from "./model.ts";
+import { sliceMark, translatedMark } from "./numbers.ts";
+import type { Exposure, Translation } from "./translation.ts";
+
+/** Where a cluster's pods and nodes may be, beside the ranges that it is known to have. */
+const insideRanges = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"].map(knownPrefix);
+const protocols = ["tcp", "udp"] as const;
+
+export interface TranslationContext {
+  paths: readonly Path[];
+  roles: Roles;
+  claim: Claim;
+  network: Network;
+  clusterNetworks: readonly Prefix[];
+}
+
+function tunnelsOf({ slice }: Translation, paths: readonly Path[]): DeviceName[] {
+  return paths.filter((path) => path.slice === slice).map((path) => path.device);
+}
+
+function exposedPort({ address, protocol, port }: Exposure): Nft {
+  return nft`ip daddr ${address} ${transport(protocol)} dport ${port}`;
+}
+
+/** For a tunnel's own chain, before the rule that leaves the slice's other traffic untracked. */
+export function trackedArrivals(
+  { slice, exposed, reached, source }: Translation,
+  remoteSubnet: Prefix,
+  claim: Claim,
+): Nft[] {
+  const admit = nft`${setMark("meta", sliceMark(claim, slice))} accept`;
+  const fromPeer = nft`ip saddr ${remoteSubnet}`;
+  const served = exposed.filter(({ target }) => target);
+  const addresses = setOf([...served.map(({ address }) => address), ...(reached.length > 0 ? [source] : [])]);
+  return rules(
+    ...served.map((entry) => nft`${fromPeer} ${exposedPort(entry)} ct original zone set ${slice.number} ${admit}`),
+    ...reached.map(
+      ({ to, protocol }) =>
+        nft`${fromPeer} ip saddr ${to.host} ip daddr ${source} ${transport(protocol)} sport ${to.port} ct reply zone set ${slice.number} ${admit}`,
+    ),
+    nft`${fromPeer} ip daddr ${addresses} icmp type destination-unreachable ct zone set ${slice.number} ${admit}`,
+  );
+}
+
+export function planTranslation(
+  translations: readonly Translation[],
+  { paths, roles, claim, network, clusterNetworks }: TranslationContext,
+): Fragment {
+  if (translations.length === 0) return {};
+  const ours = [loopback, ...roles.wans, ...roles.lans, ...roles.attachments, ...paths.map((path) => path.device)];
+  const inside = setOf(outermost([...insideRanges, ...clusterNetworks.filter((range) => !range.includes(":"))]));
+  const fromCluster = nft`${except(nft`iifname`, ours.map(device))} ip saddr ${inside} fib daddr type local`;
+  const stages = {
+    translatedArrive: [] as Nft[],
+    translatedIn: [] as Nft[],
+    translatedForward: [] as Nft[],
+    translatedOut: [] as Nft[],
+  };
+
+  for (const translation of translations) {
+    const { slice, exposed, reached, source } = translation;
+    const tunnels = devices(tunnelsOf(translation, paths));
+    const marking = (protocol: (typeof protocols)[number]): Nft =>
+      setMark("ct", translatedMark(claim, slice, protocol));
+    for (const { target, ...entry } of exposed) {
+      if (target)
+        stages.translatedIn.push(
+          nft`iifname ${tunnels} ${exposedPort(entry)} ${marking(entry.protocol)} dnat ip to ${target}:${entry.to.port}`,
+        );
+    }
+    for (const { protocol, podPort, to } of reached) {
+      const call = nft`${transport(protocol)} dport ${podPort} ${fromCluster}`;
+      stages.translatedArrive.push(
+        nft`${call} ${setMark("meta", sliceMark(claim, slice))} ct reply zone set ${slice.number}`,
+      );
+      stages.translatedIn.push(nft`${call} ${marking(protocol)} dnat ip to ${to.host}:${to.port}`);
+    }
+    for (const isOurs of protocols.map((protocol) => hasMark("ct", translatedMark(claim, slice, protocol)))) {
+      stages.translatedForward.push(nft`${isOurs} iifname ${tunnels} accept`, nft`${isOurs} oifname ${tunnels} accept`);
+      stages.translatedOut.push(nft`${isOurs} oifname ${tunnels} snat ip to ${source}`, nft`${isOurs} masquerade`);
+    }
+  }
+
+  const tunnels = translations.flatMap((translation) =>
+    tunnelsOf(translation, paths).map((name) => ({ name, slice: translation.slice })),
+  );
+  const clusterSide = [...network.defaultRoutes.map((route) => route.device), ...roles.lans].filter((name) =>
+    network.devices.has(name),
+  );
+  return {
+    stages: Object.fromEntries(Object.entries(stages).map(([stage, list]) => [stage, rules(...list)])),
+    // The slice's table catches all that is not translated. Only nftables sets the mark, so without it this leads nowhere.
+    rules: tunnels.map(({ name, slice }): Rule => ({
+      family: 4,
+      priority: rulePriority(claim, "translated"),
+      inputDevice: name,
+      mark: sliceMark(claim, slice),
+      action: mainTable,
+    })),
+    // A reverse-path check finds the way back only by that mark.
+    settings: [...clusterSide, ...tunnels.map(({ name }) => name)].flatMap((name): HostSetting[] => [
+      { device: name, option: "rp_filter", value: 2 },
+      { device: name, option: "src_valid_mark", value: 1 },
+    ]),
+  };
+}
+
+/** The marks of the flows to forget. TCP to an old target ends by itself; a UDP flow would stay there while it sends. */
+export function movedUdpFlows(before: readonly Translation[], now: readonly Translation[], claim: Claim): Mark[] {
+  const udpOf = ({ exposed, reached }: Translation): object[] =>
+    [...exposed, ...reached].filter(({ protocol }) => protocol === "udp");
+  return before.flatMap((former) => {
+    const kept = now.filter(({ slice }) => slice.name === former.slice.name).flatMap(udpOf);
+    const hasMoved = udpOf(former).some((entry) => !kept.some((other) => isDeepStrictEqual(entry, other)));
+    return hasMoved ? translatedMark(claim, former.slice, "udp") : [];
+  });
+}

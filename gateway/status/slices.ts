@@ -1,0 +1,66 @@
+import { contains, parseAddress } from "../../native/values/address.ts";
+import { problem, type Problem } from "../../native/values/problem.ts";
+import type { Site } from "../site/site.ts";
+import type { NumberedSlice } from "../slices/model.ts";
+import { upstreamBlock } from "../slices/numbers.ts";
+import { carriesAnything } from "../slices/translation.ts";
+import type { AppPod, GatewayStatus, SliceStatus } from "./types.ts";
+
+const mostNamed = 3;
+
+export function sliceStatus(slice: NumberedSlice, { translations }: Site, appPods: AppPod[]): SliceStatus {
+  const { name, attachment, subnet, localSubnet, qos } = slice;
+  const { exposed = [], reached = [], source = "" } = translations.find((one) => one.slice === slice) ?? {};
+  return {
+    name,
+    interface: attachment,
+    subnet,
+    localSubnet,
+    qos,
+    appPods,
+    expose: exposed.map(({ to, ...rest }) => ({ ...rest, to: `${to.host}:${to.port}` })),
+    reach: reached.map(({ to, ...rest }) => ({ ...rest, to: `${to.host}:${to.port}`, source })),
+  };
+}
+
+function unattached(slice: NumberedSlice, { translations }: Site): Problem[] {
+  const { name, subject, localSubnet, bystanders } = slice;
+  // A slice with bystanders has a problem that says more.
+  if (carriesAnything(slice, translations) || !localSubnet || bystanders.length > 0) return [];
+  const message =
+    `No annotated device or LAN lies in ${localSubnet}, so slice ${name} carries nothing. ` +
+    `Add one ("slicegate attachment" prints it), or set interface, expose or reach under slices.${name}.`;
+  return [problem("slice-unattached", subject, message)];
+}
+
+function beyondUpstream(
+  { name, subject, localSubnet }: NumberedSlice,
+  status: SliceStatus | undefined,
+  gateways: readonly GatewayStatus[],
+): Problem[] {
+  const server = gateways.find(
+    ({ slice, role, peerKind }) => slice === name && role === "Client" && peerKind === "stock",
+  );
+  if (!server || !localSubnet || !status) return [];
+  const block = upstreamBlock(localSubnet);
+  const strays = [
+    ...status.appPods.map((pod) => ({ what: `pod ${pod.namespace}/${pod.name}`, address: pod.address })),
+    ...status.expose.map(({ to, address }) => ({ what: `exposed ${to}`, address })),
+    ...status.reach.map(({ service, source }) => ({ what: `Service ${service}`, address: source })),
+  ].filter(({ address }) => !contains(block, parseAddress(address) ?? block));
+  const named = strays.slice(0, mostNamed).map(({ what, address }) => `${what} (${address})`);
+  const more = strays.length > mostNamed ? ` and ${strays.length - mostNamed} more` : "";
+  const message = `${server.peer ?? "A peer"} runs upstream's server, which passes only ${block}. That leaves out ${named.join(", ")}${more}. Give them addresses there.`;
+  return strays.length > 0 ? [problem("beyond-first-block", subject, message)] : [];
+}
+
+export function sliceProblems(
+  site: Site,
+  slices: readonly SliceStatus[],
+  gateways: readonly GatewayStatus[],
+): Problem[] {
+  return site.slices.flatMap((slice, index) => [
+    ...unattached(slice, site),
+    ...beyondUpstream(slice, slices[index], gateways),
+  ]);
+}

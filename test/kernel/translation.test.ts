@@ -1,0 +1,214 @@
+import { join } from "node:path";
+import { parseAllDocuments } from "yaml";
+import { Capture } from "../../deploy/lab/capture.ts";
+import { connect, pings, serve, transfersWhole } from "../../deploy/lab/traffic.ts";
+import { until } from "../../deploy/lab/until.ts";
+import { tcpFlow, udpFlow } from "../support/flows.ts";
+import { codes, hasProblem, stoppedSites } from "../support/lab.ts";
+import { addSettings, untilCarriedBy } from "../support/paths.ts";
+import test from "../support/serial.ts";
+import { detachSlice, serveNames, withClusterDns } from "../support/services.ts";
+import { clientOfUpstream } from "../support/upstream-site.ts";
+import { watchDevice, watchForClearText } from "../support/wire.ts";
+
+const [web, newWeb, exposedAt] = ["10.96.0.10", "10.96.0.11", "10.1.16.10"];
+
+/** Bravo has no second network; its node stands for its cluster, with the Services' addresses and DNS. */
+async function oneEndTranslated(t, { expose = [], reach = [] }, prepare) {
+  const sites = await stoppedSites(t, ["--dscp", "AF21"]);
+  const { alpha, bravo } = sites;
+  await detachSlice(bravo);
+  await bravo.pod.sysctl({ "net/ipv4/conf/all/rp_filter": 1 });
+  await bravo.node.host.ip(...[web, newWeb].map((address) => `address add ${address}/32 dev lo`));
+  const dns = await serveNames(bravo.node.host, { "web.shop.svc": web });
+  const exposed = expose.map(([protocol, port, targetPort]) => ({
+    address: exposedAt,
+    port,
+    protocol,
+    to: `web.shop.svc:${targetPort}`,
+  }));
+  const reached = reach.map(([protocol, port]) => ({
+    service: "db",
+    port,
+    protocol,
+    to: `${alpha.app.address}:${port}`,
+  }));
+  addSettings(bravo, { slices: { red: { expose: exposed, reach: reached } } });
+  await prepare?.(sites);
+  await alpha.start();
+  await bravo.start([], withClusterDns(bravo));
+  await Promise.all([alpha, bravo].map((site) => site.untilGatewaysUp()));
+  const { slices } = await bravo.until("its names resolve", (status) =>
+    status.slices[0].expose.every(({ target }) => target),
+  );
+  return { ...sites, dns, podPorts: slices[0].reach.map(({ podPort }) => podPort) };
+}
+
+test("TCP and UDP pass both ways with one end translated, in the slice's class and through a WAN cut", async (t) => {
+  const both = (port, ...more) => ["tcp", "udp"].map((protocol) => [protocol, port, ...more]);
+  const { internet, alpha, bravo, podPorts } = await oneEndTranslated(t, {
+    expose: [...both(80, 8080), ["tcp", 7100, 7100]],
+    reach: both(5432),
+  });
+  const watch = await watchForClearText(bravo);
+  const outer = await Capture.start(internet, bravo.wan("net1").providerDevice, "udp", 64);
+  const service = { host: bravo.node.host, address: web, port: 8080, dialled: [exposedAt, 80] };
+  const remote = (podPort) => ({ ...alpha.app, port: 5432, dialled: [bravo.addresses.cluster, podPort] });
+  t.true(await transfersWhole(alpha.app.host, { host: bravo.node.host, address: exposedAt }));
+  await outer.stop();
+  t.deepEqual([...new Set(outer.packets.map(({ dscp }) => dscp))], [18]);
+  t.true((await bravo.status()).queues.find(({ device, slice }) => device === "net1" && slice).sentBytes > 20_000);
+
+  const streams = await Promise.all([tcpFlow(alpha.app.host, service), tcpFlow(bravo.node.host, remote(podPorts[0]))]);
+  const datagrams = await Promise.all([
+    udpFlow(alpha.app.host, service, { intervalMs: 10 }),
+    udpFlow(bravo.node.host, remote(podPorts[1]), { intervalMs: 10 }),
+  ]);
+  await bravo.wan("net1").dropSilently();
+  await untilCarriedBy(bravo, "net2");
+  for (const flow of [...streams, ...datagrams]) await flow.flows();
+  t.like(await Promise.all([...streams, ...datagrams].map((flow) => flow.stop())), [{ whole: true }, { whole: true }]);
+  await bravo.wan("net1").restore();
+  t.deepEqual(await watch.finish(), []);
+
+  await Promise.all([serve(bravo.node.host, 8080), serve(alpha.app.host, 5432)]);
+  t.is(await connect(alpha.app.host, exposedAt, 80), bravo.addresses.cluster);
+  t.is(await connect(bravo.node.host, bravo.addresses.cluster, podPorts[0]), "10.1.16.1");
+  t.like(await bravo.get("/v1/plan"), { inSync: true });
+  t.regex(await bravo.cli("status").succeeds(), /red +10\.1\.16\.10:80\/tcp +web\.shop\.svc:8080 \(10\.96\.0\.10\)/);
+  const explain = (source, destination, port) =>
+    bravo.get(`/v1/explain?source=${source}&destination=${destination}&port=${port}`);
+  t.like(await explain(alpha.app.address, exposedAt, 80), { outcome: "slice", slice: "red" });
+  t.like(await explain(alpha.app.address, exposedAt, 81), { outcome: "dropped" });
+  t.like(await explain(bravo.node.address, bravo.addresses.cluster, podPorts[0]), { outcome: "slice", slice: "red" });
+});
+
+test("nothing but the exposed port can be reached, and only the cluster can use a reach", async (t) => {
+  const { internet, alpha, bravo, podPorts } = await oneEndTranslated(
+    t,
+    { expose: [["tcp", 80, 8080]], reach: [["tcp", 5432]] },
+    (sites) => addSettings(sites.bravo, { lans: ["net3"] }),
+  );
+  await Promise.all([
+    ...[8080, 81, 22].map((port) => serve(bravo.node.host, port)),
+    serve(alpha.app.host, 5432),
+    serve(alpha.app.host, 22),
+  ]);
+  t.truthy(await connect(alpha.app.host, exposedAt, 80));
+  t.truthy(await connect(bravo.node.host, bravo.addresses.cluster, podPorts[0]));
+  const outsiders = [
+    connect(internet, bravo.wan("net1").address, podPorts[0]),
+    connect(bravo.lan.host, bravo.addresses.lan, podPorts[0]),
+    ...[5432, 22].map((port) => connect(bravo.node.host, alpha.app.address, port)),
+  ];
+  t.deepEqual((await Promise.all(outsiders)).filter(Boolean), []);
+
+  // The peer does no filtering of its own, and routes the cluster's addresses into the tunnel.
+  const { device } = (await untilCarriedBy(alpha, "net1")).gateways[0].paths[0];
+  alpha.daemon.signal("SIGSTOP");
+  await alpha.pod.nft(
+    "flush chain inet slicegate filter_forward",
+    "insert rule inet slicegate leave iifname net0 accept",
+  );
+  await alpha.pod.ip("rule add priority 10 iif net0 lookup 10", `route add default dev ${device} table 10`);
+  t.truthy(await connect(alpha.app.host, exposedAt, 80));
+  const watch = await watchDevice(bravo.node.host, "eth0", bravo.addresses.cluster, "not udp port 53");
+  const attempts = [
+    ...[81, 8080].map((port) => connect(alpha.app.host, exposedAt, port)),
+    ...[web, bravo.node.address, "10.1.16.11", "10.1.16.1"].flatMap((address) => [
+      connect(alpha.app.host, address, 8080),
+      pings(alpha.app.host, address),
+    ]),
+    pings(alpha.app.host, exposedAt),
+    alpha.app.host.start(["socat", "-u", "-", `UDP4:${exposedAt}:80`], { input: "x" }).ended,
+  ];
+  t.deepEqual((await Promise.all(attempts)).filter(Boolean), []);
+  t.deepEqual(await watch.finish(), []);
+});
+
+test("an exposed name is followed when it changes, kept while DNS is away, and closed when it is gone", async (t) => {
+  const { alpha, bravo, dns } = await oneEndTranslated(t, {
+    expose: [
+      ["tcp", 80, 8080],
+      ["udp", 80, 8080],
+    ],
+  });
+  await serve(bravo.node.host, 8080, "echo $SOCAT_SOCKADDR");
+  const answers = () => connect(alpha.app.host, exposedAt, 80);
+  t.is(await answers(), web);
+  const arrivals = await Capture.start(bravo.node.host, "eth0", "udp dst port 8080");
+  const flow = await udpFlow(
+    alpha.app.host,
+    { host: bravo.node.host, address: web, port: 8080, dialled: [exposedAt, 80] },
+    { intervalMs: 20 },
+  );
+  dns.change({ "web.shop.svc": newWeb });
+  await until("the flow to move", () => arrivals.packets.at(-1).destination === newWeb);
+  await flow.stop();
+  t.is(await answers(), newWeb);
+
+  dns.server.signal("SIGSTOP");
+  await bravo.until("the name does not resolve", hasProblem("name-unresolved"));
+  await bravo.daemon.stop();
+  await bravo.start([], withClusterDns(bravo));
+  await bravo.untilGatewaysUp();
+  t.is(await answers(), newWeb);
+
+  dns.change({});
+  dns.server.signal("SIGCONT");
+  await bravo.until("the name is gone", ({ slices }) => slices[0].expose.every(({ target }) => !target));
+  await until("the port to close", async () => (await answers()) === undefined);
+});
+
+test("a slice that can carry nothing is not healthy, until its printed network is there", async (t) => {
+  const { lab, alpha, bravo } = await stoppedSites(t);
+  await detachSlice(bravo);
+  await alpha.start();
+  await bravo.start();
+  const idle = await bravo.until(
+    "all paths are up",
+    ({ gateways }) => gateways.flatMap(({ paths }) => paths).filter(({ state }) => state === "up").length === 2,
+  );
+  t.like(idle.gateways, [{ state: "degraded" }]);
+  t.deepEqual(codes(idle), ["slice-unattached"]);
+
+  // The real CNI plugins, run on the node as Multus would run them.
+  const [apps, gateway] = parseAllDocuments(await bravo.cli("attachment", "--slice", "red").succeeds()).map(
+    (document) => JSON.parse(document.toJS().spec.config),
+  );
+  const app = await lab.host("app-pod");
+  for (const [config, { pid }] of [
+    [gateway, bravo.pod],
+    [{ ...apps, ipam: { ...apps.ipam, dataDir: join(lab.folder, "leases") } }, app],
+  ]) {
+    const env = {
+      CNI_COMMAND: "ADD",
+      CNI_CONTAINERID: `pod${pid}`,
+      CNI_NETNS: `/proc/${pid}/ns/net`,
+      CNI_IFNAME: "net9",
+      CNI_PATH: "/usr/lib/cni",
+    };
+    await bravo.node.host.start(["/usr/lib/cni/bridge"], { input: JSON.stringify(config), env }).succeeds();
+  }
+  addSettings(bravo, { lans: ["net9"] });
+  t.deepEqual(codes(await bravo.untilGatewaysUp()), []);
+  await serve(alpha.app.host, 80);
+  t.is(await connect(app, alpha.app.address, 80), "10.1.16.16");
+});
+
+test("an app beyond the first /24 is a problem when the server is upstream's", async (t) => {
+  const sites = await stoppedSites(t);
+  const { bravo } = sites;
+  addSettings(bravo, {
+    slices: {
+      red: { expose: ["10.1.16.20", "10.1.17.20"].map((address) => ({ address, port: 80, to: `${web}:80` })) },
+    },
+  });
+  await clientOfUpstream(sites);
+  const { problems } = await bravo.until("it knows its server", hasProblem("beyond-first-block"));
+  t.regex(
+    problems[0].message,
+    /passes only 10\.1\.16\.0\/24\. That leaves out exposed 10\.96\.0\.10:80 \(10\.1\.17\.20\)\./,
+  );
+  t.regex(await bravo.cli("attachment", "--slice", "red").succeeds(), /"rangeEnd": "10\.1\.16\.254"/);
+});
