@@ -3,7 +3,6 @@ import type { Command } from "commander";
 import { stringify } from "yaml";
 import {
   addressAt,
-  hostOf,
   knownPrefix,
   lengthOf,
   prefixFrom,
@@ -13,7 +12,7 @@ import {
 import { Failure } from "../../native/values/failure.ts";
 import { didYouMean } from "../../native/values/near-miss.ts";
 import { resolveSite } from "../site/site.ts";
-import { upstreamBlock } from "../slices/numbers.ts";
+import { hashedChoice, upstreamBlock } from "../slices/numbers.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import type { SliceStatus, Status } from "../status/types.ts";
 import { noSiteMemory, noSourceMemory } from "../store/memory.ts";
@@ -68,7 +67,7 @@ function forMultus(
   const [link, ipam] =
     type === "bridge"
       ? [
-          { bridge: `sg-${hostOf(subnet).split(".").slice(0, 3).join("-")}` },
+          { bridge: `slice${hashedChoice(slice, 1e9)}` },
           { type: "host-local", ranges: [[{ subnet, rangeStart: first, rangeEnd: last }]], routes },
         ]
       : [

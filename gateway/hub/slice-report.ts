@@ -45,9 +45,9 @@ export function reportSlices(
     if (!object || !slice) continue;
 
     const hasError = status.problems.some(
-      (problem) =>
-        (problem.severity === "error" || problem.code === "beyond-first-block") &&
-        problem.object === resource.origin.object,
+      ({ severity, code, object: about }) =>
+        code === "peer-unknown" ||
+        (about === resource.origin.object && (severity === "error" || code === "beyond-first-block")),
     );
     const ours = componentsOf(
       status.gateways.filter((gateway) => gateway.slice === slice.name && gateway.state !== "disabled"),

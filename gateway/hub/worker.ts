@@ -106,6 +106,10 @@ export class Worker {
     return [...this.publisher.problems, ...this.reachProblems, ...(this.reporter?.problems ?? [])];
   }
 
+  get hasLocalApi(): boolean {
+    return this.local !== undefined;
+  }
+
   start(host: WorkerHost): void {
     this.host = host;
   }

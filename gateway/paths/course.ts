@@ -1,3 +1,4 @@
+import { isIP } from "node:net";
 import type { Address } from "../../native/values/address.ts";
 import type { TunnelReport } from "../engines/engine.ts";
 import type { Path } from "../slices/model.ts";
@@ -60,6 +61,7 @@ export class Course {
       online: startingAt(online, isStock ? 0 : id),
       doubted,
       addresses: startingAt(pairing.addresses, id),
+      isPartial: pairing.hosts.some((host) => isIP(host) === 0),
       peerReturns,
     };
   }

@@ -15,6 +15,8 @@ export interface Choices {
   /** Each list begins with the path's own, which together are its home. */
   online: number[];
   addresses: Address[];
+  /** They come from a name, which may give only some of a load balancer's at a time. */
+  isPartial: boolean;
   /** WANs that fail their probes, which may be their targets' fault. */
   doubted: number[];
   /** The peer's count of its WANs' returns. */
@@ -85,8 +87,9 @@ export class Placement {
     if (!home) return void (this.place = undefined);
 
     const hasWan = place !== undefined && [...choices.online, ...choices.doubted].includes(place.wan);
-    // A load balancer's name may give only some of its addresses at a time, so one that works is not left at once.
-    const hasAddress = place !== undefined && (situation.isUp || choices.addresses.includes(place.address));
+    // An address that is withdrawn and still works is left by way of a drain, if there can be one.
+    const mayStay = situation.isUp && (situation.canDrain || choices.isPartial);
+    const hasAddress = place !== undefined && (mayStay || choices.addresses.includes(place.address));
     if (!hasWan || !hasAddress) {
       const next = { wan: hasWan ? place.wan : home.wan, address: hasAddress ? place.address : home.address };
       return this.go(next, nowMs, situation);

@@ -19,6 +19,7 @@ import { buildStatus } from "../status/build.ts";
 import { EventLog } from "../status/events.ts";
 import { pathRoundTripMs } from "../status/gateways.ts";
 import { queueStatuses } from "../status/queues.ts";
+import { unkeptServices } from "../status/slices.ts";
 import type { Explanation, PlanReport, Status } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
 import { reportPlan, reportUci } from "./dry-run.ts";
@@ -164,6 +165,7 @@ export class Daemon {
         ...this.parts.store.problems,
         ...this.peerStatus.problems,
         ...this.names.problems,
+        ...(this.parts.worker?.hasLocalApi ? [] : unkeptServices(this.site)),
         ...(this.parts.worker?.problems ?? []),
       ],
     });

@@ -14,7 +14,7 @@ import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
 import { planSliceFilter } from "../slices/plan-filter.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
-import { planTranslation } from "../slices/plan-translation.ts";
+import { planEarlyCalls, planTranslation } from "../slices/plan-translation.ts";
 import type { Site } from "./site.ts";
 
 export interface SitePlan {
@@ -112,6 +112,7 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     planSliceRouting(slices, translations, context),
     planSliceFilter(slices, translations, context),
     planTranslation(translations, context),
+    planEarlyCalls(site.udpPodPorts),
   ]);
   return { state, forwarding: planForwarding(multiWan.wans, network), ...planTrees(site, network) };
 }

@@ -55,6 +55,8 @@ export interface Site extends Identity {
   gateways: Gateway[];
   paths: Path[];
   translations: Translation[];
+  /** Of every `reach` in the settings, whether its slice is there or not. */
+  udpPodPorts: number[];
   clusterNetworks: Prefix[];
   wantedNames: WantedName[];
   pathOptions: PathOptions;
@@ -100,7 +102,7 @@ function surroundingsOf(network: Network, { inputs, lastGood, problems }: Resolu
 }
 
 function slicesOf(
-  inside: DeviceName[],
+  { wans, inside }: { wans: DeviceName[]; inside: DeviceName[] },
   around: Surroundings,
   cluster: string | undefined,
   nowMs: number,
@@ -123,7 +125,9 @@ function slicesOf(
         ...inputs.clusterNetworks.map((prefix) => ({ prefix })),
         ...devices
           .filter((device) => device !== loopback && !isTunnelDeviceName(device))
-          .flatMap((device) => expectedPrefixes(device, around).map((prefix) => ({ device, prefix }))),
+          .flatMap((device) =>
+            expectedPrefixes(device, around).map((prefix) => ({ device, prefix, isWan: wans.includes(device) })),
+          ),
       ],
       ownPorts: [options.restPort, options.healthPort],
       dates: { nowMs, warnMs: inputs.settings.keys.warnMs },
@@ -161,7 +165,8 @@ function namesIn(slices: readonly NumberedSlice[], paths: readonly Path[], { set
   const dialled = paths.flatMap(({ pairing, subject }) =>
     pairing.hosts.map((name) => ({ name, isOutside: true, subject })),
   );
-  return [...exposed, ...dialled].filter(({ name }) => !parseAddress(name));
+  // The later of two with one name counts, and the hub must not decide how a Service's is resolved.
+  return [...dialled, ...exposed].filter(({ name }) => !parseAddress(name));
 }
 
 /** Pure: the same inputs, network, memory and time give the same site. */
@@ -201,7 +206,13 @@ export function resolveSite(
   const inside = distinct([...around.podDevices.map(({ name }) => name), ...settings.lans]).filter(
     (name) => !multiWan.wans.some(({ device }) => device === name),
   );
-  const resolved = slicesOf(inside, around, identity.cluster, nowMs, resolution);
+  const resolved = slicesOf(
+    { wans: multiWan.wans.map(({ device }) => device), inside },
+    around,
+    identity.cluster,
+    nowMs,
+    resolution,
+  );
   const slices = numberSlices(resolved.slices, allocator);
   const paths = numberPaths(resolved.gateways, slices, allocator);
   const translated = resolveTranslations(
@@ -239,6 +250,7 @@ export function resolveSite(
     gateways: resolved.gateways,
     paths,
     translations: translated.translations,
+    udpPodPorts: translated.udpPodPorts,
     clusterNetworks: inputs.clusterNetworks,
     wantedNames: namesIn(slices, paths, inputs),
     pathOptions: settings.paths,

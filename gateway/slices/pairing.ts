@@ -86,6 +86,12 @@ export function readPairing(
   }
   const isServer = spec.gatewayHostType === "Server";
   const hosts = isServer ? [] : dialledHosts(spec);
+  const found = distinct(hosts.flatMap((host) => parseAddress(host) ?? context.names.get(host) ?? []));
+  const addresses = found.filter((address) => familyOf(address) === 4 && mayDial(address, context.sliceSubnet));
+  for (const address of found.filter((one) => !mayDial(one, context.sliceSubnet))) {
+    const message = `a name resolves to ${address}, which is never dialled. Check the name and DNS.`;
+    problems.push(problemAt("address-refused", origin, ["spec", "remoteGatewayConfig"], message, "warning"));
+  }
   const pairing: Pairing = {
     role: spec.gatewayHostType,
     protocol: spec.gatewayProtocol === "TCP" ? "tcp" : "udp",
@@ -93,9 +99,7 @@ export function readPairing(
     remote: toEnd(spec.remoteGatewayConfig),
     ports: (isServer ? spec.localGatewayConfig : spec.remoteGatewayConfig).ports,
     hosts,
-    addresses: distinct(hosts.flatMap((host) => parseAddress(host) ?? context.names.get(host) ?? [])).filter(
-      (address) => familyOf(address) === 4 && mayDial(address, context.sliceSubnet),
-    ),
+    addresses,
     profile,
   };
   return { value: pairing, problems };

@@ -22,7 +22,7 @@ import type { Network } from "../../native/values/network.ts";
 import { mainTable, type Rule } from "../../native/values/routing.ts";
 import type { Path } from "./model.ts";
 import { sliceMark, translatedMark } from "./numbers.ts";
-import type { Exposure, Translation } from "./translation.ts";
+import { podPorts, type Exposure, type Translation } from "./translation.ts";
 
 /** Where a cluster's pods and nodes may be, beside the ranges that it is known to have. */
 const insideRanges = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"].map(knownPrefix);
@@ -64,6 +64,11 @@ export function trackedArrivals(
   );
 }
 
+/** A UDP flow that reached the pod before its rule did would be tracked as it was, and never be translated. */
+export function planEarlyCalls(udpPodPorts: readonly number[]): Fragment {
+  return { stages: { earlyCalls: rules(nft`udp dport ${setOf(udpPodPorts)} ct state new drop`) } };
+}
+
 export function planTranslation(
   translations: readonly Translation[],
   { paths, roles, claim, network, clusterNetworks }: TranslationContext,
@@ -97,9 +102,14 @@ export function planTranslation(
       );
       stages.translatedIn.push(nft`${call} ${marking(protocol)} dnat ip to ${to.host}:${to.port}`);
     }
-    for (const isOurs of protocols.map((protocol) => hasMark("ct", translatedMark(claim, slice, protocol)))) {
+    for (const protocol of protocols) {
+      const isOurs = hasMark("ct", translatedMark(claim, slice, protocol));
       stages.translatedForward.push(nft`${isOurs} iifname ${tunnels} accept`, nft`${isOurs} oifname ${tunnels} accept`);
-      stages.translatedOut.push(nft`${isOurs} oifname ${tunnels} snat ip to ${source}`, nft`${isOurs} masquerade`);
+      stages.translatedOut.push(
+        nft`${isOurs} oifname ${tunnels} snat ip to ${source}`,
+        // With the peer's own port, the answer could pass for a call to one of the pod's.
+        nft`${isOurs} meta l4proto ${transport(protocol)} masquerade to :1024-${podPorts.first}`,
+      );
     }
   }
 

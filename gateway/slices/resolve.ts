@@ -130,9 +130,12 @@ function draftSlices(own: Own, networks: LocalNetwork[], lastGood: LastGood<Reso
         version === resource &&
         !isDeepStrictEqual((lastGood.former.get(resourceKey(resource))?.[0] ?? resource).body, resource.body);
       const gateways = isEdit ? own.gateways : [];
+      // A carrier may lease an address inside a slice that runs. That must not stop it on the other WANs too.
+      const [former] = lastGood.former.get(resourceKey(resource)) ?? [];
+      const hasRun = former !== undefined && outlineConfig(former).subnet === outlineConfig(version).subnet;
       const outcome = checkSliceConfig(
         version,
-        networks,
+        networks.filter(({ isWan }) => !(hasRun && isWan)),
         gateways.filter((gateway) => gateway.slice === name).map(needsOf),
       );
       return { ...outcome, value: outcome.value && { ...outcome.value, name } };

@@ -27,6 +27,7 @@ export interface LocalNetwork {
   /** Undefined for a range of the cluster, behind the default route. */
   device?: DeviceName;
   prefix: Prefix;
+  isWan?: boolean;
 }
 
 /** A slice takes over its whole subnet, so the hub must not be able to point it at anything else. */

@@ -42,7 +42,7 @@ export interface TranslationInputs {
 }
 
 /** Above the kernel's ephemeral ports, so that no answer to this pod's own connections is taken for a Service's. */
-const podPorts = { first: 61_000, count: 4500 } as const;
+export const podPorts = { first: 61_000, count: 4500 } as const;
 
 export function reachKey({ service, port, protocol }: { service: string; port: number; protocol: Protocol }): string {
   return `${service}:${port}/${protocol}`;
@@ -69,13 +69,14 @@ export function resolveTranslations(
   slices: readonly NumberedSlice[],
   { options, names, network, inPod }: TranslationInputs,
   allocator: Allocator,
-): { translations: Translation[]; problems: Problem[] } {
+): { translations: Translation[]; udpPodPorts: number[]; problems: Problem[] } {
   const problems: Problem[] = [];
-  const keys = [...options.values()].flatMap(({ reach }) => reach.map(reachKey));
+  const listed = [...options.values()].flatMap(({ reach }) => reach);
   // A new pod that has no state directory then takes the ports that the Services already have.
-  const numberOf = allocator.assign("reach", podPorts.count, keys, {
+  const numberOf = allocator.assign("reach", podPorts.count, listed.map(reachKey), {
     firstChoice: (key) => hashedChoice(key, podPorts.count),
   });
+  const podPortOf = (entry: (typeof listed)[number]): number => podPorts.first + numberOf(reachKey(entry));
   const isInAnySlice = (address: Address): boolean =>
     slices.some(({ closedRanges }) => closedRanges.some((range) => contains(range, address)));
 
@@ -99,11 +100,11 @@ export function resolveTranslations(
     const source = address ?? own.find((one) => contains(localSubnet, one)) ?? addressAt(localSubnet, 1);
     const hasSource = admits("address", whyNotLocal(source, slice));
     const reached = reach
-      .map((entry) => ({ ...entry, podPort: podPorts.first + numberOf(reachKey(entry)) }))
+      .map((entry) => ({ ...entry, podPort: podPortOf(entry) }))
       .filter((entry, index) => admits(`reach[${index}]`, whyNotReached(entry, slice, inPod)) && hasSource);
     return exposed.length + reached.length > 0 ? [{ slice, exposed, reached, source }] : [];
   });
-  return { translations, problems };
+  return { translations, udpPodPorts: listed.filter(({ protocol }) => protocol === "udp").map(podPortOf), problems };
 }
 
 /** Whether anything at this site can use the slice. */

@@ -2,8 +2,8 @@ import type { Course } from "../paths/course.ts";
 import type { Pilot } from "../paths/pilot.ts";
 import type { Site } from "../site/site.ts";
 import type { Gateway, Path } from "../slices/model.ts";
-import { carriesAnything } from "../slices/translation.ts";
 import type { Observed } from "./build.ts";
+import { whyUseless } from "./slices.ts";
 import type { GatewayStatus, PathStatus } from "./types.ts";
 import { rounded } from "./wans.ts";
 
@@ -84,10 +84,7 @@ export function gatewayStatus(
     .map((path) => pathStatus(path, pilot, observed));
   const down = paths.filter(({ state }) => state === "down");
   const partly = down.length < paths.length ? "degraded" : "down";
-  const isUsed = observed.site.slices.some(
-    (one) => one.name === slice && carriesAnything(one, observed.site.translations),
-  );
-  const useless = isUsed ? undefined : "its slice has no attachment, expose or reach, so it can carry nothing";
+  const useless = whyUseless(slice, observed.site);
   const endMs = pilot && oldKeysEndMs(pilot, observed.site);
   return {
     ...common,

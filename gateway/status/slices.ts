@@ -23,6 +23,24 @@ export function sliceStatus(slice: NumberedSlice, { translations }: Site, appPod
   };
 }
 
+/** Why a tunnel of the slice can carry nothing, however well it works. */
+export function whyUseless(name: string, { slices, translations }: Site): string | undefined {
+  if (slices.some((slice) => slice.name === name && slice.attachment)) return undefined;
+  const translation = translations.find(({ slice }) => slice.name === name);
+  if (!translation) return "its slice has no attachment, expose or reach, so it can carry nothing";
+  const isOpen = translation.reached.length > 0 || translation.exposed.some(({ target }) => target);
+  return isOpen ? undefined : "nothing that its slice exposes resolves, so it can carry nothing";
+}
+
+/** For a daemon that has no API server of its own cluster. */
+export function unkeptServices({ translations }: Site): Problem[] {
+  return translations.flatMap(({ slice, reached: [first] }) => {
+    if (!first) return [];
+    const message = `Without this cluster's API, no Service ${first.service} is kept. Give the pod a service account, or --kubeconfig.`;
+    return problem("service-impossible", slice.subject, message, "warning");
+  });
+}
+
 function unattached(slice: NumberedSlice, { translations }: Site): Problem[] {
   const { name, subject, localSubnet, bystanders } = slice;
   // A slice with bystanders has a problem that says more.

@@ -46,7 +46,13 @@ const baseChains = [
   },
   { name: nft`adjust`, type: "filter", hook: "forward", priority: -150, stages: ["wanUnmark", "clamp"] },
   // Slices come first in both filters: no WAN or LAN rule can open one.
-  { name: nft`filter_input`, type: "filter", hook: "input", priority: 0, stages: ["sliceInput", "input"] },
+  {
+    name: nft`filter_input`,
+    type: "filter",
+    hook: "input",
+    priority: 0,
+    stages: ["sliceInput", "earlyCalls", "input"],
+  },
   {
     name: nft`filter_forward`,
     type: "filter",

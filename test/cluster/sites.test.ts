@@ -7,9 +7,9 @@ import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow } from "../support/flows.ts";
 import { buildHub, namespace, reportOf } from "../support/hub.ts";
 import { codes, newLab, openVpnsOf } from "../support/lab.ts";
-import { addSettings, pathsOf, untilCarriedBy } from "../support/paths.ts";
+import { activePath, addSettings, pathsOf, untilCarriedBy } from "../support/paths.ts";
 import test from "../support/serial.ts";
-import { leaseAddresses, serveLease, serveNames, withClusterDns } from "../support/services.ts";
+import { changeLease, leaseAddresses, serveLease, serveNames, withClusterDns } from "../support/services.ts";
 
 const serviceNamed = (name) => ({ apiVersion: "v1", kind: "Service", metadata: { name, namespace: "default" } });
 const hubAddress = "203.0.113.50";
@@ -84,7 +84,7 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
     const status = await one.until("it is paired with the cloud", ({ gateways }) => gateways[0]?.state === "up");
     t.deepEqual(
       [status.gateways.map(({ state }) => state), codes(status), openVpnsOf(one.daemon).length],
-      [["up", "disabled", "disabled"], [], 2],
+      [["up", "disabled", "disabled"], one === shop ? [] : ["service-impossible"], 2],
     );
   }
   t.deepEqual(codes(await cloud.untilGatewaysUp()), []);
@@ -139,7 +139,7 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
   );
 });
 
-test("a server starts with no lease, gets one, and follows a new address and router", async (t) => {
+test("a server starts with no lease and gets one, and each end follows a new address and router", async (t) => {
   const { api, internet, sites, objects, gateway, hubFlags } = await buildHub(newLab(t));
   const [alpha, bravo] = sites;
   const [fibre, lte] = alpha.uplinks;
@@ -148,7 +148,8 @@ test("a server starts with no lease, gets one, and follows a new address and rou
     { name: "red", interface: "net0" },
     { name: "office", interface: "net3" },
   ]);
-  await serveLease(lte);
+  const [bravoClient] = await leaseAddresses(bravo, [{ name: "red", interface: "net0" }]);
+  const [bravoServer] = await Promise.all([...bravo.uplinks, lte].map((uplink) => serveLease(uplink)));
   for (const site of sites) await site.start(hubFlags);
   await serve(internet, 80);
   const untilPublished = (...addresses) =>
@@ -172,16 +173,7 @@ test("a server starts with no lease, gets one, and follows a new address and rou
   ]);
 
   const lease = { address: "192.0.2.42", nextHop: "192.0.2.41" };
-  await server.stop();
-  await internet.ip(
-    `address flush dev ${fibre.providerDevice}`,
-    `address add ${lease.nextHop}/29 dev ${fibre.providerDevice}`,
-  );
-  await serveLease(fibre, lease);
-  // As when the lease runs out, which takes two minutes at the least.
-  client.signal("SIGUSR2");
-  await client.prints(/released/);
-  client.signal("SIGUSR1");
+  await changeLease(fibre, server, client, lease);
   await Promise.all([untilPublished(lease.address, lte.address), untilSeenAs(lease.address)]);
   await bravo.until("it dials the new address", (status) =>
     pathsOf(status).some(({ active, state, address }) => active && state === "up" && address === lease.address),
@@ -189,6 +181,14 @@ test("a server starts with no lease, gets one, and follows a new address and rou
   t.like(await alpha.until("all is well", (status) => activeWan(status) === "net1" && status.problems.length === 0), {
     wans: [{ nextHop: lease.nextHop }],
   });
+
+  // The client's new lease lies inside the slice's subnet, as a carrier's may.
+  await changeLease(bravo.wan("net1"), bravoServer, bravoClient, { address: "10.1.200.2", nextHop: "10.1.200.1" });
+  await bravo.wan("net1").translate("203.0.113.10");
+  await bravo.until(
+    "its slice is back on fibre",
+    (status) => status.wans[0].nextHop === "10.1.200.1" && activePath(status)?.wan === "net1",
+  );
   t.like(await flow.stop(), { whole: true });
   t.deepEqual(openVpnsOf(alpha.daemon), processes);
 });

@@ -1,13 +1,15 @@
 import { join } from "node:path";
 import { parseAllDocuments } from "yaml";
 import { Capture } from "../../deploy/lab/capture.ts";
+import { startSites } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve, transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
-import { codes, hasProblem, stoppedSites } from "../support/lab.ts";
+import { afterPass, codes, hasProblem, stoppedSites } from "../support/lab.ts";
 import { addSettings, untilCarriedBy } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { detachSlice, serveNames, withClusterDns } from "../support/services.ts";
+import { addSlice } from "../support/slices.ts";
 import { clientOfUpstream } from "../support/upstream-site.ts";
 import { watchDevice, watchForClearText } from "../support/wire.ts";
 
@@ -157,7 +159,69 @@ test("an exposed name is followed when it changes, kept while DNS is away, and c
   dns.change({});
   dns.server.signal("SIGCONT");
   await bravo.until("the name is gone", ({ slices }) => slices[0].expose.every(({ target }) => !target));
+  t.like((await bravo.status()).gateways, [{ state: "degraded" }]);
   await until("the port to close", async () => (await answers()) === undefined);
+});
+
+test("two translated slices with the same addresses and ports stay apart", async (t) => {
+  const { lab, alpha, bravo } = await stoppedSites(t);
+  const [blue] = await addSlice(lab, [alpha, bravo], "blue", 1, []);
+  await Promise.all([
+    detachSlice(bravo),
+    bravo.pod.ip("link delete app1"),
+    alpha.app.host.ip(`address add ${blue.address}/20 dev eth0`),
+  ]);
+  await bravo.node.host.ip(...[web, newWeb].map((address) => `address add ${address}/32 dev lo`));
+  const options = (target, service) => ({
+    expose: [{ address: exposedAt, port: 80, to: `${target}:8080` }],
+    reach: [{ service, port: 80, to: `${blue.address}:80` }],
+  });
+  addSettings(alpha, { slices: { red: { interface: "net0" }, blue: { interface: "app1" } } });
+  addSettings(bravo, { lans: [], slices: { red: options(web, "red"), blue: options(newWeb, "blue") } });
+  await startSites(alpha, bravo);
+  await Promise.all([
+    serve(bravo.node.host, 8080, "echo $SOCAT_SOCKADDR; sleep 9"),
+    serve(alpha.app.host, 80, "echo red"),
+    serve(blue.host, 80, "echo blue"),
+  ]);
+  const podPorts = (await bravo.status()).slices.map(({ reach }) => reach[0].podPort);
+  t.deepEqual(await Promise.all(podPorts.map((port) => connect(bravo.node.host, bravo.addresses.cluster, port))), [
+    "blue",
+    "red",
+  ]);
+
+  // Both stay open, from one address and port. That port is also one that a reach has in the pod.
+  const answers = [];
+  for (const host of [alpha.app.host, blue.host]) {
+    const call = host.start([
+      "socat",
+      "-u",
+      `TCP:${exposedAt}:80,bind=${blue.address}:${podPorts[0]},connect-timeout=3`,
+      "-",
+    ]);
+    await call.prints(/\n/);
+    answers.push(call.output.trim());
+  }
+  t.deepEqual(answers, [web, newWeb]);
+});
+
+test("a UDP flow to a reach that began before the slice was there is translated once it is", async (t) => {
+  const { alpha, bravo, podPorts } = await oneEndTranslated(t, { reach: [["udp", 514]] });
+  addSettings(bravo, { onlySlices: [] });
+  await bravo.until("the slice has gone", ({ slices }) => slices.length === 0);
+  await afterPass(bravo);
+  const [sent, arrived] = [
+    await Capture.start(bravo.pod, "eth0", "udp"),
+    await Capture.start(alpha.app.host, "eth0", "udp"),
+  ];
+  bravo.node.host.start([
+    "sh",
+    "-c",
+    `for n in $(seq 600); do echo x; sleep 0.05; done | socat -u - UDP4-SENDTO:${bravo.addresses.cluster}:${podPorts[0]}`,
+  ]);
+  await until("the flow to begin", () => sent.packets.length > 2);
+  addSettings(bravo, { onlySlices: ["red"] });
+  t.true(await until("the flow to arrive", () => arrived.packets.length > 0));
 });
 
 test("a slice that can carry nothing is not healthy, until its printed network is there", async (t) => {

@@ -62,6 +62,17 @@ export async function leaseAddresses(site, otherInterfaces = []) {
   );
 }
 
+/** The provider renumbers the uplink. The client starts again as when its lease runs out, which takes two minutes at the least. */
+export async function changeLease(uplink, server, client, lease) {
+  const { internet, providerDevice } = uplink;
+  await server.stop();
+  await internet.ip(`address flush dev ${providerDevice}`, `address add ${lease.nextHop}/29 dev ${providerDevice}`);
+  await serveLease(uplink, lease);
+  client.signal("SIGUSR2");
+  await client.prints(/released/);
+  client.signal("SIGUSR1");
+}
+
 /** Makes the site one with no second network for its apps. */
 export async function detachSlice(site) {
   await site.pod.ip("link delete net0");
