@@ -150,6 +150,7 @@ test("a server starts with no lease and gets one, and each end follows a new add
   ]);
   const [bravoClient] = await leaseAddresses(bravo, [{ name: "red", interface: "net0" }]);
   const [bravoServer] = await Promise.all([...bravo.uplinks, lte].map((uplink) => serveLease(uplink)));
+  for (const site of sites) addSettings(site, { paths: { returnAfterMs: 100 } });
   for (const site of sites) await site.start(hubFlags);
   await serve(internet, 80);
   const untilPublished = (...addresses) =>
