@@ -34,7 +34,9 @@ function withoutQuotation({ message }: YAMLError): string {
 
 function parseStrictly(text: string): { parsed: Document.Parsed[]; lineCounter: LineCounter } {
   const lineCounter = new LineCounter();
-  const parsed = parseAllDocuments(text, { lineCounter, prettyErrors: false, merge: true, logLevel: "error" });
+  // The library takes a lone CR for no line break, and a file that opens with a comment would read as empty.
+  const lines = text.replace(/\r(?!\n)/g, "\n");
+  const parsed = parseAllDocuments(lines, { lineCounter, prettyErrors: false, merge: true, logLevel: "error" });
   return { parsed, lineCounter };
 }
 

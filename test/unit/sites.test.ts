@@ -1,4 +1,4 @@
-import { readdirSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { parseAllDocuments } from "yaml";
@@ -52,6 +52,12 @@ test("a translation that does not fit its slice is left out alone", async (t) =>
     site.translations.map(({ exposed, reached }) => [exposed.length, reached.length]),
     [[1, 1]],
   );
+});
+
+test("the example's settings read the same with any line ending", (t) => {
+  const text = readFileSync("deploy/examples/shops/shop.yaml", "utf8");
+  for (const ending of ["\n", "\r\n", "\r"])
+    t.like(parseSettings(text.replaceAll("\n", ending), "shop.yaml"), { value: { peers: ["cloud"] }, problems: [] });
 });
 
 test("slips in expose and reach name their line", (t) => {
