@@ -177,7 +177,7 @@ test("an accident on the host neither opens the slice nor joins it to the LAN", 
   await staysClosed(true, "the attachment gains a second address");
 
   await bravo.pod.ip("address delete 172.20.0.1/24 dev net0", "address add 10.1.200.2/30 dev net2");
-  await staysClosed(false, "a WAN is given an address inside the slice");
+  await staysClosed(true, "a WAN is given an address inside the slice, which runs on");
   t.true(await pings(bravo.app.host, beacon.ipv4), "the apps keep their way out");
 
   await bravo.pod.ip("address delete 10.1.200.2/30 dev net2");
