@@ -113,11 +113,12 @@ test("the two ends find each other after an outage of any length in the middle o
         seconds: 1000,
         newKeysAt: { Client: newKeysAt.Client + 1, Server: newKeysAt.Server + 1 },
       });
-      return String(oldKeys) === "0,0" && darkMs <= (length + 45) * 1000;
+      const what = JSON.stringify({ ports, length, newKeysAt, darkMs });
+      t.deepEqual(oldKeys, [0, 0], what);
+      t.true(darkMs <= (length + 45) * 1000, what);
     }),
     { seed: 1, numRuns: 60 },
   );
-  t.pass();
 });
 
 test("a failed recycler gives up its unused port, and goes once its failure has been told", (t) => {
