@@ -62,7 +62,7 @@ export const flags = {
   stateDir: (): Option => runFlag("--state-dir <dir>", "last good inputs and keys").default("/var/lib/slicegate"),
   listen: (): Option =>
     listenFlag("--listen <host:port>", "diagnostics; off loopback it needs --token-file", "127.0.0.1:8700"),
-  healthListen: (): Option => listenFlag("--health-listen <host:port>", "only /healthz and /readyz", ":8701"),
+  healthListen: (): Option => listenFlag("--health-listen <host:port>", "only /healthz, /readyz and /metrics", ":8701"),
   tokenFile: (): Option => runFlag("--token-file <file>", "the bearer token of the diagnostics API"),
   url: (): Option => new Option("--url <url>", "the daemon's diagnostics (default: http://127.0.0.1:8700)"),
   json: (): Option => new Option("--json", "print JSON"),

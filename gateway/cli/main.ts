@@ -50,6 +50,10 @@ command(
     ),
     runFlag("--engine <name>", "what carries tunnel packets").choices(["openvpn"]).default("openvpn"),
     flags.stateDir(),
+    runFlag("--state-secret <name>", "a Secret in the pod's namespace to keep a copy of the state in").argParser(
+      checked(field.objectName),
+    ),
+    runFlag("--state-seed <dir>", "that Secret, mounted; it fills a state directory that is empty"),
     flags.listen(),
     flags.healthListen(),
     flags.tokenFile(),
