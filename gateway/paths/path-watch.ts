@@ -62,6 +62,10 @@ export class PathWatch {
     return this.line?.traffic.isBusy(nowMs) ?? false;
   }
 
+  isSwamped(nowMs: number): boolean {
+    return this.line?.traffic.isSwamped(nowMs) ?? false;
+  }
+
   isLoaded(nowMs: number): boolean {
     return nowMs < this.load.untilMs;
   }
@@ -103,6 +107,7 @@ export class PathWatch {
   /** Takes in all that has arrived before it judges, so a stall of this process is not read as silence. */
   observe(counts: ReadonlyMap<number, PacketCounts>, nowMs: number, isVouchedFor: boolean): void {
     this.line?.read(counts.get(this.line.deviceIndex), nowMs);
+    if (this.isSwamped(nowMs)) this.load.untilMs = nowMs + loadHoldMs;
     if (this.liveness.hasFailed(nowMs, this.options, () => isVouchedFor || this.isOverloaded(nowMs)))
       this.fall(nowMs, true);
   }

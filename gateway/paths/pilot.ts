@@ -106,6 +106,7 @@ export class Pilot {
     for (const course of wereUp.filter(({ isUp }) => !isUp)) this.onFailure(course, nowMs);
     // By the time that the path is given up, it is known whether the others work.
     if (this.active?.watch.isBusy(nowMs) && this.active.watch.liveness.isInDoubt(nowMs)) this.hurry(nowMs);
+    if (this.courses.some(({ watch }) => watch.isSwamped(nowMs))) this.hurry(nowMs);
 
     for (const course of this.courses.filter(({ path }) => path.pairing.role === "Client"))
       this.place(course, nowMs, (situation) => course.placement.review(nowMs, this.choicesOf(course), situation));
@@ -125,13 +126,20 @@ export class Pilot {
     const course: Course = new Course(
       new PathWatch(path, this.around.options, {
         payload: () => this.said.payload,
-        onPayload: (payload) => this.peer.hear(payload, performance.now()) && this.host.onNews(),
+        onPayload: (payload) => this.hearPeer(payload, performance.now()),
         onNews: () => this.host.onNews(),
         isPeerLoaded: () => course.told?.loaded === true,
         queues: () => this.host.queues(course.path, this.uplinkOf(course)),
       }),
     );
     return course;
+  }
+
+  /** A swamped path is silent though it works, so the peer's word, which comes by another, stands in for its packets. */
+  private hearPeer(payload: Buffer, nowMs: number): void {
+    if (this.peer.hear(payload, nowMs)) this.host.onNews();
+    for (const { path, watch } of this.courses)
+      if (watch.isUp && pathIn(this.peer.lastReport, path.port)?.swamped) watch.liveness.hear(nowMs);
   }
 
   private isMetered(course: Course): boolean {
@@ -288,6 +296,7 @@ export class Pilot {
         metered: course.isUp && this.isMetered(course),
         cost: course.isUp ? (this.uplinkOf(course)?.cost ?? 0) : 0,
         loaded: course.watch.isLoaded(nowMs),
+        swamped: course.watch.isSwamped(nowMs),
       })),
     };
     if (encodeReport(report, this.said.serial).equals(this.said.payload)) return;

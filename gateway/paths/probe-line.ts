@@ -48,7 +48,7 @@ export class ProbeLine {
 
   send(payload: Buffer, onAnswer: () => void): () => void {
     if (!this.isOpen) return () => undefined;
-    this.traffic.countProbePackets(1);
+    this.traffic.countProbeSent();
     return this.socket.send(this.path.linkLocal.peer, "", onAnswer, payload);
   }
 

@@ -13,6 +13,8 @@ export interface PathReport {
   metered: boolean;
   /** The sender's own load explains what the path loses. */
   loaded: boolean;
+  /** The sender receives more on it than its engine can take, and so sends nothing. */
+  swamped: boolean;
   /** The place of the path's WAN in the sender's order of preference. */
   cost: number;
 }
@@ -28,7 +30,7 @@ export interface Report {
 const magic = Buffer.from("sg1");
 const headerBytes = 11;
 const pathBytes = 4;
-const flags = { standing: 0x07, active: 0x08, metered: 0x10, loaded: 0x20 } as const;
+const flags = { standing: 0x07, active: 0x08, metered: 0x10, loaded: 0x20, swamped: 0x40 } as const;
 
 /** `serial` grows with each change, as paths differ in delay and reports overtake each other. */
 export function encodeReport({ wanReturns, pairId, paths }: Report, serial: number): Buffer {
@@ -40,7 +42,7 @@ export function encodeReport({ wanReturns, pairId, paths }: Report, serial: numb
   bytes.writeUInt8(paths.length, 10);
   for (const [index, path] of paths.entries()) {
     const offset = headerBytes + index * pathBytes;
-    const raised = (["active", "metered", "loaded"] as const).reduce(
+    const raised = (["active", "metered", "loaded", "swamped"] as const).reduce(
       (sum, flag) => sum + (path[flag] ? flags[flag] : 0),
       0,
     );
@@ -65,6 +67,7 @@ export function decodeReport(bytes: Buffer): { report: Report; serial: number } 
       active: (bits & flags.active) !== 0,
       metered: (bits & flags.metered) !== 0,
       loaded: (bits & flags.loaded) !== 0,
+      swamped: (bits & flags.swamped) !== 0,
       cost: bytes.readUInt8(offset + 3),
     };
   });

@@ -1,19 +1,30 @@
 import type { PacketCounts } from "../../native/netlink/counters.ts";
 
 const busyHoldMs = 1000;
+const swampedHoldMs = 100;
 /** Probes that are counted here before the device counts them. More than this were dropped, and never will be. */
 const mostOwed = 4;
 const heavyPacketsPerSecond = 50;
+/** So many have come out of the engine while a probe waited to go in. */
+const swampingPackets = 100;
 
 /** Tells from a tunnel device's counters whether anything arrives, and whether it carries more than probes. */
 export class Traffic {
   private counts: PacketCounts | undefined;
   private probePackets = 0;
+  private isProbeWaiting = false;
+  private arrivedMeanwhile = 0;
   private busyMs = -Infinity;
+  private swampedMs = -Infinity;
   private second = { startMs: 0, packets: 0, packetsBefore: 0 };
 
   countProbePackets(packets: number): void {
     this.probePackets += packets;
+  }
+
+  countProbeSent(): void {
+    this.countProbePackets(1);
+    this.isProbeWaiting = true;
   }
 
   /** Returns whether packets other than probes have arrived since the last reading. */
@@ -21,6 +32,10 @@ export class Traffic {
     const before = this.counts ?? counts;
     const surplus = counts.received - before.received + counts.sent - before.sent - this.probePackets;
     this.counts = counts;
+    // A TUN device counts a packet as sent when the engine takes it.
+    if (counts.sent > before.sent) [this.isProbeWaiting, this.arrivedMeanwhile] = [false, 0];
+    else if (this.isProbeWaiting) this.arrivedMeanwhile += counts.received - before.received;
+    if (counts.received > before.received && this.arrivedMeanwhile >= swampingPackets) this.swampedMs = nowMs;
     this.probePackets = Math.min(mostOwed, Math.max(0, -surplus));
     if (nowMs - this.second.startMs > 1000)
       this.second = { startMs: nowMs, packets: 0, packetsBefore: this.second.packets };
@@ -32,6 +47,11 @@ export class Traffic {
 
   isBusy(nowMs: number): boolean {
     return nowMs - this.busyMs < busyHoldMs;
+  }
+
+  /** OpenVPN reads its device only when its socket is empty, so under more than it can take it sends nothing at all. */
+  isSwamped(nowMs: number): boolean {
+    return nowMs - this.swampedMs < swampedHoldMs;
   }
 
   /** Enough that it could fill a queue. */

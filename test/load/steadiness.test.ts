@@ -5,8 +5,8 @@ import { Site } from "../../deploy/lab/site.ts";
 import { pairSites, startSites } from "../../deploy/lab/topology.ts";
 import { saturateKbps } from "../../deploy/lab/traffic.ts";
 import { blastKbps, tcpFlow, udpFlow } from "../support/flows.ts";
-import { afterPass, newLab, setQos, stoppedSites, twoSites } from "../support/lab.ts";
-import { activePath, addSettings, watchForFailovers } from "../support/paths.ts";
+import { afterPass, newLab, openVpnsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
+import { activePath, addSettings, untilCarriedBy, untilSettled, watchForFailovers } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { near, qosFlags, wireRatesKbps } from "../support/slices.ts";
 
@@ -51,6 +51,20 @@ test("a full ceiling, a full uplink, a flood, a stall and 1 % loss cause no fail
   await bravo.wan("net1").loseCarrier();
   await bravo.until("it has failed over", ({ gateways }) => gateways[0].failovers > 0);
   t.true((await failovers()).includes("red-bravo-alpha failed over"), "the check can fail");
+});
+
+test("a flood that is too much for the receiver's OpenVPN causes no failover, and a cut meanwhile does", async (t) => {
+  const { alpha, bravo } = await twoSites(t);
+  await untilSettled([alpha, bravo]);
+  const failovers = await watchForFailovers(alpha, bravo);
+  // A slow processor: alpha's tunnels run for a tenth of the time, and never empty their sockets.
+  const cycle = 'while kill -STOP "$@"; do sleep 0.03; kill -CONT "$@"; sleep 0.002; done';
+  alpha.pod.start(["sh", "-c", cycle, "sh", ...openVpnsOf(alpha.daemon).map(String)]);
+  bravo.app.host.start(["socat", "-u", "-b", "18", "/dev/zero", `UDP-SENDTO:${alpha.app.address}:9`]);
+  await sleep(4000);
+  t.deepEqual(await failovers(), []);
+  await bravo.wan("net1").dropSilently();
+  await untilCarriedBy(bravo, "net2");
 });
 
 test("three gateways that fill one slice's ceiling keep to it together, and none fails over", async (t) => {

@@ -13,7 +13,7 @@ import { bravoResources, siteFrom } from "../support/offline.ts";
 const report = {
   wanReturns: 2,
   pairId: 0xdeadbeef,
-  paths: [{ port: 30001, standing: "leaving", active: true, metered: false, loaded: true, cost: 1 }],
+  paths: [{ port: 30001, standing: "leaving", active: true, metered: false, loaded: true, swamped: false, cost: 1 }],
 };
 
 // Sites are upgraded one at a time, so every later release must speak these bytes.
