@@ -125,6 +125,7 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
   );
   t.like(await flow.stop(), { whole: true });
 
+  addSettings(shops[1], { peers: ["cluod"] });
   addSettings(shop, { slices: {} });
   await until("the Service to go", () =>
     api.get(serviceNamed("orders")).then(
@@ -132,11 +133,15 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
       (error) => /NotFound/.test(error.message),
     ),
   );
-  await api.until(
-    "a slice that carries nothing to be unhealthy",
-    config("red-shop1"),
-    ({ status }) => status.sliceHealth.sliceHealthStatus === "Warning",
-  );
+  for (const [what, name] of [
+    ["a slice that carries nothing", "red-shop1"],
+    ["a slice whose every pair a slip has disabled", "red-shop2"],
+  ])
+    await api.until(
+      `${what} to be unhealthy`,
+      config(name),
+      ({ status }) => status.sliceHealth.sliceHealthStatus === "Warning",
+    );
 });
 
 test("a server starts with no lease and gets one, and each end follows a new address and router", async (t) => {

@@ -7,7 +7,7 @@ import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { buildHub, namespace } from "../support/hub.ts";
 import { keysOf, newKeys, untilKeysChanged } from "../support/keys.ts";
 import { codes, hasProblem, newLab, readDocuments } from "../support/lab.ts";
-import { activePath, pathsOf } from "../support/paths.ts";
+import { activePath, addSettings, pathsOf } from "../support/paths.ts";
 import { decodeFiles } from "../support/stock-openvpn.ts";
 import { appInFirstBlock, UpstreamSite } from "../support/upstream-site.ts";
 import { conformance, crdsIn, upstreamPath } from "../support/upstream.ts";
@@ -138,6 +138,13 @@ conformance(
       [codes(await bravo.status()), api.requests().filter(({ responseStatus }) => responseStatus?.code === 403)],
       [[], []],
     );
+
+    const untilHealth = (wanted) =>
+      api.until(wanted, hub.config("red-bravo"), ({ status }) => status.sliceHealth.sliceHealthStatus === wanted);
+    await untilHealth("Normal");
+    addSettings(bravo, { slices: { red: { expose: [{ address: "10.1.17.9", port: 80, to: "10.96.0.10:80" }] } } });
+    await untilHealth("Warning");
+    t.deepEqual(codes(await bravo.status()), ["beyond-first-block"]);
   },
 );
 

@@ -58,6 +58,7 @@ export function siteFrom(
     resources,
     cluster,
     purpose,
+    names,
     network = networkWith(),
     memory = noSiteMemory,
     sources = noSourceMemory,
@@ -79,7 +80,13 @@ export function siteFrom(
   };
   const files = new InputFiles(paths, sources);
   const inputs = files.read();
-  const site = resolveSite(inputs, { cluster, purpose, restPort: 8700, healthPort: 8701 }, network, memory, nowMs);
+  const site = resolveSite(
+    inputs,
+    { cluster, purpose, names, restPort: 8700, healthPort: 8701 },
+    network,
+    memory,
+    nowMs,
+  );
   const problems = site.problems.map((problem) => ({
     ...problem,
     message: problem.message.replaceAll(`${folder}/`, ""),

@@ -56,7 +56,7 @@ export async function leaseAddresses(site, otherInterfaces = []) {
     ...site.uplinks.map(({ device }) => ({ name: `provider-${device}`, interface: device })),
   ]);
   await site.pod.ip(...site.uplinks.map(({ device }) => `address flush dev ${device}`));
-  const script = resolve("deploy/examples/shops/lease.sh");
+  const script = resolve("deploy/image/lease.sh");
   return site.uplinks.map(({ device }) =>
     site.pod.start(["busybox", "udhcpc", "-f", "-T", "1", "-A", "1", "-i", device, "-s", script]),
   );

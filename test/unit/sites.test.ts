@@ -21,6 +21,15 @@ test("an unwanted pair is disabled and lacks nothing, and a dial-only server say
   t.regex(siteWith("peers: [alpah]").problems[0].message, /no gateway leads there\. Did you mean "alpha"/);
 });
 
+test("an address that may not be dialled is passed over when a server's name resolves to it", async (t) => {
+  const { config, client, clientSecret } = await bravoResources();
+  Object.assign(client.spec.remoteGatewayConfig, { nodeIp: undefined, nodeIps: ["lb.example.test"] });
+  const names = new Map([["lb.example.test", ["169.254.0.1", "192.0.2.1"]]]);
+  const site = siteFrom(t, { resources: [config, client, clientSecret], names });
+  t.like(site.problems, [{ code: "address-refused", severity: "warning" }]);
+  t.deepEqual(site.paths[0].pairing.addresses, ["192.0.2.1"]);
+});
+
 test("a translation that does not fit its slice is left out alone", async (t) => {
   const { config, client, clientSecret } = await bravoResources();
   const expose = [
