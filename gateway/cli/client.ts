@@ -4,6 +4,7 @@ import { isIP } from "node:net";
 import { text } from "node:stream/consumers";
 import { Failure, reasonOf } from "../../native/values/failure.ts";
 import { readToken } from "../api/token.ts";
+import type { Status } from "../status/types.ts";
 import type { ClientFlags } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
 
@@ -17,33 +18,62 @@ function baseUrl({ url, listen: { host = "0.0.0.0", port } }: ClientFlags): URL 
   throw new UsageError(`--url: expected an address such as http://127.0.0.1:8700, got "${written}".`);
 }
 
-/** Asks the running daemon. `field` is one that its answer must have, and another server's would not. */
-export async function ask<Answer extends object>(
+export class NoAnswer extends Failure {
+  constructor(
+    readonly origin: string,
+    readonly reason: string,
+  ) {
+    super(`No daemon answers at ${origin}: ${reason}. Start "slicegate run", or give --url.`);
+  }
+}
+
+/** `read` gives undefined for a body that is not ours. */
+export async function fetchFromDaemon<Answer>(
   path: string,
-  field: keyof Answer,
   flags: ClientFlags,
+  read: (body: string) => Answer | undefined,
 ): Promise<Answer> {
   const url = new URL(path, baseUrl(flags));
   const token = readToken(flags.tokenFile);
   const headers = token === undefined ? {} : { authorization: `Bearer ${token}` };
+  const signal = AbortSignal.timeout(timeoutMs);
   let response: IncomingMessage;
   let body: string;
   try {
-    [response] = (await once(get(url, { headers, signal: AbortSignal.timeout(timeoutMs) }), "response")) as [
-      IncomingMessage,
-    ];
+    // A connection that was kept from an earlier question may be to a daemon that has since gone.
+    [response] = (await once(get(url, { headers, signal, agent: false }), "response")) as [IncomingMessage];
     body = await text(response);
   } catch (error) {
-    throw new Failure(`No daemon answers at ${url.origin}: ${reasonOf(error)}. Start "slicegate run", or give --url.`);
+    throw new NoAnswer(url.origin, signal.aborted ? "no answer in time" : reasonOf(error));
   }
   if (response.statusCode === 401) throw new Failure(`${url.origin} wants its token. Give the daemon's --token-file.`);
-  try {
-    const answer = JSON.parse(body) as Answer;
-    if (response.statusCode === 200 && field in answer) return answer;
-  } catch {
-    // Not JSON, and so not ours.
-  }
+  const answer = response.statusCode === 200 ? read(body) : undefined;
+  if (answer !== undefined) return answer;
   throw new Failure(
-    `${url.href} answered ${response.statusCode ?? ""} with no report. Give --url the daemon's --listen address.`,
+    `${url.origin}${url.pathname} answered ${response.statusCode ?? ""} with no report. Give --url the daemon's --listen address.`,
   );
+}
+
+/** Asks the running daemon. `field` is one that its answer must have, and another server's would not. */
+export function ask<Answer extends object>(path: string, field: keyof Answer, flags: ClientFlags): Promise<Answer> {
+  return fetchFromDaemon(path, flags, (body) => {
+    try {
+      const answer = JSON.parse(body) as Answer;
+      return field in answer ? answer : undefined;
+    } catch {
+      return undefined;
+    }
+  });
+}
+
+export function askStatus(flags: ClientFlags): Promise<Status> {
+  return ask<Status>("/v1/status", "interfaces", flags);
+}
+
+/** For the commands that go on without the daemon. */
+export function statusOrFailure(flags: ClientFlags): Promise<Status | Failure> {
+  return askStatus(flags).catch((error: unknown) => {
+    if (error instanceof Failure && !(error instanceof UsageError)) return error;
+    throw error;
+  });
 }

@@ -60,6 +60,10 @@ export const flags = {
       checked(field.objectName),
     ),
   stateDir: (): Option => runFlag("--state-dir <dir>", "last good inputs and keys").default("/var/lib/slicegate"),
+  stateSecret: (): Option =>
+    runFlag("--state-secret <name>", "a Secret in the pod's namespace to keep a copy of the state in").argParser(
+      checked(field.objectName),
+    ),
   listen: (): Option =>
     listenFlag("--listen <host:port>", "diagnostics; off loopback it needs --token-file", "127.0.0.1:8700"),
   healthListen: (): Option => listenFlag("--health-listen <host:port>", "only /healthz, /readyz and /metrics", ":8701"),
@@ -70,6 +74,20 @@ export const flags = {
 
 export function inputFlags(): Option[] {
   return [flags.config(), flags.annotations(), flags.mwan3(), flags.resources(), flags.cluster(), flags.purpose()];
+}
+
+export function apiFlags(): Option[] {
+  return [
+    runFlag("--hub-kubeconfig <file>", "the KubeSlice hub").conflicts("hubCredentials"),
+    runFlag("--hub-credentials <dir>", "the same, from a mounted kubeslice-hub Secret"),
+    runFlag("--hub-namespace <name>", "the project's namespace there (default: the credentials')").argParser(
+      checked(field.objectName),
+    ),
+    runFlag(
+      "--kubeconfig <file>",
+      "this cluster's API: app pods, SDEWAN resources, Services (default: in-cluster, if so)",
+    ),
+  ];
 }
 
 /** In the daemon's own pod the environment names the inputs, and it is still the daemon that is meant. */

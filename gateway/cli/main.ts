@@ -5,7 +5,7 @@ import { Failure } from "../../native/values/failure.ts";
 import * as field from "../../native/values/fields.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { dscpClasses } from "../../tc/profile.ts";
-import { checked, flags, inputFlags, runFlag } from "./flags.ts";
+import { apiFlags, checked, flags, inputFlags, runFlag } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
 
 /** Gives the exit status. Each is loaded only when it runs. */
@@ -34,25 +34,21 @@ function clientFlags(): Option[] {
   return [flags.url(), flags.tokenFile(), flags.json(), flags.listen().hideHelp()];
 }
 
+/** For the commands that ask the daemon, and also look for themselves at what it was given. */
+function examinerFlags(): Option[] {
+  const daemons = [...inputFlags(), ...apiFlags(), flags.stateDir(), flags.stateSecret()];
+  return [...clientFlags(), ...daemons, flags.healthListen().hideHelp()];
+}
+
 command(
   "run",
   "run the gateway",
   [
     ...inputFlags(),
-    runFlag("--hub-kubeconfig <file>", "the KubeSlice hub").conflicts("hubCredentials"),
-    runFlag("--hub-credentials <dir>", "the same, from a mounted kubeslice-hub Secret"),
-    runFlag("--hub-namespace <name>", "the project's namespace there (default: the credentials')").argParser(
-      checked(field.objectName),
-    ),
-    runFlag(
-      "--kubeconfig <file>",
-      "this cluster's API: app pods, SDEWAN resources, Services (default: in-cluster, if so)",
-    ),
+    ...apiFlags(),
     runFlag("--engine <name>", "what carries tunnel packets").choices(["openvpn"]).default("openvpn"),
     flags.stateDir(),
-    runFlag("--state-secret <name>", "a Secret in the pod's namespace to keep a copy of the state in").argParser(
-      checked(field.objectName),
-    ),
+    flags.stateSecret(),
     runFlag("--state-seed <dir>", "that Secret, mounted; it fills a state directory that is empty"),
     flags.listen(),
     flags.healthListen(),
@@ -65,9 +61,24 @@ command(
 );
 command(
   "status",
-  "show interfaces, gateways, slices and problems",
-  clientFlags(),
+  "show WANs, gateways, paths, queues, app pods and problems",
+  [...clientFlags(), new Option("--watch", "go on showing it, until Ctrl-C")],
   async () => (await import("./status.ts")).status,
+);
+command(
+  "doctor",
+  "check the host, the API servers, each WAN and each peer, and say what to do about each fault",
+  examinerFlags(),
+  async () => (await import("./doctor.ts")).doctor,
+);
+command(
+  "gather",
+  "write one archive for a bug report, without keys and tokens",
+  [
+    new Option("--out <file>", "the .tar.gz to write, or - for standard output (default: slicegate-TIME.tar.gz)"),
+    ...examinerFlags(),
+  ],
+  async () => (await import("./gather.ts")).gather,
 );
 command(
   "check",
@@ -182,6 +193,6 @@ try {
 } catch (error) {
   if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : 2);
   if (!(error instanceof Failure)) throw error;
-  console.error(error.message.replace(/^/gm, "slicegate: "));
+  console.error(error.message.replace(/[^\P{Cc}\n]/gu, " ").replace(/^/gm, "slicegate: "));
   process.exit(error instanceof UsageError ? 2 : 1);
 }

@@ -1,27 +1,49 @@
-import { hasErrors, type Problem } from "../../native/values/problem.ts";
+import { hasErrors, type Problem, type Severity } from "../../native/values/problem.ts";
+import { lookOfOutput, paint, paragraph, plain, printable, type Look, type Tone } from "./terminal.ts";
 
-type Cell = string | number | undefined;
+export type Cell = string | number | undefined | { text: string; tone?: Tone };
+
+export const severityTones: Record<Severity, Tone> = { error: "bad", warning: "doubtful" };
 
 /** Empty if there are no rows. */
-export function table(heads: readonly string[], rows: readonly Cell[][]): string {
+export function table(heads: readonly string[], rows: readonly Cell[][], look: Look = plain): string {
   if (rows.length === 0) return "";
-  // Names come from resources, and a terminal would obey a control character in one.
-  const lines = [heads, ...rows].map((row) => row.map((cell) => String(cell ?? "").replace(/\p{Cc}/gu, " ") || "-"));
-  const widths = heads.map((_, column) => Math.max(...lines.map((line) => line[column]?.length ?? 0)));
+  const lines = [heads.map((text): Cell => ({ text, tone: "faint" })), ...rows].map((row) =>
+    row.map((cell) => {
+      const { text, tone } = typeof cell === "object" ? cell : { text: String(cell ?? ""), tone: undefined };
+      return { text: printable(text) || "-", tone };
+    }),
+  );
+  const widths = heads.map((_, column) => Math.max(...lines.map((line) => line[column]?.text.length ?? 0)));
   return lines
     .map((line) =>
       line
-        .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+        .map(({ text, tone }, column) => paint(text, tone, look) + " ".repeat((widths[column] ?? 0) - text.length))
         .join("  ")
         .trimEnd(),
     )
     .join("\n");
 }
 
-export function describeProblems(problems: readonly Problem[]): string {
+export function describeProblems(problems: readonly Problem[], look: Look = lookOfOutput()): string {
   return problems
-    .map(({ severity, code, object, message }) => `${severity} ${code} ${object}\n  ${message}`)
+    .map(({ severity, code, object, message }) => {
+      const title = `${paint(severity, severityTones[severity], look)} ${printable(`${code} ${object}`)}`;
+      return `${title}\n${paragraph("  ", message, look)}`;
+    })
     .join("\n");
+}
+
+/** JSON itself escapes only the first 32 control characters, and a terminal obeys others too. */
+export function jsonText(value: unknown, indent: number = 2): string {
+  return JSON.stringify(value, undefined, indent).replace(
+    /[\x7f-\x9f\p{Bidi_Control}]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
+export function joinSections(sections: readonly string[]): string {
+  return sections.filter(Boolean).join("\n\n");
 }
 
 /** Prints a command's result as JSON or as sections of text, and returns its exit status. */
@@ -30,10 +52,16 @@ export function report(
   json: boolean | undefined,
   sections: () => string[],
 ): number {
-  console.log(json ? JSON.stringify(result, undefined, 2) : sections().filter(Boolean).join("\n\n"));
+  console.log(json ? jsonText(result) : joinSections(sections()));
   return hasErrors(result.problems ?? []) ? 1 : 0;
 }
 
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+export function byteSize(bytes: number): string {
+  const units = ["B", "kB", "MB", "GB", "TB"];
+  const power = Math.min(units.length - 1, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
+  return `${(bytes / 1000 ** power).toFixed(power === 0 ? 0 : 1)} ${units[power] ?? ""}`;
 }

@@ -10,6 +10,7 @@ import { Store } from "../store/store.ts";
 import { ask } from "./client.ts";
 import { hasInputFlags, siteOptions, type ClientFlags, type InputFlags } from "./flags.ts";
 import { counted, describeProblems, report } from "./output.ts";
+import { plain } from "./terminal.ts";
 
 type PlanFlags = ClientFlags & InputFlags & { stateDir: string; all?: boolean; format: "text" | "uci" };
 
@@ -49,7 +50,7 @@ async function printUci(flags: PlanFlags, givenInputs: boolean): Promise<number>
     ? { uci: reportUci(site), problems: site.problems }
     : { ...(await ask<{ uci: string }>("/v1/plan?format=uci", "uci", flags)), problems: [] };
   // Standard output is the file itself.
-  if (result.problems.length > 0 && !flags.json) console.error(describeProblems(result.problems));
+  if (result.problems.length > 0 && !flags.json) console.error(describeProblems(result.problems, plain));
   return report(result, flags.json, () => [result.uci.trimEnd()]);
 }
 

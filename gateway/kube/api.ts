@@ -95,6 +95,13 @@ export class KubeApi {
     );
   }
 
+  /** The server's clock, to the second. Undefined if a proxy has taken the header away. */
+  dateMs(): Promise<number | undefined> {
+    return this.exchange({ method: "GET", path: "/api", deadlineMs: answerMs }, ({ headers }) =>
+      Promise.resolve(Date.parse(headers.date ?? "") || undefined),
+    );
+  }
+
   /** Hands over each line of the answer, until the server ends it or the deadline does. */
   stream(
     path: string,

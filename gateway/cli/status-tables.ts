@@ -1,0 +1,130 @@
+import type { GatewayStatus, PathStatus, PolicyStatus, QueueStatus, SliceStatus, Status } from "../status/types.ts";
+import { byteSize, table, type Cell } from "./output.ts";
+import type { Look, Tone } from "./terminal.ts";
+
+/** An earlier status, from which rates follow. */
+export interface Earlier {
+  status: Status;
+  agoMs: number;
+}
+
+const mostPodsShown = 10;
+
+const stateTones: Partial<Record<string, Tone>> = {
+  online: "good",
+  up: "good",
+  degraded: "doubtful",
+  pending: "doubtful",
+  disabled: "faint",
+};
+
+function milliseconds(ms: number | undefined): string {
+  return ms === undefined ? "" : `${ms.toFixed(1)} ms`;
+}
+
+function rate(kbps: number): string {
+  if (kbps === 0) return "";
+  return kbps < 1000 ? `${kbps} kbit/s` : `${kbps / 1000} Mbit/s`;
+}
+
+function stateCell({ state, active }: { state: string; active?: boolean }): Cell {
+  return { text: active ? `${state}, active` : state, tone: stateTones[state] ?? "bad" };
+}
+
+function pathCells(path: PathStatus): Cell[] {
+  const { id, state, standing, keys, wan, rttMs, lossPercent, mtu, cipher } = path;
+  const remarks = [...(["good", "down"].includes(standing) ? [] : [standing]), ...(keys === "old" ? ["old keys"] : [])];
+  const text = `${id}: ${[state, ...(path.active ? ["active"] : []), ...remarks].join(", ")}`;
+  const tone = state === "down" ? "bad" : remarks.length > 0 ? "doubtful" : "good";
+  const loss = lossPercent === undefined ? "" : `${Math.round(lossPercent)} %`;
+  return [{ text, tone }, wan, milliseconds(rttMs), loss, mtu, cipher];
+}
+
+function gatewayRows({ name, role, remoteSubnet, state, paths }: GatewayStatus): Cell[][] {
+  const own = [name, role, remoteSubnet, stateCell({ state })];
+  const rows = paths.map((path, index) => [...(index === 0 ? own : own.map(() => " ")), ...pathCells(path)]);
+  return rows.length > 0 ? rows : [own];
+}
+
+function policyRow({ name, members, lastResort }: PolicyStatus): Cell[] {
+  const used = members.flatMap(({ wan, percent }) => (percent > 0 ? `${wan} ${Math.round(percent)} %` : []));
+  const spare = members.flatMap(({ wan, percent }) => (percent === 0 ? wan : []));
+  return [name, used.join(", "), spare.join(", "), lastResort];
+}
+
+function sliceRow({ name, interface: device, subnet, qos, appPods }: SliceStatus): Cell[] {
+  const rates = [qos.guaranteedKbps, qos.ceilingKbps].map(rate);
+  return [name, device, subnet, ...rates, qos.priority, qos.dscpClass, appPods.length];
+}
+
+function translationRows({ name, expose, reach }: SliceStatus): Cell[][] {
+  return [
+    ...expose.map(({ address, port, protocol, to, target = "unresolved" }) => [
+      name,
+      `${address}:${port}/${protocol}`,
+      to.startsWith(target) ? to : `${to} (${target})`,
+    ]),
+    ...reach.map(({ service, port, protocol, to }) => [name, `Service ${service}:${port}/${protocol}`, to]),
+  ];
+}
+
+function podRows({ name: slice, appPods }: SliceStatus): Cell[][] {
+  const rows = appPods
+    .slice(0, mostPodsShown)
+    .map(({ namespace, name, address, interface: device }) => [slice, `${namespace}/${name}`, address, device]);
+  const more = appPods.length - rows.length;
+  return more > 0 ? [...rows, [slice, `and ${more} more, which --json lists`]] : rows;
+}
+
+function queueName({ class: kind, slice, gateway }: QueueStatus): string {
+  return gateway ? `${kind} lane of ${gateway}` : slice ? `${kind} ${slice}` : kind;
+}
+
+function presentRate(queue: QueueStatus, { status, agoMs }: Earlier): string {
+  const before = status.queues.find((one) => one.device === queue.device && queueName(one) === queueName(queue));
+  // A class that was made again counts from nothing.
+  const kbps = (Math.max(0, queue.sentBytes - (before?.sentBytes ?? Infinity)) * 8) / agoMs;
+  return rate(kbps < 1000 ? Math.round(kbps) : Math.round(kbps / 100) * 100);
+}
+
+function queueTable(queues: readonly QueueStatus[], look: Look, earlier: Earlier | undefined): string {
+  const rows = queues.map((queue): Cell[] => [
+    queue.device,
+    queueName(queue),
+    rate(queue.rateKbps),
+    rate(queue.ceilingKbps),
+    byteSize(queue.sentBytes),
+    queue.drops,
+    byteSize(queue.backlogBytes),
+    ...(earlier ? [presentRate(queue, earlier)] : []),
+  ]);
+  const heads = ["DEVICE", "QUEUE", "SURE OF", "CEILING", "SENT", "DROPS", "WAITING", ...(earlier ? ["NOW"] : [])];
+  return table(heads, rows, look);
+}
+
+export function statusTables(status: Status, look: Look, earlier?: Earlier): string[] {
+  const { interfaces, policies, gateways, slices, queues } = status;
+  const interfaceRows = interfaces.map((one): Cell[] => {
+    const { name, role, network, addresses, nextHop, metric, rttMs } = one;
+    return [name, role, network, stateCell(one), addresses.join(" "), nextHop, metric, milliseconds(rttMs)];
+  });
+  // The default policy alone says no more than the interfaces do.
+  const shownPolicies = policies.length > 1 ? policies.filter(({ inUse }) => inUse) : [];
+  return [
+    table(["INTERFACE", "ROLE", "NETWORK", "STATE", "ADDRESSES", "NEXT HOP", "METRIC", "RTT"], interfaceRows, look),
+    table(["POLICY", "USES", "STANDING BY", "LAST RESORT"], shownPolicies.map(policyRow), look),
+    table(
+      ["GATEWAY", "ROLE", "TO", "STATE", "PATH", "WAN", "RTT", "LOSS", "MTU", "CIPHER"],
+      gateways.flatMap(gatewayRows),
+      look,
+    ),
+    table(
+      ["SLICE", "INTERFACE", "SUBNET", "GUARANTEE", "CEILING", "PRIORITY", "DSCP", "APP PODS"],
+      slices.map(sliceRow),
+      look,
+    ),
+    table(["SLICE", "TRANSLATES", "TO"], slices.flatMap(translationRows), look),
+    table(["SLICE", "APP POD", "ADDRESS", "INTERFACE"], slices.flatMap(podRows), look),
+    queueTable(queues, look, earlier),
+  ];
+}

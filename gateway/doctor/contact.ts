@@ -1,0 +1,74 @@
+import { existsSync } from "node:fs";
+import { rankWans } from "../../cnf/routing/policy.ts";
+import { hostOf } from "../../native/values/address.ts";
+import { Failure } from "../../native/values/failure.ts";
+import { prefixesOf } from "../../native/values/network.ts";
+import { KubeApi } from "../kube/api.ts";
+import {
+  fromHubSecret,
+  fromKubeconfig,
+  fromServiceAccount,
+  namespaceOf,
+  type Credentials,
+} from "../kube/credentials.ts";
+import { healthOf } from "../site/health.ts";
+import { usualWayOut, type WayOut } from "../site/lookup.ts";
+import type { Given, Scene } from "./scene.ts";
+
+export const serviceAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/** A first exchange with an API server. `aheadMs` is how far this host's clock is ahead of the server's. */
+export type Contact =
+  { api: KubeApi; origin: string; namespace?: string; aheadMs?: number } | { origin?: string; failure: Failure };
+
+/** Undefined for a server that no flag names. */
+export type Servers = Record<"hub" | "cluster", Promise<Contact> | undefined>;
+
+function hubCredentials({ hubKubeconfig, hubCredentials: folder }: Given): Credentials | undefined {
+  if (hubKubeconfig) return fromKubeconfig(hubKubeconfig);
+  return folder ? fromHubSecret(folder) : undefined;
+}
+
+function clusterCredentials({ kubeconfig }: Given): Credentials | undefined {
+  if (kubeconfig) return fromKubeconfig(kubeconfig);
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = "443" } = process.env;
+  return host && existsSync(`${serviceAccountFolder}/token`)
+    ? fromServiceAccount(host, port, serviceAccountFolder)
+    : undefined;
+}
+
+/** The way that the daemon takes to the hub. */
+function wayToHub({ inputs, site, status, kernel }: Scene): WayOut {
+  if (!inputs?.settings.hubOverWans || !site || !kernel) return usualWayOut;
+  const { network } = kernel;
+  const ranked = rankWans(site.multiWan, 4, healthOf(undefined, network));
+  const isOffline = (name: string): boolean =>
+    status?.wans.some((wan) => wan.name === name && wan.state !== "online") ?? false;
+  const wan = ranked.find(({ name }) => !isOffline(name)) ?? ranked[0];
+  const [localAddress] = prefixesOf(wan && network.devices.get(wan.device), 4).map(hostOf);
+  return { localAddress, nameservers: inputs.settings.nameservers };
+}
+
+async function contact(name: string, credentials: Credentials, wayOut: WayOut): Promise<Contact> {
+  let origin: string | undefined;
+  try {
+    const config = credentials();
+    // The whole URL may hold a password.
+    origin = new URL(config.getCurrentCluster()?.server ?? "").origin;
+    const api = new KubeApi(name, credentials);
+    api.leaveBy(wayOut);
+    const dateMs = await api.dateMs();
+    return { api, origin, namespace: namespaceOf(config), aheadMs: dateMs && Date.now() - dateMs };
+  } catch (failure) {
+    if (failure instanceof Failure) return { origin, failure };
+    throw failure;
+  }
+}
+
+export function serversOf(scene: Scene): Servers {
+  const [hub, cluster] = [hubCredentials(scene.given), clusterCredentials(scene.given)];
+  return {
+    hub: hub && contact("Hub", hub, wayToHub(scene)),
+    cluster: cluster && contact("LocalCluster", cluster, usualWayOut),
+  };
+}

@@ -1,0 +1,66 @@
+import type { Problem } from "../../native/values/problem.ts";
+
+/** In the order of the report. docs/commands.md explains each. */
+export const checkNames = [
+  "daemon",
+  "host",
+  "kernel",
+  "sysctls",
+  "firewall",
+  "hub",
+  "cluster",
+  "clock",
+  "certificate",
+  "wan",
+  "peer",
+  "mtu",
+  "problem",
+] as const;
+
+export type CheckName = (typeof checkNames)[number];
+
+/** One line of `doctor`, and part of its public JSON. */
+export interface Finding {
+  check: CheckName;
+  /** The WAN, gateway or table that it is about. */
+  subject?: string;
+  outcome: "ok" | "skipped" | "warning" | "error";
+  message: string;
+  /** Every warning and error has one. */
+  remedy?: string;
+  /** Shell commands that carry out the remedy. */
+  commands?: string[];
+}
+
+type Fault = (message: string, remedy: string, commands?: string[]) => Finding;
+
+export interface Findings {
+  ok: (message: string) => Finding;
+  skipped: (why: string) => Finding;
+  warning: Fault;
+  error: Fault;
+}
+
+export function findingsOf(check: CheckName, subject?: string): Findings {
+  return {
+    ok: (message) => ({ check, subject, outcome: "ok", message }),
+    skipped: (message) => ({ check, subject, outcome: "skipped", message }),
+    warning: (message, remedy, commands) => ({ check, subject, outcome: "warning", message, remedy, commands }),
+    error: (message, remedy, commands) => ({ check, subject, outcome: "error", message, remedy, commands }),
+  };
+}
+
+/** A problem's own message names its remedy. */
+export function fromProblem({ code, severity, object, message }: Problem): Finding {
+  return findingsOf("problem", object)[severity](message, `docs/problems.md explains ${code}.`);
+}
+
+/** Ends a check that cannot be made. The message is a sentence that says why. */
+export class Skip extends Error {}
+
+const mostListed = 6;
+
+export function listed(items: readonly string[]): string {
+  const more = items.length - mostListed;
+  return more > 1 ? `${items.slice(0, mostListed).join(", ")} and ${more} more` : items.join(", ");
+}

@@ -1,0 +1,42 @@
+import { accessSync, constants } from "node:fs";
+import { tmpdir } from "node:os";
+import { reasonOf } from "../../native/values/failure.ts";
+import { findingsOf, type Finding } from "./finding.ts";
+import { requireDaemonsHost, type Scene } from "./scene.ts";
+
+/** Why not, if it is not. */
+export function whyUnwritable(path: string): string | undefined {
+  try {
+    accessSync(path, constants.W_OK);
+    return undefined;
+  } catch (error) {
+    return reasonOf(error);
+  }
+}
+
+function checkTemporaryFolder(): Finding[] {
+  const reason = whyUnwritable(tmpdir());
+  if (reason === undefined) return [];
+  const message = `${tmpdir()} cannot be written: ${reason}. OpenVPN's management sockets go there.`;
+  return [findingsOf("host").error(message, "In a pod, mount an emptyDir there. Elsewhere, set TMPDIR.")];
+}
+
+export function checkHost(scene: Scene): Finding[] {
+  requireDaemonsHost(scene);
+  const { prerequisites, runsHere } = scene;
+  const present = prerequisites.flatMap(({ name, version, lack }) => (lack ? [] : [name, version].join(" ").trim()));
+  const faults = prerequisites.flatMap(({ name, lack }) => {
+    if (!lack) return [];
+    const { warning, error } = findingsOf("host", name);
+    const commands = lack.command === undefined ? undefined : [lack.command];
+    // A daemon does not start without it, so it is this command's user or PATH that differs.
+    return runsHere
+      ? warning(`${lack.fault} The running daemon is not affected, but some checks are.`, lack.remedy, commands)
+      : error(lack.fault, lack.remedy, commands);
+  });
+  return [
+    findingsOf("host").ok(`It has ${present.join(", ")}.`),
+    ...faults,
+    ...(runsHere ? [] : checkTemporaryFolder()),
+  ];
+}

@@ -1,0 +1,86 @@
+import { release } from "node:os";
+import { rehearse } from "../../native/filters/programs.ts";
+import { hasConntrackNetlink, hasPolicyRouting } from "../../native/netlink/survey.ts";
+import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { Failure } from "../../native/values/failure.ts";
+import { hasQdisc } from "../../tc/probe.ts";
+import { findingsOf, type Finding } from "./finding.ts";
+import { kernelOf, type Scene } from "./scene.ts";
+
+export interface Feature {
+  name: string;
+  /** What fails without it. */
+  use: string;
+  option: string;
+  module?: string;
+  /** Without it the daemon still runs every site that does not ask for that use. */
+  partial?: boolean;
+  probe(socket: NetlinkSocket): boolean | Promise<boolean>;
+}
+
+function takes(rules: string, hook: string = "filter hook prerouting priority -300"): Feature["probe"] {
+  return () =>
+    rehearse(`table inet slicegate_doctor { chain probe { type ${hook}; ${rules}; }; }`).then(
+      () => true,
+      (error: unknown) => {
+        if (error instanceof Failure) return false;
+        throw error;
+      },
+    );
+}
+
+function feature(
+  name: string,
+  use: string,
+  option: string,
+  module: string | undefined,
+  probe: Feature["probe"],
+): Feature {
+  return { name, use, option: `CONFIG_${option}`, module, probe };
+}
+
+const natHook = "nat hook postrouting priority 100";
+const filterHook = "filter hook forward priority 0";
+
+const features: Feature[] = [
+  feature("policy routing", "WANs and slices", "IP_MULTIPLE_TABLES", undefined, hasPolicyRouting),
+  feature("nftables", "every rule", "NF_TABLES_INET", "nf_tables", takes("accept")),
+  feature("conntrack", "WANs and slices", "NFT_CT", "nft_ct", takes("ct state new ct mark set 1")),
+  feature("conntrack zones", "slices", "NF_CONNTRACK_ZONES", undefined, takes("ct original zone set 1")),
+  feature("conntrack netlink", "failover", "NF_CT_NETLINK", "nf_conntrack_netlink", hasConntrackNetlink),
+  feature("masquerading", "LANs", "NFT_MASQ", "nft_masq", takes("masquerade", natHook)),
+  feature("fib", "WAN policies", "NFT_FIB_INET", "nft_fib_inet", takes("fib daddr type local")),
+  feature("htb", "QoS", "NET_SCH_HTB", "sch_htb", (socket) => hasQdisc(socket, "htb")),
+  feature("tbf", "QoS", "NET_SCH_TBF", "sch_tbf", (socket) => hasQdisc(socket, "tbf")),
+  feature("bfifo", "QoS", "NET_SCH_FIFO", undefined, (socket) => hasQdisc(socket, "bfifo")),
+  ...[
+    feature("NAT", "expose, reach and NAT resources", "NFT_NAT", "nft_nat", takes("snat ip to 192.0.2.1", natHook)),
+    feature("numgen", "WANs that share by weight", "NFT_NUMGEN", "nft_numgen", takes("numgen random mod 2 < 1")),
+    feature("reject", "rules that reject", "NFT_REJECT_INET", "nft_reject_inet", takes("reject", filterHook)),
+  ].map((one) => ({ ...one, partial: true })),
+];
+
+export function describeLack({ name, use, option, module, partial }: Feature): Finding {
+  const found = findingsOf("kernel", name);
+  const fault = partial ? found.warning : found.error;
+  const message = `The kernel lacks ${name}, which is needed for ${use}.`;
+  if (!module) return fault(message, `Boot a kernel that is built with ${option}.`);
+  return fault(message, `Boot a kernel that is built with ${option}, or load its module on the host:`, [
+    `modprobe ${module}`,
+  ]);
+}
+
+export async function checkKernelFeatures(scene: Scene): Promise<Finding[]> {
+  const { socket } = kernelOf(scene, "CAP_NET_ADMIN", "nft");
+  const lacking: Feature[] = [];
+  // One at a time: each holds the lock that a running daemon's failover needs, if only for a moment.
+  for (const one of features) if (!(await one.probe(socket))) lacking.push(one);
+  const has =
+    lacking.length === 0
+      ? "all that is needed"
+      : features.flatMap((one) => (lacking.includes(one) ? [] : one.name)).join(", ");
+  const fairness = hasQdisc(socket, "fq_codel")
+    ? "and fq_codel"
+    : "but not the optional fq_codel, so bulk traffic has a plain queue";
+  return [findingsOf("kernel").ok(`Linux ${release()} has ${has}, ${fairness}.`), ...lacking.map(describeLack)];
+}

@@ -1,0 +1,75 @@
+import { parseAddress, parsePrefix, type Address, type Family, type Prefix } from "../../native/values/address.ts";
+import { parseDeviceName, type DeviceName } from "../../native/values/device-name.ts";
+import type { Site } from "../site/site.ts";
+import type { Protocol } from "../slices/model.ts";
+import type { Status } from "../status/types.ts";
+import type { Scene } from "./scene.ts";
+
+export interface Uplink {
+  name: string;
+  device: DeviceName;
+  family: Family;
+  nextHop?: Address;
+  targets: string[];
+}
+
+export interface Tunnel {
+  device: string;
+  /** Of its slice. */
+  attachment?: string;
+  isTranslated: boolean;
+  remoteSubnet?: Prefix;
+  /** Set for a server. */
+  listensOn?: { protocol: Protocol; port: number };
+}
+
+/** What is connected to what. The running daemon knows it without any flag, and the inputs without a daemon. */
+export interface Layout {
+  /** The enabled ones. */
+  wans: Uplink[];
+  implicitUplink?: string;
+  /** LANs and attachments. */
+  inside: string[];
+  tunnels: Tunnel[];
+}
+
+function fromStatus({ wans, interfaces, implicitUplink, gateways, slices }: Status): Layout {
+  return {
+    wans: wans.flatMap(({ name, state, nextHop = "", targets, ...wan }) => {
+      const [device, family] = [parseDeviceName(wan.device), wan.family === "ipv4" ? 4 : 6] as const;
+      if (!device || state === "disabled") return [];
+      return { name, device, family, nextHop: parseAddress(nextHop), targets };
+    }),
+    implicitUplink,
+    inside: interfaces.filter(({ role }) => role !== "wan").map(({ name }) => name),
+    tunnels: gateways.flatMap(({ paths, role, remoteSubnet = "", slice: sliceName }) => {
+      const slice = slices.find(({ name }) => name === sliceName);
+      return paths.map(({ device, protocol, port }) => ({
+        device,
+        attachment: slice?.interface,
+        isTranslated: slice !== undefined && slice.expose.length + slice.reach.length > 0,
+        remoteSubnet: parsePrefix(remoteSubnet),
+        listensOn: role === "Server" ? { protocol, port } : undefined,
+      }));
+    }),
+  };
+}
+
+function fromSite({ multiWan, roles, paths, translations }: Site): Layout {
+  return {
+    wans: multiWan.wans.flatMap((wan) => (wan.enabled ? { ...wan, targets: wan.tracking.targets } : [])),
+    implicitUplink: roles.implicitUplinks[0],
+    inside: [...roles.lans, ...roles.attachments],
+    tunnels: paths.map(({ device, slice, port, pairing: { role, protocol, remote } }) => ({
+      device,
+      attachment: slice.attachment,
+      isTranslated: translations.some((translation) => translation.slice === slice),
+      remoteSubnet: remote.subnet,
+      listensOn: role === "Server" ? { protocol, port } : undefined,
+    })),
+  };
+}
+
+export function layoutOf({ status, site }: Scene): Layout | undefined {
+  return status ? fromStatus(status) : site && fromSite(site);
+}

@@ -1,0 +1,94 @@
+// What deploy/rbac.yaml grants. A test keeps the two in step.
+import type { KubeApi } from "../kube/api.ts";
+import { ApiError } from "../kube/api.ts";
+import { dig, digList, digText } from "../kube/objects.ts";
+
+export interface Grant {
+  group: string;
+  resources: string[];
+  verbs: string[];
+  /** The one object that it is needed for. */
+  name?: string;
+  /** Tunnels and routing work without it. */
+  optional?: boolean;
+}
+
+const read = ["list", "watch"];
+const keep = [...read, "create", "patch", "delete"];
+const [worker, controller, sdewan] = ["worker.kubeslice.io", "controller.kubeslice.io", "batch.sdewan.akraino.org"];
+
+export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
+  clusterWide: [
+    { group: "", resources: ["pods", "namespaces"], verbs: read },
+    { group: "", resources: ["nodes"], verbs: read, optional: true },
+    { group: "k8s.plugin.opnfv.org", resources: ["networks", "providernetworks"], verbs: read, optional: true },
+    { group: sdewan, resources: ["*"], verbs: read },
+    { group: sdewan, resources: ["*/status"], verbs: ["patch"], optional: true },
+    { group: sdewan, resources: ["cnfstatuses"], verbs: ["create"], optional: true },
+  ],
+  ownNamespace: [{ group: "", resources: ["services"], verbs: keep }],
+  hub: [
+    { group: worker, resources: ["workerslicegateways"], verbs: [...read, "patch"] },
+    { group: worker, resources: ["workersliceconfigs"], verbs: read },
+    { group: worker, resources: ["workerslicegateways/status", "workersliceconfigs/status"], verbs: ["patch"] },
+    { group: controller, resources: ["clusters"], verbs: [...read, "patch"] },
+    { group: controller, resources: ["clusters/status"], verbs: ["patch"] },
+    { group: "", resources: ["secrets"], verbs: read },
+    { group: controller, resources: ["vpnkeyrotations"], verbs: read, optional: true },
+    { group: controller, resources: ["vpnkeyrotations/status"], verbs: ["patch"], optional: true },
+    { group: worker, resources: ["workerslicegwrecyclers"], verbs: keep, optional: true },
+    { group: worker, resources: ["workerslicegwrecyclers/status"], verbs: ["patch"], optional: true },
+    { group: "", resources: ["events"], verbs: ["create"], optional: true },
+  ],
+};
+
+export type Permission = Omit<Grant, "resources" | "verbs"> & { resource: string; verb: string; namespace?: string };
+
+/** Each request is a connection of its own. */
+const mostAtOnce = 8;
+
+/** With subresources, as `name/status`. Empty if the group's CRDs are not installed. */
+export async function servedResources(api: KubeApi, group: string): Promise<string[]> {
+  try {
+    const list = await api.call("GET", `/apis/${group}/v1alpha1`);
+    return digList(list, "resources").flatMap((resource) => digText(resource, "name") ?? []);
+  } catch (error) {
+    if (error instanceof ApiError && error.status === 404) return [];
+    throw error;
+  }
+}
+
+/** A kind that the server does not have is never asked for, and a Role may list the kinds that `*` stands for. */
+async function spellOut(api: KubeApi, wanted: readonly Grant[], namespace?: string): Promise<Permission[]> {
+  const groups = [...new Set(wanted.map(({ group }) => group))].filter(Boolean);
+  const served = new Map(
+    await Promise.all(groups.map(async (group) => [group, await servedResources(api, group)] as const)),
+  );
+  return wanted.flatMap(({ resources, verbs, ...rest }) => {
+    const isMeant = (name: string): boolean =>
+      resources.includes(name) || resources.includes(name.replace(/^[^/]+/, "*"));
+    const names = served.get(rest.group)?.filter(isMeant) ?? resources;
+    return names.flatMap((resource) => verbs.map((verb) => ({ ...rest, resource, verb, namespace })));
+  });
+}
+
+async function isAllowed(api: KubeApi, { group, resource: path, verb, namespace, name }: Permission): Promise<boolean> {
+  const [resource, subresource] = path.split("/");
+  const review = await api.call("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", {
+    apiVersion: "authorization.k8s.io/v1",
+    kind: "SelfSubjectAccessReview",
+    spec: { resourceAttributes: { group, resource, subresource, verb, namespace, name } },
+  });
+  return dig(review, "status", "allowed") === true;
+}
+
+/** Asks the server, which stores nothing for it. Without a namespace, the grants are for the whole cluster. */
+export async function refusedOf(api: KubeApi, wanted: readonly Grant[], namespace?: string): Promise<Permission[]> {
+  const permissions = await spellOut(api, wanted, namespace);
+  const allowed: boolean[] = [];
+  for (let start = 0; start < permissions.length; start += mostAtOnce) {
+    const batch = permissions.slice(start, start + mostAtOnce);
+    allowed.push(...(await Promise.all(batch.map((permission) => isAllowed(api, permission)))));
+  }
+  return permissions.filter((_, index) => !allowed[index]);
+}

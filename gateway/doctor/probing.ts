@@ -1,0 +1,59 @@
+import { lookup } from "node:dns/promises";
+import { mostWans, wanMark } from "../../cnf/routing/numbers.ts";
+import type { Prober } from "../../cnf/tracking/probes.ts";
+import { lookUpRoute } from "../../native/netlink/route-lookup.ts";
+import type { Binding } from "../../native/sockets/binding.ts";
+import type { Cancel } from "../../native/sockets/dial.ts";
+import { familyOf, hostOf, parseAddress, type Address, type Family } from "../../native/values/address.ts";
+import type { Claim } from "../../native/values/claim.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import { prefixesOf } from "../../native/values/network.ts";
+import { classIds } from "../../tc/tree.ts";
+import type { Kernel } from "./scene.ts";
+
+const tries = 4;
+const tryMs = 500;
+
+/** Undefined if no route leads there by that device, as none does by a WAN before the daemon's first start. */
+export function bindingTo(
+  destination: Address,
+  device: DeviceName,
+  { socket, network }: Kernel,
+  claim: Claim,
+): Binding | undefined {
+  const [family, live] = [familyOf(destination), network.devices.get(device)];
+  const [prefix] = prefixesOf(live, family);
+  // The WANs' numbers are in the daemon's state directory, which may not be known. The kernel has them too.
+  const mark = Array.from({ length: mostWans(claim) + 1 }, (_, number) => wanMark(claim, number).value).find((one) => {
+    const route = lookUpRoute(socket, network, { destination, mark: one });
+    return route.type === "unicast" && route.device === device;
+  });
+  if (!live || !prefix || mark === undefined) return undefined;
+  const source = { address: hostOf(prefix), mac: live.mac };
+  return { family, device, deviceIndex: live.index, mark, priority: classIds.fast, source };
+}
+
+export async function addressOf(host: string, family: Family): Promise<Address | undefined> {
+  return parseAddress(host) ?? parseAddress((await lookup(host, { family }).catch(() => undefined))?.address ?? "");
+}
+
+/** Sends again until something answers, and keeps listening for the earlier tries, as the link may just be slow. */
+export function firstAnswer<Answer>(send: (onAnswer: (answer: Answer) => void) => Cancel): Promise<Answer | undefined> {
+  return new Promise((resolve) => {
+    const cancels: Cancel[] = [];
+    const end = (answer?: Answer): void => {
+      clearInterval(timer);
+      for (const cancel of cancels) cancel();
+      resolve(answer);
+    };
+    const timer = setInterval(() => (cancels.length < tries ? cancels.push(send(end)) : end()), tryMs);
+    cancels.push(send(end));
+  });
+}
+
+/** Closes the prober. */
+export async function answers(prober: Prober, address: Address, name: string = address): Promise<boolean> {
+  const answer = await firstAnswer<true>((onAnswer) => prober.send(address, name, () => onAnswer(true)));
+  prober.close?.();
+  return answer ?? false;
+}

@@ -1,0 +1,92 @@
+// No file is copied. Each is parsed, and what is known to be harmless is written out again, so comments, unknown
+// fields and whatever a wrong path leads to stay behind.
+import { existsSync } from "node:fs";
+import { stringify } from "yaml";
+import { parseDownwardApi } from "../../cnf/annotations/downward-api.ts";
+import { readPodDevices } from "../../cnf/annotations/pod-devices.ts";
+import { parseMwan3Syntax } from "../../cnf/uci/mwan3.ts";
+import * as uci from "../../cnf/uci/schemas.ts";
+import type { UciSection } from "../../cnf/uci/syntax.ts";
+import { Failure } from "../../native/values/failure.ts";
+import type { Outcome } from "../../native/values/problem.ts";
+import { shellWord } from "../../native/values/shell-word.ts";
+import type { Scene } from "../doctor/scene.ts";
+import { parseSettings } from "../settings/settings.ts";
+import { parseDocuments } from "../sources/documents.ts";
+import { defaultAnnotationsFile } from "../sources/inputs.ts";
+import { readTextFile } from "../sources/text-file.ts";
+import type { Parts, SecretDetector } from "./archive.ts";
+import { describeResources } from "./resources.ts";
+
+const shownFlags = `config annotations mwan3 resources cluster purpose hubKubeconfig hubCredentials hubNamespace
+  kubeconfig stateDir stateSecret tokenFile restPort healthPort`.split(/\s+/);
+
+const uciOptions = new Map(
+  Object.entries({
+    globals: uci.globals.shape,
+    interface: { ...uci.wanInterface.shape, ...uci.networkInterface.shape },
+    member: uci.member.shape,
+    policy: uci.policy.shape,
+    rule: uci.rule.shape,
+    ipset: uci.ipset.shape,
+  }).map(([type, shape]) => [type, Object.keys(shape)]),
+);
+
+function accepted<Value>({ value }: Outcome<Value>): Value {
+  if (value === undefined) throw new Failure("It cannot be read or parsed, so nothing tells that it holds no key.");
+  return value;
+}
+
+function describeSettings(text: string): string {
+  // The schema refuses every key that it does not know.
+  accepted(parseSettings(text, ""));
+  return stringify(parseDocuments(text, "").documents[0]?.value ?? {});
+}
+
+/** The same file may hold OpenWrt's `network` package, with the passwords of PPPoE and modems. */
+function describeSection({ packageName, type, name, options }: UciSection): string[] {
+  const known = uciOptions.get(type);
+  if (!known) return [];
+  const lines = [...options].flatMap(([key, values]) =>
+    known.includes(key)
+      ? values.map(({ text }) => `\t${values.length > 1 ? "list" : "option"} ${key} ${shellWord(text)}`)
+      : [],
+  );
+  const head = `config ${type}${name.startsWith("@") ? "" : ` ${shellWord(name)}`}`;
+  return [[...(packageName ? [`package ${shellWord(packageName)}`] : []), head, ...lines].join("\n")];
+}
+
+export function inputParts(scene: Scene, holdsSecret: SecretDetector): Parts {
+  const { given, store, inputs } = scene;
+  /** Where no flag names the file, the state directory has the daemon's last good version. */
+  const part = (key: string, file: string | undefined, describe: (text: string) => unknown) => () => {
+    const text = file === undefined ? store.sources.value.texts.get(key) : accepted(readTextFile(file));
+    return text ? describe(text) : undefined;
+  };
+  const annotations = given.annotations ?? (existsSync(defaultAnnotationsFile) ? defaultAnnotationsFile : undefined);
+  const { identity, allocations, nextHops, attachments } = store.site.value;
+  const hasInputs = inputs !== undefined || store.sources.value.texts.size + store.sources.value.files.size > 0;
+  const lacking = new Failure("No flag names any, and the state directory has none. Give the daemon's --state-dir.");
+  return {
+    ...(hasInputs ? {} : { "inputs/": () => Promise.reject(lacking) }),
+    "flags.json": () => Object.fromEntries(Object.entries(given).filter(([name]) => shownFlags.includes(name))),
+    "inputs/settings.yaml": part("settings", given.config, describeSettings),
+    "inputs/mwan3": part("mwan3", given.mwan3, (text) =>
+      accepted(parseMwan3Syntax(text, "")).flatMap(describeSection).join("\n\n"),
+    ),
+    "inputs/pod-devices.json": part("annotations", annotations, (text) =>
+      accepted(readPodDevices(accepted(parseDownwardApi(text, "")), "")),
+    ),
+    "inputs/resources.yaml": () => describeResources(scene, holdsSecret),
+    "state.json": () => ({
+      identity,
+      allocations,
+      nextHops: Object.fromEntries(nextHops),
+      attachments: Object.fromEntries(attachments),
+      host: store.host.value,
+      failingWans: store.failingWans.value,
+      names: Object.fromEntries(store.names.value),
+      problems: store.problems,
+    }),
+  };
+}

@@ -1,0 +1,55 @@
+import { stringify } from "yaml";
+import { supportedKinds } from "../../cnf/sdewan/reader.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { readProfile } from "../credentials/profile.ts";
+import type { Scene } from "../doctor/scene.ts";
+import { dig, digText } from "../kube/objects.ts";
+import { withheld, type SecretDetector } from "./archive.ts";
+
+/** No field of these kinds is secret. Of any other, such as an IpsecSite with its pre-shared key, only the name is kept. */
+const openKinds = ["WorkerSliceGateway", "WorkerSliceConfig", "Network", "ProviderNetwork", ...supportedKinds];
+const shownLabels = ["worker-cluster", "remote-cluster", "original-slice-name", "sdewanPurpose"];
+
+/** Those of the inputs, and then those that only the state directory has. */
+export function knownResources({ inputs, store }: Scene): Resource[] {
+  return [
+    ...(inputs?.resources ?? []),
+    ...store.sources.value.files.values(),
+    ...store.site.value.objects.values(),
+  ].flat();
+}
+
+function describeKeys(secret: Resource): object {
+  const { value } = readProfile(secret);
+  if (!value) return {};
+  const { commonName, digest, mtu, keyDirection, validFromMs, validUntilMs } = value;
+  const [validFrom, validUntil] = [validFromMs, validUntilMs].map((ms) => new Date(ms).toISOString());
+  return { summary: { commonName, validFrom, validUntil, digest, mtu, keyDirection } };
+}
+
+function describeResource(resource: Resource, holdsSecret: SecretDetector): string {
+  const { kind, name, namespace, labels, body } = resource;
+  const identity = {
+    apiVersion: digText(body, "apiVersion"),
+    kind,
+    metadata: { name, namespace: namespace || undefined },
+  };
+  // No other annotation is kept: kubectl's last-applied one repeats the whole object.
+  const order = digText(body, "metadata", "annotations", "slicegate/order");
+  const metadata = {
+    ...identity.metadata,
+    labels: Object.fromEntries(Object.entries(labels).filter(([key]) => shownLabels.includes(key))),
+    annotations: order && { "slicegate/order": order },
+  };
+  const shown = openKinds.includes(kind)
+    ? { ...identity, metadata, spec: dig(body, "spec") }
+    : { ...identity, ...(kind === "Secret" ? describeKeys(resource) : {}) };
+  const text = stringify(shown, { aliasDuplicateObjects: false, lineWidth: 0 });
+  return holdsSecret(text) ? `# The rest is left out. ${withheld}\n${stringify(identity)}` : text;
+}
+
+export function describeResources(scene: Scene, holdsSecret: SecretDetector): string | undefined {
+  const resources = distinct(knownResources(scene), resourceKey).filter(({ kind }) => kind !== "Node");
+  return resources.map((resource) => describeResource(resource, holdsSecret)).join("---\n") || undefined;
+}

@@ -1,0 +1,64 @@
+// The second guard. The first is that only known fields are gathered; this catches a key that was pasted into one.
+import { join } from "node:path";
+import { isMapping } from "../../native/values/conform.ts";
+import { serviceAccountFolder } from "../doctor/contact.ts";
+import type { Scene } from "../doctor/scene.ts";
+import { dig, digList } from "../kube/objects.ts";
+import { parseDocuments } from "../sources/documents.ts";
+import { readTextFile } from "../sources/text-file.ts";
+import type { SecretDetector } from "./archive.ts";
+import { knownResources } from "./resources.ts";
+
+/** A PEM block, the same in base64 at each of its three offsets, and a JSON web token. */
+const looksSecret = /-----BEGIN |LS0tLS1CRUdJT|0tLS0tQkVHSU4|tLS0tLUJFR0lO|eyJ[\w-]{8,}\.eyJ/;
+/** Key material is compared in pieces, as it may be cut into other lines. */
+const pieceLength = 16;
+const encodedRun = new RegExp(`[A-Za-z\\d+/]{${2 * pieceLength},}`, "g");
+/** A shorter one would be found in every file by chance. */
+const leastTokenLength = 8;
+
+function textsIn(value: unknown): string[] {
+  if (typeof value === "string") return [value];
+  return isMapping(value) || Array.isArray(value) ? Object.values(value).flatMap(textsIn) : [];
+}
+
+function textOf(file: string | undefined): string {
+  return file === undefined ? "" : (readTextFile(file).value?.trim() ?? "");
+}
+
+function kubeconfigUsers(file: string | undefined): unknown[] {
+  const users = parseDocuments(textOf(file), "").documents.flatMap(({ value }) => digList(value, "users"));
+  return users.map((user) => dig(user, "user"));
+}
+
+export function secretDetector(scene: Scene): SecretDetector {
+  const { tokenFile, hubCredentials, hubKubeconfig, kubeconfig } = scene.given;
+  const users = [hubKubeconfig, kubeconfig].flatMap(kubeconfigUsers);
+  const tokens = [
+    ...[tokenFile, hubCredentials && join(hubCredentials, "token"), join(serviceAccountFolder, "token")].map(textOf),
+    ...users.flatMap((user) => textsIn([dig(user, "token"), dig(user, "password")])),
+  ]
+    .filter((token) => token.length >= leastTokenLength)
+    .flatMap((token) => [token, Buffer.from(token).toString("base64").replace(/=+$/, "")]);
+
+  const secrets = knownResources(scene).filter(({ kind }) => kind === "Secret");
+  const encoded = textsIn([
+    secrets.map(({ body }) => dig(body, "data")),
+    users.map((user) => dig(user, "client-key-data")),
+  ]);
+  const decoded = [
+    ...encoded.map((text) => Buffer.from(text, "base64").toString()),
+    ...textsIn([secrets.map(({ body }) => dig(body, "stringData")), [...scene.store.keys.value.values()]]),
+  ];
+  const pieces = new Set(
+    [...encoded, ...decoded]
+      .flatMap((text) => text.match(encodedRun) ?? [])
+      .flatMap((run) => run.match(new RegExp(`.{${pieceLength}}`, "g")) ?? []),
+  );
+  const hasPiece = (run: string): boolean =>
+    Array.from(run).some((_, start) => pieces.has(run.slice(start, start + pieceLength)));
+  return (text) =>
+    looksSecret.test(text) ||
+    tokens.some((token) => text.includes(token)) ||
+    (text.match(encodedRun) ?? []).some(hasPiece);
+}
