@@ -7,6 +7,9 @@ import { parseDeviceName } from "../../native/values/device-name.ts";
 import * as field from "../../native/values/fields.ts";
 import type { Outcome } from "../../native/values/problem.ts";
 import type { Question } from "../site/explain.ts";
+import type { Parameter } from "./route.ts";
+
+const defaults = { protocol: "tcp", port: 443, sourcePort: 50_000 } as const;
 
 const schema = z
   .object({
@@ -15,9 +18,9 @@ const schema = z
     protocol: protocols
       .refine((list) => list.length === 1, { error: "one protocol, such as tcp, udp or icmp" })
       .transform(([only]) => only ?? 0)
-      .default(protocolNumbers.tcp),
-    port: field.port.default(443),
-    sourcePort: field.port.default(50_000),
+      .default(protocolNumbers[defaults.protocol]),
+    port: field.port.default(defaults.port),
+    sourcePort: field.port.default(defaults.sourcePort),
     interface: field.parsedText("a device's name", parseDeviceName).optional(),
   })
   .refine(({ source, destination }) => familyOf(source) === familyOf(destination), {
@@ -29,3 +32,18 @@ const schema = z
 export function readQuestion(query: unknown): Outcome<Question> {
   return decode(schema, query, { object: "", locate: () => "" }, "refuse");
 }
+
+const described: Record<keyof Question, Omit<Parameter, "name" | "in">> = {
+  source: { description: "An IP address.", required: true, schema: { type: "string" } },
+  destination: { description: "An IP address of the same family.", required: true, schema: { type: "string" } },
+  protocol: { description: "A name or a number.", schema: { type: "string", default: defaults.protocol } },
+  port: { description: "The destination's.", schema: { type: "integer", default: defaults.port } },
+  sourcePort: { description: "The source's.", schema: { type: "integer", default: defaults.sourcePort } },
+  interface: { description: "Where it arrives, if its source does not tell.", schema: { type: "string" } },
+};
+
+export const questionParameters = Object.entries(described).map(([name, rest]): Parameter => ({
+  name,
+  in: "query",
+  ...rest,
+}));

@@ -1,66 +1,57 @@
-import { createHash, timingSafeEqual } from "node:crypto";
 import { constants } from "node:os";
 import Fastify, { type FastifyInstance } from "fastify";
 import { errnoOf, Failure, reasonOf } from "../../native/values/failure.ts";
-import type { Question } from "../site/explain.ts";
-import type { Event, Explanation, PlanReport, Status } from "../status/types.ts";
-import { isLoopback, type ListenAddress } from "./listen-address.ts";
-import { readQuestion } from "./question.ts";
+import { EventStreams } from "./event-streams.ts";
+import { denial, denials } from "./guard.ts";
+import type { ListenAddress } from "./listen-address.ts";
+import { route, type Route } from "./route.ts";
+import { healthRoutes, reportRoutes, type Reporter } from "./routes.ts";
 
-export interface Reporter {
-  readonly isReady: boolean;
-  readonly events: { recent: Event[] };
-  status(): Status;
-  plan(): Promise<PlanReport>;
-  uci(): string;
-  explain(question: Question): Promise<Explanation>;
-}
+export type { Reporter };
 
-function sameSecret(one: string, other: string): boolean {
-  const digest = (text: string): Buffer => createHash("sha256").update(text).digest();
-  return timingSafeEqual(digest(one), digest(other));
-}
-
-/** Has only what a kubelet needs, and tells nothing else. */
-export function healthServer(reporter: Reporter): FastifyInstance {
+/** Fastify is not given the schemas: it would compile them at start-up, and drop any field that they lack. */
+function serverOf(routes: readonly Route[]): FastifyInstance {
   const server = Fastify({ forceCloseConnections: true });
-  server.get("/healthz", () => ({ ok: true }));
-  server.get("/readyz", (_, reply) => reply.code(reporter.isReady ? 200 : 503).send({ ready: reporter.isReady }));
+  server.addHook("onRequest", (_, reply, done) => {
+    reply.headers({ "cache-control": "no-store", "x-content-type-options": "nosniff" });
+    done();
+  });
+  for (const one of routes)
+    server.get(one.path, { exposeHeadRoute: !one.isEndless }, (request, reply) => one.answer(request, reply));
   return server;
 }
 
+/** Has only what a kubelet and Prometheus need, and asks for no token. */
+export function healthServer(reporter: Reporter): FastifyInstance {
+  return serverOf(healthRoutes(reporter));
+}
+
 export function restServer(reporter: Reporter, token: string | undefined): FastifyInstance {
-  const server = healthServer(reporter);
-  void server.register(
-    (v1, _, done) => {
-      v1.addHook("onRequest", async ({ headers, hostname }, reply) => {
-        if (token !== undefined && !sameSecret(headers.authorization ?? "", `Bearer ${token}`)) {
-          return reply
-            .code(401)
-            .header("www-authenticate", "Bearer")
-            .send({ message: "Send the token of --token-file as a bearer token." });
-        }
-        // Without a token, a web page could read this through a name of its own that resolves to loopback.
-        if (token === undefined && !isLoopback(hostname))
-          return reply.code(403).send({ message: "Use localhost or a loopback address as the host." });
-        return undefined;
-      });
-      v1.get("/status", () => reporter.status());
-      v1.get<{ Querystring: { format?: string } }>("/plan", async ({ query: { format = "json" } }, reply) => {
-        if (format === "uci") return { uci: reporter.uci() };
-        return format === "json" ? reporter.plan() : reply.code(400).send({ message: "format: expected json or uci." });
-      });
-      v1.get("/explain", async ({ query }, reply) => {
-        const { value, problems } = readQuestion({ ...(query as object) });
-        return value
-          ? reporter.explain(value)
-          : reply.code(400).send({ message: problems.map(({ message }) => message).join(" ") });
-      });
-      v1.get("/events", () => ({ events: reporter.events.recent }));
-      done();
-    },
-    { prefix: "/v1" },
-  );
+  const streams = new EventStreams(reporter.events);
+  const routes: Route[] = [
+    ...healthRoutes(reporter),
+    route({
+      path: "/openapi.json",
+      operationId: "getOpenApi",
+      summary: "This document",
+      responses: { 200: { description: "OpenAPI 3.1.", body: ["OpenApiDocument"] } },
+      answer: async () => (await import("./openapi.ts")).openApiDocument(routes),
+    }),
+    ...reportRoutes(reporter, streams),
+  ];
+  const openPaths = new Set<string | undefined>(routes.filter(({ isOpen }) => isOpen).map(({ path }) => path));
+  const server = serverOf(routes);
+  server.addHook("onRequest", (request, reply, done) => {
+    // By the route that matched, as a URL has many spellings.
+    const status = openPaths.has(request.routeOptions.url) ? undefined : denial(request, token);
+    if (status === undefined) return done();
+    if (status === 401) reply.header("www-authenticate", "Bearer");
+    void reply.code(status).send({ message: denials[status] });
+  });
+  server.addHook("preClose", (done) => {
+    streams.close();
+    done();
+  });
   return server;
 }
 

@@ -16,6 +16,8 @@ import { movedUdpFlows } from "../slices/plan-translation.ts";
 import { InputFiles, type InputPaths, type Inputs } from "../sources/inputs.ts";
 import { watchInputs } from "../sources/watch.ts";
 import { buildStatus } from "../status/build.ts";
+import { deviceStatuses } from "../status/devices.ts";
+import { noDurations, withDuration } from "../status/durations.ts";
 import { EventLog } from "../status/events.ts";
 import { pathRoundTripMs } from "../status/gateways.ts";
 import { queueStatuses } from "../status/queues.ts";
@@ -77,6 +79,7 @@ export class Daemon {
   });
   private passProblems: Problem[] = [];
   private passCount = 0;
+  private passDurations = noDurations;
   private ready = false;
 
   constructor(private readonly parts: DaemonParts) {
@@ -143,10 +146,16 @@ export class Daemon {
   }
 
   status(): Status {
-    return { ...this.states(), queues: queueStatuses(this.site, this.network, this.kernel.socket) };
+    const states = this.states();
+    const { socket } = this.kernel;
+    return {
+      ...states,
+      queues: queueStatuses(this.site, this.network, socket),
+      devices: deviceStatuses(states, this.network, socket),
+    };
   }
 
-  /** The status without its counters of queues. */
+  /** The status without the counters of queues and devices, which cost requests to the kernel. */
   private states(): Status {
     const refusals = this.steerer.failures.map(kernelProblem);
     return buildStatus({
@@ -158,7 +167,7 @@ export class Daemon {
       pilots: this.steerer.pilots,
       appPods: (slice) => this.parts.worker?.appPods(slice) ?? [],
       ready: this.ready,
-      kernel: { passes: this.passCount, bulkQueue: this.kernel.shaper.bulkQueue },
+      kernel: { passes: this.passCount, passDurations: this.passDurations, bulkQueue: this.kernel.shaper.bulkQueue },
       problems: [
         ...this.passProblems,
         ...refusals,
@@ -236,7 +245,9 @@ export class Daemon {
     // A failover that is under way gets the processor first.
     await this.deviceReads.idle();
     await this.steerer.loop.idle();
+    const startMs = performance.now();
     await this.reportingFailure(() => this.converge());
+    this.passDurations = withDuration(this.passDurations, (performance.now() - startMs) / 1000);
     this.passCount++;
     this.announce();
     const failed = this.steerer.failures.length > 0 || this.passProblems.some(({ code }) => code === "kernel-refused");

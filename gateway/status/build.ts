@@ -47,6 +47,15 @@ function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }:
   return { ...common, role, state: "offline", reason: live.up ? "there is no carrier" : "the device is down" };
 }
 
+function processStatus(): Status["process"] {
+  const { user, system } = process.cpuUsage();
+  return {
+    started: new Date(performance.timeOrigin).toISOString(),
+    residentBytes: process.memoryUsage.rss(),
+    cpuSeconds: (user + system) / 1e6,
+  };
+}
+
 /** The one status, from which the REST API, the CLI and the events all speak. */
 export function buildStatus(observed: Observed): Status {
   const { site, network, ready, kernel } = observed;
@@ -59,6 +68,7 @@ export function buildStatus(observed: Observed): Status {
     cluster: site.cluster ?? "",
     purpose: site.purpose,
     ready,
+    time: new Date().toISOString(),
     interfaces: distinct([...annotated, ...wanDevices, ...lans, ...attachments]).map((name) =>
       interfaceStatus(name, wans, observed),
     ),
@@ -68,6 +78,7 @@ export function buildStatus(observed: Observed): Status {
     gateways,
     slices,
     queues: [],
+    devices: [],
     problems: [
       ...site.problems,
       ...observed.problems,
@@ -75,5 +86,6 @@ export function buildStatus(observed: Observed): Status {
       ...liveProblems(site, network, { wans, policies, gateways, slices }),
     ],
     kernel,
+    process: processStatus(),
   };
 }

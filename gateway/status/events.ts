@@ -3,29 +3,44 @@ import type { Event, Problem, Status } from "./types.ts";
 
 const keptEvents = 500;
 
-type Fact = Pick<Event, "type" | "object" | "message">;
+type Fact = Pick<Event, "type" | "severity" | "object" | "message">;
+
+function severityOf(state: string): Event["severity"] {
+  return ["online", "up", "disabled"].includes(state) ? "info" : "warning";
+}
 
 /** The states that are worth an event when they change, each under a key of its own. */
 function factsIn({ interfaces, policies, gateways }: Status): Map<string, Fact> {
   const facts = new Map<string, Fact>();
   for (const { name, role, state, active, addresses } of interfaces) {
     const message = `${role} ${name} is ${state}${active ? " and active" : ""}, with ${addresses.join(", ") || "no address"}`;
-    facts.set(`interface ${name}`, { type: "interface", object: `Interface/${name}`, message });
+    facts.set(`interface ${name}`, {
+      type: "interface",
+      severity: severityOf(state),
+      object: `Interface/${name}`,
+      message,
+    });
   }
   for (const { name, members, lastResort } of policies.filter(({ inUse }) => inUse)) {
     const used = members.filter(({ percent }) => percent > 0).map(({ wan, percent }) => `${wan} (${percent} %)`);
     facts.set(`policy ${name}`, {
       type: "policy",
+      severity: used.length > 0 ? "info" : "warning",
       object: `Policy/${name}`,
       message: `policy ${name} uses ${used.join(", ") || lastResort}`,
     });
   }
   for (const { name, namespace = "", state, paths } of gateways) {
     const object = `WorkerSliceGateway/${name}`;
-    facts.set(`gateway ${namespace}/${name}`, { type: "gateway", object, message: `gateway ${name} is ${state}` });
+    facts.set(`gateway ${namespace}/${name}`, {
+      type: "gateway",
+      severity: severityOf(state),
+      object,
+      message: `gateway ${name} is ${state}`,
+    });
     for (const { id, state: pathState, active, wan, keys } of paths) {
       const message = `path ${id} of ${name} is ${pathState}${active ? " and active" : ""}${wan ? `, on ${wan}` : ""}${keys === "old" && pathState === "up" ? ", with old keys" : ""}`;
-      facts.set(`path ${namespace}/${name}/${id}`, { type: "path", object, message });
+      facts.set(`path ${namespace}/${name}/${id}`, { type: "path", severity: severityOf(pathState), object, message });
     }
   }
   return facts;
@@ -37,35 +52,46 @@ export class EventLog {
   private facts = new Map<string, Fact>();
   private problems = new Map<string, Problem>();
   private lastId = 0;
+  private readonly listeners = new Set<() => void>();
 
   constructor(private readonly log: Logger) {}
+
+  /** Calls back after each new event, until the returned function is called. */
+  subscribe(listener: () => void): () => void {
+    this.listeners.add(listener);
+    return () => this.listeners.delete(listener);
+  }
 
   observe(status: Status): void {
     const facts = factsIn(status);
     for (const [key, fact] of facts) if (fact.message !== this.facts.get(key)?.message) this.add(fact, "info");
     for (const [key, fact] of this.facts) {
       if (!facts.has(key) && fact.type !== "path")
-        this.add({ ...fact, message: `${fact.object} is no longer in the inputs` }, "info");
+        this.add({ ...fact, severity: "info", message: `${fact.object} is no longer in the inputs` }, "info");
     }
     this.facts = facts;
 
     const problems = new Map(status.problems.map((problem) => [JSON.stringify(problem), problem]));
     for (const [key, { code, severity, object, message }] of problems) {
       if (!this.problems.has(key))
-        this.add({ type: "problem", object, message: `${code}: ${message}` }, severity === "error" ? "error" : "warn");
+        this.add(
+          { type: "problem", severity, object, message: `${code}: ${message}` },
+          severity === "error" ? "error" : "warn",
+        );
     }
     const standing = new Set(status.problems.map(({ code, object }) => `${code} ${object}`));
     for (const { code, object } of this.problems.values()) {
       if (!standing.has(`${code} ${object}`))
-        this.add({ type: "problem-cleared", object, message: `${code} is cleared` }, "info");
+        this.add({ type: "problem-cleared", severity: "info", object, message: `${code} is cleared` }, "info");
       standing.add(`${code} ${object}`);
     }
     this.problems = problems;
   }
 
-  private add({ type, object, message }: Fact, level: "info" | "warn" | "error"): void {
-    this.recent.push({ id: ++this.lastId, time: new Date().toISOString(), type, object, message });
+  private add({ type, severity, object, message }: Fact, level: "info" | "warn" | "error"): void {
+    this.recent.push({ id: ++this.lastId, time: new Date().toISOString(), type, severity, object, message });
     if (this.recent.length > keptEvents) this.recent.shift();
     this.log[level]({ type, object }, message);
+    for (const listener of this.listeners) listener();
   }
 }

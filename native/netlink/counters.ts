@@ -11,16 +11,31 @@ export interface PacketCounts {
   sent: number;
 }
 
-/** By device index. It costs a small part of what a list of the devices does, and can be read many times a second. */
-export function readPacketCounts(socket: NetlinkSocket): Map<number, PacketCounts> {
-  const counts = new Map<number, PacketCounts>();
+export interface DeviceCounters {
+  receivedBytes: number;
+  sentBytes: number;
+}
+
+/** `pick` is given a reader of `struct rtnl_link_stats64`, by the field's place. */
+function readCounters<Counts>(
+  socket: NetlinkSocket,
+  pick: (field: (place: number) => number) => Counts,
+): Map<number, Counts> {
+  const counts = new Map<number, Counts>();
   for (const reply of socket.dump({ operation: "read packet counters", type: RTM_GETSTATS, body: header })) {
     const counters = attributesOf(reply.subarray(header.length)).get(IFLA_STATS_LINK_64);
     if (!counters) continue;
-    counts.set(getU32(reply.subarray(4, 8)), {
-      received: Number(getU64(counters.subarray(0, 8))),
-      sent: Number(getU64(counters.subarray(8, 16))),
-    });
+    const field = (place: number): number => Number(getU64(counters.subarray(8 * place, 8 * place + 8)));
+    counts.set(getU32(reply.subarray(4, 8)), pick(field));
   }
   return counts;
+}
+
+/** By device index. It costs a small part of what a list of the devices does, and can be read many times a second. */
+export function readPacketCounts(socket: NetlinkSocket): Map<number, PacketCounts> {
+  return readCounters(socket, (field) => ({ received: field(0), sent: field(1) }));
+}
+
+export function readDeviceCounters(socket: NetlinkSocket): Map<number, DeviceCounters> {
+  return readCounters(socket, (field) => ({ receivedBytes: field(2), sentBytes: field(3) }));
 }

@@ -1,0 +1,24 @@
+import { createHash, timingSafeEqual } from "node:crypto";
+import type { FastifyRequest } from "fastify";
+import { isLoopback } from "./listen-address.ts";
+
+function sameSecret(one: string, other: string): boolean {
+  const digest = (text: string): Buffer => createHash("sha256").update(text).digest();
+  return timingSafeEqual(digest(one), digest(other));
+}
+
+export const denials = {
+  401: "Send the token of --token-file as a bearer token.",
+  403: "Use localhost or a loopback address as the host.",
+} as const;
+
+/** The status with which to turn a request away, if any. */
+export function denial(
+  { headers, hostname }: FastifyRequest,
+  token: string | undefined,
+): keyof typeof denials | undefined {
+  // Without a token, a web page could read the answers through a name of its own that resolves to loopback.
+  if (token === undefined) return isLoopback(hostname.toLowerCase()) ? undefined : 403;
+  const [, sent = ""] = /^Bearer +(\S+)$/i.exec(headers.authorization ?? "") ?? [];
+  return sameSecret(sent, token) ? undefined : 401;
+}

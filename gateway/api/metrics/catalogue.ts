@@ -1,0 +1,133 @@
+// Names and labels are a public interface: alerts and dashboards rely on them.
+import type { TrackerStatus, WanStatus } from "../../status/types.ts";
+import type { Family } from "./family.ts";
+import {
+  ofDaemon,
+  ofGateway,
+  ofGatewayState,
+  ofInterface,
+  ofPath,
+  ofPathPlace,
+  ofProblems,
+  ofQueue,
+  ofSlice,
+  ofWan,
+} from "./subjects.ts";
+
+const seconds = (ms: number | undefined): number | undefined => ms && ms / 1000;
+const ratio = (percent: number | undefined): number | undefined => percent && percent / 100;
+const bytesPerSecond = (kbps: number): number => kbps * 125;
+const timestamp = (time: string | undefined): number | undefined => (time ? Date.parse(time) / 1000 : undefined);
+
+/** The window stands still while probes find the WAN offline, so its figures would be from before. */
+function qualityOf({ tracker }: WanStatus): TrackerStatus["quality"] {
+  return tracker?.state === "online" || tracker?.state === "disconnecting" ? tracker.quality : undefined;
+}
+
+const reconcileDuration: Family = {
+  name: "slicegate_reconcile_duration_seconds",
+  type: "histogram",
+  help: "How long a pass takes to plan, compare with the kernel and apply.",
+  labels: [],
+  samples: ({ kernel: { passes, passDurations } }) => [
+    ...passDurations.buckets.map(({ atMostSeconds, count }) => ({
+      suffix: "_bucket",
+      labels: { le: String(atMostSeconds) },
+      value: count,
+    })),
+    { suffix: "_bucket", labels: { le: "+Inf" }, value: passes },
+    { suffix: "_sum", labels: {}, value: passDurations.sumSeconds },
+    { suffix: "_count", labels: {}, value: passes },
+  ],
+};
+
+// prettier-ignore
+export const catalogue: readonly Family[] = [
+  ofDaemon("slicegate_ready", "1 once the inputs are applied and forwarding is on.",
+    ({ ready }) => ready),
+  ofProblems("slicegate_problems", "How many problems have this code and severity.",
+    ({ count }) => count),
+  reconcileDuration,
+
+  ofInterface("slicegate_interface_up", "1 if the device exists and has a carrier.",
+    ({ live }) => live?.carrier ?? false),
+  ofInterface("slicegate_interface_received_bytes_total", "Bytes that the device has received.",
+    ({ live }) => live?.receivedBytes),
+  ofInterface("slicegate_interface_sent_bytes_total", "Bytes that the device has sent.",
+    ({ live }) => live?.sentBytes),
+
+  ofWan("slicegate_wan_up", "1 if the WAN is online.",
+    ({ state }) => state === "online"),
+  ofWan("slicegate_wan_active", "1 if new connections go out by the WAN.",
+    ({ active }) => active),
+  ofWan("slicegate_wan_round_trip_seconds", "The smoothed round trip of the WAN's probes.",
+    ({ rttMs }) => seconds(rttMs)),
+  ofWan("slicegate_wan_jitter_seconds", "The mean difference between successive round trips.",
+    (wan) => seconds(qualityOf(wan)?.jitterMs)),
+  ofWan("slicegate_wan_loss_ratio", "The share of the WAN's latest probes that were lost.",
+    (wan) => ratio(qualityOf(wan)?.lossPercent)),
+
+  ofGateway("slicegate_gateway_up", "1 if some path of the gateway is up.",
+    ({ paths }) => paths.some(({ state }) => state === "up")),
+  ofGatewayState("slicegate_gateway_state", "1 for the state that the gateway is in.",
+    () => 1),
+  ofGateway("slicegate_gateway_failovers_total", "How often traffic has left a path because it failed.",
+    ({ failovers }) => failovers ?? 0),
+  ofGateway("slicegate_certificate_expiry_timestamp_seconds", "When the gateway's certificate expires.",
+    ({ certificateExpires }) => timestamp(certificateExpires)),
+
+  ofPath("slicegate_path_up", "1 if the path answers probes.",
+    ({ state }) => state === "up"),
+  ofPath("slicegate_path_active", "1 if the path carries the gateway's traffic.",
+    ({ active }) => active),
+  ofPathPlace("slicegate_path_info", "1, with the path's tunnel device and its WAN's device.",
+    () => 1),
+  ofPath("slicegate_path_round_trip_seconds", "The smoothed round trip through the tunnel.",
+    ({ rttMs }) => seconds(rttMs)),
+  ofPath("slicegate_path_jitter_seconds", "The mean difference between successive round trips.",
+    ({ jitterMs }) => seconds(jitterMs)),
+  ofPath("slicegate_path_loss_ratio", "The share of the path's latest probes that were lost.",
+    ({ lossPercent }) => ratio(lossPercent)),
+  ofPath("slicegate_path_received_bytes_total", "Bytes received on the path's present connection.",
+    ({ receivedBytes }) => receivedBytes ?? 0),
+  ofPath("slicegate_path_sent_bytes_total", "Bytes sent on the path's present connection.",
+    ({ sentBytes }) => sentBytes ?? 0),
+
+  ofQueue("slicegate_queue_sent_bytes_total", "Bytes that the HTB class has sent.",
+    ({ sentBytes }) => sentBytes),
+  ofQueue("slicegate_queue_dropped_packets_total", "Packets that the class has dropped.",
+    ({ drops }) => drops),
+  ofQueue("slicegate_queue_backlog_bytes", "Bytes that wait in the class.",
+    ({ backlogBytes }) => backlogBytes),
+  ofQueue("slicegate_queue_guarantee_bytes_per_second", "The rate that the class is sure of.",
+    ({ rateKbps }) => bytesPerSecond(rateKbps)),
+  ofQueue("slicegate_queue_ceiling_bytes_per_second", "The rate that the class may borrow up to.",
+    ({ ceilingKbps }) => bytesPerSecond(ceilingKbps)),
+
+  ofSlice("slicegate_slice_guarantee_bytes_per_second", "The slice's guarantee on each WAN.",
+    ({ qos }) => bytesPerSecond(qos.guaranteedKbps)),
+  ofSlice("slicegate_slice_ceiling_bytes_per_second", "The slice's ceiling on each WAN, if it has one.",
+    ({ qos }) => bytesPerSecond(qos.ceilingKbps) || undefined),
+  ofSlice("slicegate_slice_app_pods", "How many app pods are in the slice.",
+    ({ appPods }) => appPods.length),
+
+  ofDaemon("process_start_time_seconds", "When the daemon started.",
+    ({ process }) => timestamp(process.started)),
+  ofDaemon("process_resident_memory_bytes", "The daemon's resident memory, without OpenVPN's.",
+    ({ process }) => process.residentBytes),
+  ofDaemon("process_cpu_seconds_total", "The daemon's processor time, without OpenVPN's.",
+    ({ process }) => process.cpuSeconds),
+];
+
+/** Every name that a series can have, with its labels, for checking queries against. */
+export const seriesLabels: ReadonlyMap<string, readonly string[]> = new Map(
+  catalogue.flatMap(({ name, type, labels }): [string, readonly string[]][] =>
+    type === "histogram"
+      ? [
+          [`${name}_bucket`, [...labels, "le"]],
+          [`${name}_sum`, labels],
+          [`${name}_count`, labels],
+        ]
+      : [[name, labels]],
+  ),
+);

@@ -1,0 +1,88 @@
+// The things that metrics are about, and the labels that name them.
+import type { DeviceStatus, GatewayStatus, PathStatus, Problem, Status } from "../../status/types.ts";
+import { metricsOf } from "./family.ts";
+
+/** Two series may not have the same labels, so a name that two namespaces share is given with its namespace. */
+function namedGateways({ gateways }: Status): GatewayStatus[] {
+  const uses = new Map<string, number>();
+  for (const { name } of gateways) uses.set(name, (uses.get(name) ?? 0) + 1);
+  return gateways.map((gateway) =>
+    uses.get(gateway.name) === 1 ? gateway : { ...gateway, name: `${gateway.namespace ?? ""}/${gateway.name}` },
+  );
+}
+
+function allPaths(status: Status): (PathStatus & { gateway: GatewayStatus })[] {
+  return namedGateways(status).flatMap((gateway) => gateway.paths.map((path) => ({ ...path, gateway })));
+}
+
+function allInterfaces({
+  interfaces,
+  implicitUplink,
+  devices,
+}: Status): { name: string; role: string; live: DeviceStatus | undefined }[] {
+  const isListed = interfaces.some(({ name }) => name === implicitUplink);
+  const uplinks = implicitUplink === undefined || isListed ? [] : [{ name: implicitUplink, role: "uplink" }];
+  return [...interfaces, ...uplinks].map(({ name, role }) => ({
+    name,
+    role,
+    live: devices.find((device) => device.name === name),
+  }));
+}
+
+function problemCounts({ problems }: Status): (Problem & { count: number })[] {
+  const kinds = new Map<string, Problem & { count: number }>();
+  for (const problem of problems) {
+    const key = `${problem.code} ${problem.severity}`;
+    kinds.set(key, { ...problem, count: (kinds.get(key)?.count ?? 0) + 1 });
+  }
+  return [...kinds.values()];
+}
+
+const gatewayLabels = {
+  gateway: ({ name }: GatewayStatus) => name,
+  slice: ({ slice }: GatewayStatus) => slice,
+  peer: ({ peer }: GatewayStatus) => peer,
+};
+
+const pathLabels = {
+  gateway: ({ gateway }: { gateway: GatewayStatus }) => gateway.name,
+  slice: ({ gateway }: { gateway: GatewayStatus }) => gateway.slice,
+  path: ({ id }: PathStatus) => String(id),
+};
+
+export const ofDaemon = metricsOf((status) => [status]);
+
+export const ofInterface = metricsOf(allInterfaces, { device: ({ name }) => name, role: ({ role }) => role });
+
+/** What is disabled is meant to be down, and must raise no alert. */
+export const ofWan = metricsOf(({ wans }) => wans.filter(({ state }) => state !== "disabled"), {
+  wan: ({ name }) => name,
+  device: ({ device }) => device,
+  family: ({ family }) => family,
+});
+
+export const ofGateway = metricsOf(
+  (status) => namedGateways(status).filter(({ state }) => state !== "disabled"),
+  gatewayLabels,
+);
+
+export const ofGatewayState = metricsOf(namedGateways, { ...gatewayLabels, state: ({ state }) => state });
+
+export const ofPath = metricsOf(allPaths, pathLabels);
+
+export const ofPathPlace = metricsOf(allPaths, {
+  ...pathLabels,
+  device: ({ device }) => device,
+  wan_device: ({ wan }) => wan,
+});
+
+export const ofQueue = metricsOf(({ queues }) => queues, {
+  device: ({ device }) => device,
+  class: (queue) => queue.class,
+  slice: ({ slice }) => slice,
+  gateway: ({ gateway }) => gateway,
+});
+
+export const ofSlice = metricsOf(({ slices }) => slices, { slice: ({ name }) => name });
+
+export const ofProblems = metricsOf(problemCounts, { code: ({ code }) => code, severity: ({ severity }) => severity });

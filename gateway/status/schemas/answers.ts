@@ -1,0 +1,91 @@
+import * as z from "zod";
+import type { PlanEntry } from "../../../native/converge/comparison.ts";
+import { deviceStatus, interfaceStatus, policyStatus, trackerStatus, wanStatus } from "./links.ts";
+import { count, problem, time, type ShapeOf } from "./parts.ts";
+import { appPod, gatewayStatus, pathStatus, queueStatus, sliceStatus } from "./slices.ts";
+
+const durations = z.object({
+  sumSeconds: z.number(),
+  buckets: z.array(z.object({ atMostSeconds: z.number(), count })).describe("Cumulative."),
+});
+
+const status = z.object({
+  cluster: z.string(),
+  purpose: z.string().optional(),
+  ready: z.boolean(),
+  time: time.describe("When this was read, by the daemon's clock."),
+  interfaces: z.array(interfaceStatus),
+  wans: z.array(wanStatus),
+  policies: z.array(policyStatus),
+  implicitUplink: z.string().optional().describe("With no WAN, the default route's device."),
+  gateways: z.array(gatewayStatus),
+  slices: z.array(sliceStatus),
+  queues: z.array(queueStatus),
+  devices: z.array(deviceStatus),
+  problems: z.array(problem),
+  kernel: z.object({
+    passes: count.describe("How often the plan has been compared with the kernel and applied."),
+    passDurations: durations,
+    bulkQueue: z.enum(["fq_codel", "bfifo"]).optional(),
+  }),
+  process: z
+    .object({ started: time, residentBytes: count, cpuSeconds: z.number() })
+    .describe("The daemon's own, without its tunnels' programs."),
+});
+
+const event = z.object({
+  id: count.describe("Counts from 1 at each start."),
+  time,
+  type: z.enum(["interface", "policy", "gateway", "path", "problem", "problem-cleared"]),
+  severity: z.enum(["info", "warning", "error"]),
+  object: z.string(),
+  message: z.string(),
+});
+
+const planEntry = z.object({
+  kind: z.string(),
+  action: z.enum(["keep", "add", "change", "remove"]),
+  desired: z.string().optional(),
+  actual: z.string().optional(),
+} satisfies ShapeOf<PlanEntry>);
+
+const explanation = z.object({
+  outcome: z.enum(["wan", "slice", "routed", "local", "unreachable", "blackhole", "dropped", "rejected"]),
+  interface: z.string().optional().describe("Where it arrives."),
+  device: z.string().optional().describe("Where it leaves."),
+  rule: z.string().optional(),
+  policy: z.string().optional(),
+  wans: z
+    .array(z.object({ name: z.string(), device: z.string(), percent: z.number() }))
+    .describe("For the outcome `wan`: each WAN that may get it."),
+  slice: z.string().optional(),
+  gateway: z.string().optional(),
+  steps: z.array(z.string()).describe("Why, in order."),
+});
+
+/** By their names in the OpenAPI document. They are a public interface: add to them, and take nothing away. */
+export const schemas = {
+  Status: status,
+  InterfaceStatus: interfaceStatus,
+  DeviceStatus: deviceStatus,
+  WanStatus: wanStatus,
+  TrackerStatus: trackerStatus,
+  PolicyStatus: policyStatus,
+  GatewayStatus: gatewayStatus,
+  PathStatus: pathStatus,
+  SliceStatus: sliceStatus,
+  AppPod: appPod,
+  QueueStatus: queueStatus,
+  Durations: durations,
+  Problem: problem,
+  Event: event,
+  EventList: z.object({ events: z.array(event).describe("Oldest first.") }),
+  PlanEntry: planEntry,
+  PlanReport: z.object({ inSync: z.boolean(), entries: z.array(planEntry), problems: z.array(problem) }),
+  UciReport: z.object({ uci: z.string().describe("The equivalent `network` and `mwan3` configuration.") }),
+  Explanation: explanation,
+  Health: z.object({ ok: z.boolean() }),
+  Readiness: z.object({ ready: z.boolean() }),
+  OpenApiDocument: z.looseObject({ openapi: z.string() }),
+  Refusal: z.object({ message: z.string() }),
+};

@@ -1,0 +1,76 @@
+import * as z from "zod";
+import type { DeviceCounters } from "../../../native/netlink/counters.ts";
+import { count, type ShapeOf } from "./parts.ts";
+
+const reason = z.string().optional().describe("Why it is not online.");
+
+export const interfaceStatus = z
+  .object({
+    name: z.string(),
+    network: z.string().optional(),
+    role: z.enum(["wan", "lan", "slice"]),
+    addresses: z.array(z.string()),
+    state: z.enum(["online", "offline", "missing", "disabled"]),
+    reason,
+    nextHop: z.string().optional(),
+    metric: z.int().optional(),
+    active: z.boolean().optional().describe("New connections go out here."),
+    rttMs: z.number().optional(),
+  })
+  .describe("`nextHop`, `metric`, `active` and `rttMs` are for WANs, and describe IPv4 where there are both families.");
+
+const counters = {
+  receivedBytes: count,
+  sentBytes: count,
+} satisfies ShapeOf<DeviceCounters>;
+
+export const deviceStatus = z
+  .object({ name: z.string(), carrier: z.boolean(), ...counters })
+  .describe("What the kernel says of an interface, the implicit uplink or a tunnel's device, if it exists.");
+
+export const trackerStatus = z
+  .object({
+    state: z.enum(["online", "disconnecting", "offline", "connecting"]),
+    method: z.string(),
+    score: z.int(),
+    lost: count,
+    turn: count,
+    standby: z.boolean().describe("Metered and unused, and so probed slowly."),
+    targets: z.array(z.object({ target: z.string(), state: z.enum(["up", "down", "skipped", "unresolved"]) })),
+    quality: z.object({ lossPercent: z.number(), latencyMs: z.number(), jitterMs: z.number() }).optional(),
+  })
+  .describe("`state`, `score`, `lost` and `turn` are as mwan3 reports them.");
+
+export const wanStatus = z
+  .object({
+    name: z.string(),
+    device: z.string(),
+    family: z.enum(["ipv4", "ipv6"]),
+    state: z.enum(["online", "offline", "disabled"]),
+    reason,
+    nextHop: z.string().optional(),
+    metric: z.int(),
+    weight: z.int(),
+    active: z.boolean(),
+    metered: z.boolean(),
+    targets: z.array(z.string()),
+    rttMs: z.number().optional(),
+    tracker: trackerStatus.optional(),
+  })
+  .describe("One address family of a WAN device.");
+
+export const policyStatus = z.object({
+  name: z.string(),
+  inUse: z.boolean().describe("By a rule, or as the default."),
+  lastResort: z.string(),
+  failback: z.boolean(),
+  members: z.array(
+    z.object({
+      wan: z.string(),
+      metric: z.int(),
+      weight: z.int(),
+      percent: z.number().describe("Of the new connections of the member's family."),
+      unfit: z.string().optional().describe("The threshold that it fails."),
+    }),
+  ),
+});

@@ -1,0 +1,102 @@
+import * as z from "zod";
+import { dscpClasses, type QosProfile } from "../../../tc/profile.ts";
+import type { ClassStats } from "../../../tc/stats.ts";
+import { standings } from "../../paths/report.ts";
+import { count, time, type ShapeOf } from "./parts.ts";
+
+const sessionBytes = count.optional().describe("Of the present connection.");
+
+export const pathStatus = z.object({
+  id: count,
+  wan: z
+    .string()
+    .optional()
+    .describe(
+      "The device that its packets leave by. A server knows it once the client has come; " +
+        "a client's path that is down has its first choice here.",
+    ),
+  address: z.string().optional().describe("The server's address that a client dials."),
+  state: z.enum(["up", "down"]),
+  standing: z.enum(standings).describe("The worse of the two ends' verdicts. Traffic takes the path with the best."),
+  reason: z.string().optional(),
+  active: z.boolean(),
+  rttMs: z.number().optional(),
+  lossPercent: z.number().optional(),
+  jitterMs: z.number().optional(),
+  mtu: count.optional().describe("The largest packet that was found to pass."),
+  keys: z.enum(["newest", "old"]).optional(),
+  engine: z.string(),
+  cipher: z.string().optional(),
+  device: z.string(),
+  protocol: z.enum(["udp", "tcp"]),
+  port: count,
+  receivedBytes: sessionBytes,
+  sentBytes: sessionBytes,
+});
+
+export const gatewayStatus = z.object({
+  name: z.string(),
+  namespace: z.string().optional(),
+  slice: z.string(),
+  role: z.enum(["Server", "Client"]).optional(),
+  peer: z.string().optional(),
+  remoteSubnet: z.string().optional(),
+  state: z.enum(["up", "degraded", "down", "pending", "invalid", "disabled"]),
+  reason: z.string().optional(),
+  peerKind: z.enum(["slicegate", "stock"]).optional(),
+  failovers: count.optional().describe("How often traffic has left a path because it failed."),
+  mtu: count.optional(),
+  certificateExpires: time.optional(),
+  oldKeysUntil: time.optional().describe("Present while older keys than the Secret's are kept."),
+  paths: z.array(pathStatus),
+});
+
+const classStats = {
+  rateKbps: count.describe("What the class is sure of."),
+  ceilingKbps: count,
+  sentBytes: count,
+  drops: count,
+  backlogBytes: count,
+} satisfies ShapeOf<ClassStats>;
+
+export const queueStatus = z
+  .object({
+    device: z.string(),
+    class: z.enum(["slice", "other", "probes", "fast", "bulk"]),
+    slice: z.string().optional(),
+    gateway: z.string().optional(),
+    ...classStats,
+  })
+  .describe("One HTB class. A WAN has `slice`, `other` and `probes`; a tunnel has `fast` and `bulk`.");
+
+export const appPod = z.object({
+  name: z.string(),
+  namespace: z.string(),
+  podIp: z.string().optional(),
+  address: z.string().describe("In the slice."),
+  interface: z.string().optional().describe("The pod's device that has the address."),
+});
+
+const qos = z.object({
+  ceilingKbps: count.describe("0 is unshaped."),
+  guaranteedKbps: count,
+  priority: count.describe("0 is first in line for spare rate."),
+  dscpClass: z.enum(dscpClasses),
+} satisfies ShapeOf<QosProfile>);
+
+const translated = { port: count, protocol: z.string(), to: z.string() };
+
+export const sliceStatus = z.object({
+  name: z.string(),
+  interface: z.string().optional(),
+  subnet: z.string(),
+  localSubnet: z.string().optional(),
+  qos,
+  appPods: z.array(appPod),
+  expose: z
+    .array(z.object({ address: z.string(), ...translated, target: z.string().optional() }))
+    .describe("As in the settings, but for the entries that are refused. `target` is what `to` resolves to."),
+  reach: z
+    .array(z.object({ service: z.string(), ...translated, podPort: count, source: z.string() }))
+    .describe("`podPort` is the Service's target port, and `source` the address that the peer sees."),
+});
