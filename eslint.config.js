@@ -49,5 +49,22 @@ export default tseslint.config(
   mayNotImport("cnf", ["gateway", "tc", "deploy"]),
   mayNotImport("tc", ["gateway", "cnf", "deploy"]),
   mayNotImport("gateway", ["deploy"]),
+  {
+    files: ["gateway/page/**/*.ts"],
+    rules: {
+      "no-restricted-imports": [
+        "error",
+        {
+          patterns: [
+            {
+              regex: "^(node:|\\.\\./(?!status/types))",
+              message: "The page runs in a browser, and knows only the status types.",
+            },
+          ],
+        },
+      ],
+      "no-restricted-globals": ["error", "process", "Buffer"],
+    },
+  },
   mayNotImport("deploy", ["gateway", "cnf", "tc", "native"], ["gateway/status/types"]),
 );

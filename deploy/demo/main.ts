@@ -4,7 +4,8 @@ import { join } from "node:path";
 import { slicegate } from "../lab/cli.ts";
 import { Lab } from "../lab/lab.ts";
 import { buildTwoSites, startSites, type TwoSites } from "../lab/topology.ts";
-import { qosFlags, steps } from "./steps.ts";
+import { relayPage } from "./relay.ts";
+import { keepTrafficFlowing, qosFlags, steps } from "./steps.ts";
 
 function say(text: string): void {
   console.log(text.replace(/^(?=.)/gm, "   "));
@@ -14,7 +15,9 @@ function shellWords(words: readonly string[]): string {
   return words.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" ");
 }
 
-function offerExploring({ lab, alpha, bravo }: TwoSites): void {
+async function offerExploring(sites: TwoSites): Promise<void> {
+  const { lab, alpha, bravo } = sites;
+  const [bravoUrl, alphaUrl] = await Promise.all([relayPage(bravo), relayPage(alpha), keepTrafficFlowing(sites)]);
   const writeScript = (name: string, body: string): string => {
     writeFileSync(join(lab.folder, name), `#!/bin/sh\n${body}\n`, { mode: 0o755 });
     return join(lab.folder, name);
@@ -35,7 +38,10 @@ function offerExploring({ lab, alpha, bravo }: TwoSites): void {
       "esac",
     ].join("\n"),
   );
-  console.log("\nThe sites stay up until Ctrl-C. From another terminal, as root:");
+  console.log("\nThe sites stay up until Ctrl-C, with traffic from bravo to alpha. Their pages:");
+  say(`bravo: ${bravoUrl}`);
+  say(`alpha: ${alphaUrl}`);
+  console.log("From another terminal, as root:");
   say(`${on} bravo slicegate status`);
   say(`${on} bravo-app ping ${alpha.app.address}`);
   say(`${on} internet ip link set ${bravo.wan("net1").providerDevice} down`);
@@ -73,7 +79,7 @@ export async function runDemo(keep: boolean): Promise<number> {
     const outcome = await Promise.race([perform(lab), interrupted]);
     status = typeof outcome === "number" ? outcome : 0;
     if (keep && typeof outcome !== "number") {
-      offerExploring(outcome);
+      await offerExploring(outcome);
       await interrupted;
     }
   } catch (error) {

@@ -23,6 +23,16 @@ function megabits(kbps: number): string {
   return `${(kbps / 1000).toFixed(2)} Mbit/s`;
 }
 
+/** Sends below the guarantee, above it and against the ceiling in turn, until the lab closes. */
+export async function keepTrafficFlowing({ alpha, bravo }: TwoSites): Promise<void> {
+  const port = 5301;
+  await alpha.app.host.start(["iperf3", "-s", "-p", String(port), "-i", "0", "--forceflush"]).prints(/listening/);
+  // If the way goes dead, iperf3 waits for as long as TCP does. In the foreground, timeout stays in the lab's group.
+  const send = `timeout --foreground -s KILL 15 iperf3 -c ${alpha.app.address} -p ${port} -t 8 -l 16K -C cubic -b $rate`;
+  const loop = `while :; do for rate in 6M 14M 0 3M; do ${send} >/dev/null 2>&1 || sleep 1; done; done`;
+  bravo.app.host.start(["sh", "-c", loop]);
+}
+
 export const steps: Step[] = [
   {
     title: "slicegate status, at bravo",

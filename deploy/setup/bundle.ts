@@ -1,5 +1,30 @@
-import { chmodSync, rmSync } from "node:fs";
+import { chmodSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
+
+/** An entry point of the page with all that it imports, as the element that holds it. */
+async function inlined(entryPoint: string, tag: "script" | "style"): Promise<string> {
+  const { outputFiles } = await build({
+    entryPoints: [entryPoint],
+    bundle: true,
+    minify: true,
+    write: false,
+    format: "iife",
+    target: "es2022",
+    logLevel: "warning",
+  });
+  return `<${tag}>${outputFiles.map(({ text }) => text).join("")}</${tag}>`;
+}
+
+/** One file, so that the page needs no other route. It carries uPlot, and so uPlot's licence. */
+async function page(): Promise<string> {
+  const parts: Record<string, string> = {
+    style: await inlined("gateway/page/styles/main.css", "style"),
+    script: await inlined("gateway/page/main.ts", "script"),
+  };
+  const html = readFileSync("gateway/page/index.html", "utf8");
+  const licence = readFileSync("node_modules/uplot/LICENSE", "utf8");
+  return `${html.replace(/<!-- (style|script) -->/g, (_, name: string) => parts[name] ?? "")}<!-- uPlot: ${licence} -->\n`;
+}
 
 rmSync("dist", { recursive: true, force: true });
 await build({
@@ -17,4 +42,5 @@ await build({
   },
   logLevel: "warning",
 });
+writeFileSync("dist/page.html", await page());
 chmodSync("dist/slicegate.js", 0o755);

@@ -4,6 +4,7 @@ import { errnoOf, Failure, reasonOf } from "../../native/values/failure.ts";
 import { EventStreams } from "./event-streams.ts";
 import { denial, denials } from "./guard.ts";
 import type { ListenAddress } from "./listen-address.ts";
+import { pageRoute } from "./page.ts";
 import { route, type Route } from "./route.ts";
 import { healthRoutes, reportRoutes, type Reporter } from "./routes.ts";
 
@@ -29,6 +30,7 @@ export function healthServer(reporter: Reporter): FastifyInstance {
 export function restServer(reporter: Reporter, token: string | undefined): FastifyInstance {
   const streams = new EventStreams(reporter.events);
   const routes: Route[] = [
+    pageRoute,
     ...healthRoutes(reporter),
     route({
       path: "/openapi.json",

@@ -1,0 +1,35 @@
+/** A string is always text, never markup. What is absent is left out. */
+export type Content = Node | string | number | false | undefined;
+
+export function byId<Kind extends Element>(id: string, kind: new () => Kind): Kind {
+  const found = document.getElementById(id);
+  if (found instanceof kind) return found;
+  throw new Error(`the page has no ${id}`);
+}
+
+/** `selector` is a tag and its classes, such as `span.dot.good`. */
+export function element(selector: string, ...contents: Content[]): HTMLElement {
+  const [tag = "div", ...classes] = selector.split(".");
+  const made = document.createElement(tag);
+  made.classList.add(...classes);
+  for (const content of contents)
+    if (content !== undefined && content !== false) made.append(content instanceof Node ? content : String(content));
+  return made;
+}
+
+export function withAttributes<Kind extends Element>(target: Kind, attributes: Record<string, string>): Kind {
+  for (const [name, value] of Object.entries(attributes)) target.setAttribute(name, value);
+  return target;
+}
+
+/** Touches only what differs, so that a selection or a scrolled table outlives the next update. */
+export function show(parent: Element, wanted: readonly Node[]): void {
+  const shown = [...parent.childNodes];
+  for (const [index, node] of wanted.entries()) {
+    const old = shown[index];
+    if (!old) parent.append(node);
+    else if (old instanceof Element && old.cloneNode().isEqualNode(node.cloneNode())) show(old, [...node.childNodes]);
+    else if (!old.isEqualNode(node)) old.replaceWith(node);
+  }
+  for (const old of shown.slice(wanted.length)) old.remove();
+}

@@ -1,0 +1,105 @@
+import type { GatewayStatus, PathStatus, Status } from "../status/types.ts";
+import { element, show, withAttributes, type Content } from "./dom.ts";
+import { bytes, milliseconds, percent, rate, span } from "./format.ts";
+import { toneOf, worstFirst } from "./tone.ts";
+
+function table(title: string, headings: readonly string[], rows: readonly Content[][]): HTMLElement[] {
+  const row = (tag: string, cells: readonly Content[]): HTMLElement =>
+    element("tr", ...headings.map((_, index) => element(tag, cells[index])));
+  const whole = element(
+    "table",
+    element("thead", row("th", headings)),
+    element("tbody", ...rows.map((cells) => row("td", cells))),
+  );
+  const scroller = withAttributes(element("div.scroller", whole), { tabindex: "0" });
+  return rows.length > 0 ? [element("section.card", element("h2", title), scroller)] : [];
+}
+
+function stateCell(state: Parameters<typeof toneOf>[0], active: boolean = false): HTMLElement {
+  return element(`span.state.${toneOf(state)}`, element("span.dot"), active ? `${state}, active` : state);
+}
+
+function reasonCell(reason: string | undefined): Content {
+  return reason && element("span.reason", reason);
+}
+
+function pathCells({ id, standing, active, wan, protocol, port, rttMs, lossPercent, reason }: PathStatus): Content[] {
+  const state = stateCell(standing === "good" ? "up" : standing, active);
+  return [`${id} · ${protocol} ${port}`, state, wan, milliseconds(rttMs), percent(lossPercent), reasonCell(reason)];
+}
+
+function gatewayRows(gateway: GatewayStatus, nowMs: number): Content[][] {
+  const { name, role, state, failovers, certificateExpires, paths, reason } = gateway;
+  const leftMs = certificateExpires === undefined ? undefined : Date.parse(certificateExpires) - nowMs;
+  const certificate = leftMs !== undefined && (leftMs > 0 ? `${span(leftMs)} left` : "expired");
+  const own = [element("strong", name), role, stateCell(state), failovers, certificate];
+  if (paths.length === 0) return [[...own, "", "", "", "", "", reasonCell(reason)]];
+  return paths.map((path, index) => [...(index === 0 ? own : own.map(() => "")), ...pathCells(path)]);
+}
+
+export function showTables(parent: HTMLElement, status: Status): void {
+  const { time, gateways, interfaces, devices, wans, policies, slices, queues } = status;
+  show(parent, [
+    ...table(
+      "Gateways",
+      [
+        "Gateway",
+        "Role",
+        "State",
+        "Failovers",
+        "Certificate",
+        "Path",
+        "Path state",
+        "WAN",
+        "Round trip",
+        "Loss",
+        "Reason",
+      ],
+      worstFirst(gateways, ({ state }) => state).flatMap((gateway) => gatewayRows(gateway, Date.parse(time))),
+    ),
+    ...table(
+      "Interfaces",
+      ["Device", "Role", "State", "Addresses", "Probes", "Received", "Sent", "Reason"],
+      interfaces.map(({ name, role, state, active, addresses, reason }) => {
+        const counters = devices.find((device) => device.name === name);
+        return [
+          element("strong", name),
+          role,
+          stateCell(state, active),
+          addresses.join(", "),
+          wans.flatMap(({ device, targets }) => (device === name ? targets : [])).join(", "),
+          bytes(counters?.receivedBytes),
+          bytes(counters?.sentBytes),
+          reasonCell(reason),
+        ];
+      }),
+    ),
+    ...table(
+      "Policies",
+      ["Policy", "New connections", "Last resort"],
+      // The default policy alone says no more than the diagram does.
+      policies
+        .filter(({ inUse }) => inUse && policies.length > 1)
+        .map(({ name, members, lastResort }) => [
+          element("strong", name),
+          members.map((member) => `${member.wan} ${Math.round(member.percent)} %`).join(", "),
+          lastResort,
+        ]),
+    ),
+    ...table(
+      "Slices",
+      ["Slice", "Subnet", "Interface", "Guarantee", "Ceiling", "Priority", "DSCP", "Dropped", "App pods"],
+      slices.map(({ name, subnet, interface: device, qos, appPods }) => [
+        element("strong", name),
+        subnet,
+        device,
+        qos.guaranteedKbps > 0 ? rate(qos.guaranteedKbps) : "none",
+        qos.ceilingKbps > 0 ? rate(qos.ceilingKbps) : "none",
+        qos.priority,
+        qos.dscpClass,
+        queues.reduce((sum, { slice, drops }) => (slice === name ? sum + drops : sum), 0),
+        appPods.length,
+      ]),
+    ),
+  ]);
+}
