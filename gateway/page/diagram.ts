@@ -1,37 +1,10 @@
-import type { GatewayStatus, InterfaceStatus, Status, WanStatus } from "../status/types.ts";
-import { element, show, withAttributes, type Content } from "./dom.ts";
+import type { InterfaceStatus, Status, WanStatus } from "../status/types.ts";
+import { box, detail, line } from "./boxes.ts";
+import { element, show } from "./dom.ts";
 import { counted, milliseconds } from "./format.ts";
-import { toneOf, worstFirst, type Tone } from "./tone.ts";
-import { drawWires, type Wire } from "./wires.ts";
-
-/** With more gateways than this, one that is up takes a single line. */
-const mostRoomy = 4;
-
-interface Line {
-  tone: Tone;
-  name: string;
-  note?: string;
-  value?: string;
-}
-
-function line({ tone, name, note, value }: Line): HTMLElement {
-  return element(
-    `div.line.${tone}`,
-    element("span.dot"),
-    withAttributes(element("strong", name), { title: name }),
-    element("small", note),
-    element("span.value", value),
-  );
-}
-
-function detail(...parts: (string | false | undefined)[]): Content {
-  const text = parts.filter(Boolean).join(" · ");
-  return text !== "" && element("p", text);
-}
-
-function box(key: string, tone: Tone, ...contents: Content[]): HTMLElement {
-  return withAttributes(element(`div.box.${tone}`, ...contents), { "data-key": key });
-}
+import { peersOf } from "./peers.ts";
+import { toneOf, worstFirst } from "./tone.ts";
+import { drawWires, lookOf, type Wire } from "./wires.ts";
 
 function insideLine({ name, role, state, addresses }: InterfaceStatus, { slices }: Status): HTMLElement {
   const slice = slices.find((one) => one.interface === name);
@@ -77,41 +50,12 @@ function wanBox(device: string, wans: readonly WanStatus[]): HTMLElement {
   );
 }
 
-function gatewayKey({ namespace = "", name }: GatewayStatus): string {
-  return `gateway ${namespace}/${name}`;
-}
-
-function gatewayBox(gateway: GatewayStatus, isRoomy: boolean): HTMLElement {
-  const { name, peer, slice, state, reason, paths, remoteSubnet } = gateway;
-  const active = paths.find((path) => path.active && path.state === "up");
-  const value = state === "up" ? milliseconds(active?.rttMs) : state;
-  // A whole WAN's failure degrades every gateway at once, and is told at the WAN.
-  const isTold = isRoomy || !["up", "degraded", "disabled"].includes(state);
-  return box(
-    gatewayKey(gateway),
-    toneOf(state),
-    line({ tone: toneOf(state), name: peer ?? name, note: slice && `slice ${slice}`, value }),
-    isTold && (reason ? detail(reason) : detail(remoteSubnet, active?.wan && `over ${active.wan}`)),
-  );
-}
-
-function wiresOf({ wans, implicitUplink, gateways }: Status): Wire[] {
-  const lookOf = (isUp: boolean, isActive: boolean): Wire["look"] =>
-    isUp ? (isActive ? "carrying" : "standby") : "broken";
+function uplinkWires({ wans, implicitUplink }: Status): Wire[] {
   const uplinks = wans
     .filter(({ state }) => state !== "disabled")
     .map(({ device, state, active }) => ({ device, look: lookOf(state === "online", active) }));
   if (implicitUplink) uplinks.push({ device: implicitUplink, look: "carrying" });
-  return [
-    ...uplinks.map(({ device, look }) => ({ from: "site", to: `wan ${device}`, look })),
-    ...gateways.flatMap((gateway) =>
-      gateway.paths.map(({ wan, state, active }) => ({
-        from: `wan ${wan ?? ""}`,
-        to: gatewayKey(gateway),
-        look: lookOf(state === "up", active),
-      })),
-    ),
-  ];
+  return uplinks.map(({ device, look }) => ({ from: "site", to: `wan ${device}`, look }));
 }
 
 function column(title: string, boxes: HTMLElement[], ifNone: string): HTMLElement {
@@ -132,13 +76,12 @@ export function showDiagram(boxes: HTMLElement, wires: SVGElement, status: Statu
     const only = line({ tone: "idle", name: implicitUplink, note: "default route" });
     uplinks.push(box(`wan ${implicitUplink}`, "idle", only, detail("No WAN is set, so this carries the tunnels.")));
   }
-  const isRoomy = gateways.length <= mostRoomy;
-  const peers = worstFirst(gateways, ({ state }) => state).map((gateway) => gatewayBox(gateway, isRoomy));
-  boxes.classList.toggle("crowded", !isRoomy);
+  const peers = peersOf(gateways);
+  boxes.classList.toggle("crowded", peers.isCrowded);
   show(boxes, [
     column("Site", [siteBox(status)], ""),
     column("WANs", uplinks, "No WAN and no default route."),
-    column("Peers", peers, "No slice has a gateway here."),
+    column("Peers", peers.boxes, "No slice has a gateway here."),
   ]);
-  drawWires(wires, boxes, wiresOf(status));
+  drawWires(wires, boxes, [...uplinkWires(status), ...peers.wires]);
 }

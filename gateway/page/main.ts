@@ -2,7 +2,7 @@ import type { Status } from "../status/types.ts";
 import { Client, type Reading } from "./client.ts";
 import { showDiagram } from "./diagram.ts";
 import { byId, element, show } from "./dom.ts";
-import { bytes, moment, span } from "./format.ts";
+import { moment, span } from "./format.ts";
 import { addEvents, showProblems } from "./lists.ts";
 import { Plots } from "./plots.ts";
 import { showTables } from "./tables.ts";
@@ -37,7 +37,7 @@ function showStatus(status: Status): void {
   part("site").hidden = false;
   show(part("cluster"), [new Text(cluster)]);
   const upMs = Date.parse(time) - Date.parse(process.started);
-  part("vitals").textContent = `up ${span(upMs)} · ${bytes(process.residentBytes) ?? ""} · ${moment(new Date(time))}`;
+  part("vitals").textContent = `up ${span(upMs)} · read at ${moment(new Date(time))}`;
   showVerdict(verdictOn(status));
   showProblems(part("problems"), problems);
   redrawDiagram();

@@ -1,4 +1,4 @@
-import type { GatewayStatus, Status, WanStatus } from "../status/types.ts";
+import type { Status } from "../status/types.ts";
 import { counted } from "./format.ts";
 import { worstFirst, type Tone } from "./tone.ts";
 
@@ -19,17 +19,18 @@ function subject(noun: string, things: readonly { name: string }[]): string {
   return things.length === 1 ? `${noun} ${named(things)} is` : `${noun}s ${named(things)} are`;
 }
 
-function because([first, second]: readonly (WanStatus | GatewayStatus)[]): string {
+function because([first, second]: readonly { name: string; reason?: string }[]): string {
   if (!first?.reason) return "";
   return `${second ? `${first.name}: ` : "Cause: "}${first.reason.replace(/\.$/, "")}. `;
 }
 
 /** The one thing to know first. A cause comes before its effects: a WAN before the gateways that run over it. */
-export function verdictOn({ ready, wans: allWans, gateways: allGateways, problems }: Status): Verdict {
+export function verdictOn({ ready, interfaces, wans: allWans, gateways: allGateways, problems }: Status): Verdict {
   const wans = allWans.filter(({ state }) => state !== "disabled");
   const gateways = allGateways.filter(({ state }) => state !== "disabled");
   const offline = wans.filter(({ state }) => state === "offline");
   const cut = gateways.filter(({ paths }) => !paths.some(({ state }) => state === "up"));
+  const unplugged = interfaces.filter(({ role, state }) => role !== "wan" && state !== "online");
   const degraded = gateways.filter(({ state }) => state === "degraded");
   const [worst] = worstFirst(problems, ({ severity }) => severity);
   const hasError = worst?.severity === "error";
@@ -54,6 +55,7 @@ export function verdictOn({ ready, wans: allWans, gateways: allGateways, problem
     return verdict(cut.length > 0 ? "bad" : "warn", `${subject("WAN", offline)} offline${instead}`, because(offline));
   }
   if (cut.length > 0) return verdict("bad", `${subject("Gateway", cut)} not connected`, because(cut));
+  if (unplugged.length > 0) return verdict("bad", `${subject("Interface", unplugged)} not online`, because(unplugged));
   if (hasError) return verdict("bad", `${worst.object} has an error`, `${worst.message} `);
   if (degraded.length > 0) return verdict("warn", `${subject("Gateway", degraded)} degraded`, because(degraded));
   return worst

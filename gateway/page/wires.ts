@@ -10,6 +10,11 @@ export interface Wire {
   look: (typeof looks)[number];
 }
 
+export function lookOf(isUp: boolean, isActive: boolean): Wire["look"] {
+  if (!isUp) return "broken";
+  return isActive ? "carrying" : "standby";
+}
+
 /** The browser lays the boxes out, and the wires follow. One whose end is not there, or not to the right, is left out. */
 export function drawWires(canvas: SVGElement, boxes: HTMLElement, wires: readonly Wire[]): void {
   const origin = canvas.getBoundingClientRect();

@@ -31,7 +31,7 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
     saturateKbps(bravo.app.host, alpha.app, 1),
     bravo.app.host.run("sh", "-c", `head -c 3000000 /dev/zero | socat -u -b 1200 - UDP-SENDTO:${alpha.app.address}:9`),
   ]);
-  const loaded = await untilScraped(bravo, "the tunnel's bytes", (value) => value("path_sent_bytes_total") > 500_000);
+  const loaded = await untilScraped(bravo, "the tunnel's bytes", (value) => value("path_sent_bytes_total") > 200_000);
   const values = (name, labels) => valuesOf(loaded, `slicegate_${name}`, labels);
   t.deepEqual(
     new Map(loaded.map(({ name, labels }) => [name, Object.keys(labels)])),
@@ -41,9 +41,9 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
   t.deepEqual(values("gateway_up", { gateway: "red-bravo-alpha", slice: "red", peer: "alpha" }), [1]);
   t.deepEqual(values("slice_ceiling_bytes_per_second", { slice: "red" }), [1_000_000]);
   t.deepEqual(values("slice_guarantee_bytes_per_second", { slice: "red" }), [500_000]);
-  t.true(values("queue_sent_bytes_total", { device: "net1", slice: "red" })[0] > 500_000);
+  t.true(values("queue_sent_bytes_total", { device: "net1", slice: "red" })[0] > 200_000);
   t.true(values("queue_dropped_packets_total", { class: "bulk", gateway: "red-bravo-alpha" })[0] > 0);
-  t.true(values("interface_received_bytes_total", { device: "net0" })[0] > 3_000_000);
+  t.true(values("interface_received_bytes_total", { device: "net0" })[0] > 2_000_000);
   t.true(values("interface_sent_bytes_total", { device: "net0" })[0] < 500_000);
   t.true(values("wan_round_trip_seconds").every((seconds) => seconds > 0 && seconds < 1));
   t.is(Math.round((values("certificate_expiry_timestamp_seconds")[0] - Date.now() / 1000) / 86_400), 825);

@@ -47,11 +47,11 @@ test("the page follows a failover, keeps names as text, and says when the daemon
   const sites = await twoSites(t, qosFlags(2000, 1000));
   const { bravo } = sites;
   const { page, faults } = await openPage(t, bravo.pod);
-  await keepTrafficFlowing(sites);
   await untilSettled([bravo]);
   await shows(page, "#verdict", "All is well");
   await wire(page, "wan net1", "gateway", "carrying");
   await wire(page, "wan net2", "gateway", "standby");
+  await keepTrafficFlowing(sites);
   const isAtCeiling = async (wan) => Math.abs((await plotted(page, "rate", `${wan} out`)) - 2) < 0.3;
   await until("the rate on net1 to be plotted", () => isAtCeiling("net1"));
   t.deepEqual([await plotted(page, "rate", "guarantee"), await plotted(page, "rate", "ceiling")], [1, 2]);
@@ -71,8 +71,8 @@ test("the page follows a failover, keeps names as text, and says when the daemon
   for (const part of ["#boxes", "#problems", "#events", "#tables"]) await shows(page, part, "<img src=x onerror=");
   t.true((await page.textContent("#boxes")).includes(hostile));
   t.is(await page.locator("img, b").count(), 0);
-  t.is(await page.locator('.box[data-key^="gateway"]').count(), 24);
-  t.regex(await page.locator('.box[data-key^="gateway"]').last().textContent(), /^alpha/, "trouble is on top");
+  t.is(await page.locator('.box[data-key^="gateway"] .line').count(), 24);
+  await shows(page, '.box[data-key^="gateway"]:last-child', /^alpha/);
   await fitsItsWidth(page);
   await page.setViewportSize({ width: 360, height: 740 });
   await fitsItsWidth(page);
@@ -116,6 +116,9 @@ test("the page asks for the token, and works with no WAN and no slice, in light 
   t.deepEqual(await page.locator("#rate-subject option").allTextContents(), ["uplink eth0"]);
   t.false(await page.isVisible("#wan-latency"));
   t.is(page.url(), "http://127.0.0.1:8700/");
+
+  await site.lan.host.ip("link set eth0 down");
+  await shows(page, "#verdict", /Interface net3 is not online.*no carrier/);
 
   const brightness = async (colorScheme) => {
     await page.emulateMedia({ colorScheme });
