@@ -1,5 +1,5 @@
 #!/bin/sh
-# For BusyBox's udhcpc, beside the daemon:  udhcpc -f -i net1 -s ./lease.sh
+# For BusyBox's udhcpc, beside the daemon:  udhcpc -f -i net1 -s lease.sh
 # The stock script would replace the pod's default route and its resolver, which the cluster network needs.
 # shellcheck disable=SC2154 # udhcpc sets the variables.
 set -eu

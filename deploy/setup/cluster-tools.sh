@@ -1,24 +1,25 @@
 #!/usr/bin/env bash
-# Puts the programs that the cluster tests need in .tools/bin, unless they are on PATH.
+# Puts the programs that the cluster tests need in .tools/bin, unless they are on PATH, and the image's Node beside them.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 tools=$PWD/.tools
 PATH=$PATH:$tools/bin
 
-declare -A packages=([etcd]=etcd [kube-apiserver]=kubernetes-server [kubectl]=kubernetes-client [grpcurl]=grpcurl)
+declare -A packages=([etcd]=etcd [kube-apiserver]=kubernetes-server [kubectl]=kubernetes-client [grpcurl]=grpcurl
+  [kube-controller-manager]=kubernetes-server [kube-scheduler]=kubernetes-server [kube-proxy]=kubernetes-server
+  [kubelet]=kubernetes-server [helm]=kubernetes-helm)
+image_node=$(sed -nE 's/^ARG BASE=node:([0-9]+)-.*/\1/p' Dockerfile)
 missing=()
 for program in "${!packages[@]}"; do command -v "$program" >/dev/null || missing+=("$program"); done
-((${#missing[@]} > 0)) || exit 0
 mkdir -p "$tools/bin"
 
+# Installs packages into a new folder of .tools.
 from_conda() {
-  local conda wanted=() program
+  local conda
   conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
-  for program in "${missing[@]}"; do wanted+=("${packages[$program]}"); done
-  echo "Installing from conda-forge into .tools: ${wanted[*]}"
-  rm -rf "$tools/conda"
-  "$conda" create --yes --quiet --prefix "$tools/conda" --override-channels --channel conda-forge "${wanted[@]}" >/dev/null || return 1
-  for program in "${missing[@]}"; do ln -sf "../conda/bin/$program" "$tools/bin/$program"; done
+  echo "Installing from conda-forge into .tools/$1: ${*:2}"
+  rm -rf "${tools:?}/$1"
+  "$conda" create --yes --quiet --prefix "$tools/$1" --override-channels --channel conda-forge "${@:2}" >/dev/null
 }
 
 # Downloads a file, and checks it against its line in the makers' list of sums.
@@ -48,6 +49,16 @@ from_makers() {
       download "$base/$name.tar.gz" "$base/grpcurl_1.9.3_checksums.txt"
       tar -xzf "$tools/$name.tar.gz" -C "$tools/bin" grpcurl
       ;;
+    helm)
+      base=https://get.helm.sh name=helm-v3.19.0-linux-$arch.tar.gz
+      download "$base/$name" "$base/$name.sha256sum"
+      tar -xzf "$tools/$name" -C "$tools/bin" --strip-components=1 "linux-$arch/helm"
+      ;;
+    node)
+      base=https://nodejs.org/dist/v$image_node.0.0 name=node-v$image_node.0.0-linux-${arch/amd64/x64}
+      download "$base/$name.tar.gz" "$base/SHASUMS256.txt"
+      tar -xzf "$tools/$name.tar.gz" -C "$tools" --transform "s/^$name/node-$image_node/"
+      ;;
     *)
       base=https://dl.k8s.io/release/v1.34.1/bin/linux/$arch
       download "$base/$1" "$base/$1.sha256"
@@ -56,4 +67,12 @@ from_makers() {
   esac
 }
 
-from_conda || for program in "${missing[@]}"; do from_makers "$program"; done
+if ((${#missing[@]} > 0)); then
+  # shellcheck disable=SC2046 # One word for each package.
+  if from_conda conda $(printf '%s\n' "${packages[@]}" | sort -u); then
+    for program in "${missing[@]}"; do ln -sf "../conda/bin/$program" "$tools/bin/$program"; done
+  else
+    for program in "${missing[@]}"; do from_makers "$program"; done
+  fi
+fi
+[[ -x $tools/node-$image_node/bin/node ]] || from_conda "node-$image_node" "nodejs=$image_node" || from_makers node

@@ -20,6 +20,8 @@ needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute
   ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl)
 [[ $script == demo ]] || needs+=(conntrack:conntrack openssl:openssl vde_switch:vde-switch wirefilter:vde-wirefilter
   dnsmasq:dnsmasq-base busybox:busybox /usr/lib/cni/bridge:containernetworking-plugins)
+[[ $script != test ]] || needs+=(buildah:buildah mmdebstrap:mmdebstrap containerd:containerd runc:runc iptables:iptables git:git
+  chromium:chromium)
 missing=()
 for need in "${needs[@]}"; do
   PATH=$system_path command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")

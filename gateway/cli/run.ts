@@ -10,12 +10,14 @@ import { openVpnEngine } from "../engines/openvpn/engine.ts";
 import type { ApiFlags, Worker } from "../hub/worker.ts";
 import { Daemon } from "../site/daemon.ts";
 import { requireAllToRun } from "../site/prerequisites.ts";
+import { readCopy } from "../store/copy.ts";
 import { Store } from "../store/store.ts";
 import { siteOptions, type InputFlags } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
 
 export interface RunFlags extends InputFlags, ApiFlags {
   stateDir: string;
+  stateSeed?: string;
   tokenFile?: string;
   logLevel: string;
 }
@@ -27,10 +29,12 @@ async function connect(flags: RunFlags, store: Store): Promise<Worker | undefine
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = "443" } = process.env;
   const serviceAccount =
     host && existsSync(`${serviceAccountFolder}/token`) ? { host, port, folder: serviceAccountFolder } : undefined;
+  if (flags.stateSecret !== undefined && (flags.kubeconfig ?? serviceAccount) === undefined)
+    throw new UsageError("--state-secret needs this cluster's API. Give the pod a service account, or --kubeconfig.");
   if ((flags.hubKubeconfig ?? flags.hubCredentials ?? flags.kubeconfig ?? serviceAccount) === undefined)
     return undefined;
   const { Worker } = await import("../hub/worker.ts");
-  return new Worker({ ...flags, serviceAccount }, store.sources.value.files);
+  return new Worker({ ...flags, serviceAccount }, store);
 }
 
 export async function run(flags: RunFlags): Promise<number> {
@@ -48,7 +52,9 @@ export async function run(flags: RunFlags): Promise<number> {
     timestamp: pino.stdTimeFunctions.isoTime,
     formatters: { level: (level) => ({ level }) },
   });
-  const store = new Store(flags.stateDir);
+  const seed = flags.stateSeed === undefined ? {} : readCopy(flags.stateSeed);
+  if (!seed) log.warn("the copy of the state in --state-seed is damaged, and is made again from the inputs");
+  const store = new Store(flags.stateDir, seed);
   const worker = await connect(flags, store);
   const options = { ...flags, ...siteOptions(flags), cluster: worker?.cluster ?? flags.cluster };
   const daemon = new Daemon({ options, store, worker, engine: openVpnEngine(log), log });

@@ -33,15 +33,22 @@ export class PodServices {
 
   put(name: string, labels: object, spec: object, held: KubeObject | undefined): void {
     const { selector, publisher } = this;
-    const { namespace, collections } = this.local;
+    const { namespace, collections, owner } = this.local;
+    const owned = { ownerReferences: owner && [owner] };
     if (!held) {
-      const body = { apiVersion: "v1", kind: "Service", metadata: { name, labels }, spec: { ...spec, selector } };
+      const body = {
+        apiVersion: "v1",
+        kind: "Service",
+        metadata: { name, labels, ...owned },
+        spec: { ...spec, selector },
+      };
       return publisher.send(collections.api, "POST", pathOf(localKinds.service, namespace), `Service/${name}`, body);
     }
     // A merge patch would keep a label that the pod no longer has, and the Service would select nothing.
     const former = dig(held.spec, "selector");
     const dropped = Object.fromEntries(Object.keys(isMapping(former) ? former : {}).map((key) => [key, null]));
     publisher.patch(collections.api, localKinds.service, held, "", {
+      metadata: owned,
       spec: { ...spec, selector: { ...dropped, ...selector } },
     });
   }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Failure } from "../../native/values/failure.ts";
 import type { Problem } from "../../native/values/problem.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import { accountAsOwner } from "../kube/account.ts";
 import { KubeApi } from "../kube/api.ts";
 import {
   fromHubSecret,
@@ -19,11 +19,13 @@ import { HubSource } from "../sources/hub.ts";
 import { LocalCluster } from "../sources/local-cluster.ts";
 import type { ResourceSource } from "../sources/source.ts";
 import type { AppPod } from "../status/types.ts";
+import type { Store } from "../store/store.ts";
 import { appPodsOf } from "./app-pods.ts";
 import { HubReporter } from "./hub-reporter.ts";
 import { keepReachServices } from "./reach-services.ts";
 import { reportSdewan } from "./sdewan-report.ts";
 import type { Snapshot } from "./snapshot.ts";
+import { StateSecret } from "./state-secret.ts";
 
 export interface ApiFlags {
   cluster?: string;
@@ -31,6 +33,7 @@ export interface ApiFlags {
   hubCredentials?: string;
   hubNamespace?: string;
   kubeconfig?: string;
+  stateSecret?: string;
   serviceAccount?: { host: string; port: string; folder: string };
 }
 
@@ -53,6 +56,7 @@ export class Worker {
   private readonly hub: HubSource | undefined;
   private readonly local: LocalCluster | undefined;
   private readonly reporter: HubReporter | undefined;
+  private readonly stateSecret: StateSecret | undefined;
   private readonly publisher = new Publisher((delayMs) => this.again(delayMs));
   private readonly rounds = new Loop(() => this.round());
   private host: WorkerHost | undefined;
@@ -63,8 +67,12 @@ export class Worker {
   private stopped = false;
 
   /** Throws a Failure if the credentials cannot be read; whether they are accepted shows later, as a problem. */
-  constructor(flags: ApiFlags, stored: ReadonlyMap<string, Resource[]>) {
-    const { hubKubeconfig, hubCredentials, kubeconfig, serviceAccount: account } = flags;
+  constructor(
+    flags: ApiFlags,
+    private readonly store: Store,
+  ) {
+    const { hubKubeconfig, hubCredentials, kubeconfig, stateSecret, serviceAccount: account } = flags;
+    const stored = store.sources.value.files;
     const onChange = (): void => {
       this.pods.clear();
       this.host?.onSources();
@@ -94,16 +102,21 @@ export class Worker {
       new LocalCluster(
         new KubeApi("LocalCluster", local),
         namespaceOf(local()) ?? "default",
+        kubeconfig ? undefined : account && accountAsOwner(account.folder),
         this.hub?.cluster,
         onChange,
         stored,
       );
     this.reporter = this.hub && new HubReporter(this.hub, this.local, this.publisher, (delayMs) => this.again(delayMs));
+    if (this.local && stateSecret)
+      this.stateSecret = new StateSecret(stateSecret, this.local, (delayMs) => this.again(delayMs));
     this.sources = [this.hub, this.local].filter((source) => source !== undefined);
   }
 
   get problems(): Problem[] {
-    return [...this.publisher.problems, ...this.reachProblems, ...(this.reporter?.problems ?? [])];
+    return [this.publisher.problems, this.reachProblems, this.reporter?.problems, this.stateSecret?.problems].flatMap(
+      (problems) => problems ?? [],
+    );
   }
 
   get hasLocalApi(): boolean {
@@ -141,7 +154,9 @@ export class Worker {
     await this.rounds.stop();
     for (const source of [this.hub, this.local]) source?.collections.stop();
     // A write that is under way would land after the last word. A hub that is away must not hold up the exit.
-    await Promise.race([this.publisher.settled(), sleep(farewellMs / 2, undefined, { ref: false })]);
+    const copied = snapshot && this.stateSecret?.flush(this.store.copy, AbortSignal.timeout(farewellMs));
+    const written = Promise.all([this.publisher.settled(), copied]);
+    await Promise.race([written, sleep(farewellMs / 2, undefined, { ref: false })]);
     if (snapshot) await this.reporter?.sayStopped(snapshot, AbortSignal.timeout(farewellMs));
   }
 
@@ -163,6 +178,7 @@ export class Worker {
       if (this.local) reportSdewan(snapshot, this.local, this.publisher);
       this.reachProblems = this.local ? keepReachServices(snapshot, this.local, this.publisher) : [];
       this.publisher.endRound();
+      this.stateSecret?.keep(this.store.copy);
     }
     this.again(tickMs);
     await sleep(roundPauseMs);

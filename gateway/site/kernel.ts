@@ -8,6 +8,7 @@ import { compareTunDevices } from "../../native/converge/tun-devices.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { listTable, type HeldTable } from "../../native/nftables/program.ts";
+import { Announcer } from "../../native/sockets/announce.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { isTunnelDeviceName } from "../../native/values/device-name.ts";
 import type { Network } from "../../native/values/network.ts";
@@ -17,12 +18,16 @@ import type { HostMemory } from "../store/memory.ts";
 import type { StateFile } from "../store/state-file.ts";
 import type { SitePlan } from "./plan.ts";
 
+/** A pod's init container makes this table, which drops all that is forwarded until the guards stand. */
+const startingTable = "slicegate-starting";
+
 /** A pass's changes, in the groups whose order matters. */
 export interface PassChanges {
   groundwork: Comparison;
   chains: Comparison;
   queues: Comparison;
   forwarding: Comparison;
+  announced: SitePlan["announced"];
   problems: Problem[];
 }
 
@@ -38,6 +43,8 @@ export class SiteKernel {
   readonly socket = new NetlinkSocket(protocols.route);
   readonly shaper = new Shaper(this.socket);
   private readonly policies = new PolicyChains();
+  private readonly announcer = new Announcer();
+  private mayBeHeldShut = true;
 
   constructor(private readonly host: StateFile<HostMemory>) {}
 
@@ -53,7 +60,7 @@ export class SiteKernel {
     claim: Claim,
     network: Network,
     held: HeldTable | undefined,
-    { state, trees, forwarding }: SitePlan,
+    { state, trees, forwarding, announced }: SitePlan,
   ): PassChanges {
     const remember = (former: HostSetting): void => this.remember(former);
     const devices = compareTunDevices(this.socket, network, state.tunDevices);
@@ -65,19 +72,24 @@ export class SiteKernel {
       chains: compareTable(claim.nftTable, state, held),
       queues,
       forwarding: compareHostSettings(this.socket, network, forwarding, remember),
+      announced,
       problems,
     };
   }
 
   /** `onGuarded` is called the moment that the new filter stands. */
-  async apply({ groundwork, chains, queues, forwarding }: PassChanges, onGuarded: () => void): Promise<PassResult> {
+  async apply(
+    { groundwork, chains, queues, forwarding, announced }: PassChanges,
+    onGuarded: () => void,
+  ): Promise<PassResult> {
     const early = await runWrites(groundwork.puts);
     const unguarded = await runWrites(chains.puts);
     // The old filter still stands then, and with it stays all that it guards.
     if (unguarded.length > 0) return { guarded: false, forwarding: false, failures: [...early, ...unguarded] };
     onGuarded();
     const shaping = await runWrites([...queues.puts, ...queues.removals]);
-    const unforwarded = await runWrites(forwarding.puts);
+    const unforwarded = await runWrites([...forwarding.puts, () => this.open()]);
+    if (unforwarded.length === 0) this.announcer.follow(announced);
     const late = await runWrites(groundwork.removals);
     return {
       guarded: true,
@@ -121,6 +133,12 @@ export class SiteKernel {
       compareTunDevices(this.socket, network, []),
       table,
     );
+  }
+
+  private async open(): Promise<void> {
+    if (!this.mayBeHeldShut) return;
+    for (const removal of compareWithNoTable(startingTable, await listTable(startingTable)).removals) await removal();
+    this.mayBeHeldShut = false;
   }
 
   private remember(former: HostSetting): void {

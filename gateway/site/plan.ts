@@ -7,7 +7,7 @@ import type { Fragment, HostSetting, KernelState } from "../../native/converge/s
 import { assembleBaseChains } from "../../native/nftables/ruleset.ts";
 import { families } from "../../native/values/address.ts";
 import { rulePriority } from "../../native/values/claim.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { prefixesOf, type Device, type Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import { describeRule, mainTable, routeKey, type Route, type Rule } from "../../native/values/routing.ts";
 import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
@@ -22,6 +22,8 @@ export interface SitePlan {
   trees: Tree[];
   /** Turned on last, once the guards stand. */
   forwarding: HostSetting[];
+  /** Their neighbours are told of their addresses, once traffic can pass. */
+  announced: Device[];
   problems: Problem[];
 }
 
@@ -114,5 +116,6 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     planTranslation(translations, context),
     planEarlyCalls(site.udpPodPorts),
   ]);
-  return { state, forwarding: planForwarding(multiWan.wans, network), ...planTrees(site, network) };
+  const announced = roles.annotated.flatMap((name) => network.devices.get(name) ?? []);
+  return { state, forwarding: planForwarding(multiWan.wans, network), announced, ...planTrees(site, network) };
 }

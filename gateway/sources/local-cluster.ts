@@ -4,6 +4,7 @@ import { distinct } from "../../native/values/diff.ts";
 import type { Outcome } from "../../native/values/problem.ts";
 import type { Resource } from "../../native/values/resource.ts";
 import { sliceLabel, trimPod } from "../hub/app-pods.ts";
+import type { OwnerReference } from "../kube/account.ts";
 import type { KubeApi } from "../kube/api.ts";
 import type { Selection } from "../kube/collection.ts";
 import { Collections } from "../kube/collections.ts";
@@ -45,6 +46,8 @@ export class LocalCluster implements ResourceSource {
     api: KubeApi,
     /** The pod's own. */
     readonly namespace: string,
+    /** Of the objects that we make. */
+    readonly owner: OwnerReference | undefined,
     /** Given only with a hub, as only then are there Services to keep. */
     cluster: string | undefined,
     onChange: () => void,

@@ -1,4 +1,14 @@
-import { chmodSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import {
+  chmodSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { constants } from "node:os";
 import { dirname } from "node:path";
 import * as z from "zod";
@@ -28,21 +38,26 @@ function makePrivate(folder: string): void {
 export class StateFile<Value> {
   value: Value;
   problem: Problem | undefined;
+  /** The latest content, whether or not it could be written. */
+  text: string | undefined;
   /** What the file holds. */
   private written: string | undefined;
   private writable = true;
 
+  /** `seed` stands in for a file that is not there. */
   constructor(
-    private readonly path: string,
+    readonly path: string,
     private readonly codec: Codec<Value>,
+    seed?: string,
   ) {
-    this.value = this.load() ?? codec.empty;
+    this.value = this.load(existsSync(path) ? undefined : seed) ?? codec.empty;
   }
 
   save(value: Value): void {
     this.value = value;
     const text = JSON.stringify({ format: stateFormat, ...this.codec.serialise(value) });
     if (text === this.written || !this.writable) return;
+    this.text = text;
     const draft = `${this.path}.new`;
     try {
       makePrivate(dirname(this.path));
@@ -62,9 +77,9 @@ export class StateFile<Value> {
     rmSync(this.path, { force: true });
   }
 
-  private load(): Value | undefined {
+  private load(seed: string | undefined): Value | undefined {
     try {
-      const text = readFileSync(this.path, "utf8");
+      const text = (this.text = seed ?? readFileSync(this.path, "utf8"));
       const content: unknown = JSON.parse(text);
       const { format } = z.object({ format: z.number() }).parse(content);
       if (format > stateFormat) {
@@ -75,7 +90,7 @@ export class StateFile<Value> {
         return undefined;
       }
       const value = this.codec.schema.parse(content);
-      this.written = text;
+      if (seed === undefined) this.written = text;
       return value;
     } catch (error) {
       // A parser's message may quote the file, which holds keys.

@@ -1,4 +1,4 @@
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import * as z from "zod";
 import type { Address } from "../../native/values/address.ts";
 import * as field from "../../native/values/fields.ts";
@@ -9,6 +9,7 @@ import { digests } from "../credentials/profile.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import { toResources } from "../sources/resources.ts";
+import type { StateCopy } from "./copy.ts";
 import {
   noHostMemory,
   noSiteMemory,
@@ -122,18 +123,26 @@ export class Store {
   readonly keys: StateFile<ReadonlyMap<string, StoredKeys>>;
   readonly names: StateFile<ReadonlyMap<string, Address[]>>;
 
-  constructor(folder: string) {
-    this.sources = new StateFile(join(folder, "sources.json"), sourcesCodec);
-    this.site = new StateFile(join(folder, "site.json"), siteCodec);
-    this.host = new StateFile(join(folder, "host.json"), hostCodec);
-    this.failingWans = new StateFile(join(folder, "health.json"), failingCodec);
-    this.keys = new StateFile(join(folder, "keys.json"), keysCodec);
-    this.names = new StateFile(join(folder, "names.json"), namesCodec);
+  /** `seed` is a former pod's copy. */
+  constructor(folder: string, seed: StateCopy = {}) {
+    const open = <Value>(name: string, codec: Codec<Value>): StateFile<Value> =>
+      new StateFile(join(folder, name), codec, seed[name]);
+    this.sources = open("sources.json", sourcesCodec);
+    this.site = open("site.json", siteCodec);
+    this.host = open("host.json", hostCodec);
+    this.failingWans = open("health.json", failingCodec);
+    this.keys = open("keys.json", keysCodec);
+    this.names = open("names.json", namesCodec);
+  }
+
+  /** For the pod that replaces this one. The other two files speak of this network namespace alone. */
+  get copy(): StateCopy {
+    const files = [this.sources, this.site, this.keys, this.names];
+    return Object.fromEntries(files.map(({ path, text }) => [basename(path), text]));
   }
 
   get problems(): Problem[] {
-    return [this.sources, this.site, this.host, this.failingWans, this.keys, this.names].flatMap(
-      ({ problem }) => problem ?? [],
-    );
+    const files = [this.sources, this.site, this.host, this.failingWans, this.keys, this.names];
+    return files.flatMap(({ problem }) => problem ?? []);
   }
 }

@@ -9,17 +9,18 @@ import { until } from "../../deploy/lab/until.ts";
 import { kindOf, pathOf } from "../../gateway/kube/objects.ts";
 
 export const toolsEnv = { PATH: `${process.env.PATH}:/usr/sbin:${resolve(".tools/bin")}` };
-const address = "172.31.255.1";
+export const address = "172.31.255.1";
 const clusterWide = ["CustomResourceDefinition", "Namespace", "Node", "ClusterRole", "ClusterRoleBinding"];
 
 export class ApiServer {
   links = 0;
 
-  static async start(lab) {
+  /** `forPods` is for a server that has a node. */
+  static async start(lab, { forPods = false } = {}) {
     const api = new ApiServer();
     const host = await lab.host("api");
     const folder = join(lab.folder, "api");
-    Object.assign(api, { lab, host, folder });
+    Object.assign(api, { lab, host, folder, forPods });
     mkdirSync(folder);
     await host.ip(`address add ${address}/32 dev lo`);
     const issue = (name, subject, ...more) =>
@@ -27,7 +28,7 @@ export class ApiServer {
     const leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE";
     const script = [
       issue("ca", "lab"),
-      issue("server", "api", leaf, `-addext subjectAltName=IP:${address},DNS:hub.test`),
+      issue("server", "api", leaf, `-addext subjectAltName=IP:${address},IP:10.96.0.1,DNS:hub.test`),
       issue("worker", "worker", leaf),
     ];
     await host.start(["sh", "-ec", script.join("\n")], { cwd: folder }).succeeds();
@@ -71,7 +72,9 @@ export class ApiServer {
       "service-account-key-file": "server.crt",
       "service-account-signing-key-file": "server.key",
       "service-cluster-ip-range": "10.96.0.0/16",
-      "disable-admission-plugins": "ServiceAccount",
+      ...(this.forPods
+        ? { "allow-privileged": true, "kubelet-preferred-address-types": "InternalIP" }
+        : { "disable-admission-plugins": "ServiceAccount" }),
       "audit-policy-file": "audit.yaml",
       "audit-log-path": "audit.log",
       "audit-log-mode": "blocking",

@@ -33,11 +33,11 @@ export function namespaceObject(name, labels) {
  */
 export async function buildHub(
   lab,
-  { names = ["alpha", "bravo"], crds = ownCrds(), workerRules, pairFlags = [], shapes = {} } = {},
+  { names = ["alpha", "bravo"], crds = ownCrds(), workerRules, pairFlags = [], shapes = {}, forPods } = {},
 ) {
   const internet = await buildInternet(lab);
   const [api, ...sites] = await Promise.all([
-    ApiServer.start(lab),
+    ApiServer.start(lab, { forPods }),
     ...names.map((name, index) => Site.build(internet, name, index, shapes[name])),
   ]);
   const [clusterRole, localRole, hubRole] = readDocuments("deploy/rbac.yaml");

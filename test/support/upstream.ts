@@ -5,8 +5,10 @@ import { readDocuments } from "./lab.ts";
 
 const folder = resolve(process.env.UPSTREAM_DATA ?? "../shared/upstream");
 
+export const hasUpstream = existsSync(folder);
+
 /** `test`, for tests that read other projects' own files. */
-export const conformance = existsSync(folder)
+export const conformance = hasUpstream
   ? ava.serial
   : (title, body) => ava.skip(`${title} (skipped: set UPSTREAM_DATA to a folder of upstream's files)`, body);
 

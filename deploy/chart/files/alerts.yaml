@@ -1,0 +1,59 @@
+# The chart puts the release's own job in the selectors.
+groups:
+  - name: slicegate
+    rules:
+      - alert: SlicegateNotReady
+        expr: absent(slicegate_ready{job="JOB"} == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The gateway is not running, or has not applied its inputs.
+          description: Read the pod's events and log, and run slicegate doctor in it.
+      - alert: SlicegateNoWan
+        expr: max by (job) (slicegate_wan_up{job="JOB"}) == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: Every WAN of the site is offline.
+          description: slicegate status gives each WAN's reason.
+      - alert: SlicegateWanDown
+        expr: slicegate_wan_up{job="JOB"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "WAN {{ $labels.wan }} is offline."
+          description: slicegate status gives the reason.
+      - alert: SlicegateGatewayDown
+        expr: slicegate_gateway_up{job="JOB"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Slice {{ $labels.slice }} has no path to {{ $labels.peer }}."
+          description: slicegate doctor says what to check.
+      - alert: SlicegatePathDown
+        expr: slicegate_path_up{job="JOB"} == 0 and on (job, gateway) slicegate_gateway_up == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Path {{ $labels.path }} of {{ $labels.gateway }} is down, so a failover would be slow."
+          description: slicegate status gives the reason.
+      - alert: SlicegateFlapping
+        expr: increase(slicegate_gateway_failovers_total{job="JOB"}[30m]) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.gateway }} keeps failing over."
+          description: Check the WANs at both ends, or raise paths.silenceMs.
+      - alert: SlicegateCertificateExpiring
+        expr: slicegate_certificate_expiry_timestamp_seconds{job="JOB"} - time() < 3 * 86400
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "The certificate of {{ $labels.gateway }} ends within three days."
+          description: Rotate the slice's keys on the hub, or run slicegate pair --force.
+      - alert: SlicegateProblem
+        expr: sum by (job, code) (slicegate_problems{job="JOB", severity="error"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The gateway has the problem {{ $labels.code }}."
+          description: slicegate status names the object and the remedy.

@@ -1,0 +1,30 @@
+{{/* The annotations that give the pod its devices. */}}
+{{- define "slicegate.networkAnnotations" -}}
+{{- $attachments := list -}}
+{{- range .Values.networks -}}
+  {{- $entry := . -}}
+  {{- if kindIs "string" . -}}
+    {{- $parts := splitList "@" . -}}
+    {{- $path := splitList "/" (first $parts) -}}
+    {{- $entry = dict "name" (last $path) -}}
+    {{- if gt (len $path) 1 }}{{ $_ := set $entry "namespace" (first $path) }}{{ end -}}
+    {{- if gt (len $parts) 1 }}{{ $_ := set $entry "interface" (last $parts) }}{{ end -}}
+  {{- end -}}
+  {{- $attachments = append $attachments $entry -}}
+{{- end -}}
+{{- if .Values.nfn -}}
+  {{- /* Last, so that it does not shift the others' device names. */ -}}
+  {{- with .Values.nfnAttachment }}{{ $attachments = append $attachments (dict "name" .) }}{{ end -}}
+  {{- $interfaces := list -}}
+  {{- range .Values.nfn -}}
+    {{- /* Nodus takes strings only, and gives an entry that leaves a key out the value of the one before. */ -}}
+    {{- $entry := dict "defaultGateway" "false" "ipAddress" "" -}}
+    {{- range $key, $value := omit . "separate" }}{{ $_ := set $entry $key (toString $value) }}{{ end -}}
+    {{- $interfaces = append $interfaces $entry -}}
+  {{- end }}
+k8s.plugin.opnfv.org/nfn-network: {{ dict "type" "ovn4nfv" "interface" $interfaces | toJson | quote }}
+{{- end }}
+{{- with $attachments }}
+k8s.v1.cni.cncf.io/networks: {{ toJson . | quote }}
+{{- end }}
+{{- end -}}

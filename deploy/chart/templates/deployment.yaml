@@ -1,0 +1,143 @@
+{{- $name := include "slicegate.name" . }}
+{{- $isPrivileged := eq .Values.security.profile "privileged" }}
+{{- $replicas := dig "replicas" 1 (.Values.spec | default dict) | int }}
+{{- if gt $replicas 1 }}
+{{- fail "spec.replicas: two pods would have one address and one set of keys. Give 0 or 1, and share slices among releases with settings.onlySlices." }}
+{{- end }}
+{{- $hubSecret := .Values.hub.secret | default .Values.hub.kubeconfigSecret }}
+{{- $nodeSelector := deepCopy .Values.nodeSelector }}
+{{- with .Values.labelName }}{{ $_ := set $nodeSelector . ($.Values.labelValue | default "") }}{{ end }}
+{{- if .Values.nodeFeatures }}{{ $_ := set $nodeSelector (include "slicegate.featureLabel" .) "true" }}{{ end }}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "slicegate.metadata" (list . "" dict) }}
+spec:
+  replicas: {{ $replicas }}
+  progressDeadlineSeconds: {{ (.Values.spec).progressDeadlineSeconds | default 600 | int }}
+  # The old pod has gone before the new one gets its addresses.
+  strategy: { type: Recreate }
+  selector:
+    matchLabels:
+      {{- include "slicegate.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "slicegate.selector" . | nindent 8 }}
+        sdewanPurpose: {{ .Values.purpose | default (.Values.metadata).labels | default $name | quote }}
+        {{- range $key, $value := .Values.podLabels }}
+        {{ $key | quote }}: {{ $value | quote }}
+        {{- end }}
+      annotations:
+        kubectl.kubernetes.io/default-container: {{ include "slicegate.containerName" . | quote }}
+        {{- include "slicegate.networkAnnotations" . | trim | nindent 8 }}
+        {{- range $key, $value := .Values.podAnnotations }}
+        {{ $key | quote }}: {{ $value | quote }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ $name | quote }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ . | quote }}
+        {{- end }}
+      {{- end }}
+      nodeSelector:
+        kubernetes.io/os: linux
+        {{- range $key, $value := omit $nodeSelector "kubernetes.io/os" }}
+        {{ $key | quote }}: {{ $value | quote }}
+        {{- end }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
+      initContainers:
+        - name: prepare
+          {{- include "slicegate.image" . | nindent 10 }}
+          args:
+            - /opt/slicegate/prepare-pod.sh
+            {{- range $key, $value := .Values.security.sysctls }}
+            - {{ printf "%s=%d" $key (int $value) | quote }}
+            {{- end }}
+          # Only a privileged container has a writable /proc/sys.
+          securityContext: { privileged: true, readOnlyRootFilesystem: true }
+          {{- include "slicegate.smallResources" . | nindent 10 }}
+      containers:
+        - name: {{ include "slicegate.containerName" . | quote }}
+          {{- include "slicegate.image" . | nindent 10 }}
+          env:
+            {{- include "slicegate.environment" . | trim | nindent 12 }}
+          ports:
+            - { name: health, containerPort: {{ int .Values.healthPort }} }
+          {{- if $isPrivileged }}
+          securityContext: { privileged: true }
+          {{- else }}
+          {{- include "slicegate.confined" (list "NET_ADMIN" "NET_RAW" "NET_BIND_SERVICE" "SETUID" "SETGID" "SETPCAP" "KILL") | nindent 10 }}
+          {{- end }}
+          # Services lead only to a pod that is ready, so readiness is asked for often.
+          readinessProbe:
+            httpGet: { path: /readyz, port: health }
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 10
+          # A restart ends the tunnels, so a busy daemon gets a minute.
+          livenessProbe:
+            httpGet: { path: /healthz, port: health }
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources: {{ toJson .Values.resources }}
+          volumeMounts:
+            - { name: tmp, mountPath: /tmp }
+            - { name: podinfo, mountPath: /tmp/podinfo, readOnly: true }
+            - { name: config, mountPath: /etc/slicegate/config, readOnly: true }
+            - { name: resources, mountPath: /etc/slicegate/resources, readOnly: true }
+            - { name: seed, mountPath: /etc/slicegate/seed, readOnly: true }
+            - { name: state, mountPath: /var/lib/slicegate }
+            {{- if $hubSecret }}
+            - { name: hub, mountPath: /etc/slicegate/hub, readOnly: true }
+            {{- end }}
+            {{- if not $isPrivileged }}
+            - { name: tun, mountPath: /dev/net/tun }
+            {{- end }}
+        {{- range $index, $device := .Values.dhcp }}
+        - name: dhcp-{{ $index }}
+          {{- include "slicegate.image" $ | nindent 10 }}
+          args: [udhcpc, -f, -T, "1", -A, "2", -s, /opt/slicegate/lease.sh, -i, {{ $device | quote }}]
+          {{- include "slicegate.confined" (list "NET_ADMIN" "NET_RAW" "NET_BIND_SERVICE") | nindent 10 }}
+          {{- include "slicegate.smallResources" $ | nindent 10 }}
+        {{- end }}
+      volumes:
+        - name: tmp
+          emptyDir: { medium: Memory }
+        # In memory, so that keys never lie on the node's disk.
+        - name: state
+          emptyDir: { medium: Memory }
+        - name: seed
+          secret: { secretName: {{ printf "%s-state" $name | quote }}, optional: true, defaultMode: 256 }
+        - name: podinfo
+          downwardAPI:
+            items:
+              - { path: annotations, fieldRef: { fieldPath: metadata.annotations } }
+              - { path: labels, fieldRef: { fieldPath: metadata.labels } }
+        - name: config
+          configMap: { name: {{ $name | quote }} }
+        - name: resources
+          projected:
+            defaultMode: 256
+            sources:
+              - configMap:
+                  name: {{ $name | quote }}
+                  items: [{ key: objects.yaml, path: chart/objects.yaml }]
+              {{- with .Values.pairSecret }}
+              - secret: { name: {{ . | quote }} }
+              {{- end }}
+        {{- with $hubSecret }}
+        - name: hub
+          secret: { secretName: {{ . | quote }}, defaultMode: 256 }
+        {{- end }}
+        {{- if not $isPrivileged }}
+        - name: tun
+          hostPath: { path: /dev/net/tun, type: CharDevice }
+        {{- end }}

@@ -1,0 +1,42 @@
+{{- $name := include "slicegate.name" . }}
+{{- $wideName := include "slicegate.clusterWideName" . }}
+{{- $subjects := list (dict "kind" "ServiceAccount" "name" $name "namespace" (include "slicegate.namespace" .)) }}
+# It owns the Services that the daemon makes, so they go with the release.
+apiVersion: v1
+kind: ServiceAccount
+{{ include "slicegate.metadata" (list . "" dict) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $wideName | quote }}
+  labels:
+    {{- include "slicegate.labels" . | nindent 4 }}
+rules:
+  - { apiGroups: [""], resources: [pods, namespaces, nodes], verbs: [list, watch] }
+  - { apiGroups: [k8s.plugin.opnfv.org], resources: [networks, providernetworks], verbs: [list, watch] }
+  - { apiGroups: [batch.sdewan.akraino.org], resources: ["*"], verbs: [list, watch] }
+  - { apiGroups: [batch.sdewan.akraino.org], resources: ["*/status"], verbs: [patch] }
+  - { apiGroups: [batch.sdewan.akraino.org], resources: [cnfstatuses], verbs: [create] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $wideName | quote }}
+  labels:
+    {{- include "slicegate.labels" . | nindent 4 }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $wideName | quote }} }
+subjects: {{ toJson $subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "slicegate.metadata" (list . "" dict) }}
+rules:
+  - { apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete] }
+  - { apiGroups: [""], resources: [secrets], resourceNames: [{{ printf "%s-state" $name | quote }}], verbs: [patch] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "slicegate.metadata" (list . "" dict) }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name | quote }} }
+subjects: {{ toJson $subjects }}

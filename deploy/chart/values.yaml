@@ -1,0 +1,93 @@
+image:
+  # Build it from the project's Dockerfile, and push it where the nodes can pull it.
+  repository: slicegate
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# This cluster's name in the slices. A hub needs it, unless its Secret has a clusterName.
+cluster: ""
+
+# The pod's sdewanPurpose label, which selects its SDEWAN resources. By default the Deployment's name.
+purpose: ""
+
+# The settings of docs/configuration.md, as a map or as text (--set-file settings=settings.yaml).
+# Helm sorts a map's keys, so give each WAN a metric there.
+# These three values apply live, within about a minute of an upgrade, and do not replace the pod.
+settings:
+# An /etc/config/mwan3 file (--set-file mwan3=/etc/config/mwan3).
+mwan3: ""
+# Resources for the daemon alone, such as SDEWAN rules on a cluster without their CRDs. Keep keys out of here.
+objects: []
+
+# A Secret with this site's files from `slicegate pair`, for slices with no hub:
+#   kubectl create secret generic slices --from-file sites/alpha
+pairSecret: ""
+
+# The KubeSlice hub. Give one of the two Secrets, in the pod's namespace.
+hub:
+  # With endpoint, ca.crt, token and namespace, as upstream's kubeslice-hub has them.
+  secret: ""
+  # With a kubeconfig under the key kubeconfigKey.
+  kubeconfigSecret: ""
+  kubeconfigKey: kubeconfig
+  # The project's namespace on the hub. By default the credentials'.
+  namespace: ""
+
+# Multus attachments, as names or as entries of its JSON form. They become net1, net2 and so on:
+#   - fibre
+#   - { name: lte, interface: net2, default-route: [192.0.2.129] }
+networks: []
+
+# Nodus (ovn4nfv) interfaces:
+#   - { name: pnetwork, interface: net2, ipAddress: 10.10.10.15, defaultGateway: false }
+nfn: []
+# The Multus attachment that stands for Nodus. Empty if Nodus is the cluster's own CNI.
+nfnAttachment: ovn-networkobj
+
+# Devices that get their address by DHCP, such as [net1, net2]. Each gets a client in a container of its own.
+dhcp: []
+
+security:
+  # privileged, or net-admin: a few capabilities and a read-only root. See docs/security.md.
+  profile: privileged
+  # Set in the pod by the init container. Under net-admin the daemon cannot set any itself, and its problems name
+  # those that it lacks: IPv6 WANs and slices with one subnet need more.
+  sysctls:
+    net.ipv4.ip_forward: 1
+
+# What carries tunnel packets.
+engine: openvpn
+logLevel: info
+# For the kubelet's probes and /metrics.
+healthPort: 8701
+
+# A CPU limit would stall tunnels and probes for the rest of each period, so there is none.
+resources:
+  requests: { cpu: 100m, memory: 192Mi }
+  limits: { memory: 1Gi }
+
+# The site's traffic depends on this pod, so it should be the last to be evicted.
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: false
+  # For the selectors of your Prometheus, such as { release: prometheus }.
+  labels: {}
+
+# Adds a NodeFeatureRule for kernels that have all that slicegate needs, and keeps the pod to their nodes.
+# It needs node-feature-discovery.
+nodeFeatures: false
+
+# The SDEWAN CNF chart's values are accepted as well. docs/migrating.md says what becomes of each.

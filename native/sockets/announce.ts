@@ -1,0 +1,53 @@
+import { putU32 } from "netlink/dist/structs.js";
+import { addressFamilies } from "../netlink/socket.ts";
+import { familyOf, hostOf, toBytes, type Address } from "../values/address.ts";
+import { KernelError } from "../values/failure.ts";
+import { prefixesOf, type Device } from "../values/network.ts";
+import { ArpSocket } from "./arp.ts";
+import { ignoringErrno, openBound, socketAddress, socketTypes, type Binding } from "./binding.ts";
+
+/** A switch's port may not forward yet, and a neighbour ignores news of an entry that is under a second old. */
+const delaysMs = [0, 250, 1250, 3000];
+const [IPPROTO_IPV6, IPPROTO_ICMPV6, IPV6_MULTICAST_HOPS] = [41, 58, 18];
+const allNodes = "ff02::1" as Address;
+/** A neighbour advertisement with the flags Router and Override, and the head of its link-layer option. */
+const [advertisementHead, macOptionHead] = [Buffer.from("88000000a0000000", "hex"), Buffer.from("0201", "hex")];
+
+function advertise(binding: Binding, address: Address, mac: string): void {
+  const socket = openBound(binding, [addressFamilies[6], socketTypes.raw, IPPROTO_ICMPV6], (opened) =>
+    opened.setOption(IPPROTO_IPV6, IPV6_MULTICAST_HOPS, putU32(255)),
+  );
+  const packet = Buffer.concat([advertisementHead, toBytes(address), macOptionHead, Buffer.from(mac, "hex")]);
+  ignoringErrno(() => socket.send(packet, socketAddress(allNodes)));
+  socket.close();
+}
+
+function announce({ name, index, mac }: Device, address: Address): void {
+  const binding = { family: familyOf(address), device: name, deviceIndex: index, source: { address, mac } };
+  try {
+    if (binding.family === 6) return advertise(binding, address, mac);
+    const socket = new ArpSocket(binding);
+    socket.send(address, "", () => undefined);
+    socket.close();
+  } catch (error) {
+    // The device has gone, and there is nothing left to announce.
+    if (!(error instanceof KernelError)) throw error;
+  }
+}
+
+/** A new pod has its forerunner's addresses and another MAC. Untold, neighbours would send to the old for half a minute. */
+export class Announcer {
+  private told = new Set<string>();
+
+  follow(devices: readonly Device[]): void {
+    const former = this.told;
+    this.told = new Set();
+    for (const device of devices.filter(({ carrier, mac }) => carrier && mac !== ""))
+      for (const address of prefixesOf(device).map(hostOf)) {
+        const key = `${device.index} ${device.mac} ${address}`;
+        this.told.add(key);
+        for (const delayMs of former.has(key) ? [] : delaysMs)
+          setTimeout(() => this.told.has(key) && announce(device, address), delayMs).unref();
+      }
+  }
+}

@@ -1,0 +1,189 @@
+// The image and the chart on a real kubelet. The tests share one cluster, and each uninstalls what it installed.
+import { readFileSync } from "node:fs";
+import ava from "ava";
+import { beacon } from "../../deploy/lab/internet.ts";
+import { Lab } from "../../deploy/lab/lab.ts";
+import { connect, serve, untilPings } from "../../deploy/lab/traffic.ts";
+import { until } from "../../deploy/lab/until.ts";
+import { reportOf } from "../support/hub.ts";
+import { whyNoKubelet } from "../support/kubelet.ts";
+import { codes, readDocuments } from "../support/lab.ts";
+import { buildPodSite, core, gatewayPod } from "../support/pod-site.ts";
+import { hasUpstream, upstreamPath } from "../support/upstream.ts";
+
+const reason = process.env.CI ? undefined : whyNoKubelet();
+const skipping = (why) => (title, body) => ava.skip(`${title} (skipped: ${why})`, body);
+const test = reason ? skipping(reason) : ava.serial;
+let site, cluster, web, translations;
+
+if (!reason)
+  ava.before(async (t) => {
+    t.timeout(15 * 60_000);
+    site = await buildPodSite(new Lab(), (made) => (cluster = made));
+    web = await site.startApp("web");
+    await site.api.create(core("Service", "web", { spec: { selector: { app: "web" }, ports: [{ port: 8080 }] } }));
+    const { clusterIP } = (await site.api.get(core("Service", "web"))).spec;
+    await serve(site.bravo.app.host, 5432, "echo db");
+    translations = {
+      red: {
+        expose: [{ address: "10.1.0.10", port: 80, to: `${clusterIP}:8080` }],
+        reach: [{ service: "db", port: 5432, to: `${site.bravo.app.address}:5432` }],
+      },
+    };
+  });
+ava.after.always(() => cluster?.close());
+
+const statusOf = async (pod) => JSON.parse(await cluster.exec(pod, "sh", "-c", "slicegate status --json; true"));
+const untilStatus = (pod, what, holds) =>
+  until(what, async () => {
+    const status = await statusOf(pod);
+    if (holds(status)) return status;
+    throw new Error(JSON.stringify(status));
+  });
+const untilAnswers = (address, port, answer) =>
+  until(`${address} to answer`, async () => (await connect(site.bravo.app.host, address, port)) === answer, 60_000);
+const untilOnHub = (state) =>
+  site.api.until(
+    `the hub to say ${state}`,
+    site.gateway("red-alpha-bravo"),
+    (found) => reportOf(found).state === state,
+  );
+
+async function passesOverPlainCni() {
+  await untilAnswers("10.1.0.10", 80, "web");
+  const { spec } = await site.api.until("the Service", core("Service", "db"), () => true);
+  const call = () => cluster.exec(web, "busybox", "nc", "-w", "1", spec.clusterIP, "5432");
+  await until("the app to reach bravo's", async () => (await call()).trim() === "db");
+}
+
+async function uninstallLeavingNothing() {
+  await cluster.helm("uninstall", "slicegate");
+  const left = () => site.api.kubectl("get", "pods,services,secrets,configmaps", "--output", "name");
+  await until(
+    "all of it to go",
+    async () => {
+      const names = await left();
+      if (/slicegate|sdewan|service\/db/.test(names)) throw new Error(names);
+      return true;
+    },
+    60_000,
+  );
+}
+
+test("on a plain cluster, it serves a peer through a Service, and uninstalling removes what it made", async (t) => {
+  const settings = { advertise: [site.nodeUplink.address], slices: translations };
+  await site.install({ cluster: "alpha", hub: { secret: "kubeslice-hub" }, settings });
+  const pod = await cluster.untilPod(gatewayPod);
+  await Promise.all([passesOverPlainCni(), untilOnHub("up")]);
+  t.like(await site.api.get(core("Service", "slicegate-red-alpha-bravo")), { spec: { type: "NodePort" } });
+
+  const [, major] = /BASE=node:(\d+)/.exec(readFileSync("Dockerfile", "utf8"));
+  t.regex(await cluster.exec(pod, "node", "--version"), new RegExp(`^v${major}\\.`));
+  t.is(await cluster.exec(pod, "sh", "-c", "command -v cc gcc g++ make; cat /proc/1/comm"), "tini\n");
+  site.defineNetworks(await cluster.exec(pod, "slicegate", "attachment", "--slice", "red", "--json"));
+  await site.startApp("member", [{ name: "red" }]);
+  await uninstallLeavingNothing();
+});
+
+for (const [profile, hub] of [
+  ["privileged", { secret: "kubeslice-hub" }],
+  ["net-admin", { kubeconfigSecret: "hub-kubeconfig" }],
+])
+  test(`as ${profile}, it carries apps' traffic through a restart, and through an upgrade with the hub away`, async (t) => {
+    const { twoWans, bravo } = site;
+    const values = { ...twoWans, cluster: "alpha", hub, security: { profile } };
+    values.settings = { ...twoWans.settings, slices: translations };
+    const passes = async () => {
+      await Promise.all([untilAnswers("10.1.0.16", 8080, "member"), passesOverPlainCni()]);
+      await bravo.untilGatewaysUp();
+    };
+    await site.install(values);
+    const first = await cluster.untilPod(gatewayPod);
+    await Promise.all([passes(), untilOnHub("up")]);
+    const isWhole = ({ gateways: [{ paths }] }) =>
+      paths.map(({ state, wan }) => state + wan).join() === "upnet1,upnet2";
+    t.deepEqual(codes(await untilStatus(first, "a path on each WAN", isWhole)), []);
+    const { checks } = JSON.parse(await cluster.exec(first, "slicegate", "doctor", "--json"));
+    t.true(checks.length > 0);
+    const canWrite = await cluster.exec(
+      first,
+      "sh",
+      "-c",
+      "for file in /opt /proc/sys/net/ipv4/ip_forward; do test -w $file; echo $?; done",
+    );
+    t.is(canWrite, profile === "privileged" ? "0\n0\n" : "1\n1\n");
+
+    await cluster.exec(first, "sh", "-c", "(sleep 0.2; kill 1) >/dev/null 2>&1 &");
+    const daemonOf = ({ status }) => status.containerStatuses.find(({ name }) => name === "slicegate");
+    const restarted = await cluster.untilPod(gatewayPod, (pod) => daemonOf(pod).restartCount === 1);
+    t.is(daemonOf(restarted).lastState.terminated.exitCode, 0, "SIGTERM reached the daemon");
+    await passes();
+
+    values.settings.allowInput = [{ port: 2222 }];
+    await site.install(values);
+    await until("the settings to apply live", async () =>
+      /2222/.test(await cluster.exec(first, "nft", "list", "ruleset")),
+    );
+
+    await site.setHubAway(true);
+    await site.install({ ...values, logLevel: "debug" });
+    const second = await cluster.untilPod(gatewayPod, ({ metadata }) => metadata.uid !== first.metadata.uid);
+    await passes();
+    t.deepEqual(codes(await untilStatus(second, "it misses the hub", (status) => codes(status).length > 0)), [
+      "api-unreachable",
+    ]);
+    await site.setHubAway(false);
+    await untilOnHub("up");
+    await uninstallLeavingNothing();
+  });
+
+(hasUpstream ? test : skipping("set UPSTREAM_DATA to a folder of upstream's files"))(
+  "from upstream's values file and its ProviderNetwork, it passes a LAN's traffic to the WAN",
+  async (t) => {
+    const { api, lab, internet, sites } = site;
+    const [network] = readDocuments(upstreamPath("sdewan/networks/ovn-provnet.yaml"));
+    const [group, version] = network.apiVersion.split("/");
+    const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
+    await api.create(
+      {
+        apiVersion: "apiextensions.k8s.io/v1",
+        kind: "CustomResourceDefinition",
+        metadata: { name: `providernetworks.${group}` },
+        spec: {
+          group,
+          scope: "Namespaced",
+          names: { kind: network.kind, plural: "providernetworks" },
+          versions: [{ name: version, served: true, storage: true, schema }],
+        },
+      },
+      // Upstream's two samples are from different set-ups, and this is the subnet that the values file uses.
+      JSON.parse(
+        JSON.stringify({ ...network, metadata: { ...network.metadata, namespace: "default" } }).replaceAll(
+          "10.10.70.",
+          "10.10.10.",
+        ),
+      ),
+    );
+    const office = await lab.host("office");
+    const [{ pod: node }] = sites;
+    await lab.link(
+      { host: node, device: "provider" },
+      { host: internet, device: "provider", addresses: ["10.10.10.1/24"] },
+    );
+    await lab.link({ host: node, device: "office" }, { host: office, device: "eth0", addresses: ["172.16.30.20/24"] });
+    await Promise.all([
+      cluster.bridge("pnetwork", "provider"),
+      cluster.bridge("ovn-network", "office"),
+      serve(internet, 80),
+    ]);
+    await office.ip("route add default via 172.16.30.10");
+    await api.kubectl("label", "node", "node", "node-role.kubernetes.io/master=");
+
+    const notes = await site.install({}, "--values", upstreamPath("sdewan/chart-values.yaml"));
+    t.regex(notes, /no longer apply:\s+containers\.image[^]*need a look:\s+labelName/);
+    t.is((await cluster.untilPod(gatewayPod)).metadata.labels.sdewanPurpose, "sdewan-cnf");
+    await untilPings(office, beacon.ipv4);
+    t.is(await connect(office, beacon.ipv4, 80), "10.10.10.15");
+    await uninstallLeavingNothing();
+  },
+);

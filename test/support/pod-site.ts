@@ -1,0 +1,104 @@
+// Alpha as a real cluster that the chart is installed on, and bravo as a gateway outside it, both on one hub.
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { stringify } from "yaml";
+import { beacon } from "../../deploy/lab/internet.ts";
+import { address as hubAddress } from "./api-server.ts";
+import { buildHub, namespace } from "./hub.ts";
+import { buildImage, Cluster, image } from "./kubelet.ts";
+import { serveLease } from "./services.ts";
+
+export const gatewayPod = "app.kubernetes.io/name=slicegate";
+export const core = (kind, name, more = {}) => ({
+  apiVersion: "v1",
+  kind,
+  metadata: { name, namespace: "default" },
+  ...more,
+});
+
+/** `onCluster` is given the cluster as soon as it needs closing. */
+export async function buildPodSite(lab, onCluster) {
+  const [images, hub] = await Promise.all([
+    buildImage(lab),
+    buildHub(lab, { shapes: { alpha: { wans: 3 } }, forPods: true }),
+  ]);
+  const { api, objects, hubFlags, sites } = hub;
+  // What would be alpha's pod is the node. Two of its uplinks become networks for pods, and the third is its own.
+  const [{ pod: node, uplinks }, bravo] = sites;
+  const [fibre, lte, own] = uplinks;
+  await node.ip("link delete eth0", "link delete net0", `route add default via ${own.nextHop}`);
+  const cluster = new Cluster(api, node);
+  onCluster(cluster);
+  await cluster.start(images);
+  await cluster.bridge("fibre", fibre.device, { type: "static", addresses: [{ address: `${fibre.address}/29` }] });
+  await cluster.bridge("lte", lte.device, {});
+  await serveLease(lte);
+
+  const [server, ca] = [`https://${hubAddress}:6443`, api.file("ca.crt")];
+  const kubeconfig = {
+    clusters: [{ name: "hub", cluster: { server, "certificate-authority-data": btoa(ca) } }],
+    users: [{ name: "worker", user: { token: "worker-token" } }],
+    contexts: [{ name: "hub", context: { cluster: "hub", user: "worker", namespace } }],
+    "current-context": "hub",
+  };
+  await api.create(
+    ...objects,
+    core("Secret", "kubeslice-hub", {
+      stringData: { endpoint: server, "ca.crt": ca, token: "worker-token", namespace },
+    }),
+    core("Secret", "hub-kubeconfig", { stringData: { kubeconfig: stringify(kubeconfig) } }),
+  );
+  await bravo.start(hubFlags);
+
+  const track = { targets: [beacon.ipv4] };
+  return {
+    ...hub,
+    cluster,
+    bravo,
+    nodeUplink: own,
+    /** Values for a pod with a static WAN, a leased one, and the slice's second network. */
+    twoWans: {
+      networks: ["fibre", "lte", "red-gateway@net0"],
+      dhcp: ["net2"],
+      settings: { wans: { net1: { nextHop: fibre.nextHop, track }, net2: { track } } },
+    },
+    install(values, ...flags) {
+      const file = join(lab.folder, "values.yaml");
+      writeFileSync(file, stringify({ image, ...values }, { aliasDuplicateObjects: false }));
+      return cluster.helm("upgrade", "--install", "slicegate", "deploy/chart", "--values", file, ...flags);
+    },
+    /** As `slicegate attachment --json` prints them. */
+    defineNetworks(printed) {
+      for (const { metadata, spec } of JSON.parse(printed).items)
+        cluster.defineNetwork(metadata.name, JSON.parse(spec.config));
+    },
+    /** A pod that answers on port 8080 with its name. */
+    async startApp(name, networks) {
+      const script = `require("net").createServer((socket) => socket.on("error", () => {}).end("${name}")).listen(8080)`;
+      const container = {
+        name,
+        image: `${image.repository}:${image.tag}`,
+        imagePullPolicy: "Never",
+        args: ["node", "-e", script],
+      };
+      const labels = { app: name, ...(networks && { "kubeslice.io/slice": "red" }) };
+      const annotations = networks && { "k8s.v1.cni.cncf.io/networks": JSON.stringify(networks) };
+      await api.create(
+        core("Pod", name, {
+          metadata: { name, namespace: "default", labels, annotations },
+          spec: { containers: [container] },
+        }),
+      );
+      return cluster.untilPod(`app=${name}`);
+    },
+    /** Pods reach their own API by its Service's address, so this leaves them that. */
+    setHubAway: (isAway) =>
+      node.nft(
+        "add table ip away",
+        "delete table ip away",
+        isAway
+          ? `table ip away { chain passing { type filter hook forward priority 0; ct original ip daddr ${hubAddress} drop; }; }`
+          : "",
+      ),
+  };
+}
