@@ -20,7 +20,7 @@ if (!reason)
   ava.before(async (t) => {
     t.timeout(15 * 60_000);
     site = await buildPodSite(new Lab(), (made) => (cluster = made));
-    web = await site.startApp("web");
+    [web] = await Promise.all([site.startApp("web"), site.startApp("member", [{ name: "red" }])]);
     await site.api.create(core("Service", "web", { spec: { selector: { app: "web" }, ports: [{ port: 8080 }] } }));
     const { clusterIP } = (await site.api.get(core("Service", "web"))).spec;
     await serve(site.bravo.app.host, 5432, "echo db");
@@ -31,6 +31,11 @@ if (!reason)
       },
     };
   });
+ava.afterEach.always(async (t) => {
+  if (t.passed || !site) return;
+  t.log(await site.api.kubectl("logs", "--selector", gatewayPod, "--tail", "30").catch(String), cluster.logs());
+  await cluster.helm("uninstall", "slicegate", "--ignore-not-found");
+});
 ava.after.always(() => cluster?.close());
 
 const statusOf = async (pod) => JSON.parse(await cluster.exec(pod, "sh", "-c", "slicegate status --json; true"));
@@ -80,8 +85,6 @@ test("on a plain cluster, it serves a peer through a Service, and uninstalling r
   const [, major] = /BASE=node:(\d+)/.exec(readFileSync("Dockerfile", "utf8"));
   t.regex(await cluster.exec(pod, "node", "--version"), new RegExp(`^v${major}\\.`));
   t.is(await cluster.exec(pod, "sh", "-c", "command -v cc gcc g++ make; cat /proc/1/comm"), "tini\n");
-  site.defineNetworks(await cluster.exec(pod, "slicegate", "attachment", "--slice", "red", "--json"));
-  await site.startApp("member", [{ name: "red" }]);
   await uninstallLeavingNothing();
 });
 

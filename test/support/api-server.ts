@@ -8,7 +8,7 @@ import { stringify } from "yaml";
 import { until } from "../../deploy/lab/until.ts";
 import { kindOf, pathOf } from "../../gateway/kube/objects.ts";
 
-export const toolsEnv = { PATH: `${process.env.PATH}:/usr/sbin:${resolve(".tools/bin")}` };
+export const toolsEnv = { PATH: `/usr/sbin:${process.env.PATH}:${resolve(".tools/bin")}` };
 export const address = "172.31.255.1";
 const clusterWide = ["CustomResourceDefinition", "Namespace", "Node", "ClusterRole", "ClusterRoleBinding"];
 

@@ -42,7 +42,8 @@ export async function buildHub(
   ]);
   const [clusterRole, localRole, hubRole] = readDocuments("deploy/rbac.yaml");
   await api.create(namespaceObject(namespace), ...crds, clusterRole, binding("slicegate", "local"));
-  await api.create(
+  // A pod brings its own account.
+  if (!forPods) await api.create(
     { ...localRole, metadata: { name: "slicegate", namespace: "default" } },
     binding("slicegate", "local", "default"),
   );

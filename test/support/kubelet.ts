@@ -120,7 +120,7 @@ export class Cluster {
     );
     const common = ["--kubeconfig", join(this.folder, "kubeconfig"), "--leader-elect=false", "--secure-port=0"];
     const controllers = "deployment,replicaset,serviceaccount,root-ca-cert-publisher,garbagecollector,endpointslice";
-    api.host.start(["kube-controller-manager", ...common, `--controllers=${controllers}`], { env: toolsEnv });
+    api.host.start(["kube-controller-manager", ...common, `--controllers=${controllers}`, `--root-ca-file=${api.folder}/ca.crt`], { env: toolsEnv });
     api.host.start(["kube-scheduler", ...common], { env: toolsEnv });
     const node = host.start(["bash", resolve("test/support/node/run.sh"), this.folder, images, ...this.groups], {
       env: { ...toolsEnv, NODE_IP: address },
@@ -155,6 +155,10 @@ export class Cluster {
     this.defineNetwork(name, { type: "bridge", bridge: name, ipam });
   }
 
+  logs() {
+    return ["kubelet", "kube-proxy"].map((name) => readFileSync(join(this.folder, `${name}.log`), "utf8").slice(-1500)).join("\n");
+  }
+
   helm(...args) {
     const env = { ...toolsEnv, KUBECONFIG: join(this.folder, "kubeconfig"), HOME: this.folder };
     return this.api.host.start(["helm", ...args], { env }).succeeds();
@@ -169,8 +173,7 @@ export class Cluster {
         const [pod] = items;
         const isReady = pod?.status.containerStatuses?.every(({ ready }) => ready) && !pod.metadata.deletionTimestamp;
         if (items.length === 1 && isReady && holds(pod)) return pod;
-        const log = readFileSync(join(this.folder, "kubelet.log"), "utf8").slice(-1500);
-        throw new Error(`${JSON.stringify(items.map(({ status }) => status))}\n${log}`);
+        throw new Error(JSON.stringify(items.map(({ status }) => status.containerStatuses)));
       },
       90_000,
     );

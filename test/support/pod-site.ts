@@ -6,6 +6,7 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { address as hubAddress } from "./api-server.ts";
 import { buildHub, namespace } from "./hub.ts";
 import { buildImage, Cluster, image } from "./kubelet.ts";
+import { writeDocuments } from "./lab.ts";
 import { serveLease } from "./services.ts";
 
 export const gatewayPod = "app.kubernetes.io/name=slicegate";
@@ -24,7 +25,8 @@ export async function buildPodSite(lab, onCluster) {
   ]);
   const { api, objects, hubFlags, sites } = hub;
   // What would be alpha's pod is the node. Two of its uplinks become networks for pods, and the third is its own.
-  const [{ pod: node, uplinks }, bravo] = sites;
+  const [alpha, bravo] = sites;
+  const { pod: node, uplinks } = alpha;
   const [fibre, lte, own] = uplinks;
   await node.ip("link delete eth0", "link delete net0", `route add default via ${own.nextHop}`);
   const cluster = new Cluster(api, node);
@@ -33,6 +35,9 @@ export async function buildPodSite(lab, onCluster) {
   await cluster.bridge("fibre", fibre.device, { type: "static", addresses: [{ address: `${fibre.address}/29` }] });
   await cluster.bridge("lte", lte.device, {});
   await serveLease(lte);
+  writeDocuments(join(alpha.files.resources, "red.yaml"), objects);
+  const printed = await alpha.cli("attachment", "--slice", "red", "--json", ...alpha.inputFlags).succeeds();
+  for (const { metadata, spec } of JSON.parse(printed).items) cluster.defineNetwork(metadata.name, JSON.parse(spec.config));
 
   const [server, ca] = [`https://${hubAddress}:6443`, api.file("ca.crt")];
   const kubeconfig = {
@@ -66,11 +71,6 @@ export async function buildPodSite(lab, onCluster) {
       const file = join(lab.folder, "values.yaml");
       writeFileSync(file, stringify({ image, ...values }, { aliasDuplicateObjects: false }));
       return cluster.helm("upgrade", "--install", "slicegate", "deploy/chart", "--values", file, ...flags);
-    },
-    /** As `slicegate attachment --json` prints them. */
-    defineNetworks(printed) {
-      for (const { metadata, spec } of JSON.parse(printed).items)
-        cluster.defineNetwork(metadata.name, JSON.parse(spec.config));
     },
     /** A pod that answers on port 8080 with its name. */
     async startApp(name, networks) {
