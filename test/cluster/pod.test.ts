@@ -106,8 +106,8 @@ for (const [profile, hub] of [
     const isWhole = ({ gateways: [{ paths }] }) =>
       paths.map(({ state, wan }) => state + wan).join() === "upnet1,upnet2";
     t.deepEqual(codes(await untilStatus(first, "a path on each WAN", isWhole)), []);
-    const { checks } = JSON.parse(await cluster.exec(first, "slicegate", "doctor", "--json"));
-    t.true(checks.length > 0);
+    const { findings } = JSON.parse(await cluster.exec(first, "sh", "-c", "slicegate doctor --json; true"));
+    t.deepEqual(findings.filter(({ outcome }) => outcome !== "ok"), []);
     const canWrite = await cluster.exec(
       first,
       "sh",

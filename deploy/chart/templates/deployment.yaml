@@ -104,7 +104,8 @@ spec:
         {{- range $index, $device := .Values.dhcp }}
         - name: dhcp-{{ $index }}
           {{- include "slicegate.image" $ | nindent 10 }}
-          args: [udhcpc, -f, -T, "1", -A, "2", -s, /opt/slicegate/lease.sh, -i, {{ $device | quote }}]
+          # A new pod has another MAC, and a provider may lease only one address, so -R gives it back.
+          args: [udhcpc, -f, -R, -T, "1", -A, "2", -s, /opt/slicegate/lease.sh, -i, {{ $device | quote }}]
           {{- include "slicegate.confined" (list "NET_ADMIN" "NET_RAW" "NET_BIND_SERVICE") | nindent 10 }}
           {{- include "slicegate.smallResources" $ | nindent 10 }}
         {{- end }}

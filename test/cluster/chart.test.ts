@@ -1,0 +1,106 @@
+// What the chart renders. pod.test.ts installs it.
+import { spawnSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import test from "ava";
+import { parse, parseAllDocuments, stringify } from "yaml";
+import { downwardApi } from "../../deploy/lab/site.ts";
+import { toolsEnv } from "../support/api-server.ts";
+import { readDocuments } from "../support/lab.ts";
+import { folderWith, siteFrom } from "../support/offline.ts";
+
+const run = (command, args, cwd) => spawnSync(command, args, { encoding: "utf8", env: { ...process.env, ...toolsEnv }, cwd });
+
+function helmTemplate(t, values, chart = "deploy/chart") {
+  const folder = folderWith(t, { "values.yaml": typeof values === "string" ? values : stringify(values) });
+  return run("helm", ["template", "edge", chart, "--namespace", "net", "--values", join(folder, "values.yaml")]);
+}
+
+function render(t, values, chart) {
+  const { status, stdout, stderr } = helmTemplate(t, values, chart);
+  t.is(status, 0, stderr);
+  const objects = parseAllDocuments(stdout).map((document) => document.toJS());
+  return { objects, find: (kind) => objects.find((object) => object?.kind === kind) };
+}
+
+test("the daemon understands the annotations and the inputs that the chart renders", (t) => {
+  const awkward = '# "{{ .Release.Name }}"\r\n  ---\r\n';
+  const { find } = render(t, {
+    networks: ["fibre", "other/lte@wan9", { name: "dsl", "default-route": ["192.0.2.1"] }],
+    nfn: [{ name: "office", interface: "net0", ipAddress: "192.168.1.1", defaultGateway: false }],
+    settings: { wans: { net1: { nextHop: "192.0.2.9", uploadKbps: 10_000_000 }, net3: {} } },
+    mwan3: awkward,
+    podAnnotations: { note: awkward },
+  });
+  const { annotations, labels } = find("Deployment").spec.template.metadata;
+  const networks = Object.entries(annotations).filter(([key]) => key.startsWith("k8s."));
+  const { data } = find("ConfigMap");
+  const { problems, roles, multiWan } = siteFrom(t, {
+    annotations: downwardApi(Object.fromEntries(networks.map(([key, text]) => [key, JSON.parse(text)]))),
+    config: data["settings.yaml"],
+    resources: data["objects.yaml"],
+  });
+  t.deepEqual([problems, roles.wans, roles.lans], [[], ["net1", "net3"], ["net0", "wan9"]]);
+  t.is(multiWan.wans[0].uploadKbps, 10_000_000);
+  t.deepEqual([data.mwan3, annotations.note, labels.sdewanPurpose], [awkward, awkward, "edge-slicegate"]);
+});
+
+test("its roles are those of rbac.yaml, and may patch one Secret", (t) => {
+  const { find } = render(t, {});
+  const [clusterRole, role] = readDocuments("deploy/rbac.yaml");
+  const secret = { apiGroups: [""], resources: ["secrets"], resourceNames: ["edge-slicegate-state"], verbs: ["patch"] };
+  t.deepEqual([find("ClusterRole").rules, find("Role").rules], [clusterRole.rules, [...role.rules, secret]]);
+  t.deepEqual(find("Deployment").spec.strategy, { type: "Recreate" });
+});
+
+test("a wrong value is refused by its name", (t) => {
+  for (const [values, message] of [
+    [{ hubs: {} }, /hubs/],
+    [{ security: { profile: "root" } }, /security.profile/],
+    [{ security: { sysctls: { "kernel.panic": 1 } } }, /kernel\.panic/],
+    [{ dhcp: ["net1; reboot"] }, /dhcp/],
+    [{ spec: { replicas: 2 } }, /spec\.replicas: two pods/],
+    [{ hub: { secret: "a", kubeconfigSecret: "b" } }, /Give one/],
+    [{ hub: { kubeconfigSecret: "b" } }, /needs cluster/],
+  ])
+    t.regex(helmTemplate(t, values).stderr, message);
+});
+
+test("values as people save them render the same as clean ones", (t) => {
+  const saved = '\ufeffhealthPort: "9000"\r\nsecurity:\r\n  sysctls: { net.ipv4.ip_forward: "1" }\r\n';
+  t.deepEqual(render(t, saved).objects, render(t, { healthPort: 9000 }).objects);
+});
+
+test("the alerts and the dashboard use metrics that are documented, and the node selector the rule's label", (t) => {
+  const { objects, find } = render(t, { monitoring: { podMonitor: true, alerts: true, dashboard: true }, nodeFeatures: true });
+  const dashboard = JSON.parse(objects.find((object) => object?.data?.["slicegate.json"]).data["slicegate.json"]);
+  const queries = [...find("PrometheusRule").spec.groups[0].rules, ...dashboard.panels.flatMap(({ targets }) => targets)];
+  const used = queries.flatMap(({ expr }) => expr.match(/slicegate_\w+/g)).map((name) => name.replace(/_bucket$/, ""));
+  const page = readFileSync("docs/metrics.md", "utf8");
+  t.deepEqual(used.filter((name) => !page.includes(`\`${name}\``)), []);
+
+  const { metadata, spec } = find("Deployment").spec.template;
+  const monitor = find("PodMonitor");
+  t.like(metadata.labels, monitor.spec.selector.matchLabels);
+  t.is(monitor.spec.podMetricsEndpoints[0].port, spec.containers[0].ports[0].name);
+  t.true(queries[0].expr.includes(`job="net/${monitor.metadata.name}"`));
+  t.like(spec.nodeSelector, find("NodeFeatureRule").spec.rules[0].labels);
+});
+
+test("the EMCO add-on holds the chart, and a profile with the given values", (t) => {
+  const folder = folderWith(t, { "site.yaml": "cluster: alpha\n" });
+  t.is(run("npm", ["--prefix", resolve("."), "run", "emco", "--", "site.yaml", "out"], folder).status, 0);
+  const inProfile = (name) => run("tar", ["-xzOf", "out/slicegate_profile.tar.gz", name], folder).stdout;
+  const manifest = parse(inProfile("manifest.yaml"));
+  t.deepEqual(manifest, { version: "v1", type: { values: "override_values.yaml" } });
+  const { find } = render(t, inProfile(manifest.type.values), join(folder, "out/slicegate.tar.gz"));
+  t.like(find("Deployment").spec.template.spec.containers[0].env, [{ name: "SLICEGATE_CLUSTER", value: "alpha" }]);
+});
+
+test("the chart's version is the package's, and its page has every value", (t) => {
+  const { version } = JSON.parse(readFileSync("package.json", "utf8"));
+  t.like(readDocuments("deploy/chart/Chart.yaml")[0], { version, appVersion: version });
+  const page = readFileSync("docs/chart.md", "utf8");
+  const keys = Object.keys(readDocuments("deploy/chart/values.yaml")[0]);
+  t.deepEqual(keys.filter((key) => !new RegExp(`\`${key}[.\`]`).test(page)), []);
+});
