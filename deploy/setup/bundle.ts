@@ -1,5 +1,6 @@
 import { chmodSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
+import { leaveOutUnused } from "./left-out.ts";
 
 /** An entry point of the page with all that it imports, as the element that holds it. */
 async function inlined(entryPoint: string, tag: "script" | "style"): Promise<string> {
@@ -36,6 +37,7 @@ await build({
   platform: "node",
   format: "esm",
   target: "node20.19",
+  plugins: [leaveOutUnused],
   // The bundled CommonJS packages call require(), which an ES module lacks.
   banner: {
     js: 'import { createRequire as makeRequire } from "node:module"; const require = makeRequire(import.meta.url);',
