@@ -247,7 +247,7 @@ test("a state file from a newer release is neither used nor overwritten, and a d
   writeFileSync(newer, '{"format":2}');
   writeFileSync(damaged, '{"format":1,"tex');
   await site.start();
-  t.deepEqual(codes(await site.status()), ["state-unusable"]);
+  t.deepEqual(codes(await site.status()), ["state-unusable", "state-unusable"]);
   t.is(readFileSync(newer, "utf8"), '{"format":2}');
   t.is(JSON.parse(readFileSync(damaged, "utf8")).format, 1);
   t.true(await pings(site.lan.host, beacon.ipv4));
