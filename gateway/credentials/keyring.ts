@@ -3,7 +3,7 @@ import type { Profile } from "./profile.ts";
 
 export interface KeySet {
   profile: Profile;
-  /** When newer keys came, by the wall clock, as it must outlast a restart. Undefined for the newest. */
+  /** When newer keys came, by the wall clock, as it must outlast a restart. It moves with each step of that clock. */
   supersededMs?: number;
 }
 
@@ -19,6 +19,10 @@ export interface StoredKeys {
 
 /** The working set, the newest, and one that the peer may have got between them. */
 const mostSets = 3;
+/** Less than this between the wall clock and the steady one is the time that it takes to read both. */
+const leastStepMs = 1000;
+/** Of their whole time, what old keys get if it ran out while nobody watched: the clock may be what is wrong. */
+const graceShare = 1 / 24;
 
 function isSame(one: Profile, other: Profile): boolean {
   const fields = ["ca", "certificate", "privateKey", "tlsAuthKey", "keyDirection", "digest", "mtu"] as const;
@@ -45,6 +49,9 @@ export class Keyring {
   private byPort: Map<number, KeySet>;
   /** What each port last worked with. This is what is stored, so that trying keys in an outage writes nothing. */
   private readonly proven = new Map<number, KeySet>();
+  /** How far the wall clock is ahead of the steady one. */
+  private clockOffsetMs: number | undefined;
+  private isWatched = false;
 
   constructor(
     readonly owner: string,
@@ -75,6 +82,7 @@ export class Keyring {
 
   /** Takes in the Secret's keys. Running paths keep theirs, and a new port starts with the newest. */
   follow(profile: Profile, ports: readonly number[], wallMs: number): void {
+    this.followClock(wallMs);
     if (!isSame(this.newest.profile, profile)) {
       this.newest.supersededMs = wallMs;
       const newest = this.sets.find((set) => isSame(set.profile, profile)) ?? { profile };
@@ -111,9 +119,29 @@ export class Keyring {
     return this.sets.at(this.sets.indexOf(set) - 1) ?? this.newest;
   }
 
+  /** Forgets the sets that have been old for `keepMs`, which no step of the wall clock shortens or lengthens. */
+  expire(wallMs: number, keepMs: number): void {
+    this.followClock(wallMs);
+    const isDue = ({ supersededMs = 0 }: KeySet): boolean => wallMs - supersededMs >= keepMs;
+    for (const set of this.isWatched ? [] : this.older) {
+      const graceMs = Math.round(keepMs * graceShare);
+      set.supersededMs = isDue(set) ? wallMs - keepMs + graceMs : Math.min(wallMs, set.supersededMs ?? 0);
+    }
+    this.isWatched = true;
+    this.drop(isDue);
+  }
+
   /** Forgets older sets. The paths that ran with one get the newest. */
   drop(isDue: (set: KeySet) => boolean): void {
     this.sets = [this.newest, ...this.older.filter((set) => !isDue(set))];
     for (const [port, set] of this.byPort) if (!this.sets.includes(set)) this.use(port, this.newest);
+  }
+
+  private followClock(wallMs: number): void {
+    const offsetMs = Math.round(wallMs - performance.now());
+    const stepMs = offsetMs - (this.clockOffsetMs ??= offsetMs);
+    if (Math.abs(stepMs) < leastStepMs) return;
+    this.clockOffsetMs = offsetMs;
+    for (const set of this.older) set.supersededMs = (set.supersededMs ?? 0) + stepMs;
   }
 }

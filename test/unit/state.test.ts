@@ -1,4 +1,9 @@
+import { mkdirSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import { brotliDecompressSync } from "node:zlib";
 import test from "ava";
+import { until } from "../../deploy/lab/until.ts";
+import { Keyring } from "../../gateway/credentials/keyring.ts";
+import { packCopy, readCopy } from "../../gateway/store/copy.ts";
 import { Store } from "../../gateway/store/store.ts";
 import { folderWith } from "../support/offline.ts";
 
@@ -82,4 +87,108 @@ test("a state directory of format 1 opens whole", (t) => {
   t.deepEqual(store.failingWans.value, ["net1/ipv4"]);
   t.deepEqual([...store.keys.value.values()], [keys]);
   t.deepEqual([...store.names.value], [["web.shop.svc", ["10.96.0.10"]]]);
+});
+
+// A pod of a later release starts from the Secret that this one wrote.
+test("a copy of format 1 opens whole, and today's copy is packed the same way", async (t) => {
+  const packed = Buffer.from(
+    "G6MAAESpbalyyy+Ip8oQa+o6OaOD3/ltCbeDZi0QyCGPsZwjIdd4MZR9u6qFNcR4iRPMKjcitgQJRcQvfLaVyktqPWoiTr60TBX5ylSWSaT/D4F13JdaEVt7bWnzRsREVw5rbCRDuzkp8QtEw2L7//ED",
+    "base64",
+  );
+  const store = new Store(folderWith(t), readCopy(folderWith(t, { "state.json.br": packed })));
+  t.deepEqual(store.problems, []);
+  t.deepEqual([...store.names.value], [["web.shop.svc", ["10.96.0.10"]]]);
+  t.deepEqual([...store.sources.value.texts], [["settings", "lans: [net3]"]]);
+  // The bytes are the compressor's choice, and may differ between its versions.
+  const unpacked = (bytes) => JSON.parse(brotliDecompressSync(bytes).toString());
+  t.deepEqual(unpacked(await packCopy(store.copy)), unpacked(packed));
+  t.is(readCopy(folderWith(t, { "state.json.br": packed.subarray(0, 60) })), undefined);
+});
+
+/** The file of names in a new state directory. */
+function namesFile(t, text, seed) {
+  const folder = folderWith(t, text === undefined ? {} : { "names.json": text });
+  const { names } = new Store(folder, { "names.json": seed });
+  t.teardown(() => names.remove());
+  return names;
+}
+
+const storedNames = JSON.stringify(format1.names);
+const named = (name) => new Map([[name, ["10.96.0.10"]]]);
+const untilHolds = ({ path }, name) => until(name, () => readFileSync(path, "utf8").includes(name));
+
+test("the copy stands in for a damaged file, and the damage is told of after it is mended", (t) => {
+  const names = namesFile(t, storedNames.slice(0, 20), storedNames);
+  t.deepEqual(names.value, named("web.shop.svc"));
+  names.save(names.value);
+  t.is(readFileSync(names.path, "utf8"), storedNames);
+  t.regex(names.problem.message, /names\.json was damaged/);
+});
+
+test("a newer release's content is replaced neither in the file nor in the copy, whenever it comes", async (t) => {
+  const newer = '{"format":2}';
+  const [seeded, running] = [namesFile(t, undefined, newer), namesFile(t, storedNames)];
+  writeFileSync(running.path, newer);
+  for (const names of [seeded, running]) {
+    names.save(named("db"));
+    t.regex(names.problem.message, /has format 2/);
+    t.is(names.text, newer);
+  }
+  t.is(readFileSync(running.path, "utf8"), newer);
+  rmSync(running.path);
+  await untilHolds(running, "db");
+  t.is(running.problem, undefined);
+});
+
+test("a file that cannot be read is left alone, and one that is lost is made again", async (t) => {
+  const names = namesFile(t);
+  symlinkSync(names.path, names.path);
+  names.save(named("db"));
+  t.regex(names.problem.message, /cannot be read: .*ELOOP/);
+  t.throws(() => statSync(names.path), { code: "ELOOP" });
+  for (let round = 0; round < 2; round++) {
+    rmSync(names.path);
+    await untilHolds(names, "db");
+  }
+  t.is(names.problem, undefined);
+});
+
+test("a change that could not be written and is taken back leaves no problem, and is not in the copy", (t) => {
+  const names = namesFile(t, storedNames);
+  mkdirSync(`${names.path}.new`);
+  names.save(named("db"));
+  t.regex(names.problem.message, /cannot be written/);
+  t.regex(names.text, /db/);
+  names.save(named("web.shop.svc"));
+  t.deepEqual([names.problem, names.text], [undefined, storedNames]);
+});
+
+const hourMs = 3_600_000;
+
+test.serial("old keys have their whole time and no more, whatever the wall clock does", (t) => {
+  let steadyMs = 0;
+  performance.now = () => steadyMs;
+  t.teardown(() => delete performance.now);
+  /** How many hours the old set lasts. `stepMs` is what the wall clock gains in the hour of that number. */
+  const hoursKept = (stepMs, storedAgeMs) => {
+    let wallMs = 1000 * hourMs;
+    const sets = [{ profile: { ...profile, ca: "new" } }, { profile, supersededMs: wallMs - storedAgeMs }];
+    const ring = new Keyring("", profile, storedAgeMs === undefined ? undefined : { owner: "", sets, ports: {} });
+    for (let hour = 0; hour < 100; hour++, steadyMs += hourMs, wallMs += hourMs + (stepMs[hour] ?? 0)) {
+      ring.follow(sets[0].profile, [1], wallMs);
+      ring.expire(wallMs, 24 * hourMs);
+      if (ring.older.length === 0) return hour;
+    }
+  };
+  t.deepEqual(
+    [{}, { 3: 500 * hourMs }, { 3: -500 * hourMs }, { 3: 30 * hourMs, 9: -30 * hourMs }].map((steps) =>
+      hoursKept(steps),
+    ),
+    [24, 24, 24, 24],
+  );
+  // After a restart only the wall clock tells the age. Overdue keys get an hour, and those from the future one day.
+  t.deepEqual(
+    [10, 500, -500].map((hours) => hoursKept({}, hours * hourMs)),
+    [14, 1, 24],
+  );
 });
