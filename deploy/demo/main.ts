@@ -3,6 +3,7 @@ import { constants } from "node:os";
 import { join } from "node:path";
 import { slicegate } from "../lab/cli.ts";
 import { Lab } from "../lab/lab.ts";
+import type { Site } from "../lab/site.ts";
 import { buildTwoSites, startSites, type TwoSites } from "../lab/topology.ts";
 import { relayPage } from "./relay.ts";
 import { keepTrafficFlowing, qosFlags, steps } from "./steps.ts";
@@ -15,6 +16,14 @@ function shellWords(words: readonly string[]): string {
   return words.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" ");
 }
 
+/** As in the daemon's pod, where `doctor` and `gather` find its inputs with no flag. */
+function environmentOf({ name, files: { settings, annotations, mwan3, resources, state } }: Site): string[] {
+  const values = { CONFIG: settings, ANNOTATIONS: annotations, MWAN3: mwan3, RESOURCES: resources };
+  return Object.entries({ ...values, CLUSTER: name, STATE_DIR: state }).map(
+    ([key, value]) => `SLICEGATE_${key}=${value}`,
+  );
+}
+
 async function offerExploring(sites: TwoSites): Promise<void> {
   const { lab, alpha, bravo } = sites;
   const [bravoUrl, alphaUrl] = await Promise.all([relayPage(bravo), relayPage(alpha), keepTrafficFlowing(sites)]);
@@ -23,7 +32,10 @@ async function offerExploring(sites: TwoSites): Promise<void> {
     return join(lab.folder, name);
   };
   writeScript("slicegate", `exec ${shellWords(slicegate())} "$@"`);
-  const cases = lab.hosts.map(({ name, enter }) => `  ${name}) shift; exec ${shellWords(enter)} "$@" ;;`);
+  const cases = lab.hosts.map(({ name, enter }) => {
+    const variables = [alpha, bravo].filter((site) => site.name === name).flatMap(environmentOf);
+    return `  ${name}) shift; exec ${shellWords([...enter, "env", ...variables])} "$@" ;;`;
+  });
   const names = lab.hosts
     .map(({ name }) => name)
     .sort()

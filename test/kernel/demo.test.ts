@@ -1,4 +1,5 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname } from "node:path";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { childrenOf, newLab } from "../support/lab.ts";
@@ -39,6 +40,8 @@ test("the demo passes, can be explored with --keep, and leaves nothing behind", 
   t.regex(demo.output, /All 5 steps passed/);
   const [, on] = /(\S+\/on) bravo slicegate status/.exec(demo.stdout);
   t.regex(await lab.start([on, "bravo", "slicegate", "status"]).succeeds(), /Cluster bravo: ready/);
+  const gather = lab.start([on, "bravo", "slicegate", "gather", "--json"], { cwd: dirname(on) });
+  t.deepEqual(JSON.parse(await gather.succeeds()).leftOut, []);
 
   const [bravo, alpha] = ["bravo", "alpha"].map((name) => new RegExp(`${name}: (http\\S+)`).exec(demo.stdout)[1]);
   const statusAt = async (url) => JSON.parse((await request(caller, `${url}v1/status`)).body);
