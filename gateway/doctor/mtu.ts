@@ -40,6 +40,7 @@ async function measure(binding: Binding, target: Address, most: number): Promise
 
 async function ofWan(scene: Scene, kernel: Kernel, { name, device, family, targets }: Uplink): Promise<Finding> {
   const { ok, skipped, warning } = findingsOf("mtu", name);
+  if (scene.status?.wans.some((wan) => wan.name === name && wan.state === "offline")) return skipped("It is offline.");
   const most = kernel.network.devices.get(device)?.mtu ?? 0;
   const results = await Promise.all(
     targets.map(async (target) => {

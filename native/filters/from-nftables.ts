@@ -8,7 +8,7 @@ const statement = z.record(z.string(), z.unknown());
 const listing = z.object({
   nftables: z.array(
     z.object({
-      table: z.object({ family: z.string(), name: z.string(), flags: z.unknown().optional() }).optional(),
+      table: z.object({ family: z.string(), name: z.string() }).optional(),
       chain: member.extend({ name: z.string(), hook: z.string().optional(), policy: z.string().optional() }).optional(),
       set: member.extend({ name: z.string(), elem: z.array(z.unknown()).default([]) }).optional(),
       rule: member.extend({ chain: z.string(), expr: z.array(statement).default([]) }).optional(),
@@ -95,11 +95,12 @@ function rulesOf(statements: readonly Statement[], sets: Sets): FilterRule[] {
   });
 }
 
-/** Reads what `nft --json list ruleset` prints. */
-export function readNftables(json: string): FilterTable[] {
+/** Reads what `nft list ruleset` prints. The text is for a table's flags, which nft 1.0.6 garbles in JSON. */
+export function readNftables(json: string, text: string): FilterTable[] {
+  const dormant = [...text.matchAll(/^table (.+) \{\n\tflags .*dormant/gm)].map(([, table]) => table);
   const items = listing.parse(JSON.parse(json)).nftables;
   return items.flatMap(({ table }) => {
-    if (!table || [table.flags].flat().includes("dormant")) return [];
+    if (!table || dormant.includes(`${table.family} ${table.name}`)) return [];
     const { family, name } = table;
     const isOwn = <Item extends z.infer<typeof member>>(item: Item | undefined): item is Item =>
       item?.family === family && item.table === name;

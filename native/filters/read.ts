@@ -26,7 +26,7 @@ export async function readFilters(): Promise<Filters> {
     }
   };
   const [listed, ...rest] = await Promise.all([
-    listRuleset("json").then(readNftables),
+    Promise.all([listRuleset("json"), listRuleset("text")]).then((listings) => readNftables(...listings)),
     ...families.flatMap((family) => [saved(family, "nft"), saved(family, "legacy")]),
   ]);
   // Both list the tables of iptables-nft, and iptables' own listing has the values of all matches.

@@ -66,6 +66,7 @@ test("app pods and SDEWAN resources are read from the cluster and reported back,
     "depot/web 10.1.0.6 net1",
     "shop/web 10.1.0.5 nsm0",
   ]);
+  t.regex(await alpha.cli("status").succeeds(), /^SLICE +APP POD[^]*^red +depot\/web +10\.1\.0\.6 +net1$/m);
   t.like(found.status, {
     connectedAppPods: [{ podIp: "10.244.0.9" }],
     onboardedAppNamespaces: [{ name: "depot" }, { name: "shop" }],
