@@ -262,7 +262,7 @@ export class Daemon {
     // The settings changed meanwhile, and have asked for the next pass.
     if (claim !== this.inputs.claim) return;
     const { inputs } = this;
-    if (!this.applied && mustHoldBack(inputs, held, store.site.value)) {
+    if (!this.applied && mustHoldBack(inputs, held, store)) {
       this.site = this.resolve();
       const message =
         "Nothing is changed until every resource can be read, as the state directory has no last good version.";
