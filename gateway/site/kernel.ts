@@ -68,7 +68,8 @@ export class SiteKernel {
     const settings = compareHostSettings(this.socket, network, state.settings, remember);
     const { problems, ...queues } = this.shaper.compare(network, trees);
     return {
-      groundwork: { ...combine(devices, settings, routing), removals: [...routing.removals, ...devices.removals] },
+      // A tunnel delivers until its device has gone. The new filter knows it no more, so its rules must outlast it.
+      groundwork: { ...combine(devices, settings, routing), removals: [...devices.removals, ...routing.removals] },
       chains: compareTable(claim.nftTable, state, held),
       queues,
       forwarding: compareHostSettings(this.socket, network, forwarding, remember),
