@@ -25,6 +25,14 @@ objects: []
 # A Secret with this site's files from `slicegate pair`, for slices with no hub:
 #   kubectl create secret generic slices --from-file sites/alpha
 pairSecret: ""
+# If those files make this site a server and the pod has no WAN, a Service brings the tunnels to it.
+# A hub's gateways need none of this: the daemon keeps theirs.
+service:
+  # The ports that `slicegate pair` printed. For a NodePort, give it --port from 30000 to 32766.
+  ports: []
+  protocol: UDP
+  # NodePort or LoadBalancer.
+  type: NodePort
 
 # The KubeSlice hub. Give one of the two Secrets, in the pod's namespace.
 hub:

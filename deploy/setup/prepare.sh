@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Takes a fresh checkout to the point where `npm run demo`, `npm test` or `npm run bench` can run.
+# Takes a fresh checkout to the point where the npm script demo, test, bench or soak can run.
 # It is a shell script because it runs before any npm package is there.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -19,9 +19,10 @@ system_path=$(tr : '\n' <<<"$PATH:/usr/sbin:/sbin" | grep -v node_modules | past
 needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux
   ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl)
 [[ $script == demo ]] || needs+=(conntrack:conntrack openssl:openssl vde_switch:vde-switch wirefilter:vde-wirefilter
-  dnsmasq:dnsmasq-base busybox:busybox /usr/lib/cni/bridge:containernetworking-plugins)
-[[ $script != test ]] || needs+=(buildah:buildah mmdebstrap:mmdebstrap containerd:containerd runc:runc iptables:iptables git:git
-  chromium:chromium)
+  dnsmasq:dnsmasq-base busybox:busybox)
+[[ $script == demo || $script == soak ]] || needs+=(/usr/lib/cni/bridge:containernetworking-plugins buildah:buildah
+  mmdebstrap:mmdebstrap containerd:containerd runc:runc iptables:iptables)
+[[ $script != test ]] || needs+=(git:git chromium:chromium)
 missing=()
 for need in "${needs[@]}"; do
   PATH=$system_path command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
@@ -36,7 +37,7 @@ if ((${#missing[@]} > 0)); then
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 fi
 
-[[ $script == demo ]] || bash deploy/setup/cluster-tools.sh
+[[ $script == demo || $script == soak ]] || bash deploy/setup/cluster-tools.sh
 
 installed=node_modules/.slicegate-lock
 if ! cmp -s package-lock.json "$installed"; then

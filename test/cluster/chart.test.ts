@@ -5,11 +5,13 @@ import { join, resolve } from "node:path";
 import test from "ava";
 import { parse, parseAllDocuments, stringify } from "yaml";
 import { downwardApi } from "../../deploy/lab/site.ts";
+import { parseSettings } from "../../gateway/settings/settings.ts";
 import { toolsEnv } from "../support/api-server.ts";
 import { readDocuments } from "../support/lab.ts";
 import { folderWith, siteFrom } from "../support/offline.ts";
 
-const run = (command, args, cwd) => spawnSync(command, args, { encoding: "utf8", env: { ...process.env, ...toolsEnv }, cwd });
+const run = (command, args, cwd) =>
+  spawnSync(command, args, { encoding: "utf8", env: { ...process.env, ...toolsEnv }, cwd });
 
 function helmTemplate(t, values, chart = "deploy/chart") {
   const folder = folderWith(t, { "values.yaml": typeof values === "string" ? values : stringify(values) });
@@ -72,12 +74,21 @@ test("values as people save them render the same as clean ones", (t) => {
 });
 
 test("the alerts and the dashboard use metrics that are documented, and the node selector the rule's label", (t) => {
-  const { objects, find } = render(t, { monitoring: { podMonitor: true, alerts: true, dashboard: true }, nodeFeatures: true });
+  const { objects, find } = render(t, {
+    monitoring: { podMonitor: true, alerts: true, dashboard: true },
+    nodeFeatures: true,
+  });
   const dashboard = JSON.parse(objects.find((object) => object?.data?.["slicegate.json"]).data["slicegate.json"]);
-  const queries = [...find("PrometheusRule").spec.groups[0].rules, ...dashboard.panels.flatMap(({ targets }) => targets)];
+  const queries = [
+    ...find("PrometheusRule").spec.groups[0].rules,
+    ...dashboard.panels.flatMap(({ targets }) => targets),
+  ];
   const used = queries.flatMap(({ expr }) => expr.match(/slicegate_\w+/g)).map((name) => name.replace(/_bucket$/, ""));
   const page = readFileSync("docs/metrics.md", "utf8");
-  t.deepEqual(used.filter((name) => !page.includes(`\`${name}\``)), []);
+  t.deepEqual(
+    used.filter((name) => !page.includes(`\`${name}\``)),
+    [],
+  );
 
   const { metadata, spec } = find("Deployment").spec.template;
   const monitor = find("PodMonitor");
@@ -85,6 +96,13 @@ test("the alerts and the dashboard use metrics that are documented, and the node
   t.is(monitor.spec.podMetricsEndpoints[0].port, spec.containers[0].ports[0].name);
   t.true(queries[0].expr.includes(`job="net/${monitor.metadata.name}"`));
   t.like(spec.nodeSelector, find("NodeFeatureRule").spec.rules[0].labels);
+});
+
+test("the quick start's values render, with settings that are valid", (t) => {
+  const examples = [...readFileSync("docs/quick-start.md", "utf8").matchAll(/```yaml\n(# (?:alpha|bravo)[^`]*)```/g)];
+  t.is(examples.length, 2);
+  for (const [, values] of examples)
+    t.deepEqual(parseSettings(render(t, values).find("ConfigMap").data["settings.yaml"], "docs").problems, []);
 });
 
 test("the EMCO add-on holds the chart, and a profile with the given values", (t) => {
@@ -102,5 +120,8 @@ test("the chart's version is the package's, and its page has every value", (t) =
   t.like(readDocuments("deploy/chart/Chart.yaml")[0], { version, appVersion: version });
   const page = readFileSync("docs/chart.md", "utf8");
   const keys = Object.keys(readDocuments("deploy/chart/values.yaml")[0]);
-  t.deepEqual(keys.filter((key) => !new RegExp(`\`${key}[.\`]`).test(page)), []);
+  t.deepEqual(
+    keys.filter((key) => !new RegExp(`\`${key}[.\`]`).test(page)),
+    [],
+  );
 });

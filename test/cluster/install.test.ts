@@ -7,7 +7,9 @@ import test from "../support/serial.ts";
 /** A repository of the working tree's files. Packing builds anew, and must not take dist/ from the tests beside it. */
 async function copyOfProject(lab) {
   const cwd = join(lab.folder, "project");
-  const files = await lab.start(["git", "-c", "safe.directory=*", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]).succeeds();
+  const files = await lab
+    .start(["git", "-c", "safe.directory=*", "ls-files", "-z", "--cached", "--others", "--exclude-standard"])
+    .succeeds();
   for (const file of files.split("\0").filter(Boolean)) cpSync(file, join(cwd, file));
   const commit = "git init -q . && git add . && git -c user.name=test -c user.email=test@example.test commit -qm copy";
   await lab.start(["sh", "-c", commit], { cwd }).succeeds();
@@ -16,8 +18,12 @@ async function copyOfProject(lab) {
 
 /** Without what the npm that runs the tests has put in the environment. */
 function asUser(lab, command, cwd = lab.folder) {
-  const unset = Object.keys(process.env).filter((name) => name.startsWith("npm_")).flatMap((name) => ["-u", name]);
-  const PATH = process.env.PATH.split(":").filter((folder) => !folder.includes("node_modules")).join(":");
+  const unset = Object.keys(process.env)
+    .filter((name) => name.startsWith("npm_"))
+    .flatMap((name) => ["-u", name]);
+  const PATH = process.env.PATH.split(":")
+    .filter((folder) => !folder.includes("node_modules"))
+    .join(":");
   return lab.start(["env", ...unset, ...command], { cwd, env: { PATH } });
 }
 

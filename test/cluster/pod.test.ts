@@ -1,14 +1,16 @@
 // The image and the chart on a real kubelet. The tests share one cluster, and each uninstalls what it installed.
-import { readFileSync } from "node:fs";
+import { readFileSync, renameSync, rmSync } from "node:fs";
+import { join } from "node:path";
 import ava from "ava";
 import { beacon } from "../../deploy/lab/internet.ts";
+import { slicegate } from "../../deploy/lab/cli.ts";
 import { Lab } from "../../deploy/lab/lab.ts";
 import { connect, serve, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { reportOf } from "../support/hub.ts";
 import { whyNoKubelet } from "../support/kubelet.ts";
 import { codes, readDocuments } from "../support/lab.ts";
-import { buildPodSite, core, gatewayPod } from "../support/pod-site.ts";
+import { buildPodSite, core, gatewayPod, memberAddress } from "../support/pod-site.ts";
 import { hasUpstream, upstreamPath } from "../support/upstream.ts";
 
 const reason = process.env.CI ? undefined : whyNoKubelet();
@@ -88,6 +90,25 @@ test("on a plain cluster, it serves a peer through a Service, and uninstalling r
   await uninstallLeavingNothing();
 });
 
+test("with no hub, it serves a peer from pair's files, as the quick start has it", async (t) => {
+  const { lab, api, bravo, nodeUplink } = site;
+  const out = join(lab.folder, "sites");
+  const flags = `--slice blue --subnet 10.2.0.0/16 --site alpha=${nodeUplink.address} --site bravo --port 30100`;
+  await lab.start(slicegate("pair", ...flags.split(" "), "--out", out)).succeeds();
+  const atBravo = join(bravo.files.resources, "blue");
+  renameSync(join(out, "bravo"), atBravo);
+  t.teardown(() => rmSync(atBravo, { recursive: true }));
+  await api.kubectl("create", "secret", "generic", "slices", "--from-file", join(out, "alpha"));
+  const settings = { slices: { blue: { expose: [{ ...translations.red.expose[0], address: "10.2.0.10" }] } } };
+  await site.install({ pairSecret: "slices", service: { ports: [30100, 30101] }, settings });
+  const isUp = ({ gateways }) => gateways[0]?.state === "up";
+  t.like(await untilStatus(await cluster.untilPod(gatewayPod), "its gateway is up", isUp), {
+    gateways: [{ name: "blue-alpha-bravo" }],
+    problems: [],
+  });
+  await uninstallLeavingNothing();
+});
+
 for (const [profile, hub] of [
   ["privileged", { secret: "kubeslice-hub" }],
   ["net-admin", { kubeconfigSecret: "hub-kubeconfig" }],
@@ -97,7 +118,7 @@ for (const [profile, hub] of [
     const values = { ...twoWans, cluster: "alpha", hub, security: { profile } };
     values.settings = { ...twoWans.settings, slices: translations };
     const passes = async () => {
-      await Promise.all([untilAnswers("10.1.0.16", 8080, "member"), passesOverPlainCni()]);
+      await Promise.all([untilAnswers(memberAddress, 8080, "member"), passesOverPlainCni()]);
       await bravo.untilGatewaysUp();
     };
     await site.install(values);
@@ -107,7 +128,10 @@ for (const [profile, hub] of [
       paths.map(({ state, wan }) => state + wan).join() === "upnet1,upnet2";
     t.deepEqual(codes(await untilStatus(first, "a path on each WAN", isWhole)), []);
     const { findings } = JSON.parse(await cluster.exec(first, "sh", "-c", "slicegate doctor --json; true"));
-    t.deepEqual(findings.filter(({ outcome }) => outcome !== "ok"), []);
+    t.deepEqual(
+      findings.filter(({ outcome }) => outcome !== "ok"),
+      [],
+    );
     const canWrite = await cluster.exec(
       first,
       "sh",
@@ -116,10 +140,7 @@ for (const [profile, hub] of [
     );
     t.is(canWrite, profile === "privileged" ? "0\n0\n" : "1\n1\n");
 
-    await cluster.exec(first, "sh", "-c", "(sleep 0.2; kill 1) >/dev/null 2>&1 &");
-    const daemonOf = ({ status }) => status.containerStatuses.find(({ name }) => name === "slicegate");
-    const restarted = await cluster.untilPod(gatewayPod, (pod) => daemonOf(pod).restartCount === 1);
-    t.is(daemonOf(restarted).lastState.terminated.exitCode, 0, "SIGTERM reached the daemon");
+    t.is((await site.restartDaemon(first)).lastState.terminated.exitCode, 0, "SIGTERM reached the daemon");
     await passes();
 
     values.settings.allowInput = [{ port: 2222 }];
@@ -129,8 +150,7 @@ for (const [profile, hub] of [
     );
 
     await site.setHubAway(true);
-    await site.install({ ...values, logLevel: "debug" });
-    const second = await cluster.untilPod(gatewayPod, ({ metadata }) => metadata.uid !== first.metadata.uid);
+    const second = await site.replace(first, { ...values, logLevel: "debug" });
     await passes();
     t.deepEqual(codes(await untilStatus(second, "it misses the hub", (status) => codes(status).length > 0)), [
       "api-unreachable",

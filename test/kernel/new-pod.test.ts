@@ -19,7 +19,9 @@ test("a new pod tells its neighbours of its MAC, for both families", async (t) =
     "net/ipv4/neigh/eth0/delay_first_probe_time": 600,
     "net/ipv6/neigh/eth0/delay_first_probe_time": 600,
   });
-  await site.lan.host.ip(...neighbours.map((one) => `neigh replace ${one} lladdr 02:00:00:00:00:01 dev eth0 nud stale`));
+  await site.lan.host.ip(
+    ...neighbours.map((one) => `neigh replace ${one} lladdr 02:00:00:00:00:01 dev eth0 nud stale`),
+  );
   const reached = () => Promise.all(neighbours.map((address) => pings(site.lan.host, address)));
   t.deepEqual(await reached(), [false, false]);
   await site.start();

@@ -43,10 +43,11 @@ export async function buildHub(
   const [clusterRole, localRole, hubRole] = readDocuments("deploy/rbac.yaml");
   await api.create(namespaceObject(namespace), ...crds, clusterRole, binding("slicegate", "local"));
   // A pod brings its own account.
-  if (!forPods) await api.create(
-    { ...localRole, metadata: { name: "slicegate", namespace: "default" } },
-    binding("slicegate", "local", "default"),
-  );
+  if (!forPods)
+    await api.create(
+      { ...localRole, metadata: { name: "slicegate", namespace: "default" } },
+      binding("slicegate", "local", "default"),
+    );
   await api.create(
     { ...hubRole, metadata: { name: "worker", namespace }, rules: workerRules ?? hubRole.rules },
     binding("worker", "worker", namespace),

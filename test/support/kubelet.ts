@@ -120,7 +120,10 @@ export class Cluster {
     );
     const common = ["--kubeconfig", join(this.folder, "kubeconfig"), "--leader-elect=false", "--secure-port=0"];
     const controllers = "deployment,replicaset,serviceaccount,root-ca-cert-publisher,garbagecollector,endpointslice";
-    api.host.start(["kube-controller-manager", ...common, `--controllers=${controllers}`, `--root-ca-file=${api.folder}/ca.crt`], { env: toolsEnv });
+    api.host.start(
+      ["kube-controller-manager", ...common, `--controllers=${controllers}`, `--root-ca-file=${api.folder}/ca.crt`],
+      { env: toolsEnv },
+    );
     api.host.start(["kube-scheduler", ...common], { env: toolsEnv });
     const node = host.start(["bash", resolve("test/support/node/run.sh"), this.folder, images, ...this.groups], {
       env: { ...toolsEnv, NODE_IP: address },
@@ -156,7 +159,9 @@ export class Cluster {
   }
 
   logs() {
-    return ["kubelet", "kube-proxy"].map((name) => readFileSync(join(this.folder, `${name}.log`), "utf8").slice(-1500)).join("\n");
+    return ["kubelet", "kube-proxy"]
+      .map((name) => readFileSync(join(this.folder, `${name}.log`), "utf8").slice(-1500))
+      .join("\n");
   }
 
   helm(...args) {

@@ -10,6 +10,8 @@ import { writeDocuments } from "./lab.ts";
 import { serveLease } from "./services.ts";
 
 export const gatewayPod = "app.kubernetes.io/name=slicegate";
+/** The first that the slice's second network hands out. */
+export const memberAddress = "10.1.0.16";
 export const core = (kind, name, more = {}) => ({
   apiVersion: "v1",
   kind,
@@ -37,7 +39,8 @@ export async function buildPodSite(lab, onCluster) {
   await serveLease(lte);
   writeDocuments(join(alpha.files.resources, "red.yaml"), objects);
   const printed = await alpha.cli("attachment", "--slice", "red", "--json", ...alpha.inputFlags).succeeds();
-  for (const { metadata, spec } of JSON.parse(printed).items) cluster.defineNetwork(metadata.name, JSON.parse(spec.config));
+  for (const { metadata, spec } of JSON.parse(printed).items)
+    cluster.defineNetwork(metadata.name, JSON.parse(spec.config));
 
   const [server, ca] = [`https://${hubAddress}:6443`, api.file("ca.crt")];
   const kubeconfig = {
@@ -56,6 +59,11 @@ export async function buildPodSite(lab, onCluster) {
   await bravo.start(hubFlags);
 
   const track = { targets: [beacon.ipv4] };
+  const install = (values, ...flags) => {
+    const file = join(lab.folder, "values.yaml");
+    writeFileSync(file, stringify({ image, ...values }, { aliasDuplicateObjects: false }));
+    return cluster.helm("upgrade", "--install", "slicegate", "deploy/chart", "--values", file, ...flags);
+  };
   return {
     ...hub,
     cluster,
@@ -67,10 +75,18 @@ export async function buildPodSite(lab, onCluster) {
       dhcp: ["net2"],
       settings: { wans: { net1: { nextHop: fibre.nextHop, track }, net2: { track } } },
     },
-    install(values, ...flags) {
-      const file = join(lab.folder, "values.yaml");
-      writeFileSync(file, stringify({ image, ...values }, { aliasDuplicateObjects: false }));
-      return cluster.helm("upgrade", "--install", "slicegate", "deploy/chart", "--values", file, ...flags);
+    install,
+    /** Upgrades to values that need a new pod, and resolves to that pod. */
+    async replace(pod, values) {
+      await install(values);
+      return cluster.untilPod(gatewayPod, ({ metadata }) => metadata.uid !== pod.metadata.uid);
+    },
+    /** Sends SIGTERM to the container's first process, and resolves to the status of the container that follows. */
+    async restartDaemon(pod) {
+      const daemonOf = ({ status }) => status.containerStatuses.find(({ name }) => name === "slicegate");
+      await cluster.exec(pod, "sh", "-c", "(sleep 0.2; kill 1) >/dev/null 2>&1 &");
+      const hasRestarted = (found) => daemonOf(found).restartCount > daemonOf(pod).restartCount;
+      return daemonOf(await cluster.untilPod(gatewayPod, hasRestarted));
     },
     /** A pod that answers on port 8080 with its name. */
     async startApp(name, networks) {

@@ -1,7 +1,31 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import test from "ava";
 import { parseSettings } from "../../gateway/settings/settings.ts";
 import { problemCodes } from "../../native/values/problem.ts";
+
+const pages = [
+  "README.md",
+  "deploy/examples/shops/README.md",
+  ...readdirSync("docs").map((name) => `docs/${name}`),
+].filter((name) => name.endsWith(".md"));
+
+test("each link in the docs leads to a file, and to a heading in it", (t) => {
+  const anchorsOf = (page) =>
+    [...readFileSync(page, "utf8").matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+      title
+        .toLowerCase()
+        .replace(/[^\w -]/g, "")
+        .replaceAll(" ", "-"),
+    );
+  const broken = pages.flatMap((page) =>
+    [...readFileSync(page, "utf8").matchAll(/\]\(([^):#]*)(?:#([^)]*))?\)/g)].flatMap(([link, path, anchor]) => {
+      const target = path ? join(dirname(page), path) : page;
+      return existsSync(target) && (!anchor || anchorsOf(target).includes(anchor)) ? [] : `${page} ${link}`;
+    }),
+  );
+  t.deepEqual(broken, []);
+});
 
 test("the problems page lists each code with its severity", (t) => {
   const rows = readFileSync("docs/problems.md", "utf8").matchAll(/^\| `([\w-]+)` +\| (\w+)/gm);
@@ -9,10 +33,9 @@ test("the problems page lists each code with its severity", (t) => {
 });
 
 test("the settings in the docs are valid", (t) => {
-  const pages = ["README.md", "docs/configuration.md", "docs/multi-wan.md", "docs/paths.md", "docs/sites.md"].map(
-    (page) => readFileSync(page, "utf8"),
-  );
-  const examples = pages.flatMap((page) => [...page.matchAll(/```yaml\n(# settings\.yaml\n[^`]*)```/g)]);
+  const examples = pages.flatMap((page) => [
+    ...readFileSync(page, "utf8").matchAll(/```yaml\n(# settings\.yaml\n[^`]*)```/g),
+  ]);
   t.true(examples.length >= 2);
   for (const [, text] of examples) t.deepEqual(parseSettings(text, "docs").problems, []);
 });
