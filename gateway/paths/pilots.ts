@@ -145,11 +145,10 @@ export class Pilots {
   /** Returns whether anything was decided anew. */
   private review(nowMs: number): boolean {
     const counts = this.pilots.size > 0 ? this.unlessRefused(() => readPacketCounts(this.parts.socket)) : undefined;
-    const oldestMs = Date.now() - (this.held?.site.keyOptions.keepOldMs ?? Infinity);
+    const keepMs = this.held?.site.keyOptions.keepOldMs ?? Infinity;
     const decisions = [...this.pilots.values()].map((pilot) => {
       const { ring, peer, courses } = pilot;
-      if (ring.older.length > 0)
-        pilot.rekey(nowMs, () => ring.drop(({ supersededMs = 0 }) => supersededMs <= oldestMs));
+      if (ring.older.length > 0) pilot.rekey(nowMs, () => ring.expire(Date.now(), keepMs));
       pilot.review(counts ?? new Map<number, PacketCounts>(), nowMs);
       const states = courses.map((course) => [course.standing(nowMs), course.placement.moves, course.isRestarting]);
       return [pilot.active?.path.port, pilot.mtu, peer.kind, ring.older.length, states];
