@@ -7,6 +7,8 @@ import { shellWord } from "../values/shell-word.ts";
 
 export interface RawSocket {
   setOption(level: number, name: number, value: Buffer): void;
+  /** A classic BPF program, which replaces the one before it. */
+  attachFilter(program: Buffer): void;
   bind(address: Buffer): void;
   send(data: Buffer, address: Buffer): void;
   /** The datagram's whole length, which may exceed the buffer's, or -1 when nothing waits. */

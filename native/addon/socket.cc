@@ -1,4 +1,5 @@
 // A non-blocking socket of any family. It knows no protocol: addresses and options arrive as bytes.
+#include <linux/filter.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #include <uv.h>
@@ -27,6 +28,17 @@ class Socket : public Napi::ObjectWrap<Socket> {
   void SetOption(const Napi::CallbackInfo& info) {
     const Bytes value = info[2].As<Bytes>();
     if (setsockopt(fd_, Integer(info[0]), Integer(info[1]), value.Data(), value.Length()) < 0) {
+      throw SystemError(info.Env(), "setsockopt", errno);
+    }
+  }
+
+  // Takes a classic BPF program. This one option holds a pointer, and so cannot arrive as bytes.
+  void AttachFilter(const Napi::CallbackInfo& info) {
+    const Bytes code = info[0].As<Bytes>();
+    const size_t count = code.Length() / sizeof(sock_filter);
+    if (count > BPF_MAXINSNS) throw SystemError(info.Env(), "setsockopt", EINVAL);
+    const sock_fprog program{static_cast<unsigned short>(count), reinterpret_cast<sock_filter*>(code.Data())};
+    if (setsockopt(fd_, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) < 0) {
       throw SystemError(info.Env(), "setsockopt", errno);
     }
   }
@@ -131,6 +143,7 @@ Napi::Function DefineSocket(Napi::Env env) {
   return Socket::DefineClass(env, "Socket",
                              {
                                  Socket::InstanceMethod<&Socket::SetOption>("setOption"),
+                                 Socket::InstanceMethod<&Socket::AttachFilter>("attachFilter"),
                                  Socket::InstanceMethod<&Socket::Bind>("bind"),
                                  Socket::InstanceMethod<&Socket::Connect>("connect"),
                                  Socket::InstanceMethod<&Socket::Release>("release"),
