@@ -12,6 +12,7 @@ import { text } from "node:stream/consumers";
 import { isDeepStrictEqual } from "node:util";
 import { Failure, reasonOf } from "../../native/values/failure.ts";
 import { lookUp, usualWayOut, type WayOut } from "../site/lookup.ts";
+import { Connections, Turns } from "./connections.ts";
 import { connectionOf, type Credentials } from "./credentials.ts";
 import { digText } from "./objects.ts";
 
@@ -30,6 +31,8 @@ const answerMs = 10_000;
 const bodyMs = 60_000;
 /** With Node's probe interval, a silently dropped connection ends about 15 s after its last packet. */
 const keepAliveMs = 5000;
+/** A first start has a status to write for each of thousands of resources, and each call at once is a connection. */
+const callsAtOnce = 8;
 
 /** Like an expired watch, it calls for a new start at once, and is no trouble. */
 const moved = new ApiError(410, "the connection moved to another WAN");
@@ -69,6 +72,9 @@ async function refusalIn(response: IncomingMessage): Promise<ApiError> {
 export class KubeApi {
   private wayOut = usualWayOut;
   private readonly underWay = new Set<AbortController>();
+  private readonly connections = new Connections();
+  /** Apart, so that inputs never wait for reports. */
+  private readonly turns = { read: new Turns(callsAtOnce), write: new Turns(callsAtOnce) };
 
   constructor(
     /** For problems: `Hub` or `LocalCluster`. */
@@ -89,9 +95,11 @@ export class KubeApi {
     body?: unknown,
     signal?: AbortSignal,
   ): Promise<unknown> {
-    return this.exchange(
-      { method, path, body, signal, deadlineMs: bodyMs },
-      async (response) => JSON.parse(await text(response)) as unknown,
+    return this.turns[method === "GET" ? "read" : "write"].take(() =>
+      this.exchange(
+        { method, path, body, signal, deadlineMs: bodyMs },
+        async (response) => JSON.parse(await text(response)) as unknown,
+      ),
     );
   }
 
@@ -134,7 +142,7 @@ export class KubeApi {
     this.underWay.add(controller);
     try {
       // A kubeconfig's exec plugin may hang, and the deadline must cover it.
-      const { server, options } = await Promise.race([
+      const { server, options, isProxied } = await Promise.race([
         connectionOf(this.credentials()),
         once(controller.signal, "abort").then((): never => {
           throw new ApiError(0, "the credentials were not ready in time");
@@ -151,7 +159,7 @@ export class KubeApi {
       };
       const request = (isPlain ? plainRequest : tlsRequest)(server + path, {
         ...options,
-        ...(isPlain ? { agent: false } : {}),
+        agent: isPlain ? false : isProxied ? options.agent : this.connections.agentFor(options),
         ...socketOptions(this.wayOut),
         method,
         headers,

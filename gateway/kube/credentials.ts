@@ -66,7 +66,9 @@ export function namespaceOf(config: KubeConfig): string | undefined {
   return config.getContextObject(config.getCurrentContext())?.namespace;
 }
 
-export async function connectionOf(config: KubeConfig): Promise<{ server: string; options: RequestOptions }> {
+export async function connectionOf(
+  config: KubeConfig,
+): Promise<{ server: string; options: RequestOptions; isProxied: boolean }> {
   const options: RequestOptions = {};
   try {
     await config.applyToHTTPSOptions(options);
@@ -75,5 +77,6 @@ export async function connectionOf(config: KubeConfig): Promise<{ server: string
       `the credentials cannot be used: ${errnoOf(error) === 0 ? "a file or a plugin failed" : reasonOf(error)}`,
     );
   }
-  return { server: config.getCurrentCluster()?.server.replace(/\/+$/, "") ?? "", options };
+  const { server = "", proxyUrl } = config.getCurrentCluster() ?? {};
+  return { server: server.replace(/\/+$/, ""), options, isProxied: Boolean(proxyUrl) };
 }
