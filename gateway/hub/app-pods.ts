@@ -1,6 +1,7 @@
 import { readPodDevices } from "../../cnf/annotations/pod-devices.ts";
-import { contains, hostOf, parseAddress, parsePrefix, type Address } from "../../native/values/address.ts";
+import { contains, hostOf, parseAddress, parsePrefix, type Address, type Prefix } from "../../native/values/address.ts";
 import { isMapping } from "../../native/values/conform.ts";
+import { distinct } from "../../native/values/diff.ts";
 import { limits } from "../../native/values/limits.ts";
 import { dig, digList, digText, jsonAnnotation, keyOf, type KubeObject } from "../kube/objects.ts";
 import type { Slice } from "../slices/model.ts";
@@ -53,32 +54,39 @@ export function namespacesOf(slice: string, namespaces: readonly KubeObject[]): 
   return namespaces.flatMap(({ metadata: { name, labels } }) => (labels?.[sliceLabel] === slice ? name : [])).sort();
 }
 
-/** The running pods of the slice that have an address in it. `pods` have been through `trimPod`. */
-export function appPodsOf(
-  { name, subnet, localSubnet = subnet }: Slice,
-  pods: readonly KubeObject[],
-  namespaces: readonly KubeObject[],
-): AppPod[] {
-  const onboarded = new Set(namespacesOf(name, namespaces));
-  return pods
-    .filter(
-      ({ metadata: { labels, namespace = "" } }) =>
-        (labels?.[sliceLabel] ?? (onboarded.has(namespace) ? name : undefined)) === name,
-    )
-    .sort((one, other) => (keyOf(one) < keyOf(other) ? -1 : 1))
-    .flatMap(({ metadata, status, data }): AppPod[] => {
-      const found = (data as Attachment[]).find(({ address }) => contains(localSubnet, address));
-      return found
-        ? [
-            {
-              name: metadata.name,
-              namespace: metadata.namespace ?? "",
-              podIp: digText(status, "podIP"),
-              address: found.address,
-              interface: found.device,
-            },
-          ]
-        : [];
-    })
-    .slice(0, limits.appPodsPerSlice);
+function toAppPod({ metadata, status, data }: KubeObject, subnet: Prefix): AppPod | [] {
+  const found = (data as Attachment[]).find(({ address }) => contains(subnet, address));
+  if (!found) return [];
+  const { name, namespace = "" } = metadata;
+  return { name, namespace, podIp: digText(status, "podIP"), address: found.address, interface: found.device };
+}
+
+/** The cluster's pods at one moment, by slice. */
+export class AppPods {
+  private readonly members = new Map<string | undefined, KubeObject[]>();
+  private readonly listed = new Map<string, AppPod[]>();
+
+  /** `pods` have been through `trimPod`. */
+  constructor(pods: readonly KubeObject[], namespaces: readonly KubeObject[]) {
+    const onboarded = new Map(namespaces.map(({ metadata: { name, labels } }) => [name, labels?.[sliceLabel]]));
+    for (const pod of distinct(pods, keyOf)) {
+      const slice = pod.metadata.labels?.[sliceLabel] ?? onboarded.get(pod.metadata.namespace ?? "");
+      const members = this.members.get(slice) ?? [];
+      members.push(pod);
+      this.members.set(slice, members);
+    }
+  }
+
+  /** The running pods of the slice that have an address in it. */
+  of({ name, subnet, localSubnet = subnet }: Slice): AppPod[] {
+    const key = `${name} ${localSubnet}`;
+    const pods =
+      this.listed.get(key) ??
+      (this.members.get(name) ?? [])
+        .sort((one, other) => (keyOf(one) < keyOf(other) ? -1 : 1))
+        .flatMap((pod) => toAppPod(pod, localSubnet))
+        .slice(0, limits.appPodsPerSlice);
+    this.listed.set(key, pods);
+    return pods;
+  }
 }

@@ -20,7 +20,6 @@ import { LocalCluster } from "../sources/local-cluster.ts";
 import type { ResourceSource } from "../sources/source.ts";
 import type { AppPod } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
-import { appPodsOf } from "./app-pods.ts";
 import { HubReporter } from "./hub-reporter.ts";
 import { keepReachServices } from "./reach-services.ts";
 import { reportSdewan } from "./sdewan-report.ts";
@@ -62,7 +61,6 @@ export class Worker {
   private host: WorkerHost | undefined;
   private timer: NodeJS.Timeout | undefined;
   private dueMs = Infinity;
-  private pods = new Map<string, AppPod[]>();
   private reachProblems: Problem[] = [];
   private stopped = false;
 
@@ -74,9 +72,9 @@ export class Worker {
     const { hubKubeconfig, hubCredentials, kubeconfig, stateSecret, serviceAccount: account } = flags;
     const stored = store.sources.value.files;
     const onChange = (): void => {
-      this.pods.clear();
       this.host?.onSources();
-      this.again(0);
+      // A pass that the change calls for gets the processor first.
+      this.again(roundPauseMs);
     };
     const hub: Credentials | undefined = hubKubeconfig
       ? fromKubeconfig(hubKubeconfig)
@@ -139,12 +137,7 @@ export class Worker {
   }
 
   appPods(slice: Slice): AppPod[] {
-    const key = `${slice.name} ${slice.localSubnet ?? slice.subnet}`;
-    const pods =
-      this.pods.get(key) ??
-      (this.local ? appPodsOf(slice, this.local.pods, this.local.objects("core/namespaces")) : []);
-    this.pods.set(key, pods);
-    return pods;
+    return this.local?.appPods.of(slice) ?? [];
   }
 
   async stop(): Promise<void> {

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import { ApiError, type KubeApi } from "./api.ts";
 import { dig, digList, digText, keyOf, pathOf, type Kind, type KubeObject } from "./objects.ts";
 
@@ -11,6 +12,8 @@ export interface Selection {
   trim?: (object: KubeObject) => KubeObject;
 }
 
+/** A page is in memory whole, as text and as objects, before it is trimmed. */
+const pageSize = 100;
 const watchSeconds = 240;
 const backOff = { firstMs: 200, longestMs: 5000 } as const;
 const absentRetryMs = 10_000;
@@ -123,7 +126,7 @@ export class Collection {
       const next = digText(page, "metadata", "continue");
       page = await this.api.call(
         "GET",
-        this.url({ limit: "500", ...(next ? { continue: next } : {}) }),
+        this.url({ limit: String(pageSize), ...(next ? { continue: next } : {}) }),
         undefined,
         this.stopper.signal,
       );
@@ -167,6 +170,8 @@ export class Collection {
     if (type === "BOOKMARK") return;
     const object = this.accept(value);
     if (type === "DELETED") this.items.delete(keyOf(object));
+    // Most of what happens to a pod or a node is trimmed away.
+    else if (isDeepStrictEqual(object, this.items.get(keyOf(object)))) return;
     else this.items.set(keyOf(object), object);
     this.onChange();
   }

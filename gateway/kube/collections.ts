@@ -27,12 +27,14 @@ function essenceOf({ kind, apiVersion }: Kind, { metadata, spec, data }: KubeObj
 /** The collections that one API server is watched for, by keys of the caller's choosing. */
 export class Collections {
   private readonly watched = new Map<string, Collection>();
+  /** Spares a change of one object the work on all others. */
+  private readonly made = new WeakMap<KubeObject, Resource[]>();
   /** Each collection's resources, as last known. It is what the state directory keeps. */
   readonly lastGood: Map<string, Resource[]>;
 
   constructor(
     readonly api: KubeApi,
-    private readonly onChange: () => void,
+    private readonly onChange: (key: string) => void,
     stored: ReadonlyMap<string, Resource[]>,
   ) {
     this.lastGood = new Map([...stored].filter(([key]) => key.startsWith(this.storeKey(""))));
@@ -51,7 +53,8 @@ export class Collections {
     }
     for (const [key, selection] of wanted) {
       const hadItems = (this.lastGood.get(this.storeKey(key)) ?? []).length > 0;
-      if (!this.watched.has(key)) this.watched.set(key, new Collection(this.api, selection, this.onChange, hadItems));
+      if (!this.watched.has(key))
+        this.watched.set(key, new Collection(this.api, selection, () => this.onChange(key), hadItems));
     }
   }
 
@@ -81,17 +84,19 @@ export class Collections {
     if (!collection?.isSynced) return former;
     const known = new Map(former.map((resource) => [`${resource.namespace}/${resource.name}`, resource]));
     const place = this.api.name === "Hub" ? "on the hub" : "in this cluster";
+    const make = (object: KubeObject): Resource[] => {
+      const value = essenceOf(collection.selection.kind, object);
+      const same = known.get(keyOf(object));
+      const isSame = same && isDeepStrictEqual(same.body, value);
+      const made = isSame ? [same] : (toResources({ value, locate: () => place }, place).value ?? []);
+      this.made.set(object, made);
+      return made;
+    };
     const resources = [...collection.items]
       .sort(([one], [other]) => (one < other ? -1 : 1))
       // What is being deleted is gone for us; its finalizers are other programs' business.
       .flatMap(([, object]) => (object.metadata.deletionTimestamp ? [] : (shape(object) ?? [])))
-      .flatMap((object) => {
-        const value = essenceOf(collection.selection.kind, object);
-        const same = known.get(keyOf(object));
-        return same && isDeepStrictEqual(same.body, value)
-          ? same
-          : (toResources({ value, locate: () => place }, place).value ?? []);
-      });
+      .flatMap((object) => this.made.get(object) ?? make(object));
     this.lastGood.set(this.storeKey(key), resources);
     return resources;
   }

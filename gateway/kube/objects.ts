@@ -62,8 +62,9 @@ export function digText(value: unknown, ...path: string[]): string | undefined {
 
 /** Undefined if the annotation is absent or no JSON. */
 export function jsonAnnotation(object: KubeObject | undefined, key: string): unknown {
+  const text = object?.metadata.annotations?.[key];
   try {
-    return JSON.parse(object?.metadata.annotations?.[key] ?? "");
+    return text === undefined ? undefined : JSON.parse(text);
   } catch {
     return undefined;
   }

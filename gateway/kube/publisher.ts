@@ -15,6 +15,8 @@ interface Slot {
   sent?: string;
   /** The version that the last patch was made against, and what the server kept of it. */
   done?: { basedOn?: string; kept: unknown };
+  /** The last patch that was found to be no change, in which version, and what was returned. */
+  needless?: { patch: string; version?: string; kept: unknown };
   failure?: Problem;
 }
 
@@ -49,6 +51,7 @@ export class Publisher {
     const path = pathOf(kind, namespace, name) + part;
     const slot = this.slot(`${api.name} ${path} ${uid}`);
     const sent = JSON.stringify(wanted);
+    if (slot.needless?.patch === sent && slot.needless.version === resourceVersion) return slot.needless.kept;
     const patch = JSON.parse(sent) as { metadata?: object };
     const held = projection(object, patch);
     const { done } = slot;
@@ -56,7 +59,8 @@ export class Publisher {
       done && slot.sent === sent && (done.basedOn === resourceVersion || isDeepStrictEqual(held, done.kept));
     if (isDeepStrictEqual(held, patch) || isAsLeft) {
       slot.failure = undefined;
-      return isAsLeft ? done.kept : held;
+      slot.needless = { patch: sent, version: resourceVersion, kept: isAsLeft ? done.kept : held };
+      return slot.needless.kept;
     }
     // One write to an object at a time, as each moves the version that the next is made against.
     const whole = `${api.name} ${uid} ${resourceVersion ?? ""}`;
@@ -122,7 +126,7 @@ export class Publisher {
       (repeats === 0 ? 0 : Math.min(longestGapMs, leastGapMs * (2 ** (repeats - 1) - 1))) -
       performance.now();
     if (waitMs > 0) return this.again(waitMs);
-    Object.assign(slot, { busy: true, sent, repeats, done: undefined });
+    Object.assign(slot, { busy: true, sent, repeats, done: undefined, needless: undefined });
     const write = action()
       .then(() => void (slot.failure = undefined))
       .catch((error: unknown) => {

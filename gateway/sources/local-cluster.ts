@@ -1,9 +1,8 @@
 import { purposeLabel, supportedKinds, unsupportedKinds } from "../../cnf/sdewan/reader.ts";
 import { parseAddress, parsePrefix, prefixFrom, type Address, type Prefix } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
 import type { Outcome } from "../../native/values/problem.ts";
 import type { Resource } from "../../native/values/resource.ts";
-import { sliceLabel, trimPod } from "../hub/app-pods.ts";
+import { AppPods, sliceLabel, trimPod } from "../hub/app-pods.ts";
 import type { OwnerReference } from "../kube/account.ts";
 import type { KubeApi } from "../kube/api.ts";
 import type { Selection } from "../kube/collection.ts";
@@ -41,6 +40,7 @@ function trimNode({ metadata: { name, labels }, spec, status }: KubeObject): Kub
 export class LocalCluster implements ResourceSource {
   readonly collections: Collections;
   private inputKeys: string[] = [];
+  private pods: AppPods | undefined;
 
   constructor(
     api: KubeApi,
@@ -53,7 +53,14 @@ export class LocalCluster implements ResourceSource {
     onChange: () => void,
     stored: ReadonlyMap<string, Resource[]>,
   ) {
-    this.collections = new Collections(api, onChange, stored);
+    this.collections = new Collections(
+      api,
+      (key) => {
+        if (key.startsWith("pods/") || key === "core/namespaces") this.pods = undefined;
+        onChange();
+      },
+      stored,
+    );
     const selections = new Map<string, Selection>([
       ["core/namespaces", { kind: localKinds.namespace, labelSelector: sliceLabel }],
       ["core/nodes", { kind: localKinds.node, trim: trimNode }],
@@ -76,11 +83,11 @@ export class LocalCluster implements ResourceSource {
     return this.collections.lastGood;
   }
 
-  get pods(): KubeObject[] {
-    return distinct(
+  get appPods(): AppPods {
+    return (this.pods ??= new AppPods(
       this.collections.under("pods/").flatMap(({ all }) => all),
-      keyOf,
-    );
+      this.objects("core/namespaces"),
+    ));
   }
 
   /** A namespace's pods are watched only from the read after its coming. */
@@ -141,7 +148,7 @@ export class LocalCluster implements ResourceSource {
     // Without upstream's webhook, a pod in an onboarded namespace has no label of its own.
     const onboarded = this.objects("core/namespaces").map(({ metadata: { name } }): [string, Selection] => [
       `pods/in/${name}`,
-      { kind: localKinds.pod, namespace: name, trim: trimPod },
+      { kind: localKinds.pod, namespace: name, labelSelector: `!${sliceLabel}`, trim: trimPod },
     ]);
     collections.keep(
       "pods/",
