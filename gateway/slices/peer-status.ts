@@ -1,4 +1,6 @@
 // Upstream's sidecar asks its peer for a pod name through the tunnel, and routes nothing to a peer that gives none.
+import { once } from "node:events";
+import { createServer, type Server, type Socket } from "node:net";
 import type * as Grpc from "@grpc/grpc-js";
 import type * as Protobuf from "protobufjs/minimal.js";
 import { problem, type Problem } from "../../native/values/problem.ts";
@@ -12,7 +14,7 @@ export interface PathHealthView {
   rttMs?: number;
 }
 
-/** A site with no slice never loads these. */
+/** Only an upstream peer ever calls, so most sites never load these. */
 async function loadLibraries(): Promise<[typeof Grpc, typeof Protobuf]> {
   const [grpc, protobuf] = await Promise.all([import("@grpc/grpc-js"), import("protobufjs/minimal.js")]);
   grpc.default.setLogVerbosity(grpc.default.logVerbosity.NONE);
@@ -91,10 +93,52 @@ export async function askPodName({ linkLocal }: Path): Promise<string | undefine
   );
 }
 
-interface Listener {
-  path: Path;
-  server?: Grpc.Server;
-  failure?: string;
+/** One path's port. Its gRPC server is made for the first caller. */
+class Listener {
+  failure: string | undefined;
+  private readonly port: Server = createServer((socket) => void this.accept(socket));
+  private grpc: Promise<{ server: Grpc.Server; injector: Grpc.ConnectionInjector }> | undefined;
+
+  constructor(
+    public path: Path,
+    private readonly healthOf: (path: Path) => PathHealthView,
+  ) {
+    this.port.on("error", () => undefined);
+  }
+
+  async listen(): Promise<void> {
+    if (this.port.listening) return;
+    this.failure = await once(this.port.listen(peerStatusPort, this.path.linkLocal.local), "listening").then(
+      () => undefined,
+      (error: unknown) => (error as NodeJS.ErrnoException).code,
+    );
+  }
+
+  close(): void {
+    this.port.close();
+    void this.grpc?.then(({ server }) => server.forceShutdown());
+  }
+
+  private async accept(socket: Socket): Promise<void> {
+    socket.on("error", () => undefined);
+    const { injector } = await (this.grpc ??= this.startGrpc());
+    if (!socket.destroyed) injector.injectConnection(socket);
+  }
+
+  private async startGrpc(): Promise<{ server: Grpc.Server; injector: Grpc.ConnectionInjector }> {
+    const [grpc, protobuf] = await loadLibraries();
+    const server = new grpc.Server({
+      "grpc.max_concurrent_streams": 8,
+      "grpc.max_receive_message_length": 1024,
+      "grpc.max_connection_idle_ms": 60_000,
+      "grpc.enable_channelz": 0,
+    });
+    server.addService(service, {
+      GetStatus: (_: unknown, answer: (error: null, status: Buffer) => void) =>
+        answer(null, encodeStatus(protobuf.Writer.create(), this.path, this.healthOf(this.path))),
+    });
+    return { server, injector: server.createConnectionInjector(grpc.ServerCredentials.createInsecure()) };
+  }
 }
 
 /** One server for each path, on its own link-local address, which only that tunnel's peer can reach. */
@@ -119,34 +163,12 @@ export class PeerStatusServers {
   async serve(paths: readonly Path[]): Promise<void> {
     const former = this.listeners;
     this.listeners = new Map(
-      paths.map((path) => [path.linkLocal.local, Object.assign(former.get(path.linkLocal.local) ?? {}, { path })]),
+      paths.map((path) => [
+        path.linkLocal.local,
+        Object.assign(former.get(path.linkLocal.local) ?? new Listener(path, this.healthOf), { path }),
+      ]),
     );
-    for (const [address, { server }] of former) if (!this.listeners.has(address)) server?.forceShutdown();
-    await Promise.all(
-      [...this.listeners.values()].filter(({ server }) => !server).map((listener) => this.listen(listener)),
-    );
-  }
-
-  private async listen(listener: Listener): Promise<void> {
-    const [grpc, protobuf] = await loadLibraries();
-    const server = new grpc.Server({
-      "grpc.max_concurrent_streams": 8,
-      "grpc.max_receive_message_length": 1024,
-      "grpc.max_connection_idle_ms": 60_000,
-      "grpc.enable_channelz": 0,
-    });
-    const methods: Grpc.UntypedServiceImplementation = {
-      GetStatus: (_: unknown, answer: (error: null, status: Buffer) => void) =>
-        answer(null, encodeStatus(protobuf.Writer.create(), listener.path, this.healthOf(listener.path))),
-    };
-    server.addService(service, methods);
-    const address = `${listener.path.linkLocal.local}:${peerStatusPort}`;
-    const error = await new Promise<Error | null>((resolve) =>
-      server.bindAsync(address, grpc.ServerCredentials.createInsecure(), resolve),
-    );
-    Object.assign(listener, {
-      server: error ? undefined : server,
-      failure: error ? (/E[A-Z]{4,}/.exec(error.message)?.[0] ?? error.message) : undefined,
-    });
+    for (const [address, listener] of former) if (!this.listeners.has(address)) listener.close();
+    await Promise.all([...this.listeners.values()].map((listener) => listener.listen()));
   }
 }
