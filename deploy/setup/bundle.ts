@@ -1,6 +1,6 @@
 import { chmodSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
-import { leaveOutUnused } from "./left-out.ts";
+import { leaveOutUnused, requireLazyBuiltins } from "./left-out.ts";
 
 /** An entry point of the page with all that it imports, as the element that holds it. */
 async function inlined(entryPoint: string, tag: "script" | "style"): Promise<string> {
@@ -34,10 +34,13 @@ await build({
   bundle: true,
   // Each command is a chunk, so the daemon does not carry the certificate library that only `pair` needs.
   splitting: true,
+  // Node keeps the source in memory. Names stay, for stack traces.
+  minifyWhitespace: true,
+  minifySyntax: true,
   platform: "node",
   format: "esm",
   target: "node20.19",
-  plugins: [leaveOutUnused],
+  plugins: [leaveOutUnused, requireLazyBuiltins],
   // The bundled CommonJS packages call require(), which an ES module lacks.
   banner: {
     js: 'import { createRequire as makeRequire } from "node:module"; const require = makeRequire(import.meta.url);',

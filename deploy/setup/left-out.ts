@@ -30,3 +30,19 @@ export const leaveOutUnused: Plugin = {
     build.onEnd(() => ({ errors: [...unmet].map((name) => ({ text: `Nothing imports ${name} any more.` })) }));
   },
 };
+
+/**
+ * An `import` of a built-in module reads every export, also those that load something large when read: undici for
+ * http's WebSocket, and all root certificates for tls. `require` does not.
+ */
+export const requireLazyBuiltins: Plugin = {
+  name: "require-lazy-builtins",
+  setup(build) {
+    build.onResolve({ filter: /^(node:)?(http|tls)$/ }, ({ path, kind }) =>
+      kind === "import-statement" ? { path, namespace: "required" } : undefined,
+    );
+    build.onLoad({ filter: /./, namespace: "required" }, ({ path }) => ({
+      contents: `module.exports = require("${path}");`,
+    }));
+  },
+};
