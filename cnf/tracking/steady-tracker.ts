@@ -59,7 +59,7 @@ export class SteadyTracker implements Tracker {
       (this.undecided[0]?.sentMs ?? Infinity) + this.timeoutMs,
     );
     clearTimeout(this.timer);
-    this.timer = setTimeout(() => this.tick(), Math.ceil(dueMs - performance.now()));
+    this.timer = setTimeout(() => this.tick(), Math.max(1, Math.ceil(dueMs - performance.now())));
   }
 
   private sendRound(sentMs: number): void {

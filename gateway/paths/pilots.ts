@@ -170,7 +170,7 @@ export class Pilots {
 
   private wakeAt(dueMs: number): void {
     clearTimeout(this.timer);
-    this.timer = setTimeout(() => this.tick(), Math.ceil(dueMs - performance.now()));
+    this.timer = setTimeout(() => this.tick(), Math.max(1, Math.ceil(dueMs - performance.now())));
   }
 
   private ordersOf({ courses, ring }: Pilot): [string, TunnelOrder][] {
