@@ -14,13 +14,14 @@ import {
 import { rulePriority, type Claim } from "../../native/values/claim.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { remembered } from "../../native/values/remembered.ts";
 import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
 import type { MultiWan, NumberedWan, PolicyRule } from "../model.ts";
 import { verdictMark, wanMark, wanTable } from "./numbers.ts";
 import { hasWayOut } from "./wans.ts";
 
 /** The families in which marks decide anything. */
-export function routedFamilies({ wans, rules }: MultiWan): Family[] {
+export const routedFamilies = remembered(({ wans, rules }: MultiWan): readonly Family[] => {
   // A kernel may have no IPv6, so that takes a WAN or a rule that speaks of it.
   const speaksOf = (family: Family, { match }: PolicyRule): boolean =>
     family === 4 ||
@@ -29,7 +30,7 @@ export function routedFamilies({ wans, rules }: MultiWan): Family[] {
   return families.filter(
     (family) => wans.some((wan) => wan.family === family) || rules.some((rule) => speaksOf(family, rule)),
   );
-}
+});
 
 function wanRoutes(wan: NumberedWan, claim: Claim, network: Network): Route[] {
   const table = wanTable(claim, wan.number);

@@ -4,6 +4,7 @@ import { hasMark, isFamily, nft, setMark, type Nft } from "../../native/nftables
 import { families, type Family } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { distinct } from "../../native/values/diff.ts";
+import { remembered } from "../../native/values/remembered.ts";
 import { isCatchAll } from "../match/evaluate.ts";
 import type { LinkHealth, Member, MultiWan, NumberedWan, Policy } from "../model.ts";
 import { placementMark, verdictMark, wanMark } from "./numbers.ts";
@@ -11,9 +12,13 @@ import { placementMark, verdictMark, wanMark } from "./numbers.ts";
 export type WanHealth = (wan: NumberedWan) => LinkHealth;
 
 /** The default policy and those that a rule uses. */
-export function policiesInUse({ defaultPolicy, rules }: MultiWan): Policy[] {
-  return distinct([defaultPolicy, ...rules.flatMap(({ target }) => (typeof target === "string" ? [] : [target]))]);
-}
+export const policiesInUse = remembered(({ defaultPolicy, rules }: MultiWan): readonly Policy[] =>
+  distinct([defaultPolicy, ...rules.flatMap(({ target }) => (typeof target === "string" ? [] : [target]))]),
+);
+
+const familiesCaughtWhole = remembered(({ rules }: MultiWan) =>
+  families.filter((family) => rules.some(({ match }) => isCatchAll(match, family))),
+);
 
 /** The members that may carry traffic, best first. */
 export function rankMembers(multiWan: MultiWan, policy: Policy, family: Family, health: WanHealth): Member[] {
@@ -45,22 +50,21 @@ export function rankWans(multiWan: MultiWan, family: Family, health: WanHealth):
 /** The WANs that some policy sends new connections to. */
 export function activeWans(multiWan: MultiWan, health: WanHealth): NumberedWan[] {
   const policies = policiesInUse(multiWan);
-  const catchesAll = (family: Family): boolean => multiWan.rules.some(({ match }) => isCatchAll(match, family));
   return distinct(
     families
       .flatMap((family) =>
         policies
-          .filter(({ isDefault }) => !isDefault || !catchesAll(family))
+          .filter(({ isDefault }) => !isDefault || !familiesCaughtWhole(multiWan).includes(family))
           .flatMap((policy) => activeMembers(multiWan, policy, family, health)),
       )
       .map(({ wan }) => wan),
   );
 }
 
-export function chainNameOf({ members, lastResort, thresholds, failbackNumber, isDefault }: Policy): Nft {
+export const chainNameOf = remembered(({ members, lastResort, thresholds, failbackNumber, isDefault }: Policy): Nft => {
   const placed = members.map(({ wan, metric, weight }) => [wan.number, wan.family, metric, weight]);
   return policyChainName([placed, lastResort, thresholds, failbackNumber, isDefault]);
-}
+});
 
 function familyRules(active: readonly Member[], policy: Policy, family: Family, claim: Claim): Nft[] {
   const place = ({ wan }: Member): Nft =>

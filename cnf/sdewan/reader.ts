@@ -5,6 +5,7 @@ import { distinct } from "../../native/values/diff.ts";
 import type { LastGood } from "../../native/values/last-good.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
 import type { Outcome, Problem, ProblemCode, Severity } from "../../native/values/problem.ts";
+import { remembered } from "../../native/values/remembered.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
 
 export const supportedKinds = [
@@ -52,8 +53,10 @@ export interface Spec<Fields> {
   fields: Fields;
 }
 
+const sdewanKinds = new Set([...supportedKinds, ...unsupportedKinds]);
+
 function isSdewan({ kind }: Resource): boolean {
-  return [...supportedKinds, ...unsupportedKinds].includes(kind);
+  return sdewanKinds.has(kind);
 }
 
 export function purposesIn(resources: readonly Resource[]): string[] {
@@ -64,15 +67,16 @@ export function specOf({ body, origin }: Resource): unknown {
   return decode(envelope, body, origin, "warn").value?.spec ?? {};
 }
 
-/** Every pass asks for every spec, and an unchanged resource is the same object. */
-const decoded = new WeakMap<Resource, Outcome<unknown>>();
-const ranked = new WeakMap<Resource, Outcome<z.infer<typeof ordering>>>();
+const orderingOf = remembered(({ body, origin }: Resource) => decode(ordering, body, origin, "warn"));
 
-function remembered<Value>(cache: WeakMap<Resource, Value>, resource: Resource, compute: () => Value): Value {
-  const value = cache.get(resource) ?? compute();
-  cache.set(resource, value);
-  return value;
-}
+/** An unknown field could narrow a rule, so ignoring it could open more than was asked. */
+const readerOf = remembered((schema: z.ZodType) => {
+  const whole = z.looseObject({ spec: schema });
+  return remembered(({ body, origin }: Resource): Outcome<unknown> => {
+    const { value, problems } = decode(whole, body, origin, "refuse");
+    return { value: value?.spec, problems };
+  });
+});
 
 export class SdewanReader {
   readonly problems: Problem[] = [];
@@ -126,14 +130,7 @@ export class SdewanReader {
     rescue?: (bad: Resource, former: Fields | undefined) => Fields | undefined,
     faultsIn: (fields: Fields, origin: Origin) => Problem[] = () => [],
   ): Spec<Fields>[] {
-    // An unknown field could narrow a rule, so ignoring it could open more than was asked.
-    const whole = z.looseObject({ spec: schema });
-    const interpret = ({ body, origin }: Resource): Outcome<Fields> => {
-      const { value, problems } = decode(whole, body, origin, "refuse");
-      return { value: value?.spec, problems };
-    };
-    const read = (version: Resource): Outcome<Fields> =>
-      remembered(decoded, version, () => interpret(version)) as Outcome<Fields>;
+    const read = readerOf(schema) as (version: Resource) => Outcome<Fields>;
     return this.resources
       .filter(({ kind }) => (kinds as readonly string[]).includes(kind))
       .flatMap((resource) => {
@@ -157,9 +154,7 @@ export class SdewanReader {
   /** By the order annotation, then by age as upstream has it. Resources with no age keep their order in the files. */
   private inOrder(resources: readonly Resource[]): Resource[] {
     const keyed = resources.map((resource) => {
-      const { value, problems } = remembered(ranked, resource, () =>
-        decode(ordering, resource.body, resource.origin, "warn"),
-      );
+      const { value, problems } = orderingOf(resource);
       this.problems.push(...problems);
       const created = value?.metadata.creationTimestamp ?? "";
       // A timestamp has whole seconds, and an API server lists in no promised order.

@@ -9,6 +9,7 @@ import {
 } from "../../native/values/address.ts";
 import { decode } from "../../native/values/decode.ts";
 import { objectName } from "../../native/values/fields.ts";
+import { remembered } from "../../native/values/remembered.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import type { Role } from "../credentials/profile.ts";
 import { gatewayOutline, sliceConfigOutline } from "./schemas.ts";
@@ -41,7 +42,7 @@ function subnetIn(text: string | undefined): Prefix | undefined {
   return prefix && familyOf(prefix) === 4 ? networkOf(prefix) : undefined;
 }
 
-export function outlineGateway(resource: Resource): GatewayOutline {
+export const outlineGateway = remembered((resource: Resource): GatewayOutline => {
   const spec = decode(gatewayOutline, resource.body, resource.origin, "warn").value?.spec;
   return {
     resource,
@@ -57,15 +58,15 @@ export function outlineGateway(resource: Resource): GatewayOutline {
     vpnIp: parseAddress(spec?.localGatewayConfig?.vpnIp ?? ""),
     remoteSubnet: subnetIn(spec?.remoteGatewayConfig?.gatewaySubnet),
   };
-}
+});
 
-export function outlineConfig(resource: Resource): ConfigOutline {
+export const outlineConfig = remembered((resource: Resource): ConfigOutline => {
   const spec = decode(sliceConfigOutline, resource.body, resource.origin, "warn").value?.spec;
   const slice = spec?.sliceName ?? resource.labels[labels.slice] ?? "";
   // Upstream names it SLICE-CLUSTER.
   const named = resource.name.startsWith(`${slice}-`) ? resource.name.slice(slice.length + 1) : undefined;
   return { resource, cluster: resource.labels[labels.cluster] ?? named, slice, subnet: subnetIn(spec?.sliceSubnet) };
-}
+});
 
 export function ofKind(resources: readonly Resource[], kind: string): Resource[] {
   return resources.filter((resource) => resource.kind === kind);

@@ -3,11 +3,14 @@ import { decode } from "../../native/values/decode.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import { hasErrors, problem, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
+import { remembered } from "../../native/values/remembered.ts";
 import type { Resource } from "../../native/values/resource.ts";
 import { readProfile, type Profile } from "../credentials/profile.ts";
 import { checkGateway, dialledHosts, mayDial, type GatewayContext } from "./gateway-rules.ts";
 import type { GatewayEnd, Pairing } from "./model.ts";
 import { gatewaySchema, type GatewaySpec } from "./schemas.ts";
+
+const decodeGateway = remembered(({ body, origin }: Resource) => decode(gatewaySchema, body, origin, "warn"));
 
 function toEnd({ gatewayName, gatewaySubnet, vpnIp }: GatewaySpec["localGatewayConfig"]): GatewayEnd {
   return { gatewayName, subnet: gatewaySubnet, vpnIp };
@@ -54,10 +57,10 @@ export function readPairing(
   dates: CertificateDates,
 ): Outcome<Pairing> {
   const { origin } = gateway;
-  const { value, problems } = decode(gatewaySchema, gateway.body, origin, "warn");
-  if (!value) return { problems };
-  const { spec } = value;
-  problems.push(...checkGateway(spec, origin, context));
+  const decoded = decodeGateway(gateway);
+  if (!decoded.value) return { problems: decoded.problems };
+  const { spec } = decoded.value;
+  const problems = [...decoded.problems, ...checkGateway(spec, origin, context)];
   if (hasErrors(problems)) return { problems };
 
   if (!secret) {

@@ -12,6 +12,7 @@ import { decode } from "../../native/values/decode.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import { refusal, type Outcome } from "../../native/values/problem.ts";
+import { remembered } from "../../native/values/remembered.ts";
 import type { Resource } from "../../native/values/resource.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 import { sliceConfigSchema } from "./schemas.ts";
@@ -44,7 +45,7 @@ export function whySubnetRefused(subnet: Prefix, networks: readonly LocalNetwork
   );
 }
 
-export function readSliceConfig({ body, origin }: Resource): Outcome<SliceConfig> {
+export const readSliceConfig = remembered(({ body, origin }: Resource): Outcome<SliceConfig> => {
   const { value, problems } = decode(sliceConfigSchema, body, origin, "warn");
   if (!value) return { problems };
   const { sliceSubnet: subnet, clusterSubnetCIDR, ipamClusterOctet: octet, qosProfileDetails: details } = value.spec;
@@ -59,7 +60,7 @@ export function readSliceConfig({ body, origin }: Resource): Outcome<SliceConfig
   const byOctet = octet && lengthOf(subnet) === 16 ? prefixFrom(addressAt(subnet, octet * 256), 24) : undefined;
   const localSubnet = [clusterSubnetCIDR, byOctet].find((candidate) => candidate && contains(subnet, candidate));
   return { value: { subnet, localSubnet, qos: { ceilingKbps, guaranteedKbps, priority, dscpClass } }, problems };
-}
+});
 
 /** `gateways` has what each of the slice's gateways needs the subnet to hold. One bad gateway is not the slice's fault. */
 export function checkSliceConfig(

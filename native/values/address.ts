@@ -14,8 +14,12 @@ export function parseAddress(text: string): Address | undefined {
   // isIP refuses what ip-cidr would guess at, such as leading zeros. It lets a zone through, which no kernel call takes.
   if (isIP(text) === 0 || text.includes("%")) return undefined;
   if (isIP(text) === 4) return text as Address;
-  // ip-cidr throws on some spellings that end in a dotted quad; a URL's host never has one.
-  return new IPCIDR(`${new URL(`http://[${text}]`).hostname.slice(1, -1)}/128`).address.correctForm() as Address;
+  return canonicalIpv6(text);
+}
+
+/** A URL's host is spelt as RFC 5952 asks, and never ends in a dotted quad, on some of which ip-cidr throws. */
+function canonicalIpv6(text: string): Address {
+  return new URL(`http://[${text}]`).hostname.slice(1, -1) as Address;
 }
 
 export function parsePrefix(text: string): Prefix | undefined {
@@ -44,11 +48,13 @@ export function prefixFrom(address: Address, length: number = widthOf(address)):
 }
 
 export function hostOf(value: Address | Prefix): Address {
-  return value.split("/", 1).join() as Address;
+  const slash = value.indexOf("/");
+  return (slash < 0 ? value : value.slice(0, slash)) as Address;
 }
 
 export function lengthOf(value: Address | Prefix): number {
-  return Number(value.split("/")[1] ?? widthOf(value));
+  const slash = value.indexOf("/");
+  return slash < 0 ? widthOf(value) : Number(value.slice(slash + 1));
 }
 
 export function everything(family: Family): Prefix {
@@ -58,21 +64,26 @@ export function everything(family: Family): Prefix {
 export function toBytes(value: Address | Prefix): Buffer {
   const host = hostOf(value);
   if (familyOf(host) === 4) return Buffer.from(host.split(".").map(Number));
-  return Buffer.from(
-    new IPCIDR(`${host}/128`).address
-      .binaryZeroPad()
-      .match(/.{8}/g)
-      ?.map((bits) => parseInt(bits, 2)) ?? [],
-  );
+  const digits = BigInt(`0b${new IPCIDR(`${host}/128`).address.binaryZeroPad()}`).toString(16);
+  return Buffer.from(digits.padStart(32, "0"), "hex");
 }
 
 export function fromBytes(bytes: Buffer): Address {
   if (bytes.length === 4) return bytes.join(".") as Address;
-  return new IPCIDR(`${bytes.toString("hex").replace(/(.{4})(?!$)/g, "$1:")}/128`).address.correctForm() as Address;
+  return canonicalIpv6(bytes.toString("hex").replace(/(.{4})(?!$)/g, "$1:"));
 }
 
+/** Each pass compares the same few hundred addresses with each other, and parsing them was most of its work. */
+const numbers = new Map<string, bigint>();
+const mostNumbers = 4096;
+
 function toNumber(value: Address | Prefix): bigint {
-  return BigInt(`0x${toBytes(value).toString("hex")}`);
+  const known = numbers.get(value);
+  if (known !== undefined) return known;
+  if (numbers.size >= mostNumbers) numbers.clear();
+  const number = BigInt(`0x${toBytes(value).toString("hex")}`);
+  numbers.set(value, number);
+  return number;
 }
 
 /** The address that lies `offset` after the first of the prefix. */

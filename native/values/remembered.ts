@@ -1,0 +1,11 @@
+/**
+ * Computes once for each object, and forgets with it. Every pass asks the same of every resource, and an unchanged
+ * resource is the same object. Callers share the result, so none may change it.
+ */
+export function remembered<Key extends object, Value>(compute: (key: Key) => Value): (key: Key) => Value {
+  const known = new WeakMap<Key, Value>();
+  return (key) => {
+    if (!known.has(key)) known.set(key, compute(key));
+    return known.get(key) as Value;
+  };
+}
