@@ -27,19 +27,9 @@ export function namespaceObject(name, labels) {
   return { apiVersion: "v1", kind: "Namespace", metadata: { name, labels } };
 }
 
-/**
- * Sites and an API server that is both their hub and, for the first, its own cluster. `objects` are the slice red as
- * a controller first makes it, with no address and no port; nothing of it is on the hub yet.
- */
-export async function buildHub(
-  lab,
-  { names = ["alpha", "bravo"], crds = ownCrds(), workerRules, pairFlags = [], shapes = {}, forPods } = {},
-) {
-  const internet = await buildInternet(lab);
-  const [api, ...sites] = await Promise.all([
-    ApiServer.start(lab, { forPods }),
-    ...names.map((name, index) => Site.build(internet, name, index, shapes[name])),
-  ]);
+/** An API server that is both the sites' hub and their own cluster. `sites` may be a promise. */
+export async function startHub(lab, sites, { crds = ownCrds(), workerRules, forPods } = {}) {
+  const api = await ApiServer.start(lab, { forPods });
   const [clusterRole, localRole, hubRole] = readDocuments("deploy/rbac.yaml");
   await api.create(namespaceObject(namespace), ...crds, clusterRole, binding("slicegate", "local"));
   // A pod brings its own account.
@@ -52,7 +42,22 @@ export async function buildHub(
     { ...hubRole, metadata: { name: "worker", namespace }, rules: workerRules ?? hubRole.rules },
     binding("worker", "worker", namespace),
   );
-  for (const site of sites) await api.connect(site);
+  for (const site of await sites) await api.connect(site);
+  return {
+    api,
+    hubFlags: ["--hub-credentials", api.credentials("credentials", namespace)],
+    localFlags: ["--kubeconfig", api.kubeconfig("local", { token: "local-token" }, "default")],
+  };
+}
+
+/**
+ * Sites and an API server that is both their hub and, for the first, its own cluster. `objects` are the slice red as
+ * a controller first makes it, with no address and no port; nothing of it is on the hub yet.
+ */
+export async function buildHub(lab, { names = ["alpha", "bravo"], pairFlags = [], shapes = {}, ...server } = {}) {
+  const internet = await buildInternet(lab);
+  const building = Promise.all(names.map((name, index) => Site.build(internet, name, index, shapes[name])));
+  const [hub, sites] = await Promise.all([startHub(lab, building, server), building]);
 
   await pairSites(lab, sites, ["--namespace", namespace, ...pairFlags]);
   const objects = sites.flatMap(({ files }) =>
@@ -66,16 +71,14 @@ export async function buildHub(
     for (const key of endpointFields) delete end[key];
   const find = (kind) => (name) => objects.find((object) => object.kind === kind && object.metadata.name === name);
   return {
+    ...hub,
     lab,
-    api,
     internet,
     sites,
     objects,
     gateway: find("WorkerSliceGateway"),
     config: find("WorkerSliceConfig"),
     secret: find("Secret"),
-    hubFlags: ["--hub-credentials", api.credentials("credentials", namespace)],
-    localFlags: ["--kubeconfig", api.kubeconfig("local", { token: "local-token" }, "default")],
   };
 }
 
