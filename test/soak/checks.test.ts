@@ -1,0 +1,70 @@
+// Each check of the chaos run finds the wrong that it is there for.
+import { until } from "../../deploy/lab/until.ts";
+import { newLab } from "../support/lab.ts";
+import test from "../support/serial.ts";
+import { Chaos } from "./chaos.ts";
+import { judgeFlatness, sampleOf } from "./flatness.ts";
+import { aftermath, disagreements, drift, lasting, leaks } from "./invariants.ts";
+import { buildWorld } from "./world.ts";
+
+test("a false status, a leftover, clear text and a packet across slices are each found", async (t) => {
+  const world = await buildWorld(newLab(t));
+  const [alpha, bravo, charlie] = world.sites;
+  const finds = (check, pattern) =>
+    until(`the check to find ${pattern}`, async () => (await check(world)).some((line) => pattern.test(line)));
+  t.deepEqual([await lasting(() => disagreements(world)), await leaks(world)], [[], []]);
+
+  // The probes pass and the apps' packets do not.
+  await bravo.pod.nft("table ip other { chain forward { type filter hook forward priority 9; policy drop; }; }");
+  await finds(disagreements, /^red at bravo is up by its status, down by the wire/);
+  await finds(disagreements, /^bravo's way out is up by its status, down by the wire/);
+  await bravo.pod.nft("delete table ip other");
+
+  await charlie.wan("net2").dropSilently();
+  await finds(disagreements, /^charlie's net2 is down by its status, up by the faults/);
+  await finds(aftermath, /^charlie: .*net2/);
+  await charlie.wan("net2").restore();
+
+  // The daemon looks only at its tunnels' IPv4 addresses, MTU and queue length.
+  await charlie.pod.ip("link set slg1 alias leftover");
+  t.regex((await drift({ sites: [charlie] })).join("\n"), /differs from a fresh start: \+ tunnels .*leftover/);
+
+  await alpha.daemon.stop();
+  await alpha.pod.run("sh", "-c", "nft flush ruleset; ip rule flush protocol 83");
+  await finds(leaks, /^clear text on alpha-node: .* 10\.1\.0\.10\.7000 > 10\.1\.16\.10\.7000/);
+  await alpha.pod.ip(`route replace default via ${alpha.wan("net2").nextHop}`);
+  await finds(leaks, /^clear text on internet: .* alpha-net2 .* > 10\.1\.16\.10\.7000/);
+  await finds(leaks, /^across slices: lan-alpha reached (red|blue)-alpha/);
+  await alpha.pod.nft(
+    "table ip other { chain in { type filter hook prerouting priority -300; iifname app1 ip saddr set 192.168.10.77 ip daddr set 10.1.0.10; }; }",
+  );
+  await alpha.pod.ip("route delete 10.1.0.0/20 dev app1");
+  await finds(leaks, /^across slices: blue-alpha reached red-alpha/);
+
+  const { message } = await t.throwsAsync(new Chaos(world, "2", { deadlineMs: 0 }).playRound());
+  t.regex(message, /The steps of seed 2:\n.* (alpha|bravo|charlie): [^]*Seed 2 failed:\n/);
+});
+
+test("a process that gathers memory, descriptors or children is not flat, and a steady one is", async (t) => {
+  const lab = newLab(t);
+  const leaksOf = {
+    nothing: "undefined",
+    rssMiB: "Buffer.alloc(20e6, 1)",
+    descriptors: "fs.openSync('/dev/null')",
+    children: "child_process.spawn('sleep', ['60'], { stdio: 'ignore' })",
+  };
+  for (const [name, leak] of Object.entries(leaksOf)) {
+    const script = `const kept = []; process.on("SIGUSR2", () => console.log(kept.push(${leak})));
+      setInterval(() => {}, 1000); console.log("ready");`;
+    const program = lab.start([process.execPath, "-e", script]);
+    await program.prints(/ready/);
+    const samples = [];
+    while (samples.length < 3) {
+      program.signal("SIGUSR2");
+      await program.prints(new RegExp(`^${samples.length + 1}$`, "m"));
+      samples.push(sampleOf(program));
+    }
+    const growing = judgeFlatness(samples).flatMap(({ measure, isFlat }) => (isFlat ? [] : measure));
+    t.deepEqual(growing, name === "nothing" ? [] : [name]);
+  }
+});

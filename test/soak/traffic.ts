@@ -1,0 +1,77 @@
+// The packets that flow throughout a run, and the watch on where they end up.
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { beacon } from "../../deploy/lab/internet.ts";
+import { until } from "../../deploy/lab/until.ts";
+import { marker } from "../support/wire.ts";
+
+const program = fileURLToPath(new URL("app.mjs", import.meta.url));
+const [port, fencePort] = [7000, 9];
+
+export const steadyNowMs = () => Number(process.hrtime.bigint() / 1_000_000n);
+
+async function startApp({ host, ...role }) {
+  const { name } = role;
+  const reportFile = join(host.lab.folder, `${name}.report`);
+  const order = { ...role, marker: marker.toString(), port, reportFile };
+  const app = host.start([process.execPath, program, JSON.stringify(order)]);
+  await until(`${name} to send`, () => existsSync(reportFile));
+  let hasEnded = false;
+  void app.ended.then(() => (hasEnded = true));
+  return () => {
+    if (hasEnded) throw new Error(`the traffic of ${name} has ended: ${app.output}`);
+    return JSON.parse(readFileSync(reportFile, "utf8"));
+  };
+}
+
+/** Gives the first few packets in clear text. It listens on `any`, as a device may be deleted and made again. */
+async function watchWire(host) {
+  const hasMarker = `udp[8:4] = 0x${marker.toString("hex", 0, 4)}`;
+  const filter = `${hasMarker} or src net 10.0.0.0/14 or net 169.254.0.0/16 or udp dst port ${fencePort}`;
+  const tcpdump = host.start(["tcpdump", "-nlq", "--immediate-mode", "-Z", "root", "-i", "any", filter]);
+  await tcpdump.prints(/listening on/);
+  const isFence = (line) => line.includes(`127.0.0.1.${fencePort}:`);
+  /** Waits for one more datagram of its own, so that "nothing was seen" cannot mean "nothing was printed yet". */
+  return async () => {
+    const lines = () => tcpdump.stdout.split("\n").slice(0, -1);
+    const { length } = lines().filter(isFence);
+    await host.start(["socat", "-u", "-", `UDP4:127.0.0.1:${fencePort}`], { input: "the fence" }).succeeds();
+    await until(`the capture on ${host.name}`, () => lines().filter(isFence).length > length);
+    const packets = lines().filter((line) => line !== "" && !isFence(line));
+    return packets.slice(0, 5).map((line) => `${host.name}: ${line}`);
+  };
+}
+
+/** Each app sends to its slice's other app, and each LAN host to the internet. Both also try the other slices' apps. */
+export async function startTraffic({ internet, sites, apps }) {
+  const watches = await Promise.all([internet, ...sites.map(({ node }) => node.host)].map(watchWire));
+  const addressesOf = (isWanted) => [...new Set(apps.filter(isWanted).map(({ address }) => address))];
+  // What is sent to a slice that the site is not in is for the internet.
+  const isKnownAt = (site, { slice }) => slice.sites.includes(site);
+  const roles = [
+    ...apps.map(({ host, site, slice, address }) => ({
+      host,
+      name: host.name,
+      network: slice.name,
+      secretTargets: addressesOf((app) => app.slice === slice && app.site !== site),
+      openTargets: addressesOf((app) => app.slice.net !== slice.net && isKnownAt(site, app)),
+      address,
+    })),
+    ...sites.map((site) => ({
+      host: site.lan.host,
+      name: `lan-${site.name}`,
+      openTargets: [beacon.ipv4, ...addressesOf((app) => isKnownAt(site, app))],
+    })),
+    { host: internet, name: "internet", address: beacon.ipv4 },
+  ];
+  const reports = new Map(await Promise.all(roles.map(async (role) => [role.name, await startApp(role)])));
+  return {
+    /** Whether a packet that was sent after `sinceMs` has come back. */
+    flows: (from, to, sinceMs) => reports.get(from)().answeredMs[to] > sinceMs,
+    answers: () => [...reports.values()].reduce((sum, report) => sum + report().answers, 0),
+    crossings: () =>
+      [...reports].flatMap(([name, report]) => report().strangers.map((sender) => `${sender} reached ${name}`)),
+    clearText: async () => (await Promise.all(watches.map((watch) => watch()))).flat(),
+  };
+}
