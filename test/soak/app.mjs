@@ -1,11 +1,10 @@
-// A host's live traffic: it sends to each target, echoes what comes, and keeps a file that tells how it fares.
+// A host's live traffic: it sends to each target, echoes what comes, and keeps printing how it fares.
 import { createSocket } from "node:dgram";
-import { renameSync, writeFileSync } from "node:fs";
 import process from "node:process";
 import { setInterval } from "node:timers";
 
 const order = JSON.parse(process.argv[2]);
-const { name, network = "open", marker, port, secretTargets = [], openTargets = [], reportFile } = order;
+const { name, network = "open", marker, port, secretTargets = [], openTargets = [] } = order;
 const intervalMs = 50;
 /** The same in every process. */
 const nowMs = () => Number(process.hrtime.bigint() / 1_000_000n);
@@ -31,7 +30,6 @@ socket.bind(port, order.address, () =>
   setInterval(() => {
     for (const address of [...secretTargets, ...openTargets])
       send(address, port, { network, sender: name, sentMs: nowMs() });
-    writeFileSync(`${reportFile}.new`, JSON.stringify(report));
-    renameSync(`${reportFile}.new`, reportFile);
+    process.stdout.write(`${JSON.stringify(report)}\n`);
   }, intervalMs),
 );

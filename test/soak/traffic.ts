@@ -1,6 +1,4 @@
 // The packets that flow throughout a run, and the watch on where they end up.
-import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { until } from "../../deploy/lab/until.ts";
@@ -11,17 +9,18 @@ const [port, fencePort] = [7000, 9];
 
 export const steadyNowMs = () => Number(process.hrtime.bigint() / 1_000_000n);
 
+/** Gives the way to the app's latest report. */
 async function startApp({ host, ...role }) {
-  const { name } = role;
-  const reportFile = join(host.lab.folder, `${name}.report`);
-  const order = { ...role, marker: marker.toString(), port, reportFile };
-  const app = host.start([process.execPath, program, JSON.stringify(order)]);
-  await until(`${name} to send`, () => existsSync(reportFile));
+  const app = host.start([process.execPath, program, JSON.stringify({ ...role, marker: marker.toString(), port })]);
+  await app.prints(/}\n/);
   let hasEnded = false;
   void app.ended.then(() => (hasEnded = true));
   return () => {
-    if (hasEnded) throw new Error(`the traffic of ${name} has ended: ${app.output}`);
-    return JSON.parse(readFileSync(reportFile, "utf8"));
+    if (hasEnded) throw new Error(`the traffic of ${role.name} has ended: ${app.stderr}`);
+    const [latest, unfinished] = app.stdout.split("\n").slice(-2);
+    // The run may last for days.
+    app.stdout = `${latest}\n${unfinished}`;
+    return JSON.parse(latest);
   };
 }
 
