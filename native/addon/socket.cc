@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "module.h"
@@ -79,14 +80,19 @@ class Socket : public Napi::ObjectWrap<Socket> {
 
   void OnReady(const Napi::CallbackInfo& info) {
     if (poll_ != nullptr) throw SystemError(info.Env(), "onReady", EALREADY);
+    // A listener that cannot be called would end the process at the first packet, far from the mistake.
+    const std::string wanted = info[0].As<Napi::String>();
+    if ((wanted != "read" && wanted != "write") || !info[1].IsFunction()) {
+      throw SystemError(info.Env(), "onReady", EINVAL);
+    }
     uv_loop_t* loop = nullptr;
     napi_get_uv_event_loop(info.Env(), &loop);
-    listener_ = Napi::Persistent(info[1].As<Napi::Function>());
-    events_ = info[0].As<Napi::String>().Utf8Value() == "write" ? UV_WRITABLE : UV_READABLE;
     auto poll = std::make_unique<uv_poll_t>();
     if (const int status = uv_poll_init(loop, poll.get(), fd_); status < 0) {
       throw SystemError(info.Env(), "uv_poll_init", -status);
     }
+    listener_ = Napi::Persistent(info[1].As<Napi::Function>());
+    events_ = wanted == "write" ? UV_WRITABLE : UV_READABLE;
     poll_ = poll.release();
     poll_->data = this;
     uv_poll_start(poll_, events_, Notify);
