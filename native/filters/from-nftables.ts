@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { isMapping } from "../values/conform.ts";
+import { Failure } from "../values/failure.ts";
 import * as model from "./model.ts";
 import type { Condition, FilterRule, FilterTable, Verdict } from "./model.ts";
 
@@ -33,12 +34,16 @@ function nameOf(expression: unknown): string {
     .join(" ");
 }
 
+function wordOf(value: unknown): string {
+  return typeof value === "string" || typeof value === "number" ? String(value) : "";
+}
+
 function valueCondition(name: string, value: unknown): Condition {
   const { prefix, range } = fieldsOf(value);
   const { addr, len } = fieldsOf(prefix);
-  const word = typeof value === "string" || typeof value === "number" ? String(value) : "";
-  const text = prefix ? `${String(addr)}/${String(len)}` : word;
-  if (/ dport$/.test(name) && Array.isArray(range)) return model.toPorts(Number(range[0]), Number(range[1]));
+  const text = prefix ? `${wordOf(addr)}/${wordOf(len)}` : wordOf(value);
+  if (/ dport$/.test(name) && Array.isArray(range))
+    return model.toPorts(Number(wordOf(range[0])), Number(wordOf(range[1])));
   if (text === "" || text.startsWith("@")) return model.unreadable;
   if (/ dport$/.test(name)) return model.toPorts(Number(text));
   if (/^meta [io]if(name)?$/.test(name)) return model.onDevice(name.includes("iif") ? "from" : "to", text);
@@ -89,16 +94,25 @@ function rulesOf(statements: readonly Statement[], sets: Sets): FilterRule[] {
   const entries = fieldsOf(data).set;
   // A named map may accept anything.
   if (!Array.isArray(entries)) return [{ conditions: [...conditions, model.unreadable], verdict: "accept" }];
-  return (entries as [unknown, unknown][]).flatMap(([value, action]) => {
+  return entries.flatMap((entry: unknown) => {
+    const [value, action] = [entry].flat();
     const mapped = verdictOf(fieldsOf(action));
     return mapped ? { conditions: [...conditions, ...matchConditions(key, "==", value, sets)], verdict: mapped } : [];
   });
 }
 
+function itemsOf(json: string): z.infer<typeof listing>["nftables"] {
+  try {
+    return listing.parse(JSON.parse(json)).nftables;
+  } catch {
+    throw new Failure("nft printed a ruleset in a form that is not known. Look at it with: nft list ruleset");
+  }
+}
+
 /** Reads what `nft list ruleset` prints. The text is for a table's flags, which nft 1.0.6 garbles in JSON. */
 export function readNftables(json: string, text: string): FilterTable[] {
   const dormant = [...text.matchAll(/^table (.+) \{\n\tflags .*dormant/gm)].map(([, table]) => table);
-  const items = listing.parse(JSON.parse(json)).nftables;
+  const items = itemsOf(json);
   return items.flatMap(({ table }) => {
     if (!table || dormant.includes(`${table.family} ${table.name}`)) return [];
     const { family, name } = table;

@@ -14,19 +14,32 @@ type Fate = "accept" | "return" | { droppedBy: string };
 /** The kernel's own limit. */
 const deepestJump = 16;
 
-/** A rule that cannot be judged is taken not to match. `onDoubt` is called if it might have accepted. */
-function walk(table: FilterTable, chain: FilterChain, flow: Flow, onDoubt: () => void, depth: number): Fate {
+interface Journey {
+  table: FilterTable;
+  flow: Flow;
+  /** Chains that call each other many times over would otherwise be walked for ever. */
+  fates: Map<FilterChain, Fate>;
+  /** A rule that cannot be judged might have accepted. */
+  hasDoubt: boolean;
+}
+
+/** A rule that cannot be judged is taken not to match. */
+function walk(chain: FilterChain, journey: Journey, depth: number): Fate {
+  const { table, flow, fates } = journey;
   let mayHaveReturned = false;
   for (const { conditions, verdict } of chain.rules) {
     const truths = conditions.map((condition) => condition(flow));
     if (truths.includes(false)) continue;
     const target = typeof verdict === "object" && depth < deepestJump ? table.chains.get(verdict.chain) : undefined;
     let fate: Fate = verdict === "drop" ? { droppedBy: chain.name } : verdict === "accept" ? verdict : "return";
-    if (target) fate = walk(table, target, flow, onDoubt, depth + 1);
+    if (target) {
+      fate = fates.get(target) ?? walk(target, journey, depth + 1);
+      fates.set(target, fate);
+    }
     if (fate === "return" && typeof verdict === "object" && verdict.comesBack) continue;
     // A chain that returns what it knows and drops the rest is a guard against odd packets, such as ufw-not-local.
     if (!truths.includes(undefined)) return typeof fate === "object" && mayHaveReturned ? "return" : fate;
-    if (fate === "accept") onDoubt();
+    journey.hasDoubt ||= fate === "accept";
     mayHaveReturned ||= fate === "return";
   }
   return "return";
@@ -40,8 +53,9 @@ export function dropsOf(tables: readonly FilterTable[], flow: Flow): Drop[] {
       [...table.chains.values()]
         .filter(({ hook }) => hook === flow.hook)
         .flatMap((chain) => {
-          const drop: Drop = { table, base: chain.name, certain: true };
-          const fate = walk(table, chain, flow, () => (drop.certain = false), 0);
+          const journey: Journey = { table, flow, fates: new Map(), hasDoubt: false };
+          const fate = walk(chain, journey, 0);
+          const drop: Drop = { table, base: chain.name, certain: !journey.hasDoubt };
           if (typeof fate === "object") return { ...drop, by: fate.droppedBy };
           return fate === "return" && chain.policy === "drop" ? drop : [];
         }),
