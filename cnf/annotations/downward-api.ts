@@ -1,3 +1,5 @@
+import { grouped } from "../../native/values/extent.ts";
+import { limits } from "../../native/values/limits.ts";
 import { problem, refusal, type Outcome } from "../../native/values/problem.ts";
 
 export interface Annotation {
@@ -38,12 +40,22 @@ export function unquoteGo(quoted: string): string | undefined {
   return text + body.slice(end);
 }
 
+/** Go writes a byte as up to four characters. */
+const longestLine = 4 * limits.annotationBytes + 1000;
+
+export const tooLongAnnotation = `an annotation may have at most ${limits.annotationBytes / 1024} KiB. Shorten it.`;
+
 /** Reads the kubelet's file: one `key="value"` on each line. */
 export function parseDownwardApi(text: string, file: string): Outcome<Map<string, Annotation>> {
   const annotations = new Map<string, Annotation>();
   for (const [index, written] of text.split(/\r\n|\r|\n/).entries()) {
     const content = written.trim();
     if (content === "" || content.startsWith("#")) continue;
+    const pastLimit = (message: string): Outcome<never> =>
+      refusal(problem("limit-exceeded", { object: `File/${file}` }, `${file}:${index + 1}: ${message}`));
+    if (content.length > longestLine) return pastLimit(tooLongAnnotation);
+    if (annotations.size === limits.fileParts)
+      return pastLimit(`a file may have at most ${grouped(limits.fileParts)} annotations. Remove some.`);
     const split = content.indexOf("=");
     const value = split > 0 ? unquoteGo(content.slice(split + 1).trim()) : undefined;
     if (value === undefined) {

@@ -1,12 +1,15 @@
 import type * as z from "zod";
 import { contains, hostOf, type Address } from "../../native/values/address.ts";
+import { isMapping } from "../../native/values/conform.ts";
 import { decode } from "../../native/values/decode.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
+import { excessOf, grouped } from "../../native/values/extent.ts";
 import { messageOf } from "../../native/values/failure.ts";
+import { limits } from "../../native/values/limits.ts";
 import { nearMiss } from "../../native/values/near-miss.ts";
 import { problemAt, type Origin } from "../../native/values/origin.ts";
 import { hasErrors, type Outcome, type Problem } from "../../native/values/problem.ts";
-import type { Annotation } from "./downward-api.ts";
+import { tooLongAnnotation, type Annotation } from "./downward-api.ts";
 import * as schemas from "./schemas.ts";
 
 /** A device that the pod's annotations list, beside its cluster network. */
@@ -28,6 +31,14 @@ const keys = {
   oldStatus: "k8s.v1.cni.cncf.io/networks-status",
 } as const;
 
+const tooManyDevices = `an annotation may list at most ${grouped(limits.devices)} devices. Remove some.`;
+
+/** The devices are the whole annotation, or a list at its top. */
+function listsTooMany(input: unknown): boolean {
+  const lists = isMapping(input) ? Object.values(input) : [input];
+  return lists.some((list) => Array.isArray(list) && list.length > limits.devices);
+}
+
 class AnnotationReader {
   readonly problems: Problem[] = [];
 
@@ -43,6 +54,9 @@ class AnnotationReader {
   read<Value>(key: string, schema: z.ZodType<Value>): Value | undefined {
     const text = this.annotations.get(key)?.value.trim();
     if (!text) return undefined;
+    const pastLimit = (message: string): undefined =>
+      void this.problems.push(problemAt("limit-exceeded", this.origin(key), [], message));
+    if (text.length > limits.annotationBytes) return pastLimit(tooLongAnnotation);
     let input: unknown;
     try {
       input = key === keys.networks && !/[[{"]/.test(text) ? schemas.expandMultusList(text) : JSON.parse(text);
@@ -51,6 +65,8 @@ class AnnotationReader {
       this.problems.push(problemAt("syntax-invalid", this.origin(key), [], message));
       return undefined;
     }
+    const excess = excessOf(input) ?? (listsTooMany(input) ? tooManyDevices : undefined);
+    if (excess) return pastLimit(excess);
     const { value, problems } = decode(schema, input, this.origin(key), "warn");
     this.problems.push(...problems);
     return value;

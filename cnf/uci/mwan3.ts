@@ -3,23 +3,38 @@ import type * as z from "zod";
 import { parseAddress, type Prefix } from "../../native/values/address.ts";
 import { decode, salvage } from "../../native/values/decode.ts";
 import type { LastGood } from "../../native/values/last-good.ts";
+import { limits } from "../../native/values/limits.ts";
 import { didYouMean, nearMiss } from "../../native/values/near-miss.ts";
 import { problemAt, type Origin } from "../../native/values/origin.ts";
 import { problem, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
 import type { InterfaceIntent, MemberIntent, PolicyIntent, RoutingIntent, RuleIntent } from "../intent.ts";
 import * as schemas from "./schemas.ts";
-import { parseUci, UciError, type UciSection } from "./syntax.ts";
+import { parseUci, UciError, UciPastLimit, type UciSection } from "./syntax.ts";
 
 export interface Mwan3File extends RoutingIntent {
   markMask?: { mask: number; origin: Origin };
 }
 
+function isOwn({ packageName }: UciSection): boolean {
+  return packageName === "" || packageName === "mwan3";
+}
+
+function requireFew(sections: readonly UciSection[], type: string, most: number): void {
+  const excess = sections.filter((section) => isOwn(section) && section.type === type).at(most);
+  if (excess) throw new UciPastLimit(excess.line, most, `${type}s`);
+}
+
 export function parseMwan3Syntax(text: string, file: string): Outcome<UciSection[]> {
   try {
-    return { value: parseUci(text), problems: [] };
+    const sections = parseUci(text);
+    requireFew(sections, "rule", limits.rules);
+    // Only those that are WANs count as such, which is not known yet.
+    requireFew(sections, "interface", limits.devices);
+    return { value: sections, problems: [] };
   } catch (error) {
     if (!(error instanceof UciError)) throw error;
-    return refusal(problem("syntax-invalid", { object: `File/${file}` }, `${file}:${error.line}: ${error.message}`));
+    const code = error instanceof UciPastLimit ? "limit-exceeded" : "syntax-invalid";
+    return refusal(problem(code, { object: `File/${file}` }, `${file}:${error.line}: ${error.message}`));
   }
 }
 
@@ -54,6 +69,7 @@ interface Read<Fields> {
   fields: Fields;
 }
 
+const mostProblems = 1000;
 const sectionTypes = ["globals", "interface", "member", "policy", "rule", "ipset"];
 
 class Mwan3Reader {
@@ -161,11 +177,13 @@ class Mwan3Reader {
       }),
     );
     const written = this.own.filter(({ type }) => type === "member").map(({ name }) => name);
+    const isWritten = new Set(written);
+    let unknown = 0;
     return this.read("policy", schemas.policy, true).map(({ name, origin, fields }) => {
       for (const [index, member] of fields.use_member.entries()) {
+        if (isWritten.has(member) || ++unknown > mostProblems) continue;
         const message = `there is no member ${member}.${didYouMean(member, written)}`;
-        if (!written.includes(member))
-          this.problems.push(problemAt("reference-unknown", origin, ["use_member", index], message));
+        this.problems.push(problemAt("reference-unknown", origin, ["use_member", index], message));
       }
       return {
         name,
@@ -190,7 +208,7 @@ class Mwan3Reader {
   }
 
   private get own(): UciSection[] {
-    return this.sections.filter(({ packageName }) => packageName === "" || packageName === "mwan3");
+    return this.sections.filter(isOwn);
   }
 
   private originOf({ type, name, line, options }: UciSection): Origin {
@@ -240,5 +258,9 @@ export function readMwan3(
     bypassTables: globals?.fields.rt_table_lookup ?? [],
     markMask: globals && mask !== undefined ? { mask, origin: globals.origin } : undefined,
   };
-  return { value, problems: reader.problems };
+  // Errors first, so that the exit status stays true.
+  const problems = ["error", "warning"].flatMap((wanted) =>
+    reader.problems.filter(({ severity }) => severity === wanted),
+  );
+  return { value, problems: problems.slice(0, mostProblems) };
 }

@@ -3,6 +3,7 @@ import * as z from "zod";
 import { parseAddress, parsePrefix, prefixFrom } from "../../native/values/address.ts";
 import { bitCount } from "../../native/values/claim.ts";
 import * as field from "../../native/values/fields.ts";
+import { limits } from "../../native/values/limits.ts";
 import * as match from "../match/fields.ts";
 import { verdicts } from "../model.ts";
 import { parseTarget } from "../tracking/targets.ts";
@@ -68,7 +69,7 @@ export const globals = z.object({
 export const wanInterface = z.object({
   enabled: flag.default(false),
   family: z.enum(["ipv4", "ipv6"]).default("ipv4"),
-  track_ip: targets.default([]),
+  track_ip: targets.check(field.atMost(limits.mwan3Targets, "targets")).default([]),
   track_method: z.enum(Object.keys(trackMethods) as (keyof typeof trackMethods)[]).default("ping"),
   httping_ssl: flag.default(false),
   reliability: field.wholeNumber(1, 100).optional(),

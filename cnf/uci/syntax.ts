@@ -1,4 +1,6 @@
 // OpenWrt's configuration format.
+import { grouped } from "../../native/values/extent.ts";
+import { limits } from "../../native/values/limits.ts";
 import { didYouMean } from "../../native/values/near-miss.ts";
 
 export interface UciValue {
@@ -25,6 +27,12 @@ export class UciError extends Error {
   }
 }
 
+export class UciPastLimit extends UciError {
+  constructor(line: number, most: number, what: string) {
+    super(line, `an mwan3 file may have at most ${grouped(most)} ${what}. Remove some.`);
+  }
+}
+
 /** One piece of a word, a gap between words, or the end of a statement. Adjacent pieces make one word. */
 const token =
   /(?<gap>[ \t\f\v]+|#[^\n]*)|(?<end>[\n;])|(?<joint>\\\n|\\$)|'(?<single>[^']*)'|\\(?<escaped>[^])|(?<bare>[^ \t\f\v\n;#'"\\]+)/y;
@@ -33,16 +41,16 @@ function* statements(source: string): Generator<{ words: string[]; line: number 
   const text = `${source.replace(/\r\n?/g, "\n")}\n`;
   let [words, line, startLine] = [[] as string[], 1, 1];
   let word: string | undefined;
-  for (let offset = 0; offset < text.length;) {
+  for (let offset = 0, pieces = 0; offset < text.length;) {
     const { length, piece, ends } = scan(text, offset, line);
+    if (piece !== undefined && ++pieces > limits.fileTokens) throw new UciPastLimit(line, limits.fileTokens, "words");
     if (piece !== undefined && word === undefined && words.length === 0) startLine = line;
     if (piece !== undefined) word = (word ?? "") + piece;
     if (ends && word !== undefined) words.push(word);
     if (ends) word = undefined;
     if (ends === "statement" && words.length > 0) yield { words, line: startLine };
     if (ends === "statement") words = [];
-    line += text.slice(offset, offset + length).split("\n").length - 1;
-    offset += length;
+    for (const end = offset + length; offset < end; offset++) if (text[offset] === "\n") line++;
   }
   if (word !== undefined || words.length > 0)
     yield { words: word === undefined ? words : [...words, word], line: startLine };
@@ -80,7 +88,7 @@ function checkName(name: string, line: number): string {
 
 const keywords = ["package", "config", "option", "list"] as const;
 
-/** Throws a UciError where `uci` itself would refuse the file. */
+/** Throws a UciError where `uci` itself would refuse the file, and past a limit. */
 export function parseUci(text: string): UciSection[] {
   const sections = new Map<string, UciSection>();
   const counts = new Map<string, number>();
@@ -110,6 +118,7 @@ export function parseUci(text: string): UciSection[] {
         throw new UciError(line, `${name} is already the ${earlier.type} at line ${earlier.line}. Rename one.`);
       section = earlier ?? { packageName, type, name, line, options: new Map() };
       sections.set(`${packageName} ${name}`, section);
+      if (sections.size > limits.fileParts) throw new UciPastLimit(line, limits.fileParts, "sections");
       if (!earlier) counts.set(`${packageName} ${type}`, index + 1);
     } else {
       if (!section) throw new UciError(line, `this ${keyword} is in no section. Put a config line before it.`);

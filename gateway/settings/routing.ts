@@ -6,6 +6,7 @@ import { verdicts } from "../../cnf/model.ts";
 import { probeMethods, type QualityLimits, type Thresholds } from "../../cnf/tracking/options.ts";
 import { setEntries, targets, trackRanges } from "../../cnf/uci/schemas.ts";
 import * as field from "../../native/values/fields.ts";
+import { limits } from "../../native/values/limits.ts";
 import type { Origin } from "../../native/values/origin.ts";
 
 const measures = ["lossPercent", "latencyMs", "jitterMs"] as const;
@@ -42,7 +43,7 @@ export const thresholds = z
 const durationMs = field.wholeNumber(10, 3_600_000).optional();
 
 export const track = z.object({
-  targets: targets.refine((list) => list.length <= 16, { error: "at most 16 targets" }).optional(),
+  targets: targets.check(field.atMost(limits.targets, "targets")).optional(),
   method: z.enum(probeMethods).optional(),
   port: field.port.optional(),
   pace: z.enum(["steady", "mwan3"]).optional(),
@@ -93,8 +94,8 @@ const rule = z.object({
 });
 
 export const routingFields = {
-  policies: z.record(z.string(), policy).default({}),
-  rules: z.array(rule).default([]),
+  policies: z.record(z.string(), policy).check(field.atMost(limits.rules, "policies")).default({}),
+  rules: z.array(rule).check(field.atMost(limits.rules, "rules")).default([]),
   addressSets: z.record(z.string(), setEntries.default([])).default({}),
   bypassTables: z.array(field.wholeNumber(1, 2 ** 31 - 1)).default([]),
   failback: z.boolean().default(false),

@@ -59,9 +59,9 @@ const kernel = z
 export const settingsSchema = z.object({
   wans: z
     .record(field.deviceName as z.ZodType<string, string>, wan.prefault({}))
-    .refine((wans) => Object.keys(wans).length <= limits.wans, { error: `at most ${limits.wans} WANs` })
+    .check(field.atMost(limits.wans, "WANs"))
     .optional(),
-  lans: z.array(field.deviceName).default([]),
+  lans: z.array(field.deviceName).check(field.atMost(limits.devices, "LANs")).default([]),
   slices: z.record(z.string(), sliceOptions.prefault({})).default({}),
   paths,
   keys,

@@ -2,10 +2,10 @@ import type * as z from "zod";
 import { noIntent, type RoutingIntent, type WanOptions } from "../../cnf/intent.ts";
 import type { PortOpening } from "../../cnf/model.ts";
 import type { Address, Prefix } from "../../native/values/address.ts";
-import { decode } from "../../native/values/decode.ts";
+import { decode, mostProblems } from "../../native/values/decode.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
-import { hasErrors, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
+import { refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
 import type { PathOptions } from "../paths/options.ts";
 import { parseDocuments } from "../sources/documents.ts";
 import type { KeyOptions } from "./paths.ts";
@@ -118,6 +118,6 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     failback: value.failback,
     kernel: value.kernel,
   };
-  problems.push(...contradictions(settings, origin), ...translationClashes(settings.slices, origin));
-  return hasErrors(problems) ? { problems } : { value: settings, problems };
+  const clashes = [...contradictions(settings, origin), ...translationClashes(settings.slices, origin)];
+  return clashes.length > 0 ? { problems: clashes.slice(0, mostProblems) } : { value: settings, problems };
 }

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { parseTarget } from "../../cnf/tracking/targets.ts";
 import { parseAddress } from "../../native/values/address.ts";
+import { grouped } from "../../native/values/extent.ts";
 import * as field from "../../native/values/fields.ts";
 import { limits } from "../../native/values/limits.ts";
 import { problemAt, type Origin } from "../../native/values/origin.ts";
@@ -39,11 +40,7 @@ const reach = z.object({
 });
 
 function listOf<Item>(item: z.ZodType<Item>): z.ZodDefault<z.ZodArray<z.ZodType<Item>>> {
-  const error = `at most ${limits.translationsPerSlice} entries`;
-  return z
-    .array(item)
-    .refine((list) => list.length <= limits.translationsPerSlice, { error })
-    .default([]);
+  return z.array(item).check(field.atMost(limits.translationsPerSlice, "entries")).default([]);
 }
 
 export const sliceOptions = z.object({
@@ -81,8 +78,13 @@ export function translationClashes(slices: ReadonlyMap<string, SliceOptions>, or
     }
   }
   if ([...slices.values()].flatMap((options) => options.reach).length > limits.reached)
-    problems.push(
-      problemAt("limit-exceeded", origin, ["slices"], `expected at most ${limits.reached} entries under reach in all.`),
+    problems.unshift(
+      problemAt(
+        "limit-exceeded",
+        origin,
+        ["slices"],
+        `expected at most ${grouped(limits.reached)} entries under reach in all.`,
+      ),
     );
   return problems;
 }

@@ -1,21 +1,32 @@
-import { isMap, isNode, isScalar, isSeq, LineCounter, parseAllDocuments, type Document, type YAMLError } from "yaml";
+import { isMap, isNode, isScalar, isSeq, LineCounter, YAMLError, type Node, type Pair, type YAMLMap } from "yaml";
+import { messageOf } from "../../native/values/failure.ts";
+import { limits } from "../../native/values/limits.ts";
 import type { FieldPath } from "../../native/values/origin.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
+import { composeDocuments, PastLimit } from "./yaml-stream.ts";
+import { AliasExpander } from "./yaml-tree.ts";
 
 export interface ParsedDocument {
   value: unknown;
   locate: (path: FieldPath) => string;
 }
 
-/** Where the path's deepest field that is in the document starts. Keys match in any letter case, as in `conform`. */
-function offsetOf(document: Document, path: FieldPath): number {
-  let node: unknown = document.contents;
-  let offset = document.contents?.range?.[0] ?? 0;
+const indexes = new WeakMap<YAMLMap, Map<string, Pair>>();
+
+/** Keys match in any letter case, as in `conform`. A long mapping may be asked for each of its keys. */
+function pairAt(map: YAMLMap, step: PropertyKey): Pair | undefined {
+  const nameOf = ({ key }: Pair): string => (isScalar(key) ? String(key.value).toLowerCase() : "");
+  const index = indexes.get(map) ?? new Map(map.items.toReversed().map((pair) => [nameOf(pair), pair]));
+  indexes.set(map, index);
+  return index.get(String(step).toLowerCase());
+}
+
+/** Where the path's deepest field that is in the document starts. */
+function offsetOf(root: Node | null, path: FieldPath): number {
+  let node: unknown = root;
+  let offset = root?.range?.[0] ?? 0;
   for (const step of path) {
-    const wanted = String(step).toLowerCase();
-    const pair = isMap(node)
-      ? node.items.find(({ key }) => isScalar(key) && String(key.value).toLowerCase() === wanted)
-      : undefined;
+    const pair = isMap(node) ? pairAt(node, step) : undefined;
     node = isSeq(node) && typeof step === "number" ? node.items[step] : pair?.value;
     const start: unknown = pair?.key ?? node;
     if (!isNode(start)) break;
@@ -25,19 +36,53 @@ function offsetOf(document: Document, path: FieldPath): number {
 }
 
 /** Some of the parser's messages go on to quote the file, which may hold a key. */
-function withoutQuotation({ message }: YAMLError): string {
+function withoutQuotation(message: string): string {
   return message
     .split(/: (?=\S)|\n/, 1)
     .join()
     .replace(/\S{32,}/g, "…");
 }
 
-function parseStrictly(text: string): { parsed: Document.Parsed[]; lineCounter: LineCounter } {
-  const lineCounter = new LineCounter();
-  // The library takes a lone CR for no line break, and a file that opens with a comment would read as empty.
-  const lines = text.replace(/\r(?!\n)/g, "\n");
-  const parsed = parseAllDocuments(lines, { lineCounter, prettyErrors: false, merge: true, logLevel: "error" });
-  return { parsed, lineCounter };
+interface Reading {
+  documents: ParsedDocument[];
+  problems: Problem[];
+  /** The first. */
+  error?: YAMLError;
+}
+
+/** A function of its own, so that the result holds on to nothing else of the parsing. */
+function locator(file: string, lines: LineCounter, root: Node | null): ParsedDocument["locate"] {
+  return (path) => `${file}:${lines.linePos(offsetOf(root, path)).line}`;
+}
+
+function parseStrictly(text: string, file: string): Reading {
+  const [lines, aliases, subject] = [new LineCounter(), new AliasExpander(), { object: `File/${file}` }];
+  const place = (offset: number): string => `${file}:${lines.linePos(offset).line || 1}`;
+  const reading: Reading = { documents: [], problems: [] };
+  try {
+    for (const document of composeDocuments(text, lines)) {
+      try {
+        if (document.errors[0]) throw document.errors[0];
+        aliases.expand(document);
+        const value: unknown = document.toJS();
+        if (value !== null) reading.documents.push({ value, locate: locator(file, lines, document.contents) });
+      } catch (error) {
+        if (error instanceof PastLimit) throw error;
+        // The library throws plain errors too, as for a merge of something that is no mapping.
+        if (error instanceof YAMLError) reading.error ??= error;
+        const at = place(error instanceof YAMLError ? error.pos[0] : document.range[0]);
+        const message = `${at}: expected YAML or JSON: ${withoutQuotation(messageOf(error))}.`;
+        reading.problems.push(problem("syntax-invalid", subject, message));
+      }
+    }
+    return reading;
+  } catch (error) {
+    if (!(error instanceof PastLimit)) throw error;
+    return {
+      documents: [],
+      problems: [problem("limit-exceeded", subject, `${place(error.offset)}: ${error.message}`)],
+    };
+  }
 }
 
 const mostMendings = 20;
@@ -47,47 +92,27 @@ const restOfQuoted = { "'": /(?:[^']|'')*'/y, '"': /(?:[^"\\]|\\[^])*"/y } as co
  * kubectl lets a quoted string's later lines start at any column, and manifests with JSON in them rely on that.
  * YAML does not, so such lines are indented, which changes neither the string nor a line's number.
  */
-function parseAsKubectl(text: string, mendings: number = 0): ReturnType<typeof parseStrictly> {
-  const result = parseStrictly(text);
-  const errorsIn = ({ parsed }: typeof result): YAMLError[] => parsed.flatMap(({ errors }) => errors);
-  const [error] = errorsIn(result);
-  const quote = /^Missing closing (['"])quote/.exec(error?.message ?? "")?.[1];
-  if (!error || (quote !== "'" && quote !== '"') || mendings === mostMendings) return result;
-  const [start] = error.pos;
+function withQuoteIndented(text: string, { message, pos: [start] }: YAMLError): string | undefined {
+  const quote = /^Missing closing (['"])quote/.exec(message)?.[1];
+  if (quote !== "'" && quote !== '"') return undefined;
   restOfQuoted[quote].lastIndex = start;
   const rest = restOfQuoted[quote].exec(text.slice(0, start + 100_000))?.[0] ?? "";
-  if (!rest.includes("\n") || /^---/m.test(rest)) return result;
-  const indented = rest.replaceAll("\n", `\n${" ".repeat(80)}`);
-  const mended = parseAsKubectl(text.slice(0, start) + indented + text.slice(start + rest.length), mendings + 1);
-  // If that did not help, the quote really is unclosed, and the first error is the one that says so.
-  return errorsIn(mended).length === 0 ? mended : result;
+  if (!rest.includes("\n") || /^---/m.test(rest) || text.length > limits.fileBytes) return undefined;
+  return text.slice(0, start) + rest.replaceAll("\n", `\n${" ".repeat(80)}`) + text.slice(start + rest.length);
 }
 
 /** Reads YAML, and so JSON too. A broken document gives a problem and the others are still returned. */
-export function parseDocuments(text: string, file: string): { documents: ParsedDocument[]; problems: Problem[] } {
-  const { parsed, lineCounter } = parseAsKubectl(text);
-  const documents: ParsedDocument[] = [];
-  const problems: Problem[] = [];
-  const place = (offset: number): string => `${file}:${lineCounter.linePos(offset).line}`;
-  const refuse = (offset: number, reason: string): unknown =>
-    problems.push(
-      problem("syntax-invalid", { object: `File/${file}` }, `${place(offset)}: expected YAML or JSON: ${reason}.`),
-    );
-
-  for (const document of parsed) {
-    const [error] = document.errors;
-    if (error) {
-      refuse(error.pos[0], withoutQuotation(error));
-      continue;
-    }
-    try {
-      const value: unknown = document.toJS();
-      // An alias inside its own anchor makes a cycle, which nothing after this could walk or store.
-      JSON.stringify(value);
-      if (value !== null) documents.push({ value, locate: (path) => place(offsetOf(document, path)) });
-    } catch {
-      refuse(document.range[0], "its aliases are unknown, circular or too many");
-    }
+export function parseDocuments(written: string, file: string): { documents: ParsedDocument[]; problems: Problem[] } {
+  // The library takes a lone CR for no line break, and a file that opens with a comment would read as empty.
+  let text: string | undefined = written.replace(/\r(?!\n)/g, "\n");
+  const first = parseStrictly(text, file);
+  let last = first;
+  for (let count = 0; last.error && count < mostMendings; count++) {
+    text = withQuoteIndented(text, last.error);
+    if (text === undefined) break;
+    last = parseStrictly(text, file);
   }
+  // If that did not help, the quote really is unclosed, and the first error is the one that says so.
+  const { documents, problems } = last.error ? first : last;
   return { documents, problems };
 }

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { supportedKinds, unsupportedKinds } from "../../cnf/sdewan/reader.ts";
 import { decode } from "../../native/values/decode.ts";
+import { excessOf } from "../../native/values/extent.ts";
 import { nearMiss } from "../../native/values/near-miss.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import { refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
@@ -59,6 +60,8 @@ export function toResources({ value, locate }: ParsedDocument, file: string): Ou
       problemAt("value-invalid", fileOrigin, ["kind"], `unknown kind "${written}". Did you mean "${kind}"?`),
     );
   }
+  const excess = excessOf(value);
+  if (excess) return refusal(problemAt("limit-exceeded", fileOrigin, [], excess));
   const named = decode(identity, value, fileOrigin, "warn");
   if (!named.value) return { problems: named.problems };
   const { name, namespace, labels } = named.value.metadata;

@@ -1,5 +1,6 @@
 import type * as z from "zod";
 import { conform, isMapping, type StrayKey } from "./conform.ts";
+import { grouped } from "./extent.ts";
 import { didYouMean, nearMiss } from "./near-miss.ts";
 import { problemAt, type FieldPath, type Origin } from "./origin.ts";
 import { hasErrors, type Outcome, type Problem } from "./problem.ts";
@@ -10,7 +11,7 @@ import { hasErrors, type Outcome, type Problem } from "./problem.ts";
  */
 export type UnknownKeys = "refuse" | "warn";
 
-const mostProblems = 100;
+export const mostProblems = 100;
 
 const typeNames: Partial<Record<string, string>> = {
   string: "text",
@@ -56,6 +57,23 @@ function describeStray({ path, key, known, repeated }: StrayKey, origin: Origin,
   return problemAt("key-unknown", origin, at, `unknown key, ignored. ${expected}`, "warning");
 }
 
+/** Undefined if the mistakes are so many, some 100,000, that zod overflows the stack in gathering them. */
+function validate<Value>(schema: z.ZodType<Value>, input: unknown): z.ZodSafeParseResult<Value> | undefined {
+  try {
+    return schema.safeParse(input, { reportInput: true, error: expectation });
+  } catch (error) {
+    if (error instanceof RangeError) return undefined;
+    throw error;
+  }
+}
+
+function toProblem(issue: z.core.$ZodIssue, origin: Origin, path: FieldPath): Problem {
+  if (issue.code !== "custom" || !issue.params?.isLimit)
+    return problemAt("value-invalid", origin, path, describeIssue(issue));
+  const count = grouped(Object.keys(issue.input as object).length);
+  return problemAt("limit-exceeded", origin, path, `expected ${issue.message}, got ${count}. Remove some.`);
+}
+
 /** Checks users' input against a schema whose error texts complete the sentence "expected …". */
 export function decode<Value>(
   schema: z.ZodType<Value>,
@@ -65,22 +83,25 @@ export function decode<Value>(
 ): Outcome<Value> & { faulty?: FieldPath[] } {
   const strays: StrayKey[] = [];
   const singles = new Set<string>();
-  const result = schema.safeParse(conform(schema, input, [], { strays, singles }), {
-    reportInput: true,
-    error: expectation,
-  });
+  const result = validate(schema, conform(schema, input, [], { strays, singles }));
+  if (!result) {
+    const message = "it has too many wrong values to list. Check that this is the input that you meant.";
+    return { problems: [problemAt("value-invalid", origin, [], message)] };
+  }
   const problems = strays.slice(0, mostProblems).map((stray) => describeStray(stray, origin, unknownKeys));
   if (result.success && !hasErrors(problems)) return { value: result.data, problems };
   const issues = result.error?.issues ?? [];
 
   // A misspelt key is one mistake, not an unknown key and a missing one.
-  const meant = new Set(strays.map(({ path, key, known }) => [...path, nearMiss(key, known)].join()));
+  const meant = new Set(
+    strays.slice(0, mostProblems).map(({ path, key, known }) => [...path, nearMiss(key, known)].join()),
+  );
   for (const issue of issues.slice(0, mostProblems)) {
     const path = issue.path.reduce<PropertyKey[]>(
       (written, step) => (step === 0 && singles.has(written.join()) ? written : [...written, step]),
       [],
     );
-    if (!meant.has(path.join())) problems.push(problemAt("value-invalid", origin, path, describeIssue(issue)));
+    if (!meant.has(path.join())) problems.push(toProblem(issue, origin, path));
   }
   return { problems, faulty: [...strays.map(({ path, key }) => [...path, key]), ...issues.map(({ path }) => path)] };
 }

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { familyOf, hostOf, networkOf, parseAddress, parsePrefix, type Address, type Prefix } from "./address.ts";
 import { isTunnelDeviceName, loopback, parseDeviceName, type DeviceName } from "./device-name.ts";
+import { grouped } from "./extent.ts";
 
 export function parsedText<Value>(expected: string, parse: (text: string) => Value | undefined): z.ZodType<Value> {
   return z.string({ error: expected }).transform((text, context) => {
@@ -15,6 +16,12 @@ export function parsedText<Value>(expected: string, parse: (text: string) => Val
 export function wholeNumber(least: number, most: number): z.ZodNumber {
   const error = `a whole number from ${least} to ${most}`;
   return z.number({ error }).refine((value) => Number.isInteger(value) && value >= least && value <= most, { error });
+}
+
+/** For a list or a mapping. A longer one is the problem `limit-exceeded`. */
+export function atMost(most: number, what: string): z.core.$ZodCheck<object> {
+  const error = `at most ${grouped(most)} ${what}`;
+  return z.refine<object>((items) => Object.keys(items).length <= most, { error, params: { isLimit: true } });
 }
 
 export const port = wholeNumber(1, 65535);

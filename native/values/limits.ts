@@ -7,9 +7,26 @@ export const limits = {
   /** Of each kind: for policies, for the firewall and for NAT. */
   rules: 5000,
   routeRules: 250,
+  stickySources: 65_535,
+  /** Of one WAN. mwan3 probes them in turn, and so copes with more. */
+  targets: 16,
+  mwan3Targets: 100,
   /** Of `expose`, and of `reach`. */
   translationsPerSlice: 250,
   reached: 4000,
   appPodsPerSlice: 5000,
   fileBytes: 8 * 1024 * 1024,
+  /** The next three keep a file of that size, but of tiny parts, from taking gigabytes. */
+  fileLines: 500_000,
+  /** YAML's keys, values and punctuation marks, or an mwan3 file's words. */
+  fileTokens: 1_000_000,
+  /** Documents, sections or annotations. */
+  fileParts: 50_000,
+  nesting: 100,
+  /** In one resource or annotation. */
+  objectValues: 100_000,
+  /** Kubernetes allows this for all of a pod's annotations together. */
+  annotationBytes: 256 * 1024,
+  /** In an annotation, under `lans`, or as an mwan3 file's interfaces. */
+  devices: 1000,
 } as const;

@@ -220,5 +220,5 @@ test("what no rule matches prefers the main table's default route, as under mwan
 
 test("rules past the limit are refused by name", (t) => {
   const { multiWan, problems } = read(t, Array(5001).fill("config rule\n option use_policy default\n").join(""));
-  t.deepEqual([multiWan.rules.length, problems.map(({ code }) => code)], [5000, ["limit-exceeded"]]);
+  t.deepEqual([multiWan.rules.length, problems.map(({ code }) => code)], [0, ["limit-exceeded"]]);
 });
