@@ -181,13 +181,17 @@ export class Site {
     ];
   }
 
-  /** Starts the daemon and waits until it is ready. `wrapper` is a command to run it under. */
-  async start(flags: readonly string[] = [], wrapper: readonly string[] = []): Promise<Program> {
-    const daemon = this.pod.start([
+  /** Starts the daemon and waits for nothing. `wrapper` is a command to run it under. */
+  launch(flags: readonly string[] = [], wrapper: readonly string[] = []): Program {
+    return (this.daemon = this.pod.start([
       ...wrapper,
       ...slicegate("run", ...this.inputFlags, "--state-dir", this.files.state, ...flags),
-    ]);
-    this.daemon = daemon;
+    ]));
+  }
+
+  /** Starts the daemon and waits until it is ready. */
+  async start(flags: readonly string[] = [], wrapper: readonly string[] = []): Promise<Program> {
+    const daemon = this.launch(flags, wrapper);
     await daemon.prints(/"started"/);
     await this.until("it is ready", ({ ready }) => ready);
     return daemon;

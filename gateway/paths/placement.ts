@@ -42,6 +42,8 @@ const attemptMs = { probing: 700, dial: 2500, handshake: 15_000 } as const;
 const mostSlowing = 4;
 /** A session outlives a short cut, so it is given this long unless a move could save traffic. */
 const patienceMs = 3000;
+/** With no other path, traffic waits meanwhile, and the server may have lost the session in a restart. */
+const lonePatienceMs = 1000;
 /** Whether home works can only be learnt by going there, so each failure doubles the wait. */
 const homeWaitMs = { first: 1000, afterFailure: 5000, longest: 30 * 60_000 } as const;
 const settledMs = 60_000;
@@ -52,6 +54,10 @@ function keyOf(place: Place | undefined): string {
 
 function homeOf({ online: [wan], addresses: [address] }: Choices): Place | undefined {
   return wan === undefined || address === undefined ? undefined : { wan, address };
+}
+
+function patienceIn({ isCovered, roundTripMs }: Situation): number {
+  return (isCovered ? patienceMs : lonePatienceMs) + 4 * roundTripMs;
 }
 
 export class Placement {
@@ -148,15 +154,16 @@ export class Placement {
     const startMs = Math.max(downSinceMs, beganMs);
     if (tunnel === "answering") return startMs + attemptMs.handshake;
     if (tunnel === "dialling") return startMs + attemptMs.dial * this.slowing + 2 * roundTripMs;
-    if (staysPut) return startMs + patienceMs + 2 * roundTripMs;
+    if (staysPut) return startMs + patienceIn(situation);
     return Math.max(beganMs + attemptMs.probing + 4 * roundTripMs, downSinceMs + (isCovered ? patienceMs : 0));
   }
 
-  private go(next: Place, nowMs: number, { floats, tunnel }: Situation): void {
+  private go(next: Place, nowMs: number, situation: Situation): void {
+    const { floats, tunnel } = situation;
     const { place } = this;
     this.searchMs ??= nowMs;
     // A server that has lost the session, as in a power cut, answers on no WAN until it is dialled again.
-    const hasSession = tunnel === "connected" && nowMs - this.searchMs < patienceMs;
+    const hasSession = tunnel === "connected" && nowMs - this.searchMs < patienceIn(situation);
     const isFloat = floats && hasSession && next.address === place?.address && next.wan !== place.wan;
     if (!isFloat) this.dials++;
     this.moves++;

@@ -3,8 +3,9 @@ import type { Logger } from "pino";
 import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { runWrites } from "../../native/converge/comparison.ts";
 import { forgetConnections } from "../../native/netlink/conntrack.ts";
-import { watchKernel } from "../../native/netlink/events.ts";
+import { KernelWatch } from "../../native/netlink/events.ts";
 import { hostOf } from "../../native/values/address.ts";
+import { isTunnelDeviceName } from "../../native/values/device-name.ts";
 import { Failure } from "../../native/values/failure.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
@@ -33,13 +34,14 @@ import type { WayOut } from "./lookup.ts";
 import { Loop } from "./loop.ts";
 import { Names } from "./names.ts";
 import { planSite } from "./plan.ts";
+import { Repairs } from "./repairs.ts";
 import { resolveSite, type Site, type SiteOptions } from "./site.ts";
 import { Steerer } from "./steerer.ts";
 
-/** Lets a burst of events become one pass, and bounds the pace of a fight with another program. */
+/** Lets a burst of events become one pass. */
 const passPauseMs = 50;
 const retryMs = 1000;
-/** For what no event tells: a sysctl, a certificate's date, a state directory that has room again. */
+/** For what no event tells: some sysctls, a certificate's date, a state directory that has room again. */
 const resyncMs = 30_000;
 
 export interface DaemonParts {
@@ -60,7 +62,13 @@ export class Daemon {
   private readonly steerer: Steerer;
   private readonly names: Names;
   private readonly passes = new Loop(() => this.runPass());
-  private stopWatching: (() => void)[] = [];
+  private readonly repairs = new Repairs({
+    requestPass: () => this.passes.request(),
+    onRepaired: (message) => this.events.repaired(message),
+    onPeace: () => this.announce(),
+  });
+  private readonly stopWatchingInputs: () => void;
+  private watch: KernelWatch | undefined;
   private nextPass: NodeJS.Timeout | undefined;
   private inputs: Inputs;
   private network: Network;
@@ -86,7 +94,7 @@ export class Daemon {
     const { options, store, engine, log } = parts;
     this.events = new EventLog(log);
     this.files = new InputFiles(options, store.sources.value, parts.worker?.sources);
-    this.kernel = new SiteKernel(store.host);
+    this.kernel = new SiteKernel(store.host, (entry) => this.repairs.note(entry));
     this.tunnels = new Tunnels(engine, () => this.steerer.loop.request());
     this.steerer = new Steerer({
       kernel: this.kernel,
@@ -94,7 +102,12 @@ export class Daemon {
       store,
       isRetiring: (path) => parts.worker?.isRetiring(path) ?? false,
       applied: () => this.applied && { site: this.applied, network: this.network },
-      onSteered: () => this.announce(),
+      onRepair: (entry) => this.repairs.note(entry),
+      onRefused: () => this.repairs.report("chain"),
+      onSteered: () => {
+        this.repairs.conclude();
+        this.announce();
+      },
     });
     this.names = new Names(
       store.names,
@@ -102,7 +115,7 @@ export class Daemon {
       () => this.passes.request(),
     );
     // Watch before reading, or a change between the two is missed.
-    this.stopWatching.push(watchInputs(options, () => this.accept(this.files.read())));
+    this.stopWatchingInputs = watchInputs(options, () => this.accept(this.files.read()));
     this.inputs = this.files.read();
     if (!this.inputs.complete) throw new Failure(this.inputs.problems.map(({ message }) => message).join("\n"));
     this.network = this.kernel.network();
@@ -110,15 +123,15 @@ export class Daemon {
   }
 
   start(): void {
-    this.stopWatching.push(
-      watchKernel({
-        writer: this.kernel.socket,
-        routeProtocol: () => this.site.claim.routeProtocol,
-        onDevices: () => this.deviceReads.request(),
-        onCommit: () => this.steerer.onCommit(),
-        onOther: () => this.passes.request(),
-      }),
-    );
+    this.watch = new KernelWatch(this.inputs.claim, {
+      writer: this.kernel.socket,
+      onNetwork: (deviceIndex) => {
+        this.changedDevices.add(deviceIndex);
+        this.deviceReads.request();
+      },
+      onCommit: () => this.steerer.onCommit(),
+      onTouched: (kind) => this.repairs.report(kind),
+    });
     this.parts.worker?.start({
       snapshot: () =>
         this.reported?.site === this.site
@@ -132,12 +145,15 @@ export class Daemon {
 
   /** Leaves the kernel as it is: forwarding goes on, and slices stay closed. */
   async stop(): Promise<void> {
-    for (const stop of this.stopWatching) stop();
+    this.stopWatchingInputs();
+    this.watch?.stop();
+    this.watch = undefined;
     await Promise.all([this.passes.stop(), this.deviceReads.stop(), this.sourceReads.stop()]);
     clearTimeout(this.nextPass);
     this.names.stop();
     const farewell = this.parts.worker?.stop();
     await this.steerer.stop();
+    this.repairs.stop();
     await Promise.all([farewell, this.tunnels.stop(), this.peerStatus.serve([])]);
   }
 
@@ -171,6 +187,7 @@ export class Daemon {
       problems: [
         ...this.passProblems,
         ...refusals,
+        ...this.repairs.problems,
         ...this.parts.store.problems,
         ...this.peerStatus.problems,
         ...this.names.problems,
@@ -206,11 +223,19 @@ export class Daemon {
     return { localAddress, nameservers: this.inputs.settings.nameservers };
   }
 
+  /** By index, since the network was last read for them. Undefined stands for a default route, or for any. */
+  private changedDevices = new Set<number | undefined>();
   /** Loss of carrier takes the short road: a pass may be in the middle of its work. */
   private readonly deviceReads = new Loop(async () => {
+    const [changed, before] = [this.changedDevices, this.network];
+    this.changedDevices = new Set();
     await this.reportingFailure(() => void (this.network = this.kernel.network()));
     await this.steerer.loop.settle();
-    this.passes.request();
+    // The tunnel devices are our own work, which may be fought over. All else is an input.
+    const devices = [...before.devices.values(), ...this.network.devices.values()];
+    if (changed.has(undefined) || devices.some(({ name, index }) => changed.has(index) && !isTunnelDeviceName(name)))
+      this.passes.request();
+    else this.repairs.report("device");
   });
 
   private accept(inputs: Inputs): void {
@@ -246,18 +271,22 @@ export class Daemon {
     await this.deviceReads.idle();
     await this.steerer.loop.idle();
     const startMs = performance.now();
-    await this.reportingFailure(() => this.converge());
+    await this.repairs.during(() => this.reportingFailure(() => this.converge()));
     this.passDurations = withDuration(this.passDurations, (performance.now() - startMs) / 1000);
     this.passCount++;
     this.announce();
     const failed = this.steerer.failures.length > 0 || this.passProblems.some(({ code }) => code === "kernel-refused");
-    this.nextPass = setTimeout(() => this.passes.request(), failed ? retryMs : resyncMs);
+    this.nextPass = setTimeout(
+      () => this.passes.request(),
+      failed ? Math.max(retryMs, this.repairs.truceMs) : resyncMs,
+    );
     await sleep(passPauseMs);
   }
 
   private async converge(): Promise<void> {
     const { store } = this.parts;
     const { claim } = this.inputs;
+    this.watch?.follow(claim);
     const held = await this.kernel.listTable(claim);
     // The settings changed meanwhile, and have asked for the next pass.
     if (claim !== this.inputs.claim) return;

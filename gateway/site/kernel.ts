@@ -1,10 +1,12 @@
 import { compareTable, compareWithNoTable } from "../../native/converge/chains.ts";
-import { combine, runWrites, type Comparison } from "../../native/converge/comparison.ts";
+import { combine, runWrites, type Comparison, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
 import { compareHostSettings, readSetting, settingKey } from "../../native/converge/host-settings.ts";
+import { Ledger } from "../../native/converge/ledger.ts";
 import { PolicyChains } from "../../native/converge/policy-chains.ts";
 import { compareRouting } from "../../native/converge/routing.ts";
 import { emptyState, type HostSetting, type Steering } from "../../native/converge/state.ts";
 import { compareTunDevices } from "../../native/converge/tun-devices.ts";
+import { forgetUnansweredConnections } from "../../native/netlink/conntrack.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { listTable, type HeldTable } from "../../native/nftables/program.ts";
@@ -45,8 +47,15 @@ export class SiteKernel {
   private readonly policies = new PolicyChains();
   private readonly announcer = new Announcer();
   private mayBeHeldShut = true;
+  private hasGuarded = false;
+  private readonly ledger: Ledger;
 
-  constructor(private readonly host: StateFile<HostMemory>) {}
+  constructor(
+    private readonly host: StateFile<HostMemory>,
+    onRepair: (entry: PlanEntry) => void = () => undefined,
+  ) {
+    this.ledger = new Ledger(onRepair);
+  }
 
   network(): Network {
     return readNetwork(this.socket);
@@ -83,15 +92,21 @@ export class SiteKernel {
     { groundwork, chains, queues, forwarding, announced }: PassChanges,
     onGuarded: () => void,
   ): Promise<PassResult> {
-    const early = await runWrites(groundwork.puts);
-    const unguarded = await runWrites(chains.puts);
+    this.ledger.open(combine(groundwork, chains, queues, forwarding).entries);
+    const run = (writes: Write[]): Promise<string[]> => runWrites(this.ledger.booking(writes));
+    const early = await run(groundwork.puts);
+    const unguarded = await run(chains.puts);
     // The old filter still stands then, and with it stays all that it guards.
     if (unguarded.length > 0) return { guarded: false, forwarding: false, failures: [...early, ...unguarded] };
     onGuarded();
-    const shaping = await runWrites([...queues.puts, ...queues.removals]);
-    const unforwarded = await runWrites([...forwarding.puts, () => this.open()]);
+    const wasMissing = (entry: PlanEntry): boolean =>
+      this.ledger.isRepair(entry) || (!this.hasGuarded && entry.action !== "keep");
+    if (chains.entries.some(wasMissing)) early.push(...(await runWrites([forgetUnansweredConnections])));
+    this.hasGuarded = true;
+    const shaping = await run([...queues.puts, ...queues.removals]);
+    const unforwarded = await run([...forwarding.puts, () => this.open()]);
     if (unforwarded.length === 0) this.announcer.follow(announced);
-    const late = await runWrites(groundwork.removals);
+    const late = await run(groundwork.removals);
     return {
       guarded: true,
       forwarding: unforwarded.length === 0,

@@ -3,7 +3,8 @@ import { departures, occupancyOf, type Occupancy } from "../../cnf/routing/depar
 import { activeWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
 import { Monitor, presumedHealth } from "../../cnf/tracking/monitor.ts";
-import { runWrites, type Write } from "../../native/converge/comparison.ts";
+import { runWrites, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
+import { Ledger } from "../../native/converge/ledger.ts";
 import { forgetConnections } from "../../native/netlink/conntrack.ts";
 import { flushSets } from "../../native/nftables/program.ts";
 import type { Network } from "../../native/values/network.ts";
@@ -25,6 +26,9 @@ export interface SteererParts {
   isRetiring: (path: Path) => boolean;
   /** The site whose guards stand, and the network as last read. */
   applied(): { site: Site; network: Network } | undefined;
+  onRepair: (entry: PlanEntry) => void;
+  /** A write has failed, after a round in which none did. Only a pass tries again. */
+  onRefused(): void;
   onSteered(): void;
 }
 
@@ -34,11 +38,13 @@ export class Steerer {
   readonly loop = new Loop(() => this.steer());
   readonly monitor: Monitor;
   readonly pilots: Pilots;
+  private readonly ledger: Ledger;
   private occupancy: Occupancy | undefined;
   private earlyFlushes: Write[] = [];
 
   constructor(private readonly parts: SteererParts) {
     const { kernel, tunnels, store, isRetiring } = parts;
+    this.ledger = new Ledger(parts.onRepair);
     const onChange = (): void => this.loop.request();
     // A restart must not send traffic back to the WANs that were failing.
     this.monitor = new Monitor(onChange, store.failingWans.value);
@@ -81,20 +87,23 @@ export class Steerer {
     const flushes: Write[] = marks.map((mark) => () => forgetConnections(mark));
     this.restMeteredWans(site, health, headings);
 
+    const wasFailing = this.failures.length > 0;
     let writes: Write[] = [];
     this.earlyFlushes = [...flushes];
     const compare = (): void => {
       const { routing, policies } = kernel.compareSteering(claim, network, steering);
+      this.ledger.open([...routing.entries, ...policies.entries]);
       // Routes, rules and a word to the peers take microseconds and nft milliseconds, so they go first.
       writes = [...routing.puts, ...routing.removals, () => this.pilots.act(), ...policies.puts];
     };
     this.failures = await runWrites([compare]);
-    this.failures.push(...(await runWrites(writes)));
+    this.failures.push(...(await runWrites(this.ledger.booking(writes))));
     this.earlyFlushes = [];
     // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
     if (this.failures.length === 0)
       this.failures = await runWrites([...flushes, () => flushSets(claim.nftTable, stickySets)]);
     if (this.failures.length === 0) this.occupancy = occupancy;
+    else if (!wasFailing) this.parts.onRefused();
     store.failingWans.save(multiWan.wans.filter((wan) => health(wan).usable && !health(wan).online).map(wanKey));
     this.pilots.save();
     this.parts.onSteered();

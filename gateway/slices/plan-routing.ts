@@ -43,6 +43,13 @@ function sliceRules(slice: NumberedSlice, isUsed: boolean, claim: Claim): Rule[]
     ...slice.closedRanges.map((to): Rule => ({ family, priority: fromHost, inputDevice: loopback, to, action })),
     { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice: slice.attachment, action },
     byMark,
+    {
+      family,
+      priority: rulePriority(claim, "unfiltered"),
+      inputDevice: slice.attachment,
+      mark: { value: 0, mask: claim.sliceMarkMask },
+      action: "unreachable",
+    },
   ];
 }
 
@@ -73,7 +80,10 @@ function sliceSettings(slices: readonly NumberedSlice[], paths: readonly Path[],
     ...[...attachments, ...paths.map(({ device }) => device)].map(
       (device) => ({ device, option: "rp_filter", value: 2 }) as const,
     ),
-    ...attachments.map((device) => ({ device, option: "src_valid_mark", value: 1 }) as const),
+    // The reverse-path check of a reply to a slice's app would meet the rule for unfiltered packets without its mark.
+    ...[...attachments, ...(attachments.length > 0 ? network.defaultRoutes.map(({ device }) => device) : [])].map(
+      (device) => ({ device, option: "src_valid_mark", value: 1 }) as const,
+    ),
     // Else one slice's "fragmentation needed", or this host's answer, goes to the host with that address in the other.
     ...(shareSubnet
       ? ["fwmark_reflect", "tcp_fwmark_accept"].map((name) => ({ sysctl: `net/ipv4/${name}`, value: 1 }))

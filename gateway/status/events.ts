@@ -62,6 +62,11 @@ export class EventLog {
     return () => this.listeners.delete(listener);
   }
 
+  /** Unlike the rest, a repair leaves no trace in the status. */
+  repaired(message: string): void {
+    this.add({ type: "repair", severity: "warning", object: "Kernel", message }, "warn");
+  }
+
   observe(status: Status): void {
     const facts = factsIn(status);
     for (const [key, fact] of facts) if (fact.message !== this.facts.get(key)?.message) this.add(fact, "info");

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { transact, type HeldChain, type HeldTable } from "../nftables/program.ts";
 import { isPolicyChain, type Chain } from "../nftables/ruleset.ts";
-import { planEntry, type Comparison, type PlanEntry } from "./comparison.ts";
+import { planEntry, writeFor, type Comparison, type PlanEntry } from "./comparison.ts";
 import type { KernelState } from "./state.ts";
 
 function digest(text: string): string {
@@ -75,7 +75,7 @@ export function compareTable(
     ...[...staleSets].map((name) => `delete set inet ${table} ${name}`),
   ];
   const write = (): Promise<void> => transact([`add table inet ${table}`, ...commands]);
-  return { entries, puts: commands.length > 0 ? [write] : [], removals: [] };
+  return { entries, puts: commands.length > 0 ? [writeFor(entries, write)] : [], removals: [] };
 }
 
 export function compareWithNoTable(table: string, held: HeldTable | undefined): Comparison {

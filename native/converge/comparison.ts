@@ -10,7 +10,11 @@ export interface PlanEntry {
   actual?: string;
 }
 
-export type Write = () => void | Promise<void>;
+export type Write = (() => void | Promise<void>) & { /** What it settles. */ entries?: readonly PlanEntry[] };
+
+export function writeFor(entries: readonly PlanEntry[], write: () => void | Promise<void>): Write {
+  return Object.assign(write, { entries: entries.filter(({ action }) => action !== "keep") });
+}
 
 /** The same value is the dry run and, once its writes are run, the change. */
 export interface Comparison {
@@ -44,11 +48,12 @@ export function compare<Item>(kind: ObjectKind<Item>, desired: readonly Item[], 
     const partner = partners.get(item);
     const entry = planEntry(kind.name, kind.describe(item), partner === undefined ? undefined : kind.describe(partner));
     comparison.entries.push(entry);
-    if (entry.action !== "keep") comparison.puts.push(() => kind.put(item, partner));
+    if (entry.action !== "keep") comparison.puts.push(writeFor([entry], () => kind.put(item, partner)));
   }
   for (const item of extra) {
-    comparison.entries.push(planEntry(kind.name, undefined, kind.describe(item)));
-    comparison.removals.push(() => kind.remove(item));
+    const entry = planEntry(kind.name, undefined, kind.describe(item));
+    comparison.entries.push(entry);
+    comparison.removals.push(writeFor([entry], () => kind.remove(item)));
   }
   return comparison;
 }

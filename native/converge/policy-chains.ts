@@ -1,7 +1,7 @@
 import { listTable, transact, type HeldTable } from "../nftables/program.ts";
 import type { Chain } from "../nftables/ruleset.ts";
 import { asHeld, describeChain, fillCommands } from "./chains.ts";
-import { planEntry, type Comparison } from "./comparison.ts";
+import { planEntry, writeFor, type Comparison } from "./comparison.ts";
 
 /**
  * The one writer of the policy chains' rules. A failover has no time to list the table first, so this compares with
@@ -36,6 +36,7 @@ export class PolicyChains {
         this.writesEnded++;
       }
     };
-    return { entries: compared.map(({ entry }) => entry), puts: stale.length > 0 ? [write] : [], removals: [] };
+    const entries = compared.map(({ entry }) => entry);
+    return { entries, puts: stale.length > 0 ? [writeFor(entries, write)] : [], removals: [] };
   }
 }

@@ -7,16 +7,16 @@ import { errnoOf } from "../values/failure.ts";
 import type { DefaultRoute, Network } from "../values/network.ts";
 import { describeRoute, mainTable, routeFamily, routeMetrics, type Route } from "../values/routing.ts";
 import { deviceIndex } from "./devices.ts";
-import { addressFamilies, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
+import { addressFamilies, writeFlags, type Body, type NetlinkSocket, type Sieve } from "./socket.ts";
 
 const RTNH_F_ONLINK = 4;
 const headerOffsets = { family: 0, destinationLength: 1, table: 4, protocol: 5 } as const;
 
 /** Lets the kernel do the filtering, so that other programs' routes cost us little. */
-function dumpRoutes(socket: NetlinkSocket, family: Family, filter: rt.Route): Buffer[] {
+function dumpRoutes(socket: NetlinkSocket, family: Family, filter: rt.Route, sieve?: Sieve): Buffer[] {
   const body = rt.formatRoute({ family: addressFamilies[family], ...filter });
   try {
-    const replies = socket.dump({ operation: "list routes", type: rt.MessageType.GETROUTE, body });
+    const replies = socket.dump({ operation: "list routes", type: rt.MessageType.GETROUTE, body, sieve });
     // A kernel without IPv6 answers with every family that it has.
     return replies.filter((message) => message[headerOffsets.family] === addressFamilies[family]);
   } catch (error) {
@@ -78,8 +78,10 @@ function hopsOf(attrs: rt.RouteAttrs): rt.RouteAttrs[] {
 
 export function listDefaultRoutes(socket: NetlinkSocket, devices: Network["devices"]): DefaultRoute[] {
   const names = namesByIndex(devices);
+  // The kernel has no filter for this, and a failover waits while the whole main table goes by.
+  const isDefault: Sieve = (bytes, start) => bytes[start + headerOffsets.destinationLength] === 0;
   return families.flatMap((family) =>
-    dumpRoutes(socket, family, { table: mainTable })
+    dumpRoutes(socket, family, { table: mainTable }, isDefault)
       .filter(isMainDefault)
       .map(rt.parseRouteMessage)
       // A route that we made for a user is an input already, and would feed back into itself.

@@ -20,6 +20,10 @@ function toRule({ data, attrs }: rt.RuleMessage): Rule {
   };
 }
 
+export function isOwnRule(message: Buffer, protocol: number): boolean {
+  return rt.parseRuleMessage(message).attrs.protocol === protocol;
+}
+
 export function listOwnRules(socket: NetlinkSocket, protocol: number): Rule[] {
   return socket
     .dump({ operation: "list rules", type: rt.MessageType.GETRULE, body: rt.formatRule({}) })

@@ -12,6 +12,8 @@ import {
   parseMessages,
   putU16,
   putU32,
+  readU16,
+  readU32,
   type NetlinkMessage,
   type StreamData,
 } from "netlink/dist/structs.js";
@@ -43,7 +45,12 @@ export interface Request {
   type: number;
   flags?: number;
   body: Body;
+  /** Spares the copying and parsing of replies that are of no use. Some that it refuses may still come. */
+  sieve?: Sieve;
 }
+
+/** Looks at the reply whose body begins at `start`. */
+export type Sieve = (bytes: Buffer, start: number) => boolean;
 
 /** Bytes, or attributes, or a header followed by attributes. */
 export type Body = StreamData | readonly StreamData[];
@@ -70,6 +77,21 @@ function errorIn({ type, flags, data }: NetlinkMessage, operation: string): Kern
   if (type === messageTypes.error) echoed = flags & NLM_F_CAPPED ? HEADER_LENGTH : align(getU32(data.subarray(4, 8)));
   const text = flags & NLM_F_ACK_TLVS ? attributesOf(data.subarray(4 + echoed)).get(NLMSGERR_ATTR_MSG) : undefined;
   return new KernelError(operation, errno, text && getString(text));
+}
+
+/** A copy of the messages that pass, and of all that tell how the dump went. */
+function sift(bytes: Buffer, sieve: Sieve): Buffer {
+  const kept: Buffer[] = [];
+  let start = 0;
+  while (start + HEADER_LENGTH <= bytes.length) {
+    const end = start + align(readU32.call(bytes, start));
+    if (end < start + HEADER_LENGTH || end > bytes.length) break;
+    const [type, flags] = [readU16.call(bytes, start + 4), readU16.call(bytes, start + 6)];
+    if (type <= messageTypes.done || flags & NLM_F_DUMP_INTR || sieve(bytes, start + HEADER_LENGTH))
+      kept.push(bytes.subarray(start, end));
+    start = end;
+  }
+  return Buffer.concat([...kept, bytes.subarray(start)]);
 }
 
 /**
@@ -118,18 +140,25 @@ export class NetlinkSocket {
     });
   }
 
+  /** A classic BPF program. The kernel drops the events that it refuses. */
+  filter(program: Buffer): void {
+    this.socket.attachFilter(program);
+  }
+
   close(): void {
     this.socket.close();
   }
 
-  private read(): NetlinkMessage[] | undefined {
+  private read(sieve?: Sieve): NetlinkMessage[] | undefined {
     const length = this.socket.receive(this.buffer);
     if (length > this.buffer.length) throw new KernelError("read a netlink message", constants.errno.EMSGSIZE);
-    return length < 0 ? undefined : parseMessages(Buffer.from(this.buffer.subarray(0, length)));
+    if (length < 0) return undefined;
+    const bytes = this.buffer.subarray(0, length);
+    return parseMessages(sieve ? sift(bytes, sieve) : Buffer.from(bytes));
   }
 
   private exchange(
-    { operation, type, flags = 0, body }: Request,
+    { operation, type, flags = 0, body, sieve }: Request,
     mode: number,
   ): { replies: Buffer[]; interrupted: boolean } {
     const seq = (this.sequence = (this.sequence % 0x7fff_ffff) + 1);
@@ -137,7 +166,7 @@ export class NetlinkSocket {
     this.socket.send(Buffer.concat(message), kernelAddress);
 
     const received: NetlinkMessage[] = [];
-    for (let batch = this.read(); batch; batch = this.read())
+    for (let batch = this.read(sieve); batch; batch = this.read(sieve))
       received.push(...batch.filter((reply) => reply.seq === seq));
     const last = received.at(-1);
     if (last?.type !== messageTypes.error && last?.type !== messageTypes.done) {

@@ -21,6 +21,7 @@ export async function countingCommit(transaction: () => Promise<unknown>): Promi
  */
 export class CommitTally {
   private seen = 0;
+  private isOurTableTouched = false;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(private readonly onForeign: () => void) {
@@ -28,7 +29,9 @@ export class CommitTally {
     own.onEnd = () => this.settleSoon();
   }
 
-  see(): void {
+  /** Transactions that touch only other tables are counted, as ours may be among them, and are no news. */
+  see(touchesOurTable: boolean): void {
+    this.isOurTableTouched ||= touchesOurTable;
     this.seen++;
     this.settleSoon();
   }
@@ -42,7 +45,8 @@ export class CommitTally {
     this.timer ??= setTimeout(() => {
       this.timer = undefined;
       if (own.running > 0) return;
-      const isForeign = this.seen > own.committed;
+      const isForeign = this.seen > own.committed && this.isOurTableTouched;
+      this.isOurTableTouched = false;
       // A transaction of ours that changed nothing made no event, and must not hide a later one.
       this.seen = own.committed = 0;
       if (isForeign) this.onForeign();

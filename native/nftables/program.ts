@@ -1,9 +1,12 @@
-import { execFile } from "node:child_process";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { closeSync } from "node:fs";
 import * as z from "zod";
 import type { Address } from "../values/address.ts";
-import { Failure } from "../values/failure.ts";
+import { Failure, messageOf } from "../values/failure.ts";
 import { programEnvironment } from "../values/program-path.ts";
 import { countingCommit } from "./commits.ts";
+import { spool } from "./script-input.ts";
 import { nft, type Nft } from "./syntax.ts";
 
 export interface HeldChain {
@@ -39,17 +42,29 @@ const listing = z.object({
 
 class NftError extends Failure {}
 
-function runNft(args: string[], input: string = ""): Promise<string> {
-  return new Promise((resolve, reject) => {
-    const options = { maxBuffer: 256 * 1024 * 1024, timeout: 30_000, env: programEnvironment() };
-    const child = execFile("nft", args, options, (error, stdout, stderr) => {
-      const reason = stderr.trim().split("\n", 2).join(" in: ");
-      if (error) reject(new NftError(`run nft: ${reason || error.message}`));
-      else resolve(stdout);
-    });
+const runLimitMs = 30_000;
+
+async function runNft(args: string[], input: string = ""): Promise<string> {
+  const script = Buffer.from(input);
+  const file = spool(script);
+  const [output, errors]: [Buffer[], Buffer[]] = [[], []];
+  let ending: unknown[];
+  try {
+    const child = spawn("nft", args, { stdio: [file ?? "pipe"], timeout: runLimitMs, env: programEnvironment() });
     // nft may exit before it has read everything, and its exit status says why.
-    child.stdin?.on("error", () => undefined).end(input);
-  });
+    child.stdin?.on("error", () => undefined).end(script);
+    child.stdout?.on("data", (data: Buffer) => output.push(data));
+    child.stderr?.on("data", (data: Buffer) => errors.push(data));
+    ending = await once(child, "close");
+  } catch (error) {
+    throw new NftError(`run nft: ${messageOf(error)}`);
+  } finally {
+    if (file !== undefined) closeSync(file);
+  }
+  const [status, signal] = ending;
+  if (status === 0) return Buffer.concat(output).toString();
+  const reason = Buffer.concat(errors).toString().trim().split("\n", 2).join(" in: ");
+  throw new NftError(`run nft: ${reason || `it ended with ${String(signal ?? status)}`}`);
 }
 
 /** All of the commands take effect at once, or none does. */

@@ -40,6 +40,8 @@ const ruleOrder = {
   translated: 35,
   /** All else that a tunnel delivers stays in its slice's table. */
   tunnelEnd: 40,
+  /** And so does what comes from an attachment while nftables is not there to mark and filter it. */
+  unfiltered: 45,
   /** This host's own traffic. The slice's number is added, as two slices may have one subnet. */
   sliceFromHost: 100,
   sliceClosed: 390,

@@ -52,6 +52,7 @@ export const problemCodes = {
   "guarantees-scaled": "warning",
   "qdisc-foreign": "warning",
   "kernel-refused": "error",
+  "kernel-contested": "error",
   "api-unreachable": "warning",
   "api-refused": "error",
   "report-failed": "warning",

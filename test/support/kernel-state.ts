@@ -41,9 +41,12 @@ function placedRules(listing: string): string[] {
   ]);
 }
 
-function withAnyPath(line: string): string {
-  if (/ metric 10\b/.test(line)) return line.replace(/dev slg\d+/, "dev (a path)");
-  return /^-4 21000:/.test(line) ? line.replace(/lookup \w+/, "lookup (a WAN)") : line;
+function withAnyPaths({ routes, rules, ...others }: KernelSnapshot): KernelSnapshot {
+  return {
+    ...others,
+    routes: routes.map((line) => line.replace(/dev slg\d+(?=.* metric 10\b)/, "dev (a path)")).sort(),
+    rules: rules.map((line) => line.replace(/(?<=^-4 21000:.*)lookup \w+/, "lookup (a WAN)")).sort(),
+  };
 }
 
 /** All that slicegate keeps in a host's kernel, under the default claim. Other programs' state is left out. */
@@ -53,10 +56,12 @@ export async function snapshotKernel(host: Host, { anyPath = false }: SnapshotOp
   const linesOf = (kind: string, text: string): string[] =>
     (kind === "nftables" ? placedRules(text) : text.split("\n").map((line) => line.replace(incidental, "")))
       .map((line) => line.replace(/\s+/g, " ").trim())
-      .map((line) => (anyPath ? withAnyPath(line) : line))
       .filter(Boolean)
       .sort();
-  return Object.fromEntries(kinds.map((kind, index) => [kind, linesOf(kind, texts[index])])) as KernelSnapshot;
+  const snapshot = Object.fromEntries(
+    kinds.map((kind, index) => [kind, linesOf(kind, texts[index])]),
+  ) as KernelSnapshot;
+  return anyPath ? withAnyPaths(snapshot) : snapshot;
 }
 
 /** `- line` for what only `expected` has, `+ line` for what only `actual` has. A doubled line counts. */
@@ -75,8 +80,9 @@ export async function differencesFrom(
   { deadlineMs, ...options }: SnapshotOptions & { deadlineMs?: number } = {},
 ): Promise<string[]> {
   let left = ["the kernel could not be read"];
+  const wanted = options.anyPath ? withAnyPaths(expected) : expected;
   const matches = async (): Promise<boolean> =>
-    (left = differences(expected, await snapshotKernel(host, options))).length === 0;
+    (left = differences(wanted, await snapshotKernel(host, options))).length === 0;
   await until("the kernel's state", matches, deadlineMs).catch(() => undefined);
   return left;
 }

@@ -48,7 +48,7 @@ function commonLines({ device, mark, protocol, profile, remote }: TunnelSpec, ho
     `verify-x509-name ${remote.gatewayName} name`,
     `sndbuf ${socketBufferBytes}`,
     `rcvbuf ${socketBufferBytes}`,
-    ...(protocol === "udp" ? ["fast-io", "explicit-exit-notify 1"] : ["socket-flags TCP_NODELAY"]),
+    ...(protocol === "udp" ? ["fast-io"] : ["socket-flags TCP_NODELAY"]),
     // OpenVPN dials the daemon and exits when that connection ends, so even kill -9 leaves no orphan on a port.
     `management ${JSON.stringify(host.managementSocket)} unix`,
     "management-client",
@@ -85,6 +85,8 @@ function clientLines({ protocol, port }: TunnelSpec, address: Address): string[]
     "remote-cert-tls server",
     `remote ${address} ${port} ${protocol === "udp" ? "udp4" : "tcp4-client"}`,
     "connect-timeout 4",
+    // A server with this would keep its port for 2 s after the daemon is killed. It is told to say farewell instead.
+    ...(protocol === "udp" ? ["explicit-exit-notify 1"] : []),
     `setenv IV_GUI_VER ${clientName}`,
     "auth-retry nointeract",
     ...acceptedPushes.map((option) => `pull-filter accept "${option}"`),

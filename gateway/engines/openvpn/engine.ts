@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import type { Logger } from "pino";
 import type { Address } from "../../../native/values/address.ts";
-import { BackOff } from "../back-off.ts";
+import { BackOff, type Pace } from "../back-off.ts";
 import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { clientDirectives, clientName, renderConfiguration } from "./configuration.ts";
 import { parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
@@ -11,13 +11,15 @@ import { acceptedAt } from "./tcp-address.ts";
 const byteCountSeconds = 2;
 /** Between a client's own attempts. One that is told to dial does so at once. */
 const redialMs = 500;
+/** A process that ends by itself will likely do so again. One that was killed has nothing wrong with it. */
+const paceAfterKill: Pace = { firstDelayMs: 100, longestDelayMs: 1000, steadyRunMs: 10_000 };
 const handshakeStates = ["AUTH", "GET_CONFIG", "ASSIGN_IP"];
 
 /** Supervises one openvpn process and follows its state. */
 class OpenVpnTunnel implements Tunnel {
   private process: OpenVpnProcess | undefined;
   private timer: NodeJS.Timeout | undefined;
-  private readonly backOff = new BackOff();
+  private readonly backOffs = { ended: new BackOff(), killed: new BackOff(paceAfterKill) };
   private stopped = false;
   private connected = false;
   /** A client that reconnects gets a new id, and its old session may be reported gone after that. */
@@ -60,7 +62,9 @@ class OpenVpnTunnel implements Tunnel {
   async stop(): Promise<void> {
     this.stopped = true;
     clearTimeout(this.timer);
-    await this.process?.stop();
+    // The client is told to dial again, and need not wait out its timers.
+    const hasClient = this.connected && this.clientId !== undefined;
+    await this.process?.stop(hasClient ? `client-kill ${this.clientId ?? 0}` : undefined);
   }
 
   /** OpenVPN can ask for each attempt's address, but then waits a second for the answer. A new process is quicker. */
@@ -92,7 +96,7 @@ class OpenVpnTunnel implements Tunnel {
     [this.process, this.phase] = [undefined, "starting"];
     if (this.stopped) return;
     if (process.isStopping) return void this.launch();
-    const delayMs = this.backOff.next(performance.now() - startMs);
+    const delayMs = this.backOffs[process.wasKilled ? "killed" : "ended"].next(performance.now() - startMs);
     this.log.warn({ delayMs, lastError: this.trouble ?? lastLine }, `${ending}; starting it again`);
     this.trouble ??= ending;
     this.setConnected(false);

@@ -9,7 +9,7 @@ import type { Readable } from "node:stream";
 import { reasonOf } from "../../../native/values/failure.ts";
 import { programEnvironment } from "../../../native/values/program-path.ts";
 
-/** OpenVPN tells its peer at once that it is leaving, and then lingers for seconds unless it is asked again. */
+/** Time to send a farewell. A client then lingers for seconds unless it is asked again. */
 const farewellMs = 50;
 const stopGraceMs = 4000;
 
@@ -39,18 +39,24 @@ export class OpenVpnProcess {
     );
   }
 
+  get wasKilled(): boolean {
+    return typeof this.child?.signalCode === "string";
+  }
+
   command(...lines: string[]): void {
     this.management?.write(lines.map((line) => `${line}\n`).join(""));
   }
 
-  async stop(): Promise<void> {
+  /** `farewell` is a command that is given time to take effect first. */
+  async stop(farewell?: string): Promise<void> {
     this.isStopping = true;
     const ask = (): void => {
       // Asking needs no CAP_KILL, which signalling a process of another user does.
       if (this.management?.writable) this.command("signal SIGTERM");
       else this.child?.kill("SIGTERM");
     };
-    ask();
+    if (farewell === undefined) ask();
+    else this.command(farewell);
     const reminder = setInterval(ask, farewellMs);
     const deadline = setTimeout(() => this.child?.kill("SIGKILL"), stopGraceMs);
     await this.ended;

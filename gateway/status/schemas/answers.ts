@@ -36,7 +36,7 @@ const status = z.object({
 const event = z.object({
   id: count.describe("Counts from 1 at each start."),
   time,
-  type: z.enum(["interface", "policy", "gateway", "path", "problem", "problem-cleared"]),
+  type: z.enum(["interface", "policy", "gateway", "path", "repair", "problem", "problem-cleared"]),
   severity: z.enum(["info", "warning", "error"]),
   object: z.string(),
   message: z.string(),

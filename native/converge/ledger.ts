@@ -1,0 +1,47 @@
+import { isPolicyChain } from "../nftables/ruleset.ts";
+import type { PlanEntry, Write } from "./comparison.ts";
+
+/**
+ * Tells a repair from a change of plan, for one writer. A write repairs if it makes what already stood after the
+ * writer's last round, or removes what that round neither saw nor made.
+ */
+export class Ledger {
+  private standing = new Set<string>();
+  /** Undefined before the first round, when anything may be an earlier run's. */
+  private seen: Set<string> | undefined;
+  private damaged = new Set<PlanEntry>();
+
+  constructor(private readonly onRepair: (entry: PlanEntry) => void) {}
+
+  /** Begins a round with all that it has compared. */
+  open(entries: readonly PlanEntry[]): void {
+    const { standing, seen } = this;
+    // A pass lists a policy chain only when it makes or removes it.
+    const isStray = ({ actual = "" }: PlanEntry): boolean => seen?.has(actual) === false && !isPolicyChain(actual);
+    const isDamaged = (entry: PlanEntry): boolean =>
+      entry.desired === undefined ? isStray(entry) : entry.action !== "keep" && standing.has(entry.desired);
+    this.damaged = new Set(entries.filter(isDamaged));
+    this.standing = new Set();
+    this.seen = new Set();
+    for (const entry of entries) {
+      const { action, desired, actual } = entry;
+      if (desired !== undefined && (action === "keep" || this.damaged.has(entry))) this.standing.add(desired);
+      for (const text of [desired, actual]) if (text !== undefined) this.seen.add(text);
+    }
+  }
+
+  isRepair(entry: PlanEntry): boolean {
+    return this.damaged.has(entry);
+  }
+
+  /** The same writes, each of which is booked once it has succeeded. */
+  booking(writes: readonly Write[]): Write[] {
+    return writes.map((write) => async () => {
+      await write();
+      for (const entry of write.entries ?? []) {
+        if (entry.desired !== undefined) this.standing.add(entry.desired);
+        if (this.isRepair(entry)) this.onRepair(entry);
+      }
+    });
+  }
+}
