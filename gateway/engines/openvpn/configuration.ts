@@ -9,10 +9,13 @@ export interface Host {
 }
 
 const socketBufferBytes = 2 * 1024 * 1024;
-/** Probes watch a path and hold a NAT open, so OpenVPN's own pings can be rare. */
-const keepalive = ["ping 20", "ping-restart 60"];
+/**
+ * Probes watch a path and hold a NAT open, so OpenVPN's own pings can be rare. Its timeout is off: that follows the
+ * wall clock, so a forward step would end every tunnel, and none comes back while the clock is past the certificates.
+ */
+const keepalive = ["ping 20", "ping-restart 0"];
 /** Any other client has nothing but these to notice a dead link by. */
-const stockKeepalive = ["ping 1", 'push "ping 1"', 'push "ping-restart 5"'];
+const stockKeepalive = ["ping 1", "ping-restart 60", 'push "ping 1"', 'push "ping-restart 5"'];
 /** A client says this of itself in the handshake. */
 export const clientName = "slicegate";
 /** A handshake comes before the path's MTU is known. */

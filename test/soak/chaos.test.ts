@@ -1,0 +1,12 @@
+import { newLab } from "../support/lab.ts";
+import test from "../support/serial.ts";
+import { Chaos } from "./chaos.ts";
+import { kinds } from "./rounds.ts";
+import { buildWorld } from "./world.ts";
+
+test("a seeded mix of every fault and edit leaks nothing, is told truly and leaves no trace", async (t) => {
+  const chaos = new Chaos(await buildWorld(newLab(t)), "1");
+  await chaos.settle();
+  while (chaos.steps < kinds.length) await chaos.playRound();
+  await t.notThrowsAsync(chaos.finish());
+});
