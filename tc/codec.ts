@@ -1,6 +1,7 @@
 // The option structures of linux/pkt_sched.h, which the netlink library leaves as bytes.
-import { getU16, getU32, getU64, putU16, putU32, putU64 } from "netlink/dist/structs.js";
-import { attributes, attributesOf, encode } from "../native/netlink/socket.ts";
+import { getU64, putU16, putU32, putU64, readU16, readU32 } from "netlink/dist/structs.js";
+import { field } from "../native/netlink/fields.ts";
+import { attributes, encode } from "../native/netlink/socket.ts";
 import type { TcEntry } from "../native/netlink/traffic-control.ts";
 import { segmenterRates, ticksToSend, type Queueing, type TreeNode } from "./tree.ts";
 
@@ -23,7 +24,7 @@ function words(...values: number[]): Buffer {
 }
 
 function wordAt(data: Buffer | undefined, index: number): number {
-  return data && data.length >= (index + 1) * 4 ? getU32(data.subarray(index * 4, (index + 1) * 4)) : 0;
+  return data && data.length >= (index + 1) * 4 ? readU32.call(data, index * 4) : 0;
 }
 
 /** `struct tc_ratespec`: three words, the rate last. */
@@ -68,34 +69,34 @@ export function encodeNode({ handle, parent, queueing }: TreeNode): TcEntry {
   return { type: queueing.kind === "htb-class" ? "class" : "qdisc", handle, parent, ...encodeQueueing(queueing) };
 }
 
-function decodeHtbClass(options: Map<number, Buffer>): Queueing {
-  const parameters = options.get(TCA_HTB.parameters);
+function decodeHtbClass(options: Buffer | undefined): Queueing {
+  const parameters = field(options, TCA_HTB.parameters);
   const rate = (wide: Buffer | undefined, index: number): number =>
     wide ? Number(getU64(wide)) : wordAt(parameters, index);
   return {
     kind: "htb-class",
-    rateBytes: rate(options.get(TCA_HTB.rate64), 2),
-    ceilBytes: rate(options.get(TCA_HTB.ceil64), 5),
+    rateBytes: rate(field(options, TCA_HTB.rate64), 2),
+    ceilBytes: rate(field(options, TCA_HTB.ceil64), 5),
     burstTicks: wordAt(parameters, 6),
     ceilBurstTicks: wordAt(parameters, 7),
     priority: wordAt(parameters, 10),
-    overheadBytes: parameters ? getU16(parameters.subarray(2, 4)) : 0,
+    overheadBytes: parameters ? readU16.call(parameters, 2) : 0,
   };
 }
 
 export function decodeQueueing({ type, kind, options }: TcEntry): Queueing {
   switch (kind) {
     case "htb":
-      if (type === "class") return decodeHtbClass(attributesOf(options));
-      return { kind: "htb-root", defaultMinor: wordAt(attributesOf(options).get(TCA_HTB.init), 2) };
+      if (type === "class") return decodeHtbClass(options);
+      return { kind: "htb-root", defaultMinor: wordAt(field(options, TCA_HTB.init), 2) };
     case "bfifo":
       return { kind, limitBytes: wordAt(options, 0) };
     case "tbf": {
-      const parameters = attributesOf(options).get(TCA_TBF_PARMS);
+      const parameters = field(options, TCA_TBF_PARMS);
       return { kind: "segmenter", limitBytes: wordAt(parameters, 6), packetTicks: wordAt(parameters, 8) };
     }
     case "fq_codel":
-      return { kind, limitPackets: wordAt(attributesOf(options).get(TCA_FQ_CODEL_LIMIT), 0) };
+      return { kind, limitPackets: wordAt(field(options, TCA_FQ_CODEL_LIMIT), 0) };
     default:
       return { kind: "foreign", name: kind };
   }

@@ -1,5 +1,6 @@
-import { getU32, getU64 } from "netlink/dist/structs.js";
-import { attributesOf, type NetlinkSocket } from "../native/netlink/socket.ts";
+import { readU32, readU64 } from "netlink/dist/structs.js";
+import { field } from "../native/netlink/fields.ts";
+import type { NetlinkSocket } from "../native/netlink/socket.ts";
 import { listClasses } from "../native/netlink/traffic-control.ts";
 import { decodeQueueing } from "./codec.ts";
 import { isOurHandle } from "./tree.ts";
@@ -14,20 +15,20 @@ export interface ClassStats {
   backlogBytes: number;
 }
 
-/** Our classes on one device, by their ids. */
-export function readClassStats(socket: NetlinkSocket, deviceIndex: number): Map<number, ClassStats> {
+/** Our classes on one device, by their ids: all, or only the one that is named. */
+export function readClassStats(socket: NetlinkSocket, deviceIndex: number, only?: number): Map<number, ClassStats> {
   const classes = new Map<number, ClassStats>();
   for (const entry of listClasses(socket, deviceIndex)) {
+    if (!isOurHandle(entry.handle) || entry.handle !== (only ?? entry.handle)) continue;
     const queueing = decodeQueueing(entry);
-    const parts = attributesOf(entry.stats);
-    const [basic, queue] = [parts.get(TCA_STATS.basic), parts.get(TCA_STATS.queue)];
-    if (!isOurHandle(entry.handle) || queueing.kind !== "htb-class" || !basic || !queue) continue;
+    const [basic, queue] = [field(entry.stats, TCA_STATS.basic), field(entry.stats, TCA_STATS.queue)];
+    if (queueing.kind !== "htb-class" || !basic || !queue) continue;
     classes.set(entry.handle, {
       rateKbps: Math.round(queueing.rateBytes / 125),
       ceilingKbps: Math.round(queueing.ceilBytes / 125),
-      sentBytes: Number(getU64(basic.subarray(0, 8))),
-      backlogBytes: getU32(queue.subarray(4, 8)),
-      drops: getU32(queue.subarray(8, 12)),
+      sentBytes: Number(readU64.call(basic, 0)),
+      backlogBytes: readU32.call(queue, 4),
+      drops: readU32.call(queue, 8),
     });
   }
   return classes;

@@ -8,7 +8,7 @@ import { messageOf } from "../../native/values/failure.ts";
 import { limits } from "../../native/values/limits.ts";
 import { nearMiss } from "../../native/values/near-miss.ts";
 import { problemAt, type Origin } from "../../native/values/origin.ts";
-import { hasErrors, type Outcome, type Problem } from "../../native/values/problem.ts";
+import { hasErrors, type Outcome, type Problem, type ProblemCode } from "../../native/values/problem.ts";
 import { tooLongAnnotation, type Annotation } from "./downward-api.ts";
 import * as schemas from "./schemas.ts";
 
@@ -54,19 +54,17 @@ class AnnotationReader {
   read<Value>(key: string, schema: z.ZodType<Value>): Value | undefined {
     const text = this.annotations.get(key)?.value.trim();
     if (!text) return undefined;
-    const pastLimit = (message: string): undefined =>
-      void this.problems.push(problemAt("limit-exceeded", this.origin(key), [], message));
-    if (text.length > limits.annotationBytes) return pastLimit(tooLongAnnotation);
+    const refuse = (code: ProblemCode, message: string): Value | undefined =>
+      void this.problems.push(problemAt(code, this.origin(key), [], message));
+    if (text.length > limits.annotationBytes) return refuse("limit-exceeded", tooLongAnnotation);
     let input: unknown;
     try {
       input = key === keys.networks && !/[[{"]/.test(text) ? schemas.expandMultusList(text) : JSON.parse(text);
     } catch (error) {
-      const message = `expected JSON: ${messageOf(error)}. Mend the annotation in the pod's template.`;
-      this.problems.push(problemAt("syntax-invalid", this.origin(key), [], message));
-      return undefined;
+      return refuse("syntax-invalid", `expected JSON: ${messageOf(error)}. Mend the annotation in the pod's template.`);
     }
     const excess = excessOf(input) ?? (listsTooMany(input) ? tooManyDevices : undefined);
-    if (excess) return pastLimit(excess);
+    if (excess) return refuse("limit-exceeded", excess);
     const { value, problems } = decode(schema, input, this.origin(key), "warn");
     this.problems.push(...problems);
     return value;

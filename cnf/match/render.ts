@@ -16,6 +16,7 @@ import {
   type Nft,
 } from "../../native/nftables/syntax.ts";
 import { families, familyOf, outermost, type Family } from "../../native/values/address.ts";
+import { remembered } from "../../native/values/remembered.ts";
 import {
   protocolNumbers,
   type AddressClause,
@@ -119,12 +120,16 @@ function commonParts(match: Match): Nft {
   return sequence(parts.filter((part) => part !== undefined && part !== false));
 }
 
-/** The rules that run `statement` on just what the match matches. */
-export function renderMatch(match: Match, statement: Nft): Nft[] {
+const conditionsOf = remembered((match: Match): Choices => {
   const { family, sources = [], destinations = [], destinationSet, icmp } = match;
   const byFamily = family ?? destinationSet ?? icmp ?? [...sources, ...destinations].flat()[0];
   const heads = byFamily
     ? families.filter((one) => one === (family ?? one)).flatMap((one) => product(familyParts(match, one)))
     : always;
-  return rules(...product([heads, [commonParts(match)], [statement]]));
+  return rules(...product([heads, [commonParts(match)]]));
+});
+
+/** The rules that run `statement` on just what the match matches. */
+export function renderMatch(match: Match, statement: Nft): Nft[] {
+  return rules(...conditionsOf(match).map((condition) => sequence([condition, statement])));
 }

@@ -4,6 +4,7 @@ import type { Chain, NamedSet } from "../../native/nftables/ruleset.ts";
 import {
   device,
   devices,
+  digestOf,
   except,
   hasMark,
   hex,
@@ -12,6 +13,7 @@ import {
   markBits,
   nft,
   rules,
+  sequence,
   setMark,
   setOf,
   type Nft,
@@ -27,6 +29,8 @@ import { chainNameOf, planPolicies, type WanHealth } from "./policy.ts";
 import { hasWayOut } from "./wans.ts";
 
 const mostStickySources = 65_535;
+const mostUncutRules = 128;
+const meanPieceRules = 32;
 
 /** The sources that a sticky rule last sent to a WAN. One set for each, so that one WAN's can be flushed alone. */
 export function stickySetName(ruleNumber: number, { number, family }: NumberedWan): Nft {
@@ -59,6 +63,25 @@ function planSticky(
   return { chain: { name: nft`sticky_${number}`, rules: chainRules }, sets: parts.map(({ set }) => set) };
 }
 
+/** Whether a piece ends with this rule. The rule's own text decides, so that one more rule moves no other piece's ends. */
+function endsPiece(rule: Nft): boolean {
+  return parseInt(digestOf(rule).toString(), 16) % meanPieceRules === 0;
+}
+
+/**
+ * A chain is rewritten whole, which takes nft 60 ms for 1,000 rules. So a long list is cut into pieces, each a chain
+ * named for its content. A rule that matches always sets a mark, and that ends the walk.
+ */
+function inPieces(all: Nft[], claim: Claim): { pieces: Chain[]; walk: Nft[] } {
+  if (all.length <= mostUncutRules) return { pieces: [], walk: all };
+  const ends = all.flatMap((rule, index) => (index === all.length - 1 || endsPiece(rule) ? index + 1 : []));
+  const pieces = ends
+    .map((end, index) => all.slice(ends[index - 1], end))
+    .map((piece) => ({ name: nft`choose_wan_${digestOf(sequence(piece))}`, rules: piece }));
+  const chosen = nft`${markBits("ct", claim.wanMarkMask)} != 0 return`;
+  return { pieces, walk: pieces.flatMap(({ name }) => [nft`jump ${name}`, chosen]) };
+}
+
 function planRules(multiWan: MultiWan, roles: Roles, claim: Claim): Required<Pick<Fragment, "chains" | "sets">> {
   const planned = multiWan.rules.map(({ match, target, sticky }) => {
     if (typeof target === "string")
@@ -71,14 +94,15 @@ function planRules(multiWan: MultiWan, roles: Roles, claim: Claim): Required<Pic
     nft`iifname ${devices([...roles.lans, ...roles.attachments])} goto ${chainNameOf(multiWan.defaultPolicy)}`,
   );
   const addressSets = distinct(multiWan.rules.flatMap(({ match }) => match.destinationSet ?? [])).flatMap(namedSets);
+  const { pieces, walk } = inPieces(
+    planned.flatMap((part) => part.rules),
+    claim,
+  );
   const byName = ({ name }: { name: Nft }): string => name.toString();
   return {
     chains: [
-      ...distinct(
-        planned.flatMap((part) => ("chain" in part ? (part.chain ?? []) : [])),
-        byName,
-      ),
-      { name: nft`choose_wan`, rules: [...planned.flatMap((part) => part.rules), ...rest] },
+      ...distinct([...planned.flatMap((part) => ("chain" in part ? (part.chain ?? []) : [])), ...pieces], byName),
+      { name: nft`choose_wan`, rules: [...walk, ...rest] },
     ],
     sets: distinct([...addressSets, ...planned.flatMap((part) => ("sets" in part ? (part.sets ?? []) : []))], byName),
   };

@@ -195,7 +195,9 @@ class Resolver {
       );
       if (protocols.length === 0) return undefined;
     }
-    return { ...match, protocols, from, destinationSet };
+    // The same object as in the last pass need not be rendered again.
+    const isAsWritten = !from && !destinationSet && protocols.join() === (match.protocols ?? []).join();
+    return isAsWritten ? match : { ...match, protocols, from, destinationSet };
   }
 }
 

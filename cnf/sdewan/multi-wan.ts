@@ -1,9 +1,20 @@
+import type * as z from "zod";
 import { distinct } from "../../native/values/diff.ts";
 import { problemAt } from "../../native/values/origin.ts";
-import { noIntent, type RoutingIntent } from "../intent.ts";
+import { remembered } from "../../native/values/remembered.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { noIntent, type RoutingIntent, type RuleIntent } from "../intent.ts";
 import { ruleIntent } from "../uci/mwan3.ts";
 import type { SdewanReader } from "./reader.ts";
 import * as schemas from "./schemas.ts";
+
+/** By the resource, and by the version of it that is in use. */
+const ruleOf = remembered(({ name, origin }: Resource) =>
+  remembered((fields: z.infer<typeof schemas.mwan3Rule>): RuleIntent => ({
+    ...ruleIntent(name, origin, ["spec"], fields),
+    policy: { name: fields.policy, origin, path: ["spec", "policy"] },
+  })),
+);
 
 export function readRoutingIntent(reader: SdewanReader): RoutingIntent {
   const all = reader.read(["Mwan3Policy"], schemas.mwan3Policy);
@@ -33,9 +44,6 @@ export function readRoutingIntent(reader: SdewanReader): RoutingIntent {
         weight,
       })),
     })),
-    rules: reader.read(["Mwan3Rule"], schemas.mwan3Rule).map(({ name, origin, fields }) => ({
-      ...ruleIntent(name, origin, ["spec"], fields),
-      policy: { name: fields.policy, origin, path: ["spec", "policy"] },
-    })),
+    rules: reader.read(["Mwan3Rule"], schemas.mwan3Rule).map(({ resource, fields }) => ruleOf(resource)(fields)),
   };
 }

@@ -8,17 +8,40 @@ const measures = ["lossPercent", "latencyMs", "jitterMs"] as const;
 /** Fewer round trips than this say more of one slow reply than of the link. */
 const leastRoundTrips = 5;
 
-function mean(values: readonly number[]): number {
-  return values.length < leastRoundTrips ? 0 : values.reduce((sum, value) => sum + value, 0) / values.length;
+/** One target's figures, if it was probed often enough. Every status asks this of every path, so it makes no lists. */
+function rate(rounds: readonly Samples[][], target: number, size: number): Quality | [] {
+  let [probed, sent, answers, sumMs, stepsMs] = [0, 0, 0, 0, 0];
+  let lastMs: number | undefined;
+  for (const round of rounds) {
+    const samples = round[target] ?? [];
+    probed += Math.min(1, samples.length);
+    sent += samples.length;
+    for (const ms of samples) {
+      if (ms === undefined) continue;
+      answers++;
+      sumMs += ms;
+      stepsMs += Math.abs(ms - (lastMs ?? ms));
+      lastMs = ms;
+    }
+  }
+  // A target that is only tried when another has just failed is no fair sample.
+  if (probed * 2 < rounds.length) return [];
+  const mean = (sum: number, count: number): number =>
+    answers === 0 ? Infinity : count < leastRoundTrips ? 0 : sum / count;
+  return {
+    lossPercent: ((100 * (sent - answers)) / sent) * Math.min(1, rounds.length / size),
+    latencyMs: mean(sumMs, answers),
+    jitterMs: mean(stepsMs, answers - 1),
+  };
 }
 
 /** The latest rounds of one link. */
 export class QualityWindow {
-  private rounds: Samples[][] = [];
+  private readonly rounds: Samples[][] = [];
 
   add(round: Samples[], size: number): void {
     this.rounds.push(round);
-    if (this.rounds.length > size) this.rounds = this.rounds.slice(-size);
+    while (this.rounds.length > size) this.rounds.shift();
   }
 
   /**
@@ -26,24 +49,7 @@ export class QualityWindow {
    * Rounds that have not happened yet count as answered: two early losses are not a lossy link.
    */
   measure(reliability: number, size: number): Quality | undefined {
-    const rated = (this.rounds.at(-1) ?? []).flatMap((_, target): Quality[] => {
-      const probed = this.rounds.map((round) => round[target] ?? []).filter((samples) => samples.length > 0);
-      // A target that is only tried when another has just failed is no fair sample.
-      if (probed.length * 2 < this.rounds.length) return [];
-      const samples = probed.flat();
-      const answers = samples.filter((sample) => sample !== undefined);
-      return [
-        {
-          lossPercent:
-            ((100 * (samples.length - answers.length)) / samples.length) * Math.min(1, this.rounds.length / size),
-          latencyMs: answers.length === 0 ? Infinity : mean(answers),
-          jitterMs:
-            answers.length === 0
-              ? Infinity
-              : mean(answers.slice(1).map((ms, index) => Math.abs(ms - (answers[index] ?? ms)))),
-        },
-      ];
-    });
+    const rated = (this.rounds.at(-1) ?? []).flatMap((_, target) => rate(this.rounds, target, size));
     if (rated.length === 0) return undefined;
     const pick = (measure: (typeof measures)[number]): number => {
       const finite = rated

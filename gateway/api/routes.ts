@@ -9,7 +9,7 @@ export interface Reporter {
   readonly isReady: boolean;
   readonly events: EventSource;
   status(): Status;
-  plan(): Promise<PlanReport>;
+  plan(): PlanReport;
   uci(): string;
   explain(question: Question): Promise<Explanation>;
 }

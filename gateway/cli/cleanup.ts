@@ -25,7 +25,7 @@ export async function cleanup(flags: { config?: string; stateDir: string; json?:
   if (!(await lockNamespace()))
     throw new Failure("slicegate runs in this network namespace, and would put everything back. Stop it first.");
   const { host } = new Store(flags.stateDir);
-  const { entries, puts, removals } = await new SiteKernel(host).compareWithNothing(
+  const { entries, puts, removals } = new SiteKernel(host).compareWithNothing(
     host.value.claim ?? claimIn(flags.config),
   );
   const failures = await runWrites([...puts, ...removals]);

@@ -57,7 +57,11 @@ command(
       .choices(["debug", "info", "warn", "error"])
       .default("info"),
   ],
-  async () => (await import("./run.ts")).run,
+  async () => {
+    // Before the daemon is loaded, which alone would grow the heap.
+    (await import("./heap.ts")).keepHeapSmall();
+    return (await import("./run.ts")).run;
+  },
 );
 command(
   "status",

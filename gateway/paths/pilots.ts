@@ -196,7 +196,7 @@ export class Pilots {
   private queues({ device, slice }: Path, uplink: Uplink | undefined): QueueState {
     const read = (name: Uplink["device"], id: number): QueueState => {
       const index = name && this.held?.network.devices.get(name)?.index;
-      const stats = index ? this.unlessRefused(() => readClassStats(this.parts.socket, index).get(id)) : undefined;
+      const stats = index ? this.unlessRefused(() => readClassStats(this.parts.socket, index, id).get(id)) : undefined;
       return stats ?? { drops: 0, backlogBytes: 0 };
     };
     const [lane, share] = [read(device, classIds.fast), read(uplink?.device, classIds.slice(slice.number))];

@@ -197,7 +197,7 @@ export class Daemon {
     });
   }
 
-  plan(): Promise<PlanReport> {
+  plan(): PlanReport {
     return reportPlan(this.kernel, this.site, this.steerer);
   }
 
@@ -285,12 +285,10 @@ export class Daemon {
 
   private async converge(): Promise<void> {
     const { store } = this.parts;
-    const { claim } = this.inputs;
-    this.watch?.follow(claim);
-    const held = await this.kernel.listTable(claim);
-    // The settings changed meanwhile, and have asked for the next pass.
-    if (claim !== this.inputs.claim) return;
     const { inputs } = this;
+    const { claim } = inputs;
+    this.watch?.follow(claim);
+    const held = this.kernel.listTable(claim);
     if (!this.applied && mustHoldBack(inputs, held, store)) {
       this.site = this.resolve();
       const message =

@@ -9,8 +9,8 @@ import type { Site } from "./site.ts";
 import type { Steerer } from "./steerer.ts";
 
 /** Compares a site with the kernel and writes nothing. Without a steerer, what follows link health is left out. */
-export async function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): Promise<PlanReport> {
-  const held = await kernel.listTable(site.claim);
+export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): PlanReport {
+  const held = kernel.listTable(site.claim);
   const network = kernel.network();
   const health = healthOf(steerer?.monitor, network);
   const plan = planSite(site, network, health);

@@ -1,4 +1,4 @@
-import type { HeldTable } from "../../native/nftables/program.ts";
+import type { HeldTable } from "../../native/nftables/listing.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { Store } from "../store/store.ts";
 

@@ -9,7 +9,7 @@ import { compareTunDevices } from "../../native/converge/tun-devices.ts";
 import { forgetUnansweredConnections } from "../../native/netlink/conntrack.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
-import { listTable, type HeldTable } from "../../native/nftables/program.ts";
+import { listTable, type HeldTable } from "../../native/nftables/listing.ts";
 import { Announcer } from "../../native/sockets/announce.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { isTunnelDeviceName } from "../../native/values/device-name.ts";
@@ -61,7 +61,7 @@ export class SiteKernel {
     return readNetwork(this.socket);
   }
 
-  listTable(claim: Claim): Promise<HeldTable | undefined> {
+  listTable(claim: Claim): HeldTable | undefined {
     return this.policies.list(claim.nftTable);
   }
 
@@ -128,9 +128,7 @@ export class SiteKernel {
       ...(former.routeProtocol === claim.routeProtocol
         ? []
         : [compareRouting(this.socket, former, this.network(), emptyState, "both")]),
-      ...(former.nftTable === claim.nftTable
-        ? []
-        : [compareWithNoTable(former.nftTable, await listTable(former.nftTable))]),
+      ...(former.nftTable === claim.nftTable ? [] : [compareWithNoTable(former.nftTable, listTable(former.nftTable))]),
     );
     const failures = await runWrites(leftovers.removals);
     if (failures.length === 0) this.host.save({ ...this.host.value, claim });
@@ -138,8 +136,8 @@ export class SiteKernel {
   }
 
   /** All that is ours. The puts restore the host's settings and run first, so nothing is forwarded with the guards gone. */
-  async compareWithNothing(claim: Claim): Promise<Comparison> {
-    const table = compareWithNoTable(claim.nftTable, await listTable(claim.nftTable));
+  compareWithNothing(claim: Claim): Comparison {
+    const table = compareWithNoTable(claim.nftTable, listTable(claim.nftTable));
     const network = this.network();
     const restorable = this.host.value.formerSettings.filter((setting) => readSetting(setting, network) !== undefined);
     return combine(
@@ -153,7 +151,7 @@ export class SiteKernel {
 
   private async open(): Promise<void> {
     if (!this.mayBeHeldShut) return;
-    for (const removal of compareWithNoTable(startingTable, await listTable(startingTable)).removals) await removal();
+    for (const removal of compareWithNoTable(startingTable, listTable(startingTable)).removals) await removal();
     this.mayBeHeldShut = false;
   }
 

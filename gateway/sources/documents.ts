@@ -1,4 +1,15 @@
-import { isMap, isNode, isScalar, isSeq, LineCounter, YAMLError, type Node, type Pair, type YAMLMap } from "yaml";
+import {
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  LineCounter,
+  YAMLError,
+  type Node,
+  type Pair,
+  type YAMLMap,
+  type Document,
+} from "yaml";
 import { messageOf } from "../../native/values/failure.ts";
 import { limits } from "../../native/values/limits.ts";
 import type { FieldPath } from "../../native/values/origin.ts";
@@ -59,22 +70,23 @@ function parseStrictly(text: string, file: string): Reading {
   const [lines, aliases, subject] = [new LineCounter(), new AliasExpander(), { object: `File/${file}` }];
   const place = (offset: number): string => `${file}:${lines.linePos(offset).line || 1}`;
   const reading: Reading = { documents: [], problems: [] };
-  try {
-    for (const document of composeDocuments(text, lines)) {
-      try {
-        if (document.errors[0]) throw document.errors[0];
-        aliases.expand(document);
-        const value: unknown = document.toJS();
-        if (value !== null) reading.documents.push({ value, locate: locator(file, lines, document.contents) });
-      } catch (error) {
-        if (error instanceof PastLimit) throw error;
-        // The library throws plain errors too, as for a merge of something that is no mapping.
-        if (error instanceof YAMLError) reading.error ??= error;
-        const at = place(error instanceof YAMLError ? error.pos[0] : document.range[0]);
-        const message = `${at}: expected YAML or JSON: ${withoutQuotation(messageOf(error))}.`;
-        reading.problems.push(problem("syntax-invalid", subject, message));
-      }
+  const read = (document: Document.Parsed): void => {
+    try {
+      if (document.errors[0]) throw document.errors[0];
+      aliases.expand(document);
+      const value: unknown = document.toJS();
+      if (value !== null) reading.documents.push({ value, locate: locator(file, lines, document.contents) });
+    } catch (error) {
+      if (error instanceof PastLimit) throw error;
+      // The library throws plain errors too, as for a merge of something that is no mapping.
+      if (error instanceof YAMLError) reading.error ??= error;
+      const at = place(error instanceof YAMLError ? error.pos[0] : document.range[0]);
+      const message = `${at}: expected YAML or JSON: ${withoutQuotation(messageOf(error))}.`;
+      reading.problems.push(problem("syntax-invalid", subject, message));
     }
+  };
+  try {
+    for (const document of composeDocuments(text, lines)) read(document);
     return reading;
   } catch (error) {
     if (!(error instanceof PastLimit)) throw error;

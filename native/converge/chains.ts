@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
-import { transact, type HeldChain, type HeldTable } from "../nftables/program.ts";
+import type { HeldChain, HeldTable } from "../nftables/listing.ts";
+import { transact } from "../nftables/program.ts";
 import { isPolicyChain, type Chain } from "../nftables/ruleset.ts";
 import { planEntry, writeFor, type Comparison, type PlanEntry } from "./comparison.ts";
 import type { KernelState } from "./state.ts";

@@ -1,4 +1,5 @@
-import { listTable, transact, type HeldTable } from "../nftables/program.ts";
+import { listTable, type HeldTable } from "../nftables/listing.ts";
+import { transact } from "../nftables/program.ts";
 import type { Chain } from "../nftables/ruleset.ts";
 import { asHeld, describeChain, fillCommands } from "./chains.ts";
 import { planEntry, writeFor, type Comparison } from "./comparison.ts";
@@ -9,15 +10,12 @@ import { planEntry, writeFor, type Comparison } from "./comparison.ts";
  */
 export class PolicyChains {
   private known = new Map<string, string>();
-  private writesBegun = 0;
-  private writesEnded = 0;
+  private writesRunning = 0;
 
-  /** Lists the table, and learns from the listing unless a write of ours may have overtaken it. */
-  async list(table: string): Promise<HeldTable | undefined> {
-    const endedBefore = this.writesEnded;
-    const held = await listTable(table);
-    if (this.writesBegun === endedBefore)
-      this.known = new Map(held?.chains.map((chain) => [chain.name, describeChain(chain)]));
+  /** Lists the table, and learns from the listing unless a write of ours is under way. */
+  list(table: string): HeldTable | undefined {
+    const held = listTable(table);
+    if (this.writesRunning === 0) this.known = new Map(held?.chains.map((chain) => [chain.name, describeChain(chain)]));
     return held;
   }
 
@@ -28,12 +26,12 @@ export class PolicyChains {
     });
     const stale = compared.filter(({ entry }) => entry.action !== "keep");
     const write = async (): Promise<void> => {
-      this.writesBegun++;
+      this.writesRunning++;
       try {
         await transact(stale.flatMap(({ chain }) => fillCommands(table, chain)));
         for (const { wanted } of stale) this.known.set(wanted.name, describeChain(wanted));
       } finally {
-        this.writesEnded++;
+        this.writesRunning--;
       }
     };
     const entries = compared.map(({ entry }) => entry);

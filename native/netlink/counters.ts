@@ -1,5 +1,6 @@
-import { getU32, getU64, putU32 } from "netlink/dist/structs.js";
-import { attributesOf, type NetlinkSocket } from "./socket.ts";
+import { putU32, readU32, readU64 } from "netlink/dist/structs.js";
+import { field } from "./fields.ts";
+import type { NetlinkSocket } from "./socket.ts";
 
 const RTM_GETSTATS = 94;
 const IFLA_STATS_LINK_64 = 1;
@@ -19,23 +20,23 @@ export interface DeviceCounters {
 /** `pick` is given a reader of `struct rtnl_link_stats64`, by the field's place. */
 function readCounters<Counts>(
   socket: NetlinkSocket,
-  pick: (field: (place: number) => number) => Counts,
+  pick: (read: (place: number) => number) => Counts,
 ): Map<number, Counts> {
   const counts = new Map<number, Counts>();
   for (const reply of socket.dump({ operation: "read packet counters", type: RTM_GETSTATS, body: header })) {
-    const counters = attributesOf(reply.subarray(header.length)).get(IFLA_STATS_LINK_64);
+    const counters = field(reply, IFLA_STATS_LINK_64, header.length);
     if (!counters) continue;
-    const field = (place: number): number => Number(getU64(counters.subarray(8 * place, 8 * place + 8)));
-    counts.set(getU32(reply.subarray(4, 8)), pick(field));
+    const read = (place: number): number => Number(readU64.call(counters, 8 * place));
+    counts.set(readU32.call(reply, 4), pick(read));
   }
   return counts;
 }
 
 /** By device index. It costs a small part of what a list of the devices does, and can be read many times a second. */
 export function readPacketCounts(socket: NetlinkSocket): Map<number, PacketCounts> {
-  return readCounters(socket, (field) => ({ received: field(0), sent: field(1) }));
+  return readCounters(socket, (read) => ({ received: read(0), sent: read(1) }));
 }
 
 export function readDeviceCounters(socket: NetlinkSocket): Map<number, DeviceCounters> {
-  return readCounters(socket, (field) => ({ receivedBytes: field(2), sentBytes: field(3) }));
+  return readCounters(socket, (read) => ({ receivedBytes: read(2), sentBytes: read(3) }));
 }

@@ -1,9 +1,10 @@
 import * as rt from "netlink/dist/rt/structs.js";
-import { getString, getU32, putString, putU32, type StreamData } from "netlink/dist/structs.js";
+import { getU32, putString, putU32, type StreamData } from "netlink/dist/structs.js";
 import { familyOf, fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
 import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
 import type { Device, DeviceAddress, DeviceOption } from "../values/network.ts";
-import { addressFamilies, attributes, attributesOf, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
+import { field, textOf } from "./fields.ts";
+import { addressFamilies, attributes, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
 
 const IFLA = { address: 1, name: 3, mtu: 4, queueLength: 13, linkInfo: 18, familySpecific: 26 } as const;
 const IFLA_INFO_KIND = 1;
@@ -12,7 +13,7 @@ const optionNumbers: Record<DeviceOption, number> = { rp_filter: 8, src_valid_ma
 const linkHeaderBytes = 16;
 
 function readOptions(familySpecific: Buffer | undefined): Device["options"] {
-  const values = attributesOf(attributesOf(familySpecific).get(addressFamilies[4])).get(IFLA_INET_CONF);
+  const values = field(field(familySpecific, addressFamilies[4]), IFLA_INET_CONF);
   if (!values) return {};
   const read = (number: number): number => getU32(values.subarray((number - 1) * 4, number * 4));
   return { rp_filter: read(optionNumbers.rp_filter), src_valid_mark: read(optionNumbers.src_valid_mark) };
@@ -21,22 +22,21 @@ function readOptions(familySpecific: Buffer | undefined): Device["options"] {
 // The library's link codec insists on the statistics' length, which grows with the kernel. Read only what we use.
 function parseDevice(message: Buffer): Device | undefined {
   const { index = 0, flags } = rt.parseLink(message.subarray(0, linkHeaderBytes));
-  const fields = attributesOf(message.subarray(linkHeaderBytes));
-  const text = (value: Buffer | undefined): string => (value ? getString(value) : "");
+  const get = (type: number): Buffer | undefined => field(message, type, linkHeaderBytes);
   const number = (value: Buffer | undefined): number => (value ? getU32(value) : 0);
-  const name = parseDeviceName(text(fields.get(IFLA.name)));
+  const name = parseDeviceName(textOf(get(IFLA.name)));
   if (!name) return undefined;
   return {
     name,
     index,
-    mac: fields.get(IFLA.address)?.toString("hex") ?? "",
-    mtu: number(fields.get(IFLA.mtu)),
-    queueLength: number(fields.get(IFLA.queueLength)),
-    isTun: text(attributesOf(fields.get(IFLA.linkInfo)).get(IFLA_INFO_KIND)) === "tun",
+    mac: get(IFLA.address)?.toString("hex") ?? "",
+    mtu: number(get(IFLA.mtu)),
+    queueLength: number(get(IFLA.queueLength)),
+    isTun: textOf(field(get(IFLA.linkInfo), IFLA_INFO_KIND)) === "tun",
     up: flags?.up ?? false,
     carrier: flags?.lowerUp ?? false,
     addresses: [],
-    options: readOptions(fields.get(IFLA.familySpecific)),
+    options: readOptions(get(IFLA.familySpecific)),
   };
 }
 

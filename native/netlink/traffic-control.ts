@@ -1,6 +1,8 @@
 import * as rt from "netlink/dist/rt/structs.js";
+import { readU32 } from "netlink/dist/structs.js";
 import type { DeviceName } from "../values/device-name.ts";
 import { deviceIndex } from "./devices.ts";
+import { field, textOf } from "./fields.ts";
 import { writeFlags, type NetlinkSocket } from "./socket.ts";
 
 /** A qdisc or a class, with its options in the kernel's own encoding. */
@@ -10,21 +12,31 @@ export interface TcEntry {
   parent: number;
   kind: string;
   options?: Buffer;
-  /** Only in what is read. */
+  /** Only in what is read of a class. */
   stats?: Buffer;
 }
 
-function toEntry(type: TcEntry["type"], { data, attrs }: rt.TcMessage): TcEntry {
-  const { kind = "", options, stats2: stats } = attrs;
-  return { type, handle: data.handle ?? 0, parent: data.parent ?? 0, kind, options, stats };
+/** In `struct tcmsg`. */
+const offsets = { index: 4, handle: 8, parent: 12, attributes: 20 } as const;
+const TCA = { kind: 1, options: 2, stats: 7 } as const;
+
+function toEntry(type: TcEntry["type"], message: Buffer): TcEntry {
+  return {
+    type,
+    handle: readU32.call(message, offsets.handle),
+    parent: readU32.call(message, offsets.parent),
+    kind: textOf(field(message, TCA.kind, offsets.attributes)),
+    options: field(message, TCA.options, offsets.attributes),
+    stats: type === "class" ? field(message, TCA.stats, offsets.attributes) : undefined,
+  };
 }
 
 /** By device index. */
 export function listQdiscs(socket: NetlinkSocket): Map<number, TcEntry[]> {
   const qdiscs = new Map<number, TcEntry[]>();
   const request = { operation: "list qdiscs", type: rt.MessageType.GETQDISC, body: rt.formatTc({}) };
-  for (const message of socket.dump(request).map(rt.parseTcMessage)) {
-    const index = message.data.ifindex ?? 0;
+  for (const message of socket.dump(request)) {
+    const index = readU32.call(message, offsets.index);
     qdiscs.set(index, [...(qdiscs.get(index) ?? []), toEntry("qdisc", message)]);
   }
   return qdiscs;
@@ -33,7 +45,7 @@ export function listQdiscs(socket: NetlinkSocket): Map<number, TcEntry[]> {
 export function listClasses(socket: NetlinkSocket, ifindex: number): TcEntry[] {
   return socket
     .dump({ operation: "list classes", type: rt.MessageType.GETTCLASS, body: rt.formatTc({ ifindex }) })
-    .map((message) => toEntry("class", rt.parseTcMessage(message)));
+    .map((message) => toEntry("class", message));
 }
 
 export function describeHandle(handle: number): string {

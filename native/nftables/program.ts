@@ -1,44 +1,12 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync } from "node:fs";
-import * as z from "zod";
 import type { Address } from "../values/address.ts";
 import { Failure, messageOf } from "../values/failure.ts";
 import { programEnvironment } from "../values/program-path.ts";
 import { countingCommit } from "./commits.ts";
 import { spool } from "./script-input.ts";
 import { nft, type Nft } from "./syntax.ts";
-
-export interface HeldChain {
-  name: string;
-  /** Type, hook, priority and policy; empty for a chain that is only jumped to. */
-  hook: string;
-  /** One for each rule, in order. */
-  comments: string[];
-}
-
-export interface HeldTable {
-  chains: HeldChain[];
-  sets: string[];
-}
-
-const listing = z.object({
-  nftables: z.array(
-    z.object({
-      chain: z
-        .object({
-          name: z.string(),
-          type: z.string().optional(),
-          hook: z.string().optional(),
-          prio: z.number().optional(),
-          policy: z.string().optional(),
-        })
-        .optional(),
-      set: z.object({ name: z.string() }).optional(),
-      rule: z.object({ chain: z.string(), comment: z.string().default("") }).optional(),
-    }),
-  ),
-});
 
 class NftError extends Failure {}
 
@@ -70,31 +38,6 @@ async function runNft(args: string[], input: string = ""): Promise<string> {
 /** All of the commands take effect at once, or none does. */
 export async function transact(commands: readonly string[]): Promise<void> {
   await countingCommit(() => runNft(["--file", "-"], `${commands.join("\n")}\n`));
-}
-
-/** Undefined when the table does not exist. */
-export async function listTable(table: string): Promise<HeldTable | undefined> {
-  let output: string;
-  try {
-    output = await runNft(["--json", "--terse", "list", "table", "inet", table]);
-  } catch (error) {
-    if (error instanceof NftError && error.message.includes("No such file or directory")) return undefined;
-    throw error;
-  }
-  const chains = new Map<string, HeldChain>();
-  const sets: string[] = [];
-  for (const { chain, rule, set } of listing.parse(JSON.parse(output)).nftables) {
-    if (rule) chains.get(rule.chain)?.comments.push(rule.comment);
-    if (set) sets.push(set.name);
-    if (!chain) continue;
-    const { name, type = "", hook, prio = 0, policy = "" } = chain;
-    chains.set(name, {
-      name,
-      hook: hook ? `type ${type} hook ${hook} priority ${prio}; policy ${policy};` : "",
-      comments: [],
-    });
-  }
-  return { chains: [...chains.values()], sets };
 }
 
 export async function flushSets(table: string, sets: readonly Nft[]): Promise<void> {

@@ -1,9 +1,10 @@
 import { putU32 } from "netlink/dist/structs.js";
+import { addon, type RawSocket } from "../addon/load.ts";
 import { addressFamilies } from "../netlink/socket.ts";
 import { familyOf, hostOf, toBytes, type Address } from "../values/address.ts";
 import { KernelError } from "../values/failure.ts";
 import { prefixesOf, type Device } from "../values/network.ts";
-import { ArpSocket } from "./arp.ts";
+import { AF_PACKET, arpRequest, broadcastOn } from "./arp.ts";
 import { ignoringErrno, openBound, socketAddress, socketTypes, type Binding } from "./binding.ts";
 
 /** A switch's port may not forward yet, and a neighbour ignores news of an entry that is under a second old. */
@@ -22,13 +23,17 @@ function advertise(binding: Binding, address: Address, mac: string): void {
   socket.close();
 }
 
+/** It is never bound, and so receives nothing. It stays open: closing a packet socket blocks for 10 ms or more. */
+let arpSender: RawSocket | undefined;
+
 function announce({ name, index, mac }: Device, address: Address): void {
   const binding = { family: familyOf(address), device: name, deviceIndex: index, source: { address, mac } };
   try {
     if (binding.family === 6) return advertise(binding, address, mac);
-    const socket = new ArpSocket(binding);
-    socket.send(address, "", () => undefined);
-    socket.close();
+    ignoringErrno(() => {
+      arpSender ??= new (addon().Socket)(AF_PACKET, socketTypes.datagram, 0);
+      arpSender.send(arpRequest(binding.source, address), broadcastOn(index));
+    });
   } catch (error) {
     // The device has gone, and there is nothing left to announce.
     if (!(error instanceof KernelError)) throw error;

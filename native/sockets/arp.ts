@@ -3,7 +3,7 @@ import type { RawSocket } from "../addon/load.ts";
 import { fromBytes, toBytes, type Address } from "../values/address.ts";
 import { drainSocket, ignoringErrno, openBound, socketTypes, type Binding } from "./binding.ts";
 
-const AF_PACKET = 17;
+export const AF_PACKET = 17;
 const ethernetTypeArp = Buffer.from("0806", "hex");
 /** Ethernet and IPv4, their address lengths, and the operation. */
 const requestHead = Buffer.from("0001080006040001", "hex");
@@ -11,24 +11,27 @@ const replyHead = Buffer.from("0001080006040002", "hex");
 const macBytes = 6;
 const packetBytes = 28;
 
+/** `struct sockaddr_ll` */
+export function broadcastOn(deviceIndex: number): Buffer {
+  const link = [putU16(AF_PACKET), ethernetTypeArp, putU32(deviceIndex), Buffer.from([0, 0, 0, macBytes])];
+  return Buffer.concat([...link, Buffer.alloc(macBytes, 0xff)], 20);
+}
+
+export function arpRequest(source: Binding["source"], target: Address): Buffer {
+  const sender = source ? [Buffer.from(source.mac.padEnd(12, "0"), "hex"), toBytes(source.address)] : [];
+  return Buffer.concat([requestHead, Buffer.concat(sender, 10), Buffer.alloc(macBytes), toBytes(target)]);
+}
+
 /** Asks a neighbour for its MAC address, which it answers even if it drops every IP packet for itself. */
 export class ArpSocket {
   private readonly socket: RawSocket;
   private readonly broadcast: Buffer;
-  private readonly sender: Buffer;
   private readonly buffer = Buffer.alloc(64);
   /** A reply does not say which request it answers, so it is taken for the latest. */
   private waiting: { target: Address; onAnswer: () => void }[] = [];
 
-  constructor(binding: Binding) {
-    // struct sockaddr_ll
-    const link = [putU16(AF_PACKET), ethernetTypeArp, putU32(binding.deviceIndex), Buffer.from([0, 0, 0, macBytes])];
-    this.broadcast = Buffer.concat([...link, Buffer.alloc(macBytes, 0xff)], 20);
-    const { source } = binding;
-    this.sender = Buffer.concat(
-      [Buffer.from(source?.mac.padEnd(12, "0") ?? "", "hex"), source ? toBytes(source.address) : Buffer.alloc(0)],
-      10,
-    );
+  constructor(private readonly binding: Binding) {
+    this.broadcast = broadcastOn(binding.deviceIndex);
     this.socket = openBound(binding, [AF_PACKET, socketTypes.datagram, 0], (socket) => {
       socket.bind(this.broadcast);
       socket.onReady("read", () => this.drain());
@@ -38,8 +41,7 @@ export class ArpSocket {
   send(target: Address, _: string, onAnswer: () => void): () => void {
     const probe = { target, onAnswer };
     this.waiting.push(probe);
-    const packet = Buffer.concat([requestHead, this.sender, Buffer.alloc(macBytes), toBytes(target)]);
-    ignoringErrno(() => this.socket.send(packet, this.broadcast));
+    ignoringErrno(() => this.socket.send(arpRequest(this.binding.source, target), this.broadcast));
     return () => (this.waiting = this.waiting.filter((other) => other !== probe));
   }
 

@@ -5,6 +5,16 @@ import { failoverFigures } from "./failover.ts";
 import { hubFigures } from "./hub.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
 import { idleFigures, keyFigures, pathFigures } from "./paths.ts";
+import { podFigures } from "./pod.ts";
+import {
+  absenceFigures,
+  churnFigures,
+  killFigures,
+  repairFigures,
+  restartFigures,
+  stockRestartFigures,
+} from "./recovery.ts";
+import { scaleFigures } from "./scale/figures.ts";
 import { shapingFigures } from "./shaping.ts";
 
 const benchmarks = {
@@ -16,6 +26,14 @@ const benchmarks = {
   keys: keyFigures,
   idle: idleFigures,
   shaping: shapingFigures,
+  pod: podFigures,
+  restart: restartFigures,
+  "stock-restart": stockRestartFigures,
+  kill: killFigures,
+  absence: absenceFigures,
+  repair: repairFigures,
+  churn: churnFigures,
+  scale: scaleFigures,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);
 if (chosen.some((name) => !(name in benchmarks))) {

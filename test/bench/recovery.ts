@@ -3,12 +3,13 @@ import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { buildTwoSites, startSites } from "../../deploy/lab/topology.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { churnRoutes, cpuSeconds, damages, endings, killOpenVpns, shaped } from "../support/faults.ts";
+import { churnRoutes, damages, endings, killOpenVpns, shaped } from "../support/faults.ts";
 import { udpFlow } from "../support/flows.ts";
 import { differencesFrom, settledSnapshot } from "../support/kernel-state.ts";
 import { pathsOf } from "../support/paths.ts";
 import { secretFiles, startStockClient } from "../support/stock-openvpn.ts";
 import { atMost, repeat } from "./figures.ts";
+import { cpuSeconds } from "./processes.ts";
 
 const restartMs = 3000;
 const pingRestartMs = 5000;
@@ -33,13 +34,12 @@ async function underTraffic(lab, shape) {
 /** Each way of ending, with the start at once and then at growing distances, which meet the peer in each of its phases. */
 async function restarts(site, flow, logged, pausesMs) {
   const samples = [];
-  for (const [name, end] of Object.entries(endings))
+  for (const end of Object.values(endings))
     for (const pauseMs of pausesMs) {
       await sleep(1000);
       await end(site.daemon);
       await sleep(pauseMs * (0.5 + Math.random()));
       samples.push(await startUntil(site, logged));
-      if (process.env.V) console.log(name, pauseMs, samples.at(-1));
       await flow.flows();
     }
   return samples;
@@ -130,9 +130,9 @@ async function pace(site, seconds) {
   const { internet, providerDevice, address } = site.wan("net1");
   const capture = await Capture.start(internet, providerDevice, `icmp and src ${address} and dst ${beacon.ipv4}`, 64);
   const percents = await repeat(seconds / 4, async () => {
-    const before = cpuSeconds(site.daemon);
+    const before = cpuSeconds(site.daemon.pid);
     await sleep(4000);
-    return (100 * (cpuSeconds(site.daemon) - before)) / 4;
+    return (100 * (cpuSeconds(site.daemon.pid) - before)) / 4;
   });
   const timesMs = (await capture.stop()).map(({ timeMs }) => timeMs);
   return { percents, lateMs: timesMs.slice(1).map((timeMs, index) => Math.max(0, timeMs - timesMs[index] - 200)) };

@@ -1,8 +1,11 @@
 // Calls each function of the addon, rightly and wrongly:  node --expose-gc drive-addon.mjs ADDON
 // Run it in a namespace with no link.
 import assert from "node:assert/strict";
+import { Buffer } from "node:buffer";
+import console from "node:console";
 import { closeSync, existsSync, readdirSync } from "node:fs";
 import { createRequire } from "node:module";
+import process from "node:process";
 import { setImmediate as nextTurn } from "node:timers/promises";
 
 const { Socket, createTun, ...unknown } = createRequire(import.meta.url)(process.argv[2]);
@@ -62,7 +65,7 @@ async function rightly() {
 
 function wrongly() {
   const detached = bytes(1, 2, 3);
-  structuredClone(detached.buffer, { transfer: [detached.buffer] });
+  globalThis.structuredClone(detached.buffer, { transfer: [detached.buffer] });
   const buffers = [bytes(), bytes(2), loopback(9), Buffer.alloc(70_000), detached, new Float64Array(3)];
   const odd = [undefined, -1, 2, NaN, 2 ** 40, 1n, "", "read", "\0".repeat(99), {}, () => undefined, ...buffers];
   const triples = odd.flatMap((first) =>

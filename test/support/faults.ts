@@ -1,5 +1,5 @@
 // Ways of doing harm to a lab site, for the tests that check what survives and the benchmark that times the recovery.
-import { readFileSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { until } from "../../deploy/lab/until.ts";
 import { openVpnsOf } from "./lab.ts";
@@ -65,10 +65,4 @@ export async function churnRoutes(site, table = "main") {
     rounds: () => churn.stdout.split("\n").length - 1,
     stop: () => (churn.killWithChildren(), churn.ended),
   };
-}
-
-/** User and system time of a process and of the children that it has reaped. The kernel counts in hundredths. */
-export function cpuSeconds({ pid }) {
-  const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ");
-  return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / 100;
 }

@@ -1,0 +1,106 @@
+// Reads a table's outline over netlink. `nft list` would put every rule into words, which takes ten times as long.
+import { constants } from "node:os";
+import { putString } from "netlink/dist/structs.js";
+import { field, textOf } from "../netlink/fields.ts";
+import { attributes, NetlinkSocket, protocols } from "../netlink/socket.ts";
+import { errnoOf, KernelError } from "../values/failure.ts";
+
+export interface HeldChain {
+  name: string;
+  /** Type, hook, priority and policy; empty for a chain that is only jumped to. */
+  hook: string;
+  /** One for each rule, in order. */
+  comments: string[];
+}
+
+export interface HeldTable {
+  chains: HeldChain[];
+  sets: string[];
+}
+
+const NFT_MSG = { getTable: 0xa01, getChain: 0xa04, getRule: 0xa07, getSet: 0xa0a, getGeneration: 0xa10 } as const;
+/** The first attribute of every kind of object. */
+const NFTA_TABLE = 1;
+const NFTA_CHAIN = { name: 3, hook: 4, policy: 5, type: 7, flags: 10 } as const;
+const NFTA_HOOK = { number: 1, priority: 2 } as const;
+const NFTA_RULE = { chain: 2, userData: 7 } as const;
+const NFTA_SET = { name: 2, flags: 3 } as const;
+const NFTA_GEN_ID = 1;
+/** A chain that is written inside a rule, and goes with it. */
+const NFT_CHAIN_BINDING = 0x4;
+/** Anonymous sets, and maps of values or of objects. */
+const notNamedSet = 0x1 | 0x8 | 0x40;
+const commentTag = 0;
+const hookNames = ["prerouting", "input", "forward", "output", "postrouting", "ingress"];
+/** `struct nfgenmsg`, for the family inet. */
+const header = Buffer.from([1, 0, 0, 0]);
+const attempts = 20;
+
+const fieldOf = (message: Buffer | undefined, type: number): Buffer | undefined => field(message, type, header.length);
+const numberOf = (value: Buffer | undefined): number => value?.readInt32BE() ?? 0;
+
+function hookOf(chain: Buffer): string {
+  const hook = fieldOf(chain, NFTA_CHAIN.hook);
+  if (!hook) return "";
+  const name = hookNames[numberOf(field(hook, NFTA_HOOK.number))] ?? "unknown";
+  const priority = numberOf(field(hook, NFTA_HOOK.priority));
+  const policy = numberOf(fieldOf(chain, NFTA_CHAIN.policy)) === 1 ? "accept" : "drop";
+  return `type ${textOf(fieldOf(chain, NFTA_CHAIN.type))} hook ${name} priority ${priority}; policy ${policy};`;
+}
+
+/** nft writes a rule's comment first in its user data: a byte for the tag, one for the length, and the text. */
+function commentOf(rule: Buffer): string {
+  const data = fieldOf(rule, NFTA_RULE.userData);
+  return data?.[0] === commentTag ? data.toString("utf8", 2, 1 + (data[1] ?? 0)) : "";
+}
+
+function readTable(socket: NetlinkSocket, table: string): HeldTable | undefined {
+  const request = { operation: `list table ${table}`, body: [header, attributes([NFTA_TABLE, putString(table)])] };
+  try {
+    socket.request({ ...request, type: NFT_MSG.getTable });
+    // The kernel picks one table's rules and sets, but gives the chains of all.
+    const chains = new Map(
+      socket
+        .dump({ ...request, type: NFT_MSG.getChain })
+        .filter((chain) => textOf(fieldOf(chain, NFTA_TABLE)) === table)
+        .filter((chain) => (numberOf(fieldOf(chain, NFTA_CHAIN.flags)) & NFT_CHAIN_BINDING) === 0)
+        .map((chain): [string, HeldChain] => {
+          const name = textOf(fieldOf(chain, NFTA_CHAIN.name));
+          return [name, { name, hook: hookOf(chain), comments: [] }];
+        }),
+    );
+    for (const rule of socket.dump({ ...request, type: NFT_MSG.getRule }))
+      chains.get(textOf(fieldOf(rule, NFTA_RULE.chain)))?.comments.push(commentOf(rule));
+    const sets = socket
+      .dump({ ...request, type: NFT_MSG.getSet })
+      .filter((set) => (numberOf(fieldOf(set, NFTA_SET.flags)) & notNamedSet) === 0)
+      .map((set) => textOf(fieldOf(set, NFTA_SET.name)));
+    return { chains: [...chains.values()], sets };
+  } catch (error) {
+    if (errnoOf(error) === constants.errno.ENOENT) return undefined;
+    throw error;
+  }
+}
+
+/** Every transaction moves it, whoever makes it. */
+function generation(socket: NetlinkSocket): number {
+  const [reply] = socket.request({ operation: "read nftables' generation", type: NFT_MSG.getGeneration, body: header });
+  return numberOf(fieldOf(reply, NFTA_GEN_ID));
+}
+
+let latest: { table: string; generation: number; held: HeldTable | undefined } | undefined;
+
+/** Undefined when the table does not exist. It is read again only after a transaction, and never across one. */
+export function listTable(table: string): HeldTable | undefined {
+  const socket = new NetlinkSocket(protocols.netfilter);
+  try {
+    for (let attempt = 0; attempt < attempts; attempt++) {
+      const now = generation(socket);
+      if (latest?.table === table && latest.generation === now) return latest.held;
+      latest = { table, generation: now, held: readTable(socket, table) };
+    }
+  } finally {
+    socket.close();
+  }
+  throw new KernelError(`list table ${table}`, constants.errno.EINTR, "it kept changing while it was read");
+}

@@ -1,0 +1,42 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { openVpnsOf } from "../../support/lab.ts";
+import { atMost, repeat } from "../figures.ts";
+import { cpuSeconds, memoryMiB } from "../processes.ts";
+import { emptyServer } from "./start.ts";
+
+/** Holds one of the passes that run when nothing has changed. */
+const windowSeconds = 30;
+const windows = 3;
+
+export async function* idleFigures({ site, size }) {
+  const { daemon } = site;
+  const baseline = site.lan.host.start(emptyServer);
+  const tunnels = openVpnsOf(daemon);
+  const read = () => [cpuSeconds(daemon.pid), tunnels.reduce((sum, pid) => sum + cpuSeconds(pid), 0)];
+  // Paths are probed faster for a while after they have come up.
+  await sleep(10_000);
+  const resident = [];
+  const percents = await repeat(windows, async () => {
+    const before = read();
+    resident.push(...(await repeat(windowSeconds, () => sleep(1000).then(() => memoryMiB(daemon.pid)))));
+    return read().map((seconds, index) => (100 * (seconds - before[index])) / windowSeconds);
+  });
+  yield atMost("RSS", resident, "MiB", size.most.residentMiB);
+  yield atMost("RSS at its peak since the start", [memoryMiB(daemon.pid, "VmHWM")], "MiB");
+  yield atMost("RSS of an empty Node server", [memoryMiB(baseline.pid)], "MiB");
+  yield atMost(
+    "idle CPU",
+    percents.map(([own]) => own),
+    "%",
+    size.most.idlePercent,
+    2,
+  );
+  yield atMost(
+    "idle CPU of the OpenVPN processes",
+    percents.map(([, theirs]) => theirs),
+    "%",
+    undefined,
+    2,
+  );
+  await baseline.stop();
+}
