@@ -3,11 +3,12 @@ ARG BASE=node:26-trixie-slim
 
 FROM ${BASE} AS build
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends g++ make python3
+ && apt-get install --yes --no-install-recommends g++ libssl-dev make python3
 WORKDIR /src
 COPY package.json package-lock.json .npmrc ./
 RUN npm ci --include=dev --ignore-scripts --no-audit --no-fund
 COPY . .
+# The build goes on without the built-in engine, and the COPY below does not.
 RUN npm run build
 
 FROM ${BASE}
@@ -18,6 +19,7 @@ RUN apt-get update \
  && ln -s /opt/slicegate/dist/slicegate.js /usr/local/bin/slicegate
 COPY --from=build /src/package.json /src/LICENSE /src/deploy/image/ /opt/slicegate/
 COPY --from=build /src/native/build/Release/slicegate.node /opt/slicegate/native/build/Release/
+COPY --from=build /src/native/build/slicegate-channel /opt/slicegate/native/build/
 COPY --from=build /src/dist /opt/slicegate/dist
 LABEL org.opencontainers.image.title="slicegate" org.opencontainers.image.licenses="Apache-2.0"
 # As PID 1, Node would ignore a signal that came before its handlers, and would reap no orphan.

@@ -153,13 +153,28 @@ function shares(uploadKbps: number, slices: readonly SliceShare[], scale: number
   ];
 }
 
+function promiseOf(slices: readonly SliceShare[]): number {
+  return slices.reduce((sum, { qos }) => sum + qos.guaranteedKbps, 0);
+}
+
+/** What a slice may hand a WAN in one piece: a tenth of its queue there, so the piece fits and holds nothing up for long. */
+export function mostBurstBytes(
+  { qos }: SliceShare,
+  slices: readonly SliceShare[],
+  uploadKbps: number = Infinity,
+): number {
+  const isGuaranteed = qos.guaranteedKbps > 0 && uploadKbps < Infinity;
+  const sureKbps = isGuaranteed ? qos.guaranteedKbps * Math.min(1, uploadKbps / promiseOf(slices)) : Infinity;
+  return (bytesPerSecond(Math.min(uploadKbps, qos.ceilingKbps || Infinity, sureKbps)) * queueMs) / 1000 / 10;
+}
+
 export function planUplinkTree(
   { device, mtu, uploadKbps }: ShapedUplink,
   slices: readonly SliceShare[],
 ): { tree?: Tree; problems: Problem[] } {
   const link = { mtu, overheadBytes: 0 };
   const subject = interfaceSubject(device);
-  const promisedKbps = slices.reduce((sum, { qos }) => sum + qos.guaranteedKbps, 0);
+  const promisedKbps = promiseOf(slices);
   if (uploadKbps === undefined) {
     const leaves = ceilingsOnly(slices);
     const message = `Ceilings and DSCP apply on ${device}, but guarantees need its rate. Set wans.${device}.uploadKbps.`;

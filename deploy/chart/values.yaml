@@ -66,7 +66,7 @@ security:
   sysctls:
     net.ipv4.ip_forward: 1
 
-# What carries tunnel packets.
+# What carries tunnel packets: openvpn, or the experimental builtin. See docs/engine.md.
 engine: openvpn
 logLevel: info
 # For the kubelet's probes and /metrics.

@@ -1,18 +1,11 @@
 import { once } from "node:events";
 import { connect, createServer, type AddressInfo } from "node:net";
-import { join } from "node:path";
 import { pipeline } from "node:stream";
 import type { Site } from "../lab/site.ts";
 
-/**
- * Offers a site's diagnostics on a free loopback port of this process, and returns its URL. The bytes cross by a unix
- * socket, so the lab still has no link to this machine's network.
- */
-export async function relayPage({ pod, folder }: Site): Promise<string> {
-  const socket = join(folder, "rest");
-  await pod
-    .start(["socat", "-d", "-d", `UNIX-LISTEN:${socket},fork,backlog=32`, "TCP:127.0.0.1:8700"])
-    .prints(/listening on/);
+/** Offers a site's diagnostics on a free loopback port of this process, and returns its URL. */
+export async function relayPage(site: Site): Promise<string> {
+  const socket = await site.restSocket();
   const server = createServer((browser) => {
     // A failure closes both ends, which is all that the browser needs to know.
     pipeline(browser, connect(socket), browser, () => undefined);

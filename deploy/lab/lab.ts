@@ -17,7 +17,9 @@ export class Host {
   }
 
   start(command: readonly string[], options?: ProgramOptions): Program {
-    return this.lab.start([...this.enter, ...command], options);
+    // They serve this machine's network, and Node would read them all at each start.
+    const env = { NODE_EXTRA_CA_CERTS: undefined, ...options?.env };
+    return this.lab.start([...this.enter, ...command], { ...options, env });
   }
 
   /** Runs a command to its end, and throws if it fails. */

@@ -6,6 +6,7 @@ import { slicegate } from "./cli.ts";
 import { beacon, Uplink } from "./internet.ts";
 import type { Host } from "./lab.ts";
 import type { Program } from "./program.ts";
+import { getJson, relayRest } from "./rest-relay.ts";
 import { until } from "./until.ts";
 
 /** A host behind the gateway. */
@@ -45,6 +46,7 @@ export class Site {
   readonly folder: string;
   readonly files: { settings: string; annotations: string; mwan3: string; resources: string; state: string };
   daemon: Program | undefined;
+  private relay: Promise<string> | undefined;
 
   private constructor(
     readonly name: string,
@@ -140,14 +142,16 @@ export class Site {
     return site;
   }
 
-  connect(
+  async connect(
     { internet, device, providerDevice, address, nextHop, ipv6: six }: Uplink,
     ipv6: boolean = false,
   ): Promise<void> {
-    return this.pod.lab.link(
+    await this.pod.lab.link(
       { host: this.pod, device, addresses: [`${address}/29`, ...(ipv6 ? [`${six.address}/64`] : [])] },
       { host: internet, device: providerDevice, addresses: [`${nextHop}/29`, `${six.nextHop}/64`] },
     );
+    // A veth would carry a batch of datagrams as one packet, which no wire does.
+    await this.pod.run("ethtool", "--features", device, "tx-udp-segmentation", "off");
   }
 
   wan(device: string): Uplink {
@@ -201,10 +205,13 @@ export class Site {
     return this.pod.start(slicegate(...args));
   }
 
+  /** A unix socket that leads to the daemon's REST port. */
+  restSocket(): Promise<string> {
+    return (this.relay ??= relayRest(this.pod, join(this.folder, "rest")));
+  }
+
   async get<Answer>(path: string): Promise<Answer> {
-    return JSON.parse(
-      await this.pod.run("curl", "--noproxy", "*", "-sSf", "-m", "10", `http://127.0.0.1:8700${path}`),
-    ) as Answer;
+    return (await getJson(await this.restSocket(), path)) as Answer;
   }
 
   status(): Promise<Status> {

@@ -28,13 +28,14 @@ export async function buildTwoSites(
   lab: Lab,
   pairFlags: readonly string[] = [],
   shape: SiteShape = {},
+  pair: typeof pairSites = pairSites,
 ): Promise<TwoSites> {
   const internet = await buildInternet(lab);
   const [alpha, bravo] = await Promise.all([
     Site.build(internet, "alpha", 0, shape),
     Site.build(internet, "bravo", 1, shape),
   ]);
-  await pairSites(lab, [alpha, bravo], pairFlags);
+  await pair(lab, [alpha, bravo], pairFlags);
   return { lab, internet, alpha, bravo };
 }
 

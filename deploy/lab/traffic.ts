@@ -97,7 +97,12 @@ export async function transfersWhole(from: Host, to: Endpoint, bytes: number = 2
 }
 
 /** Sends as fast as TCP can, and returns the goodput. Cubic, because BBR would hide a long queue. */
-export async function saturateKbps(from: Host, to: Endpoint, seconds: number, port: number = 5201): Promise<number> {
+export async function saturateKbps(
+  from: Host,
+  to: Endpoint,
+  seconds: number,
+  { port = 5201, streams = 4 }: { port?: number; streams?: number } = {},
+): Promise<number> {
   const server = to.host.start(["iperf3", "--server", "--one-off", "--forceflush", "--port", String(port)]);
   await server.prints(/listening/);
   const options = [
@@ -106,7 +111,7 @@ export async function saturateKbps(from: Host, to: Endpoint, seconds: number, po
     "--time",
     String(seconds),
     "--parallel",
-    "4",
+    String(streams),
     "--congestion",
     "cubic",
     "--json",

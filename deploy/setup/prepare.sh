@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Takes a fresh checkout to the point where the npm script demo, test, bench or soak can run.
+# Takes a fresh checkout to the point where the npm script demo, test, bench, soak or fuzz can run.
 # It is a shell script because it runs before any npm package is there.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -17,15 +17,17 @@ fi
 # npm puts packages' own commands on PATH, and one of those is also called nft.
 system_path=$(tr : '\n' <<<"$PATH:/usr/sbin:/sbin" | grep -v node_modules | paste -sd:)
 needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux
-  ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl)
+  ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl ethtool:ethtool /usr/include/openssl/evp.h:libssl-dev)
 [[ $script == demo ]] || needs+=(conntrack:conntrack openssl:openssl vde_switch:vde-switch wirefilter:vde-wirefilter
   dnsmasq:dnsmasq-base busybox:busybox)
-[[ $script == demo || $script == soak ]] || needs+=(/usr/lib/cni/bridge:containernetworking-plugins buildah:buildah
+[[ $script != test && $script != bench ]] || needs+=(/usr/lib/cni/bridge:containernetworking-plugins buildah:buildah
   mmdebstrap:mmdebstrap containerd:containerd runc:runc iptables:iptables)
 [[ $script != test ]] || needs+=(git:git chromium:chromium)
+[[ $script != test && $script != fuzz ]] || needs+=(clang++:clang /usr/share/doc/libclang-rt-dev:libclang-rt-dev)
+[[ $script != bench ]] || needs+=(wireguard-go:wireguard-go wg:wireguard-tools)
 missing=()
 for need in "${needs[@]}"; do
-  PATH=$system_path command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
+  [[ ${need%:*} == /* && -e ${need%:*} ]] || PATH=$system_path command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
 done
 if ((${#missing[@]} > 0)); then
   if ! command -v apt-get >/dev/null; then
@@ -37,7 +39,7 @@ if ((${#missing[@]} > 0)); then
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 fi
 
-[[ $script == demo || $script == soak ]] || bash deploy/setup/cluster-tools.sh
+[[ $script != test && $script != bench ]] || bash deploy/setup/cluster-tools.sh
 
 installed=node_modules/.slicegate-lock
 if ! cmp -s package-lock.json "$installed"; then

@@ -35,6 +35,6 @@ export async function cleanup(flags: { config?: string; stateDir: string; json?:
   const result = { entries: entries.filter(({ action }) => action !== "keep"), problems };
   return report(result, flags.json, () => [
     describeProblems(problems) ||
-      `Removed ${counted(removals.length, "object")} and restored ${counted(puts.length, "sysctl")}.`,
+      `Removed ${counted(removals.length, "object")} and restored ${counted(result.entries.filter(({ kind }) => kind === "sysctl").length, "sysctl")}.`,
   ]);
 }

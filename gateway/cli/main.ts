@@ -46,7 +46,9 @@ command(
   [
     ...inputFlags(),
     ...apiFlags(),
-    runFlag("--engine <name>", "what carries tunnel packets").choices(["openvpn"]).default("openvpn"),
+    runFlag("--engine <name>", "what carries tunnel packets; builtin is experimental")
+      .choices(["openvpn", "builtin"])
+      .default("openvpn"),
     flags.stateDir(),
     flags.stateSecret(),
     runFlag("--state-seed <dir>", "that Secret, mounted; it fills a state directory that is empty"),

@@ -1,11 +1,12 @@
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { pino } from "pino";
+import { pino, type Logger } from "pino";
 import { lockNamespace } from "../../native/sockets/lock.ts";
 import { Failure } from "../../native/values/failure.ts";
 import { isLoopback } from "../api/listen-address.ts";
 import { healthServer, listen, restServer } from "../api/server.ts";
 import { readToken } from "../api/token.ts";
+import type { Engine } from "../engines/engine.ts";
 import { openVpnEngine } from "../engines/openvpn/engine.ts";
 import type { ApiFlags, Worker } from "../hub/worker.ts";
 import { Daemon } from "../site/daemon.ts";
@@ -16,6 +17,7 @@ import { siteOptions, type InputFlags } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
 
 export interface RunFlags extends InputFlags, ApiFlags {
+  engine: "openvpn" | "builtin";
   stateDir: string;
   stateSeed?: string;
   tokenFile?: string;
@@ -35,6 +37,11 @@ async function connect(flags: RunFlags, store: Store): Promise<Worker | undefine
     return undefined;
   const { Worker } = await import("../hub/worker.ts");
   return new Worker({ ...flags, serviceAccount }, store);
+}
+
+async function chooseEngine({ engine }: RunFlags, log: Logger): Promise<Engine> {
+  const stock = openVpnEngine(log);
+  return engine === "openvpn" ? stock : (await import("../engines/builtin/engine.ts")).builtinEngine(stock, log);
 }
 
 export async function run(flags: RunFlags): Promise<number> {
@@ -57,7 +64,7 @@ export async function run(flags: RunFlags): Promise<number> {
   const store = new Store(flags.stateDir, seed);
   const worker = await connect(flags, store);
   const options = { ...flags, ...siteOptions(flags), cluster: worker?.cluster ?? flags.cluster };
-  const daemon = new Daemon({ options, store, worker, engine: openVpnEngine(log), log });
+  const daemon = new Daemon({ options, store, worker, engine: await chooseEngine(flags, log), log });
   const [rest, health] = [restServer(daemon, token), healthServer(daemon)];
   await listen(rest, flags.listen, "--listen");
   await listen(health, flags.healthListen, "--health-listen");

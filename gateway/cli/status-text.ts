@@ -1,3 +1,4 @@
+import { distinct } from "../../native/values/diff.ts";
 import { hasErrors } from "../../native/values/problem.ts";
 import type { Status } from "../status/types.ts";
 import { counted, describeProblems, joinSections } from "./output.ts";
@@ -34,12 +35,23 @@ function sparePathsDown({ gateways }: Status, look: Look): string {
     .join("\n");
 }
 
+function fallbacks({ gateways }: Status, look: Look): string {
+  return gateways
+    .flatMap(({ name, paths }) =>
+      distinct(paths.flatMap(({ fallback }) => fallback ?? [])).map((reason) =>
+        paragraph("", `${name} runs on stock OpenVPN: ${reason}.`, look),
+      ),
+    )
+    .join("\n");
+}
+
 /** What is wrong comes first, as a short terminal cuts off the end. */
 export function statusText(status: Status, look: Look, earlier?: Earlier): string {
   return joinSections([
     headline(status, look),
     describeProblems(status.problems, look),
     sparePathsDown(status, look),
+    fallbacks(status, look),
     ...statusTables(status, look, earlier),
   ]);
 }

@@ -1,3 +1,4 @@
+import type { Tally } from "../../native/channel/messages.ts";
 import type { Address } from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import type { Pairing } from "../slices/model.ts";
@@ -10,6 +11,18 @@ export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses
   port: number;
   /** For the tunnel's socket. */
   mark: number;
+  renegotiateSeconds: number;
+}
+
+export type Refusal = keyof Tally["refused"] | "certificate";
+
+/** What carries a tunnel now. */
+export interface Carrier {
+  engine: string;
+  /** Why that is not the engine that was asked for. */
+  fallback?: string;
+  offloads?: string[];
+  refused?: Record<Refusal, number>;
 }
 
 export type TunnelReport =
@@ -25,6 +38,9 @@ export type TunnelReport =
 
 export interface Tunnel {
   readonly report: TunnelReport;
+  readonly carrier: Carrier;
+  /** For an engine that can hand the kernel several packets as one: the most bytes that those may have. */
+  limitBursts?(bytes: number): void;
   /** Ends a client's connection, if it has one, and dials this address from now on. It dials nothing until told. */
   dial(address: Address): void;
   stop(): Promise<void>;

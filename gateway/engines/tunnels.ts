@@ -1,11 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Address } from "../../native/values/address.ts";
-import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
+import type { Carrier, Engine, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
 
 export interface TunnelOrder {
   spec: TunnelSpec;
   /** For a client. It dials anew whenever `count` changes. */
   dial?: { address: Address; count: number };
+  burstBytes: number;
 }
 
 interface Slot extends TunnelOrder {
@@ -19,7 +20,7 @@ export class Tunnels {
   private stopping: Promise<unknown> = Promise.resolve();
 
   constructor(
-    readonly engine: Engine,
+    private readonly engine: Engine,
     private readonly onChange: () => void,
   ) {}
 
@@ -29,10 +30,12 @@ export class Tunnels {
       this.slots.delete(key);
       this.stopping = Promise.all([this.stopping, tunnel?.stop()]);
     }
-    for (const [key, { spec, dial }] of orders) {
-      const slot = this.slots.get(key) ?? this.open(key, spec);
+    for (const [key, order] of orders) {
+      const { dial, burstBytes } = order;
+      const slot = this.slots.get(key) ?? this.open(key, order);
       if (dial && dial.count !== slot.dial?.count) slot.tunnel?.dial(dial.address);
-      slot.dial = dial;
+      if (burstBytes !== slot.burstBytes) slot.tunnel?.limitBursts?.(burstBytes);
+      Object.assign(slot, { dial, burstBytes });
     }
   }
 
@@ -40,17 +43,22 @@ export class Tunnels {
     return this.slots.get(key)?.tunnel?.report ?? { state: "connecting" };
   }
 
+  carrier(key: string): Carrier {
+    return this.slots.get(key)?.tunnel?.carrier ?? { engine: this.engine.name };
+  }
+
   async stop(): Promise<void> {
     this.run(new Map());
     await this.stopping;
   }
 
-  private open(key: string, spec: TunnelSpec): Slot {
-    const slot: Slot = { spec };
+  private open(key: string, order: TunnelOrder): Slot {
+    const slot: Slot = { ...order };
     this.slots.set(key, slot);
     void this.stopping.then(() => {
       if (this.slots.get(key) !== slot) return;
-      slot.tunnel = this.engine.start(spec, this.onChange);
+      slot.tunnel = this.engine.start(slot.spec, this.onChange);
+      slot.tunnel.limitBursts?.(slot.burstBytes);
       if (slot.dial) slot.tunnel.dial(slot.dial.address);
     });
     return slot;

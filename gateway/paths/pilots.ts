@@ -2,6 +2,7 @@ import { readPacketCounts, type PacketCounts } from "../../native/netlink/counte
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { KernelError } from "../../native/values/failure.ts";
 import type { Network } from "../../native/values/network.ts";
+import { mostBurstBytes } from "../../tc/plan.ts";
 import { readClassStats } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";
 import { Keyring, pairIdOf, type StoredKeys } from "../credentials/keyring.ts";
@@ -185,11 +186,12 @@ export class Pilots {
         deviceIndex: live.index,
         port: path.port,
         mark: pathMark(this.held.site.claim, path).value,
+        renegotiateSeconds: this.held.site.keyOptions.renegotiateSeconds,
       };
       const spec = { role, protocol, local, remote, profile: ring.setOf(path.port).profile, ...seat };
-      return [
-        [path.key, { spec, dial: placement.place && { address: placement.place.address, count: placement.dials } }],
-      ];
+      const dial = placement.place && { address: placement.place.address, count: placement.dials };
+      const uploadKbps = course.uplink(this.held.uplinks)?.wan?.uploadKbps;
+      return [[path.key, { spec, dial, burstBytes: mostBurstBytes(path.slice, this.held.site.slices, uploadKbps) }]];
     });
   }
 

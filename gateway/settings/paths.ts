@@ -1,4 +1,4 @@
-// How paths are probed, and how long old keys are kept.
+// How paths are probed, and how long keys are kept.
 import * as z from "zod";
 import * as field from "../../native/values/fields.ts";
 import { figure, thresholds } from "./routing.ts";
@@ -21,8 +21,16 @@ export const paths = z
   .prefault({});
 
 export const keys = z
-  .object({ keepOldHours: figure(10_000), warnDays: figure(10_000) })
-  .transform(({ keepOldHours = 24, warnDays = 14 }) => ({ keepOldMs: keepOldHours * hourMs, warnMs: warnDays * dayMs }))
+  .object({
+    keepOldHours: figure(10_000),
+    warnDays: figure(10_000),
+    renegotiateSeconds: field.wholeNumber(2, 86_400).default(3600),
+  })
+  .transform(({ keepOldHours = 24, warnDays = 14, renegotiateSeconds }) => ({
+    renegotiateSeconds,
+    keepOldMs: keepOldHours * hourMs,
+    warnMs: warnDays * dayMs,
+  }))
   .prefault({});
 
 export type KeyOptions = z.infer<typeof keys>;

@@ -1,6 +1,6 @@
 import { compareTable, compareWithNoTable } from "../../native/converge/chains.ts";
 import { combine, runWrites, type Comparison, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
-import { compareHostSettings, readSetting, settingKey } from "../../native/converge/host-settings.ts";
+import { compareHostSettings, readSetting, releasedSettings, settingKey } from "../../native/converge/host-settings.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
 import { PolicyChains } from "../../native/converge/policy-chains.ts";
 import { compareRouting } from "../../native/converge/routing.ts";
@@ -75,10 +75,16 @@ export class SiteKernel {
     const devices = compareTunDevices(this.socket, network, state.tunDevices);
     const routing = compareRouting(this.socket, claim, network, state, "pass");
     const settings = compareHostSettings(this.socket, network, state.settings, remember);
+    const released = releasedSettings(this.host.value.formerSettings, [...state.settings, ...forwarding]);
+    const restoration = this.compareWithFormer(network, released);
     const { problems, ...queues } = this.shaper.compare(network, trees);
     return {
       // A tunnel delivers until its device has gone. The new filter knows it no more, so its rules must outlast it.
-      groundwork: { ...combine(devices, settings, routing), removals: [...devices.removals, ...routing.removals] },
+      groundwork: {
+        entries: combine(devices, settings, routing, restoration).entries,
+        puts: combine(devices, settings, routing).puts,
+        removals: [...devices.removals, ...routing.removals, ...restoration.puts],
+      },
       chains: compareTable(claim.nftTable, state, held),
       queues,
       forwarding: compareHostSettings(this.socket, network, forwarding, remember),
@@ -139,9 +145,8 @@ export class SiteKernel {
   compareWithNothing(claim: Claim): Comparison {
     const table = compareWithNoTable(claim.nftTable, listTable(claim.nftTable));
     const network = this.network();
-    const restorable = this.host.value.formerSettings.filter((setting) => readSetting(setting, network) !== undefined);
     return combine(
-      compareHostSettings(this.socket, network, restorable.reverse(), () => undefined),
+      this.compareWithFormer(network, this.host.value.formerSettings),
       compareRouting(this.socket, claim, network, emptyState, "both"),
       this.shaper.compare(network, []),
       compareTunDevices(this.socket, network, []),
@@ -153,6 +158,22 @@ export class SiteKernel {
     if (!this.mayBeHeldShut) return;
     for (const removal of compareWithNoTable(startingTable, listTable(startingTable)).removals) await removal();
     this.mayBeHeldShut = false;
+  }
+
+  /** The puts give these their former values back, the last changed first, and forget each that has it. */
+  private compareWithFormer(network: Network, settings: readonly HostSetting[]): Comparison {
+    const restorable = settings.filter((setting) => readSetting(setting, network) !== undefined).reverse();
+    return combine(
+      ...restorable.map((setting) => {
+        const comparison = compareHostSettings(this.socket, network, [setting], () => undefined);
+        const restore = async (): Promise<void> => {
+          for (const put of comparison.puts) await put();
+          const formerSettings = this.host.value.formerSettings.filter((other) => other !== setting);
+          this.host.save({ ...this.host.value, formerSettings });
+        };
+        return { ...comparison, puts: [restore] };
+      }),
+    );
   }
 
   private remember(former: HostSetting): void {

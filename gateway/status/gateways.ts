@@ -34,7 +34,7 @@ function pathStatus(path: Path, pilot: Pilot | undefined, { tunnels, pilots }: O
   const session = report.state === "connected" ? report : undefined;
   const common = {
     id: path.id,
-    engine: tunnels.engine.name,
+    ...tunnels.carrier(path.key),
     cipher: session?.cipher,
     device: path.device,
     protocol: path.pairing.protocol,

@@ -25,6 +25,8 @@ interface Addon {
   Socket: new (domain: number, type: number, protocol: number) => RawSocket;
   /** Makes a TUN device that outlives this process. */
   createTun(name: string): void;
+  /** Has the kernel finish checksums, and so also split large packets, before the device gets them. */
+  endOffloads(name: string): void;
 }
 
 /** The nearest with a manifest, which is also where Node looks up `#addon`. */

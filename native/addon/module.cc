@@ -12,6 +12,7 @@ Napi::Error SystemError(Napi::Env env, const char* call, int number) {
 static Napi::Object Init(Napi::Env env, Napi::Object exports) {
   exports.Set("Socket", DefineSocket(env));
   exports.Set("createTun", Napi::Function::New(env, CreateTun));
+  exports.Set("endOffloads", Napi::Function::New(env, EndOffloads));
   return exports;
 }
 

@@ -6,3 +6,4 @@ Napi::Error SystemError(Napi::Env env, const char* call, int number);
 
 Napi::Function DefineSocket(Napi::Env env);
 void CreateTun(const Napi::CallbackInfo& info);
+void EndOffloads(const Napi::CallbackInfo& info);

@@ -1,7 +1,10 @@
 #include <fcntl.h>
+#include <linux/ethtool.h>
 #include <linux/if_tun.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,19 +12,38 @@
 
 #include "module.h"
 
-// Netlink can configure and delete a TUN device, but only this ioctl can make one.
-void CreateTun(const Napi::CallbackInfo& info) {
+namespace {
+
+ifreq RequestFor(const Napi::CallbackInfo& info) {
   const std::string name = info[0].As<Napi::String>();
   if (name.empty() || name.size() >= IFNAMSIZ) throw SystemError(info.Env(), "device name", EINVAL);
-
-  const int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
-  if (fd < 0) throw SystemError(info.Env(), "open /dev/net/tun", errno);
-
   ifreq request{};
-  request.ifr_flags = static_cast<short>(IFF_TUN | IFF_NO_PI | IFF_TUN_EXCL);
   name.copy(request.ifr_name, IFNAMSIZ - 1);
-  const bool made = ioctl(fd, TUNSETIFF, &request) == 0 && ioctl(fd, TUNSETPERSIST, 1) == 0;
+  return request;
+}
+
+void CloseAfter(const Napi::CallbackInfo& info, int fd, bool succeeded) {
   const int failure = errno;
   close(fd);
-  if (!made) throw SystemError(info.Env(), "ioctl", failure);
+  if (!succeeded) throw SystemError(info.Env(), "ioctl", failure);
+}
+
+}  // namespace
+
+// Netlink can configure and delete a TUN device, but only this ioctl can make one.
+void CreateTun(const Napi::CallbackInfo& info) {
+  ifreq request = RequestFor(info);
+  request.ifr_flags = static_cast<short>(IFF_TUN | IFF_NO_PI | IFF_TUN_EXCL);
+  const int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
+  if (fd < 0) throw SystemError(info.Env(), "open /dev/net/tun", errno);
+  CloseAfter(info, fd, ioctl(fd, TUNSETIFF, &request) == 0 && ioctl(fd, TUNSETPERSIST, 1) == 0);
+}
+
+void EndOffloads(const Napi::CallbackInfo& info) {
+  ifreq request = RequestFor(info);
+  ethtool_value off{ETHTOOL_STXCSUM, 0};
+  request.ifr_data = reinterpret_cast<char*>(&off);
+  const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  if (fd < 0) throw SystemError(info.Env(), "socket", errno);
+  CloseAfter(info, fd, ioctl(fd, SIOCETHTOOL, &request) == 0);
 }

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../../deploy/lab/until.ts";
 import { buildHub, namespaceObject, reportOf } from "../support/hub.ts";
-import { openVpnsOf } from "../support/lab.ts";
+import { tunnelsOf } from "../support/lab.ts";
 import { atMost } from "./figures.ts";
 
 const runs = 10;
@@ -22,7 +22,7 @@ export async function* hubFigures(newLab) {
   const pairing = [];
   for (let run = 0; run < runs; run++) {
     for (const name of run > 0 ? names : []) await Promise.all([api.delete(gateway(name)), api.delete(secret(name))]);
-    await until("the tunnels to end", () => sites.every(({ daemon }) => openVpnsOf(daemon).length === 0));
+    await until("the tunnels to end", () => sites.every(({ daemon }) => tunnelsOf(daemon).length === 0));
     // The server's Secret comes last, so that choosing and publishing its ports is part of the time.
     await api.create(...names.map(gateway), secret(names[1]));
     await sleep(1000 + Math.random() * 500);

@@ -1,6 +1,7 @@
 // Prints each figure beside its target, and fails if one falls short. Run it with nothing else on the machine.
 import { availableParallelism, cpus, release } from "node:os";
 import { Lab } from "../../deploy/lab/lab.ts";
+import { engineFigures } from "./engine/figures.ts";
 import { failoverFigures } from "./failover.ts";
 import { hubFigures } from "./hub.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
@@ -34,6 +35,7 @@ const benchmarks = {
   repair: repairFigures,
   churn: churnFigures,
   scale: scaleFigures,
+  engine: engineFigures,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);
 if (chosen.some((name) => !(name in benchmarks))) {

@@ -8,7 +8,7 @@ import { afterPass, setQos } from "../support/lab.ts";
 import { addSettings, untilSettled, watchForFailovers } from "../support/paths.ts";
 import { roundTripsMs } from "../support/slices.ts";
 import { atMost, repeat } from "./figures.ts";
-import { stockPair } from "./stock-pair.ts";
+import { handTuning, stockPair } from "./stock-pair.ts";
 
 const rampMs = 2000;
 
@@ -83,7 +83,7 @@ export async function* shapingFigures(newLab) {
   await shape(20_000, 10_000, 20_000);
   yield pingFigure("EF on a contended 20 Mbit/s uplink", await pingsUnderLoad(ours, true, "0xb8"), 30);
 
-  const tuned = await stockPair(await newLab({ beside: true }), "fast-io\nsndbuf 2097152\nrcvbuf 2097152\n");
+  const tuned = await stockPair(await newLab({ beside: true }), handTuning);
   await shape(0, 0, undefined);
   const ratios = [];
   const rates = await repeat(9, async () => {

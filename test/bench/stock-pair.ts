@@ -2,6 +2,8 @@ import { buildTwoSites } from "../../deploy/lab/topology.ts";
 import { secretFiles, startStockClient, startStockServer } from "../support/stock-openvpn.ts";
 import { appInFirstBlock } from "../support/upstream-site.ts";
 
+export const handTuning = "fast-io\nsndbuf 2097152\nrcvbuf 2097152\n";
+
 /** The baseline: stock OpenVPN at both sites with upstream's files, and `more` lines in each. Alpha has two addresses. */
 export async function stockPair(lab, more = "") {
   const sites = await buildTwoSites(lab);

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { pings, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { buildHub, namespace, ownCrds, reportOf } from "../support/hub.ts";
-import { afterPass, codes, hasProblem, kernelState, newLab, openVpnsOf } from "../support/lab.ts";
+import { afterPass, codes, hasProblem, kernelState, newLab, tunnelsOf } from "../support/lab.ts";
 import test from "../support/serial.ts";
 
 const stateIs = (state) => (gateway) => reportOf(gateway).state === state;
@@ -131,7 +131,7 @@ test("traffic goes on while the hub is away, also across a restart, and its retu
   await api.create(...objects);
   for (const site of sites) await site.start(hubFlags);
   await Promise.all(sites.map((site) => site.untilGatewaysUp()));
-  const processes = () => sites.map(({ daemon }) => openVpnsOf(daemon));
+  const processes = () => sites.map(({ daemon }) => tunnelsOf(daemon));
   const untilBack = () =>
     Promise.all(sites.map((site) => site.until("the hub is back", ({ problems }) => problems.length === 0)));
   const before = processes();

@@ -6,7 +6,7 @@ import { connect, serve } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow } from "../support/flows.ts";
 import { buildHub, namespace, reportOf } from "../support/hub.ts";
-import { codes, newLab, openVpnsOf } from "../support/lab.ts";
+import { codes, newLab, tunnelsOf } from "../support/lab.ts";
 import { activePath, addSettings, pathsOf, untilCarriedBy } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { changeLease, leaseAddresses, serveLease, serveNames, withClusterDns } from "../support/services.ts";
@@ -83,7 +83,7 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
   for (const one of shops) {
     const status = await one.until("it is paired with the cloud", ({ gateways }) => gateways[0]?.state === "up");
     t.deepEqual(
-      [status.gateways.map(({ state }) => state), codes(status), openVpnsOf(one.daemon).length],
+      [status.gateways.map(({ state }) => state), codes(status), tunnelsOf(one.daemon).length],
       [["up", "disabled", "disabled"], one === shop ? [] : ["service-impossible"], 2],
     );
   }
@@ -170,7 +170,7 @@ test("a server starts with no lease and gets one, and each end follows a new add
   t.like((await untilCarriedBy(alpha, "net2")).wans[0], { state: "offline", reason: "it has no IPv4 address" });
   await Promise.all([untilPublished(lte.address), untilSeenAs(lte.address)]);
   const flow = await tcpFlow(bravo.app.host, alpha.app);
-  const processes = openVpnsOf(alpha.daemon);
+  const processes = tunnelsOf(alpha.daemon);
   const server = await serveLease(fibre);
   await Promise.all([
     untilPublished(fibre.address, lte.address),
@@ -196,5 +196,5 @@ test("a server starts with no lease and gets one, and each end follows a new add
     (status) => status.wans[0].nextHop === "10.1.200.1" && activePath(status)?.wan === "net1",
   );
   t.like(await flow.stop(), { whole: true });
-  t.deepEqual(openVpnsOf(alpha.daemon), processes);
+  t.deepEqual(tunnelsOf(alpha.daemon), processes);
 });

@@ -3,7 +3,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { udpFlow } from "../support/flows.ts";
 import { driftOf } from "../support/kernel-state.ts";
 import { keysOf, newKeys, untilKeysChanged } from "../support/keys.ts";
-import { afterPass, codes, openVpnsOf, stoppedSites } from "../support/lab.ts";
+import { afterPass, codes, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import test from "../support/serial.ts";
 import { ownWallClock } from "../support/wall-clock.ts";
 
@@ -26,7 +26,7 @@ test("steps of the wall clock cost no packet and no key, and tunnels that a far 
     return status;
   };
   const handshakes = () => sites.map(({ daemon }) => daemon.output.split("Control Channel: TLS").length);
-  const processes = () => sites.flatMap(({ daemon }) => openVpnsOf(daemon));
+  const processes = () => sites.flatMap(({ daemon }) => tunnelsOf(daemon));
   const stepForward = async (site) => {
     const [before, former] = [processes(), handshakes()];
     t.deepEqual(codes(await step(site, 100)), []);

@@ -11,7 +11,7 @@ import {
   hasProblem,
   kernelState,
   oneSite,
-  openVpnsOf,
+  tunnelsOf,
   stoppedSites,
   twoSites,
 } from "../support/lab.ts";
@@ -73,7 +73,7 @@ for (const signal of ["SIGTERM", "SIGKILL"]) {
     const lasting = async () =>
       (await bravo.pod.run("sh", "-c", "nft --handle list ruleset; ip -o link | cut -d: -f1,2")).trim();
     const before = await lasting();
-    const processes = openVpnsOf(bravo.daemon);
+    const processes = tunnelsOf(bravo.daemon);
     const stream = new PingStream(bravo.lan.host, beacon.ipv4);
     await stream.flows();
     t.is(await bravo.daemon.stop(signal), signal === "SIGTERM" ? 0 : -1);
@@ -125,7 +125,7 @@ test("editing and removing a resource file applies live", async (t) => {
   const text = readFileSync(file, "utf8");
   rmSync(file);
   await bravo.until("the slice is gone", ({ gateways, slices }) => gateways.length + slices.length === 0);
-  await until("OpenVPN to end", () => openVpnsOf(bravo.daemon).length === 0);
+  await until("OpenVPN to end", () => tunnelsOf(bravo.daemon).length === 0);
   await afterPass(bravo);
   t.notRegex(await kernelState(bravo.pod), /slg|10\.1\.0\.0\/16|slice_/);
   t.false(await pings(bravo.app.host, alpha.app.address));
@@ -136,7 +136,7 @@ test("editing and removing a resource file applies live", async (t) => {
 
 test("a bad edit is a problem, and the last good version runs on, also across a restart", async (t) => {
   const { alpha, bravo } = await twoSites(t, shaped);
-  const processes = openVpnsOf(bravo.daemon);
+  const processes = tunnelsOf(bravo.daemon);
   const file = join(bravo.files.resources, "red.yaml");
   const good = readFileSync(file, "utf8");
   const edits = [
@@ -170,7 +170,7 @@ test("a bad edit is a problem, and the last good version runs on, also across a 
   writeFileSync(bravo.files.settings, "wans: { net1: { metrc: 1 } }");
   writeFileSync(bravo.files.annotations, 'k8s.plugin.opnfv.org/nfn-network="{"');
   await bravo.until("all three are bad", ({ problems }) => problems.length === 3);
-  t.deepEqual(openVpnsOf(bravo.daemon), processes);
+  t.deepEqual(tunnelsOf(bravo.daemon), processes);
   t.is(await bravo.cli("status").ended, 1);
 
   await bravo.daemon.stop();

@@ -5,7 +5,7 @@ import { startSites } from "../../deploy/lab/topology.ts";
 import { untilPings } from "../../deploy/lab/traffic.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { keysOf, newKeys, untilKeysChanged } from "../support/keys.ts";
-import { afterPass, codes, editResources, hasProblem, openVpnsOf, stoppedSites, twoSites } from "../support/lab.ts";
+import { afterPass, codes, editResources, hasProblem, tunnelsOf, stoppedSites, twoSites } from "../support/lab.ts";
 import { addSettings, keepOnePort, secretsFile } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { decodeFiles, dialStockServer, encodeFiles, secretFiles, startStockServer } from "../support/stock-openvpn.ts";
@@ -17,7 +17,7 @@ test("two sides change keys 30 s apart under traffic, with a Secret missing mean
   const oldKey = secretFiles(alpha).pkiPrivateKeyFile.split("\n")[5];
   const isStored = () => readFileSync(join(alpha.files.state, "keys.json"), "utf8").includes(oldKey);
   const keys = await newKeys(lab);
-  const processes = () => [alpha, bravo].flatMap(({ daemon }) => openVpnsOf(daemon));
+  const processes = () => [alpha, bravo].flatMap(({ daemon }) => tunnelsOf(daemon));
   const before = processes();
   const flows = [await tcpFlow(bravo.app.host, alpha.app), await udpFlow(alpha.app.host, bravo.app, { intervalMs: 5 })];
 

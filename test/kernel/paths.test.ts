@@ -3,7 +3,7 @@ import { startSites } from "../../deploy/lab/topology.ts";
 import { transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
-import { codes, editResources, openVpnsOf, stoppedSites } from "../support/lab.ts";
+import { codes, editResources, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { activePath, addSettings, keepOnePort, pathsOf, untilCarriedBy, untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 
@@ -32,7 +32,7 @@ for (const [role, name] of [
   test(`one TCP connection outlives each kind of cut at the ${role}'s site, and the returns`, async (t) => {
     const sites = await sitesBehindNat(t);
     const { alpha, bravo, [name]: site } = sites;
-    const processes = [alpha, bravo].map(({ daemon }) => openVpnsOf(daemon));
+    const processes = [alpha, bravo].map(({ daemon }) => tunnelsOf(daemon));
     const flow = await tcpFlow(bravo.app.host, alpha.app);
     for (const [fault, stage] of Object.entries(faults)) {
       await untilSettled([alpha, bravo]);
@@ -45,7 +45,7 @@ for (const [role, name] of [
     await untilSettled([alpha, bravo]);
     t.like(await flow.stop(), { whole: true });
     t.deepEqual(
-      [alpha, bravo].map(({ daemon }) => openVpnsOf(daemon)),
+      [alpha, bravo].map(({ daemon }) => tunnelsOf(daemon)),
       processes,
     );
     t.like(await bravo.get("/v1/plan"), { inSync: true });
@@ -104,7 +104,7 @@ test("a client dials again when the server has lost the session without a word",
     editResources(sites.bravo, "WorkerSliceGateway", ({ spec }) => spec.remoteGatewayConfig.nodeIps.splice(1)),
   );
   const flow = await tcpFlow(bravo.app.host, alpha.app);
-  for (const pid of openVpnsOf(alpha.daemon)) process.kill(pid, "SIGKILL");
+  for (const pid of tunnelsOf(alpha.daemon)) process.kill(pid, "SIGKILL");
   await bravo.until("it has noticed", ({ gateways }) => gateways[0].state === "down");
   await bravo.untilGatewaysUp();
   t.like(await flow.stop(), { whole: true });

@@ -9,7 +9,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { endings, killOpenVpns, sendMarked, shaped } from "../support/faults.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { differencesFrom, driftOf, settledSnapshot } from "../support/kernel-state.ts";
-import { editResources, oneSite, openVpnsOf, stoppedSites } from "../support/lab.ts";
+import { editResources, oneSite, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { addSettings, pathsOf } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { watchForClearText } from "../support/wire.ts";
@@ -106,7 +106,10 @@ test("a daemon that ends in the middle of a pass loses no LAN packet, leaks noth
     else await ending;
     nft.release();
     t.is(await ending, name === "SIGTERM" ? 0 : -1);
-    await until("OpenVPN to let go of its ports", async () => !(await site.pod.run("ss", "-uanp")).includes("openvpn"));
+    await until(
+      "OpenVPN to let go of its ports",
+      async () => !/openvpn|slicegate-chann/.test(await site.pod.run("ss", "-uanp")),
+    );
     movePorts(peer);
     await site.start([], nft.wrapper);
     await peer.until("it has the new ports", (status) => pathsOf(status)[0]?.port === port);
@@ -161,7 +164,7 @@ test("OpenVPN is killed ten times running at both ends, and then the server is a
   t.deepEqual(await traffic.finish(), unharmed);
   for (const [index, site] of [alpha, bravo].entries()) {
     t.deepEqual(await differencesFrom(fresh[index], site.pod, { deadlineMs: 90_000 }), []);
-    t.is(openVpnsOf(site.daemon).length, 2);
+    t.is(tunnelsOf(site.daemon).length, 2);
   }
 });
 

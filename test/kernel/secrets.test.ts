@@ -4,7 +4,7 @@ import { buildInternet } from "../../deploy/lab/internet.ts";
 import { Site } from "../../deploy/lab/site.ts";
 import { pairSites } from "../../deploy/lab/topology.ts";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
-import { editResources, newLab, openVpnsOf } from "../support/lab.ts";
+import { editResources, newLab, tunnelsOf } from "../support/lab.ts";
 import test from "../support/serial.ts";
 import { secretFiles } from "../support/stock-openvpn.ts";
 
@@ -42,7 +42,7 @@ test("a hostile Secret stops its own gateway alone, and no key reaches a log, a 
   for (const site of [alpha, bravo]) {
     exposed.push(site.daemon.output, await site.cli("plan", "--all").succeeds().catch(String));
     for (const path of ["/v1/status", "/v1/plan", "/v1/events"]) exposed.push(JSON.stringify(await site.get(path)));
-    for (const pid of openVpnsOf(site.daemon))
+    for (const pid of tunnelsOf(site.daemon))
       exposed.push(...["cmdline", "environ"].map((name) => readFileSync(`/proc/${pid}/${name}`, "utf8")));
   }
   t.regex(alpha.daemon.output, /Peer Connection Initiated/, "OpenVPN's own log is among what is searched");

@@ -5,7 +5,7 @@ import { Site } from "../../deploy/lab/site.ts";
 import { pairSites, startSites } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { codes, editResources, newLab, openVpnsOf, stoppedSites, twoSites } from "../support/lab.ts";
+import { codes, editResources, engine, newLab, tunnelsOf, stoppedSites, twoSites } from "../support/lab.ts";
 import test from "../support/serial.ts";
 
 test("ping and TCP pass both ways between apps beyond the first /24, with their own addresses", async (t) => {
@@ -42,8 +42,8 @@ test("ping and TCP pass both ways between apps beyond the first /24, with their 
   });
   t.like(status.gateways[0], { name: "red-alpha-bravo", slice: "red", role: "Server", state: "up" });
   t.like(status.gateways[0].paths, [
-    { id: 0, wan: "net1", state: "up", active: true, engine: "openvpn", cipher: "AES-256-GCM" },
-    { id: 1, wan: "net2", state: "up", active: false, engine: "openvpn", cipher: "AES-256-GCM" },
+    { id: 0, wan: "net1", state: "up", active: true, engine, cipher: "AES-256-GCM" },
+    { id: 1, wan: "net2", state: "up", active: false, engine, cipher: "AES-256-GCM" },
   ]);
   t.true(status.gateways[0].paths[0].rttMs > 0);
   t.regex(await alpha.cli("status").succeeds(), /red-alpha-bravo +Server +10\.1\.16\.0\/20 +up +0: up, active +net1/);
@@ -154,13 +154,13 @@ test("a server with no ports chooses two and keeps them, while its client waits 
 test("OpenVPN runs as nobody, and is started again when it is killed", async (t) => {
   const { alpha, bravo } = await twoSites(t);
   for (const site of [alpha, bravo]) {
-    const pids = openVpnsOf(site.daemon);
+    const pids = tunnelsOf(site.daemon);
     t.is(pids.length, 2);
     for (const pid of pids) t.regex(readFileSync(`/proc/${pid}/status`, "utf8"), /^Uid:\t65534\t65534/m);
   }
-  const killed = openVpnsOf(bravo.daemon);
+  const killed = tunnelsOf(bravo.daemon);
   for (const pid of killed) process.kill(pid, "SIGKILL");
-  await until("new processes", () => openVpnsOf(bravo.daemon).filter((pid) => !killed.includes(pid)).length === 2);
+  await until("new processes", () => tunnelsOf(bravo.daemon).filter((pid) => !killed.includes(pid)).length === 2);
   await bravo.untilGatewaysUp();
   t.true(await untilPings(bravo.app.host, alpha.app.address));
 });
@@ -174,7 +174,8 @@ test("a server whose certificate has another name is refused, and status says wh
   );
   await alpha.start();
   await bravo.start();
-  const { gateways } = await bravo.until("the name is wrong", (status) => /X509NAME/.test(status.gateways[0].reason));
+  const wrongName = { openvpn: /X509NAME/, builtin: /is not for red-charlie-bravo/ }[engine];
+  const { gateways } = await bravo.until("the name is wrong", (status) => wrongName.test(status.gateways[0].reason));
   t.is(gateways[0].state, "down");
   t.false(await pings(bravo.app.host, alpha.app.address));
 });
@@ -206,5 +207,5 @@ test("a slice is reached through a slice router, and a daemon can be limited to 
 
   bravo.configure({ onlySlices: ["blue"] });
   await bravo.until("red is another daemon's", ({ gateways, slices }) => gateways.length + slices.length === 0);
-  await until("its tunnels to end", () => openVpnsOf(bravo.daemon).length === 0);
+  await until("its tunnels to end", () => tunnelsOf(bravo.daemon).length === 0);
 });

@@ -1,14 +1,13 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { slicegate } from "../../deploy/lab/cli.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { writeWhole } from "../../deploy/lab/site.ts";
 import { PingStream, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { udpFlow } from "../support/flows.ts";
 import { driftOf } from "../support/kernel-state.ts";
-import { hasProblem, openVpnsOf, setQos, stoppedSites } from "../support/lab.ts";
+import { hasProblem, tunnelsOf, setQos, stoppedSites } from "../support/lab.ts";
 import test from "../support/serial.ts";
 import { stateVolume } from "../support/state-volume.ts";
 
@@ -31,12 +30,12 @@ async function sitesWithVolume(t) {
       await untilPings(bravo.app.host, alpha.app.address);
     },
     async withoutOutage(work) {
-      const processes = openVpnsOf(bravo.daemon);
+      const processes = tunnelsOf(bravo.daemon);
       const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 10 });
       await work();
       await flow.flows();
       t.like(await flow.stop(), { lost: 0 });
-      t.deepEqual(openVpnsOf(bravo.daemon), processes);
+      t.deepEqual(tunnelsOf(bravo.daemon), processes);
     },
     async finish() {
       await lan.flows();
@@ -111,8 +110,7 @@ test("truncated files are made again and newer ones left alone, under a running 
   const [left, file] = [volume.read(), join(bravo.files.resources, "red.yaml")];
   const resources = readFileSync(file, "utf8");
   writeFileSync(file, "{ broken");
-  const flags = [...bravo.inputFlags, "--state-dir", bravo.files.state];
-  bravo.daemon = bravo.pod.start([...volume.wrapper, ...slicegate("run", ...flags)]);
+  bravo.launch([], volume.wrapper);
   await bravo.until("it holds back", hasProblem("inputs-awaited"));
   await untilTold(bravo, /sources\.json was damaged/);
   t.deepEqual(volume.read(), left);

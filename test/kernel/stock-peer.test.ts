@@ -1,4 +1,3 @@
-import { X509Certificate } from "node:crypto";
 import { readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pings, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
@@ -7,32 +6,13 @@ import test from "../support/serial.ts";
 import {
   dialStockServer,
   encodeFiles,
+  ownFiles,
   secretFiles,
   startStockClient,
   startStockServer,
+  useFiles,
 } from "../support/stock-openvpn.ts";
-import { conformance, upstreamPath, upstreamText } from "../support/upstream.ts";
-
-/** Upstream's own Secret files, with fresh keys where its placeholders are. */
-function upstreamFiles(server, client) {
-  const own = secretFiles(server);
-  const inline = (tag) => new RegExp(`<${tag}>\\n([^]*)</${tag}>`).exec(secretFiles(client).ovpnConfigFile)[1];
-  const fill = (text, ...pems) =>
-    text
-      .replace(/-----BEGIN.*\nPLACEHOLDER\n-----END.*\n?/g, () => pems.shift())
-      .replace("TEXTDUMP", new X509Certificate(own.pkiIssuedCertFile).subject);
-  const shape = (name) => upstreamText("kubeslice/secret-shape", name);
-  return {
-    server: Object.fromEntries(Object.entries(own).map(([key, pem]) => [key, fill(shape(`server.${key}`), pem)])),
-    client: { ovpnConfigFile: fill(shape("client.ovpnConfigFile"), ...["key", "cert", "ca", "tls-auth"].map(inline)) },
-  };
-}
-
-const ownFiles = (server, client) => ({ server: secretFiles(server), client: secretFiles(client) });
-
-function useFiles(site, files) {
-  editResources(site, "Secret", (secret) => (secret.data = encodeFiles(files)));
-}
+import { conformance, upstreamFiles, upstreamPath, upstreamText } from "../support/upstream.ts";
 
 for (const [register, whose, filesFor] of [
   [test, "pair's", ownFiles],

@@ -2,7 +2,7 @@ import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { pings, saturateKbps, transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { afterPass, hasProblem, oneSite, openVpnsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
+import { afterPass, hasProblem, oneSite, tunnelsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
 import test from "../support/serial.ts";
 import { near, wireRatesKbps } from "../support/slices.ts";
 
@@ -16,7 +16,7 @@ test("the wire rate is within 5 % of the ceiling both ways, and follows an edit 
   near(t, await measureWireKbps(bravo, alpha), 20_000);
   near(t, await measureWireKbps(alpha, bravo), 20_000);
 
-  const processes = openVpnsOf(bravo.daemon);
+  const processes = tunnelsOf(bravo.daemon);
   setQos(bravo, { bandwidthCeilingKbps: 8000, bandwidthGuaranteedKbps: 4000 });
   await afterPass(bravo);
   near(t, await measureWireKbps(bravo, alpha), 8000);
@@ -24,7 +24,7 @@ test("the wire rate is within 5 % of the ceiling both ways, and follows an edit 
   setQos(bravo, { bandwidthCeilingKbps: 0 });
   await afterPass(bravo);
   t.true((await measureWireKbps(bravo, alpha)) > 25_000, "no ceiling is unshaped");
-  t.deepEqual(openVpnsOf(bravo.daemon), processes);
+  t.deepEqual(tunnelsOf(bravo.daemon), processes);
   t.like(await bravo.get("/v1/plan"), { inSync: true, problems: [] });
 });
 

@@ -5,7 +5,7 @@ import { Site } from "../../deploy/lab/site.ts";
 import { pairSites, startSites } from "../../deploy/lab/topology.ts";
 import { saturateKbps } from "../../deploy/lab/traffic.ts";
 import { blastKbps, tcpFlow, udpFlow } from "../support/flows.ts";
-import { afterPass, newLab, openVpnsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
+import { afterPass, newLab, tunnelsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
 import { activePath, addSettings, untilCarriedBy, untilSettled, watchForFailovers } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { near, qosFlags, wireRatesKbps } from "../support/slices.ts";
@@ -59,7 +59,7 @@ test("a flood that is too much for the receiver's OpenVPN causes no failover, an
   const failovers = await watchForFailovers(alpha, bravo);
   // A slow processor: alpha's tunnels run for a tenth of the time, and never empty their sockets.
   const cycle = 'while kill -STOP "$@"; do sleep 0.03; kill -CONT "$@"; sleep 0.002; done';
-  alpha.pod.start(["sh", "-c", cycle, "sh", ...openVpnsOf(alpha.daemon).map(String)]);
+  alpha.pod.start(["sh", "-c", cycle, "sh", ...tunnelsOf(alpha.daemon).map(String)]);
   bravo.app.host.start(["socat", "-u", "-b", "18", "/dev/zero", `UDP-SENDTO:${alpha.app.address}:9`]);
   await sleep(4000);
   t.deepEqual(await failovers(), []);

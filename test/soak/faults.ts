@@ -2,7 +2,7 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeWhole } from "../../deploy/lab/site.ts";
-import { openVpnsOf } from "../support/lab.ts";
+import { tunnelsOf } from "../support/lab.ts";
 
 const mortal = ({ sites, steady }) => sites.filter((site) => site !== steady);
 
@@ -11,7 +11,7 @@ function restart(signal) {
     const site = dice.pick(mortal(world));
     const apply = async () => {
       await site.daemon.stop(signal);
-      await site.launch();
+      await site.boot();
     };
     return { site, text: `${signal}, and a restart`, uses: ["daemon"], apply };
   };
@@ -24,14 +24,14 @@ function peerGone(world, dice) {
     text: `gone by ${signal}`,
     uses: ["daemon"],
     apply: () => ((site.faults.isStopped = true), site.daemon.stop(signal)),
-    undo: () => ((site.faults.isStopped = false), site.launch()),
+    undo: () => ((site.faults.isStopped = false), site.boot()),
   };
 }
 
 function killOpenVpn({ sites }, dice) {
   const [site, first, count] = [dice.pick(sites), dice.below(6), dice.pick([1, 2, 6])];
   const apply = () => {
-    const running = site.faults.isStopped ? [] : openVpnsOf(site.daemon);
+    const running = site.faults.isStopped ? [] : tunnelsOf(site.daemon);
     for (const pid of running.filter((_, place) => (place + first) % running.length < count)) {
       try {
         process.kill(pid, "SIGKILL");

@@ -48,7 +48,7 @@ async function buildSite(internet, name, index) {
   return Object.assign(site, {
     volume,
     clock,
-    launch: () => site.start([], [...volume.wrapper, ...clock.wrapper]),
+    boot: () => site.start([], [...volume.wrapper, ...clock.wrapper]),
     /** What the steps have done to it, from which follows what must work. */
     faults: { isStopped: false, deadWans: new Set(), removedSlices: new Set() },
   });
@@ -62,7 +62,7 @@ export async function buildWorld(lab) {
     Promise.all(placed.flatMap((slice) => slice.sites.map((site) => attachApp(site, slice)))),
     ...placed.map((slice) => pairSlice(lab, slice, join(lab.folder, "resources"))),
   ]);
-  await Promise.all(sites.map((site) => site.launch()));
+  await Promise.all(sites.map((site) => site.boot()));
   const traffic = await startTraffic({ internet, sites, apps });
   return { lab, sites, steady: sites[1], slices: placed, traffic };
 }

@@ -5,6 +5,10 @@ import { buildInternet } from "../../deploy/lab/internet.ts";
 import { Lab } from "../../deploy/lab/lab.ts";
 import { Site, writeWhole } from "../../deploy/lab/site.ts";
 import { buildTwoSites, startSites } from "../../deploy/lab/topology.ts";
+import { pairOnce } from "./pair-once.ts";
+
+/** What the daemons of this test file run on. test/builtin/choose-engine.ts sets it. */
+export const engine = process.env.SLICEGATE_ENGINE ?? "openvpn";
 
 export function newLab(t) {
   const lab = new Lab();
@@ -20,7 +24,7 @@ export async function oneSite(t, shape = {}) {
 }
 
 export function stoppedSites(t, pairFlags = [], shape = {}) {
-  return buildTwoSites(newLab(t), pairFlags, shape);
+  return buildTwoSites(newLab(t), pairFlags, shape, pairOnce);
 }
 
 /** Two sites with their tunnels up. */
@@ -72,10 +76,11 @@ export function childrenOf({ pid }) {
   return readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8").split(" ").filter(Boolean).map(Number);
 }
 
-export function openVpnsOf(daemon) {
+/** The ids of the processes that carry a daemon's paths, on either engine. */
+export function tunnelsOf(daemon) {
   return childrenOf(daemon).filter((pid) => {
     try {
-      return readFileSync(`/proc/${pid}/comm`, "utf8") === "openvpn\n";
+      return /^(openvpn|slicegate-chann)\n/.test(readFileSync(`/proc/${pid}/comm`, "utf8"));
     } catch {
       return false;
     }

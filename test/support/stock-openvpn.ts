@@ -2,7 +2,7 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { until } from "../../deploy/lab/until.ts";
-import { readDocuments } from "./lab.ts";
+import { editResources, readDocuments } from "./lab.ts";
 
 /** The files in the site's first Secret. */
 export function secretFiles(site) {
@@ -17,6 +17,12 @@ export function encodeFiles(files) {
   return Object.fromEntries(Object.entries(files).map(([key, text]) => [key, Buffer.from(text).toString("base64")]));
 }
 
+export const ownFiles = (server, client) => ({ server: secretFiles(server), client: secretFiles(client) });
+
+export function useFiles(site, files) {
+  editResources(site, "Secret", (secret) => (secret.data = encodeFiles(files)));
+}
+
 async function routeAsSidecar(site, remoteSubnet, remoteVpnIp) {
   await site.pod.sysctl({ "net/ipv4/ip_forward": 1 });
   await until("OpenVPN's device", () =>
@@ -27,7 +33,7 @@ async function routeAsSidecar(site, remoteSubnet, remoteVpnIp) {
 export async function startStockClient(
   site,
   configText,
-  { address, port, remoteSubnet = "10.1.0.0/20", remoteVpnIp = "10.1.255.1" },
+  { address, port, remoteSubnet = "10.1.0.0/20", remoteVpnIp = "10.1.255.1", program = "openvpn" },
 ) {
   const file = join(site.folder, "openvpn_client.ovpn");
   writeFileSync(file, configText);
@@ -44,14 +50,14 @@ export async function startStockClient(
     "--txqueuelen",
     "5000",
   ];
-  const client = site.pod.start(["openvpn", ...args, "--config", file], { cwd: site.folder });
+  const client = site.pod.start([program, ...args, "--config", file], { cwd: site.folder });
   await client.prints(/Initialization Sequence Completed/);
   await routeAsSidecar(site, remoteSubnet, remoteVpnIp);
   return client;
 }
 
 /** Listens on 11194, with the files under a private /etc/openvpn, where its configuration expects them. */
-export async function startStockServer(site, files, clientName = "red-bravo-alpha") {
+export async function startStockServer(site, files, { clientName = "red-bravo-alpha", program = "openvpn" } = {}) {
   const root = join(site.folder, "etc-openvpn");
   const pathOf = (directive) => new RegExp(`^${directive} /etc/openvpn/(\\S+)`, "m").exec(files.ovpnConfigFile)[1];
   const layout = {
@@ -68,8 +74,8 @@ export async function startStockServer(site, files, clientName = "red-bravo-alph
     writeFileSync(join(root, path), text);
   }
   await site.pod.ip(`route replace default via ${site.wan("net1").nextHop}`);
-  const script = 'mount --bind "$0" /etc/openvpn && exec openvpn --config /etc/openvpn/openvpn.conf';
-  const server = site.pod.start(["unshare", "--mount", "sh", "-c", script, root]);
+  const script = 'mount --bind "$0" /etc/openvpn && exec "$1" --config /etc/openvpn/openvpn.conf';
+  const server = site.pod.start(["unshare", "--mount", "sh", "-c", script, root, program]);
   await server.prints(/Initialization Sequence Completed/);
   await routeAsSidecar(site, "10.1.16.0/20", "10.1.255.2");
   return server;

@@ -1,7 +1,9 @@
+import { X509Certificate } from "node:crypto";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import ava from "ava";
 import { readDocuments } from "./lab.ts";
+import { secretFiles } from "./stock-openvpn.ts";
 
 const folder = resolve(process.env.UPSTREAM_DATA ?? "../shared/upstream");
 
@@ -24,4 +26,19 @@ export function crdsIn(subfolder) {
 
 export function upstreamText(...parts) {
   return readFileSync(upstreamPath(...parts), "utf8");
+}
+
+/** Upstream's own Secret files, with fresh keys where its placeholders are. */
+export function upstreamFiles(server, client) {
+  const own = secretFiles(server);
+  const inline = (tag) => new RegExp(`<${tag}>\\n([^]*)</${tag}>`).exec(secretFiles(client).ovpnConfigFile)[1];
+  const fill = (text, ...pems) =>
+    text
+      .replace(/-----BEGIN.*\nPLACEHOLDER\n-----END.*\n?/g, () => pems.shift())
+      .replace("TEXTDUMP", new X509Certificate(own.pkiIssuedCertFile).subject);
+  const shape = (name) => upstreamText("kubeslice/secret-shape", name);
+  return {
+    server: Object.fromEntries(Object.entries(own).map(([key, pem]) => [key, fill(shape(`server.${key}`), pem)])),
+    client: { ovpnConfigFile: fill(shape("client.ovpnConfigFile"), ...["key", "cert", "ca", "tls-auth"].map(inline)) },
+  };
 }

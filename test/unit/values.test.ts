@@ -1,7 +1,7 @@
 import test from "ava";
 import fc from "fast-check";
 import { RoundTrip } from "../../cnf/tracking/round-trip.ts";
-import { BackOff } from "../../gateway/engines/back-off.ts";
+import { RestartDelays } from "../../gateway/engines/back-off.ts";
 import { device, nft } from "../../native/nftables/syntax.ts";
 import { contains, fromBytes, netmaskOf, networkOf, parseAddress, toBytes } from "../../native/values/address.ts";
 import { Allocator } from "../../native/values/allocator.ts";
@@ -64,12 +64,12 @@ test("text cannot become nftables syntax", (t) => {
 });
 
 test("restarts back off to a cap, and a steady run wipes the slate", (t) => {
-  const backOff = new BackOff();
+  const backOff = new RestartDelays();
   t.deepEqual(
-    Array.from({ length: 9 }, () => backOff.next(5)),
+    Array.from({ length: 9 }, () => backOff.next({ wasKilled: false }, 5)),
     [100, 200, 400, 800, 1600, 3200, 6400, 10_000, 10_000],
   );
-  t.is(backOff.next(60_000), 100);
+  t.is(backOff.next({ wasKilled: false }, 60_000), 100);
 });
 
 test("a probe's timeout follows the round trip", (t) => {

@@ -1,6 +1,15 @@
 // Writes OpenVPN's configuration from checked values alone: numbers, addresses, names and re-encoded keys.
 import { hostOf, netmaskOf, type Address } from "../../../native/values/address.ts";
 import type { TunnelSpec } from "../engine.ts";
+import {
+  ciphers,
+  clientName,
+  dialling,
+  handshakePacketBytes,
+  keepaliveSeconds,
+  stockClientKeepalive,
+  vpnNetmask,
+} from "../protocol.ts";
 
 export interface Host {
   managementSocket: string;
@@ -9,23 +18,14 @@ export interface Host {
 }
 
 const socketBufferBytes = 2 * 1024 * 1024;
-/**
- * Probes watch a path and hold a NAT open, so OpenVPN's own pings can be rare. Its timeout is off: that follows the
- * wall clock, so a forward step would end every tunnel, and none comes back while the clock is past the certificates.
- */
-const keepalive = ["ping 20", "ping-restart 0"];
-/** Any other client has nothing but these to notice a dead link by. */
-const stockKeepalive = ["ping 1", "ping-restart 60", 'push "ping 1"', 'push "ping-restart 5"'];
-/** A client says this of itself in the handshake. */
-export const clientName = "slicegate";
-/** A handshake comes before the path's MTU is known. */
-const handshakePacketBytes = 800;
-const vpnNetmask = "255.255.255.0";
 
 /** All that a server may tell a client. It cannot add a route, an address or a resolver. */
 const acceptedPushes = ["peer-id ", "cipher ", "protocol-flags ", "key-derivation "];
 
-function commonLines({ device, mark, protocol, profile, remote }: TunnelSpec, host: Host): string[] {
+function commonLines(
+  { device, mark, protocol, profile, remote, renegotiateSeconds }: TunnelSpec,
+  host: Host,
+): string[] {
   return [
     `dev ${device}`,
     "dev-type tun",
@@ -44,8 +44,12 @@ function commonLines({ device, mark, protocol, profile, remote }: TunnelSpec, ho
     "persist-tun",
     "tls-version-min 1.2",
     "tls-timeout 1",
-    ...keepalive,
-    "data-ciphers AES-256-GCM:AES-128-GCM:?CHACHA20-POLY1305",
+    `ping ${keepaliveSeconds.ping}`,
+    // Its timeout follows the wall clock, so a forward step would end every tunnel. Probes notice silence instead.
+    "ping-restart 0",
+    `reneg-sec ${renegotiateSeconds}`,
+    // A cipher with this mark is left out if OpenSSL lacks it.
+    `data-ciphers ${ciphers.map((name) => `?${name}`).join(":")}`,
     `auth ${profile.digest}`,
     ...(profile.keyDirection === undefined ? [] : [`key-direction ${profile.keyDirection}`]),
     `verify-x509-name ${remote.gatewayName} name`,
@@ -87,7 +91,7 @@ function clientLines({ protocol, port }: TunnelSpec, address: Address): string[]
     "nobind",
     "remote-cert-tls server",
     `remote ${address} ${port} ${protocol === "udp" ? "udp4" : "tcp4-client"}`,
-    "connect-timeout 4",
+    `connect-timeout ${dialling.timeoutSeconds}`,
     // A server with this would keep its port for 2 s after the daemon is killed. It is told to say farewell instead.
     ...(protocol === "udp" ? ["explicit-exit-notify 1"] : []),
     `setenv IV_GUI_VER ${clientName}`,
@@ -112,6 +116,12 @@ export function clientDirectives({ remote }: TunnelSpec, isSlicegate: boolean): 
   return [
     `iroute ${hostOf(remote.subnet)} ${netmaskOf(remote.subnet)}`,
     `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`,
-    ...(isSlicegate ? [] : stockKeepalive),
+    ...(isSlicegate
+      ? []
+      : [
+          "ping 1",
+          `ping-restart ${keepaliveSeconds.restart}`,
+          ...stockClientKeepalive.map((option) => `push "${option}"`),
+        ]),
   ];
 }

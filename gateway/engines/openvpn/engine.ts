@@ -1,25 +1,25 @@
 import { readFileSync } from "node:fs";
 import type { Logger } from "pino";
+import { addon } from "../../../native/addon/load.ts";
+import { ignoringErrno } from "../../../native/sockets/binding.ts";
 import type { Address } from "../../../native/values/address.ts";
-import { BackOff, type Pace } from "../back-off.ts";
+import { RestartDelays } from "../back-off.ts";
 import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
-import { clientDirectives, clientName, renderConfiguration } from "./configuration.ts";
+import { clientName, dialling } from "../protocol.ts";
+import { clientDirectives, renderConfiguration } from "./configuration.ts";
 import { parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
 import { OpenVpnProcess } from "./process.ts";
 import { acceptedAt } from "./tcp-address.ts";
 
 const byteCountSeconds = 2;
-/** Between a client's own attempts. One that is told to dial does so at once. */
-const redialMs = 500;
-/** A process that ends by itself will likely do so again. One that was killed has nothing wrong with it. */
-const paceAfterKill: Pace = { firstDelayMs: 100, longestDelayMs: 1000, steadyRunMs: 10_000 };
 const handshakeStates = ["AUTH", "GET_CONFIG", "ASSIGN_IP"];
 
 /** Supervises one openvpn process and follows its state. */
 class OpenVpnTunnel implements Tunnel {
+  readonly carrier = { engine: "openvpn" };
   private process: OpenVpnProcess | undefined;
   private timer: NodeJS.Timeout | undefined;
-  private readonly backOffs = { ended: new BackOff(), killed: new BackOff(paceAfterKill) };
+  private readonly delays = new RestartDelays();
   private stopped = false;
   private connected = false;
   /** A client that reconnects gets a new id, and its old session may be reported gone after that. */
@@ -40,6 +40,8 @@ class OpenVpnTunnel implements Tunnel {
     private readonly log: Logger,
     private readonly onChange: () => void,
   ) {
+    // The built-in engine may have had the device, and OpenVPN would take its large packets for garbage.
+    ignoringErrno(() => addon().endOffloads(spec.device));
     if (spec.role === "Server") void this.launch();
   }
 
@@ -96,7 +98,7 @@ class OpenVpnTunnel implements Tunnel {
     [this.process, this.phase] = [undefined, "starting"];
     if (this.stopped) return;
     if (process.isStopping) return void this.launch();
-    const delayMs = this.backOffs[process.wasKilled ? "killed" : "ended"].next(performance.now() - startMs);
+    const delayMs = this.delays.next(process, performance.now() - startMs);
     this.log.warn({ delayMs, lastError: this.trouble ?? lastLine }, `${ending}; starting it again`);
     this.trouble ??= ending;
     this.setConnected(false);
@@ -153,7 +155,7 @@ class OpenVpnTunnel implements Tunnel {
     this.phase = "held";
     this.setConnected(false);
     if (phase === "starting" || phase === "redialling") this.release();
-    else this.timer = setTimeout(() => this.release(), redialMs);
+    else this.timer = setTimeout(() => this.release(), dialling.pauseMs);
   }
 
   private release(): void {

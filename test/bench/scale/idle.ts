@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { openVpnsOf } from "../../support/lab.ts";
+import { tunnelsOf } from "../../support/lab.ts";
 import { atMost, repeat } from "../figures.ts";
 import { cpuSeconds, memoryMiB } from "../processes.ts";
 import { emptyServer } from "./start.ts";
@@ -11,7 +11,7 @@ const windows = 3;
 export async function* idleFigures({ site, size }) {
   const { daemon } = site;
   const baseline = site.lan.host.start(emptyServer);
-  const tunnels = openVpnsOf(daemon);
+  const tunnels = tunnelsOf(daemon);
   const read = () => [cpuSeconds(daemon.pid), tunnels.reduce((sum, pid) => sum + cpuSeconds(pid), 0)];
   // Paths are probed faster for a while after they have come up.
   await sleep(10_000);

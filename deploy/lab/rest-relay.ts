@@ -1,0 +1,19 @@
+import { once } from "node:events";
+import { get, type IncomingMessage } from "node:http";
+import { text } from "node:stream/consumers";
+import type { Host } from "./lab.ts";
+
+/** Leads a unix socket to a host's REST port, so that the lab still has no link to this machine's network. */
+export async function relayRest(host: Host, socket: string): Promise<string> {
+  const listen = `UNIX-LISTEN:${socket},fork,unlink-early,backlog=32`;
+  await host.start(["socat", "-d", "-d", listen, "TCP:127.0.0.1:8700"]).prints(/listening on/);
+  return socket;
+}
+
+export async function getJson(socketPath: string, path: string): Promise<unknown> {
+  const request = get({ socketPath, path, agent: false, signal: AbortSignal.timeout(10_000) });
+  const [answer] = (await once(request, "response")) as [IncomingMessage];
+  const body = await text(answer);
+  if (answer.statusCode !== 200) throw new Error(`${path} gave ${answer.statusCode ?? 0}: ${body}`);
+  return JSON.parse(body);
+}

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <arpa/inet.h>
+
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+using Bytes = std::span<uint8_t>;
+using View = std::span<const uint8_t>;
+
+inline uint16_t Get16(const uint8_t* at) { return static_cast<uint16_t>(at[0] << 8 | at[1]); }
+inline uint32_t Get32(const uint8_t* at) { return uint32_t{Get16(at)} << 16 | Get16(at + 2); }
+
+inline void Put16(uint8_t* at, size_t value) {
+  at[0] = static_cast<uint8_t>(value >> 8);
+  at[1] = static_cast<uint8_t>(value);
+}
+
+inline void Put32(uint8_t* at, uint32_t value) {
+  Put16(at, value >> 16);
+  Put16(at + 2, value);
+}
+
+inline uint16_t Fold(uint64_t sum) {
+  while (sum >> 16) sum = (sum & 0xffff) + (sum >> 16);
+  return static_cast<uint16_t>(sum);
+}
+
+// The Internet checksum's sum. Byte order does not matter to it, so the compiler is free to add many words at once.
+inline uint32_t Sum(View data) {
+  uint64_t sum = 0;
+  const size_t words = data.size() / 4;
+  for (size_t index = 0; index < words; index++) {
+    uint32_t word;
+    std::memcpy(&word, data.data() + 4 * index, 4);
+    sum += word;
+  }
+  uint32_t tail = 0;
+  if (data.size() % 4 != 0) std::memcpy(&tail, data.data() + 4 * words, data.size() % 4);
+  return ntohs(Fold(sum + tail));
+}
+
+inline uint16_t Checksum(uint64_t sum) { return static_cast<uint16_t>(~Fold(sum)); }

@@ -1,0 +1,2 @@
+import "../choose-engine.ts";
+import "../../load/sharing.test.ts";

@@ -1,0 +1,157 @@
+// The data channel's pure parts, under ASan and UBSan.
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import ava from "ava";
+import fc from "fast-check";
+import { compileDriver, fuzz } from "../support/channel-programs.ts";
+import test from "../support/serial.ts";
+import { flag, largePacket, segmentsOf, ipPacket } from "../support/ip-packets.ts";
+
+const folder = mkdtempSync(join(tmpdir(), "slicegate-"));
+let driver;
+ava.before(async () => (driver = await compileDriver(folder)));
+ava.after.always(() => rmSync(folder, { recursive: true }));
+
+/** One list of words out for each list in. */
+function ask(verb, cases) {
+  const input = cases.map((words) => `${verb} ${words.join(" ")}\n`).join("");
+  const lines = execFileSync(driver, { input, encoding: "utf8", maxBuffer: Infinity }).split("\n");
+  return cases.map((_, place) => lines[place].split(" ").slice(0, -1));
+}
+
+const hex = (bytes) => bytes.toString("hex");
+const onWire = (segments) => segments.map((fields) => hex(ipPacket(fields)));
+const sample = (arbitrary, numRuns = 400) => fc.sample(arbitrary, { seed: 1, numRuns });
+
+function largePackets({ ipWords = fc.nat(10), flags = fc.nat(255), least = 1 } = {}) {
+  return fc
+    .record({
+      transport: fc.constantFrom("tcp", "udp"),
+      family: fc.constantFrom(4, 6),
+      ipWords,
+      flags,
+      tcpWords: fc.nat(10),
+      id: fc.nat(0xffff),
+      sequence: fc.oneof(fc.nat(), fc.integer({ min: 2 ** 32 - 5000, max: 2 ** 32 - 1 })),
+      segmentBytes: fc.oneof(fc.integer({ min: 1, max: 30 }), fc.integer({ min: 31, max: 1460 })),
+      count: fc.oneof({ weight: 5, arbitrary: fc.integer({ min: least, max: 6 }) }, fc.constant(44)),
+      short: fc.oneof(fc.constant(0), fc.nat()),
+      pattern: fc.uint8Array({ minLength: 1 }),
+    })
+    .map((fields) => {
+      const { count, segmentBytes, short, pattern } = fields;
+      return { ...fields, data: Buffer.alloc(count * segmentBytes - (short % segmentBytes), pattern) };
+    });
+}
+const ordinary = largePackets({
+  ipWords: fc.constant(0),
+  flags: fc.constantFrom(flag.ack, flag.ack | flag.push, flag.ack | flag.echo),
+  least: 3,
+});
+
+test("segmenting gives what a network card would, for both families and protocols, any options, flags and lengths", (t) => {
+  const cases = sample(largePackets());
+  const made = ask(
+    "segment",
+    cases.map((fields) => [hex(largePacket(fields))]),
+  );
+  for (const [place, fields] of cases.entries()) t.deepEqual(made[place], onWire(segmentsOf(fields)));
+});
+
+test("a run of ordinary segments becomes the one packet that they were made of", (t) => {
+  const cases = sample(ordinary);
+  const joined = ask(
+    "coalesce",
+    cases.map((fields) => onWire(segmentsOf(fields))),
+  );
+  for (const [place, fields] of cases.entries()) t.deepEqual(joined[place], [hex(largePacket(fields))]);
+});
+
+test("a segment that differs in any way that matters is never joined, and all keep their bytes and order", (t) => {
+  const flipLast = (packet) => packet.slice(0, -1) + (packet.endsWith("0") ? "1" : "0");
+  const constants = (values) => Object.entries(values).map(([key, value]) => () => ({ [key]: value }));
+  const ofBoth = [
+    ...constants({ port: 81, tos: 3, ttl: 63, source: 2, ipWords: 1, data: Buffer.alloc(0), isDamaged: true }),
+    ({ family, id }) => (family === 4 ? { id: id + 9 } : { family: 4 }),
+    ({ family }) => (family === 4 ? { fragment: 0x2000 } : { family: 4 }),
+  ];
+  const ofTcp = [
+    ...["fin", "syn", "reset", "urgent", "reduced", "echo", "ack"].map((name) => ({ flags }) => ({
+      flags: flags ^ flag[name],
+    })),
+    ...constants({ ack: 8, window: 501, transport: "udp" }),
+    ({ sequence }) => ({ sequence: sequence + 1 }),
+    ({ tcpWords }) => (tcpWords > 0 ? { option: 0 } : { tcpWords: 1 }),
+  ];
+  const ofUdp = constants({ checksum: 0, length: 8, transport: "tcp" });
+  const differences = Object.entries({ tcp: ofTcp, udp: ofUdp }).flatMap(([transport, own]) =>
+    [...ofBoth, ...own].map((differ) => ({ transport, differ })),
+  );
+  const cases = sample(ordinary, 20 * differences.length).map((fields, place) => {
+    const { transport, differ } = differences[place % differences.length];
+    const segments = segmentsOf({ ...fields, transport }).slice(0, 3);
+    Object.assign(segments[1], differ(segments[1]));
+    return onWire(segments).map((packet, index) => (segments[index].isDamaged ? flipLast(packet) : packet));
+  });
+  const written = ask("coalesce", cases);
+  for (const [place, packets] of cases.entries())
+    t.deepEqual(
+      written[place],
+      packets.map((packet) => "00".repeat(10) + packet),
+    );
+});
+
+test("what is joined stays within a packet's length, and segments again into what came", (t) => {
+  const run = fc.tuple(ordinary, fc.array(fc.constantFrom(1, 700, 1400, 1400, 1400), { minLength: 1, maxLength: 4 }));
+  const cases = sample(run, 60).map(([fields, lengths]) => {
+    let { sequence } = fields;
+    return onWire(
+      Array.from({ length: 150 }, (_, place) => {
+        const data = Buffer.alloc(lengths[Math.floor(place / 70) % lengths.length], place);
+        return { ...fields, flags: flag.ack, id: place, data, sequence: (sequence += data.length) - data.length };
+      }),
+    );
+  });
+  for (const [place, joined] of ask("coalesce", cases).entries()) {
+    t.true(joined.length < 10 && joined.every((packet) => packet.length / 2 <= 10 + 65_535));
+    t.deepEqual(
+      ask(
+        "segment",
+        joined.map((packet) => [packet]),
+      ).flat(),
+      cases[place],
+    );
+  }
+});
+
+test("the replay window takes each id once, and none that is 2,048 or more behind", (t) => {
+  const step = fc.oneof(
+    fc.integer({ min: -3, max: 3 }),
+    fc.constantFrom(-2049, -2048, -2047, 2047, 2048, 2049, 70_000),
+  );
+  const cases = sample(
+    fc.tuple(fc.constantFrom(0, 2 ** 32 - 5000), fc.array(step, { maxLength: 200, size: "max" })),
+  ).map(([id, steps]) => steps.map((by) => (id = Math.min(2 ** 32 - 1, Math.max(0, id + by)))));
+  for (const [place, verdicts] of ask("window", cases).entries()) {
+    const seen = new Set([0]);
+    const expected = cases[place].map((id) => !seen.has(id) && Math.max(...seen) - id < 2048 && Boolean(seen.add(id)));
+    t.deepEqual(verdicts, expected.map(Number).map(String));
+  }
+});
+
+test("a key asks to be replaced at half of either limit, and seals nothing past it", (t) => {
+  const ids = ["1", "2", "3w", "4w", "5w", "6w"];
+  t.deepEqual(
+    ask("wear", [
+      [6, 1000, 17],
+      [1000, 18, 17],
+    ]),
+    [ids, ids],
+  );
+});
+
+test("a short run of the fuzzer finds nothing", async (t) => {
+  t.regex(await fuzz(folder, ["-seed=1", "-runs=100000"]), /Done 100000 runs/);
+});
