@@ -21,6 +21,7 @@ import {
 import type { Claim } from "../../native/values/claim.ts";
 import { loopback } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
+import { limits } from "../../native/values/limits.ts";
 import { namedSets, renderMatch } from "../match/render.ts";
 import type { MultiWan, NumberedWan, Policy, PolicyRule, Roles } from "../model.ts";
 import { verdictMark, wanMark } from "./numbers.ts";
@@ -28,7 +29,6 @@ import { routedFamilies } from "./plan-tables.ts";
 import { chainNameOf, planPolicies, type WanHealth } from "./policy.ts";
 import { hasWayOut } from "./wans.ts";
 
-const mostStickySources = 65_535;
 const mostUncutRules = 128;
 const meanPieceRules = 32;
 
@@ -49,7 +49,7 @@ function planSticky(
   const parts = wansOf(policy).map((wan) => {
     const [name, mark, source] = [stickySetName(number, wan), wanMark(claim, wan.number), nft`${ip(wan.family)} saddr`];
     return {
-      set: { name, declaration: nft`type ipv${wan.family}_addr; flags dynamic,timeout; size ${mostStickySources};` },
+      set: { name, declaration: nft`type ipv${wan.family}_addr; flags dynamic,timeout; size ${limits.stickySources};` },
       recall: nft`${source} @${name} ${setMark("ct", mark)}`,
       // The timeout is here and not on the set, so that editing it keeps the entries.
       remember: nft`${hasMark("ct", mark)} update @${name} { ${source} timeout ${timeoutSeconds}s }`,

@@ -21,7 +21,7 @@ const familiesCaughtWhole = remembered(({ rules }: MultiWan) =>
 );
 
 /** The members that may carry traffic, best first. */
-export function rankMembers(multiWan: MultiWan, policy: Policy, family: Family, health: WanHealth): Member[] {
+function rankMembers(multiWan: MultiWan, policy: Policy, family: Family, health: WanHealth): Member[] {
   const usable = policy.members.filter(({ wan }) => wan.family === family && health(wan).usable);
   const online = usable.filter(({ wan }) => health(wan).online);
   const fit = online.filter(({ wan }) => !health(wan).faultBy(policy.thresholds));

@@ -20,7 +20,7 @@ export interface Zone {
   exact: boolean;
 }
 
-export const anyZone: Zone = { source: {}, destination: {}, exact: true };
+const anyZone: Zone = { source: {}, destination: {}, exact: true };
 
 export function toVerdict(written: "ACCEPT" | "REJECT" | "DROP"): FilterVerdict {
   return ({ ACCEPT: "accept", REJECT: "reject", DROP: "drop" } as const)[written];

@@ -1,5 +1,4 @@
 import { once } from "node:events";
-import { existsSync } from "node:fs";
 import { pino, type Logger } from "pino";
 import { lockNamespace } from "../../native/sockets/lock.ts";
 import { Failure } from "../../native/values/failure.ts";
@@ -9,6 +8,7 @@ import { readToken } from "../api/token.ts";
 import type { Engine } from "../engines/engine.ts";
 import { openVpnEngine } from "../engines/openvpn/engine.ts";
 import type { ApiFlags, Worker } from "../hub/worker.ts";
+import { findServiceAccount } from "../kube/service-account.ts";
 import { Daemon } from "../site/daemon.ts";
 import { requireAllToRun } from "../site/prerequisites.ts";
 import { readCopy } from "../store/copy.ts";
@@ -24,13 +24,9 @@ export interface RunFlags extends InputFlags, ApiFlags {
   logLevel: string;
 }
 
-const serviceAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount";
-
 /** A gateway that reads only files never loads the Kubernetes client. */
 async function connect(flags: RunFlags, store: Store): Promise<Worker | undefined> {
-  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = "443" } = process.env;
-  const serviceAccount =
-    host && existsSync(`${serviceAccountFolder}/token`) ? { host, port, folder: serviceAccountFolder } : undefined;
+  const serviceAccount = findServiceAccount();
   if (flags.stateSecret !== undefined && (flags.kubeconfig ?? serviceAccount) === undefined)
     throw new UsageError("--state-secret needs this cluster's API. Give the pod a service account, or --kubeconfig.");
   if ((flags.hubKubeconfig ?? flags.hubCredentials ?? flags.kubeconfig ?? serviceAccount) === undefined)

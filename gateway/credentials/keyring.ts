@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { remembered } from "../../native/values/remembered.ts";
 import type { Profile } from "./profile.ts";
 
 export interface KeySet {
@@ -29,19 +30,11 @@ function isSame(one: Profile, other: Profile): boolean {
   return fields.every((field) => one[field] === other[field]);
 }
 
-const pairIds = new WeakMap<Profile, number>();
-
 /** The same at both ends of a pair, and different for keys that cannot talk to each other. */
-export function pairIdOf(profile: Profile): number {
-  const shared = (): string[] => [
-    ...profile.ca.split(/(?<=END CERTIFICATE-----\n)/).sort(),
-    profile.tlsAuthKey,
-    profile.digest,
-  ];
-  const id = pairIds.get(profile) ?? createHash("sha256").update(shared().join()).digest().readUInt32BE();
-  pairIds.set(profile, id);
-  return id;
-}
+export const pairIdOf = remembered(({ ca, tlsAuthKey, digest }: Profile): number => {
+  const shared = [...ca.split(/(?<=END CERTIFICATE-----\n)/).sort(), tlsAuthKey, digest];
+  return createHash("sha256").update(shared.join()).digest().readUInt32BE();
+});
 
 /** The key sets of one gateway, and which of them each path runs with. */
 export class Keyring {

@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import { rankWans } from "../../cnf/routing/policy.ts";
 import { hostOf } from "../../native/values/address.ts";
 import { Failure } from "../../native/values/failure.ts";
@@ -11,11 +10,10 @@ import {
   namespaceOf,
   type Credentials,
 } from "../kube/credentials.ts";
+import { findServiceAccount } from "../kube/service-account.ts";
 import { healthOf } from "../site/health.ts";
 import { usualWayOut, type WayOut } from "../site/lookup.ts";
 import type { Given, Scene } from "./scene.ts";
-
-export const serviceAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /** A first exchange with an API server. `aheadMs` is how far this host's clock is ahead of the server's. */
 export type Contact =
@@ -31,10 +29,8 @@ function hubCredentials({ hubKubeconfig, hubCredentials: folder }: Given): Crede
 
 function clusterCredentials({ kubeconfig }: Given): Credentials | undefined {
   if (kubeconfig) return fromKubeconfig(kubeconfig);
-  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = "443" } = process.env;
-  return host && existsSync(`${serviceAccountFolder}/token`)
-    ? fromServiceAccount(host, port, serviceAccountFolder)
-    : undefined;
+  const account = findServiceAccount();
+  return account && fromServiceAccount(account.host, account.port, account.folder);
 }
 
 /** The way that the daemon takes to the hub. */

@@ -60,7 +60,7 @@ const features: Feature[] = [
   ].map((one) => ({ ...one, partial: true })),
 ];
 
-export function describeLack({ name, use, option, module, partial }: Feature): Finding {
+function describeLack({ name, use, option, module, partial }: Feature): Finding {
   const found = findingsOf("kernel", name);
   const fault = partial ? found.warning : found.error;
   const message = `The kernel lacks ${name}, which is needed for ${use}.`;

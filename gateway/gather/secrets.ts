@@ -1,7 +1,7 @@
 // The second guard. The first is that only known fields are gathered; this catches a key that was pasted into one.
 import { join } from "node:path";
 import { isMapping } from "../../native/values/conform.ts";
-import { serviceAccountFolder } from "../doctor/contact.ts";
+import { serviceAccountFolder } from "../kube/service-account.ts";
 import type { Scene } from "../doctor/scene.ts";
 import { dig, digList } from "../kube/objects.ts";
 import { parseDocuments } from "../sources/documents.ts";

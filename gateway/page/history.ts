@@ -10,7 +10,7 @@ export interface Trace extends Omit<Point, "value"> {
   values: (number | null)[];
 }
 
-export const keptSeconds = 300;
+const keptSeconds = 300;
 /** Readings that are further apart have an outage or a sleeping tab between them, and no line may bridge that. */
 export const gapSeconds = 4;
 

@@ -268,8 +268,8 @@ export class Daemon {
   private async runPass(): Promise<void> {
     clearTimeout(this.nextPass);
     // A failover that is under way gets the processor first.
-    await this.deviceReads.idle();
-    await this.steerer.loop.idle();
+    await this.deviceReads.catchUp();
+    await this.steerer.loop.catchUp();
     const startMs = performance.now();
     await this.repairs.during(() => this.reportingFailure(() => this.converge()));
     this.passDurations = withDuration(this.passDurations, (performance.now() - startMs) / 1000);
@@ -321,5 +321,5 @@ export class Daemon {
 }
 
 function kernelProblem(failure: string): Problem {
-  return problem("kernel-refused", { object: "Kernel" }, `Could not ${failure}. It is tried again each second.`);
+  return problem("kernel-refused", { object: "Kernel" }, `Could not ${failure}. It is tried again.`);
 }

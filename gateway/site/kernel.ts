@@ -1,6 +1,6 @@
 import { compareTable, compareWithNoTable } from "../../native/converge/chains.ts";
 import { combine, runWrites, type Comparison, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
-import { compareHostSettings, readSetting, releasedSettings, settingKey } from "../../native/converge/host-settings.ts";
+import { compareHostSettings } from "../../native/converge/host-settings.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
 import { PolicyChains } from "../../native/converge/policy-chains.ts";
 import { compareRouting } from "../../native/converge/routing.ts";
@@ -12,12 +12,12 @@ import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { listTable, type HeldTable } from "../../native/nftables/listing.ts";
 import { Announcer } from "../../native/sockets/announce.ts";
 import type { Claim } from "../../native/values/claim.ts";
-import { isTunnelDeviceName } from "../../native/values/device-name.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import { Shaper } from "../../tc/shaper.ts";
 import type { HostMemory } from "../store/memory.ts";
 import type { StateFile } from "../store/state-file.ts";
+import { FormerSettings } from "./former-settings.ts";
 import type { SitePlan } from "./plan.ts";
 
 /** A pod's init container makes this table, which drops all that is forwarded until the guards stand. */
@@ -47,7 +47,7 @@ export class SiteKernel {
   private readonly policies = new PolicyChains();
   private readonly announcer = new Announcer();
   private mayBeHeldShut = true;
-  private hasGuarded = false;
+  private readonly former: FormerSettings;
   private readonly ledger: Ledger;
 
   constructor(
@@ -55,6 +55,7 @@ export class SiteKernel {
     onRepair: (entry: PlanEntry) => void = () => undefined,
   ) {
     this.ledger = new Ledger(onRepair);
+    this.former = new FormerSettings(host, this.socket);
   }
 
   network(): Network {
@@ -71,12 +72,11 @@ export class SiteKernel {
     held: HeldTable | undefined,
     { state, trees, forwarding, announced }: SitePlan,
   ): PassChanges {
-    const remember = (former: HostSetting): void => this.remember(former);
+    const remember = (former: HostSetting): void => this.former.remember(former);
     const devices = compareTunDevices(this.socket, network, state.tunDevices);
     const routing = compareRouting(this.socket, claim, network, state, "pass");
     const settings = compareHostSettings(this.socket, network, state.settings, remember);
-    const released = releasedSettings(this.host.value.formerSettings, [...state.settings, ...forwarding]);
-    const restoration = this.compareWithFormer(network, released);
+    const restoration = this.former.compareUnwanted(network, [...state.settings, ...forwarding]);
     const { problems, ...queues } = this.shaper.compare(network, trees);
     return {
       // A tunnel delivers until its device has gone. The new filter knows it no more, so its rules must outlast it.
@@ -105,10 +105,9 @@ export class SiteKernel {
     // The old filter still stands then, and with it stays all that it guards.
     if (unguarded.length > 0) return { guarded: false, forwarding: false, failures: [...early, ...unguarded] };
     onGuarded();
-    const wasMissing = (entry: PlanEntry): boolean =>
-      this.ledger.isRepair(entry) || (!this.hasGuarded && entry.action !== "keep");
-    if (chains.entries.some(wasMissing)) early.push(...(await runWrites([forgetUnansweredConnections])));
-    this.hasGuarded = true;
+    const wasMissing = chains.entries.every(({ action }) => action === "add");
+    if (wasMissing || chains.entries.some((entry) => this.ledger.isRepair(entry)))
+      early.push(...(await runWrites([forgetUnansweredConnections])));
     const shaping = await run([...queues.puts, ...queues.removals]);
     const unforwarded = await run([...forwarding.puts, () => this.open()]);
     if (unforwarded.length === 0) this.announcer.follow(announced);
@@ -146,7 +145,7 @@ export class SiteKernel {
     const table = compareWithNoTable(claim.nftTable, listTable(claim.nftTable));
     const network = this.network();
     return combine(
-      this.compareWithFormer(network, this.host.value.formerSettings),
+      this.former.compareAll(network),
       compareRouting(this.socket, claim, network, emptyState, "both"),
       this.shaper.compare(network, []),
       compareTunDevices(this.socket, network, []),
@@ -158,28 +157,5 @@ export class SiteKernel {
     if (!this.mayBeHeldShut) return;
     for (const removal of compareWithNoTable(startingTable, listTable(startingTable)).removals) await removal();
     this.mayBeHeldShut = false;
-  }
-
-  /** The puts give these their former values back, the last changed first, and forget each that has it. */
-  private compareWithFormer(network: Network, settings: readonly HostSetting[]): Comparison {
-    const restorable = settings.filter((setting) => readSetting(setting, network) !== undefined).reverse();
-    return combine(
-      ...restorable.map((setting) => {
-        const comparison = compareHostSettings(this.socket, network, [setting], () => undefined);
-        const restore = async (): Promise<void> => {
-          for (const put of comparison.puts) await put();
-          const formerSettings = this.host.value.formerSettings.filter((other) => other !== setting);
-          this.host.save({ ...this.host.value, formerSettings });
-        };
-        return { ...comparison, puts: [restore] };
-      }),
-    );
-  }
-
-  private remember(former: HostSetting): void {
-    const { formerSettings } = this.host.value;
-    if ("device" in former && isTunnelDeviceName(former.device)) return;
-    if (formerSettings.some((known) => settingKey(known) === settingKey(former))) return;
-    this.host.save({ ...this.host.value, formerSettings: [...formerSettings, former] });
   }
 }

@@ -1,6 +1,8 @@
 /** Runs a job whenever it is asked for, never twice at once. Requests that come meanwhile make one more run. */
 export class Loop {
   private running: Promise<void> | undefined;
+  private current: Promise<void> | undefined;
+  private settling: (() => void)[] = [];
   private wanted = false;
   private stopped = false;
 
@@ -12,14 +14,15 @@ export class Loop {
     this.running ??= this.run();
   }
 
-  /** Resolves once a run that began after this call has ended. */
-  async settle(): Promise<void> {
+  /** Resolves once a run that began after this call has ended, however many more are asked for. */
+  settle(): Promise<void> {
     this.request();
-    await this.running;
+    return new Promise((resolve) => this.settling.push(resolve));
   }
 
-  async idle(): Promise<void> {
-    await this.running;
+  /** Resolves once what was asked for before this call is done. */
+  async catchUp(): Promise<void> {
+    await (this.wanted ? this.settle() : this.current);
   }
 
   async stop(): Promise<void> {
@@ -32,8 +35,11 @@ export class Loop {
     await Promise.resolve();
     while (this.wanted && !this.stopped) {
       this.wanted = false;
-      await this.job();
+      const settling = this.settling.splice(0);
+      await (this.current = this.job());
+      for (const resolve of settling) resolve();
     }
+    for (const resolve of this.settling.splice(0)) resolve();
     this.running = undefined;
   }
 }

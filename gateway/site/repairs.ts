@@ -1,7 +1,7 @@
 import type { PlanEntry } from "../../native/converge/comparison.ts";
 import type { ObjectKindName } from "../../native/netlink/events.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
-import { BackOff } from "../engines/back-off.ts";
+import { BackOff } from "../../native/values/back-off.ts";
 
 /** What is undone sooner than this is being fought over. A program that comes less often is answered at once. */
 const fightPace = { firstDelayMs: 50, longestDelayMs: 10_000, steadyRunMs: 1000 };
@@ -46,7 +46,7 @@ export interface RepairsHost {
 }
 
 function kindOf({ kind }: PlanEntry): ObjectKindName {
-  return (kind === "set" ? "chain" : kind) as ObjectKindName;
+  return (kind === "set" || kind === "table" ? "chain" : kind) as ObjectKindName;
 }
 
 /** All that others add counts as one object, as it may be new each time. */

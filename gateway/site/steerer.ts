@@ -87,7 +87,6 @@ export class Steerer {
     const flushes: Write[] = marks.map((mark) => () => forgetConnections(mark));
     this.restMeteredWans(site, health, headings);
 
-    const wasFailing = this.failures.length > 0;
     let writes: Write[] = [];
     this.earlyFlushes = [...flushes];
     const compare = (): void => {
@@ -96,14 +95,15 @@ export class Steerer {
       // Routes, rules and a word to the peers take microseconds and nft milliseconds, so they go first.
       writes = [...routing.puts, ...routing.removals, () => this.pilots.act(), ...policies.puts];
     };
-    this.failures = await runWrites([compare]);
-    this.failures.push(...(await runWrites(this.ledger.booking(writes))));
+    const failures = await runWrites([compare]);
+    failures.push(...(await runWrites(this.ledger.booking(writes))));
     this.earlyFlushes = [];
     // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
-    if (this.failures.length === 0)
-      this.failures = await runWrites([...flushes, () => flushSets(claim.nftTable, stickySets)]);
-    if (this.failures.length === 0) this.occupancy = occupancy;
-    else if (!wasFailing) this.parts.onRefused();
+    if (failures.length === 0)
+      failures.push(...(await runWrites([...flushes, () => flushSets(claim.nftTable, stickySets)])));
+    if (failures.length === 0) this.occupancy = occupancy;
+    else if (this.failures.length === 0) this.parts.onRefused();
+    this.failures = failures;
     store.failingWans.save(multiWan.wans.filter((wan) => health(wan).usable && !health(wan).online).map(wanKey));
     this.pilots.save();
     this.parts.onSteered();

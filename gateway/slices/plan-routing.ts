@@ -2,7 +2,7 @@
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
 import { overlaps } from "../../native/values/address.ts";
 import { rulePriority, type Claim } from "../../native/values/claim.ts";
-import { loopback } from "../../native/values/device-name.ts";
+import { loopback, type DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import type { Network } from "../../native/values/network.ts";
 import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
@@ -43,14 +43,13 @@ function sliceRules(slice: NumberedSlice, isUsed: boolean, claim: Claim): Rule[]
     ...slice.closedRanges.map((to): Rule => ({ family, priority: fromHost, inputDevice: loopback, to, action })),
     { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice: slice.attachment, action },
     byMark,
-    {
-      family,
-      priority: rulePriority(claim, "unfiltered"),
-      inputDevice: slice.attachment,
-      mark: { value: 0, mask: claim.sliceMarkMask },
-      action: "unreachable",
-    },
   ];
+}
+
+/** nftables marks all that an attachment may send. Without it, that would follow the default route in clear text. */
+function unfilteredRule(inputDevice: DeviceName, claim: Claim): Rule {
+  const mark = { value: 0, mask: claim.sliceMarkMask };
+  return { family, priority: rulePriority(claim, "unfiltered"), inputDevice, mark, action: "unreachable" };
 }
 
 function pathRules(path: Path, claim: Claim): Rule[] {
@@ -69,9 +68,13 @@ function pathRules(path: Path, claim: Claim): Rule[] {
   ];
 }
 
-function sliceSettings(slices: readonly NumberedSlice[], paths: readonly Path[], network: Network): HostSetting[] {
+function sliceSettings(slices: readonly NumberedSlice[], { paths, network, roles }: TranslationContext): HostSetting[] {
   const attached = slices.filter(({ attachment }) => attachment && network.devices.has(attachment));
   const attachments = attached.flatMap(({ attachment }) => attachment ?? []);
+  const waysOut = [
+    ...network.defaultRoutes.map(({ device }) => device),
+    ...roles.lans.filter((name) => network.devices.has(name)),
+  ];
   const shareSubnet = attached.some((one) =>
     attached.some((other) => one !== other && overlaps(one.subnet, other.subnet)),
   );
@@ -81,7 +84,7 @@ function sliceSettings(slices: readonly NumberedSlice[], paths: readonly Path[],
       (device) => ({ device, option: "rp_filter", value: 2 }) as const,
     ),
     // The reverse-path check of a reply to a slice's app would meet the rule for unfiltered packets without its mark.
-    ...[...attachments, ...(attachments.length > 0 ? network.defaultRoutes.map(({ device }) => device) : [])].map(
+    ...[...attachments, ...(attachments.length > 0 ? waysOut : [])].map(
       (device) => ({ device, option: "src_valid_mark", value: 1 }) as const,
     ),
     // Else one slice's "fragmentation needed", or this host's answer, goes to the host with that address in the other.
@@ -94,16 +97,19 @@ function sliceSettings(slices: readonly NumberedSlice[], paths: readonly Path[],
 export function planSliceRouting(
   slices: readonly NumberedSlice[],
   translations: readonly Translation[],
-  { paths, claim, network }: TranslationContext,
+  context: TranslationContext,
 ): Fragment {
-  if (slices.length === 0) return {};
+  const { paths, claim, network, roles } = context;
+  const unfiltered = roles.attachments.map((device) => unfilteredRule(device, claim));
+  if (slices.length === 0) return { rules: unfiltered };
   const closed = distinct(slices.flatMap(({ closedRanges }) => closedRanges));
   return {
     tunDevices: paths.map(({ device, mtu, linkLocal }) => ({ name: device, mtu, ...linkLocal })),
-    settings: sliceSettings(slices, paths, network),
+    settings: sliceSettings(slices, context),
     routes: slices.flatMap((slice) => sliceRoutes(slice, claim, network)),
     rules: [
       ...slices.flatMap((slice) => sliceRules(slice, carriesAnything(slice, translations), claim)),
+      ...unfiltered,
       ...paths.flatMap((path) => pathRules(path, claim)),
       ...closed.map((to): Rule => ({
         family,

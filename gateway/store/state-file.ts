@@ -6,7 +6,7 @@ import { errnoOf, reasonOf } from "../../native/values/failure.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 
 /** Raise this only together with a migration from every earlier format. */
-export const stateFormat = 1;
+const stateFormat = 1;
 
 /** How soon a folder that has room again is noticed, or a file that another program has changed. */
 const recheckMs = 1000;

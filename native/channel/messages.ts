@@ -16,7 +16,7 @@ export interface DataKey {
   material: Buffer;
 }
 
-export const offloadNames = ["tun-tso", "tun-uso", "udp-gso", "udp-gro"] as const;
+const offloadNames = ["tun-tso", "tun-uso", "udp-gso", "udp-gro"] as const;
 export const refusalNames = ["malformed", "tlsAuth", "unauthentic", "replayed", "source"] as const;
 
 export interface Tally {

@@ -1,13 +1,9 @@
-import { createHash } from "node:crypto";
 import type { HeldChain, HeldTable } from "../nftables/listing.ts";
 import { transact } from "../nftables/program.ts";
 import { isPolicyChain, type Chain } from "../nftables/ruleset.ts";
+import { digestOf } from "../nftables/syntax.ts";
 import { planEntry, writeFor, type Comparison, type PlanEntry } from "./comparison.ts";
 import type { KernelState } from "./state.ts";
-
-function digest(text: string): string {
-  return createHash("sha256").update(text).digest("hex").slice(0, 12);
-}
 
 /**
  * nft prints a rule in other words than it was given, and differently in each version. So each rule carries a digest
@@ -17,19 +13,19 @@ export function asHeld({ name, hook, rules }: Chain): HeldChain {
   return {
     name: name.toString(),
     hook: hook ? `type ${hook.type} hook ${hook.hook} priority ${hook.priority}; policy accept;` : "",
-    comments: rules.map((rule) => digest(rule.toString())),
+    comments: rules.map((rule) => digestOf(rule).toString()),
   };
 }
 
 export function describeChain({ name, hook, comments }: HeldChain): string {
-  return `${name}: ${comments.length} ${comments.length === 1 ? "rule" : "rules"}, digest ${digest(hook + comments.join())}`;
+  return `${name}: ${comments.length} ${comments.length === 1 ? "rule" : "rules"}, digest ${digestOf([hook, comments]).toString()}`;
 }
 
 export function fillCommands(table: string, { name, rules }: Chain): string[] {
   const chain = `inet ${table} ${name.toString()}`;
   return [
     `flush chain ${chain}`,
-    ...rules.map(String).map((rule) => `add rule ${chain} ${rule} comment "${digest(rule)}"`),
+    ...rules.map((rule) => `add rule ${chain} ${rule.toString()} comment "${digestOf(rule).toString()}"`),
   ];
 }
 
@@ -76,7 +72,12 @@ export function compareTable(
     ...[...staleSets].map((name) => `delete set inet ${table} ${name}`),
   ];
   const write = (): Promise<void> => transact([`add table inet ${table}`, ...commands]);
-  return { entries, puts: commands.length > 0 ? [writeFor(entries, write)] : [], removals: [] };
+  const puts = commands.length > 0 ? [writeFor(entries, write)] : [];
+  if (!held?.isDormant) return { entries, puts, removals: [] };
+  // The kernel refuses to wake a table in a transaction that adds a base chain.
+  const flag = planEntry("table", undefined, "flag dormant");
+  const wake = writeFor([flag], () => transact([`add table inet ${table}`]));
+  return { entries: [flag, ...entries], puts: [wake, ...puts], removals: [] };
 }
 
 export function compareWithNoTable(table: string, held: HeldTable | undefined): Comparison {

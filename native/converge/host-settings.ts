@@ -66,11 +66,3 @@ export function compareHostSettings(
     }),
   );
 }
-
-/** Those of the former values that may come back, as what changed them is wanted no more. */
-export function releasedSettings(former: readonly HostSetting[], wanted: readonly HostSetting[]): HostSetting[] {
-  const keys = new Set(wanted.map(settingKey));
-  // A device that stopped taking a router's advertisements would never get its default route back.
-  const isNeeded = (key: string): boolean => key.endsWith("/accept_ra") && keys.has("net/ipv6/conf/all/forwarding");
-  return former.filter((setting) => !keys.has(settingKey(setting)) && !isNeeded(settingKey(setting)));
-}

@@ -9,14 +9,12 @@ import { programEnvironment } from "../values/program-path.ts";
 
 export type Backend = "nft" | "legacy";
 
-export class ProgramMissing extends Failure {}
-
 async function outputOf(program: string, ...args: string[]): Promise<string> {
   const options = { env: programEnvironment(), maxBuffer: 256 * 1024 * 1024, timeout: 30_000 };
   try {
     return (await promisify(execFile)(program, args, options)).stdout;
   } catch (error) {
-    if (errnoOf(error) === constants.errno.ENOENT) throw new ProgramMissing(`${program} is not installed`);
+    if (errnoOf(error) === constants.errno.ENOENT) throw new Failure(`${program} is not installed`);
     const said = (error as { stderr?: string }).stderr?.trim().split("\n", 1).join();
     throw new Failure(`${program} failed: ${said || reasonOf(error)}`);
   }

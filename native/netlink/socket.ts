@@ -4,9 +4,7 @@ import {
   AttrStream,
   countLength,
   formatMessage,
-  getMap,
   getS32,
-  getString,
   getU32,
   HEADER_LENGTH,
   parseMessages,
@@ -18,6 +16,7 @@ import {
   type StreamData,
 } from "netlink/dist/structs.js";
 import { addon, type RawSocket } from "../addon/load.ts";
+import { field, textOf } from "./fields.ts";
 import { errnoOf, KernelError } from "../values/failure.ts";
 
 const AF_NETLINK = 16;
@@ -65,18 +64,14 @@ export function attributes(...pairs: [type: number, value: StreamData][]): Strea
   return (stream) => pairs.forEach(([type, value]) => stream.push(type, value));
 }
 
-export function attributesOf(data: Buffer | undefined): Map<number, Buffer> {
-  return data ? getMap(data, (value) => value) : new Map<number, Buffer>();
-}
-
 /** The error that an acknowledgement or the end of a dump carries, if any. */
 function errorIn({ type, flags, data }: NetlinkMessage, operation: string): KernelError | undefined {
   const errno = data.length < 4 ? 0 : -getS32(data.subarray(0, 4));
   if (errno === 0) return undefined;
   let echoed = 0;
   if (type === messageTypes.error) echoed = flags & NLM_F_CAPPED ? HEADER_LENGTH : align(getU32(data.subarray(4, 8)));
-  const text = flags & NLM_F_ACK_TLVS ? attributesOf(data.subarray(4 + echoed)).get(NLMSGERR_ATTR_MSG) : undefined;
-  return new KernelError(operation, errno, text && getString(text));
+  const text = flags & NLM_F_ACK_TLVS ? field(data, NLMSGERR_ATTR_MSG, 4 + echoed) : undefined;
+  return new KernelError(operation, errno, text && textOf(text));
 }
 
 /** A copy of the messages that pass, and of all that tell how the dump went. */

@@ -16,11 +16,15 @@ export interface HeldChain {
 export interface HeldTable {
   chains: HeldChain[];
   sets: string[];
+  /** Its chains are off their hooks. */
+  isDormant: boolean;
 }
 
 const NFT_MSG = { getTable: 0xa01, getChain: 0xa04, getRule: 0xa07, getSet: 0xa0a, getGeneration: 0xa10 } as const;
 /** The first attribute of every kind of object. */
 const NFTA_TABLE = 1;
+const NFTA_TABLE_FLAGS = 2;
+const NFT_TABLE_F_DORMANT = 0x1;
 const NFTA_CHAIN = { name: 3, hook: 4, policy: 5, type: 7, flags: 10 } as const;
 const NFTA_HOOK = { number: 1, priority: 2 } as const;
 const NFTA_RULE = { chain: 2, userData: 7 } as const;
@@ -57,7 +61,8 @@ function commentOf(rule: Buffer): string {
 function readTable(socket: NetlinkSocket, table: string): HeldTable | undefined {
   const request = { operation: `list table ${table}`, body: [header, attributes([NFTA_TABLE, putString(table)])] };
   try {
-    socket.request({ ...request, type: NFT_MSG.getTable });
+    const [own] = socket.request({ ...request, type: NFT_MSG.getTable });
+    const isDormant = (numberOf(fieldOf(own, NFTA_TABLE_FLAGS)) & NFT_TABLE_F_DORMANT) !== 0;
     // The kernel picks one table's rules and sets, but gives the chains of all.
     const chains = new Map(
       socket
@@ -75,7 +80,7 @@ function readTable(socket: NetlinkSocket, table: string): HeldTable | undefined 
       .dump({ ...request, type: NFT_MSG.getSet })
       .filter((set) => (numberOf(fieldOf(set, NFTA_SET.flags)) & notNamedSet) === 0)
       .map((set) => textOf(fieldOf(set, NFTA_SET.name)));
-    return { chains: [...chains.values()], sets };
+    return { chains: [...chains.values()], sets, isDormant };
   } catch (error) {
     if (errnoOf(error) === constants.errno.ENOENT) return undefined;
     throw error;

@@ -12,16 +12,18 @@ class NftError extends Failure {}
 
 const runLimitMs = 30_000;
 
-async function runNft(args: string[], input: string = ""): Promise<string> {
-  const script = Buffer.from(input);
-  const file = spool(script);
-  const [output, errors]: [Buffer[], Buffer[]] = [[], []];
+async function runNft(args: string[], script?: Buffer): Promise<void> {
+  const file = script && spool(script);
+  const errors: Buffer[] = [];
   let ending: unknown[];
   try {
-    const child = spawn("nft", args, { stdio: [file ?? "pipe"], timeout: runLimitMs, env: programEnvironment() });
+    const child = spawn("nft", args, {
+      stdio: [file ?? "pipe", "ignore"],
+      timeout: runLimitMs,
+      env: programEnvironment(),
+    });
     // nft may exit before it has read everything, and its exit status says why.
     child.stdin?.on("error", () => undefined).end(script);
-    child.stdout?.on("data", (data: Buffer) => output.push(data));
     child.stderr?.on("data", (data: Buffer) => errors.push(data));
     ending = await once(child, "close");
   } catch (error) {
@@ -30,14 +32,14 @@ async function runNft(args: string[], input: string = ""): Promise<string> {
     if (file !== undefined) closeSync(file);
   }
   const [status, signal] = ending;
-  if (status === 0) return Buffer.concat(output).toString();
+  if (status === 0) return;
   const reason = Buffer.concat(errors).toString().trim().split("\n", 2).join(" in: ");
   throw new NftError(`run nft: ${reason || `it ended with ${String(signal ?? status)}`}`);
 }
 
 /** All of the commands take effect at once, or none does. */
 export async function transact(commands: readonly string[]): Promise<void> {
-  await countingCommit(() => runNft(["--file", "-"], `${commands.join("\n")}\n`));
+  await countingCommit(() => runNft(["--file", "-"], Buffer.from(`${commands.join("\n")}\n`)));
 }
 
 export async function flushSets(table: string, sets: readonly Nft[]): Promise<void> {

@@ -3,16 +3,12 @@ import { closeSync, openSync, rmSync, writeSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
-/** A pipe takes this much in one write, so nft gets all of it or none. */
-const wholeWriteBytes = 32 * 1024;
-
 /**
- * nft commits whatever it has read when its input ends, so a daemon that is killed while it feeds a long script would
- * leave half a firewall. Such a script is put in a nameless file first. Gives its descriptor, for the caller to close,
- * or nothing if a pipe will do or there is no room: a pipe is better than no firewall.
+ * nft commits whatever it has read when its input ends, so a daemon that is killed while it feeds a pipe would leave
+ * half a firewall. And nft 1.0.9 refuses Node's pipes, which are sockets. So a script goes in a nameless file. Gives its
+ * descriptor, for the caller to close, or nothing if there is no room: a pipe is better than no firewall.
  */
 export function spool(script: Buffer): number | undefined {
-  if (script.length <= wholeWriteBytes) return undefined;
   const path = join(tmpdir(), `slicegate-${randomUUID()}`);
   let descriptor: number | undefined;
   try {

@@ -12,7 +12,7 @@ export function errnoOf(error: unknown): number {
   return error instanceof Error && "errno" in error && typeof error.errno === "number" ? Math.abs(error.errno) : 0;
 }
 
-export function describeErrno(errno: number): string {
+function describeErrno(errno: number): string {
   const known = getSystemErrorMap().get(-errno);
   return known ? `${known[1]} (${known[0]})` : `errno ${errno}`;
 }

@@ -18,6 +18,7 @@ export const endings = {
 export const damages = {
   ruleset: ["nft flush ruleset", /put back chain/],
   "emptied chain": ["nft flush chain inet slicegate leave", /put back chain leave/],
+  "dormant table": ["nft add table inet slicegate { flags dormant\\; }", /removed table flag dormant/],
   "added chain": ["nft add chain inet slicegate stray", /removed chain stray/],
   "WAN route": ["ip route delete default table 21001 metric 20", /route 0\.0\.0\.0\/0 via .* table 21001/],
   "slice route": ["ip route delete 10.1.0.0/20 table 21101", /route 10\.1\.0\.0\/20 dev slg/],

@@ -3,6 +3,7 @@ import { dirname, join } from "node:path";
 import test from "ava";
 import { parseSettings } from "../../gateway/settings/settings.ts";
 import { problemCodes } from "../../native/values/problem.ts";
+import { drawChart } from "../bench/chart.ts";
 
 const pages = [
   "README.md",
@@ -38,4 +39,8 @@ test("the settings in the docs are valid", (t) => {
   ]);
   t.true(examples.length >= 2);
   for (const [, text] of examples) t.deepEqual(parseSettings(text, "docs").problems, []);
+});
+
+test("the chart is drawn from the figures on its page", (t) => {
+  t.is(readFileSync("docs/throughput.svg", "utf8"), drawChart());
 });

@@ -1,7 +1,8 @@
 import test from "ava";
 import fc from "fast-check";
 import { RoundTrip } from "../../cnf/tracking/round-trip.ts";
-import { RestartDelays } from "../../gateway/engines/back-off.ts";
+import { RestartDelays } from "../../native/values/back-off.ts";
+import { Loop } from "../../gateway/site/loop.ts";
 import { device, nft } from "../../native/nftables/syntax.ts";
 import { contains, fromBytes, netmaskOf, networkOf, parseAddress, toBytes } from "../../native/values/address.ts";
 import { Allocator } from "../../native/values/allocator.ts";
@@ -101,4 +102,16 @@ test("guarantees beyond the uplink are scaled alike, and reported", (t) => {
 test("every queue reads back as it was written, also above 32 bits of rate", (t) => {
   const { tree } = planUplinkTree({ device: "net1", mtu: 9000, uploadKbps: 100_000_000 }, [share(1, 50_000_000)]);
   for (const node of tree.nodes) t.deepEqual(decodeQueueing(encodeNode(node)), node.queueing);
+});
+
+test("a loop that is always asked for more still lets those who wait for it go on", async (t) => {
+  let runs = 0;
+  const loop = new Loop(async () => {
+    if (++runs < 100) loop.request();
+  });
+  await loop.settle();
+  await loop.catchUp();
+  t.true(runs >= 2 && runs < 10, `${runs} runs`);
+  await loop.stop();
+  await t.notThrowsAsync(loop.settle());
 });

@@ -3,9 +3,9 @@ import type { Logger } from "pino";
 import { addon } from "../../../native/addon/load.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
 import type { Address } from "../../../native/values/address.ts";
-import { RestartDelays } from "../back-off.ts";
+import { RestartDelays } from "../../../native/values/back-off.ts";
 import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
-import { clientName, dialling } from "../protocol.ts";
+import { clientName, dialling, keepaliveSeconds } from "../protocol.ts";
 import { clientDirectives, renderConfiguration } from "./configuration.ts";
 import { parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
 import { OpenVpnProcess } from "./process.ts";
@@ -20,6 +20,7 @@ class OpenVpnTunnel implements Tunnel {
   private process: OpenVpnProcess | undefined;
   private timer: NodeJS.Timeout | undefined;
   private readonly delays = new RestartDelays();
+  private quietReports = 0;
   private stopped = false;
   private connected = false;
   /** A client that reconnects gets a new id, and its old session may be reported gone after that. */
@@ -127,8 +128,7 @@ class OpenVpnTunnel implements Tunnel {
         if (notice.clientId === this.clientId) this.setConnected(false);
         return;
       case "bytes":
-        this.session = { ...this.session, receivedBytes: notice.received, sentBytes: notice.sent };
-        return;
+        return this.onBytes(notice.received, notice.sent);
       case "cipher":
         this.session.cipher = notice.cipher;
         return;
@@ -145,6 +145,14 @@ class OpenVpnTunnel implements Tunnel {
         return;
       case undefined:
     }
+  }
+
+  /** A server gives up a client that has gone. Reports are counted and not time, as a step of the clock holds them up. */
+  private onBytes(receivedBytes: number, sentBytes: number): void {
+    this.quietReports = receivedBytes === this.session.receivedBytes ? this.quietReports + 1 : 0;
+    this.session = { ...this.session, receivedBytes, sentBytes };
+    if (this.clientId !== undefined && this.quietReports * byteCountSeconds >= keepaliveSeconds.restart)
+      this.process?.command(`client-kill ${this.clientId}`);
   }
 
   private onHold(): void {
