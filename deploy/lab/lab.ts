@@ -3,6 +3,21 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Program, type ProgramOptions } from "./program.ts";
 
+/** A new namespace inherits some of this machine's settings. */
+const startingSysctls = {
+  "net/ipv4/ip_forward": 0,
+  "net/ipv4/conf/all/rp_filter": 0,
+  "net/ipv4/conf/default/rp_filter": 0,
+  "net/ipv4/icmp_ratelimit": 0,
+  "net/ipv6/conf/default/accept_dad": 0,
+};
+
+function sysctlScript(settings: Record<string, number>): string {
+  return Object.entries(settings)
+    .map(([name, value]) => `echo ${value} > /proc/sys/${name}`)
+    .join("\n");
+}
+
 /** One network namespace. It has no name on this machine, and lasts as long as its processes do. */
 export class Host {
   constructor(
@@ -36,8 +51,7 @@ export class Host {
   }
 
   async sysctl(settings: Record<string, number>): Promise<void> {
-    const writes = Object.entries(settings).map(([name, value]) => `echo ${value} > /proc/sys/${name}`);
-    await this.run("sh", "-ec", writes.join("\n"));
+    await this.run("sh", "-ec", sysctlScript(settings));
   }
 }
 
@@ -45,6 +59,8 @@ export interface LinkEnd {
   host: Host;
   device: string;
   addresses?: string[];
+  /** The next hop of a default route by this end. */
+  via?: string;
 }
 
 /** Hosts and the links between them. Nothing here is joined to this machine's own network. */
@@ -72,36 +88,28 @@ export class Lab {
   }
 
   async host(name: string): Promise<Host> {
-    const holder = this.start(["unshare", "--net", "sh", "-c", "echo ready; exec sleep infinity"]);
+    const script = `${sysctlScript(startingSysctls)}\nip link set lo up; echo ready; exec sleep infinity`;
+    const holder = this.start(["unshare", "--net", "sh", "-ec", script]);
     // Until it has said so, the process is still in this machine's namespace.
     await holder.prints(/^ready/);
     const host = new Host(this, name, holder.pid);
     this.hosts.push(host);
-    await Promise.all([
-      host.ip("link set lo up"),
-      // A new namespace inherits some of this machine's settings.
-      host.sysctl({
-        "net/ipv4/ip_forward": 0,
-        "net/ipv4/conf/all/rp_filter": 0,
-        "net/ipv4/conf/default/rp_filter": 0,
-        "net/ipv4/icmp_ratelimit": 0,
-        "net/ipv6/conf/default/accept_dad": 0,
-      }),
-    ]);
     return host;
   }
 
   async link(one: LinkEnd, other: LinkEnd): Promise<void> {
     // With one index at both ends, the kernel reports a loss of carrier up to a second late.
     const [index, peerIndex] = [this.nextIndex++, this.nextIndex++];
+    const setUp = ({ device, addresses = [], via }: LinkEnd): string[] => [
+      ...addresses.map((address) => `address add ${address} dev ${device}`),
+      `link set dev ${device} up`,
+      ...(via ? [`route add default via ${via}`] : []),
+    ];
     await one.host.ip(
       `link add name ${one.device} index ${index} type veth peer name ${other.device} index ${peerIndex} netns ${other.host.pid}`,
+      ...setUp(one),
     );
-    await Promise.all(
-      [one, other].map(({ host, device, addresses = [] }) =>
-        host.ip(...addresses.map((address) => `address add ${address} dev ${device}`), `link set dev ${device} up`),
-      ),
-    );
+    await other.host.ip(...setUp(other));
   }
 
   async close(): Promise<void> {

@@ -1,5 +1,5 @@
 import { spawn, type ChildProcessWithoutNullStreams } from "node:child_process";
-import { until } from "./until.ts";
+import { EventEmitter, once } from "node:events";
 
 export interface ProgramOptions {
   input?: string;
@@ -14,6 +14,7 @@ export class Program {
   /** The exit status, or -1 for a signal. */
   readonly ended: Promise<number>;
   private readonly child: ChildProcessWithoutNullStreams;
+  private readonly news = new EventEmitter();
   private over = false;
 
   constructor(
@@ -28,13 +29,17 @@ export class Program {
       cwd,
       env: { ...process.env, PATH, ...env },
     });
-    this.child.stdout.on("data", (data: Buffer) => (this.stdout += data.toString()));
-    this.child.stderr.on("data", (data: Buffer) => (this.stderr += data.toString()));
+    for (const stream of ["stdout", "stderr"] as const)
+      this.child[stream].on("data", (data: Buffer) => {
+        this[stream] += data.toString();
+        this.news.emit("change");
+      });
     this.child.stdin.on("error", () => undefined).end(input);
     this.child.on("error", (error) => (this.stderr += error.message));
     this.ended = new Promise((resolve) => {
       this.child.on("close", (status) => {
         this.over = true;
+        this.news.emit("change");
         resolve(status ?? -1);
       });
     });
@@ -56,8 +61,12 @@ export class Program {
   }
 
   async prints(pattern: RegExp): Promise<void> {
-    await until(`${this.command.join(" ")} to print ${String(pattern)}`, () => pattern.test(this.output) || this.over);
-    if (!pattern.test(this.output)) throw new Error(`${this.command.join(" ")} ended early: ${this.output}`);
+    const signal = AbortSignal.timeout(30_000);
+    while (!pattern.test(this.output)) {
+      if (this.over || signal.aborted)
+        throw new Error(`${this.command.join(" ")} has not printed ${String(pattern)}: ${this.output}`);
+      await once(this.news, "change", { signal }).catch(() => undefined);
+    }
   }
 
   signal(signal: NodeJS.Signals): void {

@@ -1,7 +1,10 @@
 import { once } from "node:events";
-import { get, type IncomingMessage } from "node:http";
+import { Agent, get, type IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
 import type { Host } from "./lab.ts";
+
+/** The relay forks for each connection. */
+const agent = new Agent({ keepAlive: true, maxFreeSockets: 1 });
 
 /** Leads a unix socket to a host's REST port, so that the lab still has no link to this machine's network. */
 export async function relayRest(host: Host, socket: string): Promise<string> {
@@ -11,7 +14,7 @@ export async function relayRest(host: Host, socket: string): Promise<string> {
 }
 
 export async function getJson(socketPath: string, path: string): Promise<unknown> {
-  const request = get({ socketPath, path, agent: false, signal: AbortSignal.timeout(10_000) });
+  const request = get({ socketPath, path, agent, signal: AbortSignal.timeout(10_000) });
   const [answer] = (await once(request, "response")) as [IncomingMessage];
   const body = await text(answer);
   if (answer.statusCode !== 200) throw new Error(`${path} gave ${answer.statusCode ?? 0}: ${body}`);

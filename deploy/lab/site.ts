@@ -102,18 +102,11 @@ export class Site {
       own,
     );
 
-    const behind = async (
-      device: string,
-      gateway: string,
-      length: number,
-      { host, address }: Endpoint,
-    ): Promise<void> => {
-      await lab.link(
-        { host: pod, device, addresses: [`${gateway}/${length}`] },
-        { host, device: "eth0", addresses: [`${address}/${length}`] },
+    const behind = (device: string, via: string, length: number, { host, address }: Endpoint): Promise<void> =>
+      lab.link(
+        { host: pod, device, addresses: [`${via}/${length}`] },
+        { host, device: "eth0", addresses: [`${address}/${length}`], via },
       );
-      await host.ip(`route add default via ${gateway}`);
-    };
     await Promise.all([
       ...uplinks.map((uplink) => site.connect(uplink, ipv6)),
       behind("net0", own.slice, 20, site.app),

@@ -1,6 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
-const pollMs = 40;
+/** Polls thin out as a wait grows, which makes it at most a quarter longer. Asking for a status costs some 5 ms. */
+function pauseMs(waitedMs: number): number {
+  return Math.min(250, Math.max(40, waitedMs / 4));
+}
 
 /** Resolves to the first truthy value. A probe that throws has not got there yet. */
 export async function until<Value>(
@@ -8,7 +11,7 @@ export async function until<Value>(
   probe: () => Value | Promise<Value>,
   deadlineMs: number = 30_000,
 ): Promise<NonNullable<Value>> {
-  const endMs = performance.now() + deadlineMs;
+  const startMs = performance.now();
   let cause: unknown;
   do {
     try {
@@ -17,7 +20,7 @@ export async function until<Value>(
     } catch (error) {
       cause = error;
     }
-    await sleep(pollMs);
-  } while (performance.now() < endMs);
+    await sleep(pauseMs(performance.now() - startMs));
+  } while (performance.now() < startMs + deadlineMs);
   throw new Error(`gave up waiting for ${what}${cause instanceof Error ? `: ${cause.message}` : ""}`);
 }

@@ -7,7 +7,7 @@ import { afterPass, codes, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import test from "../support/serial.ts";
 import { ownWallClock } from "../support/wall-clock.ts";
 
-const [hourMs, dayMs] = [3_600_000, 86_400_000];
+const [minuteMs, hourMs, dayMs] = [60_000, 3_600_000, 86_400_000];
 
 test("steps of the wall clock cost no packet and no key, and tunnels that a far one ends come back", async (t) => {
   const { lab, alpha, bravo } = await stoppedSites(t);
@@ -19,7 +19,7 @@ test("steps of the wall clock cost no packet and no key, and tunnels that a far 
   await alpha.until("it holds both sets", ({ gateways }) => gateways[0].oldKeysUntil);
 
   const step = async (site, days) => {
-    clocks[sites.indexOf(site)].set((days * dayMs) / 1000);
+    clocks[sites.indexOf(site)].set(Math.round((days * dayMs) / 1000));
     await afterPass(site);
     const status = await site.status();
     t.true(Math.abs(Date.parse(status.time) - Date.now() - days * dayMs) < hourMs, "the daemon has that time");
@@ -27,7 +27,12 @@ test("steps of the wall clock cost no packet and no key, and tunnels that a far 
   };
   const handshakes = () => sites.map(({ daemon }) => daemon.output.split("Control Channel: TLS").length);
   const processes = () => sites.flatMap(({ daemon }) => tunnelsOf(daemon));
-  const stepForward = async (site) => {
+  const stepForward = async (site, peerDays) => {
+    // OpenVPN bridges a renewal with the former key only if that is a minute old. A short step makes it so at the peer.
+    await step(
+      sites.find((other) => other !== site),
+      peerDays + (3 * minuteMs) / dayMs,
+    );
     const [before, former] = [processes(), handshakes()];
     t.deepEqual(codes(await step(site, 100)), []);
     // OpenVPN finds that its hour is up, which shows that it has that time too.
@@ -38,13 +43,13 @@ test("steps of the wall clock cost no packet and no key, and tunnels that a far 
   };
 
   const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 10 });
-  await stepForward(alpha);
+  await stepForward(alpha, 0);
   const status = await alpha.status();
   t.is(keysOf(status), "up old,up old");
   t.is(Math.round((Date.parse(status.gateways[0].oldKeysUntil) - Date.parse(status.time)) / hourMs), 24);
   keys.giveTo(bravo);
   await untilKeysChanged(alpha, bravo);
-  await stepForward(bravo);
+  await stepForward(bravo, 100);
   for (const site of sites) t.deepEqual(codes(await step(site, -4000)), ["certificate-unfit"]);
   await flow.flows();
   t.like(await flow.stop(), { lost: 0 });

@@ -80,7 +80,11 @@ test("a program that keeps undoing the work gets a growing back-off and a proble
   const undo = "while :; do tc qdisc delete dev net2 root 2>/dev/null; sleep 0.01; done";
   const rival = site.pod.start(["sh", "-c", undo]);
   const { problems } = await site.until("it is contested", hasProblem("kernel-contested"));
-  t.like(problems, [{ object: "Kernel/queue", severity: "error" }]);
+  // The rival can also strike in the middle of a repair, which is a problem of its own.
+  t.like(
+    problems.filter(({ code }) => code !== "kernel-refused"),
+    [{ object: "Kernel/queue", severity: "error" }],
+  );
 
   // Busy cores can only lengthen a wait. Without the back-off, these repairs would be some 60 ms apart.
   const timesMs = async () => (await repairsOf(site)).map(({ time }) => Date.parse(time));

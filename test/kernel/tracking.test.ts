@@ -152,7 +152,8 @@ test("a primary with 15 % loss is left without flapping, and is used again once 
       .map(({ message }) => /uses (\w+)/.exec(message)[1]);
   const capture = await Capture.start(site.pod, "net1", "icmp[icmptype] == icmp-echo", 64);
   await site.wan("net1").lose(15);
-  await site.until("the policy has left net1", hasProblem("wan-degraded"));
+  await site.until("net1 is unfit", hasProblem("wan-degraded"));
+  await until("the policy to have left net1", async () => (await moves()).at(-1) === "net2");
   const early = await moves();
   // Ten windows, or over three minutes at the default interval.
   const sent = capture.packets.length;

@@ -42,11 +42,15 @@ export function parseManagementLine(line: string): Notice | undefined {
   }
 }
 
+/** OpenVPN writes none so long, and the patterns below would backtrack on one. */
+const longestLine = 2048;
+
 const trouble =
   /VERIFY \S* ?ERROR|Options error|Socket bind failed|Cannot |\bERROR:|HMAC authentication failed|AUTH_FAILED|negotiate cipher/;
 
 /** The management socket has no word for the cipher, the dialled address or why a handshake failed. */
-export function parseLogLine(line: string): Notice | undefined {
+export function parseLogLine(whole: string): Notice | undefined {
+  const line = whole.slice(0, longestLine);
   // The push reply names it as soon as the client is in; the other line may come a moment later.
   const cipher = /(?:PUSH_REPLY,.*,cipher |Data Channel: [Cc]ipher ')([\w-]+)/.exec(line)?.[1];
   if (cipher) return { type: "cipher", cipher };

@@ -22,7 +22,9 @@ if ! buildah inspect --type image "$base" >/dev/null 2>&1; then
   buildah commit --quiet --rm "$draft" "$base"
 fi
 
-buildah bud --layers --pull-never --network host --build-arg "BASE=$base" --tag localhost/slicegate:test .
+# Layers spare the next run its packages, and CI has no next run.
+[[ -n ${CI:-} ]] || export BUILDAH_LAYERS=true
+buildah bud --pull-never --network host --build-arg "BASE=$base" --tag localhost/slicegate:test .
 buildah push --quiet localhost/slicegate:test "docker-archive:$out/slicegate.tar:localhost/slicegate:test"
 
 echo '#include <unistd.h>
