@@ -211,14 +211,18 @@ export class Site {
     return this.get("/v1/status");
   }
 
-  async until(what: string, holds: (status: Status) => unknown): Promise<Status> {
-    return until(`${this.name} to say that ${what}`, async () => {
-      const status = await this.status();
-      if (holds(status)) return status;
-      throw new Error(
-        `its status is ${JSON.stringify(status)}\nand its log ends:\n${this.daemon?.output.slice(-3000) ?? ""}`,
-      );
-    });
+  async until(what: string, holds: (status: Status) => unknown, deadlineMs?: number): Promise<Status> {
+    return until(
+      `${this.name} to say that ${what}`,
+      async () => {
+        const status = await this.status();
+        if (holds(status)) return status;
+        throw new Error(
+          `its status is ${JSON.stringify(status)}\nand its log ends:\n${this.daemon?.output.slice(-3000) ?? ""}`,
+        );
+      },
+      deadlineMs,
+    );
   }
 
   untilGatewaysUp(): Promise<Status> {

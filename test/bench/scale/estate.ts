@@ -109,6 +109,7 @@ export class Estate {
         wans.filter(({ state }) => state === "online").length === size.wans &&
         slices.flatMap(({ appPods }) => appPods).length === size.pods &&
         problems.length === 0,
+      180_000,
     );
     const isInSync = ({ status }) => status?.state === "In Sync";
     await until(

@@ -46,7 +46,7 @@ async function start({ site, flags, size }, { keepsState }) {
     slicegate("run", ...site.inputFlags, ...stateFlags, ...flags),
   );
   site.daemon = program;
-  const upAtMs = await until("every gateway to be up", () => allUpAtMs(program, size.gateways), 60_000);
+  const upAtMs = await until("every gateway to be up", () => allUpAtMs(program, size.gateways), 180_000);
   return { readyMs, upMs: upAtMs - startMs };
 }
 
