@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Address } from "../../native/values/address.ts";
 import type { Carrier, Engine, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
@@ -18,6 +19,7 @@ interface Slot extends TunnelOrder {
 export class Tunnels {
   private readonly slots = new Map<string, Slot>();
   private stopping: Promise<unknown> = Promise.resolve();
+  private starting: Promise<unknown> = Promise.resolve();
 
   constructor(
     private readonly engine: Engine,
@@ -55,11 +57,13 @@ export class Tunnels {
   private open(key: string, order: TunnelOrder): Slot {
     const slot: Slot = { ...order };
     this.slots.set(key, slot);
-    void this.stopping.then(() => {
+    this.starting = Promise.all([this.stopping, this.starting]).then(async () => {
       if (this.slots.get(key) !== slot) return;
       slot.tunnel = this.engine.start(slot.spec, this.onChange);
       slot.tunnel.limitBursts?.(slot.burstBytes);
       if (slot.dial) slot.tunnel.dial(slot.dial.address);
+      // Starting a process blocks for milliseconds, and the probes of tunnels that run must not wait for a hundred.
+      await nextTurn();
     });
     return slot;
   }

@@ -19,7 +19,7 @@ function attachmentsOf(pod: KubeObject): Attachment[] {
   const nsm = parseAddress(labels?.["kubeslice.io/nsmIP"] ?? "");
   const written = Object.entries(annotations).map(([key, value = ""]) => [key, { value, line: 0 }] as const);
   // What the CNI did outranks what was asked of it. KubeVirt's launcher pods have these like any other.
-  const [made = [], asked = []] = [/status$|ovnInterfaces$/, /./].map(
+  const [made = [], asked = []] = [/\/(networks?-status|ovnInterfaces)$/, /\/(networks|nfn-network)$/].map(
     (keys) => readPodDevices(new Map(written.filter(([key]) => keys.test(key))), "").value ?? [],
   );
   const ovnKubernetes = jsonAnnotation(pod, "k8s.ovn.org/pod-networks");

@@ -59,6 +59,7 @@ export class Worker {
   private readonly publisher = new Publisher((delayMs) => this.again(delayMs));
   private readonly rounds = new Loop(() => this.round());
   private host: WorkerHost | undefined;
+  private begin: (() => void) | undefined;
   private timer: NodeJS.Timeout | undefined;
   private dueMs = Infinity;
   private reachProblems: Problem[] = [];
@@ -70,6 +71,8 @@ export class Worker {
     private readonly store: Store,
   ) {
     const { hubKubeconfig, hubCredentials, kubeconfig, stateSecret, serviceAccount: account } = flags;
+    // Dozens of handshakes and lists would hold up the first pass, which needs none of them.
+    const begun = new Promise<void>((resolve) => (this.begin = resolve));
     const stored = store.sources.value.files;
     const onChange = (): void => {
       this.host?.onSources();
@@ -93,12 +96,12 @@ export class Worker {
           "The hub's credentials name no namespace. Give --hub-namespace the project's, such as kubeslice-demo.",
         );
       if (!this.cluster) throw new Failure("A hub needs --cluster, this cluster's name there.");
-      this.hub = new HubSource(new KubeApi("Hub", hub), namespace, this.cluster, onChange, stored);
+      this.hub = new HubSource(new KubeApi("Hub", hub, begun), namespace, this.cluster, onChange, stored);
     }
     this.local =
       local &&
       new LocalCluster(
-        new KubeApi("LocalCluster", local),
+        new KubeApi("LocalCluster", local, begun),
         namespaceOf(local()) ?? "default",
         kubeconfig ? undefined : account && accountAsOwner(account.folder),
         this.hub?.cluster,
@@ -128,6 +131,7 @@ export class Worker {
   /** The status may have changed, and with it the best WAN. */
   report(wayOut: WayOut, hubOverWans: boolean): void {
     this.hub?.collections.api.leaveBy(hubOverWans ? wayOut : usualWayOut);
+    this.begin?.();
     this.again(0);
   }
 

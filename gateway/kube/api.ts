@@ -80,6 +80,8 @@ export class KubeApi {
     /** For problems: `Hub` or `LocalCluster`. */
     readonly name: string,
     private readonly credentials: Credentials,
+    /** Calls wait for this. */
+    private readonly mayBegin: Promise<void> = Promise.resolve(),
   ) {}
 
   /** Ends the calls that are under way by another, as their WAN may be dead. */
@@ -89,12 +91,13 @@ export class KubeApi {
     for (const controller of this.underWay) controller.abort(moved);
   }
 
-  call(
+  async call(
     method: "GET" | "POST" | "PATCH" | "DELETE",
     path: string,
     body?: unknown,
     signal?: AbortSignal,
   ): Promise<unknown> {
+    await this.mayBegin;
     return this.turns[method === "GET" ? "read" : "write"].take(() =>
       this.exchange(
         { method, path, body, signal, deadlineMs: bodyMs },

@@ -12,8 +12,11 @@ export function errnoOf(error: unknown): number {
   return error instanceof Error && "errno" in error && typeof error.errno === "number" ? Math.abs(error.errno) : 0;
 }
 
+/** Node builds it anew for each call. */
+let systemErrors: ReturnType<typeof getSystemErrorMap> | undefined;
+
 function describeErrno(errno: number): string {
-  const known = getSystemErrorMap().get(-errno);
+  const known = (systemErrors ??= getSystemErrorMap()).get(-errno);
   return known ? `${known[1]} (${known[0]})` : `errno ${errno}`;
 }
 

@@ -4,7 +4,7 @@ import { beacon, buildInternet } from "../../deploy/lab/internet.ts";
 import { Site } from "../../deploy/lab/site.ts";
 import { pairSites, startSites } from "../../deploy/lab/topology.ts";
 import { saturateKbps } from "../../deploy/lab/traffic.ts";
-import { blastKbps, tcpFlow, udpFlow } from "../support/flows.ts";
+import { blastKbps, flood, tcpFlow, udpFlow } from "../support/flows.ts";
 import { afterPass, newLab, tunnelsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
 import { activePath, addSettings, untilCarriedBy, untilSettled, watchForFailovers } from "../support/paths.ts";
 import test from "../support/serial.ts";
@@ -86,7 +86,7 @@ test("three gateways that fill one slice's ceiling keep to it together, and none
   const failovers = await watchForFailovers(...sites);
   const [kbps] = await wireRatesKbps(alpha.wan("net1"), ["udp"], async () => {
     await Promise.all(peers.map(({ app }) => saturateKbps(alpha.app.host, app, 3)));
-    await Promise.all(peers.map(({ app }) => blastKbps(alpha.app.host, app, { seconds: 5, kbps: 6000, bytes: 80 })));
+    await Promise.all(peers.map(({ app }) => flood(alpha.app.host, app, { seconds: 5, kbps: 6000, bytes: 80 })));
   });
   near(t, kbps, 6000);
   t.deepEqual(await failovers(), []);
