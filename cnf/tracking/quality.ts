@@ -8,28 +8,31 @@ const measures = ["lossPercent", "latencyMs", "jitterMs"] as const;
 /** Fewer round trips than this say more of one slow reply than of the link. */
 const leastRoundTrips = 5;
 
-/** One target's figures, if it was probed often enough. Every status asks this of every path, so it makes no lists. */
-function rate(rounds: readonly Samples[][], target: number, size: number): Quality | [] {
-  let [probed, sent, answers, sumMs, stepsMs] = [0, 0, 0, 0, 0];
-  let lastMs: number | undefined;
-  for (const round of rounds) {
-    const samples = round[target] ?? [];
-    probed += Math.min(1, samples.length);
-    sent += samples.length;
-    for (const ms of samples) {
-      if (ms === undefined) continue;
-      answers++;
-      sumMs += ms;
-      stepsMs += Math.abs(ms - (lastMs ?? ms));
-      lastMs = ms;
-    }
-  }
+/** One target's latest rounds. Every status reads these of every path, so they are flat lists of plain numbers. */
+interface Series {
+  /** How many probes each round had. */
+  counts: number[];
+  /** NaN is a lost probe. */
+  roundTripsMs: number[];
+}
+
+/** One target's figures, if it was probed often enough. */
+function rate({ counts, roundTripsMs }: Series, rounds: number, size: number): Quality | [] {
+  let [probed, answers, sumMs, stepsMs, lastMs] = [0, 0, 0, 0, 0];
+  for (const count of counts) if (count > 0) probed++;
   // A target that is only tried when another has just failed is no fair sample.
-  if (probed * 2 < rounds.length) return [];
+  if (probed * 2 < rounds) return [];
+  for (const ms of roundTripsMs) {
+    if (Number.isNaN(ms)) continue;
+    if (answers++ > 0) stepsMs += Math.abs(ms - lastMs);
+    sumMs += ms;
+    lastMs = ms;
+  }
+  const sent = roundTripsMs.length;
   const mean = (sum: number, count: number): number =>
     answers === 0 ? Infinity : count < leastRoundTrips ? 0 : sum / count;
   return {
-    lossPercent: ((100 * (sent - answers)) / sent) * Math.min(1, rounds.length / size),
+    lossPercent: ((100 * (sent - answers)) / sent) * Math.min(1, rounds / size),
     latencyMs: mean(sumMs, answers),
     jitterMs: mean(stepsMs, answers - 1),
   };
@@ -37,11 +40,18 @@ function rate(rounds: readonly Samples[][], target: number, size: number): Quali
 
 /** The latest rounds of one link. */
 export class QualityWindow {
-  private readonly rounds: Samples[][] = [];
+  private targets: Series[] = [];
+  private rounds = 0;
 
   add(round: Samples[], size: number): void {
-    this.rounds.push(round);
-    while (this.rounds.length > size) this.rounds.shift();
+    this.rounds = Math.min(size, this.rounds + 1);
+    this.targets = round.map((samples, target) => {
+      const series = this.targets[target] ?? { counts: [], roundTripsMs: [] };
+      series.counts.push(samples.length);
+      for (const ms of samples) series.roundTripsMs.push(ms ?? NaN);
+      while (series.counts.length > size) series.roundTripsMs.splice(0, series.counts.shift());
+      return series;
+    });
   }
 
   /**
@@ -49,7 +59,7 @@ export class QualityWindow {
    * Rounds that have not happened yet count as answered: two early losses are not a lossy link.
    */
   measure(reliability: number, size: number): Quality | undefined {
-    const rated = (this.rounds.at(-1) ?? []).flatMap((_, target) => rate(this.rounds, target, size));
+    const rated = this.targets.flatMap((series) => rate(series, this.rounds, size));
     if (rated.length === 0) return undefined;
     const pick = (measure: (typeof measures)[number]): number => {
       const finite = rated

@@ -45,6 +45,8 @@ export interface WorkerHost {
 }
 
 const roundPauseMs = 50;
+/** A round speaks of every object. At a large site, rounds back to back would take the processor from a failover. */
+const rest = { perRound: 8, mostMs: 1000 } as const;
 const tickMs = 5000;
 const farewellMs = 2000;
 
@@ -169,6 +171,7 @@ export class Worker {
   }
 
   private async round(): Promise<void> {
+    const startMs = performance.now();
     const snapshot = this.host?.snapshot();
     if (snapshot) {
       this.reporter?.round(snapshot);
@@ -178,6 +181,6 @@ export class Worker {
       this.stateSecret?.keep(this.store.copy);
     }
     this.again(tickMs);
-    await sleep(roundPauseMs);
+    await sleep(Math.max(roundPauseMs, Math.min(rest.mostMs, rest.perRound * (performance.now() - startMs))));
   }
 }

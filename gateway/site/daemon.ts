@@ -313,6 +313,8 @@ export class Daemon {
       this.names.want(site.wantedNames);
       failures.push(...(await runWrites(staleFlows.map((mark) => () => forgetConnections(mark)))));
       failures.push(...(await this.kernel.adoptClaim(claim)));
+      // The listing is kept until the next transaction, so the next change need not wait for it.
+      this.kernel.listTable(claim);
     }
     this.passProblems = [...plan.problems, ...changes.problems, ...failures.map(kernelProblem)];
     this.ready = guarded && forwarding;

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { familyOf, parseAddress, parsePrefix, type Address, type Family, type Prefix } from "../values/address.ts";
 import type { Mark } from "../values/claim.ts";
 import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
@@ -51,7 +51,7 @@ export function sequence(parts: readonly Nft[]): Nft {
 /** For naming an object after its content. */
 export function digestOf(content: unknown): Nft {
   const text = content instanceof Syntax ? content.toString() : JSON.stringify(content);
-  return new Syntax(createHash("sha256").update(text).digest("hex").slice(0, 12));
+  return new Syntax(hash("sha256", text).slice(0, 12));
 }
 
 export function macAddress(value: number): Nft {

@@ -13,7 +13,7 @@ async function gapsMs({ site, peers, size }) {
   const targets = range(size.slices).flatMap((slice) => peers.map((_, peer) => addressIn(slice, peer + 1, 1)));
   const fileOf = (target) => join(site.folder, `ping-${target}`);
   const pings = targets.map(
-    (target) => `ping -n -D -i ${intervalMs / 1000} -c 70 -W 1 ${target} > ${fileOf(target)} &`,
+    (target) => `ping -n -D -i ${intervalMs / 1000} -c 140 -W 1 ${target} > ${fileOf(target)} &`,
   );
   const running = site.app.host.start(["sh", "-c", `${pings.join("\n")}\nwait`]);
   await sleep(1500 + Math.random() * 200);
