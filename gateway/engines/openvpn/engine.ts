@@ -12,7 +12,9 @@ import { OpenVpnProcess } from "./process.ts";
 import { acceptedAt } from "./tcp-address.ts";
 
 const byteCountSeconds = 2;
-const handshakeStates = ["AUTH", "GET_CONFIG", "ASSIGN_IP"];
+/** OpenVPN's default, which the notice of a pending admission must state again. */
+const handshakeWindowSeconds = 60;
+const handshakeStates = ["AUTH", "AUTH_PENDING", "GET_CONFIG", "ASSIGN_IP"];
 
 /** Supervises one openvpn process and follows its state. */
 class OpenVpnTunnel implements Tunnel {
@@ -184,8 +186,10 @@ class OpenVpnTunnel implements Tunnel {
     if (!this.request) return;
     const { ids, isNew, isSlicegate } = this.request;
     this.request = undefined;
-    if (isNew) this.process?.command(`client-auth ${ids}`, ...clientDirectives(this.spec, isSlicegate), "END");
-    else this.process?.command(`client-auth-nt ${ids}`);
+    if (!isNew) return this.process?.command(`client-auth-nt ${ids}`);
+    // An admission alone lies unread until the client asks again, a second later. This notice wakes the session.
+    const waking = isSlicegate ? [`client-pending-auth ${ids} ${clientName} ${handshakeWindowSeconds}`] : [];
+    this.process?.command(...waking, `client-auth ${ids}`, ...clientDirectives(this.spec, isSlicegate), "END");
   }
 
   private setConnected(connected: boolean): void {
