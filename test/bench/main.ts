@@ -15,6 +15,7 @@ import {
   restartFigures,
   stockRestartFigures,
 } from "./recovery.ts";
+import { sizes } from "./scale/estate.ts";
 import { scaleFigures } from "./scale/figures.ts";
 import { shapingFigures } from "./shaping.ts";
 
@@ -34,7 +35,8 @@ const benchmarks = {
   absence: absenceFigures,
   repair: repairFigures,
   churn: churnFigures,
-  scale: scaleFigures,
+  usual: (newLab) => scaleFigures(newLab, sizes.usual),
+  tenfold: (newLab) => scaleFigures(newLab, sizes.tenfold),
   engine: engineFigures,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);
@@ -55,6 +57,7 @@ async function newLab({ beside = false } = {}) {
 
 console.log(`${availableParallelism()} cores of ${cpus()[0].model}, Linux ${release()}, Node ${process.version}\n`);
 for (const name of chosen) {
+  console.log(`${name}:`);
   for await (const { title, measured, target, met = true } of benchmarks[name](newLab)) {
     console.log(
       `${title.padEnd(56)} ${measured.padEnd(50)} ${target ? `${target}: ${met ? "met" : "FALLS SHORT"}` : ""}`.trimEnd(),

@@ -152,9 +152,9 @@ for (const [profile, hub] of [
     await site.setHubAway(true);
     const second = await site.replace(first, { ...values, logLevel: "debug" });
     await passes();
-    // Both paths can be up on net1 before net2 has its lease.
-    const missesHub = (status) => isWhole(status) && codes(status).length > 0;
-    t.deepEqual(codes(await untilStatus(second, "it is whole, and misses the hub", missesHub)), ["api-unreachable"]);
+    // Both paths can be up on net1 before net2 has its lease. After two outages in a minute, they are slow to part again.
+    const missesHub = (status) => status.wans.every(({ state }) => state === "online") && codes(status).length > 0;
+    t.deepEqual(codes(await untilStatus(second, "it misses only the hub", missesHub)), ["api-unreachable"]);
     await site.setHubAway(false);
     await untilOnHub("up");
     await uninstallLeavingNothing();

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { beacon } from "../../deploy/lab/internet.ts";
@@ -95,6 +95,16 @@ function write(site, paired, { wans, rules, far, failback, hasMwan3, resources, 
   );
 }
 
+/** Counting passes would not do: an edit's own effects on the kernel start more, which may end before the next is read. */
+async function untilRead(site) {
+  const marker = join(site.files.resources, "marker.yaml");
+  const isSeen = ({ problems }) => problems.some(({ message }) => message.includes(marker));
+  writeWhole(marker, "[");
+  await site.until("it has read the marker", isSeen);
+  rmSync(marker);
+  await site.until("the marker is gone", (status) => !isSeen(status));
+}
+
 /** IPv6 forwarding, once it is on, is meant to stay until `cleanup`. */
 const isUnmeant = (line) => !line.startsWith("sysctls ipv6/", 2);
 
@@ -113,6 +123,7 @@ test("any order of configurations ends in the kernel state of the last one alone
       if (how !== "overtaken") await afterPass(site);
     }
     write(site, paired, last);
+    await untilRead(site);
     await afterPass(site);
     // A WAN that is added must answer some probes before it is used.
     const { problems } = await site.until("its WANs are online", ({ wans }) =>

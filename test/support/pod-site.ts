@@ -85,7 +85,8 @@ export async function buildPodSite(lab, onCluster) {
     async restartDaemon(pod) {
       const daemonOf = ({ status }) => status.containerStatuses.find(({ name }) => name === "slicegate");
       await cluster.exec(pod, "sh", "-c", "(sleep 0.2; kill 1) >/dev/null 2>&1 &");
-      const hasRestarted = (found) => daemonOf(found).restartCount > daemonOf(pod).restartCount;
+      const hasRestarted = (found) =>
+        daemonOf(found).restartCount > daemonOf(pod).restartCount && daemonOf(found).lastState.terminated;
       return daemonOf(await cluster.untilPod(gatewayPod, hasRestarted));
     },
     /** A pod that answers on port 8080 with its name. */

@@ -1,17 +1,15 @@
 import { changeFigures } from "./change.ts";
 import { cutFigures } from "./cut.ts";
-import { Estate, sizes } from "./estate.ts";
+import { Estate } from "./estate.ts";
 import { idleFigures } from "./idle.ts";
 import { startFigures } from "./start.ts";
 
-export async function* scaleFigures(newLab) {
-  for (const [name, size] of Object.entries(sizes)) {
-    const estate = await Estate.build(await newLab(), size);
-    await Promise.all(estate.peers.map((peer) => peer.start()));
-    await estate.site.start(estate.flags);
-    for (const figures of [idleFigures, changeFigures, cutFigures, startFigures]) {
-      await estate.untilWhole();
-      for await (const figure of figures(estate)) yield { ...figure, title: `${name}: ${figure.title}` };
-    }
+export async function* scaleFigures(newLab, size) {
+  const estate = await Estate.build(await newLab(), size);
+  await Promise.all(estate.peers.map((peer) => peer.start()));
+  await estate.site.start(estate.flags);
+  for (const figures of [idleFigures, changeFigures, cutFigures, startFigures]) {
+    await estate.untilWhole();
+    yield* figures(estate);
   }
 }

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { until } from "../../../deploy/lab/until.ts";
 import { tunnelsOf } from "../../support/lab.ts";
 import { atMost, repeat } from "../figures.ts";
 import { cpuSeconds, memoryMiB } from "../processes.ts";
@@ -8,13 +9,18 @@ import { emptyServer } from "./start.ts";
 const windowSeconds = 30;
 const windows = 3;
 
+/** After a start, paths are probed faster for a while, and some move home with a new process. */
+async function isSettled(daemon) {
+  const before = tunnelsOf(daemon).join();
+  await sleep(15_000);
+  return tunnelsOf(daemon).join() === before;
+}
+
 export async function* idleFigures({ site, size }) {
   const { daemon } = site;
   const baseline = site.lan.host.start(emptyServer);
-  const tunnels = tunnelsOf(daemon);
-  const read = () => [cpuSeconds(daemon.pid), tunnels.reduce((sum, pid) => sum + cpuSeconds(pid), 0)];
-  // Paths are probed faster for a while after they have come up.
-  await sleep(10_000);
+  const read = () => [cpuSeconds(daemon.pid), tunnelsOf(daemon).reduce((sum, pid) => sum + cpuSeconds(pid), 0)];
+  await until("the tunnels to stay as they are", () => isSettled(daemon), 300_000);
   const resident = [];
   const percents = await repeat(windows, async () => {
     const before = read();

@@ -49,7 +49,9 @@ for image in "$2"/{pause,slicegate}.tar; do ctr --namespace k8s.io images import
 kube-proxy --kubeconfig kubeconfig --proxy-mode nftables --nodeport-addresses 0.0.0.0/0 --cluster-cidr 10.244.0.0/24 \
   --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 \
   --oom-score-adj "$(</proc/self/oom_score_adj)" >kube-proxy.log 2>&1 &
-kubelet --kubeconfig kubeconfig --config kubelet.yaml --node-ip "$NODE_IP" >kubelet.log 2>&1 &
+# Its collector counts a container that is just being made as dead, and would take the one before it, with its exit code.
+kubelet --kubeconfig kubeconfig --config kubelet.yaml --node-ip "$NODE_IP" \
+  --maximum-dead-containers-per-container 2 >kubelet.log 2>&1 &
 wait -n
 tail -n 20 ./*.log
 exit 1
