@@ -8,7 +8,7 @@ import { churnRoutes, damages, sendMarked, shaped } from "../support/faults.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { differencesFrom, settledSnapshot } from "../support/kernel-state.ts";
 import { afterPass, codes, hasProblem, oneSite, twoSites } from "../support/lab.ts";
-import test from "../support/serial.ts";
+import test, { testOnce } from "../support/serial.ts";
 import { markerFlags, watchDevice, watchForClearText } from "../support/wire.ts";
 
 /** Sooner than the pass that runs each 30 s whatever happens, so it is the kernel's report that was acted on. */
@@ -58,54 +58,60 @@ test("each kind of damage is repaired and told as an event, and nothing leaks me
   t.true(await untilPings(bravo.app.host, beacon.ipv4));
 });
 
-test("a flow that begins while another ruleset stands in place of ours is masqueraded after the repair", async (t) => {
-  const { internet, site, fresh } = await startedSite(t);
-  site.daemon.signal("SIGSTOP");
-  await site.pod.nft(
-    "flush ruleset",
-    "table inet other { chain out { type nat hook postrouting priority 100; oifname docker0 masquerade; }; }",
-  );
-  const astray = await Capture.start(site.node.host, "eth0", "udp port 7300");
-  const starting = udpFlow(site.lan.host, { host: internet, address: beacon.ipv4, port: 7300 });
-  await until("the flow to be tracked with no NAT", () => astray.packets.length > 0);
-  site.daemon.signal("SIGCONT");
-  await (await starting).stop();
-  t.deepEqual(await differencesFrom(fresh, site.pod), []);
-  t.regex(await site.pod.run("nft", "list", "tables"), /inet other/);
-});
+testOnce(
+  "a flow that begins while another ruleset stands in place of ours is masqueraded after the repair",
+  async (t) => {
+    const { internet, site, fresh } = await startedSite(t);
+    site.daemon.signal("SIGSTOP");
+    await site.pod.nft(
+      "flush ruleset",
+      "table inet other { chain out { type nat hook postrouting priority 100; oifname docker0 masquerade; }; }",
+    );
+    const astray = await Capture.start(site.node.host, "eth0", "udp port 7300");
+    const starting = udpFlow(site.lan.host, { host: internet, address: beacon.ipv4, port: 7300 });
+    await until("the flow to be tracked with no NAT", () => astray.packets.length > 0);
+    site.daemon.signal("SIGCONT");
+    await (await starting).stop();
+    t.deepEqual(await differencesFrom(fresh, site.pod), []);
+    t.regex(await site.pod.run("nft", "list", "tables"), /inet other/);
+  },
+);
 
-test("a program that keeps undoing the work gets a growing back-off and a problem, and other repairs do not wait", async (t) => {
-  const { internet, site, fresh } = await startedSite(t);
-  const flow = await udpFlow(site.lan.host, { host: internet, address: beacon.ipv4 });
-  const undo = "while :; do tc qdisc delete dev net2 root 2>/dev/null; sleep 0.01; done";
-  const rival = site.pod.start(["sh", "-c", undo]);
-  const { problems } = await site.until("it is contested", hasProblem("kernel-contested"));
-  // The rival can also strike in the middle of a repair, which is a problem of its own.
-  t.like(
-    problems.filter(({ code }) => code !== "kernel-refused"),
-    [{ object: "Kernel/queue", severity: "error" }],
-  );
+testOnce(
+  "a program that keeps undoing the work gets a growing back-off and a problem, and other repairs do not wait",
+  async (t) => {
+    const { internet, site, fresh } = await startedSite(t);
+    const flow = await udpFlow(site.lan.host, { host: internet, address: beacon.ipv4 });
+    const undo = "while :; do tc qdisc delete dev net2 root 2>/dev/null; sleep 0.01; done";
+    const rival = site.pod.start(["sh", "-c", undo]);
+    const { problems } = await site.until("it is contested", hasProblem("kernel-contested"));
+    // The rival can also strike in the middle of a repair, which is a problem of its own.
+    t.like(
+      problems.filter(({ code }) => code !== "kernel-refused"),
+      [{ object: "Kernel/queue", severity: "error" }],
+    );
 
-  // Busy cores can only lengthen a wait. Without the back-off, these repairs would be some 60 ms apart.
-  const timesMs = async () => (await repairsOf(site)).map(({ time }) => Date.parse(time));
-  const gapsMs = async () =>
-    (await timesMs()).flatMap((timeMs, index, all) => (index > 0 ? timeMs - all[index - 1] : []));
-  await until("a wait of 1.6 s", async () => (await gapsMs()).at(-1) >= 1550);
-  t.true((await gapsMs()).length < 20, `the gaps were ${(await gapsMs()).join()} ms`);
+    // Busy cores can only lengthen a wait. Without the back-off, these repairs would be some 60 ms apart.
+    const timesMs = async () => (await repairsOf(site)).map(({ time }) => Date.parse(time));
+    const gapsMs = async () =>
+      (await timesMs()).flatMap((timeMs, index, all) => (index > 0 ? timeMs - all[index - 1] : []));
+    await until("a wait of 1.6 s", async () => (await gapsMs()).at(-1) >= 1550);
+    t.true((await gapsMs()).length < 20, `the gaps were ${(await gapsMs()).join()} ms`);
 
-  await site.pod.ip("rule delete priority 21670 iif net2");
-  await until(
-    "the rule",
-    async () => (await repairsOf(site)).some(({ message }) => /rule 21670/.test(message)),
-    deadlineMs,
-  );
-  rival.killWithChildren();
-  t.deepEqual(await differencesFrom(fresh, site.pod), []);
-  t.like(await flow.stop(), { lost: 0 });
-  await site.until("there is peace", (status) => codes(status).length === 0);
-});
+    await site.pod.ip("rule delete priority 21670 iif net2");
+    await until(
+      "the rule",
+      async () => (await repairsOf(site)).some(({ message }) => /rule 21670/.test(message)),
+      deadlineMs,
+    );
+    rival.killWithChildren();
+    t.deepEqual(await differencesFrom(fresh, site.pod), []);
+    t.like(await flow.stop(), { lost: 0 });
+    await site.until("there is peace", (status) => codes(status).length === 0);
+  },
+);
 
-test("other programs' routes, rules and tables start no pass, and do not hide damage or a failure", async (t) => {
+testOnce("other programs' routes, rules and tables start no pass, and do not hide damage or a failure", async (t) => {
   const { internet, site, fresh } = await startedSite(t);
   await until(
     "IPv6 autoconfiguration to end",

@@ -5,7 +5,7 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve } from "../../deploy/lab/traffic.ts";
 import { afterPass, editResources, stoppedSites, twoSites } from "../support/lab.ts";
-import test from "../support/serial.ts";
+import test, { testOnce } from "../support/serial.ts";
 import { secretFiles, startStockClient } from "../support/stock-openvpn.ts";
 import { marker, markerFlags, watchDevice, watchForClearText } from "../support/wire.ts";
 
@@ -37,7 +37,7 @@ test("nothing for the slice leaves in clear text, whatever state its tunnel is i
   t.deepEqual(await leaks(bravo, alpha), { reached: false, leaked: [] }, "slice invalid");
 });
 
-test("either guard alone holds, and with both gone the same check sees the leak", async (t) => {
+testOnce("either guard alone holds, and with both gone the same check sees the leak", async (t) => {
   const { alpha, bravo } = await stoppedSites(t);
   const dropRules = () => bravo.pod.run("sh", "-c", "ip rule flush protocol 83");
   const dropFilter = () => bravo.pod.nft("delete table inet slicegate");
@@ -96,7 +96,7 @@ test("a server's packet with a source outside its subnet is not delivered", asyn
   t.deepEqual([...new Set((await watch.finish()).map(({ source }) => source))], [alpha.app.address]);
 });
 
-test("the tunnel address answers ICMP and port 5000 only", async (t) => {
+testOnce("the tunnel address answers ICMP and port 5000 only", async (t) => {
   const { alpha, bravo } = await stoppedSites(t);
   await alpha.start();
   const { port } = (await alpha.status()).gateways[0].paths[0];
@@ -106,7 +106,7 @@ test("the tunnel address answers ICMP and port 5000 only", async (t) => {
   t.is(await connect(bravo.pod, "10.1.255.1", 8701), undefined);
 });
 
-test("a slice reaches the internet through a WAN, and neither the LAN nor the cluster", async (t) => {
+testOnce("a slice reaches the internet through a WAN, and neither the LAN nor the cluster", async (t) => {
   const { internet, alpha } = await stoppedSites(t);
   await alpha.start();
   await serve(internet, 80);
@@ -166,7 +166,7 @@ test("two slices with one subnet stay apart, and both reach one host beyond a WA
   t.deepEqual(await Promise.all(echoes), ["alpha-app\n", "alpha-blue\n"]);
 });
 
-test("an accident on the host neither opens the slice nor joins it to the LAN", async (t) => {
+testOnce("an accident on the host neither opens the slice nor joins it to the LAN", async (t) => {
   const { alpha, bravo } = await twoSites(t);
   const staysClosed = async (reached, what) => {
     await afterPass(bravo);
@@ -193,7 +193,7 @@ test("an accident on the host neither opens the slice nor joins it to the LAN", 
   t.deepEqual(await watch.finish(), []);
 });
 
-test("with its state lost and a resource file broken, the daemon leaves the guards as they stand", async (t) => {
+testOnce("with its state lost and a resource file broken, the daemon leaves the guards as they stand", async (t) => {
   const { alpha, bravo } = await stoppedSites(t);
   await (await bravo.start()).stop();
   rmSync(bravo.files.state, { recursive: true });

@@ -7,7 +7,7 @@ import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { keysOf, newKeys, untilKeysChanged } from "../support/keys.ts";
 import { afterPass, codes, editResources, hasProblem, tunnelsOf, stoppedSites, twoSites } from "../support/lab.ts";
 import { addSettings, keepOnePort, secretsFile } from "../support/paths.ts";
-import test from "../support/serial.ts";
+import test, { testOnce } from "../support/serial.ts";
 import { decodeFiles, dialStockServer, encodeFiles, secretFiles, startStockServer } from "../support/stock-openvpn.ts";
 
 const holdsOldKeys = ({ gateways }) => gateways[0].oldKeysUntil;
@@ -65,7 +65,7 @@ test("both sets outlive a restart, and a peer that has only the new keys is foun
   t.true(await untilPings(bravo.app.host, alpha.app.address));
 });
 
-test("old keys go when their time is up, with a warning ahead", async (t) => {
+testOnce("old keys go when their time is up, with a warning ahead", async (t) => {
   const { lab, alpha, bravo } = await twoSites(t);
   const keys = await newKeys(lab);
   addSettings(alpha, { keys: { keepOldHours: 8 / 3600 } });

@@ -5,7 +5,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { codes, editResources, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { activePath, addSettings, keepOnePort, pathsOf, untilCarriedBy, untilSettled } from "../support/paths.ts";
-import test from "../support/serial.ts";
+import test, { testOnce } from "../support/serial.ts";
 
 /** Two sites with the client behind NAT. Traffic returns sooner than by default, which only shortens the test. */
 async function sitesBehindNat(t, prepare, pairFlags) {
@@ -126,7 +126,7 @@ test("a NAT that forgets its mappings, or changes its address, costs no handshak
   t.deepEqual(await handshakes.stop(), []);
 });
 
-test("a path that keeps failing must work for longer each time before traffic returns", async (t) => {
+testOnce("a path that keeps failing must work for longer each time before traffic returns", async (t) => {
   const { alpha, bravo } = await sitesBehindNat(t, (sites) =>
     addSettings(sites.alpha, { paths: { returnAfterMs: 500 } }),
   );

@@ -11,7 +11,7 @@ import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { differencesFrom, driftOf, settledSnapshot } from "../support/kernel-state.ts";
 import { editResources, oneSite, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { addSettings, pathsOf } from "../support/paths.ts";
-import test from "../support/serial.ts";
+import test, { testOnce } from "../support/serial.ts";
 import { watchForClearText } from "../support/wire.ts";
 
 /** The real nft, which can be held before it reads a transaction. A pass has then written its routes and rules. */
@@ -119,7 +119,7 @@ test("a daemon that ends in the middle of a pass loses no LAN packet, leaks noth
   for (const site of [bravo, alpha]) t.deepEqual(await driftOf(site, { anyPath: true }), []);
 });
 
-test("a long transaction takes effect whole, though the daemon is killed before nft has read it", async (t) => {
+testOnce("a long transaction takes effect whole, though the daemon is killed before nft has read it", async (t) => {
   const { site } = await oneSite(t);
   const nft = holdableNft(site);
   await site.start([], nft.wrapper);

@@ -6,7 +6,7 @@ import { pairSites, startSites } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { codes, editResources, engine, newLab, tunnelsOf, stoppedSites, twoSites } from "../support/lab.ts";
-import test from "../support/serial.ts";
+import test, { testOnce } from "../support/serial.ts";
 
 test("ping and TCP pass both ways between apps beyond the first /24, with their own addresses", async (t) => {
   const { alpha, bravo } = await twoSites(t);
@@ -130,7 +130,7 @@ test("a pod with only eth0 and its slice tunnels by the default route, and keeps
   t.false(await pings(internet, bravo.lan.address));
 });
 
-test("a server with no ports chooses two and keeps them, while its client waits and says for what", async (t) => {
+testOnce("a server with no ports chooses two and keeps them, while its client waits and says for what", async (t) => {
   const { alpha, bravo } = await stoppedSites(t);
   const setPorts = (site, end, nodePorts) =>
     editResources(site, "WorkerSliceGateway", ({ spec }) =>
@@ -180,7 +180,7 @@ test("a server whose certificate has another name is refused, and status says wh
   t.false(await pings(bravo.app.host, alpha.app.address));
 });
 
-test("a slice is reached through a slice router, and a daemon can be limited to other slices", async (t) => {
+testOnce("a slice is reached through a slice router, and a daemon can be limited to other slices", async (t) => {
   const { lab, alpha, bravo } = await stoppedSites(t);
   const [router, app] = await Promise.all([lab.host("router"), lab.host("routed-app")]);
   await alpha.pod.ip("link delete net0");

@@ -3,7 +3,7 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { pings, saturateKbps, transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { afterPass, hasProblem, oneSite, tunnelsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
-import test from "../support/serial.ts";
+import test, { testOnce } from "../support/serial.ts";
 import { near, wireRatesKbps } from "../support/slices.ts";
 
 async function measureWireKbps(from, to) {
@@ -95,7 +95,7 @@ test("probes and EF take the fast lane, and the rest the bulk lane", async (t) =
   t.true((await sentBytes(2)) < 100_000 && (await sentBytes(3)) > 50_000);
 });
 
-test("a shaped WAN carries jumbo frames", async (t) => {
+testOnce("a shaped WAN carries jumbo frames", async (t) => {
   const { internet, site } = await oneSite(t);
   await site.start();
   const ends = [
@@ -109,7 +109,7 @@ test("a shaped WAN carries jumbo frames", async (t) => {
   t.true(await pings(site.lan.host, beacon.ipv4, "-s", "8972", "-M", "do"));
 });
 
-test("another program's qdisc is left in place, and the ceiling still holds", async (t) => {
+testOnce("another program's qdisc is left in place, and the ceiling still holds", async (t) => {
   const { alpha, bravo } = await stoppedSites(t, ["--ceiling-kbps", "20000"]);
   await bravo.pod.run("tc", "qdisc", "add", "dev", "net1", "root", "handle", "7:", "pfifo");
   await alpha.start();

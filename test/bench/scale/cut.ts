@@ -37,6 +37,7 @@ export async function* cutFigures(estate) {
       ({ gateways, wans }) =>
         wans[0].active &&
         gateways.every(({ state, paths }) => state === "up" && paths.find(({ active }) => active).wan === "net1"),
+      180_000,
     );
     const gaps = await gapsMs(estate);
     await site.wan("net1").restore();
