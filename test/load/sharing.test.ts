@@ -1,7 +1,7 @@
 import { beacon } from "../../deploy/lab/internet.ts";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { saturateKbps } from "../../deploy/lab/traffic.ts";
-import { blastKbps, udpFlow } from "../support/flows.ts";
+import { blastKbps, flood, udpFlow } from "../support/flows.ts";
 import { afterPass, codes, hasProblem, setQos, stoppedSites, twoSites } from "../support/lab.ts";
 import { addSettings, untilCarriedBy } from "../support/paths.ts";
 import test from "../support/serial.ts";
@@ -12,11 +12,11 @@ function setUploads(site, kbps) {
 }
 
 test("three slices and other traffic share an uplink by guarantee and priority, and an idle slice lends", async (t) => {
-  const { lab, internet, alpha, bravo } = await stoppedSites(t, ["--port", "31010", ...qosFlags(30_000, 4000, 1)]);
+  const { lab, internet, alpha, bravo } = await stoppedSites(t, ["--port", "31010", ...qosFlags(30_000, 2000, 1)]);
   const apps = {
     red: [alpha.app, bravo.app],
-    green: await addSlice(lab, [alpha, bravo], "green", 2, qosFlags(30_000, 6000, 2)),
-    blue: await addSlice(lab, [alpha, bravo], "blue", 3, qosFlags(30_000, 9000, 3)),
+    green: await addSlice(lab, [alpha, bravo], "green", 2, qosFlags(30_000, 3000, 2)),
+    blue: await addSlice(lab, [alpha, bravo], "blue", 3, qosFlags(30_000, 4500, 3)),
     other: [{ host: internet, address: beacon.ipv4 }, bravo.lan],
   };
   const kinds = {
@@ -25,7 +25,7 @@ test("three slices and other traffic share an uplink by guarantee and priority, 
     blue: "udp port 31030 or 31031",
     other: "tcp",
   };
-  setUploads(bravo, { net1: 20_000, net2: 10_000 });
+  setUploads(bravo, { net1: 10_000, net2: 5000 });
   await startSites(alpha, bravo);
   const measure = async (wan, ...names) => {
     const load = () => Promise.all(names.map((name) => saturateKbps(apps[name][1].host, apps[name][0], 4)));
@@ -36,21 +36,25 @@ test("three slices and other traffic share an uplink by guarantee and priority, 
     );
   };
 
-  // All of the uplink is promised: 19 Mbit/s to the slices, and the rest to other traffic and probes.
+  // All of the uplink is promised: 9.5 Mbit/s to the slices, and the rest to other traffic and probes.
   const promised = await measure("net1", "red", "green", "blue", "other");
-  t.true(promised[0] > 0.95 * 4000, `red got ${promised[0]}`);
-  near(t, promised[1], 6000);
-  near(t, promised[2], 9000);
-  t.true(promised[3] > 400, `other traffic got ${promised[3]}`);
+  t.true(promised[0] > 0.95 * 2000, `red got ${promised[0]}`);
+  near(t, promised[1], 3000);
+  near(t, promised[2], 4500);
+  t.true(promised[3] > 200, `other traffic got ${promised[3]}`);
   const { queues } = await bravo.status();
   const blue = queues.find((queue) => queue.device === "net1" && queue.slice === "blue");
-  t.like(blue, { class: "slice", rateKbps: 9000, ceilingKbps: 20_000 });
-  t.true(blue.sentBytes > 3_000_000 && blue.drops > 0);
-  t.regex(await bravo.cli("status").succeeds(), /net1 +slice blue +9 Mbit\/s +20 Mbit\/s +\d/);
+  t.like(blue, { class: "slice", rateKbps: 4500, ceilingKbps: 10_000 });
+  t.true(blue.sentBytes > 1_500_000 && blue.drops > 0);
+  t.regex(await bravo.cli("status").succeeds(), /net1 +slice blue +4\.5 Mbit\/s +10 Mbit\/s +\d/);
 
-  const [red, green] = await measure("net1", "red", "green", "other");
-  near(t, green, 6000);
-  near(t, red, 20_000 - 6000 - 800);
+  // Red's queue is sized for its guarantee. TCP alone lets it run dry on a jittery machine, and red then rightly lends.
+  const [[red, green]] = await Promise.all([
+    measure("net1", "red", "green", "other"),
+    flood(bravo.app.host, alpha.app, { seconds: 5, kbps: 10_000, bytes: 1200 }),
+  ]);
+  near(t, green, 3000);
+  near(t, red, 10_000 - 3000 - 400);
 
   await bravo.wan("net1").loseCarrier();
   const { problems } = await bravo.until("all have left net1", ({ gateways }) =>
@@ -58,11 +62,11 @@ test("three slices and other traffic share an uplink by guarantee and priority, 
   );
   t.regex(
     problems.find(({ code }) => code === "guarantees-scaled").message,
-    /19000 kbit\/s and net2 has 9500 to give, so each gets 50 %/,
+    /9500 kbit\/s and net2 has 4750 to give, so each gets 50 %/,
   );
   const scaled = await measure("net2", "red", "green", "blue", "other");
-  near(t, scaled[1], 3000);
-  near(t, scaled[2], 4500);
+  near(t, scaled[1], 1500);
+  near(t, scaled[2], 2250);
 });
 
 test("a flood of EF does not starve the bulk lane, and the status shows both lanes' queues", async (t) => {

@@ -73,7 +73,7 @@ test("three gateways that fill one slice's ceiling keep to it together, and none
   const sites = await Promise.all(
     ["alpha", "bravo", "charlie", "delta"].map((name, index) => Site.build(internet, name, index)),
   );
-  await pairSites(lab, sites, qosFlags(6000, 3000));
+  await pairSites(lab, sites, qosFlags(2000, 1000));
   await startSites(...sites);
   const [alpha, ...peers] = sites;
   await Promise.all(
@@ -86,9 +86,10 @@ test("three gateways that fill one slice's ceiling keep to it together, and none
   const failovers = await watchForFailovers(...sites);
   const [kbps] = await wireRatesKbps(alpha.wan("net1"), ["udp"], async () => {
     await Promise.all(peers.map(({ app }) => saturateKbps(alpha.app.host, app, 3)));
-    await Promise.all(peers.map(({ app }) => flood(alpha.app.host, app, { seconds: 5, kbps: 6000, bytes: 80 })));
+    // With its headers, each flood alone overfills the ceiling. Much more would measure the cores, and not the shaper.
+    await Promise.all(peers.map(({ app }) => flood(alpha.app.host, app, { seconds: 5, kbps: 1500, bytes: 80 })));
   });
-  near(t, kbps, 6000);
+  near(t, kbps, 2000);
   t.deepEqual(await failovers(), []);
 });
 
