@@ -62,6 +62,8 @@ async function liveTraffic({ internet, alpha, bravo }) {
   sendMarked(bravo, alpha);
   return {
     async finish() {
+      // Outages in a row add up in TCP's back-off, which may reach 120 s.
+      await slice.flows(130_000);
       const [{ whole }, ...counts] = await Promise.all([slice, ...lans].map((flow) => flow.stop()));
       const leaked = (await Promise.all(watches.map((watch) => watch.finish()))).flat();
       return { whole, lost: counts.map(({ lost }) => lost), leaked };
