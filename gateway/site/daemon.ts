@@ -88,6 +88,7 @@ export class Daemon {
   private passProblems: Problem[] = [];
   private passCount = 0;
   private passDurations = noDurations;
+  private readonly fileChanges = { read: 0, passed: 0 };
   private ready = false;
 
   constructor(private readonly parts: DaemonParts) {
@@ -115,7 +116,10 @@ export class Daemon {
       () => this.passes.request(),
     );
     // Watch before reading, or a change between the two is missed.
-    this.stopWatchingInputs = watchInputs(options, () => this.accept(this.files.read()));
+    this.stopWatchingInputs = watchInputs(options, () => {
+      this.fileChanges.read++;
+      this.accept(this.files.read());
+    });
     this.inputs = this.files.read();
     if (!this.inputs.complete) throw new Failure(this.inputs.problems.map(({ message }) => message).join("\n"));
     this.network = this.kernel.network();
@@ -183,7 +187,12 @@ export class Daemon {
       pilots: this.steerer.pilots,
       appPods: (slice) => this.parts.worker?.appPods(slice) ?? [],
       ready: this.ready,
-      kernel: { passes: this.passCount, passDurations: this.passDurations, bulkQueue: this.kernel.shaper.bulkQueue },
+      kernel: {
+        passes: this.passCount,
+        passDurations: this.passDurations,
+        fileChanges: { ...this.fileChanges },
+        bulkQueue: this.kernel.shaper.bulkQueue,
+      },
       problems: [
         ...this.passProblems,
         ...refusals,
@@ -271,9 +280,11 @@ export class Daemon {
     await this.deviceReads.catchUp();
     await this.steerer.loop.catchUp();
     const startMs = performance.now();
+    const { read } = this.fileChanges;
     await this.repairs.during(() => this.reportingFailure(() => this.converge()));
     this.passDurations = withDuration(this.passDurations, (performance.now() - startMs) / 1000);
     this.passCount++;
+    this.fileChanges.passed = read;
     this.announce();
     const failed = this.steerer.failures.length > 0 || this.passProblems.some(({ code }) => code === "kernel-refused");
     this.nextPass = setTimeout(

@@ -54,12 +54,15 @@ export function setQos(site, details) {
   editResources(site, "WorkerSliceConfig", ({ spec }) => Object.assign(spec.qosProfileDetails, details));
 }
 
-/** Resolves once a whole pass that began after this call has ended. */
+/**
+ * Resolves once a whole pass has had the files as they are now. A count of passes would not do, as the kernel's events
+ * start passes too. The second round ensures that the touched file itself has been taken in.
+ */
 export async function afterPass(site) {
-  const { passes } = (await site.status()).kernel;
-  for (const count of [1, 2]) {
-    writeFileSync(join(site.files.resources, "touched.yaml"), `# ${passes} ${count}\n`);
-    await site.until("another pass has run", ({ kernel }) => kernel.passes >= passes + count);
+  for (const round of [1, 2]) {
+    const { read } = (await site.status()).kernel.fileChanges;
+    writeFileSync(join(site.files.resources, "touched.yaml"), `# ${read} ${round}\n`);
+    await site.until("a pass has had its files", ({ kernel }) => kernel.fileChanges.passed > read);
   }
 }
 

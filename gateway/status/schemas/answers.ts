@@ -26,6 +26,9 @@ const status = z.object({
   kernel: z.object({
     passes: count.describe("How often the plan has been compared with the kernel and applied."),
     passDurations: durations,
+    fileChanges: z
+      .object({ read: count, passed: count })
+      .describe("How many changes of the input files have been read, and how many of those a whole pass has had."),
     bulkQueue: z.enum(["fq_codel", "bfifo"]).optional(),
   }),
   process: z
