@@ -131,15 +131,16 @@ testOnce("a path that keeps failing must work for longer each time before traffi
     addSettings(sites.alpha, { paths: { returnAfterMs: 500 } }),
   );
   const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 10 });
-  for (let flap = 0; flap < 3; flap++) {
+  for (const waitMs of [500, 1000, 2000, 4000]) {
     await alpha.wan("net1").loseCarrier();
     await untilCarriedBy(alpha, "net2");
+    // Not by the events' times: an event is logged after the steering, which may be late.
+    const startMs = performance.now();
     await alpha.wan("net1").restore();
     await untilSettled([alpha]);
+    const tookMs = performance.now() - startMs;
+    t.true(tookMs >= waitMs, `it returned after ${tookMs} ms, and should wait ${waitMs}`);
   }
-  const { events } = await alpha.get("/v1/events");
-  const lastMs = (pattern) => Date.parse(events.findLast(({ message }) => pattern.test(message)).time);
-  t.true(lastMs(/^path 0 .* up and active/) - lastMs(/^path 0 .* up, on net1/) > 1800);
   await flow.stop();
 });
 
