@@ -7,6 +7,8 @@ export interface KeyedPath {
   isUp: boolean;
   /** A handshake is under way, or has just ended. */
   isRising: boolean;
+  /** The peer says that it runs the path with keys that are not its newest. */
+  isOldAtPeer: boolean;
 }
 
 export interface KeyContext {
@@ -17,7 +19,7 @@ export interface KeyContext {
   peerPairId: number | undefined;
 }
 
-/** The two differ, or both ends would change in step and never meet. */
+/** The two differ, or both ends would change in step and never meet. A server that is told need not wait longer. */
 const tryMs: Record<Role, number> = { Client: 6000, Server: 20_000 };
 const firstTryMs = 3000;
 /** Keys that both ends have and that did not work, as a clock that is wrong could cause. */
@@ -90,12 +92,15 @@ export class KeyChange {
     const working = paths.find(({ isUp }) => isUp);
     const isTold = peerPairId !== undefined && working !== undefined;
     const isAgreed = this.isAgreed(port, context);
-    // The peer ends its side of the tunnel as it changes, so this is how the later end follows.
-    if (held !== ring.newest && isAgreed && !trial.hasChanged && (isTold || this.isAlone(nowMs, context)))
-      return this.change(port, nowMs);
+    const isOldAtPeer = isTold && path.isOldAtPeer;
+    // The peer ends its side of the tunnel as it changes, so this is how the later end follows. Any other fall is no
+    // reason to change: the new keys may be ones that have failed.
+    const isFollowing = (isTold && !isOldAtPeer) || this.isAlone(nowMs, context);
+    if (held !== ring.newest && isAgreed && !trial.hasChanged && isFollowing) return this.change(port, nowMs);
 
     // In an outage of all paths, the last tries other keys first, and the others wait for the link to come back.
-    const waitMs = paths.length > 1 && path === paths.at(-1) && !trial.hasChanged ? firstTryMs : tryMs[role];
+    const isScout = paths.length > 1 && path === paths.at(-1) && !trial.hasChanged;
+    const waitMs = isScout ? firstTryMs : tryMs[isOldAtPeer ? "Client" : role];
     if (nowMs - trial.sinceMs < waitMs || path.isRising) return;
     // A port that was opened for the new keys waits for its client, however long that takes to start.
     if (role === "Server" && working && held === ring.newest && ring.belongsToNewest(port) && !isTold) return;

@@ -215,6 +215,7 @@ export class Pilot {
         port: course.path.port,
         isUp: course.isUp,
         isRising: course.isRising(nowMs),
+        isOldAtPeer: course.told?.oldKeys === true,
       })),
       peerPairId: this.peer.report(nowMs)?.pairId,
     };
@@ -297,6 +298,7 @@ export class Pilot {
         cost: course.isUp ? (this.uplinkOf(course)?.cost ?? 0) : 0,
         loaded: course.watch.isLoaded(nowMs),
         swamped: course.watch.isSwamped(nowMs),
+        oldKeys: this.ring.setOf(course.path.port) !== this.ring.newest,
       })),
     };
     if (encodeReport(report, this.said.serial).equals(this.said.payload)) return;

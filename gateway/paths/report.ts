@@ -15,6 +15,8 @@ export interface PathReport {
   loaded: boolean;
   /** The sender receives more on it than its engine can take, and so sends nothing. */
   swamped: boolean;
+  /** The sender has newer keys than those that it runs the path with. */
+  oldKeys: boolean;
   /** The place of the path's WAN in the sender's order of preference. */
   cost: number;
 }
@@ -30,7 +32,7 @@ export interface Report {
 const magic = Buffer.from("sg1");
 const headerBytes = 11;
 const pathBytes = 4;
-const flags = { standing: 0x07, active: 0x08, metered: 0x10, loaded: 0x20, swamped: 0x40 } as const;
+const flags = { standing: 0x07, active: 0x08, metered: 0x10, loaded: 0x20, swamped: 0x40, oldKeys: 0x80 } as const;
 
 /** `serial` grows with each change, as paths differ in delay and reports overtake each other. */
 export function encodeReport({ wanReturns, pairId, paths }: Report, serial: number): Buffer {
@@ -42,7 +44,7 @@ export function encodeReport({ wanReturns, pairId, paths }: Report, serial: numb
   bytes.writeUInt8(paths.length, 10);
   for (const [index, path] of paths.entries()) {
     const offset = headerBytes + index * pathBytes;
-    const raised = (["active", "metered", "loaded", "swamped"] as const).reduce(
+    const raised = (["active", "metered", "loaded", "swamped", "oldKeys"] as const).reduce(
       (sum, flag) => sum + (path[flag] ? flags[flag] : 0),
       0,
     );
@@ -68,6 +70,7 @@ export function decodeReport(bytes: Buffer): { report: Report; serial: number } 
       metered: (bits & flags.metered) !== 0,
       loaded: (bits & flags.loaded) !== 0,
       swamped: (bits & flags.swamped) !== 0,
+      oldKeys: (bits & flags.oldKeys) !== 0,
       cost: bytes.readUInt8(offset + 3),
     };
   });

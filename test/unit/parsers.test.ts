@@ -25,7 +25,16 @@ import * as samples from "../support/samples.ts";
 
 const bravo = await bravoResources();
 const profileText = atob(bravo.clientSecret.data.ovpnConfigFile);
-const path = { port: 30_001, standing: "good", active: true, metered: false, loaded: false, swamped: false, cost: 1 };
+const path = {
+  port: 30_001,
+  standing: "good",
+  active: true,
+  metered: false,
+  loaded: false,
+  swamped: false,
+  oldKeys: true,
+  cost: 1,
+};
 
 /** Whether the input was taken. A refusal must say why. */
 function taken({ value, problems }) {

@@ -13,13 +13,25 @@ import { bravoResources, siteFrom } from "../support/offline.ts";
 const report = {
   wanReturns: 2,
   pairId: 0xdeadbeef,
-  paths: [{ port: 30001, standing: "leaving", active: true, metered: false, loaded: true, swamped: false, cost: 1 }],
+  paths: [
+    {
+      port: 30001,
+      standing: "leaving",
+      active: true,
+      metered: false,
+      loaded: true,
+      swamped: false,
+      oldKeys: false,
+      cost: 1,
+    },
+  ],
 };
 
 // Sites are upgraded one at a time, so every later release must speak these bytes.
 test("a report keeps its bytes, and a later release may add more", (t) => {
   const bytes = "736731000702deadbeef0175312b01";
   t.is(encodeReport(report, 7).toString("hex"), bytes);
+  t.is(encodeReport({ ...report, paths: [{ ...report.paths[0], oldKeys: true }] }, 7).at(-2), 0xab);
   t.deepEqual(decodeReport(Buffer.from(`${bytes}ffff`, "hex")), { report, serial: 7 });
   fc.assert(
     fc.property(
@@ -58,7 +70,7 @@ function simulate({ ports, works, seconds, newKeysAt = { Client: 1, Server: 1 } 
   const [old, fresh] = [keysNamed("old"), keysNamed("new")];
   const ends = ["Client", "Server"].map((role) => ({ role, change: new KeyChange(new Keyring("", old)) }));
   const matchedMs = new Map(ports.map((port) => [port, -1000]));
-  let darkMs = 0;
+  let [darkMs, degradedMs] = [0, 0];
   for (let nowMs = 0; nowMs < seconds * 1000; nowMs += 500) {
     for (const { role, change } of ends)
       change.ring.follow(nowMs >= newKeysAt[role] * 1000 ? fresh : old, ports, nowMs);
@@ -69,11 +81,13 @@ function simulate({ ports, works, seconds, newKeysAt = { Client: 1, Server: 1 } 
     });
     const isLinked = paths.some(({ isUp }) => isUp);
     if (!isLinked) darkMs += 500;
+    if (paths.some(({ isUp }) => !isUp)) degradedMs += 500;
     for (const [index, end] of ends.entries()) {
-      if (isLinked) end.told = { pairId: pairIdOf(ends[1 - index].change.ring.newest.profile), atMs: nowMs };
+      const { ring } = ends[1 - index].change;
+      if (isLinked) end.told = { pairId: pairIdOf(ring.newest.profile), atMs: nowMs };
       const context = {
         role: end.role,
-        paths,
+        paths: paths.map((path) => ({ ...path, isOldAtPeer: isLinked && ring.setOf(path.port) !== ring.newest })),
         peerPairId: nowMs - end.told?.atMs < 30_000 ? end.told.pairId : undefined,
       };
       end.change.review(nowMs, context);
@@ -83,12 +97,24 @@ function simulate({ ports, works, seconds, newKeysAt = { Client: 1, Server: 1 } 
       matchedMs.set(port, nowMs);
     }
   }
-  return { darkMs, oldKeys: ends.map(({ change }) => change.ring.older.length) };
+  return { darkMs, degradedMs, oldKeys: ends.map(({ change }) => change.ring.older.length) };
 }
 
 test("keys that fail at first, as under a wrong clock, are tried again and cost no traffic", (t) => {
   const works = (_, keys, second) => keys === "old" || second > 300;
-  t.deepEqual(simulate({ ports: [1, 2], works, seconds: 700 }), { darkMs: 0, oldKeys: [0, 0] });
+  const { darkMs, oldKeys } = simulate({ ports: [1, 2], works, seconds: 700 });
+  t.deepEqual({ darkMs, oldKeys }, { darkMs: 0, oldKeys: [0, 0] });
+});
+
+test("keys that have failed are not taken up again each time that a path falls", (t) => {
+  const degradedMs = (falls) =>
+    simulate({
+      ports: [1, 2],
+      works: (port, keys, second) => keys === "old" && !(port === 2 && falls.includes(second)),
+      seconds: 300,
+    }).degradedMs;
+  t.true(degradedMs([]) < 10_000, "the server takes them back with the client");
+  t.is(degradedMs([60, 120, 180]) - degradedMs([]), 3000, "each fall costs one handshake");
 });
 
 test("a port that is blocked for good only delays a change of keys", (t) => {
