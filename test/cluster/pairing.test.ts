@@ -4,6 +4,7 @@ import { pings, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { buildHub, namespace, ownCrds, reportOf } from "../support/hub.ts";
 import { afterPass, codes, hasProblem, kernelState, newLab, tunnelsOf } from "../support/lab.ts";
+import { untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 
 const stateIs = (state) => (gateway) => reportOf(gateway).state === state;
@@ -134,6 +135,7 @@ test("traffic goes on while the hub is away, also across a restart, and its retu
   const processes = () => sites.map(({ daemon }) => tunnelsOf(daemon));
   const untilBack = () =>
     Promise.all(sites.map((site) => site.until("the hub is back", ({ problems }) => problems.length === 0)));
+  await untilSettled(sites);
   const before = processes();
 
   await api.server.stop("SIGKILL");
@@ -160,6 +162,8 @@ test("traffic goes on while the hub is away, also across a restart, and its retu
   );
   t.true(await untilPings(bravo.app.host, alpha.app.address));
   await bravo.until("the silence is noticed", hasProblem("api-unreachable"));
+  // A path that found its server by another address during the restart goes home, which starts a process.
+  await untilSettled(sites);
   const restarted = processes();
   await api.host.nft("delete table inet away");
   await untilBack();

@@ -4,6 +4,7 @@ import { udpFlow } from "../support/flows.ts";
 import { driftOf } from "../support/kernel-state.ts";
 import { keysOf, newKeys, untilKeysChanged } from "../support/keys.ts";
 import { afterPass, codes, tunnelsOf, stoppedSites } from "../support/lab.ts";
+import { untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { ownWallClock } from "../support/wall-clock.ts";
 
@@ -14,7 +15,7 @@ test("steps of the wall clock cost no packet and no key, and tunnels that a far 
   const sites = [alpha, bravo];
   const [keys, ...clocks] = await Promise.all([newKeys(lab), ...sites.map(ownWallClock)]);
   await Promise.all(sites.map((site, place) => site.start(["--log-level", "debug"], clocks[place].wrapper)));
-  await Promise.all(sites.map((site) => site.untilGatewaysUp()));
+  await untilSettled(sites);
   keys.giveTo(alpha);
   await alpha.until("it holds both sets", ({ gateways }) => gateways[0].oldKeysUntil);
 

@@ -8,6 +8,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { udpFlow } from "../support/flows.ts";
 import { driftOf } from "../support/kernel-state.ts";
 import { hasProblem, tunnelsOf, setQos, stoppedSites } from "../support/lab.ts";
+import { untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { stateVolume } from "../support/state-volume.ts";
 
@@ -30,6 +31,7 @@ async function sitesWithVolume(t) {
       await untilPings(bravo.app.host, alpha.app.address);
     },
     async withoutOutage(work) {
+      await untilSettled([alpha, bravo]);
       const processes = tunnelsOf(bravo.daemon);
       const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 10 });
       await work();
