@@ -37,6 +37,16 @@ export function stickySetName(ruleNumber: number, { number, family }: NumberedWa
   return nft`sticky_${ruleNumber}_wan_${number}_ipv${family}`;
 }
 
+/**
+ * An entry stops counting when its time is up, and the kernel only frees it later. By default it looks through every
+ * set's whole table each second for that, which takes a tenth of a core for 200 empty sets.
+ */
+const stickySetOptions = nft`flags dynamic,timeout; size ${limits.stickySources}; gc-interval 120s;`;
+const stickySetDeclarations = {
+  4: nft`type ipv4_addr; ${stickySetOptions}`,
+  6: nft`type ipv6_addr; ${stickySetOptions}`,
+} as const;
+
 export function wansOf({ members }: Policy): NumberedWan[] {
   return distinct(members.map(({ wan }) => wan));
 }
@@ -49,7 +59,7 @@ function planSticky(
   const parts = wansOf(policy).map((wan) => {
     const [name, mark, source] = [stickySetName(number, wan), wanMark(claim, wan.number), nft`${ip(wan.family)} saddr`];
     return {
-      set: { name, declaration: nft`type ipv${wan.family}_addr; flags dynamic,timeout; size ${limits.stickySources};` },
+      set: { name, declaration: stickySetDeclarations[wan.family] },
       recall: nft`${source} @${name} ${setMark("ct", mark)}`,
       // The timeout is here and not on the set, so that editing it keeps the entries.
       remember: nft`${hasMark("ct", mark)} update @${name} { ${source} timeout ${timeoutSeconds}s }`,
