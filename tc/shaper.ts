@@ -15,10 +15,12 @@ import { interfaceSubject, problem, type Problem } from "../native/values/proble
 import { decodeQueueing, encodeNode } from "./codec.ts";
 import { isOurHandle, rootHandle, rootParent, type Tree, type TreeNode } from "./tree.ts";
 
-function describeNode(device: DeviceName, { handle, parent, queueing: { kind, ...fields } }: TreeNode): string {
-  const values = Object.entries(fields).map(([name, value]) => `${name} ${String(value)}`);
+function describeNode(device: DeviceName, { handle, parent, queueing }: TreeNode): string {
   const place = parent === rootParent ? "root" : `under ${describeHandle(parent)}`;
-  return [device, describeHandle(handle), place, kind, ...values.sort()].join(" ");
+  const words = [device, describeHandle(handle), place, queueing.kind];
+  const fields: Record<string, string | number> = queueing;
+  for (const name of Object.keys(fields).sort()) if (name !== "kind") words.push(name, String(fields[name]));
+  return words.join(" ");
 }
 
 function toNode(entry: TcEntry): TreeNode {

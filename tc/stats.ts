@@ -18,8 +18,8 @@ export interface ClassStats {
 /** Our classes on one device, by their ids: all, or only the one that is named. */
 export function readClassStats(socket: NetlinkSocket, deviceIndex: number, only?: number): Map<number, ClassStats> {
   const classes = new Map<number, ClassStats>();
-  for (const entry of listClasses(socket, deviceIndex)) {
-    if (!isOurHandle(entry.handle) || entry.handle !== (only ?? entry.handle)) continue;
+  for (const entry of listClasses(socket, deviceIndex, only)) {
+    if (!isOurHandle(entry.handle)) continue;
     const queueing = decodeQueueing(entry);
     const [basic, queue] = [field(entry.stats, TCA_STATS.basic), field(entry.stats, TCA_STATS.queue)];
     if (queueing.kind !== "htb-class" || !basic || !queue) continue;

@@ -1,5 +1,4 @@
 import { putU32, readU32, readU64 } from "netlink/dist/structs.js";
-import { field } from "./fields.ts";
 import type { NetlinkSocket } from "./socket.ts";
 
 const RTM_GETSTATS = 94;
@@ -17,26 +16,31 @@ export interface DeviceCounters {
   sentBytes: number;
 }
 
-/** `pick` is given a reader of `struct rtnl_link_stats64`, by the field's place. */
+/** The one attribute that was asked for follows the header. */
+const countersOffset = header.length + 4;
+const counterBytes = 8;
+
+/** `pick` is given two neighbouring fields of `struct rtnl_link_stats64`, from the one at `place`. */
 function readCounters<Counts>(
   socket: NetlinkSocket,
-  pick: (read: (place: number) => number) => Counts,
+  place: number,
+  pick: (received: number, sent: number) => Counts,
 ): Map<number, Counts> {
   const counts = new Map<number, Counts>();
-  for (const reply of socket.dump({ operation: "read packet counters", type: RTM_GETSTATS, body: header })) {
-    const counters = field(reply, IFLA_STATS_LINK_64, header.length);
-    if (!counters) continue;
-    const read = (place: number): number => Number(readU64.call(counters, 8 * place));
-    counts.set(readU32.call(reply, 4), pick(read));
-  }
+  socket.scan({ operation: "read packet counters", type: RTM_GETSTATS, body: header }, (bytes, start) => {
+    const at = start + countersOffset + place * counterBytes;
+    if (at + 2 * counterBytes > bytes.length) return;
+    const [received, sent] = [readU64.call(bytes, at), readU64.call(bytes, at + counterBytes)];
+    counts.set(readU32.call(bytes, start + 4), pick(Number(received), Number(sent)));
+  });
   return counts;
 }
 
 /** By device index. It costs a small part of what a list of the devices does, and can be read many times a second. */
 export function readPacketCounts(socket: NetlinkSocket): Map<number, PacketCounts> {
-  return readCounters(socket, (read) => ({ received: read(0), sent: read(1) }));
+  return readCounters(socket, 0, (received, sent) => ({ received, sent }));
 }
 
 export function readDeviceCounters(socket: NetlinkSocket): Map<number, DeviceCounters> {
-  return readCounters(socket, (read) => ({ receivedBytes: read(2), sentBytes: read(3) }));
+  return readCounters(socket, 2, (receivedBytes, sentBytes) => ({ receivedBytes, sentBytes }));
 }

@@ -3,10 +3,12 @@ import { getU32, putString, putU32, type StreamData } from "netlink/dist/structs
 import { familyOf, fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
 import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
 import type { Device, DeviceAddress, DeviceOption } from "../values/network.ts";
-import { field, textOf } from "./fields.ts";
+import { field, fields, textOf } from "./fields.ts";
+import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, attributes, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
 
 const IFLA = { address: 1, name: 3, mtu: 4, queueLength: 13, linkInfo: 18, familySpecific: 26 } as const;
+const IFF = { up: 0x1, lowerUp: 0x1_0000 } as const;
 const IFLA_INFO_KIND = 1;
 const IFLA_INET_CONF = 1;
 const optionNumbers: Record<DeviceOption, number> = { rp_filter: 8, src_valid_mark: 24 };
@@ -21,8 +23,8 @@ function readOptions(familySpecific: Buffer | undefined): Device["options"] {
 
 // The library's link codec insists on the statistics' length, which grows with the kernel. Read only what we use.
 function parseDevice(message: Buffer): Device | undefined {
-  const { index = 0, flags } = rt.parseLink(message.subarray(0, linkHeaderBytes));
-  const get = (type: number): Buffer | undefined => field(message, type, linkHeaderBytes);
+  const [index, flags] = [getU32(message.subarray(4, 8)), getU32(message.subarray(8, 12))];
+  const get = fields(message, linkHeaderBytes);
   const number = (value: Buffer | undefined): number => (value ? getU32(value) : 0);
   const name = parseDeviceName(textOf(get(IFLA.name)));
   if (!name) return undefined;
@@ -33,12 +35,25 @@ function parseDevice(message: Buffer): Device | undefined {
     mtu: number(get(IFLA.mtu)),
     queueLength: number(get(IFLA.queueLength)),
     isTun: textOf(field(get(IFLA.linkInfo), IFLA_INFO_KIND)) === "tun",
-    up: flags?.up ?? false,
-    carrier: flags?.lowerUp ?? false,
+    up: (flags & IFF.up) !== 0,
+    carrier: (flags & IFF.lowerUp) !== 0,
     addresses: [],
     options: readOptions(get(IFLA.familySpecific)),
   };
 }
+
+const parseAddresses = parsedOnce((message): { index: number; address: DeviceAddress } | [] => {
+  const { data, attrs } = rt.parseAddressMessage(message);
+  const local = attrs.local ?? attrs.address;
+  const isIp = data.family === addressFamilies[4] || data.family === addressFamilies[6];
+  // An address that is still being checked for duplicates cannot be a route's source.
+  if (!isIp || !local || data.flags?.tentative) return [];
+  const address = {
+    prefix: prefixFrom(fromBytes(local), data.prefixlen),
+    ...(attrs.address && !attrs.address.equals(local) ? { peer: fromBytes(attrs.address) } : {}),
+  };
+  return { index: data.index ?? 0, address };
+});
 
 export function listDevices(socket: NetlinkSocket): Map<DeviceName, Device> {
   const links = socket.dump({ operation: "list devices", type: rt.MessageType.GETLINK, body: rt.formatLink({}) });
@@ -46,16 +61,8 @@ export function listDevices(socket: NetlinkSocket): Map<DeviceName, Device> {
   const byIndex = new Map(devices.map((device) => [device.index, device]));
 
   const request = { operation: "list addresses", type: rt.MessageType.GETADDR, body: rt.formatAddress({}) };
-  for (const { data, attrs } of socket.dump(request).map(rt.parseAddressMessage)) {
-    const local = attrs.local ?? attrs.address;
-    const isIp = data.family === addressFamilies[4] || data.family === addressFamilies[6];
-    // An address that is still being checked for duplicates cannot be a route's source.
-    if (!isIp || !local || data.flags?.tentative) continue;
-    byIndex.get(data.index ?? 0)?.addresses.push({
-      prefix: prefixFrom(fromBytes(local), data.prefixlen),
-      ...(attrs.address && !attrs.address.equals(local) ? { peer: fromBytes(attrs.address) } : {}),
-    });
-  }
+  for (const { index, address } of parseAddresses(socket.dump(request)).flat())
+    byIndex.get(index)?.addresses.push(address);
   return new Map(devices.map((device) => [device.name, device]));
 }
 

@@ -1,8 +1,12 @@
-import { align, readU16 } from "netlink/dist/structs.js";
+import { readU16 } from "netlink/dist/structs.js";
 
 const headerBytes = 4;
 /** The upper bits are flags. */
 const typeMask = 0x3fff;
+
+function lengthAt(bytes: Buffer, at: number): number {
+  return Math.max(headerBytes, readU16.call(bytes, at));
+}
 
 /**
  * One attribute's value, among those that begin at `start`. The library's codecs make two buffers and two objects of
@@ -10,11 +14,22 @@ const typeMask = 0x3fff;
  */
 export function field(bytes: Buffer | undefined, type: number, start: number = 0): Buffer | undefined {
   for (let at = start; bytes && at + headerBytes <= bytes.length;) {
-    const length = Math.max(headerBytes, readU16.call(bytes, at));
+    const length = lengthAt(bytes, at);
     if ((readU16.call(bytes, at + 2) & typeMask) === type) return bytes.subarray(at + headerBytes, at + length);
-    at += align(length);
+    at += (length + 3) & ~3;
   }
   return undefined;
+}
+
+/** Where many are wanted of a long message, this walks it once. The first of each type counts. */
+export function fields(bytes: Buffer, start: number): (type: number) => Buffer | undefined {
+  const places: number[] = [];
+  for (let at = start; at + headerBytes <= bytes.length; at += (lengthAt(bytes, at) + 3) & ~3)
+    places[readU16.call(bytes, at + 2) & typeMask] ??= at;
+  return (type) => {
+    const at = places[type];
+    return at === undefined ? undefined : bytes.subarray(at + headerBytes, at + lengthAt(bytes, at));
+  };
 }
 
 /** Without its closing NUL, and empty if it is absent. */

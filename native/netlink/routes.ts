@@ -5,8 +5,10 @@ import { everything, families, fromBytes, lengthOf, prefixFrom, toBytes, type Fa
 import type { DeviceName } from "../values/device-name.ts";
 import { errnoOf } from "../values/failure.ts";
 import type { DefaultRoute, Network } from "../values/network.ts";
+import { remembered } from "../values/remembered.ts";
 import { describeRoute, mainTable, routeFamily, routeMetrics, type Route } from "../values/routing.ts";
 import { deviceIndex } from "./devices.ts";
+import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, writeFlags, type Body, type NetlinkSocket, type Sieve } from "./socket.ts";
 
 const RTNH_F_ONLINK = 4;
@@ -26,9 +28,10 @@ function dumpRoutes(socket: NetlinkSocket, family: Family, filter: rt.Route, sie
   }
 }
 
-function namesByIndex(devices: Network["devices"]): Map<number | undefined, DeviceName> {
-  return new Map([...devices.values()].map(({ index, name }) => [index, name]));
-}
+const namesByIndex = remembered(
+  (devices: Network["devices"]): ReadonlyMap<number | undefined, DeviceName> =>
+    new Map([...devices.values()].map(({ index, name }) => [index, name])),
+);
 
 export function hasProtocol(message: Buffer, protocol: number): boolean {
   return message[headerOffsets.protocol] === protocol;
@@ -38,28 +41,33 @@ export function isMainDefault(message: Buffer): boolean {
   return message[headerOffsets.destinationLength] === 0 && message[headerOffsets.table] === mainTable;
 }
 
+/** Each with the index of its device, whose name may change. */
+const parseRoutes = parsedOnce((message): { route: Route; index: number | undefined } => {
+  const { data, attrs } = rt.parseRouteMessage(message);
+  const type = data.type === "UNICAST" ? "unicast" : "unreachable";
+  const route: Route = {
+    table: attrs.table ?? mainTable,
+    destination: attrs.dst
+      ? prefixFrom(fromBytes(attrs.dst), data.dstLen)
+      : everything(data.family === addressFamilies[4] ? 4 : 6),
+    metric: attrs.priority ?? 0,
+    type,
+    device: undefined,
+    via: attrs.gateway && fromBytes(attrs.gateway),
+    onLink: ((data.flags?.__unknown ?? 0) & RTNH_F_ONLINK) !== 0,
+    source: attrs.prefsrc && fromBytes(attrs.prefsrc),
+    mtu: attrs.metrics?.mtu && getU32(attrs.metrics.mtu),
+  };
+  // IPv6 reports an unreachable route as going through lo.
+  return { route, index: type === "unicast" ? attrs.oif : undefined };
+});
+
 export function listOwnRoutes(socket: NetlinkSocket, protocol: number, devices: Network["devices"]): Route[] {
   const names = namesByIndex(devices);
-  return families.flatMap((family) =>
-    dumpRoutes(socket, family, { protocol })
-      .filter((message) => hasProtocol(message, protocol))
-      .map(rt.parseRouteMessage)
-      .map(({ data, attrs }): Route => {
-        const type = data.type === "UNICAST" ? "unicast" : "unreachable";
-        return {
-          table: attrs.table ?? mainTable,
-          destination: attrs.dst ? prefixFrom(fromBytes(attrs.dst), data.dstLen) : everything(family),
-          metric: attrs.priority ?? 0,
-          type,
-          // IPv6 reports an unreachable route as going through lo.
-          device: type === "unicast" ? names.get(attrs.oif) : undefined,
-          via: attrs.gateway && fromBytes(attrs.gateway),
-          onLink: ((data.flags?.__unknown ?? 0) & RTNH_F_ONLINK) !== 0,
-          source: attrs.prefsrc && fromBytes(attrs.prefsrc),
-          mtu: attrs.metrics?.mtu && getU32(attrs.metrics.mtu),
-        };
-      }),
-  );
+  const messages = families
+    .flatMap((family) => dumpRoutes(socket, family, { protocol }))
+    .filter((message) => hasProtocol(message, protocol));
+  return parseRoutes(messages).map(({ route, index }) => ({ ...route, device: names.get(index) }));
 }
 
 /** The hops of a route: its own, or those that a multipath route lists. */

@@ -1,8 +1,9 @@
 import * as rt from "netlink/dist/rt/structs.js";
 import { getU32, putU32 } from "netlink/dist/structs.js";
-import { fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
+import { families, fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
 import { parseDeviceName } from "../values/device-name.ts";
 import { describeRule, type Rule } from "../values/routing.ts";
+import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, writeFlags, type NetlinkSocket } from "./socket.ts";
 
 function toRule({ data, attrs }: rt.RuleMessage): Rule {
@@ -24,12 +25,15 @@ export function isOwnRule(message: Buffer, protocol: number): boolean {
   return rt.parseRuleMessage(message).attrs.protocol === protocol;
 }
 
+const parseRules = parsedOnce((message) => {
+  const parsed = rt.parseRuleMessage(message);
+  const isIp = families.some((family) => addressFamilies[family] === parsed.data.family);
+  return isIp ? { protocol: parsed.attrs.protocol, rule: toRule(parsed) } : undefined;
+});
+
 export function listOwnRules(socket: NetlinkSocket, protocol: number): Rule[] {
-  return socket
-    .dump({ operation: "list rules", type: rt.MessageType.GETRULE, body: rt.formatRule({}) })
-    .map(rt.parseRuleMessage)
-    .filter(({ attrs }) => attrs.protocol === protocol)
-    .map(toRule);
+  const messages = socket.dump({ operation: "list rules", type: rt.MessageType.GETRULE, body: rt.formatRule({}) });
+  return parseRules(messages).flatMap((parsed) => (parsed?.protocol === protocol ? parsed.rule : []));
 }
 
 /** In a deletion an absent field matches any value, so rules that share a priority must set the same fields. */

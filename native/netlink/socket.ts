@@ -82,7 +82,7 @@ function sift(bytes: Buffer, sieve: Sieve): Buffer {
     const end = start + align(readU32.call(bytes, start));
     if (end < start + HEADER_LENGTH || end > bytes.length) break;
     const [type, flags] = [readU16.call(bytes, start + 4), readU16.call(bytes, start + 6)];
-    if (type <= messageTypes.done || flags & NLM_F_DUMP_INTR || sieve(bytes, start + HEADER_LENGTH))
+    if (type <= messageTypes.done || sieve(bytes, start + HEADER_LENGTH) || flags & NLM_F_DUMP_INTR)
       kept.push(bytes.subarray(start, end));
     start = end;
   }
@@ -119,6 +119,15 @@ export class NetlinkSocket {
       if (!interrupted) return replies;
     }
     throw new KernelError(request.operation, constants.errno.EINTR, "the list kept changing while it was read");
+  }
+
+  /** Shows `look` each reply where it lies, with nothing copied. It may see one again, if the list changes meanwhile. */
+  scan(request: Omit<Request, "sieve">, look: (bytes: Buffer, start: number) => void): void {
+    const sieve: Sieve = (bytes, start) => {
+      look(bytes, start);
+      return false;
+    };
+    this.dump({ ...request, sieve });
   }
 
   /** Use a socket of its own for this. `onLoss` means that the kernel dropped events. */

@@ -3,7 +3,7 @@ import { readU32 } from "netlink/dist/structs.js";
 import type { DeviceName } from "../values/device-name.ts";
 import { deviceIndex } from "./devices.ts";
 import { field, textOf } from "./fields.ts";
-import { writeFlags, type NetlinkSocket } from "./socket.ts";
+import { writeFlags, type NetlinkSocket, type Sieve } from "./socket.ts";
 
 /** A qdisc or a class, with its options in the kernel's own encoding. */
 export interface TcEntry {
@@ -37,15 +37,18 @@ export function listQdiscs(socket: NetlinkSocket): Map<number, TcEntry[]> {
   const request = { operation: "list qdiscs", type: rt.MessageType.GETQDISC, body: rt.formatTc({}) };
   for (const message of socket.dump(request)) {
     const index = readU32.call(message, offsets.index);
-    qdiscs.set(index, [...(qdiscs.get(index) ?? []), toEntry("qdisc", message)]);
+    const entries = qdiscs.get(index) ?? [];
+    entries.push(toEntry("qdisc", message));
+    qdiscs.set(index, entries);
   }
   return qdiscs;
 }
 
-export function listClasses(socket: NetlinkSocket, ifindex: number): TcEntry[] {
-  return socket
-    .dump({ operation: "list classes", type: rt.MessageType.GETTCLASS, body: rt.formatTc({ ifindex }) })
-    .map((message) => toEntry("class", message));
+/** All of a device's, or the one with the handle `only`. */
+export function listClasses(socket: NetlinkSocket, ifindex: number, only?: number): TcEntry[] {
+  const sieve: Sieve = (bytes, start) => readU32.call(bytes, start + offsets.handle) === only;
+  const request = { operation: "list classes", type: rt.MessageType.GETTCLASS, body: rt.formatTc({ ifindex }) };
+  return socket.dump(only === undefined ? request : { ...request, sieve }).map((message) => toEntry("class", message));
 }
 
 export function describeHandle(handle: number): string {

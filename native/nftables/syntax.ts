@@ -8,11 +8,21 @@ import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
  * No function here lets a plain string through, so users' text cannot become syntax.
  */
 class Syntax {
+  private knownDigest: Syntax | undefined;
+
   constructor(private readonly source: string) {}
+
+  get digest(): Syntax {
+    return (this.knownDigest ??= digestOfText(this.source));
+  }
 
   toString(): string {
     return this.source;
   }
+}
+
+function digestOfText(text: string): Syntax {
+  return new Syntax(hash("sha256", text).slice(0, 12));
 }
 
 export type Nft = Syntax;
@@ -27,7 +37,9 @@ function render(operand: Operand): string {
 }
 
 export function nft(literals: TemplateStringsArray, ...operands: Operand[]): Nft {
-  return new Syntax(String.raw({ raw: literals }, ...operands.map(render)));
+  let source = literals[0] ?? "";
+  operands.forEach((operand, index) => (source += render(operand) + (literals[index + 1] ?? "")));
+  return new Syntax(source);
 }
 
 export function device(name: DeviceName): Nft {
@@ -50,8 +62,7 @@ export function sequence(parts: readonly Nft[]): Nft {
 
 /** For naming an object after its content. */
 export function digestOf(content: unknown): Nft {
-  const text = content instanceof Syntax ? content.toString() : JSON.stringify(content);
-  return new Syntax(hash("sha256", text).slice(0, 12));
+  return content instanceof Syntax ? content.digest : digestOfText(JSON.stringify(content));
 }
 
 export function macAddress(value: number): Nft {

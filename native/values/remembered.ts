@@ -5,7 +5,10 @@
 export function remembered<Key extends object, Value>(compute: (key: Key) => Value): (key: Key) => Value {
   const known = new WeakMap<Key, Value>();
   return (key) => {
-    if (!known.has(key)) known.set(key, compute(key));
-    return known.get(key) as Value;
+    const held = known.get(key);
+    if (held !== undefined || known.has(key)) return held as Value;
+    const value = compute(key);
+    known.set(key, value);
+    return value;
   };
 }

@@ -1,4 +1,5 @@
 import type { Origin } from "./origin.ts";
+import { remembered } from "./remembered.ts";
 
 /** A Kubernetes object from any source, with nothing checked but its identity. */
 export interface Resource {
@@ -12,6 +13,7 @@ export interface Resource {
   origin: Origin;
 }
 
-export function resourceKey({ kind, namespace, name }: Pick<Resource, "kind" | "namespace" | "name">): string {
-  return `${kind}/${namespace}/${name}`;
-}
+/** The same string each time, which a map then need not hash again. */
+export const resourceKey = remembered(
+  ({ kind, namespace, name }: Pick<Resource, "kind" | "namespace" | "name">): string => `${kind}/${namespace}/${name}`,
+);
