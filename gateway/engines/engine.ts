@@ -26,7 +26,14 @@ export interface Carrier {
 }
 
 export type TunnelReport =
-  | { state: "connecting"; lastError?: string; /** A handshake is under way. */ isAnswered?: boolean }
+  | {
+      state: "connecting";
+      lastError?: string;
+      /** Its process is not running yet, so the peer cannot have answered. */
+      isStarting?: boolean;
+      /** A handshake is under way. */
+      isAnswered?: boolean;
+    }
   | {
       state: "connected";
       cipher?: string;

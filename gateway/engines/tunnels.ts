@@ -10,6 +10,8 @@ export interface TunnelOrder {
   burstBytes: number;
 }
 
+const startsPerTurn = 4;
+
 interface Slot extends TunnelOrder {
   /** Undefined while it waits for the tunnels before it to let go of their devices and ports. */
   tunnel?: Tunnel;
@@ -18,6 +20,7 @@ interface Slot extends TunnelOrder {
 /** Keeps exactly the planned tunnels running, and leaves alone each one whose plan has not changed. */
 export class Tunnels {
   private readonly slots = new Map<string, Slot>();
+  private opened = 0;
   private stopping: Promise<unknown> = Promise.resolve();
   private starting: Promise<unknown> = Promise.resolve();
 
@@ -42,7 +45,12 @@ export class Tunnels {
   }
 
   report(key: string): TunnelReport {
-    return this.slots.get(key)?.tunnel?.report ?? { state: "connecting" };
+    return this.slots.get(key)?.tunnel?.report ?? { state: "connecting", isStarting: true };
+  }
+
+  /** Resolves once those that have been asked for so far have been started. */
+  async started(): Promise<void> {
+    await this.starting;
   }
 
   carrier(key: string): Carrier {
@@ -63,7 +71,7 @@ export class Tunnels {
       slot.tunnel.limitBursts?.(slot.burstBytes);
       if (slot.dial) slot.tunnel.dial(slot.dial.address);
       // Starting a process blocks for milliseconds, and the probes of tunnels that run must not wait for a hundred.
-      await nextTurn();
+      if (++this.opened % startsPerTurn === 0) await nextTurn();
     });
     return slot;
   }

@@ -3,6 +3,7 @@
 import * as z from "zod";
 import { isMapping } from "../../native/values/conform.ts";
 import * as field from "../../native/values/fields.ts";
+import { remembered } from "../../native/values/remembered.ts";
 import { dig, digList, jsonAnnotation, type KubeObject } from "../kube/objects.ts";
 
 export const endpointsAnnotation = "slicegate/endpoints";
@@ -15,8 +16,7 @@ export function portsIn(end: unknown): unknown[] {
   return plural.length > 0 ? plural : [dig(end, "nodePort")].filter(Boolean);
 }
 
-/** The gateway with what its server's annotation adds. Where the spec names other ports, somebody chose those, and they stand. */
-export function withEndpoints(gateway: KubeObject, server: KubeObject | undefined): KubeObject {
+function joinEndpoints(gateway: KubeObject, server: KubeObject): KubeObject {
   const key = server === gateway ? "localGatewayConfig" : "remoteGatewayConfig";
   const end = dig(gateway.spec, key);
   const told = schema.safeParse(jsonAnnotation(server, endpointsAnnotation)).data;
@@ -30,4 +30,11 @@ export function withEndpoints(gateway: KubeObject, server: KubeObject | undefine
   const addresses =
     server === gateway || told.addresses.length === 0 ? {} : { nodeIp: undefined, [addressKey]: told.addresses };
   return { ...gateway, spec: { ...gateway.spec, [key]: { ...end, nodePorts: told.ports, ...addresses } } };
+}
+
+const joined = remembered((gateway: KubeObject) => remembered((server: KubeObject) => joinEndpoints(gateway, server)));
+
+/** The gateway with what its server's annotation adds. Where the spec names other ports, somebody chose those, and they stand. */
+export function withEndpoints(gateway: KubeObject, server: KubeObject | undefined): KubeObject {
+  return server ? joined(gateway)(server) : gateway;
 }

@@ -1,7 +1,7 @@
 import type { Problem } from "../../native/values/problem.ts";
 import { resourceKey } from "../../native/values/resource.ts";
 import { dig, pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
-import type { Publisher } from "../kube/publisher.ts";
+import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
 import { sparePort } from "../slices/numbers.ts";
 import { ofKind } from "../slices/outline.ts";
 import { hubKinds, type HubSource } from "../sources/hub.ts";
@@ -15,7 +15,7 @@ import type { PortChange } from "./recycler-server.ts";
 import { Rotations } from "./rotations.ts";
 import { Services } from "./services.ts";
 import { reportSlices, saySlicesStopped } from "./slice-report.ts";
-import { generationOf, heartbeatMs, problemsOf, uidOf, type Own, type Snapshot } from "./snapshot.ts";
+import { generationOf, problemsOf, uidOf, type Own, type Snapshot } from "./snapshot.ts";
 
 /** A flapping tunnel gets its latest Event once in this long. */
 const eventGapMs = 2000;

@@ -2,34 +2,46 @@ import { hostname } from "node:os";
 import { supportedKinds } from "../../cnf/sdewan/reader.ts";
 import { hostOf } from "../../native/values/address.ts";
 import { prefixesOf } from "../../native/values/network.ts";
-import { resourceKey } from "../../native/values/resource.ts";
-import { dig, digList, digText, pathOf } from "../kube/objects.ts";
-import type { Publisher } from "../kube/publisher.ts";
+import { remembered } from "../../native/values/remembered.ts";
+import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { dig, digList, digText, pathOf, type KubeObject } from "../kube/objects.ts";
+import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
+import type { Inputs } from "../sources/inputs.ts";
 import { localKinds, type LocalCluster } from "../sources/local-cluster.ts";
-import { generationOf, heartbeatMs, problemsOf, uidOf, type Snapshot } from "./snapshot.ts";
+import { generationOf, problemsOf, uidOf, type Snapshot } from "./snapshot.ts";
 
 /** Upstream's one object for all CNFs. */
 const cnfStatus = { namespace: "sdewan-system", name: "cnf-status" } as const;
 
+/** By the uid that an API server gave it. */
+const resourcesByUid = remembered(
+  ({ resources }: Inputs) => new Map(resources.map((resource) => [uidOf(resource), resource])),
+);
+
+/** Whether the object already says all that there is to say of a resource with no problem. */
+function saysInSync({ status }: KubeObject, resource: Resource): boolean {
+  return (
+    dig(status, "state") === "In Sync" &&
+    dig(status, "appliedGeneration") === generationOf(resource) &&
+    digText(status, "appliedTime") !== undefined &&
+    dig(status, "message") === undefined
+  );
+}
+
 function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Publisher): void {
-  const resources = new Map(snapshot.inputs.resources.map((resource) => [resourceKey(resource), resource]));
+  const resources = resourcesByUid(snapshot.inputs);
   // The kernel's refusal cannot be laid at one resource's door, and none is in force while it lasts.
   const unapplied = snapshot.status.ready ? undefined : "The gateway has not applied its configuration.";
-  for (const { selection, all } of local.collections
+  for (const { selection, items } of local.collections
     .under("inputs/")
     .filter((collection) => collection.selection.labelSelector)) {
-    for (const object of all) {
-      const resource = resources.get(
-        resourceKey({
-          kind: selection.kind.kind,
-          namespace: object.metadata.namespace ?? "",
-          name: object.metadata.name,
-        }),
-      );
-      if (!resource || uidOf(resource) !== object.metadata.uid) continue;
+    const isSupported = (supportedKinds as readonly string[]).includes(selection.kind.kind);
+    for (const object of items.values()) {
+      const resource = resources.get(object.metadata.uid);
+      if (!resource) continue;
       const problems = problemsOf(snapshot, resource);
-      const isSupported = (supportedKinds as readonly string[]).includes(resource.kind);
       const isApplied = isSupported && !unapplied && problems.every(({ severity }) => severity !== "error");
+      if (isApplied && problems.length === 0 && saysInSync(object, resource)) continue;
       const appliedGeneration = generationOf(resource);
       const time =
         dig(object.status, "appliedGeneration") === appliedGeneration

@@ -1,11 +1,14 @@
-import { dig, digList, pathOf, timestamp } from "../kube/objects.ts";
-import type { Publisher } from "../kube/publisher.ts";
+import { hash } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+import { remembered } from "../../native/values/remembered.ts";
+import { dig, digList, pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
+import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
 import { ofKind, outlineConfig } from "../slices/outline.ts";
 import { hubKinds, type HubSource } from "../sources/hub.ts";
 import type { LocalCluster } from "../sources/local-cluster.ts";
-import type { GatewayStatus } from "../status/types.ts";
+import type { AppPod, GatewayStatus } from "../status/types.ts";
 import { namespacesOf } from "./app-pods.ts";
-import { heartbeatMs, type Snapshot } from "./snapshot.ts";
+import { type Snapshot } from "./snapshot.ts";
 
 type Health = "Normal" | "Warning" | "Error";
 
@@ -31,6 +34,22 @@ function componentsOf(
   ];
 }
 
+/** A list may have thousands, so it is looked through only when it or the hub's object has changed. */
+const listedPods = remembered((appPods: AppPod[]) => {
+  const entries = appPods.map((pod) => ({
+    podName: pod.name,
+    podNamespace: pod.namespace,
+    ...(pod.podIp === undefined ? {} : { podIp: pod.podIp }),
+    nsmIp: pod.address,
+    ...(pod.interface === undefined ? {} : { nsmInterface: pod.interface }),
+  }));
+  return {
+    entries,
+    digest: hash("sha256", JSON.stringify(entries)),
+    isIn: remembered(({ status }: KubeObject) => isDeepStrictEqual(dig(status, "connectedAppPods"), entries)),
+  };
+});
+
 export function reportSlices(
   { inputs, status }: Snapshot,
   hub: HubSource,
@@ -39,6 +58,7 @@ export function reportSlices(
 ): void {
   // An empty list from a watch that has not synced would wipe the hub's.
   const knowsPods = local?.knowsPods === true;
+  const namespaces = local?.objects("core/namespaces") ?? [];
   for (const resource of ofKind(inputs.resources, "WorkerSliceConfig")) {
     const object = resource.namespace === hub.namespace ? hub.object("configs", resource.name) : undefined;
     const slice = status.slices.find(({ name }) => name === outlineConfig(resource).slice);
@@ -63,20 +83,16 @@ export function reportSlices(
         ? "Normal"
         : "Warning",
     };
-    const pods = knowsPods && {
-      connectedAppPods: slice.appPods.map((pod) => ({
-        podName: pod.name,
-        podNamespace: pod.namespace,
-        podIp: pod.podIp,
-        nsmIp: pod.address,
-        nsmInterface: pod.interface,
-      })),
-      onboardedAppNamespaces: namespacesOf(slice.name, local.objects("core/namespaces")).map((name) => ({ name })),
+    const listed = knowsPods ? listedPods(slice.appPods) : undefined;
+    const pods = listed && {
+      connectedAppPods: listed.isIn(object) ? undefined : listed.entries,
+      onboardedAppNamespaces: namespacesOf(slice.name, namespaces).map((name) => ({ name })),
     };
+    const content = [health, listed?.digest, pods?.onboardedAppNamespaces];
     // A change of pods renews the time too, or its write and the next heartbeat could fall in one minute.
     const sliceHealth = {
       ...health,
-      lastUpdated: publisher.stamp(`slice ${resource.name}`, [health, pods], heartbeatMs),
+      lastUpdated: publisher.stamp(`slice ${resource.name}`, content, heartbeatMs),
     };
     publisher.patch(hub.collections.api, hubKinds.config, object, "/status", { status: { ...pods, sliceHealth } });
   }

@@ -35,6 +35,3 @@ export function generationOf({ body }: Resource): number {
 export function uidOf({ body }: Resource): unknown {
   return dig(body, "metadata", "uid");
 }
-
-/** Just over a minute, so that no minute sees two idle writes of one object. */
-export const heartbeatMs = 61_000;

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { Alarm } from "../../native/values/alarm.ts";
 import { Failure } from "../../native/values/failure.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import { accountAsOwner } from "../kube/account.ts";
@@ -40,6 +41,7 @@ export interface ApiFlags {
 export interface WorkerHost {
   /** Undefined until a site is in the kernel. */
   snapshot(): Snapshot | undefined;
+  tunnelsStarted(): Promise<void>;
   /** A source may have something new. */
   onSources(): void;
 }
@@ -62,8 +64,7 @@ export class Worker {
   private readonly rounds = new Loop(() => this.round());
   private host: WorkerHost | undefined;
   private begin: (() => void) | undefined;
-  private timer: NodeJS.Timeout | undefined;
-  private dueMs = Infinity;
+  private readonly alarm = new Alarm(() => this.rounds.request());
   private reachProblems: Problem[] = [];
   private stopped = false;
 
@@ -73,7 +74,7 @@ export class Worker {
     private readonly store: Store,
   ) {
     const { hubKubeconfig, hubCredentials, kubeconfig, stateSecret, serviceAccount: account } = flags;
-    // Dozens of handshakes and lists would hold up the first pass, which needs none of them.
+    // Dozens of handshakes and lists would hold up the first pass and its tunnels, which need none of them.
     const begun = new Promise<void>((resolve) => (this.begin = resolve));
     const stored = store.sources.value.files;
     const onChange = (): void => {
@@ -133,7 +134,7 @@ export class Worker {
   /** The status may have changed, and with it the best WAN. */
   report(wayOut: WayOut, hubOverWans: boolean): void {
     this.hub?.collections.api.leaveBy(hubOverWans ? wayOut : usualWayOut);
-    this.begin?.();
+    void this.host?.tunnelsStarted().then(this.begin);
     this.again(0);
   }
 
@@ -149,7 +150,7 @@ export class Worker {
   async stop(): Promise<void> {
     const snapshot = this.host?.snapshot();
     this.stopped = true;
-    clearTimeout(this.timer);
+    this.alarm.stop();
     await this.rounds.stop();
     for (const source of [this.hub, this.local]) source?.collections.stop();
     // A write that is under way would land after the last word. A hub that is away must not hold up the exit.
@@ -160,14 +161,7 @@ export class Worker {
   }
 
   private again(delayMs: number): void {
-    const dueMs = performance.now() + delayMs;
-    if (this.stopped || dueMs >= this.dueMs) return;
-    clearTimeout(this.timer);
-    this.dueMs = dueMs;
-    this.timer = setTimeout(() => {
-      this.dueMs = Infinity;
-      this.rounds.request();
-    }, delayMs);
+    if (!this.stopped) this.alarm.ringBy(performance.now() + delayMs);
   }
 
   private async round(): Promise<void> {

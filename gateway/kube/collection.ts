@@ -26,6 +26,8 @@ export class Collection {
   /** The server has told us what there is, if only that the kind is not installed. */
   isSynced = false;
   isInstalled = false;
+  /** Grows whenever the items change. */
+  revision = 0;
   trouble: ApiError | undefined;
   private readonly stopper = new AbortController();
   private version: string | undefined;
@@ -101,7 +103,7 @@ export class Collection {
       false,
       undefined,
     ];
-    if (isNews) this.onChange();
+    if (isNews) this.announce();
     return absentRetryMs;
   }
 
@@ -141,6 +143,11 @@ export class Collection {
       undefined,
       undefined,
     ];
+    this.announce();
+  }
+
+  private announce(): void {
+    this.revision++;
     this.onChange();
   }
 
@@ -173,6 +180,6 @@ export class Collection {
     // Most of what happens to a pod or a node is trimmed away.
     else if (isDeepStrictEqual(object, this.items.get(keyOf(object)))) return;
     else this.items.set(keyOf(object), object);
-    this.onChange();
+    this.announce();
   }
 }

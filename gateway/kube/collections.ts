@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { distinct } from "../../native/values/diff.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { toResources } from "../sources/resources.ts";
 import { apiKeyPrefix } from "../sources/source.ts";
 import type { KubeApi } from "./api.ts";
@@ -29,6 +29,7 @@ export class Collections {
   private readonly watched = new Map<string, Collection>();
   /** Spares a change of one object the work on all others. */
   private readonly made = new WeakMap<KubeObject, Resource[]>();
+  private readonly revisionsRead = new WeakMap<Collection, number>();
   /** Each collection's resources, as last known. It is what the state directory keeps. */
   readonly lastGood: Map<string, Resource[]>;
 
@@ -78,25 +79,31 @@ export class Collections {
   }
 
   /** An object whose essence is unchanged is the same Resource as before. `shape` picks objects and gives their bodies. */
-  resources(key: string, shape: (object: KubeObject) => KubeObject | undefined = (object) => object): Resource[] {
+  resources(key: string, shape?: (object: KubeObject) => KubeObject | undefined): Resource[] {
     const collection = this.watched.get(key);
     const former = this.lastGood.get(this.storeKey(key)) ?? [];
-    if (!collection?.isSynced) return former;
-    const known = new Map(former.map((resource) => [`${resource.namespace}/${resource.name}`, resource]));
+    // What a shape gives may depend on more than the collection.
+    if (!collection?.isSynced || (!shape && this.revisionsRead.get(collection) === collection.revision)) return former;
+    this.revisionsRead.set(collection, collection.revision);
+    let known: Map<string, Resource> | undefined;
     const place = this.api.name === "Hub" ? "on the hub" : "in this cluster";
     const make = (object: KubeObject): Resource[] => {
-      const value = essenceOf(collection.selection.kind, object);
-      const same = known.get(keyOf(object));
+      known ??= new Map(former.map((resource) => [resourceKey(resource), resource]));
+      const { kind } = collection.selection;
+      const value = essenceOf(kind, object);
+      const same = known.get(`${kind.kind}/${keyOf(object)}`);
       const isSame = same && isDeepStrictEqual(same.body, value);
       const made = isSame ? [same] : (toResources({ value, locate: () => place }, place).value ?? []);
       this.made.set(object, made);
       return made;
     };
-    const resources = [...collection.items]
-      .sort(([one], [other]) => (one < other ? -1 : 1))
+    const resources: Resource[] = [];
+    for (const name of [...collection.items.keys()].sort()) {
+      const item = collection.items.get(name);
       // What is being deleted is gone for us; its finalizers are other programs' business.
-      .flatMap(([, object]) => (object.metadata.deletionTimestamp ? [] : (shape(object) ?? [])))
-      .flatMap((object) => this.made.get(object) ?? make(object));
+      const object = item && !item.metadata.deletionTimestamp && (shape ? shape(item) : item);
+      if (object) resources.push(...(this.made.get(object) ?? make(object)));
+    }
     this.lastGood.set(this.storeKey(key), resources);
     return resources;
   }

@@ -47,7 +47,9 @@ export function keyOf({ metadata: { namespace = "", name } }: KubeObject): strin
 }
 
 export function dig(value: unknown, ...path: string[]): unknown {
-  return path.reduce((inner, key) => (isMapping(inner) ? inner[key] : undefined), value);
+  let inner = value;
+  for (const key of path) inner = isMapping(inner) ? inner[key] : undefined;
+  return inner;
 }
 
 export function digList(value: unknown, ...path: string[]): unknown[] {

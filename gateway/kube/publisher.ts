@@ -6,6 +6,10 @@ import { dig, pathOf, timestamp, type Kind, type KubeObject } from "./objects.ts
 
 const leastGapMs = 500;
 const longestGapMs = 30_000;
+/** Just over a minute, so that no minute sees two idle writes of one object. */
+export const heartbeatMs = 63_000;
+/** Beats fall together on this grid. Each by itself would cost a round, which speaks of every object. */
+const beatGridMs = heartbeatMs / 14;
 
 interface Slot {
   busy: boolean;
@@ -28,8 +32,8 @@ function projection(value: unknown, patch: unknown): unknown {
 
 /** Writes our own fields of objects: only on change, one write at a time for each, at a bounded pace. */
 export class Publisher {
-  private slots = new Map<string, Slot>();
-  private stamps = new Map<string, { content: string; time: string; dueMs: number }>();
+  private readonly slots = new Map<string, Slot>();
+  private readonly stamps = new Map<string, { content: string; time: string; dueMs: number }>();
   private readonly touched = new Set<string>();
   /** Versions of objects that we have just written to. */
   private readonly overtaken = new Set<string>();
@@ -91,14 +95,20 @@ export class Publisher {
       return former.time;
     }
     const time = timestamp(Date.now());
-    this.stamps.set(key, { content: text, time, dueMs: nowMs + (former?.content === text ? periodMs : firstPeriodMs) });
+    const dueMs = Math.round((nowMs + (former?.content === text ? periodMs : firstPeriodMs)) / beatGridMs) * beatGridMs;
+    this.stamps.set(key, { content: text, time, dueMs });
     return time;
   }
 
-  /** Forgets the objects that this round did not speak of. */
+  /** Forgets the objects that this round did not speak of, once a fight over one would have shown. */
   endRound(): void {
-    this.slots = new Map([...this.slots].filter(([key, { busy }]) => busy || this.touched.has(key)));
-    this.stamps = new Map([...this.stamps].filter(([key]) => this.touched.has(key)));
+    const nowMs = performance.now();
+    for (const [key, slot] of this.slots) {
+      if (slot.busy || this.touched.has(key)) continue;
+      slot.failure = undefined;
+      if (nowMs > slot.notBeforeMs + longestGapMs) this.slots.delete(key);
+    }
+    for (const key of this.stamps.keys()) if (!this.touched.has(key)) this.stamps.delete(key);
     this.touched.clear();
   }
 

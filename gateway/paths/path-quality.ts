@@ -11,6 +11,7 @@ const queueingMs = 5;
 export class PathQuality {
   private readonly window = new QualityWindow();
   private readonly judge = new Judge();
+  private measured: Quality | undefined;
   private probes = 0;
   private unloadedMs: number | undefined;
 
@@ -20,12 +21,13 @@ export class PathQuality {
   }
 
   get figures(): Quality | undefined {
-    return this.window.measure(1, windowProbes);
+    return (this.measured ??= this.window.measure(1, windowProbes));
   }
 
   /** Undefined is a lost probe. */
   add(roundTripMs: number | undefined, thresholds: Thresholds): void {
     this.window.add([[roundTripMs]], windowProbes);
+    this.measured = undefined;
     const figures = ++this.probes % probesPerReview === 0 && this.figures;
     if (figures) this.judge.review(figures, thresholds, windowProbes / probesPerReview);
   }

@@ -132,6 +132,12 @@ export class PathWatch {
     return this.isUp && this.liveness.isOwed(nowMs);
   }
 
+  /** It is up, and nothing but probes has passed since it was last observed. */
+  isQuiet(counts: ReadonlyMap<number, PacketCounts>, nowMs: number): boolean {
+    const own = this.line && counts.get(this.line.deviceIndex);
+    return own !== undefined && this.isUp && !this.isUrgent(nowMs) && (this.line?.traffic.surplusIn(own) ?? 1) <= 0;
+  }
+
   isUrgent(nowMs: number): boolean {
     const { liveness } = this;
     const isUncertain = this.isUp ? this.isOwed(nowMs) || this.isBusy(nowMs) : liveness.isStirring(nowMs);

@@ -42,6 +42,13 @@ interface Errand {
 const drainMs = 100;
 /** Keeps traffic from going to and fro between paths that are all down. */
 const stayMs = 200;
+/** With nothing to do and nothing but probes passing, it still looks this often for what only time brings. */
+const restMs = 1000;
+
+function phaseOf(tunnel: TunnelReport): Situation["tunnel"] {
+  if (tunnel.state === "connected") return "connected";
+  return tunnel.isStarting ? "starting" : tunnel.isAnswered ? "answering" : "dialling";
+}
 
 /** Decides for one gateway which path carries its traffic, where each path runs, and with which keys. */
 export class Pilot {
@@ -49,11 +56,15 @@ export class Pilot {
   active: Course | undefined;
   /** How often traffic has left a path because it failed. */
   failovers = 0;
+  /** Something has happened since the last review. */
+  hasNews = false;
   readonly peer = new Peer();
   private readonly keys: KeyChange;
   /** The last path that was active and up. */
   private carrier: Course | undefined;
   private drain: { course: Course; emptySinceMs: number } | undefined;
+  private restUntilMs = 0;
+  private decided = "";
   private said: { serial: number; payload: Buffer } = { serial: 0, payload: Buffer.alloc(0) };
 
   constructor(
@@ -100,7 +111,19 @@ export class Pilot {
     return this.around.uplinks.all.find((uplink) => uplink.number === number);
   }
 
-  review(counts: ReadonlyMap<number, PacketCounts>, nowMs: number): void {
+  /** Whether a review would find all as the last one left it. */
+  isAtRest(counts: ReadonlyMap<number, PacketCounts>, nowMs: number): boolean {
+    return nowMs < this.restUntilMs && !this.hasNews && this.courses.every(({ watch }) => watch.isQuiet(counts, nowMs));
+  }
+
+  /** A verdict on a path may be near. */
+  isOwed(nowMs: number): boolean {
+    return this.courses.some(({ watch }) => watch.isOwed(nowMs));
+  }
+
+  /** Returns whether anything that is steered or reported has changed. */
+  review(counts: ReadonlyMap<number, PacketCounts>, nowMs: number): boolean {
+    this.hasNews = false;
     const wereUp = this.courses.filter(({ isUp }) => isUp);
     for (const course of this.courses) this.observe(course, counts, nowMs);
     for (const course of wereUp.filter(({ isUp }) => !isUp)) this.onFailure(course, nowMs);
@@ -114,6 +137,15 @@ export class Pilot {
     this.runErrand(nowMs);
     this.chooseActive(nowMs);
     this.tell(nowMs);
+
+    const { courses, ring, decided } = this;
+    const isContent = ring.older.length === 0 && courses.every((course) => course.standing(nowMs) === "good");
+    this.restUntilMs = isContent ? nowMs + restMs : 0;
+    const states = courses.map(
+      (course) => `${course.standing(nowMs)} ${course.placement.moves} ${course.isRestarting}`,
+    );
+    this.decided = [this.active?.path.port, this.mtu, this.peer.kind, ring.older.length, ...states].join();
+    return this.decided !== decided;
   }
 
   probe(nowMs: number): void {
@@ -127,7 +159,7 @@ export class Pilot {
       new PathWatch(path, this.around.options, {
         payload: () => this.said.payload,
         onPayload: (payload) => this.hearPeer(payload, performance.now()),
-        onNews: () => this.host.onNews(),
+        onNews: () => this.onNews(),
         isPeerLoaded: () => course.told?.loaded === true,
         queues: () => this.host.queues(course.path, this.uplinkOf(course)),
       }),
@@ -135,9 +167,14 @@ export class Pilot {
     return course;
   }
 
+  private onNews(): void {
+    this.hasNews = true;
+    this.host.onNews();
+  }
+
   /** A swamped path is silent though it works, so the peer's word, which comes by another, stands in for its packets. */
   private hearPeer(payload: Buffer, nowMs: number): void {
-    if (this.peer.hear(payload, nowMs)) this.host.onNews();
+    if (this.peer.hear(payload, nowMs)) this.onNews();
     for (const { path, watch } of this.courses)
       if (watch.isUp && pathIn(this.peer.lastReport, path.port)?.swamped) watch.liveness.hear(nowMs);
   }
@@ -183,7 +220,7 @@ export class Pilot {
     const cover = this.coverOf(course);
     return {
       isUp,
-      tunnel: tunnel.state === "connected" ? "connected" : tunnel.isAnswered ? "answering" : "dialling",
+      tunnel: phaseOf(tunnel),
       connectedMs: watch.connectedMs,
       floats: path.pairing.protocol === "udp",
       isCovered: cover.some((other) => !other.watch.liveness.isInDoubt(nowMs)),

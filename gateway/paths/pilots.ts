@@ -1,5 +1,6 @@
 import { readPacketCounts, type PacketCounts } from "../../native/netlink/counters.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { Alarm } from "../../native/values/alarm.ts";
 import { KernelError } from "../../native/values/failure.ts";
 import type { Network } from "../../native/values/network.ts";
 import { mostBurstBytes } from "../../tc/plan.ts";
@@ -9,7 +10,7 @@ import { Keyring, pairIdOf, type StoredKeys } from "../credentials/keyring.ts";
 import type { TunnelOrder, Tunnels } from "../engines/tunnels.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
-import { pathMark } from "../slices/numbers.ts";
+import { pathMark, pathsByGateway } from "../slices/numbers.ts";
 import type { Heading } from "../slices/steering.ts";
 import type { StateFile } from "../store/state-file.ts";
 import type { Course } from "./course.ts";
@@ -35,20 +36,14 @@ export class Pilots {
   private pilots = new Map<string, Pilot>();
   private held: { site: Site; network: Network; uplinks: Uplinks } | undefined;
   private wanReturns = 0;
-  private timer: NodeJS.Timeout | undefined;
-  private hasNews = false;
-  private decided = "";
+  private readonly beat = new Alarm(() => this.tick(true));
+  private readonly offBeat = new Alarm(() => this.tick(false));
   private saved: string | undefined;
   private readonly host: PilotHost = {
     tunnelReport: ({ key }) => this.parts.tunnels.report(key),
     isRetiring: (path) => this.parts.isRetiring(path),
     queues: (path, uplink) => this.queues(path, uplink),
-    onNews: () => {
-      if (this.hasNews) return;
-      this.hasNews = true;
-      // The news may come from the middle of a tick.
-      queueMicrotask(() => this.tick());
-    },
+    onNews: () => this.offBeat.ringBy(0),
   };
 
   constructor(private readonly parts: PilotsParts) {}
@@ -82,7 +77,7 @@ export class Pilots {
     const former = this.pilots;
     this.pilots = new Map();
     for (const { key, readiness } of site.gateways) {
-      const paths = site.paths.filter(({ gatewayKey }) => gatewayKey === key);
+      const paths = pathsByGateway(site.paths).get(key) ?? [];
       if (readiness.state !== "ready" || paths.length === 0) continue;
       const { role, local, remote, profile } = readiness.pairing;
       const owner = [role, local.gatewayName, remote.gatewayName].join(" ");
@@ -100,7 +95,7 @@ export class Pilots {
       this.pilots.set(key, pilot);
     }
     for (const [key, pilot] of former) if (this.pilots.get(key) !== pilot) pilot.follow([], around, nowMs);
-    this.review(nowMs);
+    this.review([...this.pilots.values()], this.readCounts(), nowMs);
   }
 
   /** Probes, and starts, redials and ends tunnels. A path that has moved must have its rule by now. */
@@ -129,49 +124,49 @@ export class Pilots {
   }
 
   stop(): void {
-    clearTimeout(this.timer);
+    for (const alarm of [this.beat, this.offBeat]) alarm.stop();
     for (const { courses } of this.pilots.values()) for (const { watch } of courses) watch.connect(undefined, 0);
     this.held = undefined;
   }
 
-  private tick(): void {
+  /** On the beat, every pilot that is not at rest is reviewed. Between beats, only those that cannot wait. */
+  private tick(isBeat: boolean): void {
     const nowMs = performance.now();
-    this.hasNews = false;
     if (!this.held) return;
-    if (!this.review(nowMs)) return this.probe(nowMs);
-    this.wakeAt(nowMs + tickMs.doubt);
+    const counts = this.readCounts();
+    const due = [...this.pilots.values()].filter((pilot) =>
+      isBeat ? !pilot.isAtRest(counts, nowMs) : pilot.hasNews || pilot.isOwed(nowMs),
+    );
+    if (!this.review(due, counts, nowMs)) return this.probe(nowMs);
+    // Steering probes once the kernel has the change. If it fails before that, the clock must still go on.
+    this.beat.ringBy(nowMs + tickMs.busy);
     this.parts.onChange();
   }
 
-  /** Returns whether anything was decided anew. */
-  private review(nowMs: number): boolean {
+  private readCounts(): ReadonlyMap<number, PacketCounts> {
     const counts = this.pilots.size > 0 ? this.unlessRefused(() => readPacketCounts(this.parts.socket)) : undefined;
+    return counts ?? new Map();
+  }
+
+  /** Returns whether anything was decided anew. */
+  private review(pilots: readonly Pilot[], counts: ReadonlyMap<number, PacketCounts>, nowMs: number): boolean {
     const keepMs = this.held?.site.keyOptions.keepOldMs ?? Infinity;
-    const decisions = [...this.pilots.values()].map((pilot) => {
-      const { ring, peer, courses } = pilot;
+    const changed = pilots.filter((pilot) => {
+      const { ring } = pilot;
       if (ring.older.length > 0) pilot.rekey(nowMs, () => ring.expire(Date.now(), keepMs));
-      pilot.review(counts ?? new Map<number, PacketCounts>(), nowMs);
-      const states = courses.map((course) => [course.standing(nowMs), course.placement.moves, course.isRestarting]);
-      return [pilot.active?.path.port, pilot.mtu, peer.kind, ring.older.length, states];
+      return pilot.review(counts, nowMs);
     });
-    const before = this.decided;
-    this.decided = decisions.join();
-    return this.decided !== before;
+    return changed.length > 0;
   }
 
   private probe(nowMs: number): void {
     const pilots = [...this.pilots.values()];
     if (pilots.length === 0) return;
     for (const pilot of pilots) pilot.probe(nowMs);
-    const watches = pilots.flatMap(({ courses }) => courses.map(({ watch }) => watch));
+    const isUrgent = pilots.some(({ courses }) => courses.some(({ watch }) => watch.isUrgent(nowMs)));
     const busyMs = Math.min(tickMs.busy, this.held?.site.pathOptions.probeIntervalMs ?? Infinity);
-    const calmMs = watches.some((watch) => watch.isUrgent(nowMs)) ? busyMs : tickMs.idle;
-    this.wakeAt(nowMs + (watches.some((watch) => watch.isOwed(nowMs)) ? tickMs.doubt : calmMs));
-  }
-
-  private wakeAt(dueMs: number): void {
-    clearTimeout(this.timer);
-    this.timer = setTimeout(() => this.tick(), Math.max(1, Math.ceil(dueMs - performance.now())));
+    this.beat.ringBy(nowMs + (isUrgent ? busyMs : tickMs.idle));
+    if (isUrgent && pilots.some((pilot) => pilot.isOwed(nowMs))) this.offBeat.ringBy(nowMs + tickMs.doubt);
   }
 
   private ordersOf({ courses, ring }: Pilot): [string, TunnelOrder][] {

@@ -26,7 +26,7 @@ export interface Choices {
 export interface Situation {
   isUp: boolean;
   /** `answering`: a handshake is under way. */
-  tunnel: "connected" | "answering" | "dialling";
+  tunnel: "connected" | "answering" | "dialling" | "starting";
   connectedMs: number;
   /** A UDP tunnel follows its rule to another WAN with no handshake. A TCP connection is tied to its source address. */
   floats: boolean;
@@ -102,8 +102,11 @@ export class Placement {
     }
     if (situation.isUp) return this.settle(place, home, nowMs);
 
+    // A place has not failed while it has not been tried. On a busy host, moving on would only start more processes.
+    if (situation.tunnel === "starting") this.downSinceMs = nowMs;
     this.downSinceMs ??= nowMs;
     if (isHomeNew && place.wan !== home.wan) return this.go({ ...place, wan: home.wan }, nowMs, situation);
+    if (situation.tunnel !== "connected" && nowMs < this.nextTryMs(this.downSinceMs, false, situation)) return;
     const next = this.nextTry(place, choices, situation);
     if (nowMs >= this.nextTryMs(this.downSinceMs, keyOf(next) === keyOf(place), situation)) {
       this.homeDueMs = Math.max(this.homeDueMs, nowMs + this.homeWaitMs);
@@ -153,7 +156,7 @@ export class Placement {
     const beganMs = Math.max(this.movedMs, connectedMs);
     const startMs = Math.max(downSinceMs, beganMs);
     if (tunnel === "answering") return startMs + attemptMs.handshake;
-    if (tunnel === "dialling") return startMs + attemptMs.dial * this.slowing + 2 * roundTripMs;
+    if (tunnel !== "connected") return startMs + attemptMs.dial * this.slowing + 2 * roundTripMs;
     if (staysPut) return startMs + patienceIn(situation);
     return Math.max(beganMs + attemptMs.probing + 4 * roundTripMs, downSinceMs + (isCovered ? patienceMs : 0));
   }

@@ -27,10 +27,16 @@ export class Traffic {
     this.isProbeWaiting = true;
   }
 
+  /** What the device has counted since the last reading, beyond probes. */
+  surplusIn(counts: PacketCounts): number {
+    const before = this.counts ?? counts;
+    return counts.received - before.received + counts.sent - before.sent - this.probePackets;
+  }
+
   /** Returns whether packets other than probes have arrived since the last reading. */
   read(counts: PacketCounts, nowMs: number): boolean {
     const before = this.counts ?? counts;
-    const surplus = counts.received - before.received + counts.sent - before.sent - this.probePackets;
+    const surplus = this.surplusIn(counts);
     this.counts = counts;
     // A TUN device counts a packet as sent when the engine takes it.
     if (counts.sent > before.sent) [this.isProbeWaiting, this.arrivedMeanwhile] = [false, 0];

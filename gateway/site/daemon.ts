@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { runWrites } from "../../native/converge/comparison.ts";
@@ -40,6 +41,7 @@ import { Steerer } from "./steerer.ts";
 
 /** Lets a burst of events become one pass. */
 const passPauseMs = 50;
+const announcementPauseMsPerPath = 2;
 const retryMs = 1000;
 /** For what no event tells: some sysctls, a certificate's date, a state directory that has room again. */
 const resyncMs = 30_000;
@@ -85,6 +87,11 @@ export class Daemon {
     this.accept(this.files.refresh(this.inputs));
     await sleep(passPauseMs);
   });
+  /** A status speaks of everything. While a large site's paths move, one for each would hold up the others. */
+  private readonly announcements = new Loop(async () => {
+    this.announce();
+    await sleep(announcementPauseMsPerPath * this.site.paths.length);
+  });
   private passProblems: Problem[] = [];
   private passCount = 0;
   private passDurations = noDurations;
@@ -107,7 +114,7 @@ export class Daemon {
       onRefused: () => this.repairs.report("chain"),
       onSteered: () => {
         this.repairs.conclude();
-        this.announce();
+        this.announcements.request();
       },
     });
     this.names = new Names(
@@ -141,6 +148,7 @@ export class Daemon {
         this.reported?.site === this.site
           ? { ...this.reported, network: this.network, status: this.states() }
           : undefined,
+      tunnelsStarted: () => this.tunnels.started(),
       onSources: () => this.sourceReads.request(),
     });
     this.sourceReads.request();
@@ -157,6 +165,7 @@ export class Daemon {
     this.names.stop();
     const farewell = this.parts.worker?.stop();
     await this.steerer.stop();
+    await this.announcements.stop();
     this.repairs.stop();
     await Promise.all([farewell, this.tunnels.stop(), this.peerStatus.serve([])]);
   }
@@ -244,7 +253,8 @@ export class Daemon {
     const devices = [...before.devices.values(), ...this.network.devices.values()];
     if (changed.has(undefined) || devices.some(({ name, index }) => changed.has(index) && !isTunnelDeviceName(name)))
       this.passes.request();
-    else this.repairs.report("device");
+    // An engine that comes or goes changes only its device's carrier.
+    else if (!this.kernel.hasTunnelDevices(this.network)) this.repairs.report("device");
   });
 
   private accept(inputs: Inputs): void {
@@ -310,13 +320,20 @@ export class Daemon {
 
     const network = (this.network = this.kernel.network());
     const site = (this.site = this.resolve());
-    // Numbers are stored before the kernel has them, so that a restart in between hands out the same.
-    store.sources.save(this.files.memory);
-    store.site.save(site.memory);
+    const sources = this.files.memory;
+    const remember = (): void => {
+      store.sources.save(sources);
+      store.site.save(site.memory);
+    };
+    // Numbers are stored before the kernel has them, so that a restart in between hands out the same. With no new
+    // ones, the kernel need not wait for the disk.
+    const hasNewNumbers = !isDeepStrictEqual(site.memory.allocations, store.site.value.allocations);
+    if (hasNewNumbers) remember();
     const plan = planSite(site, network, this.health);
     const staleFlows = movedUdpFlows(this.applied?.translations ?? [], site.translations, claim);
     const changes = this.kernel.comparePlan(claim, network, held, plan);
     const { guarded, forwarding, failures } = await this.kernel.apply(changes, () => (this.applied = site));
+    if (!hasNewNumbers) remember();
     if (guarded) {
       this.network = this.kernel.network();
       await this.steerer.loop.settle();

@@ -4,7 +4,7 @@ import { compareHostSettings } from "../../native/converge/host-settings.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
 import { PolicyChains } from "../../native/converge/policy-chains.ts";
 import { compareRouting } from "../../native/converge/routing.ts";
-import { emptyState, type HostSetting, type Steering } from "../../native/converge/state.ts";
+import { emptyState, type HostSetting, type Steering, type TunDevice } from "../../native/converge/state.ts";
 import { compareTunDevices } from "../../native/converge/tun-devices.ts";
 import { forgetUnansweredConnections } from "../../native/netlink/conntrack.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
@@ -30,6 +30,7 @@ export interface PassChanges {
   queues: Comparison;
   forwarding: Comparison;
   announced: SitePlan["announced"];
+  tunDevices: TunDevice[];
   problems: Problem[];
 }
 
@@ -46,6 +47,7 @@ export class SiteKernel {
   readonly shaper = new Shaper(this.socket);
   private readonly policies = new PolicyChains();
   private readonly announcer = new Announcer();
+  private tunDevices: TunDevice[] = [];
   private mayBeHeldShut = true;
   private readonly former: FormerSettings;
   private readonly ledger: Ledger;
@@ -60,6 +62,11 @@ export class SiteKernel {
 
   network(): Network {
     return readNetwork(this.socket);
+  }
+
+  /** Whether they are as the last pass planned them. */
+  hasTunnelDevices(network: Network): boolean {
+    return compareTunDevices(this.socket, network, this.tunDevices).entries.every(({ action }) => action === "keep");
   }
 
   listTable(claim: Claim): HeldTable | undefined {
@@ -89,15 +96,17 @@ export class SiteKernel {
       queues,
       forwarding: compareHostSettings(this.socket, network, forwarding, remember),
       announced,
+      tunDevices: state.tunDevices,
       problems,
     };
   }
 
   /** `onGuarded` is called the moment that the new filter stands. */
   async apply(
-    { groundwork, chains, queues, forwarding, announced }: PassChanges,
+    { groundwork, chains, queues, forwarding, announced, tunDevices }: PassChanges,
     onGuarded: () => void,
   ): Promise<PassResult> {
+    this.tunDevices = tunDevices;
     this.ledger.open(combine(groundwork, chains, queues, forwarding).entries);
     const run = (writes: Write[]): Promise<string[]> => runWrites(this.ledger.booking(writes));
     const early = await run(groundwork.puts);

@@ -4,6 +4,7 @@ import type { Allocator } from "../../native/values/allocator.ts";
 import { markWithin, type Claim, type Mark } from "../../native/values/claim.ts";
 import { tunnelDeviceName } from "../../native/values/device-name.ts";
 import { limits } from "../../native/values/limits.ts";
+import { remembered } from "../../native/values/remembered.ts";
 import type { Gateway, NumberedSlice, Path, Protocol, Slice } from "./model.ts";
 
 export const linkLocalRange = knownPrefix("169.254.64.0/18");
@@ -119,3 +120,9 @@ export function numberPaths(
     return { ...path, number, device: tunnelDeviceName(number), linkLocal };
   });
 }
+
+export const pathsByGateway = remembered((paths: readonly Path[]): ReadonlyMap<string, readonly Path[]> => {
+  const grouped = new Map<string, Path[]>();
+  for (const path of paths) grouped.set(path.gatewayKey, [...(grouped.get(path.gatewayKey) ?? []), path]);
+  return grouped;
+});

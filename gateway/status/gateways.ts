@@ -2,6 +2,7 @@ import type { Course } from "../paths/course.ts";
 import type { Pilot } from "../paths/pilot.ts";
 import type { Site } from "../site/site.ts";
 import type { Gateway, Path } from "../slices/model.ts";
+import { pathsByGateway } from "../slices/numbers.ts";
 import type { Observed } from "./build.ts";
 import { whyUseless } from "./slices.ts";
 import type { GatewayStatus, PathStatus } from "./types.ts";
@@ -79,9 +80,7 @@ export function gatewayStatus(
   const common = { name, namespace: subject.namespace || undefined, slice, role, peer };
   if (readiness.state !== "ready") return { ...common, ...readiness, paths: [] };
   const pilot = observed.pilots.of(key);
-  const paths = observed.site.paths
-    .filter(({ gatewayKey }) => gatewayKey === key)
-    .map((path) => pathStatus(path, pilot, observed));
+  const paths = (pathsByGateway(observed.site.paths).get(key) ?? []).map((path) => pathStatus(path, pilot, observed));
   const down = paths.filter(({ state }) => state === "down");
   const partly = down.length < paths.length ? "degraded" : "down";
   const useless = whyUseless(slice, observed.site);

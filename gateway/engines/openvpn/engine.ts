@@ -50,7 +50,13 @@ class OpenVpnTunnel implements Tunnel {
 
   get report(): TunnelReport {
     if (this.connected) return { state: "connected", ...this.session };
-    return { state: "connecting", isAnswered: this.phase === "answered", lastError: this.trouble };
+    const { phase, trouble } = this;
+    return {
+      state: "connecting",
+      isStarting: phase === "starting",
+      isAnswered: phase === "answered",
+      lastError: trouble,
+    };
   }
 
   dial(address: Address): void {
