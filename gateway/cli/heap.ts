@@ -7,5 +7,7 @@ import { setFlagsFromString } from "node:v8";
  */
 export function keepHeapSmall(): void {
   setFlagsFromString("--semi-space-growth-factor=1");
-  setFlagsFromString("--optimize-for-size");
+  setFlagsFromString("--heap-growing-percent=20");
+  // With so small a young generation, waking helper threads costs more than they save.
+  setFlagsFromString("--no-parallel-scavenge");
 }
