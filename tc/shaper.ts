@@ -33,6 +33,11 @@ function toNode(entry: TcEntry): TreeNode {
 export class Shaper {
   /** Unknown until the kernel has been asked for one. */
   private hasFairQueue: boolean | undefined;
+  /** What the kernel listed when it last had just these nodes. The same bytes need not be decoded again. */
+  private readonly inSync = new WeakMap<
+    TreeNode[],
+    { listing: string; hasFairQueue?: boolean; comparison: Comparison }
+  >();
 
   constructor(private readonly socket: NetlinkSocket) {}
 
@@ -52,7 +57,7 @@ export class Shaper {
       // The kernel's own default has no handle.
       const root = held.find(({ parent, handle }) => parent === rootParent && handle !== 0);
       const nodes = desired.get(device);
-      if (root?.handle === rootHandle) return this.compareTree(device, nodes, this.heldNodes(index, held));
+      if (root?.handle === rootHandle) return this.compareOwnTree(device, nodes, index, held);
       if (!nodes) return [];
       if (!root) return this.compareTree(device, nodes, []);
       const message =
@@ -64,11 +69,26 @@ export class Shaper {
     return { ...combine(...comparisons), problems };
   }
 
-  private heldNodes(index: number, qdiscs: TcEntry[]): TreeNode[] {
+  private compareOwnTree(
+    device: DeviceName,
+    planned: TreeNode[] | undefined,
+    index: number,
+    qdiscs: TcEntry[],
+  ): Comparison {
     const classes = listClasses(this.socket, index).filter(({ handle }) => isOurHandle(handle));
-    const nodes = [...qdiscs, ...classes].filter(({ handle }) => handle !== 0).map(toNode);
-    if (nodes.some(({ queueing }) => queueing.kind === "fq_codel")) this.hasFairQueue = true;
-    return nodes;
+    const entries = [...qdiscs, ...classes].filter(({ handle }) => handle !== 0);
+    const listing = entries
+      .map(({ handle, parent, kind, options }) => `${handle} ${parent} ${kind} ${options?.toString("latin1") ?? ""}`)
+      .join();
+    const known = planned && this.inSync.get(planned);
+    if (known?.listing === listing && known.hasFairQueue === this.hasFairQueue) return known.comparison;
+
+    const held = entries.map(toNode);
+    if (held.some(({ queueing }) => queueing.kind === "fq_codel")) this.hasFairQueue = true;
+    const comparison = this.compareTree(device, planned, held);
+    if (planned && comparison.entries.every(({ action }) => action === "keep"))
+      this.inSync.set(planned, { listing, hasFairQueue: this.hasFairQueue, comparison });
+    return comparison;
   }
 
   private compareTree(device: DeviceName, planned: TreeNode[] | undefined, held: TreeNode[]): Comparison {

@@ -9,6 +9,7 @@ import { families } from "../../native/values/address.ts";
 import { rulePriority } from "../../native/values/claim.ts";
 import { prefixesOf, type Device, type Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
+import { reusing } from "../../native/values/reusing.ts";
 import { describeRule, mainTable, routeKey, type Route, type Rule } from "../../native/values/routing.ts";
 import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
@@ -77,18 +78,25 @@ function planMainFirst({ claim, multiWan, slices }: Site): Fragment {
   return { rules: used.map((family): Rule => ({ family, priority, action: mainTable, skipDefault: true })) };
 }
 
+const planUplinkTrees = reusing(JSON.stringify, (given: Parameters<typeof planUplinkTree>) => planUplinkTree(...given));
+const planTunnelTrees = reusing(JSON.stringify, planTunnelTree);
+
 function planTrees(
   { roles, multiWan: { wans }, slices, paths }: Site,
   network: Network,
 ): Pick<SitePlan, "trees" | "problems"> {
-  const carried = slices.filter((slice) => paths.some((path) => path.slice === slice));
-  const uplinks = [...roles.wans, ...roles.implicitUplinks].flatMap((device) => {
-    const mtu = network.devices.get(device)?.mtu;
-    const uploadKbps = wans.find((wan) => wan.device === device)?.uploadKbps;
-    return mtu === undefined ? [] : planUplinkTree({ device, mtu, uploadKbps }, carried);
-  });
-  const tunnels = paths.map(({ device, mtu, pairing: { protocol }, slice: { qos } }) =>
-    planTunnelTree({ device, mtu, protocol, qos }),
+  const carried = slices
+    .filter((slice) => paths.some((path) => path.slice === slice))
+    .map(({ number, qos }) => ({ number, qos }));
+  const uplinks = planUplinkTrees(
+    [...roles.wans, ...roles.implicitUplinks].flatMap((device) => {
+      const mtu = network.devices.get(device)?.mtu;
+      const uploadKbps = wans.find((wan) => wan.device === device)?.uploadKbps;
+      return mtu === undefined ? [] : [[{ device, mtu, uploadKbps }, carried]];
+    }),
+  );
+  const tunnels = planTunnelTrees(
+    paths.map(({ device, mtu, pairing: { protocol }, slice: { qos } }) => ({ device, mtu, protocol, qos })),
   );
   return {
     trees: [...uplinks.map(({ tree }) => tree), ...tunnels].filter((tree) => tree !== undefined),

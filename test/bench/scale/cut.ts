@@ -1,31 +1,38 @@
-import { readFileSync } from "node:fs";
+import { mkdtempSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { until } from "../../../deploy/lab/until.ts";
 import { atMost, repeat } from "../figures.ts";
 import { range } from "./estate.ts";
 import { addressIn } from "./objects.ts";
 
 const cuts = 10;
 const intervalMs = 50;
+const watchedMs = 5000;
 
-/** Pings write to files, as reading so many pipes would take processor time from the daemons. */
-async function gapsMs({ site, peers, size }) {
+/** Pings write to files, as reading so many pipes would take processor time from the daemons. No daemon watches these. */
+export async function gapsMs({ site, peers, size }) {
+  const folder = mkdtempSync(join(site.pod.lab.folder, "pings-"));
   const targets = range(size.slices).flatMap((slice) => peers.map((_, peer) => addressIn(slice, peer + 1, 1)));
-  const fileOf = (target) => join(site.folder, `ping-${target}`);
-  const pings = targets.map(
-    (target) => `ping -n -D -i ${intervalMs / 1000} -c 140 -W 1 ${target} > ${fileOf(target)} &`,
-  );
+  const pings = targets.map((target) => `ping -n -D -i ${intervalMs / 1000} ${target} > ${join(folder, target)} &`);
+  const replyTimesMs = (target) =>
+    [...readFileSync(join(folder, target), "utf8").matchAll(/^\[([\d.]+)\] \d+ bytes from/gm)].map(
+      ([, seconds]) => Number(seconds) * 1000,
+    );
+  const untilAllAnswer = (sinceMs) =>
+    until("every ping to be answered", () => targets.every((target) => replyTimesMs(target).at(-1) > sinceMs), 60_000);
   const running = site.app.host.start(["sh", "-c", `${pings.join("\n")}\nwait`]);
+  await untilAllAnswer(0);
   await sleep(1500 + Math.random() * 200);
-  await site.wan("net1").dropSilently();
   const cutMs = Date.now();
-  await running.ended;
+  await site.wan("net1").dropSilently();
+  // A gateway that moved in time may still stumble while the dead paths find other WANs.
+  await sleep(watchedMs);
+  await untilAllAnswer(Date.now());
+  running.killWithChildren();
   return targets.map((target) => {
-    const replies = readFileSync(fileOf(target), "utf8").matchAll(/^\[([\d.]+)\] \d+ bytes from/gm);
-    const timesMs = [...replies].map(([, seconds]) => Number(seconds) * 1000);
-    if (!(timesMs[0] < cutMs && timesMs.at(-1) > cutMs + 100))
-      throw new Error(`pings to ${target} do not span the cut`);
-    return Math.max(...timesMs.slice(1).map((timeMs, index) => timeMs - timesMs[index]));
+    const timesMs = replyTimesMs(target);
+    return Math.max(...timesMs.map((timeMs, index) => (timeMs > cutMs ? timeMs - timesMs[index - 1] : 0)));
   });
 }
 
