@@ -16,7 +16,6 @@ import {
   type Nft,
 } from "../../native/nftables/syntax.ts";
 import { families, familyOf, outermost, type Family } from "../../native/values/address.ts";
-import { remembered } from "../../native/values/remembered.ts";
 import {
   protocolNumbers,
   type AddressClause,
@@ -120,16 +119,23 @@ function commonParts(match: Match): Nft {
   return sequence(parts.filter((part) => part !== undefined && part !== false));
 }
 
-const conditionsOf = remembered((match: Match): Choices => {
+function conditionsOf(match: Match): Choices {
   const { family, sources = [], destinations = [], destinationSet, icmp } = match;
   const byFamily = family ?? destinationSet ?? icmp ?? [...sources, ...destinations].flat()[0];
   const heads = byFamily
     ? families.filter((one) => one === (family ?? one)).flatMap((one) => product(familyParts(match, one)))
     : always;
   return rules(...product([heads, [commonParts(match)]]));
-});
+}
+
+/** Nearly every match is the same object as in the last pass, with the same statement. */
+const lastRendered = new WeakMap<Match, { statement: string; rendered: Nft[] }>();
 
 /** The rules that run `statement` on just what the match matches. */
 export function renderMatch(match: Match, statement: Nft): Nft[] {
-  return rules(...conditionsOf(match).map((condition) => sequence([condition, statement])));
+  const last = lastRendered.get(match);
+  if (last?.statement === statement.toString()) return last.rendered;
+  const rendered = rules(...conditionsOf(match).map((condition) => sequence([condition, statement])));
+  lastRendered.set(match, { statement: statement.toString(), rendered });
+  return rendered;
 }

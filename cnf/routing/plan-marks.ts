@@ -22,6 +22,7 @@ import type { Claim } from "../../native/values/claim.ts";
 import { loopback } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { limits } from "../../native/values/limits.ts";
+import { reusing } from "../../native/values/reusing.ts";
 import { namedSets, renderMatch } from "../match/render.ts";
 import type { MultiWan, NumberedWan, Policy, PolicyRule, Roles } from "../model.ts";
 import { verdictMark, wanMark } from "./numbers.ts";
@@ -51,11 +52,13 @@ export function wansOf({ members }: Policy): NumberedWan[] {
   return distinct(members.map(({ wan }) => wan));
 }
 
-function planSticky(
-  { number, timeoutSeconds }: NonNullable<PolicyRule["sticky"]>,
-  policy: Policy,
-  claim: Claim,
-): { chain: Chain; sets: NamedSet[] } {
+type StickyRule = NonNullable<PolicyRule["sticky"]> & { policy: Policy; claim: Claim };
+
+function stickyChainName(ruleNumber: number): Nft {
+  return nft`sticky_${ruleNumber}`;
+}
+
+function planSticky({ number, timeoutSeconds, policy, claim }: StickyRule): { chain: Chain; sets: NamedSet[] } {
   const parts = wansOf(policy).map((wan) => {
     const [name, mark, source] = [stickySetName(number, wan), wanMark(claim, wan.number), nft`${ip(wan.family)} saddr`];
     return {
@@ -70,8 +73,15 @@ function planSticky(
     nft`jump ${chainNameOf(policy)}`,
     ...parts.map(({ remember }) => remember),
   ];
-  return { chain: { name: nft`sticky_${number}`, rules: chainRules }, sets: parts.map(({ set }) => set) };
+  return { chain: { name: stickyChainName(number), rules: chainRules }, sets: parts.map(({ set }) => set) };
 }
+
+/** A policy chain's name stands for its WANs. */
+const planStickies = reusing(
+  ({ number, timeoutSeconds, policy, claim }: StickyRule) =>
+    [number, timeoutSeconds, chainNameOf(policy), claim.wanMarkMask].join(),
+  planSticky,
+);
 
 /** Whether a piece ends with this rule. The rule's own text decides, so that one more rule moves no other piece's ends. */
 function endsPiece(rule: Nft): boolean {
@@ -93,28 +103,32 @@ function inPieces(all: Nft[], claim: Claim): { pieces: Chain[]; walk: Nft[] } {
 }
 
 function planRules(multiWan: MultiWan, roles: Roles, claim: Claim): Required<Pick<Fragment, "chains" | "sets">> {
-  const planned = multiWan.rules.map(({ match, target, sticky }) => {
-    if (typeof target === "string")
-      return { rules: renderMatch(match, nft`${setMark("ct", verdictMark(claim, target))} return`) };
-    const parts = sticky && planSticky(sticky, target, claim);
-    return { ...parts, rules: renderMatch(match, nft`goto ${parts?.chain.name ?? chainNameOf(target)}`) };
-  });
+  const planned = multiWan.rules.flatMap(({ match, target, sticky }) =>
+    renderMatch(
+      match,
+      typeof target === "string"
+        ? nft`${setMark("ct", verdictMark(claim, target))} return`
+        : nft`goto ${sticky ? stickyChainName(sticky.number) : chainNameOf(target)}`,
+    ),
+  );
+  const stickies = planStickies(
+    multiWan.rules.flatMap(({ target, sticky }) =>
+      sticky && typeof target !== "string" ? { policy: target, claim, ...sticky } : [],
+    ),
+  );
   // Other programs' networks on this host, such as Docker's, follow only the rules that a user wrote.
   const rest = rules(
     nft`iifname ${devices([...roles.lans, ...roles.attachments])} goto ${chainNameOf(multiWan.defaultPolicy)}`,
   );
   const addressSets = distinct(multiWan.rules.flatMap(({ match }) => match.destinationSet ?? [])).flatMap(namedSets);
-  const { pieces, walk } = inPieces(
-    planned.flatMap((part) => part.rules),
-    claim,
-  );
+  const { pieces, walk } = inPieces(planned, claim);
   const byName = ({ name }: { name: Nft }): string => name.toString();
   return {
     chains: [
-      ...distinct([...planned.flatMap((part) => ("chain" in part ? (part.chain ?? []) : [])), ...pieces], byName),
+      ...distinct([...stickies.map(({ chain }) => chain), ...pieces], byName),
       { name: nft`choose_wan`, rules: [...walk, ...rest] },
     ],
-    sets: distinct([...addressSets, ...planned.flatMap((part) => ("sets" in part ? (part.sets ?? []) : []))], byName),
+    sets: distinct([...addressSets, ...stickies.flatMap(({ sets }) => sets)], byName),
   };
 }
 

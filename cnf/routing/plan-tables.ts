@@ -26,7 +26,9 @@ export const routedFamilies = remembered(({ wans, rules }: MultiWan): readonly F
   const speaksOf = (family: Family, { match }: PolicyRule): boolean =>
     family === 4 ||
     match.family === 6 ||
-    [...(match.sources ?? []), ...(match.destinations ?? [])].flat().some(({ address }) => familyOf(address) === 6);
+    [match.sources, match.destinations].some((clauses) =>
+      clauses?.some((clause) => clause.some(({ address }) => familyOf(address) === 6)),
+    );
   return families.filter(
     (family) => wans.some((wan) => wan.family === family) || rules.some((rule) => speaksOf(family, rule)),
   );

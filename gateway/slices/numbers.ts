@@ -67,7 +67,7 @@ export function numberSlices(slices: readonly Slice[], allocator: Allocator): Nu
     limits.slices,
     slices.map(({ name }) => name),
   );
-  return slices.map((slice) => ({ ...slice, number: numberOf(slice.name) }));
+  return slices.map((slice) => ({ number: numberOf(slice.name), ...slice }));
 }
 
 export function numberPaths(
@@ -98,12 +98,12 @@ export function numberPaths(
     const slotOf = allocator.assign(`slots/${gateway.gatewayKey}`, limits.pathsPerGateway, ports.map(String));
     // A gateway that moves to another slice gets new devices, so its old tunnels never meet the new slice's rules.
     return ports.map((port, id) => ({
-      ...gateway,
       id,
       port,
       slot: slotOf(String(port)) - 1,
       mtu: Math.min(gateway.pairing.profile.mtu, gateway.slice.mtu ?? Infinity),
       key: `${gateway.slice.name}/${gateway.gatewayKey}/${port}`,
+      ...gateway,
     }));
   });
   const numberOf = allocator.assign(
@@ -117,7 +117,7 @@ export function numberPaths(
       local: addressAt(linkLocalRange, 4 * number + 1),
       peer: addressAt(linkLocalRange, 4 * number + 2),
     };
-    return { ...path, number, device: tunnelDeviceName(number), linkLocal };
+    return { number, device: tunnelDeviceName(number), linkLocal, ...path };
   });
 }
 

@@ -30,12 +30,11 @@ export function pathRoundTripMs(course: Course | undefined): number | undefined 
   return smoothedMs === undefined ? undefined : rounded(smoothedMs);
 }
 
+// The objects here begin with a field: Node 20 takes twenty times as long to add fields after a leading spread.
 function pathStatus(path: Path, pilot: Pilot | undefined, { tunnels, pilots }: Observed): PathStatus {
   const report = tunnels.report(path.key);
   const session = report.state === "connected" ? report : undefined;
   const common = {
-    id: path.id,
-    ...tunnels.carrier(path.key),
     cipher: session?.cipher,
     device: path.device,
     protocol: path.pairing.protocol,
@@ -43,15 +42,19 @@ function pathStatus(path: Path, pilot: Pilot | undefined, { tunnels, pilots }: O
     receivedBytes: session?.receivedBytes,
     sentBytes: session?.sentBytes,
   };
+  const [{ id }, carrier] = [path, tunnels.carrier(path.key)];
   const connecting = report.state === "connecting" ? whyConnecting(path, report.lastError) : undefined;
   const course = pilots.courseOf(path);
-  if (!pilot || !course) return { ...common, state: "down", standing: "down", reason: connecting, active: false };
+  if (!pilot || !course)
+    return { id, ...carrier, ...common, state: "down", standing: "down", reason: connecting, active: false };
 
   const nowMs = performance.now();
   const { isUp, watch } = course;
   const quality = isUp ? watch.quality.figures : undefined;
   const isSearching = path.pairing.role === "Client" && !isUp;
   return {
+    id,
+    ...carrier,
     ...common,
     wan: (isSearching ? pilot.homeOf(course) : pilot.uplinkOf(course))?.device,
     address: course.placement.place?.address,
@@ -77,8 +80,8 @@ export function gatewayStatus(
   { key, name, subject, slice, role, peer, readiness }: Gateway,
   observed: Observed,
 ): GatewayStatus {
-  const common = { name, namespace: subject.namespace || undefined, slice, role, peer };
-  if (readiness.state !== "ready") return { ...common, ...readiness, paths: [] };
+  const common = { namespace: subject.namespace || undefined, slice, role, peer };
+  if (readiness.state !== "ready") return { name, ...common, ...readiness, paths: [] };
   const pilot = observed.pilots.of(key);
   const paths = (pathsByGateway(observed.site.paths).get(key) ?? []).map((path) => pathStatus(path, pilot, observed));
   const down = paths.filter(({ state }) => state === "down");
@@ -86,6 +89,7 @@ export function gatewayStatus(
   const useless = whyUseless(slice, observed.site);
   const endMs = pilot && oldKeysEndMs(pilot, observed.site);
   return {
+    name,
     ...common,
     remoteSubnet: readiness.pairing.remote.subnet,
     state: down.length === 0 && !useless ? "up" : partly,

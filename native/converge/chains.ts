@@ -2,6 +2,7 @@ import type { HeldChain, HeldTable } from "../nftables/listing.ts";
 import { transact } from "../nftables/program.ts";
 import { isPolicyChain, type Chain } from "../nftables/ruleset.ts";
 import { digestOf } from "../nftables/syntax.ts";
+import { remembered } from "../values/remembered.ts";
 import { planEntry, writeFor, type Comparison, type PlanEntry } from "./comparison.ts";
 import type { KernelState } from "./state.ts";
 
@@ -17,8 +18,17 @@ export function asHeld({ name, hook, rules }: Chain): HeldChain {
   };
 }
 
-export function describeChain({ name, hook, comments }: HeldChain): string {
-  return `${name}: ${comments.length} ${comments.length === 1 ? "rule" : "rules"}, digest ${digestOf([hook, comments]).toString()}`;
+export const describeChain = remembered(
+  ({ name, hook, comments }: HeldChain): string =>
+    `${name}: ${comments.length} ${comments.length === 1 ? "rule" : "rules"}, digest ${digestOf([hook, comments]).toString()}`,
+);
+
+function isSame(one: HeldChain, other: HeldChain): boolean {
+  return (
+    one.hook === other.hook &&
+    one.comments.length === other.comments.length &&
+    one.comments.every((comment, index) => comment === other.comments[index])
+  );
 }
 
 export function fillCommands(table: string, { name, rules }: Chain): string[] {
@@ -51,7 +61,8 @@ export function compareTable(
     const partner = unmatched.get(wanted.name);
     unmatched.delete(wanted.name);
     if (partner && isPolicyChain(wanted.name)) continue;
-    const entry = planEntry("chain", describeChain(wanted), partner && describeChain(partner));
+    const description = describeChain(partner && isSame(wanted, partner) ? partner : wanted);
+    const entry = planEntry("chain", description, partner && describeChain(partner));
     const place = `inet ${table} ${wanted.name}`;
     // A chain's hook cannot be changed in place.
     if (partner && partner.hook !== wanted.hook) declarations.push(`flush chain ${place}`, `delete chain ${place}`);

@@ -73,23 +73,31 @@ export function fromBytes(bytes: Buffer): Address {
   return canonicalIpv6(bytes.toString("hex").replace(/(.{4})(?!$)/g, "$1:"));
 }
 
-/** Each pass compares the same few hundred addresses with each other, and parsing them was most of its work. */
-const numbers = new Map<string, bigint>();
-const mostNumbers = 4096;
+/** A prefix's addresses, as numbers. */
+interface Span {
+  family: Family;
+  first: bigint;
+  last: bigint;
+}
 
-function toNumber(value: Address | Prefix): bigint {
-  const known = numbers.get(value);
-  if (known !== undefined) return known;
-  if (numbers.size >= mostNumbers) numbers.clear();
-  const number = BigInt(`0x${toBytes(value).toString("hex")}`);
-  numbers.set(value, number);
-  return number;
+/** Each pass compares the same few hundred addresses with each other, and parsing them was most of its work. */
+const spans = new Map<string, Span>();
+const mostSpans = 4096;
+
+function spanOf(value: Address | Prefix): Span {
+  const known = spans.get(value);
+  if (known) return known;
+  if (spans.size >= mostSpans) spans.clear();
+  const hostMask = (1n << BigInt(widthOf(value) - lengthOf(value))) - 1n;
+  const last = BigInt(`0x${toBytes(value).toString("hex")}`) | hostMask;
+  const span = { family: familyOf(value), first: last - hostMask, last };
+  spans.set(value, span);
+  return span;
 }
 
 /** The address that lies `offset` after the first of the prefix. */
 export function addressAt(prefix: Prefix, offset: number): Address {
-  const hostBits = BigInt(widthOf(prefix) - lengthOf(prefix));
-  const value = ((toNumber(prefix) >> hostBits) << hostBits) + BigInt(offset);
+  const value = spanOf(prefix).first + BigInt(offset);
   return fromBytes(Buffer.from(value.toString(16).padStart(widthOf(prefix) / 4, "0"), "hex"));
 }
 
@@ -102,9 +110,9 @@ export function netmaskOf(prefix: Prefix): Address {
 }
 
 export function contains(outer: Prefix, inner: Address | Prefix): boolean {
-  if (familyOf(outer) !== familyOf(inner) || lengthOf(inner) < lengthOf(outer)) return false;
-  const hostBits = BigInt(widthOf(outer) - lengthOf(outer));
-  return toNumber(outer) >> hostBits === toNumber(inner) >> hostBits;
+  const whole = spanOf(outer);
+  const part = spanOf(inner);
+  return whole.family === part.family && whole.first <= part.first && part.last <= whole.last;
 }
 
 export function overlaps(one: Prefix, other: Prefix): boolean {

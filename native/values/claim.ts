@@ -69,8 +69,10 @@ export interface Mark {
   mask: number;
 }
 
+const allBits = Array.from({ length: 32 }, (_, place) => 2 ** place);
+
 function bitsOf(mask: number): number[] {
-  return Array.from({ length: 32 }, (_, place) => 2 ** place).filter((bit) => (mask & bit) !== 0);
+  return allBits.filter((bit) => (mask & bit) !== 0);
 }
 
 export function bitCount(mask: number): number {

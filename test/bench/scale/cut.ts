@@ -11,7 +11,7 @@ const intervalMs = 50;
 const watchedMs = 5000;
 
 /** Pings write to files, as reading so many pipes would take processor time from the daemons. No daemon watches these. */
-export async function gapsMs({ site, peers, size }) {
+async function gapsMs({ site, peers, size }) {
   const folder = mkdtempSync(join(site.pod.lab.folder, "pings-"));
   const targets = range(size.slices).flatMap((slice) => peers.map((_, peer) => addressIn(slice, peer + 1, 1)));
   const pings = targets.map((target) => `ping -n -D -i ${intervalMs / 1000} ${target} > ${join(folder, target)} &`);
