@@ -12,7 +12,7 @@ import { text } from "node:stream/consumers";
 import { isDeepStrictEqual } from "node:util";
 import { Failure, reasonOf } from "../../native/values/failure.ts";
 import { lookUp, usualWayOut, type WayOut } from "../site/lookup.ts";
-import { Connections, Turns } from "./connections.ts";
+import { Connections, Turns, type Pool } from "./connections.ts";
 import { connectionOf, type Credentials } from "./credentials.ts";
 import { digText } from "./objects.ts";
 
@@ -68,6 +68,20 @@ async function refusalIn(response: IncomingMessage): Promise<ApiError> {
   );
 }
 
+async function jsonIn(response: IncomingMessage): Promise<unknown> {
+  return JSON.parse(await text(response)) as unknown;
+}
+
+interface Question {
+  method: string;
+  path: string;
+  body?: unknown;
+  signal?: AbortSignal;
+  /** For the answer's body. */
+  deadlineMs: number;
+  pool?: Pool;
+}
+
 /** One API server. Every call has a deadline of our own, and every failure is an ApiError. */
 export class KubeApi {
   private wayOut = usualWayOut;
@@ -99,11 +113,13 @@ export class KubeApi {
   ): Promise<unknown> {
     await this.mayBegin;
     return this.turns[method === "GET" ? "read" : "write"].take(() =>
-      this.exchange(
-        { method, path, body, signal, deadlineMs: bodyMs },
-        async (response) => JSON.parse(await text(response)) as unknown,
-      ),
+      this.exchange({ method, path, body, signal, deadlineMs: bodyMs }, jsonIn),
     );
+  }
+
+  /** A GET that is made again each `pollMs`, perhaps for ever. */
+  poll(path: string, signal: AbortSignal): Promise<unknown> {
+    return this.exchange({ method: "GET", path, signal, deadlineMs: bodyMs, pool: "poll" }, jsonIn);
   }
 
   /** The server's clock, to the second. Undefined if a proxy has taken the header away. */
@@ -129,13 +145,7 @@ export class KubeApi {
   }
 
   private async exchange<Value>(
-    {
-      method,
-      path,
-      body,
-      signal,
-      deadlineMs,
-    }: { method: string; path: string; body?: unknown; signal?: AbortSignal; deadlineMs: number },
+    { method, path, body, signal, deadlineMs, pool = "call" }: Question,
     read: (response: IncomingMessage) => Promise<Value>,
   ): Promise<Value> {
     const controller = new AbortController();
@@ -143,6 +153,7 @@ export class KubeApi {
     let deadline = setTimeout(abort, answerMs);
     signal?.addEventListener("abort", abort);
     this.underWay.add(controller);
+    let response: IncomingMessage | undefined;
     try {
       // A kubeconfig's exec plugin may hang, and the deadline must cover it.
       const { server, options, isProxied } = await Promise.race([
@@ -162,17 +173,16 @@ export class KubeApi {
       };
       const request = (isPlain ? plainRequest : tlsRequest)(server + path, {
         ...options,
-        agent: isPlain ? false : isProxied ? options.agent : this.connections.agentFor(options),
+        agent: isPlain ? false : isProxied ? options.agent : this.connections.agentFor(options, pool),
         ...socketOptions(this.wayOut),
         method,
         headers,
         signal: controller.signal,
       });
       request.on("socket", (socket) => socket.setKeepAlive(true, keepAliveMs)).on("error", () => undefined);
-      const [response] = (await once(
-        request.end(body === undefined ? undefined : JSON.stringify(body)),
-        "response",
-      )) as [IncomingMessage];
+      [response] = (await once(request.end(body === undefined ? undefined : JSON.stringify(body)), "response")) as [
+        IncomingMessage,
+      ];
       clearTimeout(deadline);
       deadline = setTimeout(abort, deadlineMs);
       if ((response.statusCode ?? 0) >= 300) throw await refusalIn(response);
@@ -183,7 +193,7 @@ export class KubeApi {
       this.underWay.delete(controller);
       clearTimeout(deadline);
       signal?.removeEventListener("abort", abort);
-      abort();
+      if (!response?.readableEnded) abort();
     }
   }
 }

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { ApiError, type KubeApi } from "./api.ts";
+import { pollMs } from "./connections.ts";
 import { dig, digList, digText, keyOf, pathOf, type Kind, type KubeObject } from "./objects.ts";
 
 export interface Selection {
@@ -16,7 +17,6 @@ export interface Selection {
 const pageSize = 100;
 const watchSeconds = 240;
 const backOff = { firstMs: 200, longestMs: 5000 } as const;
-const absentRetryMs = 10_000;
 /** An API server that has just started, or a proxy before it, may say 404 of objects that exist. */
 const absenceDoubtMs = 60_000;
 
@@ -104,7 +104,7 @@ export class Collection {
       undefined,
     ];
     if (isNews) this.announce();
-    return absentRetryMs;
+    return pollMs;
   }
 
   private setTrouble(trouble: ApiError | undefined): void {
@@ -123,15 +123,13 @@ export class Collection {
   /** Takes effect only when whole: half a list would read as deletions. */
   private async list(): Promise<void> {
     const items = new Map<string, KubeObject>();
+    const { signal } = this.stopper;
+    const wasAbsent = this.isSynced && !this.isInstalled;
     let page: unknown;
     do {
       const next = digText(page, "metadata", "continue");
-      page = await this.api.call(
-        "GET",
-        this.url({ limit: String(pageSize), ...(next ? { continue: next } : {}) }),
-        undefined,
-        this.stopper.signal,
-      );
+      const url = this.url({ limit: String(pageSize), ...(next ? { continue: next } : {}) });
+      page = await (wasAbsent ? this.api.poll(url, signal) : this.api.call("GET", url, undefined, signal));
       if (!digText(page, "metadata", "resourceVersion")) throw new ApiError(0, "the answer is no Kubernetes list");
       for (const object of digList(page, "items").map((item) => this.accept(item))) items.set(keyOf(object), object);
     } while (digText(page, "metadata", "continue"));

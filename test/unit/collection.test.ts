@@ -1,11 +1,13 @@
 // The faults here are ones that a real API server cannot be made to show at will.
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { createServer as createTlsServer } from "node:https";
 import { join } from "node:path";
 import { until } from "../../deploy/lab/until.ts";
 import { KubeApi } from "../../gateway/kube/api.ts";
 import { Collection } from "../../gateway/kube/collection.ts";
 import { kindOf } from "../../gateway/kube/objects.ts";
+import { makePairKeys } from "../../gateway/pair/certificates.ts";
 import { cli, folderWith } from "../support/offline.ts";
 import test from "../support/serial.ts";
 
@@ -69,6 +71,30 @@ test("429 is waited out as the server asks, and neither it, a 404, rubbish nor h
   ]);
   t.true(requests[2].ms - requests[1].ms >= 990);
   t.deepEqual([...new Set(held)], ["a,b"]);
+});
+
+test("kinds that are not installed are asked for over one lasting connection", async (t) => {
+  const socketPath = join(folderWith(t), "socket");
+  const { ca, server: identity } = await makePairKeys("localhost", "client", 1);
+  const sockets = [];
+  const server = createTlsServer({ cert: identity.certificate, key: identity.privateKey }, ({ socket }, response) => {
+    sockets.push(socket);
+    refuse(404)(response);
+  });
+  server.keepAliveTimeout = 0;
+  await once(server.listen(socketPath), "listening");
+  const api = new KubeApi("Hub", () => ({
+    getCurrentCluster: () => ({ server: "https://localhost" }),
+    applyToHTTPSOptions: (options) => void Object.assign(options, { socketPath, ca }),
+  }));
+  const kinds = ["One", "Two", "Three"].map((name) => kindOf("example.test/v1", name));
+  const collections = kinds.map((kind) => new Collection(api, { kind }, () => undefined));
+  t.teardown(() => {
+    for (const collection of collections) collection.stop();
+    server.close().closeAllConnections();
+  });
+  await until("each to be asked for three times", () => sockets.length >= 3 * kinds.length, 60_000);
+  t.is(new Set(sockets.slice(kinds.length)).size, 1);
 });
 
 test("the two credential forms exclude each other", (t) => {
