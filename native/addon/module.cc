@@ -1,5 +1,7 @@
 #include "module.h"
 
+#include <malloc.h>
+
 #include <cstring>
 #include <string>
 
@@ -10,6 +12,10 @@ Napi::Error SystemError(Napi::Env env, const char* call, int number) {
 }
 
 static Napi::Object Init(Napi::Env env, Napi::Object exports) {
+#ifdef M_TRIM_THRESHOLD
+  // This is glibc's default. Unless it is set, it rises with the largest block ever freed, and each thread keeps that much.
+  mallopt(M_TRIM_THRESHOLD, 128 * 1024);
+#endif
   exports.Set("Socket", DefineSocket(env));
   exports.Set("createTun", Napi::Function::New(env, CreateTun));
   exports.Set("endOffloads", Napi::Function::New(env, EndOffloads));
