@@ -14,6 +14,7 @@ import type { Engine } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
 import type { Worker } from "../hub/worker.ts";
 import { PeerStatusServers } from "../slices/peer-status.ts";
+import { retiredTunnels } from "../slices/plan-filter.ts";
 import { movedUdpFlows } from "../slices/plan-translation.ts";
 import { InputFiles, type InputPaths, type Inputs } from "../sources/inputs.ts";
 import { watchInputs } from "../sources/watch.ts";
@@ -347,6 +348,9 @@ export class Daemon {
     this.passProblems = [...plan.problems, ...changes.problems, ...failures.map(kernelProblem)];
     this.ready = guarded && forwarding;
     this.reported = { inputs, site };
+    // The rule that closed retired tunnels goes once they have.
+    const retiredIn = (seen: Network): number => retiredTunnels(site.paths, seen).length;
+    if (retiredIn(this.network) < retiredIn(network)) await this.converge();
   }
 }
 

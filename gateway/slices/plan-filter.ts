@@ -17,7 +17,7 @@ import {
 } from "../../native/nftables/syntax.ts";
 import { hostOf, outermost } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
-import { loopback } from "../../native/values/device-name.ts";
+import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/values/device-name.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { dscpValues } from "../../tc/profile.ts";
 import { classIds } from "../../tc/tree.ts";
@@ -126,6 +126,14 @@ function addSlice(
   parts.forward.push(...members.map((member): [Nft, Chain] => [device(member), forward]));
 }
 
+/** Tunnel devices that no path has any more. They are deleted after the filter has changed, and deliver until then. */
+export function retiredTunnels(paths: readonly Path[], network: Network): DeviceName[] {
+  const used = new Set(paths.map((path) => path.device));
+  return [...network.devices.values()]
+    .filter(({ name, isTun }) => isTun && isTunnelDeviceName(name) && !used.has(name))
+    .map(({ name }) => name);
+}
+
 function stageRules(
   parts: Parts,
   slices: readonly NumberedSlice[],
@@ -139,7 +147,6 @@ function stageRules(
   const claimed = slices.flatMap(({ attachment, bystanders }) => [attachment, ...bystanders]);
   const closed = setOf(outermost(slices.flatMap(({ closedRanges }) => closedRanges)));
   return {
-    sliceArrive: rules(dispatch(nft`iifname`, parts.arrive)),
     sliceOriginate: rules(nft`ip daddr ${linkLocalRange} oifname ${tunnels} notrack`),
     sliceMark: rules(nft`ct state untracked accept`, dispatch(markBits("ct", claim.sliceMarkMask), parts.restore)),
     sliceInput: rules(
@@ -181,7 +188,8 @@ export function planSliceFilter(
   translations: readonly Translation[],
   { paths, roles, claim, network }: TranslationContext,
 ): Fragment {
-  if (slices.length + roles.attachments.length === 0) return {};
+  const retired = rules(nft`iifname ${devices(retiredTunnels(paths, network))} drop`);
+  if (slices.length + roles.attachments.length === 0) return { stages: { sliceArrive: retired } };
   const parts: Parts = { arrive: [], forward: [], leave: [], restore: [], outer: [] };
   const translationOf = (slice: NumberedSlice): Translation | undefined =>
     translations.find((one) => one.slice === slice);
@@ -198,5 +206,6 @@ export function planSliceFilter(
   const chains = [parts.arrive, parts.forward, parts.leave, parts.restore, parts.outer]
     .flat()
     .map(([, chain]) => chain);
-  return { chains: [...new Set(chains)], stages: stageRules(parts, slices, paths, roles, claim) };
+  const sliceArrive = rules(dispatch(nft`iifname`, parts.arrive), ...retired);
+  return { chains: [...new Set(chains)], stages: { sliceArrive, ...stageRules(parts, slices, paths, roles, claim) } };
 }

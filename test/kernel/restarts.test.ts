@@ -14,13 +14,17 @@ import { addSettings, pathsOf } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
 import { watchForClearText } from "../support/wire.ts";
 
-/** The real nft, which can be held before it reads a transaction. A pass has then written its routes and rules. */
-function holdableNft({ folder }) {
+/**
+ * The real nft, which can be held before it reads a transaction, or once that has taken effect. A pass has then written
+ * its routes and rules, and removed nothing.
+ */
+function holdableNft({ folder }, { afterCommit = false } = {}) {
   const [bin, gate, held] = ["bin", "gate", "held"].map((name) => join(folder, name));
   mkdirSync(bin);
+  const steps = [`touch ${held}; while [ -e ${gate} ]; do sleep 0.02; done`, '/usr/sbin/nft "$@" >/dev/null 2>&1'];
   const script = `#!/bin/sh
     if [ "$1" = --file ] && [ -e ${gate} ]; then
-      touch ${held}; while [ -e ${gate} ]; do sleep 0.02; done; /usr/sbin/nft "$@" >/dev/null 2>&1; rm ${held}
+      ${(afterCommit ? steps.toReversed() : steps).join("; ")}; rm ${held}
     else exec /usr/sbin/nft "$@"; fi`;
   writeFileSync(join(bin, "nft"), script, { mode: 0o755 });
   return {
@@ -119,6 +123,30 @@ test("a daemon that ends in the middle of a pass loses no LAN packet, leaks noth
   }
   t.deepEqual(await traffic.finish(), unharmed);
   for (const site of [bravo, alpha]) t.deepEqual(await driftOf(site, { anyPath: true }), []);
+});
+
+testOnce("a tunnel that is being removed is closed, though the routing rules go at that moment", async (t) => {
+  const { alpha, bravo } = await stoppedSites(t);
+  const nft = holdableNft(bravo, { afterCommit: true });
+  await Promise.all([alpha.start(), bravo.start([], nft.wrapper)]);
+  await bravo.untilGatewaysUp();
+  const watch = await watchForClearText(bravo);
+  const received = async () =>
+    JSON.parse(await bravo.pod.run("ip", "-json", "-statistics", "link", "show", "type", "tun")).reduce(
+      (sum, { stats64 }) => sum + (stats64?.rx.packets ?? 0),
+      0,
+    );
+
+  await nft.holdAfter(() => rmSync(join(bravo.files.resources, "red.yaml")));
+  await bravo.pod.ip("rule flush protocol 83");
+  const before = await received();
+  await until("the peer's probes to come out of the tunnels", async () => (await received()) >= before + 3);
+  nft.release();
+  t.deepEqual(await watch.finish(), []);
+  await until(
+    "nothing to be left of them",
+    async () => !(await bravo.pod.run("nft", "list", "ruleset")).includes("slg"),
+  );
 });
 
 testOnce("a long transaction takes effect whole, though the daemon is killed before nft has read it", async (t) => {
