@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import type { GatewayStatus } from "../../gateway/status/types.ts";
 import { slicegate } from "./cli.ts";
 import { buildInternet } from "./internet.ts";
 import type { Host, Lab } from "./lab.ts";
@@ -39,8 +40,24 @@ export async function buildTwoSites(
   return { lab, internet, alpha, bravo };
 }
 
+function isAgreed({ state, peerKind, paths }: GatewayStatus): boolean {
+  return state === "up" && peerKind === "slicegate" && paths.every(({ standing }) => standing !== "returning");
+}
+
+/**
+ * Resolves once each end has heard that the other finds all paths up. A gateway is `up` sooner, by its own probes, and
+ * until the peer's word has come it may send on another path than the best.
+ */
+export async function untilPaired(...sites: Site[]): Promise<void> {
+  await Promise.all(
+    sites.map((site) =>
+      site.until("its peers agree on all paths", ({ gateways }) => gateways.length > 0 && gateways.every(isAgreed)),
+    ),
+  );
+}
+
 /** One after another, so that a client finds its server listening. */
 export async function startSites(...sites: Site[]): Promise<void> {
   for (const site of sites) await site.start();
-  await Promise.all(sites.map((site) => site.untilGatewaysUp()));
+  await untilPaired(...sites);
 }

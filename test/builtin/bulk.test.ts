@@ -1,3 +1,4 @@
+import { untilPaired } from "../../deploy/lab/topology.ts";
 import { builtin, pathOf, sendOnlyFrames } from "../support/builtin.ts";
 import { stoppedSites } from "../support/lab.ts";
 import { addSettings } from "../support/paths.ts";
@@ -33,7 +34,7 @@ test("two gigabytes arrive with the right checksum, through every offload and a 
     });
     await site.start(builtin);
   }
-  await Promise.all([alpha, bravo].map((site) => site.untilGatewaysUp()));
+  await untilPaired(alpha, bravo);
   // The last hop gets single frames, which the receiver must put together again.
   await Promise.all([sendOnlyFrames(internet, "alpha-net1"), sendOnlyFrames(alpha.pod, "net1")]);
   const sink = alpha.app.host.start([process.execPath, "-e", receiver]);

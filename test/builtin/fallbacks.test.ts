@@ -1,5 +1,6 @@
 import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
+import { untilPaired } from "../../deploy/lab/topology.ts";
 import { transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { builtin, facingStock, pathOf } from "../support/builtin.ts";
@@ -21,7 +22,7 @@ const withChannel = (file) => [
 ];
 
 async function transfersBothWays(t, { alpha, bravo }) {
-  await Promise.all([alpha.untilGatewaysUp(), bravo.untilGatewaysUp()]);
+  await untilPaired(alpha, bravo);
   t.true(await transfersWhole(bravo.app.host, alpha.app));
   t.true(await transfersWhole(alpha.app.host, bravo.app));
 }

@@ -1,5 +1,6 @@
 import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { untilPaired } from "../../deploy/lab/topology.ts";
 import { pings, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { buildHub, namespace, ownCrds, reportOf } from "../support/hub.ts";
@@ -41,7 +42,7 @@ test("with only credentials and a name, three clusters pair and the hub shows th
 
   await api.create(late);
   await api.patch(corrupt, { data: corrupt.data });
-  await Promise.all(sites.map((site) => site.untilGatewaysUp()));
+  await untilPaired(...sites);
   t.true(await transfersWhole(bravo.app.host, alpha.app));
   t.true(await pings(bravo.app.host, charlie.app.address));
   const up = await api.until(
@@ -131,7 +132,7 @@ test("traffic goes on while the hub is away, also across a restart, and its retu
   const [alpha, bravo] = sites;
   await api.create(...objects);
   for (const site of sites) await site.start(hubFlags);
-  await Promise.all(sites.map((site) => site.untilGatewaysUp()));
+  await untilPaired(...sites);
   const processes = () => sites.map(({ daemon }) => tunnelsOf(daemon));
   const untilBack = () =>
     Promise.all(sites.map((site) => site.until("the hub is back", ({ problems }) => problems.length === 0)));

@@ -118,7 +118,8 @@ test("a stock server that is restarted with new keys is followed", async (t) => 
   const { lab, alpha, bravo } = await stoppedSites(t);
   editResources(bravo, "WorkerSliceGateway", dialStockServer(alpha));
   const server = await startStockServer(alpha, secretFiles(alpha));
-  await startSites(bravo);
+  await bravo.start();
+  await bravo.untilGatewaysUp();
   const keys = await newKeys(lab);
   keys.giveTo(bravo);
   t.is(keysOf(await bravo.until("it holds both sets", holdsOldKeys)), "up old");

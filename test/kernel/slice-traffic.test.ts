@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon, buildInternet } from "../../deploy/lab/internet.ts";
 import { Site } from "../../deploy/lab/site.ts";
-import { pairSites, startSites } from "../../deploy/lab/topology.ts";
+import { pairSites, startSites, untilPaired } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { codes, editResources, engine, newLab, tunnelsOf, stoppedSites, twoSites } from "../support/lab.ts";
@@ -147,7 +147,7 @@ testOnce("a server with no ports chooses two and keeps them, while its client wa
   await alpha.daemon.stop();
   await alpha.start();
   setPorts(bravo, "remoteGatewayConfig", ports);
-  await Promise.all([alpha.untilGatewaysUp(), bravo.untilGatewaysUp()]);
+  await untilPaired(alpha, bravo);
   t.true(await pings(bravo.app.host, alpha.app.address));
 });
 

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { parseAllDocuments } from "yaml";
 import { Capture } from "../../deploy/lab/capture.ts";
-import { startSites } from "../../deploy/lab/topology.ts";
+import { startSites, untilPaired } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve, transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
@@ -39,7 +39,7 @@ async function oneEndTranslated(t, { expose = [], reach = [] }, prepare) {
   await prepare?.(sites);
   await alpha.start();
   await bravo.start([], withClusterDns(bravo));
-  await Promise.all([alpha, bravo].map((site) => site.untilGatewaysUp()));
+  await untilPaired(alpha, bravo);
   const { slices } = await bravo.until("its names resolve", (status) =>
     status.slices[0].expose.every(({ target }) => target),
   );

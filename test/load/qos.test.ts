@@ -1,5 +1,6 @@
 import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
+import { untilPaired } from "../../deploy/lab/topology.ts";
 import { pings, saturateKbps, transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { afterPass, hasProblem, oneSite, tunnelsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
@@ -114,7 +115,7 @@ testOnce("another program's qdisc is left in place, and the ceiling still holds"
   await bravo.pod.run("tc", "qdisc", "add", "dev", "net1", "root", "handle", "7:", "pfifo");
   await alpha.start();
   await bravo.start();
-  await Promise.all([alpha.untilGatewaysUp(), bravo.untilGatewaysUp()]);
+  await untilPaired(alpha, bravo);
   await bravo.until("the qdisc is foreign", hasProblem("qdisc-foreign"));
   t.regex(await bravo.pod.run("tc", "qdisc", "show", "dev", "net1"), /pfifo 7: root/);
   t.true(await transfersWhole(bravo.app.host, alpha.app));

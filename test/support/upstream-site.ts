@@ -1,7 +1,6 @@
 // A site as an upstream worker lays it out: a pod for each tunnel, behind a node that is also the slice's router.
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { startSites } from "../../deploy/lab/topology.ts";
 import { editResources } from "./lab.ts";
 import { secretFiles, startStockClient, startStockServer } from "./stock-openvpn.ts";
 
@@ -88,6 +87,7 @@ export async function clientOfUpstream({ alpha, bravo }) {
   for (const [index, port] of ports.entries())
     await upstream.startServer(`red-alpha-bravo-${index}-0`, secretFiles(alpha), port);
   await upstream.route();
-  await startSites(bravo);
+  await bravo.start();
+  await bravo.untilGatewaysUp();
   return { upstream, app: await appInFirstBlock(bravo) };
 }
