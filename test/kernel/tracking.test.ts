@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { childrenOf, codes, hasProblem, oneSite } from "../support/lab.ts";
+import { afterPass, childrenOf, codes, hasProblem, oneSite } from "../support/lab.ts";
 import { routingSite } from "../support/multi-wan.ts";
 import test from "../support/serial.ts";
 
@@ -163,6 +163,7 @@ test("a primary with 15 % loss is left without flapping, and is used again once 
 
   await site.wan("net1").lose(0);
   await site.until("net1 is fit", ({ problems }) => problems.length === 0);
+  await afterPass(site);
   t.deepEqual(await moves(), [...early, "net1"]);
 });
 

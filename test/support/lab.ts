@@ -57,6 +57,7 @@ export function setQos(site, details) {
 /**
  * Resolves once a whole pass has had the files as they are now. A count of passes would not do, as the kernel's events
  * start passes too. The second round ensures that the touched file itself has been taken in.
+ * By then the kernel and the events have also caught up with whatever the status said before.
  */
 export async function afterPass(site) {
   for (const round of [1, 2]) {

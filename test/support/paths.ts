@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse } from "yaml";
-import { editResources } from "./lab.ts";
+import { afterPass, editResources } from "./lab.ts";
 
 /** Adds to the settings that the site has. */
 export function addSettings(site, edit) {
@@ -40,6 +40,8 @@ export function keepOnePort(...sites) {
 /** Resolves to a function that gives what has since gone wrong at the sites: failovers, and paths and WANs that fell. */
 export async function watchForFailovers(...sites) {
   const read = async (site) => ({ ...(await site.status()), ...(await site.get("/v1/events")) });
+  // The events of the start may still be to come.
+  await Promise.all(sites.map(afterPass));
   const before = await Promise.all(sites.map(read));
   return async () =>
     (await Promise.all(sites.map(read))).flatMap(({ cluster, gateways, events }, index) => [
