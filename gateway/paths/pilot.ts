@@ -151,7 +151,8 @@ export class Pilot {
   probe(nowMs: number): void {
     const isMetered = (course: Course): boolean =>
       this.isMetered(course) || pathIn(this.peer.lastReport, course.path.port)?.metered === true;
-    for (const course of this.courses) course.watch.probe(nowMs, isMetered(course));
+    // Word of a carrier's return can come after the carrier. A path that rose meanwhile would fall again, as a flap.
+    for (const course of this.courses) if (!this.isCutOff(course)) course.watch.probe(nowMs, isMetered(course));
   }
 
   private newCourse(path: Path): Course {
@@ -183,6 +184,10 @@ export class Pilot {
     return this.uplinkOf(course)?.wan?.metered === true;
   }
 
+  private isCutOff(course: Course): boolean {
+    return this.uplinkOf(course)?.isUsable === false;
+  }
+
   private hurry(nowMs: number, atOnce: boolean = false): void {
     for (const { watch } of this.courses) watch.hurry(nowMs, atOnce);
   }
@@ -193,7 +198,7 @@ export class Pilot {
     const device = course.tunnel.state === "connected" ? this.around.network.devices.get(path.device) : undefined;
     watch.connect(device?.index, nowMs);
     watch.observe(counts, nowMs, course.told !== undefined && course.isUp);
-    if (watch.isUp && this.uplinkOf(course)?.isUsable === false) watch.fall(nowMs, true);
+    if (watch.isUp && this.isCutOff(course)) watch.fall(nowMs, true);
     const { upSinceMs } = watch.liveness;
     if (upSinceMs !== undefined) this.peer.reckon(watch.connectedMs, upSinceMs, nowMs);
     course.told = pathIn(this.peer.report(nowMs), path.port);

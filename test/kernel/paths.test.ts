@@ -1,8 +1,10 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { Capture } from "../../deploy/lab/capture.ts";
-import { startSites } from "../../deploy/lab/topology.ts";
+import { startSites, untilPaired } from "../../deploy/lab/topology.ts";
 import { transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
+import { holdableNft } from "../support/holdable-nft.ts";
 import { codes, editResources, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { activePath, addSettings, keepOnePort, pathsOf, untilCarriedBy, untilSettled } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
@@ -142,6 +144,21 @@ testOnce("a path that keeps failing must work for longer each time before traffi
     t.true(tookMs >= waitMs, `it returned after ${tookMs} ms, and should wait ${waitMs}`);
   }
   await flow.stop();
+});
+
+testOnce("a carrier that returns while its loss is still being steered counts as one failure", async (t) => {
+  const { alpha, bravo } = await stoppedSites(t);
+  const nft = holdableNft(alpha);
+  await alpha.start([], nft.wrapper);
+  await bravo.start();
+  await untilPaired(alpha, bravo);
+  await nft.holdAfter(() => alpha.wan("net1").loseCarrier());
+  await alpha.wan("net1").restore();
+  // This stretch is the subject. If each answer in it ended in a failure, the wait would double to a minute.
+  await sleep(2000);
+  nft.release();
+  await untilSettled([alpha, bravo]);
+  t.is((await alpha.status()).gateways[0].failovers, 1);
 });
 
 test("probes are fast under traffic, slow on an idle path, and slower at both ends of a metered one", async (t) => {

@@ -1,5 +1,5 @@
 // The daemon, OpenVPN, the peer and a WAN's device go and come back. test/bench/recovery.ts times the same.
-import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
@@ -9,36 +9,11 @@ import { until } from "../../deploy/lab/until.ts";
 import { endings, killOpenVpns, sendMarked, shaped } from "../support/faults.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { differencesFrom, driftOf, settledSnapshot } from "../support/kernel-state.ts";
+import { holdableNft } from "../support/holdable-nft.ts";
 import { editResources, oneSite, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { addSettings, pathsOf } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
 import { watchForClearText } from "../support/wire.ts";
-
-/**
- * The real nft, which can be held before it reads a transaction, or once that has taken effect. A pass has then written
- * its routes and rules, and removed nothing.
- */
-function holdableNft({ folder }, { afterCommit = false } = {}) {
-  const [bin, gate, held] = ["bin", "gate", "held"].map((name) => join(folder, name));
-  mkdirSync(bin);
-  const steps = [`touch ${held}; while [ -e ${gate} ]; do sleep 0.02; done`, '/usr/sbin/nft "$@" >/dev/null 2>&1'];
-  const script = `#!/bin/sh
-    if [ "$1" = --file ] && [ -e ${gate} ]; then
-      ${(afterCommit ? steps.toReversed() : steps).join("; ")}; rm ${held}
-    else exec /usr/sbin/nft "$@"; fi`;
-  writeFileSync(join(bin, "nft"), script, { mode: 0o755 });
-  return {
-    wrapper: ["env", `PATH=${bin}:/usr/sbin:/usr/bin:/sbin:/bin`],
-    async holdAfter(edit) {
-      rmSync(held, { force: true });
-      writeFileSync(gate, "");
-      edit();
-      await until("a pass to be in the middle of its work", () => existsSync(held));
-    },
-    release: () => rmSync(gate),
-    ended: () => until("nft to end", () => !existsSync(held)),
-  };
-}
 
 /** Slow WAN tracking, so that busy cores cannot cause a failover, which would rightly lose packets. */
 async function patientSites(t) {
