@@ -151,6 +151,8 @@ for (const [profile, hub] of [
 
     await site.setHubAway(true);
     const second = await site.replace(first, { ...values, logLevel: "debug" });
+    const ports = JSON.parse(await cluster.host.run("ip", "-json", "link", "show", "master", "fibre"));
+    t.is(ports.length, 2, "the WAN has only its provider and the new pod");
     await passes();
     // Both paths can be up on net1 before net2 has its lease. After two outages in a minute, they are slow to part again.
     const missesHub = (status) => status.wans.every(({ state }) => state === "online") && codes(status).length > 0;
