@@ -27,6 +27,7 @@ export class Course {
   isLeaving = false;
   /** What the other end says of it. */
   told: PathReport | undefined;
+  private goodAtPeerMs = -Infinity;
 
   constructor(readonly watch: PathWatch) {}
 
@@ -41,6 +42,11 @@ export class Course {
   isRising(nowMs: number): boolean {
     const { tunnel, watch } = this;
     return tunnel.state === "connected" ? nowMs - watch.connectedMs < firstAnswersMs : tunnel.isAnswered === true;
+  }
+
+  hear(told: PathReport | undefined, nowMs: number): void {
+    this.told = told;
+    if (told?.standing === "good") this.goodAtPeerMs = nowMs;
   }
 
   /** A server answers by the WAN that it was reached on. */
@@ -84,6 +90,12 @@ export class Course {
   standing(nowMs: number): Standing {
     const [own, told = "good"] = [this.ownStanding(nowMs), this.told?.standing];
     return standings.indexOf(told) > standings.indexOf(own) ? told : own;
+  }
+
+  /** A new tunnel answers probes before the peer's daemon has found it up. Its word of "down" is then no failure. */
+  hasFailed(nowMs: number): boolean {
+    const isNewToPeer = this.isRising(nowMs) && this.goodAtPeerMs < this.watch.connectedMs;
+    return ["down", "poor"].includes(isNewToPeer ? this.ownStanding(nowMs) : this.standing(nowMs));
   }
 
   restart(nowMs: number): void {

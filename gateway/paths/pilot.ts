@@ -201,7 +201,7 @@ export class Pilot {
     if (watch.isUp && this.isCutOff(course)) watch.fall(nowMs, true);
     const { upSinceMs } = watch.liveness;
     if (upSinceMs !== undefined) this.peer.reckon(watch.connectedMs, upSinceMs, nowMs);
-    course.told = pathIn(this.peer.report(nowMs), path.port);
+    course.hear(pathIn(this.peer.report(nowMs), path.port), nowMs);
   }
 
   /** Paths that share a WAN and have fallen silent together go together, without each waiting out its own time. */
@@ -315,8 +315,7 @@ export class Pilot {
       .sort((one, other) => rank(one) - rank(other) || cost(one) - cost(other));
     this.active = best ?? this.lastResort();
     if (!best) return;
-    const { carrier } = this;
-    if (carrier && carrier !== best && ["down", "poor"].includes(carrier.standing(nowMs))) this.failovers++;
+    if (this.carrier !== best && this.carrier?.hasFailed(nowMs)) this.failovers++;
     this.carrier = best;
   }
 

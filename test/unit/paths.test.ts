@@ -3,8 +3,10 @@ import fc from "fast-check";
 import { Keyring, pairIdOf } from "../../gateway/credentials/keyring.ts";
 import { readRecycler } from "../../gateway/hub/recycler.ts";
 import { serverTurn } from "../../gateway/hub/recycler-server.ts";
+import { Course } from "../../gateway/paths/course.ts";
 import { KeyChange } from "../../gateway/paths/key-change.ts";
 import { searchMtu } from "../../gateway/paths/mtu-search.ts";
+import { PathWatch } from "../../gateway/paths/path-watch.ts";
 import { Peer } from "../../gateway/paths/peer.ts";
 import { decodeReport, encodeReport } from "../../gateway/paths/report.ts";
 import { planUplinkTree } from "../../tc/plan.ts";
@@ -49,6 +51,22 @@ test("a report that was overtaken is passed over, and one from a peer that has r
     peer.report(nowMs).wanReturns
   );
   t.deepEqual([hear(9, 0), hear(8, 100), hear(10, 200), hear(1, 5000)], [9, 9, 10, 1]);
+});
+
+test("a new tunnel that the peer has yet to find up has not failed, though traffic keeps off it", (t) => {
+  const course = new Course(Object.assign(new PathWatch(), { connectedMs: 1000 }));
+  course.tunnel = { state: "connected" };
+  course.watch.liveness.upSinceMs = 1000;
+  const failsOn = (standing, nowMs) => (course.hear({ standing }, nowMs), course.hasFailed(nowMs));
+  t.deepEqual([failsOn("down", 1010), failsOn("returning", 1020), failsOn("down", 1400)], [false, false, false]);
+  t.false(course.isUp);
+  t.deepEqual([failsOn("good", 1500), failsOn("down", 1600)], [false, true], "once the peer has had it");
+
+  course.watch.connectedMs = 10_000;
+  t.deepEqual([failsOn("down", 10_010), failsOn("down", 14_000)], [false, true], "when the peer never finds it up");
+  course.watch.connectedMs = 20_000;
+  course.watch.liveness.upSinceMs = undefined;
+  t.true(failsOn("down", 20_010), "when it falls at this end");
 });
 
 test("the search finds any MTU to within 8 bytes, from any former one", async (t) => {
