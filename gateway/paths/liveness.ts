@@ -10,7 +10,7 @@ const unansweredMs = 3000;
 const mostAwaited = 100;
 /** A failure within this long of a return is a flap. */
 const steadyMs = 60_000;
-const longestWaitMs = 60_000;
+export const longestWaitMs = 60_000;
 
 export interface Probe {
   sentMs: number;

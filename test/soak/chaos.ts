@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { longestWaitMs } from "../../gateway/paths/liveness.ts";
 import { Dice } from "./dice.ts";
-import { aftermath, disagreements, drift, lasting, leaks } from "./invariants.ts";
+import { aftermath, disagreements, drift, lasting, leaks, oldKeys } from "./invariants.ts";
 import { dealRounds } from "./rounds.ts";
 
 /** The longest that an honest recovery takes is two tries of other keys at a server. */
@@ -44,8 +45,11 @@ export class Chaos {
   }
 
   /** Waits until all is well. */
-  settle() {
-    return this.require(() => aftermath(this.world));
+  async settle() {
+    await this.require(() => aftermath(this.world));
+    // A change of keys begins only when the other path is trusted, which one that has flapped must wait for.
+    await this.require(() => oldKeys(this.world), longestWaitMs);
+    await this.require(() => aftermath(this.world));
   }
 
   finish() {
@@ -62,8 +66,8 @@ export class Chaos {
     this.tell("status and wire agree");
   }
 
-  private async require(check) {
-    const found = await lasting(check, this.options.deadlineMs ?? usualDeadlineMs);
+  private async require(check, extraMs = 0) {
+    const found = await lasting(check, this.options.deadlineMs ?? usualDeadlineMs + extraMs);
     refuse([...(await leaks(this.world)), ...found]);
   }
 

@@ -73,10 +73,17 @@ export async function aftermath({ sites }) {
     return [
       ...(inSync ? [] : ["the kernel does not hold the plan"]),
       ...gateways.flatMap(({ name, state, reason }) => (state === "up" ? [] : `${name} is ${state}: ${reason}`)),
-      ...gateways.flatMap(({ name, oldKeysUntil }) => (oldKeysUntil ? `${name} has old keys` : [])),
       ...problems.filter(({ code, message }) => !isOfThePast(code, message)).map(({ message }) => message),
     ].map((sentence) => `${site.name}: ${sentence}`);
   };
+  return (await Promise.all(sites.map(ofSite))).flat();
+}
+
+export async function oldKeys({ sites }) {
+  const ofSite = async (site) =>
+    (await site.status()).gateways.flatMap(({ name, oldKeysUntil }) =>
+      oldKeysUntil ? `${site.name}: ${name} has old keys` : [],
+    );
   return (await Promise.all(sites.map(ofSite))).flat();
 }
 
