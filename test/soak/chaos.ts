@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { longestWaitMs } from "../../gateway/paths/liveness.ts";
 import { Dice } from "./dice.ts";
-import { aftermath, disagreements, drift, lasting, leaks, oldKeys } from "./invariants.ts";
+import { aftermath, disagreements, drift, lasting, leaks } from "./invariants.ts";
 import { dealRounds } from "./rounds.ts";
 
 /** The longest that an honest recovery takes is two tries of other keys at a server. */
@@ -46,10 +46,9 @@ export class Chaos {
 
   /** Waits until all is well. */
   async settle() {
-    await this.require(() => aftermath(this.world));
     // A change of keys begins only when the other path is trusted, which one that has flapped must wait for.
-    await this.require(() => oldKeys(this.world), longestWaitMs);
-    await this.require(() => aftermath(this.world));
+    await this.require(() => aftermath(this.world, { mayBeDamped: true }));
+    await this.require(() => aftermath(this.world), longestWaitMs);
   }
 
   finish() {

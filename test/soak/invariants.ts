@@ -67,23 +67,18 @@ export async function disagreements({ sites, slices, traffic }) {
 }
 
 /** With every fault undone, nothing may be left of them. */
-export async function aftermath({ sites }) {
+export async function aftermath({ sites }, { mayBeDamped = false } = {}) {
+  const holdsOldKeys = ({ oldKeysUntil, paths }) =>
+    oldKeysUntil && !(mayBeDamped && paths.some(({ standing }) => standing === "returning"));
   const ofSite = async (site) => {
     const [{ gateways, problems }, { inSync }] = await Promise.all([site.status(), site.get("/v1/plan")]);
     return [
       ...(inSync ? [] : ["the kernel does not hold the plan"]),
       ...gateways.flatMap(({ name, state, reason }) => (state === "up" ? [] : `${name} is ${state}: ${reason}`)),
+      ...gateways.filter(holdsOldKeys).map(({ name }) => `${name} has old keys`),
       ...problems.filter(({ code, message }) => !isOfThePast(code, message)).map(({ message }) => message),
     ].map((sentence) => `${site.name}: ${sentence}`);
   };
-  return (await Promise.all(sites.map(ofSite))).flat();
-}
-
-export async function oldKeys({ sites }) {
-  const ofSite = async (site) =>
-    (await site.status()).gateways.flatMap(({ name, oldKeysUntil }) =>
-      oldKeysUntil ? `${site.name}: ${name} has old keys` : [],
-    );
   return (await Promise.all(sites.map(ofSite))).flat();
 }
 
