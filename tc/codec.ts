@@ -1,5 +1,6 @@
 // The option structures of linux/pkt_sched.h, which the netlink library leaves as bytes.
 import { getU64, putU16, putU32, putU64, readU16, readU32 } from "netlink/dist/structs.js";
+import { decoder } from "../native/netlink/decoder.ts";
 import { field } from "../native/netlink/fields.ts";
 import { attributes, encode } from "../native/netlink/socket.ts";
 import type { TcEntry } from "../native/netlink/traffic-control.ts";
@@ -69,7 +70,7 @@ export function encodeNode({ handle, parent, queueing }: TreeNode): TcEntry {
   return { type: queueing.kind === "htb-class" ? "class" : "qdisc", handle, parent, ...encodeQueueing(queueing) };
 }
 
-function decodeHtbClass(options: Buffer | undefined): Queueing {
+const decodeHtbClass = decoder((options: Buffer | undefined): Queueing => {
   const parameters = field(options, TCA_HTB.parameters);
   const rate = (wide: Buffer | undefined, index: number): number =>
     wide ? Number(getU64(wide)) : wordAt(parameters, index);
@@ -82,7 +83,7 @@ function decodeHtbClass(options: Buffer | undefined): Queueing {
     priority: wordAt(parameters, 10),
     overheadBytes: parameters ? readU16.call(parameters, 2) : 0,
   };
-}
+});
 
 export function decodeQueueing({ type, kind, options }: TcEntry): Queueing {
   switch (kind) {

@@ -1,4 +1,5 @@
 import { readU32, readU64 } from "netlink/dist/structs.js";
+import { decoder } from "../native/netlink/decoder.ts";
 import { field } from "../native/netlink/fields.ts";
 import type { NetlinkSocket } from "../native/netlink/socket.ts";
 import { listClasses } from "../native/netlink/traffic-control.ts";
@@ -15,6 +16,12 @@ export interface ClassStats {
   backlogBytes: number;
 }
 
+const countsIn = decoder((basic: Buffer, queue: Buffer): Omit<ClassStats, "rateKbps" | "ceilingKbps"> => ({
+  sentBytes: Number(readU64.call(basic, 0)),
+  backlogBytes: readU32.call(queue, 4),
+  drops: readU32.call(queue, 8),
+}));
+
 /** Our classes on one device, by their ids: all, or only the one that is named. */
 export function readClassStats(socket: NetlinkSocket, deviceIndex: number, only?: number): Map<number, ClassStats> {
   const classes = new Map<number, ClassStats>();
@@ -26,9 +33,7 @@ export function readClassStats(socket: NetlinkSocket, deviceIndex: number, only?
     classes.set(entry.handle, {
       rateKbps: Math.round(queueing.rateBytes / 125),
       ceilingKbps: Math.round(queueing.ceilBytes / 125),
-      sentBytes: Number(readU64.call(basic, 0)),
-      backlogBytes: readU32.call(queue, 4),
-      drops: readU32.call(queue, 8),
+      ...countsIn(basic, queue),
     });
   }
   return classes;

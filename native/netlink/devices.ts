@@ -3,6 +3,7 @@ import { getU32, putString, putU32, type StreamData } from "netlink/dist/structs
 import { familyOf, fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
 import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
 import type { Device, DeviceAddress, DeviceOption } from "../values/network.ts";
+import { decoder } from "./decoder.ts";
 import { field, fields, textOf } from "./fields.ts";
 import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, attributes, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
@@ -22,7 +23,7 @@ function readOptions(familySpecific: Buffer | undefined): Device["options"] {
 }
 
 // The library's link codec insists on the statistics' length, which grows with the kernel. Read only what we use.
-function parseDevice(message: Buffer): Device | undefined {
+const parseDevice = decoder((message: Buffer): Device | undefined => {
   const [index, flags] = [getU32(message.subarray(4, 8)), getU32(message.subarray(8, 12))];
   const get = fields(message, linkHeaderBytes);
   const number = (value: Buffer | undefined): number => (value ? getU32(value) : 0);
@@ -40,7 +41,7 @@ function parseDevice(message: Buffer): Device | undefined {
     addresses: [],
     options: readOptions(get(IFLA.familySpecific)),
   };
-}
+});
 
 const parseAddresses = parsedOnce((message): { index: number; address: DeviceAddress } | [] => {
   const { data, attrs } = rt.parseAddressMessage(message);
@@ -73,7 +74,7 @@ function byName(name: DeviceName, header: rt.Link, ...more: [number, StreamData]
 /** A device can be made again under its name, so its index is asked for at each use. */
 export function deviceIndex(socket: NetlinkSocket, name: DeviceName): number {
   const [reply] = socket.request({ operation: `find ${name}`, type: rt.MessageType.GETLINK, body: byName(name, {}) });
-  return (reply && rt.parseLink(reply.subarray(0, linkHeaderBytes)).index) ?? 0;
+  return (reply && decoder(rt.parseLink)(reply.subarray(0, linkHeaderBytes)).index) ?? 0;
 }
 
 export function bringUp(socket: NetlinkSocket, name: DeviceName, mtu: number, queueLength: number): void {

@@ -5,6 +5,7 @@ import { familyOf, fromBytes, lengthOf, toBytes, type Address } from "../values/
 import type { DeviceName } from "../values/device-name.ts";
 import { KernelError } from "../values/failure.ts";
 import type { Network } from "../values/network.ts";
+import { decoder } from "./decoder.ts";
 import { addressFamilies, type NetlinkSocket } from "./socket.ts";
 
 export interface RouteQuestion {
@@ -43,17 +44,17 @@ export function lookUpRoute(
     const body = [rt.formatRoute(header), rt.formatRouteAttrs(fields)];
     const [reply] = socket
       .request({ operation: "look up a route", type: rt.MessageType.GETROUTE, body })
-      .map(rt.parseRouteMessage);
+      .map(decoder(rt.parseRouteMessage));
     if (reply?.data.type !== "UNICAST") return { type: reply?.data.type === "LOCAL" ? "local" : "unreachable" };
     const { oif, gateway, table } = reply.attrs;
     return {
       type: "unicast",
       device: [...devices.values()].find(({ index }) => index === oif)?.name,
-      via: gateway && fromBytes(gateway),
+      via: gateway && decoder(fromBytes)(gateway),
       table,
     };
   } catch (error) {
-    if (!(error instanceof KernelError)) throw error;
+    if (!(error instanceof KernelError) || error.errno === constants.errno.EBADMSG) throw error;
     // A blackhole and a source that fails the reverse-path check are both silent drops.
     const silent = [constants.errno.EINVAL, constants.errno.EXDEV].includes(error.errno);
     return { type: silent ? "blackhole" : "unreachable" };

@@ -7,6 +7,7 @@ import { errnoOf } from "../values/failure.ts";
 import type { DefaultRoute, Network } from "../values/network.ts";
 import { remembered } from "../values/remembered.ts";
 import { describeRoute, mainTable, routeFamily, routeMetrics, type Route } from "../values/routing.ts";
+import { decoder } from "./decoder.ts";
 import { deviceIndex } from "./devices.ts";
 import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, writeFlags, type Body, type NetlinkSocket, type Sieve } from "./socket.ts";
@@ -91,15 +92,17 @@ export function listDefaultRoutes(socket: NetlinkSocket, devices: Network["devic
   return families.flatMap((family) =>
     dumpRoutes(socket, family, { table: mainTable }, isDefault)
       .filter(isMainDefault)
-      .map(rt.parseRouteMessage)
+      .map(decoder(rt.parseRouteMessage))
       // A route that we made for a user is an input already, and would feed back into itself.
       .filter(({ data, attrs }) => data.type === "UNICAST" && attrs.priority !== routeMetrics.users)
       .sort((one, other) => (one.attrs.priority ?? 0) - (other.attrs.priority ?? 0))
-      .flatMap(({ attrs }) => hopsOf(attrs))
-      .flatMap(({ oif, gateway }) => {
-        const device = names.get(oif);
-        return device ? [{ family, device, via: gateway && fromBytes(gateway) }] : [];
-      }),
+      .flatMap(decoder(({ attrs }) => hopsOf(attrs)))
+      .flatMap(
+        decoder(({ oif, gateway }) => {
+          const device = names.get(oif);
+          return device ? [{ family, device, via: gateway && fromBytes(gateway) }] : [];
+        }),
+      ),
   );
 }
 

@@ -3,6 +3,7 @@ import { getU32, putU32 } from "netlink/dist/structs.js";
 import { families, fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
 import { parseDeviceName } from "../values/device-name.ts";
 import { describeRule, type Rule } from "../values/routing.ts";
+import { decoder } from "./decoder.ts";
 import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, writeFlags, type NetlinkSocket } from "./socket.ts";
 
@@ -22,7 +23,7 @@ function toRule({ data, attrs }: rt.RuleMessage): Rule {
 }
 
 export function isOwnRule(message: Buffer, protocol: number): boolean {
-  return rt.parseRuleMessage(message).attrs.protocol === protocol;
+  return decoder(rt.parseRuleMessage)(message).attrs.protocol === protocol;
 }
 
 const parseRules = parsedOnce((message) => {

@@ -16,6 +16,7 @@ import {
   type StreamData,
 } from "netlink/dist/structs.js";
 import { addon, type RawSocket } from "../addon/load.ts";
+import { decoder } from "./decoder.ts";
 import { field, textOf } from "./fields.ts";
 import { errnoOf, KernelError } from "../values/failure.ts";
 
@@ -65,14 +66,14 @@ export function attributes(...pairs: [type: number, value: StreamData][]): Strea
 }
 
 /** The error that an acknowledgement or the end of a dump carries, if any. */
-function errorIn({ type, flags, data }: NetlinkMessage, operation: string): KernelError | undefined {
+const errorIn = decoder(({ type, flags, data }: NetlinkMessage, operation: string): KernelError | undefined => {
   const errno = data.length < 4 ? 0 : -getS32(data.subarray(0, 4));
   if (errno === 0) return undefined;
   let echoed = 0;
   if (type === messageTypes.error) echoed = flags & NLM_F_CAPPED ? HEADER_LENGTH : align(getU32(data.subarray(4, 8)));
   const text = flags & NLM_F_ACK_TLVS ? field(data, NLMSGERR_ATTR_MSG, 4 + echoed) : undefined;
   return new KernelError(operation, errno, text && textOf(text));
-}
+});
 
 /** A copy of the messages that pass, and of all that tell how the dump went. */
 function sift(bytes: Buffer, sieve: Sieve): Buffer {
@@ -88,6 +89,10 @@ function sift(bytes: Buffer, sieve: Sieve): Buffer {
   }
   return Buffer.concat([...kept, bytes.subarray(start)]);
 }
+
+const messagesIn = decoder((bytes: Buffer, sieve?: Sieve): NetlinkMessage[] =>
+  parseMessages(sieve ? sift(bytes, sieve) : Buffer.from(bytes)),
+);
 
 /**
  * The kernel handles a request inside the call that sends it, and a dump's next part inside the call that reads the
@@ -158,7 +163,7 @@ export class NetlinkSocket {
     if (length > this.buffer.length) throw new KernelError("read a netlink message", constants.errno.EMSGSIZE);
     if (length < 0) return undefined;
     const bytes = this.buffer.subarray(0, length);
-    return parseMessages(sieve ? sift(bytes, sieve) : Buffer.from(bytes));
+    return messagesIn(bytes, sieve);
   }
 
   private exchange(

@@ -2,6 +2,7 @@
 import * as rt from "netlink/dist/rt/structs.js";
 import { fromBytes, type Family } from "../values/address.ts";
 import { KernelError } from "../values/failure.ts";
+import { decoder } from "./decoder.ts";
 import { addressFamilies, NetlinkSocket, protocols } from "./socket.ts";
 
 const IPCTNL_MSG_CT_GET_STATS = 0x105;
@@ -21,7 +22,7 @@ function flatten({ data, attrs }: { data: object; attrs: object }): object {
 export function listAllRoutes(socket: NetlinkSocket, family: Family): object[] {
   const body = rt.formatRoute({ family: addressFamilies[family] });
   return socket.dump({ operation: "list routes", type: rt.MessageType.GETROUTE, body }).map((message) => {
-    const { data, attrs } = rt.parseRouteMessage(message);
+    const { data, attrs } = decoder(rt.parseRouteMessage)(message);
     return flatten({ data, attrs: { ...attrs, cacheInfo: undefined } });
   });
 }
@@ -30,7 +31,7 @@ export function listAllRules(socket: NetlinkSocket, family: Family): object[] {
   const body = rt.formatRule({ family: addressFamilies[family] });
   return socket
     .dump({ operation: "list rules", type: rt.MessageType.GETRULE, body })
-    .map(rt.parseRuleMessage)
+    .map(decoder(rt.parseRuleMessage))
     .map(flatten);
 }
 

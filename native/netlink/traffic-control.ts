@@ -1,6 +1,7 @@
 import * as rt from "netlink/dist/rt/structs.js";
 import { readU32 } from "netlink/dist/structs.js";
 import type { DeviceName } from "../values/device-name.ts";
+import { decoder } from "./decoder.ts";
 import { deviceIndex } from "./devices.ts";
 import { field, textOf } from "./fields.ts";
 import { writeFlags, type NetlinkSocket, type Sieve } from "./socket.ts";
@@ -20,7 +21,7 @@ export interface TcEntry {
 const offsets = { index: 4, handle: 8, parent: 12, attributes: 20 } as const;
 const TCA = { kind: 1, options: 2, stats: 7 } as const;
 
-function toEntry(type: TcEntry["type"], message: Buffer): TcEntry {
+const toEntry = decoder((type: TcEntry["type"], message: Buffer): TcEntry => {
   return {
     type,
     handle: readU32.call(message, offsets.handle),
@@ -29,16 +30,17 @@ function toEntry(type: TcEntry["type"], message: Buffer): TcEntry {
     options: field(message, TCA.options, offsets.attributes),
     stats: type === "class" ? field(message, TCA.stats, offsets.attributes) : undefined,
   };
-}
+});
 
 /** By device index. */
 export function listQdiscs(socket: NetlinkSocket): Map<number, TcEntry[]> {
   const qdiscs = new Map<number, TcEntry[]>();
   const request = { operation: "list qdiscs", type: rt.MessageType.GETQDISC, body: rt.formatTc({}) };
   for (const message of socket.dump(request)) {
+    const entry = toEntry("qdisc", message);
     const index = readU32.call(message, offsets.index);
     const entries = qdiscs.get(index) ?? [];
-    entries.push(toEntry("qdisc", message));
+    entries.push(entry);
     qdiscs.set(index, entries);
   }
   return qdiscs;

@@ -1,6 +1,7 @@
 // Reads a table's outline over netlink. `nft list` would put every rule into words, which takes ten times as long.
 import { constants } from "node:os";
 import { putString } from "netlink/dist/structs.js";
+import { decoder } from "../netlink/decoder.ts";
 import { field, textOf } from "../netlink/fields.ts";
 import { attributes, NetlinkSocket, protocols } from "../netlink/socket.ts";
 import { errnoOf, KernelError } from "../values/failure.ts";
@@ -41,7 +42,7 @@ const header = Buffer.from([1, 0, 0, 0]);
 const attempts = 20;
 
 const fieldOf = (message: Buffer | undefined, type: number): Buffer | undefined => field(message, type, header.length);
-const numberOf = (value: Buffer | undefined): number => value?.readInt32BE() ?? 0;
+const numberOf = decoder((value: Buffer | undefined): number => value?.readInt32BE() ?? 0);
 
 function hookOf(chain: Buffer): string {
   const hook = fieldOf(chain, NFTA_CHAIN.hook);
