@@ -10,7 +10,7 @@ export class DataKeys {
   sendingId: number | undefined;
   /** Oldest first. */
   private held: number[] = [];
-  private timer: NodeJS.Timeout | undefined;
+  private readonly expiries = new Map<number, NodeJS.Timeout>();
 
   constructor(private readonly order: (order: Buffer) => void) {}
 
@@ -30,16 +30,22 @@ export class DataKeys {
     if (id === undefined || id === this.sendingId) return;
     this.sendingId = id;
     this.order(orders.sendWith(id));
-    clearTimeout(this.timer);
-    this.timer = setTimeout(() => this.forgetOldest(this.held.indexOf(id)), keepOldMs);
+    for (const old of this.held.slice(0, -1).filter((other) => !this.expiries.has(other)))
+      this.expiries.set(
+        old,
+        setTimeout(() => this.forgetOldest(this.held.indexOf(old) + 1), keepOldMs),
+      );
   }
 
   forgetAll(): void {
-    clearTimeout(this.timer);
     this.forgetOldest(this.held.length);
   }
 
   private forgetOldest(count: number): void {
-    for (const id of this.held.splice(0, Math.max(0, count))) this.order(orders.forget(id));
+    for (const id of this.held.splice(0, Math.max(0, count))) {
+      clearTimeout(this.expiries.get(id));
+      this.expiries.delete(id);
+      this.order(orders.forget(id));
+    }
   }
 }
