@@ -3,8 +3,8 @@ import { until } from "../../deploy/lab/until.ts";
 import { udpFlow } from "../support/flows.ts";
 import { driftOf } from "../support/kernel-state.ts";
 import { keysOf, newKeys, untilKeysChanged } from "../support/keys.ts";
-import { afterPass, codes, tunnelsOf, stoppedSites } from "../support/lab.ts";
-import { untilSettled } from "../support/paths.ts";
+import { afterPass, codes, engine, tunnelsOf, stoppedSites } from "../support/lab.ts";
+import { pathsOf, untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { ownWallClock } from "../support/wall-clock.ts";
 
@@ -36,10 +36,11 @@ test("steps of the wall clock cost no packet and no key, and tunnels that a far 
     );
     const [before, former] = [processes(), handshakes()];
     t.deepEqual(codes(await step(site, 100)), []);
-    // OpenVPN finds that its hour is up, which shows that it has that time too.
-    await until("both paths to renew their sessions", () =>
-      handshakes().every((count, end) => count >= former[end] + 2),
-    );
+    // OpenVPN finds that its hour is up, which shows that it has that time too. The built-in engine's hour is steady.
+    if (engine === "openvpn")
+      await until("both paths to renew their sessions", () =>
+        handshakes().every((count, end) => count >= former[end] + 2),
+      );
     t.deepEqual(processes(), before);
   };
 
@@ -57,6 +58,13 @@ test("steps of the wall clock cost no packet and no key, and tunnels that a far 
 
   // To OpenVPN this is the certificates' true end. The waits between attempts must not follow the clock back.
   for (const site of sites) t.true(codes(await step(site, 5000)).includes("certificate-unfit"));
+  // Nothing else brings the built-in engine to its next handshake.
+  if (engine === "builtin") {
+    for (const pid of tunnelsOf(bravo.daemon)) process.kill(pid, "SIGKILL");
+    await bravo.until("a certificate is refused", (status) =>
+      pathsOf(status).some(({ refused }) => refused?.certificate > 0),
+    );
+  }
   await bravo.until("its gateway is down", ({ gateways }) => gateways[0].state === "down");
   for (const site of sites) await step(site, 0);
   await untilPings(bravo.app.host, alpha.app.address);

@@ -1,0 +1,2 @@
+import "../choose-engine.ts";
+import "../../soak/chaos.test.ts";
