@@ -148,6 +148,7 @@ command(
     valued("--namespace <name>", "the resources' namespace", field.objectName, "kubeslice-default"),
     valued("--days <count>", "how long the certificates last", field.wholeNumber(1, 36_500), "825"),
     new Option("--force", "replace earlier output, keys included"),
+    new Option("--revoke", "with --force: mark the Secrets, so that all earlier keys end as soon as a site has them"),
     flags.json(),
   ],
   async () => (await import("./pair.ts")).pair,

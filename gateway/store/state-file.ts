@@ -19,6 +19,10 @@ export interface Codec<Value> {
   serialise(value: Value): object;
 }
 
+export function mapOf<Value>(value: z.ZodType<Value>): z.ZodType<Map<string, Value>> {
+  return z.record(z.string(), value).transform((record) => new Map(Object.entries(record)));
+}
+
 /** A mounted volume comes with a mode of its own. A folder that others use keeps its mode; our files are 0600 anyway. */
 function makePrivate(folder: string): void {
   mkdirSync(folder, { recursive: true, mode: 0o700 });

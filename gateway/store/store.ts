@@ -1,15 +1,14 @@
 import { basename, join } from "node:path";
 import * as z from "zod";
-import type { Address } from "../../native/values/address.ts";
 import * as field from "../../native/values/fields.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import type { Resource } from "../../native/values/resource.ts";
-import type { StoredKeys } from "../credentials/keyring.ts";
-import { digests } from "../credentials/profile.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import { toResources } from "../sources/resources.ts";
 import type { StateCopy } from "./copy.ts";
+import { keysCodec } from "./keys.ts";
+import { failingCodec, namesCodec } from "./links.ts";
 import {
   noHostMemory,
   noSiteMemory,
@@ -18,11 +17,7 @@ import {
   type SiteMemory,
   type SourceMemory,
 } from "./memory.ts";
-import { StateFile, type Codec } from "./state-file.ts";
-
-function mapOf<Value>(value: z.ZodType<Value>): z.ZodType<Map<string, Value>> {
-  return z.record(z.string(), value).transform((record) => new Map(Object.entries(record)));
-}
+import { mapOf, StateFile, type Codec } from "./state-file.ts";
 
 const storedPlace = "the state directory";
 const resources = z
@@ -76,52 +71,14 @@ const hostCodec: Codec<HostMemory> = {
   serialise: (memory) => memory,
 };
 
-const failingCodec: Codec<string[]> = {
-  empty: [],
-  schema: z.object({ failing: z.array(z.string()) }).transform(({ failing }) => failing),
-  serialise: (failing) => ({ failing }),
-};
-
-/** It goes into OpenVPN's configuration as it stands. */
-const pem = z.string().regex(/^(-----BEGIN [\w ]+-----\n[\w+/=\n]+-----END [\w ]+-----\n)+$/);
-const profile = z.object({
-  ca: pem,
-  certificate: pem,
-  privateKey: pem,
-  tlsAuthKey: pem,
-  keyDirection: z.literal([0, 1]).optional(),
-  digest: z.enum(digests),
-  mtu: z.int(),
-  commonName: z.string().optional(),
-  validFromMs: z.number(),
-  validUntilMs: z.number(),
-});
-const storedKeys = z.object({
-  owner: z.string(),
-  sets: z.array(z.object({ profile, supersededMs: z.number().optional() })),
-  ports: z.record(z.string(), z.int()),
-});
-
-const keysCodec: Codec<ReadonlyMap<string, StoredKeys>> = {
-  empty: new Map(),
-  schema: z.object({ gateways: mapOf(storedKeys) }).transform(({ gateways }) => gateways),
-  serialise: (gateways) => ({ gateways: Object.fromEntries(gateways) }),
-};
-
-const namesCodec: Codec<ReadonlyMap<string, Address[]>> = {
-  empty: new Map(),
-  schema: z.object({ names: mapOf(z.array(field.ipv4Address)) }).transform(({ names }) => names),
-  serialise: (names) => ({ names: Object.fromEntries(names) }),
-};
-
 /** The state directory. Opening it writes nothing. */
 export class Store {
   readonly sources: StateFile<SourceMemory>;
   readonly site: StateFile<SiteMemory>;
   readonly host: StateFile<HostMemory>;
-  readonly failingWans: StateFile<string[]>;
-  readonly keys: StateFile<ReadonlyMap<string, StoredKeys>>;
-  readonly names: StateFile<ReadonlyMap<string, Address[]>>;
+  readonly failingWans: StateFile<typeof failingCodec.empty>;
+  readonly keys: StateFile<typeof keysCodec.empty>;
+  readonly names: StateFile<typeof namesCodec.empty>;
 
   /** `seed` is a former pod's copy. */
   constructor(folder: string, seed: StateCopy = {}) {

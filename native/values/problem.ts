@@ -26,6 +26,9 @@ export const problemCodes = {
   "next-hop-missing": "warning",
   "tracking-next-hop": "warning",
   "wan-offline": "warning",
+  "wan-unprobed": "warning",
+  "wan-flapping": "warning",
+  "policy-without-wan": "error",
   "slice-config-missing": "warning",
   "slice-unknown": "warning",
   "slice-unattached": "warning",
@@ -46,6 +49,8 @@ export const problemCodes = {
   "certificate-unfit": "error",
   "certificate-expiring": "warning",
   "old-keys-expiring": "warning",
+  "old-keys-in-use": "warning",
+  "identity-duplicate": "error",
   "path-poor": "warning",
   "guarantee-above-ceiling": "error",
   "guarantee-needs-upload": "warning",
@@ -59,6 +64,8 @@ export const problemCodes = {
   "service-impossible": "error",
   "peer-status-failed": "warning",
   "state-unusable": "warning",
+  "file-unsettled": "warning",
+  "descriptors-exhausted": "error",
 } as const satisfies Record<string, Severity>;
 
 export type ProblemCode = keyof typeof problemCodes;

@@ -1,0 +1,31 @@
+// The format of keys.json.
+import * as z from "zod";
+import type { StoredKeys } from "../credentials/keyring.ts";
+import { digests } from "../credentials/profile.ts";
+import { mapOf, type Codec } from "./state-file.ts";
+
+/** It goes into OpenVPN's configuration as it stands. */
+const pem = z.string().regex(/^(-----BEGIN [\w ]+-----\n[\w+/=\n]+-----END [\w ]+-----\n)+$/);
+const profile = z.object({
+  ca: pem,
+  certificate: pem,
+  privateKey: pem,
+  tlsAuthKey: pem,
+  keyDirection: z.literal([0, 1]).optional(),
+  digest: z.enum(digests),
+  mtu: z.int(),
+  commonName: z.string().optional(),
+  validFromMs: z.number(),
+  validUntilMs: z.number(),
+});
+const storedKeys = z.object({
+  owner: z.string(),
+  sets: z.array(z.object({ profile, supersededMs: z.number().optional() })),
+  ports: z.record(z.string(), z.int()),
+});
+
+export const keysCodec: Codec<ReadonlyMap<string, StoredKeys>> = {
+  empty: new Map(),
+  schema: z.object({ gateways: mapOf(storedKeys) }).transform(({ gateways }) => gateways),
+  serialise: (gateways) => ({ gateways: Object.fromEntries(gateways) }),
+};
