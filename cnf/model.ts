@@ -77,17 +77,6 @@ export interface PortOpening {
   port: number;
 }
 
-/** The devices by what they are for. None is in two of the first four lists. */
-export interface Roles {
-  wans: DeviceName[];
-  lans: DeviceName[];
-  attachments: DeviceName[];
-  /** The default route's device, when there is no WAN. It carries tunnels only. */
-  implicitUplinks: DeviceName[];
-  /** Listed in the pod's annotations, and so wholly ours to filter. */
-  annotated: DeviceName[];
-}
-
 export interface LinkHealth {
   /** The device is there, with carrier, an address and a way out. */
   usable: boolean;

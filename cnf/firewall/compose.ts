@@ -4,7 +4,8 @@ import { loopback } from "../../native/values/device-name.ts";
 import type { Route } from "../../native/values/routing.ts";
 import { onlyPorts, protocolNumbers, type IcmpKind, type Match } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
-import type { PortOpening, Roles } from "../model.ts";
+import type { PortOpening } from "../model.ts";
+import type { Roles } from "../roles.ts";
 import { verdictMark } from "../routing/numbers.ts";
 import type { FilterRule, Firewall, NatRule, UserFirewall } from "./model.ts";
 

@@ -1,5 +1,5 @@
 // The second of a slice's two guards, in nftables, with the tunnels' address mapping, MSS clamp and classification.
-import type { Roles } from "../../cnf/model.ts";
+import type { Roles } from "../../cnf/roles.ts";
 import type { Fragment } from "../../native/converge/state.ts";
 import type { Chain, StageRules } from "../../native/nftables/ruleset.ts";
 import {

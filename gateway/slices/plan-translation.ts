@@ -1,7 +1,7 @@
 // Translated connections are the only ones through a tunnel that are tracked. The tunnel's side of each lies in the
 // slice's conntrack zone, so a peer of another slice with the same addresses cannot answer it.
 import { isDeepStrictEqual } from "node:util";
-import type { Roles } from "../../cnf/model.ts";
+import type { Roles } from "../../cnf/roles.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
 import {
   devices,
