@@ -2,10 +2,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
-import { runWrites } from "../../native/converge/comparison.ts";
 import { forgetConnections } from "../../native/netlink/conntrack.ts";
 import { KernelWatch } from "../../native/netlink/events.ts";
 import { hostOf } from "../../native/values/address.ts";
+import type { Mark } from "../../native/values/claim.ts";
 import { isTunnelDeviceName } from "../../native/values/device-name.ts";
 import { Failure } from "../../native/values/failure.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
@@ -26,6 +26,7 @@ import { pathRoundTripMs } from "../status/gateways.ts";
 import { queueStatuses } from "../status/queues.ts";
 import { unkeptServices } from "../status/slices.ts";
 import type { Explanation, PlanReport, Status } from "../status/types.ts";
+import type { SiteMemory } from "../store/memory.ts";
 import type { Store } from "../store/store.ts";
 import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain, type Question } from "./explain.ts";
@@ -326,21 +327,26 @@ export class Daemon {
       store.sources.save(sources);
       store.site.save(site.memory);
     };
-    // Numbers are stored before the kernel has them, so that a restart in between hands out the same. With no new
-    // ones, the kernel need not wait for the disk.
-    const hasNewNumbers = !isDeepStrictEqual(site.memory.allocations, store.site.value.allocations);
-    if (hasNewNumbers) remember();
+    // Decisions, such as numbers, are stored before the kernel has them, so that a restart in between makes the same.
+    // With no new ones, the kernel need not wait for the disk.
+    const hasNewDecisions = !isDeepStrictEqual(decisionsOf(site.memory), decisionsOf(store.site.value));
+    if (hasNewDecisions) remember();
     const plan = planSite(site, network, this.health);
     const staleFlows = movedUdpFlows(this.applied?.translations ?? [], site.translations, claim);
     const changes = this.kernel.comparePlan(claim, network, held, plan);
-    const { guarded, forwarding, failures } = await this.kernel.apply(changes, () => (this.applied = site));
-    if (!hasNewNumbers) remember();
+    const unflushed: string[] = [];
+    const { guarded, forwarding, failures } = await this.kernel.apply(changes, () => {
+      this.applied = site;
+      // This must end before the pass removes the routes and rules that these flows still use.
+      unflushed.push(...staleFlows.flatMap(flushFlows));
+    });
+    failures.push(...unflushed);
+    if (!hasNewDecisions) remember();
     if (guarded) {
       this.network = this.kernel.network();
       await this.steerer.loop.settle();
       await this.peerStatus.serve(site.paths);
       this.names.want(site.wantedNames);
-      failures.push(...(await runWrites(staleFlows.map((mark) => () => forgetConnections(mark)))));
       failures.push(...(await this.kernel.adoptClaim(claim)));
       // The listing is kept until the next transaction, so the next change need not wait for it.
       this.kernel.listTable(claim);
@@ -351,6 +357,22 @@ export class Daemon {
     // The rule that closed retired tunnels goes once they have.
     const retiredIn = (seen: Network): number => retiredTunnels(site.paths, seen).length;
     if (retiredIn(this.network) < retiredIn(network)) await this.converge();
+  }
+}
+
+/** The memory without the last good versions of resources, which the inputs can give again. */
+function decisionsOf(memory: SiteMemory): object {
+  return { ...memory, objects: undefined };
+}
+
+/** Returns why the flows with this mark could not be flushed, or nothing. */
+function flushFlows(mark: Mark): string[] {
+  try {
+    forgetConnections(mark);
+    return [];
+  } catch (error) {
+    if (!(error instanceof Failure)) throw error;
+    return [error.message];
   }
 }
 
