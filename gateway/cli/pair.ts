@@ -7,6 +7,7 @@ import { Failure, reasonOf } from "../../native/values/failure.ts";
 import type { DscpClass } from "../../tc/profile.ts";
 import { makePairKeys } from "../pair/certificates.ts";
 import { gatewayName, pairSites, placeSites, type SitePair, type SliceRequest } from "../pair/layout.ts";
+import { earlierMarks } from "../pair/marks.ts";
 import { gatewayOf, secretOf, sliceConfigOf } from "../pair/resources.ts";
 import { mayDial } from "../slices/gateway-rules.ts";
 import { report, table } from "./output.ts";
@@ -27,6 +28,7 @@ export interface PairFlags {
   dscp: DscpClass;
   days: number;
   force?: boolean;
+  revoke?: boolean;
   json?: boolean;
 }
 
@@ -59,6 +61,10 @@ function toRequest(flags: PairFlags): SliceRequest {
   const sites = flags.site.map((text) => parseSite(text, subnet));
   const undialled = sites.filter(({ addresses }) => addresses.length === 0).map(({ name }) => name);
   const faults: [boolean, string][] = [
+    [
+      flags.revoke === true && !flags.force,
+      "--revoke ends all earlier keys, so it needs new ones in their place. Add --force.",
+    ],
     [sites.length < 2, "Give --site once for each of two or more sites."],
     [sites.length > maxClusters, `${sites.length} sites need --max-clusters ${sites.length} or more.`],
     [new Set(sites.map(({ name }) => name)).size < sites.length, "Two sites have one name. Give each its own."],
@@ -113,14 +119,17 @@ export async function pair(flags: PairFlags): Promise<number> {
   const sites = placeSites(request);
   const pairs = pairSites(request, sites);
   checkPairs(request, pairs);
+  const secretsName = `${flags.slice}.secrets.yaml`;
   const filesOf = (site: string): [string, string] => [
     join(flags.out, site, `${flags.slice}.yaml`),
-    join(flags.out, site, `${flags.slice}.secrets.yaml`),
+    join(flags.out, site, secretsName),
   ];
   const taken = sites.flatMap(({ name }) => filesOf(name)).find((file) => existsSync(file));
   if (taken && !flags.force)
     throw new Failure(`${taken} exists. --force replaces it, with new keys that every site must then be given.`);
 
+  const revokedAt = new Date().toISOString();
+  const markOf = flags.revoke ? (): string => revokedAt : earlierMarks(flags.out, secretsName);
   const keyed = await Promise.all(
     pairs.map(async (sitePair) => {
       const { server, client } = sitePair;
@@ -141,7 +150,7 @@ export async function pair(flags: PairFlags): Promise<number> {
     const [resourceFile, secretFile] = filesOf(site.name);
     writeDocuments(
       secretFile,
-      own.map(({ sitePair, role, keys }) => secretOf(request, sitePair, role, keys)),
+      own.map(({ sitePair, role, keys }) => secretOf(request, sitePair, role, keys, markOf)),
       0o600,
     );
     writeDocuments(
@@ -164,6 +173,9 @@ export async function pair(flags: PairFlags): Promise<number> {
     table(["SITE", "SUBNET", "LISTENS ON", "FOLDER"], rows),
     sites.filter(({ addresses }) => addresses.length === 0).length > 1
       ? "Sites with no address are not paired with each other."
+      : "",
+    flags.revoke
+      ? "A site ends all earlier keys as soon as it has its new folder. Each pair is then down until both ends have theirs."
       : "",
     "Each folder holds that site's private keys. Copy it there, and run:\n  slicegate run --resources FOLDER --cluster SITE",
   ]);

@@ -16,9 +16,15 @@ export interface StoredKeys {
   sets: KeySet[];
   /** The place in `sets` of the keys that each port runs with. */
   ports: Record<string, number>;
+  /** The place in `sets` of the keys that last worked, which counts even if the ports have changed since. */
+  working?: number;
+  /** Of the Secret as it was last seen. */
+  revocationId?: string;
+  /** When the gateway went from the inputs, by the same clock as `supersededMs`. */
+  removedMs?: number;
 }
 
-/** The working set, the newest, and one that the peer may have got between them. */
+/** The working set, the newest, and one that the peer may have got between them. More only if more have worked. */
 const mostSets = 3;
 /** Less than this between the wall clock and the steady one is the time that it takes to read both. */
 const leastStepMs = 1000;
@@ -30,6 +36,12 @@ function isSame(one: Profile, other: Profile): boolean {
   return fields.every((field) => one[field] === other[field]);
 }
 
+function newSet(profile: Profile): KeySet {
+  const keys = { ...profile };
+  delete keys.revocationId;
+  return { profile: keys };
+}
+
 /** The same at both ends of a pair, and different for keys that cannot talk to each other. */
 export const pairIdOf = remembered(({ ca, tlsAuthKey, digest }: Profile): number => {
   const shared = [...ca.split(/(?<=END CERTIFICATE-----\n)/).sort(), tlsAuthKey, digest];
@@ -38,10 +50,14 @@ export const pairIdOf = remembered(({ ca, tlsAuthKey, digest }: Profile): number
 
 /** The key sets of one gateway, and which of them each path runs with. */
 export class Keyring {
+  /** Set while the gateway is gone from the inputs. */
+  removedMs: number | undefined;
   private sets: [KeySet, ...KeySet[]];
   private byPort: Map<number, KeySet>;
   /** What each port last worked with. This is what is stored, so that trying keys in an outage writes nothing. */
   private readonly proven = new Map<number, KeySet>();
+  private working: KeySet | undefined;
+  private revocationId: string | undefined;
   /** How far the wall clock is ahead of the steady one. */
   private clockOffsetMs: number | undefined;
   private isWatched = false;
@@ -51,11 +67,14 @@ export class Keyring {
     profile: Profile,
     stored?: StoredKeys,
   ) {
-    const { sets, ports } = stored?.owner === owner ? stored : { sets: [], ports: {} };
-    const [newest = { profile }, ...older] = sets.map((set) => ({ ...set }));
+    const { sets = [], ports = {}, working, revocationId, removedMs } = stored ?? {};
+    const [newest = newSet(profile), ...older] = sets.map((set) => ({ ...set }));
     this.sets = [newest, ...older];
     this.byPort = new Map(Object.entries(ports).map(([port, place]) => [Number(port), this.sets[place] ?? newest]));
-    for (const port of this.byPort.keys()) this.prove(port);
+    for (const [port, set] of this.byPort) this.proven.set(port, set);
+    this.working = working === undefined ? undefined : this.sets[working];
+    this.revocationId = revocationId;
+    this.removedMs = removedMs;
   }
 
   get newest(): KeySet {
@@ -66,27 +85,49 @@ export class Keyring {
     return this.sets.slice(1);
   }
 
+  /** When the first of the older sets was superseded. Undefined if there is none. */
+  get oldSinceMs(): number | undefined {
+    return this.sets.length > 1 ? Math.min(...this.older.map(({ supersededMs = 0 }) => supersededMs)) : undefined;
+  }
+
   get stored(): StoredKeys {
     const ports = [...this.byPort].map(
       ([port, set]) => [port, Math.max(0, this.sets.indexOf(this.proven.get(port) ?? set))] as const,
     );
-    return { owner: this.owner, sets: this.sets.map((set) => ({ ...set })), ports: Object.fromEntries(ports) };
+    return {
+      owner: this.owner,
+      sets: this.sets.map((set) => ({ ...set })),
+      ports: Object.fromEntries(ports),
+      working: this.working && this.sets.indexOf(this.working),
+      revocationId: this.revocationId,
+      removedMs: this.removedMs,
+    };
   }
 
-  /** Takes in the Secret's keys. Running paths keep theirs, and a new port starts with the newest. */
+  hasAsNewest(profile: Profile): boolean {
+    return isSame(this.newest.profile, profile);
+  }
+
+  /**
+   * Takes in the Secret's keys. Running paths keep theirs, and a new port starts with the newest.
+   * A revocation mark that the last Secret did not have ends all other keys.
+   */
   follow(profile: Profile, ports: readonly number[], wallMs: number): void {
     this.followClock(wallMs);
-    if (!isSame(this.newest.profile, profile)) {
+    if (!this.hasAsNewest(profile)) {
       this.newest.supersededMs = wallMs;
-      const newest = this.sets.find((set) => isSame(set.profile, profile)) ?? { profile };
+      const newest = this.sets.find((set) => isSame(set.profile, profile)) ?? newSet(profile);
       newest.supersededMs = undefined;
       this.sets = [newest, ...this.sets.filter((set) => set !== newest)];
     }
+    if (profile.revocationId !== undefined && profile.revocationId !== this.revocationId) this.drop(() => true);
+    this.revocationId = profile.revocationId;
     this.byPort = new Map(ports.map((port) => [port, this.setOf(port)]));
     for (const port of this.proven.keys()) if (!ports.includes(port)) this.proven.delete(port);
-    for (const port of ports) if (!this.proven.has(port)) this.prove(port);
-    const inUse = [...this.byPort.values()];
-    const spare = this.older.findLast((set) => !inUse.includes(set));
+    for (const port of ports) if (!this.proven.has(port)) this.proven.set(port, this.setOf(port));
+    // In an outage the ports try every set in turn, so what they run with now does not tell which one the peer has.
+    const needed = [this.working, ...this.proven.values()];
+    const spare = this.older.findLast((set) => !needed.includes(set));
     if (this.sets.length > mostSets) this.drop((set) => set === spare);
   }
 
@@ -94,8 +135,10 @@ export class Keyring {
     return this.byPort.get(port) ?? this.newest;
   }
 
+  /** The port works with the keys that it has. */
   prove(port: number): void {
-    this.proven.set(port, this.setOf(port));
+    this.working = this.setOf(port);
+    this.proven.set(port, this.working);
   }
 
   /** Whether the port was opened with the newest keys, or has worked with them. */
@@ -112,14 +155,15 @@ export class Keyring {
     return this.sets.at(this.sets.indexOf(set) - 1) ?? this.newest;
   }
 
-  /** Forgets the sets that have been old for `keepMs`, which no step of the wall clock shortens or lengthens. */
-  expire(wallMs: number, keepMs: number): void {
+  /** Forgets the sets that have been old for `keepMs`, if given. No step of the wall clock shortens or lengthens it. */
+  expire(wallMs: number, keepMs: number = Infinity): void {
     this.followClock(wallMs);
     const isDue = ({ supersededMs = 0 }: KeySet): boolean => wallMs - supersededMs >= keepMs;
     for (const set of this.isWatched ? [] : this.older) {
       const graceMs = Math.round(keepMs * graceShare);
       set.supersededMs = isDue(set) ? wallMs - keepMs + graceMs : Math.min(wallMs, set.supersededMs ?? 0);
     }
+    if (this.removedMs !== undefined) this.removedMs = Math.min(wallMs, this.removedMs);
     this.isWatched = true;
     this.drop(isDue);
   }
@@ -128,6 +172,8 @@ export class Keyring {
   drop(isDue: (set: KeySet) => boolean): void {
     this.sets = [this.newest, ...this.older.filter((set) => !isDue(set))];
     for (const [port, set] of this.byPort) if (!this.sets.includes(set)) this.use(port, this.newest);
+    for (const [port, set] of this.proven) if (!this.sets.includes(set)) this.proven.set(port, this.newest);
+    if (this.working && !this.sets.includes(this.working)) this.working = undefined;
   }
 
   private followClock(wallMs: number): void {
@@ -136,5 +182,6 @@ export class Keyring {
     if (Math.abs(stepMs) < leastStepMs) return;
     this.clockOffsetMs = offsetMs;
     for (const set of this.older) set.supersededMs = (set.supersededMs ?? 0) + stepMs;
+    if (this.removedMs !== undefined) this.removedMs += stepMs;
   }
 }

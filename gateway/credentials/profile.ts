@@ -8,6 +8,7 @@ import type { Outcome, Problem, ProblemCode } from "../../native/values/problem.
 import type { Resource } from "../../native/values/resource.ts";
 import { commonName, formatStaticKey, parseCertificates, parsePrivateKey, parseStaticKey } from "./key-material.ts";
 import { parseOpenVpnText, type OpenVpnText } from "./openvpn-text.ts";
+import { revocationIdOf } from "./revocation.ts";
 
 export type Role = "Server" | "Client";
 
@@ -25,6 +26,8 @@ export interface Profile {
   commonName?: string;
   validFromMs: number;
   validUntilMs: number;
+  /** Stands for the Secret's revocation mark, if it has one. It is no part of the keys, and a keyring takes it off. */
+  revocationId?: string;
 }
 
 const configKey = "ovpnConfigFile";
@@ -171,6 +174,7 @@ function parseProfile(secret: Resource): Outcome<Profile> {
     commonName: commonName(certificate),
     validFromMs: Date.parse(certificate.validFrom),
     validUntilMs: Math.min(...[certificate, ...authorities].map(({ validTo }) => Date.parse(validTo))),
+    revocationId: revocationIdOf(secret.body),
   };
   return { value: profile, problems: [] };
 }

@@ -2,16 +2,19 @@ import { isDeepStrictEqual } from "node:util";
 import { distinct } from "../../native/values/diff.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { revocationAnnotation } from "../credentials/revocation.ts";
 import { toResources } from "../sources/resources.ts";
 import { apiKeyPrefix } from "../sources/source.ts";
 import type { KubeApi } from "./api.ts";
 import { Collection, type Selection } from "./collection.ts";
 import { keyOf, type Kind, type KubeObject } from "./objects.ts";
 
+const readAnnotations = ["slicegate/order", revocationAnnotation];
+
 /** All that bears on the gateway. Statuses and heartbeats are left out, so that they cause no pass and no write to disk. */
 function essenceOf({ kind, apiVersion }: Kind, { metadata, spec, data }: KubeObject): object {
   const { name, namespace, uid, generation, creationTimestamp, labels, annotations } = metadata;
-  const order = annotations?.["slicegate/order"];
+  const read = Object.entries(annotations ?? {}).filter(([key]) => readAnnotations.includes(key));
   const kept = {
     name,
     namespace,
@@ -19,7 +22,7 @@ function essenceOf({ kind, apiVersion }: Kind, { metadata, spec, data }: KubeObj
     generation,
     creationTimestamp,
     labels,
-    annotations: order === undefined ? undefined : { "slicegate/order": order },
+    annotations: read.length > 0 ? Object.fromEntries(read) : undefined,
   };
   return JSON.parse(JSON.stringify({ apiVersion, kind, metadata: kept, spec, data })) as object;
 }

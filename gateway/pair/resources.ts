@@ -1,6 +1,7 @@
 // The objects that KubeSlice's controller and certificate generator would make, so that their gateway runs on these too.
 import { hostOf, netmaskOf } from "../../native/values/address.ts";
 import type { Role } from "../credentials/profile.ts";
+import { revocationAnnotation } from "../credentials/revocation.ts";
 import type { PairKeys } from "./certificates.ts";
 import { gatewayName, vpnAddress, type PlacedSite, type SitePair, type SliceRequest } from "./layout.ts";
 
@@ -150,12 +151,22 @@ function clientFiles(request: SliceRequest, keys: PairKeys): Record<string, stri
   };
 }
 
-export function secretOf(request: SliceRequest, pair: SitePair, role: Role, keys: PairKeys): object {
+/** `markOf` gives a Secret's revocation mark by its name. */
+export function secretOf(
+  request: SliceRequest,
+  pair: SitePair,
+  role: Role,
+  keys: PairKeys,
+  markOf?: (name: string) => string | undefined,
+): object {
+  const name = gatewayName(request, ...endsOf(pair, role));
+  const mark = markOf?.(name);
+  const annotations = mark === undefined ? undefined : { [revocationAnnotation]: mark };
   const files = role === "Server" ? serverFiles(request, pair, keys) : clientFiles(request, keys);
   return {
     apiVersion: "v1",
     kind: "Secret",
-    metadata: { name: gatewayName(request, ...endsOf(pair, role)), namespace: request.namespace },
+    metadata: { name, namespace: request.namespace, annotations },
     type: "Opaque",
     data: Object.fromEntries(Object.entries(files).map(([key, text]) => [key, Buffer.from(text).toString("base64")])),
   };

@@ -1,5 +1,6 @@
 import { isIP } from "node:net";
 import type { Address } from "../../native/values/address.ts";
+import type { KeySet } from "../credentials/keyring.ts";
 import type { TunnelReport } from "../engines/engine.ts";
 import type { Path } from "../slices/model.ts";
 import type { PathWatch } from "./path-watch.ts";
@@ -21,6 +22,8 @@ export class Course {
   /** Only a client chooses where a path runs. */
   readonly placement = new Placement();
   tunnel: TunnelReport = { state: "connecting" };
+  /** Those that its tunnel was last given. */
+  keys: KeySet | undefined;
   /** It has been told to dial again or to change keys, and the tunnel has not heard of that yet. */
   isRestarting = false;
   /** It works, and traffic should leave it. */

@@ -26,6 +26,8 @@ const firstTryMs = 3000;
 const retryMs = 10 * 60_000;
 /** A gateway that has had only one path up for this long changes keys as one with a single port does. */
 const aloneMs = 5 * 60_000;
+/** Old keys go once the new have carried the traffic alone for this long, though a path has never come up with them. */
+const unneededMs = 24 * 3_600_000;
 
 interface Trial {
   /** Of the path's last change of keys, or its going down, whichever is later. */
@@ -37,6 +39,8 @@ export class KeyChange {
   private readonly trials = new Map<number, Trial>();
   private redundantMs: number | undefined;
   private failed: { set: KeySet; untilMs: number } | undefined;
+  /** How long only the newest keys have worked. An outage of all paths does not count. */
+  private readonly newOnly: { forMs: number; atMs?: number } = { forMs: 0 };
 
   constructor(readonly ring: Keyring) {}
 
@@ -45,12 +49,14 @@ export class KeyChange {
     const { ring } = this;
     const { paths, peerPairId } = context;
     if (this.redundantMs === undefined || paths.filter(({ isUp }) => isUp).length > 1) this.redundantMs = nowMs;
+    const working = paths.filter(({ isUp }) => isUp);
+    for (const { port } of working) ring.prove(port);
+    this.timeNewKeys(nowMs, working);
     if (ring.older.length === 0) return this.trials.clear();
+    if (this.newOnly.forMs >= unneededMs) return ring.drop(() => true);
     for (const path of paths) {
-      if (path.isUp) {
-        ring.prove(path.port);
-        this.trials.delete(path.port);
-      } else this.reviewDown(path, nowMs, context);
+      if (path.isUp) this.trials.delete(path.port);
+      else this.reviewDown(path, nowMs, context);
     }
     // Another kind of peer changes keys for each tunnel apart, so one that is down may still need the old.
     const isProven = peerPairId === undefined ? paths.every(({ isUp }) => isUp) : paths.some(({ isUp }) => isUp);
@@ -71,6 +77,13 @@ export class KeyChange {
   change(port: number, nowMs: number, set: KeySet = this.ring.newest): void {
     this.ring.use(port, set);
     this.trials.set(port, { sinceMs: nowMs, hasChanged: true });
+  }
+
+  private timeNewKeys(nowMs: number, working: readonly KeyedPath[]): void {
+    const { ring, newOnly } = this;
+    if (ring.older.length === 0 || working.some(({ port }) => ring.setOf(port) !== ring.newest)) newOnly.forMs = 0;
+    else if (working.length > 0) newOnly.forMs += nowMs - (newOnly.atMs ?? nowMs);
+    newOnly.atMs = nowMs;
   }
 
   private isAlone(nowMs: number, { paths }: KeyContext): boolean {

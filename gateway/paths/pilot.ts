@@ -124,6 +124,7 @@ export class Pilot {
   /** Returns whether anything that is steered or reported has changed. */
   review(counts: ReadonlyMap<number, PacketCounts>, nowMs: number): boolean {
     this.hasNews = false;
+    this.followKeys(nowMs);
     const wereUp = this.courses.filter(({ isUp }) => isUp);
     for (const course of this.courses) this.observe(course, counts, nowMs);
     for (const course of wereUp.filter(({ isUp }) => !isUp)) this.onFailure(course, nowMs);
@@ -133,13 +134,15 @@ export class Pilot {
 
     for (const course of this.courses.filter(({ path }) => path.pairing.role === "Client"))
       this.place(course, nowMs, (situation) => course.placement.review(nowMs, this.choicesOf(course), situation));
-    this.rekey(nowMs, () => this.keys.review(nowMs, this.keyContext(nowMs)));
+    this.keys.review(nowMs, this.keyContext(nowMs));
+    this.followKeys(nowMs);
     this.runErrand(nowMs);
+    this.followKeys(nowMs);
     this.chooseActive(nowMs);
     this.tell(nowMs);
 
     const { courses, ring, decided } = this;
-    const isContent = ring.older.length === 0 && courses.every((course) => course.standing(nowMs) === "good");
+    const isContent = courses.every((course) => course.standing(nowMs) === "good");
     this.restUntilMs = isContent ? nowMs + restMs : 0;
     const states = courses.map(
       (course) => `${course.standing(nowMs)} ${course.placement.moves} ${course.isRestarting}`,
@@ -242,12 +245,13 @@ export class Pilot {
     if (course.placement.moves !== moves) course.watch.move(nowMs, this.uplinkOf(course)?.roundTripMs ?? 0);
   }
 
-  /** Runs something that may change the paths' keys. */
-  rekey(nowMs: number, action: () => void): void {
-    const before = this.courses.map(({ path }) => this.ring.setOf(path.port));
-    action();
-    for (const [index, course] of this.courses.entries())
-      if (this.ring.setOf(course.path.port) !== before[index]) course.restart(nowMs);
+  /** Restarts each path that the ring has given other keys, so that its old session is not taken for proof of them. */
+  private followKeys(nowMs: number): void {
+    for (const course of this.courses) {
+      const keys = this.ring.setOf(course.path.port);
+      if (course.keys && course.keys !== keys) course.restart(nowMs);
+      course.keys = keys;
+    }
   }
 
   private keyContext(nowMs: number): KeyContext {
@@ -271,7 +275,7 @@ export class Pilot {
           {
             course,
             needsDrain: this.coverOf(course).length > 0,
-            run: () => this.rekey(nowMs, () => this.keys.change(port, nowMs)),
+            run: () => this.keys.change(port, nowMs),
           },
         ];
       if (!course.placement.place) return [];

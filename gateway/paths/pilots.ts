@@ -6,7 +6,8 @@ import type { Network } from "../../native/values/network.ts";
 import { mostBurstBytes } from "../../tc/plan.ts";
 import { readClassStats } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";
-import { Keyring, pairIdOf, type StoredKeys } from "../credentials/keyring.ts";
+import type { StoredKeys } from "../credentials/keyring.ts";
+import { Keyrings } from "../credentials/keyrings.ts";
 import type { TunnelOrder, Tunnels } from "../engines/tunnels.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
@@ -38,6 +39,7 @@ export class Pilots {
   private wanReturns = 0;
   private readonly beat = new Alarm(() => this.tick(true));
   private readonly offBeat = new Alarm(() => this.tick(false));
+  private readonly rings: Keyrings;
   private saved: string | undefined;
   private readonly host: PilotHost = {
     tunnelReport: ({ key }) => this.parts.tunnels.report(key),
@@ -46,7 +48,9 @@ export class Pilots {
     onNews: () => this.offBeat.ringBy(0),
   };
 
-  constructor(private readonly parts: PilotsParts) {}
+  constructor(private readonly parts: PilotsParts) {
+    this.rings = new Keyrings(parts.keys.value);
+  }
 
   get headings(): Heading[] {
     return [...this.pilots.values()].flatMap((pilot) =>
@@ -76,21 +80,18 @@ export class Pilots {
     const around = { options: site.pathOptions, uplinks, network, wanReturns: this.wanReturns };
     const former = this.pilots;
     this.pilots = new Map();
+    // This comes first, so that a gateway that returns does not take up keys whose time ran out meanwhile.
+    this.rings.expire(new Set(site.gateways.map(({ key }) => key)), Date.now(), site.keyOptions.keepOldMs);
     for (const { key, readiness } of site.gateways) {
       const paths = pathsByGateway(site.paths).get(key) ?? [];
       if (readiness.state !== "ready" || paths.length === 0) continue;
       const { role, local, remote, profile } = readiness.pairing;
       const owner = [role, local.gatewayName, remote.gatewayName].join(" ");
       const kept = former.get(key);
-      const pilot =
-        kept?.ring.owner === owner
-          ? kept
-          : new Pilot(new Keyring(owner, profile, this.parts.keys.value.get(key)), around, this.host);
-      pilot.ring.follow(
-        profile,
-        paths.map(({ port }) => port),
-        Date.now(),
-      );
+      const ring = this.rings.open(key, owner, profile);
+      const pilot = kept?.ring === ring ? kept : new Pilot(ring, around, this.host);
+      const ports = paths.map(({ port }) => port);
+      ring.follow(profile, ports, Date.now());
       pilot.follow(paths, around, nowMs);
       this.pilots.set(key, pilot);
     }
@@ -107,19 +108,8 @@ export class Pilots {
   /** A write that waits for the disk, and so comes last. */
   save(): void {
     const { keys } = this.parts;
-    const rings = [...this.pilots].map(([key, { ring }]) => [key, ring.stored] as const);
-    // A gateway that cannot run for now still needs its old keys afterwards.
-    const resting = [...keys.value].filter(
-      ([key]) => !this.pilots.has(key) && this.held?.site.gateways.some((gateway) => gateway.key === key),
-    );
-    const outline = JSON.stringify(
-      [...rings, ...resting].map(([key, { sets, ports }]) => [
-        key,
-        ports,
-        sets.map((set) => [pairIdOf(set.profile), set.supersededMs]),
-      ]),
-    );
-    if (outline !== this.saved || keys.problem) keys.save(new Map([...rings, ...resting]));
+    const { outline } = this.rings;
+    if (outline !== this.saved || keys.problem) keys.save(this.rings.stored);
     this.saved = outline;
   }
 
@@ -150,10 +140,10 @@ export class Pilots {
 
   /** Returns whether anything was decided anew. */
   private review(pilots: readonly Pilot[], counts: ReadonlyMap<number, PacketCounts>, nowMs: number): boolean {
-    const keepMs = this.held?.site.keyOptions.keepOldMs ?? Infinity;
+    const keepMs = this.held?.site.keyOptions.keepOldMs;
     const changed = pilots.filter((pilot) => {
       const { ring } = pilot;
-      if (ring.older.length > 0) pilot.rekey(nowMs, () => ring.expire(Date.now(), keepMs));
+      if (ring.older.length > 0) ring.expire(Date.now(), keepMs);
       return pilot.review(counts, nowMs);
     });
     return changed.length > 0;

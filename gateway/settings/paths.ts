@@ -26,9 +26,10 @@ export const keys = z
     warnDays: figure(10_000),
     renegotiateSeconds: field.wholeNumber(2, 86_400).default(3600),
   })
-  .transform(({ keepOldHours = 24, warnDays = 14, renegotiateSeconds }) => ({
+  .transform(({ keepOldHours, warnDays = 14, renegotiateSeconds }) => ({
     renegotiateSeconds,
-    keepOldMs: keepOldHours * hourMs,
+    /** With no deadline, old keys stay for as long as they are needed. */
+    keepOldMs: keepOldHours === undefined ? undefined : keepOldHours * hourMs,
     warnMs: warnDays * dayMs,
   }))
   .prefault({});

@@ -1,9 +1,9 @@
 import type { Course } from "../paths/course.ts";
 import type { Pilot } from "../paths/pilot.ts";
-import type { Site } from "../site/site.ts";
 import type { Gateway, Path } from "../slices/model.ts";
 import { pathsByGateway } from "../slices/numbers.ts";
 import type { Observed } from "./build.ts";
+import { oldKeysEndMs } from "./key-problems.ts";
 import { whyUseless } from "./slices.ts";
 import type { GatewayStatus, PathStatus } from "./types.ts";
 import { rounded } from "./wans.ts";
@@ -70,12 +70,6 @@ function pathStatus(path: Path, pilot: Pilot | undefined, { tunnels, pilots }: O
   };
 }
 
-/** When the first of a gateway's old keys go, used or not. */
-export function oldKeysEndMs({ ring }: Pilot, { keyOptions }: Site): number | undefined {
-  const ends = ring.older.map(({ supersededMs = 0 }) => supersededMs + keyOptions.keepOldMs);
-  return ends.length > 0 ? Math.min(...ends) : undefined;
-}
-
 export function gatewayStatus(
   { key, name, subject, slice, role, peer, readiness }: Gateway,
   observed: Observed,
@@ -87,7 +81,7 @@ export function gatewayStatus(
   const down = paths.filter(({ state }) => state === "down");
   const partly = down.length < paths.length ? "degraded" : "down";
   const useless = whyUseless(slice, observed.site);
-  const endMs = pilot && oldKeysEndMs(pilot, observed.site);
+  const endMs = pilot && oldKeysEndMs(pilot.ring, observed.site.keyOptions);
   return {
     name,
     ...common,

@@ -1,17 +1,46 @@
 import { problem, type Problem } from "../../native/values/problem.ts";
+import type { Keyring } from "../credentials/keyring.ts";
+import { revocationAnnotation } from "../credentials/revocation.ts";
 import type { Pilots } from "../paths/pilots.ts";
+import type { KeyOptions } from "../settings/paths.ts";
 import type { Site } from "../site/site.ts";
-import { oldKeysEndMs } from "./gateways.ts";
+import type { Gateway } from "../slices/model.ts";
 
-/** Old keys that are still needed when half their time is up. Until then, a change of keys is no problem. */
-export function keyProblems(site: Site, pilots: Pilots, nowMs: number): Problem[] {
-  return site.gateways.flatMap(({ key, subject, peer = "the peer" }) => {
-    const pilot = pilots.of(key);
-    const endMs = pilot && oldKeysEndMs(pilot, site);
-    if (endMs === undefined || endMs - nowMs > site.keyOptions.keepOldMs / 2) return [];
+/** With no deadline set, old keys that are still needed after this long are an error. */
+const overdueMs = 86_400_000;
+
+/** When the first of a gateway's old keys go or, with no deadline set, become an error. */
+export function oldKeysEndMs({ oldSinceMs }: Keyring, { keepOldMs = overdueMs }: KeyOptions): number | undefined {
+  return oldSinceMs === undefined ? undefined : oldSinceMs + keepOldMs;
+}
+
+export function oldKeysProblems(
+  { subject, peer = "the peer" }: Pick<Gateway, "subject" | "peer">,
+  ring: Keyring,
+  { keepOldMs }: KeyOptions,
+  nowMs: number,
+): Problem[] {
+  const { oldSinceMs } = ring;
+  if (oldSinceMs === undefined) return [];
+  const ageMs = nowMs - oldSinceMs;
+  if (keepOldMs !== undefined) {
+    if (ageMs < Math.min(keepOldMs / 2, overdueMs)) return [];
     const message =
-      `The new keys do not work on every path yet, and the old ones go at ${new Date(endMs).toISOString()}. ` +
+      `The new keys do not work on every path yet, and the old ones go at ${new Date(oldSinceMs + keepOldMs).toISOString()}. ` +
       `Give ${peer} its new Secret, or raise keys.keepOldHours.`;
-    return problem("old-keys-expiring", subject, message);
+    return [problem("old-keys-expiring", subject, message)];
+  }
+  const isOverdue = ageMs >= overdueMs;
+  const message =
+    `The new keys do not work on every path ${isOverdue ? "after more than a day" : "yet"}, so the old ones stay valid. ` +
+    `Give ${peer} its new Secret. To end the old keys now, use pair --force --revoke, or annotate this gateway's ` +
+    `Secret with ${revocationAnnotation}=TIME.`;
+  return [{ ...problem("old-keys-in-use", subject, message), severity: isOverdue ? "error" : "warning" }];
+}
+
+export function keyProblems(site: Site, pilots: Pilots, nowMs: number): Problem[] {
+  return site.gateways.flatMap((gateway) => {
+    const ring = pilots.of(gateway.key)?.ring;
+    return ring ? oldKeysProblems(gateway, ring, site.keyOptions, nowMs) : [];
   });
 }

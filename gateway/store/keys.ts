@@ -22,6 +22,9 @@ const storedKeys = z.object({
   owner: z.string(),
   sets: z.array(z.object({ profile, supersededMs: z.number().optional() })),
   ports: z.record(z.string(), z.int()),
+  working: z.int().optional(),
+  revocationId: z.string().optional(),
+  removedMs: z.number().optional(),
 });
 
 export const keysCodec: Codec<ReadonlyMap<string, StoredKeys>> = {

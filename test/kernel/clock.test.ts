@@ -9,6 +9,7 @@ import test from "../support/serial.ts";
 import { ownWallClock } from "../support/wall-clock.ts";
 
 const [minuteMs, hourMs, dayMs] = [60_000, 3_600_000, 86_400_000];
+const severitiesOf = ({ problems }) => problems.map(({ code, severity }) => `${code} ${severity}`);
 
 test("steps of the wall clock cost no packet and no key, and tunnels that a far one ends come back", async (t) => {
   const { lab, alpha, bravo } = await stoppedSites(t);
@@ -28,14 +29,14 @@ test("steps of the wall clock cost no packet and no key, and tunnels that a far 
   };
   const handshakes = () => sites.map(({ daemon }) => daemon.output.split("Control Channel: TLS").length);
   const processes = () => sites.flatMap(({ daemon }) => tunnelsOf(daemon));
-  const stepForward = async (site, peerDays) => {
+  const stepForward = async (site, peerDays, problems = []) => {
     // OpenVPN bridges a renewal with the former key only if that is a minute old. A short step makes it so at the peer.
     await step(
       sites.find((other) => other !== site),
       peerDays + (3 * minuteMs) / dayMs,
     );
     const [before, former] = [processes(), handshakes()];
-    t.deepEqual(codes(await step(site, 100)), []);
+    t.deepEqual(severitiesOf(await step(site, 100)), problems);
     // OpenVPN finds that its hour is up, which shows that it has that time too. The built-in engine's hour is steady.
     if (engine === "openvpn")
       await until("both paths to renew their sessions", () =>
@@ -45,7 +46,7 @@ test("steps of the wall clock cost no packet and no key, and tunnels that a far 
   };
 
   const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 10 });
-  await stepForward(alpha, 0);
+  await stepForward(alpha, 0, ["old-keys-in-use warning"]);
   const status = await alpha.status();
   t.is(keysOf(status), "up old,up old");
   t.is(Math.round((Date.parse(status.gateways[0].oldKeysUntil) - Date.parse(status.time)) / hourMs), 24);

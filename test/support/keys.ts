@@ -8,16 +8,22 @@ import { pathsOf, secretsFile } from "./paths.ts";
 let made = 0;
 
 /** Secrets of a new CA for the slice red of alpha and bravo. None is in use until it is given to its site. */
-export async function newKeys(lab, flags = []) {
-  const out = join(lab.folder, `keys-${++made}`);
+export async function newKeys(lab, flags = [], out = join(lab.folder, `keys-${++made}`)) {
   await lab
     .start(slicegate("pair", "--slice", "red", "--site", "alpha=192.0.2.2", "--site", "bravo", "--out", out, ...flags))
     .succeeds();
   const fileOf = ({ name }) => join(out, name, "red.secrets.yaml");
   return {
+    out,
     secretOf: (site) => readDocuments(fileOf(site))[0],
     giveTo: (site) => writeWhole(secretsFile(site), readFileSync(fileOf(site), "utf8")),
   };
+}
+
+/** How many sets keys.json has for each gateway. */
+export function storedKeySets(site) {
+  const { gateways } = JSON.parse(readFileSync(join(site.files.state, "keys.json"), "utf8"));
+  return Object.values(gateways).map(({ sets }) => sets.length);
 }
 
 export function keysOf(status) {

@@ -50,7 +50,12 @@ export const gatewayStatus = z.object({
   failovers: count.optional().describe("How often traffic has left a path because it failed."),
   mtu: count.optional(),
   certificateExpires: time.optional(),
-  oldKeysUntil: time.optional().describe("Present while older keys than the Secret's are kept."),
+  oldKeysUntil: time
+    .optional()
+    .describe(
+      "Present while older keys than the Secret's are kept. They go at this time if `keys.keepOldHours` is set. " +
+        "If not, they stay while they are needed, and are an error from this time.",
+    ),
   paths: z.array(pathStatus),
 });
 

@@ -1,0 +1,30 @@
+// Which revocation mark each Secret of a new run of `pair` gets.
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { revocationMarkOf } from "../credentials/revocation.ts";
+import { digText } from "../kube/objects.ts";
+import { parseDocuments } from "../sources/documents.ts";
+
+/** What is absent or unreadable holds no mark. `--force` is also the way to replace damaged output. */
+function unlessUnreadable<Item>(read: () => Item[]): Item[] {
+  try {
+    return read();
+  } catch {
+    return [];
+  }
+}
+
+/**
+ * Gives a Secret, by its name, the mark that it has in the earlier output, so that a site that missed the revoking
+ * Secret still revokes. A Secret that is not there gets the latest mark of any other.
+ */
+export function earlierMarks(out: string, fileName: string): (secretName: string) => string | undefined {
+  const secrets = unlessUnreadable(() => readdirSync(out)).flatMap((site) => {
+    const file = join(out, site, fileName);
+    return unlessUnreadable(() => parseDocuments(readFileSync(file, "utf8"), file).documents);
+  });
+  const marks = new Map(secrets.map(({ value }) => [digText(value, "metadata", "name"), revocationMarkOf(value)]));
+  const given = [...marks.values()].filter((mark) => mark !== undefined);
+  const latest = given.sort().at(-1);
+  return (secretName) => (marks.has(secretName) ? marks.get(secretName) : latest);
+}
