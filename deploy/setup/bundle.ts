@@ -29,7 +29,11 @@ async function page(): Promise<string> {
 
 rmSync("dist", { recursive: true, force: true });
 await build({
-  entryPoints: { slicegate: "gateway/cli/main.ts", demo: "deploy/demo/main.ts" },
+  entryPoints: {
+    slicegate: "gateway/cli/main.ts",
+    demo: "deploy/demo/main.ts",
+    "parser-worker": "gateway/sources/parser-worker.ts",
+  },
   outdir: "dist",
   bundle: true,
   // Each command is a chunk, so the daemon does not carry the certificate library that only `pair` needs.

@@ -16,8 +16,8 @@ import type { Worker } from "../hub/worker.ts";
 import { PeerStatusServers } from "../slices/peer-status.ts";
 import { retiredTunnels } from "../slices/plan-filter.ts";
 import { movedUdpFlows } from "../slices/plan-translation.ts";
-import { InputFiles, type InputPaths, type Inputs } from "../sources/inputs.ts";
-import { watchInputs } from "../sources/watch.ts";
+import type { InputPaths, Inputs } from "../sources/inputs.ts";
+import type { InputWatch } from "../sources/watch.ts";
 import { buildStatus } from "../status/build.ts";
 import { deviceStatuses } from "../status/devices.ts";
 import { noDurations, withDuration } from "../status/durations.ts";
@@ -51,6 +51,9 @@ const resyncMs = 30_000;
 export interface DaemonParts {
   options: InputPaths & SiteOptions;
   store: Store;
+  /** It has been opened, which gave `firstInputs`. */
+  inputWatch: InputWatch;
+  firstInputs: Inputs;
   engine: Engine;
   /** Present if there is an API server. */
   worker?: Worker;
@@ -60,7 +63,6 @@ export interface DaemonParts {
 /** Events only mark the state dirty; one loop plans and applies it. */
 export class Daemon {
   readonly events: EventLog;
-  private readonly files: InputFiles;
   private readonly kernel: SiteKernel;
   private readonly tunnels: Tunnels;
   private readonly steerer: Steerer;
@@ -71,7 +73,6 @@ export class Daemon {
     onRepaired: (message) => this.events.repaired(message),
     onPeace: () => this.announce(),
   });
-  private readonly stopWatchingInputs: () => void;
   private watch: KernelWatch | undefined;
   private nextPass: NodeJS.Timeout | undefined;
   private inputs: Inputs;
@@ -86,7 +87,7 @@ export class Daemon {
     return { up: course?.isUp ?? false, rttMs: pathRoundTripMs(course) };
   });
   private readonly sourceReads = new Loop(async () => {
-    this.accept(this.files.refresh(this.inputs));
+    this.accept(this.parts.inputWatch.files.refresh(this.inputs));
     await sleep(passPauseMs);
   });
   /** A status speaks of everything. While a large site's paths move, one for each would hold up the others. */
@@ -98,12 +99,13 @@ export class Daemon {
   private passCount = 0;
   private passDurations = noDurations;
   private readonly fileChanges = { read: 0, passed: 0 };
+  /** The number of the last change of the files in which no removal was waiting for its grace. */
+  private lastFinalChange = 0;
   private ready = false;
 
   constructor(private readonly parts: DaemonParts) {
-    const { options, store, engine, log } = parts;
+    const { store, engine, log } = parts;
     this.events = new EventLog(log);
-    this.files = new InputFiles(options, store.sources.value, parts.worker?.sources);
     this.kernel = new SiteKernel(store.host, (entry) => this.repairs.note(entry));
     this.tunnels = new Tunnels(engine, () => this.steerer.loop.request());
     this.steerer = new Steerer({
@@ -124,12 +126,7 @@ export class Daemon {
       () => this.wayOut,
       () => this.passes.request(),
     );
-    // Watch before reading, or a change between the two is missed.
-    this.stopWatchingInputs = watchInputs(options, () => {
-      this.fileChanges.read++;
-      this.accept(this.files.read());
-    });
-    this.inputs = this.files.read();
+    this.inputs = parts.firstInputs;
     if (!this.inputs.complete) throw new Failure(this.inputs.problems.map(({ message }) => message).join("\n"));
     this.network = this.kernel.network();
     this.site = this.resolve();
@@ -153,13 +150,18 @@ export class Daemon {
       tunnelsStarted: () => this.tunnels.started(),
       onSources: () => this.sourceReads.request(),
     });
+    this.parts.inputWatch.start((inputs, isFinal) => {
+      this.fileChanges.read++;
+      if (isFinal) this.lastFinalChange = this.fileChanges.read;
+      this.accept(inputs);
+    });
     this.sourceReads.request();
     this.passes.request();
   }
 
   /** Leaves the kernel as it is: forwarding goes on, and slices stay closed. */
   async stop(): Promise<void> {
-    this.stopWatchingInputs();
+    this.parts.inputWatch.stop();
     this.watch?.stop();
     this.watch = undefined;
     await Promise.all([this.passes.stop(), this.deviceReads.stop(), this.sourceReads.stop()]);
@@ -292,11 +294,11 @@ export class Daemon {
     await this.deviceReads.catchUp();
     await this.steerer.loop.catchUp();
     const startMs = performance.now();
-    const { read } = this.fileChanges;
+    const { lastFinalChange } = this;
     await this.repairs.during(() => this.reportingFailure(() => this.converge()));
     this.passDurations = withDuration(this.passDurations, (performance.now() - startMs) / 1000);
     this.passCount++;
-    this.fileChanges.passed = read;
+    this.fileChanges.passed = lastFinalChange;
     this.announce();
     const failed = this.steerer.failures.length > 0 || this.passProblems.some(({ code }) => code === "kernel-refused");
     this.nextPass = setTimeout(
@@ -322,7 +324,7 @@ export class Daemon {
 
     const network = (this.network = this.kernel.network());
     const site = (this.site = this.resolve());
-    const sources = this.files.memory;
+    const sources = this.parts.inputWatch.files.memory;
     const remember = (): void => {
       store.sources.save(sources);
       store.site.save(site.memory);

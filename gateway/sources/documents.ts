@@ -61,9 +61,18 @@ interface Reading {
   error?: YAMLError;
 }
 
+const valuesByLocator = new WeakMap<ParsedDocument["locate"], unknown>();
+
+/** The whole document that this `locate` came with. */
+export function documentValueOf({ locate }: Pick<ParsedDocument, "locate">): unknown {
+  return valuesByLocator.get(locate);
+}
+
 /** A function of its own, so that the result holds on to nothing else of the parsing. */
-function locator(file: string, lines: LineCounter, root: Node | null): ParsedDocument["locate"] {
-  return (path) => `${file}:${lines.linePos(offsetOf(root, path)).line}`;
+function located(value: unknown, file: string, lines: LineCounter, root: Node | null): ParsedDocument {
+  const locate = (path: FieldPath): string => `${file}:${lines.linePos(offsetOf(root, path)).line}`;
+  valuesByLocator.set(locate, value);
+  return { value, locate };
 }
 
 function parseStrictly(text: string, file: string): Reading {
@@ -75,7 +84,7 @@ function parseStrictly(text: string, file: string): Reading {
       if (document.errors[0]) throw document.errors[0];
       aliases.expand(document);
       const value: unknown = document.toJS();
-      if (value !== null) reading.documents.push({ value, locate: locator(file, lines, document.contents) });
+      if (value !== null) reading.documents.push(located(value, file, lines, document.contents));
     } catch (error) {
       if (error instanceof PastLimit) throw error;
       // The library throws plain errors too, as for a merge of something that is no mapping.

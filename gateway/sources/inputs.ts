@@ -1,33 +1,23 @@
-import { existsSync } from "node:fs";
-import { dirname, join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { parseDownwardApi } from "../../cnf/annotations/downward-api.ts";
-import { readPodDevices, type PodDevice } from "../../cnf/annotations/pod-devices.ts";
-import type { RoutingIntent } from "../../cnf/intent.ts";
+import type { PodDevice } from "../../cnf/annotations/pod-devices.ts";
+import { noIntent, type RoutingIntent } from "../../cnf/intent.ts";
 import { purposeLabel } from "../../cnf/sdewan/reader.ts";
-import { parseMwan3Syntax, readMwan3 } from "../../cnf/uci/mwan3.ts";
 import { parseAddress, prefixFrom, type Prefix } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import type { Outcome, Problem } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { resolveClaim } from "../settings/claim.ts";
-import { defaultSettings, parseSettings, type Settings } from "../settings/settings.ts";
-import { LastGood } from "../../native/values/last-good.ts";
+import { defaultSettings, type Settings } from "../settings/settings.ts";
 import type { SourceMemory } from "../store/memory.ts";
-import { ResourceFolder } from "./resource-folder.ts";
+import type { Grace } from "./grace.ts";
+import { listResourceFiles, singleFilesOf, unreadableFolder, type InputPaths, type SingleFile } from "./input-paths.ts";
+import { parseInput, type InputValues, type Parsed } from "./parsers.ts";
+import { ResourceFolder, type ResourceFile } from "./resource-folder.ts";
 import { apiKeyPrefix, type ResourceSource } from "./source.ts";
 import { readTextFile } from "./text-file.ts";
 
-export const defaultAnnotationsFile = "/tmp/podinfo/annotations";
-
-export interface InputPaths {
-  config?: string;
-  annotations?: string;
-  mwan3?: string;
-  resources?: string;
-  purpose?: string;
-}
+export { defaultAnnotationsFile, labelsFileBeside, type InputPaths } from "./input-paths.ts";
 
 export interface Inputs {
   settings: Settings;
@@ -48,20 +38,10 @@ export interface Inputs {
   partial: boolean;
 }
 
-function parseAnnotations(text: string, file: string): Outcome<PodDevice[]> {
-  const { value, problems } = parseDownwardApi(text, file);
-  return value ? readPodDevices(value, file) : { problems };
-}
-
-/** A downwardAPI volume with the annotations can hold the labels too. */
-export function labelsFileBeside(annotationsFile: string): string {
-  return join(dirname(annotationsFile), "labels");
-}
-
-function readPodLabels(annotationsFile: string | undefined): Map<string, string> {
-  const text = annotationsFile && readTextFile(labelsFileBeside(annotationsFile)).value;
-  return new Map([...(parseDownwardApi(text ?? "", "labels").value ?? [])].map(([key, { value }]) => [key, value]));
-}
+/** A single file is left out if no flag names it and it is not there. */
+export type ParsedFiles = { [Kind in SingleFile["kind"]]?: Parsed<InputValues[Kind]> } & {
+  resources: Outcome<ResourceFile[]>;
+};
 
 /** In a pod, the API's address stands for the Service range, which no object tells. */
 function serviceAddress(): Prefix[] {
@@ -83,9 +63,25 @@ function withoutDuplicates(resources: readonly Resource[]): Required<Outcome<Res
   return { value: [...first.values()], problems };
 }
 
-/** Reads the input files and the other sources. A file that goes bad is replaced by its last good version. */
+function readResourceFiles(folder: string | undefined): Outcome<ResourceFile[]> {
+  if (folder === undefined) return { value: [], problems: [] };
+  let files: string[];
+  try {
+    files = listResourceFiles(folder);
+  } catch (error) {
+    return unreadableFolder(folder, error);
+  }
+  const value = files.map((file) => {
+    const parsed = parseInput({ kind: "resources", text: readTextFile(file), lastGood: new Map() });
+    return { file, resources: parsed.value ?? [], problems: parsed.problems, endsMidLine: false };
+  });
+  return { value, problems: [] };
+}
+
+/** Joins the input files and the other sources. A file that goes bad is replaced by its last good version. */
 export class InputFiles {
-  private texts: SourceMemory["texts"];
+  lastGoodTexts: SourceMemory["texts"];
+  private readonly folder: ResourceFolder | undefined;
   private readonly sources: ResourceSource[];
 
   constructor(
@@ -93,16 +89,17 @@ export class InputFiles {
     memory: SourceMemory,
     servers: readonly ResourceSource[] = [],
   ) {
-    this.texts = memory.texts;
+    this.lastGoodTexts = memory.texts;
     const files = new Map([...memory.files].filter(([key]) => !key.startsWith(apiKeyPrefix)));
-    this.sources = [...(paths.resources === undefined ? [] : [new ResourceFolder(paths.resources, files)]), ...servers];
+    this.folder = paths.resources === undefined ? undefined : new ResourceFolder(files);
+    this.sources = this.folder ? [this.folder, ...servers] : [...servers];
   }
 
   get memory(): SourceMemory {
-    return { texts: this.texts, files: new Map(this.sources.flatMap(({ lastGood }) => [...lastGood])) };
+    return { texts: this.lastGoodTexts, files: new Map(this.sources.flatMap(({ lastGood }) => [...lastGood])) };
   }
 
-  /** The inputs with the sources read again and the other files as they were. The same value if nothing is new. */
+  /** The inputs with the API servers read again and the files as they were. The same value if nothing is new. */
   refresh(former: Inputs): Inputs {
     const fresh = this.withResources(former);
     const isSame =
@@ -115,34 +112,33 @@ export class InputFiles {
     return isSame ? former : fresh;
   }
 
+  /** Reads and parses every file now, with no grace. The daemon has an `InputWatch` instead. */
   read(): Inputs {
-    const lastGood = new LastGood(this.texts);
-    const readFile = <Value>(
-      key: string,
-      file: string | undefined,
-      parse: (text: string, file: string) => Outcome<Value>,
-      absent: Value,
-    ): Outcome<Value> =>
-      file === undefined
-        ? { value: absent, problems: [] }
-        : lastGood.read(key, readTextFile(file), (text) => parse(text, file));
+    const files: ParsedFiles = { resources: readResourceFiles(this.paths.resources) };
+    for (const { kind, file, isOptional } of singleFilesOf(this.paths)) {
+      const text = readTextFile(file);
+      if (!(isOptional && text.isMissing))
+        Object.assign(files, { [kind]: parseInput({ kind, text, lastGood: this.lastGoodTexts }) });
+    }
+    return this.take(files);
+  }
 
-    const annotationsFile =
-      this.paths.annotations ?? (existsSync(defaultAnnotationsFile) ? defaultAnnotationsFile : undefined);
-    const settings = readFile("settings", this.paths.config, parseSettings, defaultSettings);
-    const annotations = readFile("annotations", annotationsFile, parseAnnotations, []);
-    const sections = readFile("mwan3", this.paths.mwan3, parseMwan3Syntax, []);
-    const mwan3 = readMwan3(sections.value ?? [], this.paths.mwan3 ?? "", lastGood);
-    const claim = resolveClaim(settings.value ?? defaultSettings, mwan3.value.markMask);
-    this.texts = lastGood.kept;
-    const files = [settings, annotations, sections, mwan3, claim];
+  /** The inputs with these files. A resource that they lack stays for as long as `grace` holds it. */
+  take({ settings, annotations, labels, mwan3, resources }: ParsedFiles, grace?: Grace): Inputs {
+    this.folder?.take(resources, grace);
+    this.lastGoodTexts = new Map(
+      [settings, annotations, labels, mwan3].flatMap((parsed) => [...(parsed?.lastGood ?? [])]),
+    );
+    const claim = resolveClaim(settings?.value ?? defaultSettings, mwan3?.value?.markMask);
+    // The labels are only a hint of the purpose, and nothing is refused for them.
+    const files: Outcome<unknown>[] = [settings, annotations, mwan3, claim].filter((file) => file !== undefined);
     return this.withResources({
-      settings: settings.value ?? defaultSettings,
+      settings: settings?.value ?? defaultSettings,
       claim: claim.value,
-      mwan3: mwan3.value,
-      podDevices: annotations.value ?? [],
-      podLabels: readPodLabels(annotationsFile),
-      inPod: annotationsFile !== undefined || process.env.KUBERNETES_SERVICE_HOST !== undefined,
+      mwan3: mwan3?.value ?? noIntent,
+      podDevices: annotations?.value ?? [],
+      podLabels: (annotations && labels?.value) ?? new Map(),
+      inPod: annotations !== undefined || process.env.KUBERNETES_SERVICE_HOST !== undefined,
       files: {
         problems: files.flatMap(({ problems }) => problems),
         complete: files.every(({ value }) => value !== undefined),

@@ -1,78 +1,113 @@
-import { readdirSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { distinct } from "../../native/values/diff.ts";
-import { reasonOf } from "../../native/values/failure.ts";
-import { hasErrors, problem, type Outcome, type Problem } from "../../native/values/problem.ts";
-import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { keptRunning } from "../../native/values/last-good.ts";
-import { parseResourceFile } from "./resources.ts";
+import { hasErrors, type Outcome, type Problem } from "../../native/values/problem.ts";
+import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { losesFields } from "./cut-short.ts";
+import type { Grace } from "./grace.ts";
 import type { ResourceSource } from "./source.ts";
-import { readTextFile } from "./text-file.ts";
 
-const deepestLevel = 4;
-
-/** Names that start with a dot are editors' drafts and the kubelet's `..data`, which the other names link into. */
-export function listResourceFiles(folder: string, level: number = 0): string[] {
-  return readdirSync(folder)
-    .filter((name) => !name.startsWith(".") && name !== "lost+found")
-    .sort()
-    .map((name) => join(folder, name))
-    .flatMap((path) => {
-      if (/\.(ya?ml|json)$/i.test(path)) return path;
-      const isFolder = statSync(path, { throwIfNoEntry: false })?.isDirectory();
-      return isFolder && level < deepestLevel ? listResourceFiles(path, level + 1) : [];
-    });
+export interface ResourceFile {
+  file: string;
+  resources: readonly Resource[];
+  problems: readonly Problem[];
+  endsMidLine: boolean;
 }
 
-type ParsedFile = ReturnType<typeof parseResourceFile> & { text?: string };
+type ByFile = ReadonlyMap<string, Resource[]>;
 
-/** The resources in `--resources`. */
+/** The current items, and each kept former item after the one that it followed. The order of rules depends on this. */
+function withKept<Item>(
+  current: readonly Item[],
+  former: readonly Item[],
+  keyOf: (item: Item) => string,
+  isKept: (item: Item) => boolean,
+): Item[] {
+  const present = new Set(current.map(keyOf));
+  const leading: Item[] = [];
+  const following = new Map<string, Item[]>();
+  let place = leading;
+  for (const item of distinct(former, keyOf)) {
+    if (present.has(keyOf(item))) following.set(keyOf(item), (place = []));
+    else if (isKept(item)) place.push(item);
+  }
+  return [...leading, ...current.flatMap((item) => [item, ...(following.get(keyOf(item)) ?? [])])];
+}
+
+/** Of two resources with one key, the first is in use. */
+function inUseByKey(files: ByFile): Map<string, Resource> {
+  const reversed = [...files.values()].flat().toReversed();
+  return new Map(reversed.map((resource) => [resourceKey(resource), resource]));
+}
+
+/**
+ * Puts back, for the grace, each resource that no file has any more, and the former version of each that may be cut
+ * short. `unfinished` holds the resources that end in the middle of a line.
+ */
+function withGrace(current: ByFile, former: ByFile, unfinished: ReadonlySet<Resource>, grace: Grace): ByFile {
+  const currentVersions = inUseByKey(current);
+  const heldVersions = new Map<Resource, Resource>();
+  const heldKeys = new Set<string>();
+  for (const [key, before] of inUseByKey(former)) {
+    const now = currentVersions.get(key);
+    if (now === before) continue;
+    if (!now) {
+      grace.carry(`cut ${key}`);
+      if (grace.holds(`gone ${key}`)) heldKeys.add(key);
+      continue;
+    }
+    const mayBeCut = unfinished.has(now)
+      ? !isDeepStrictEqual(before.body, now.body)
+      : losesFields(before.body, now.body);
+    if (mayBeCut && grace.holds(`cut ${key}`)) heldVersions.set(now, before);
+  }
+  if (heldKeys.size + heldVersions.size === 0) return current;
+
+  const isHeld = (resource: Resource): boolean => heldKeys.has(resourceKey(resource));
+  const files = withKept([...current.keys()], [...former.keys()], String, (file) => !!former.get(file)?.some(isHeld));
+  return new Map(
+    files.map((file) => {
+      const resources = (current.get(file) ?? []).map((resource) => heldVersions.get(resource) ?? resource);
+      return [file, withKept(resources, former.get(file) ?? [], resourceKey, isHeld)];
+    }),
+  );
+}
+
+/** The resources in `--resources`, as they were last taken in. */
 export class ResourceFolder implements ResourceSource {
-  /** An unchanged file gives the same objects again, which lets later steps skip their work. */
-  private parsed = new Map<string, ParsedFile>();
-
   /** Some file is broken, and nothing is known of what it held. */
   isPartial = false;
+  private outcome: Outcome<Resource[]> = { problems: [] };
 
   /** `lastGood` holds each file's resources from the last time that it was read. */
-  constructor(
-    private readonly folder: string,
-    public lastGood: ReadonlyMap<string, Resource[]>,
-  ) {}
+  constructor(public lastGood: ByFile) {}
 
   read(): Outcome<Resource[]> {
-    let files: string[];
-    try {
-      files = listResourceFiles(this.folder);
-    } catch (error) {
-      const message = `${this.folder}: ${reasonOf(error)}. Give --resources a folder that can be read.`;
-      const unreadable = problem("file-unreadable", { object: `File/${this.folder}` }, message);
-      // A folder that cannot be read is not an empty one.
-      if (this.lastGood.size === 0) return { problems: [unreadable] };
-      return { value: [...this.lastGood.values()].flat(), problems: [keptRunning(unreadable)] };
-    }
-
-    this.parsed = new Map(files.map((file) => [file, this.parse(file)]));
-    const problems: Problem[] = [];
-    const kept = new Map<string, Resource[]>();
-    const wasRead = new Set([...this.lastGood].flatMap(([file, resources]) => (resources.length > 0 ? file : [])));
-    for (const [file, parsed] of this.parsed) {
-      // What a broken file held stays, as the broken part may be any of it.
-      const former = hasErrors(parsed.problems) ? (this.lastGood.get(file) ?? []) : [];
-      const present = new Set(parsed.resources.map(resourceKey));
-      const lost = distinct(former, resourceKey).filter((resource) => !present.has(resourceKey(resource)));
-      kept.set(file, [...parsed.resources, ...lost]);
-      problems.push(...(lost.length > 0 ? parsed.problems.map(keptRunning) : parsed.problems));
-    }
-    this.lastGood = kept;
-    this.isPartial = [...this.parsed].some(([file, parsed]) => hasErrors(parsed.problems) && !wasRead.has(file));
-    return { value: [...kept.values()].flat(), problems };
+    return this.outcome;
   }
 
-  private parse(file: string): ParsedFile {
-    const { value: text, problems } = readTextFile(file);
-    if (text === undefined) return { resources: [], problems };
-    const known = this.parsed.get(file);
-    return known?.text === text ? known : { text, ...parseResourceFile(text, file) };
+  /** With no `grace`, what the files lack is gone at once. */
+  take({ value: files, problems: unreadable }: Outcome<ResourceFile[]>, grace?: Grace): void {
+    const former = this.lastGood;
+    if (!files) {
+      // A folder that cannot be read is not an empty one.
+      const value = former.size === 0 ? undefined : [...former.values()].flat();
+      this.outcome = { value, problems: value ? unreadable.map(keptRunning) : unreadable };
+      return;
+    }
+
+    const problems: Problem[] = [];
+    const current = new Map<string, Resource[]>();
+    for (const { file, resources, problems: own } of files) {
+      // What a broken file held stays, as the broken part may be any of it.
+      const before = hasErrors(own) ? former.get(file) : undefined;
+      const kept = before ? withKept(resources, before, resourceKey, () => true) : [...resources];
+      current.set(file, kept);
+      problems.push(...(kept.length > resources.length ? own.map(keptRunning) : own));
+    }
+    const unfinished = new Set(files.flatMap((file) => (file.endsMidLine ? file.resources.slice(-1) : [])));
+    this.lastGood = grace ? withGrace(current, former, unfinished, grace) : current;
+    this.isPartial = files.some(({ file, problems: own }) => hasErrors(own) && !former.get(file)?.length);
+    this.outcome = { value: [...this.lastGood.values()].flat(), problems };
   }
 }

@@ -1,8 +1,31 @@
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync, statSync, type Stats } from "node:fs";
+import { readFile } from "node:fs/promises";
 import { grouped } from "../../native/values/extent.ts";
 import { reasonOf } from "../../native/values/failure.ts";
 import { limits } from "../../native/values/limits.ts";
-import { problem, refusal, type Outcome } from "../../native/values/problem.ts";
+import { problem, type Outcome, type ProblemCode } from "../../native/values/problem.ts";
+
+/** A file's text, or why there is none. */
+export interface FileText extends Outcome<string> {
+  file: string;
+  isMissing?: boolean;
+}
+
+function refused(file: string, code: ProblemCode, message: string): FileText {
+  return { file, problems: [problem(code, { object: `File/${file}` }, `${file}: ${message}`)] };
+}
+
+export function unreadableFile(file: string, error: unknown): FileText {
+  const isMissing = (error as NodeJS.ErrnoException).code === "ENOENT";
+  return { ...refused(file, "file-unreadable", `${reasonOf(error)}. Check the path and its permissions.`), isMissing };
+}
+
+function refusedUnread(file: string, stats: Stats): FileText | undefined {
+  // Reading a pipe or a device could wait for ever.
+  if (!stats.isFile()) return refused(file, "file-unreadable", "expected a file. Check the path.");
+  if (stats.size <= limits.fileBytes) return undefined;
+  return refused(file, "limit-exceeded", `an input file may have at most ${limits.fileBytes / 2 ** 20} MiB. Split it.`);
+}
 
 function hasTooManyLines(text: string): boolean {
   return (
@@ -10,26 +33,27 @@ function hasTooManyLines(text: string): boolean {
   );
 }
 
-export function readTextFile(file: string): Outcome<string> {
-  const subject = { object: `File/${file}` };
+function decoded(file: string, bytes: Buffer): FileText {
+  const text = new TextDecoder().decode(bytes);
+  if (text.includes("\0")) return refused(file, "syntax-invalid", "expected UTF-8 text. Save it as UTF-8, not UTF-16.");
+  if (!hasTooManyLines(text)) return { file, value: text, problems: [] };
+  const message = `an input file may have at most ${grouped(limits.fileLines)} lines. Split it.`;
+  return refused(file, "limit-exceeded", message);
+}
+
+export function readTextFile(file: string): FileText {
   try {
-    const stats = statSync(file);
-    // Reading a pipe or a device could wait for ever.
-    if (!stats.isFile())
-      return refusal(problem("file-unreadable", subject, `${file}: expected a file. Check the path.`));
-    if (stats.size > limits.fileBytes) {
-      const message = `${file}: an input file may have at most ${limits.fileBytes / 2 ** 20} MiB. Split it.`;
-      return refusal(problem("limit-exceeded", subject, message));
-    }
-    const text = new TextDecoder().decode(readFileSync(file));
-    if (text.includes("\0"))
-      return refusal(problem("syntax-invalid", subject, `${file}: expected UTF-8 text. Save it as UTF-8, not UTF-16.`));
-    if (!hasTooManyLines(text)) return { value: text, problems: [] };
-    const message = `${file}: an input file may have at most ${grouped(limits.fileLines)} lines. Split it.`;
-    return refusal(problem("limit-exceeded", subject, message));
+    return refusedUnread(file, statSync(file)) ?? decoded(file, readFileSync(file));
   } catch (error) {
-    return refusal(
-      problem("file-unreadable", subject, `${file}: ${reasonOf(error)}. Check the path and its permissions.`),
-    );
+    return unreadableFile(file, error);
+  }
+}
+
+/** As `readTextFile`, but the thread does not wait for the disk. */
+export async function loadTextFile(file: string, stats: Stats): Promise<FileText> {
+  try {
+    return refusedUnread(file, stats) ?? decoded(file, await readFile(file));
+  } catch (error) {
+    return unreadableFile(file, error);
   }
 }

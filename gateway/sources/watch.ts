@@ -1,59 +1,130 @@
-import { statSync, watch, type FSWatcher } from "node:fs";
-import { dirname } from "node:path";
-import { defaultAnnotationsFile, labelsFileBeside, type InputPaths } from "./inputs.ts";
-import { listResourceFiles } from "./resource-folder.ts";
+import { watch, type FSWatcher } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Loop } from "../site/loop.ts";
+import { FileScan } from "./file-scan.ts";
+import { Grace, graceMs, type ReadingTime } from "./grace.ts";
+import type { InputPaths } from "./input-paths.ts";
+import type { InputFiles, Inputs } from "./inputs.ts";
+import { SnapshotParser } from "./snapshot-parser.ts";
 
-/** An editor empties a file and then fills it. Read in between, it would say that all of its resources are gone. */
+/** Files that change together are taken together, once they have been at rest for this long. */
 const settleMs = 100;
-/** Catches what the folders' events miss: a link's target, a subfolder, a folder that was replaced or came later. */
-const pollMs = 1000;
+/** A file that never comes to rest holds back the changes for no longer than this. */
+const longestSettleMs = 400;
+/** Catches what the folders' events miss, such as a change of a link's target. */
+const pollMs = 500;
+/** With thousands of files, polls rest for this many times as long as they work. */
+const pollRestFactor = 20;
+const eventPauseMs = 10;
+const retryMs = 5000;
 
-function attempt<Value>(action: () => Value): Value | undefined {
-  try {
-    return action();
-  } catch {
-    // Reading the inputs reports what is wrong with a path.
-    return undefined;
+/** `isFinal` is false while a removal waits for its grace. The inputs come again when that has ended. */
+export type InputsListener = (inputs: Inputs, isFinal: boolean) => void;
+
+/** Gives the inputs anew whenever their files have changed. */
+export class InputWatch {
+  private readonly scan: FileScan;
+  private readonly parser: SnapshotParser;
+  private readonly looks = new Loop(() => this.look());
+  private readonly watchers = new Map<string, { identity: string; watcher: FSWatcher }>();
+  private listener: InputsListener | undefined;
+  private grace: Grace | undefined;
+  /** When the files changed, since they were last taken. */
+  private changes: { firstMs: number; lastMs: number } | undefined;
+  private retryDueMs = Infinity;
+  private timer: NodeJS.Timeout | undefined;
+
+  constructor(
+    paths: InputPaths,
+    readonly files: InputFiles,
+  ) {
+    this.scan = new FileScan(paths);
+    this.parser = new SnapshotParser(paths);
   }
-}
 
-/** Calls `onChange` once the input files have changed and come to rest. Returns the way to stop. */
-export function watchInputs(paths: InputPaths, onChange: () => void): () => void {
-  const { resources } = paths;
-  const annotations = paths.annotations ?? defaultAnnotationsFile;
-  const files = [paths.config ?? [], paths.mwan3 ?? [], annotations, labelsFileBeside(annotations)].flat();
-  const fingerprint = (): string => {
-    const listed = resources === undefined ? [] : attempt(() => listResourceFiles(resources));
-    const stamps = [...files, ...(listed ?? [])].map((file) => {
-      const stats = attempt(() => statSync(file, { throwIfNoEntry: false }));
-      return [file, stats?.ino, stats?.size, stats?.ctimeMs];
-    });
-    return JSON.stringify([listed === undefined, stamps]);
-  };
+  /**
+   * The first reading. If the files were changed a moment ago and lack something, they may be in the middle of being
+   * written, and this waits for the rest of the grace at most.
+   */
+  async open(): Promise<Inputs> {
+    const startMs = performance.now();
+    for (;;) {
+      const readMs = performance.now();
+      await this.scan.look();
+      const changedMs = readMs - Math.max(0, Date.now() - this.scan.newestChangeMs);
+      const inputs = await this.take({ readMs, changedMs });
+      const isMissing = !inputs.complete && inputs.problems.some(({ code }) => code === "file-unreadable");
+      const mayReturn = isMissing ? readMs < changedMs + graceMs : !this.isFinal;
+      if (!mayReturn || readMs >= startMs + graceMs) return inputs;
+      await sleep(settleMs);
+    }
+  }
 
-  let reported = fingerprint();
-  let settling: NodeJS.Timeout | undefined;
-  const look = (): void => {
-    if (settling) return;
-    const seen = fingerprint();
-    if (seen === reported) return;
-    settling = setTimeout(() => {
-      settling = undefined;
-      if (fingerprint() !== seen) return look();
-      reported = seen;
-      onChange();
-    }, settleMs);
-  };
+  start(listener: InputsListener): void {
+    this.listener = listener;
+    this.parser.leaveMainThread();
+    this.looks.request();
+  }
 
-  // The kubelet swaps a link beside the file, so it is the folder that must be watched.
-  const folders = new Set([...files.map((file) => dirname(file)), resources ?? []].flat());
-  const watchers = [...folders].flatMap(
-    (folder): FSWatcher[] => attempt(() => [watch(folder, look).on("error", look)]) ?? [],
-  );
-  const poll = setInterval(look, pollMs);
-  return () => {
-    clearInterval(poll);
-    clearTimeout(settling);
-    for (const watcher of watchers) watcher.close();
-  };
+  /** Waits for no look, as that may be waiting for the disk. */
+  stop(): void {
+    this.listener = undefined;
+    void this.looks.stop();
+    this.parser.stop();
+    clearTimeout(this.timer);
+    this.watchFolders(new Map());
+  }
+
+  private get isFinal(): boolean {
+    return (this.grace?.dueMs ?? Infinity) === Infinity;
+  }
+
+  private get dueMs(): number {
+    const { changes } = this;
+    const settledMs = changes ? Math.min(changes.lastMs + settleMs, changes.firstMs + longestSettleMs) : Infinity;
+    return Math.min(settledMs, this.grace?.dueMs ?? Infinity, this.retryDueMs);
+  }
+
+  private async look(): Promise<void> {
+    const readMs = performance.now();
+    if (await this.scan.look()) this.changes = { firstMs: this.changes?.firstMs ?? readMs, lastMs: readMs };
+    const lookMs = performance.now() - readMs;
+    if (readMs >= this.dueMs) {
+      const inputs = await this.take({ readMs, changedMs: readMs });
+      this.listener?.(inputs, this.isFinal);
+      // The scan may have left a newer text unread until this one was taken.
+      this.looks.request();
+    }
+    if (!this.listener) return;
+    this.watchFolders(this.scan.folders);
+    clearTimeout(this.timer);
+    const waitMs = Math.min(this.dueMs - performance.now(), Math.max(pollMs, pollRestFactor * lookMs));
+    this.timer = setTimeout(() => this.looks.request(), Math.max(1, Math.ceil(waitMs)));
+    await sleep(eventPauseMs);
+  }
+
+  private async take(time: ReadingTime): Promise<Inputs> {
+    this.changes = undefined;
+    const grace = (this.grace = new Grace(time, this.grace));
+    const parsed = await this.parser.parse(this.scan.take(), this.files.lastGoodTexts, grace);
+    this.retryDueMs = this.parser.hasFailed ? performance.now() + retryMs : Infinity;
+    return this.files.take(parsed, grace);
+  }
+
+  private watchFolders(folders: ReadonlyMap<string, string>): void {
+    for (const [folder, { identity, watcher }] of this.watchers) {
+      if (folders.get(folder) === identity) continue;
+      watcher.close();
+      this.watchers.delete(folder);
+    }
+    const request = (): void => this.looks.request();
+    for (const [folder, identity] of folders) {
+      if (this.watchers.has(folder)) continue;
+      try {
+        this.watchers.set(folder, { identity, watcher: watch(folder, request).on("error", request) });
+      } catch {
+        // The poll sees its changes too.
+      }
+    }
+  }
 }

@@ -1,0 +1,48 @@
+// A file that is cut short may still parse. These tell a version that may be such from one that only adds or edits.
+import { isMapping } from "../../native/values/conform.ts";
+import { TimeSlice } from "../../native/values/time-slice.ts";
+
+/** Whether the text may stop in the middle of a value, as `port: 300` for `port: 30001`. */
+export function endsMidLine(text: string): boolean {
+  return text !== "" && !"\r\n}]\"'".includes(text.slice(-1));
+}
+
+/** Whether a resource's next version lacks a field, or the end of a list. */
+export function losesFields(former: unknown, next: unknown): boolean {
+  if (former === null || former === undefined) return false;
+  if (next === null || next === undefined) return true;
+  if (Array.isArray(former) && Array.isArray(next))
+    return next.length === former.length ? losesFields(former.at(-1), next.at(-1)) : next.length < former.length;
+  if (!isMapping(former)) return false;
+  return !isMapping(next) || Object.entries(former).some(([key, value]) => losesFields(value, next[key]));
+}
+
+/** A text without its values. */
+export interface Outline {
+  /** How many lines start with each key, section or option. */
+  heads: ReadonlyMap<string, number>;
+  endsMidLine: boolean;
+  /** It is one mapping in braces, as JSON is, and would not parse if it were cut. */
+  isBraced: boolean;
+}
+
+/** An mwan3 section or option, a key of YAML or of the annotations, or a list's dash. */
+const lineHead = /^[ \t]*(config[ \t].*|(?:option|list)[ \t]+\S+|[^\s#][^\r\n:=]*[:=]|-)/gm;
+
+export async function outlineOf(text: string): Promise<Outline> {
+  const heads = new Map<string, number>();
+  const slice = new TimeSlice();
+  for (const [, head = ""] of text.matchAll(lineHead)) {
+    heads.set(head, (heads.get(head) ?? 0) + 1);
+    await slice.pause();
+  }
+  return { heads, endsMidLine: endsMidLine(text), isBraced: text.startsWith("{") && text.trimEnd().endsWith("}") };
+}
+
+/** Whether the next version of the settings, the annotations or an mwan3 file lacks a line, or a line's end. */
+export function losesLines(former: Outline, next: Outline): boolean {
+  if (next.isBraced) return false;
+  if (next.endsMidLine && !former.endsMidLine) return true;
+  for (const [head, count] of former.heads) if ((next.heads.get(head) ?? 0) < count) return true;
+  return false;
+}

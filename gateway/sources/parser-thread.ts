@@ -1,0 +1,85 @@
+import { once } from "node:events";
+import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
+import type { Worker } from "node:worker_threads";
+import { Failure, messageOf } from "../../native/values/failure.ts";
+import { TimeSlice } from "../../native/values/time-slice.ts";
+import type { ParseAnswer } from "./parser-worker.ts";
+import { parseInput, type InputKind, type InputValues, type Parsed, type ParseJob } from "./parsers.ts";
+import { unpack } from "./portable.ts";
+
+/** Within both limits, parsing takes less time than starting a thread does: some tens of milliseconds. */
+const small = { characters: 128 * 1024, marks: 1500 } as const;
+/** A thread that has had no job for this long ends, and its memory is free again. */
+const idleMs = 2000;
+
+/** Whether the text is sure to be parsed quickly. */
+function isSmall(text: string = ""): boolean {
+  if (text.length > small.characters) return false;
+  // An anchor can stand for a million values.
+  if (/(?:^|[\s[{,])&\S/.test(text)) return false;
+  // The text is parsed again for each quoted string that runs over several lines.
+  const openQuotes = text.match(/[:-] +(?:'[^'\n]*|"(?:[^"\\\n]|\\.)*\\?)$/gm)?.length ?? 0;
+  const marks = text.match(/[\n:;,[{]|[-?] /g)?.length ?? 0;
+  return marks * (1 + openQuotes) <= small.marks;
+}
+
+/** Parses one file at a time. A large one goes to a worker thread, which is started for it. */
+export class ParserThread {
+  private worker: Worker | undefined;
+  private idle: NodeJS.Timeout | undefined;
+  private readonly stopper = new AbortController();
+  private readonly slice = new TimeSlice();
+
+  /** Throws a Failure if the thread does not start, runs out of memory or is stopped. */
+  async parse<Kind extends InputKind>(job: ParseJob<Kind>): Promise<Parsed<InputValues[Kind]>> {
+    await this.slice.pause();
+    // A bad file has its last good version parsed as well.
+    if (isSmall(job.text.value) && isSmall(job.lastGood.get(job.kind))) return parseInput(job);
+    const { value, ...rest } = await this.ask(job);
+    return { ...rest, value: value && ((await this.unpackAll(value, job.text.file)) as InputValues[Kind]) };
+  }
+
+  stop(): void {
+    this.stopper.abort();
+    this.endWorker();
+  }
+
+  private async ask(job: ParseJob): Promise<ParseAnswer> {
+    clearTimeout(this.idle);
+    try {
+      this.stopper.signal.throwIfAborted();
+      const worker = (this.worker ??= await startWorker());
+      worker.postMessage(job);
+      const [answer] = (await once(worker, "message", { signal: this.stopper.signal })) as [ParseAnswer];
+      this.idle = setTimeout(() => this.endWorker(), idleMs);
+      return answer;
+    } catch (error) {
+      this.endWorker();
+      throw new Failure(messageOf(error));
+    }
+  }
+
+  private async unpackAll(packets: Uint8Array | Uint8Array[], file: string): Promise<unknown> {
+    if (!Array.isArray(packets)) return unpack(packets, file);
+    const values: unknown[] = [];
+    for (const packet of packets) {
+      await this.slice.pause();
+      values.push(unpack(packet, file));
+    }
+    return values;
+  }
+
+  private endWorker(): void {
+    clearTimeout(this.idle);
+    void this.worker?.terminate();
+    this.worker = undefined;
+  }
+}
+
+async function startWorker(): Promise<Worker> {
+  const { Worker } = await import("node:worker_threads");
+  const program = join(dirname(createRequire(import.meta.url).resolve("#cli")), "parser-worker.js");
+  // An error fails the job that is under way. Its output is not joined to ours, which would open our standard streams.
+  return new Worker(program, { execArgv: [], stdout: true, stderr: true }).on("error", () => undefined);
+}
