@@ -5,8 +5,12 @@ export interface Roles {
   wans: DeviceName[];
   lans: DeviceName[];
   attachments: DeviceName[];
+  /** They had a role, and no input gives them one now. Nothing is forwarded from them. */
+  retired: DeviceName[];
   /** The default route's device, when there is no WAN. It carries tunnels only. */
   implicitUplinks: DeviceName[];
   /** Listed in the pod's annotations, and so wholly ours to filter. */
   annotated: DeviceName[];
+  /** Filtered as those are, since the pod still has them. */
+  formerlyAnnotated: DeviceName[];
 }

@@ -130,13 +130,17 @@ function multusDevices(reader: AnnotationReader): PodDevice[] {
 /** The Multus attachments that stand for Nodus itself. They make its devices and have none of their own. */
 const nodusAttachments = ["ovn-networkobj", "ovn4nfv-k8s-plugin"];
 
+/** The chart's attachment that turns forwarding off asks for this device, and makes none. */
+const noDevice = "slicegate0";
+
 /** Joins what the annotations say of each device, in the order that they first name them. */
 export function readPodDevices(annotations: ReadonlyMap<string, Annotation>, file: string): Outcome<PodDevice[]> {
   const reader = new AnnotationReader(annotations, file);
   reader.warnOfMisspeltKeys();
   const nodus = nodusDevices(reader);
   const multus = multusDevices(reader).filter(
-    ({ name, network = "" }) => !nodusAttachments.includes(network) || nodus.some((known) => known.name === name),
+    ({ name, network = "" }) =>
+      name !== noDevice && (!nodusAttachments.includes(network) || nodus.some((known) => known.name === name)),
   );
   if (hasErrors(reader.problems)) return { problems: reader.problems };
 

@@ -73,7 +73,8 @@ export function expandMultusList(text: string): unknown[] {
 export const multusStatus = z.array(
   z.looseObject({
     name: z.string().default(""),
-    interface: field.deviceName.optional(),
+    // A network that makes no device reports lo.
+    interface: z.preprocess((name) => (name === "lo" ? undefined : name), field.deviceName.optional()),
     ips: addresses,
     default: z.boolean().default(false),
     gateway: addresses,

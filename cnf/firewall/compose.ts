@@ -1,12 +1,14 @@
 // Puts users' rules in their place among ours.
+import { knownPrefix } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
-import { loopback } from "../../native/values/device-name.ts";
+import { loopback, type DeviceName } from "../../native/values/device-name.ts";
 import type { Route } from "../../native/values/routing.ts";
 import { onlyPorts, protocolNumbers, type IcmpKind, type Match } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
 import type { PortOpening } from "../model.ts";
 import type { Roles } from "../roles.ts";
 import { verdictMark } from "../routing/numbers.ts";
+import { closedForwardRules, closedOutputRules, type Closures } from "./closed.ts";
 import type { FilterRule, Firewall, NatRule, UserFirewall } from "./model.ts";
 
 export interface InputPolicy {
@@ -20,6 +22,7 @@ export interface InputPolicy {
 }
 
 const { tcp, udp } = protocolNumbers;
+const linkLocal = knownPrefix("169.254.0.0/16");
 /** A listener query, and router and neighbour discovery. */
 const linkMessages: IcmpKind[] = [130, 133, 134, 135, 136].map((type) => ({ family: 6, type }));
 const echoRequests: IcmpKind[] = [
@@ -38,13 +41,32 @@ function portMatches(openings: readonly PortOpening[]): Match[] {
   });
 }
 
-function inputRules({ wans, annotated }: Roles, policy: InputPolicy, user: UserFirewall): FilterRule[] {
-  const from = wans.filter((name) => annotated.includes(name));
-  const ownPort = (devices: Match["from"], port: number): FilterRule =>
-    drop(
-      { from: devices, protocols: [tcp], destinationPorts: onlyPorts(port) },
-      "a WAN never reaches the daemon's ports",
-    );
+function podDevices({ annotated, formerlyAnnotated }: Roles): DeviceName[] {
+  return [...annotated, ...formerlyAnnotated];
+}
+
+/** The devices whose input is dropped, but for what is opened. */
+export function filteredDevices(roles: Roles): DeviceName[] {
+  return [...roles.wans, ...roles.retired].filter((name) => podDevices(roles).includes(name));
+}
+
+function ownPortRules(roles: Roles, { restPort, healthPort, open, inPod }: InputPolicy): FilterRule[] {
+  const outside = [...roles.wans, ...roles.retired];
+  const inside = [...roles.lans, ...roles.attachments].filter((name) => !(inPod && name === "eth0"));
+  const isOpen = open.some(({ protocol, port }) => protocol === "tcp" && port === healthPort);
+  const close = (from: DeviceName[], port: number, reason: string): FilterRule =>
+    drop({ from, protocols: [tcp], destinationPorts: onlyPorts(port) }, reason);
+  const never = "a WAN never reaches the daemon's ports";
+  return [
+    close(outside, restPort, never),
+    close(inPod ? filteredDevices(roles) : outside, healthPort, never),
+    close(isOpen ? [] : inside, healthPort, "LANs and slices reach the health port only by allowInput"),
+  ];
+}
+
+function inputRules(roles: Roles, policy: InputPolicy, user: UserFirewall): FilterRule[] {
+  const from = filteredDevices(roles);
+  const wans = [...roles.wans, ...roles.retired];
   const openings = portMatches([...policy.tunnels, ...policy.open]).map((match) =>
     accept(match, "the port is a tunnel's, or in allowInput"),
   );
@@ -54,8 +76,7 @@ function inputRules({ wans, annotated }: Roles, policy: InputPolicy, user: UserF
       "DHCP",
     );
   return [
-    ownPort(wans, policy.restPort),
-    ownPort(policy.inPod ? from : wans, policy.healthPort),
+    ...ownPortRules(roles, policy),
     established,
     accept({ from: [loopback] }, "it is this host's own"),
     // No rule can take these away: without them a link has no IPv6 at all.
@@ -72,7 +93,7 @@ function inputRules({ wans, annotated }: Roles, policy: InputPolicy, user: UserF
 }
 
 function forwardRules(roles: Roles, claim: Claim, user: UserFirewall, usersRoutes: readonly Route[]): FilterRule[] {
-  const { wans, lans, attachments, implicitUplinks, annotated } = roles;
+  const { wans, lans, attachments, retired, implicitUplinks } = roles;
   const inside = [...lans, ...attachments];
   const routed = usersRoutes.flatMap(({ device, destination }) =>
     device ? accept({ from: lans, to: [device], destinations: [[termOf(destination)]] }, "a CNFRoute leads there") : [],
@@ -85,6 +106,7 @@ function forwardRules(roles: Roles, claim: Claim, user: UserFirewall, usersRoute
       "it is invalid",
     ),
     drop({ connection: "invalid", from: attachments, to: user.allowInvalid }, "it is invalid"),
+    drop({ from: retired }, "the device has lost its role"),
     ...user.forward,
     accept({ connection: "translated" }, "a NAT rule forwards it"),
     ...user.forwardPolicies,
@@ -92,7 +114,10 @@ function forwardRules(roles: Roles, claim: Claim, user: UserFirewall, usersRoute
     drop({ from: implicitUplinks, to: lans }, "the uplink starts no connection to a LAN"),
     ...routed,
     accept({ connectionMark: verdictMark(claim, "default") }, "its rule asks for the main table"),
-    drop({ from: annotated, notTo: [...wans, ...lans] }, "nothing is forwarded into the cluster network unasked"),
+    drop(
+      { from: podDevices(roles), notTo: [...wans, ...lans] },
+      "nothing is forwarded into the cluster network unasked",
+    ),
     // With no WAN, a plain host's slice keeps the way out that it had.
     drop({ from: attachments, notTo: [...wans, ...implicitUplinks] }, "a slice reaches only the WANs"),
   ];
@@ -139,23 +164,26 @@ export function composeFirewall(
   claim: Claim,
   user: UserFirewall,
   usersRoutes: readonly Route[],
+  closures: Closures,
 ): Firewall {
   const ownSockets = [claim.wanMarkMask, claim.sliceMarkMask].map((mask) =>
     accept({ mark: { value: 0, mask, negated: true } }, "it is a probe or a tunnel"),
   );
+  const closedOutput = closedOutputRules(roles, closures);
   const alwaysSent = [
-    established,
     accept({ to: [loopback] }, "it is this host's own"),
     accept({ icmp: linkMessages }, "neighbour discovery"),
     ...ownSockets,
+    accept({ to: closures.tunnels, destinations: [[termOf(linkLocal)]] }, "it is a path's probe"),
   ];
   return {
     untracked: user.untracked,
     marks: user.marks,
     destinationNat: destinationNatRules(roles, policy, user),
     input: inputRules(roles, policy, user),
-    forward: forwardRules(roles, claim, user, usersRoutes),
-    output: user.output.length > 0 ? [...alwaysSent, ...user.output] : [],
+    forward: [...closedForwardRules(roles, closures), ...forwardRules(roles, claim, user, usersRoutes)],
+    output:
+      closedOutput.length + user.output.length > 0 ? [...alwaysSent, ...closedOutput, established, ...user.output] : [],
     clamped: user.clamped,
     sourceNat: sourceNatRules(roles, claim, user),
   };

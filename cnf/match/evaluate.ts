@@ -57,7 +57,7 @@ export function matches(match: Match, packet: Packet): boolean {
   const isIcmp = protocol === (family === 4 ? protocolNumbers.icmp : protocolNumbers.icmpv6);
   return (
     (match.family ?? family) === family &&
-    (!connection || (connection === "translated" && packet.translated)) &&
+    (!connection || connection === "original" || (connection === "translated" && packet.translated)) &&
     (!from || isAmong(packet.from, from)) &&
     (!to || isAmong(packet.to, to)) &&
     !isAmong(packet.from, notFrom) &&

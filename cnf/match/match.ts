@@ -66,7 +66,8 @@ export interface Match {
   sourceMac?: number;
   mark?: MarkTest;
   connectionMark?: MarkTest;
-  connection?: "established" | "invalid" | "translated";
+  /** `original` is every packet but a connection's replies. */
+  connection?: "established" | "invalid" | "translated" | "original";
 }
 
 /** A match for what both match. Only the parts that `where` has are joined; it is a zone's or a device's. */

@@ -103,7 +103,7 @@ function commonParts(match: Match): Nft {
     translated: nft`ct status dnat`,
   };
   const parts = [
-    connection && states[connection],
+    connection && connection !== "original" && states[connection],
     from && nft`iifname ${devices(from)}`,
     except(nft`iifname`, notFrom.map(device)),
     to && nft`oifname ${devices(to)}`,
@@ -125,7 +125,10 @@ function conditionsOf(match: Match): Choices {
   const heads = byFamily
     ? families.filter((one) => one === (family ?? one)).flatMap((one) => product(familyParts(match, one)))
     : always;
-  return rules(...product([heads, [commonParts(match)]]));
+  // A packet that is not tracked has no direction.
+  const directions =
+    match.connection === "original" ? [nft`ct direction original`, nft`ct state invalid,untracked`] : always;
+  return rules(...product([heads, directions, [commonParts(match)]]));
 }
 
 /** Nearly every match is the same object as in the last pass, with the same statement. */

@@ -148,7 +148,7 @@ class Resolver {
       );
     return (places ?? []).flatMap(({ device, family }) => {
       if (around.listedInside.includes(device))
-        this.report("value-invalid", member, `the settings make ${device} a LAN, so it is no member.`);
+        this.report("value-invalid", member, `${device} is a LAN or in a slice, so it is no member.`);
       return this.wans
         .filter((wan) => wan.enabled && wan.device === device && wan.family === (family ?? wan.family))
         .map((wan) => ({ wan, metric: member.metric, weight: member.weight }));

@@ -2,6 +2,7 @@ import {
   contains,
   familyOf,
   hostOf,
+  isLinkLocal,
   prefixFrom,
   type Address,
   type Family,
@@ -20,7 +21,7 @@ export interface Surroundings {
   network: Network;
   /** Undefined when the settings name no WANs. */
   listedWans?: readonly WanOptions[];
-  /** The devices that the settings make LANs or attachments. */
+  /** The devices that the settings make LANs or attachments, and those that were in a slice. None can be a WAN. */
   listedInside: readonly DeviceName[];
 }
 
@@ -29,6 +30,23 @@ export function expectedPrefixes(device: DeviceName, { podDevices, network }: Su
   const live = prefixesOf(network.devices.get(device));
   const promised = podDevices.find(({ name }) => name === device)?.addresses ?? [];
   return live.length > 0 ? live : promised.map((address) => prefixFrom(address));
+}
+
+/** Whether the annotations or the admin gave the device an address, and not only its neighbours. */
+export function hasOwnAddress(device: DeviceName, { podDevices, network }: Surroundings): boolean {
+  const promised = podDevices.find(({ name }) => name === device)?.addresses ?? [];
+  const live = network.devices.get(device)?.addresses ?? [];
+  return promised.length > 0 || live.some(({ prefix, isDynamic }) => !isDynamic && !isLinkLocal(prefix));
+}
+
+/** The device of the best default route. One that a neighbour gave to a LAN or an attachment does not count. */
+export function mainDevice(around: Surroundings): DeviceName | undefined {
+  const inside = [...around.listedInside, ...around.podDevices.map(({ name }) => name)];
+  const isListedWan = (name: DeviceName): boolean => around.listedWans?.some(({ device }) => device === name) ?? false;
+  return around.network.defaultRoutes.find(
+    ({ device, isFromNeighbour }) =>
+      !isFromNeighbour || isListedWan(device) || !inside.includes(device) || !hasOwnAddress(device, around),
+  )?.device;
 }
 
 /** Every name that a device goes by, best first: its `name` in the settings, its own, and its network's. */

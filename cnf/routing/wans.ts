@@ -8,7 +8,7 @@ import type { RoutingIntent, WanOptions } from "../intent.ts";
 import type { Wan } from "../model.ts";
 import { completeTracking, type Tracking, type TrackingOptions } from "../tracking/options.ts";
 import type { InterfaceNames, PlacedInterface } from "./interfaces.ts";
-import { annotatedNextHop, type Surroundings } from "./surroundings.ts";
+import { annotatedNextHop, expectedPrefixes, hasOwnAddress, mainDevice, type Surroundings } from "./surroundings.ts";
 
 export interface WanInputs {
   around: Surroundings;
@@ -21,6 +21,7 @@ export interface WanInputs {
    * does not put it back, and a WAN must not turn into a LAN for that.
    */
   former: ReadonlyMap<string, Address>;
+  formerWans: readonly DeviceName[];
 }
 
 type WayOut = Pick<Wan, "nextHop" | "learned" | "direct">;
@@ -51,6 +52,19 @@ function findWayOut(
   const route = inputs.around.network.defaultRoutes.find((one) => one.device === device && one.family === family);
   const nextHop = route ? route.via : inputs.former.get(wanKey({ device, family }));
   return { nextHop, learned: true, direct: route !== undefined && !nextHop };
+}
+
+/**
+ * Whether a device that nothing names as a WAN is one for the way out that it has in this family. What a neighbour
+ * sends counts only for a device with no address of its own, which can be no LAN.
+ */
+function makesWan(device: DeviceName, family: Family, way: WayOut, { around, former, formerWans }: WanInputs): boolean {
+  if (!hasWayOut(way) || !way.learned) return hasWayOut(way);
+  const routes = around.network.defaultRoutes.filter((route) => route.device === device && route.family === family);
+  const hasIpv4 = expectedPrefixes(device, around).some((prefix) => familyOf(prefix) === 4);
+  const wasOne = formerWans.includes(device) || (former.has(wanKey({ device, family })) && (family === 4 || !hasIpv4));
+  const isAddressed = hasOwnAddress(device, around) || (family === 6 && hasIpv4);
+  return wasOne || !isAddressed || routes.some(({ isFromNeighbour }) => !isFromNeighbour);
 }
 
 function defined<Options extends object>(options: Options): Partial<Options> {
@@ -98,11 +112,10 @@ function demands({ around, intent, names }: WanInputs): { device: DeviceName; fa
 
 /** Without a list in the settings: the mwan3 file's order, then the annotation's. */
 function candidates({ around, intent, names }: WanInputs, demanded: readonly DeviceName[]): DeviceName[] {
-  const { listedWans, listedInside, podDevices, network } = around;
+  const { listedWans, listedInside, podDevices } = around;
   const automatic = podDevices.map(({ name }) => name);
   // Under mwan3, what no rule matches takes the main table's default route, so that route's WAN leads.
-  const leading =
-    !listedWans && intent.rules.length > 0 ? network.defaultRoutes.slice(0, 1).map(({ device }) => device) : [];
+  const leading = !listedWans && intent.rules.length > 0 ? [mainDevice(around) ?? []].flat() : [];
   const order = [
     ...(listedWans ?? []).map(({ device }) => device),
     ...leading,
@@ -130,11 +143,9 @@ export function resolveWans(inputs: WanInputs): Wan[] {
     const waits = asked.includes(undefined) && !sides.some(({ way }) => hasWayOut(way));
     // An uplink that the settings leave out must not turn into a trusted LAN. It is filtered, and not used.
     const unlisted = around.listedWans !== undefined && asked.length === 0;
-    return {
-      options,
-      unlisted,
-      sides: sides.filter(({ family, way }) => hasWayOut(way) || asked.includes(family) || (waits && family === 4)),
-    };
+    const isWan = asked.length > 0 || sides.some(({ family, way }) => makesWan(device, family, way, inputs));
+    const used = sides.filter(({ family, way }) => hasWayOut(way) || asked.includes(family) || (waits && family === 4));
+    return { options, unlisted, sides: isWan ? used : [] };
   });
   return byDevice
     .filter(({ sides }) => sides.length > 0)

@@ -3,7 +3,7 @@ import { isTunnelDeviceName, type DeviceName } from "../../native/values/device-
 import { didYouMean } from "../../native/values/near-miss.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
 import type { Problem } from "../../native/values/problem.ts";
-import { deviceNames, expectedPrefixes, type Surroundings } from "../routing/surroundings.ts";
+import { deviceNames, expectedPrefixes, mainDevice, type Surroundings } from "../routing/surroundings.ts";
 import type { SdewanReader, Spec } from "./reader.ts";
 
 /** Turns what a resource calls a device into that device, and reports the names that mean nothing. */
@@ -21,7 +21,7 @@ export class DeviceFinder {
   lookUp(name: string): DeviceName | undefined {
     const address = name.startsWith("#") ? parseAddress(name.slice(1)) : undefined;
     if (address) return this.holderOf(address);
-    return name === "#default" ? this.around.network.defaultRoutes[0]?.device : this.names.get(name);
+    return name === "#default" ? mainDevice(this.around) : this.names.get(name);
   }
 
   faultsOf(name: string, origin: Origin, path: FieldPath): Problem[] {

@@ -21,9 +21,9 @@ export const supportedKinds = [
   "FirewallSNAT",
   "FirewallDNAT",
 ] as const;
+const ipsecKinds = ["IpsecHost", "IpsecSite"] as const;
 export const unsupportedKinds = [
-  "IpsecHost",
-  "IpsecSite",
+  ...ipsecKinds,
   "IpsecProposal",
   "CNFService",
   "CNFLocalService",
@@ -31,7 +31,7 @@ export const unsupportedKinds = [
   "CNFStatus",
   "SdewanApplication",
 ];
-type Kind = (typeof supportedKinds)[number];
+type Kind = (typeof supportedKinds | typeof ipsecKinds)[number];
 
 export const purposeLabel = "sdewanPurpose";
 const orderAnnotation = "slicegate/order";
@@ -57,6 +57,20 @@ const sdewanKinds = new Set([...supportedKinds, ...unsupportedKinds]);
 
 function isSdewan({ kind }: Resource): boolean {
   return sdewanKinds.has(kind);
+}
+
+function isIpsec({ kind }: Resource): boolean {
+  return ipsecKinds.some((known) => known === kind);
+}
+
+function whyUnsupported(resource: Resource): Problem {
+  const { origin, kind } = resource;
+  if (!isIpsec(resource)) {
+    const message = `${kind} is not supported, and has no effect. Remove it.`;
+    return problemAt("kind-unsupported", origin, ["kind"], message);
+  }
+  const message = `${kind} is not supported, so its remote subnets are unreachable. Link the sites by a slice, or route to an IPsec gateway on a LAN, and remove it.`;
+  return problemAt("kind-unsupported", origin, ["kind"], message, "error");
 }
 
 export function purposesIn(resources: readonly Resource[]): string[] {
@@ -88,12 +102,11 @@ export class SdewanReader {
     private readonly lastGood: LastGood<Resource[]>,
   ) {
     const sdewan = all.filter(isSdewan);
-    for (const { origin, labels, kind } of sdewan) {
+    for (const resource of sdewan) {
+      const { origin, labels, kind } = resource;
       const label = labels[purposeLabel];
       if (unsupportedKinds.includes(kind) && (label ?? purpose) === purpose) {
-        this.problems.push(
-          problemAt("kind-unsupported", origin, ["kind"], `${kind} is not supported, and has no effect.`),
-        );
+        this.problems.push(whyUnsupported(resource));
       } else if (label === undefined) {
         this.problems.push(
           problemAt(
@@ -105,9 +118,10 @@ export class SdewanReader {
         );
       }
     }
-    this.resources = this.inOrder(
-      sdewan.filter(({ labels }) => purpose !== undefined && labels[purposeLabel] === purpose),
-    );
+    // An IPsec resource with no label may be meant for us, and can only close.
+    const isOurs = (resource: Resource): boolean =>
+      resource.labels[purposeLabel] === undefined ? isIpsec(resource) : resource.labels[purposeLabel] === purpose;
+    this.resources = this.inOrder(sdewan.filter(isOurs));
   }
 
   report(

@@ -65,6 +65,9 @@ security:
   # those that it lacks: IPv6 WANs and slices with one subnet need more.
   sysctls:
     net.ipv4.ip_forward: 1
+  # With Multus: forwarding is off from before the pod has its networks until the init container has run.
+  # The nodes need the CNI plugins loopback and tuning.
+  startClosed: true
 
 # What carries tunnel packets: openvpn, or the experimental builtin. See docs/engine.md.
 engine: openvpn

@@ -38,6 +38,9 @@ interface Layout {
   last: Address;
 }
 
+/** A new pod inherits forwarding from its node, and would forward the apps' packets before it has any guard. */
+const noForwarding = { type: "tuning", sysctl: { "net.ipv4.ip_forward": "0" } };
+
 /** Left for the gateway and for `expose`. */
 const reservedAddresses = 15;
 
@@ -74,15 +77,18 @@ function forMultus(
           { master, mode: "bridge" },
           { type: "whereabouts", range: subnet, range_start: first, range_end: last, routes },
         ];
-  const definition = (name: string, addresses: object): object => ({
+  const definition = (name: string, config: object): object => ({
     apiVersion: "k8s.cni.cncf.io/v1",
     kind: "NetworkAttachmentDefinition",
     metadata: { name },
-    spec: { config: JSON.stringify({ cniVersion: "0.3.1", name, type, ...link, ipam: addresses }, undefined, 2) },
+    spec: { config: JSON.stringify({ cniVersion: "0.3.1", name, ...config }, undefined, 2) },
   });
   const fixed = { type: "static", addresses: [{ address: prefixFrom(gateway, lengthOf(subnet)) }] };
   return {
-    objects: [definition(slice, ipam), definition(`${slice}-gateway`, fixed)],
+    objects: [
+      definition(slice, { type, ...link, ipam }),
+      definition(`${slice}-gateway`, { plugins: [{ type, ...link, ipam: fixed }, noForwarding] }),
+    ],
     use: [
       `App pods: k8s.v1.cni.cncf.io/networks: ${slice}`,
       `The gateway's pod: k8s.v1.cni.cncf.io/networks: ${slice}-gateway`,

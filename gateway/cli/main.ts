@@ -176,6 +176,12 @@ command(
   async () => (await import("./attachment.ts")).attachment,
 );
 command(
+  "guard",
+  "close the LANs and slices until the daemon has started; for a host's boot",
+  [...inputFlags(), flags.stateDir(), flags.json(), flags.listen().hideHelp(), flags.healthListen().hideHelp()],
+  async () => (await import("./guard.ts")).guard,
+);
+command(
   "cleanup",
   "remove all that slicegate put in the kernel, and restore the sysctls that it changed",
   [flags.config(), flags.stateDir(), flags.json()],

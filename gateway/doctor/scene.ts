@@ -9,7 +9,7 @@ import type { ApiFlags } from "../hub/worker.ts";
 import { surveyPrerequisites, type Prerequisite } from "../site/prerequisites.ts";
 import { resolveSite, type Site, type SiteOptions } from "../site/site.ts";
 import { defaultAnnotationsFile, InputFiles, type InputPaths, type Inputs } from "../sources/inputs.ts";
-import { apiKeyPrefix, type ResourceSource } from "../sources/source.ts";
+import { storedSource } from "../sources/stored.ts";
 import type { Status } from "../status/types.ts";
 import { Store } from "../store/store.ts";
 import { Skip } from "./finding.ts";
@@ -44,12 +44,6 @@ export interface Scene {
   site?: Site;
 }
 
-/** What the daemon last read from API servers. */
-function storedSource({ sources }: Store): ResourceSource {
-  const lastGood = new Map([...sources.value.files].filter(([key]) => key.startsWith(apiKeyPrefix)));
-  return { lastGood, isPartial: false, read: () => ({ value: [...lastGood.values()].flat(), problems: [] }) };
-}
-
 function openKernel(): Kernel | undefined {
   try {
     const socket = new NetlinkSocket(protocols.route);
@@ -66,7 +60,9 @@ export async function observe(given: Given, answer: Status | Failure): Promise<S
   const { config, annotations, mwan3, resources, hubKubeconfig, hubCredentials, kubeconfig } = given;
   const named = config ?? annotations ?? mwan3 ?? resources ?? hubKubeconfig ?? hubCredentials ?? kubeconfig;
   const hasInputs = named !== undefined || existsSync(defaultAnnotationsFile);
-  const inputs = hasInputs ? new InputFiles(given, store.sources.value, [storedSource(store)]).read() : undefined;
+  const inputs = hasInputs
+    ? new InputFiles(given, store.sources.value, [storedSource(store.sources.value)]).read()
+    : undefined;
   const options = { ...given, cluster: given.cluster ?? (status?.cluster || undefined), names: store.names.value };
   const network = kernel?.network ?? { devices: new Map(), defaultRoutes: [] };
   return {

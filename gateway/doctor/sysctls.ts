@@ -1,4 +1,4 @@
-import { planForwarding } from "../../cnf/routing/forwarding.ts";
+import { ipv4Forwarding } from "../../cnf/routing/forwarding.ts";
 import { readSetting, settingKey } from "../../native/converge/host-settings.ts";
 import type { HostSetting } from "../../native/converge/state.ts";
 import { distinct } from "../../native/values/diff.ts";
@@ -13,7 +13,7 @@ const { ok, warning, error } = findingsOf("sysctls");
 const fullShare = 0.9;
 
 function wantedSettings({ site }: Scene, network: Network): HostSetting[] {
-  if (!site) return planForwarding([], network);
+  if (!site) return [ipv4Forwarding];
   const { state, forwarding } = planSite(site, network, healthOf(undefined, network));
   return distinct([...forwarding, ...state.settings], settingKey);
 }

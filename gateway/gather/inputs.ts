@@ -64,7 +64,7 @@ export function inputParts(scene: Scene, holdsSecret: SecretDetector): Parts {
     return text ? describe(text) : undefined;
   };
   const annotations = given.annotations ?? (existsSync(defaultAnnotationsFile) ? defaultAnnotationsFile : undefined);
-  const { identity, allocations, nextHops, attachments } = store.site.value;
+  const { identity, allocations, nextHops, members, roles = [] } = store.site.value;
   const hasInputs = inputs !== undefined || store.sources.value.texts.size + store.sources.value.files.size > 0;
   const lacking = new Failure("No flag names any, and the state directory has none. Give the daemon's --state-dir.");
   return {
@@ -82,7 +82,8 @@ export function inputParts(scene: Scene, holdsSecret: SecretDetector): Parts {
       identity,
       allocations,
       nextHops: Object.fromEntries(nextHops),
-      attachments: Object.fromEntries(attachments),
+      members,
+      roles: Object.fromEntries(roles),
       host: store.host.value,
       failingWans: store.failingWans.value,
       names: Object.fromEntries(store.names.value),

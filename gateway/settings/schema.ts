@@ -62,6 +62,7 @@ export const settingsSchema = z.object({
     .check(field.atMost(limits.wans, "WANs"))
     .optional(),
   lans: z.array(field.deviceName).check(field.atMost(limits.devices, "LANs")).default([]),
+  release: z.array(field.deviceName).check(field.atMost(limits.devices, "devices")).default([]),
   slices: z.record(z.string(), sliceOptions.prefault({})).default({}),
   paths,
   keys,

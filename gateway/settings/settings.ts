@@ -17,6 +17,8 @@ export interface Settings {
   /** Undefined leaves the choice to the annotations. */
   wans?: WanOptions[];
   lans: DeviceName[];
+  /** Devices that are not to stay closed for what they were. */
+  release: DeviceName[];
   slices: ReadonlyMap<string, SliceOptions>;
   paths: PathOptions;
   keys: KeyOptions;
@@ -40,6 +42,7 @@ const { kernel, paths, keys } = settingsSchema.parse({});
 
 export const defaultSettings: Settings = {
   lans: [],
+  release: [],
   slices: new Map(),
   dialOnly: false,
   hubOverWans: false,
@@ -103,6 +106,7 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
   const settings: Settings = {
     wans: value.wans && Object.entries(value.wans).map(([device, wan]) => ({ ...wan, device: device as DeviceName })),
     lans: value.lans,
+    release: value.release,
     slices: new Map(Object.entries(value.slices)),
     paths: value.paths,
     keys: value.keys,

@@ -19,9 +19,7 @@ import type { HostMemory } from "../store/memory.ts";
 import type { StateFile } from "../store/state-file.ts";
 import { FormerSettings } from "./former-settings.ts";
 import type { SitePlan } from "./plan.ts";
-
-/** A pod's init container makes this table, which drops all that is forwarded until the guards stand. */
-const startingTable = "slicegate-starting";
+import { startingTable } from "./start-guard.ts";
 
 /** A pass's changes, in the groups whose order matters. */
 export interface PassChanges {
@@ -159,6 +157,7 @@ export class SiteKernel {
       this.shaper.compare(network, []),
       compareTunDevices(this.socket, network, []),
       table,
+      compareWithNoTable(startingTable, listTable(startingTable)),
     );
   }
 

@@ -13,6 +13,7 @@ import { reusing } from "../../native/values/reusing.ts";
 import { describeRule, mainTable, routeKey, type Route, type Rule } from "../../native/values/routing.ts";
 import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
+import type { NumberedSlice } from "../slices/model.ts";
 import { planSliceFilter } from "../slices/plan-filter.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
 import { planEarlyCalls, planTranslation } from "../slices/plan-translation.ts";
@@ -70,7 +71,7 @@ function merge(fragments: readonly Fragment[]): KernelState {
 }
 
 /** Lets connected networks and static routes win over the rules that follow, with no copy of them to keep current. */
-function planMainFirst({ claim, multiWan, slices }: Site): Fragment {
+function planMainFirst({ claim, multiWan }: Site, slices: readonly NumberedSlice[]): Fragment {
   const used = families.filter(
     (family) => routedFamilies(multiWan).includes(family) || (family === 4 && slices.length > 0),
   );
@@ -106,7 +107,8 @@ function planTrees(
 
 /** Pure, so the same value is the dry run, the REST answer and the test's subject. */
 export function planSite(site: Site, network: Network, health: WanHealth): SitePlan {
-  const { claim, roles, multiWan, usersRouting, slices, paths, translations, clusterNetworks } = site;
+  const { claim, roles, multiWan, usersRouting, paths, translations, clusterNetworks } = site;
+  const slices = [...site.slices, ...site.closedSlices];
   const context = { paths, roles, claim, network, clusterNetworks };
   // The kernel takes no route through a device that is down, or has no address yet.
   const isReady = ({ device }: Route): boolean =>
@@ -114,7 +116,7 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     network.devices.get(device)?.up === true &&
     prefixesOf(network.devices.get(device)).length > 0;
   const state = merge([
-    planMainFirst(site),
+    planMainFirst(site, slices),
     planWanTables(multiWan, claim, network),
     planWanMarks(multiWan, roles, claim, health),
     { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
@@ -125,5 +127,5 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     planEarlyCalls(site.udpPodPorts),
   ]);
   const announced = roles.annotated.flatMap((name) => network.devices.get(name) ?? []);
-  return { state, forwarding: planForwarding(multiWan.wans, network), announced, ...planTrees(site, network) };
+  return { state, forwarding: planForwarding(multiWan.wans, roles, network), announced, ...planTrees(site, network) };
 }

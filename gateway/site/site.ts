@@ -11,12 +11,13 @@ import { wanKey } from "../../cnf/routing/wans.ts";
 import { DeviceFinder } from "../../cnf/sdewan/devices.ts";
 import { readFirewall } from "../../cnf/sdewan/firewall.ts";
 import { readRoutingIntent } from "../../cnf/sdewan/multi-wan.ts";
+import { readIpsec } from "../../cnf/sdewan/ipsec.ts";
 import { SdewanReader } from "../../cnf/sdewan/reader.ts";
 import { readRouteRules, readRoutes } from "../../cnf/sdewan/routes.ts";
-import { lengthOf, parseAddress, type Address, type Prefix } from "../../native/values/address.ts";
+import { hostOf, lengthOf, parseAddress, prefixFrom, type Address, type Prefix } from "../../native/values/address.ts";
 import { Allocator } from "../../native/values/allocator.ts";
 import type { Claim } from "../../native/values/claim.ts";
-import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/values/device-name.ts";
+import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { LastGood } from "../../native/values/last-good.ts";
 import type { Network } from "../../native/values/network.ts";
@@ -25,15 +26,20 @@ import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { mainTable, type Route, type Rule } from "../../native/values/routing.ts";
 import type { PathOptions } from "../paths/options.ts";
 import type { KeyOptions } from "../settings/paths.ts";
+import { hasLeft, type Member } from "../slices/members.ts";
 import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
 import { numberPaths, numberSlices } from "../slices/numbers.ts";
-import { resolveSlices, type ResolvedSlices } from "../slices/resolve.ts";
+import { clustersIn, ofKind } from "../slices/outline.ts";
+import { resolveSlices, type ResolvedSlices, type SliceInputs } from "../slices/resolve.ts";
+import type { LocalNetwork } from "../slices/slice-config.ts";
 import { resolveTranslations, type Translation } from "../slices/translation.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import { adviceOn } from "./advice.ts";
+import { isPresent, resolveClosing, reviewDevices } from "./closing.ts";
 import { chooseIdentity, type Identity } from "./identity.ts";
 import type { WantedName } from "./names.ts";
+import { activeReleases, chosenAttachments, insideDevices, retiredDevices, rolesOf, type RoleInputs } from "./roles.ts";
 
 /** What the command line adds to the input files. */
 export interface SiteOptions extends Identity {
@@ -53,6 +59,8 @@ export interface Site extends Identity {
   /** From CNFRoutes and CNFRouteRules. */
   usersRouting: { routes: Route[]; rules: Rule[] };
   slices: NumberedSlice[];
+  /** Stand-ins for absent slices, which keep their devices and subnets closed. */
+  closedSlices: NumberedSlice[];
   gateways: Gateway[];
   paths: Path[];
   translations: Translation[];
@@ -76,10 +84,6 @@ interface Resolution {
   problems: Problem[][];
 }
 
-function chosenAttachments({ settings }: Inputs): DeviceName[] {
-  return [...settings.slices.values()].flatMap((slice) => slice.interface ?? []);
-}
-
 function surroundingsOf(network: Network, { inputs, lastGood, problems }: Resolution): Surroundings {
   const ovnNetworks = inputs.resources
     .filter(({ kind }) => kind === "Network" || kind === "ProviderNetwork")
@@ -98,64 +102,37 @@ function surroundingsOf(network: Network, { inputs, lastGood, problems }: Resolu
     ovnNetworks,
     network,
     listedWans,
-    listedInside: [...lans, ...chosenAttachments(inputs)],
+    listedInside: [...lans, ...chosenAttachments(inputs.settings)],
   };
 }
 
-function slicesOf(
-  { wans, inside }: { wans: DeviceName[]; inside: DeviceName[] },
-  around: Surroundings,
-  cluster: string | undefined,
-  nowMs: number,
-  resolution: Resolution,
-): ResolvedSlices {
-  const { inputs, options, memory, lastGood } = resolution;
+/** Only the settings can make a WAN of a device that is still in a slice's subnet. */
+function withMembers(around: Surroundings, members: readonly Member[], inputs: Inputs): Surroundings {
+  const kept = members
+    .map(({ device }) => device)
+    .filter((name) => isPresent(name, around, inputs.settings))
+    .filter((name) => !around.listedWans?.some(({ device }) => device === name));
+  return { ...around, listedInside: distinct([...around.listedInside, ...kept]) };
+}
+
+function localNetworks({ around, multiWan }: RoleInputs, { clusterNetworks }: Inputs): LocalNetwork[] {
   const devices = distinct([...around.network.devices.keys(), ...around.podDevices.map(({ name }) => name)]);
-  return resolveSlices(
-    {
-      cluster,
-      onlySlices: inputs.settings.onlySlices,
-      peers: inputs.settings.peers,
-      dialOnly: inputs.settings.dialOnly,
-      names: options.names ?? new Map(),
-      resources: inputs.resources,
-      options: inputs.settings.slices,
-      formerAttachments: memory.attachments,
-      insideDevices: inside.map((name) => ({ name, prefixes: expectedPrefixes(name, around) })),
-      networks: [
-        ...inputs.clusterNetworks.map((prefix) => ({ prefix })),
-        ...devices
-          .filter((device) => device !== loopback && !isTunnelDeviceName(device))
-          .flatMap((device) =>
-            expectedPrefixes(device, around).map((prefix) => ({ device, prefix, isWan: wans.includes(device) })),
-          ),
-      ],
-      ownPorts: [options.restPort, options.healthPort],
-      dates: { nowMs, warnMs: inputs.settings.keys.warnMs },
-    },
-    lastGood,
-  );
+  const onDevices = devices
+    .filter((device) => device !== loopback && !isTunnelDeviceName(device))
+    .flatMap((device) => {
+      const isWan = multiWan.wans.some((wan) => wan.device === device);
+      return expectedPrefixes(device, around).map((prefix) => ({ device, prefix, isWan }));
+    });
+  return [...clusterNetworks.map((prefix) => ({ prefix })), ...onDevices];
 }
 
-function rolesOf(
-  { wans }: MultiWan,
-  inside: DeviceName[],
-  attached: DeviceName[],
-  around: Surroundings,
-  inputs: Inputs,
-): Roles {
-  const wanDevices = distinct(wans.map(({ device }) => device));
-  // A device that is set aside for a slice stays closed until the slice is there.
-  const attachments = distinct([...attached, ...chosenAttachments(inputs)]);
-  const hasWan = wans.some(({ family, enabled }) => family === 4 && enabled);
-  const uplink = hasWan ? undefined : around.network.defaultRoutes.find(({ family }) => family === 4)?.device;
-  return {
-    wans: wanDevices,
-    lans: inside.filter((name) => !attachments.includes(name)),
-    attachments,
-    implicitUplinks: uplink && ![...inside, ...attachments, ...wanDevices].includes(uplink) ? [uplink] : [],
-    annotated: around.podDevices.map(({ name }) => name),
-  };
+/** A source is away or broken, or its resources cannot be told to be ours, at a site that shows signs of slices. */
+function mayMissSlices(inputs: Inputs, cluster: string | undefined, resolved: ResolvedSlices): boolean {
+  const { partial, resources, settings } = inputs;
+  if (settings.onlySlices?.length === 0) return false;
+  const clusters = clustersIn(resources);
+  const isExpected = cluster !== undefined || settings.slices.size > 0 || ofKind(resources, "Secret").length > 0;
+  return resolved.isPartial || (partial && isExpected) || (clusters.length > 0 && !clusters.includes(cluster ?? ""));
 }
 
 function namesIn(slices: readonly NumberedSlice[], paths: readonly Path[], { settings }: Inputs): WantedName[] {
@@ -188,7 +165,14 @@ export function resolveSite(
   };
   const allocator = new Allocator(memory.allocations);
   const { identity, problems: identityProblems } = chooseIdentity(options, inputs, memory.identity);
-  const around = surroundingsOf(network, resolution);
+  const seen = surroundingsOf(network, resolution);
+  const formerMembers = memory.members.filter((member) => !hasLeft(member, expectedPrefixes(member.device, seen)));
+  const released = activeReleases(settings, memory);
+  const around = withMembers(
+    seen,
+    formerMembers.filter(({ device }) => !released.includes(device)),
+    inputs,
+  );
 
   const sdewan = new SdewanReader(inputs.resources, identity.purpose, resolution.lastGood);
   const finder = new DeviceFinder(around, sdewan);
@@ -198,36 +182,50 @@ export function resolveSite(
     ({ table, destination }) => table === mainTable && lengthOf(destination) === 0,
   );
   const names = new InterfaceNames(intent, around);
+  const formerWans = [...(memory.roles ?? [])].flatMap(([device, { role }]) => (role === "wan" ? device : []));
   const routing = resolveMultiWan(
-    { around, intent, names, usersDefaults, former: memory.nextHops, claim, failback: settings.failback },
+    { around, intent, names, usersDefaults, former: memory.nextHops, formerWans, claim, failback: settings.failback },
     allocator,
   );
   const { multiWan } = routing;
 
-  const inside = distinct([...around.podDevices.map(({ name }) => name), ...settings.lans]).filter(
-    (name) => !multiWan.wans.some(({ device }) => device === name),
-  );
-  const resolved = slicesOf(
-    { wans: multiWan.wans.map(({ device }) => device), inside },
-    around,
-    identity.cluster,
-    nowMs,
-    resolution,
-  );
-  const slices = numberSlices(resolved.slices, allocator);
+  const roleInputs = { around, settings, memory, multiWan };
+  const retired = retiredDevices(roleInputs);
+  const networks = localNetworks(roleInputs, inputs);
+  const wanNetworks = networks.flatMap(({ isWan, prefix }) => (isWan ? prefix : []));
+  const wanAddresses = [...wanNetworks.map(hostOf), ...multiWan.wans.flatMap(({ nextHop }) => nextHop ?? [])];
+  const sliceInputs: SliceInputs = {
+    cluster: identity.cluster,
+    onlySlices: settings.onlySlices,
+    peers: settings.peers,
+    dialOnly: settings.dialOnly,
+    names: options.names ?? new Map(),
+    resources: inputs.resources,
+    options: settings.slices,
+    formerMembers,
+    wanAddresses,
+    insideDevices: insideDevices(roleInputs, retired).map((name) => ({
+      name,
+      prefixes: expectedPrefixes(name, around),
+    })),
+    networks,
+    ownPorts: [options.restPort, options.healthPort],
+    dates: { nowMs, warnMs: settings.keys.warnMs },
+  };
+  const resolved = resolveSlices(sliceInputs, resolution.lastGood);
+  const closing = resolveClosing(roleInputs, sliceInputs, resolved);
+  const numbered = numberSlices([...resolved.slices, ...closing.slices], allocator);
+  const slices = numbered.slice(0, resolved.slices.length);
   const paths = numberPaths(resolved.gateways, slices, allocator);
   const translated = resolveTranslations(
     slices,
     { options: settings.slices, names: options.names ?? new Map(), network, inPod: inputs.inPod },
     allocator,
   );
-  const roles = rolesOf(
-    multiWan,
-    inside,
-    slices.flatMap(({ attachment, bystanders }) => [attachment ?? [], bystanders].flat()),
-    around,
-    inputs,
-  );
+  const attached = slices.flatMap(({ attachment }) => attachment ?? []);
+  const roles = rolesOf(roleInputs, retired, [...attached, ...closing.closed.map(({ device }) => device)]);
+  const isUnsure = mayMissSlices(inputs, identity.cluster, resolved);
+  const devices = reviewDevices(roleInputs, roles, closing, attached, isUnsure);
 
   const serverPorts = paths.flatMap(({ pairing: { role, protocol }, port }) =>
     role === "Server" ? [{ protocol, port }] : [],
@@ -239,15 +237,28 @@ export function resolveSite(
     claim,
     managed: [...roles.wans, ...roles.lans, ...roles.attachments],
   });
+  const endpoints = [
+    ...wanAddresses,
+    ...multiWan.wans.flatMap(({ tracking }) => tracking.targets.flatMap((target) => parseAddress(target) ?? [])),
+    ...paths.flatMap(({ pairing }) => pairing.addresses),
+  ];
+  const closures = {
+    ipsec: readIpsec(sdewan),
+    spared: [...distinct(endpoints).map((address) => prefixFrom(address)), ...inputs.clusterNetworks],
+    undecided: devices.undecided,
+    wanNetworks,
+    tunnels: paths.map(({ device }) => device),
+  };
   return {
     ...identity,
     claim,
     around,
     roles,
     multiWan,
-    firewall: composeFirewall(roles, inputPolicy, claim, users, usersRouting.routes),
+    firewall: composeFirewall(roles, inputPolicy, claim, users, usersRouting.routes, closures),
     usersRouting,
     slices,
+    closedSlices: numbered.slice(slices.length),
     gateways: resolved.gateways,
     paths,
     translations: translated.translations,
@@ -263,6 +274,7 @@ export function resolveSite(
       routing.problems,
       resolved.problems,
       translated.problems,
+      devices.problems,
       adviceOn(settings, multiWan, slices, resolved.gateways),
     ].flat(),
     memory: {
@@ -271,7 +283,8 @@ export function resolveSite(
       nextHops: new Map(
         multiWan.wans.flatMap((wan) => (wan.nextHop && wan.learned ? [[wanKey(wan), wan.nextHop] as const] : [])),
       ),
-      attachments: new Map(slices.flatMap(({ name, attachment }) => (attachment ? [[name, attachment] as const] : []))),
+      ...closing.memory,
+      ...devices.memory,
       allocations: allocator.allocations,
     },
   };

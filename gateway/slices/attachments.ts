@@ -22,10 +22,7 @@ export function liesWithin(subnet: Prefix, { prefixes }: InsideDevice): boolean 
 }
 
 /** The former attachment, while it is still a LAN with an address in the subnet. */
-export function keptAttachment(
-  { former, localSubnet }: SliceClaim,
-  devices: readonly InsideDevice[],
-): DeviceName | undefined {
+function keptAttachment({ former, localSubnet }: SliceClaim, devices: readonly InsideDevice[]): DeviceName | undefined {
   const { prefixes } = devices.find(({ name }) => name === former) ?? {};
   return localSubnet && prefixes?.some((prefix) => contains(localSubnet, prefix)) ? former : undefined;
 }

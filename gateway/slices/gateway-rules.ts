@@ -97,7 +97,9 @@ function checkDialledAddresses(spec: GatewaySpec, { sliceSubnet }: GatewayContex
   const path = ["remoteGatewayConfig", spec.gatewayConnectivityType === "LoadBalancer" ? "loadBalancerIps" : "nodeIps"];
   const hosts = dialledHosts(spec);
   const addresses = hosts.flatMap((host) => parseAddress(host) ?? []);
-  for (const address of addresses) {
+  // One of the server's WANs may have been leased an address inside the slice. That costs this address, and no other.
+  const hasOther = addresses.length < hosts.length || addresses.some((address) => mayDial(address, sliceSubnet));
+  for (const address of addresses.filter((one) => !(hasOther && contains(sliceSubnet, one)))) {
     if (!mayDial(address, sliceSubnet)) {
       refuse(
         "address-refused",

@@ -52,8 +52,6 @@ export interface Slice {
   via?: Address;
   /** From the settings: the largest packet to put into a tunnel. */
   mtu?: number;
-  /** Devices that look like the slice's but are not attached. They reach the WANs, and neither the slice nor a LAN. */
-  bystanders: DeviceName[];
   /** Reachable through the slice's tunnels and in no other way. Less than `subnet` only where that is in dispute. */
   closedRanges: Prefix[];
 }

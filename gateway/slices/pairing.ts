@@ -92,7 +92,7 @@ export function readPairing(
   const found = distinct(hosts.flatMap((host) => parseAddress(host) ?? context.names.get(host) ?? []));
   const addresses = found.filter((address) => familyOf(address) === 4 && mayDial(address, context.sliceSubnet));
   for (const address of found.filter((one) => !mayDial(one, context.sliceSubnet))) {
-    const message = `a name resolves to ${address}, which is never dialled. Check the name and DNS.`;
+    const message = `the server's address ${address} is never dialled: it is loopback, link-local, multicast or inside the slice. Check that WAN's lease, or the name and DNS.`;
     problems.push(problemAt("address-refused", origin, ["spec", "remoteGatewayConfig"], message, "warning"));
   }
   const pairing: Pairing = {

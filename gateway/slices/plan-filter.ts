@@ -120,7 +120,12 @@ function addSlice(
   const forward = {
     name: nft`slice_${number}_forward`,
     // From tunnel to tunnel nothing gets this far: a tunnel delivers only to this cluster's subnet.
-    rules: [nft`oifname ${devices(members)} accept`, nft`ct state new ${setMark("ct", mark)}`],
+    rules: [
+      nft`oifname ${devices(members)} accept`,
+      // Also for what `closedRanges` leaves out.
+      nft`ip daddr ${slice.subnet} drop`,
+      nft`ct state new ${setMark("ct", mark)}`,
+    ],
   };
   parts.arrive.push([device(attachment), { name: nft`slice_${number}_arrive`, rules: arrive }]);
   parts.forward.push(...members.map((member): [Nft, Chain] => [device(member), forward]));
@@ -144,7 +149,7 @@ function stageRules(
   const tunnels = devices(paths.map((path) => path.device));
   const attachments = devices(roles.attachments);
   const inside = [...roles.lans, ...roles.attachments];
-  const claimed = slices.flatMap(({ attachment, bystanders }) => [attachment, ...bystanders]);
+  const claimed = slices.map(({ attachment }) => attachment);
   const closed = setOf(outermost(slices.flatMap(({ closedRanges }) => closedRanges)));
   return {
     sliceOriginate: rules(nft`ip daddr ${linkLocalRange} oifname ${tunnels} notrack`),
@@ -171,8 +176,7 @@ function stageRules(
       // Only replies to the slice's own connections come in from outside it.
       nft`oifname ${attachments} ct state established,related ct direction reply accept`,
       nft`oifname ${attachments} drop`,
-      ...slices.map(({ bystanders, subnet }) => nft`iifname ${devices(bystanders)} ip daddr ${subnet} drop`),
-      // For a slice that is not there, nothing tells which destinations are its own.
+      // Nothing tells which destinations these devices must not reach.
       nft`iifname ${devices(roles.attachments.filter((name) => !claimed.includes(name)))} drop`,
     ),
     sliceLeave: rules(

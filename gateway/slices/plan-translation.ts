@@ -74,7 +74,14 @@ export function planTranslation(
   { paths, roles, claim, network, clusterNetworks }: TranslationContext,
 ): Fragment {
   if (translations.length === 0) return {};
-  const ours = [loopback, ...roles.wans, ...roles.lans, ...roles.attachments, ...paths.map((path) => path.device)];
+  const ours = [
+    loopback,
+    ...roles.wans,
+    ...roles.lans,
+    ...roles.attachments,
+    ...roles.retired,
+    ...paths.map((path) => path.device),
+  ];
   const inside = setOf(outermost([...insideRanges, ...clusterNetworks.filter((range) => !range.includes(":"))]));
   const fromCluster = nft`${except(nft`iifname`, ours.map(device))} ip saddr ${inside} fib daddr type local`;
   const stages = {
@@ -137,12 +144,17 @@ export function planTranslation(
   };
 }
 
-/** The marks of the flows to forget. TCP to an old target ends by itself; a UDP flow would stay there while it sends. */
+/**
+ * The marks of the flows to forget. TCP to an old target ends by itself; a UDP flow would stay there while it sends.
+ * Where a slice translates nothing any more, TCP goes too: it would still be translated, and no longer be guarded.
+ */
 export function movedUdpFlows(before: readonly Translation[], now: readonly Translation[], claim: Claim): Mark[] {
   const udpOf = ({ exposed, reached }: Translation): object[] =>
     [...exposed, ...reached].filter(({ protocol }) => protocol === "udp");
   return before.flatMap((former) => {
-    const kept = now.filter(({ slice }) => slice.name === former.slice.name).flatMap(udpOf);
+    const present = now.find(({ slice }) => slice.name === former.slice.name);
+    if (!present) return protocols.map((protocol) => translatedMark(claim, former.slice, protocol));
+    const kept = udpOf(present);
     const hasMoved = udpOf(former).some((entry) => !kept.some((other) => isDeepStrictEqual(entry, other)));
     return hasMoved ? translatedMark(claim, former.slice, "udp") : [];
   });

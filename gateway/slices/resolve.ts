@@ -1,16 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
 import {
   contains,
-  hostOf,
   isPrivate,
-  lengthOf,
-  networkOf,
-  overlaps,
+  outermost,
   prefixFrom,
+  without,
   type Address,
   type Prefix,
 } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { objectName } from "../../native/values/fields.ts";
 import { limits } from "../../native/values/limits.ts";
@@ -20,13 +17,15 @@ import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { unshaped } from "../../tc/profile.ts";
 import type { SliceOptions } from "../settings/slices.ts";
 import type { LastGood } from "../../native/values/last-good.ts";
-import { findAttachment, keptAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
+import { findAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
 import { resolveGateways } from "./gateways.ts";
+import type { Member, SliceOutline } from "./members.ts";
 import type { Gateway, Pairing, Slice } from "./model.ts";
 import type { CertificateDates } from "./pairing.ts";
 import { ofKind, outlineConfig, outlineGateway, type ConfigOutline, type GatewayOutline } from "./outline.ts";
 import {
   checkSliceConfig,
+  guessedSubnet,
   readSliceConfig,
   whySubnetRefused,
   type LocalNetwork,
@@ -41,8 +40,9 @@ export interface SliceInputs {
   names: ReadonlyMap<string, Address[]>;
   resources: readonly Resource[];
   options: ReadonlyMap<string, SliceOptions>;
-  /** By slice. */
-  formerAttachments: ReadonlyMap<string, DeviceName>;
+  formerMembers: readonly Member[];
+  /** The WANs' own addresses and next hops. */
+  wanAddresses: readonly Address[];
   insideDevices: readonly InsideDevice[];
   /** Of every device but our own tunnels. */
   networks: readonly LocalNetwork[];
@@ -53,6 +53,10 @@ export interface SliceInputs {
 export interface ResolvedSlices {
   slices: Slice[];
   gateways: Gateway[];
+  /** Of every slice whose subnet can be told, also if it is refused. */
+  outlines: SliceOutline[];
+  /** A resource of this cluster is too broken to tell its slice's subnet. */
+  isPartial: boolean;
   problems: Problem[];
 }
 
@@ -88,8 +92,21 @@ function localSubnets(gateways: readonly GatewayOutline[], name: string): Prefix
   return gateways.flatMap(({ slice, localSubnet }) => (slice === name && localSubnet ? [localSubnet] : []));
 }
 
+/** This cluster's parts of a subnet, as any of the slice's resources has them. */
+function partsOf(name: string, subnet: Prefix, own: Own): Prefix[] {
+  const configured = own.configs.flatMap(({ slice, resource }) =>
+    slice === name ? (readSliceConfig(resource).value?.localSubnet ?? []) : [],
+  );
+  const all = [...localSubnets([...own.formerGateways, ...own.gateways], name), ...configured];
+  return distinct(all).filter((part) => contains(subnet, part));
+}
+
 function needsOf({ localSubnet, remoteSubnet, vpnIp }: GatewayOutline): (Prefix | Address)[] {
   return [localSubnet, remoteSubnet, vpnIp].filter((need) => need !== undefined);
+}
+
+function formerAttachment({ formerMembers }: SliceInputs, name: string): Member | undefined {
+  return formerMembers.find(({ slice, wasAttached }) => wasAttached && slice === name);
 }
 
 /** The networks that no slice may overlap: all but those of devices that some slice could be attached to. */
@@ -103,17 +120,32 @@ function foreignNetworks(inputs: SliceInputs, own: Own): LocalNetwork[] {
     ...inputs.insideDevices
       .filter((device) => claimed.some((subnet) => liesWithin(subnet, device)))
       .map(({ name }) => name),
-    ...[...inputs.formerAttachments].flatMap(([name, former]) =>
-      claimed.map((localSubnet) => keptAttachment({ name, former, localSubnet }, inputs.insideDevices)),
-    ),
+    ...inputs.formerMembers.flatMap(({ device, wasAttached }) => (wasAttached ? device : [])),
   ]);
   return inputs.networks.filter(({ device }) => !device || !attachable.has(device));
 }
 
-function draftSlices(own: Own, networks: LocalNetwork[], lastGood: LastGood<Resource[]>, problems: Problem[]): Draft[] {
+/** Whether this site itself shows that the subnet is the slice's: by a device, by the settings, or by having run it. */
+function isWantedHere(name: string, subnet: Prefix, own: Own, inputs: SliceInputs): boolean {
+  const { interface: chosen, expose = [], reach = [] } = inputs.options.get(name) ?? {};
+  const addresses = [...expose.map(({ address }) => address), ...reach.map(({ to }) => to.host)];
+  const parts = partsOf(name, subnet, own);
+  return (
+    addresses.some((address) => contains(subnet, address)) ||
+    formerAttachment(inputs, name)?.subnet === subnet ||
+    inputs.networks.some(({ device, prefix }) => device && device === chosen && contains(subnet, prefix)) ||
+    inputs.insideDevices.some((device) => parts.some((part) => liesWithin(part, device)))
+  );
+}
+
+function draftSlices(own: Own, inputs: SliceInputs, lastGood: LastGood<Resource[]>, problems: Problem[]): Draft[] {
   const drafts = new Map<string, Draft>();
+  const foreign = foreignNetworks(inputs, own);
+  // A provider may lease an address inside a slice. That must not stop the slice on the other WANs too.
+  const rivalsOf = (name: string, subnet: Prefix | undefined, hasRun: boolean = false): LocalNetwork[] =>
+    hasRun || (subnet && isWantedHere(name, subnet, own, inputs)) ? foreign.filter(({ isWan }) => !isWan) : foreign;
   const addUnshaped = (name: string, subject: Subject, subnet: Prefix): unknown =>
-    drafts.set(name, { name, subject, subnet, qos: unshaped, runs: !whySubnetRefused(subnet, networks) });
+    drafts.set(name, { name, subject, subnet, qos: unshaped, runs: !whySubnetRefused(subnet, rivalsOf(name, subnet)) });
 
   for (const { resource, slice, subnet } of own.configs) {
     if (drafts.has(slice)) {
@@ -130,12 +162,11 @@ function draftSlices(own: Own, networks: LocalNetwork[], lastGood: LastGood<Reso
         version === resource &&
         !isDeepStrictEqual((lastGood.former.get(resourceKey(resource))?.[0] ?? resource).body, resource.body);
       const gateways = isEdit ? own.gateways : [];
-      // A carrier may lease an address inside a slice that runs. That must not stop it on the other WANs too.
       const [former] = lastGood.former.get(resourceKey(resource)) ?? [];
       const hasRun = former !== undefined && outlineConfig(former).subnet === outlineConfig(version).subnet;
       const outcome = checkSliceConfig(
         version,
-        networks.filter(({ isWan }) => !(hasRun && isWan)),
+        rivalsOf(name, outlineConfig(version).subnet, hasRun),
         gateways.filter((gateway) => gateway.slice === name).map(needsOf),
       );
       return { ...outcome, value: outcome.value && { ...outcome.value, name } };
@@ -147,20 +178,52 @@ function draftSlices(own: Own, networks: LocalNetwork[], lastGood: LastGood<Reso
 
   for (const { slice, localSubnet, cluster = "CLUSTER" } of [...own.formerGateways, ...own.gateways]) {
     if (drafts.has(slice) || !objectName.safeParse(slice).success || !localSubnet) continue;
-    // KubeSlice admits no subnet but a /16.
-    const subnet = networkOf(prefixFrom(hostOf(localSubnet), Math.min(16, lengthOf(localSubnet))));
+    const subnet = guessedSubnet(localSubnet);
     const subject = { object: `Slice/${slice}` };
-    const message = `Slice ${slice} has no valid WorkerSliceConfig ${slice}-${cluster}, so it is unshaped and its subnet is taken to be ${subnet}.`;
-    const refused = whySubnetRefused(subnet, networks);
+    const message = `Slice ${slice} has no valid WorkerSliceConfig ${slice}-${cluster}, so it is unshaped and its subnet is taken to be ${subnet}. Add one.`;
+    const refused = whySubnetRefused(subnet, rivalsOf(slice, subnet));
     problems.push(problem("slice-config-missing", subject, message));
     if (refused) problems.push(problem("subnet-refused", subject, refused));
     addUnshaped(slice, subject, subnet);
   }
 
-  const all = [...drafts.values()].sort((one, other) => (one.name < other.name ? -1 : 1));
-  const message = `One daemon runs at most ${limits.slices} slices. Share them among several.`;
-  problems.push(...all.slice(limits.slices).map(({ subject }) => problem("limit-exceeded", subject, message)));
-  return all.slice(0, limits.slices);
+  return [...drafts.values()].sort((one, other) => (one.name < other.name ? -1 : 1));
+}
+
+/** Also of gateways that belong to no slice that could be made out. */
+function outlinesOf(drafts: readonly Draft[], slices: readonly Slice[], own: Own): SliceOutline[] {
+  const drafted = drafts.map(({ name, subnet }) => {
+    const remembered = slices.find((slice) => slice.name === name)?.localSubnet;
+    return { slice: name, subnet, parts: [...partsOf(name, subnet, own), ...(remembered ? [remembered] : [])] };
+  });
+  const strays = own.gateways.flatMap(({ slice, localSubnet }) => {
+    const isKnown = drafted.some((one) => one.slice === slice && one.parts.length > 0);
+    return localSubnet && !isKnown ? { slice, subnet: guessedSubnet(localSubnet), parts: [localSubnet] } : [];
+  });
+  return [...drafted, ...strays].filter(({ subnet }) => isPrivate(subnet));
+}
+
+/**
+ * The subnet, but for the other networks of this host, which the hub must not be able to cut off. On a WAN's network
+ * the peers' parts are closed all the same, but for the two addresses that the WAN needs.
+ */
+function closedRangesOf(
+  { name, subnet, runs }: Draft,
+  localSubnet: Prefix | undefined,
+  others: readonly LocalNetwork[],
+  own: Own,
+  { wanAddresses }: SliceInputs,
+): Prefix[] {
+  const peersIn = (gateways: GatewayOutline[]): Prefix[] =>
+    gateways.flatMap(({ slice, remoteSubnet }) =>
+      slice === name && remoteSubnet && contains(subnet, remoteSubnet) ? remoteSubnet : [],
+    );
+  // A slice that has never run may have been pointed at the cluster's own range, which only shows as one address here.
+  if (!runs && peersIn(own.formerGateways).length === 0) return [];
+  const prefixesOf = (networks: readonly LocalNetwork[]): Prefix[] => networks.map(({ prefix }) => prefix);
+  const needed = [...prefixesOf(others.filter(({ isWan }) => !isWan)), ...wanAddresses.map((one) => prefixFrom(one))];
+  const parts = [...peersIn([...own.formerGateways, ...own.gateways]), ...(localSubnet ? [localSubnet] : [])];
+  return outermost([...without(subnet, prefixesOf(others)), ...parts.flatMap((part) => without(part, needed))]);
 }
 
 function attachSlices(
@@ -174,41 +237,33 @@ function attachSlices(
     gateways.flatMap(({ slice, readiness }) =>
       slice === name && readiness.state === "ready" ? [readiness.pairing] : [],
     );
-  const claims = drafts.map((draft) => ({
-    ...draft,
-    chosen: inputs.options.get(draft.name)?.interface,
-    former: inputs.formerAttachments.get(draft.name),
-    localSubnet: draft.runs
-      ? (pairingsOf(draft.name)[0]?.local.subnet ??
-        draft.localSubnet ??
-        localSubnets(own.gateways, draft.name).find((subnet) => contains(draft.subnet, subnet)))
-      : undefined,
-  }));
+  const claims = drafts.map((draft) => {
+    const former = formerAttachment(inputs, draft.name);
+    const named = [...localSubnets(own.gateways, draft.name), ...(former ? [former.localSubnet] : [])];
+    return {
+      ...draft,
+      chosen: inputs.options.get(draft.name)?.interface,
+      former: former?.device,
+      localSubnet: draft.runs
+        ? (pairingsOf(draft.name)[0]?.local.subnet ??
+          draft.localSubnet ??
+          named.find((subnet) => contains(draft.subnet, subnet)))
+        : undefined,
+    };
+  });
   const found = claims.map((claim) => ({
     claim,
-    ...(claim.runs ? findAttachment(claim, claims, inputs.insideDevices) : {}),
+    ...(claim.runs && claim.localSubnet ? findAttachment(claim, claims, inputs.insideDevices) : {}),
   }));
   const attached = new Set(found.map(({ device }) => device));
   const unattached = inputs.networks.filter(({ device }) => !device || !attached.has(device));
 
-  return found.map(({ claim: { name, subject, subnet, localSubnet, qos, runs }, device, conflict }) => {
+  return found.map(({ claim, device, conflict }) => {
+    const { name, subject, subnet, localSubnet, qos } = claim;
     if (conflict) problems.push(problem("attachment-conflict", subject, conflict));
-    // Closing a range that holds another network of this host would cut that network off.
-    const isFree = (range: Prefix): boolean => !unattached.some(({ prefix }) => overlaps(prefix, range));
-    const peers = [...own.formerGateways, ...own.gateways].flatMap(({ slice, remoteSubnet }) =>
-      slice === name && remoteSubnet && contains(subnet, remoteSubnet) ? remoteSubnet : [],
-    );
-    // A slice that has never run may have been pointed at the cluster's own range, which only shows as one address here.
-    const hasRun =
-      runs ||
-      own.formerGateways.some(
-        ({ slice, remoteSubnet }) => slice === name && remoteSubnet && contains(subnet, remoteSubnet),
-      );
-    const ranges = hasRun ? (isFree(subnet) ? [subnet] : peers) : [];
-    // Only a device in this cluster's own part: the hub must not be able to close any LAN by naming a wider subnet.
-    const parts = localSubnets([...own.formerGateways, ...own.gateways], name).filter((part) => contains(subnet, part));
-    const bystanders = inputs.insideDevices.filter(
-      (inside) => !attached.has(inside.name) && parts.some((part) => liesWithin(part, inside)),
+    // A closed device in the attachment's own part has a table of its own, and takes nothing from this slice.
+    const others = unattached.filter(
+      ({ prefix, isWan }) => isWan === true || !(device && localSubnet && contains(localSubnet, prefix)),
     );
     return {
       name,
@@ -219,8 +274,7 @@ function attachSlices(
       attachment: device,
       via: inputs.options.get(name)?.via,
       mtu: inputs.options.get(name)?.mtu,
-      bystanders: isPrivate(subnet) ? bystanders.map((inside) => inside.name) : [],
-      closedRanges: distinct(ranges.filter(isFree)),
+      closedRanges: closedRangesOf(claim, localSubnet, others, own, inputs),
     };
   });
 }
@@ -229,12 +283,20 @@ function attachSlices(
 export function resolveSlices(inputs: SliceInputs, lastGood: LastGood<Resource[]>): ResolvedSlices {
   const problems: Problem[] = [];
   const own = selectOwn(inputs, lastGood);
-  const drafts = draftSlices(own, foreignNetworks(inputs, own), lastGood, problems);
+  const all = draftSlices(own, inputs, lastGood, problems);
+  const message = `One daemon runs at most ${limits.slices} slices. Share them among several.`;
+  problems.push(...all.slice(limits.slices).map(({ subject }) => problem("limit-exceeded", subject, message)));
+  const drafts = all.slice(0, limits.slices);
   const sliceSubnets = new Map(drafts.filter(({ runs }) => runs).map(({ name, subnet }) => [name, subnet]));
   const { gateways, problems: refused } = resolveGateways(
     { ...inputs, outlines: own.gateways, sliceSubnets },
     lastGood,
   );
   problems.push(...refused);
-  return { slices: attachSlices(drafts, gateways, own, inputs, problems), gateways, problems };
+  const slices = attachSlices(drafts, gateways, own, inputs, problems);
+  const outlines = outlinesOf(all, slices, own);
+  const isPartial = [...own.configs, ...gateways].some(
+    ({ slice }) => ![...all.map(({ name }) => name), ...outlines.map((outline) => outline.slice)].includes(slice),
+  );
+  return { slices, gateways, outlines, isPartial, problems };
 }

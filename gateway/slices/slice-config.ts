@@ -1,8 +1,10 @@
 import {
   addressAt,
   contains,
+  hostOf,
   isPrivate,
   lengthOf,
+  networkOf,
   overlaps,
   prefixFrom,
   type Address,
@@ -29,6 +31,11 @@ export interface LocalNetwork {
   device?: DeviceName;
   prefix: Prefix;
   isWan?: boolean;
+}
+
+/** KubeSlice admits no subnet but a /16. */
+export function guessedSubnet(localSubnet: Prefix): Prefix {
+  return networkOf(prefixFrom(hostOf(localSubnet), Math.min(16, lengthOf(localSubnet))));
 }
 
 /** A slice takes over its whole subnet, so the hub must not be able to point it at anything else. */

@@ -41,10 +41,11 @@ export function unkeptServices({ translations }: Site): Problem[] {
   });
 }
 
-function unattached(slice: NumberedSlice, { translations }: Site): Problem[] {
-  const { name, subject, localSubnet, bystanders } = slice;
-  // A slice with bystanders has a problem that says more.
-  if (carriesAnything(slice, translations) || !localSubnet || bystanders.length > 0) return [];
+function unattached(slice: NumberedSlice, { translations, memory }: Site): Problem[] {
+  const { name, subject, localSubnet } = slice;
+  // A device that is closed for the slice has a problem that says more.
+  const hasClosedDevice = memory.members.some((member) => member.slice === name && !member.wasAttached);
+  if (carriesAnything(slice, translations) || !localSubnet || hasClosedDevice) return [];
   const message =
     `No annotated device or LAN lies in ${localSubnet}, so slice ${name} carries nothing. ` +
     `Add one ("slicegate attachment" prints it), or set interface, expose or reach under slices.${name}.`;

@@ -1,14 +1,20 @@
 import type { HostSetting } from "../../native/converge/state.ts";
-import type { Address } from "../../native/values/address.ts";
+import type { Address, Prefix } from "../../native/values/address.ts";
 import type { Allocations } from "../../native/values/allocator.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import type { Resource } from "../../native/values/resource.ts";
+import type { Member } from "../slices/members.ts";
 
 /** The last version of each input file that could be read. */
 export interface SourceMemory {
   texts: ReadonlyMap<string, string>;
   files: ReadonlyMap<string, Resource[]>;
+}
+
+export interface FormerRole {
+  role: "wan" | "lan" | "slice";
+  isAnnotated: boolean;
 }
 
 /** What one plan hands to the next. */
@@ -17,8 +23,13 @@ export interface SiteMemory {
   objects: ReadonlyMap<string, Resource[]>;
   identity: { cluster?: string; purpose?: string };
   nextHops: ReadonlyMap<string, Address>;
-  /** By slice. */
-  attachments: ReadonlyMap<string, DeviceName>;
+  members: readonly Member[];
+  /** By slice, the subnets that `expose` and `reach` have been used with. */
+  translated: ReadonlyMap<string, Prefix>;
+  /** Undefined in a state that was stored without them, where every LAN counts as known. */
+  roles?: ReadonlyMap<DeviceName, FormerRole>;
+  /** The entries under `release` that have nothing more to release. */
+  spentReleases: readonly DeviceName[];
   allocations: Allocations;
 }
 
@@ -33,7 +44,10 @@ export const noSiteMemory: SiteMemory = {
   objects: new Map(),
   identity: {},
   nextHops: new Map(),
-  attachments: new Map(),
+  members: [],
+  translated: new Map(),
+  roles: new Map(),
+  spentReleases: [],
   allocations: {},
 };
 export const noHostMemory: HostMemory = { formerSettings: [] };

@@ -2,56 +2,20 @@ import { basename, join } from "node:path";
 import * as z from "zod";
 import * as field from "../../native/values/fields.ts";
 import type { Problem } from "../../native/values/problem.ts";
-import type { Resource } from "../../native/values/resource.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
-import { toResources } from "../sources/resources.ts";
 import type { StateCopy } from "./copy.ts";
 import { keysCodec } from "./keys.ts";
 import { failingCodec, namesCodec } from "./links.ts";
-import {
-  noHostMemory,
-  noSiteMemory,
-  noSourceMemory,
-  type HostMemory,
-  type SiteMemory,
-  type SourceMemory,
-} from "./memory.ts";
+import { noHostMemory, noSourceMemory, type HostMemory, type SiteMemory, type SourceMemory } from "./memory.ts";
+import { bodiesOf, resources } from "./resources.ts";
+import { siteCodec } from "./site.ts";
 import { mapOf, StateFile, type Codec } from "./state-file.ts";
-
-const storedPlace = "the state directory";
-const resources = z
-  .array(z.unknown())
-  .transform((bodies) =>
-    bodies.flatMap((value) => toResources({ value, locate: () => storedPlace }, storedPlace).value ?? []),
-  );
-
-function bodiesOf(groups: ReadonlyMap<string, Resource[]>): object {
-  return Object.fromEntries([...groups].map(([key, group]) => [key, group.map(({ body }) => body)]));
-}
 
 const sourcesCodec: Codec<SourceMemory> = {
   empty: noSourceMemory,
   schema: z.object({ texts: mapOf(z.string()), files: mapOf(resources) }),
   serialise: ({ texts, files }) => ({ texts: Object.fromEntries(texts), files: bodiesOf(files) }),
-};
-
-const siteCodec: Codec<SiteMemory> = {
-  empty: noSiteMemory,
-  schema: z.object({
-    objects: mapOf(resources),
-    identity: z.object({ cluster: z.string().optional(), purpose: z.string().optional() }),
-    nextHops: mapOf(field.address),
-    attachments: mapOf(field.deviceName),
-    allocations: z.record(z.string(), z.record(z.string(), z.int().positive())),
-  }),
-  serialise: ({ objects, identity, nextHops, attachments, allocations }) => ({
-    identity,
-    attachments: Object.fromEntries(attachments),
-    objects: bodiesOf(objects),
-    nextHops: Object.fromEntries(nextHops),
-    allocations,
-  }),
 };
 
 const hostCodec: Codec<HostMemory> = {

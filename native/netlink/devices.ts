@@ -52,6 +52,7 @@ const parseAddresses = parsedOnce((message): { index: number; address: DeviceAdd
   const address = {
     prefix: prefixFrom(fromBytes(local), data.prefixlen),
     ...(attrs.address && !attrs.address.equals(local) ? { peer: fromBytes(attrs.address) } : {}),
+    ...(data.flags?.permanent ? {} : { isDynamic: true }),
   };
   return { index: data.index ?? 0, address };
 });

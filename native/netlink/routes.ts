@@ -96,12 +96,14 @@ export function listDefaultRoutes(socket: NetlinkSocket, devices: Network["devic
       // A route that we made for a user is an input already, and would feed back into itself.
       .filter(({ data, attrs }) => data.type === "UNICAST" && attrs.priority !== routeMetrics.users)
       .sort((one, other) => (one.attrs.priority ?? 0) - (other.attrs.priority ?? 0))
-      .flatMap(decoder(({ attrs }) => hopsOf(attrs)))
       .flatMap(
-        decoder(({ oif, gateway }) => {
-          const device = names.get(oif);
-          return device ? [{ family, device, via: gateway && fromBytes(gateway) }] : [];
-        }),
+        decoder(({ data, attrs }) =>
+          hopsOf(attrs).flatMap(({ oif, gateway }) => {
+            const device = names.get(oif);
+            const isFromNeighbour = data.protocol === "RA" || data.protocol === "DHCP";
+            return device ? [{ family, device, via: gateway && fromBytes(gateway), isFromNeighbour }] : [];
+          }),
+        ),
       ),
   );
 }

@@ -133,12 +133,23 @@ export function outermost(prefixes: readonly Prefix[]): Prefix[] {
   return kept;
 }
 
+/** The fewest prefixes that cover `whole` and none of the holes. */
+export function without(whole: Prefix, holes: readonly Prefix[]): Prefix[] {
+  const inside = holes.filter((hole) => overlaps(whole, hole));
+  if (inside.length === 0) return [networkOf(whole)];
+  if (inside.some((hole) => contains(hole, whole))) return [];
+  const length = lengthOf(whole) + 1;
+  const halves = [0, 2 ** (widthOf(whole) - length)].map((offset) => prefixFrom(addressAt(whole, offset), length));
+  return halves.flatMap((half) => without(half, inside));
+}
+
 function within(...ranges: string[]): (value: Address | Prefix) => boolean {
   const prefixes = ranges.map(knownPrefix);
   return (value) => prefixes.some((range) => contains(range, value));
 }
 
-export const isPrivate = within("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16");
+export const privateRanges = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"].map(knownPrefix);
+export const isPrivate = within(...privateRanges);
 export const isLinkLocal = within("169.254.0.0/16", "fe80::/10");
 /** Unspecified, loopback, multicast and broadcast addresses: none names one other machine. */
 export const isSpecial = within("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "ff00::/8");

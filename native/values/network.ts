@@ -8,6 +8,8 @@ export interface DeviceAddress {
   prefix: Prefix;
   /** The far end of a point-to-point address. */
   peer?: Address;
+  /** It has a lifetime, as one from a router advertisement or a lease has. */
+  isDynamic?: boolean;
 }
 
 export interface Device {
@@ -28,6 +30,8 @@ export interface DefaultRoute {
   family: Family;
   device: DeviceName;
   via?: Address;
+  /** A neighbour gave it, by a router advertisement or a DHCP lease. */
+  isFromNeighbour?: boolean;
 }
 
 /** What the kernel holds that is not ours to set. */

@@ -32,6 +32,8 @@ export const problemCodes = {
   "slice-config-missing": "warning",
   "slice-unknown": "warning",
   "slice-unattached": "warning",
+  "device-closed": "warning",
+  "release-pending": "warning",
   "translation-refused": "error",
   "name-unresolved": "warning",
   "beyond-first-block": "warning",

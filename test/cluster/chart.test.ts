@@ -7,19 +7,29 @@ import { parse, parseAllDocuments, stringify } from "yaml";
 import { downwardApi } from "../../deploy/lab/site.ts";
 import { parseSettings } from "../../gateway/settings/settings.ts";
 import { toolsEnv } from "../support/api-server.ts";
-import { readDocuments } from "../support/lab.ts";
+import { addNetwork } from "../support/cni.ts";
+import { newLab, readDocuments } from "../support/lab.ts";
 import { folderWith, siteFrom } from "../support/offline.ts";
 
 const run = (command, args, cwd) =>
   spawnSync(command, args, { encoding: "utf8", env: { ...process.env, ...toolsEnv }, cwd });
 
-function helmTemplate(t, values, chart = "deploy/chart") {
+function helmTemplate(t, values, chart = "deploy/chart", flags = []) {
   const folder = folderWith(t, { "values.yaml": typeof values === "string" ? values : stringify(values) });
-  return run("helm", ["template", "edge", chart, "--namespace", "net", "--values", join(folder, "values.yaml")]);
+  return run("helm", [
+    "template",
+    "edge",
+    chart,
+    "--namespace",
+    "net",
+    "--values",
+    join(folder, "values.yaml"),
+    ...flags,
+  ]);
 }
 
-function render(t, values, chart) {
-  const { status, stdout, stderr } = helmTemplate(t, values, chart);
+function render(t, values, chart, flags) {
+  const { status, stdout, stderr } = helmTemplate(t, values, chart, flags);
   t.is(status, 0, stderr);
   const objects = parseAllDocuments(stdout).map((document) => document.toJS());
   return { objects, find: (kind) => objects.find((object) => object?.kind === kind) };
@@ -45,6 +55,27 @@ test("the daemon understands the annotations and the inputs that the chart rende
   t.deepEqual([problems, roles.wans, roles.lans], [[], ["net1", "net3"], ["net0", "wan9"]]);
   t.is(multiWan.wans[0].uploadKbps, 10_000_000);
   t.deepEqual([data.mwan3, annotations.note, labels.sdewanPurpose], [awkward, awkward, "edge-slicegate"]);
+});
+
+test("with Multus, the pod's first network turns forwarding off, and the others keep their devices", async (t) => {
+  const values = { networks: ["fibre", "other/lte@wan9", "dsl"] };
+  const multus = ["--api-versions", "k8s.cni.cncf.io/v1"];
+  const { find } = render(t, values, undefined, multus);
+  const key = "k8s.v1.cni.cncf.io/networks";
+  const networks = JSON.parse(find("Deployment").spec.template.metadata.annotations[key]);
+  const { metadata, spec } = find("NetworkAttachmentDefinition");
+  t.is(networks[0].name, metadata.name);
+  const status = [{ name: `net/${metadata.name}`, interface: "lo", ips: ["127.0.0.1"] }];
+  const annotations = downwardApi({ [key]: networks, "k8s.v1.cni.cncf.io/network-status": status });
+  t.deepEqual(siteFrom(t, { annotations }).roles.annotated, ["net1", "wan9", "net3"]);
+
+  const lab = newLab(t);
+  const [node, pod] = await Promise.all([lab.host("node"), lab.host("pod")]);
+  await pod.sysctl({ "net/ipv4/ip_forward": 1 });
+  await addNetwork(node, pod, networks[0].interface, JSON.parse(spec.config));
+  t.is(await pod.run("cat", "/proc/sys/net/ipv4/ip_forward"), "0\n");
+  for (const [others, flags] of [[values], [{}, multus], [{ ...values, security: { startClosed: false } }, multus]])
+    t.is(render(t, others, undefined, flags).find("NetworkAttachmentDefinition"), undefined);
 });
 
 test("its roles are those of rbac.yaml, and may patch one Secret", (t) => {

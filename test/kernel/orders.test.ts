@@ -80,6 +80,8 @@ function write(site, paired, { wans, rules, far, failback, hasMwan3, resources, 
     addressSets: { far },
     rules,
     slices: { red: { mtu: slice?.mtu, expose } },
+    // Without this, the slice's attachment stays closed for having been one.
+    release: slice ? [] : ["net0"],
   });
   writeWhole(site.files.mwan3, hasMwan3 ? mwan3 : "");
   writeDocuments(join(site.files.resources, "sdewan.yaml"), resources.flat());

@@ -4,6 +4,7 @@ import { Capture } from "../../deploy/lab/capture.ts";
 import { startSites, untilPaired } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve, transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
+import { addNetwork } from "../support/cni.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { afterPass, codes, hasProblem, stoppedSites } from "../support/lab.ts";
 import { addSettings, untilCarriedBy } from "../support/paths.ts";
@@ -241,20 +242,17 @@ test("a slice that can carry nothing is not healthy, until its printed network i
     (document) => JSON.parse(document.toJS().spec.config),
   );
   const app = await lab.host("app-pod");
-  for (const [config, { pid }] of [
-    [gateway, bravo.pod],
-    [{ ...apps, ipam: { ...apps.ipam, dataDir: join(lab.folder, "leases") } }, app],
-  ]) {
-    const env = {
-      CNI_COMMAND: "ADD",
-      CNI_CONTAINERID: `pod${pid}`,
-      CNI_NETNS: `/proc/${pid}/ns/net`,
-      CNI_IFNAME: "net9",
-      CNI_PATH: "/usr/lib/cni",
-    };
-    await bravo.node.host.start(["/usr/lib/cni/bridge"], { input: JSON.stringify(config), env }).succeeds();
-  }
+  await bravo.daemon.stop();
+  await addNetwork(bravo.node.host, bravo.pod, "net9", gateway);
+  t.is(
+    await bravo.pod.run("cat", "/proc/sys/net/ipv4/ip_forward"),
+    "0\n",
+    "nothing is forwarded before the daemon runs",
+  );
+  const ipam = { ...apps.ipam, dataDir: join(lab.folder, "leases") };
+  await addNetwork(bravo.node.host, app, "net9", { ...apps, ipam });
   addSettings(bravo, { lans: ["net9"] });
+  await bravo.start();
   t.deepEqual(codes(await bravo.untilGatewaysUp()), []);
   await serve(alpha.app.host, 80);
   t.is(await connect(app, alpha.app.address, 80), "10.1.16.16");

@@ -1,6 +1,9 @@
 // Each check of the chaos run finds the wrong that it is there for.
+import { rmSync } from "node:fs";
+import { join } from "node:path";
 import { until } from "../../deploy/lab/until.ts";
-import { newLab } from "../support/lab.ts";
+import { afterPass, newLab } from "../support/lab.ts";
+import { addSettings } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { Chaos } from "./chaos.ts";
 import { judgeFlatness, sampleOf } from "./flatness.ts";
@@ -43,6 +46,22 @@ test("a false status, a leftover, clear text and a packet across slices are each
 
   const { message } = await t.throwsAsync(new Chaos(world, "2", { deadlineMs: 0 }).playRound());
   t.regex(message, /The steps of seed 2:\n.* (alpha|bravo|charlie): [^]*Seed 2 failed:\n/);
+});
+
+test("the leak check sees an attachment that has become a masqueraded LAN", async (t) => {
+  const world = await buildWorld(newLab(t));
+  const [alpha] = world.sites;
+  for (const name of ["red", "blue"]) rmSync(join(alpha.files.resources, `${name}.yaml`));
+  addSettings(alpha, { slices: {} });
+  await afterPass(alpha);
+  t.deepEqual(await leaks(world), []);
+
+  await alpha.pod.ip("link delete app1");
+  await afterPass(alpha);
+  addSettings(alpha, { release: ["net0"] });
+  const masqueraded = new RegExp(`^clear text on internet: .* ${alpha.wan("net1").address}\\.\\d+ > 10\\.1\\.16\\.10`);
+  for (const pattern of [masqueraded, /^across slices: lan-alpha reached red-alpha/])
+    await until(`the check to find ${pattern}`, async () => (await leaks(world)).some((line) => pattern.test(line)));
 });
 
 test("a process that gathers memory, descriptors or children is not flat, and a steady one is", async (t) => {

@@ -2,7 +2,7 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeWhole } from "../../deploy/lab/site.ts";
-import { editResources } from "../support/lab.ts";
+import { afterPass, editResources, readDocuments, writeDocuments } from "../support/lab.ts";
 import { addSettings } from "../support/paths.ts";
 import { pairSlice } from "./world.ts";
 
@@ -40,8 +40,7 @@ function removeSlice(world, dice) {
   return {
     site,
     text: `${slice.name} is removed, and then added`,
-    // Without a subnet to route by, only the filter keeps the slice's device closed.
-    uses: [slice.name, "lone filter"],
+    uses: [slice.name, "memory"],
     apply() {
       text = readFileSync(file, "utf8");
       rmSync(file);
@@ -50,6 +49,43 @@ function removeSlice(world, dice) {
     undo() {
       writeWhole(file, text);
       site.faults.removedSlices.delete(slice.name);
+    },
+  };
+}
+
+/** Takes every input away from a site, one after another in any order. Only the leak check holds meanwhile. */
+function removeInputs(world, dice) {
+  const site = dice.pick(world.sites);
+  const slices = world.slices.filter(({ sites }) => sites.includes(site));
+  const dropKind = (kind) => (file) =>
+    writeDocuments(
+      file,
+      readDocuments(file).filter((document) => document.kind !== kind),
+    );
+  const empty = (file) => writeWhole(file, "");
+  const removals = dice.shuffled([
+    ["the settings", [site.files.settings], empty],
+    ["the annotations", [site.files.annotations], empty],
+    ["the gateways", slices.map((slice) => resourceFile(site, slice)), dropKind("WorkerSliceGateway")],
+    ["the slices", slices.map((slice) => resourceFile(site, slice)), dropKind("WorkerSliceConfig")],
+    ["the Secrets", slices.map(({ name }) => join(site.files.resources, `${name}.secrets.yaml`)), rmSync],
+  ]);
+  let texts;
+  return {
+    site,
+    text: `it loses ${removals.map(([name]) => name).join(", ")}`,
+    uses: [...slices.map(({ name }) => name), "settings", "annotations", "new keys", "memory"],
+    async apply() {
+      texts = new Map(removals.flatMap(([, files]) => files).map((file) => [file, readFileSync(file, "utf8")]));
+      site.faults.hasNoInputs = true;
+      for (const [, files, remove] of removals) {
+        for (const file of files) remove(file);
+        if (!site.faults.isStopped) await afterPass(site);
+      }
+    },
+    undo() {
+      for (const [file, text] of texts) writeWhole(file, text);
+      site.faults.hasNoInputs = false;
     },
   };
 }
@@ -90,4 +126,4 @@ function breakFile(world, dice) {
   };
 }
 
-export const edits = [editQos, editWan, removeSlice, newKeys, breakFile];
+export const edits = [editQos, editWan, removeSlice, removeInputs, newKeys, breakFile];

@@ -15,6 +15,8 @@ export async function leaks({ traffic }) {
 
 const hasUplink = ({ uplinks, faults }) => faults.deadWans.size < uplinks.length;
 
+const isRunning = ({ faults }) => !faults.isStopped && !faults.hasNoInputs;
+
 function disagreement(subject, verdicts) {
   if (new Set(Object.values(verdicts)).size === 1) return [];
   const said = Object.entries(verdicts).map(([source, works]) => `${works ? "up" : "down"} by ${source}`);
@@ -48,14 +50,14 @@ function sliceDisagreements(site, { gateways }, flows, { name, sites }) {
   return disagreement(`${name} at ${site.name}`, {
     "its status": paths.some(({ active, state }) => active && state === "up"),
     "the wire": flows(`${name}-${site.name}`, `${name}-${peer.name}`),
-    "the faults": sites.every((end) => hasUplink(end) && !end.faults.isStopped && !end.faults.removedSlices.has(name)),
+    "the faults": sites.every((end) => hasUplink(end) && isRunning(end) && !end.faults.removedSlices.has(name)),
   });
 }
 
 /** Each running daemon's status, the wire, and what the standing faults allow must all say the same. */
 export async function disagreements({ sites, slices, traffic }) {
   const sinceMs = steadyNowMs();
-  const running = sites.filter(({ faults }) => !faults.isStopped);
+  const running = sites.filter(isRunning);
   const [statuses] = await Promise.all([Promise.all(running.map((site) => site.status())), sleep(windowMs)]);
   const flows = (from, to) => traffic.flows(from, to, sinceMs);
   return running.flatMap((site, place) => [

@@ -10,7 +10,6 @@ const mostSteps = 6;
 const tooMuch = [
   // A slice has two guards, and needs one.
   ["filter", "routing"],
-  ["filter", "lone filter"],
   // What only the state directory remembers is lost with it at a restart.
   ["daemon", "state", "memory"],
 ];

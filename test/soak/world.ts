@@ -50,7 +50,7 @@ async function buildSite(internet, name, index) {
     clock,
     boot: () => site.start([], [...volume.wrapper, ...clock.wrapper]),
     /** What the steps have done to it, from which follows what must work. */
-    faults: { isStopped: false, deadWans: new Set(), removedSlices: new Set() },
+    faults: { isStopped: false, hasNoInputs: false, deadWans: new Set(), removedSlices: new Set() },
   });
 }
 

@@ -19,7 +19,7 @@ const translation = ["sites: Apps with no second network"];
 /** The sections that explain each mapping's keys. */
 const places = {
   "": [
-    ...["wans", "lans", "slices", "onlySlices, advertise, clusterSubnets", "allowInput", "kernel"].map(
+    ...["wans", "lans", "slices", "release", "onlySlices, advertise, clusterSubnets", "allowInput", "kernel"].map(
       (title) => `configuration: ${title}`,
     ),
     "sites: Sites that cannot be dialled",

@@ -69,11 +69,13 @@ const badClients = {
       client.spec.remoteGatewayConfig.vpnIp = "10.244.1.1";
     },
   ],
-  "address-refused": ["127.0.0.1", "169.254.1.1", "0.0.0.0", "224.0.0.1", "10.1.0.9", "::1"].map(
-    (address) =>
-      ({ client }) =>
-        client.spec.remoteGatewayConfig.nodeIps.push(address),
-  ),
+  "address-refused": ["127.0.0.1", "169.254.1.1", "0.0.0.0", "224.0.0.1", "::1"]
+    .map(
+      (address) =>
+        ({ client }) =>
+          client.spec.remoteGatewayConfig.nodeIps.push(address),
+    )
+    .concat(({ client }) => Object.assign(client.spec.remoteGatewayConfig, { nodeIp: "10.1.0.9", nodeIps: [] })),
   "value-invalid": [
     ({ client }) => (client.spec.remoteGatewayConfig.gatewayName = "x\nup /bin/sh"),
     ({ client }) => (client.spec.remoteGatewayConfig.nodeIps = ["192.0.2.1 1194\nup /bin/sh"]),
@@ -111,6 +113,12 @@ for (const [code, edits] of Object.entries(badClients)) {
     }
   });
 }
+
+test("a server's address inside the slice is left out, and its others are dialled", async (t) => {
+  const site = await bravo(t, ({ client }) => client.spec.remoteGatewayConfig.nodeIps.unshift("10.1.0.9"));
+  t.deepEqual(site.paths[0].pairing.addresses, ["192.0.2.1"]);
+  t.like(site.problems, [{ code: "address-refused", severity: "warning" }]);
+});
 
 test("a directive that could run a program, name a file or add a route is refused by name", async (t) => {
   const lines = [
@@ -227,9 +235,13 @@ test("a device that two slices could claim is attached to neither", async (t) =>
   const site = siteFrom(t, { resources: [...red, blue], config, network });
   t.deepEqual(
     [site.slices.map(({ attachment }) => attachment), codes(site)],
-    [[undefined, undefined], ["attachment-conflict"]],
+    [
+      [undefined, undefined],
+      ["attachment-conflict", "device-closed"],
+    ],
   );
-  t.deepEqual(site.slices[1].closedRanges, ["10.1.0.0/20", "10.1.32.0/20"]);
+  t.deepEqual(site.slices[1].closedRanges, ["10.1.0.0/20", "10.1.32.0/19", "10.1.64.0/18", "10.1.128.0/17"]);
+  t.like(site.closedSlices, [{ attachment: "net0", closedRanges: ["10.1.16.0/20"] }]);
   const chosen = siteFrom(t, {
     resources: [...red, blue],
     config: `${config}\nslices: { blue: { interface: net0 } }`,
@@ -258,7 +270,7 @@ test("an unknown field of a newer hub is a warning, and an expired certificate a
 
 test("only this cluster's gateways are ours", async (t) => {
   const site = await bravo(t, undefined, { cluster: "brvo" });
-  t.deepEqual([site.gateways, codes(site)], [[], ["cluster-unknown"]]);
+  t.deepEqual([site.gateways, codes(site)], [[], ["cluster-unknown", "device-closed"]]);
 });
 
 test("Lists, JSON and blank documents hold the same resources, and one broken document loses only itself", async (t) => {
@@ -272,7 +284,7 @@ test("Lists, JSON and blank documents hold the same resources, and one broken do
     t.deepEqual([read(text).paths.map(({ key }) => key), read(text).problems], [expected, []]);
   }
   const broken = read(`a: b: c\n---\n${yamlOf(objects)}`);
-  t.deepEqual([broken.paths.length, codes(broken)], [4, ["syntax-invalid"]]);
+  t.deepEqual([broken.paths.length, codes(broken)], [4, ["syntax-invalid", "device-closed"]]);
   t.regex(read("kind: WorkerSliceGatway\n").problems[0].message, /Did you mean "WorkerSliceGateway"/);
 });
 

@@ -10,7 +10,7 @@ import { folderWith } from "../support/offline.ts";
 const config = {
   kind: "WorkerSliceConfig",
   metadata: { name: "red-alpha", namespace: "demo" },
-  spec: { sliceName: "red" },
+  spec: { sliceName: "red", sliceSubnet: "10.1.0.0/16" },
 };
 const claim = {
   nftTable: "slicegate",
@@ -72,14 +72,14 @@ test("a state directory of format 1 opens whole", (t) => {
       Object.fromEntries(Object.entries(format1).map(([name, content]) => [`${name}.json`, JSON.stringify(content)])),
     ),
   );
-  const { identity, attachments, objects, nextHops, allocations } = store.site.value;
+  const { identity, members, objects, nextHops, allocations } = store.site.value;
   t.deepEqual(store.problems, []);
   t.deepEqual(
     [store.sources.value.texts.get("settings"), store.sources.value.files.get("api:Hub/own/configs")[0].body],
     ["lans: [net3]", config],
   );
   t.deepEqual(
-    [identity, attachments.get("red"), nextHops.get("net1/ipv4"), allocations],
+    [identity, members.find(({ slice }) => slice === "red").device, nextHops.get("net1/ipv4"), allocations],
     [format1.site.identity, "net0", "192.0.2.1", format1.site.allocations],
   );
   t.deepEqual(objects.get("WorkerSliceConfig/demo/red-alpha")[0].body, config);

@@ -1,3 +1,9 @@
+{{/* Not empty if the pod's networks come from Multus, which can then turn forwarding off before it makes them. */}}
+{{- define "slicegate.startsClosed" -}}
+{{- $usesMultus := or .Values.networks (and .Values.nfn .Values.nfnAttachment) -}}
+{{- if and .Values.security.startClosed $usesMultus (.Capabilities.APIVersions.Has "k8s.cni.cncf.io/v1") }}true{{ end -}}
+{{- end -}}
+
 {{/* The annotations that give the pod its devices. */}}
 {{- define "slicegate.networkAnnotations" -}}
 {{- $attachments := list -}}
@@ -23,6 +29,15 @@
     {{- $interfaces = append $interfaces $entry -}}
   {{- end }}
 k8s.plugin.opnfv.org/nfn-network: {{ dict "type" "ovn4nfv" "interface" $interfaces | toJson | quote }}
+{{- end }}
+{{- if include "slicegate.startsClosed" . }}
+  {{- /* Multus names devices by their place in the list, which this entry must not shift. */ -}}
+  {{- $named := list (dict "name" (printf "%s-closed" (include "slicegate.name" .)) "interface" "slicegate0") -}}
+  {{- range $index, $entry := $attachments -}}
+    {{- $device := $entry.interfaceRequest | default (printf "net%d" (add1 $index)) -}}
+    {{- $named = append $named (merge (deepCopy $entry) (dict "interface" $device)) -}}
+  {{- end -}}
+  {{- $attachments = $named -}}
 {{- end }}
 {{- with $attachments }}
 k8s.v1.cni.cncf.io/networks: {{ toJson . | quote }}

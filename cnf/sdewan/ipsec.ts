@@ -1,0 +1,69 @@
+// There is no IPsec here. What its resources would protect is found, so that it is not sent in clear text instead.
+import * as z from "zod";
+import {
+  networkOf,
+  parseAddress,
+  parsePrefix,
+  prefixFrom,
+  type Address,
+  type Prefix,
+} from "../../native/values/address.ts";
+import { problemAt, type Origin } from "../../native/values/origin.ts";
+import type { Problem } from "../../native/values/problem.ts";
+import type { SdewanReader } from "./reader.ts";
+
+export interface UnprotectedSubnets {
+  /** The resource. */
+  reason: string;
+  subnets: Prefix[];
+  /** The tunnel's far end, if it is given as an address. */
+  endpoints: Address[];
+}
+
+const words = z
+  .array(z.string().optional())
+  .default([])
+  .transform((lines) => lines.flatMap((line) => line?.split(/[\s,]+/) ?? []).filter((word) => word !== ""));
+const connection = z.looseObject({ remote_subnet: words, remote_sourceip: words });
+const schema = z.looseObject({ remote: words, connections: z.array(connection).default([]) });
+
+/** strongSwan allows `[protocol/port]` after a subnet. */
+function parseSubnet(word: string): Prefix | undefined {
+  const text = word.replace(/\[.*\]$/, "");
+  const address = parseAddress(text);
+  const prefix = address ? prefixFrom(address) : parsePrefix(text);
+  return prefix && networkOf(prefix);
+}
+
+/** A pool of addresses for the peers: a subnet, or FROM-TO, which is widened to the least subnet that holds both. */
+function parsePool(word: string): Prefix | undefined {
+  const [first, last] = word.split("-").map(parseAddress);
+  if (!first || !last) return parseSubnet(word);
+  for (let length = first.includes(":") ? 128 : 32; length > 0; length--) {
+    const prefix = networkOf(prefixFrom(first, length));
+    if (prefix === networkOf(prefixFrom(last, length))) return prefix;
+  }
+  return undefined;
+}
+
+/** Words that start with %, such as %dynamic, stand for the far end's own address. */
+function faultsIn({ connections }: z.infer<typeof schema>, origin: Origin): Problem[] {
+  return connections.flatMap(({ remote_subnet: subnets }, index) =>
+    subnets
+      .filter((word) => !word.startsWith("%") && !parseSubnet(word))
+      .map((word) => {
+        const message = `expected subnets such as 192.0.2.0/24, got "${word.slice(0, 64)}".`;
+        return problemAt("value-invalid", origin, ["spec", "connections", index, "remote_subnet"], message);
+      }),
+  );
+}
+
+export function readIpsec(reader: SdewanReader): UnprotectedSubnets[] {
+  return reader.read(["IpsecSite", "IpsecHost"], schema, undefined, faultsIn).map(({ origin, fields }) => ({
+    reason: origin.object,
+    subnets: fields.connections.flatMap(({ remote_subnet: subnets, remote_sourceip: pools }) =>
+      [...subnets.map(parseSubnet), ...pools.map(parsePool)].filter((subnet) => subnet !== undefined),
+    ),
+    endpoints: fields.remote.flatMap((word) => parseAddress(word) ?? []),
+  }));
+}

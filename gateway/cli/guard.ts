@@ -1,0 +1,35 @@
+import { compareTable } from "../../native/converge/chains.ts";
+import { runWrites } from "../../native/converge/comparison.ts";
+import { listTable } from "../../native/nftables/listing.ts";
+import { isNamespaceLocked } from "../../native/sockets/lock-holder.ts";
+import { Failure } from "../../native/values/failure.ts";
+import { SiteKernel } from "../site/kernel.ts";
+import { requireKernelAccess } from "../site/prerequisites.ts";
+import { resolveSite } from "../site/site.ts";
+import { planStartGuard, startingTable } from "../site/start-guard.ts";
+import { InputFiles } from "../sources/inputs.ts";
+import { storedSource } from "../sources/stored.ts";
+import { Store } from "../store/store.ts";
+import { siteOptions, type InputFlags } from "./flags.ts";
+import { report } from "./output.ts";
+
+/** Inputs that cannot be read do not stop it: the state directory alone may say what to close. */
+export async function guard(flags: InputFlags & { stateDir: string; json?: boolean }): Promise<number> {
+  await requireKernelAccess();
+  const store = new Store(flags.stateDir);
+  const inputs = new InputFiles(flags, store.sources.value, [storedSource(store.sources.value)]).read();
+  // The daemon looks for this guard only as it starts, and traffic that its own guards let through must go on.
+  if (isNamespaceLocked() || listTable(inputs.claim.nftTable)) {
+    const nothing = { devices: [], subnets: [], problems: [] };
+    return report(nothing, flags.json, () => ["The daemon or its guards are here already, so nothing is changed."]);
+  }
+  const network = new SiteKernel(store.host).network();
+  const { chains, ...closed } = planStartGuard(
+    resolveSite(inputs, siteOptions(flags), network, store.site.value, Date.now()),
+  );
+  const [failure] = await runWrites(compareTable(startingTable, { chains, sets: [] }, listTable(startingTable)).puts);
+  if (failure) throw new Failure(`Could not ${failure}.`);
+  return report({ ...closed, problems: [] }, flags.json, () => [
+    `Closed until the daemon has started: ${[...closed.devices, ...closed.subnets].join(", ") || "nothing"}.`,
+  ]);
+}

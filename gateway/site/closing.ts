@@ -1,0 +1,186 @@
+// Decides what stays closed because of what it was, and says how to open it.
+import type { Roles } from "../../cnf/roles.ts";
+import { expectedPrefixes, hasOwnAddress, type Surroundings } from "../../cnf/routing/surroundings.ts";
+import type { Prefix } from "../../native/values/address.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import { limits } from "../../native/values/limits.ts";
+import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
+import type { Settings } from "../settings/settings.ts";
+import { closedSlices } from "../slices/closed.ts";
+import { likelyMembers, resolveMembers, type Member } from "../slices/members.ts";
+import type { Slice } from "../slices/model.ts";
+import type { ResolvedSlices, SliceInputs } from "../slices/resolve.ts";
+import type { SiteMemory } from "../store/memory.ts";
+import {
+  activeReleases,
+  chosenAttachments,
+  isSelected,
+  rememberRoles,
+  undecidedLans,
+  type RoleInputs,
+} from "./roles.ts";
+
+export interface Closing {
+  /** Stand-ins for the slices that are absent. */
+  slices: Slice[];
+  /** The members that are attached to no slice now. */
+  closed: Member[];
+  /** The devices that today's resources would close, were they not released. */
+  claimed: DeviceName[];
+  memory: Pick<SiteMemory, "members" | "translated">;
+}
+
+export function isPresent(device: DeviceName, { network, podDevices }: Surroundings, settings: Settings): boolean {
+  return (
+    network.devices.has(device) ||
+    podDevices.some(({ name }) => name === device) ||
+    [...settings.lans, ...chosenAttachments(settings)].includes(device)
+  );
+}
+
+/** A slice that had no device has nothing that could leave it, so its subnet is closed while the settings use it. */
+function translatedSubnets(slices: readonly Slice[], { settings, memory }: RoleInputs): Map<string, Prefix> {
+  const running = slices.flatMap(({ name, subnet, closedRanges }) =>
+    closedRanges.length > 0 ? [[name, subnet] as const] : [],
+  );
+  const isUsed = (name: string): boolean => {
+    const { expose = [], reach = [] } = settings.slices.get(name) ?? {};
+    return expose.length + reach.length > 0;
+  };
+  return new Map([...memory.translated, ...running].filter(([name]) => isUsed(name)));
+}
+
+export function resolveClosing(
+  inputs: RoleInputs,
+  { formerMembers: former, insideDevices: devices, networks }: SliceInputs,
+  { slices, outlines }: ResolvedSlices,
+): Closing {
+  const { around, settings, memory, multiWan } = inputs;
+  const all = resolveMembers({
+    former: former.filter(({ slice, wasAttached }) => wasAttached || !slice || isSelected(slice, settings)),
+    slices,
+    outlines,
+    devices,
+    isPresent: (device) => isPresent(device, around, settings),
+  });
+  const isAttached = ({ device }: Member): boolean => slices.some(({ attachment }) => attachment === device);
+  const released = activeReleases(settings, memory);
+  const members = all.filter((member) => isAttached(member) || !released.includes(member.device));
+  const closed = members.filter(
+    (member) =>
+      !isAttached(member) &&
+      isPresent(member.device, around, settings) &&
+      !multiWan.wans.some(({ device }) => device === member.device),
+  );
+  const translated = translatedSubnets(slices, inputs);
+  const isOpen = (name: string): boolean =>
+    !slices.some((slice) => slice.name === name && slice.closedRanges.length > 0) &&
+    !closed.some(({ slice }) => slice === name);
+  const standIns = closedSlices({
+    members: closed,
+    translated: new Map([...translated].filter(([name]) => isOpen(name))),
+    options: new Map([...settings.slices].filter(([name]) => isSelected(name, settings))),
+    slices,
+    networks,
+  });
+  return {
+    // A device that gets no number is closed altogether.
+    slices: standIns.slice(0, limits.slices - slices.length),
+    closed,
+    claimed: likelyMembers(outlines, devices).map(({ device }) => device),
+    memory: { members: members.slice(0, limits.devices), translated },
+  };
+}
+
+function howToRelease(device: DeviceName, { settings, memory }: RoleInputs): string {
+  return settings.release.includes(device) && memory.spentReleases.includes(device)
+    ? `take ${device} out of release in the settings, where it was before this, and then list it there again`
+    : `list ${device} under release in the settings`;
+}
+
+function whyClosed({ device, slice, subnet, wasAttached }: Member, inputs: RoleInputs): Problem {
+  const name = slice === undefined ? "a slice" : `slice ${slice}`;
+  const [address = "its address"] = expectedPrefixes(device, inputs.around);
+  const cause = wasAttached ? `${device} was attached to ${name}` : `${device} has ${address}, which lies in ${name}`;
+  const message =
+    `${cause}, and is attached to none now. It reaches the WANs, and neither ${subnet} nor a LAN. ` +
+    `Restore the slice or, to make it a LAN, ${howToRelease(device, inputs)} or give it an address outside ${subnet}.`;
+  return problem("device-closed", interfaceSubject(device), message);
+}
+
+interface ClosedDevices {
+  closed: readonly Member[];
+  retired: readonly DeviceName[];
+  undecided: readonly DeviceName[];
+  /** Under `release`, and still a WAN or attached. */
+  inUse: readonly DeviceName[];
+}
+
+function closingProblems({ closed, retired, undecided, inUse }: ClosedDevices, inputs: RoleInputs): Problem[] {
+  const retiredProblems = retired.map((device) => {
+    const cause =
+      inputs.memory.roles?.get(device)?.role === "wan"
+        ? `${device} was a WAN, and no input makes it one now`
+        : `The annotations list ${device} no more`;
+    const message = `${cause}, so nothing is forwarded from it. List it under wans or lans, or ${howToRelease(device, inputs)}.`;
+    return problem("device-closed", interfaceSubject(device), message);
+  });
+  const undecidedProblems = undecided.map((device) => {
+    const message =
+      `Until every resource can be read, ${device} may be in a slice, so it reaches the WANs, and neither a LAN nor ` +
+      `the rest of its /16. Mend the other problems or, if it is a LAN, ${howToRelease(device, inputs)}.`;
+    return problem("device-closed", interfaceSubject(device), message);
+  });
+  const pending = inUse.map((device) => {
+    const message = `${device} is under release and still in use, so removing its slice or its WAN would open it. Remove that, or take ${device} out of release.`;
+    return problem("release-pending", interfaceSubject(device), message);
+  });
+  return [...closed.map((member) => whyClosed(member, inputs)), ...retiredProblems, ...undecidedProblems, ...pending];
+}
+
+export interface DeviceReview {
+  undecided: Map<DeviceName, Prefix[]>;
+  problems: Problem[];
+  memory: Pick<SiteMemory, "roles" | "spentReleases">;
+}
+
+/** What follows once every device has its role. `mayMissSlices`: some slice's resources may be unread. */
+export function reviewDevices(
+  inputs: RoleInputs,
+  roles: Roles,
+  { closed, claimed }: Closing,
+  attached: readonly DeviceName[],
+  mayMissSlices: boolean,
+): DeviceReview {
+  const { around, settings, memory, multiWan } = inputs;
+  const released = activeReleases(settings, memory);
+  const doubted = mayMissSlices ? [...undecidedLans(roles, inputs)] : [];
+  const undecided = new Map(doubted.filter(([device]) => !released.includes(device)));
+  // Such a WAN may yet get an address, and so turn out to be a LAN with a router on it.
+  const advertised = roles.wans.filter(
+    (name) =>
+      !hasOwnAddress(name, around) &&
+      !settings.wans?.some(({ device }) => device === name) &&
+      multiWan.wans.every(({ device, family, learned }) => device !== name || (family === 6 && learned)),
+  );
+  const inUse = [...attached, ...roles.wans];
+  const awaited = [...inUse, ...claimed, ...doubted.map(([device]) => device)];
+  // Without an address, a LAN has shown nothing.
+  const unknown = roles.lans.filter((name) => mayMissSlices && memory.roles && memory.roles.get(name)?.role !== "lan");
+  return {
+    undecided,
+    problems: closingProblems(
+      {
+        closed,
+        retired: roles.retired,
+        undecided: [...undecided.keys()],
+        inUse: released.filter((device) => inUse.includes(device)),
+      },
+      inputs,
+    ),
+    memory: {
+      roles: rememberRoles(roles, inputs, [...unknown, ...advertised]),
+      spentReleases: settings.release.filter((device) => !released.includes(device) || !awaited.includes(device)),
+    },
+  };
+}

@@ -1,0 +1,43 @@
+// Reads back from the kernel which devices an earlier run kept in a slice, for when the state directory does not say.
+import { listOwnRoutes } from "../../native/netlink/routes.ts";
+import { listOwnRules } from "../../native/netlink/rules.ts";
+import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { contains, networkOf } from "../../native/values/address.ts";
+import { rulePriority, type Claim } from "../../native/values/claim.ts";
+import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { routeMetrics } from "../../native/values/routing.ts";
+import type { Member } from "../slices/members.ts";
+import type { SiteMemory } from "../store/memory.ts";
+
+function membersInKernel(socket: NetlinkSocket, claim: Claim, { devices }: Network): Member[] {
+  const rules = listOwnRules(socket, claim.routeProtocol);
+  const routes = listOwnRoutes(socket, claim.routeProtocol, devices);
+  return rules.flatMap(({ priority, inputDevice: device, action: table }): Member[] => {
+    if (priority !== rulePriority(claim, "sliceByDevice") || !device || isTunnelDeviceName(device)) return [];
+    const own = routes.filter((route) => route.table === table);
+    const subnet = own.find(({ metric }) => metric === routeMetrics.lastResort)?.destination;
+    const local = own.find((route) => route.device === device);
+    // The kernel drops the route of a device that is down.
+    const [network] = prefixesOf(devices.get(device), 4).map(networkOf);
+    const localSubnet = local?.destination ?? network;
+    if (!subnet || !localSubnet) return [];
+    // A device that was only kept ready for a slice has closed nothing beyond its own network.
+    const wasAttached = rules.some(
+      ({ action, inputDevice, to }) => action === table && inputDevice === loopback && to && !contains(localSubnet, to),
+    );
+    return wasAttached ? [{ device, subnet, localSubnet, via: local?.via, wasAttached }] : [];
+  });
+}
+
+/** The memory, with the members that only the kernel knows of: its file was lost, or could not be written. */
+export function withKernelsMembers(
+  memory: SiteMemory,
+  socket: NetlinkSocket,
+  claim: Claim,
+  network: Network,
+): SiteMemory {
+  const members = distinct([...memory.members, ...membersInKernel(socket, claim, network)], ({ device }) => device);
+  return { ...memory, members };
+}

@@ -1,0 +1,33 @@
+// The filter that stands from a host's boot until the daemon's first pass. It closes only what the daemon will manage.
+import type { Chain } from "../../native/nftables/ruleset.ts";
+import { devices, nft, rules, setOf } from "../../native/nftables/syntax.ts";
+import { outermost, type Prefix } from "../../native/values/address.ts";
+import { loopback, type DeviceName } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
+import type { Site } from "./site.ts";
+
+/** A pod's init container makes a table of this name too. The daemon deletes it once its own guards stand. */
+export const startingTable = "slicegate-starting";
+
+export interface StartGuard {
+  devices: DeviceName[];
+  subnets: Prefix[];
+  chains: Chain[];
+}
+
+/** At boot a device may not exist yet, so those that the site only remembers count too. */
+export function planStartGuard({ roles, slices, closedSlices, memory }: Site): StartGuard {
+  const inside = distinct([...roles.lans, ...roles.attachments, ...memory.members.map(({ device }) => device)]);
+  const subnets = outermost([...slices, ...closedSlices].flatMap(({ closedRanges }) => closedRanges));
+  const forward: Chain = {
+    name: nft`forward`,
+    hook: { type: "filter", hook: "forward", priority: 0 },
+    rules: rules(nft`iifname ${devices(inside)} drop`, nft`oifname ${devices(inside)} drop`),
+  };
+  const leave: Chain = {
+    name: nft`leave`,
+    hook: { type: "filter", hook: "postrouting", priority: 200 },
+    rules: rules(nft`ip daddr ${setOf(subnets)} oifname != ${devices([loopback, ...inside])} drop`),
+  };
+  return { devices: inside, subnets, chains: [forward, leave] };
+}

@@ -1,0 +1,92 @@
+// The devices that are, were or are about to be in a slice. They are remembered, so that removing an input opens none.
+import { contains, familyOf, hostOf, networkOf, type Address, type Prefix } from "../../native/values/address.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import { distinct } from "../../native/values/diff.ts";
+import type { InsideDevice } from "./attachments.ts";
+import type { Slice } from "./model.ts";
+
+export interface Member {
+  device: DeviceName;
+  /** Undefined if it was read back from the kernel, which knows no names. */
+  slice?: string;
+  subnet: Prefix;
+  /** Where the hosts on or behind the device are. */
+  localSubnet: Prefix;
+  /** The router on the device that they lie behind, if any. */
+  via?: Address;
+  /** Otherwise it only looked as if it would be. */
+  wasAttached: boolean;
+}
+
+export function ipv4Of(prefixes: readonly Prefix[]): Prefix[] {
+  return prefixes.filter((prefix) => familyOf(prefix) === 4);
+}
+
+/**
+ * Whether the device now has IPv4 addresses, and none in the slice or beside its router. A device with no address has
+ * not left: the addresses may be late.
+ */
+export function hasLeft({ subnet, via }: Member, prefixes: readonly Prefix[]): boolean {
+  const stays = (prefix: Prefix): boolean => contains(subnet, hostOf(prefix)) || (!!via && contains(prefix, via));
+  return ipv4Of(prefixes).length > 0 && !ipv4Of(prefixes).some(stays);
+}
+
+export function attachedMembers(slices: readonly Slice[]): Member[] {
+  return slices.flatMap(({ name, subnet, localSubnet, attachment, via }) =>
+    attachment && localSubnet ? { device: attachment, slice: name, subnet, localSubnet, via, wasAttached: true } : [],
+  );
+}
+
+/** What the inputs say of a slice, however invalid it is. */
+export interface SliceOutline {
+  slice?: string;
+  subnet: Prefix;
+  /** This cluster's parts of the subnet. While none is known, any part may be. */
+  parts: Prefix[];
+}
+
+/** The devices that have a network inside a slice's subnet, and an address in this cluster's part of it. */
+export function likelyMembers(outlines: readonly SliceOutline[], devices: readonly InsideDevice[]): Member[] {
+  const found = outlines.flatMap(({ slice, subnet, parts }) =>
+    devices.flatMap(({ name, prefixes }): Member[] => {
+      const own = prefixes.find(
+        (prefix) =>
+          contains(subnet, prefix) && (parts.length === 0 || parts.some((part) => contains(part, hostOf(prefix)))),
+      );
+      return own ? [{ device: name, slice, subnet, localSubnet: networkOf(own), wasAttached: false }] : [];
+    }),
+  );
+  return distinct(found, ({ device }) => device);
+}
+
+export interface MemberInputs {
+  /** The last plan's, but for those that have left. */
+  former: readonly Member[];
+  slices: readonly Slice[];
+  outlines: readonly SliceOutline[];
+  devices: readonly InsideDevice[];
+  isPresent: (device: DeviceName) => boolean;
+}
+
+/** One member for each device: by the slice that it is attached to, else by the one that it was, else by its address. */
+export function resolveMembers({ former, slices, outlines, devices, isPresent }: MemberInputs): Member[] {
+  const attached = attachedMembers(slices);
+  // A guess holds only until its slice's own resources say more.
+  const kept = former.filter(({ wasAttached, slice }) => wasAttached || !outlines.some((one) => one.slice === slice));
+  // A new pod may have the same network under another device name.
+  const renamed = kept
+    .filter(({ device }) => !isPresent(device))
+    .flatMap((member) =>
+      likelyMembers([{ ...member, parts: [member.localSubnet] }], devices).map(({ device }) => ({ ...member, device })),
+    );
+  const isReplaced = ({ device, subnet, localSubnet }: Member): boolean =>
+    !isPresent(device) &&
+    [...attached, ...renamed].some((other) => other.subnet === subnet && other.localSubnet === localSubnet);
+  const all = [
+    ...attached,
+    ...kept.filter((member) => !isReplaced(member)),
+    ...renamed,
+    ...likelyMembers(outlines, devices),
+  ];
+  return distinct(all, ({ device }) => device);
+}

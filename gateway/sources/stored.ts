@@ -1,0 +1,8 @@
+import type { SourceMemory } from "../store/memory.ts";
+import { apiKeyPrefix, type ResourceSource } from "./source.ts";
+
+/** What the daemon last read from API servers, for commands that do not connect to them. */
+export function storedSource({ files }: SourceMemory): ResourceSource {
+  const lastGood = new Map([...files].filter(([key]) => key.startsWith(apiKeyPrefix)));
+  return { lastGood, isPartial: false, read: () => ({ value: [...lastGood.values()].flat(), problems: [] }) };
+}

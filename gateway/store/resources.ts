@@ -1,0 +1,15 @@
+// Resources as the state directory keeps them: their bodies alone.
+import * as z from "zod";
+import type { Resource } from "../../native/values/resource.ts";
+import { toResources } from "../sources/resources.ts";
+
+const storedPlace = "the state directory";
+export const resources = z
+  .array(z.unknown())
+  .transform((bodies) =>
+    bodies.flatMap((value) => toResources({ value, locate: () => storedPlace }, storedPlace).value ?? []),
+  );
+
+export function bodiesOf(groups: ReadonlyMap<string, Resource[]>): object {
+  return Object.fromEntries([...groups].map(([key, group]) => [key, group.map(({ body }) => body)]));
+}

@@ -1,0 +1,71 @@
+// The format of site.json.
+import * as z from "zod";
+import type { DeviceName } from "../../native/values/device-name.ts";
+import * as field from "../../native/values/fields.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import type { Member } from "../slices/members.ts";
+import { ofKind, outlineConfig, outlineGateway } from "../slices/outline.ts";
+import { guessedSubnet, readSliceConfig } from "../slices/slice-config.ts";
+import { noSiteMemory, type SiteMemory } from "./memory.ts";
+import { bodiesOf, resources } from "./resources.ts";
+import { mapOf, type Codec } from "./state-file.ts";
+
+const member = z.object({
+  device: field.deviceName,
+  slice: z.string().optional(),
+  subnet: field.ipv4Subnet,
+  localSubnet: field.ipv4Subnet,
+  via: field.ipv4Address.optional(),
+  wasAttached: z.boolean(),
+});
+
+/** A file with no `members` has each slice's attachment, and the subnets are in its last good resources. */
+function membersIn(attachments: ReadonlyMap<string, DeviceName>, objects: ReadonlyMap<string, Resource[]>): Member[] {
+  const all = [...objects.values()].flat();
+  const configs = ofKind(all, "WorkerSliceConfig").map(outlineConfig);
+  const gateways = ofKind(all, "WorkerSliceGateway").map(outlineGateway);
+  return [...attachments].flatMap(([slice, device]) => {
+    const config = configs.find((outline) => outline.slice === slice);
+    const localSubnet =
+      gateways.find((outline) => outline.slice === slice)?.localSubnet ??
+      (config && (readSliceConfig(config.resource).value?.localSubnet ?? config.subnet));
+    if (!localSubnet) return [];
+    return { device, slice, subnet: config?.subnet ?? guessedSubnet(localSubnet), localSubnet, wasAttached: true };
+  });
+}
+
+export const siteCodec: Codec<SiteMemory> = {
+  empty: noSiteMemory,
+  schema: z
+    .object({
+      objects: mapOf(resources),
+      identity: z.object({ cluster: z.string().optional(), purpose: z.string().optional() }),
+      nextHops: mapOf(field.address),
+      attachments: mapOf(field.deviceName).prefault({}),
+      members: z.array(member).optional(),
+      translated: mapOf(field.ipv4Subnet).prefault({}),
+      roles: z
+        .array(z.object({ device: field.deviceName, role: z.enum(["wan", "lan", "slice"]), isAnnotated: z.boolean() }))
+        .transform((entries) => new Map(entries.map(({ device, ...role }) => [device, role])))
+        .optional(),
+      spentReleases: z.array(field.deviceName).default([]),
+      allocations: z.record(z.string(), z.record(z.string(), z.int().positive())),
+    })
+    .transform(({ attachments, members, ...rest }) => ({
+      ...rest,
+      members: members ?? membersIn(attachments, rest.objects),
+    })),
+  serialise: ({ objects, identity, nextHops, members, translated, roles, spentReleases, allocations }) => ({
+    identity,
+    attachments: Object.fromEntries(
+      members.flatMap(({ slice, device, wasAttached }) => (wasAttached && slice ? [[slice, device]] : [])).reverse(),
+    ),
+    members,
+    translated: Object.fromEntries(translated),
+    roles: roles && [...roles].map(([device, role]) => ({ device, ...role })),
+    spentReleases,
+    objects: bodiesOf(objects),
+    nextHops: Object.fromEntries(nextHops),
+    allocations,
+  }),
+};
