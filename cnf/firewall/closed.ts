@@ -16,6 +16,8 @@ export interface Closures {
   /** The networks that the WANs are on. */
   wanNetworks: readonly Prefix[];
   tunnels: readonly DeviceName[];
+  /** Some slice exposes a port. */
+  hasExposed: boolean;
 }
 
 /** KubeSlice admits no other size. */

@@ -10,6 +10,7 @@ import type { Roles } from "../roles.ts";
 import { verdictMark } from "../routing/numbers.ts";
 import { closedForwardRules, closedOutputRules, type Closures } from "./closed.ts";
 import type { FilterRule, Firewall, NatRule, UserFirewall } from "./model.ts";
+import { sliceForwardRules, sliceInputRules, withTunnels } from "./slice-rules.ts";
 
 export interface InputPolicy {
   restPort: number;
@@ -183,7 +184,16 @@ export function composeFirewall(
     input: inputRules(roles, policy, user),
     forward: [...closedForwardRules(roles, closures), ...forwardRules(roles, claim, user, usersRoutes)],
     output:
-      closedOutput.length + user.output.length > 0 ? [...alwaysSent, ...closedOutput, established, ...user.output] : [],
+      closedOutput.length + user.output.length > 0
+        ? [
+            ...alwaysSent,
+            ...closedOutput,
+            established,
+            ...user.output.map((rule) => withTunnels(rule, closures.tunnels)),
+          ]
+        : [],
+    sliceInput: sliceInputRules([...user.input, ...user.inputPolicies], closures.tunnels),
+    sliceForward: sliceForwardRules([...user.forward, ...user.forwardPolicies], closures.tunnels, closures.hasExposed),
     clamped: user.clamped,
     sourceNat: sourceNatRules(roles, claim, user),
   };

@@ -1,6 +1,7 @@
 import type { Address } from "../../native/values/address.ts";
 import type { Mark } from "../../native/values/claim.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
+import type { Origin } from "../../native/values/origin.ts";
 import type { Match } from "../match/match.ts";
 
 export type FilterVerdict = "accept" | "drop" | "reject";
@@ -10,6 +11,8 @@ export interface FilterRule {
   verdict: FilterVerdict;
   /** For `explain`: the object that asked for it, or our own reason. */
   reason: string;
+  /** Of a user's rule, forwarding or NAT. */
+  origin?: Origin;
 }
 
 export interface NatRule {
@@ -19,6 +22,7 @@ export interface NatRule {
   address?: Address;
   ports?: [first: number, last: number];
   reason: string;
+  origin?: Origin;
 }
 
 export interface MarkRule {
@@ -36,12 +40,15 @@ export interface Firewall {
   input: FilterRule[];
   forward: FilterRule[];
   output: FilterRule[];
+  /** For a slice's traffic, which passes neither `input` nor `forward`. An acceptance only ends the list. */
+  sliceInput: FilterRule[];
+  sliceForward: FilterRule[];
   clamped: Match[];
   sourceNat: NatRule[];
 }
 
 /** What users' resources ask for. `input` and `forward` hold their rules, and the zones' policies come apart. */
-export interface UserFirewall extends Firewall {
+export interface UserFirewall extends Omit<Firewall, "sliceInput" | "sliceForward"> {
   inputPolicies: FilterRule[];
   forwardPolicies: FilterRule[];
   /** Zones whose own masquerading replaces ours for the LANs. */

@@ -5,12 +5,14 @@ import { narrow, protocolNumbers } from "../match/match.ts";
 import { renderMatch } from "../match/render.ts";
 import type { FilterRule, Firewall, MarkRule, NatRule } from "./model.ts";
 
-function renderFilter({ match, verdict }: FilterRule): Nft[] {
+export function renderFilter({ match, verdict }: FilterRule): Nft[] {
   if (verdict !== "reject") return renderMatch(match, verdict === "accept" ? nft`accept` : nft`drop`);
   const { protocols = [], icmp } = match;
   const hasTcp = !icmp && (protocols.length === 0 || protocols.includes(protocolNumbers.tcp));
   // A reset ends a connection attempt at once, where some systems retry after an ICMP error.
-  const resets = hasTcp ? renderMatch({ ...match, protocols: [] }, nft`meta l4proto tcp reject with tcp reset`) : [];
+  const resets = hasTcp
+    ? renderMatch({ ...match, protocols: [protocolNumbers.tcp] }, nft`meta l4proto tcp reject with tcp reset`)
+    : [];
   return [...resets, ...renderMatch(match, nft`reject`)];
 }
 

@@ -17,6 +17,8 @@ export interface Packet {
   connectionMark: number;
   /** Its destination was rewritten. */
   translated: boolean;
+  /** What that was before. */
+  sent?: Pick<Packet, "destination" | "destinationPort">;
 }
 
 const echoRequest = { 4: 8, 6: 128 } as const;
@@ -41,7 +43,8 @@ function carries(bits: number, test: MarkTest | undefined): boolean {
 
 /** What `renderMatch`'s rules do in the kernel. The packet has no MAC address, so a match on one fails. */
 export function matches(match: Match, packet: Packet): boolean {
-  const { source, destination, protocol } = packet;
+  const { source, protocol } = packet;
+  const { destination, destinationPort } = (match.asSent ? packet.sent : undefined) ?? packet;
   const family = familyOf(source);
   const {
     from,
@@ -67,7 +70,7 @@ export function matches(match: Match, packet: Packet): boolean {
     destinations.every((clause) => clauseHolds(clause, destination)) &&
     (match.destinationSet?.prefixes.some((prefix) => contains(prefix, destination)) ?? true) &&
     portHolds(match.sourcePorts, packet.sourcePort) &&
-    portHolds(match.destinationPorts, packet.destinationPort) &&
+    portHolds(match.destinationPorts, destinationPort) &&
     (match.icmp?.some((kind) => isIcmp && kind.family === family && kind.type === echoRequest[family] && !kind.code) ??
       true) &&
     !(match.fromHost && packet.from) &&

@@ -53,12 +53,17 @@ export interface Match {
   notFrom?: readonly DeviceName[];
   to?: readonly DeviceName[];
   notTo?: readonly DeviceName[];
+  /** `from` or `to` stands for any managed device, so the firewall adds the tunnels to it. */
+  orFromTunnel?: boolean;
+  orToTunnel?: boolean;
   protocols?: readonly number[];
   sources?: readonly AddressClause[];
   destinations?: readonly AddressClause[];
   destinationSet?: AddressSet;
   sourcePorts?: PortList;
   destinationPorts?: PortList;
+  /** The destinations and their ports are those before NAT. */
+  asSent?: boolean;
   /** Each for its own family; a family with none is not matched. */
   icmp?: readonly IcmpKind[];
   /** Sent by this host itself. */

@@ -78,7 +78,9 @@ function familyParts(match: Match, family: Family): Choices[] {
   return [
     [isFamily(family)],
     ...sources.map((clause) => renderClause(nft`${ip(family)} saddr`, clause, family)),
-    ...destinations.map((clause) => renderClause(nft`${ip(family)} daddr`, clause, family)),
+    ...destinations.map((clause) =>
+      renderClause(nft`${match.asSent ? nft`ct original ` : nft``}${ip(family)} daddr`, clause, family),
+    ),
     sets?.map(({ name }) => nft`${ip(family)} daddr @${name}`) ?? always,
     kinds?.map(
       ({ type, code }) => nft`${header} type ${type} ${code === undefined ? nft`` : nft`${header} code ${code}`}`,
@@ -114,7 +116,7 @@ function commonParts(match: Match): Nft {
     match.fromHost && nft`fib saddr type local`,
     protocols.length > 0 && !match.icmp && nft`meta l4proto ${setOf(withIcmpv6(protocols))}`,
     renderPorts(nft`th sport`, match.sourcePorts),
-    renderPorts(nft`th dport`, match.destinationPorts),
+    renderPorts(match.asSent ? nft`ct original proto-dst` : nft`th dport`, match.destinationPorts),
   ];
   return sequence(parts.filter((part) => part !== undefined && part !== false));
 }

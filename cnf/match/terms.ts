@@ -1,8 +1,10 @@
 import {
+  contains,
   familyOf,
   fromBytes,
   hostOf,
   netmaskOf,
+  overlaps,
   parseAddress,
   parsePrefix,
   prefixFrom,
@@ -10,7 +12,8 @@ import {
   type Address,
   type Prefix,
 } from "../../native/values/address.ts";
-import type { AddressTerm, PortList } from "./match.ts";
+import { remembered } from "../../native/values/remembered.ts";
+import type { AddressClause, AddressTerm, PortList } from "./match.ts";
 
 function masked(address: Address, mask: Address): Address {
   const maskBytes = toBytes(mask);
@@ -35,14 +38,28 @@ export function parseTerm(text: string): AddressTerm | undefined {
 }
 
 /** Undefined if the mask has holes. */
-export function asPrefix({ address, mask }: AddressTerm): Prefix | undefined {
+export const asPrefix = remembered(({ address, mask }: AddressTerm): Prefix | undefined => {
   const bits = [...toBytes(mask)].map((byte) => byte.toString(2).padStart(8, "0")).join("");
   return bits.includes("01") ? undefined : prefixFrom(address, bits.lastIndexOf("1") + 1);
-}
+});
 
 /** Leaves `negated` aside. */
 export function covers(term: AddressTerm, address: Address): boolean {
   return familyOf(term.address) === familyOf(address) && masked(address, term.mask) === term.address;
+}
+
+/** False only if no address of the prefix can satisfy the clause. */
+export function mayMatchWithin(clause: AddressClause, prefix: Prefix): boolean {
+  const plain = clause.filter(({ negated }) => !negated);
+  const mayCover = (term: AddressTerm): boolean =>
+    familyOf(term.address) === familyOf(prefix) && overlaps(asPrefix(term) ?? prefix, prefix);
+  return plain.length === 0 || plain.some(mayCover);
+}
+
+/** True only if every address that satisfies the clause lies in one of the ranges. */
+export function matchesOnlyWithin(clause: AddressClause, ranges: readonly Prefix[]): boolean {
+  const plain = clause.filter(({ negated }) => !negated).map(asPrefix);
+  return plain.length > 0 && plain.every((prefix) => prefix && ranges.some((range) => contains(range, prefix)));
 }
 
 export function describeTerm(term: AddressTerm): string {

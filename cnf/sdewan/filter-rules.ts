@@ -84,7 +84,11 @@ function packetMatches(fields: RuleFields): Match[] {
 
 function findEnd(spec: Spec<RuleFields>, key: End, { zones, finder, managed }: FirewallContext): Zone | undefined {
   const name = spec.fields[key];
-  const unknown = { source: { from: managed }, destination: { to: managed }, exact: false };
+  const unknown = {
+    source: { from: managed, orFromTunnel: true },
+    destination: { to: managed, orToTunnel: true },
+    exact: false,
+  };
   if (name === undefined) return spec.fields.writtenEnds?.includes(key) ? unknown : undefined;
   if (spec.resource.kind === "FirewallRule") return zones.find(name, spec, key) ?? unknown;
   const device = finder.find(name, spec, [key]);
@@ -120,7 +124,12 @@ function addMark(
 
 function addRule(spec: Spec<RuleFields>, firewall: UserFirewall, context: FirewallContext): void {
   const { reader } = context;
-  const { target, extra } = spec.fields;
+  const { origin } = spec;
+  const { target, extra, set_mark, set_xmark } = spec.fields;
+  if ((set_mark ?? set_xmark) && target !== "MARK") {
+    const message = `it has no effect with the target ${target}. Set the target to MARK, or remove it.`;
+    reader.report("option-unsupported", spec, [set_mark ? "set_mark" : "set_xmark"], message);
+  }
   const [source, destination] = [findEnd(spec, "src", context), findEnd(spec, "dest", context)];
   const outcome = refuses(spec.fields) ? "The rule applies without them." : "The rule is not used.";
   if (extra)
@@ -144,7 +153,7 @@ function addRule(spec: Spec<RuleFields>, firewall: UserFirewall, context: Firewa
     return;
   }
   const chain = source ? (destination ? firewall.forward : firewall.input) : firewall.output;
-  chain.push(...matches.map((match) => ({ match, verdict: toVerdict(target), reason: spec.origin.object })));
+  chain.push(...matches.map((match) => ({ match, verdict: toVerdict(target), reason: origin.object, origin })));
 }
 
 export function addFilterRules(firewall: UserFirewall, context: FirewallContext): void {
@@ -159,6 +168,7 @@ export function addFilterRules(firewall: UserFirewall, context: FirewallContext)
     const between = source?.exact && destination?.exact ? narrow(source.source, destination.destination) : undefined;
     const match = between && narrow(between, { family: spec.fields.family });
     // Behind the port forwards, as in OpenWrt, and before the zones' own policies.
-    if (match) firewall.forwardPolicies.push({ match, verdict: "accept", reason: spec.origin.object });
+    if (match)
+      firewall.forwardPolicies.push({ match, verdict: "accept", reason: spec.origin.object, origin: spec.origin });
   }
 }

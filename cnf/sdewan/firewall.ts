@@ -15,7 +15,7 @@ export function readFirewall(parts: Omit<FirewallContext, "zones">): UserFirewal
     firewall[key].length = limits.rules;
     const isFilter = key === "input" || key === "forward" || key === "output";
     // A refusal may be among the rules that were cut.
-    const where = key === "output" ? { to: parts.managed } : { from: parts.managed };
+    const where = key === "output" ? { to: parts.managed } : { from: parts.managed, orFromTunnel: true };
     if (isFilter) firewall[key].push({ match: where, verdict: "drop", reason: "there are too many rules" });
     const message = `At most ${limits.rules} ${key} rules are used${isFilter ? ", and what they do not match is dropped" : ""}. Remove some.`;
     parts.reader.problems.push(problem("limit-exceeded", { object: "Firewall" }, message));

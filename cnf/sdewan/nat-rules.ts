@@ -59,7 +59,14 @@ function translate(
   const usesPorts = (fields.src_port ?? destinationPorts ?? ports) !== undefined;
   return (match ? splitByPorts(match, usesPorts) : []).map((part) => {
     const keepsPorts = part.protocols?.every(hasPorts);
-    return { match: part, type, address, ports: keepsPorts ? ports : undefined, reason: spec.origin.object };
+    return {
+      match: part,
+      type,
+      address,
+      ports: keepsPorts ? ports : undefined,
+      reason: spec.origin.object,
+      origin: spec.origin,
+    };
   });
 }
 

@@ -3,6 +3,7 @@ import { rulePriority, type Claim } from "../../native/values/claim.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { limits } from "../../native/values/limits.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
+import type { Origin } from "../../native/values/origin.ts";
 import { mainTable, routeKey, routeMetrics, type Route, type Rule } from "../../native/values/routing.ts";
 import type { DeviceFinder } from "./devices.ts";
 import type { SdewanReader } from "./reader.ts";
@@ -14,8 +15,14 @@ const cnfTable = 40;
 const lastMwan3Priority = 3000;
 const mainRulePriority = 32766;
 
-export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: Network): Route[] {
-  const routes = new Map<string, Route>();
+/** From CNFRoutes and CNFRouteRules. */
+export interface UsersRouting {
+  routes: (Route & { origin: Origin })[];
+  rules: (Rule & { origin: Origin })[];
+}
+
+export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: Network): UsersRouting["routes"] {
+  const routes = new Map<string, UsersRouting["routes"][number]>();
   for (const spec of reader.read(["CNFRoute"], schemas.route)) {
     const { dst, gw: via, dev, table } = spec.fields;
     const device = finder.find(dev, spec, ["dev"]);
@@ -43,20 +50,20 @@ export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: 
         ["dst"],
         `another CNFRoute already leads to ${destination}. Remove one.`,
       );
-    else routes.set(routeKey(route), route);
+    else routes.set(routeKey(route), { origin: spec.origin, ...route });
   }
   return [...routes.values()];
 }
 
 /** The rules keep their order, but move into our range, behind the slices': none can lead a slice or a tunnel astray. */
-export function readRouteRules(reader: SdewanReader, claim: Claim): Rule[] {
+export function readRouteRules(reader: SdewanReader, claim: Claim): UsersRouting["rules"] {
   // As with `ip rule add`, a rule with no priority goes before all that are there.
   const specs = reader
     .read(["CNFRouteRule"], schemas.routeRule)
     .map((spec, index) => ({ ...spec, priority: spec.fields.prio ?? -1 - index }));
   return specs
     .sort((one, other) => one.priority - other.priority)
-    .flatMap((spec, rank): Rule[] => {
+    .flatMap((spec, rank): UsersRouting["rules"] => {
       const { src, dst, not, fwmark, table } = spec.fields;
       const narrowing = (prefix: Prefix | undefined): Prefix | undefined =>
         prefix && lengthOf(prefix) > 0 ? prefix : undefined;
@@ -93,6 +100,7 @@ export function readRouteRules(reader: SdewanReader, claim: Claim): Rule[] {
           mark: fwmark && mask ? { value: fwmark.value, mask } : undefined,
           inverted: not,
           action: table,
+          origin: spec.origin,
         },
       ];
     });

@@ -73,7 +73,8 @@ export class Zones {
       // A network that is not known may be a slip for any that is in no zone.
       const isGuessed = named.length < network.length;
       const strays = isGuessed ? managed.filter((device) => !zoned.includes(device)) : [];
-      const devices = network.length === 0 && subnet.length > 0 ? managed : [...named, ...strays];
+      const isAnywhere = network.length === 0 && subnet.length > 0;
+      const devices = isAnywhere ? managed : [...named, ...strays];
       if (network.length + subnet.length === 0)
         reader.report("value-invalid", spec, ["network"], "expected the zone's networks, or a subnet.");
       const extras = (["extra_src", "etra_dest", "extra_dest"] as const).filter((key) => spec.fields[key]);
@@ -85,10 +86,14 @@ export class Zones {
           "raw iptables arguments are not supported. The zone's refusals apply without them, and it accepts nothing.",
         );
       }
+      for (const key of (["masq_src", "masq_dest"] as const).filter(
+        (one) => spec.fields[one].length > 0 && spec.fields.masq === undefined,
+      ))
+        reader.report("option-unsupported", spec, [key], "it has no effect without masq. Set masq, or remove it.");
       this.specs.push(spec);
       this.zones.set(spec.name, {
-        source: { from: devices, family, sources: [subnet] },
-        destination: { to: devices, family, destinations: [subnet] },
+        source: { from: devices, orFromTunnel: isAnywhere, family, sources: [subnet] },
+        destination: { to: devices, orToTunnel: isAnywhere, family, destinations: [subnet] },
         exact: !salvaged && !isGuessed && extras.length === 0,
       });
     }

@@ -19,7 +19,13 @@ export function checkDaemon({ status, silence, runsHere, given }: Scene): Findin
 }
 
 /** Other checks say more of these. */
-const covered: ProblemCode[] = ["wan-offline", "gateway-down", "certificate-expiring", "certificate-unfit"];
+const covered: ProblemCode[] = [
+  "wan-offline",
+  "gateway-down",
+  "certificate-expiring",
+  "certificate-unfit",
+  "conntrack-full",
+];
 
 /** The daemon's or, without it, those in the inputs. */
 export function otherProblems({ status, site, inputs }: Scene): Finding[] {

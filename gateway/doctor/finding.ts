@@ -1,4 +1,5 @@
 import type { Problem } from "../../native/values/problem.ts";
+import { remedies } from "./remedies.ts";
 
 /** In the order of the report. docs/commands.md explains each. */
 export const checkNames = [
@@ -50,9 +51,8 @@ export function findingsOf(check: CheckName, subject?: string): Findings {
   };
 }
 
-/** A problem's own message names its remedy. */
 export function fromProblem({ code, severity, object, message }: Problem): Finding {
-  return findingsOf("problem", object)[severity](message, `docs/problems.md explains ${code}.`);
+  return findingsOf("problem", object)[severity](message, remedies[code]);
 }
 
 /** Ends a check that cannot be made. The message is a sentence that says why. */

@@ -5,12 +5,12 @@ import { distinct } from "../../native/values/diff.ts";
 import type { Network } from "../../native/values/network.ts";
 import { healthOf } from "../site/health.ts";
 import { planSite } from "../site/plan.ts";
+import { fullConnectionTable } from "../status/conntrack.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
 import { whyUnwritable } from "./host.ts";
 import { kernelOf, type Scene } from "./scene.ts";
 
 const { ok, warning, error } = findingsOf("sysctls");
-const fullShare = 0.9;
 
 function wantedSettings({ site }: Scene, network: Network): HostSetting[] {
   if (!site) return [ipv4Forwarding];
@@ -29,10 +29,8 @@ function assignment(setting: HostSetting): string {
 }
 
 function checkConnectionTable(network: Network): Finding[] {
-  const [count = 0, most = 0] = ["count", "max"].map((name) =>
-    readSetting({ sysctl: `net/netfilter/nf_conntrack_${name}`, value: 0 }, network),
-  );
-  if (most === 0 || count < most * fullShare) return [];
+  const { count, most } = fullConnectionTable(network) ?? {};
+  if (!count || !most) return [];
   const message = `The kernel tracks ${count} connections, and drops new ones at ${most}.`;
   return [warning(message, "Raise the limit, on the host:", [`sysctl -w net.netfilter.nf_conntrack_max=${2 * most}`])];
 }

@@ -8,9 +8,12 @@ import { hubKinds, type HubSource } from "../sources/hub.ts";
 import type { LocalCluster } from "../sources/local-cluster.ts";
 import type { AppPod, GatewayStatus } from "../status/types.ts";
 import { namespacesOf } from "./app-pods.ts";
-import { type Snapshot } from "./snapshot.ts";
+import { problemsOf, type Snapshot } from "./snapshot.ts";
 
 type Health = "Normal" | "Warning" | "Error";
+
+/** A component that is there only while the slice asks for isolation. */
+const unenforcedIsolation = { component: "namespace-isolation", componentHealthStatus: "Error" } as const;
 
 function healthOf(good: number, all: number): Health {
   if (good === all) return "Normal";
@@ -51,11 +54,12 @@ const listedPods = remembered((appPods: AppPod[]) => {
 });
 
 export function reportSlices(
-  { inputs, status }: Snapshot,
+  snapshot: Snapshot,
   hub: HubSource,
   local: LocalCluster | undefined,
   publisher: Publisher,
 ): void {
+  const { inputs, status } = snapshot;
   // An empty list from a watch that has not synced would wipe the hub's.
   const knowsPods = local?.knowsPods === true;
   const namespaces = local?.objects("core/namespaces") ?? [];
@@ -69,12 +73,11 @@ export function reportSlices(
         code === "peer-unknown" ||
         (about === resource.origin.object && (severity === "error" || code === "beyond-first-block")),
     );
-    const ours = componentsOf(
-      status.gateways.filter((gateway) => gateway.slice === slice.name && gateway.state !== "disabled"),
-      hasError,
-    );
+    const gateways = status.gateways.filter((gateway) => gateway.slice === slice.name && gateway.state !== "disabled");
+    const isUnisolated = problemsOf(snapshot, resource).some(({ code }) => code === "isolation-unenforced");
+    const ours = [...componentsOf(gateways, hasError), ...(isUnisolated ? [unenforcedIsolation] : [])];
     const others = digList(object.status, "sliceHealth", "componentStatuses").filter(
-      (entry) => !ours.some(({ component }) => component === dig(entry, "component")),
+      (entry) => ![...ours, unenforcedIsolation].some(({ component }) => component === dig(entry, "component")),
     );
     const componentStatuses = [...others, ...ours];
     const health = {

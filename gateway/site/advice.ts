@@ -1,10 +1,14 @@
 // Inputs that work, but probably not as their author means them to.
 import type { MultiWan } from "../../cnf/model.ts";
+import { expectedPrefixes, type Surroundings } from "../../cnf/routing/surroundings.ts";
 import { detectionMs } from "../../cnf/tracking/options.ts";
+import { contains, hostOf } from "../../native/values/address.ts";
+import { distinct } from "../../native/values/diff.ts";
 import { didYouMean } from "../../native/values/near-miss.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { Gateway, Slice } from "../slices/model.ts";
+import { isSelected } from "./roles.ts";
 
 const slowDetectionMs = 5000;
 
@@ -62,11 +66,48 @@ function wanAdvice(settings: Settings, { wans }: MultiWan): Problem[] {
   });
 }
 
+/** Only a daemon can tell that these are missing, as `check` does not see a hub. */
+export function absentSlices(settings: Settings, slices: readonly Slice[]): string[] {
+  const named = distinct([...settings.slices.keys(), ...(settings.onlySlices ?? [])]);
+  return named.filter((name) => isSelected(name, settings) && !slices.some((slice) => slice.name === name));
+}
+
+function sliceAdvice(slice: Slice, settings: Settings, around: Surroundings, gateways: readonly Gateway[]): Problem[] {
+  const { name, subject, attachment, localSubnet, via } = slice;
+  const { address, reach = [], expose = [] } = settings.slices.get(name) ?? {};
+  const problems: Problem[] = [];
+  if (attachment && localSubnet && !via) {
+    const prefixes = expectedPrefixes(attachment, around);
+    const isKnown = prefixes.length > 0 || around.network.devices.has(attachment);
+    const message = `${attachment} has no address in ${localSubnet}, this cluster's part of slice ${name}, so its hosts cannot use the slice. Give it one, name another interface, or set slices.${name}.via.`;
+    if (isKnown && !prefixes.some((prefix) => contains(localSubnet, hostOf(prefix))))
+      problems.push(problem("attachment-outside", subject, message));
+  }
+  if ((attachment ?? expose[0] ?? reach[0]) && !gateways.some((gateway) => gateway.slice === name)) {
+    const release = attachment
+      ? ` To make ${attachment} a LAN, remove the slice and list ${attachment} under release.`
+      : "";
+    const message = `Slice ${name} has no gateway, so it reaches no peer. Add a WorkerSliceGateway.${release}`;
+    problems.push(problem("gateway-missing", subject, message));
+  }
+  if (address && reach.length === 0)
+    problems.push(
+      problem("option-unsupported", subject, `slices.${name}.address has no effect without reach. Remove it.`),
+    );
+  return problems;
+}
+
 export function adviceOn(
   settings: Settings,
+  around: Surroundings,
   multiWan: MultiWan,
   slices: readonly Slice[],
   gateways: readonly Gateway[],
 ): Problem[] {
-  return [...wanAdvice(settings, multiWan), ...unknownSlices(settings, slices), ...unknownPeers(settings, gateways)];
+  return [
+    ...wanAdvice(settings, multiWan),
+    ...unknownSlices(settings, slices),
+    ...unknownPeers(settings, gateways),
+    ...slices.flatMap((slice) => sliceAdvice(slice, settings, around, gateways)),
+  ];
 }

@@ -136,7 +136,8 @@ class Journey {
   }
 
   private get slice(): Site["slices"][number] | undefined {
-    return this.parts.site.slices.find(({ attachment }) => attachment !== undefined && attachment === this.packet.from);
+    const { slices, closedSlices } = this.parts.site;
+    return [...slices, ...closedSlices].find(({ attachment }) => attachment && attachment === this.packet.from);
   }
 
   private staysInSlice(): boolean {
@@ -219,26 +220,51 @@ class Journey {
 
   private refuse(type: "unreachable" | "blackhole"): Explanation {
     const { destination } = this.packet;
+    const { slices, closedSlices } = this.parts.site;
     const slice =
       this.slice ??
-      this.parts.site.slices.find(({ closedRanges }) => closedRanges.some((range) => contains(range, destination)));
+      [...slices, ...closedSlices].find(({ closedRanges }) =>
+        closedRanges.some((range) => contains(range, destination)),
+      );
     if (!slice || !contains(slice.subnet, destination))
       return this.end(type, type === "blackhole" ? "Routing drops it silently." : "Routing refuses it as unreachable.");
+    if (closedSlices.includes(slice))
+      return this.end(
+        type,
+        `The destination is in ${slice.subnet}, which stays closed for a slice that does not run here, so no gateway is defined for it. The status says how to open it.`,
+      );
     this.report.slice = slice.name;
     const why =
       this.slice || !this.packet.from
-        ? "no tunnel to that part of it is up"
+        ? this.whyNoTunnel(slice.name)
         : `only ${slice.attachment ?? "its attachment"} may send to it`;
     return this.end(type, `The destination is in slice ${slice.name}, and ${why}.`);
   }
 
-  private filter(chain: "input" | "forward" | "output"): Explanation | undefined {
+  private whyNoTunnel(slice: string): string {
+    const gateway = this.parts.site.gateways.find(
+      (one) => one.slice === slice && one.remoteSubnet && contains(one.remoteSubnet, this.packet.destination),
+    );
+    if (!gateway) return "no gateway is defined for that part of it";
+    this.report.gateway = gateway.name;
+    const { readiness } = gateway;
+    const state = readiness.state === "ready" ? "down" : `${readiness.state}: ${readiness.reason.replace(/\.$/, "")}`;
+    return `its gateway ${gateway.name} is ${state}`;
+  }
+
+  private filter(chain: "input" | "forward" | "output" | "sliceInput" | "sliceForward"): Explanation | undefined {
     const rule = this.parts.site.firewall[chain].find(({ match }) => matches(match, this.packet));
     if (!rule || rule.verdict === "accept") return undefined;
     return this.end(
       rule.verdict === "drop" ? "dropped" : "rejected",
       `The firewall ${rule.verdict}s it: ${rule.reason}.`,
     );
+  }
+
+  private translate(address: Address, port: number): void {
+    const { destination, destinationPort } = this.packet;
+    const sent = { destination, destinationPort };
+    Object.assign(this.packet, { translated: true, sent, destination: address, destinationPort: port });
   }
 
   private deliver(): Explanation {
@@ -251,9 +277,14 @@ class Journey {
       );
       if (!entry) continue;
       this.report.slice = slice.name;
-      return this.end(
-        "slice",
-        `It is for the Service ${entry.service}, so slice ${slice.name} carries it to ${entry.to.host}:${entry.to.port}.`,
+      this.translate(entry.to.host, entry.to.port);
+      this.packet.to = this.parts.site.paths.find((path) => path.slice === slice)?.device;
+      return (
+        this.filter("sliceForward") ??
+        this.end(
+          "slice",
+          `It is for the Service ${entry.service}, so slice ${slice.name} carries it to ${entry.to.host}:${entry.to.port}.`,
+        )
       );
     }
     return (from && this.filter("input")) ?? this.end("local", "It is for this host.");
@@ -271,11 +302,18 @@ class Journey {
           protocolNumbers[protocol] === this.packet.protocol &&
           port === this.packet.destinationPort,
       );
-    if (exposure?.target && path && contains(path.pairing.remote.subnet, source))
-      return this.end(
-        "slice",
-        `Slice ${path.slice.name} exposes that port, so it goes on to ${exposure.target}:${exposure.to.port}.`,
+    if (exposure?.target && path && contains(path.pairing.remote.subnet, source)) {
+      this.translate(exposure.target, exposure.to.port);
+      const onward = this.route({ destination: exposure.target });
+      this.packet.to = onward.type === "unicast" ? onward.device : undefined;
+      return (
+        this.filter("sliceForward") ??
+        this.end(
+          "slice",
+          `Slice ${path.slice.name} exposes that port, so it goes on to ${exposure.target}:${exposure.to.port}.`,
+        )
       );
+    }
     const isAllowed =
       path?.slice.attachment &&
       contains(path.pairing.remote.subnet, source) &&
@@ -288,10 +326,14 @@ class Journey {
     const isOwn = this.route({ destination }).type === "local";
     if (isOwn && this.packet.protocol !== protocolNumbers.icmp)
       return this.end("dropped", "From a tunnel, this host answers only ICMP.");
-    this.report.device = isOwn ? undefined : path.slice.attachment;
-    return this.end(
-      isOwn ? "local" : "slice",
-      `It comes through slice ${path.slice.name}, to ${this.report.device ?? "this host"}.`,
+    this.packet.to = isOwn ? undefined : path.slice.attachment;
+    this.report.device = this.packet.to;
+    return (
+      this.filter(isOwn ? "sliceInput" : "sliceForward") ??
+      this.end(
+        isOwn ? "local" : "slice",
+        `It comes through slice ${path.slice.name}, to ${this.report.device ?? "this host"}.`,
+      )
     );
   }
 
@@ -319,9 +361,12 @@ class Journey {
       report.gateway = gateways.find(({ key }) => key === path.gatewayKey)?.name;
       if (!contains(path.pairing.local.subnet, packet.source))
         return this.end("dropped", `Only ${path.pairing.local.subnet} may send into slice ${path.slice.name}.`);
-      return this.end(
-        "slice",
-        `Slice ${path.slice.name} carries it, encrypted, through gateway ${report.gateway ?? ""} on path ${path.id}.`,
+      return (
+        this.filter(packet.from ? "sliceForward" : "output") ??
+        this.end(
+          "slice",
+          `Slice ${path.slice.name} carries it, encrypted, through gateway ${report.gateway ?? ""} on path ${path.id}.`,
+        )
       );
     }
     const isAttachment = (name: DeviceName | undefined): boolean =>

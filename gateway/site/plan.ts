@@ -15,6 +15,7 @@ import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
 import type { NumberedSlice } from "../slices/model.ts";
 import { planSliceFilter } from "../slices/plan-filter.ts";
+import { filteredSlices, planSliceRefusals } from "../slices/plan-refusals.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
 import { planEarlyCalls, planTranslation } from "../slices/plan-translation.ts";
 import type { Site } from "./site.ts";
@@ -110,6 +111,7 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
   const { claim, roles, multiWan, usersRouting, paths, translations, clusterNetworks } = site;
   const slices = [...site.slices, ...site.closedSlices];
   const context = { paths, roles, claim, network, clusterNetworks };
+  const filtered = filteredSlices(site.slices, paths, site.firewall);
   // The kernel takes no route through a device that is down, or has no address yet.
   const isReady = ({ device }: Route): boolean =>
     device !== undefined &&
@@ -122,7 +124,8 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
     planFirewall(site.firewall),
     planSliceRouting(slices, translations, context),
-    planSliceFilter(slices, translations, context),
+    planSliceFilter(slices, translations, { ...context, filtered }),
+    planSliceRefusals(filtered, paths, site.firewall),
     planTranslation(translations, context),
     planEarlyCalls(site.udpPodPorts),
   ]);

@@ -13,7 +13,7 @@ import { readFirewall } from "../../cnf/sdewan/firewall.ts";
 import { readRoutingIntent } from "../../cnf/sdewan/multi-wan.ts";
 import { readIpsec } from "../../cnf/sdewan/ipsec.ts";
 import { SdewanReader } from "../../cnf/sdewan/reader.ts";
-import { readRouteRules, readRoutes } from "../../cnf/sdewan/routes.ts";
+import { readRouteRules, readRoutes, type UsersRouting } from "../../cnf/sdewan/routes.ts";
 import { hostOf, lengthOf, parseAddress, prefixFrom, type Address, type Prefix } from "../../native/values/address.ts";
 import { Allocator } from "../../native/values/allocator.ts";
 import type { Claim } from "../../native/values/claim.ts";
@@ -23,7 +23,7 @@ import { LastGood } from "../../native/values/last-good.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
-import { mainTable, type Route, type Rule } from "../../native/values/routing.ts";
+import { mainTable } from "../../native/values/routing.ts";
 import type { PathOptions } from "../paths/options.ts";
 import type { KeyOptions } from "../settings/paths.ts";
 import { hasLeft, type Member } from "../slices/members.ts";
@@ -35,9 +35,15 @@ import type { LocalNetwork } from "../slices/slice-config.ts";
 import { resolveTranslations, type Translation } from "../slices/translation.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { SiteMemory } from "../store/memory.ts";
-import { adviceOn } from "./advice.ts";
+import { absentSlices, adviceOn } from "./advice.ts";
 import { isPresent, resolveClosing, reviewDevices } from "./closing.ts";
 import { chooseIdentity, type Identity } from "./identity.ts";
+import {
+  ineffectiveFirewallRules,
+  ineffectiveOpenings,
+  ineffectivePolicyRules,
+  ineffectiveRoutes,
+} from "./ineffective.ts";
 import type { WantedName } from "./names.ts";
 import { activeReleases, chosenAttachments, insideDevices, retiredDevices, rolesOf, type RoleInputs } from "./roles.ts";
 
@@ -56,8 +62,7 @@ export interface Site extends Identity {
   roles: Roles;
   multiWan: MultiWan;
   firewall: Firewall;
-  /** From CNFRoutes and CNFRouteRules. */
-  usersRouting: { routes: Route[]; rules: Rule[] };
+  usersRouting: UsersRouting;
   slices: NumberedSlice[];
   /** Stand-ins for absent slices, which keep their devices and subnets closed. */
   closedSlices: NumberedSlice[];
@@ -68,6 +73,8 @@ export interface Site extends Identity {
   udpPodPorts: number[];
   clusterNetworks: Prefix[];
   wantedNames: WantedName[];
+  /** Those that the settings select or give options, and that are not here. */
+  absentSlices: string[];
   pathOptions: PathOptions;
   keyOptions: KeyOptions;
   problems: Problem[];
@@ -248,6 +255,7 @@ export function resolveSite(
     undecided: devices.undecided,
     wanNetworks,
     tunnels: paths.map(({ device }) => device),
+    hasExposed: translated.translations.some(({ exposed }) => exposed.length > 0),
   };
   return {
     ...identity,
@@ -265,6 +273,7 @@ export function resolveSite(
     udpPodPorts: translated.udpPodPorts,
     clusterNetworks: inputs.clusterNetworks,
     wantedNames: namesIn(slices, paths, inputs),
+    absentSlices: inputs.partial ? [] : absentSlices(settings, slices),
     pathOptions: settings.paths,
     keyOptions: settings.keys,
     problems: [
@@ -275,7 +284,11 @@ export function resolveSite(
       resolved.problems,
       translated.problems,
       devices.problems,
-      adviceOn(settings, multiWan, slices, resolved.gateways),
+      ineffectivePolicyRules(multiWan, intent, slices),
+      ineffectiveFirewallRules(users, roles, slices),
+      ineffectiveRoutes(usersRouting, slices),
+      ineffectiveOpenings(inputPolicy, roles, users),
+      adviceOn(settings, around, multiWan, slices, resolved.gateways),
     ].flat(),
     memory: {
       identity,

@@ -58,10 +58,10 @@ function whyNotRun(
 /** `used` is the version that runs, which may be the last good one. */
 function toGateway(
   { key, resource }: GatewayOutline,
-  { slice, role, peer }: GatewayOutline,
+  { slice, role, peer, remoteSubnet }: GatewayOutline,
   readiness: Readiness,
 ): Gateway {
-  return { key, name: resource.name, subject: resource.origin, slice, role, peer, readiness };
+  return { key, name: resource.name, subject: resource.origin, slice, role, peer, remoteSubnet, readiness };
 }
 
 /** Admits the gateways one by one. One that is refused leaves the others alone. */

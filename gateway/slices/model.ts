@@ -37,6 +37,7 @@ export interface Gateway {
   /** As far as they can be told from an invalid gateway. */
   role?: Role;
   peer?: string;
+  remoteSubnet?: Prefix;
   readiness: Readiness;
 }
 

@@ -24,8 +24,14 @@ import { classIds } from "../../tc/tree.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange, pathMark, sliceMark, translatedMark } from "./numbers.ts";
 import { peerStatusPort } from "./peer-status.ts";
+import { transitZone } from "./plan-refusals.ts";
 import { trackedArrivals, type TranslationContext } from "./plan-translation.ts";
 import type { Translation } from "./translation.ts";
+
+interface FilterContext extends TranslationContext {
+  /** The slices whose traffic users' rules can refuse. */
+  filtered: readonly NumberedSlice[];
+}
 
 const ipAndTcpHeaderBytes = 40;
 
@@ -49,13 +55,17 @@ interface Parts {
   outer: [Nft, Chain][];
 }
 
-/** Traffic within a slice is not tracked, so two slices can use the same addresses. That to this host is. */
-function untrackTransit(slice: NumberedSlice, network: Network): Nft {
+/**
+ * Traffic within a slice is not tracked, or has a zone of its own if rules can refuse it, so two slices can use the
+ * same addresses. Traffic to this host is tracked as any other.
+ */
+function setApartTransit(slice: NumberedSlice, { network, filtered }: FilterContext): Nft {
   const own = prefixesOf(slice.attachment && network.devices.get(slice.attachment), 4).map(hostOf);
-  return nft`ip daddr ${slice.subnet} ${except(nft`ip daddr`, own)} notrack`;
+  return nft`ip daddr ${slice.subnet} ${except(nft`ip daddr`, own)} ${filtered.includes(slice) ? nft`ct zone set ${transitZone(slice)}` : nft`notrack`}`;
 }
 
-function addPath(parts: Parts, path: Path, translation: Translation | undefined, claim: Claim, network: Network): void {
+function addPath(parts: Parts, path: Path, translation: Translation | undefined, context: FilterContext): void {
+  const { claim } = context;
   const { number, slice, linkLocal, pairing } = path;
   const { local, remote } = pairing;
   const clamp = clampTo(path.mtu);
@@ -64,7 +74,7 @@ function addPath(parts: Parts, path: Path, translation: Translation | undefined,
     nft`ip saddr ${remote.vpnIp} ip daddr ${local.vpnIp} ip saddr set ${linkLocal.peer} ip daddr set ${linkLocal.local} notrack accept`,
     clamp,
     ...(translation ? trackedArrivals(translation, remote.subnet, claim) : []),
-    untrackTransit(slice, network),
+    setApartTransit(slice, context),
     nft`ip saddr ${remote.subnet} ip daddr ${local.subnet} ${setMark("meta", sliceMark(claim, slice))} accept`,
     nft`drop`,
   ];
@@ -87,9 +97,9 @@ function addSlice(
   slice: NumberedSlice,
   paths: readonly Path[],
   isTranslated: boolean,
-  claim: Claim,
-  network: Network,
+  context: FilterContext,
 ): void {
+  const { claim } = context;
   const { number, attachment, qos } = slice;
   const outer = {
     name: nft`slice_${number}_outer`,
@@ -113,7 +123,7 @@ function addSlice(
   const members = [attachment, ...paths.map((path) => path.device)];
   const arrive = [
     nft`meta nfproto ipv4 ${setMark("meta", mark)}`,
-    nft`${untrackTransit(slice, network)} accept`,
+    nft`${setApartTransit(slice, context)} accept`,
     // Only the original direction has the zone: a reply comes from a WAN, where nothing tells its slice yet.
     nft`ct original zone set ${number}`,
   ];
@@ -190,22 +200,22 @@ function stageRules(
 export function planSliceFilter(
   slices: readonly NumberedSlice[],
   translations: readonly Translation[],
-  { paths, roles, claim, network }: TranslationContext,
+  context: FilterContext,
 ): Fragment {
+  const { paths, roles, claim, network } = context;
   const retired = rules(nft`iifname ${devices(retiredTunnels(paths, network))} drop`);
   if (slices.length + roles.attachments.length === 0) return { stages: { sliceArrive: retired } };
   const parts: Parts = { arrive: [], forward: [], leave: [], restore: [], outer: [] };
   const translationOf = (slice: NumberedSlice): Translation | undefined =>
     translations.find((one) => one.slice === slice);
-  for (const path of paths) addPath(parts, path, translationOf(path.slice), claim, network);
+  for (const path of paths) addPath(parts, path, translationOf(path.slice), context);
   for (const slice of slices)
     addSlice(
       parts,
       slice,
       paths.filter((path) => path.slice === slice),
       translationOf(slice) !== undefined,
-      claim,
-      network,
+      context,
     );
   const chains = [parts.arrive, parts.forward, parts.leave, parts.restore, parts.outer]
     .flat()

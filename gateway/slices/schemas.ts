@@ -59,6 +59,9 @@ export const gatewayOutline = z.looseObject({
   }),
 });
 
+const toggle = z.looseObject({ enabled: z.boolean().default(false) }).prefault({});
+const istioGateways = z.looseObject({ ingress: toggle, egress: toggle });
+
 export const sliceConfigSchema = z.looseObject({
   spec: z.object({
     sliceName: field.objectName,
@@ -80,9 +83,11 @@ export const sliceConfigSchema = z.looseObject({
     sliceType: field.unused,
     sliceIpamType: field.unused,
     sliceGatewayProvider: field.unused,
-    namespaceIsolationProfile: field.unused,
-    externalGatewayConfig: field.unused,
-    overlayNetworkDeploymentMode: field.unused,
+    namespaceIsolationProfile: z.looseObject({ isolationEnabled: z.boolean().default(false) }).prefault({}),
+    externalGatewayConfig: z
+      .looseObject({ ...istioGateways.shape, nsIngress: toggle, vpcServiceAccess: istioGateways.prefault({}) })
+      .prefault({}),
+    overlayNetworkDeploymentMode: text,
   }),
 });
 

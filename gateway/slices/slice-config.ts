@@ -1,3 +1,4 @@
+import type * as z from "zod";
 import {
   addressAt,
   contains,
@@ -12,8 +13,8 @@ import {
 } from "../../native/values/address.ts";
 import { decode } from "../../native/values/decode.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
-import { problemAt } from "../../native/values/origin.ts";
-import { refusal, type Outcome } from "../../native/values/problem.ts";
+import { problemAt, type Origin } from "../../native/values/origin.ts";
+import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/values/problem.ts";
 import { remembered } from "../../native/values/remembered.ts";
 import type { Resource } from "../../native/values/resource.ts";
 import type { QosProfile } from "../../tc/profile.ts";
@@ -52,6 +53,28 @@ export function whySubnetRefused(subnet: Prefix, networks: readonly LocalNetwork
   );
 }
 
+/** What upstream's operator would do for the slice, and this gateway does not. */
+function unmetWishes(spec: z.infer<typeof sliceConfigSchema>["spec"], origin: Origin): Problem[] {
+  const { ingress, egress, nsIngress, vpcServiceAccess: vpc } = spec.externalGatewayConfig;
+  const problems: Problem[] = [];
+  const report = (code: ProblemCode, path: string[], message: string): unknown =>
+    problems.push(problemAt(code, origin, ["spec", ...path], message));
+  if (spec.namespaceIsolationProfile.isolationEnabled) {
+    const message =
+      "it is not enforced, so any pod can reach the slice's namespaces. Write NetworkPolicies for them, and turn it off.";
+    report("isolation-unenforced", ["namespaceIsolationProfile", "isolationEnabled"], message);
+  }
+  if ([ingress, egress, nsIngress, vpc.ingress, vpc.egress].some(({ enabled }) => enabled)) {
+    const message = "no ingress or egress gateway is made. Use expose and reach in the settings, and turn it off.";
+    report("option-unsupported", ["externalGatewayConfig"], message);
+  }
+  if (spec.overlayNetworkDeploymentMode?.toLowerCase() === "multi-network") {
+    const message = "multi-network has no effect, and the slice runs as single-network. Set that.";
+    report("option-unsupported", ["overlayNetworkDeploymentMode"], message);
+  }
+  return problems;
+}
+
 export const readSliceConfig = remembered(({ body, origin }: Resource): Outcome<SliceConfig> => {
   const { value, problems } = decode(sliceConfigSchema, body, origin, "warn");
   if (!value) return { problems };
@@ -59,11 +82,12 @@ export const readSliceConfig = remembered(({ body, origin }: Resource): Outcome<
   const { bandwidthCeilingKbps: ceilingKbps, bandwidthGuaranteedKbps: askedKbps, priority, dscpClass } = details;
   const guaranteedKbps = Math.min(askedKbps, ceilingKbps || askedKbps);
   if (guaranteedKbps < askedKbps) {
-    const message = `expected at most the ceiling, ${ceilingKbps}, got ${askedKbps}. The ceiling is what is guaranteed.`;
+    const message = `expected at most the ceiling, ${ceilingKbps}, got ${askedKbps}. The ceiling is what is guaranteed. Lower one, or raise the other.`;
     problems.push(
       problemAt("guarantee-above-ceiling", origin, ["spec", "qosProfileDetails", "bandwidthGuaranteedKbps"], message),
     );
   }
+  problems.push(...unmetWishes(value.spec, origin));
   const byOctet = octet && lengthOf(subnet) === 16 ? prefixFrom(addressAt(subnet, octet * 256), 24) : undefined;
   const localSubnet = [clusterSubnetCIDR, byOctet].find((candidate) => candidate && contains(subnet, candidate));
   return { value: { subnet, localSubnet, qos: { ceilingKbps, guaranteedKbps, priority, dscpClass } }, problems };

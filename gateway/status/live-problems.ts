@@ -4,6 +4,7 @@ import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
 import type { Site } from "../site/site.ts";
+import { conntrackProblems } from "./conntrack.ts";
 import { gatewayProblems } from "./gateway-problems.ts";
 import { sliceProblems } from "./slices.ts";
 import type { Status } from "./types.ts";
@@ -43,6 +44,7 @@ export function liveProblems(
     ...wanProblems(site, wans),
     ...degraded,
     ...sliceProblems(site, slices, gateways),
+    ...conntrackProblems(network),
     ...gatewayProblems(gateways),
   ];
 }

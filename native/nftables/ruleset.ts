@@ -35,14 +35,14 @@ const baseChains = [
     type: "filter",
     hook: "prerouting",
     priority: -150,
-    stages: ["userMark", "sliceMark", "wanMark"],
+    stages: ["transitSteer", "userMark", "sliceMark", "wanMark"],
   },
   {
     name: nft`translate_in`,
     type: "nat",
     hook: "prerouting",
     priority: -100,
-    stages: ["translatedIn", "destinationNat"],
+    stages: ["transitIn", "translatedIn", "destinationNat"],
   },
   { name: nft`adjust`, type: "filter", hook: "forward", priority: -150, stages: ["wanUnmark", "clamp"] },
   // Slices come first in both filters: no WAN or LAN rule can open one.
@@ -51,17 +51,23 @@ const baseChains = [
     type: "filter",
     hook: "input",
     priority: 0,
-    stages: ["sliceInput", "earlyCalls", "input"],
+    stages: ["sliceInputRefusals", "sliceInput", "earlyCalls", "input"],
   },
   {
     name: nft`filter_forward`,
     type: "filter",
     hook: "forward",
     priority: 0,
-    stages: ["translatedForward", "sliceForward", "forward"],
+    stages: ["sliceForwardRefusals", "translatedForward", "sliceForward", "forward"],
   },
   { name: nft`filter_output`, type: "filter", hook: "output", priority: 0, stages: ["output"] },
-  { name: nft`translate`, type: "nat", hook: "postrouting", priority: 100, stages: ["translatedOut", "sourceNat"] },
+  {
+    name: nft`translate`,
+    type: "nat",
+    hook: "postrouting",
+    priority: 100,
+    stages: ["transitOut", "translatedOut", "sourceNat"],
+  },
   // After NAT: the last look at a packet before its queue.
   { name: nft`leave`, type: "filter", hook: "postrouting", priority: 200, stages: ["sliceLeave"] },
 ] as const;

@@ -100,7 +100,8 @@ conformance("each of upstream's sample resources loads, or gets its exact reason
   const site = siteFrom(t, { annotations, resources, purpose: "cnf1" });
   t.deepEqual(brief(site), [
     ...["CNFService", "CNFStatus", "IpsecHost", "IpsecProposal", "IpsecSite", "SdewanApplication"].map(
-      (kind) => `kind-unsupported kind: ${kind} is not supported, and has no effect`,
+      (kind) =>
+        `kind-unsupported kind: ${kind} is not supported, ${/Host|Site/.test(kind) ? "so its remote subnets are unreachable" : "and has no effect"}`,
     ),
     "reference-unknown spec.src: no device or annotated network here matches iface1",
     "value-invalid spec.dest_ip: DNAT needs dest_ip, or dest_port to redirect to this host",

@@ -86,7 +86,12 @@ test("explain agrees with real packets for seeded random rule sets", async (t) =
       ...filters.filter(({ spec }) => spec.dest === "*" || !rules.some(({ policy }) => policy === "shared")),
     ];
     await apply({ settings: { ...fixed, rules }, resources });
-    t.like(await site.status(), { problems: [{ code: "wan-offline" }] });
+    // Of random rules, some can match nothing.
+    const { problems } = await site.status();
+    t.like(
+      problems.filter(({ code }) => code !== "rule-ineffective"),
+      [{ code: "wan-offline" }],
+    );
     const calls = fc.sample(flow, { seed, numRuns: 25 }).map((call) => ({ ...call, sourcePort: call.base + serial++ }));
     const queries = calls.map(
       ({ from, to, port, udp, sourcePort }) =>

@@ -247,7 +247,10 @@ test("a device that two slices could claim is attached to neither", async (t) =>
     config: `${config}\nslices: { blue: { interface: net0 } }`,
     network,
   });
-  t.deepEqual([chosen.slices.map(({ attachment }) => attachment), codes(chosen)], [["net0", undefined], []]);
+  t.deepEqual(
+    [chosen.slices.map(({ attachment }) => attachment), codes(chosen)],
+    [["net0", undefined], ["gateway-missing"]],
+  );
 });
 
 test("without its WorkerSliceConfig a slice runs unshaped, and says so", async (t) => {

@@ -1,0 +1,73 @@
+// Lets users' firewall rules close a slice's traffic. To tell a reply from a new connection, such a slice is tracked,
+// in a conntrack zone of its own for both directions. Other slices stay untracked.
+import type { FilterRule, Firewall } from "../../cnf/firewall/model.ts";
+import { renderFilter } from "../../cnf/firewall/plan.ts";
+import { admitsAny } from "../../cnf/firewall/slice-rules.ts";
+import { protocolNumbers } from "../../cnf/match/match.ts";
+import { renderMatch } from "../../cnf/match/render.ts";
+import { mayMatchWithin } from "../../cnf/match/terms.ts";
+import type { Fragment } from "../../native/converge/state.ts";
+import { devices, nft, rules, setOf, type Nft } from "../../native/nftables/syntax.ts";
+import { limits } from "../../native/values/limits.ts";
+import type { NumberedSlice, Path } from "./model.ts";
+import { linkLocalRange } from "./numbers.ts";
+
+export function transitZone({ number }: NumberedSlice): number {
+  return limits.slices + number;
+}
+
+/** The slices in which some refusal can match a packet between the attachment and a tunnel. */
+export function filteredSlices(
+  slices: readonly NumberedSlice[],
+  paths: readonly Path[],
+  { sliceForward }: Firewall,
+): NumberedSlice[] {
+  const refusals = sliceForward.filter(({ verdict, match }) => verdict !== "accept" && match.family !== 6);
+  return slices.filter((slice) => {
+    const { attachment, subnet } = slice;
+    if (!attachment || refusals.length === 0) return false;
+    const tunnels = paths.filter((path) => path.slice === slice).map(({ device }) => device);
+    return refusals.some(
+      ({ match: { from, to, sources = [], destinations = [] } }) =>
+        ((admitsAny(from, tunnels) && admitsAny(to, [attachment])) ||
+          (admitsAny(from, [attachment]) && admitsAny(to, tunnels))) &&
+        [...sources, ...destinations].every((clause) => mayMatchWithin(clause, subnet)),
+    );
+  });
+}
+
+function renderRefusal(rule: FilterRule): Nft[] {
+  const { match, verdict } = rule;
+  if (verdict === "accept") return renderMatch(match, nft`return`);
+  // A connection from before the slice was tracked looks new, in either direction. A reset would end one that is allowed.
+  const { protocols = [] } = match;
+  const hasTcp = !match.icmp && (protocols.length === 0 || protocols.includes(protocolNumbers.tcp));
+  const tcp = { ...match, protocols: [protocolNumbers.tcp] };
+  const midStream = verdict === "reject" && hasTcp ? renderMatch(tcp, nft`tcp flags & (syn | ack) != syn drop`) : [];
+  return [...midStream, ...renderFilter(rule)];
+}
+
+export function planSliceRefusals(
+  filtered: readonly NumberedSlice[],
+  paths: readonly Path[],
+  firewall: Firewall,
+): Fragment {
+  const tunnels = devices(paths.map(({ device }) => device));
+  const forward = { name: nft`refuse_in_slices`, rules: firewall.sliceForward.flatMap(renderRefusal) };
+  const input = { name: nft`refuse_from_peers`, rules: firewall.sliceInput.flatMap(renderRefusal) };
+  const isNew = nft`ct state new,invalid`;
+  // Neither a WAN policy nor NAT may touch what stays in a slice.
+  const spared = rules(nft`ct zone ${setOf(filtered.map(transitZone))} accept`);
+  const jumps = [nft`iifname`, nft`oifname`].map((side) => nft`${isNew} ${side} ${tunnels} jump ${forward.name}`);
+  const pings = nft`${isNew} iifname ${tunnels} ip daddr != ${linkLocalRange} meta l4proto icmp jump ${input.name}`;
+  return {
+    chains: [forward, input].filter((chain) => chain.rules.length > 0),
+    stages: {
+      sliceForwardRefusals: forward.rules.length > 0 ? rules(...jumps) : [],
+      sliceInputRefusals: input.rules.length > 0 ? rules(pings) : [],
+      transitSteer: spared,
+      transitIn: spared,
+      transitOut: spared,
+    },
+  };
+}

@@ -1,0 +1,104 @@
+// An input that can have no effect is a problem that says so.
+import test from "ava";
+import { fromProblem } from "../../gateway/doctor/finding.ts";
+import { filteredSlices } from "../../gateway/slices/plan-refusals.ts";
+import { problemCodes } from "../../native/values/problem.ts";
+import { bravoResources, networkWith, sdewan, siteFrom } from "../support/offline.ts";
+
+const network = networkWith({ net0: ["10.1.16.1/20"], net1: ["192.0.2.2/29"], net3: ["192.168.11.1/24"] });
+const base = { wans: { net1: { nextHop: "192.0.2.1" } }, lans: ["net0", "net3"] };
+const zones = Object.entries({ wan: "net1", lan: "net3", red: "net0" }).map(([name, device]) =>
+  sdewan("FirewallZone", name, { network: [device] }),
+);
+
+async function siteWith(t, { settings, resources = [], edit }) {
+  const objects = await bravoResources();
+  edit?.(objects);
+  const config = JSON.stringify({ ...base, ...settings });
+  return siteFrom(t, { config, resources: [...Object.values(objects), ...zones, ...resources], network });
+}
+
+const rule = (spec, name = "r") => sdewan("FirewallRule", name, { src: "*", dest: "*", ...spec });
+const rules = (...list) => ({ settings: { rules: list.map((one) => ({ policy: "blackhole", ...one })) } });
+const having = (...resources) => ({ resources });
+const configured = (spec) => ({ edit: ({ config }) => Object.assign(config.spec, spec) });
+
+const reported = [
+  [rules({ destination: "10.1.0.0/20" }), "rule-ineffective", /settings\.yaml:1: rules\[0\]: .*slice red/],
+  [rules({ source: "10.1.32.5" }), "rule-ineffective", /slice red/],
+  [rules({ family: "ipv6", destination: "203.0.113.0/24" }), "rule-ineffective", /family/],
+  [rules({ name: "all" }, { protocol: "tcp" }), "rule-ineffective", /the rule all comes first/],
+  [having(sdewan("Mwan3Rule", "m", { policy: "default", dest_ip: "10.1.0.0/16" })), "rule-ineffective", /slice red/],
+  [having(rule({ src: "lan", dest_ip: "10.1.0.5", target: "ACCEPT" })), "rule-ineffective", /no rule can open/],
+  [having(rule({ src_ip: "10.1.0.0/20", target: "ACCEPT" })), "rule-ineffective", /open anyway/],
+  [having(rule({ src: "wan", src_ip: "10.1.0.0/20" })), "rule-ineffective", /Set src to "\*"/],
+  [having(sdewan("FirewallForwarding", "f", { src: "lan", dest: "red" })), "rule-ineffective", /no rule can open/],
+  [
+    having(sdewan("FirewallDNAT", "d", { src: "wan", src_dport: 80, dest_ip: "10.1.16.5" })),
+    "rule-ineffective",
+    /into slice red/,
+  ],
+  [
+    having(sdewan("CNFNAT", "s", { target: "MASQUERADE", dest: "net1", dest_ip: "10.1.0.0/20" })),
+    "rule-ineffective",
+    /NAT never/,
+  ],
+  [having(sdewan("CNFRoute", "c", { dst: "10.1.0.0/20", dev: "net1" })), "rule-ineffective", /own routes/],
+  [having(sdewan("CNFRouteRule", "c", { dst: "10.1.0.0/20", table: "40" })), "rule-ineffective", /own routes/],
+  [{ settings: { allowInput: [{ port: 8700 }] } }, "rule-ineffective", /allowInput\[0\].*REST port/],
+  [{ settings: { allowInput: [{ port: 22 }] } }, "rule-ineffective", /not filtered/],
+  [having(rule({ dest: undefined, set_mark: "0x1" })), "option-unsupported", /set_mark.*MARK/],
+  [
+    having(sdewan("FirewallZone", "z", { network: ["net1"], masq_src: "192.168.0.0/16" })),
+    "option-unsupported",
+    /masq/,
+  ],
+  [{ settings: { slices: { red: { address: "10.1.16.9" } } } }, "option-unsupported", /without reach/],
+  [configured({ externalGatewayConfig: { egress: { enabled: true } } }), "option-unsupported", /egress/],
+  [configured({ overlayNetworkDeploymentMode: "multi-network" }), "option-unsupported", /multi-network/],
+  [configured({ namespaceIsolationProfile: { isolationEnabled: "true" } }), "isolation-unenforced", /NetworkPolicies/],
+  [{ edit: (objects) => delete objects.client && delete objects.server }, "gateway-missing", /list net0 under release/],
+  [
+    { settings: { slices: { red: { interface: "net3" } } } },
+    "attachment-outside",
+    /net3 has no address in 10\.1\.16\.0\/20/,
+  ],
+];
+
+test("each input that cannot act is reported with its place and its remedy", async (t) => {
+  for (const [inputs, code, message] of reported) {
+    const found = (await siteWith(t, inputs)).problems.filter((problem) => problem.code === code);
+    t.is(found.length, 1, String(message));
+    t.regex(found[0].message, message);
+  }
+});
+
+test("inputs that do act are not reported", async (t) => {
+  for (const inputs of [
+    rules({ source: "10.1.16.0/20" }, { destination: "10.0.0.0/8" }, { family: "ipv4" }, { family: "ipv6" }),
+    having(rule({ src_ip: "10.1.0.5", target: "ACCEPT" }, "a"), rule({ src_ip: "10.1.0.0/20" }, "b")),
+    having(sdewan("FirewallForwarding", "f", { src: "red", dest: "wan" })),
+    having(sdewan("CNFRoute", "c", { dst: "10.0.0.0/8", dev: "net1" })),
+    { settings: { allowInput: [{ port: 8701 }] } },
+    {
+      settings: { allowInput: [{ port: 22 }] },
+      ...having(sdewan("FirewallZone", "z", { network: ["net1"], input: "DROP" })),
+    },
+    configured({ namespaceIsolationProfile: { isolationEnabled: false }, externalGatewayConfig: { egress: {} } }),
+  ])
+    t.deepEqual((await siteWith(t, inputs)).problems, []);
+});
+
+test("a slice is tracked only if some refusal can match its traffic", async (t) => {
+  const isTracked = async (...resources) => {
+    const { slices, paths, firewall } = await siteWith(t, { resources });
+    return filteredSlices(slices, paths, firewall).length > 0;
+  };
+  const others = [rule({ src: "lan" }, "a"), rule({ dest: "wan" }, "b"), rule({ dest_ip: "203.0.113.0/24" }, "c")];
+  t.deepEqual([await isTracked(...others), await isTracked(rule({ dest: "red" }))], [false, true]);
+});
+
+test("doctor's remedy for each problem is an instruction, and no pointer to the docs", (t) => {
+  for (const [code, severity] of Object.entries(problemCodes))
+    t.regex(fromProblem({ code, severity, object: "Site", message: "" }).remedy, /^(?!.*docs\/)[A-Z].*\.$/, code);
+});
