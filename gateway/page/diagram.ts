@@ -8,7 +8,7 @@ import { drawWires, lookOf, type Wire } from "./wires.ts";
 
 function insideLine({ name, role, state, addresses }: InterfaceStatus, { slices }: Status): HTMLElement {
   const slice = slices.find((one) => one.interface === name);
-  const note = role === "lan" ? "LAN" : `slice ${slice?.name ?? ""}`;
+  const note = role === "lan" ? "LAN" : slice ? `slice ${slice.name}` : "closed";
   const value = state === "online" ? undefined : state;
   return element("div", line({ tone: toneOf(state), name, note, value }), detail(...addresses));
 }

@@ -8,6 +8,7 @@ import { didYouMean } from "../../native/values/near-miss.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
 import type { Settings } from "../settings/settings.ts";
 import type { Gateway, Slice } from "../slices/model.ts";
+import type { Inputs } from "../sources/inputs.ts";
 import { isSelected } from "./roles.ts";
 
 const slowDetectionMs = 5000;
@@ -66,10 +67,29 @@ function wanAdvice(settings: Settings, { wans }: MultiWan): Problem[] {
   });
 }
 
-/** Only a daemon can tell that these are missing, as `check` does not see a hub. */
-export function absentSlices(settings: Settings, slices: readonly Slice[]): string[] {
-  const named = distinct([...settings.slices.keys(), ...(settings.onlySlices ?? [])]);
-  return named.filter((name) => isSelected(name, settings) && !slices.some((slice) => slice.name === name));
+function absentSlices(settings: Settings, slices: readonly Slice[]): Problem[] {
+  const slips = unknownSlices(settings, slices).map(({ object }) => object);
+  return distinct([...settings.slices.keys(), ...(settings.onlySlices ?? [])])
+    .filter((name) => isSelected(name, settings) && !slices.some((slice) => slice.name === name))
+    .filter((name) => !slips.includes(`Slice/${name}`))
+    .map((name) => {
+      const message = `The settings name a slice ${name}, and there is none. Add its resources, or take it out of the settings.`;
+      return problem("slice-unknown", { object: `Slice/${name}` }, message);
+    });
+}
+
+function hubOnlySettings({ advertise, hubOverWans }: Settings): Problem[] {
+  const messages = [
+    advertise.length > 0 &&
+      "advertise has no effect without a hub, as peers dial the addresses in their own files. Remove it, and give the addresses to pair.",
+    hubOverWans && "hubOverWans has no effect without a hub. Remove it.",
+  ];
+  return messages.flatMap((message) => (message ? problem("option-unsupported", { object: "Site" }, message) : []));
+}
+
+/** What only a daemon can tell, as `check` does not see a hub. */
+export function daemonAdviceOn({ settings, slicesUnread, hasHub }: Inputs, slices: readonly Slice[]): Problem[] {
+  return [...(slicesUnread ? [] : absentSlices(settings, slices)), ...(hasHub ? [] : hubOnlySettings(settings))];
 }
 
 function sliceAdvice(slice: Slice, settings: Settings, around: Surroundings, gateways: readonly Gateway[]): Problem[] {

@@ -37,6 +37,7 @@ import type { WayOut } from "./lookup.ts";
 import { Loop } from "./loop.ts";
 import { Names } from "./names.ts";
 import { planSite } from "./plan.ts";
+import { withKernelsMembers } from "./recall.ts";
 import { Repairs } from "./repairs.ts";
 import { resolveSite, type Site, type SiteOptions } from "./site.ts";
 import { Steerer } from "./steerer.ts";
@@ -276,7 +277,11 @@ export class Daemon {
 
   private resolve(): Site {
     const options = { ...this.parts.options, names: this.names.found };
-    return resolveSite(this.inputs, options, this.network, this.parts.store.site.value, Date.now());
+    const { site, host } = this.parts.store;
+    const memory = this.applied
+      ? site.value
+      : withKernelsMembers(site.value, this.kernel.socket, host.value.claim ?? this.inputs.claim, this.network);
+    return resolveSite(this.inputs, options, this.network, memory, Date.now());
   }
 
   private async reportingFailure(work: () => void | Promise<void>): Promise<void> {

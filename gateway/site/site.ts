@@ -35,7 +35,7 @@ import type { LocalNetwork } from "../slices/slice-config.ts";
 import { resolveTranslations, type Translation } from "../slices/translation.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { SiteMemory } from "../store/memory.ts";
-import { absentSlices, adviceOn } from "./advice.ts";
+import { adviceOn, daemonAdviceOn } from "./advice.ts";
 import { isPresent, resolveClosing, reviewDevices } from "./closing.ts";
 import { chooseIdentity, type Identity } from "./identity.ts";
 import {
@@ -73,8 +73,8 @@ export interface Site extends Identity {
   udpPodPorts: number[];
   clusterNetworks: Prefix[];
   wantedNames: WantedName[];
-  /** Those that the settings select or give options, and that are not here. */
-  absentSlices: string[];
+  /** Problems that only a daemon may report, as `check` does not see a hub. */
+  daemonAdvice: Problem[];
   pathOptions: PathOptions;
   keyOptions: KeyOptions;
   problems: Problem[];
@@ -135,11 +135,13 @@ function localNetworks({ around, multiWan }: RoleInputs, { clusterNetworks }: In
 
 /** A source is away or broken, or its resources cannot be told to be ours, at a site that shows signs of slices. */
 function mayMissSlices(inputs: Inputs, cluster: string | undefined, resolved: ResolvedSlices): boolean {
-  const { partial, resources, settings } = inputs;
+  const { slicesUnread, resources, settings } = inputs;
   if (settings.onlySlices?.length === 0) return false;
   const clusters = clustersIn(resources);
   const isExpected = cluster !== undefined || settings.slices.size > 0 || ofKind(resources, "Secret").length > 0;
-  return resolved.isPartial || (partial && isExpected) || (clusters.length > 0 && !clusters.includes(cluster ?? ""));
+  return (
+    resolved.isPartial || (slicesUnread && isExpected) || (clusters.length > 0 && !clusters.includes(cluster ?? ""))
+  );
 }
 
 function namesIn(slices: readonly NumberedSlice[], paths: readonly Path[], { settings }: Inputs): WantedName[] {
@@ -273,7 +275,7 @@ export function resolveSite(
     udpPodPorts: translated.udpPodPorts,
     clusterNetworks: inputs.clusterNetworks,
     wantedNames: namesIn(slices, paths, inputs),
-    absentSlices: inputs.partial ? [] : absentSlices(settings, slices),
+    daemonAdvice: daemonAdviceOn(inputs, slices),
     pathOptions: settings.paths,
     keyOptions: settings.keys,
     problems: [

@@ -20,6 +20,7 @@ export const hubKinds = {
 
 /** This cluster's objects on a KubeSlice hub. */
 export class HubSource implements ResourceSource {
+  readonly kind = "hub";
   readonly collections: Collections;
 
   constructor(

@@ -36,6 +36,9 @@ export interface Inputs {
   complete: boolean;
   /** A resource file is broken or an API server away, and what it holds was never known. */
   partial: boolean;
+  /** The same, of the sources that can hold slices. */
+  slicesUnread: boolean;
+  hasHub: boolean;
 }
 
 /** A single file is left out if no flag names it and it is not there. */
@@ -106,8 +109,8 @@ export class InputFiles {
       fresh.resources.length === former.resources.length &&
       fresh.resources.every((resource, index) => resource === former.resources[index]) &&
       isDeepStrictEqual(
-        [fresh.problems, fresh.clusterNetworks, fresh.partial],
-        [former.problems, former.clusterNetworks, former.partial],
+        [fresh.problems, fresh.clusterNetworks, fresh.partial, fresh.slicesUnread],
+        [former.problems, former.clusterNetworks, former.partial, former.slicesUnread],
       );
     return isSame ? former : fresh;
   }
@@ -147,7 +150,7 @@ export class InputFiles {
   }
 
   private withResources(
-    rest: Omit<Inputs, "resources" | "clusterNetworks" | "problems" | "complete" | "partial">,
+    rest: Pick<Inputs, "settings" | "claim" | "mwan3" | "podDevices" | "podLabels" | "inPod" | "files">,
   ): Inputs {
     const scope = {
       purpose: this.paths.purpose ?? rest.podLabels.get(purposeLabel),
@@ -166,6 +169,8 @@ export class InputFiles {
       ],
       problems: [rest.files, ...readings, resources].flatMap(({ problems }) => problems),
       partial: this.sources.some(({ isPartial }) => isPartial),
+      slicesUnread: this.sources.some(({ kind, isPartial }) => isPartial && kind !== "cluster"),
+      hasHub: this.sources.some(({ kind }) => kind === "hub"),
       complete: rest.files.complete && readings.every(({ value }) => value !== undefined),
     };
   }

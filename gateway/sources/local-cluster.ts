@@ -38,6 +38,7 @@ function trimNode({ metadata: { name, labels }, spec, status }: KubeObject): Kub
 
 /** This cluster's SDEWAN resources, OVN networks, app pods, nodes, and the Services that we keep. */
 export class LocalCluster implements ResourceSource {
+  readonly kind = "cluster";
   readonly collections: Collections;
   private inputKeys: string[] = [];
   private pods: AppPods | undefined;

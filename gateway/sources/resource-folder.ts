@@ -75,6 +75,7 @@ function withGrace(current: ByFile, former: ByFile, unfinished: ReadonlySet<Reso
 
 /** The resources in `--resources`, as they were last taken in. */
 export class ResourceFolder implements ResourceSource {
+  readonly kind = "folder";
   /** Some file is broken, and nothing is known of what it held. */
   isPartial = false;
   private outcome: Outcome<Resource[]> = { problems: [] };

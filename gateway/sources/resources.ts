@@ -18,6 +18,9 @@ const readKinds = [
   ...unsupportedKinds,
 ];
 
+/** Any other kind of these API groups was put here to have an effect, and so is reported. */
+const ownGroups = ["batch.sdewan.akraino.org", "networking.kubeslice.io", "multicluster.x-k8s.io"];
+
 const mostProblems = 100;
 
 const envelope = z.looseObject({
@@ -52,8 +55,8 @@ export function toResources({ value, locate }: ParsedDocument, file: string): Ou
   const kind = written === "Node" ? written : nearMiss(written, readKinds);
   if (!kind) {
     const message = `${written} is not supported, and has no effect.`;
-    const isSdewan = apiVersion.startsWith("batch.sdewan.akraino.org/");
-    return { value: [], problems: isSdewan ? [problemAt("kind-unsupported", fileOrigin, ["kind"], message)] : [] };
+    const isMeantForUs = ownGroups.some((group) => apiVersion.startsWith(`${group}/`));
+    return { value: [], problems: isMeantForUs ? [problemAt("kind-unsupported", fileOrigin, ["kind"], message)] : [] };
   }
   if (kind.toLowerCase() !== written.toLowerCase()) {
     return refusal(

@@ -12,8 +12,9 @@ export interface Scope {
 /** Starts the keys of `lastGood` that are an API server's and not a file's. */
 export const apiKeyPrefix = "api:";
 
-/** A folder of files, the hub or this cluster. What follows cannot tell them apart. */
+/** A folder of files, the hub or this cluster. Their resources are treated alike. */
 export interface ResourceSource {
+  readonly kind: "folder" | "hub" | "cluster" | "stored";
   read(scope: Scope): Outcome<Resource[]>;
   /** Something could not be read, and nothing is known of what it held. */
   readonly isPartial: boolean;

@@ -4,5 +4,10 @@ import { apiKeyPrefix, type ResourceSource } from "./source.ts";
 /** What the daemon last read from API servers, for commands that do not connect to them. */
 export function storedSource({ files }: SourceMemory): ResourceSource {
   const lastGood = new Map([...files].filter(([key]) => key.startsWith(apiKeyPrefix)));
-  return { lastGood, isPartial: false, read: () => ({ value: [...lastGood.values()].flat(), problems: [] }) };
+  return {
+    kind: "stored",
+    lastGood,
+    isPartial: false,
+    read: () => ({ value: [...lastGood.values()].flat(), problems: [] }),
+  };
 }

@@ -41,7 +41,8 @@ function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }:
     const { state, reason, nextHop, metric, active, rttMs } = wan;
     return { ...common, role: "wan", state: live ? state : "missing", reason, nextHop, metric, active, rttMs };
   }
-  const role = site.roles.attachments.includes(name) ? "slice" : "lan";
+  const { attachments, retired } = site.roles;
+  const role = attachments.includes(name) ? "slice" : retired.includes(name) ? "closed" : "lan";
   if (!live) return { ...common, role, state: "missing", reason: "the device is missing" };
   if (live.carrier) return { ...common, role, state: "online" };
   return { ...common, role, state: "offline", reason: live.up ? "there is no carrier" : "the device is down" };
@@ -59,7 +60,7 @@ function processStatus(): Status["process"] {
 /** The one status, from which the REST API, the CLI and the events all speak. */
 export function buildStatus(observed: Observed): Status {
   const { site, network, ready, kernel } = observed;
-  const { annotated, wans: wanDevices, lans, attachments, implicitUplinks } = site.roles;
+  const { annotated, wans: wanDevices, lans, attachments, retired, implicitUplinks } = site.roles;
   const wans = wanStatuses(site.multiWan, network, observed.monitor, observed.health);
   const policies = policyStatuses(site.multiWan, observed.health);
   const gateways = site.gateways.map((gateway) => gatewayStatus(gateway, observed));
@@ -69,7 +70,7 @@ export function buildStatus(observed: Observed): Status {
     purpose: site.purpose,
     ready,
     time: new Date().toISOString(),
-    interfaces: distinct([...annotated, ...wanDevices, ...lans, ...attachments]).map((name) =>
+    interfaces: distinct([...annotated, ...wanDevices, ...lans, ...attachments, ...retired]).map((name) =>
       interfaceStatus(name, wans, observed),
     ),
     wans,
@@ -81,6 +82,7 @@ export function buildStatus(observed: Observed): Status {
     devices: [],
     problems: [
       ...site.problems,
+      ...site.daemonAdvice,
       ...observed.problems,
       ...keyProblems(site, observed.pilots, Date.now()),
       ...liveProblems(site, network, { wans, policies, gateways, slices }),

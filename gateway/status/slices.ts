@@ -78,16 +78,8 @@ export function sliceProblems(
   slices: readonly SliceStatus[],
   gateways: readonly GatewayStatus[],
 ): Problem[] {
-  const present = site.slices.flatMap((slice, index) => [
+  return site.slices.flatMap((slice, index) => [
     ...unattached(slice, site),
     ...beyondUpstream(slice, slices[index], gateways),
   ]);
-  // A likely slip is among the site's own problems.
-  const absent = site.absentSlices
-    .filter((name) => !site.problems.some(({ object }) => object === `Slice/${name}`))
-    .map((name) => {
-      const message = `The settings name a slice ${name}, and there is none. Add its resources, or take it out of the settings.`;
-      return problem("slice-unknown", { object: `Slice/${name}` }, message);
-    });
-  return [...present, ...absent];
 }

@@ -82,6 +82,14 @@ test("app pods and SDEWAN resources are read from the cluster and reported back,
   await api.until("the pod to go", config("red-alpha"), (object) => listed(object).length === 3);
   t.is((await alpha.status()).slices[0].appPods.length, 3);
 
+  const isolation = ({ status }) =>
+    status.sliceHealth.componentStatuses.find(({ component }) => component === "namespace-isolation");
+  await api.patch(config("red-alpha"), { spec: { namespaceIsolationProfile: { isolationEnabled: true } } });
+  const unisolated = await api.until("isolation to be reported", config("red-alpha"), isolation);
+  t.is(isolation(unisolated).componentHealthStatus, "Error");
+  await api.patch(config("red-alpha"), { spec: { namespaceIsolationProfile: { isolationEnabled: false } } });
+  await api.until("the report to go", config("red-alpha"), (object) => !isolation(object));
+
   const policy = sdewan(
     "Mwan3Policy",
     "second",

@@ -3,6 +3,7 @@ import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
+import { writeWhole } from "../../deploy/lab/site.ts";
 import { connect, pings, serve, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { advertise } from "../support/advert.ts";
@@ -51,6 +52,11 @@ test("an attachment stays closed without its gateway and its slice, across resta
   await bravo.start();
   t.deepEqual(await openings(bravo, alpha), closed, "an empty kernel");
 
+  await bravo.daemon.stop();
+  rmSync(bravo.files.state, { recursive: true });
+  await bravo.start();
+  t.deepEqual(await openings(bravo, alpha), closed, "an empty state directory");
+
   bravo.daemon.signal("SIGSTOP");
   await bravo.pod.nft("delete table inet slicegate");
   t.false((await openings(bravo, alpha)).leaks, "the routing rules alone");
@@ -60,6 +66,22 @@ test("an attachment stays closed without its gateway and its slice, across resta
   await afterPass(bravo);
   t.deepEqual(codes(await bravo.status()), []);
   t.deepEqual(await openings(bravo, alpha), { leaks: true, lanToApp: true, appToLan: true, internet: true });
+});
+
+test("a WAN that no input makes one any more is shown as closed, and forwards nothing", async (t) => {
+  const { internet, site } = await oneSite(t);
+  await site.start();
+  const { address, nextHop } = site.wan("net2");
+  await internet.ip(`route add ${site.lan.address}/32 via ${address} src ${nextHop}`);
+  addSettings(site, { wans: { net1: { nextHop: site.wan("net1").nextHop } }, lans: ["net3"] });
+  writeWhole(site.files.annotations, "");
+  await afterPass(site);
+  const { interfaces } = await site.status();
+  t.is(interfaces.find(({ name }) => name === "net2").role, "closed");
+  t.false(await pings(internet, site.lan.address));
+  addSettings(site, { lans: ["net2", "net3"] });
+  await afterPass(site);
+  t.true(await pings(internet, site.lan.address));
 });
 
 test("a device that waits for its slice keeps only its way to the Internet", async (t) => {

@@ -102,3 +102,25 @@ test("doctor's remedy for each problem is an instruction, and no pointer to the 
   for (const [code, severity] of Object.entries(problemCodes))
     t.regex(fromProblem({ code, severity, object: "Site", message: "" }).remedy, /^(?!.*docs\/)[A-Z].*\.$/, code);
 });
+
+test("a daemon with no hub reports the settings that need one, and the slices that are not there", async (t) => {
+  const settings = { advertise: ["192.0.2.99"], hubOverWans: true, slices: { green: {} } };
+  const { problems, daemonAdvice } = await siteWith(t, { settings });
+  t.deepEqual(problems, []);
+  t.deepEqual(
+    daemonAdvice.map(({ code }) => code),
+    ["slice-unknown", "option-unsupported", "option-unsupported"],
+  );
+});
+
+test("a ServiceExport among the files is reported, and another program's kind is not", async (t) => {
+  const resources = [
+    { apiVersion: "networking.kubeslice.io/v1beta1", kind: "ServiceExport", metadata: { name: "orders" } },
+    { apiVersion: "apps/v1", kind: "Deployment", metadata: { name: "orders" } },
+  ];
+  const { problems } = await siteWith(t, { resources });
+  t.deepEqual(
+    problems.map(({ code }) => code),
+    ["kind-unsupported"],
+  );
+});

@@ -8,7 +8,9 @@ export const interfaceStatus = z
   .object({
     name: z.string(),
     network: z.string().optional(),
-    role: z.enum(["wan", "lan", "slice"]),
+    role: z
+      .enum(["wan", "lan", "slice", "closed"])
+      .describe("`closed`: it lost its role, and nothing is forwarded from it."),
     addresses: z.array(z.string()),
     state: z.enum(["online", "offline", "missing", "disabled"]),
     reason,
