@@ -7,6 +7,7 @@ import { drawChart } from "../bench/chart.ts";
 
 const pages = [
   "README.md",
+  "CHANGELOG.md",
   "deploy/examples/shops/README.md",
   ...readdirSync("docs").map((name) => `docs/${name}`),
 ].filter((name) => name.endsWith(".md"));
