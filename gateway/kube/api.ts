@@ -11,8 +11,9 @@ import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { isDeepStrictEqual } from "node:util";
 import { Failure, reasonOf } from "../../native/values/failure.ts";
+import { Turns } from "../../native/values/turns.ts";
 import { lookUp, usualWayOut, type WayOut } from "../site/lookup.ts";
-import { Connections, Turns, type Pool } from "./connections.ts";
+import { Connections, type Pool } from "./connections.ts";
 import { connectionOf, type Credentials } from "./credentials.ts";
 import { digText } from "./objects.ts";
 

@@ -15,6 +15,7 @@ import type { Claim } from "../../native/values/claim.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import { Shaper } from "../../tc/shaper.ts";
+import { stateSaved } from "../store/disk.ts";
 import type { HostMemory } from "../store/memory.ts";
 import type { StateFile } from "../store/state-file.ts";
 import { FormerSettings } from "./former-settings.ts";
@@ -77,7 +78,11 @@ export class SiteKernel {
     held: HeldTable | undefined,
     { state, trees, forwarding, announced }: SitePlan,
   ): PassChanges {
-    const remember = (former: HostSetting): void => this.former.remember(former);
+    // A crash between the change and the write would lose the value that cleanup restores.
+    const remember = async (former: HostSetting): Promise<void> => {
+      this.former.remember(former);
+      await stateSaved();
+    };
     const devices = compareTunDevices(this.socket, network, state.tunDevices);
     const routing = compareRouting(this.socket, claim, network, state, "pass");
     const settings = compareHostSettings(this.socket, network, state.settings, remember);

@@ -1,9 +1,11 @@
-import { chmodSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
+import { readFile, rm } from "node:fs/promises";
 import { constants } from "node:os";
-import { dirname } from "node:path";
 import * as z from "zod";
 import { errnoOf, reasonOf } from "../../native/values/failure.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
+import { Loop } from "../site/loop.ts";
+import { DiskWork, patienceMs, replaceFile, stampOf } from "./disk.ts";
 
 /** Raise this only together with a migration from every earlier format. */
 const stateFormat = 1;
@@ -21,35 +23,6 @@ export interface Codec<Value> {
 
 export function mapOf<Value>(value: z.ZodType<Value>): z.ZodType<Map<string, Value>> {
   return z.record(z.string(), value).transform((record) => new Map(Object.entries(record)));
-}
-
-/** A mounted volume comes with a mode of its own. A folder that others use keeps its mode; our files are 0600 anyway. */
-function makePrivate(folder: string): void {
-  mkdirSync(folder, { recursive: true, mode: 0o700 });
-  const isSticky = (statSync(folder).mode & 0o1000) !== 0;
-  const isOursAlone = readdirSync(folder).every((name) =>
-    /^((sources|site|host|health|keys|names)\.json(\.new)?|lost\+found)$/.test(name),
-  );
-  if (isOursAlone && !isSticky) chmodSync(folder, 0o700);
-}
-
-/** Changes whenever the file does. */
-function stampOf(path: string): string {
-  try {
-    const { ino, size, ctimeMs } = statSync(path);
-    return [ino, size, ctimeMs].join();
-  } catch (error) {
-    return reasonOf(error);
-  }
-}
-
-/** Half a draft would take the room that a smaller file could use. */
-function discard(draft: string): void {
-  try {
-    rmSync(draft, { force: true });
-  } catch {
-    // The failure of the write has been reported.
-  }
 }
 
 type Content<Value> =
@@ -70,7 +43,15 @@ function parse<Value>(text: string, { schema }: Codec<Value>): Content<Value> {
   }
 }
 
-/** One JSON file of the state directory. Trouble with it is a problem and never stops the gateway. */
+function failedRead(error: unknown): Content<never> {
+  const isAbsent = errnoOf(error) === constants.errno.ENOENT;
+  return isAbsent ? { state: "absent" } : { state: "unreadable", reason: reasonOf(error) };
+}
+
+/**
+ * One JSON file of the state directory. Trouble with it is a problem and never stops the gateway. Only opening it waits
+ * for the disk.
+ */
 export class StateFile<Value> {
   value: Value;
   /** Whether it started with a former run's value. */
@@ -83,6 +64,8 @@ export class StateFile<Value> {
   private writeFailure: string | undefined;
   private damagedMs = -Infinity;
   private recheck: NodeJS.Timeout | undefined;
+  private readonly work = new DiskWork();
+  private readonly writes = new Loop(() => this.work.run(() => this.write()));
 
   /** `seed` stands in for a file that is not there or is damaged. */
   constructor(
@@ -90,7 +73,11 @@ export class StateFile<Value> {
     private readonly codec: Codec<Value>,
     seed?: string,
   ) {
-    this.look();
+    try {
+      this.hold(parse(readFileSync(path, "utf8"), codec));
+    } catch (error) {
+      this.hold(failedRead(error));
+    }
     this.seed = seed === undefined || "text" in this.held ? undefined : parse(seed, codec);
     if (this.seed?.state === "damaged") this.damagedMs = performance.now();
     const first = this.seed ?? this.held;
@@ -109,12 +96,17 @@ export class StateFile<Value> {
     return trouble ? problem("state-unusable", { object: `File/${path}` }, `${path} ${trouble}`) : undefined;
   }
 
-  /** From now on the file is kept at the latest value, also if it cannot be written at first or is lost later. */
+  /**
+   * From now on the file is kept at the latest value, also if it cannot be written at first or is lost later. The write
+   * is made in the background: `stateSaved` waits for it.
+   */
   save(value: Value): void {
+    const text = JSON.stringify({ format: stateFormat, ...this.codec.serialise(value) });
+    const isNews = !this.recheck || text !== this.wanted?.text;
     this.value = value;
-    this.wanted = { value, text: JSON.stringify({ format: stateFormat, ...this.codec.serialise(value) }) };
-    this.write();
-    this.recheck ??= setInterval(() => this.write(), recheckMs).unref();
+    this.wanted = { value, text };
+    if (isNews) this.work.expect(this.writes.settle());
+    this.recheck ??= setInterval(() => this.writes.request(), recheckMs).unref();
   }
 
   remove(): void {
@@ -134,42 +126,48 @@ export class StateFile<Value> {
       return `cannot be read: ${held.reason}. It is neither used nor changed. Make it readable, or remove it.`;
     if (writeFailure)
       return `cannot be written: ${writeFailure}. A restart would lose it. Give --state-dir a writable folder.`;
+    if (this.work.isOverdue)
+      return `has waited over ${patienceMs / 1000} s for the disk. A restart could lose it. Check the disk.`;
     if (held.state === "damaged" || performance.now() - this.damagedMs < damageShownMs)
       return "was damaged, and is made again. Check the disk, and that nothing else writes there.";
     return undefined;
   }
 
-  /** Reads the file, unless it is as it was. */
-  private look(): void {
-    const stamp = stampOf(this.path);
-    if (stamp === this.stamp && this.held.state !== "unreadable") return;
-    this.stamp = stamp;
-    try {
-      this.held = parse(readFileSync(this.path, "utf8"), this.codec);
-    } catch (error) {
-      const isAbsent = errnoOf(error) === constants.errno.ENOENT;
-      this.held = isAbsent ? { state: "absent" } : { state: "unreadable", reason: reasonOf(error) };
-    }
-    if (this.held.state === "damaged") this.damagedMs = performance.now();
+  private hold(content: Content<Value>): void {
+    this.held = content;
+    if (content.state === "damaged") this.damagedMs = performance.now();
   }
 
-  private write(): void {
-    this.look();
-    this.writeFailure = undefined;
-    const { held, wanted } = this;
-    // What cannot be read may be good, or newer.
-    if (!wanted || this.newer || held.state === "unreadable") return;
-    if (held.state === "good" && held.text === wanted.text) return;
-    const draft = `${this.path}.new`;
+  /** Reads the file, unless it is as it was. */
+  private async look(): Promise<void> {
+    const { held, path } = this;
+    const stamp = await stampOf(path);
+    if (stamp === this.stamp && held.state !== "unreadable") return;
+    this.stamp = stamp;
     try {
-      makePrivate(dirname(this.path));
-      // The rename swaps whole files, so a crash or a full disk leaves the good one.
-      writeFileSync(draft, wanted.text, { mode: 0o600, flush: true });
-      renameSync(draft, this.path);
-      [this.held, this.stamp] = [{ ...wanted, state: "good" }, stampOf(this.path)];
+      const text = await readFile(path, "utf8");
+      if (!("text" in held) || text !== held.text) this.hold(parse(text, this.codec));
+    } catch (error) {
+      this.hold(failedRead(error));
+    }
+  }
+
+  private async write(): Promise<void> {
+    await this.look();
+    const { held, wanted } = this;
+    const isWritten = held.state === "good" && held.text === wanted?.text;
+    try {
+      // What cannot be read may be good, or newer.
+      if (wanted && !isWritten && !this.newer && held.state !== "unreadable") {
+        await replaceFile(this.path, wanted.text);
+        this.held = { ...wanted, state: "good" };
+        this.stamp = undefined;
+        // `remove` was called during the write.
+        if (!this.wanted) await rm(this.path, { force: true });
+      }
+      this.writeFailure = undefined;
     } catch (error) {
       this.writeFailure = reasonOf(error);
-      discard(draft);
     }
   }
 }

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
+import { expectedFailure } from "../values/descriptors.ts";
 import { diff } from "../values/diff.ts";
-import { Failure } from "../values/failure.ts";
 
 /** One object, as we want it and as the kernel has it. */
 export interface PlanEntry {
@@ -29,7 +29,7 @@ export interface ObjectKind<Item> {
   key(item: Item): string;
   /** Two objects with one key are the same if this is. */
   describe(item: Item): string;
-  put(item: Item, held?: Item): void;
+  put(item: Item, held?: Item): void | Promise<void>;
   remove(item: Item): void;
 }
 
@@ -76,8 +76,7 @@ export async function runWrites(writes: readonly Write[]): Promise<string[]> {
     try {
       await write();
     } catch (error) {
-      if (!(error instanceof Failure)) throw error;
-      failures.push(error.message);
+      failures.push(expectedFailure(error));
     }
     if (performance.now() - turnStartMs > longestTurnMs) {
       await nextTurn();

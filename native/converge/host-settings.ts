@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { setDeviceOption } from "../netlink/devices.ts";
 import type { NetlinkSocket } from "../netlink/socket.ts";
+import { isDescriptorShortage } from "../values/descriptors.ts";
 import { distinct } from "../values/diff.ts";
 import { Failure, reasonOf } from "../values/failure.ts";
 import type { Network } from "../values/network.ts";
@@ -21,7 +22,9 @@ export function readSetting(setting: HostSetting, network: Network): number | un
   if (!("sysctl" in setting)) return network.devices.get(setting.device)?.options[setting.option];
   try {
     return Number(readFileSync(`/proc/sys/${setting.sysctl}`, "utf8"));
-  } catch {
+  } catch (error) {
+    // Taken as gone, it would be changed with its former value unknown.
+    if (isDescriptorShortage(error)) throw error;
     return undefined;
   }
 }
@@ -42,7 +45,7 @@ export function compareHostSettings(
   socket: NetlinkSocket,
   network: Network,
   wanted: HostSetting[],
-  beforeChange: (former: HostSetting) => void,
+  beforeChange: (former: HostSetting) => void | Promise<void>,
 ): Comparison {
   const desired = distinct(wanted, settingKey).filter(
     (setting) => setting.unless === undefined || setting.unless !== readSetting(setting, network),
@@ -52,8 +55,8 @@ export function compareHostSettings(
       name: "sysctl",
       key: settingKey,
       describe,
-      put: (setting, held) => {
-        if (held) beforeChange(held);
+      put: async (setting, held) => {
+        if (held) await beforeChange(held);
         writeSetting(socket, setting);
       },
       // Only desired settings are read, so none is ever extra.

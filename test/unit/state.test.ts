@@ -4,6 +4,7 @@ import test from "ava";
 import { until } from "../../deploy/lab/until.ts";
 import { Keyring } from "../../gateway/credentials/keyring.ts";
 import { packCopy, readCopy } from "../../gateway/store/copy.ts";
+import { stateSaved } from "../../gateway/store/disk.ts";
 import { Store } from "../../gateway/store/store.ts";
 import { folderWith } from "../support/offline.ts";
 
@@ -117,10 +118,11 @@ const storedNames = JSON.stringify(format1.names);
 const named = (name) => new Map([[name, ["10.96.0.10"]]]);
 const untilHolds = ({ path }, name) => until(name, () => readFileSync(path, "utf8").includes(name));
 
-test("the copy stands in for a damaged file, and the damage is told of after it is mended", (t) => {
+test("the copy stands in for a damaged file, and the damage is told of after it is mended", async (t) => {
   const names = namesFile(t, storedNames.slice(0, 20), storedNames);
   t.deepEqual(names.value, named("web.shop.svc"));
   names.save(names.value);
+  await stateSaved();
   t.is(readFileSync(names.path, "utf8"), storedNames);
   t.regex(names.problem.message, /names\.json was damaged/);
 });
@@ -131,6 +133,7 @@ test("a newer release's content is replaced neither in the file nor in the copy,
   writeFileSync(running.path, newer);
   for (const names of [seeded, running]) {
     names.save(named("db"));
+    await stateSaved();
     t.regex(names.problem.message, /has format 2/);
     t.is(names.text, newer);
   }
@@ -144,6 +147,7 @@ test("a file that cannot be read is left alone, and one that is lost is made aga
   const names = namesFile(t);
   symlinkSync(names.path, names.path);
   names.save(named("db"));
+  await stateSaved();
   t.regex(names.problem.message, /cannot be read: .*ELOOP/);
   t.throws(() => statSync(names.path), { code: "ELOOP" });
   for (let round = 0; round < 2; round++) {
@@ -153,13 +157,15 @@ test("a file that cannot be read is left alone, and one that is lost is made aga
   t.is(names.problem, undefined);
 });
 
-test("a change that could not be written and is taken back leaves no problem, and is not in the copy", (t) => {
+test("a change that could not be written and is taken back leaves no problem, and is not in the copy", async (t) => {
   const names = namesFile(t, storedNames);
   mkdirSync(`${names.path}.new`);
   names.save(named("db"));
+  await stateSaved();
   t.regex(names.problem.message, /cannot be written/);
   t.regex(names.text, /db/);
   names.save(named("web.shop.svc"));
+  await stateSaved();
   t.deepEqual([names.problem, names.text], [undefined, storedNames]);
 });
 
