@@ -1,6 +1,9 @@
+import type { Socket } from "node:net";
 import { constants } from "node:os";
 import Fastify, { type FastifyInstance } from "fastify";
+import { ConnectionLimit } from "../../native/sockets/connection-limit.ts";
 import { errnoOf, Failure, reasonOf } from "../../native/values/failure.ts";
+import { lazily } from "../site/descriptors.ts";
 import { EventStreams } from "./event-streams.ts";
 import { denial, denials } from "./guard.ts";
 import type { ListenAddress } from "./listen-address.ts";
@@ -10,15 +13,37 @@ import { healthRoutes, reportRoutes, type Reporter } from "./routes.ts";
 
 export type { Reporter };
 
+/** Of each port. The REST port has room for its event streams on top. */
+export const mostConnections = 64;
+/** For a request to arrive whole, and for a connection on which nothing is sent or taken. */
+const timeoutsMs = { request: 10_000, silence: 30_000 } as const;
+
+const loadOpenApi = lazily(() => import("./openapi.ts"));
+
 /** Fastify is not given the schemas: it would compile them at start-up, and drop any field that they lack. */
 function serverOf(routes: readonly Route[]): FastifyInstance {
-  const server = Fastify({ forceCloseConnections: true });
+  const server = Fastify({
+    forceCloseConnections: true,
+    requestTimeout: timeoutsMs.request,
+    connectionTimeout: timeoutsMs.silence,
+    keepAliveTimeout: timeoutsMs.silence,
+    http: { headersTimeout: timeoutsMs.request, connectionsCheckingInterval: timeoutsMs.request / 2 },
+  });
+  const limit = new ConnectionLimit(mostConnections);
+  server.server.on("connection", (socket: Socket) => limit.add(socket));
+  // A connection that cannot be accepted, as for want of descriptors, is lost alone.
+  server.server.on("error", () => undefined);
   server.addHook("onRequest", (_, reply, done) => {
     reply.headers({ "cache-control": "no-store", "x-content-type-options": "nosniff" });
     done();
   });
   for (const one of routes)
-    server.get(one.path, { exposeHeadRoute: !one.isEndless }, (request, reply) => one.answer(request, reply));
+    server.get(one.path, { exposeHeadRoute: !one.isEndless }, (request, reply) => {
+      const answer = one.answer(request, reply);
+      // Streams have a limit of their own.
+      if (one.isEndless && reply.statusCode === 200) limit.exempt(request.socket);
+      return answer;
+    });
   return server;
 }
 
@@ -37,7 +62,7 @@ export function restServer(reporter: Reporter, token: string | undefined): Fasti
       operationId: "getOpenApi",
       summary: "This document",
       responses: { 200: { description: "OpenAPI 3.1.", body: ["OpenApiDocument"] } },
-      answer: async () => (await import("./openapi.ts")).openApiDocument(routes),
+      answer: async () => (await loadOpenApi()).openApiDocument(routes),
     }),
     ...reportRoutes(reporter, streams),
   ];

@@ -1,5 +1,6 @@
 import { once } from "node:events";
-import { pino, type Logger } from "pino";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "pino";
 import { lockNamespace } from "../../native/sockets/lock.ts";
 import { Failure } from "../../native/values/failure.ts";
 import { isLoopback } from "../api/listen-address.ts";
@@ -14,8 +15,10 @@ import { requireAllToRun } from "../site/prerequisites.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import { InputWatch } from "../sources/watch.ts";
 import { readCopy } from "../store/copy.ts";
+import { stateSaved } from "../store/disk.ts";
 import { Store } from "../store/store.ts";
 import { siteOptions, type InputFlags } from "./flags.ts";
+import { openLog } from "./log.ts";
 import { UsageError } from "./usage-error.ts";
 
 export interface RunFlags extends InputFlags, ApiFlags {
@@ -42,6 +45,15 @@ async function chooseEngine({ engine }: RunFlags, log: Logger): Promise<Engine> 
   return engine === "openvpn" ? stock : (await import("../engines/builtin/engine.ts")).builtinEngine(stock, log);
 }
 
+/** A request to an API server that is away would otherwise keep the process for its whole deadline. */
+async function exitNow(): Promise<void> {
+  const isInFileCall = (): boolean => process.getActiveResourcesInfo().some((name) => name.startsWith("FSReq"));
+  for (let tries = 0; tries < 20 && isInFileCall(); tries++) await sleep(50);
+  // An exit waits for each call that hangs on a disk or a terminal. A signal does not.
+  if (isInFileCall()) process.kill(process.pid, "SIGKILL");
+  process.exit(0);
+}
+
 export async function run(flags: RunFlags): Promise<number> {
   if (!isLoopback(flags.listen.host) && flags.tokenFile === undefined) {
     throw new UsageError("--listen is not on loopback, so others could read the diagnostics. Add --token-file FILE.");
@@ -51,12 +63,7 @@ export async function run(flags: RunFlags): Promise<number> {
   if (!(await lockNamespace())) throw new Failure("Another slicegate runs in this network namespace. Stop it first.");
 
   const signalled = Promise.race(["SIGTERM", "SIGINT"].map((signal) => once(process, signal)));
-  const log = pino({
-    level: flags.logLevel,
-    base: undefined,
-    timestamp: pino.stdTimeFunctions.isoTime,
-    formatters: { level: (level) => ({ level }) },
-  });
+  const log = openLog(flags.logLevel);
   const seed = flags.stateSeed === undefined ? {} : readCopy(flags.stateSeed);
   if (!seed) log.warn("the copy of the state in --state-seed is damaged, and is made again from the inputs");
   const store = new Store(flags.stateDir, seed);
@@ -74,7 +81,7 @@ export async function run(flags: RunFlags): Promise<number> {
   await signalled;
   log.info("stopping; routes and guards stay until the next start or slicegate cleanup");
   await Promise.all([daemon.stop(), rest.close(), health.close()]);
-  // A request to an API server that is away would keep the process for its whole deadline.
-  setTimeout(() => process.exit(0), 100).unref();
+  await stateSaved();
+  setTimeout(() => void exitNow(), 100).unref();
   return 0;
 }

@@ -6,6 +6,7 @@ import { forgetConnections } from "../../native/netlink/conntrack.ts";
 import { KernelWatch } from "../../native/netlink/events.ts";
 import { hostOf } from "../../native/values/address.ts";
 import type { Mark } from "../../native/values/claim.ts";
+import { expectedFailure, isDescriptorShortage } from "../../native/values/descriptors.ts";
 import { isTunnelDeviceName } from "../../native/values/device-name.ts";
 import { Failure } from "../../native/values/failure.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
@@ -26,8 +27,10 @@ import { pathRoundTripMs } from "../status/gateways.ts";
 import { queueStatuses } from "../status/queues.ts";
 import { unkeptServices } from "../status/slices.ts";
 import type { Explanation, PlanReport, Status } from "../status/types.ts";
+import { stateSaved } from "../store/disk.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import type { Store } from "../store/store.ts";
+import { DescriptorWatch } from "./descriptors.ts";
 import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain, type Question } from "./explain.ts";
 import { healthOf } from "./health.ts";
@@ -38,6 +41,7 @@ import { Loop } from "./loop.ts";
 import { Names } from "./names.ts";
 import { planSite } from "./plan.ts";
 import { withKernelsMembers } from "./recall.ts";
+import { Readiness } from "./readiness.ts";
 import { Repairs } from "./repairs.ts";
 import { resolveSite, type Site, type SiteOptions } from "./site.ts";
 import { Steerer } from "./steerer.ts";
@@ -102,7 +106,8 @@ export class Daemon {
   private readonly fileChanges = { read: 0, passed: 0 };
   /** The number of the last change of the files in which no removal was waiting for its grace. */
   private lastFinalChange = 0;
-  private ready = false;
+  private readonly readiness = new Readiness();
+  private readonly descriptors = new DescriptorWatch(() => this.passes.request());
 
   constructor(private readonly parts: DaemonParts) {
     const { store, engine, log } = parts;
@@ -144,13 +149,15 @@ export class Daemon {
       onTouched: (kind) => this.repairs.report(kind),
     });
     this.parts.worker?.start({
-      snapshot: () =>
-        this.reported?.site === this.site
-          ? { ...this.reported, network: this.network, status: this.states() }
-          : undefined,
+      snapshot: () => {
+        if (this.reported?.site !== this.site) return undefined;
+        const status = this.statesIfReadable();
+        return status && { ...this.reported, network: this.network, status };
+      },
       tunnelsStarted: () => this.tunnels.started(),
       onSources: () => this.sourceReads.request(),
     });
+    this.descriptors.start();
     this.parts.inputWatch.start((inputs, isFinal) => {
       this.fileChanges.read++;
       if (isFinal) this.lastFinalChange = this.fileChanges.read;
@@ -163,6 +170,7 @@ export class Daemon {
   /** Leaves the kernel as it is: forwarding goes on, and slices stay closed. */
   async stop(): Promise<void> {
     this.parts.inputWatch.stop();
+    this.descriptors.stop();
     this.watch?.stop();
     this.watch = undefined;
     await Promise.all([this.passes.stop(), this.deviceReads.stop(), this.sourceReads.stop()]);
@@ -176,7 +184,7 @@ export class Daemon {
   }
 
   get isReady(): boolean {
-    return this.ready;
+    return this.readiness.isReady;
   }
 
   status(): Status {
@@ -200,7 +208,7 @@ export class Daemon {
       tunnels: this.tunnels,
       pilots: this.steerer.pilots,
       appPods: (slice) => this.parts.worker?.appPods(slice) ?? [],
-      ready: this.ready,
+      ready: this.isReady,
       kernel: {
         passes: this.passCount,
         passDurations: this.passDurations,
@@ -208,7 +216,9 @@ export class Daemon {
         bulkQueue: this.kernel.shaper.bulkQueue,
       },
       problems: [
+        ...this.descriptors.problems,
         ...this.passProblems,
+        ...this.parts.inputWatch.problems,
         ...refusals,
         ...this.repairs.problems,
         ...this.parts.store.problems,
@@ -218,6 +228,16 @@ export class Daemon {
         ...(this.parts.worker?.problems ?? []),
       ],
     });
+  }
+
+  /** Undefined while there is no descriptor to read the process's own figures with. */
+  private statesIfReadable(): Status | undefined {
+    try {
+      return this.states();
+    } catch (error) {
+      if (isDescriptorShortage(error)) return undefined;
+      throw error;
+    }
   }
 
   plan(): PlanReport {
@@ -269,7 +289,8 @@ export class Daemon {
   }
 
   private announce(): void {
-    this.events.observe(this.states());
+    const states = this.statesIfReadable();
+    if (states) this.events.observe(states);
     const { pilots } = this.steerer;
     this.names.hurry(this.site.paths.flatMap((path) => (pilots.courseOf(path)?.isUp ? [] : path.pairing.hosts)));
     this.parts.worker?.report(this.wayOut, this.inputs.settings.hubOverWans);
@@ -288,8 +309,7 @@ export class Daemon {
     try {
       await work();
     } catch (error) {
-      if (!(error instanceof Failure)) throw error;
-      this.passProblems = [kernelProblem(error.message)];
+      this.passProblems = [kernelProblem(expectedFailure(error))];
     }
   }
 
@@ -337,7 +357,10 @@ export class Daemon {
     // Decisions, such as numbers, are stored before the kernel has them, so that a restart in between makes the same.
     // With no new ones, the kernel need not wait for the disk.
     const hasNewDecisions = !isDeepStrictEqual(decisionsOf(site.memory), decisionsOf(store.site.value));
-    if (hasNewDecisions) remember();
+    if (hasNewDecisions) {
+      remember();
+      await stateSaved();
+    }
     const plan = planSite(site, network, this.health);
     const staleFlows = movedUdpFlows(this.applied?.translations ?? [], site.translations, claim);
     const changes = this.kernel.comparePlan(claim, network, held, plan);
@@ -358,8 +381,9 @@ export class Daemon {
       // The listing is kept until the next transaction, so the next change need not wait for it.
       this.kernel.listTable(claim);
     }
+    await stateSaved();
     this.passProblems = [...plan.problems, ...changes.problems, ...failures.map(kernelProblem)];
-    this.ready = guarded && forwarding;
+    this.readiness.follow({ claim, plan, guarded, forwarding }, this.kernel, this.network);
     this.reported = { inputs, site };
     // The rule that closed retired tunnels goes once they have.
     const retiredIn = (seen: Network): number => retiredTunnels(site.paths, seen).length;
@@ -378,8 +402,7 @@ function flushFlows(mark: Mark): string[] {
     forgetConnections(mark);
     return [];
   } catch (error) {
-    if (!(error instanceof Failure)) throw error;
-    return [error.message];
+    return [expectedFailure(error)];
   }
 }
 

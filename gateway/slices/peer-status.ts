@@ -3,11 +3,16 @@ import { once } from "node:events";
 import { createServer, type Server, type Socket } from "node:net";
 import type * as Grpc from "@grpc/grpc-js";
 import type * as Protobuf from "protobufjs/minimal.js";
+import { ConnectionLimit } from "../../native/sockets/connection-limit.ts";
+import { Failure } from "../../native/values/failure.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
+import { lazily } from "../site/descriptors.ts";
 import type { Path } from "./model.ts";
 import { deploymentName } from "./numbers.ts";
 
 export const peerStatusPort = 5000;
+/** Of all peers together. A call takes milliseconds, and a gRPC client whose connection has ended makes another. */
+const connections = { most: 64, lifeMs: 120_000 } as const;
 
 export interface PathHealthView {
   up: boolean;
@@ -15,11 +20,11 @@ export interface PathHealthView {
 }
 
 /** Only an upstream peer ever calls, so most sites never load these. */
-async function loadLibraries(): Promise<[typeof Grpc, typeof Protobuf]> {
+const loadLibraries = lazily(async (): Promise<[typeof Grpc, typeof Protobuf]> => {
   const [grpc, protobuf] = await Promise.all([import("@grpc/grpc-js"), import("protobufjs/minimal.js")]);
   grpc.default.setLogVerbosity(grpc.default.logVerbosity.NONE);
   return [grpc.default, protobuf.default];
-}
+});
 
 /** Field numbers are those of `sidecar.GwPodStatus` and `TunnelInterfaceStatus`. */
 function encodeStatus(writer: Protobuf.Writer, path: Path, { up, rttMs = 0 }: PathHealthView): Buffer {
@@ -62,7 +67,9 @@ const service: Grpc.ServiceDefinition = {
 
 /** Asks the peer's sidecar, as ours is asked. Undefined if it gives no name. */
 export async function askPodName({ linkLocal }: Path): Promise<string | undefined> {
-  const [grpc, protobuf] = await loadLibraries();
+  const libraries = await loadLibraries().catch(() => undefined);
+  if (!libraries) return undefined;
+  const [grpc, protobuf] = libraries;
   const options = { "grpc.enable_http_proxy": 0, "grpc.max_receive_message_length": 4096, "grpc.enable_channelz": 0 };
   const client = new grpc.Client(
     `ipv4:${linkLocal.peer}:${peerStatusPort}`,
@@ -102,6 +109,7 @@ class Listener {
   constructor(
     public path: Path,
     private readonly healthOf: (path: Path) => PathHealthView,
+    private readonly limit: ConnectionLimit,
   ) {
     this.port.on("error", () => undefined);
   }
@@ -116,13 +124,25 @@ class Listener {
 
   close(): void {
     this.port.close();
-    void this.grpc?.then(({ server }) => server.forceShutdown());
+    void this.grpc?.then(
+      ({ server }) => server.forceShutdown(),
+      () => undefined,
+    );
   }
 
   private async accept(socket: Socket): Promise<void> {
     socket.on("error", () => undefined);
-    const { injector } = await (this.grpc ??= this.startGrpc());
-    if (!socket.destroyed) injector.injectConnection(socket);
+    this.limit.add(socket);
+    const end = setTimeout(() => socket.destroy(), connections.lifeMs).unref();
+    socket.on("close", () => clearTimeout(end));
+    try {
+      const { injector } = await (this.grpc ??= this.startGrpc());
+      if (!socket.destroyed) injector.injectConnection(socket);
+    } catch (error) {
+      if (!(error instanceof Failure)) throw error;
+      this.grpc = undefined;
+      socket.destroy();
+    }
   }
 
   private async startGrpc(): Promise<{ server: Grpc.Server; injector: Grpc.ConnectionInjector }> {
@@ -144,6 +164,7 @@ class Listener {
 /** One server for each path, on its own link-local address, which only that tunnel's peer can reach. */
 export class PeerStatusServers {
   private listeners = new Map<string, Listener>();
+  private readonly limit = new ConnectionLimit(connections.most);
 
   constructor(private readonly healthOf: (path: Path) => PathHealthView) {}
 
@@ -165,7 +186,7 @@ export class PeerStatusServers {
     this.listeners = new Map(
       paths.map((path) => [
         path.linkLocal.local,
-        Object.assign(former.get(path.linkLocal.local) ?? new Listener(path, this.healthOf), { path }),
+        Object.assign(former.get(path.linkLocal.local) ?? new Listener(path, this.healthOf, this.limit), { path }),
       ]),
     );
     for (const [address, listener] of former) if (!this.listeners.has(address)) listener.close();

@@ -29,6 +29,8 @@ export class FileScan {
   folders = new Map<string, string>();
   /** When a file or folder was last changed, by the wall clock. */
   newestChangeMs = 0;
+  /** The files whose text the last look found changed. */
+  changedFiles: string[] = [];
   private files = new Map<string, SeenFile>();
   private listing: Snapshot["listing"] = { problems: [] };
   private taken: Snapshot["texts"] = new Map();
@@ -49,9 +51,8 @@ export class FileScan {
       const batch = names.slice(start, start + filesAtOnce);
       for (const seen of await Promise.all(batch.map((file) => this.see(file)))) files.set(seen.text.file, seen);
     }
-    const hasChanged =
-      !isDeepStrictEqual(listing, this.listing) ||
-      names.some((file) => files.get(file)?.text !== this.files.get(file)?.text);
+    this.changedFiles = names.filter((file) => files.get(file)?.text !== this.files.get(file)?.text);
+    const hasChanged = this.changedFiles.length > 0 || !isDeepStrictEqual(listing, this.listing);
     this.files = files;
     this.listing = listing;
     return hasChanged;

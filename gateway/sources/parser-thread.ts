@@ -4,6 +4,7 @@ import { dirname, join } from "node:path";
 import type { Worker } from "node:worker_threads";
 import { Failure, messageOf } from "../../native/values/failure.ts";
 import { TimeSlice } from "../../native/values/time-slice.ts";
+import { requireSpareDescriptors } from "../site/descriptors.ts";
 import type { ParseAnswer } from "./parser-worker.ts";
 import { parseInput, type InputKind, type InputValues, type Parsed, type ParseJob } from "./parsers.ts";
 import { unpack } from "./portable.ts";
@@ -79,6 +80,7 @@ export class ParserThread {
 
 async function startWorker(): Promise<Worker> {
   const { Worker } = await import("node:worker_threads");
+  requireSpareDescriptors();
   const program = join(dirname(createRequire(import.meta.url).resolve("#cli")), "parser-worker.js");
   // An error fails the job that is under way. Its output is not joined to ours, which would open our standard streams.
   return new Worker(program, { execArgv: [], stdout: true, stderr: true }).on("error", () => undefined);

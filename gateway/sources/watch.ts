@@ -1,11 +1,13 @@
 import { watch, type FSWatcher } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Problem } from "../../native/values/problem.ts";
 import { Loop } from "../site/loop.ts";
 import { FileScan } from "./file-scan.ts";
 import { Grace, graceMs, type ReadingTime } from "./grace.ts";
 import type { InputPaths } from "./input-paths.ts";
 import type { InputFiles, Inputs } from "./inputs.ts";
 import { SnapshotParser } from "./snapshot-parser.ts";
+import { UnsettledFiles } from "./unsettled.ts";
 
 /** Files that change together are taken together, once they have been at rest for this long. */
 const settleMs = 100;
@@ -27,6 +29,7 @@ export class InputWatch {
   private readonly parser: SnapshotParser;
   private readonly looks = new Loop(() => this.look());
   private readonly watchers = new Map<string, { identity: string; watcher: FSWatcher }>();
+  private readonly unsettled = new UnsettledFiles();
   private listener: InputsListener | undefined;
   private grace: Grace | undefined;
   /** When the files changed, since they were last taken. */
@@ -75,6 +78,11 @@ export class InputWatch {
     this.watchFolders(new Map());
   }
 
+  /** About how the files are written. What is wrong in them comes with the inputs. */
+  get problems(): Problem[] {
+    return this.unsettled.problems;
+  }
+
   private get isFinal(): boolean {
     return (this.grace?.dueMs ?? Infinity) === Infinity;
   }
@@ -88,6 +96,7 @@ export class InputWatch {
   private async look(): Promise<void> {
     const readMs = performance.now();
     if (await this.scan.look()) this.changes = { firstMs: this.changes?.firstMs ?? readMs, lastMs: readMs };
+    this.unsettled.note(this.scan.changedFiles, readMs);
     const lookMs = performance.now() - readMs;
     if (readMs >= this.dueMs) {
       const inputs = await this.take({ readMs, changedMs: readMs });

@@ -163,6 +163,23 @@ test("a file that is rewritten every 50 ms holds back no edit, of others or of i
   t.truthy(await site.gives("its own", ({ rules }) => rules.join() === "one:8080,three:8080,five:8080,four:80"));
 });
 
+test("a file that never comes to rest is a problem until it does", async (t) => {
+  const site = await watched(t);
+  let count = 0;
+  const writer = setInterval(() => site.write("resources/a.yaml", `# ${count++}\n${texts["resources/a.yaml"]}`), 50);
+  t.teardown(() => clearInterval(writer));
+  site.write("resources/more/b.yaml", rules("four", "five"));
+  await site.gives("the other file's edit", ({ rules }) => rules.includes("five:8080"));
+  t.deepEqual(site.watch.problems, []);
+  await until("a problem", () => site.watch.problems.length > 0);
+  t.deepEqual(
+    site.watch.problems.map(({ code, message }) => [code, message.split(" ")[0]]),
+    [["file-unsettled", site.at("resources/a.yaml")]],
+  );
+  clearInterval(writer);
+  await until("it to end", () => site.watch.problems.length === 0);
+});
+
 test("a file that is whole only for moments loses nothing", async (t) => {
   const site = await watched(t);
   for (const startMs = performance.now(); performance.now() - startMs < 1.5 * graceMs;) {

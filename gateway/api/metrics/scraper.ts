@@ -1,5 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { lazily } from "../../site/descriptors.ts";
 import type { Status } from "../../status/types.ts";
+
+const loadExposition = lazily(() => import("./exposition.ts"));
 
 /** Scrapes rest for this many times as long as they work. */
 const restFactor = 10;
@@ -12,7 +15,7 @@ export function scraper(status: () => Status): () => Promise<string> {
   let next: Promise<string> | undefined;
   let restEndMs = 0;
   const scrape = async (): Promise<string> => {
-    const { renderMetrics } = await import("./exposition.ts");
+    const { renderMetrics } = await loadExposition();
     await sleep(Math.max(0, restEndMs - performance.now()));
     const startMs = performance.now();
     const text = renderMetrics(status());

@@ -68,7 +68,8 @@ export class OpenVpnProcess {
     // Only root can enter this folder, and it is gone as soon as OpenVPN has connected.
     const folder = mkdtempSync(join(tmpdir(), "slicegate-"));
     const path = join(folder, "management");
-    const server = createServer();
+    // A connection that cannot be accepted is closed, which ends OpenVPN.
+    const server = createServer().on("error", () => undefined);
     const stopListening = (): void => {
       server.close();
       rmSync(folder, { recursive: true, force: true });
@@ -84,6 +85,8 @@ export class OpenVpnProcess {
       // The keys go through a pipe, so they are in no file and on no command line.
       const child = spawn("openvpn", ["--config", "stdin"], { stdio: "pipe", env: programEnvironment() });
       this.child = child;
+      // With no descriptors left it has no streams, and this throws.
+      await once(child, "spawn");
       child.stdin.on("error", () => undefined).end(configuration(path));
       for (const output of [child.stdout, child.stderr]) eachLine(output, (line) => listener.onLogLine(line));
       await once(child, "close");
