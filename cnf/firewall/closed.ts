@@ -1,5 +1,5 @@
 // The refusals that come before all other rules: no resource can lift them, and they end connections that are open.
-import { hostOf, lengthOf, networkOf, prefixFrom, type Prefix } from "../../native/values/address.ts";
+import { lengthOf, prefixFrom, type Prefix } from "../../native/values/address.ts";
 import { loopback, type DeviceName } from "../../native/values/device-name.ts";
 import type { AddressClause } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
@@ -11,7 +11,7 @@ export interface Closures {
   ipsec: readonly UnprotectedSubnets[];
   /** What stays reachable inside those subnets: the tunnels' endpoints, the probes' targets and the cluster. */
   spared: readonly Prefix[];
-  /** LANs that may turn out to be attachments, with their networks. */
+  /** LANs that may turn out to be attachments, with the subnets that their slices would have. */
   undecided: ReadonlyMap<DeviceName, readonly Prefix[]>;
   /** The networks that the WANs are on. */
   wanNetworks: readonly Prefix[];
@@ -20,8 +20,6 @@ export interface Closures {
   hasExposed: boolean;
 }
 
-/** KubeSlice admits no other size. */
-const sliceLength = 16;
 /** A subnet with a shorter prefix stands for the whole Internet. */
 const widestSiteLength = 8;
 
@@ -43,10 +41,9 @@ function ipsecRules(roles: Roles, closures: Closures, isClosed: (subnet: Prefix)
 }
 
 export function closedForwardRules(roles: Roles, closures: Closures): FilterRule[] {
-  const undecided = [...closures.undecided].flatMap(([device, networks]): FilterRule[] => {
+  const undecided = [...closures.undecided].flatMap(([device, subnets]): FilterRule[] => {
     const reason = `${device} may be in a slice whose resources cannot be read yet`;
     const others = roles.lans.filter((name) => name !== device);
-    const subnets = networks.map((prefix) => networkOf(prefixFrom(hostOf(prefix), sliceLength)));
     return [
       { from: [device], notTo: [device], destinations: [clause(subnets, closures.wanNetworks)] },
       { from: [device], to: others },

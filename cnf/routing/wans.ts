@@ -22,6 +22,8 @@ export interface WanInputs {
    */
   former: ReadonlyMap<string, Address>;
   formerWans: readonly DeviceName[];
+  /** The LANs and attachments that have had an address of their own, which may be away for a moment. */
+  formerInside: readonly DeviceName[];
 }
 
 type WayOut = Pick<Wan, "nextHop" | "learned" | "direct">;
@@ -58,12 +60,13 @@ function findWayOut(
  * Whether a device that nothing names as a WAN is one for the way out that it has in this family. What a neighbour
  * sends counts only for a device with no address of its own, which can be no LAN.
  */
-function makesWan(device: DeviceName, family: Family, way: WayOut, { around, former, formerWans }: WanInputs): boolean {
+function makesWan(device: DeviceName, family: Family, way: WayOut, inputs: WanInputs): boolean {
+  const { around, former, formerWans, formerInside } = inputs;
   if (!hasWayOut(way) || !way.learned) return hasWayOut(way);
   const routes = around.network.defaultRoutes.filter((route) => route.device === device && route.family === family);
   const hasIpv4 = expectedPrefixes(device, around).some((prefix) => familyOf(prefix) === 4);
   const wasOne = formerWans.includes(device) || (former.has(wanKey({ device, family })) && (family === 4 || !hasIpv4));
-  const isAddressed = hasOwnAddress(device, around) || (family === 6 && hasIpv4);
+  const isAddressed = hasOwnAddress(device, around) || formerInside.includes(device) || (family === 6 && hasIpv4);
   return wasOne || !isAddressed || routes.some(({ isFromNeighbour }) => !isFromNeighbour);
 }
 

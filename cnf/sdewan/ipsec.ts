@@ -8,6 +8,7 @@ import {
   type Address,
   type Prefix,
 } from "../../native/values/address.ts";
+import { forgivingObjects } from "../../native/values/conform.ts";
 import { problemAt, type Origin } from "../../native/values/origin.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import type { SdewanReader } from "./reader.ts";
@@ -24,8 +25,10 @@ const words = z
   .array(z.string().optional())
   .default([])
   .transform((lines) => lines.flatMap((line) => line?.split(/[\s,]+/) ?? []).filter((word) => word !== ""));
-const connection = z.looseObject({ remote_subnet: words, remote_sourceip: words });
-const schema = z.looseObject({ remote: words, connections: z.array(connection).default([]) });
+const connection = z.looseObject({ remote_subnet: words, remote_sourceip: words }).register(forgivingObjects);
+const schema = z
+  .looseObject({ remote: words, connections: z.array(connection).default([]) })
+  .register(forgivingObjects);
 
 /** strongSwan allows `[protocol/port]` after a subnet. */
 function parseSubnet(word: string): Prefix | undefined {
@@ -35,8 +38,8 @@ function parseSubnet(word: string): Prefix | undefined {
   return prefix && networkOf(prefix);
 }
 
-/** A pool of addresses for the peers: a subnet, or FROM-TO, which is widened to the least subnet that holds both. */
-function parsePool(word: string): Prefix | undefined {
+/** A subnet, or FROM-TO, which is widened to the least subnet that holds both. */
+function parseRange(word: string): Prefix | undefined {
   const [first, last] = word.split("-").map(parseAddress);
   if (!first || !last) return parseSubnet(word);
   for (let length = first.includes(":") ? 128 : 32; length > 0; length--) {
@@ -50,7 +53,7 @@ function parsePool(word: string): Prefix | undefined {
 function faultsIn({ connections }: z.infer<typeof schema>, origin: Origin): Problem[] {
   return connections.flatMap(({ remote_subnet: subnets }, index) =>
     subnets
-      .filter((word) => !word.startsWith("%") && !parseSubnet(word))
+      .filter((word) => !word.startsWith("%") && !parseRange(word))
       .map((word) => {
         const message = `expected subnets such as 192.0.2.0/24, got "${word.slice(0, 64)}".`;
         return problemAt("value-invalid", origin, ["spec", "connections", index, "remote_subnet"], message);
@@ -62,7 +65,7 @@ export function readIpsec(reader: SdewanReader): UnprotectedSubnets[] {
   return reader.read(["IpsecSite", "IpsecHost"], schema, undefined, faultsIn).map(({ origin, fields }) => ({
     reason: origin.object,
     subnets: fields.connections.flatMap(({ remote_subnet: subnets, remote_sourceip: pools }) =>
-      [...subnets.map(parseSubnet), ...pools.map(parsePool)].filter((subnet) => subnet !== undefined),
+      [...subnets, ...pools].flatMap((word) => parseRange(word) ?? []),
     ),
     endpoints: fields.remote.flatMap((word) => parseAddress(word) ?? []),
   }));

@@ -3,10 +3,12 @@ import type { MultiWan } from "../../cnf/model.ts";
 import { expectedPrefixes, type Surroundings } from "../../cnf/routing/surroundings.ts";
 import { detectionMs } from "../../cnf/tracking/options.ts";
 import { contains, hostOf } from "../../native/values/address.ts";
+import type { DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { didYouMean } from "../../native/values/near-miss.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
 import type { Settings } from "../settings/settings.ts";
+import { ipv4Of } from "../slices/members.ts";
 import type { Gateway, Slice } from "../slices/model.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import { isSelected } from "./roles.ts";
@@ -67,6 +69,18 @@ function wanAdvice(settings: Settings, { wans }: MultiWan): Problem[] {
   });
 }
 
+/** An advertisement makes no WAN, so an IPv6 uplink with a static address would pass for a LAN. */
+function likelyUplinks(settings: Settings, around: Surroundings, lans: readonly DeviceName[]): Problem[] {
+  const hasRouter = (name: DeviceName): boolean => around.network.defaultRoutes.some(({ device }) => device === name);
+  return lans
+    .filter((name) => !settings.lans.includes(name) && hasRouter(name))
+    .filter((name) => ipv4Of(expectedPrefixes(name, around)).length === 0)
+    .map((name) => {
+      const message = `A router on ${name} advertises a default route, and ${name} is trusted as a LAN. List it under wans if it is an uplink, or else under lans.`;
+      return problem("wan-unlisted", interfaceSubject(name), message);
+    });
+}
+
 function absentSlices(settings: Settings, slices: readonly Slice[]): Problem[] {
   const slips = unknownSlices(settings, slices).map(({ object }) => object);
   return distinct([...settings.slices.keys(), ...(settings.onlySlices ?? [])])
@@ -121,11 +135,13 @@ export function adviceOn(
   settings: Settings,
   around: Surroundings,
   multiWan: MultiWan,
+  lans: readonly DeviceName[],
   slices: readonly Slice[],
   gateways: readonly Gateway[],
 ): Problem[] {
   return [
     ...wanAdvice(settings, multiWan),
+    ...likelyUplinks(settings, around, lans),
     ...unknownSlices(settings, slices),
     ...unknownPeers(settings, gateways),
     ...slices.flatMap((slice) => sliceAdvice(slice, settings, around, gateways)),

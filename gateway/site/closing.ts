@@ -7,13 +7,14 @@ import { limits } from "../../native/values/limits.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
 import type { Settings } from "../settings/settings.ts";
 import { closedSlices } from "../slices/closed.ts";
-import { likelyMembers, resolveMembers, type Member } from "../slices/members.ts";
+import { attachedMembers, isSameMember, likelyMembers, resolveMembers, type Member } from "../slices/members.ts";
 import type { Slice } from "../slices/model.ts";
 import type { ResolvedSlices, SliceInputs } from "../slices/resolve.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import {
   activeReleases,
   chosenAttachments,
+  formerDevices,
   isSelected,
   rememberRoles,
   undecidedLans,
@@ -25,6 +26,8 @@ export interface Closing {
   slices: Slice[];
   /** The members that are attached to no slice now. */
   closed: Member[];
+  /** The subnets that a device was attached to before its present one, and has not left. */
+  earlier: Member[];
   /** The devices that today's resources would close, were they not released. */
   claimed: DeviceName[];
   memory: Pick<SiteMemory, "members" | "translated">;
@@ -56,28 +59,36 @@ export function resolveClosing(
   { slices, outlines }: ResolvedSlices,
 ): Closing {
   const { around, settings, memory, multiWan } = inputs;
+  const knownLans = formerDevices(memory, ({ role }) => role === "lan");
+  const likely = likelyMembers(outlines, devices, knownLans);
   const all = resolveMembers({
     former: former.filter(({ slice, wasAttached }) => wasAttached || !slice || isSelected(slice, settings)),
     slices,
     outlines,
+    likely,
     devices,
     isPresent: (device) => isPresent(device, around, settings),
+    prefixesOf: (device) => expectedPrefixes(device, around),
   });
-  const isAttached = ({ device }: Member): boolean => slices.some(({ attachment }) => attachment === device);
+  const attached = attachedMembers(slices);
+  const isAttached = (member: Member): boolean => attached.some((one) => isSameMember(one, member));
   const released = activeReleases(settings, memory);
   const members = all.filter((member) => isAttached(member) || !released.includes(member.device));
-  const closed = members.filter(
+  const detached = members.filter(
     (member) =>
       !isAttached(member) &&
       isPresent(member.device, around, settings) &&
       !multiWan.wans.some(({ device }) => device === member.device),
   );
+  const isFirst = (member: Member): boolean => members.find(({ device }) => device === member.device) === member;
+  const [closed, earlier] = [detached.filter(isFirst), detached.filter((member) => !isFirst(member))];
   const translated = translatedSubnets(slices, inputs);
   const isOpen = (name: string): boolean =>
     !slices.some((slice) => slice.name === name && slice.closedRanges.length > 0) &&
     !closed.some(({ slice }) => slice === name);
   const standIns = closedSlices({
     members: closed,
+    earlier,
     translated: new Map([...translated].filter(([name]) => isOpen(name))),
     options: new Map([...settings.slices].filter(([name]) => isSelected(name, settings))),
     slices,
@@ -87,7 +98,8 @@ export function resolveClosing(
     // A device that gets no number is closed altogether.
     slices: standIns.slice(0, limits.slices - slices.length),
     closed,
-    claimed: likelyMembers(outlines, devices).map(({ device }) => device),
+    earlier,
+    claimed: likely.map(({ device }) => device),
     memory: { members: members.slice(0, limits.devices), translated },
   };
 }
@@ -108,15 +120,21 @@ function whyClosed({ device, slice, subnet, wasAttached }: Member, inputs: RoleI
   return problem("device-closed", interfaceSubject(device), message);
 }
 
+function whyUnreachable({ device, subnet }: Member, inputs: RoleInputs): Problem {
+  const message = `${device} was attached to a slice with the subnet ${subnet} and has not left it, so that stays unreachable. Take its address there away, or ${howToRelease(device, inputs)}.`;
+  return problem("device-closed", interfaceSubject(device), message);
+}
+
 interface ClosedDevices {
   closed: readonly Member[];
+  earlier: readonly Member[];
   retired: readonly DeviceName[];
   undecided: readonly DeviceName[];
   /** Under `release`, and still a WAN or attached. */
   inUse: readonly DeviceName[];
 }
 
-function closingProblems({ closed, retired, undecided, inUse }: ClosedDevices, inputs: RoleInputs): Problem[] {
+function closingProblems({ closed, earlier, retired, undecided, inUse }: ClosedDevices, inputs: RoleInputs): Problem[] {
   const retiredProblems = retired.map((device) => {
     const cause =
       inputs.memory.roles?.get(device)?.role === "wan"
@@ -135,7 +153,13 @@ function closingProblems({ closed, retired, undecided, inUse }: ClosedDevices, i
     const message = `${device} is under release and still in use, so removing its slice or its WAN would open it. Remove that, or take ${device} out of release.`;
     return problem("release-pending", interfaceSubject(device), message);
   });
-  return [...closed.map((member) => whyClosed(member, inputs)), ...retiredProblems, ...undecidedProblems, ...pending];
+  return [
+    ...closed.map((member) => whyClosed(member, inputs)),
+    ...earlier.map((member) => whyUnreachable(member, inputs)),
+    ...retiredProblems,
+    ...undecidedProblems,
+    ...pending,
+  ];
 }
 
 export interface DeviceReview {
@@ -148,7 +172,7 @@ export interface DeviceReview {
 export function reviewDevices(
   inputs: RoleInputs,
   roles: Roles,
-  { closed, claimed }: Closing,
+  { closed, earlier, claimed }: Closing,
   attached: readonly DeviceName[],
   mayMissSlices: boolean,
 ): DeviceReview {
@@ -172,6 +196,7 @@ export function reviewDevices(
     problems: closingProblems(
       {
         closed,
+        earlier,
         retired: roles.retired,
         undecided: [...undecided.keys()],
         inUse: released.filter((device) => inUse.includes(device)),

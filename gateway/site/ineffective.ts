@@ -4,7 +4,7 @@ import type { FilterRule, NatRule, UserFirewall } from "../../cnf/firewall/model
 import { admitsAny } from "../../cnf/firewall/slice-rules.ts";
 import type { RoutingIntent } from "../../cnf/intent.ts";
 import { isCatchAll } from "../../cnf/match/evaluate.ts";
-import type { Match } from "../../cnf/match/match.ts";
+import { protocolNumbers, type Match } from "../../cnf/match/match.ts";
 import { matchesOnlyWithin, mayMatchWithin } from "../../cnf/match/terms.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
@@ -36,12 +36,19 @@ function sliceOfDestinations(
   );
 }
 
+/** The slices without this cluster's parts. */
+function peersParts(slices: readonly Slice[]): Slice[] {
+  return slices.map((slice) => ({
+    ...slice,
+    closedRanges: slice.closedRanges.flatMap((range) => without(range, slice.localSubnet ? [slice.localSubnet] : [])),
+  }));
+}
+
 /** The slice whose peers have all of the match's sources. */
 function sliceOfSources({ sources = [] }: Match, slices: readonly Slice[]): Slice | undefined {
-  return slices.find(({ closedRanges, localSubnet }) => {
-    const remote = closedRanges.flatMap((range) => without(range, localSubnet ? [localSubnet] : []));
-    return sources.some((clause) => matchesOnlyWithin(clause, remote));
-  });
+  return peersParts(slices).find(({ closedRanges }) =>
+    sources.some((clause) => matchesOnlyWithin(clause, closedRanges)),
+  );
 }
 
 function sliceOf(match: Match, slices: readonly Slice[]): Slice | undefined {
@@ -93,11 +100,7 @@ function whyNatIneffective({ match, address, type }: NatRule, slices: readonly S
   if (entered && !isFromInside)
     return `it forwards into slice ${entered.name}, which nothing can open. Remove it, or give the app an address on a LAN.`;
   // This host's own address in the slice can be a forward's.
-  const remote = slices.map((slice) => ({
-    ...slice,
-    closedRanges: slice.closedRanges.flatMap((range) => without(range, slice.localSubnet ? [slice.localSubnet] : [])),
-  }));
-  const slice = sliceOf(match, type === "dnat" ? remote : slices);
+  const slice = sliceOf(match, type === "dnat" ? peersParts(slices) : slices);
   return (
     slice &&
     `it can only match traffic of slice ${slice.name}, which NAT never changes. Remove it, or use slices.${slice.name}.expose.`
@@ -110,6 +113,7 @@ function whyFilterIneffective(
   isExcepted: boolean,
   { attachments }: Roles,
   slices: readonly Slice[],
+  hasExposed: boolean,
 ): string | undefined {
   if (familiesOf(match).length === 0) return mixedFamilies;
   const isToAttachments =
@@ -118,6 +122,8 @@ function whyFilterIneffective(
   const [entered, fromPeers] = [sliceOfDestinations(match, slices), sliceOfSources(match, slices)];
   if (fromPeers && match.from && !match.orFromTunnel)
     return `its sources are peers in slice ${fromPeers.name}, and their tunnels are in no such zone. Set src to "*".`;
+  if (fromPeers && !hasExposed && !admitsAny(match.to, attachments) && match.to !== undefined)
+    return `its sources are peers in slice ${fromPeers.name}, which reach nothing in that dest. Set dest to "*".`;
   if (verdict !== "accept" || !(isToAttachments || entered || fromPeers)) return undefined;
   if (isFromOutside) return "it leads into a slice, which no rule can open. Remove it.";
   // Traffic within a zone is what most zones accept, whatever they hold.
@@ -126,16 +132,31 @@ function whyFilterIneffective(
     : "it accepts only a slice's traffic, which is open anyway. Remove it, or add a rule after it that refuses the rest.";
 }
 
-export function ineffectiveFirewallRules(user: UserFirewall, roles: Roles, slices: readonly Slice[]): Problem[] {
+/** For a rule that lacks `src` or `dest`, and so is about this host itself. Peers can only ping that. */
+function whyOwnRuleIneffective({ match }: FilterRule, isInput: boolean, slices: readonly Slice[]): string | undefined {
+  if (familiesOf(match).length === 0) return mixedFamilies;
+  if (isInput && match.protocols?.every((number) => number === protocolNumbers.icmp)) return undefined;
+  const slice = sliceOfSources(match, slices) ?? (isInput ? sliceOfDestinations(match, peersParts(slices)) : undefined);
+  return (
+    slice &&
+    `without both src and dest it is about this host's own traffic, and not that of the peers in slice ${slice.name}. Set both to "*".`
+  );
+}
+
+export function ineffectiveFirewallRules(
+  user: UserFirewall,
+  roles: Roles,
+  slices: readonly Slice[],
+  hasExposed: boolean,
+): Problem[] {
   const forward = [...user.forward, ...user.forwardPolicies];
   const lastRefusal = forward.findLastIndex(({ verdict }) => verdict !== "accept");
   const problems = [
     ...forward.flatMap((rule, index) =>
-      report(rule.origin, whyFilterIneffective(rule, index < lastRefusal, roles, slices)),
+      report(rule.origin, whyFilterIneffective(rule, index < lastRefusal, roles, slices, hasExposed)),
     ),
-    ...[...user.input, ...user.output].flatMap(({ origin, match }) =>
-      report(origin, familiesOf(match).length === 0 ? mixedFamilies : undefined),
-    ),
+    ...user.input.flatMap((rule) => report(rule.origin, whyOwnRuleIneffective(rule, true, slices))),
+    ...user.output.flatMap((rule) => report(rule.origin, whyOwnRuleIneffective(rule, false, slices))),
     ...[...user.destinationNat, ...user.sourceNat].flatMap((rule) =>
       report(rule.origin, whyNatIneffective(rule, slices)),
     ),

@@ -5,7 +5,6 @@ import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { contains, networkOf } from "../../native/values/address.ts";
 import { rulePriority, type Claim } from "../../native/values/claim.ts";
 import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { routeMetrics } from "../../native/values/routing.ts";
 import type { Member } from "../slices/members.ts";
@@ -38,6 +37,6 @@ export function withKernelsMembers(
   claim: Claim,
   network: Network,
 ): SiteMemory {
-  const members = distinct([...memory.members, ...membersInKernel(socket, claim, network)], ({ device }) => device);
-  return { ...memory, members };
+  const isNew = ({ device }: Member): boolean => !memory.members.some((known) => known.device === device);
+  return { ...memory, members: [...memory.members, ...membersInKernel(socket, claim, network).filter(isNew)] };
 }

@@ -1,13 +1,14 @@
 // Gives each device its role, from today's inputs and from the role that it had.
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
-import { expectedPrefixes, type Surroundings } from "../../cnf/routing/surroundings.ts";
+import { expectedPrefixes, hasOwnAddress, type Surroundings } from "../../cnf/routing/surroundings.ts";
 import { isPrivate, type Prefix } from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { limits } from "../../native/values/limits.ts";
 import type { Settings } from "../settings/settings.ts";
 import { ipv4Of } from "../slices/members.ts";
+import { guessedSubnet } from "../slices/slice-config.ts";
 import type { FormerRole, SiteMemory } from "../store/memory.ts";
 
 export interface RoleInputs {
@@ -20,6 +21,10 @@ export interface RoleInputs {
 /** The entries under `release` that can act. One that found nothing to release is spent until it is written anew. */
 export function activeReleases({ release }: Settings, { spentReleases }: SiteMemory): DeviceName[] {
   return release.filter((device) => !spentReleases.includes(device));
+}
+
+export function formerDevices({ roles }: SiteMemory, isWanted: (former: FormerRole) => boolean): DeviceName[] {
+  return [...(roles ?? [])].flatMap(([device, former]) => (isWanted(former) ? device : []));
 }
 
 export function isSelected(slice: string, { onlySlices }: Settings): boolean {
@@ -82,13 +87,13 @@ export function rolesOf(inputs: RoleInputs, retired: readonly DeviceName[], inSl
 
 /**
  * For while some slice's resources cannot be read: the LANs that have never been seen beside whole inputs, and so may
- * be attachments, with their private networks.
+ * be attachments, with the subnets that their slices would have.
  */
 export function undecidedLans({ lans }: Roles, { around, memory }: RoleInputs): Map<DeviceName, Prefix[]> {
   const { roles } = memory;
   const entries = lans
     .filter((device) => roles && roles.get(device)?.role !== "lan")
-    .map((device) => [device, ipv4Of(expectedPrefixes(device, around)).filter(isPrivate)] as const);
+    .map((device) => [device, ipv4Of(expectedPrefixes(device, around)).filter(isPrivate).map(guessedSubnet)] as const);
   return new Map(entries.filter(([, prefixes]) => prefixes.length > 0));
 }
 
@@ -99,10 +104,12 @@ export function rememberRoles(
   unsure: readonly DeviceName[],
 ): Map<DeviceName, FormerRole> {
   const annotated = [...roles.annotated, ...roles.formerlyAnnotated];
+  const hadAddress = (device: DeviceName): boolean =>
+    hasOwnAddress(device, around) || (memory.roles?.get(device)?.hadAddress ?? false);
   const entries = (role: FormerRole["role"], devices: DeviceName[]): [DeviceName, FormerRole][] =>
     devices
       .filter((device) => !unsure.includes(device))
-      .map((device) => [device, { role, isAnnotated: annotated.includes(device) }]);
+      .map((device) => [device, { role, isAnnotated: annotated.includes(device), hadAddress: hadAddress(device) }]);
   const present = [
     ...entries("wan", roles.wans),
     ...entries("lan", roles.lans),

@@ -45,7 +45,15 @@ import {
   ineffectiveRoutes,
 } from "./ineffective.ts";
 import type { WantedName } from "./names.ts";
-import { activeReleases, chosenAttachments, insideDevices, retiredDevices, rolesOf, type RoleInputs } from "./roles.ts";
+import {
+  activeReleases,
+  chosenAttachments,
+  formerDevices,
+  insideDevices,
+  retiredDevices,
+  rolesOf,
+  type RoleInputs,
+} from "./roles.ts";
 
 /** What the command line adds to the input files. */
 export interface SiteOptions extends Identity {
@@ -191,9 +199,20 @@ export function resolveSite(
     ({ table, destination }) => table === mainTable && lengthOf(destination) === 0,
   );
   const names = new InterfaceNames(intent, around);
-  const formerWans = [...(memory.roles ?? [])].flatMap(([device, { role }]) => (role === "wan" ? device : []));
+  const formerWans = formerDevices(memory, ({ role }) => role === "wan");
+  const formerInside = formerDevices(memory, ({ role, hadAddress }) => role !== "wan" && hadAddress);
   const routing = resolveMultiWan(
-    { around, intent, names, usersDefaults, former: memory.nextHops, formerWans, claim, failback: settings.failback },
+    {
+      around,
+      intent,
+      names,
+      usersDefaults,
+      former: memory.nextHops,
+      formerWans,
+      formerInside,
+      claim,
+      failback: settings.failback,
+    },
     allocator,
   );
   const { multiWan } = routing;
@@ -250,6 +269,7 @@ export function resolveSite(
     ...wanAddresses,
     ...multiWan.wans.flatMap(({ tracking }) => tracking.targets.flatMap((target) => parseAddress(target) ?? [])),
     ...paths.flatMap(({ pairing }) => pairing.addresses),
+    ...inputs.clusterResolvers,
   ];
   const closures = {
     ipsec: readIpsec(sdewan),
@@ -287,10 +307,10 @@ export function resolveSite(
       translated.problems,
       devices.problems,
       ineffectivePolicyRules(multiWan, intent, slices),
-      ineffectiveFirewallRules(users, roles, slices),
+      ineffectiveFirewallRules(users, roles, slices, closures.hasExposed),
       ineffectiveRoutes(usersRouting, slices),
       ineffectiveOpenings(inputPolicy, roles, users),
-      adviceOn(settings, around, multiWan, slices, resolved.gateways),
+      adviceOn(settings, around, multiWan, roles.lans, slices, resolved.gateways),
     ].flat(),
     memory: {
       identity,

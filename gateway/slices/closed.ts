@@ -13,6 +13,8 @@ import type { LocalNetwork } from "./slice-config.ts";
 export interface ClosedInputs {
   /** Those that are attached to no slice now. */
   members: readonly Member[];
+  /** Those whose device is in another slice now. Only their subnets are closed. */
+  earlier: readonly Member[];
   /** By name, the subnets of absent slices that `expose` or `reach` still speak of. */
   translated: ReadonlyMap<string, Prefix>;
   options: ReadonlyMap<string, SliceOptions>;
@@ -43,7 +45,7 @@ function freePartOf(subnet: Prefix, device: DeviceName | undefined, { slices, ne
 }
 
 export function closedSlices(inputs: ClosedInputs): Slice[] {
-  const { members, translated, slices, networks } = inputs;
+  const { members, earlier, translated, slices, networks } = inputs;
   const inside = [...members.map(({ device }) => device), ...slices.flatMap(({ attachment }) => attachment ?? [])];
   // A slice that never ran may have named the cluster's own range, of which only one address shows here.
   const isDisputed = (subnet: Prefix): boolean =>
@@ -68,12 +70,16 @@ export function closedSlices(inputs: ClosedInputs): Slice[] {
       closedRanges: distinct([localSubnet, ...rest]),
     };
   });
-  const withNone = [...translated].map(([name, subnet]): Slice => ({
-    name: `${name}/`,
-    subject: { object: `Slice/${name}` },
+  const subnetOnly = (name: string, subject: Slice["subject"], subnet: Prefix): Slice => ({
+    name,
+    subject,
     subnet,
     qos: unshaped,
     closedRanges: freePartOf(subnet, undefined, inputs),
-  }));
-  return [...withDevices, ...withNone];
+  });
+  return [
+    ...withDevices,
+    ...earlier.map(({ device, subnet }) => subnetOnly(`/${device}/${subnet}`, interfaceSubject(device), subnet)),
+    ...[...translated].map(([name, subnet]) => subnetOnly(`${name}/`, { object: `Slice/${name}` }, subnet)),
+  ];
 }

@@ -1,9 +1,19 @@
 // The devices that are, were or are about to be in a slice. They are remembered, so that removing an input opens none.
-import { contains, familyOf, hostOf, networkOf, type Address, type Prefix } from "../../native/values/address.ts";
+import {
+  contains,
+  familyOf,
+  hostOf,
+  isLinkLocal,
+  lengthOf,
+  networkOf,
+  type Address,
+  type Prefix,
+} from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import type { InsideDevice } from "./attachments.ts";
 import type { Slice } from "./model.ts";
+import { sliceLength } from "./slice-config.ts";
 
 export interface Member {
   device: DeviceName;
@@ -23,12 +33,17 @@ export function ipv4Of(prefixes: readonly Prefix[]): Prefix[] {
 }
 
 /**
- * Whether the device now has IPv4 addresses, and none in the slice or beside its router. A device with no address has
- * not left: the addresses may be late.
+ * Whether the device now has IPv4 addresses, and none in the slice or beside its router. A device with no address, or
+ * only a link-local one, has not left: the addresses may be late.
  */
 export function hasLeft({ subnet, via }: Member, prefixes: readonly Prefix[]): boolean {
   const stays = (prefix: Prefix): boolean => contains(subnet, hostOf(prefix)) || (!!via && contains(prefix, via));
-  return ipv4Of(prefixes).length > 0 && !ipv4Of(prefixes).some(stays);
+  return ipv4Of(prefixes).some((prefix) => !isLinkLocal(prefix)) && !ipv4Of(prefixes).some(stays);
+}
+
+/** Whether both are the same device in the same subnet. */
+export function isSameMember(one: Member, other: Member): boolean {
+  return one.device === other.device && one.subnet === other.subnet;
 }
 
 export function attachedMembers(slices: readonly Slice[]): Member[] {
@@ -45,17 +60,26 @@ export interface SliceOutline {
   parts: Prefix[];
 }
 
-/** The devices that have a network inside a slice's subnet, and an address in this cluster's part of it. */
-export function likelyMembers(outlines: readonly SliceOutline[], devices: readonly InsideDevice[]): Member[] {
-  const found = outlines.flatMap(({ slice, subnet, parts }) =>
-    devices.flatMap(({ name, prefixes }): Member[] => {
+/**
+ * The devices that have a network inside a slice's subnet, and an address in this cluster's part of it. While that part
+ * is not known, a subnet that is too wide or holds several devices is likelier a slip, and takes none of `knownLans`.
+ */
+export function likelyMembers(
+  outlines: readonly SliceOutline[],
+  devices: readonly InsideDevice[],
+  knownLans: readonly DeviceName[] = [],
+): Member[] {
+  const found = outlines.flatMap(({ slice, subnet, parts }) => {
+    const inside = devices.flatMap(({ name, prefixes }): Member[] => {
       const own = prefixes.find(
         (prefix) =>
           contains(subnet, prefix) && (parts.length === 0 || parts.some((part) => contains(part, hostOf(prefix)))),
       );
       return own ? [{ device: name, slice, subnet, localSubnet: networkOf(own), wasAttached: false }] : [];
-    }),
-  );
+    });
+    const isDoubtful = parts.length === 0 && (inside.length > 1 || lengthOf(subnet) < sliceLength);
+    return inside.filter(({ device }) => !(isDoubtful && knownLans.includes(device)));
+  });
   return distinct(found, ({ device }) => device);
 }
 
@@ -64,13 +88,25 @@ export interface MemberInputs {
   former: readonly Member[];
   slices: readonly Slice[];
   outlines: readonly SliceOutline[];
+  /** As `likelyMembers` finds them. */
+  likely: readonly Member[];
   devices: readonly InsideDevice[];
   isPresent: (device: DeviceName) => boolean;
+  prefixesOf: (device: DeviceName) => Prefix[];
 }
 
-/** One member for each device: by the slice that it is attached to, else by the one that it was, else by its address. */
-export function resolveMembers({ former, slices, outlines, devices, isPresent }: MemberInputs): Member[] {
-  const attached = attachedMembers(slices);
+/**
+ * Each device's member: by the slice that it is attached to, else by the one that it was, else by its address. After it
+ * come those of other subnets that the device was attached to and has not left.
+ */
+export function resolveMembers(inputs: MemberInputs): Member[] {
+  const { former, slices, outlines, likely, devices, isPresent, prefixesOf } = inputs;
+  // If `via` is removed, the hosts are still behind that router.
+  const attached = attachedMembers(slices).map((member) =>
+    hasLeft(member, prefixesOf(member.device))
+      ? { ...member, via: former.find((one) => isSameMember(one, member))?.via ?? member.via }
+      : member,
+  );
   // A guess holds only until its slice's own resources say more.
   const kept = former.filter(({ wasAttached, slice }) => wasAttached || !outlines.some((one) => one.slice === slice));
   // A new pod may have the same network under another device name.
@@ -82,11 +118,12 @@ export function resolveMembers({ former, slices, outlines, devices, isPresent }:
   const isReplaced = ({ device, subnet, localSubnet }: Member): boolean =>
     !isPresent(device) &&
     [...attached, ...renamed].some((other) => other.subnet === subnet && other.localSubnet === localSubnet);
-  const all = [
-    ...attached,
-    ...kept.filter((member) => !isReplaced(member)),
-    ...renamed,
-    ...likelyMembers(outlines, devices),
-  ];
-  return distinct(all, ({ device }) => device);
+  const all = [...attached, ...kept.filter((member) => !isReplaced(member)), ...renamed, ...likely];
+  const firsts = distinct(all, ({ device }) => device);
+  const earlier = all.filter(
+    (member) =>
+      member.wasAttached &&
+      !firsts.some(({ device, subnet }) => device === member.device && contains(subnet, member.subnet)),
+  );
+  return [...firsts, ...distinct(earlier, ({ device, subnet }) => `${device} ${subnet}`)];
 }

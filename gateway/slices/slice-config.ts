@@ -34,9 +34,11 @@ export interface LocalNetwork {
   isWan?: boolean;
 }
 
-/** KubeSlice admits no subnet but a /16. */
+/** KubeSlice admits no subnet of another size. */
+export const sliceLength = 16;
+
 export function guessedSubnet(localSubnet: Prefix): Prefix {
-  return networkOf(prefixFrom(hostOf(localSubnet), Math.min(16, lengthOf(localSubnet))));
+  return networkOf(prefixFrom(hostOf(localSubnet), Math.min(sliceLength, lengthOf(localSubnet))));
 }
 
 /** A slice takes over its whole subnet, so the hub must not be able to point it at anything else. */
@@ -88,7 +90,8 @@ export const readSliceConfig = remembered(({ body, origin }: Resource): Outcome<
     );
   }
   problems.push(...unmetWishes(value.spec, origin));
-  const byOctet = octet && lengthOf(subnet) === 16 ? prefixFrom(addressAt(subnet, octet * 256), 24) : undefined;
+  const byOctet =
+    octet && lengthOf(subnet) === sliceLength ? prefixFrom(addressAt(subnet, octet * 256), 24) : undefined;
   const localSubnet = [clusterSubnetCIDR, byOctet].find((candidate) => candidate && contains(subnet, candidate));
   return { value: { subnet, localSubnet, qos: { ceilingKbps, guaranteedKbps, priority, dscpClass } }, problems };
 });

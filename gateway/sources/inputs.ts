@@ -1,8 +1,9 @@
+import { getServers } from "node:dns";
 import { isDeepStrictEqual } from "node:util";
 import type { PodDevice } from "../../cnf/annotations/pod-devices.ts";
 import { noIntent, type RoutingIntent } from "../../cnf/intent.ts";
 import { purposeLabel } from "../../cnf/sdewan/reader.ts";
-import { parseAddress, prefixFrom, type Prefix } from "../../native/values/address.ts";
+import { parseAddress, prefixFrom, type Address, type Prefix } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import type { Outcome, Problem } from "../../native/values/problem.ts";
@@ -27,6 +28,8 @@ export interface Inputs {
   podLabels: ReadonlyMap<string, string>;
   /** Ranges of the cluster itself, which no slice may overlap. */
   clusterNetworks: Prefix[];
+  /** A pod's resolvers, which lie in the Service range. */
+  clusterResolvers: Address[];
   inPod: boolean;
   resources: Resource[];
   /** How the files but the resources fared. It is part of the two fields below. */
@@ -167,6 +170,7 @@ export class InputFiles {
         ...serviceAddress(),
         ...this.sources.flatMap(({ clusterNetworks }) => clusterNetworks ?? []),
       ],
+      clusterResolvers: serviceAddress().length > 0 ? getServers().flatMap((text) => parseAddress(text) ?? []) : [],
       problems: [rest.files, ...readings, resources].flatMap(({ problems }) => problems),
       partial: this.sources.some(({ isPartial }) => isPartial),
       slicesUnread: this.sources.some(({ kind, isPartial }) => isPartial && kind !== "cluster"),

@@ -15,6 +15,8 @@ export interface SourceMemory {
 export interface FormerRole {
   role: "wan" | "lan" | "slice";
   isAnnotated: boolean;
+  /** One of its own, and not only a lease or an advertised one. */
+  hadAddress: boolean;
 }
 
 /** What one plan hands to the next. */

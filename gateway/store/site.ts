@@ -45,7 +45,14 @@ export const siteCodec: Codec<SiteMemory> = {
       members: z.array(member).optional(),
       translated: mapOf(field.ipv4Subnet).prefault({}),
       roles: z
-        .array(z.object({ device: field.deviceName, role: z.enum(["wan", "lan", "slice"]), isAnnotated: z.boolean() }))
+        .array(
+          z.object({
+            device: field.deviceName,
+            role: z.enum(["wan", "lan", "slice"]),
+            isAnnotated: z.boolean(),
+            hadAddress: z.boolean(),
+          }),
+        )
         .transform((entries) => new Map(entries.map(({ device, ...role }) => [device, role])))
         .optional(),
       spentReleases: z.array(field.deviceName).default([]),

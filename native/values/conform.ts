@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { nearMiss } from "./near-miss.ts";
 import type { FieldPath } from "./origin.ts";
 
 export interface StrayKey {
@@ -39,12 +40,17 @@ function conformScalar(schema: z.core.$ZodType, value: unknown): unknown {
   return value;
 }
 
+/** Loose objects in which a misspelt key is taken as the one that was meant, as it would pass for one that is not read. */
+export const forgivingObjects = z.registry();
+
 function conformObject(schema: z.ZodObject, value: object, path: FieldPath, remarks: Remarks): unknown {
   const shape: Record<string, z.core.$ZodType> = schema.shape;
   const known = Object.keys(shape);
   const result = new Map<string, unknown>();
   for (const [written, field] of Object.entries(value)) {
-    const key = known.find((candidate) => sameWord(candidate, written));
+    const key = forgivingObjects.has(schema)
+      ? nearMiss(written, known)
+      : known.find((candidate) => sameWord(candidate, written));
     const fieldSchema = key === undefined ? undefined : shape[key];
     if (key !== undefined && fieldSchema && !result.has(key)) {
       result.set(key, conform(fieldSchema, field, [...path, key], remarks));

@@ -32,6 +32,9 @@ const reported = [
   [having(rule({ src: "lan", dest_ip: "10.1.0.5", target: "ACCEPT" })), "rule-ineffective", /no rule can open/],
   [having(rule({ src_ip: "10.1.0.0/20", target: "ACCEPT" })), "rule-ineffective", /open anyway/],
   [having(rule({ src: "wan", src_ip: "10.1.0.0/20" })), "rule-ineffective", /Set src to "\*"/],
+  [having(rule({ dest: undefined, src_ip: "10.1.0.0/20", dest_port: 5432 })), "rule-ineffective", /Set both/],
+  [having(rule({ src: undefined, src_ip: "10.1.0.0/20" })), "rule-ineffective", /Set both/],
+  [having(rule({ dest: "lan", src_ip: "10.1.0.0/20" })), "rule-ineffective", /Set dest to "\*"/],
   [having(sdewan("FirewallForwarding", "f", { src: "lan", dest: "red" })), "rule-ineffective", /no rule can open/],
   [
     having(sdewan("FirewallDNAT", "d", { src: "wan", src_dport: 80, dest_ip: "10.1.16.5" })),
@@ -78,6 +81,8 @@ test("inputs that do act are not reported", async (t) => {
     rules({ source: "10.1.16.0/20" }, { destination: "10.0.0.0/8" }, { family: "ipv4" }, { family: "ipv6" }),
     having(rule({ src_ip: "10.1.0.5", target: "ACCEPT" }, "a"), rule({ src_ip: "10.1.0.0/20" }, "b")),
     having(sdewan("FirewallForwarding", "f", { src: "red", dest: "wan" })),
+    having(rule({ dest: undefined, src_ip: "10.1.0.0/20", proto: "icmp" })),
+    having(sdewan("FirewallZone", "peer", { subnet: ["10.1.0.0/20"], forward: "REJECT" })),
     having(sdewan("CNFRoute", "c", { dst: "10.0.0.0/8", dev: "net1" })),
     { settings: { allowInput: [{ port: 8701 }] } },
     {

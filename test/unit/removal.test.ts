@@ -97,6 +97,7 @@ test("a closed device opens when it leaves the subnet, and not while it has no a
   t.regex(next(plain).problems[0].message, /net0 was attached to slice red.* list net0 under release/);
   const having = (net0) => ({ network: networkWith({ ...devices, net0 }) });
   t.deepEqual(next(plain, [], having([])).roles.attachments, ["net0"]);
+  t.deepEqual(next(plain, [], having(["169.254.7.7/16"])).roles.attachments, ["net0"]);
   t.deepEqual(next({ wans }, [], { network: networkWith({ net1: devices.net1 }) }).problems, []);
   t.deepEqual(next(plain, [], having(["172.20.0.1/24", "10.1.16.1/20"])).roles.attachments, ["net0"]);
   const left = next(plain, [], having(["172.20.0.1/24"]));
@@ -149,6 +150,50 @@ test("a LAN that was only taken for a slice's opens when the slice turns out to 
   const withSubnet = (sliceSubnet) => [{ ...config, spec: { sliceName: "red", sliceSubnet } }];
   t.deepEqual(next(plain, withSubnet("192.168.0.0/16")).roles.attachments, ["net3"]);
   t.deepEqual(next(plain, red).roles.attachments, ["net0"]);
+});
+
+test("a refused subnet that covers several known LANs closes none of them", async (t) => {
+  const { config } = await bravoResources();
+  const settings = { wans, lans: ["net3", "net4"] };
+  const more = { network: networkWith({ ...devices, net4: ["192.168.12.1/24"] }) };
+  const next = history(t);
+  next(settings, [], more);
+  const site = next(settings, [{ ...config, spec: { sliceName: "red", sliceSubnet: "192.168.0.0/16" } }], more);
+  t.deepEqual([site.roles.lans, codes(site)], [settings.lans, ["subnet-refused"]]);
+});
+
+test("a device that is given to a slice with another subnet keeps the first closed", (t) => {
+  const moved = JSON.parse(JSON.stringify(red).replaceAll('"10.1.', '"10.2.'));
+  const chosen = { ...plain, slices: { red: { interface: "net0" } } };
+  const next = history(t);
+  next(chosen, red);
+  for (const site of [next(chosen), next(chosen, moved), next(chosen, moved), next(chosen), next(plain)]) {
+    t.deepEqual([site.roles.attachments, isUnreachable(site, "10.1.0.5")], [["net0"], true]);
+    t.true(codes(site).includes("device-closed"));
+    planSite(site, network, healthOf(undefined, network));
+  }
+});
+
+test("hosts behind a router stay closed when via goes before their slice", (t) => {
+  const more = { network: networkWith({ ...devices, net0: ["172.20.0.1/24"] }) };
+  const next = history(t);
+  next({ ...plain, slices: { red: { interface: "net0", via: "172.20.0.2" } } }, red, more);
+  next({ ...plain, slices: { red: { interface: "net0" } } }, red, more);
+  const site = next(plain, [], more);
+  t.deepEqual([site.roles.attachments, isUnreachable(site, "10.1.0.5")], [["net0"], true]);
+});
+
+test("a LAN that is without its address for a moment is no WAN for an advertisement, which is reported", (t) => {
+  const next = history(t);
+  const advert = { family: 6, device: "net3", via: "fe80::1", isFromNeighbour: true };
+  const having = (net3) => ({
+    annotations: annotationsOf(["net1", "net3"]),
+    network: networkWith({ ...devices, net3 }, [advert]),
+  });
+  for (const addresses of [["fd00::1/64"], [], [], ["fd00::1/64"]]) {
+    const site = next({ wans }, [], having(addresses));
+    t.deepEqual([site.roles.lans, codes(site)], [["net3"], ["wan-unlisted"]]);
+  }
 });
 
 test("a slice that onlySlices excludes closes nothing, unless it has run here", (t) => {
@@ -251,6 +296,10 @@ test("an IPsec resource is an error, and its remote subnets are refused but for 
       t.like(site.problems[0], { code: "kind-unsupported", severity: "error" });
       t.deepEqual([refused(site, "forward", "net3"), refused(site, "output")], [closed, closed], subnets);
     }
+  }
+  for (const slip of [{ remote_subent: "172.30.0.0/24" }, { remote_subnet: "172.30.0.3-172.30.0.9" }]) {
+    const site = history(t)(settings, [sdewan("IpsecSite", "office", { remote: "172.30.0.1", Conections: [slip] })]);
+    t.deepEqual(refused(site, "forward", "net3"), ["172.30.0.3"]);
   }
   const full = history(t)(settings, [sdewan("IpsecSite", "all", spec("0.0.0.0/0"))]);
   t.deepEqual(
