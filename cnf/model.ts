@@ -77,12 +77,25 @@ export interface PortOpening {
   port: number;
 }
 
+/** `suspected` moves what loses nothing by moving. `confirmed` has lasted long enough to end connections. */
+export type Absence = "suspected" | "confirmed";
+
 export interface LinkHealth {
   /** The device is there, with carrier, an address and a way out. */
   usable: boolean;
-  /** Usable, and the probes agree. */
+  /** Usable, and all the evidence agrees. */
   online: boolean;
+  /** It works, but has flapped, and is not online until it has worked for a while. */
+  isHeld: boolean;
+  /** Why it is not online though its probes pass, if they stop at the next hop and the way beyond seems dead. */
+  faultBeyond?: string;
   everAnswered: boolean;
+  /** Undefined while it works, and while it is only presumed not to. */
+  absence?: Absence;
+  /** How long it has been seen to work. Undefined while it is only presumed to. */
+  provenForMs?: number;
   /** Why the link fails these thresholds, if it does. */
   faultBy(thresholds: Thresholds | undefined): string | undefined;
+  /** Whether it has gone on failing them since it first did. */
+  staysPoorBy(thresholds: Thresholds | undefined): boolean;
 }

@@ -22,12 +22,14 @@ import type { Claim } from "../../native/values/claim.ts";
 import { loopback } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { limits } from "../../native/values/limits.ts";
+import type { Network } from "../../native/values/network.ts";
 import { reusing } from "../../native/values/reusing.ts";
 import { namedSets, renderMatch } from "../match/render.ts";
 import type { MultiWan, NumberedWan, Policy, PolicyRule } from "../model.ts";
 import type { Roles } from "../roles.ts";
 import { verdictMark, wanMark } from "./numbers.ts";
 import { routedFamilies } from "./plan-tables.ts";
+import { planTrafficChains, repliesChainName, requestsChainName } from "./plan-traffic.ts";
 import { chainNameOf, planPolicies, type WanHealth } from "./policy.ts";
 import { hasWayOut } from "./wans.ts";
 
@@ -65,6 +67,8 @@ function planSticky({ number, timeoutSeconds, policy, claim }: StickyRule): { ch
     return {
       set: { name, declaration: stickySetDeclarations[wan.family] },
       recall: nft`${source} @${name} ${setMark("ct", mark)}`,
+      // A source that a stall has moved is in the new WAN's set alone, or it would be drawn again for each connection.
+      forget: nft`${markBits("ct", mark.mask)} != ${hex(mark.value)} delete @${name} { ${source} }`,
       // The timeout is here and not on the set, so that editing it keeps the entries.
       remember: nft`${hasMark("ct", mark)} update @${name} { ${source} timeout ${timeoutSeconds}s }`,
     };
@@ -73,6 +77,7 @@ function planSticky({ number, timeoutSeconds, policy, claim }: StickyRule): { ch
     ...parts.map(({ recall }) => recall),
     nft`jump ${chainNameOf(policy)}`,
     ...parts.map(({ remember }) => remember),
+    ...parts.map(({ forget }) => forget),
   ];
   return { chain: { name: stickyChainName(number), rules: chainRules }, sets: parts.map(({ set }) => set) };
 }
@@ -133,23 +138,42 @@ function planRules(multiWan: MultiWan, roles: Roles, claim: Claim): Required<Pic
   };
 }
 
-/** `health` is for the first content of a policy chain; from then on steering keeps it. */
-export function planWanMarks(multiWan: MultiWan, roles: Roles, claim: Claim, health: WanHealth): Fragment {
+/**
+ * `health` is for the first content of a policy chain; from then on steering keeps it. `network` tells a WAN's
+ * neighbours from the hosts beyond its next hop.
+ */
+export function planWanMarks(
+  multiWan: MultiWan,
+  roles: Roles,
+  claim: Claim,
+  health: WanHealth,
+  network?: Network,
+): Fragment {
   const { wans } = multiWan;
   if (routedFamilies(multiWan).length === 0) return {};
   const none = wanMark(claim, 0);
   const isFresh = nft`ct state new ${hasMark("ct", none)}`;
   const wanMarks = wans.map(({ number }) => wanMark(claim, number));
   const marks = [...wanMarks, verdictMark(claim, "unreachable"), verdictMark(claim, "blackhole")];
+  const countReplies = (wan: NumberedWan | undefined): Nft[] =>
+    wan ? [nft`iifname ${device(wan.device)} goto ${repliesChainName(wan)}`] : [];
+  const countRequests = wans.map(
+    (wan) => nft`${hex(wanMark(claim, wan.number).value)} : jump ${requestsChainName(wan)}`,
+  );
   // nftables cannot copy some bits of one mark into another, so each value has a chain that sets it.
-  const markChains = marks.map((mark): Chain => ({
+  const markChains = marks.map((mark, index): Chain => ({
     name: nft`wan_mark_${hex(mark.value)}`,
-    rules: [setMark("meta", mark)],
+    rules: [setMark("meta", mark), ...countReplies(wans[index])],
   }));
   const notWans = except(nft`iifname`, [loopback, ...roles.wans].map(device));
   const { chains, sets } = planRules(multiWan, roles, claim);
   return {
-    chains: [...markChains, ...planPolicies(multiWan, claim, health), ...chains],
+    chains: [
+      ...wans.flatMap((wan) => planTrafficChains(wan, network)),
+      ...markChains,
+      ...planPolicies(multiWan, claim, health),
+      ...chains,
+    ],
     sets,
     stages: {
       wanMark: rules(
@@ -165,6 +189,7 @@ export function planWanMarks(multiWan: MultiWan, roles: Roles, claim: Claim, hea
       // A connection that a static route keeps off the WANs must not be flushed with the WAN that it was offered.
       wanUnmark: rules(
         nft`ct state new ${notWans} ${except(nft`oifname`, roles.wans.map(device))} ${markBits("ct", claim.wanMarkMask)} ${setOf(wanMarks.map(({ value }) => hex(value)))} ${setMark("ct", none)}`,
+        nft`ct state new ${markBits("ct", claim.wanMarkMask)} vmap ${setOf(countRequests)}`,
       ),
     },
   };

@@ -25,13 +25,20 @@ function rankMembers(multiWan: MultiWan, policy: Policy, family: Family, health:
   const usable = policy.members.filter(({ wan }) => wan.family === family && health(wan).usable);
   const online = usable.filter(({ wan }) => health(wan).online);
   const fit = online.filter(({ wan }) => !health(wan).faultBy(policy.thresholds));
+  // A WAN that flaps is better than none.
+  const held = usable.filter(({ wan }) => health(wan).isHeld);
   // Failed probes may be the targets' fault. That doubt keeps a link in use where nothing else is left: under the
   // default policy, for a sole uplink, and for a next hop that nobody chose as a target and that has never answered.
+  // So does a fault beyond the next hop, which no probe has shown.
   const isSole = multiWan.wans.filter((wan) => wan.enabled && wan.family === family).length === 1;
   const doubted = usable.filter(
-    ({ wan }) => policy.isDefault || isSole || (wan.tracking.implicit && !health(wan).everAnswered),
+    ({ wan }) =>
+      policy.isDefault ||
+      isSole ||
+      (wan.tracking.implicit && !health(wan).everAnswered) ||
+      health(wan).faultBeyond !== undefined,
   );
-  return ([fit, online, doubted].find((members) => members.length > 0) ?? []).toSorted(
+  return ([fit, online, held, doubted].find((members) => members.length > 0) ?? []).toSorted(
     (one, other) => one.metric - other.metric,
   );
 }

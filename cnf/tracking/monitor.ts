@@ -1,120 +1,63 @@
-import type { Binding } from "../../native/sockets/binding.ts";
-import { KernelError } from "../../native/values/failure.ts";
 import type { LinkHealth } from "../model.ts";
-import { Mwan3Tracker } from "./mwan3-tracker.ts";
-import type { Thresholds, Tracking } from "./options.ts";
-import { openProber, type Prober } from "./probes.ts";
-import { LinkRecord } from "./record.ts";
-import { SteadyTracker } from "./steady-tracker.ts";
-import { Targets, type Target } from "./targets.ts";
-import type { Tracker } from "./tracker.ts";
+import { Link, type LinkSources, type WatchedLink } from "./link.ts";
+import type { Tracking } from "./options.ts";
 
-export interface WatchedLink {
-  key: string;
-  /** Undefined while the link cannot carry anything. */
-  binding?: Binding;
-  tracking: Tracking;
-  /** What policies ask of it. */
-  thresholds: Thresholds[];
-}
+const reviewIntervalMs = 500;
 
-interface Entry {
-  link: WatchedLink;
-  record: LinkRecord;
-  /** The latest tracker's, kept while none runs: a link may return before DNS does. */
-  resolved?: readonly Target[];
-  running?: { tracker: Tracker; prober: Prober; targets: Targets };
-}
-
-export interface LinkDetails {
-  record: LinkRecord;
-  unresolved: string[];
+function unprobedHealth(usable: boolean, online: boolean): LinkHealth {
+  return { usable, online, isHeld: false, everAnswered: false, faultBy: () => undefined, staysPoorBy: () => false };
 }
 
 /** How a link that has not been probed yet is taken. */
 export function presumedHealth(usable: boolean, { initialState, targets }: Tracking): LinkHealth {
-  return {
-    usable,
-    online: usable && (initialState === "online" || targets.length === 0),
-    everAnswered: false,
-    faultBy: () => undefined,
-  };
+  return unprobedHealth(usable, usable && (initialState === "online" || targets.length === 0));
 }
 
-function halt({ running }: Entry): void {
-  running?.tracker.stop();
-  running?.targets.stop();
-  running?.prober.close?.();
-}
-
-/** Keeps a tracker on each usable link. A link's record outlives edits of its settings. */
+/** Keeps watch on each WAN. */
 export class Monitor {
-  private entries = new Map<string, Entry>();
+  private links = new Map<string, Link>();
+  private reviews: NodeJS.Timeout | undefined;
 
   /** `onVerdict` is called from a tracker's own turn, and must not call `watch` before it returns. The links in `failing` start offline. */
   constructor(
+    private readonly sources: LinkSources,
     private readonly onVerdict: () => void,
     private failing: readonly string[] = [],
   ) {}
 
-  watch(links: readonly WatchedLink[]): void {
-    const former = this.entries;
-    this.entries = new Map(links.map((link) => [link.key, this.entryFor(link, former.get(link.key))]));
-    for (const [key, entry] of former) if (!this.entries.has(key)) halt(entry);
+  watch(watched: readonly WatchedLink[]): void {
+    const former = this.links;
+    this.links = new Map(watched.map((one) => [one.key, this.linkFor(one, former.get(one.key))]));
+    for (const [key, link] of former) if (!this.links.has(key)) link.stop();
     this.failing = [];
+    if ([...this.links.values()].some(({ needsReview }) => needsReview))
+      this.reviews ??= setInterval(() => this.review(), reviewIntervalMs);
+    else {
+      clearInterval(this.reviews);
+      this.reviews = undefined;
+    }
   }
 
   setStandby(key: string, standby: boolean): void {
-    const entry = this.entries.get(key);
-    if (!entry || entry.record.standby === standby) return;
-    entry.record.standby = standby;
-    if (!standby) entry.running?.tracker.hurry();
+    this.links.get(key)?.setStandby(standby);
   }
 
   health(key: string): LinkHealth | undefined {
-    const entry = this.entries.get(key);
-    if (!entry)
-      return this.failing.includes(key)
-        ? { usable: true, online: false, everAnswered: false, faultBy: () => undefined }
-        : undefined;
-    const { link, record } = entry;
-    return {
-      usable: link.binding !== undefined,
-      online: record.score.online && !record.faultBy(link.tracking.quality),
-      everAnswered: record.everAnswered,
-      faultBy: (thresholds) => record.faultBy(thresholds),
-    };
+    return this.links.get(key)?.health ?? (this.failing.includes(key) ? unprobedHealth(true, false) : undefined);
   }
 
-  details(key: string): LinkDetails | undefined {
-    const entry = this.entries.get(key);
-    return entry && { record: entry.record, unresolved: entry.running?.targets.unresolved ?? [] };
+  details(key: string): Link | undefined {
+    return this.links.get(key);
   }
 
-  private entryFor(link: WatchedLink, former: Entry | undefined): Entry {
-    const { binding, tracking, thresholds } = link;
-    // A link that is there from the start is trusted until probes say otherwise; one that returns must earn it.
-    const record =
-      former?.record ??
-      new LinkRecord(presumedHealth(true, tracking).online && !this.failing.includes(link.key), this.onVerdict);
-    record.judgeBy([...thresholds, ...(tracking.quality ? [tracking.quality] : [])]);
-    const probing = (one: WatchedLink): string => JSON.stringify([one.binding, one.tracking]);
-    if (former?.running && probing(former.link) === probing(link)) return { ...former, link };
-    if (former) halt(former);
-    if (!binding || tracking.targets.length === 0) {
-      record.score.set(binding !== undefined);
-      return { link, record, resolved: former?.resolved };
-    }
-    try {
-      const prober = openProber(binding, tracking);
-      const targets = new Targets(tracking.targets, binding.family, former?.resolved);
-      const parts = { prober, targets: targets.all, tracking, record };
-      const tracker = tracking.pace === "mwan3" ? new Mwan3Tracker(parts) : new SteadyTracker(parts);
-      return { link, record, resolved: targets.all, running: { tracker, prober, targets } };
-    } catch (error) {
-      // The device went since it was listed, and the event that says so is on its way.
-      if (!(error instanceof KernelError)) throw error;
-      return { link, record, resolved: former?.resolved };
-    }
+  private linkFor(watched: WatchedLink, former: Link | undefined): Link {
+    former?.follow(watched);
+    // A link that is there from the start is trusted until probes say otherwise.
+    const startsOnline = presumedHealth(true, watched.tracking).online && !this.failing.includes(watched.key);
+    return former ?? new Link(watched, startsOnline, this.sources, this.onVerdict);
+  }
+
+  private review(): void {
+    for (const link of this.links.values()) if (link.needsReview) link.review(performance.now());
   }
 }

@@ -1,6 +1,6 @@
 import type { Samples } from "./quality.ts";
 import type { Target } from "./targets.ts";
-import { canJudge, type Tracker, type TrackerParts } from "./tracker.ts";
+import type { Tracker, TrackerParts } from "./tracker.ts";
 
 const longestEchoGapMs = 1000;
 
@@ -27,10 +27,10 @@ export class Mwan3Tracker implements Tracker {
   private async run(): Promise<void> {
     const { record, tracking } = this.parts;
     while (!this.stopped) {
-      const round = canJudge(this.parts) ? await this.probeRound() : undefined;
+      const round = await this.probeRound();
       if (round) record.addRound(round, tracking);
       this.resting = true;
-      await this.wait(round ? record.pauseMs(tracking) : Math.min(tracking.intervalMs, 1000));
+      await this.wait(record.pauseMs(tracking));
       this.resting = false;
     }
   }

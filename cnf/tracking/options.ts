@@ -37,6 +37,10 @@ export interface Tracking {
   /** Bad rounds in a row that take a link out, and good ones that bring it back. */
   down: number;
   up: number;
+  /** How long the link must stay away, while another works, before its connections are flushed. */
+  flushAfterMs: number;
+  /** How long it must work after its first flap before traffic returns. It doubles with each one. */
+  flapHoldMs: number;
   initialState: "online" | "offline";
   size: number;
   ttl?: number;
@@ -87,6 +91,8 @@ export function completeTracking(
     standbyIntervalMs: Math.max(intervalMs, options.standbyIntervalMs ?? 10_000),
     down: options.down ?? standard.down,
     up: options.up ?? standard.up,
+    flushAfterMs: options.flushAfterMs ?? 5000,
+    flapHoldMs: options.flapHoldMs ?? 4000,
     initialState: options.initialState ?? "online",
     size: options.size ?? standard.size,
     ttl: options.ttl,

@@ -1,4 +1,4 @@
-import type { QualityLimits, Thresholds } from "./options.ts";
+import type { QualityLimits, Thresholds, Tracking } from "./options.ts";
 
 /** What one target answered in one round: a round trip, or undefined, for each probe. Empty if it was skipped. */
 export type Samples = (number | undefined)[];
@@ -76,7 +76,10 @@ export class QualityWindow {
 export class Judge {
   /** Why the link is bad, while it is. */
   fault: string | undefined;
+  /** The rounds since it turned bad fail the thresholds by themselves, so it was no single burst. */
+  isConfirmed = false;
   private goodRounds = 0;
+  private since: { window: QualityWindow; rounds: number } | undefined;
 
   /** Recovery must last a whole window, or a link that hovers near the threshold would flap on a lucky run. */
   review(quality: Quality, { failure, recovery }: Thresholds, window: number): void {
@@ -85,5 +88,21 @@ export class Judge {
     this.goodRounds = recovered ? this.goodRounds + 1 : 0;
     if (failed) this.fault ??= `${failed} reached ${failure[failed] ?? 0}`;
     else if (this.goodRounds >= window) this.fault = undefined;
+  }
+
+  /** Call this with each round, after `review`. */
+  confirm(round: Samples[], { failure }: Thresholds, tracking: Tracking): void {
+    if (!this.fault) {
+      this.isConfirmed = false;
+      this.since = undefined;
+    } else if (!this.since) this.since = { window: new QualityWindow(), rounds: 0 };
+    else if (!this.isConfirmed) {
+      const { reliability, window, intervalMs, flushAfterMs } = tracking;
+      // The rest of the burst that made it bad must not confirm that.
+      if (++this.since.rounds * intervalMs < flushAfterMs) return;
+      this.since.window.add(round, window);
+      const quality = this.since.window.measure(reliability, window);
+      this.isConfirmed = measures.some((measure) => (quality?.[measure] ?? 0) >= (failure[measure] ?? Infinity));
+    }
   }
 }

@@ -28,16 +28,19 @@ export class Score {
     return this.online ? down + up - this.run : this.run;
   }
 
+  /** A bad round that `isExcused` is never the one that takes the link out. */
   record(
     good: boolean,
     failedTargets: number,
     { down, up, keepFailureInterval }: Pick<Tracking, "down" | "up" | "keepFailureInterval">,
+    isExcused: boolean = false,
   ): void {
     this.run = good === this.online ? 0 : this.run + 1;
     this.lost = good ? 0 : this.lost + failedTargets;
     if (this.online) {
       this.pause = good ? "intervalMs" : "failureIntervalMs";
       this.state = good ? "online" : "disconnecting";
+      if (isExcused) this.run = Math.min(this.run, down - 1);
       if (this.run >= down) this.set(false);
     } else if (good) {
       this.pause = "recoveryIntervalMs";

@@ -1,5 +1,5 @@
 import type { Samples } from "./quality.ts";
-import { canJudge, type Tracker, type TrackerParts } from "./tracker.ts";
+import type { Tracker, TrackerParts } from "./tracker.ts";
 
 interface Round {
   sentMs: number;
@@ -9,13 +9,15 @@ interface Round {
   cancels: (() => void)[];
 }
 
-/** A late reply still tells the round trip, so a probe is kept open past its timeout. */
-const lingerMs = 4000;
+/** A late reply still tells the round trip, and that the link works, so a probe is kept open past its timeout. */
+const lingerMs = { ping: 10_000, other: 4000 } as const;
 
 /** Rounds start on time and may overlap, so a slow link is probed as often as a fast one. */
 export class SteadyTracker implements Tracker {
   private readonly undecided: Round[] = [];
   private readonly lingering: Round[] = [];
+  /** The indexes of those that have answered a lingering probe since the last round was decided. */
+  private lateTargets = new Set<number>();
   private timer: NodeJS.Timeout | undefined;
   private lastSentMs = -Infinity;
 
@@ -42,12 +44,13 @@ export class SteadyTracker implements Tracker {
     prober.drain?.();
     this.decide();
     const nowMs = performance.now();
-    while (this.lingering[0] && nowMs - this.lingering[0].sentMs > lingerMs)
+    const keptMs = tracking.method === "ping" ? lingerMs.ping : lingerMs.other;
+    while (this.lingering[0] && nowMs - this.lingering[0].sentMs > keptMs)
       this.lingering.shift()?.cancels.forEach((cancel) => cancel());
     // Timers are good to a millisecond, and may come that much early.
     if (nowMs + 1 >= this.lastSentMs + record.pauseMs(tracking)) {
       this.lastSentMs = nowMs;
-      if (canJudge(this.parts)) this.sendRound(nowMs);
+      this.sendRound(nowMs);
     }
     this.schedule();
   }
@@ -83,6 +86,7 @@ export class SteadyTracker implements Tracker {
     const isFirst = samples.every((sample) => sample === undefined);
     samples[index] = roundTripMs;
     round.waiting--;
+    if (!this.undecided.includes(round)) this.lateTargets.add(round.samples.indexOf(samples));
     // The slowest answer that a round needs is the one that its timeout must allow for.
     if (isFirst && ++round.answeredTargets === tracking.reliability) record.roundTrip.record(roundTripMs);
     if (round.waiting > 0 || round !== this.undecided[0]) return;
@@ -100,7 +104,9 @@ export class SteadyTracker implements Tracker {
       this.parts.record.addRound(
         round.samples.map((samples) => [...samples]),
         this.parts.tracking,
+        this.lateTargets,
       );
+      this.lateTargets = new Set();
     }
   }
 }

@@ -16,8 +16,3 @@ export interface Tracker {
   hurry(): void;
   stop(): void;
 }
-
-/** While too few names resolve, a round could only fail, and would blame the link for DNS. */
-export function canJudge({ targets, tracking }: TrackerParts): boolean {
-  return targets.filter(({ address }) => address).length >= Math.min(tracking.reliability, targets.length);
-}

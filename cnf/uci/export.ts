@@ -86,10 +86,13 @@ function interfaceSection(
     recovery_loss: quality && Math.floor(quality.recovery.lossPercent ?? 100),
     flush_conntrack: ["disconnected", ...(failback ? ["connected"] : [])],
   });
+  const standard = completeTracking({ targets: [], method: tracking.method });
   const beyond = [
     tracking.pace === "steady" && "rounds that overlap",
     tracking.timeoutMs === undefined && "a timeout that follows the round trip",
-    tracking.port !== completeTracking({ targets: [], method: tracking.method }).port && `port ${tracking.port}`,
+    tracking.port !== standard.port && `port ${tracking.port}`,
+    tracking.flushAfterMs !== standard.flushAfterMs && `a flush after ${tracking.flushAfterMs} ms`,
+    tracking.flapHoldMs !== standard.flapHoldMs && `a hold of ${tracking.flapHoldMs} ms after a flap`,
     quality?.failure.jitterMs !== undefined && "a limit on jitter",
     metered && "slow probes on standby",
   ].filter(Boolean);

@@ -53,6 +53,12 @@ export class Uplink {
     );
   }
 
+  /** The router drops what this nftables expression matches, of all that the site sends. "" ends it. */
+  refuse(match: string): Promise<void> {
+    const rule = `iifname "${this.providerDevice}" ${match} drop`;
+    return this.setTable("refuse", match && `chain arriving { type filter hook prerouting priority 0; ${rule}; };`);
+  }
+
   /** Drops IP packets that are longer, both ways, and sends no ICMP error. */
   narrow(bytes: number): Promise<void> {
     const rules = ["iifname", "oifname"].map((side) => `${side} "${this.providerDevice}" meta length > ${bytes} drop;`);
@@ -69,14 +75,27 @@ export class Uplink {
     );
   }
 
-  /** Sets what is added to the IPv4 round trip. It is done in user space, as a kernel may lack netem. */
-  async delay(roundTripMs: number): Promise<void> {
+  /** A modem with a slow line and a long queue, in one direction. It needs `delay` first. */
+  async queue(direction: (typeof directions)[number], rateKbps: number, queueMs: number): Promise<void> {
+    const device = direction === "outbound" ? `a${this.providerDevice}` : this.providerDevice;
+    const shape = ["rate", `${rateKbps}kbit`, "burst", "10kb", "latency", `${queueMs}ms`];
+    await this.internet.run("tc", "qdisc", "replace", "dev", device, "root", "tbf", ...shape);
+  }
+
+  /** Loses this share of the frames each way, in bursts of this mean length. It needs `delay` first. */
+  async loseInBursts(percent: number, burstFrames: number): Promise<void> {
+    await this.tuneDelayLine(`loss ${percent}`);
+    await this.tuneDelayLine(`lostburst ${burstFrames}`);
+  }
+
+  /**
+   * Sets what is added to the IPv4 round trip, give or take `jitterMs`. It is done in user space, as a kernel may lack
+   * netem.
+   */
+  async delay(roundTripMs: number, jitterMs: number = 0): Promise<void> {
     const { internet, providerDevice } = this;
-    if (this.delayControl) {
-      const input = `delay ${roundTripMs / 2}\nlogout\n`;
-      await internet.start(["socat", "-", `UNIX-CONNECT:${this.delayControl}`], { input }).prints(/1000 Success/);
-      return;
-    }
+    const eachWay = `${roundTripMs / 2}${jitterMs > 0 ? `+${jitterMs / 2}` : ""}`;
+    if (this.delayControl) return this.tuneDelayLine(`delay ${eachWay}`);
     const [near, far, bridge] = ["a", "b", "c"].map((end) => `${end}${providerDevice}`) as [string, string, string];
     const hub = join(internet.lab.folder, near);
     await internet.ip(
@@ -93,7 +112,7 @@ export class Uplink {
     internet.start(["sh", "-c", `sleep infinity | vde_switch --hub --tap ${near} --sock "$0"`, hub]);
     await until("the hub", () => existsSync(join(hub, "ctl")));
     this.delayControl = `${hub}.control`;
-    const line = `wirefilter -v "$0":tap://${far} -d ${roundTripMs / 2} -M "$1"`;
+    const line = `wirefilter -v "$0":tap://${far} -d ${eachWay} -M "$1"`;
     internet.start(["sh", "-c", `sleep infinity | ${line}`, hub, this.delayControl]);
     await until("the delay line", async () => (await internet.run("ip", "link", "show", far)).includes("LOWER_UP"));
   }
@@ -111,8 +130,14 @@ export class Uplink {
     );
   }
 
+  private async tuneDelayLine(command: string): Promise<void> {
+    const control = ["socat", "-", `UNIX-CONNECT:${this.delayControl ?? ""}`];
+    await this.internet.start(control, { input: `${command}\nlogout\n` }).prints(/1000 Success/);
+  }
+
   private element(direction: (typeof directions)[number]): string {
-    return `element inet faults ${direction} { "${this.providerDevice}" }`;
+    // With a delay, the router is on the far end of the delay line.
+    return `element inet faults ${direction} { "${this.providerDevice}", "b${this.providerDevice}" }`;
   }
 
   private setTable(purpose: string, chains: string): Promise<void> {

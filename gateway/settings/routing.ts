@@ -3,6 +3,7 @@ import * as z from "zod";
 import type { RoutingIntent } from "../../cnf/intent.ts";
 import * as match from "../../cnf/match/fields.ts";
 import { verdicts } from "../../cnf/model.ts";
+import { longestHoldMs } from "../../cnf/tracking/damping.ts";
 import { probeMethods, type QualityLimits, type Thresholds } from "../../cnf/tracking/options.ts";
 import { setEntries, targets, trackRanges } from "../../cnf/uci/schemas.ts";
 import * as field from "../../native/values/fields.ts";
@@ -57,6 +58,8 @@ export const track = z.object({
   keepFailureInterval: z.boolean().optional(),
   down: trackRanges.rounds.optional(),
   up: trackRanges.rounds.optional(),
+  flushAfterMs: field.wholeNumber(0, 3_600_000).optional(),
+  flapHoldMs: field.wholeNumber(0, longestHoldMs).optional(),
   initialState: z.enum(["online", "offline"]).optional(),
   size: trackRanges.size.optional(),
   ttl: trackRanges.ttl.optional(),

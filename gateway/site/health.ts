@@ -4,7 +4,8 @@ import { wanMark } from "../../cnf/routing/numbers.ts";
 import { planPolicies, policiesInUse, type WanHealth } from "../../cnf/routing/policy.ts";
 import { routedFamilies } from "../../cnf/routing/plan-tables.ts";
 import { wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
-import { presumedHealth, type Monitor, type WatchedLink } from "../../cnf/tracking/monitor.ts";
+import type { WatchedLink } from "../../cnf/tracking/link.ts";
+import { presumedHealth, type Monitor } from "../../cnf/tracking/monitor.ts";
 import type { Steering } from "../../native/converge/state.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import { hostOf } from "../../native/values/address.ts";
@@ -18,7 +19,15 @@ export function healthOf(monitor: Monitor | undefined, network: Network): WanHea
   return (wan) => monitor?.health(wanKey(wan)) ?? presumedHealth(whyUnusable(wan, network) === undefined, wan.tracking);
 }
 
-function wanBinding(wan: NumberedWan, { claim }: Site, network: Network): Binding | undefined {
+/** For placing paths. A fault beyond the next hop is told by the paths, which must go on trying the WAN to end it. */
+export function withoutFaultsBeyond(health: WanHealth): WanHealth {
+  return (wan) => {
+    const own = health(wan);
+    return own.faultBeyond ? { ...own, online: !own.isHeld, faultBeyond: undefined } : own;
+  };
+}
+
+export function wanBinding(wan: NumberedWan, { claim }: Site, network: Network): Binding | undefined {
   const live = network.devices.get(wan.device);
   const [prefix] = prefixesOf(live, wan.family);
   if (!live || !prefix || whyUnusable(wan, network)) return undefined;
@@ -37,6 +46,7 @@ export function watchedLinks(site: Site, network: Network): WatchedLink[] {
   return site.multiWan.wans.map((wan) => ({
     key: wanKey(wan),
     binding: wanBinding(wan, site, network),
+    nextHop: wan.nextHop,
     tracking: wan.tracking,
     thresholds: policies.flatMap(({ members, thresholds }) =>
       thresholds && members.some((member) => member.wan === wan) ? [thresholds] : [],

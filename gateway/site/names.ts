@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Address } from "../../native/values/address.ts";
 import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
+import { isTargetKey } from "../store/links.ts";
 import type { StateFile } from "../store/state-file.ts";
 import { lookUp, usualWayOut, type WayOut } from "./lookup.ts";
 
@@ -51,7 +52,7 @@ export class Names {
     );
     for (const [name, { timer }] of former) if (!this.entries.has(name)) clearTimeout(timer);
     for (const [name, entry] of this.entries) if (!former.has(name)) void this.refresh(entry);
-    this.file.save(new Map([...this.found].filter(([name]) => this.entries.has(name))));
+    this.file.save(new Map([...this.found].filter(([name]) => this.entries.has(name) || isTargetKey(name))));
   }
 
   /** For when a peer has stopped answering, which may be because it has moved. */

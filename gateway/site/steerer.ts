@@ -1,12 +1,10 @@
 import type { NumberedWan } from "../../cnf/model.ts";
-import { departures, occupancyOf, type Occupancy } from "../../cnf/routing/departures.ts";
 import { activeWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
-import { Monitor, presumedHealth } from "../../cnf/tracking/monitor.ts";
+import { Monitor } from "../../cnf/tracking/monitor.ts";
 import { runWrites, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
-import { forgetConnections } from "../../native/netlink/conntrack.ts";
-import { flushSets } from "../../native/nftables/program.ts";
+import type { Address } from "../../native/values/address.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import { Pilots } from "../paths/pilots.ts";
@@ -14,10 +12,12 @@ import { uplinksOf } from "../paths/uplinks.ts";
 import type { Path } from "../slices/model.ts";
 import type { Heading } from "../slices/steering.ts";
 import type { Store } from "../store/store.ts";
-import { healthOf, planSteering, watchedLinks } from "./health.ts";
+import { Flusher } from "./flusher.ts";
+import { healthOf, planSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
 import type { SiteKernel } from "./kernel.ts";
 import { Loop } from "./loop.ts";
 import type { Site } from "./site.ts";
+import { WanEvidence } from "./wan-evidence.ts";
 
 export interface SteererParts {
   kernel: SiteKernel;
@@ -26,6 +26,8 @@ export interface SteererParts {
   isRetiring: (path: Path) => boolean;
   /** The site whose guards stand, and the network as last read. */
   applied(): { site: Site; network: Network } | undefined;
+  /** The settings', for the names of probe targets. */
+  nameservers?: () => readonly Address[];
   onRepair: (entry: PlanEntry) => void;
   /** A write has failed, after a round in which none did. Only a pass tries again. */
   onRefused(): void;
@@ -39,29 +41,30 @@ export class Steerer {
   readonly monitor: Monitor;
   readonly pilots: Pilots;
   private readonly ledger: Ledger;
-  private occupancy: Occupancy | undefined;
-  private earlyFlushes: Write[] = [];
+  private readonly evidence: WanEvidence;
+  private readonly flusher = new Flusher(() => this.loop.request());
 
   constructor(private readonly parts: SteererParts) {
     const { kernel, tunnels, store, isRetiring } = parts;
     this.ledger = new Ledger(parts.onRepair);
     const onChange = (): void => this.loop.request();
-    // A restart must not send traffic back to the WANs that were failing.
-    this.monitor = new Monitor(onChange, store.failingWans.value);
     this.pilots = new Pilots({ socket: kernel.socket, tunnels, keys: store.keys, isRetiring, onChange });
+    const nameservers = (): readonly Address[] => parts.nameservers?.() ?? [];
+    this.evidence = new WanEvidence({ pilots: this.pilots, names: store.names, nameservers, onChange });
+    // A restart must not send traffic back to the WANs that were failing.
+    this.monitor = new Monitor(this.evidence, onChange, store.failingWans.value);
   }
 
-  /**
-   * nft takes some 10 ms to exit after its transaction has taken effect, and traffic need not wait for that.
-   * The commit may be another program's, so the same connections are flushed once more when nft has ended.
-   */
+  /** Some nftables transaction has taken effect. */
   onCommit(): void {
-    void runWrites(this.earlyFlushes.splice(0));
+    this.flusher.onCommit();
   }
 
   async stop(): Promise<void> {
     await this.loop.stop();
+    await this.flusher.stop();
     this.monitor.watch([]);
+    this.evidence.stop();
     this.pilots.stop();
   }
 
@@ -71,24 +74,20 @@ export class Steerer {
     if (!applied) return;
     const { site, network } = applied;
     const { claim, multiWan } = site;
+    this.evidence.follow(site, network);
     this.monitor.watch(watchedLinks(site, network));
     const health = healthOf(this.monitor, network);
     const roundTripMs = (wan: NumberedWan): number | undefined =>
       this.monitor.details(wanKey(wan))?.record.roundTrip.smoothedMs;
-    this.pilots.follow(site, network, uplinksOf(multiWan, site.roles.implicitUplinks[0], network, health, roundTripMs));
+    const [implicitUplink] = site.roles.implicitUplinks;
+    const uplinks = uplinksOf(multiWan, implicitUplink, network, withoutFaultsBeyond(health), roundTripMs);
+    this.pilots.follow(site, network, uplinks);
     const { headings } = this.pilots;
     const steering = planSteering(site, network, health, headings);
-    const occupancy = occupancyOf(multiWan, claim, health);
-    // Before this run, connections may have been put on any WAN.
-    const before =
-      this.occupancy ??
-      occupancyOf(multiWan, claim, (wan) => ({ ...presumedHealth(true, wan.tracking), online: true }));
-    const { marks, stickySets } = departures(before, occupancy, claim);
-    const flushes: Write[] = marks.map((mark) => () => forgetConnections(mark));
     this.restMeteredWans(site, health, headings);
 
     let writes: Write[] = [];
-    this.earlyFlushes = [...flushes];
+    this.flusher.prepare({ multiWan, claim, health }, network);
     const compare = (): void => {
       const { routing, policies } = kernel.compareSteering(claim, network, steering);
       this.ledger.open([...routing.entries, ...policies.entries]);
@@ -97,12 +96,11 @@ export class Steerer {
     };
     const failures = await runWrites([compare]);
     failures.push(...(await runWrites(this.ledger.booking(writes))));
-    this.earlyFlushes = [];
     // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
-    if (failures.length === 0)
-      failures.push(...(await runWrites([...flushes, () => flushSets(claim.nftTable, stickySets)])));
-    if (failures.length === 0) this.occupancy = occupancy;
-    else if (this.failures.length === 0) this.parts.onRefused();
+    if (failures.length === 0) await this.flusher.flush();
+    else this.flusher.abandon();
+    failures.push(...this.flusher.failures);
+    if (failures.length > 0 && this.failures.length === 0) this.parts.onRefused();
     this.failures = failures;
     store.failingWans.save(multiWan.wans.filter((wan) => health(wan).usable && !health(wan).online).map(wanKey));
     this.pilots.save();

@@ -1,7 +1,9 @@
-import type { MultiWan, NumberedWan, Policy } from "../../cnf/model.ts";
+import type { LinkHealth, MultiWan, NumberedWan, Policy } from "../../cnf/model.ts";
 import { activeMembers, activeWans, policiesInUse, type WanHealth } from "../../cnf/routing/policy.ts";
 import { wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
+import type { Link } from "../../cnf/tracking/link.ts";
 import type { Monitor } from "../../cnf/tracking/monitor.ts";
+import { families } from "../../native/values/address.ts";
 import { distinct } from "../../native/values/diff.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { PolicyStatus, TrackerStatus, WanStatus } from "./types.ts";
@@ -12,14 +14,16 @@ export function rounded(value: number): number {
 
 function roundTripMs(monitor: Monitor, key: string): number | undefined {
   const smoothedMs = monitor.details(key)?.record.roundTrip.smoothedMs;
-  return monitor.health(key)?.online && smoothedMs !== undefined ? rounded(smoothedMs) : undefined;
+  const { online, isHeld } = monitor.health(key) ?? {};
+  return (online || isHeld) && smoothedMs !== undefined ? rounded(smoothedMs) : undefined;
 }
 
 function trackerStatus(wan: NumberedWan, monitor: Monitor): TrackerStatus | undefined {
   const details = monitor.details(wanKey(wan));
   const { tracking } = wan;
   if (!details || !wan.enabled || tracking.targets.length === 0) return undefined;
-  const { score, targets, standby } = details.record;
+  const { score, standby } = details.record;
+  const targets = details.isFallingBack ? [] : details.record.targets;
   const quality = details.record.quality(tracking);
   return {
     state: score.state,
@@ -28,6 +32,8 @@ function trackerStatus(wan: NumberedWan, monitor: Monitor): TrackerStatus | unde
     lost: score.lost,
     turn: score.turn,
     standby,
+    flushAfterMs: tracking.flushAfterMs,
+    flapHoldMs: tracking.flapHoldMs,
     targets: tracking.targets.map((target, index) => ({
       target,
       state: details.unresolved.includes(target) ? "unresolved" : (targets[index] ?? "skipped"),
@@ -40,20 +46,53 @@ function trackerStatus(wan: NumberedWan, monitor: Monitor): TrackerStatus | unde
   };
 }
 
+function whyOffline(wan: NumberedWan, network: Network, link: Link | undefined, health: LinkHealth): string {
+  const silent = link?.isFallingBack ? "its next hop" : wan.tracking.targets.join(", ");
+  return (
+    whyUnusable(wan, network) ??
+    health.faultBy(wan.tracking.quality) ??
+    health.faultBeyond ??
+    (health.isHeld ? "it keeps failing, and has not worked for long enough yet" : `${silent} did not answer probes`)
+  );
+}
+
+function whyUnprobed(link: Link | undefined): string | undefined {
+  const reasons = {
+    socket: `could not ${link?.socketFault ?? ""}`,
+    names: "too few of its targets resolve",
+    "no-target": "it has no target and no next hop",
+    deaf: "its next hop has never answered, and the link has no ARP",
+  };
+  return link?.unprobed && reasons[link.unprobed];
+}
+
+/** Shown during a hold, and between the holds of a WAN that has flapped more than once. */
+function flappingOf(link: Link | undefined, { online, isHeld }: LinkHealth): WanStatus["flapping"] {
+  const { flaps = 0, holdMs = 0 } = link?.damping ?? {};
+  return isHeld || (flaps > 1 && !online && link?.record.absence !== "confirmed")
+    ? { flaps, holdMs, isHeld }
+    : undefined;
+}
+
 export function wanStatuses(multiWan: MultiWan, network: Network, monitor: Monitor, health: WanHealth): WanStatus[] {
   const active = activeWans(multiWan, health);
+  const used = policiesInUse(multiWan).map((policy) => ({
+    name: policy.name,
+    wans: families.flatMap((family) => activeMembers(multiWan, policy, family, health)).map(({ wan }) => wan),
+  }));
   return multiWan.wans.map((wan) => {
     const { name, device, nextHop, metric, weight, metered, tracking } = wan;
-    const { online } = health(wan);
-    const poor = health(wan).faultBy(tracking.quality);
+    const link = monitor.details(wanKey(wan));
+    const own = health(wan);
+    // A hold keeps traffic off a WAN only where there is another.
+    const hasNoOther = !multiWan.wans.some((other) => other.family === wan.family && health(other).online);
+    const online = own.online || (own.isHeld && !own.faultBeyond && hasNoOther);
     return {
       name,
       device,
       family: `ipv${wan.family}`,
       state: wan.enabled ? (online ? "online" : "offline") : "disabled",
-      reason: online
-        ? undefined
-        : (whyUnusable(wan, network) ?? poor ?? `${tracking.targets.join(", ")} did not answer probes`),
+      reason: online ? undefined : whyOffline(wan, network, link, own),
       nextHop,
       metric,
       weight,
@@ -61,6 +100,9 @@ export function wanStatuses(multiWan: MultiWan, network: Network, monitor: Monit
       active: active.includes(wan),
       targets: tracking.targets,
       rttMs: roundTripMs(monitor, wanKey(wan)),
+      policies: used.filter(({ wans }) => wans.includes(wan)).map((policy) => policy.name),
+      unprobed: whyUnprobed(link),
+      flapping: flappingOf(link, own),
       tracker: trackerStatus(wan, monitor),
     };
   });

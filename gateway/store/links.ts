@@ -1,6 +1,6 @@
 // The formats of health.json and names.json.
 import * as z from "zod";
-import type { Address } from "../../native/values/address.ts";
+import type { Address, Family } from "../../native/values/address.ts";
 import * as field from "../../native/values/fields.ts";
 import { mapOf, type Codec } from "./state-file.ts";
 
@@ -10,8 +10,28 @@ export const failingCodec: Codec<string[]> = {
   serialise: (failing) => ({ failing }),
 };
 
+const targetPrefix = "target/";
+
+/** A probe target's key among the names. No host name has a slash. */
+export function targetKey(name: string, family: Family): string {
+  return `${targetPrefix}ipv${family}/${name}`;
+}
+
+export function isTargetKey(key: string): boolean {
+  return key.startsWith(targetPrefix);
+}
+
+/** Targets have a field of their own, as `names` holds only IPv4 addresses. */
 export const namesCodec: Codec<ReadonlyMap<string, Address[]>> = {
   empty: new Map(),
-  schema: z.object({ names: mapOf(z.array(field.ipv4Address)) }).transform(({ names }) => names),
-  serialise: (names) => ({ names: Object.fromEntries(names) }),
+  schema: z
+    .object({ names: mapOf(z.array(field.ipv4Address)), targets: mapOf(z.array(field.address)).optional() })
+    .transform(({ names, targets = [] }) => new Map([...names, ...targets])),
+  serialise(all) {
+    const targets = [...all].filter(([key]) => isTargetKey(key));
+    return {
+      names: Object.fromEntries([...all].filter(([key]) => !isTargetKey(key))),
+      targets: targets.length > 0 ? Object.fromEntries(targets) : undefined,
+    };
+  },
 };

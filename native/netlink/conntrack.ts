@@ -1,16 +1,27 @@
 import { constants } from "node:os";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { putU32be } from "netlink/dist/structs.js";
+import { fromBytes, type Address } from "../values/address.ts";
 import type { Mark } from "../values/claim.ts";
 import { errnoOf } from "../values/failure.ts";
-import { attributes, NetlinkSocket, protocols } from "./socket.ts";
+import { decoder } from "./decoder.ts";
+import { field, fields } from "./fields.ts";
+import { attributes, NetlinkSocket, protocols, type Body } from "./socket.ts";
 
+const IPCTNL_MSG_CT_GET = 0x101;
 const IPCTNL_MSG_CT_DELETE = 0x102;
-const CTA = { status: 3, mark: 8, markMask: 21, statusMask: 26 } as const;
+const CTA = { originalTuple: 1, status: 3, mark: 8, id: 12, zone: 18, markMask: 21, statusMask: 26 } as const;
+const CTA_TUPLE = { addresses: 1, protocol: 2 } as const;
+const CTA_IP = { destination4: 2, destination6: 4 } as const;
+const CTA_PROTO_NUM = 1;
+const NLA_F_NESTED = 0x8000;
+/** Of `struct nfgenmsg`. */
+const headerBytes = 4;
 const statusBits = { seenReply: 0x2, sourceNat: 0x10, destinationNat: 0x20 } as const;
 
 function forget(what: string, ...filter: [type: number, value: number][]): void {
   const socket = new NetlinkSocket(protocols.netfilter);
-  const anyFamily = Buffer.alloc(4);
+  const anyFamily = Buffer.alloc(headerBytes);
   try {
     socket.request({
       operation: `forget ${what}`,
@@ -25,6 +36,74 @@ function forget(what: string, ...filter: [type: number, value: number][]): void 
 /** Forgets the tracked connections that carry this mark, so that their next packet is routed and translated anew. */
 export function forgetConnections({ value, mask }: Mark): void {
   forget(`connections marked 0x${value.toString(16)}`, [CTA.mark, value], [CTA.markMask, mask]);
+}
+
+export interface Connection {
+  /** The IP protocol's number. */
+  protocol: number;
+  hasSourceNat: boolean;
+  hasDestinationNat: boolean;
+  /** Where its first packet was sent, before any NAT. */
+  destination(): Address;
+}
+
+/** The body of the request that deletes a listed connection, if `isChosen` takes it. */
+const deletionOf = decoder((entry: Buffer, isChosen: (connection: Connection) => boolean): Body | undefined => {
+  const get = fields(entry, headerBytes);
+  const tuple = get(CTA.originalTuple);
+  const addresses = field(tuple, CTA_TUPLE.addresses);
+  const destination = field(addresses, CTA_IP.destination4) ?? field(addresses, CTA_IP.destination6);
+  // Without a tuple, the request would empty the whole table.
+  if (!tuple || !destination) return undefined;
+  const status = get(CTA.status)?.readUInt32BE() ?? 0;
+  const connection = {
+    protocol: field(field(tuple, CTA_TUPLE.protocol), CTA_PROTO_NUM)?.[0] ?? 0,
+    hasSourceNat: (status & statusBits.sourceNat) !== 0,
+    hasDestinationNat: (status & statusBits.destinationNat) !== 0,
+    destination: () => fromBytes(destination),
+  };
+  if (!isChosen(connection)) return undefined;
+  // The id spares a newer connection that has taken the same tuple meanwhile.
+  const identity = [CTA.zone, CTA.id].flatMap((type): [number, Buffer][] => {
+    const value = get(type);
+    return value ? [[type, value]] : [];
+  });
+  return [entry.subarray(0, headerBytes), attributes([CTA.originalTuple | NLA_F_NESTED, tuple], ...identity)];
+});
+
+/**
+ * Forgets those of the connections with this mark that `isChosen` takes. Only recent kernels can flush by more than
+ * the mark, so they are listed and deleted one by one. Other work runs after each part of the list, which is 32 KB.
+ */
+export async function forgetChosenConnections(
+  { value, mask }: Mark,
+  isChosen: (connection: Connection) => boolean,
+): Promise<void> {
+  const operation = `forget connections marked 0x${value.toString(16)}`;
+  const body = [Buffer.alloc(headerBytes), attributes([CTA.mark, putU32be(value)], [CTA.markMask, putU32be(mask)])];
+  const sockets: NetlinkSocket[] = [];
+  const open = (): NetlinkSocket => {
+    const socket = new NetlinkSocket(protocols.netfilter);
+    sockets.push(socket);
+    return socket;
+  };
+  try {
+    const deleter = open();
+    for (const part of open().dumpInParts({ operation, type: IPCTNL_MSG_CT_GET, body })) {
+      for (const entry of part) deleteUnlessGone(deleter, operation, deletionOf(entry, isChosen));
+      await nextTurn();
+    }
+  } finally {
+    for (const socket of sockets) socket.close();
+  }
+}
+
+function deleteUnlessGone(socket: NetlinkSocket, operation: string, body: Body | undefined): void {
+  try {
+    if (body) socket.request({ operation, type: IPCTNL_MSG_CT_DELETE, body });
+  } catch (error) {
+    if (errnoOf(error) !== constants.errno.ENOENT) throw error;
+  }
 }
 
 /**

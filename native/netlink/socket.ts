@@ -135,6 +135,21 @@ export class NetlinkSocket {
     this.dump({ ...request, sieve });
   }
 
+  /**
+   * Gives a long list a part at a time, so that the caller can let other work run in between. Use a socket of its own
+   * for this. Entries that come or go meanwhile may be missed.
+   */
+  *dumpInParts({ operation, type, body }: Omit<Request, "sieve">): Generator<Buffer[]> {
+    const flags = NLM_F_DUMP | NLM_F_REQUEST;
+    this.socket.send(Buffer.concat(formatMessage({ type, flags, seq: 1, port: 0, data: encode(body) })), kernelAddress);
+    for (let part = this.read(); part; part = this.read()) {
+      const end = part.find((reply) => reply.type <= messageTypes.done);
+      const error = end && errorIn(end, operation);
+      if (error) throw error;
+      yield part.filter((reply) => reply !== end).map(({ data }) => data);
+    }
+  }
+
   /** Use a socket of its own for this. `onLoss` means that the kernel dropped events. */
   subscribe(groups: readonly number[], onEvent: (event: NetlinkMessage) => void, onLoss: () => void): void {
     for (const group of groups) this.socket.setOption(SOL_NETLINK, options.addMembership, putU32(group));

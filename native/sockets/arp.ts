@@ -12,9 +12,13 @@ const macBytes = 6;
 const packetBytes = 28;
 
 /** `struct sockaddr_ll` */
+export function linkAddress(deviceIndex: number, ethernetType: Buffer, mac: Buffer = Buffer.alloc(macBytes)): Buffer {
+  const link = [putU16(AF_PACKET), ethernetType, putU32(deviceIndex), Buffer.from([0, 0, 0, macBytes])];
+  return Buffer.concat([...link, mac], 20);
+}
+
 export function broadcastOn(deviceIndex: number): Buffer {
-  const link = [putU16(AF_PACKET), ethernetTypeArp, putU32(deviceIndex), Buffer.from([0, 0, 0, macBytes])];
-  return Buffer.concat([...link, Buffer.alloc(macBytes, 0xff)], 20);
+  return linkAddress(deviceIndex, ethernetTypeArp, Buffer.alloc(macBytes, 0xff));
 }
 
 export function arpRequest(source: Binding["source"], target: Address): Buffer {
@@ -24,6 +28,8 @@ export function arpRequest(source: Binding["source"], target: Address): Buffer {
 
 /** Asks a neighbour for its MAC address, which it answers even if it drops every IP packet for itself. */
 export class ArpSocket {
+  /** From the latest reply to a request of this socket's. */
+  answeredBy: Buffer | undefined;
   private readonly socket: RawSocket;
   private readonly broadcast: Buffer;
   private readonly buffer = Buffer.alloc(64);
@@ -38,10 +44,12 @@ export class ArpSocket {
     });
   }
 
-  send(target: Address, _: string, onAnswer: () => void): () => void {
+  /** With `mac`, only that neighbour is asked, and the rest of the link is spared a broadcast. */
+  send(target: Address, _: string, onAnswer: () => void, mac?: Buffer): () => void {
+    const to = mac ? linkAddress(this.binding.deviceIndex, ethernetTypeArp, mac) : this.broadcast;
     const probe = { target, onAnswer };
     this.waiting.push(probe);
-    ignoringErrno(() => this.socket.send(arpRequest(this.binding.source, target), this.broadcast));
+    ignoringErrno(() => this.socket.send(arpRequest(this.binding.source, target), to));
     return () => (this.waiting = this.waiting.filter((other) => other !== probe));
   }
 
@@ -50,7 +58,9 @@ export class ArpSocket {
       if (packet.length < packetBytes || !packet.subarray(0, replyHead.length).equals(replyHead)) return;
       const from = fromBytes(packet.subarray(14, 18));
       const index = this.waiting.findLastIndex(({ target }) => target === from);
-      if (index >= 0) this.waiting.splice(index, 1)[0]?.onAnswer();
+      if (index < 0) return;
+      this.answeredBy = Buffer.from(packet.subarray(8, 8 + macBytes));
+      this.waiting.splice(index, 1)[0]?.onAnswer();
     });
   }
 

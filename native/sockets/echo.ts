@@ -14,7 +14,8 @@ const icmp = {
 export const echoHeaderBytes = 8;
 const tokenBytes = 8;
 
-function checksum(packet: Buffer): number {
+/** The Internet checksum (RFC 1071). */
+export function checksum(packet: Buffer): number {
   let sum = 0;
   for (let offset = 0; offset < packet.length; offset += 2)
     sum += ((packet[offset] ?? 0) << 8) + (packet[offset + 1] ?? 0);

@@ -39,7 +39,8 @@ export async function* failoverFigures(newLab) {
     ["gap, loss of carrier, 1,000 rules", "loseCarrier", {}, many, 50],
   ];
   for (const [title, fault, timers, more, targetMs] of cases) {
-    const wan = { track: { targets: beacon.ipv4, ...timers } };
+    // Cuts this close together are flaps, and the hold before each return would double. It has no part in any gap.
+    const wan = { track: { targets: beacon.ipv4, flapHoldMs: 0, ...timers } };
     site.configure({ wans: { net1: wan, net2: wan }, ...more });
     await afterPass(site);
     yield atMost(title, await repeat(cuts, () => gapMs(site, internet, fault)), "ms", targetMs);

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../../deploy/lab/until.ts";
 import { buildHub, namespaceObject, reportOf } from "../support/hub.ts";
 import { tunnelsOf } from "../support/lab.ts";
+import { withoutFlapHold } from "../support/multi-wan.ts";
 import { atMost } from "./figures.ts";
 
 const runs = 10;
@@ -16,6 +17,7 @@ export async function* hubFigures(newLab) {
     ...objects.filter(({ kind }) => kind === "WorkerSliceConfig"),
     namespaceObject("shop", { "kubeslice.io/slice": "red" }),
   );
+  withoutFlapHold(alpha);
   await alpha.start([...hubFlags, ...localFlags]);
   await bravo.start(hubFlags);
 

@@ -4,6 +4,7 @@ import { buildTwoSites, startSites } from "../../deploy/lab/topology.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { udpFlow } from "../support/flows.ts";
 import { newKeys, untilKeysChanged } from "../support/keys.ts";
+import { withoutFlapHold } from "../support/multi-wan.ts";
 import { addSettings, pathsOf, untilSettled } from "../support/paths.ts";
 import { clientOfUpstream } from "../support/upstream-site.ts";
 import { atMost, repeat } from "./figures.ts";
@@ -47,6 +48,7 @@ async function slicegates(lab, prepare) {
   const sites = await buildTwoSites(lab);
   // Cuts this close together are flaps, and the wait before each return would double. It has no part in any gap.
   for (const site of [sites.alpha, sites.bravo]) addSettings(site, { paths: { returnAfterMs: 0 } });
+  for (const site of [sites.alpha, sites.bravo]) withoutFlapHold(site);
   await prepare?.(sites);
   await startSites(sites.alpha, sites.bravo);
   const { alpha, bravo } = sites;
@@ -71,6 +73,7 @@ export async function* pathFigures(newLab) {
   yield* gapFigures("at the client, 100 ms apart", far.cutAt(far.bravo), 100, ["dropSilently"]);
 
   const sites = await buildTwoSites(await newLab());
+  withoutFlapHold(sites.bravo);
   const { app } = await clientOfUpstream(sites);
   const together = () =>
     sites.bravo.until(

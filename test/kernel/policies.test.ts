@@ -109,7 +109,8 @@ test("a sticky source stays on its WAN through edits and restarts, until its tim
       ?.length ?? 0;
   await site.wan("net1").dropSilently();
   await untilWans("offline,online");
-  t.deepEqual([await entries(1), await entries(2)], [0, first.filter((wan) => wan === "net2").length]);
+  await until("net1's entries to be flushed", async () => (await entries(1)) === 0);
+  t.is(await entries(2), first.filter((wan) => wan === "net2").length);
   await apply({ mwan3: base + sticky(1) });
   t.deepEqual([...new Set(await wansOf(calls))], ["net2"]);
   await site.wan("net1").restore();
@@ -164,7 +165,9 @@ test("a client that reconnects every 10 ms through a failback leaves nothing on 
   const interfaces = uciInterface("wan", "list flush_conntrack connected") + uciInterface("wanb");
   const rules = rule("own", "only_b", { proto: "tcp", dest_port: 81 }) + rule("all", "a_then_b", { sticky: 1 });
   const { site, untilWans } = await routingSite(t, { settings: named, mwan3: interfaces + members + policies + rules });
+  const atHome = await openFlow(site.lan.host, 80);
   await site.wan("net1").dropSilently();
+  await atHome.broken();
   await untilWans("offline,online");
   const otherPolicys = await openFlow(site.lan.host, 81);
   const untouched = await connectionsOn(site, "net2");

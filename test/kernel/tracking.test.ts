@@ -101,7 +101,13 @@ test("a target may be a name, and one that does not resolve is a problem and no 
   await site.start([], ["unshare", "--mount", "sh", "-ec", script, hosts]);
   await web.prints(/(HEAD beacon\.test\n){10}/);
   const status = await site.until("the name is unresolved", hasProblem("target-unresolved"));
-  t.deepEqual([status.wans.map(({ state }) => state), codes(status)], [["online", "online"], ["target-unresolved"]]);
+  t.deepEqual(
+    [status.wans.map(({ state }) => state), codes(status)],
+    [
+      ["online", "online"],
+      ["target-unresolved", "wan-unprobed"],
+    ],
+  );
   writeFileSync(hosts, `${beacon.ipv4} beacon.test later.test\n`);
   await site.until("it is probed", ({ wans, problems }) => wans[0].rttMs > 0 && problems.length === 0);
 

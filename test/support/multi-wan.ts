@@ -3,6 +3,7 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { writeWhole } from "../../deploy/lab/site.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { afterPass, oneSite, writeDocuments } from "./lab.ts";
+import { addSettings } from "./paths.ts";
 
 /** Tells each TCP client, and each UDP sender, the address that it is seen from. TCP then echoes. */
 const mirror = `
@@ -63,6 +64,13 @@ export async function connectionsOn(site, device) {
     "id",
   );
   return [...listing.matchAll(/ id=(\d+)/g)].map(([, id]) => id);
+}
+
+/** Cuts that follow each other closely are flaps, and the hold before each return would double. */
+export function withoutFlapHold(site) {
+  addSettings(site, ({ wans = {} }) => {
+    for (const wan of Object.values(wans)) wan.track = { ...wan.track, flapHoldMs: 0 };
+  });
 }
 
 export function uciInterface(name, more = "") {

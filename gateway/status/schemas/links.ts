@@ -38,6 +38,8 @@ export const trackerStatus = z
     lost: count,
     turn: count,
     standby: z.boolean().describe("Metered and unused, and so probed slowly."),
+    flushAfterMs: count.describe("How long it must stay away before its connections are flushed."),
+    flapHoldMs: count.describe("How long it must work after its first flap."),
     targets: z.array(z.object({ target: z.string(), state: z.enum(["up", "down", "skipped", "unresolved"]) })),
     quality: z.object({ lossPercent: z.number(), latencyMs: z.number(), jitterMs: z.number() }).optional(),
   })
@@ -57,6 +59,12 @@ export const wanStatus = z
     metered: z.boolean(),
     targets: z.array(z.string()),
     rttMs: z.number().optional(),
+    policies: z.array(z.string()).describe("The policies in use that send new connections here."),
+    unprobed: z.string().optional().describe("Why it cannot be probed as its settings ask."),
+    flapping: z
+      .object({ flaps: count, holdMs: count, isHeld: z.boolean() })
+      .optional()
+      .describe("It keeps failing, and must work for `holdMs` before traffic returns. `isHeld`: it is doing so now."),
     tracker: trackerStatus.optional(),
   })
   .describe("One address family of a WAN device.");

@@ -51,7 +51,7 @@ async function attach(site, siteIndex, sliceCount) {
     })),
     { name: "office", interface: "net3" },
   ]);
-  const wan = { uploadKbps: 100_000, track: { targets: [beacon.ipv4] } };
+  const wan = { uploadKbps: 100_000, track: { flapHoldMs: 0, targets: [beacon.ipv4] } };
   site.configure({
     wans: Object.fromEntries(site.uplinks.map(({ device }) => [device, wan])),
     // Cuts this close together are flaps, and the wait before each return would double. It has no part in any figure.

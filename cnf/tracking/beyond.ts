@@ -1,0 +1,85 @@
+import type { Absence } from "../model.ts";
+
+/** What has been seen of one WAN since the last review. */
+export interface Observation {
+  /** Something beyond the next hop has answered by it: a path, a peer's ping, or forwarded traffic. */
+  isAnswered: boolean;
+  /** Packets that tried to begin a connection by it. */
+  requests: number;
+  /** No probe shows that even the next hop handles IP. */
+  isUnverified: boolean;
+  /** No path is up on it, and some path is on another WAN. */
+  pathsAreElsewhere: boolean;
+  /** A path has failed on it, while the same gateway stayed up on another WAN. */
+  hasLostPath: boolean;
+  /** A peer that is pinged by this WAN and by another has answered by the other. */
+  peerAnswersElsewhere: boolean;
+}
+
+/** Longer than a stall. */
+const unansweredMs = 3000;
+const leastRequests = 3;
+const leastPeerAnswers = 5;
+/** Requests that are further apart have nothing to do with each other. */
+const requestGapMs = 10_000;
+/** By then a peer whose own WAN or address has died has brought a path back to this WAN. */
+const pathSearchMs = 10_000;
+/** With no traffic on the WAN, its return may show in nothing. So it is tried again, later each time. */
+const retryMs = { first: 30_000, longest: 300_000 } as const;
+
+/** Judges what lies beyond the next hop of a WAN whose probes do not go there. */
+export class Beyond {
+  /** Why new connections keep off the WAN, while they do. */
+  fault: string | undefined;
+  absence: Absence | undefined;
+  private requests = { count: 0, firstMs: 0, lastMs: -Infinity };
+  private peerAnswers = { count: 0, firstMs: 0 };
+  private pathLostMs: number | undefined;
+  private waitMs: number = retryMs.first;
+  private retryAtMs = 0;
+
+  review(seen: Observation, nowMs: number, flushAfterMs: number): void {
+    if (seen.isAnswered || !(seen.isUnverified || seen.pathsAreElsewhere || this.fault)) {
+      this.waitMs = seen.isAnswered ? retryMs.first : this.waitMs;
+      this.clear();
+      return;
+    }
+    this.note(seen, nowMs);
+    const { peerAnswers } = this;
+    if (seen.peerAnswersElsewhere && peerAnswers.count >= leastPeerAnswers) {
+      this.fault = "its paths are down, and a peer that answers by another WAN does not answer by this one";
+      this.absence = nowMs - peerAnswers.firstMs >= flushAfterMs ? "confirmed" : "suspected";
+      this.retryAtMs = nowMs + retryMs.first;
+    } else if (!this.fault) this.suspect(nowMs);
+    else if (nowMs >= this.retryAtMs) this.clear();
+  }
+
+  private note({ requests, hasLostPath, pathsAreElsewhere, peerAnswersElsewhere }: Observation, nowMs: number): void {
+    if (nowMs - this.requests.lastMs > requestGapMs) this.requests = { count: 0, firstMs: nowMs, lastMs: -Infinity };
+    if (requests > 0) this.requests = { ...this.requests, count: this.requests.count + requests, lastMs: nowMs };
+    if (hasLostPath) this.pathLostMs ??= nowMs;
+    if (!pathsAreElsewhere) this.pathLostMs = undefined;
+    if (peerAnswersElsewhere && this.peerAnswers.count++ === 0) this.peerAnswers.firstMs = nowMs;
+  }
+
+  /** These two are hints, and never end a TCP connection. */
+  private suspect(nowMs: number): void {
+    const { count, firstMs, lastMs } = this.requests;
+    if (count >= leastRequests && lastMs - firstMs >= unansweredMs)
+      this.fault = "nothing beyond its next hop has answered new connections";
+    else if (nowMs - (this.pathLostMs ?? Infinity) >= pathSearchMs)
+      this.fault = "its paths are down while those on another WAN work";
+    else return;
+    this.absence = "suspected";
+    this.retryAtMs = nowMs + this.waitMs;
+    this.waitMs = Math.min(retryMs.longest, 2 * this.waitMs);
+  }
+
+  private clear(): void {
+    this.fault = undefined;
+    this.absence = undefined;
+    this.requests.lastMs = -Infinity;
+    this.peerAnswers.count = 0;
+    this.pathLostMs = undefined;
+  }
+}
