@@ -4,6 +4,7 @@ import { Lab } from "../../deploy/lab/lab.ts";
 import { engineFigures } from "./engine/figures.ts";
 import { failoverFigures } from "./failover.ts";
 import { hubFigures } from "./hub.ts";
+import { lineFigures } from "./lines.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
 import { idleFigures, keyFigures, pathFigures } from "./paths.ts";
 import { podFigures } from "./pod.ts";
@@ -21,6 +22,7 @@ import { shapingFigures } from "./shaping.ts";
 
 const benchmarks = {
   failover: failoverFigures,
+  lines: lineFigures,
   probing: probingFigures,
   forwarding: forwardingFigures,
   hub: hubFigures,
