@@ -3,8 +3,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { buildTwoSites, startSites } from "../../deploy/lab/topology.ts";
 import { withoutFlapHold } from "../support/multi-wan.ts";
+import { addSettings } from "../support/paths.ts";
 
 const seconds = Number(process.env.LINES_SECONDS ?? 600);
+/** 0 flushes on a stall, to show that the benchmark can fail. */
+const flushAfterMs = process.env.LINES_FLUSH_AFTER_MS;
 const stall = { ms: 1500, everyMs: 15_000 };
 const port = 7300;
 /** Not a divisor of the stalls' period, so connections begin in every phase of it. */
@@ -76,6 +79,10 @@ async function prepare(lab, name) {
   const disturb = await lines[name](bravo.wan("net1"));
   // A hold would soon keep new connections off the line, and leave little to measure.
   withoutFlapHold(bravo);
+  if (flushAfterMs)
+    addSettings(bravo, ({ wans }) => {
+      wans.net1.track.flushAfterMs = Number(flushAfterMs);
+    });
   await startSites(alpha, bravo);
   for (const host of [internet, alpha.app.host])
     await host.start([process.execPath, "-e", echoServer]).prints(/listening/);
