@@ -147,7 +147,7 @@ export function planWanMarks(
   roles: Roles,
   claim: Claim,
   health: WanHealth,
-  network?: Network,
+  network: Network,
 ): Fragment {
   const { wans } = multiWan;
   if (routedFamilies(multiWan).length === 0) return {};

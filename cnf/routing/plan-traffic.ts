@@ -19,8 +19,8 @@ export function repliesChainName({ number }: NumberedWan): Nft {
 }
 
 /** The first is for new connections on their way out by the WAN, the second for all packets that it brings. */
-export function planTrafficChains(wan: NumberedWan, network: Network | undefined): Chain[] {
-  const connected = prefixesOf(network?.devices.get(wan.device), wan.family).map(networkOf);
+export function planTrafficChains(wan: NumberedWan, network: Network): Chain[] {
+  const connected = prefixesOf(network.devices.get(wan.device), wan.family).map(networkOf);
   const near = outermost([...connected, ...(wan.nextHop ? [prefixFrom(wan.nextHop)] : [])]);
   const isToFar = nft`oifname ${device(wan.device)} ${except(nft`${ip(wan.family)} daddr`, near)}`;
   const icmp = wan.family === 4 ? nft`icmp` : nft`ipv6-icmp`;

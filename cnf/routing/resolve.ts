@@ -12,6 +12,7 @@ import type { MemberIntent, PolicyIntent, Reference, RuleIntent } from "../inten
 import { hasPorts, protocolNumbers, type AddressSet, type Match } from "../match/match.ts";
 import { verdicts, type Member, type MultiWan, type NumberedWan, type Policy, type PolicyRule } from "../model.ts";
 import { mostFailbackPolicies, mostWans } from "./numbers.ts";
+import { memberlessPolicyProblems } from "./policy-problems.ts";
 import { resolveWans, wanKey, type WanInputs } from "./wans.ts";
 
 export interface MultiWanInputs extends WanInputs {
@@ -208,9 +209,11 @@ export function resolveMultiWan(
   const resolver = new Resolver(inputs, allocator);
   const [defaultPolicy, ...policies] = resolver.policies();
   const rules = resolver.rules(policies);
+  const multiWan = { wans: resolver.wans, defaultPolicy, policies, rules, bypassTables: inputs.intent.bypassTables };
+  const problems = [...inputs.names.problems, ...resolver.problems, ...memberlessPolicyProblems(multiWan)];
   return {
-    multiWan: { wans: resolver.wans, defaultPolicy, policies, rules, bypassTables: inputs.intent.bypassTables },
+    multiWan,
     // A member that several policies use is one mistake.
-    problems: distinct([...inputs.names.problems, ...resolver.problems], ({ message }) => message),
+    problems: distinct(problems, ({ message }) => message),
   };
 }

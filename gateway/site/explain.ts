@@ -195,10 +195,11 @@ class Journey {
     for (const { wan, metric } of policy.members.filter(
       (member) => member.wan.family === family && !shares.some(([used]) => used === member.wan),
     )) {
+      const { online, isHeld, faultBeyond } = health(wan);
       const unfit = health(wan).faultBy(policy.thresholds);
-      this.say(
-        `${wan.name} is not used: ${health(wan).online ? (unfit ?? `its metric is ${metric}`) : "it is offline"}.`,
-      );
+      const whyOut =
+        faultBeyond ?? (isHeld ? "it keeps failing, and has not worked for long enough yet" : "it is offline");
+      this.say(`${wan.name} is not used: ${online ? (unfit ?? `its metric is ${metric}`) : whyOut}.`);
     }
     const isPinned = (wan: NumberedWan): Promise<boolean> | false =>
       rule?.sticky !== undefined &&

@@ -120,7 +120,7 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
   const state = merge([
     planMainFirst(site, slices),
     planWanTables(multiWan, claim, network),
-    planWanMarks(multiWan, roles, claim, health),
+    planWanMarks(multiWan, roles, claim, health, network),
     { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
     planFirewall(site.firewall),
     planSliceRouting(slices, translations, context),

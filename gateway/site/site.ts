@@ -83,6 +83,8 @@ export interface Site extends Identity {
   wantedNames: WantedName[];
   /** Problems that only a daemon may report, as `check` does not see a hub. */
   daemonAdvice: Problem[];
+  /** Resolvers to ask through the WANs. */
+  nameservers: Address[];
   pathOptions: PathOptions;
   keyOptions: KeyOptions;
   problems: Problem[];
@@ -296,6 +298,7 @@ export function resolveSite(
     clusterNetworks: inputs.clusterNetworks,
     wantedNames: namesIn(slices, paths, inputs),
     daemonAdvice: daemonAdviceOn(inputs, slices),
+    nameservers: settings.nameservers,
     pathOptions: settings.paths,
     keyOptions: settings.keys,
     problems: [

@@ -4,7 +4,6 @@ import { wanKey } from "../../cnf/routing/wans.ts";
 import { Monitor } from "../../cnf/tracking/monitor.ts";
 import { runWrites, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
-import type { Address } from "../../native/values/address.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import { Pilots } from "../paths/pilots.ts";
@@ -26,8 +25,6 @@ export interface SteererParts {
   isRetiring: (path: Path) => boolean;
   /** The site whose guards stand, and the network as last read. */
   applied(): { site: Site; network: Network } | undefined;
-  /** The settings', for the names of probe targets. */
-  nameservers?: () => readonly Address[];
   onRepair: (entry: PlanEntry) => void;
   /** A write has failed, after a round in which none did. Only a pass tries again. */
   onRefused(): void;
@@ -49,8 +46,7 @@ export class Steerer {
     this.ledger = new Ledger(parts.onRepair);
     const onChange = (): void => this.loop.request();
     this.pilots = new Pilots({ socket: kernel.socket, tunnels, keys: store.keys, isRetiring, onChange });
-    const nameservers = (): readonly Address[] => parts.nameservers?.() ?? [];
-    this.evidence = new WanEvidence({ pilots: this.pilots, names: store.names, nameservers, onChange });
+    this.evidence = new WanEvidence({ pilots: this.pilots, names: store.names, onChange });
     // A restart must not send traffic back to the WANs that were failing.
     this.monitor = new Monitor(this.evidence, onChange, store.failingWans.value);
   }

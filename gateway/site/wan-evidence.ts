@@ -20,7 +20,6 @@ import { TargetNames, type TargetName } from "./target-names.ts";
 export interface WanEvidenceParts {
   pilots: Pilots;
   names: StateFile<ReadonlyMap<string, Address[]>>;
-  nameservers(): readonly Address[];
   /** A target's name has been tried, or has got an address. */
   onChange: () => void;
 }
@@ -34,7 +33,7 @@ export class WanEvidence implements LinkSources {
   private readonly names: TargetNames;
   private readonly paths: PathEvidence;
 
-  constructor(private readonly parts: WanEvidenceParts) {
+  constructor(parts: WanEvidenceParts) {
     this.names = new TargetNames(parts.names, (target) => this.lookUp(target), parts.onChange);
     this.paths = new PathEvidence(parts.pilots, (key) => this.bindingOf(key));
   }
@@ -97,6 +96,6 @@ export class WanEvidence implements LinkSources {
 
   private lookUp({ name, family }: TargetName): Promise<Address[]> {
     const wanAddresses = [...this.wans.keys()].flatMap((key) => this.bindingOf(key)?.source?.address ?? []);
-    return lookUpByAnyWan(name, family, wanAddresses, this.parts.nameservers());
+    return lookUpByAnyWan(name, family, wanAddresses, this.held?.site.nameservers ?? []);
   }
 }

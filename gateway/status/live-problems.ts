@@ -35,7 +35,11 @@ export function liveProblems(
   const degraded = policies.flatMap(({ name, members }) =>
     members.flatMap(({ wan, unfit }) =>
       unfit
-        ? problem("wan-degraded", { object: `Policy/${name}` }, `WAN ${wan} fails the policy's thresholds: ${unfit}.`)
+        ? problem(
+            "wan-degraded",
+            { object: `Policy/${name}` },
+            `WAN ${wan} fails the policy's thresholds: ${unfit}. Check the line with its provider, or raise the policy's thresholds.`,
+          )
         : [],
     ),
   );

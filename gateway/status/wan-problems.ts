@@ -1,5 +1,5 @@
 import type { NumberedWan } from "../../cnf/model.ts";
-import { memberlessPolicyProblems, policyWithoutWan } from "../../cnf/routing/policy-problems.ts";
+import { policyWithoutWan } from "../../cnf/routing/policy-problems.ts";
 import { policiesInUse } from "../../cnf/routing/policy.ts";
 import { hasWayOut } from "../../cnf/routing/wans.ts";
 import { families } from "../../native/values/address.ts";
@@ -76,14 +76,14 @@ function strandedPolicies({ multiWan }: Site, statuses: readonly WanStatus[]): P
 
 export function wanProblems(site: Site, statuses: readonly WanStatus[]): Problem[] {
   const { multiWan, roles } = site;
-  const policies = [...memberlessPolicyProblems(multiWan), ...strandedPolicies(site, statuses)];
-  // The site's own problems may have the first kind already, as `check` reports it.
-  const news = policies.filter(({ message }) => !site.problems.some((known) => known.message === message));
   if (multiWan.wans.length === 0 && roles.annotated.length > 0) {
     const message =
       "No annotated device has a next hop, so there is no WAN: tunnels use the default route, and nothing else " +
       "is forwarded out. To make a device a WAN, set wans.<device>.nextHop.";
-    return [problem("no-wan", { object: "Site" }, message), ...news];
+    return [problem("no-wan", { object: "Site" }, message)];
   }
-  return [...multiWan.wans.flatMap((wan, index) => problemsOf(wan, statuses[index])), ...news];
+  return [
+    ...multiWan.wans.flatMap((wan, index) => problemsOf(wan, statuses[index])),
+    ...strandedPolicies(site, statuses),
+  ];
 }

@@ -107,10 +107,25 @@ test("targets' names are resolved by a WAN that works, and are kept across a res
   await site.start([], wrapper);
   await untilJudged("up,down");
 
+  // The settings' resolver is asked in the place of the pod's.
+  await site.wan("net2").restore();
+  const listed = site.wan("net2").nextHop;
+  const named = internet.start([
+    "dnsmasq",
+    ...flags,
+    `--listen-address=${listed}`,
+    `--address=/example/${beacon.ipv4}`,
+  ]);
+  await named.prints(/started/);
+  const other = { track: { targets: "probe.example" } };
+  site.configure({ wans: { net1: other, net2: other }, nameservers: [listed] });
+  await site.until("the new name is probed", ({ wans }) =>
+    wans.every(({ tracker }) => tracker?.targets[0].target === "probe.example" && tracker.targets[0].state === "up"),
+  );
+
   // With no address at all, the next hop stands in.
   const unknown = { track: { targets: "other.test" } };
   site.configure({ wans: { net1: unknown, net2: unknown } });
-  await site.wan("net2").restore();
   await site.until("they are unprobed", (status) => hasProblem("wan-unprobed")(status) && status.wans[1].rttMs > 0);
   await site.wan("net1").dropSilently();
   t.regex((await untilState(site, "offline")).wans[0].reason, /its next hop did not answer/);

@@ -6,6 +6,7 @@ import { completeTracking } from "../../cnf/tracking/options.ts";
 import { LinkRecord } from "../../cnf/tracking/record.ts";
 import { TrafficMeter } from "../../cnf/tracking/traffic.ts";
 import { defaultClaim } from "../../native/values/claim.ts";
+import { cli, folderWith } from "../support/offline.ts";
 import test from "../support/serial.ts";
 
 const thresholds = { failure: { lossPercent: 2 }, recovery: { lossPercent: 1 } };
@@ -161,4 +162,22 @@ test("failback follows an outage or lasting poor quality, and neither a stall, a
 test("a WAN that is held after a flap is used when no other is left", (t) => {
   const used = (step) => activeMembers(multiWan, policy, 4, healthOf(step)).map(({ wan }) => wan.device);
   t.deepEqual([used("held proven"), used("held away"), used("away held")], [["net2"], ["net1"], ["net2"]]);
+});
+
+test("check reports a policy in use whose files leave it no WAN, and no policy that may have one", (t) => {
+  const reported = (wans, members) => {
+    const policies = { used: { members }, unused: { members: [] } };
+    const settings = JSON.stringify({ wans, policies, rules: [{ protocol: "tcp", policy: "used" }] });
+    const folder = folderWith(t, { "settings.yaml": settings });
+    const { status, stdout } = cli(["check", "--json", "--config", `${folder}/settings.yaml`]);
+    return [
+      status,
+      ...JSON.parse(stdout).problems.flatMap(({ code, object }) => (code === "policy-without-wan" ? object : [])),
+    ];
+  };
+  const off = { enabled: false };
+  t.deepEqual(reported({ net1: off, net2: {} }, [{ wan: "net1" }]), [1, "Policy/used"]);
+  t.deepEqual(reported({ net1: off }, [{ wan: "net1" }]), [1, "Policy/(by metric)", "Policy/used"]);
+  // Only the running host shows whether net2 has an address and a next hop in that family.
+  t.deepEqual(reported({ net1: off, net2: {} }, [{ wan: "net1" }, { wan: "net2", family: "ipv6" }]), [0]);
 });
