@@ -3,6 +3,8 @@
 
 /** What every IPv4 host takes. */
 export const leastMtu = 576;
+/** The search takes this to pass untried, as a path that is up carries its probes. */
+const floorBytes = 256;
 const precisionBytes = 8;
 /** Losses in a row, each beside a small probe that got through, before a size is blamed. */
 const triesToFail = 4;
@@ -21,9 +23,9 @@ async function passes(trial: Trial, bytes: number): Promise<boolean | undefined>
 
 /** Undefined if the path was in no state to tell. */
 export async function searchMtu(trial: Trial, most: number, former: number): Promise<number | undefined> {
-  let [fits, tooLarge] = [leastMtu, most + 1];
+  let [fits, tooLarge] = [floorBytes, most + 1];
   // Usually nothing has changed, which these few show.
-  const guesses = [most, former, former + precisionBytes];
+  const guesses = [most, former, former + precisionBytes, leastMtu];
   while (fits < most && (tooLarge > most || tooLarge - fits > precisionBytes)) {
     const bytes = guesses.find((guess) => guess > fits && guess < tooLarge) ?? Math.floor((fits + tooLarge) / 2);
     const outcome = await passes(trial, bytes);

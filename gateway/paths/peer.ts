@@ -1,4 +1,5 @@
 import { decodeReport, type PathReport, type Report } from "./report.ts";
+import { Twins } from "./twins.ts";
 
 /** `stock` is any peer that answers probes and sends no reports. */
 export type PeerKind = "slicegate" | "stock";
@@ -13,6 +14,7 @@ const reportLifeMs = 30_000;
 /** What is known of a gateway's other end. */
 export class Peer {
   kind: PeerKind | undefined;
+  readonly twins = new Twins();
   private latest: { report: Report; serial: number; heardMs: number } | undefined;
   private anyHeardMs = -Infinity;
 
@@ -20,7 +22,10 @@ export class Peer {
   hear(payload: Buffer, nowMs: number): boolean {
     const decoded = decodeReport(payload);
     if (!decoded) return false;
-    const { latest } = this;
+    const instance = decoded.report.sender?.instance;
+    // Two instances count their serials apart.
+    const latest = this.latest?.report.sender?.instance === instance ? this.latest : undefined;
+    this.twins.hear(instance, nowMs);
     this.kind = "slicegate";
     this.anyHeardMs = nowMs;
     const lead = latest ? (decoded.serial - latest.serial) & 0xffff : 1;
@@ -36,6 +41,12 @@ export class Peer {
 
   report(nowMs: number): Report | undefined {
     return this.latest && nowMs - this.latest.heardMs < reportLifeMs ? this.latest.report : undefined;
+  }
+
+  /** Which end has two daemons with one Secret, if either has. */
+  duplicate(nowMs: number): "peer" | "local" | undefined {
+    if (this.twins.areHeard(nowMs)) return "peer";
+    return this.report(nowMs)?.sender?.hearsTwins ? "local" : undefined;
   }
 
   /** Old news will do for what seldom changes. */

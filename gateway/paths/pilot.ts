@@ -1,16 +1,20 @@
+import { randomInt } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import type { PacketCounts } from "../../native/netlink/counters.ts";
 import type { Network } from "../../native/values/network.ts";
 import { pairIdOf, type Keyring } from "../credentials/keyring.ts";
 import type { TunnelReport } from "../engines/engine.ts";
 import type { Path } from "../slices/model.ts";
+import { comparePaths } from "./comparison.ts";
 import { Course } from "./course.ts";
+import { Detour, detourContext } from "./detour.ts";
 import { KeyChange, type KeyContext } from "./key-change.ts";
 import { pacedFor, type PathOptions } from "./options.ts";
 import { PathWatch, type QueueState } from "./path-watch.ts";
 import { pathIn, Peer } from "./peer.ts";
 import type { Choices, Situation } from "./placement.ts";
-import { encodeReport, standings, type Report } from "./report.ts";
+import { bestPath, gatewayMtu, lastResort } from "./ranking.ts";
+import { encodeReport, instanceCount, type Report } from "./report.ts";
 import type { Uplink, Uplinks } from "./uplinks.ts";
 
 /** What all of a site's pilots share. */
@@ -27,6 +31,7 @@ export interface PilotHost {
   /** The hub has asked for traffic to leave it. */
   isRetiring(path: Path): boolean;
   queues(path: Path, uplink: Uplink | undefined): QueueState;
+  socketMark(path: Path): number;
   /** Something has happened between two ticks. */
   onNews(): void;
 }
@@ -40,8 +45,6 @@ interface Errand {
 
 /** Beside two round trips: for what is queued at either end. */
 const drainMs = 100;
-/** Keeps traffic from going to and fro between paths that are all down. */
-const stayMs = 200;
 /** With nothing to do and nothing but probes passing, it still looks this often for what only time brings. */
 const restMs = 1000;
 
@@ -59,6 +62,9 @@ export class Pilot {
   /** Something has happened since the last review. */
   hasNews = false;
   readonly peer = new Peer();
+  /** Only for a client whose paths all share a WAN. */
+  detour: Detour | undefined;
+  private readonly instance = randomInt(instanceCount);
   private readonly keys: KeyChange;
   /** The last path that was active and up. */
   private carrier: Course | undefined;
@@ -75,9 +81,8 @@ export class Pilot {
     this.keys = new KeyChange(ring);
   }
 
-  /** The least of the paths', so that a connection that began on one fits the others. */
   get mtu(): number {
-    return Math.min(...this.courses.map(({ watch, path }) => Math.min(path.mtu, watch.foundMtu ?? path.mtu)));
+    return gatewayMtu(this.courses, this.active);
   }
 
   follow(paths: readonly Path[], around: Surroundings, nowMs: number): void {
@@ -131,6 +136,7 @@ export class Pilot {
     // By the time that the path is given up, it is known whether the others work.
     if (this.active?.watch.isBusy(nowMs) && this.active.watch.liveness.isInDoubt(nowMs)) this.hurry(nowMs);
     if (this.courses.some(({ watch }) => watch.isSwamped(nowMs))) this.hurry(nowMs);
+    this.compare(nowMs);
 
     for (const course of this.courses.filter(({ path }) => path.pairing.role === "Client"))
       this.place(course, nowMs, (situation) => course.placement.review(nowMs, this.choicesOf(course), situation));
@@ -145,17 +151,18 @@ export class Pilot {
     const isContent = courses.every((course) => course.standing(nowMs) === "good");
     this.restUntilMs = isContent ? nowMs + restMs : 0;
     const states = courses.map(
-      (course) => `${course.standing(nowMs)} ${course.placement.moves} ${course.isRestarting}`,
+      (course) =>
+        `${course.standing(nowMs)} ${course.placement.moves} ${course.isRestarting} ${course.isAvoidedAtEitherEnd} ${course.defect?.kind ?? ""}`,
     );
-    this.decided = [this.active?.path.port, this.mtu, this.peer.kind, ring.older.length, ...states].join();
+    const troubles = [ring.older.length, this.peer.duplicate(nowMs), this.detour?.avoided.length];
+    this.decided = [this.active?.path.port, this.mtu, this.peer.kind, ...troubles, ...states].join();
     return this.decided !== decided;
   }
 
   probe(nowMs: number): void {
-    const isMetered = (course: Course): boolean =>
-      this.isMetered(course) || pathIn(this.peer.lastReport, course.path.port)?.metered === true;
     // Word of a carrier's return can come after the carrier. A path that rose meanwhile would fall again, as a flap.
-    for (const course of this.courses) if (!this.isCutOff(course)) course.watch.probe(nowMs, isMetered(course));
+    for (const course of this.courses)
+      if (!this.isCutOff(course)) course.watch.probe(nowMs, this.isMeteredAtEitherEnd(course));
   }
 
   private newCourse(path: Path): Course {
@@ -166,6 +173,7 @@ export class Pilot {
         onNews: () => this.onNews(),
         isPeerLoaded: () => course.told?.loaded === true,
         queues: () => this.host.queues(course.path, this.uplinkOf(course)),
+        socketMark: () => this.host.socketMark(course.path),
       }),
     );
     return course;
@@ -187,6 +195,10 @@ export class Pilot {
     return this.uplinkOf(course)?.wan?.metered === true;
   }
 
+  private isMeteredAtEitherEnd(course: Course): boolean {
+    return this.isMetered(course) || pathIn(this.peer.lastReport, course.path.port)?.metered === true;
+  }
+
   private isCutOff(course: Course): boolean {
     return this.uplinkOf(course)?.isUsable === false;
   }
@@ -201,6 +213,7 @@ export class Pilot {
     const device = course.tunnel.state === "connected" ? this.around.network.devices.get(path.device) : undefined;
     watch.connect(device?.index, nowMs);
     watch.observe(counts, nowMs, course.told !== undefined && course.isUp);
+    course.followWay(this.around.uplinks);
     if (watch.isUp && this.isCutOff(course)) watch.fall(nowMs, true);
     const { upSinceMs } = watch.liveness;
     if (upSinceMs !== undefined) this.peer.reckon(watch.connectedMs, upSinceMs, nowMs);
@@ -215,8 +228,41 @@ export class Pilot {
       if (watch.isUp && watch.liveness.isInDoubt(nowMs)) watch.fall(nowMs, true);
   }
 
+  private compare(nowMs: number): void {
+    const { courses } = this;
+    const candidates = courses
+      .filter(({ isUp }) => isUp)
+      .map((course) => {
+        const { watch } = course;
+        const {
+          loss,
+          mtu,
+          narrowness,
+          liveness: { roundTripMs },
+        } = watch;
+        return {
+          course,
+          loss,
+          mtu,
+          narrowness,
+          roundTripMs,
+          isMetered: this.isMeteredAtEitherEnd(course),
+          isBusy: watch.isBusy(nowMs),
+        };
+      });
+    const { avoided, examined } = comparePaths(candidates, nowMs);
+    for (const course of courses) course.isAvoided = avoided.some((one) => one.course === course);
+    for (const { course } of examined) course.watch.examine(nowMs);
+
+    const sharesWan =
+      courses[0]?.path.pairing.role === "Client" && (courses.length === 1 || this.peer.kind === "stock");
+    this.detour = sharesWan ? (this.detour ?? new Detour()) : undefined;
+    this.detour?.review(detourContext(courses, this.around.uplinks), nowMs);
+  }
+
   private choicesOf(course: Course): Choices {
-    return course.choices(this.around.uplinks, this.peer.kind === "stock", this.peer.lastReport?.wanReturns);
+    const { kind, lastReport } = this.peer;
+    return course.choices(this.around.uplinks, kind === "stock", lastReport?.wanReturns, this.detour?.wanted);
   }
 
   private coverOf(course: Course): Course[] {
@@ -310,24 +356,12 @@ export class Pilot {
       course.isLeaving = course === this.drain?.course || this.host.isRetiring(course.path);
   }
 
-  /** Both ends rank the paths by the same figures, and so choose the same. */
   private chooseActive(nowMs: number): void {
-    const rank = (course: Course): number => standings.indexOf(course.standing(nowMs));
-    const cost = (course: Course): number => (this.uplinkOf(course)?.cost ?? 0) + (course.told?.cost ?? 0);
-    const [best] = this.courses
-      .filter(({ isUp }) => isUp)
-      .sort((one, other) => rank(one) - rank(other) || cost(one) - cost(other));
-    this.active = best ?? this.lastResort();
+    const best = bestPath(this.courses, this.around.uplinks, nowMs);
+    this.active = best ?? lastResort(this.courses, this.active);
     if (!best) return;
     if (this.carrier !== best && this.carrier?.hasFailed(nowMs)) this.failovers++;
     this.carrier = best;
-  }
-
-  /** With no path up, traffic takes one that something still comes by: the peer may just not answer probes. */
-  private lastResort(): Course | undefined {
-    const connected = this.courses.filter(({ watch }) => watch.isConnected);
-    const heardMs = (course: Course): number => course.watch.liveness.heardMs + (course === this.active ? stayMs : 0);
-    return connected.sort((one, other) => heardMs(other) - heardMs(one))[0];
   }
 
   private tell(nowMs: number): void {
@@ -340,11 +374,12 @@ export class Pilot {
         active: course === this.active,
         // A path that is down tries one WAN after another, which is no news to the peer.
         metered: course.isUp && this.isMetered(course),
-        cost: course.isUp ? (this.uplinkOf(course)?.cost ?? 0) : 0,
+        cost: course.isUp ? course.ownCost(this.around.uplinks) : 0,
         loaded: course.watch.isLoaded(nowMs),
         swamped: course.watch.isSwamped(nowMs),
         oldKeys: this.ring.setOf(course.path.port) !== this.ring.newest,
       })),
+      sender: { instance: this.instance, hearsTwins: this.peer.twins.areHeard(nowMs) },
     };
     if (encodeReport(report, this.said.serial).equals(this.said.payload)) return;
     const serial = this.said.serial + 1;

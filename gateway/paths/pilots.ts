@@ -45,6 +45,7 @@ export class Pilots {
     tunnelReport: ({ key }) => this.parts.tunnels.report(key),
     isRetiring: (path) => this.parts.isRetiring(path),
     queues: (path, uplink) => this.queues(path, uplink),
+    socketMark: (path) => (this.held ? pathMark(this.held.site.claim, path).value : 0),
     onNews: () => this.offBeat.ringBy(0),
   };
 

@@ -17,6 +17,8 @@ export interface Choices {
   addresses: Address[];
   /** They come from a name, which may give only some of a load balancer's at a time. */
   isPartial: boolean;
+  /** The first address was chosen because another is poor, and so is worth a handshake. */
+  isDetour: boolean;
   /** WANs that fail their probes, which may be their targets' fault. */
   doubted: number[];
   /** The peer's count of its WANs' returns. */
@@ -118,7 +120,7 @@ export class Placement {
   homeward(nowMs: number, choices: Choices, { isUp, canDrain }: Situation): Place | undefined {
     const [home, { place }] = [homeOf(choices), this];
     if (!isUp || !home || !place || nowMs < this.homeDueMs) return undefined;
-    const target = canDrain ? home : { ...place, wan: home.wan };
+    const target = canDrain || choices.isDetour ? home : { ...place, wan: home.wan };
     return keyOf(target) === keyOf(place) ? undefined : target;
   }
 

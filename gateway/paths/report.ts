@@ -17,7 +17,7 @@ export interface PathReport {
   swamped: boolean;
   /** The sender has newer keys than those that it runs the path with. */
   oldKeys: boolean;
-  /** The place of the path's WAN in the sender's order of preference. */
+  /** The place of the path's WAN in the sender's order of preference, plus `avoidedCost` if it avoids the path. */
   cost: number;
 }
 
@@ -27,16 +27,31 @@ export interface Report {
   /** The newest keys that the sender has. */
   pairId: number;
   paths: PathReport[];
+  /** Absent in release 0.1. */
+  sender?: Sender;
 }
+
+export interface Sender {
+  /** 31 random bits, the same for as long as the gateway runs. */
+  instance: number;
+  /** It hears two daemons in the receiver's place. */
+  hearsTwins: boolean;
+}
+
+/** More than any two WANs' places together. Every release ranks paths by both ends' costs, and so follows it. */
+export const avoidedCost = 0x80;
 
 const magic = Buffer.from("sg1");
 const headerBytes = 11;
 const pathBytes = 4;
+const senderBytes = 4;
+export const instanceCount = 2 ** 31;
 const flags = { standing: 0x07, active: 0x08, metered: 0x10, loaded: 0x20, swamped: 0x40, oldKeys: 0x80 } as const;
 
 /** `serial` grows with each change, as paths differ in delay and reports overtake each other. */
-export function encodeReport({ wanReturns, pairId, paths }: Report, serial: number): Buffer {
-  const bytes = Buffer.alloc(headerBytes + paths.length * pathBytes);
+export function encodeReport({ wanReturns, pairId, paths, sender }: Report, serial: number): Buffer {
+  const pathsEnd = headerBytes + paths.length * pathBytes;
+  const bytes = Buffer.alloc(pathsEnd + (sender ? senderBytes : 0));
   magic.copy(bytes);
   bytes.writeUInt16BE(serial & 0xffff, 3);
   bytes.writeUInt8(wanReturns & 0xff, 5);
@@ -52,6 +67,7 @@ export function encodeReport({ wanReturns, pairId, paths }: Report, serial: numb
     bytes.writeUInt8(standings.indexOf(path.standing) | raised, offset + 2);
     bytes.writeUInt8(Math.min(path.cost, 0xff), offset + 3);
   }
+  if (sender) bytes.writeUInt32BE(sender.instance + (sender.hearsTwins ? instanceCount : 0), pathsEnd);
   return bytes;
 }
 
@@ -59,7 +75,8 @@ export function encodeReport({ wanReturns, pairId, paths }: Report, serial: numb
 export function decodeReport(bytes: Buffer): { report: Report; serial: number } | undefined {
   if (bytes.length < headerBytes || !bytes.subarray(0, magic.length).equals(magic)) return undefined;
   const count = bytes.readUInt8(10);
-  if (bytes.length < headerBytes + count * pathBytes) return undefined;
+  const pathsEnd = headerBytes + count * pathBytes;
+  if (bytes.length < pathsEnd) return undefined;
   const paths = Array.from({ length: count }, (_, index): PathReport => {
     const offset = headerBytes + index * pathBytes;
     const bits = bytes.readUInt8(offset + 2);
@@ -74,8 +91,10 @@ export function decodeReport(bytes: Buffer): { report: Report; serial: number } 
       cost: bytes.readUInt8(offset + 3),
     };
   });
-  return {
-    serial: bytes.readUInt16BE(3),
-    report: { wanReturns: bytes.readUInt8(5), pairId: bytes.readUInt32BE(6), paths },
-  };
+  const report: Report = { wanReturns: bytes.readUInt8(5), pairId: bytes.readUInt32BE(6), paths };
+  if (bytes.length >= pathsEnd + senderBytes) {
+    const word = bytes.readUInt32BE(pathsEnd);
+    report.sender = { instance: word % instanceCount, hearsTwins: word >= instanceCount };
+  }
+  return { serial: bytes.readUInt16BE(3), report };
 }

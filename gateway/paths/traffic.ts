@@ -60,8 +60,13 @@ export class Traffic {
     return nowMs - this.swampedMs < swampedHoldMs;
   }
 
+  /** Beyond probes, in both directions together. */
+  get packetsPerSecond(): number {
+    return Math.max(this.second.packets, this.second.packetsBefore);
+  }
+
   /** Enough that it could fill a queue. */
   get isHeavy(): boolean {
-    return Math.max(this.second.packets, this.second.packetsBefore) >= heavyPacketsPerSecond;
+    return this.packetsPerSecond >= heavyPacketsPerSecond;
   }
 }

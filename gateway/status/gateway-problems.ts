@@ -1,22 +1,58 @@
-import { problem, type Problem } from "../../native/values/problem.ts";
-import type { GatewayStatus } from "./types.ts";
+import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
+import { revocationAnnotation } from "../credentials/revocation.ts";
+import type { GatewayStatus, PathStatus } from "./types.ts";
+
+function subjectOf({ name, namespace }: GatewayStatus): Subject {
+  return { object: `WorkerSliceGateway/${name}`, namespace };
+}
+
+function downRemedy({ role, peer = "the peer", paths }: GatewayStatus): string {
+  const ports = `${paths[0]?.protocol ?? "udp"} port ${paths.map(({ port }) => port).join(", ")}`;
+  const server = role === "Server" ? "this site" : peer;
+  return (
+    `Check that the gateway at ${peer} runs, that ${ports} reaches ${server} through its firewall and NAT, ` +
+    "and that both ends' Secrets were made together."
+  );
+}
+
+function downProblems(gateway: GatewayStatus): Problem[] {
+  const { state, reason = "" } = gateway;
+  if (state !== "down") return [];
+  return [problem("gateway-down", subjectOf(gateway), `No path is up: ${reason}. ${downRemedy(gateway)}`)];
+}
+
+/** Probes cannot tell which end's line is at fault, so both are named. */
+function poorProblems(gateway: GatewayStatus): Problem[] {
+  const { peer = "the peer", paths, avoided = [] } = gateway;
+  const poor = (
+    what: string,
+    { wan, address, reason = "" }: Pick<PathStatus, "wan" | "address" | "reason">,
+  ): Problem => {
+    const [own, far] = [wan ? `WAN ${wan}` : "this site's uplink", address ? ` at ${address}` : ""];
+    const message =
+      `${what} by ${own} is poor: ${reason}. ` +
+      `Check the line, modem and MTU of ${own}, and then of ${peer}'s WAN${far}.`;
+    return problem("path-poor", subjectOf(gateway), message);
+  };
+  return [
+    ...paths.filter(({ standing }) => standing === "poor").map((path) => poor(`Path ${path.id}`, path)),
+    ...avoided.map((way) => poor(`The way to ${peer}`, way)),
+  ];
+}
+
+function duplicateProblems(gateway: GatewayStatus): Problem[] {
+  const { duplicate, peer = "the peer" } = gateway;
+  if (!duplicate) return [];
+  const finding =
+    duplicate === "peer"
+      ? `Two daemons run as ${peer}, with the same Secret, and take the tunnels from each other.`
+      : `Another daemon runs with this gateway's Secret, and ${peer} hears both in turn.`;
+  const remedy =
+    "If one is a copy, stop it and pair it under a name of its own. If the Secret was stolen, replace the keys with " +
+    `pair --force --revoke, or on a hub replace the Secrets and annotate them with ${revocationAnnotation}=TIME.`;
+  return [problem("identity-duplicate", subjectOf(gateway), `${finding} ${remedy}`)];
+}
 
 export function gatewayProblems(gateways: readonly GatewayStatus[]): Problem[] {
-  const down = gateways
-    .filter(({ state }) => state === "down")
-    .map(({ name, namespace, reason = "" }) =>
-      problem("gateway-down", { object: `WorkerSliceGateway/${name}`, namespace }, `No path is up: ${reason}.`),
-    );
-  const poor = gateways.flatMap(({ name, namespace, paths }) =>
-    paths
-      .filter(({ standing }) => standing === "poor")
-      .map(({ id, reason = "" }) =>
-        problem(
-          "path-poor",
-          { object: `WorkerSliceGateway/${name}`, namespace },
-          `Path ${id} is used only if no other works: ${reason}.`,
-        ),
-      ),
-  );
-  return [...down, ...poor];
+  return [downProblems, poorProblems, duplicateProblems].flatMap((problemsOf) => gateways.flatMap(problemsOf));
 }

@@ -14,15 +14,31 @@ function whyConnecting({ pairing: { role, protocol, hosts }, port }: Path, lastE
   return `${doing} ${protocol} port ${port}${lastError ? `; last error: ${lastError}` : ""}`;
 }
 
+/** A path with any defect shows as poor, though only some defects move traffic. */
+function shownStanding(course: Course, nowMs: number): PathStatus["standing"] {
+  const standing = course.standing(nowMs);
+  const isPoor = course.defect !== undefined || course.isAvoidedAtEitherEnd;
+  return isPoor && ["good", "returning"].includes(standing) ? "poor" : standing;
+}
+
 function whyNotGood(course: Course, nowMs: number): string | undefined {
-  switch (course.standing(nowMs)) {
+  switch (shownStanding(course, nowMs)) {
     case "down":
       return `connected, but ${course.watch.isUp ? "the peer does not hear us" : "the peer does not answer probes"}`;
     case "poor":
-      return course.watch.quality.fault ?? "the peer finds it poor";
+      return course.defect?.reason ?? "the peer finds it poor";
     default:
       return undefined;
   }
+}
+
+function avoidedWays(pilot: Pilot | undefined, { site }: Observed): GatewayStatus["avoided"] {
+  const ways = pilot?.detour?.avoided.map(({ way, defect }) => ({
+    wan: site.multiWan.wans.find(({ number, family }) => number === way.wan && family === 4)?.device,
+    address: way.address,
+    reason: defect.reason,
+  }));
+  return ways?.length ? ways : undefined;
 }
 
 export function pathRoundTripMs(course: Course | undefined): number | undefined {
@@ -59,13 +75,13 @@ function pathStatus(path: Path, pilot: Pilot | undefined, { tunnels, pilots }: O
     wan: (isSearching ? pilot.homeOf(course) : pilot.uplinkOf(course))?.device,
     address: course.placement.place?.address,
     state: isUp ? "up" : "down",
-    standing: course.standing(nowMs),
+    standing: shownStanding(course, nowMs),
     reason: connecting ?? whyNotGood(course, nowMs),
     active: course === pilot.active,
     rttMs: pathRoundTripMs(course),
     lossPercent: quality && rounded(quality.lossPercent),
     jitterMs: quality && rounded(quality.jitterMs),
-    mtu: watch.foundMtu,
+    mtu: watch.mtu.found,
     keys: pilot.ring.setOf(path.port) === pilot.ring.newest ? "newest" : "old",
   };
 }
@@ -89,6 +105,8 @@ export function gatewayStatus(
     state: down.length === 0 && !useless ? "up" : partly,
     reason: down[0]?.reason ?? useless,
     peerKind: pilot?.peer.kind,
+    duplicate: pilot?.peer.duplicate(performance.now()),
+    avoided: avoidedWays(pilot, observed),
     failovers: pilot?.failovers,
     mtu: pilot?.mtu,
     certificateExpires: new Date(readiness.pairing.profile.validUntilMs).toISOString(),

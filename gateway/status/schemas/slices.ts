@@ -47,6 +47,11 @@ export const gatewayStatus = z.object({
   state: z.enum(["up", "degraded", "down", "pending", "invalid", "disabled"]),
   reason: z.string().optional(),
   peerKind: z.enum(["slicegate", "stock"]).optional(),
+  duplicate: z.enum(["peer", "local"]).optional().describe("The end at which two daemons run with one Secret."),
+  avoided: z
+    .array(z.object({ wan: z.string().optional(), address: z.string().optional(), reason: z.string() }))
+    .optional()
+    .describe("The poor ways that a client keeps off, where all of its paths share one WAN."),
   failovers: count.optional().describe("How often traffic has left a path because it failed."),
   mtu: count.optional(),
   certificateExpires: time.optional(),
