@@ -9,6 +9,7 @@ import { isMuchNarrower } from "./narrowness.ts";
 import type { PathWatch } from "./path-watch.ts";
 import { Placement, type Choices } from "./placement.ts";
 import { avoidedCost, standings, type PathReport, type Standing } from "./report.ts";
+import { StallCheck } from "./stall-check.ts";
 import type { Uplink, Uplinks } from "./uplinks.ts";
 
 const risingMs = 300;
@@ -37,6 +38,7 @@ export class Course {
   isLeaving = false;
   /** This end finds it worse than another path, which traffic should take. */
   isAvoided = false;
+  readonly stallCheck = new StallCheck();
   /** What the other end says of it. */
   told: PathReport | undefined;
   /** The WAN and the address that the verdicts on it are about. */
@@ -97,6 +99,17 @@ export class Course {
     const way = `${this.uplink(uplinks)?.number ?? ""} ${this.placement.place?.address ?? ""}`;
     if (way !== (this.way ?? way)) this.watch.forgetVerdicts();
     this.way = way;
+  }
+
+  /** `isSpare`: another path is up, and carries the traffic of both ends. */
+  checkStall(uplinks: Uplinks, isSpare: boolean, nowMs: number): void {
+    const { watch, stallCheck } = this;
+    const { upSinceMs, roundTripMs } = watch.liveness;
+    if (this.path.pairing.protocol !== "tcp") return;
+    stallCheck.review(watch.isConnected ? watch.connectedMs : undefined, roundTripMs, nowMs);
+    if (upSinceMs === undefined || !isSpare || !watch.liveness.isReturning(nowMs)) return;
+    const way = { wan: this.uplink(uplinks)?.number, address: this.placement.place?.address };
+    stallCheck.begin(way, upSinceMs, (onAnswer) => watch.sendFullSize(onAnswer), nowMs);
   }
 
   /** A server answers by the WAN that it was reached on. */

@@ -153,6 +153,10 @@ export class PathWatch {
     if (this.isMtuDue(nowMs, isMetered)) void this.measureMtu(line, nowMs);
   }
 
+  sendFullSize(onAnswer: () => void): void {
+    this.line?.sendSized(this.path.mtu, onAnswer);
+  }
+
   /** A verdict may be near. */
   isOwed(nowMs: number): boolean {
     return this.isUp && this.liveness.isOwed(nowMs);

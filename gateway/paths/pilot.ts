@@ -145,6 +145,7 @@ export class Pilot {
     this.runErrand(nowMs);
     this.followKeys(nowMs);
     this.chooseActive(nowMs);
+    this.checkStalls(nowMs);
     this.tell(nowMs);
 
     const { courses, ring, decided } = this;
@@ -152,7 +153,7 @@ export class Pilot {
     this.restUntilMs = isContent ? nowMs + restMs : 0;
     const states = courses.map(
       (course) =>
-        `${course.standing(nowMs)} ${course.placement.moves} ${course.isRestarting} ${course.isAvoidedAtEitherEnd} ${course.defect?.kind ?? ""}`,
+        `${course.standing(nowMs)} ${course.placement.moves} ${course.isRestarting} ${course.isAvoidedAtEitherEnd} ${course.defect?.kind ?? ""} ${course.stallCheck.stalledWays.length}`,
     );
     const troubles = [ring.older.length, this.peer.duplicate(nowMs), this.detour?.avoided.length];
     this.decided = [this.active?.path.port, this.mtu, this.peer.kind, ...troubles, ...states].join();
@@ -362,6 +363,14 @@ export class Pilot {
     if (!best) return;
     if (this.carrier !== best && this.carrier?.hasFailed(nowMs)) this.failovers++;
     this.carrier = best;
+  }
+
+  /** A stock peer sends on every path, so it has no spare one. */
+  private checkStalls(nowMs: number): void {
+    const { active, peer, around } = this;
+    const isCarried = peer.kind === "slicegate" && active?.isUp === true;
+    for (const course of this.courses)
+      course.checkStall(around.uplinks, isCarried && course !== active && !course.told?.active, nowMs);
   }
 
   private tell(nowMs: number): void {

@@ -52,11 +52,16 @@ export class ProbeLine {
     return this.socket.send(this.path.linkLocal.peer, "", onAnswer, payload);
   }
 
+  /** `bytes` is the size of the whole IP packet. */
+  sendSized(bytes: number, onAnswer: () => void): () => void {
+    return this.send(Buffer.alloc(bytes - ipHeaderBytes - echoHeaderBytes), onAnswer);
+  }
+
   /** Sends a packet of that size and then a small one, and says which were answered. */
   async compare(bytes: number, timeoutMs: number): Promise<{ large: boolean; small: boolean }> {
     const answered = { large: false, small: false };
     const cancels = [
-      this.send(Buffer.alloc(bytes - ipHeaderBytes - echoHeaderBytes), () => (answered.large = true)),
+      this.sendSized(bytes, () => (answered.large = true)),
       this.send(Buffer.alloc(0), () => (answered.small = true)),
     ];
     await sleep(timeoutMs, undefined, { ref: false });

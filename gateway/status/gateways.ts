@@ -33,12 +33,16 @@ function whyNotGood(course: Course, nowMs: number): string | undefined {
 }
 
 function avoidedWays(pilot: Pilot | undefined, { site }: Observed): GatewayStatus["avoided"] {
-  const ways = pilot?.detour?.avoided.map(({ way, defect }) => ({
+  const left = (pilot?.detour?.avoided ?? []).map(({ way, defect }) => ({ way, reason: defect.reason }));
+  const stalled = (pilot?.courses ?? []).flatMap(({ stallCheck, path }) =>
+    stallCheck.stalledWays.map((way) => ({ way, reason: `packets of ${path.mtu} bytes stall its TCP tunnel` })),
+  );
+  const ways = [...left, ...stalled].map(({ way, reason }) => ({
     wan: site.multiWan.wans.find(({ number, family }) => number === way.wan && family === 4)?.device,
     address: way.address,
-    reason: defect.reason,
+    reason,
   }));
-  return ways?.length ? ways : undefined;
+  return ways.length > 0 ? ways : undefined;
 }
 
 export function pathRoundTripMs(course: Course | undefined): number | undefined {

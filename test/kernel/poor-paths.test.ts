@@ -45,6 +45,20 @@ test("a path that drops large packets is left, costs the gateway no MTU, and is 
   t.like(await flow.stop(), { whole: true });
 });
 
+test("a TCP path that stalls on large packets gets no traffic back, and its WAN is named", async (t) => {
+  const { alpha, bravo } = await stoppedSites(t, ["--protocol", "tcp"]);
+  await startSites(alpha, bravo);
+  await untilSettled([alpha, bravo]);
+  await bravo.wan("net1").narrow(1300);
+  t.true(await untilPings(bravo.app.host, alpha.app.address, "-s", "1272"));
+  const { problems, gateways } = await bravo.until("it has tried the path", hasProblem("path-poor"), deadlineMs);
+  t.regex(
+    problems.find(({ code }) => code === "path-poor").message,
+    /by WAN net1 is poor: packets of 1300 bytes stall/,
+  );
+  t.deepEqual([gateways[0].failovers, activePath({ gateways }).wan], [1, "net2"]);
+});
+
 test("with a stock server, both tunnels leave a lossy WAN together, with no handshake", async (t) => {
   const sites = await stoppedSites(t);
   const { alpha, bravo } = sites;

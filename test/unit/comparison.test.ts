@@ -9,6 +9,7 @@ import { Narrowness } from "../../gateway/paths/narrowness.ts";
 import { Peer } from "../../gateway/paths/peer.ts";
 import { ProbeLoss } from "../../gateway/paths/probe-loss.ts";
 import { decodeReport, encodeReport } from "../../gateway/paths/report.ts";
+import { StallCheck } from "../../gateway/paths/stall-check.ts";
 
 /** Random numbers below 1, the same for each seed (a Lehmer generator, as millions are needed). */
 function randomFrom(seed) {
@@ -183,6 +184,19 @@ test("a lone path settles on its best WAN where no other way is better, or works
   const worksAt = ({ wan, address }) => wan === 1 && address === "a";
   const moves = wander({ seconds: 600, defectAt, worksAt });
   t.true(moves.length <= 6 && moves.at(-1).endsWith("1a"), moves.join());
+});
+
+test("a way counts as stalled until a later trial passes, and not if its connection only ended", (t) => {
+  const [check, way] = [new StallCheck(), { wan: 1, address: "a" }];
+  const stalledAfter = (startMs, send, connectedMs) => {
+    check.begin(way, startMs, send, startMs);
+    check.review(connectedMs, 20, startMs + 2500);
+    return check.stalledWays;
+  };
+  const [unanswered, answered] = [() => undefined, (onAnswer) => onAnswer()];
+  t.deepEqual(stalledAfter(0, unanswered, undefined), []);
+  t.deepEqual(stalledAfter(10_000, unanswered, 10_000), [way]);
+  t.deepEqual(stalledAfter(20_000, answered, 20_000), []);
 });
 
 const reportOf = (instance, hearsTwins = false) => ({

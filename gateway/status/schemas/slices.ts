@@ -51,7 +51,7 @@ export const gatewayStatus = z.object({
   avoided: z
     .array(z.object({ wan: z.string().optional(), address: z.string().optional(), reason: z.string() }))
     .optional()
-    .describe("The poor ways that a client keeps off, where all of its paths share one WAN."),
+    .describe("Poor ways that traffic keeps off, and on which no path need be running."),
   failovers: count.optional().describe("How often traffic has left a path because it failed."),
   mtu: count.optional(),
   certificateExpires: time.optional(),
