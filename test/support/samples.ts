@@ -85,8 +85,7 @@ export const sdewanResources = [
 export const managementLines = [
   ">HOLD:Waiting for hold release:0",
   ">STATE:1700000000,CONNECTED,SUCCESS,10.1.255.2,192.0.2.2,30001,,",
-  ">CLIENT:CONNECT,0,1",
-  ">CLIENT:ENV,IV_GUI_VER=slicegate",
+  "CLIENT_LIST,red,198.51.100.2:40000,10.1.255.2,,4096,8192,2023-11-14 22:13:20,1700000000,UNDEF,0,0,AES-256-GCM",
   ">CLIENT:ESTABLISHED,0",
   ">BYTECOUNT_CLI:0,4096,8192",
 ];

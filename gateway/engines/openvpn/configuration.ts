@@ -15,6 +15,10 @@ export interface Host {
   managementSocket: string;
   /** An unprivileged group; distributions differ in its name. */
   group: string;
+  /** Where that group may make a file. */
+  temporaryFolder: string;
+  /** Whether OpenVPN also logs to its standard output. */
+  usesOutput: boolean;
 }
 
 const socketBufferBytes = 2 * 1024 * 1024;
@@ -37,7 +41,6 @@ function commonLines(
     `max-packet-size ${handshakePacketBytes}`,
     "mssfix 0",
     "disable-dco",
-    "script-security 0",
     "user nobody",
     `group ${host.group}`,
     "persist-key",
@@ -65,7 +68,38 @@ function commonLines(
   ];
 }
 
-function serverLines({ protocol, port, local }: TunnelSpec): string[] {
+/**
+ * Has OpenVPN admit its client without the daemon, after TLS has checked the certificate and its name. Admission over
+ * the management socket is asked for again at each renegotiation, so a stalled daemon would end the tunnel. A
+ * `client-config-dir` cannot tell a stock client, which needs a ping each second, from ours on a metered WAN.
+ *
+ * The command is a constant and runs unprivileged, once for each connection. OpenVPN adds a file's name as `$0`. The
+ * client's word for itself is only compared.
+ */
+function admissionLines({ remote }: TunnelSpec, { temporaryFolder }: Host): string[] {
+  // Upstream's ccd file routes only the first /24 of the subnet; this routes it all.
+  const forAny = [
+    `iroute ${hostOf(remote.subnet)} ${netmaskOf(remote.subnet)}`,
+    `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`,
+  ];
+  const forStock = [
+    "ping 1",
+    `ping-restart ${keepaliveSeconds.restart}`,
+    ...stockClientKeepalive.map((option) => `push "${option}"`),
+  ];
+  const variable = (name: string, lines: string[]): string => `setenv ${name} '${lines.join("\\n")}\\n'`;
+  const script = `[ "$IV_GUI_VER" = ${clientName} ] && FOR_STOCK=; printf %b "$FOR_ANY$FOR_STOCK" >"$0"`;
+  return [
+    variable("FOR_ANY", forAny),
+    variable("FOR_STOCK", forStock),
+    "script-security 2",
+    `tmp-dir ${JSON.stringify(temporaryFolder)}`,
+    `client-connect ${JSON.stringify(`/bin/sh -c '${script}'`)}`,
+  ];
+}
+
+function serverLines(spec: TunnelSpec, host: Host): string[] {
+  const { protocol, port, local } = spec;
   return [
     "mode server",
     "tls-server",
@@ -79,9 +113,7 @@ function serverLines({ protocol, port, local }: TunnelSpec): string[] {
     `ifconfig ${local.vpnIp} ${vpnNetmask}`,
     'push "topology subnet"',
     `push "route-gateway ${local.vpnIp}"`,
-    // The client's own directives come over the management socket, which spares a directory of files.
-    "management-client-auth",
-    "auth-user-pass-optional",
+    ...admissionLines(spec, host),
   ];
 }
 
@@ -89,6 +121,7 @@ function clientLines({ protocol, port }: TunnelSpec, address: Address): string[]
   return [
     "client",
     "nobind",
+    "script-security 0",
     "remote-cert-tls server",
     `remote ${address} ${port} ${protocol === "udp" ? "udp4" : "tcp4-client"}`,
     `connect-timeout ${dialling.timeoutSeconds}`,
@@ -107,21 +140,8 @@ export function renderConfiguration(spec: TunnelSpec, host: Host, dialled: Addre
   const blocks = Object.entries({ ca, cert, key, "tls-auth": tlsAuthKey }).map(
     ([tag, pem]) => `<${tag}>\n${pem}</${tag}>`,
   );
-  const roleLines = dialled ? clientLines(spec, dialled) : serverLines(spec);
-  return `${[...commonLines(spec, host), ...roleLines, ...blocks].join("\n")}\n`;
-}
-
-/** What a server knows of its client. Upstream's ccd file routes only the first /24 of the subnet; this routes it all. */
-export function clientDirectives({ remote }: TunnelSpec, isSlicegate: boolean): string[] {
-  return [
-    `iroute ${hostOf(remote.subnet)} ${netmaskOf(remote.subnet)}`,
-    `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`,
-    ...(isSlicegate
-      ? []
-      : [
-          "ping 1",
-          `ping-restart ${keepaliveSeconds.restart}`,
-          ...stockClientKeepalive.map((option) => `push "${option}"`),
-        ]),
-  ];
+  const roleLines = dialled ? clientLines(spec, dialled) : serverLines(spec, host);
+  // A stalled daemon reads no output, and OpenVPN would block on it. The management socket's log never blocks.
+  const quiet = host.usesOutput ? [] : ["log-append /dev/null"];
+  return `${[...commonLines(spec, host), ...roleLines, ...blocks, ...quiet].join("\n")}\n`;
 }

@@ -1,19 +1,17 @@
-import { readFileSync } from "node:fs";
+import { accessSync, constants, readFileSync, statfsSync, statSync } from "node:fs";
 import type { Logger } from "pino";
 import { addon } from "../../../native/addon/load.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
 import type { Address } from "../../../native/values/address.ts";
 import { RestartDelays } from "../../../native/values/back-off.ts";
 import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
-import { clientName, dialling, keepaliveSeconds } from "../protocol.ts";
-import { clientDirectives, renderConfiguration } from "./configuration.ts";
-import { parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
+import { dialling, keepaliveSeconds } from "../protocol.ts";
+import { renderConfiguration, type Host } from "./configuration.ts";
+import { logLineIn, parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
 import { OpenVpnProcess } from "./process.ts";
 import { acceptedAt } from "./tcp-address.ts";
 
 const byteCountSeconds = 2;
-/** OpenVPN's default, which the notice of a pending admission must state again. */
-const handshakeWindowSeconds = 60;
 const handshakeStates = ["AUTH", "AUTH_PENDING", "GET_CONFIG", "ASSIGN_IP"];
 
 /** Supervises one openvpn process and follows its state. */
@@ -27,10 +25,13 @@ class OpenVpnTunnel implements Tunnel {
   private connected = false;
   /** A client that reconnects gets a new id, and its old session may be reported gone after that. */
   private clientId: number | undefined;
-  private request: { ids: string; isNew: boolean; isSlicegate: boolean } | undefined;
+  /** Whether the list of clients that is being read has had that id. */
+  private isListed = false;
   private address: Address | undefined;
   /** A client waits in a hold before each attempt. */
   private phase: "starting" | "held" | "dialling" | "answered" | "redialling" = "starting";
+  /** The last process ended before it had a management socket to give its reason on. The next may use its output. */
+  private endedSilently = false;
   private trouble: string | undefined;
   private session: { cipher?: string; localAddress?: Address; receivedBytes: number; sentBytes: number } = {
     receivedBytes: 0,
@@ -39,7 +40,7 @@ class OpenVpnTunnel implements Tunnel {
 
   constructor(
     private readonly spec: TunnelSpec,
-    private readonly group: string,
+    private readonly host: Pick<Host, "group" | "temporaryFolder">,
     private readonly log: Logger,
     private readonly onChange: () => void,
   ) {
@@ -89,22 +90,32 @@ class OpenVpnTunnel implements Tunnel {
 
   private async launch(): Promise<void> {
     const [startMs, { address }] = [performance.now(), this];
-    let lastLine = "";
+    const usesOutput = this.endedSilently;
+    let [lastLine, isManaged] = ["", false];
+    const onLogLine = (line: string): void => {
+      lastLine = line;
+      this.log.debug(line);
+      this.hear(parseLogLine(line));
+    };
     const process: OpenVpnProcess = new OpenVpnProcess(
-      (managementSocket) => renderConfiguration(this.spec, { managementSocket, group: this.group }, address),
+      (managementSocket) => renderConfiguration(this.spec, { ...this.host, managementSocket, usesOutput }, address),
       {
-        onManagementLine: (line) => this.hear(process.isStopping ? undefined : parseManagementLine(line)),
-        onLogLine: (line) => {
-          lastLine = line;
-          this.log.debug(line);
-          this.hear(parseLogLine(line));
+        onManagementLine: (line) => {
+          isManaged = true;
+          // It can start again, but must not run with an output that could block it.
+          if (usesOutput && !process.isStopping) void process.stop();
+          const logLine = logLineIn(line);
+          if (logLine !== undefined) onLogLine(logLine);
+          else if (!process.isStopping) this.hear(parseManagementLine(line));
         },
+        onLogLine,
       },
     );
     this.process = process;
     const ending = await process.ended;
     clearTimeout(this.timer);
     [this.process, this.phase] = [undefined, "starting"];
+    this.endedSilently = !isManaged && !process.isStopping && !process.wasKilled;
     if (this.stopped) return;
     if (process.isStopping) return void this.launch();
     const delayMs = this.delays.next(process, performance.now() - startMs);
@@ -121,19 +132,21 @@ class OpenVpnTunnel implements Tunnel {
       case "state":
         if (this.spec.role === "Client") this.onClientState(notice.state);
         return;
-      case "client-asks":
-        this.request = { ids: `${notice.clientId} ${notice.keyId}`, isNew: notice.isNew, isSlicegate: false };
-        return;
-      case "client-program":
-        if (this.request) this.request.isSlicegate = notice.name === clientName;
-        return;
-      case "client-described":
-        return this.admitClient();
       case "client-established":
         this.clientId = notice.clientId;
         return this.setConnected(true);
-      case "client-gone":
-        if (notice.clientId === this.clientId) this.setConnected(false);
+      // The log does not say which session has ended, and it may be a stranger's attempt.
+      case "client-may-be-gone":
+        if (this.connected) this.process?.command("status 2");
+        return;
+      case "list-start":
+        this.isListed = false;
+        return;
+      case "client-listed":
+        this.isListed ||= notice.clientId === this.clientId;
+        return;
+      case "list-end":
+        if (!this.isListed) this.setConnected(false);
         return;
       case "bytes":
         return this.onBytes(notice.received, notice.sent);
@@ -165,7 +178,7 @@ class OpenVpnTunnel implements Tunnel {
 
   private onHold(): void {
     const { phase } = this;
-    if (phase === "starting") this.process?.command("state on", `bytecount ${byteCountSeconds}`);
+    if (phase === "starting") this.process?.command("log on", "state on", `bytecount ${byteCountSeconds}`);
     // For a server, the hold is only there so that no change of state is missed.
     if (this.spec.role === "Server") return this.process?.command("hold off", "hold release");
     this.phase = "held";
@@ -187,17 +200,6 @@ class OpenVpnTunnel implements Tunnel {
     this.setConnected(state === "CONNECTED");
   }
 
-  /** TLS has already checked the client's certificate and name. */
-  private admitClient(): void {
-    if (!this.request) return;
-    const { ids, isNew, isSlicegate } = this.request;
-    this.request = undefined;
-    if (!isNew) return this.process?.command(`client-auth-nt ${ids}`);
-    // An admission alone lies unread until the client asks again, a second later. This notice wakes the session.
-    const waking = isSlicegate ? [`client-pending-auth ${ids} ${clientName} ${handshakeWindowSeconds}`] : [];
-    this.process?.command(...waking, `client-auth ${ids}`, ...clientDirectives(this.spec, isSlicegate), "END");
-  }
-
   private setConnected(connected: boolean): void {
     if (connected) this.trouble = undefined;
     if (connected === this.connected) return;
@@ -206,10 +208,21 @@ class OpenVpnTunnel implements Tunnel {
   }
 }
 
+/** In memory if it can be, so that a full disk keeps no client out. */
+function temporaryFolder(): string {
+  const folder = "/dev/shm";
+  const isUsable = ignoringErrno(() => {
+    accessSync(folder, constants.W_OK);
+    return (statSync(folder).mode & constants.S_IWOTH) !== 0 && statfsSync(folder).bavail > 0;
+  });
+  return isUsable ? folder : "/tmp";
+}
+
 export function openVpnEngine(log: Logger): Engine {
   const group = /^nogroup:/m.test(readFileSync("/etc/group", "utf8")) ? "nogroup" : "nobody";
+  const host = { group, temporaryFolder: temporaryFolder() };
   return {
     name: "openvpn",
-    start: (spec, onChange) => new OpenVpnTunnel(spec, group, log.child({ device: spec.device }), onChange),
+    start: (spec, onChange) => new OpenVpnTunnel(spec, host, log.child({ device: spec.device }), onChange),
   };
 }

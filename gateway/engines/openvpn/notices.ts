@@ -2,18 +2,30 @@ import { parseAddress, type Address } from "../../../native/values/address.ts";
 
 /** What OpenVPN tells us, on its management socket or in its log. */
 export type Notice =
-  | { type: "hold" | "client-described" }
+  | { type: "hold" | "client-may-be-gone" | "list-start" | "list-end" }
   | { type: "state"; state: string }
-  | { type: "client-program"; name: string }
-  | { type: "client-asks"; clientId: number; keyId: number; isNew: boolean }
-  | { type: "client-established" | "client-gone"; clientId: number }
+  | { type: "client-established" | "client-listed"; clientId: number }
   | { type: "bytes"; received: number; sent: number }
   | { type: "cipher"; cipher: string }
   | { type: "reached-at"; address: Address }
   | { type: "reached-from"; port: number }
   | { type: "trouble"; text: string };
 
+/** A line of the answer to `status 2`. */
+function parseStatusLine(line: string): Notice | undefined {
+  if (line.startsWith("TITLE,")) return { type: "list-start" };
+  if (line.startsWith("GLOBAL_STATS,")) return { type: "list-end" };
+  const clientId = /^CLIENT_LIST,(?:[^,]*,){9}(\d{1,15}),/.exec(line)?.[1];
+  return clientId === undefined ? undefined : { type: "client-listed", clientId: Number(clientId) };
+}
+
+/** The log line that a management line carries, if it does. */
+export function logLineIn(line: string): string | undefined {
+  return /^>LOG:\d*,\w*,(.*)/s.exec(line)?.[1];
+}
+
 export function parseManagementLine(line: string): Notice | undefined {
+  if (!line.startsWith(">")) return parseStatusLine(line);
   const [, topic, rest = ""] = /^>([A-Z_]+):(.*)$/.exec(line) ?? [];
   const fields = rest.split(",");
   const number = (index: number): number => Number(/^\d{1,15}$/.exec(fields.at(index) ?? "")?.[0] ?? 0);
@@ -22,18 +34,8 @@ export function parseManagementLine(line: string): Notice | undefined {
       return { type: "hold" };
     case "STATE":
       return { type: "state", state: fields[1] ?? "" };
-    case "ENV": {
-      const name = /^ENV,IV_GUI_VER=(.*)/.exec(rest)?.[1];
-      if (name !== undefined) return { type: "client-program", name };
-      return rest === "ENV,END" ? { type: "client-described" } : undefined;
-    }
-    case "CONNECT":
-    case "REAUTH":
-      return { type: "client-asks", clientId: number(1), keyId: number(2), isNew: fields[0] === "CONNECT" };
     case "ESTABLISHED":
       return { type: "client-established", clientId: number(1) };
-    case "DISCONNECT":
-      return { type: "client-gone", clientId: number(1) };
     case "BYTECOUNT":
     case "BYTECOUNT_CLI":
       return { type: "bytes", received: number(-2), sent: number(-1) };
@@ -46,9 +48,9 @@ export function parseManagementLine(line: string): Notice | undefined {
 const longestLine = 2048;
 
 const trouble =
-  /VERIFY \S* ?ERROR|Options error|Socket bind failed|Cannot |\bERROR:|HMAC authentication failed|AUTH_FAILED|negotiate cipher/;
+  /VERIFY \S* ?ERROR|Options error(?!: Please correct)|Socket bind failed|Cannot |\bERROR:|HMAC authentication failed|AUTH_FAILED|negotiate cipher|Failed running command/;
 
-/** The management socket has no word for the cipher, the dialled address or why a handshake failed. */
+/** The management socket has no word for the cipher, the dialled address, a client's end or why a handshake failed. */
 export function parseLogLine(whole: string): Notice | undefined {
   const line = whole.slice(0, longestLine);
   // The push reply names it as soon as the client is in; the other line may come a moment later.
@@ -59,5 +61,6 @@ export function parseLogLine(whole: string): Notice | undefined {
   if (address) return { type: "reached-at", address };
   const port = /Peer Connection Initiated with \[AF_INET\][\d.]+:(\d+)$/.exec(line)?.[1];
   if (port) return { type: "reached-from", port: Number(port) };
+  if (/client-instance (exiting|restarting)/.test(line)) return { type: "client-may-be-gone" };
   return trouble.test(line) ? { type: "trouble", text: line.replace(/\p{Cc}/gu, " ").slice(0, 200) } : undefined;
 }
