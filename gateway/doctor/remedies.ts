@@ -74,6 +74,6 @@ export const remedies: Record<ProblemCode, string> = {
   "report-failed": "Grant the account what deploy/rbac.yaml lists, and check the server's admission webhooks.",
   "service-impossible": "Give the pod a service account, and its labels in the Downward API volume.",
   "peer-status-failed": "Stop the program that holds TCP port 5000, or bind it to one address.",
-  "state-unusable": "Give --state-dir a writable folder with free space.",
-  "descriptors-exhausted": "Raise the daemon's limit of open files, such as LimitNOFILE in its unit.",
+  "state-unusable": "Give --state-dir a writable folder with free space, on a disk that answers.",
+  "descriptors-exhausted": "Raise the daemon's limit on open files (LimitNOFILE), or the host's fs.file-max.",
 };
