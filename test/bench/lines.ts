@@ -1,6 +1,5 @@
 // TCP connections over a line like a satellite's and one like a mobile network's. LINES_SECONDS sets how long.
 import { setTimeout as sleep } from "node:timers/promises";
-import { beacon } from "../../deploy/lab/internet.ts";
 import { buildTwoSites, startSites } from "../../deploy/lab/topology.ts";
 import { withoutFlapHold } from "../support/multi-wan.ts";
 import { addSettings } from "../support/paths.ts";
@@ -20,18 +19,21 @@ const echoServer = `require("net").createServer((socket) => socket.on("error", (
 
 /** The first connection echoes a byte every 50 ms, and each later one every second. On SIGINT each must echo once more. */
 const client = (address) => `
-  const [sockets, tally] = [new Set(), { opened: 0, ended: 0, longestWaitMs: 0 }];
+  const [sockets, tally] = [new Set(), { opened: 0, endings: [], longestWaitMs: 0 }];
   const open = (intervalMs) => {
     const socket = require("net").connect(${port}, "${address}").setNoDelay();
-    let sentMs;
+    const age = () => Math.round(performance.now() / 100) / 10 + " s";
+    const openedAt = age();
+    let [sentMs, cause] = [undefined, "closed"];
+    socket.describe = (how) => "opened at " + openedAt + ", " + how + " at " + age();
     const send = () => { sentMs = performance.now(); socket.write("."); };
-    socket.on("connect", () => { tally.opened++; sockets.add(socket); send(); }).on("error", () => {});
+    socket.on("connect", () => { tally.opened++; sockets.add(socket); send(); }).on("error", ({ code }) => (cause = code));
     socket.on("data", () => {
       tally.longestWaitMs = Math.max(tally.longestWaitMs, performance.now() - sentMs);
       if (sentMs > endMs) sockets.delete(socket);
       else setTimeout(send, intervalMs);
     });
-    socket.on("close", () => sockets.delete(socket) && tally.ended++);
+    socket.on("close", () => sockets.delete(socket) && tally.endings.push(socket.describe(cause)));
   };
   let endMs = Infinity;
   open(50);
@@ -41,7 +43,8 @@ const client = (address) => `
     endMs = performance.now();
     setInterval(() => {
       if (sockets.size > 0 && performance.now() - endMs < ${lastWordMs}) return;
-      console.log(JSON.stringify({ ...tally, ended: tally.ended + sockets.size }));
+      for (const socket of sockets) tally.endings.push(socket.describe("silent"));
+      console.log(JSON.stringify(tally));
       process.exit();
     }, 100);
   });`;
@@ -74,8 +77,22 @@ const lines = {
   },
 };
 
+/**
+ * The LAN's server stands behind the internet's router. On the router itself a dropped packet is an error to its
+ * sender, and the kernel gives up a handshake whose SYN-ACK it cannot send again.
+ */
+async function addServer(lab, internet) {
+  const [host, address, via] = [await lab.host("server"), "203.0.113.6", "203.0.113.5"];
+  await lab.link(
+    { host: internet, device: "server", addresses: [`${via}/30`] },
+    { host, device: "eth0", addresses: [`${address}/30`], via },
+  );
+  return { host, address };
+}
+
 async function prepare(lab, name) {
   const { internet, alpha, bravo } = await buildTwoSites(lab);
+  const server = await addServer(lab, internet);
   const disturb = await lines[name](bravo.wan("net1"));
   // A hold would soon keep new connections off the line, and leave little to measure.
   withoutFlapHold(bravo);
@@ -84,10 +101,10 @@ async function prepare(lab, name) {
       wans.net1.track.flushAfterMs = Number(flushAfterMs);
     });
   await startSites(alpha, bravo);
-  for (const host of [internet, alpha.app.host])
+  for (const host of [server.host, alpha.app.host])
     await host.start([process.execPath, "-e", echoServer]).prints(/listening/);
   const clients = {
-    LAN: bravo.lan.host.start([process.execPath, "-e", client(beacon.ipv4)]),
+    LAN: bravo.lan.host.start([process.execPath, "-e", client(server.address)]),
     slice: bravo.app.host.start([process.execPath, "-e", client(alpha.app.address)]),
   };
   return { name, bravo, disturb, clients };
@@ -103,13 +120,14 @@ export async function* lineFigures(newLab) {
   await Promise.all(programs.map(({ ended }) => ended));
   for (const { name, bravo, clients } of runs) {
     for (const [kind, { stdout }] of Object.entries(clients)) {
-      const { opened, ended, longestWaitMs } = JSON.parse(stdout);
+      const { opened, endings, longestWaitMs } = JSON.parse(stdout);
       yield {
         title: `${name}: ${kind} connections ended in ${seconds} s`,
-        measured: `${ended} of ${opened}; longest wait for an echo ${Math.round(longestWaitMs)} ms`,
+        measured: `${endings.length} of ${opened}; longest wait for an echo ${Math.round(longestWaitMs)} ms`,
         target: "none",
-        met: opened > 0 && ended === 0,
+        met: opened > 0 && endings.length === 0,
       };
+      for (const ending of endings.slice(0, 3)) yield { title: "  one of them", measured: ending };
     }
     const moves = bravo.daemon.output.match(/wan net1 is offline/g)?.length ?? 0;
     yield { title: `${name}: new connections left the line`, measured: `${moves} times` };
