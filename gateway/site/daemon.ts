@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from "node:timers/promises";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
@@ -49,6 +49,7 @@ import { Steerer } from "./steerer.ts";
 /** Lets a burst of events become one pass. */
 const passPauseMs = 50;
 const announcementPauseMsPerPath = 2;
+const longStepMs = 50;
 const retryMs = 1000;
 /** For what no event tells: some sysctls, a certificate's date, a state directory that has room again. */
 const resyncMs = 30_000;
@@ -333,6 +334,19 @@ export class Daemon {
     await sleep(passPauseMs);
   }
 
+  /** Runs a step of a pass. After a long one, as with thousands of rules, probes and steering go before the next. */
+  private async step<Value>(work: () => Value): Promise<Value> {
+    const startMs = performance.now();
+    const value = work();
+    if (performance.now() - startMs < longStepMs) return value;
+    // The timers that are due run during the first wait, and the sockets are read during the second.
+    await sleep(1);
+    await nextTurn();
+    await this.deviceReads.catchUp();
+    await this.steerer.loop.catchUp();
+    return value;
+  }
+
   private async converge(): Promise<void> {
     const { store } = this.parts;
     const { inputs } = this;
@@ -348,8 +362,8 @@ export class Daemon {
     }
 
     const network = (this.network = this.kernel.network());
-    const site = (this.site = this.resolve());
     const sources = this.parts.inputWatch.files.memory;
+    const site = await this.step(() => (this.site = this.resolve()));
     const remember = (): void => {
       store.sources.save(sources);
       store.site.save(site.memory);
@@ -361,7 +375,7 @@ export class Daemon {
       remember();
       await stateSaved();
     }
-    const plan = planSite(site, network, this.health);
+    const plan = await this.step(() => planSite(site, network, this.health));
     const staleFlows = movedUdpFlows(this.applied?.translations ?? [], site.translations, claim);
     const changes = this.kernel.comparePlan(claim, network, held, plan);
     const unflushed: string[] = [];
