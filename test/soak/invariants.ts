@@ -34,7 +34,8 @@ function wanDisagreements(site, { wans, gateways }, flows) {
     }),
     ...site.uplinks.flatMap(({ device }) =>
       disagreement(`${site.name}'s ${device}`, {
-        "its status": wans.some((wan) => wan.device === device && wan.state === "online"),
+        // A WAN that is held after a flap is known to work, and may wait a minute for its traffic.
+        "its status": wans.some((wan) => wan.device === device && (wan.state === "online" || wan.flapping?.isHeld)),
         "the faults": isAlive(device),
       }),
     ),
@@ -86,7 +87,7 @@ export async function aftermath({ sites }, { mayBeDamped = false } = {}) {
 
 /** Warnings that stay for a while after their cause has gone. */
 function isOfThePast(code, message) {
-  return ["path-poor", "wan-degraded"].includes(code) || /was damaged/.test(message);
+  return ["path-poor", "wan-degraded", "wan-flapping"].includes(code) || /was damaged/.test(message);
 }
 
 /** Waits for a check to find nothing, and gives what it still finds at the deadline. */
