@@ -10,7 +10,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { reportOf } from "../support/hub.ts";
 import { whyNoKubelet } from "../support/kubelet.ts";
 import { codes, readDocuments } from "../support/lab.ts";
-import { buildPodSite, core, gatewayPod, memberAddress } from "../support/pod-site.ts";
+import { buildPodSite, core, definitionOf, gatewayPod, memberAddress } from "../support/pod-site.ts";
 import { hasUpstream, upstreamPath } from "../support/upstream.ts";
 
 const reason = process.env.CI ? undefined : whyNoKubelet();
@@ -123,6 +123,7 @@ for (const [profile, hub] of [
     };
     await site.install(values);
     const first = await cluster.untilPod(gatewayPod);
+    t.is(JSON.parse(first.metadata.annotations["k8s.v1.cni.cncf.io/networks"])[0].name, "slicegate-closed");
     await Promise.all([passes(), untilOnHub("up")]);
     const isWhole = ({ gateways: [{ paths }] }) =>
       paths.map(({ state, wan }) => state + wan).join() === "upnet1,upnet2";
@@ -167,20 +168,8 @@ for (const [profile, hub] of [
   async (t) => {
     const { api, lab, internet, sites } = site;
     const [network] = readDocuments(upstreamPath("sdewan/networks/ovn-provnet.yaml"));
-    const [group, version] = network.apiVersion.split("/");
-    const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
     await api.create(
-      {
-        apiVersion: "apiextensions.k8s.io/v1",
-        kind: "CustomResourceDefinition",
-        metadata: { name: `providernetworks.${group}` },
-        spec: {
-          group,
-          scope: "Namespaced",
-          names: { kind: network.kind, plural: "providernetworks" },
-          versions: [{ name: version, served: true, storage: true, schema }],
-        },
-      },
+      definitionOf(network.apiVersion, network.kind, "providernetworks"),
       // Upstream's two samples are from different set-ups, and this is the subnet that the values file uses.
       JSON.parse(
         JSON.stringify({ ...network, metadata: { ...network.metadata, namespace: "default" } }).replaceAll(

@@ -125,7 +125,7 @@ export class ApiServer {
       await this.call("POST", this.path(object, false), object);
       if (object.kind === "CustomResourceDefinition")
         await until("the CRD", () =>
-          this.call("GET", `/apis/${object.spec.group}/v1alpha1/${object.spec.names.plural}`),
+          this.call("GET", `/apis/${object.spec.group}/${object.spec.versions[0].name}/${object.spec.names.plural}`),
         );
       else if (status) await this.patch(object, { status }, "/status");
     }

@@ -71,6 +71,7 @@ function writeConfiguration(folder, api) {
     {
       type: "second-networks",
       networks: join(folder, "networks"),
+      kubeconfig: join(folder, "kubeconfig"),
       capabilities: { "io.kubernetes.cri.pod-annotations": true },
     },
   ];

@@ -19,6 +19,23 @@ export const core = (kind, name, more = {}) => ({
   ...more,
 });
 
+/** The definition of a namespaced kind that takes any fields. */
+export function definitionOf(apiVersion, kind, plural) {
+  const [group, version] = apiVersion.split("/");
+  const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
+  return {
+    apiVersion: "apiextensions.k8s.io/v1",
+    kind: "CustomResourceDefinition",
+    metadata: { name: `${plural}.${group}` },
+    spec: {
+      group,
+      scope: "Namespaced",
+      names: { kind, plural },
+      versions: [{ name: version, served: true, storage: true, schema }],
+    },
+  };
+}
+
 /** `onCluster` is given the cluster as soon as it needs closing. */
 export async function buildPodSite(lab, onCluster) {
   const [images, hub] = await Promise.all([
@@ -51,6 +68,7 @@ export async function buildPodSite(lab, onCluster) {
   };
   await api.create(
     ...objects,
+    definitionOf("k8s.cni.cncf.io/v1", "NetworkAttachmentDefinition", "network-attachment-definitions"),
     core("Secret", "kubeslice-hub", {
       stringData: { endpoint: server, "ca.crt": ca, token: "worker-token", namespace },
     }),

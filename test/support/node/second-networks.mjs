@@ -1,15 +1,29 @@
 // A chained CNI plugin that stands in for Multus and Nodus. It reads their annotations and calls the real plugins.
 import { execFileSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import process from "node:process";
 
-const { networks, prevResult, runtimeConfig = {} } = JSON.parse(readFileSync(0, "utf8") || "{}");
+const { networks, kubeconfig, prevResult, runtimeConfig = {} } = JSON.parse(readFileSync(0, "utf8") || "{}");
 const annotation = (key) => JSON.parse(runtimeConfig["io.kubernetes.cri.pod-annotations"]?.[key] ?? "null");
-const definition = (name) => JSON.parse(readFileSync(`${networks}/${name}.json`, "utf8"));
 
+/** One that the cluster defines is kept as a file, since it may be deleted before the pods that use it. */
+function definition(name) {
+  const file = `${networks}/${name}.json`;
+  const query = ["get", "network-attachment-definitions", name, "--output", "jsonpath={.spec.config}"];
+  if (!existsSync(file))
+    writeFileSync(file, execFileSync("kubectl", ["--kubeconfig", kubeconfig, "--cache-dir", "/run/kubectl", ...query]));
+  return JSON.parse(readFileSync(file, "utf8"));
+}
+
+/** A list of plugins is called in order, each with the result of the one before, and in reverse for a deletion. */
 function delegate(device, config) {
   const env = { ...process.env, CNI_IFNAME: device };
-  execFileSync(`${env.CNI_PATH}/${config.type}`, { env, input: JSON.stringify(config) });
+  const { name, cniVersion, plugins = [config] } = config;
+  let result;
+  for (const plugin of env.CNI_COMMAND === "ADD" ? plugins : plugins.toReversed()) {
+    const input = JSON.stringify({ name, cniVersion, ...plugin, prevResult: result });
+    result = JSON.parse(execFileSync(`${env.CNI_PATH}/${plugin.type}`, { env, input, encoding: "utf8" }) || "null");
+  }
 }
 
 // The devices must go with the pod. Half-closed connections keep its namespace, which would still answer ARP.
