@@ -2,6 +2,7 @@ import { bitCount, markWithin, type Claim, type Mark } from "../../native/values
 import { limits } from "../../native/values/limits.ts";
 import type { Verdict } from "../model.ts";
 
+/** A connection mark, as the verdicts' are. For a packet, a socket or a routing rule, pass it through `packetMark`. */
 export function wanMark(claim: Claim, number: number): Mark {
   return markWithin(claim.wanMarkMask, number);
 }

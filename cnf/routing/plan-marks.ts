@@ -18,7 +18,7 @@ import {
   setOf,
   type Nft,
 } from "../../native/nftables/syntax.ts";
-import type { Claim } from "../../native/values/claim.ts";
+import { packetMark, type Claim } from "../../native/values/claim.ts";
 import { loopback } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { limits } from "../../native/values/limits.ts";
@@ -163,7 +163,7 @@ export function planWanMarks(
   // nftables cannot copy some bits of one mark into another, so each value has a chain that sets it.
   const markChains = marks.map((mark, index): Chain => ({
     name: nft`wan_mark_${hex(mark.value)}`,
-    rules: [setMark("meta", mark), ...countReplies(wans[index])],
+    rules: [setMark("meta", packetMark(claim, mark)), ...countReplies(wans[index])],
   }));
   const notWans = except(nft`iifname`, [loopback, ...roles.wans].map(device));
   const { chains, sets } = planRules(multiWan, roles, claim);

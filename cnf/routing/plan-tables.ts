@@ -11,7 +11,7 @@ import {
   prefixFrom,
   type Family,
 } from "../../native/values/address.ts";
-import { rulePriority, type Claim } from "../../native/values/claim.ts";
+import { packetMark, rulePriority, type Claim } from "../../native/values/claim.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { remembered } from "../../native/values/remembered.ts";
@@ -57,7 +57,7 @@ function wanRules(wan: NumberedWan, claim: Claim, network: Network): Rule[] {
   const sources = hasWayOut(wan) ? distinct(prefixesOf(network.devices.get(wan.device), family).map(hostOf)) : [];
   return [
     { family, priority: rulePriority(claim, "fromWan"), inputDevice: wan.device, action: mainTable },
-    { family, priority: rulePriority(claim, "wanByMark"), mark: wanMark(claim, wan.number), action },
+    { family, priority: rulePriority(claim, "wanByMark"), mark: packetMark(claim, wanMark(claim, wan.number)), action },
     ...sources.map((source) => ({
       family,
       priority: rulePriority(claim, "wanBySource"),
@@ -72,7 +72,7 @@ function familyRules(family: Family, { bypassTables }: MultiWan, claim: Claim): 
     ...(["unreachable", "blackhole"] as const).map((action) => ({
       family,
       priority: rulePriority(claim, "wanByMark"),
-      mark: verdictMark(claim, action),
+      mark: packetMark(claim, verdictMark(claim, action)),
       action,
     })),
     ...bypassTables.map((action) => ({

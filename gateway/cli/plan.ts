@@ -30,7 +30,7 @@ function resolveHere(flags: PlanFlags): { kernel: SiteKernel; site: Site } {
     kernel,
     site: resolveSite(
       inputs,
-      { ...siteOptions(flags), names: store.names.value },
+      { ...siteOptions(flags), names: store.names.value, foreignRules: kernel.foreignRules(inputs.claim) },
       kernel.network(),
       store.site.value,
       Date.now(),

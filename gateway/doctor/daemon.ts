@@ -25,6 +25,7 @@ const covered: ProblemCode[] = [
   "certificate-expiring",
   "certificate-unfit",
   "conntrack-full",
+  "rule-foreign",
 ];
 
 /** The daemon's or, without it, those in the inputs. */

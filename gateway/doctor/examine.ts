@@ -9,6 +9,7 @@ import { checkHost } from "./host.ts";
 import { checkKernelFeatures } from "./kernel-features.ts";
 import { checkMtu } from "./mtu.ts";
 import { checkPeers } from "./peers.ts";
+import { checkRules } from "./rules.ts";
 import type { Scene } from "./scene.ts";
 import { checkSysctls } from "./sysctls.ts";
 import { checkWans } from "./wans.ts";
@@ -39,6 +40,7 @@ export async function examine(scene: Scene): Promise<Examination> {
     kernel: checkKernelFeatures,
     sysctls: checkSysctls,
     firewall: checkFirewall,
+    rules: checkRules,
     hub: () => checkHub(scene, servers),
     cluster: () => checkCluster(scene, servers),
     clock: () => checkClock(servers),

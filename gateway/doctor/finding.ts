@@ -8,6 +8,7 @@ export const checkNames = [
   "kernel",
   "sysctls",
   "firewall",
+  "rules",
   "hub",
   "cluster",
   "clock",

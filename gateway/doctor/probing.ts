@@ -1,11 +1,10 @@
 import { lookup } from "node:dns/promises";
-import { mostWans, wanMark } from "../../cnf/routing/numbers.ts";
 import type { Prober } from "../../cnf/tracking/probes.ts";
 import { lookUpRoute } from "../../native/netlink/route-lookup.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import type { Cancel } from "../../native/sockets/dial.ts";
 import { familyOf, hostOf, parseAddress, type Address, type Family } from "../../native/values/address.ts";
-import type { Claim } from "../../native/values/claim.ts";
+import { markValues, type Claim } from "../../native/values/claim.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { prefixesOf } from "../../native/values/network.ts";
 import { classIds } from "../../tc/tree.ts";
@@ -23,8 +22,8 @@ export function bindingTo(
 ): Binding | undefined {
   const [family, live] = [familyOf(destination), network.devices.get(device)];
   const [prefix] = prefixesOf(live, family);
-  // The WANs' numbers are in the daemon's state directory, which may not be known. The kernel has them too.
-  const mark = Array.from({ length: mostWans(claim) + 1 }, (_, number) => wanMark(claim, number).value).find((one) => {
+  // The WANs' marks are in the daemon's state directory, which may not be known. The kernel has them too.
+  const mark = [0, ...markValues(claim.wanMarkMask)].find((one) => {
     const route = lookUpRoute(socket, network, { destination, mark: one });
     return route.type === "unicast" && route.device === device;
   });

@@ -69,6 +69,8 @@ export const remedies: Record<ProblemCode, string> = {
   "qdisc-foreign": 'Stop the program that shapes that device, and run "tc qdisc delete dev <device> root".',
   "kernel-refused": "Remove the cause that the kernel names; the host and kernel checks above may show it.",
   "kernel-contested": "Stop the other program, or have it leave slicegate's objects alone.",
+  "rule-foreign":
+    "Remove that rule, or give it a priority after slicegate's. Or set kernel.firstRulePriority 1,000 below it, and list its table under bypassTables.",
   "api-unreachable": "Check the API server's address, and the way to it from this pod.",
   "api-refused": "Renew the credentials, and grant the account what deploy/rbac.yaml lists.",
   "report-failed": "Grant the account what deploy/rbac.yaml lists, and check the server's admission webhooks.",

@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import { listForeignRules } from "../../native/netlink/foreign-rules.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { isNamespaceLocked } from "../../native/sockets/lock-holder.ts";
@@ -63,7 +64,13 @@ export async function observe(given: Given, answer: Status | Failure): Promise<S
   const inputs = hasInputs
     ? new InputFiles(given, store.sources.value, [storedSource(store.sources.value)]).read()
     : undefined;
-  const options = { ...given, cluster: given.cluster ?? (status?.cluster || undefined), names: store.names.value };
+  const claim = inputs?.claim ?? store.host.value.claim ?? defaultClaim;
+  const options = {
+    ...given,
+    cluster: given.cluster ?? (status?.cluster || undefined),
+    names: store.names.value,
+    foreignRules: kernel && inputs && listForeignRules(kernel.socket, claim, store.host.value.claim),
+  };
   const network = kernel?.network ?? { devices: new Map(), defaultRoutes: [] };
   return {
     given,
@@ -73,7 +80,7 @@ export async function observe(given: Given, answer: Status | Failure): Promise<S
     prerequisites: await surveyPrerequisites(),
     kernel,
     store,
-    claim: inputs?.claim ?? store.host.value.claim ?? defaultClaim,
+    claim,
     inputs,
     site: inputs?.complete ? resolveSite(inputs, options, network, store.site.value, Date.now()) : undefined,
   };

@@ -298,7 +298,8 @@ export class Daemon {
   }
 
   private resolve(): Site {
-    const options = { ...this.parts.options, names: this.names.found };
+    const foreignRules = this.kernel.foreignRules(this.inputs.claim);
+    const options = { ...this.parts.options, names: this.names.found, foreignRules };
     const { site, host } = this.parts.store;
     const memory = this.applied
       ? site.value

@@ -10,6 +10,7 @@ import { lookUpRoute, type RouteAnswer } from "../../native/netlink/route-lookup
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { setHolds } from "../../native/nftables/program.ts";
 import { contains, familyOf, type Address } from "../../native/values/address.ts";
+import { packetMark, type Mark } from "../../native/values/claim.ts";
 import { isTunnelDeviceName, type DeviceName } from "../../native/values/device-name.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { mainTable } from "../../native/values/routing.ts";
@@ -155,12 +156,12 @@ class Journey {
         packet.mark = (xor ? (packet.mark & ~mark.mask) ^ mark.value : (packet.mark & ~mark.mask) | mark.value) >>> 0;
     }
     const wan = multiWan.wans.find(({ device, family }) => device === from && family === familyOf(packet.source));
-    if (wan && this.isTracked) this.place(wanMark(claim, wan.number).value);
+    if (wan && this.isTracked) this.place(wanMark(claim, wan.number));
   }
 
-  private place(mark: number): void {
-    this.packet.connectionMark = mark;
-    this.packet.mark = (this.packet.mark | mark) >>> 0;
+  private place(mark: Mark): void {
+    this.packet.connectionMark = mark.value;
+    this.packet.mark = (this.packet.mark | packetMark(this.parts.site.claim, mark).value) >>> 0;
   }
 
   private async steer(from: DeviceName): Promise<void> {
@@ -184,7 +185,7 @@ class Journey {
     );
     const verdict = typeof target === "string" ? target : await this.choose(target, rule);
     if (verdict === "default") this.packet.connectionMark = verdictMark(this.parts.site.claim, verdict).value;
-    else if (verdict) this.place(verdictMark(this.parts.site.claim, verdict).value);
+    else if (verdict) this.place(verdictMark(this.parts.site.claim, verdict));
   }
 
   /** Returns the last resort if no member is left. */
@@ -215,7 +216,7 @@ class Journey {
       return policy.lastResort;
     }
     this.report.wans = shares.map(([{ name, device }, percent]) => ({ name, device, percent }));
-    this.place(wanMark(site.claim, first[0].number).value);
+    this.place(wanMark(site.claim, first[0].number));
     return undefined;
   }
 

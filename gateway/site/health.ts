@@ -9,6 +9,7 @@ import { presumedHealth, type Monitor } from "../../cnf/tracking/monitor.ts";
 import type { Steering } from "../../native/converge/state.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import { hostOf } from "../../native/values/address.ts";
+import { packetMark } from "../../native/values/claim.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { classIds } from "../../tc/tree.ts";
 import { planPathRules, planSliceRoutes, type Heading } from "../slices/steering.ts";
@@ -35,7 +36,7 @@ export function wanBinding(wan: NumberedWan, { claim }: Site, network: Network):
     family: wan.family,
     device: wan.device,
     deviceIndex: live.index,
-    mark: wanMark(claim, wan.number).value,
+    mark: packetMark(claim, wanMark(claim, wan.number)).value,
     priority: classIds.fast,
     source: { address: hostOf(prefix), mac: live.mac },
   };

@@ -7,11 +7,13 @@ import { compareRouting } from "../../native/converge/routing.ts";
 import { emptyState, type HostSetting, type Steering, type TunDevice } from "../../native/converge/state.ts";
 import { compareTunDevices } from "../../native/converge/tun-devices.ts";
 import { forgetUnansweredConnections } from "../../native/netlink/conntrack.ts";
+import { listForeignRules } from "../../native/netlink/foreign-rules.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { listTable, type HeldTable } from "../../native/nftables/listing.ts";
 import { Announcer } from "../../native/sockets/announce.ts";
 import type { Claim } from "../../native/values/claim.ts";
+import type { ForeignRule } from "../../native/values/foreign-rule.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
 import { Shaper } from "../../tc/shaper.ts";
@@ -61,6 +63,10 @@ export class SiteKernel {
 
   network(): Network {
     return readNetwork(this.socket);
+  }
+
+  foreignRules(claim: Claim): ForeignRule[] {
+    return listForeignRules(this.socket, claim, this.host.value.claim);
   }
 
   /** Whether they are as the last pass planned them. */

@@ -19,6 +19,7 @@ import { Allocator } from "../../native/values/allocator.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
+import type { ForeignRule } from "../../native/values/foreign-rule.ts";
 import { LastGood } from "../../native/values/last-good.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
@@ -44,6 +45,7 @@ import {
   ineffectivePolicyRules,
   ineffectiveRoutes,
 } from "./ineffective.ts";
+import { avoidForeignRules, type MarkUse } from "./marks.ts";
 import type { WantedName } from "./names.ts";
 import {
   activeReleases,
@@ -61,11 +63,14 @@ export interface SiteOptions extends Identity {
   healthPort: number;
   /** What host names have resolved to. */
   names?: ReadonlyMap<string, Address[]>;
+  /** Other programs' routing rules that come before ours. */
+  foreignRules?: readonly ForeignRule[];
 }
 
 /** All inputs as one checked and numbered model. */
 export interface Site extends Identity {
   claim: Claim;
+  markUses: MarkUse[];
   around: Surroundings;
   roles: Roles;
   multiWan: MultiWan;
@@ -247,6 +252,7 @@ export function resolveSite(
   const numbered = numberSlices([...resolved.slices, ...closing.slices], allocator);
   const slices = numbered.slice(0, resolved.slices.length);
   const paths = numberPaths(resolved.gateways, slices, allocator);
+  const marks = avoidForeignRules({ multiWan, slices: numbered, paths }, claim, options.foreignRules ?? [], allocator);
   const translated = resolveTranslations(
     slices,
     { options: settings.slices, names: options.names ?? new Map(), network, inPod: inputs.inPod },
@@ -283,7 +289,8 @@ export function resolveSite(
   };
   return {
     ...identity,
-    claim,
+    claim: marks.claim,
+    markUses: marks.uses,
     around,
     roles,
     multiWan,
@@ -309,6 +316,7 @@ export function resolveSite(
       resolved.problems,
       translated.problems,
       devices.problems,
+      marks.problems,
       ineffectivePolicyRules(multiWan, intent, slices),
       ineffectiveFirewallRules(users, roles, slices, closures.hasExposed),
       ineffectiveRoutes(usersRouting, slices),

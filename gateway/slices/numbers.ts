@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { addressAt, hostOf, knownPrefix, lengthOf, prefixFrom, type Prefix } from "../../native/values/address.ts";
 import type { Allocator } from "../../native/values/allocator.ts";
-import { markWithin, type Claim, type Mark } from "../../native/values/claim.ts";
+import { markWithin, packetMark, type Claim, type Mark } from "../../native/values/claim.ts";
 import { tunnelDeviceName } from "../../native/values/device-name.ts";
 import { limits } from "../../native/values/limits.ts";
 import { remembered } from "../../native/values/remembered.ts";
@@ -18,8 +18,13 @@ const firstTranslatedMarks = { tcp: 0x100, udp: 0x600 } as const;
  */
 const chosenPorts = { first: 10_000, count: 19_999 } as const;
 
-export function sliceMark(claim: Claim, { number }: NumberedSlice): Mark {
+export function sliceConnectionMark(claim: Claim, { number }: NumberedSlice): Mark {
   return markWithin(claim.sliceMarkMask, number);
+}
+
+/** The mark of the slice's packets. */
+export function sliceMark(claim: Claim, slice: NumberedSlice): Mark {
+  return packetMark(claim, sliceConnectionMark(claim, slice));
 }
 
 /** The connection mark of what `expose` and `reach` translate. */
@@ -28,7 +33,7 @@ export function translatedMark(claim: Claim, { number }: NumberedSlice, protocol
 }
 
 export function pathMark(claim: Claim, { number }: Path): Mark {
-  return markWithin(claim.sliceMarkMask, firstPathMark + number);
+  return packetMark(claim, markWithin(claim.sliceMarkMask, firstPathMark + number));
 }
 
 export function sliceTable(claim: Claim, { number }: NumberedSlice): number {

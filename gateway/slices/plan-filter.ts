@@ -22,7 +22,7 @@ import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { dscpValues } from "../../tc/profile.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { NumberedSlice, Path } from "./model.ts";
-import { linkLocalRange, pathMark, sliceMark, translatedMark } from "./numbers.ts";
+import { linkLocalRange, pathMark, sliceConnectionMark, sliceMark, translatedMark } from "./numbers.ts";
 import { peerStatusPort } from "./peer-status.ts";
 import { transitZone } from "./plan-refusals.ts";
 import { trackedArrivals, type TranslationContext } from "./plan-translation.ts";
@@ -111,12 +111,13 @@ function addSlice(
   };
   parts.outer.push(...paths.map((path): [Nft, Chain] => [hex(pathMark(claim, path).value), outer]));
   const mark = sliceMark(claim, slice);
+  const connectionMark = sliceConnectionMark(claim, slice);
   const restore = { name: nft`slice_${number}_mark`, rules: [setMark("meta", mark)] };
   const translated = isTranslated
     ? (["tcp", "udp"] as const).map((protocol) => translatedMark(claim, slice, protocol))
     : [];
   parts.restore.push(
-    ...[...translated, ...(attachment ? [mark] : [])].map(({ value }): [Nft, Chain] => [hex(value), restore]),
+    ...[...translated, ...(attachment ? [connectionMark] : [])].map(({ value }): [Nft, Chain] => [hex(value), restore]),
   );
   if (!attachment) return;
 
@@ -134,7 +135,7 @@ function addSlice(
       nft`oifname ${devices(members)} accept`,
       // Also for what `closedRanges` leaves out.
       nft`ip daddr ${slice.subnet} drop`,
-      nft`ct state new ${setMark("ct", mark)}`,
+      nft`ct state new ${setMark("ct", connectionMark)}`,
     ],
   };
   parts.arrive.push([device(attachment), { name: nft`slice_${number}_arrive`, rules: arrive }]);

@@ -2,6 +2,7 @@ import { MessageType } from "netlink/dist/rt/structs.js";
 import { getU16, getU32 } from "netlink/dist/structs.js";
 import { CommitTally } from "../nftables/commits.ts";
 import type { Claim } from "../values/claim.ts";
+import { isForeignMarkRule } from "./foreign-rules.ts";
 import { routeEventFilter } from "./route-filter.ts";
 import { hasProtocol, isMainDefault } from "./routes.ts";
 import { isOwnRule } from "./rules.ts";
@@ -34,7 +35,7 @@ export type ObjectKindName = "device" | "route" | "rule" | "chain" | "queue" | "
 export interface KernelListener {
   /** The socket whose own writes are no news. */
   writer: NetlinkSocket;
-  /** This device or one of its addresses changed. Without an index a default route did, or events were lost. */
+  /** This device or one of its addresses changed. Without an index a default route or a rule for our marks did, or events were lost. */
   onNetwork(deviceIndex?: number): void;
   /** Some nftables transaction, perhaps ours, has just taken effect. */
   onCommit(): void;
@@ -92,6 +93,7 @@ export class KernelWatch {
       else listener.onTouched("route");
     } else if (ruleEvents.includes(type)) {
       if (isOwnRule(data, claim.routeProtocol)) listener.onTouched("rule");
+      else if (isForeignMarkRule(data, claim)) listener.onNetwork();
     } else if (type === RTM_NEWNETCONF) listener.onTouched("sysctl");
     else if (type !== RTM_DELNETCONF) listener.onTouched("queue");
   }

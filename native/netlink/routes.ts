@@ -13,11 +13,12 @@ import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, writeFlags, type Body, type NetlinkSocket, type Sieve } from "./socket.ts";
 
 const RTNH_F_ONLINK = 4;
-const headerOffsets = { family: 0, destinationLength: 1, table: 4, protocol: 5 } as const;
+const RTN_THROW = 9;
+const headerOffsets = { family: 0, destinationLength: 1, table: 4, protocol: 5, type: 7 } as const;
 
 /** Lets the kernel do the filtering, so that other programs' routes cost us little. */
-function dumpRoutes(socket: NetlinkSocket, family: Family, filter: rt.Route, sieve?: Sieve): Buffer[] {
-  const body = rt.formatRoute({ family: addressFamilies[family], ...filter });
+function dumpRoutes(socket: NetlinkSocket, family: Family, { table, ...filter }: rt.Route, sieve?: Sieve): Buffer[] {
+  const body: Body = [rt.formatRoute({ family: addressFamilies[family], ...filter }), rt.formatRouteAttrs({ table })];
   try {
     const replies = socket.dump({ operation: "list routes", type: rt.MessageType.GETROUTE, body, sieve });
     // A kernel without IPv6 answers with every family that it has.
@@ -105,6 +106,16 @@ export function listDefaultRoutes(socket: NetlinkSocket, devices: Network["devic
           }),
         ),
       ),
+  );
+}
+
+/** Whether the table has a default route, or what VPNs set in its place: two halves, or 2000::/3. */
+export function hasRouteForAll(socket: NetlinkSocket, family: Family, table: number, shortestPrefix: number): boolean {
+  const isWide: Sieve = (bytes, start) =>
+    (bytes[start + headerOffsets.destinationLength] ?? 0) <= (family === 4 ? 1 : 3);
+  return dumpRoutes(socket, family, { table }, isWide).some(
+    (route) =>
+      (route[headerOffsets.destinationLength] ?? 0) >= shortestPrefix && route[headerOffsets.type] !== RTN_THROW,
   );
 }
 

@@ -10,6 +10,15 @@ export class Allocator {
 
   constructor(private readonly previous: Readonly<Allocations>) {}
 
+  /** What the plan before stored for a pool whose numbers the caller chooses. */
+  former(pool: string): ReadonlyMap<string, number> {
+    return new Map(Object.entries(this.previous[pool] ?? {}));
+  }
+
+  store(pool: string, numbers: ReadonlyMap<string, number>): void {
+    if (numbers.size > 0) this.allocations[pool] = Object.fromEntries(numbers);
+  }
+
   /**
    * Numbers from 1 to `size` for all of a pool's keys. The caller has refused inputs with more keys than that.
    * A new key gets the first free number from `firstChoice` on. `isTaken` names numbers that others have.

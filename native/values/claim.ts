@@ -12,6 +12,8 @@ export interface Claim {
   sliceMarkMask: number;
   /** Only in connection marks, and only of policies with failback: tells which policy placed a connection. */
   policyMarkMask: number;
+  /** In a site's claim: what packets carry in place of the marks that other programs' rules match. See `packetMark`. */
+  movedMarks?: ReadonlyMap<number, number>;
 }
 
 export const claimedTables = 1000;
@@ -89,4 +91,20 @@ export function spareBits(taken: number): number {
 /** Spreads a number's bits over the mask's set bits, as mwan3 does. */
 export function markWithin(mask: number, number: number): Mark {
   return { value: bitsOf(mask).reduce((sum, bit, place) => sum + ((number >> place) & 1) * bit, 0), mask };
+}
+
+/** Enough to avoid any sensible rule, and few enough to try them all. */
+const mostMarkValues = 2047;
+
+/** The mask's values but zero, lowest first. */
+export function markValues(mask: number): number[] {
+  let value = 0;
+  // Setting the bits outside the mask lets the carry pass over them.
+  const next = (): number => (value = (((value | ~mask) + 1) & mask) >>> 0);
+  return Array.from({ length: Math.min(mostMarkValues, 2 ** bitCount(mask) - 1) }, next);
+}
+
+/** What packets, sockets and routing rules have for this mark. Connections always have the mark itself. */
+export function packetMark({ movedMarks }: Claim, mark: Mark): Mark {
+  return { value: movedMarks?.get(mark.value) ?? mark.value, mask: mark.mask };
 }

@@ -65,6 +65,7 @@ export const problemCodes = {
   "qdisc-foreign": "warning",
   "kernel-refused": "error",
   "kernel-contested": "error",
+  "rule-foreign": "error",
   "api-unreachable": "warning",
   "api-refused": "error",
   "report-failed": "warning",

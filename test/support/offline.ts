@@ -59,6 +59,7 @@ export function siteFrom(
     cluster,
     purpose,
     names,
+    foreignRules,
     network = networkWith(),
     memory = noSiteMemory,
     sources = noSourceMemory,
@@ -82,7 +83,7 @@ export function siteFrom(
   const inputs = files.read();
   const site = resolveSite(
     inputs,
-    { cluster, purpose, names, restPort: 8700, healthPort: 8701 },
+    { cluster, purpose, names, foreignRules, restPort: 8700, healthPort: 8701 },
     network,
     memory,
     nowMs,

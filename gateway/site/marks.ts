@@ -1,0 +1,129 @@
+// Keeps our packets clear of other programs' routing rules. Only a packet's mark gives way: numbers, tables, zones and
+// connection marks stay, so no connection is lost when such a rule appears.
+import type { MultiWan } from "../../cnf/model.ts";
+import { verdictMark, wanMark } from "../../cnf/routing/numbers.ts";
+import type { Family } from "../../native/values/address.ts";
+import type { Allocator } from "../../native/values/allocator.ts";
+import { markValues, type Claim, type Mark } from "../../native/values/claim.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { matchesMark, type ForeignRule } from "../../native/values/foreign-rule.ts";
+import { problem, type Problem } from "../../native/values/problem.ts";
+import type { NumberedSlice, Path } from "../slices/model.ts";
+import { pathMark, sliceMark } from "../slices/numbers.ts";
+
+const useKinds = ["WANs", "slices", "tunnels"] as const;
+
+/** A mark that some of our packets carry. */
+export interface MarkUse {
+  kind: (typeof useKinds)[number];
+  families: readonly Family[];
+  mark: Mark;
+}
+
+export interface MarkedSite {
+  multiWan: MultiWan;
+  slices: readonly NumberedSlice[];
+  paths: readonly Path[];
+}
+
+/** A slice's packets to and from a WAN carry that WAN's mark too, and one rule may ask for both. */
+function takes(rule: ForeignRule, { kind, families }: MarkUse, value: number, wanValues: readonly number[]): boolean {
+  if (!families.includes(rule.family) || (kind === "tunnels" && rule.isForwardOnly)) return false;
+  if (matchesMark(rule, value)) return true;
+  return kind === "slices" && wanValues.some((wan) => matchesMark(rule, value + wan) && !matchesMark(rule, wan));
+}
+
+function wanValuesOf(uses: readonly MarkUse[]): number[] {
+  return uses.flatMap(({ kind, families, mark }) => (kind === "WANs" && families.includes(4) ? mark.value : []));
+}
+
+/** With the marks that follow from the numbers. `claim` has no moved marks yet. */
+function usualUses({ multiWan: { wans, rules }, slices, paths }: MarkedSite, claim: Claim): MarkUse[] {
+  const families = distinct<Family>([4, ...wans.map(({ family }) => family)]);
+  const verdicts = wans.length + rules.length > 0 ? (["unreachable", "blackhole"] as const) : [];
+  return [
+    ...wans.map(({ family, number }): MarkUse => ({ kind: "WANs", families: [family], mark: wanMark(claim, number) })),
+    ...verdicts.map((verdict): MarkUse => ({ kind: "WANs", families, mark: verdictMark(claim, verdict) })),
+    ...slices.map((slice): MarkUse => ({ kind: "slices", families: [4], mark: sliceMark(claim, slice) })),
+    ...paths.map((path): MarkUse => ({ kind: "tunnels", families: [4], mark: pathMark(claim, path) })),
+  ];
+}
+
+interface Choice {
+  isFree: (value: number) => boolean;
+  /** The free values, highest first, since numbers reach those last. */
+  spare: number[];
+}
+
+/** A rule that no value avoids is left out, or it would keep us under the other rules too. */
+function choiceFor(use: MarkUse, rules: readonly ForeignRule[], wanValues: readonly number[]): Choice {
+  const values = markValues(use.mark.mask);
+  const avoidable = rules.filter((rule) => values.some((value) => !takes(rule, use, value, wanValues)));
+  const isFree = (value: number): boolean => !avoidable.some((rule) => takes(rule, use, value, wanValues));
+  return { isFree, spare: values.filter(isFree).reverse() };
+}
+
+function keyOf({ value, mask }: Mark): string {
+  return `0x${value.toString(16)}/0x${mask.toString(16)}`;
+}
+
+/** A problem for each rule that takes packets with one of these marks. */
+export function takenMarkProblems(rules: readonly ForeignRule[], uses: readonly MarkUse[]): Problem[] {
+  const wanValues = wanValuesOf(uses);
+  return rules.flatMap((rule) => {
+    const taken = uses.filter((use) => takes(rule, use, use.mark.value, wanValues));
+    const kinds = useKinds.filter((kind) => taken.some((use) => use.kind === kind));
+    if (kinds.length === 0) return [];
+    const { family, priority, text, isSelective } = rule;
+    const whose = new Intl.ListFormat("en-GB").format(kinds);
+    const message = `Another program's IPv${family} routing rule "${priority}: ${text}" comes before slicegate's, and takes ${isSelective ? "some" : "the"} packets of its ${whose}. Give that rule a later priority, or lower kernel.firstRulePriority.`;
+    return problem(
+      "rule-foreign",
+      { object: `Rule/ipv${family}/${priority}` },
+      message,
+      isSelective ? "warning" : "error",
+    );
+  });
+}
+
+/**
+ * Gives another packet mark to each WAN, slice and path whose own is matched by one of `rules`. A mark that has moved
+ * stays when the rule goes, since moving a path's restarts its tunnel. With no free value it stays where it is.
+ */
+export function avoidForeignRules(
+  site: MarkedSite,
+  claim: Claim,
+  rules: readonly ForeignRule[],
+  allocator: Allocator,
+): { claim: Claim; uses: MarkUse[]; problems: Problem[] } {
+  const usual = usualUses(site, claim);
+  const former = allocator.former("marks");
+  // A rule that matches unmarked packets is for all traffic. The one mark that it spares is its own program's.
+  const byMark = rules.filter((rule) => !matchesMark(rule, 0));
+  const reserved = new Set(usual.map(({ mark }) => mark.value));
+  // A value that has just been given up is not handed out at once: packets and processes may still carry it.
+  const held = new Set([...reserved, ...former.values()]);
+  const choices = new Map<string, Choice>();
+  const moved = new Map<Mark, number>();
+  const uses: MarkUse[] = [];
+  for (const use of usual) {
+    const { kind, families, mark } = use;
+    const kept = former.get(keyOf(mark));
+    // A new number may need its own mark back, if that was lent to this one.
+    const mustLeave = kept !== undefined && reserved.has(kept);
+    let value = kept === undefined || mustLeave ? mark.value : kept;
+    if (byMark.length > 0) {
+      const group = `${kind} ${families.join()}`;
+      const choice = choices.get(group) ?? choiceFor(use, byMark, wanValuesOf(uses));
+      choices.set(group, choice);
+      if (!choice.isFree(value))
+        value = [mark.value].find(choice.isFree) ?? choice.spare.find((one) => !held.has(one)) ?? value;
+    }
+    held.add(value);
+    if (value !== mark.value) moved.set(mark, value);
+    uses.push({ ...use, mark: { ...mark, value } });
+  }
+  allocator.store("marks", new Map([...moved].map(([mark, value]) => [keyOf(mark), value])));
+  const movedMarks = new Map([...moved].map(([mark, value]) => [mark.value, value]));
+  return { claim: moved.size > 0 ? { ...claim, movedMarks } : claim, uses, problems: takenMarkProblems(rules, uses) };
+}

@@ -1,0 +1,83 @@
+import test from "ava";
+import { markValues } from "../../native/values/claim.ts";
+import { bravoResources, siteFrom } from "../support/offline.ts";
+
+const rule = (value, mask, more = {}) => ({
+  family: 4,
+  priority: 100,
+  text: "its words",
+  mark: { value, mask },
+  inverted: false,
+  isSelective: false,
+  isForwardOnly: false,
+  ...more,
+});
+const cilium = [rule(0x200, 0xf00), rule(0xa00, 0xf00)];
+const wans = (count) => `wans: { ${Array.from({ length: count }, (_, index) => `wan${index}: {}`).join(", ")} }`;
+const moves = ({ claim }) => [...(claim.movedMarks ?? [])].map((pair) => pair.map((one) => one.toString(16)).join(">"));
+const told = ({ problems }) => problems.filter(({ code }) => code === "rule-foreign");
+
+async function bravo(t, foreignRules, memory) {
+  const resources = Object.values(await bravoResources());
+  return siteFrom(t, { config: wans(2), resources, cluster: "bravo", foreignRules, memory });
+}
+
+test("a mask's values follow each other across its holes", (t) => {
+  t.deepEqual(markValues(0x8000_0101), [1, 0x100, 0x101, 0x8000_0000, 0x8000_0001, 0x8000_0100, 0x8000_0101]);
+});
+
+test("only the marks that a rule matches move, and no number does", async (t) => {
+  const before = await bravo(t, []);
+  const cases = [
+    [cilium, ["200>3f00"]],
+    // Tailscale's shape, for the first slice and the first path.
+    [[rule(0x1_0000, 0xff_0000)], ["10000>7ff0000", "2010000>7fe0000"]],
+    [[rule(0x1_0000, 0xff_0000, { isSelective: true, isForwardOnly: true })], ["10000>7ff0000"]],
+    // Cilium's rules for IPsec match the verdicts' marks.
+    [
+      [rule(0xd00, 0xf00), rule(0xe00, 0xf00)],
+      ["3e00>3f00", "3d00>3c00"],
+    ],
+    [[rule(0x100, 0xffff_ffff)], ["100>3f00"]],
+    [[rule(0x1_0200, 0xffff_ffff)], ["10000>7ff0000"]],
+    [[rule(0, 0x200, { inverted: true })], ["200>3c00", "3e00>3900"]],
+    [[rule(0x200, 0xf00, { family: 6 }), rule(0x80, 0x80), rule(0x201, 0xfff)], []],
+  ];
+  for (const [rules, expected] of cases) {
+    const site = await bravo(t, rules, before.memory);
+    const { marks, ...numbers } = site.memory.allocations;
+    t.deepEqual([moves(site), told(site), numbers], [expected, [], before.memory.allocations]);
+    t.is(Object.keys(marks ?? {}).length, expected.length);
+  }
+});
+
+test("a moved mark stays when the rule goes, and moves again for another", async (t) => {
+  const { memory } = await bravo(t, cilium);
+  t.deepEqual(moves(await bravo(t, [], memory)), ["200>3f00"]);
+  t.deepEqual(moves(await bravo(t, [...cilium, rule(0xf00, 0xf00)], memory)), ["200>3c00"]);
+});
+
+test("a rule that no mark avoids is a problem, and the others are still avoided", async (t) => {
+  const cases = [
+    [rule(0, 0x3f00, { inverted: true }), /takes the packets of its WANs\./, "error"],
+    [rule(0xca6c, 0xffff_ffff, { inverted: true }), /takes the packets of its WANs, slices and tunnels\./, "error"],
+    [rule(0, 0x7ff_0000, { isSelective: true }), /takes some packets of its WANs\./, "warning"],
+  ];
+  for (const [one, message, severity] of cases) {
+    const site = await bravo(t, [{ ...one, priority: 7 }, ...cilium]);
+    t.deepEqual(moves(site), ["200>3f00"]);
+    t.like(told(site), [{ object: "Rule/ipv4/7", severity }]);
+    t.regex(told(site)[0].message, message);
+    t.is(told(site).length, 1);
+  }
+});
+
+test("53 WANs fit beside Cilium, and more keep marks of their own, with a problem", (t) => {
+  const fitting = siteFrom(t, { config: wans(53), foreignRules: cilium });
+  t.deepEqual(told(fitting), []);
+  t.not(told(siteFrom(t, { config: wans(54), foreignRules: cilium })).length, 0);
+  const full = siteFrom(t, { config: wans(60), foreignRules: cilium, memory: fitting.memory });
+  t.is(full.multiWan.wans.length, 60);
+  t.is(new Set(full.markUses.map(({ mark }) => mark.value)).size, 62);
+  t.is(told(full).length, 2);
+});
