@@ -20,6 +20,7 @@ export interface WanOptions {
   enabled?: boolean;
   metered?: boolean;
   nextHop?: Address[];
+  routedPrefixes?: Prefix[];
   metric?: number;
   weight?: number;
   uploadKbps?: number;

@@ -1,4 +1,4 @@
-import type { Address, Family } from "../native/values/address.ts";
+import type { Address, Family, Prefix } from "../native/values/address.ts";
 import type { DeviceName } from "../native/values/device-name.ts";
 import type { Match } from "./match/match.ts";
 import type { Thresholds, Tracking } from "./tracking/options.ts";
@@ -13,11 +13,16 @@ export interface Wan {
   /** It has a next hop, and the settings list WANs without it. */
   unlisted: boolean;
   metered: boolean;
+  /** An IPv4 WAN's may be an IPv6 address (RFC 8950). */
   nextHop?: Address;
-  /** The next hop was learnt from a default route. */
+  /** The next hop was learnt from a default route, or is the link's peer. */
   learned: boolean;
-  /** Has no next hop, but a default route: a point-to-point link. */
+  /** A point-to-point link, whose routes need no next hop. */
   direct: boolean;
+  /** The sources that its provider routes to this site, and that are therefore not masqueraded. */
+  routedPrefixes: Prefix[];
+  /** Another device's address, which it sends from while it has none of its own. */
+  borrowedAddress?: Address;
   /** In the default policy. */
   metric: number;
   weight: number;

@@ -2,15 +2,19 @@
 import { knownPrefix } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import { loopback, type DeviceName } from "../../native/values/device-name.ts";
+import type { Network } from "../../native/values/network.ts";
 import type { Route } from "../../native/values/routing.ts";
 import { onlyPorts, protocolNumbers, type IcmpKind, type Match } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
-import type { PortOpening } from "../model.ts";
+import type { PortOpening, Wan } from "../model.ts";
 import type { Roles } from "../roles.ts";
 import { verdictMark } from "../routing/numbers.ts";
 import { closedForwardRules, closedOutputRules, type Closures } from "./closed.ts";
+import { hairpinRules } from "./hairpin.ts";
 import type { FilterRule, Firewall, NatRule, UserFirewall } from "./model.ts";
+import { closedOthers, openedOthers, type OthersModes } from "./others.ts";
 import { sliceForwardRules, sliceInputRules, withTunnels } from "./slice-rules.ts";
+import { sourceNatRules } from "./source-nat.ts";
 
 export interface InputPolicy {
   restPort: number;
@@ -20,6 +24,18 @@ export interface InputPolicy {
   open: readonly PortOpening[];
   /** In a pod, a WAN that no annotation lists is the cluster network, which the kubelet's probes come from. */
   inPod: boolean;
+}
+
+export interface FirewallParts {
+  roles: Roles;
+  wans: readonly Wan[];
+  policy: InputPolicy;
+  claim: Claim;
+  user: UserFirewall;
+  usersRoutes: readonly Route[];
+  closures: Closures;
+  othersModes: OthersModes;
+  network: Network;
 }
 
 const { tcp, udp } = protocolNumbers;
@@ -93,12 +109,21 @@ function inputRules(roles: Roles, policy: InputPolicy, user: UserFirewall): Filt
   ];
 }
 
-function forwardRules(roles: Roles, claim: Claim, user: UserFirewall, usersRoutes: readonly Route[]): FilterRule[] {
+/** What a LAN may reach because a user's route or rule leads there. */
+function routedRules({ roles, claim, usersRoutes }: FirewallParts): FilterRule[] {
+  const from = roles.lans;
+  return [
+    ...usersRoutes.flatMap(({ device, destination }) =>
+      device ? accept({ from, to: [device], destinations: [[termOf(destination)]] }, "a CNFRoute leads there") : [],
+    ),
+    accept({ connectionMark: verdictMark(claim, "default") }, "its rule asks for the main table"),
+  ];
+}
+
+function forwardRules(parts: FirewallParts): FilterRule[] {
+  const { roles, user, othersModes, closures } = parts;
   const { wans, lans, attachments, retired, implicitUplinks } = roles;
   const inside = [...lans, ...attachments];
-  const routed = usersRoutes.flatMap(({ device, destination }) =>
-    device ? accept({ from: lans, to: [device], destinations: [[termOf(destination)]] }, "a CNFRoute leads there") : [],
-  );
   return [
     established,
     // NAT passes over an invalid packet, which would leave with its inside address.
@@ -111,10 +136,10 @@ function forwardRules(roles: Roles, claim: Claim, user: UserFirewall, usersRoute
     ...user.forward,
     accept({ connection: "translated" }, "a NAT rule forwards it"),
     ...user.forwardPolicies,
+    ...openedOthers(othersModes, roles, closures.tunnels),
     drop({ from: wans }, "a WAN starts no connection but by a forward"),
     drop({ from: implicitUplinks, to: lans }, "the uplink starts no connection to a LAN"),
-    ...routed,
-    accept({ connectionMark: verdictMark(claim, "default") }, "its rule asks for the main table"),
+    ...routedRules(parts),
     drop(
       { from: podDevices(roles), notTo: [...wans, ...lans] },
       "nothing is forwarded into the cluster network unasked",
@@ -134,39 +159,10 @@ function destinationNatRules({ wans, implicitUplinks }: Roles, policy: InputPoli
   return user.destinationNat.length > 0 ? [...spared, ...user.destinationNat] : [];
 }
 
-function sourceNatRules({ wans, lans, attachments, annotated }: Roles, claim: Claim, user: UserFirewall): NatRule[] {
-  const masquerade = (match: Match): NatRule => ({ match, type: "masquerade", reason: "the default" });
-  const inside = [...lans, ...attachments];
-  const askedForMain = {
-    connectionMark: verdictMark(claim, "default"),
-    from: inside.filter((name) => annotated.includes(name)),
-  };
-  const spared = [claim.wanMarkMask, claim.sliceMarkMask].map((mask): NatRule => ({
-    match: { mark: { value: 0, mask, negated: true }, fromHost: true },
-    type: "none",
-    reason: "it is a probe or a tunnel",
-  }));
-  return [
-    ...(user.sourceNat.length > 0 ? spared : []),
-    ...user.sourceNat,
-    // A slice's addresses never appear on a WAN, whatever a zone says.
-    masquerade({ from: attachments, to: wans }),
-    ...user.ownMasquerade,
-    masquerade({ from: lans, to: wans }),
-    // What a user's rule steers from another device, such as the cluster network.
-    masquerade({ to: wans, connectionMark: { value: 0, mask: claim.wanMarkMask, negated: true } }),
-    masquerade({ ...askedForMain, notTo: inside }),
-  ];
-}
-
-export function composeFirewall(
-  roles: Roles,
-  policy: InputPolicy,
-  claim: Claim,
-  user: UserFirewall,
-  usersRoutes: readonly Route[],
-  closures: Closures,
-): Firewall {
+export function composeFirewall(parts: FirewallParts): Firewall {
+  const { roles, wans, policy, claim, user, closures, othersModes, network } = parts;
+  const hairpin = hairpinRules(roles, wans, user, network);
+  const asked = [...user.forward, ...user.forwardPolicies, ...routedRules(parts)];
   const ownSockets = [claim.wanMarkMask, claim.sliceMarkMask].map((mask) =>
     accept({ mark: { value: 0, mask, negated: true } }, "it is a probe or a tunnel"),
   );
@@ -180,9 +176,10 @@ export function composeFirewall(
   return {
     untracked: user.untracked,
     marks: user.marks,
-    destinationNat: destinationNatRules(roles, policy, user),
+    destinationNat: [...destinationNatRules(roles, policy, user), ...hairpin.destinationNat],
     input: inputRules(roles, policy, user),
-    forward: [...closedForwardRules(roles, closures), ...forwardRules(roles, claim, user, usersRoutes)],
+    forward: [...closedForwardRules(roles, closures), ...forwardRules(parts)],
+    others: closedOthers(othersModes, roles, closures.tunnels, asked, network),
     output:
       closedOutput.length + user.output.length > 0
         ? [
@@ -195,6 +192,6 @@ export function composeFirewall(
     sliceInput: sliceInputRules([...user.input, ...user.inputPolicies], closures.tunnels),
     sliceForward: sliceForwardRules([...user.forward, ...user.forwardPolicies], closures.tunnels, closures.hasExposed),
     clamped: user.clamped,
-    sourceNat: sourceNatRules(roles, claim, user),
+    sourceNat: sourceNatRules(roles, wans, claim, user, hairpin.sourceNat),
   };
 }

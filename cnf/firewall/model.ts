@@ -43,12 +43,14 @@ export interface Firewall {
   /** For a slice's traffic, which passes neither `input` nor `forward`. An acceptance only ends the list. */
   sliceInput: FilterRule[];
   sliceForward: FilterRule[];
+  /** After `forward` and NAT, for what is not translated. An acceptance only ends the list. */
+  others: FilterRule[];
   clamped: Match[];
   sourceNat: NatRule[];
 }
 
 /** What users' resources ask for. `input` and `forward` hold their rules, and the zones' policies come apart. */
-export interface UserFirewall extends Omit<Firewall, "sliceInput" | "sliceForward"> {
+export interface UserFirewall extends Omit<Firewall, "sliceInput" | "sliceForward" | "others"> {
   inputPolicies: FilterRule[];
   forwardPolicies: FilterRule[];
   /** Zones whose own masquerading replaces ours for the LANs. */

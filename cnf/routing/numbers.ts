@@ -31,3 +31,8 @@ export function placementMark(claim: Claim, wanNumber: number, failbackNumber: n
 export function wanTable(claim: Claim, number: number): number {
   return claim.firstTable + number;
 }
+
+/** Holds the default route that stands in for the main table's. WANs are numbered from 1. */
+export function hostTable(claim: Claim): number {
+  return claim.firstTable;
+}

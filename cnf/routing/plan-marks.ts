@@ -18,6 +18,7 @@ import {
   setOf,
   type Nft,
 } from "../../native/nftables/syntax.ts";
+import { familyOf, type Family } from "../../native/values/address.ts";
 import { packetMark, type Claim } from "../../native/values/claim.ts";
 import { loopback } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
@@ -25,7 +26,7 @@ import { limits } from "../../native/values/limits.ts";
 import type { Network } from "../../native/values/network.ts";
 import { reusing } from "../../native/values/reusing.ts";
 import { namedSets, renderMatch } from "../match/render.ts";
-import type { MultiWan, NumberedWan, Policy, PolicyRule } from "../model.ts";
+import { verdicts, type MultiWan, type NumberedWan, type Policy, type PolicyRule } from "../model.ts";
 import type { Roles } from "../roles.ts";
 import { verdictMark, wanMark } from "./numbers.ts";
 import { routedFamilies } from "./plan-tables.ts";
@@ -139,6 +140,28 @@ function planRules(multiWan: MultiWan, roles: Roles, claim: Claim): Required<Pic
 }
 
 /**
+ * A connection belongs to the WAN that it leaves by. A static route may have chosen another than its policy did. One
+ * that only follows the main table's default route must stay when that fails over, as its NAT would not survive a move.
+ */
+function planPins({ wans }: MultiWan, hostFamilies: readonly Family[], claim: Claim): Chain {
+  const pins = wans
+    .filter((wan) => wan.enabled && hasWayOut(wan))
+    .flatMap((wan) => {
+      const { family, nextHop, direct } = wan;
+      const leaves = nft`oifname ${device(wan.device)} ${isFamily(family)}`;
+      const pin = setMark("ct", wanMark(claim, wan.number));
+      const isByNextHop =
+        nextHop && !direct && familyOf(nextHop) === family ? nft`rt ${ip(family)} nexthop ${nextHop}` : nft``;
+      const isMarked = nft`${markBits("ct", claim.wanMarkMask)} != 0`;
+      return [
+        nft`${leaves} ${isMarked} ${pin}`,
+        ...(hostFamilies.includes(family) ? [nft`${leaves} ${isByNextHop} ${pin}`] : []),
+      ];
+    });
+  return { name: nft`pin_wan`, rules: [nft`${hasMark("ct", verdictMark(claim, "default"))} return`, ...pins] };
+}
+
+/**
  * `health` is for the first content of a policy chain; from then on steering keeps it. `network` tells a WAN's
  * neighbours from the hosts beyond its next hop.
  */
@@ -148,13 +171,14 @@ export function planWanMarks(
   claim: Claim,
   health: WanHealth,
   network: Network,
+  hostFamilies: readonly Family[],
 ): Fragment {
   const { wans } = multiWan;
   if (routedFamilies(multiWan).length === 0) return {};
   const none = wanMark(claim, 0);
   const isFresh = nft`ct state new ${hasMark("ct", none)}`;
   const wanMarks = wans.map(({ number }) => wanMark(claim, number));
-  const marks = [...wanMarks, verdictMark(claim, "unreachable"), verdictMark(claim, "blackhole")];
+  const marks = [...wanMarks, ...verdicts.map((verdict) => verdictMark(claim, verdict))];
   const countReplies = (wan: NumberedWan | undefined): Nft[] =>
     wan ? [nft`iifname ${device(wan.device)} goto ${repliesChainName(wan)}`] : [];
   const countRequests = wans.map(
@@ -171,6 +195,7 @@ export function planWanMarks(
     chains: [
       ...wans.flatMap((wan) => planTrafficChains(wan, network)),
       ...markChains,
+      planPins(multiWan, hostFamilies, claim),
       ...planPolicies(multiWan, claim, health),
       ...chains,
     ],
@@ -189,6 +214,7 @@ export function planWanMarks(
       // A connection that a static route keeps off the WANs must not be flushed with the WAN that it was offered.
       wanUnmark: rules(
         nft`ct state new ${notWans} ${except(nft`oifname`, roles.wans.map(device))} ${markBits("ct", claim.wanMarkMask)} ${setOf(wanMarks.map(({ value }) => hex(value)))} ${setMark("ct", none)}`,
+        nft`ct state new ${notWans} oifname ${devices(roles.wans)} jump pin_wan`,
         nft`ct state new ${markBits("ct", claim.wanMarkMask)} vmap ${setOf(countRequests)}`,
       ),
     },

@@ -5,10 +5,10 @@ import {
   everything,
   families,
   familyOf,
-  hostOf,
   isLinkLocal,
   networkOf,
   prefixFrom,
+  type Address,
   type Family,
 } from "../../native/values/address.ts";
 import { packetMark, rulePriority, type Claim } from "../../native/values/claim.ts";
@@ -16,9 +16,10 @@ import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { remembered } from "../../native/values/remembered.ts";
 import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
-import type { MultiWan, NumberedWan, PolicyRule } from "../model.ts";
+import type { MultiWan, NumberedWan, PolicyRule, Wan } from "../model.ts";
 import { verdictMark, wanMark, wanTable } from "./numbers.ts";
-import { hasWayOut } from "./wans.ts";
+import { sharedAddresses } from "./overlaps.ts";
+import { addressesOf, hasWayOut } from "./wans.ts";
 
 /** The families in which marks decide anything. */
 export const routedFamilies = remembered(({ wans, rules }: MultiWan): readonly Family[] => {
@@ -34,27 +35,46 @@ export const routedFamilies = remembered(({ wans, rules }: MultiWan): readonly F
   );
 });
 
-function wanRoutes(wan: NumberedWan, claim: Claim, network: Network): Route[] {
-  const table = wanTable(claim, wan.number);
-  const anywhere = everything(wan.family);
-  const live = network.devices.get(wan.device);
-  const prefixes = live?.up ? prefixesOf(live, wan.family) : [];
-  // Without this, a dead WAN's traffic would fall through to the main table and leave by another device.
-  const end = unreachableRoute(table, anywhere);
-  if (prefixes.length === 0) return [end];
-
-  const common = { table, metric: routeMetrics.fixed, type: "unicast", device: wan.device } as const;
-  const connected = distinct(prefixes.map(networkOf)).map((destination) => ({ ...common, destination }));
-  const via = wan.nextHop;
-  const onLink = via && !(wan.family === 6 && isLinkLocal(via)) && !prefixes.some((prefix) => contains(prefix, via));
-  return [end, ...connected, ...(hasWayOut(wan) ? [{ ...common, destination: anywhere, via, onLink }] : [])];
+/** The MTU of the main table's default route by this WAN, as a lease or a router advertisement may set one. */
+export function routeMtuOf({ device, family }: Wan, network: Network): number | undefined {
+  return network.defaultRoutes.find((route) => route.device === device && route.family === family)?.mtu;
 }
 
-function wanRules(wan: NumberedWan, claim: Claim, network: Network): Rule[] {
+export function defaultRouteBy(wan: Wan, network: Network): Omit<Route, "table" | "metric"> {
+  const { device, family } = wan;
+  const live = network.devices.get(device);
+  const via = wan.direct ? undefined : wan.nextHop;
+  const isNear = (hop: Address): boolean =>
+    (familyOf(hop) === 6 && isLinkLocal(hop)) || prefixesOf(live).some((prefix) => contains(prefix, hop));
+  return {
+    type: "unicast",
+    destination: everything(family),
+    device,
+    via,
+    onLink: via && !isNear(via),
+    source: prefixesOf(live, family).length > 0 ? undefined : wan.borrowedAddress,
+    mtu: routeMtuOf(wan, network),
+  };
+}
+
+function wanRoutes(wan: NumberedWan, claim: Claim, network: Network): Route[] {
+  const table = wanTable(claim, wan.number);
+  const live = network.devices.get(wan.device);
+  // Without this, a dead WAN's traffic would fall through to the main table and leave by another device.
+  const end = unreachableRoute(table, everything(wan.family));
+  if (!live?.up || addressesOf(wan, network).length === 0) return [end];
+
+  const common = { table, metric: routeMetrics.fixed, type: "unicast", device: wan.device } as const;
+  const networks = distinct(prefixesOf(live, wan.family).map(networkOf));
+  const connected = networks.map((destination) => ({ ...common, destination }));
+  return [end, ...connected, ...(hasWayOut(wan) ? [{ ...common, ...defaultRouteBy(wan, network) }] : [])];
+}
+
+function wanRules(wan: NumberedWan, shared: readonly Address[], claim: Claim, network: Network): Rule[] {
   const { family } = wan;
   const action = wanTable(claim, wan.number);
   // What this host sends from a WAN's address leaves by that WAN: a tunnel server's answers, SSH, a ping's reply.
-  const sources = hasWayOut(wan) ? distinct(prefixesOf(network.devices.get(wan.device), family).map(hostOf)) : [];
+  const sources = hasWayOut(wan) ? addressesOf(wan, network).filter((address) => !shared.includes(address)) : [];
   return [
     { family, priority: rulePriority(claim, "fromWan"), inputDevice: wan.device, action: mainTable },
     { family, priority: rulePriority(claim, "wanByMark"), mark: packetMark(claim, wanMark(claim, wan.number)), action },
@@ -79,17 +99,18 @@ function familyRules(family: Family, { bypassTables }: MultiWan, claim: Claim): 
       family,
       priority: rulePriority(claim, "bypassTables"),
       action,
-      skipDefault: true,
+      suppressedLength: 0,
     })),
   ];
 }
 
 export function planWanTables(multiWan: MultiWan, claim: Claim, network: Network): Fragment {
   const { wans } = multiWan;
+  const shared = sharedAddresses(wans, network);
   return {
     routes: wans.flatMap((wan) => wanRoutes(wan, claim, network)),
     rules: [
-      ...wans.flatMap((wan) => wanRules(wan, claim, network)),
+      ...wans.flatMap((wan) => wanRules(wan, shared, claim, network)),
       ...routedFamilies(multiWan).flatMap((family) => familyRules(family, multiWan, claim)),
     ],
     // A strict reverse-path check drops what arrives on any WAN but the main table's.

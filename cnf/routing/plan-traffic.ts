@@ -2,7 +2,7 @@
 import type { RuleCount } from "../../native/nftables/counters.ts";
 import type { Chain } from "../../native/nftables/ruleset.ts";
 import { device, except, ip, nft, type Nft } from "../../native/nftables/syntax.ts";
-import { networkOf, outermost, prefixFrom } from "../../native/values/address.ts";
+import { familyOf, networkOf, outermost, prefixFrom } from "../../native/values/address.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import type { NumberedWan } from "../model.ts";
 import type { TrafficCounts } from "../tracking/traffic.ts";
@@ -21,7 +21,9 @@ export function repliesChainName({ number }: NumberedWan): Nft {
 /** The first is for new connections on their way out by the WAN, the second for all packets that it brings. */
 export function planTrafficChains(wan: NumberedWan, network: Network): Chain[] {
   const connected = prefixesOf(network.devices.get(wan.device), wan.family).map(networkOf);
-  const near = outermost([...connected, ...(wan.nextHop ? [prefixFrom(wan.nextHop)] : [])]);
+  const near = outermost([...connected, ...(wan.nextHop ? [prefixFrom(wan.nextHop)] : [])]).filter(
+    (prefix) => familyOf(prefix) === wan.family,
+  );
   const isToFar = nft`oifname ${device(wan.device)} ${except(nft`${ip(wan.family)} daddr`, near)}`;
   const icmp = wan.family === 4 ? nft`icmp` : nft`ipv6-icmp`;
   const requests = [

@@ -11,6 +11,7 @@ import { interfaceSubject, problem, type Problem, type ProblemCode } from "../..
 import type { MemberIntent, PolicyIntent, Reference, RuleIntent } from "../intent.ts";
 import { hasPorts, protocolNumbers, type AddressSet, type Match } from "../match/match.ts";
 import { verdicts, type Member, type MultiWan, type NumberedWan, type Policy, type PolicyRule } from "../model.ts";
+import { withDelegations, type Delegations } from "./delegation.ts";
 import { mostFailbackPolicies, mostWans } from "./numbers.ts";
 import { memberlessPolicyProblems } from "./policy-problems.ts";
 import { resolveWans, wanKey, type WanInputs } from "./wans.ts";
@@ -19,6 +20,7 @@ export interface MultiWanInputs extends WanInputs {
   claim: Claim;
   /** For the default policy. */
   failback: boolean;
+  formerDelegations: Delegations;
 }
 
 const defaultPolicyName = "(by metric)";
@@ -26,13 +28,15 @@ const defaultPolicyName = "(by metric)";
 class Resolver {
   readonly problems: Problem[] = [];
   readonly wans: NumberedWan[];
+  readonly delegations: Delegations;
   private readonly sets = new Map<string, AddressSet>();
 
   constructor(
     private readonly inputs: MultiWanInputs,
     private readonly allocator: Allocator,
   ) {
-    const all = resolveWans(inputs);
+    const { wans: all, delegations } = withDelegations(resolveWans(inputs), inputs.around, inputs.formerDelegations);
+    this.delegations = delegations;
     const most = mostWans(inputs.claim);
     const message = `At most ${most} WANs fit, each address family counted. This one is not used.`;
     this.problems.push(
@@ -205,7 +209,7 @@ class Resolver {
 export function resolveMultiWan(
   inputs: MultiWanInputs,
   allocator: Allocator,
-): { multiWan: MultiWan; problems: Problem[] } {
+): { multiWan: MultiWan; delegations: Delegations; problems: Problem[] } {
   const resolver = new Resolver(inputs, allocator);
   const [defaultPolicy, ...policies] = resolver.policies();
   const rules = resolver.rules(policies);
@@ -213,6 +217,7 @@ export function resolveMultiWan(
   const problems = [...inputs.names.problems, ...resolver.problems, ...memberlessPolicyProblems(multiWan)];
   return {
     multiWan,
+    delegations: resolver.delegations,
     // A member that several policies use is one mistake.
     problems: distinct(problems, ({ message }) => message),
   };

@@ -1,9 +1,18 @@
 // Decides which devices are WANs, where each one's next hop is, and how it is tracked.
-import { families, familyOf, parseAddress, type Address, type Family } from "../../native/values/address.ts";
+import {
+  families,
+  familyOf,
+  hostOf,
+  isSpecial,
+  lengthOf,
+  parseAddress,
+  type Address,
+  type Family,
+} from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
-import type { Route } from "../../native/values/routing.ts";
+import { prefixesOf, type Device, type Network } from "../../native/values/network.ts";
+import { routeFamily, type Route } from "../../native/values/routing.ts";
 import type { RoutingIntent, WanOptions } from "../intent.ts";
 import type { Wan } from "../model.ts";
 import { completeTracking, type Tracking, type TrackingOptions } from "../tracking/options.ts";
@@ -36,6 +45,12 @@ export function hasWayOut({ nextHop, direct }: WayOut): boolean {
   return nextHop !== undefined || direct;
 }
 
+/** The addresses that the WAN sends from. */
+export function addressesOf({ device, family, borrowedAddress }: Wan, network: Network): Address[] {
+  const own = distinct(prefixesOf(network.devices.get(device), family).map(hostOf));
+  return own.length > 0 || !borrowedAddress ? own : [borrowedAddress];
+}
+
 function findWayOut(
   options: WanOptions,
   family: Family,
@@ -44,16 +59,33 @@ function findWayOut(
   inputs: WanInputs,
 ): WayOut {
   const { device } = options;
+  const { around, usersDefaults, former } = inputs;
   const declared =
-    [
-      ...(options.nextHop ?? []),
-      section?.nextHop,
-      ...inputs.usersDefaults.filter((route) => route.device === device).map(({ via }) => via),
-    ].find((hop) => hop && familyOf(hop) === family) ?? annotatedNextHop(device, family, demanded, inputs.around);
+    [...(options.nextHop ?? []), section?.nextHop].find((hop) => hop && familyOf(hop) === family) ??
+    usersDefaults.find((route) => route.device === device && routeFamily(route) === family && route.via)?.via ??
+    annotatedNextHop(device, family, demanded, around);
   if (declared) return { nextHop: declared, learned: false, direct: false };
-  const route = inputs.around.network.defaultRoutes.find((one) => one.device === device && one.family === family);
-  const nextHop = route ? route.via : inputs.former.get(wanKey({ device, family }));
-  return { nextHop, learned: true, direct: route !== undefined && !nextHop };
+  const live = around.network.devices.get(device);
+  const route = around.network.defaultRoutes.find((one) => one.device === device && one.family === family);
+  if (route?.via) return { nextHop: route.via, learned: true, direct: false };
+  const isAddressed =
+    prefixesOf(live, family).length > 0 || (family === 6 && options.routedPrefixes?.[0] !== undefined);
+  if (route || (demanded && live?.isPointToPoint && isAddressed)) {
+    const peer = live?.addresses.find(
+      ({ prefix, peer }) => peer && familyOf(prefix) === family && !isSpecial(peer),
+    )?.peer;
+    return { nextHop: peer, learned: true, direct: true };
+  }
+  const ipv6Hop = family === 4 ? ipv6HopForIpv4(options, live) : undefined;
+  if (ipv6Hop) return { nextHop: ipv6Hop, learned: false, direct: false };
+  return { nextHop: former.get(wanKey({ device, family })), learned: true, direct: false };
+}
+
+/** The settings' IPv6 next hop, if the device has IPv4 and either no neighbour in it or nothing else to use that for. */
+function ipv6HopForIpv4({ nextHop = [] }: WanOptions, live: Device | undefined): Address | undefined {
+  const prefixes = prefixesOf(live, 4);
+  const isAlone = prefixes.every((prefix) => lengthOf(prefix) === 32) || prefixesOf(live, 6).length === 0;
+  return prefixes.length > 0 && isAlone ? nextHop[0] : undefined;
 }
 
 /**
@@ -93,8 +125,9 @@ function trackingFor(
         ? file
         : { method, port, reliability, size, ttl, quality, initialState };
   const options = { ...defined(inherited), ...defined(own), pace };
-  if (family === 6 && options.method === "arp") options.method = "ping";
   const targets = fromSettings.length > 0 ? fromSettings : fromFile;
+  const probedFamily = targets.length === 0 && nextHop ? familyOf(nextHop) : family;
+  if (probedFamily === 6 && options.method === "arp") options.method = "ping";
   return targets.length > 0
     ? completeTracking({ ...options, targets })
     : completeTracking({ ...options, targets: nextHop ? [nextHop] : [] }, true);
@@ -155,6 +188,7 @@ export function resolveWans(inputs: WanInputs): Wan[] {
     .flatMap(({ options, unlisted, sides }, position) =>
       sides.map(({ family, section, way }) => ({
         ...way,
+        routedPrefixes: [],
         name: section?.name ?? `${options.name ?? options.device}${family === 6 && sides.length > 1 ? "_6" : ""}`,
         device: options.device,
         family,
@@ -176,6 +210,6 @@ export function whyUnusable(wan: Wan, network: Network): string | undefined {
   if (!device) return "the device is missing";
   if (!device.up) return "the device is down";
   if (!device.carrier) return "there is no carrier";
-  if (prefixesOf(device, wan.family).length === 0) return `it has no IPv${wan.family} address`;
+  if (addressesOf(wan, network).length === 0) return `it has no IPv${wan.family} address`;
   return hasWayOut(wan) ? undefined : "it has no next hop";
 }

@@ -41,8 +41,8 @@ export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: 
       via,
       onLink: via && !near,
     };
-    if (via && familyOf(via) !== familyOf(destination))
-      reader.report("value-invalid", spec, ["gw"], "expected an address of the family of dst.");
+    if (via && familyOf(via) === 4 && familyOf(destination) === 6)
+      reader.report("value-invalid", spec, ["gw"], "expected an IPv6 address, as dst is one.");
     else if (routes.has(routeKey(route)))
       reader.report(
         "resource-duplicate",

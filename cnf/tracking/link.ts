@@ -1,6 +1,6 @@
 import { addressFamilies } from "../../native/netlink/socket.ts";
 import { openBound, socketTypes, type Binding } from "../../native/sockets/binding.ts";
-import type { Address } from "../../native/values/address.ts";
+import { familyOf, type Address } from "../../native/values/address.ts";
 import { Alarm } from "../../native/values/alarm.ts";
 import { KernelError } from "../../native/values/failure.ts";
 import type { Absence, LinkHealth } from "../model.ts";
@@ -207,8 +207,11 @@ export class Link {
     this.damp();
   }
 
-  private openTracker(binding: Binding): void {
+  private openTracker(own: Binding): void {
     const { record, tracking } = this;
+    const { nextHop } = this.watched;
+    // An IPv4 WAN may have an IPv6 next hop.
+    const binding = tracking.implicit && nextHop ? { ...own, family: familyOf(nextHop) } : own;
     let prober: Prober | undefined;
     try {
       this.socketFault = this.opensSocketPerProbe ? this.socketRefusal() : undefined;

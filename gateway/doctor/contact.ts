@@ -1,7 +1,6 @@
 import { rankWans } from "../../cnf/routing/policy.ts";
-import { hostOf } from "../../native/values/address.ts";
+import { addressesOf } from "../../cnf/routing/wans.ts";
 import { Failure } from "../../native/values/failure.ts";
-import { prefixesOf } from "../../native/values/network.ts";
 import { KubeApi } from "../kube/api.ts";
 import {
   fromHubSecret,
@@ -41,7 +40,7 @@ function wayToHub({ inputs, site, status, kernel }: Scene): WayOut {
   const isOffline = (name: string): boolean =>
     status?.wans.some((wan) => wan.name === name && wan.state !== "online") ?? false;
   const wan = ranked.find(({ name }) => !isOffline(name)) ?? ranked[0];
-  const [localAddress] = prefixesOf(wan && network.devices.get(wan.device), 4).map(hostOf);
+  const [localAddress] = wan ? addressesOf(wan, network) : [];
   return { localAddress, nameservers: inputs.settings.nameservers };
 }
 

@@ -32,6 +32,7 @@ export const remedies: Record<ProblemCode, string> = {
   "no-wan": "Set wans.<device>.nextHop for each uplink.",
   "next-hop-missing": "Set wans.<device>.nextHop, or check the device's DHCP client.",
   "device-missing": "Create the device, or correct its name in the settings or the annotations.",
+  "forwarding-refused": "List the device under lans, or set forwardOthers to true or false.",
   "device-closed": "Restore the device's slice or role or, to open it, list it under release in the settings.",
   "release-pending": "Remove the device's slice or WAN, or take the device out of release.",
   "address-differs": "Correct the annotation, or replace the pod so that the CNI gives it that address.",

@@ -1,12 +1,11 @@
 import type { NumberedWan } from "../../cnf/model.ts";
-import { whyUnusable } from "../../cnf/routing/wans.ts";
+import { addressesOf, whyUnusable } from "../../cnf/routing/wans.ts";
 import { hasNeighbours } from "../../cnf/tracking/next-hop.ts";
 import { openProber } from "../../cnf/tracking/probes.ts";
 import { ArpSocket } from "../../native/sockets/arp.ts";
 import { EchoSocket } from "../../native/sockets/echo.ts";
 import { NeighbourSocket } from "../../native/sockets/neighbour-discovery.ts";
-import { hostOf, parseAddress } from "../../native/values/address.ts";
-import { prefixesOf } from "../../native/values/network.ts";
+import { parseAddress } from "../../native/values/address.ts";
 import { lookUpByAnyWan } from "../site/lookup.ts";
 import type { WanStatus } from "../status/types.ts";
 import { outageRemedy } from "../status/wan-problems.ts";
@@ -73,9 +72,7 @@ async function byProbing(scene: Scene, wan: NumberedWan): Promise<Finding> {
   const { name, device, family, tracking, nextHop = "" } = wan;
   const unusable = whyUnusable(wan, kernel.network);
   if (unusable) return describeOutage(scene, wan, unusable);
-  const wanAddresses = siteOf(scene).multiWan.wans.flatMap((one) =>
-    prefixesOf(kernel.network.devices.get(one.device), one.family).map(hostOf).slice(0, 1),
-  );
+  const wanAddresses = siteOf(scene).multiWan.wans.flatMap((one) => addressesOf(one, kernel.network).slice(0, 1));
   const nameservers = scene.inputs?.settings.nameservers ?? [];
   const outcomes = await Promise.all(
     tracking.targets.map(async (target) => {

@@ -1,10 +1,11 @@
 // The site's IPv4 WANs, as paths see them.
 import type { MultiWan, NumberedWan } from "../../cnf/model.ts";
 import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
-import { hostOf, type Address } from "../../native/values/address.ts";
+import { addressesOf } from "../../cnf/routing/wans.ts";
+import type { Address } from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
+import type { Network } from "../../native/values/network.ts";
 import { mainTableWay } from "./placement.ts";
 
 export interface Uplink {
@@ -50,7 +51,7 @@ export function uplinksOf(
     wan,
     number: wan.number,
     device: wan.device,
-    addresses: prefixesOf(network.devices.get(wan.device), 4).map(hostOf),
+    addresses: addressesOf(wan, network),
     isUsable: health(wan).usable,
     cost: metrics.indexOf(wan.metric),
     roundTripMs: roundTripMs(wan) ?? 0,

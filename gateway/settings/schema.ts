@@ -15,6 +15,10 @@ const wan = z.object({
     .array(field.address)
     .refine((hops) => new Set(hops.map(familyOf)).size === hops.length, { error: "one address for each family" })
     .optional(),
+  routedPrefixes: z
+    .array(field.prefix.refine((prefix) => familyOf(prefix) === 6, { error: "an IPv6 prefix such as 2001:db8::/56" }))
+    .check(field.atMost(limits.routedPrefixes, "prefixes"))
+    .optional(),
   enabled: z.boolean().optional(),
   metered: z.boolean().optional(),
   metric: field.wholeNumber(1, 256).optional(),
@@ -63,6 +67,7 @@ export const settingsSchema = z.object({
     .optional(),
   lans: z.array(field.deviceName).check(field.atMost(limits.devices, "LANs")).default([]),
   release: z.array(field.deviceName).check(field.atMost(limits.devices, "devices")).default([]),
+  forwardOthers: z.boolean().optional(),
   slices: z.record(z.string(), sliceOptions.prefault({})).default({}),
   paths,
   keys,

@@ -19,6 +19,8 @@ export interface Settings {
   lans: DeviceName[];
   /** Devices that are not to stay closed for what they were. */
   release: DeviceName[];
+  /** For devices with no role on a plain host. Undefined goes by what the host did before. */
+  forwardOthers?: boolean;
   slices: ReadonlyMap<string, SliceOptions>;
   paths: PathOptions;
   keys: KeyOptions;
@@ -107,6 +109,7 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     wans: value.wans && Object.entries(value.wans).map(([device, wan]) => ({ ...wan, device: device as DeviceName })),
     lans: value.lans,
     release: value.release,
+    forwardOthers: value.forwardOthers,
     slices: new Map(Object.entries(value.slices)),
     paths: value.paths,
     keys: value.keys,

@@ -2,14 +2,14 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
+import { addressesOf } from "../../cnf/routing/wans.ts";
 import { forgetConnections } from "../../native/netlink/conntrack.ts";
 import { KernelWatch } from "../../native/netlink/events.ts";
-import { hostOf } from "../../native/values/address.ts";
 import type { Mark } from "../../native/values/claim.ts";
 import { expectedFailure, isDescriptorShortage } from "../../native/values/descriptors.ts";
 import { isTunnelDeviceName } from "../../native/values/device-name.ts";
 import { Failure } from "../../native/values/failure.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
+import type { Network } from "../../native/values/network.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import type { Engine } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
@@ -35,12 +35,13 @@ import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain, type Question } from "./explain.ts";
 import { healthOf } from "./health.ts";
 import { mustHoldBack } from "./hold-back.ts";
+import { refusedOthers } from "./host.ts";
 import { SiteKernel } from "./kernel.ts";
 import type { WayOut } from "./lookup.ts";
 import { Loop } from "./loop.ts";
 import { Names } from "./names.ts";
 import { planSite } from "./plan.ts";
-import { withKernelsMembers } from "./recall.ts";
+import { withKernelsMemory } from "./recall.ts";
 import { Readiness } from "./readiness.ts";
 import { Repairs } from "./repairs.ts";
 import { resolveSite, type Site, type SiteOptions } from "./site.ts";
@@ -263,7 +264,7 @@ export class Daemon {
   /** By the best WAN, whatever the pod's default route is. */
   private get wayOut(): WayOut {
     const [wan] = rankWans(this.site.multiWan, 4, this.health);
-    const [localAddress] = prefixesOf(wan && this.network.devices.get(wan.device), 4).map(hostOf);
+    const [localAddress] = wan ? addressesOf(wan, this.network) : [];
     return { localAddress, nameservers: this.inputs.settings.nameservers };
   }
 
@@ -303,7 +304,7 @@ export class Daemon {
     const { site, host } = this.parts.store;
     const memory = this.applied
       ? site.value
-      : withKernelsMembers(site.value, this.kernel.socket, host.value.claim ?? this.inputs.claim, this.network);
+      : withKernelsMemory(site.value, this.kernel.socket, host.value.claim ?? this.inputs.claim, this.network);
     return resolveSite(this.inputs, options, this.network, memory, Date.now());
   }
 
@@ -397,7 +398,12 @@ export class Daemon {
       this.kernel.listTable(claim);
     }
     await stateSaved();
-    this.passProblems = [...plan.problems, ...changes.problems, ...failures.map(kernelProblem)];
+    this.passProblems = [
+      ...plan.problems,
+      ...changes.problems,
+      ...refusedOthers(inputs, site.othersModes, claim),
+      ...failures.map(kernelProblem),
+    ];
     this.readiness.follow({ claim, plan, guarded, forwarding }, this.kernel, this.network);
     this.reported = { inputs, site };
     // The rule that closed retired tunnels goes once they have.

@@ -17,7 +17,11 @@ export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): P
   const { groundwork, chains, queues, forwarding, problems } = kernel.comparePlan(site.claim, network, held, plan);
   const steering =
     steerer &&
-    kernel.compareSteering(site.claim, network, planSteering(site, network, health, steerer.pilots.headings));
+    kernel.compareSteering(
+      site.claim,
+      network,
+      planSteering(site, network, health, steerer.pilots.headings, kernel.socket),
+    );
   const { entries } = combine(groundwork, chains, queues, forwarding, ...Object.values(steering ?? {}));
   return {
     inSync: entries.every(({ action }) => action === "keep"),

@@ -3,7 +3,7 @@ import type { FilterRule } from "../../cnf/firewall/model.ts";
 import { matches, type Packet } from "../../cnf/match/evaluate.ts";
 import { protocolNumbers } from "../../cnf/match/match.ts";
 import type { NumberedWan, Policy, PolicyRule, Verdict } from "../../cnf/model.ts";
-import { verdictMark, wanMark, wanTable } from "../../cnf/routing/numbers.ts";
+import { hostTable, verdictMark, wanMark, wanTable } from "../../cnf/routing/numbers.ts";
 import { stickySetName } from "../../cnf/routing/plan-marks.ts";
 import { routedFamilies } from "../../cnf/routing/plan-tables.ts";
 import { lookUpRoute, type RouteAnswer } from "../../native/netlink/route-lookup.ts";
@@ -67,7 +67,7 @@ class Journey {
     const { roles, firewall } = this.parts.site;
     this.report.interface = packet.from;
     if (packet.from && isTunnelDeviceName(packet.from)) return this.fromTunnel();
-    this.say(packet.from ? `It arrives on ${packet.from}.` : "It is this host's own, and policies do not steer that.");
+    this.say(packet.from ? `It arrives on ${packet.from}.` : "It is this host's own, and rules do not steer that.");
     if (packet.from) {
       this.markOnArrival(packet.from);
       const isSteered =
@@ -84,11 +84,7 @@ class Journey {
                 matches(match, packet) && familyOf(address ?? packet.source) === familyOf(packet.source),
             );
       if (forward && forward.type !== "none") {
-        Object.assign(packet, {
-          translated: true,
-          destination: forward.address ?? packet.destination,
-          destinationPort: forward.ports?.[0] ?? packet.destinationPort,
-        });
+        this.translate(forward.address ?? packet.destination, forward.ports?.[0] ?? packet.destinationPort);
         this.say(
           `${forward.reason} sends it to ${forward.address ?? "this host"}${forward.ports ? `, port ${forward.ports[0]}` : ""}.`,
         );
@@ -184,8 +180,7 @@ class Journey {
         : "No rule matches, so the WANs' metrics decide.",
     );
     const verdict = typeof target === "string" ? target : await this.choose(target, rule);
-    if (verdict === "default") this.packet.connectionMark = verdictMark(this.parts.site.claim, verdict).value;
-    else if (verdict) this.place(verdictMark(this.parts.site.claim, verdict));
+    if (verdict) this.place(verdictMark(this.parts.site.claim, verdict));
   }
 
   /** Returns the last resort if no member is left. */
@@ -385,17 +380,32 @@ class Journey {
     if (refusal) return refusal;
     if (!byPolicy) {
       this.say(
-        `A route in ${table === mainTable ? "the main table" : `table ${table ?? 0}`} decides${report.wans.length > 0 ? ", as it outranks the policy" : ""}.`,
+        table === hostTable(claim)
+          ? "The main table's way there is out, so it fails over."
+          : `A route in ${table === mainTable ? "the main table" : `table ${table ?? 0}`} decides${report.wans.length > 0 ? ", as it outranks the policy" : ""}.`,
       );
       report.wans = wan ? [{ name: wan.name, device: wan.device, percent: 100 }] : [];
     }
-    const translation = firewall.sourceNat.find(({ match }) => matches(match, packet));
-    if (this.isTracked && translation && translation.type !== "none")
+    const translation = this.isTracked
+      ? firewall.sourceNat.find(
+          ({ match, address }) =>
+            matches(match, packet) && familyOf(address ?? packet.source) === familyOf(packet.source),
+        )
+      : undefined;
+    const isTranslated = translation !== undefined && translation.type !== "none";
+    if (isTranslated)
       this.say(
         translation.address
           ? `${translation.reason} gives it the source ${translation.address}.`
           : "It is masqueraded.",
       );
+    else if (translation && packet.from) this.say(`It keeps its source: ${translation.reason}.`);
+    const closed =
+      packet.from && !isTranslated && !packet.translated
+        ? firewall.others.find(({ match }) => matches(match, packet))
+        : undefined;
+    if (closed?.verdict === "drop")
+      return this.end("dropped", `Unless another program translates it, it is dropped: ${closed.reason}.`);
     const ways = report.wans.map(({ name, percent }) =>
       percent < 100 ? `${name} (${percent} % of connections)` : name,
     );

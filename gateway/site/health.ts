@@ -1,16 +1,21 @@
 // How the WANs are probed, and where traffic goes given the probes' verdicts.
 import type { NumberedWan } from "../../cnf/model.ts";
+import { steerHostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { wanMark } from "../../cnf/routing/numbers.ts";
+import { planSharedSources } from "../../cnf/routing/overlaps.ts";
 import { planPolicies, policiesInUse, type WanHealth } from "../../cnf/routing/policy.ts";
 import { routedFamilies } from "../../cnf/routing/plan-tables.ts";
-import { wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
+import { addressesOf, wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
 import type { WatchedLink } from "../../cnf/tracking/link.ts";
 import { presumedHealth, type Monitor } from "../../cnf/tracking/monitor.ts";
 import type { Steering } from "../../native/converge/state.ts";
+import { listRoutesBy } from "../../native/netlink/routes.ts";
+import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
-import { hostOf } from "../../native/values/address.ts";
 import { packetMark } from "../../native/values/claim.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { limits } from "../../native/values/limits.ts";
+import type { Network, StaticRoute } from "../../native/values/network.ts";
+import { unlessRefused } from "../../native/values/refusal.ts";
 import { classIds } from "../../tc/tree.ts";
 import { planPathRules, planSliceRoutes, type Heading } from "../slices/steering.ts";
 import type { Site } from "./site.ts";
@@ -30,15 +35,15 @@ export function withoutFaultsBeyond(health: WanHealth): WanHealth {
 
 export function wanBinding(wan: NumberedWan, { claim }: Site, network: Network): Binding | undefined {
   const live = network.devices.get(wan.device);
-  const [prefix] = prefixesOf(live, wan.family);
-  if (!live || !prefix || whyUnusable(wan, network)) return undefined;
+  const [address] = addressesOf(wan, network);
+  if (!live || !address || whyUnusable(wan, network)) return undefined;
   return {
     family: wan.family,
     device: wan.device,
     deviceIndex: live.index,
     mark: packetMark(claim, wanMark(claim, wan.number)).value,
     priority: classIds.fast,
-    source: { address: hostOf(prefix), mac: live.mac },
+    source: { address, mac: live.mac },
   };
 }
 
@@ -55,15 +60,24 @@ export function watchedLinks(site: Site, network: Network): WatchedLink[] {
   }));
 }
 
+function routesBy({ device, family }: NumberedWan, network: Network, socket: NetlinkSocket): StaticRoute[] {
+  const live = network.devices.get(device);
+  // The device may have gone since it was listed, and its routes with it.
+  return (live && unlessRefused(() => listRoutesBy(socket, live, family, limits.detours))) ?? [];
+}
+
+/** `socket` is only read from, and only while a WAN is dead. */
 export function planSteering(
-  { claim, multiWan }: Site,
+  { claim, multiWan, host }: Site,
   network: Network,
   health: WanHealth,
   headings: readonly Heading[],
+  socket: NetlinkSocket,
 ): Steering {
+  const own = steerHostTraffic({ multiWan, host, claim, network, health }, (wan) => routesBy(wan, network, socket));
   return {
-    policies: routedFamilies(multiWan).length > 0 ? planPolicies(multiWan, claim, health) : [],
-    rules: planPathRules(headings, claim),
-    routes: planSliceRoutes(headings, claim, network),
+    policies: [...(routedFamilies(multiWan).length > 0 ? planPolicies(multiWan, claim, health) : []), ...own.policies],
+    rules: [...planPathRules(headings, claim), ...planSharedSources(multiWan, claim, network, health), ...own.rules],
+    routes: [...planSliceRoutes(headings, claim, network), ...own.routes],
   };
 }

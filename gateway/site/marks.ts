@@ -40,7 +40,7 @@ function wanValuesOf(uses: readonly MarkUse[]): number[] {
 /** With the marks that follow from the numbers. `claim` has no moved marks yet. */
 function usualUses({ multiWan: { wans, rules }, slices, paths }: MarkedSite, claim: Claim): MarkUse[] {
   const families = distinct<Family>([4, ...wans.map(({ family }) => family)]);
-  const verdicts = wans.length + rules.length > 0 ? (["unreachable", "blackhole"] as const) : [];
+  const verdicts = wans.length + rules.length > 0 ? (["unreachable", "blackhole", "default"] as const) : [];
   return [
     ...wans.map(({ family, number }): MarkUse => ({ kind: "WANs", families: [family], mark: wanMark(claim, number) })),
     ...verdicts.map((verdict): MarkUse => ({ kind: "WANs", families, mark: verdictMark(claim, verdict) })),

@@ -1,5 +1,10 @@
+import { planOthers } from "../../cnf/firewall/others.ts";
 import { planFirewall } from "../../cnf/firewall/plan.ts";
+import { planSwitched } from "../../cnf/firewall/switched.ts";
 import { planForwarding } from "../../cnf/routing/forwarding.ts";
+import { planHostTraffic } from "../../cnf/routing/host-traffic.ts";
+import { planOverlaps } from "../../cnf/routing/overlaps.ts";
+import { planWanClamps } from "../../cnf/routing/plan-clamps.ts";
 import { planWanMarks } from "../../cnf/routing/plan-marks.ts";
 import { planWanTables, routedFamilies } from "../../cnf/routing/plan-tables.ts";
 import type { WanHealth } from "../../cnf/routing/policy.ts";
@@ -77,7 +82,7 @@ function planMainFirst({ claim, multiWan }: Site, slices: readonly NumberedSlice
     (family) => routedFamilies(multiWan).includes(family) || (family === 4 && slices.length > 0),
   );
   const priority = rulePriority(claim, "mainButDefault");
-  return { rules: used.map((family): Rule => ({ family, priority, action: mainTable, skipDefault: true })) };
+  return { rules: used.map((family): Rule => ({ family, priority, action: mainTable, suppressedLength: 0 })) };
 }
 
 const planUplinkTrees = reusing(JSON.stringify, (given: Parameters<typeof planUplinkTree>) => planUplinkTree(...given));
@@ -108,7 +113,7 @@ function planTrees(
 
 /** Pure, so the same value is the dry run, the REST answer and the test's subject. */
 export function planSite(site: Site, network: Network, health: WanHealth): SitePlan {
-  const { claim, roles, multiWan, usersRouting, paths, translations, clusterNetworks } = site;
+  const { claim, roles, multiWan, host, usersRouting, paths, translations, clusterNetworks } = site;
   const slices = [...site.slices, ...site.closedSlices];
   const context = { paths, roles, claim, network, clusterNetworks };
   const filtered = filteredSlices(site.slices, paths, site.firewall);
@@ -120,7 +125,12 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
   const state = merge([
     planMainFirst(site, slices),
     planWanTables(multiWan, claim, network),
-    planWanMarks(multiWan, roles, claim, health, network),
+    planWanMarks(multiWan, roles, claim, health, network, host.families),
+    planWanClamps(multiWan.wans, network),
+    planOverlaps(multiWan, claim, network),
+    planHostTraffic({ multiWan, host, claim, network, health }),
+    planSwitched(roles, network),
+    planOthers(site.othersModes, site.firewall.others),
     { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
     planFirewall(site.firewall),
     planSliceRouting(slices, translations, context),

@@ -1,7 +1,8 @@
-// Reads back from the kernel which devices an earlier run kept in a slice, for when the state directory does not say.
+// Reads back from the kernel what an earlier run decided, for when the state directory does not say.
 import { listOwnRoutes } from "../../native/netlink/routes.ts";
 import { listOwnRules } from "../../native/netlink/rules.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { listTable } from "../../native/nftables/listing.ts";
 import { contains, networkOf } from "../../native/values/address.ts";
 import { rulePriority, type Claim } from "../../native/values/claim.ts";
 import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
@@ -9,6 +10,7 @@ import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { routeMetrics } from "../../native/values/routing.ts";
 import type { Member } from "../slices/members.ts";
 import type { SiteMemory } from "../store/memory.ts";
+import { recallOthersModes } from "./host.ts";
 
 function membersInKernel(socket: NetlinkSocket, claim: Claim, { devices }: Network): Member[] {
   const rules = listOwnRules(socket, claim.routeProtocol);
@@ -30,13 +32,19 @@ function membersInKernel(socket: NetlinkSocket, claim: Claim, { devices }: Netwo
   });
 }
 
-/** The memory, with the members that only the kernel knows of: its file was lost, or could not be written. */
-export function withKernelsMembers(
+/** The memory, with what only the kernel knows: its file was lost, or could not be written. */
+export function withKernelsMemory(
   memory: SiteMemory,
   socket: NetlinkSocket,
   claim: Claim,
   network: Network,
 ): SiteMemory {
   const isNew = ({ device }: Member): boolean => !memory.members.some((known) => known.device === device);
-  return { ...memory, members: [...memory.members, ...membersInKernel(socket, claim, network).filter(isNew)] };
+  const held = listTable(claim.nftTable);
+  const hasRun = held !== undefined || listOwnRules(socket, claim.routeProtocol).length > 0;
+  return {
+    ...memory,
+    members: [...memory.members, ...membersInKernel(socket, claim, network).filter(isNew)],
+    othersModes: recallOthersModes(memory, held, hasRun, network),
+  };
 }

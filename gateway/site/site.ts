@@ -1,9 +1,11 @@
 import { readOvnNetwork } from "../../cnf/annotations/ovn-network.ts";
 import { composeFirewall } from "../../cnf/firewall/compose.ts";
 import type { Firewall } from "../../cnf/firewall/model.ts";
+import type { OthersModes } from "../../cnf/firewall/others.ts";
 import { mergeIntents } from "../../cnf/intent.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
+import type { HostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { InterfaceNames } from "../../cnf/routing/interfaces.ts";
 import { resolveMultiWan } from "../../cnf/routing/resolve.ts";
 import { expectedPrefixes, type Surroundings } from "../../cnf/routing/surroundings.ts";
@@ -38,6 +40,7 @@ import type { Inputs } from "../sources/inputs.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import { adviceOn, daemonAdviceOn } from "./advice.ts";
 import { isPresent, resolveClosing, reviewDevices } from "./closing.ts";
+import { resolveHost } from "./host.ts";
 import { chooseIdentity, type Identity } from "./identity.ts";
 import {
   ineffectiveFirewallRules,
@@ -74,6 +77,8 @@ export interface Site extends Identity {
   around: Surroundings;
   roles: Roles;
   multiWan: MultiWan;
+  host: HostTraffic;
+  othersModes: OthersModes;
   firewall: Firewall;
   usersRouting: UsersRouting;
   slices: NumberedSlice[];
@@ -219,6 +224,7 @@ export function resolveSite(
       formerInside,
       claim,
       failback: settings.failback,
+      formerDelegations: memory.delegations,
     },
     allocator,
   );
@@ -260,6 +266,7 @@ export function resolveSite(
   );
   const attached = slices.flatMap(({ attachment }) => attachment ?? []);
   const roles = rolesOf(roleInputs, retired, [...attached, ...closing.closed.map(({ device }) => device)]);
+  const host = resolveHost(inputs, multiWan, roles, network, memory);
   const isUnsure = mayMissSlices(inputs, identity.cluster, resolved);
   const devices = reviewDevices(roleInputs, roles, closing, attached, isUnsure);
 
@@ -294,7 +301,19 @@ export function resolveSite(
     around,
     roles,
     multiWan,
-    firewall: composeFirewall(roles, inputPolicy, claim, users, usersRouting.routes, closures),
+    host: host.traffic,
+    othersModes: host.othersModes,
+    firewall: composeFirewall({
+      roles,
+      wans: multiWan.wans,
+      policy: inputPolicy,
+      claim,
+      user: users,
+      usersRoutes: usersRouting.routes,
+      closures,
+      othersModes: host.othersModes,
+      network,
+    }),
     usersRouting,
     slices,
     closedSlices: numbered.slice(slices.length),
@@ -316,6 +335,7 @@ export function resolveSite(
       resolved.problems,
       translated.problems,
       devices.problems,
+      host.problems,
       marks.problems,
       ineffectivePolicyRules(multiWan, intent, slices),
       ineffectiveFirewallRules(users, roles, slices, closures.hasExposed),
@@ -331,6 +351,8 @@ export function resolveSite(
       ),
       ...closing.memory,
       ...devices.memory,
+      ...host.memory,
+      delegations: routing.delegations,
       allocations: allocator.allocations,
     },
   };

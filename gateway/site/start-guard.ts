@@ -1,6 +1,6 @@
 // The filter that stands from a host's boot until the daemon's first pass. It closes only what the daemon will manage.
 import type { Chain } from "../../native/nftables/ruleset.ts";
-import { devices, nft, rules, setOf } from "../../native/nftables/syntax.ts";
+import { device, devices, nft, rules, setOf } from "../../native/nftables/syntax.ts";
 import { outermost, type Prefix } from "../../native/values/address.ts";
 import { loopback, type DeviceName } from "../../native/values/device-name.ts";
 import { distinct } from "../../native/values/diff.ts";
@@ -22,7 +22,12 @@ export function planStartGuard({ roles, slices, closedSlices, memory }: Site): S
   const forward: Chain = {
     name: nft`forward`,
     hook: { type: "filter", hook: "forward", priority: 0 },
-    rules: rules(nft`iifname ${devices(inside)} drop`, nft`oifname ${devices(inside)} drop`),
+    // A bridge's switched frames may come here too.
+    rules: rules(
+      ...inside.map((name) => nft`iifname ${device(name)} oifname ${device(name)} accept`),
+      nft`iifname ${devices(inside)} drop`,
+      nft`oifname ${devices(inside)} drop`,
+    ),
   };
   const leave: Chain = {
     name: nft`leave`,

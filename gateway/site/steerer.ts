@@ -79,7 +79,7 @@ export class Steerer {
     const uplinks = uplinksOf(multiWan, implicitUplink, network, withoutFaultsBeyond(health), roundTripMs);
     this.pilots.follow(site, network, uplinks);
     const { headings } = this.pilots;
-    const steering = planSteering(site, network, health, headings);
+    const steering = planSteering(site, network, health, headings, kernel.socket);
     this.restMeteredWans(site, health, headings);
 
     let writes: Write[] = [];

@@ -117,7 +117,13 @@ export function planSliceRouting(
         to,
         action: "unreachable",
       })),
-      { family, priority: rulePriority(claim, "linkLocal"), to: linkLocalRange, action: mainTable, skipDefault: true },
+      {
+        family,
+        priority: rulePriority(claim, "linkLocal"),
+        to: linkLocalRange,
+        action: mainTable,
+        suppressedLength: 0,
+      },
       // Without its device, a path's probe address would follow the default route.
       { family, priority: rulePriority(claim, "linkLocalEnd"), to: linkLocalRange, action: "unreachable" },
     ],

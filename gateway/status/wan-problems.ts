@@ -31,7 +31,8 @@ function problemsOf(wan: NumberedWan, status: WanStatus | undefined): Problem[] 
   const { name, device, tracking, nextHop } = wan;
   const subject = interfaceSubject(device);
   if (!wan.enabled) return [];
-  if (!hasWayOut(wan))
+  // A device that is yet to be dialled may need no next hop.
+  if (!hasWayOut(wan) && !status?.reason?.includes("missing"))
     return [problem("next-hop-missing", subject, `WAN ${name} has no next hop. Set wans.${device}.nextHop.`)];
   const { reason, unprobed, flapping, tracker } = status ?? {};
   const problems = (tracker?.targets ?? [])

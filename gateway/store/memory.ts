@@ -1,5 +1,7 @@
+import type { OthersModes } from "../../cnf/firewall/others.ts";
+import type { Delegations } from "../../cnf/routing/delegation.ts";
 import type { HostSetting } from "../../native/converge/state.ts";
-import type { Address, Prefix } from "../../native/values/address.ts";
+import type { Address, Family, Prefix } from "../../native/values/address.ts";
 import type { Allocations } from "../../native/values/allocator.ts";
 import type { Claim } from "../../native/values/claim.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
@@ -33,6 +35,11 @@ export interface SiteMemory {
   /** The entries under `release` that have nothing more to release. */
   spentReleases: readonly DeviceName[];
   allocations: Allocations;
+  /** For each family that we have turned forwarding on in, or found it on. */
+  othersModes: Partial<OthersModes>;
+  /** The families whose default route in the main table was last seen on a WAN. */
+  defaultsOnWans: readonly Family[];
+  delegations: Delegations;
 }
 
 /** What `cleanup` needs to put the host back. */
@@ -51,5 +58,8 @@ export const noSiteMemory: SiteMemory = {
   roles: new Map(),
   spentReleases: [],
   allocations: {},
+  othersModes: {},
+  defaultsOnWans: [],
+  delegations: new Map(),
 };
 export const noHostMemory: HostMemory = { formerSettings: [] };

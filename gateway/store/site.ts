@@ -1,5 +1,7 @@
 // The format of site.json.
 import * as z from "zod";
+import { othersModes } from "../../cnf/firewall/others.ts";
+import { families } from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import * as field from "../../native/values/fields.ts";
 import type { Resource } from "../../native/values/resource.ts";
@@ -9,6 +11,8 @@ import { guessedSubnet, readSliceConfig } from "../slices/slice-config.ts";
 import { noSiteMemory, type SiteMemory } from "./memory.ts";
 import { bodiesOf, resources } from "./resources.ts";
 import { mapOf, type Codec } from "./state-file.ts";
+
+const othersMode = z.enum(othersModes).optional();
 
 const member = z.object({
   device: field.deviceName,
@@ -57,12 +61,19 @@ export const siteCodec: Codec<SiteMemory> = {
         .optional(),
       spentReleases: z.array(field.deviceName).default([]),
       allocations: z.record(z.string(), z.record(z.string(), z.int().positive())),
+      // A file without it does not tell what the host forwarded before.
+      othersModes: z.object({ 4: othersMode, 6: othersMode }).default({ 4: "outbound", 6: "outbound" }),
+      defaultsOnWans: z.array(z.literal(families)).default([]),
+      delegations: z
+        .array(z.tuple([field.prefix, field.deviceName]))
+        .transform((entries) => new Map(entries))
+        .prefault([]),
     })
     .transform(({ attachments, members, ...rest }) => ({
       ...rest,
       members: members ?? membersIn(attachments, rest.objects),
     })),
-  serialise: ({ objects, identity, nextHops, members, translated, roles, spentReleases, allocations }) => ({
+  serialise: ({ objects, identity, nextHops, members, translated, roles, delegations, ...plain }) => ({
     identity,
     attachments: Object.fromEntries(
       members.flatMap(({ slice, device, wasAttached }) => (wasAttached && slice ? [[slice, device]] : [])).reverse(),
@@ -70,9 +81,9 @@ export const siteCodec: Codec<SiteMemory> = {
     members,
     translated: Object.fromEntries(translated),
     roles: roles && [...roles].map(([device, role]) => ({ device, ...role })),
-    spentReleases,
     objects: bodiesOf(objects),
     nextHops: Object.fromEntries(nextHops),
-    allocations,
+    delegations: [...delegations],
+    ...plain,
   }),
 };

@@ -2,7 +2,7 @@ import { constants } from "node:os";
 import { deleteRoute, listOwnRoutes, putRoute } from "../netlink/routes.ts";
 import { listOwnRules, writeRule } from "../netlink/rules.ts";
 import type { NetlinkSocket } from "../netlink/socket.ts";
-import { rulePriority, type Claim } from "../values/claim.ts";
+import { isSteeredPriority, type Claim } from "../values/claim.ts";
 import { errnoOf } from "../values/failure.ts";
 import type { Network } from "../values/network.ts";
 import { describeRoute, describeRule, routeKey, routeMetrics, type Route, type Rule } from "../values/routing.ts";
@@ -51,7 +51,7 @@ export function compareRouting(
     // A rule that ends a lookup follows the rules that it backs up. Added alone, it would cut their traffic.
     desired.rules.toSorted((one, other) => one.priority - other.priority),
     listOwnRules(socket, protocol)
-      .filter(({ priority }) => mine(priority === rulePriority(claim, "pathToWan")))
+      .filter(({ priority }) => mine(isSteeredPriority(claim, priority)))
       .reverse(),
   );
   // A table is whole before a rule leads to it, and until none does.

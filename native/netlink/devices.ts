@@ -1,6 +1,6 @@
 import * as rt from "netlink/dist/rt/structs.js";
 import { getU32, putString, putU32, type StreamData } from "netlink/dist/structs.js";
-import { familyOf, fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
+import { families, familyOf, fromBytes, lengthOf, prefixFrom, toBytes, type Family } from "../values/address.ts";
 import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
 import type { Device, DeviceAddress, DeviceOption } from "../values/network.ts";
 import { decoder } from "./decoder.ts";
@@ -9,17 +9,39 @@ import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, attributes, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
 
 const IFLA = { address: 1, name: 3, mtu: 4, queueLength: 13, linkInfo: 18, familySpecific: 26 } as const;
-const IFF = { up: 0x1, lowerUp: 0x1_0000 } as const;
+const IFF = { up: 0x1, pointToPoint: 0x10, noArp: 0x80, lowerUp: 0x1_0000 } as const;
+const IFA = { address: 1, local: 2 } as const;
+const IFA_F = { tentative: 0x40, permanent: 0x80 } as const;
 const IFLA_INFO_KIND = 1;
 const IFLA_INET_CONF = 1;
-const optionNumbers: Record<DeviceOption, number> = { rp_filter: 8, src_valid_mark: 24 };
+const IFLA_INET6_CONF = 2;
+/** They count from 1. */
+const optionNumbers: Record<DeviceOption, number> = {
+  rp_filter: 8,
+  arp_filter: 13,
+  arp_announce: 18,
+  arp_ignore: 19,
+  src_valid_mark: 24,
+};
+/** Places in each family's array of settings. */
+const places = { forwarding: 0, acceptRa: 3 } as const;
 const linkHeaderBytes = 16;
+const addressHeaderBytes = 8;
 
-function readOptions(familySpecific: Buffer | undefined): Device["options"] {
-  const values = field(field(familySpecific, addressFamilies[4]), IFLA_INET_CONF);
-  if (!values) return {};
-  const read = (number: number): number => getU32(values.subarray((number - 1) * 4, number * 4));
-  return { rp_filter: read(optionNumbers.rp_filter), src_valid_mark: read(optionNumbers.src_valid_mark) };
+function readSettings(familySpecific: Buffer | undefined): Pick<Device, "options" | "forwards" | "acceptRa"> {
+  const values = {
+    4: field(field(familySpecific, addressFamilies[4]), IFLA_INET_CONF),
+    6: field(field(familySpecific, addressFamilies[6]), IFLA_INET6_CONF),
+  };
+  const read = (family: Family, place: number): number | undefined => {
+    const array = values[family];
+    return array && getU32(array.subarray(place * 4, place * 4 + 4));
+  };
+  return {
+    options: Object.fromEntries(Object.entries(optionNumbers).map(([name, number]) => [name, read(4, number - 1)])),
+    forwards: families.filter((family) => read(family, places.forwarding)),
+    acceptRa: read(6, places.acceptRa),
+  };
 }
 
 // The library's link codec insists on the statistics' length, which grows with the kernel. Read only what we use.
@@ -29,32 +51,38 @@ const parseDevice = decoder((message: Buffer): Device | undefined => {
   const number = (value: Buffer | undefined): number => (value ? getU32(value) : 0);
   const name = parseDeviceName(textOf(get(IFLA.name)));
   if (!name) return undefined;
+  const kind = textOf(field(get(IFLA.linkInfo), IFLA_INFO_KIND));
+  const isPointToPoint = (flags & (IFF.pointToPoint | IFF.noArp)) !== 0 || !get(IFLA.address);
   return {
     name,
     index,
-    mac: get(IFLA.address)?.toString("hex") ?? "",
+    mac: isPointToPoint ? "" : (get(IFLA.address)?.toString("hex") ?? ""),
     mtu: number(get(IFLA.mtu)),
     queueLength: number(get(IFLA.queueLength)),
-    isTun: textOf(field(get(IFLA.linkInfo), IFLA_INFO_KIND)) === "tun",
+    isTun: kind === "tun",
+    isBridge: kind === "bridge",
+    isPointToPoint,
     up: (flags & IFF.up) !== 0,
     carrier: (flags & IFF.lowerUp) !== 0,
     addresses: [],
-    options: readOptions(get(IFLA.familySpecific)),
+    ...readSettings(get(IFLA.familySpecific)),
   };
 });
 
 const parseAddresses = parsedOnce((message): { index: number; address: DeviceAddress } | [] => {
-  const { data, attrs } = rt.parseAddressMessage(message);
-  const local = attrs.local ?? attrs.address;
-  const isIp = data.family === addressFamilies[4] || data.family === addressFamilies[6];
+  const [family, length, flags] = [message.readUInt8(0), message.readUInt8(1), message.readUInt8(2)];
+  const get = fields(message, addressHeaderBytes);
+  const far = get(IFA.address);
+  const local = get(IFA.local) ?? far;
+  const isIp = family === addressFamilies[4] || family === addressFamilies[6];
   // An address that is still being checked for duplicates cannot be a route's source.
-  if (!isIp || !local || data.flags?.tentative) return [];
+  if (!isIp || !local || flags & IFA_F.tentative) return [];
   const address = {
-    prefix: prefixFrom(fromBytes(local), data.prefixlen),
-    ...(attrs.address && !attrs.address.equals(local) ? { peer: fromBytes(attrs.address) } : {}),
-    ...(data.flags?.permanent ? {} : { isDynamic: true }),
+    prefix: prefixFrom(fromBytes(local), length),
+    ...(far && !far.equals(local) ? { peer: fromBytes(far) } : {}),
+    ...(flags & IFA_F.permanent ? {} : { isDynamic: true }),
   };
-  return { index: data.index ?? 0, address };
+  return { index: getU32(message.subarray(4, 8)), address };
 });
 
 export function listDevices(socket: NetlinkSocket): Map<DeviceName, Device> {

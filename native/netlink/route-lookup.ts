@@ -1,11 +1,11 @@
 import { constants } from "node:os";
 import * as rt from "netlink/dist/rt/structs.js";
 import { putU32 } from "netlink/dist/structs.js";
-import { familyOf, fromBytes, lengthOf, toBytes, type Address } from "../values/address.ts";
+import { familyOf, lengthOf, toBytes, type Address } from "../values/address.ts";
 import type { DeviceName } from "../values/device-name.ts";
 import { KernelError } from "../values/failure.ts";
 import type { Network } from "../values/network.ts";
-import { decoder } from "./decoder.ts";
+import { parseRouteMessage } from "./route-message.ts";
 import { addressFamilies, type NetlinkSocket } from "./socket.ts";
 
 export interface RouteQuestion {
@@ -44,15 +44,11 @@ export function lookUpRoute(
     const body = [rt.formatRoute(header), rt.formatRouteAttrs(fields)];
     const [reply] = socket
       .request({ operation: "look up a route", type: rt.MessageType.GETROUTE, body })
-      .map(decoder(rt.parseRouteMessage));
-    if (reply?.data.type !== "UNICAST") return { type: reply?.data.type === "LOCAL" ? "local" : "unreachable" };
-    const { oif, gateway, table } = reply.attrs;
-    return {
-      type: "unicast",
-      device: [...devices.values()].find(({ index }) => index === oif)?.name,
-      via: gateway && decoder(fromBytes)(gateway),
-      table,
-    };
+      .map(parseRouteMessage);
+    if (reply?.type !== "unicast") return { type: reply?.type === "local" ? "local" : "unreachable" };
+    const [hop] = reply.hops;
+    const device = [...devices.values()].find(({ index }) => index === hop?.index)?.name;
+    return { type: "unicast", device, via: hop?.via, table: reply.table };
   } catch (error) {
     if (!(error instanceof KernelError) || error.errno === constants.errno.EBADMSG) throw error;
     // A blackhole and a source that fails the reverse-path check are both silent drops.

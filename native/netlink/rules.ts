@@ -7,8 +7,11 @@ import { decoder } from "./decoder.ts";
 import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, writeFlags, type NetlinkSocket } from "./socket.ts";
 
+const noneSuppressed = 0xffff_ffff;
+
 function toRule({ data, attrs }: rt.RuleMessage): Rule {
   const verdict = data.action === "blackhole" ? "blackhole" : "unreachable";
+  const suppressed = attrs.suppressPrefixlen ? getU32(attrs.suppressPrefixlen) : noneSuppressed;
   return {
     family: data.family === addressFamilies[4] ? 4 : 6,
     priority: attrs.priority ?? 0,
@@ -17,8 +20,8 @@ function toRule({ data, attrs }: rt.RuleMessage): Rule {
     to: attrs.dst && prefixFrom(fromBytes(attrs.dst), data.dstLen),
     inputDevice: parseDeviceName(attrs.iifname ?? ""),
     mark: attrs.fwmask === undefined ? undefined : { value: attrs.fwmark ?? 0, mask: attrs.fwmask },
-    action: data.action === "toTbl" ? (attrs.table ?? 0) : verdict,
-    skipDefault: attrs.suppressPrefixlen && getU32(attrs.suppressPrefixlen) === 0,
+    action: data.action === "toTbl" ? (attrs.table ?? 0) : attrs.goto ? { goto: attrs.goto } : verdict,
+    suppressedLength: suppressed === noneSuppressed ? undefined : suppressed,
   };
 }
 
@@ -39,12 +42,13 @@ export function listOwnRules(socket: NetlinkSocket, protocol: number): Rule[] {
 
 /** In a deletion an absent field matches any value, so rules that share a priority must set the same fields. */
 export function writeRule(socket: NetlinkSocket, verb: "add" | "delete", protocol: number, rule: Rule): void {
+  const { action, suppressedLength } = rule;
   const header = rt.formatRule({
     family: addressFamilies[rule.family],
     flags: rule.inverted ? { invert: true } : {},
     srcLen: rule.from && lengthOf(rule.from),
     dstLen: rule.to && lengthOf(rule.to),
-    action: typeof rule.action === "number" ? "toTbl" : rule.action,
+    action: typeof action === "number" ? "toTbl" : typeof action === "string" ? action : "goto",
   });
   const fields = rt.formatRuleAttrs({
     protocol,
@@ -54,8 +58,9 @@ export function writeRule(socket: NetlinkSocket, verb: "add" | "delete", protoco
     iifname: rule.inputDevice,
     fwmark: rule.mark?.value,
     fwmask: rule.mark?.mask,
-    table: typeof rule.action === "number" ? rule.action : undefined,
-    suppressPrefixlen: rule.skipDefault ? putU32(0) : undefined,
+    table: typeof action === "number" ? action : undefined,
+    goto: typeof action === "object" ? action.goto : undefined,
+    suppressPrefixlen: suppressedLength === undefined ? undefined : putU32(suppressedLength),
   });
   socket.request({
     operation: `${verb} rule ${describeRule(rule)}`,

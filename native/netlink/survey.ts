@@ -2,7 +2,6 @@
 import * as rt from "netlink/dist/rt/structs.js";
 import { fromBytes, type Family } from "../values/address.ts";
 import { KernelError } from "../values/failure.ts";
-import { decoder } from "./decoder.ts";
 import { addressFamilies, NetlinkSocket, protocols } from "./socket.ts";
 
 const IPCTNL_MSG_CT_GET_STATS = 0x105;
@@ -19,20 +18,32 @@ function flatten({ data, attrs }: { data: object; attrs: object }): object {
   );
 }
 
+/** The library cannot read every object that the kernel can hold. */
+function orAsBytes(parse: (message: Buffer) => { data: object; attrs: object }): (message: Buffer) => object {
+  return (message) => {
+    try {
+      return flatten(parse(message));
+    } catch {
+      return { unread: message.toString("hex") };
+    }
+  };
+}
+
 export function listAllRoutes(socket: NetlinkSocket, family: Family): object[] {
   const body = rt.formatRoute({ family: addressFamilies[family] });
-  return socket.dump({ operation: "list routes", type: rt.MessageType.GETROUTE, body }).map((message) => {
-    const { data, attrs } = decoder(rt.parseRouteMessage)(message);
-    return flatten({ data, attrs: { ...attrs, cacheInfo: undefined } });
-  });
+  return socket.dump({ operation: "list routes", type: rt.MessageType.GETROUTE, body }).map(
+    orAsBytes((message) => {
+      const { data, attrs } = rt.parseRouteMessage(message);
+      return { data, attrs: { ...attrs, cacheInfo: undefined } };
+    }),
+  );
 }
 
 export function listAllRules(socket: NetlinkSocket, family: Family): object[] {
   const body = rt.formatRule({ family: addressFamilies[family] });
   return socket
     .dump({ operation: "list rules", type: rt.MessageType.GETRULE, body })
-    .map(decoder(rt.parseRuleMessage))
-    .map(flatten);
+    .map(orAsBytes(rt.parseRuleMessage));
 }
 
 function answers(question: () => unknown): boolean {

@@ -2,7 +2,7 @@
 import { digestOf, nft, type Nft } from "./syntax.ts";
 
 export interface Hook {
-  type: "filter" | "nat";
+  type: "filter" | "nat" | "route";
   hook: "prerouting" | "input" | "forward" | "output" | "postrouting";
   priority: number;
 }
@@ -29,22 +29,29 @@ const baseChains = [
     stages: ["sliceArrive", "translatedArrive", "untrack"],
   },
   { name: nft`originate`, type: "filter", hook: "output", priority: -300, stages: ["sliceOriginate"] },
+  { name: nft`steer_own`, type: "route", hook: "output", priority: -150, stages: ["ownMark"] },
   // Before NAT: as in mwan3, rules match the addresses that the client used.
   {
     name: nft`steer`,
     type: "filter",
     hook: "prerouting",
     priority: -150,
-    stages: ["transitSteer", "userMark", "sliceMark", "wanMark"],
+    stages: ["switchedIn", "transitSteer", "userMark", "sliceMark", "wanMark"],
   },
   {
     name: nft`translate_in`,
     type: "nat",
     hook: "prerouting",
     priority: -100,
-    stages: ["transitIn", "translatedIn", "destinationNat"],
+    stages: ["switchedIn", "transitIn", "translatedIn", "destinationNat"],
   },
-  { name: nft`adjust`, type: "filter", hook: "forward", priority: -150, stages: ["wanUnmark", "clamp"] },
+  {
+    name: nft`adjust`,
+    type: "filter",
+    hook: "forward",
+    priority: -150,
+    stages: ["switchedForward", "wanUnmark", "wanClamp", "clamp"],
+  },
   // Slices come first in both filters: no WAN or LAN rule can open one.
   {
     name: nft`filter_input`,
@@ -58,7 +65,7 @@ const baseChains = [
     type: "filter",
     hook: "forward",
     priority: 0,
-    stages: ["sliceForwardRefusals", "translatedForward", "sliceForward", "forward"],
+    stages: ["switchedForward", "sliceForwardRefusals", "translatedForward", "sliceForward", "forward"],
   },
   { name: nft`filter_output`, type: "filter", hook: "output", priority: 0, stages: ["output"] },
   {
@@ -66,10 +73,16 @@ const baseChains = [
     type: "nat",
     hook: "postrouting",
     priority: 100,
-    stages: ["transitOut", "translatedOut", "sourceNat"],
+    stages: ["switchedOut", "transitOut", "translatedOut", "sourceNat", "hostNat"],
   },
   // After NAT: the last look at a packet before its queue.
-  { name: nft`leave`, type: "filter", hook: "postrouting", priority: 200, stages: ["sliceLeave"] },
+  {
+    name: nft`leave`,
+    type: "filter",
+    hook: "postrouting",
+    priority: 200,
+    stages: ["switchedOut", "ownPin", "othersLeave", "sliceLeave"],
+  },
 ] as const;
 
 /** A place in a base chain that one planner fills. */

@@ -150,6 +150,8 @@ function within(...ranges: string[]): (value: Address | Prefix) => boolean {
 
 export const privateRanges = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"].map(knownPrefix);
 export const isPrivate = within(...privateRanges);
+export const isUniqueLocal = within("fc00::/7");
+export const isGlobalIpv6 = within("2000::/3");
 export const isLinkLocal = within("169.254.0.0/16", "fe80::/10");
 /** Unspecified, loopback, multicast and broadcast addresses: none names one other machine. */
 export const isSpecial = within("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "ff00::/8");

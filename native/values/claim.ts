@@ -52,18 +52,32 @@ const ruleOrder = {
   linkLocalEnd: 395,
   /** Users' own rules that come before the WAN policies; their rank is added. They never come before a slice's. */
   usersEarly: 400,
+  /** WANs that are on one subnet each reach their own neighbours, which the main table cannot tell apart. */
+  neighboursByMark: 650,
+  neighboursBySource: 651,
+  /** Up to eight priorities, which pass over the main table's routes by a dead WAN. */
+  detours: 652,
   /** Connected networks and static routes outrank every WAN policy. */
-  mainButDefault: 650,
-  bypassTables: 655,
+  mainButDefault: 660,
+  bypassTables: 665,
   /** A packet from a WAN has that WAN's mark, and must not be sent back out by it. */
   fromWan: 670,
   wanByMark: 680,
   wanBySource: 690,
+  /** An address that several WANs have leads to the best of them. */
+  wanBySharedSource: 691,
   usersLate: 700,
 } as const;
 
 export function rulePriority(claim: Claim, step: keyof typeof ruleOrder): number {
   return claim.firstRulePriority + ruleOrder[step];
+}
+
+/** Whether the rules of this priority follow link health. */
+export function isSteeredPriority(claim: Claim, priority: number): boolean {
+  const { pathToWan, wanBySharedSource, detours, mainButDefault } = ruleOrder;
+  const offset = priority - claim.firstRulePriority;
+  return offset === pathToWan || offset === wanBySharedSource || (offset >= detours && offset < mainButDefault);
 }
 
 export interface Mark {

@@ -7,6 +7,10 @@ export const limits = {
   /** Of each kind: for policies, for the firewall and for NAT. */
   rules: 5000,
   routeRules: 250,
+  /** The main table's routes by one dead WAN that traffic is led around. */
+  detours: 256,
+  /** Of one WAN. */
+  routedPrefixes: 16,
   stickySources: 65_535,
   /** Of one WAN. mwan3 probes them in turn, and so copes with more. */
   targets: 16,

@@ -2,7 +2,7 @@ import { familyOf, isLinkLocal, type Address, type Family, type Prefix } from ".
 import type { DeviceName } from "./device-name.ts";
 
 /** The per-device IPv4 settings that we need; netlink can write them where /proc/sys is read-only. */
-export type DeviceOption = "rp_filter" | "src_valid_mark";
+export type DeviceOption = "rp_filter" | "src_valid_mark" | "arp_ignore" | "arp_announce" | "arp_filter";
 
 export interface DeviceAddress {
   prefix: Prefix;
@@ -15,23 +15,42 @@ export interface DeviceAddress {
 export interface Device {
   name: DeviceName;
   index: number;
-  /** In hexadecimal; empty if it has none. */
+  /** In hexadecimal; empty on a point-to-point link. */
   mac: string;
   mtu: number;
   queueLength: number;
   isTun: boolean;
+  isBridge: boolean;
+  /** It has no ARP, as with PPP or a raw-IP modem, so a route through it needs no next hop. */
+  isPointToPoint: boolean;
   up: boolean;
   carrier: boolean;
   addresses: DeviceAddress[];
   options: Partial<Record<DeviceOption, number>>;
+  /** The families in which the kernel forwards what arrives on it. */
+  forwards: Family[];
+  /** Its sysctl `accept_ra`. Undefined if it has no IPv6. */
+  acceptRa?: number;
 }
 
 export interface DefaultRoute {
   family: Family;
   device: DeviceName;
+  /** It may be of the other family. */
   via?: Address;
+  metric: number;
+  /** The sources that it is for, if not all. */
+  from?: Prefix;
+  /** The address that this host sends from. */
+  source?: Address;
+  mtu?: number;
   /** A neighbour gave it, by a router advertisement or a DHCP lease. */
   isFromNeighbour?: boolean;
+}
+
+export interface StaticRoute {
+  destination: Prefix;
+  via?: Address;
 }
 
 /** What the kernel holds that is not ours to set. */

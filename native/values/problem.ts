@@ -37,6 +37,7 @@ export const problemCodes = {
   "isolation-unenforced": "warning",
   "rule-ineffective": "warning",
   "conntrack-full": "warning",
+  "forwarding-refused": "warning",
   "device-closed": "warning",
   "release-pending": "warning",
   "translation-refused": "error",

@@ -28,10 +28,10 @@ export interface Rule {
   mark?: Mark;
   /** The rule is for what its other fields do not match. */
   inverted?: boolean;
-  /** A table's number, or the verdict. */
-  action: number | "unreachable" | "blackhole";
-  /** Ignore the table's default route. */
-  skipDefault?: boolean;
+  /** A table's number, the verdict, or the priority to go on from. */
+  action: number | "unreachable" | "blackhole" | { goto: number };
+  /** Ignore the table's routes with a prefix of this length or shorter. 0 is the default route. */
+  suppressedLength?: number;
 }
 
 /** Who writes a route is told by its metric; see `native/converge/routing.ts`. */
@@ -59,6 +59,11 @@ export function describeRoute(route: Route): string {
   );
 }
 
+function describeAction({ action }: Rule): string {
+  if (typeof action === "number") return `lookup ${action === mainTable ? "main" : action}`;
+  return typeof action === "string" ? action : `goto ${action.goto}`;
+}
+
 /** In `ip rule`'s words. The kernel keys a rule by all of its fields, so this is also its key. */
 export function describeRule(rule: Rule): string {
   return words(
@@ -68,8 +73,8 @@ export function describeRule(rule: Rule): string {
     rule.to && `to ${rule.to}`,
     rule.inputDevice && `iif ${rule.inputDevice}`,
     rule.mark && `fwmark 0x${rule.mark.value.toString(16)}/0x${rule.mark.mask.toString(16)}`,
-    typeof rule.action === "number" ? `lookup ${rule.action === mainTable ? "main" : rule.action}` : rule.action,
-    rule.skipDefault && "suppress_prefixlength 0",
+    describeAction(rule),
+    rule.suppressedLength !== undefined && `suppress_prefixlength ${rule.suppressedLength}`,
   );
 }
 

@@ -76,7 +76,7 @@ test("the archive has what a bug report needs and no key, with the daemon up or 
     "inputs/resources.yaml": /# The rest is left out[^]*name: pasted[^]*commonName: red-bravo-alpha[^]*gatewaySubnet/,
     "kernel/nftables.txt": /table inet slicegate/,
     "kernel/routes.jsonl": /"table":21001.*"gateway":"198\.51\.100\.1"/,
-    "kernel/rules.jsonl": /"priority":21650/,
+    "kernel/rules.jsonl": /"priority":21660/,
     "kernel/queues.jsonl": /"device":"net1".*htb-class/,
     "kernel/sysctls.json": /ip_forward": "1"/,
   };

@@ -41,7 +41,9 @@ export function networkWith(devices = {}, defaultRoutes = []) {
       mtu: 1500,
       up: true,
       carrier: true,
+      mac: "020000000001",
       options: {},
+      forwards: [],
       addresses: prefixes.map((prefix) => ({ prefix })),
     },
   ]);

@@ -35,6 +35,7 @@ export async function serveLease({ internet, providerDevice, address, nextHop },
   const range = [
     `--dhcp-range=${lease.address},${lease.address},255.255.255.248`,
     `--dhcp-option=option:router,${lease.nextHop}`,
+    ...(lease.mtu ? [`--dhcp-option=option:mtu,${lease.mtu}`] : []),
   ];
   const server = dnsmasq(
     internet,
@@ -58,7 +59,7 @@ export async function leaseAddresses(site, otherInterfaces = []) {
   await site.pod.ip(...site.uplinks.map(({ device }) => `address flush dev ${device}`));
   const script = resolve("deploy/image/lease.sh");
   return site.uplinks.map(({ device }) =>
-    site.pod.start(["busybox", "udhcpc", "-f", "-T", "1", "-A", "1", "-i", device, "-s", script]),
+    site.pod.start(["busybox", "udhcpc", "-f", "-O", "mtu", "-T", "1", "-A", "1", "-i", device, "-s", script]),
   );
 }
 

@@ -4,7 +4,7 @@ import { parse } from "yaml";
 import * as z from "zod";
 import { settingsSchema } from "../../gateway/settings/schema.ts";
 
-const pages = ["configuration", "multi-wan", "paths", "sites"];
+const pages = ["configuration", "multi-wan", "paths", "sites", "hosts"];
 const sections = new Map(
   pages.flatMap((page) =>
     readFileSync(`docs/${page}.md`, "utf8")
@@ -24,6 +24,7 @@ const places = {
     ),
     "sites: Sites that cannot be dialled",
     "sites: The hub over the WANs",
+    "hosts: Devices with no role",
   ],
   wans: ["configuration: wans"],
   "wans.track": ["multi-wan: Tracking"],

@@ -105,7 +105,7 @@ spec:
         - name: dhcp-{{ $index }}
           {{- include "slicegate.image" $ | nindent 10 }}
           # A new pod has another MAC, and a provider may lease only one address, so -R gives it back.
-          args: [udhcpc, -f, -R, -T, "1", -A, "2", -s, /opt/slicegate/lease.sh, -i, {{ $device | quote }}]
+          args: [udhcpc, -f, -R, -O, mtu, -T, "1", -A, "2", -s, /opt/slicegate/lease.sh, -i, {{ $device | quote }}]
           {{- include "slicegate.confined" (list "NET_ADMIN" "NET_RAW" "NET_BIND_SERVICE") | nindent 10 }}
           {{- include "slicegate.smallResources" $ | nindent 10 }}
         {{- end }}

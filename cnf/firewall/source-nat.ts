@@ -1,0 +1,69 @@
+import { familyOf } from "../../native/values/address.ts";
+import type { Claim } from "../../native/values/claim.ts";
+import type { Match } from "../match/match.ts";
+import { termOf } from "../match/terms.ts";
+import type { Wan } from "../model.ts";
+import type { Roles } from "../roles.ts";
+import { verdictMark } from "../routing/numbers.ts";
+import type { NatRule, UserFirewall } from "./model.ts";
+
+const masquerade = (match: Match): NatRule => ({ match, type: "masquerade", reason: "the default" });
+
+function routedPrefixRules(wans: readonly Wan[]): NatRule[] {
+  return wans
+    .filter(({ routedPrefixes }) => routedPrefixes.length > 0)
+    .map(({ device, routedPrefixes }) => ({
+      match: { to: [device], sources: [routedPrefixes.map((prefix) => termOf(prefix))] },
+      type: "none",
+      reason: "the WAN routes its prefix",
+    }));
+}
+
+/** On a device with no address, the kernel would masquerade as any other device, another WAN included. */
+function withBorrowedAddresses(rule: NatRule, wans: readonly Wan[]): NatRule[] {
+  const { match, type } = rule;
+  const borrowed = wans.flatMap(({ device, borrowedAddress: address }): NatRule[] =>
+    type === "masquerade" &&
+    address &&
+    match.to?.includes(device) &&
+    (match.family ?? familyOf(address)) === familyOf(address)
+      ? [{ ...rule, match: { ...match, to: [device] }, type: "snat", address }]
+      : [],
+  );
+  return [...borrowed, rule];
+}
+
+export function sourceNatRules(
+  roles: Roles,
+  wans: readonly Wan[],
+  claim: Claim,
+  user: UserFirewall,
+  hairpin: readonly NatRule[],
+): NatRule[] {
+  const { lans, attachments, annotated } = roles;
+  const to = roles.wans;
+  const inside = [...lans, ...attachments];
+  const askedForMain = {
+    connectionMark: verdictMark(claim, "default"),
+    from: inside.filter((name) => annotated.includes(name)),
+  };
+  const spared = [claim.wanMarkMask, claim.sliceMarkMask].map((mask): NatRule => ({
+    match: { mark: { value: 0, mask, negated: true }, fromHost: true },
+    type: "none",
+    reason: "it is a probe or a tunnel",
+  }));
+  const anyWanMark = { value: 0, mask: claim.wanMarkMask, negated: true };
+  return [
+    ...(user.sourceNat.length > 0 ? spared : []),
+    ...user.sourceNat,
+    // A slice's addresses never appear on a WAN, whatever a zone says.
+    masquerade({ from: attachments, to }),
+    ...hairpin,
+    ...routedPrefixRules(wans),
+    ...user.ownMasquerade,
+    masquerade({ from: lans, to }),
+    // What a user's rule steers from another device, such as the cluster network. What is only pinned has no packet mark yet.
+    masquerade({ to, connectionMark: anyWanMark, mark: anyWanMark }),
+    masquerade({ ...askedForMain, notTo: inside }),
+  ].flatMap((rule) => withBorrowedAddresses(rule, wans));
+}

@@ -1,0 +1,94 @@
+// What the host did before the daemon came, and so must go on.
+import {
+  isForwarding,
+  modeChainName,
+  othersChainName,
+  type OthersMode,
+  type OthersModes,
+} from "../../cnf/firewall/others.ts";
+import type { MultiWan } from "../../cnf/model.ts";
+import type { Roles } from "../../cnf/roles.ts";
+import { forwardedFamilies } from "../../cnf/routing/forwarding.ts";
+import { familiesOnWans, type HostTraffic } from "../../cnf/routing/host-traffic.ts";
+import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
+import { readRuleCounts } from "../../native/nftables/counters.ts";
+import type { HeldTable } from "../../native/nftables/listing.ts";
+import { families, type Family } from "../../native/values/address.ts";
+import type { Claim } from "../../native/values/claim.ts";
+import type { Network } from "../../native/values/network.ts";
+import { problem, type Problem } from "../../native/values/problem.ts";
+import type { Inputs } from "../sources/inputs.ts";
+import type { SiteMemory } from "../store/memory.ts";
+
+export interface ResolvedHost {
+  traffic: HostTraffic;
+  othersModes: OthersModes;
+  problems: Problem[];
+  memory: Pick<SiteMemory, "othersModes" | "defaultsOnWans">;
+}
+
+export function resolveHost(
+  { settings: { forwardOthers }, inPod }: Inputs,
+  { wans }: MultiWan,
+  roles: Roles,
+  network: Network,
+  memory: SiteMemory,
+): ResolvedHost {
+  const isPod = inPod || roles.formerlyAnnotated.length > 0;
+  const turnedOn = forwardedFamilies(wans, network);
+  // It is decided once, just before we first turn forwarding on.
+  const decided = (family: Family): OthersMode | undefined => {
+    const seen = isPod ? "outbound" : isForwarding(family, network) ? "all" : "none";
+    return memory.othersModes[family] ?? (turnedOn.includes(family) ? seen : undefined);
+  };
+  const modeOf = (family: Family): OthersMode => {
+    if (isPod) return "outbound";
+    if (forwardOthers !== undefined) return forwardOthers ? "all" : "none";
+    return decided(family) ?? (isForwarding(family, network) ? "all" : "outbound");
+  };
+  const own = wans.filter(({ enabled, device }) => enabled && (!isPod || roles.annotated.includes(device)));
+  const defaultsOnWans = familiesOnWans(own, network, memory.defaultsOnWans);
+  const message = "forwardOthers has no effect in a pod, where no WAN reaches the cluster. Remove it.";
+  return {
+    traffic: { wans: own, families: defaultsOnWans, forwarded: defaultsOnWans.filter((one) => modeOf(one) !== "none") },
+    othersModes: { 4: modeOf(4), 6: modeOf(6) },
+    problems: isPod && forwardOthers !== undefined ? [problem("option-unsupported", { object: "Site" }, message)] : [],
+    memory: { othersModes: { 4: decided(4), 6: decided(6) }, defaultsOnWans },
+  };
+}
+
+/**
+ * For the first pass. `hasRun`: the kernel holds an earlier run's work, so that forwarding is on says nothing. Without
+ * that, a host that forwards has been set to since we found that it did not.
+ */
+export function recallOthersModes(
+  { othersModes }: SiteMemory,
+  held: HeldTable | undefined,
+  hasRun: boolean,
+  network: Network,
+): SiteMemory["othersModes"] {
+  const recall = (family: Family): OthersMode | undefined => {
+    const known = othersModes[family];
+    if (!isForwarding(family, network)) return known;
+    if (!hasRun) return known === "none" ? "all" : known;
+    const isNoted = (mode: "all" | "none"): boolean =>
+      held?.chains.some(({ name }) => name === modeChainName(family, mode).toString()) ?? false;
+    return known ?? (["all", "none"] as const).find(isNoted) ?? "outbound";
+  };
+  return { 4: recall(4), 6: recall(6) };
+}
+
+/** Says so if traffic is being refused that a program installed since may need. */
+export function refusedOthers({ settings }: Inputs, modes: OthersModes, claim: Claim): Problem[] {
+  if (settings.forwardOthers !== undefined || families.every((family) => modes[family] !== "none")) return [];
+  const socket = new NetlinkSocket(protocols.netfilter);
+  try {
+    if (readRuleCounts(socket, claim.nftTable, othersChainName).every(({ packets }) => packets === 0)) return [];
+  } finally {
+    socket.close();
+  }
+  const message =
+    "Traffic of a device that is no WAN, LAN or attachment is being dropped, as this host did not forward before slicegate. " +
+    "List the device under lans, or set forwardOthers to true to forward for all such devices, or to false to keep this.";
+  return [problem("forwarding-refused", { object: "Site" }, message)];
+}
