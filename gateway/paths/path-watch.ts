@@ -20,6 +20,7 @@ const hurryMs = 400;
 /** A tick that comes just too soon must not put a probe off until the next. */
 const earlyMs = 5;
 const loadHoldMs = 1000;
+const queueReadIntervalMs = 250;
 /** A loss is only known some time after the full queue that caused it. */
 const queueHoldMs = 500;
 
@@ -51,6 +52,7 @@ export class PathWatch {
   private probedMs = -Infinity;
   private hurryUntilMs = 0;
   private load = { drops: 0, untilMs: 0 };
+  private queuesReadMs = -Infinity;
   private examineUntilMs = 0;
   private queueFullMs = -Infinity;
   private readonly probeLoss = new ProbeLoss();
@@ -137,6 +139,7 @@ export class PathWatch {
   observe(counts: ReadonlyMap<number, PacketCounts>, nowMs: number, isVouchedFor: boolean): void {
     this.line?.read(counts.get(this.line.deviceIndex), nowMs);
     if (this.isSwamped(nowMs)) this.load.untilMs = nowMs + loadHoldMs;
+    this.noticeDrops(nowMs);
     if (this.liveness.hasFailed(nowMs, this.options, () => isVouchedFor || this.isOverloaded(nowMs)))
       this.fall(nowMs, true);
   }
@@ -237,6 +240,15 @@ export class PathWatch {
 
   private get packetsPerSecond(): number {
     return this.line?.traffic.packetsPerSecond ?? 0;
+  }
+
+  /** Our queues can drop the answers to the peer's probes and none of our own probes. The peer must be told even then. */
+  private noticeDrops(nowMs: number): void {
+    if (!this.line?.traffic.isHeavy || nowMs < this.queuesReadMs + queueReadIntervalMs) return;
+    this.queuesReadMs = nowMs;
+    const { drops } = this.host.queues();
+    if (drops > this.load.drops) this.load.untilMs = nowMs + loadHoldMs;
+    this.load.drops = drops;
   }
 
   /** Whether an end's own shaping holds the probes up. Delay that comes of that would be the same on any other path. */
