@@ -71,6 +71,7 @@ function pathRules(path: Path, claim: Claim): Rule[] {
 function sliceSettings(slices: readonly NumberedSlice[], { paths, network, roles }: TranslationContext): HostSetting[] {
   const attached = slices.filter(({ attachment }) => attachment && network.devices.has(attachment));
   const attachments = attached.flatMap(({ attachment }) => attachment ?? []);
+  const members = [...attachments, ...paths.map(({ device }) => device)];
   const waysOut = [
     ...network.defaultRoutes.map(({ device }) => device),
     ...roles.lans.filter((name) => network.devices.has(name)),
@@ -80,11 +81,10 @@ function sliceSettings(slices: readonly NumberedSlice[], { paths, network, roles
   );
   return [
     // Traffic is accepted on any path, not only on the one that the route back takes.
-    ...[...attachments, ...paths.map(({ device }) => device)].map(
-      (device) => ({ device, option: "rp_filter", value: 2 }) as const,
-    ),
+    ...members.map((device) => ({ device, option: "rp_filter", value: 2 }) as const),
     // The reverse-path check of a reply to a slice's app would meet the rule for unfiltered packets without its mark.
-    ...[...attachments, ...(attachments.length > 0 ? waysOut : [])].map(
+    // That of a translated packet from a tunnel finds the way back only by its mark.
+    ...[...members, ...(attachments.length > 0 ? waysOut : [])].map(
       (device) => ({ device, option: "src_valid_mark", value: 1 }) as const,
     ),
     // Else one slice's "fragmentation needed", or this host's answer, goes to the host with that address in the other.

@@ -137,7 +137,7 @@ export function planTranslation(
       action: mainTable,
     })),
     // A reverse-path check finds the way back only by that mark.
-    settings: [...clusterSide, ...tunnels.map(({ name }) => name)].flatMap((name): HostSetting[] => [
+    settings: clusterSide.flatMap((name): HostSetting[] => [
       { device: name, option: "rp_filter", value: 2 },
       { device: name, option: "src_valid_mark", value: 1 },
     ]),
