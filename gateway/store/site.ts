@@ -76,7 +76,9 @@ export const siteCodec: Codec<SiteMemory> = {
   serialise: ({ objects, identity, nextHops, members, translated, roles, delegations, ...plain }) => ({
     identity,
     attachments: Object.fromEntries(
-      members.flatMap(({ slice, device, wasAttached }) => (wasAttached && slice ? [[slice, device]] : [])).reverse(),
+      members
+        .flatMap(({ slice, device, wasAttached }) => (wasAttached && slice ? [[slice, device] as const] : []))
+        .reverse(),
     ),
     members,
     translated: Object.fromEntries(translated),

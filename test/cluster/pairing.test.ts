@@ -177,8 +177,10 @@ test("traffic goes on while the hub is away, also across a restart, and its retu
   await bravo.start(hubFlags);
   await bravo.until("the gateway is gone", ({ gateways, slices }) => gateways.length + slices.length === 0);
   await afterPass(bravo);
-  t.notRegex(await kernelState(bravo.pod), /slg|10\.1\.0\.0\/16|slice_/);
-  t.is(await bravo.pod.start(["grep", "-r", "ovpnConfigFile", bravo.files.state]).ended, 1, "nor are its keys kept");
+  const left = await kernelState(bravo.pod);
+  t.notRegex(left, /slg|path_/);
+  t.regex(left, /to 10\.1\.0\.0\/16 unreachable/, "its subnet stays closed");
+  t.is(await bravo.pod.start(["grep", "-r", "ovpnConfigFile", bravo.files.state]).ended, 1, "nor is its Secret kept");
 });
 
 test("a hub edit of the address is followed, and one that points a subnet at our LAN or the cluster is refused", async (t) => {

@@ -71,7 +71,7 @@ for (const signal of ["SIGTERM", "SIGKILL"]) {
   test(`after ${signal} the next start adopts the kernel's state, and LAN traffic never stops`, async (t) => {
     const { alpha, bravo } = await twoSites(t, shaped);
     const lasting = async () =>
-      (await bravo.pod.run("sh", "-c", "nft --handle list ruleset; ip -o link | cut -d: -f1,2")).trim();
+      (await bravo.pod.run("sh", "-c", "nft --handle --stateless list ruleset; ip -o link | cut -d: -f1,2")).trim();
     const before = await lasting();
     const processes = tunnelsOf(bravo.daemon);
     const stream = new PingStream(bravo.lan.host, beacon.ipv4);
@@ -127,7 +127,9 @@ test("editing and removing a resource file applies live", async (t) => {
   await bravo.until("the slice is gone", ({ gateways, slices }) => gateways.length + slices.length === 0);
   await until("OpenVPN to end", () => tunnelsOf(bravo.daemon).length === 0);
   await afterPass(bravo);
-  t.notRegex(await kernelState(bravo.pod), /slg|10\.1\.0\.0\/16|slice_/);
+  const left = await kernelState(bravo.pod);
+  t.notRegex(left, /slg|path_/);
+  t.regex(left, /to 10\.1\.0\.0\/16 unreachable/, "its subnet stays closed");
   t.false(await pings(bravo.app.host, alpha.app.address));
 
   writeFileSync(file, text);

@@ -1,8 +1,9 @@
-import { readFileSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { downwardApi, writeWhole } from "../../deploy/lab/site.ts";
+import { until } from "../../deploy/lab/until.ts";
 import { asInPod, daemonFlags } from "../support/doctor.ts";
 import { gather, leaksIn, materialOf } from "../support/gather.ts";
 import { editResources, readDocuments, stoppedSites, writeDocuments } from "../support/lab.ts";
@@ -53,6 +54,7 @@ test("the archive has what a bug report needs and no key, with the daemon up or 
   await alpha.start();
   bravo.daemon = bravo.cli("run", ...daemonFlags(bravo), "--token-file", tokenFile);
   await bravo.daemon.prints(/gateway red-bravo-alpha is up/);
+  await until("the keys to be stored", () => existsSync(join(bravo.files.state, "keys.json")));
 
   // The search finds each place that has a key, in whatever form, so it would find one in the archive.
   const sources = [...strewn, tokenFile, ...["keys.json", "sources.json"].map((name) => join(bravo.files.state, name))];
