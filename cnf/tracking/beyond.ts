@@ -12,7 +12,7 @@ export interface Observation {
   pathsAreElsewhere: boolean;
   /** A path has failed on it, while the same gateway stayed up on another WAN. */
   hasLostPath: boolean;
-  /** A peer that is pinged by this WAN and by another has answered by the other. */
+  /** A peer that once answered pings by this WAN is pinged by it and by another, and has answered by the other. */
   peerAnswersElsewhere: boolean;
 }
 
@@ -47,7 +47,7 @@ export class Beyond {
     this.note(seen, nowMs);
     const { peerAnswers } = this;
     if (seen.peerAnswersElsewhere && peerAnswers.count >= leastPeerAnswers) {
-      this.fault = "its paths are down, and a peer that answers by another WAN does not answer by this one";
+      this.fault = "its paths are down, and a peer that answers by another WAN no longer answers by this one";
       this.absence = nowMs - peerAnswers.firstMs >= flushAfterMs ? "confirmed" : "suspected";
       this.retryAtMs = nowMs + retryMs.first;
     } else if (!this.fault) this.suspect(nowMs);

@@ -28,6 +28,13 @@ export interface WatchedLink {
 
 export type PathNews = Pick<Observation, "isAnswered" | "pathsAreElsewhere" | "hasLostPath" | "peerAnswersElsewhere">;
 
+/** What the link's latest review saw of its forwarded traffic, and whether it is a metered one that carries nothing. */
+export interface PathQuestion {
+  hasRequests: boolean;
+  hasReplies: boolean;
+  isStandby: boolean;
+}
+
 /** What the rest of the site knows of a link. */
 export interface LinkSources {
   addressOf(name: string, link: WatchedLink): Address | undefined;
@@ -36,8 +43,8 @@ export interface LinkSources {
   traffic(link: WatchedLink): TrafficCounts | undefined;
   /** Whether a path on the link works. With `isUrgent` it must do so just now, and is probed at full pace for that. */
   pathVouches(link: WatchedLink, isUrgent: boolean): boolean;
-  /** Since the last call. `isWanted`: connections have gone unanswered on it. */
-  pathNews(link: WatchedLink, options: { isWanted: boolean; isStandby: boolean }): PathNews;
+  /** Since the last call. */
+  pathNews(link: WatchedLink, question: PathQuestion): PathNews;
 }
 
 /** Replies prove a link that is not probed only while they keep coming. */
@@ -58,6 +65,7 @@ export class Link {
   private router: RouterTraits = { answersIp: false, returnsEchoes: false };
   private readonly roundMeter = new TrafficMeter();
   private readonly reviewMeter = new TrafficMeter();
+  private reviewedSign: TrafficSign | undefined;
   private replies: { sinceMs: number; lastMs: number } | undefined;
   /** What the latest review found. */
   private reviewed = "";
@@ -260,10 +268,10 @@ export class Link {
     const { record, watched, reviewMeter } = this;
     const isByArpAlone = this.running?.prober instanceof NextHopProber && !this.router.answersIp;
     const isUnverified = !this.running || !record.everAnswered || isByArpAlone;
-    const paths = this.sources.pathNews(watched, { isWanted: reviewMeter.requests > 0, isStandby: record.standby });
+    const paths = this.sources.pathNews(watched, { hasRequests: reviewMeter.requests > 0, hasReplies: this.reviewedSign === "answered", isStandby: record.standby });
     const isInDoubt = isUnverified || paths.pathsAreElsewhere || this.beyond.fault !== undefined;
-    const sign = reviewMeter.read(isInDoubt ? this.sources.traffic(watched) : undefined);
-    const isAnswered = paths.isAnswered || sign !== undefined;
+    this.reviewedSign = reviewMeter.read(isInDoubt ? this.sources.traffic(watched) : undefined);
+    const isAnswered = paths.isAnswered || this.reviewedSign !== undefined;
     if (this.repliedForMs === undefined) this.replies = undefined;
     if (isAnswered && isUnverified) this.replies = { sinceMs: this.replies?.sinceMs ?? nowMs, lastMs: nowMs };
     const seen = { ...paths, isAnswered, isUnverified, requests: reviewMeter.requests };

@@ -1,11 +1,9 @@
 import { wanKey } from "../../cnf/routing/wans.ts";
-import type { PathNews } from "../../cnf/tracking/link.ts";
+import type { PathNews, PathQuestion } from "../../cnf/tracking/link.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
-import { EchoSocket } from "../../native/sockets/echo.ts";
-import type { Address } from "../../native/values/address.ts";
-import { unlessRefused } from "../../native/values/refusal.ts";
 import type { Course } from "../paths/course.ts";
 import type { Pilots } from "../paths/pilots.ts";
+import { PeerPings, type DialledPeer } from "./peer-pings.ts";
 
 /** A path and the key of the WAN that it is on. */
 interface PlacedPath {
@@ -17,13 +15,9 @@ interface PlacedPath {
 interface History {
   /** The gateways whose paths were last up on it, and when. */
   last?: { gatewayKeys: string[]; upMs: number };
-  hasHadPath: boolean;
-  /** Since the last review, a peer has answered a ping by this WAN, or by the other. */
-  heard: { here: boolean; elsewhere: boolean };
-  restUntilMs: number;
-  turn: number;
-  /** Two sockets: on this WAN, and on the one that it is compared with. */
-  pings?: { between: string; sockets: EchoSocket[] };
+  /** It has carried a path or a connection. No peer is pinged by a WAN that has not. */
+  hasBeenUsed: boolean;
+  pings: PeerPings;
 }
 
 /** A few are enough, and a hub may have hundreds. */
@@ -32,8 +26,10 @@ const mostAsked = 3;
 const freshMs = 150;
 /** A path that is moved or given new keys is up again sooner. */
 const lostAfterMs = 2000;
-/** After a peer has answered by the WAN. */
-const restMs = { usual: 2000, standby: 10_000 } as const;
+
+function dialledBy({ course: { placement }, wan }: PlacedPath): DialledPeer[] {
+  return placement.place ? [{ address: placement.place.address, wan }] : [];
+}
 
 /** What the site's paths tell of its WANs. It changes nothing about a path but the pace of its probes. */
 export class PathEvidence {
@@ -57,26 +53,17 @@ export class PathEvidence {
   }
 
   /** For a WAN whose probes stop at the next hop. Call it about twice a second. */
-  newsOf(wan: string, { isWanted, isStandby }: { isWanted: boolean; isStandby: boolean }): PathNews {
+  newsOf(wan: string, { hasRequests, hasReplies, isStandby }: PathQuestion): PathNews {
     const nowMs = performance.now();
-    const history = this.histories.get(wan) ?? {
-      hasHadPath: false,
-      heard: { here: false, elsewhere: false },
-      restUntilMs: 0,
-      turn: 0,
-    };
+    const history = this.histories.get(wan) ?? { hasBeenUsed: false, pings: new PeerPings(wan, this.bindingOf) };
     this.histories.set(wan, history);
-    const { heard } = history;
-    history.heard = { here: false, elsewhere: false };
     const all = this.upPaths();
     const own = all.filter((path) => path.wan === wan);
     if (own.length > 0) history.last = { gatewayKeys: own.map(({ course }) => course.path.gatewayKey), upMs: nowMs };
-    history.hasHadPath ||= own.length > 0;
-    if (heard.here) history.restUntilMs = nowMs + (isStandby ? restMs.standby : restMs.usual);
+    history.hasBeenUsed ||= own.length > 0 || hasRequests;
     const pathsAreElsewhere = own.length === 0 && all.length > 0;
-    // A WAN that has never had a path and carries nothing may just not lead to the peers.
-    const isAsking = history.hasHadPath || isWanted || history.pings !== undefined;
-    this.pingPeer(wan, history, pathsAreElsewhere && isAsking && nowMs >= history.restUntilMs ? all : []);
+    const peers = history.hasBeenUsed ? all.flatMap(dialledBy) : [];
+    const heard = history.pings.review({ peers, pathsAreElsewhere, hasReplies, isStandby }, nowMs);
     return {
       isAnswered: own.length > 0 || heard.here,
       pathsAreElsewhere,
@@ -89,7 +76,7 @@ export class PathEvidence {
   keep(wans: readonly string[]): void {
     for (const [wan, history] of this.histories) {
       if (wans.includes(wan)) continue;
-      this.pingPeer(wan, history, []);
+      history.pings.close();
       this.histories.delete(wan);
     }
   }
@@ -112,28 +99,5 @@ export class PathEvidence {
         (watch.liveness.upSinceMs ?? Infinity) <= last.upMs &&
         this.pilots.of(path.gatewayKey)?.courses.some(({ isUp }) => !isUp),
     );
-  }
-
-  /**
-   * Pings an address at which one of `working` reaches its peer, both by that path's WAN and by this one. That tells a
-   * fault of this WAN from one of the peer's other address. Only a client knows such an address.
-   */
-  private pingPeer(wan: string, history: History, working: readonly PlacedPath[]): void {
-    const dialled = working.filter(({ course }) => course.placement.place);
-    // The peers take turns, as one of them may be out of this WAN's reach.
-    const onOneWan = dialled.filter((one) => one.wan === dialled[0]?.wan);
-    const path = onOneWan[history.turn++ % Math.max(1, onOneWan.length)];
-    const address: Address | undefined = path?.course.placement.place?.address;
-    const bindings = path ? [wan, path.wan].flatMap((key) => this.bindingOf(key) ?? []) : [];
-    const between = JSON.stringify(bindings);
-    if (history.pings?.between !== between) {
-      for (const socket of history.pings?.sockets ?? []) socket.close();
-      const sockets = bindings.flatMap((binding) => unlessRefused(() => new EchoSocket(binding, 8)) ?? []);
-      history.pings = path && { between, sockets };
-    }
-    const [here, elsewhere] = history.pings?.sockets ?? [];
-    if (!address || !here || !elsewhere) return;
-    here.send(address, address, () => (history.heard.here = true));
-    elsewhere.send(address, address, () => (history.heard.elsewhere = true));
   }
 }

@@ -1,7 +1,7 @@
 import type { NumberedWan } from "../../cnf/model.ts";
 import { repliesChainName, requestsChainName, trafficCountsOf } from "../../cnf/routing/plan-traffic.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
-import type { LinkSources, PathNews, WatchedLink } from "../../cnf/tracking/link.ts";
+import type { LinkSources, PathNews, PathQuestion, WatchedLink } from "../../cnf/tracking/link.ts";
 import type { TrafficCounts } from "../../cnf/tracking/traffic.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { readRuleCounts } from "../../native/nftables/counters.ts";
@@ -83,9 +83,9 @@ export class WanEvidence implements LinkSources {
     return this.paths.vouchesFor(key, isUrgent);
   }
 
-  pathNews({ key }: WatchedLink, options: { isWanted: boolean; isStandby: boolean }): PathNews {
+  pathNews({ key }: WatchedLink, question: PathQuestion): PathNews {
     // Paths run over IPv4, and say nothing of a device's other family.
-    if (this.wans.get(key)?.family === 4) return this.paths.newsOf(key, options);
+    if (this.wans.get(key)?.family === 4) return this.paths.newsOf(key, question);
     return { isAnswered: false, pathsAreElsewhere: false, hasLostPath: false, peerAnswersElsewhere: false };
   }
 
