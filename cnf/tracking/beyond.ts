@@ -24,6 +24,8 @@ const leastPeerAnswers = 5;
 const requestGapMs = 10_000;
 /** By then a peer whose own WAN or address has died has brought a path back to this WAN. */
 const pathSearchMs = 10_000;
+/** A next hop that handles IP again must do so for this long. One that answers now and then does not. */
+const verifiedMs = 3000;
 /** With no traffic on the WAN, its return may show in nothing. So it is tried again, later each time. */
 const retryMs = { first: 30_000, longest: 300_000 } as const;
 
@@ -37,6 +39,8 @@ export class Beyond {
   private pathLostMs: number | undefined;
   private waitMs: number = retryMs.first;
   private retryAtMs = 0;
+  /** When the next hop was last seen not to handle IP, since the evidence was cleared. */
+  private unverifiedMs: number | undefined;
 
   review(seen: Observation, nowMs: number, flushAfterMs: number): void {
     if (seen.isAnswered || !(seen.isUnverified || seen.pathsAreElsewhere || this.fault)) {
@@ -45,13 +49,14 @@ export class Beyond {
       return;
     }
     this.note(seen, nowMs);
+    if (seen.isUnverified) this.unverifiedMs = nowMs;
     const { peerAnswers } = this;
     if (seen.peerAnswersElsewhere && peerAnswers.count >= leastPeerAnswers) {
       this.fault = "its paths are down, and a peer that answers by another WAN no longer answers by this one";
       this.absence = nowMs - peerAnswers.firstMs >= flushAfterMs ? "confirmed" : "suspected";
       this.retryAtMs = nowMs + retryMs.first;
     } else if (!this.fault) this.suspect(nowMs);
-    else if (nowMs >= this.retryAtMs) this.clear();
+    else if (nowMs >= this.retryAtMs || nowMs - (this.unverifiedMs ?? Infinity) >= verifiedMs) this.clear();
   }
 
   private note({ requests, hasLostPath, pathsAreElsewhere, peerAnswersElsewhere }: Observation, nowMs: number): void {
@@ -70,6 +75,8 @@ export class Beyond {
     else if (nowMs - (this.pathLostMs ?? Infinity) >= pathSearchMs)
       this.fault = "its paths are down while those on another WAN work";
     else return;
+    // The return of the next hop ends only a fault that began without it.
+    if (this.unverifiedMs !== nowMs) this.unverifiedMs = undefined;
     this.absence = "suspected";
     this.retryAtMs = nowMs + this.waitMs;
     this.waitMs = Math.min(retryMs.longest, 2 * this.waitMs);
@@ -80,6 +87,7 @@ export class Beyond {
     this.absence = undefined;
     this.requests.lastMs = -Infinity;
     this.peerAnswers.count = 0;
+    this.unverifiedMs = undefined;
     this.pathLostMs = undefined;
   }
 }

@@ -7,7 +7,7 @@ import type { Absence, LinkHealth } from "../model.ts";
 import { Beyond, type Observation } from "./beyond.ts";
 import { Damping } from "./damping.ts";
 import { Mwan3Tracker } from "./mwan3-tracker.ts";
-import { hasNeighbours, NextHopProber, type RouterTraits } from "./next-hop.ts";
+import { answersIp, hasNeighbours, NextHopProber, unknownRouter, type RouterTraits } from "./next-hop.ts";
 import { completeTracking, type Thresholds, type Tracking } from "./options.ts";
 import { openProber, type Prober } from "./probes.ts";
 import { LinkRecord } from "./record.ts";
@@ -62,7 +62,7 @@ export class Link {
   private probing = "";
   /** The link's own, or the next hop's while too few of its names resolve. */
   private tracking: Tracking;
-  private router: RouterTraits = { answersIp: false, returnsEchoes: false };
+  private router: RouterTraits = unknownRouter();
   private readonly roundMeter = new TrafficMeter();
   private readonly reviewMeter = new TrafficMeter();
   private reviewedSign: TrafficSign | undefined;
@@ -140,7 +140,7 @@ export class Link {
     // Flaps under other settings say nothing of these. Nor is what one router has shown true of the next.
     if (JSON.stringify(former.tracking) !== JSON.stringify(tracking))
       this.damping = new Damping(this.record.score.online);
-    if (!binding || former.nextHop !== watched.nextHop) this.router = { answersIp: false, returnsEchoes: false };
+    if (!binding || former.nextHop !== watched.nextHop) this.router = unknownRouter();
     this.beyond = new Beyond();
     this.start();
   }
@@ -266,7 +266,7 @@ export class Link {
 
   private reviewBeyond(nowMs: number): void {
     const { record, watched, reviewMeter } = this;
-    const isByArpAlone = this.running?.prober instanceof NextHopProber && !this.router.answersIp;
+    const isByArpAlone = this.tracking.method === "arp" || (this.running?.prober instanceof NextHopProber && !answersIp(this.router, nowMs));
     const isUnverified = !this.running || !record.everAnswered || isByArpAlone;
     const paths = this.sources.pathNews(watched, { hasRequests: reviewMeter.requests > 0, hasReplies: this.reviewedSign === "answered", isStandby: record.standby });
     const isInDoubt = isUnverified || paths.pathsAreElsewhere || this.beyond.fault !== undefined;

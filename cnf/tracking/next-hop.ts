@@ -13,13 +13,24 @@ const waryProbes = 50;
 const learningProbes = 3;
 /** A router that has been replaced has another MAC address, so some ARP requests still go to the whole link. */
 const probesPerBroadcast = 5;
+/** Longer than a router that limits pings to one a second stays silent. */
+const ipSilenceMs = 2000;
 
 /** What a link's router has shown. It outlives the prober. */
 export interface RouterTraits {
-  /** It has answered more than ARP or neighbour discovery. */
-  answersIp: boolean;
+  /** When the first probe was sent since it last answered more than ARP or neighbour discovery. Undefined if none was. */
+  awaitedSinceMs: number | undefined;
   /** It has returned a forwarding echo. */
   returnsEchoes: boolean;
+}
+
+export function unknownRouter(): RouterTraits {
+  return { awaitedSinceMs: -Infinity, returnsEchoes: false };
+}
+
+/** Whether it still answers more than ARP or neighbour discovery. The pause between probes is no silence. */
+export function answersIp({ awaitedSinceMs }: RouterTraits, nowMs: number): boolean {
+  return awaitedSinceMs === undefined || nowMs - awaitedSinceMs < ipSilenceMs;
 }
 
 /** Whether the link has Ethernet's addresses, and so ARP. PPP and raw-IP modems have not. */
@@ -58,9 +69,10 @@ export class NextHopProber implements Prober {
     const serial = ++this.sent;
     if (this.isAwaited) this.wariness = waryProbes;
     this.isAwaited = true;
+    this.traits.awaitedSinceMs ??= performance.now();
     const cancel = this.usual.send(address, name, () => {
       if (serial === this.sent) this.isAwaited = false;
-      this.traits.answersIp = true;
+      this.traits.awaitedSinceMs = undefined;
       answer();
     });
     if (this.wariness === 0) this.closeEcho();
@@ -114,7 +126,7 @@ export class NextHopProber implements Prober {
     if (!this.echo) traits.returnsEchoes = false;
     return this.echo?.send(mac, () => {
       traits.returnsEchoes = true;
-      traits.answersIp = true;
+      traits.awaitedSinceMs = undefined;
       answer();
     });
   }

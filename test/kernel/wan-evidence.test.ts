@@ -70,16 +70,24 @@ test("a router that stops answering pings stays online in both families, until i
   t.deepEqual(outcomes(of("wan")), ["ok wan net1", "ok wan net1_6", "ok wan net2", "ok wan net2_6"]);
 });
 
-test("a router that answers only ARP is online, until connections go unanswered", async (t) => {
-  const prepare = ({ site }) => site.wan("net1").refuse(`ip saddr ${site.wan("net1").address} ip daddr 192.0.2.0/29`);
-  const { site, wansOf } = await routingSite(t, { settings: {}, prepare });
-  await afterRounds(site, 8);
-  t.deepEqual(await wansOf([{}]), ["net1"]);
-  await site.wan("net1").dropSilently();
-  const pings = new PingStream(site.lan.host, beacon.ipv4);
-  t.regex((await untilState(site, "offline")).wans[0].reason, /nothing beyond its next hop has answered/);
-  await pings.flows();
-});
+const onlyArp = {
+  "has only ever answered ARP": { refused: "ip daddr 192.0.2.0/29" },
+  "answered pings, and now answers only ARP,": { refused: "udp dport 3785" },
+  "is probed by ARP": { refused: "udp dport 3785", settings: { wans: { net1: { track: { method: "arp" } }, net2: {} } } },
+};
+
+for (const [name, { refused, settings = {} }] of Object.entries(onlyArp)) {
+  test(`a router that ${name} is online, until connections go unanswered`, async (t) => {
+    const prepare = ({ site }) => site.wan("net1").refuse(`ip saddr ${site.wan("net1").address} ${refused}`);
+    const { site, wansOf } = await routingSite(t, { settings, prepare });
+    await afterRounds(site, 8);
+    t.deepEqual(await wansOf([{}]), ["net1"]);
+    await site.wan("net1").dropSilently();
+    const pings = new PingStream(site.lan.host, beacon.ipv4);
+    t.regex((await untilState(site, "offline")).wans[0].reason, /nothing beyond its next hop has answered/);
+    await pings.flows();
+  });
+}
 
 test("targets' names are resolved by a WAN that works, and are kept across a restart", async (t) => {
   const { lab, internet, site } = await oneSite(t);

@@ -2,6 +2,7 @@ import { Departures } from "../../cnf/routing/departures.ts";
 import { activeMembers } from "../../cnf/routing/policy.ts";
 import { Beyond } from "../../cnf/tracking/beyond.ts";
 import { Damping } from "../../cnf/tracking/damping.ts";
+import { answersIp, unknownRouter } from "../../cnf/tracking/next-hop.ts";
 import { completeTracking } from "../../cnf/tracking/options.ts";
 import { LinkRecord } from "../../cnf/tracking/record.ts";
 import { TrafficMeter } from "../../cnf/tracking/traffic.ts";
@@ -95,6 +96,22 @@ test("a WAN that only unanswered connections speak against is tried again, later
   t.deepEqual([changes, beyond.absence], [[3, 33, 36.5, 96.5, 100], "suspected"]);
   beyond.review({ ...seen, requests: 0, isAnswered: true }, 120_000, 5000);
   t.is(beyond.fault, undefined);
+});
+
+test("a router handles IP until a probe has waited 2 s for it, however slow the pace", (t) => {
+  const at = (awaitedSinceMs) => answersIp({ awaitedSinceMs }, 10_000);
+  t.deepEqual([answersIp(unknownRouter(), 0), at(undefined), at(9000), at(8000)], [false, true, true, false]);
+});
+
+test("a WAN that left while only ARP was answered returns once its router has answered for 3 s", (t) => {
+  const beyond = new Beyond();
+  let nowMs = 0;
+  const isOutAfter = (seconds, seen) => {
+    for (let step = 0; step < 2 * seconds; step++) beyond.review({ requests: 0, ...seen }, (nowMs += 500), 5000);
+    return beyond.fault !== undefined;
+  };
+  t.true(isOutAfter(4, { isUnverified: true, requests: 1 }));
+  t.deepEqual([isOutAfter(2), isOutAfter(1, { isUnverified: true }), isOutAfter(2), isOutAfter(1)], [true, true, true, false]);
 });
 
 const states = {
