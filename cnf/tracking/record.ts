@@ -126,6 +126,8 @@ export class LinkRecord {
     const wasOnline = score.online;
     score.record(isGood, this.targets.filter((state) => state === "down").length, tracking, isExcused);
     if (wasOnline) this.rate(round, isGood || isExcused, tracking);
+    // Connections that are answered, however seldom, still work.
+    if (sign === "answered") this.awayMs = 0;
     this.time({ atMs: nowMs, isGood, isAway: !isAnswered && !sign }, pauseMs, tracking);
     if (this.verdicts() !== before) this.onVerdict();
   }

@@ -51,6 +51,12 @@ test("traffic stands in for a chosen target for 3 s, and for a next hop for ever
   t.deepEqual(link({}, true).play("fffx"), ["online", "suspected"]);
 });
 
+test("traffic that is answered less than 5 s apart keeps a silence of the targets from being confirmed", (t) => {
+  const { play } = link();
+  t.deepEqual(play(`${"x".repeat(23)}a`.repeat(50)), ["online", "suspected"]);
+  t.deepEqual([play("x".repeat(25)), play("x")], [["suspected"], ["confirmed"]]);
+});
+
 test("neither an outage nor one burst of loss makes a link poor for long enough to flush", (t) => {
   const { record, play } = link();
   play(`..${"x".repeat(8)}${".".repeat(50)}`);
