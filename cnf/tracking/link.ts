@@ -8,7 +8,7 @@ import { Beyond, type Observation } from "./beyond.ts";
 import { Damping } from "./damping.ts";
 import { Mwan3Tracker } from "./mwan3-tracker.ts";
 import { answersIp, hasNeighbours, NextHopProber, unknownRouter, type RouterTraits } from "./next-hop.ts";
-import { completeTracking, type Thresholds, type Tracking } from "./options.ts";
+import { completeTracking, type ProbeMethod, type Thresholds, type Tracking } from "./options.ts";
 import { openProber, type Prober } from "./probes.ts";
 import { LinkRecord } from "./record.ts";
 import { SteadyTracker } from "./steady-tracker.ts";
@@ -60,6 +60,8 @@ export class Link {
   private running: { tracker: Tracker; prober: Prober } | undefined;
   /** What the tracker was made from. */
   private probing = "";
+  /** The latest method that got its socket. If it gets none later, that is a shortage, which will pass. */
+  private workingMethod: ProbeMethod | undefined;
   /** The link's own, or the next hop's while too few of its names resolve. */
   private tracking: Tracking;
   private router: RouterTraits = unknownRouter();
@@ -209,9 +211,12 @@ export class Link {
     record.mayBeDeaf = binding !== undefined && tracking.implicit && !hasNeighbours(binding);
     this.socketFault = undefined;
     if (binding && tracking.targets.length > 0) this.openTracker(binding);
+    if (this.running) this.workingMethod = tracking.method;
+    // A shortage of sockets says nothing of the link, so its verdict stays.
+    const hasProbes = this.running !== undefined || (this.socketFault !== undefined && this.workingMethod === tracking.method);
     // A link that returns must earn its place, unless it has no probes to earn it by. Then traffic judges it.
     if (!binding) record.score.set(false);
-    else if (!this.running || (record.mayBeDeaf && !record.everAnswered)) record.score.set(true);
+    else if (!hasProbes || (record.mayBeDeaf && !record.everAnswered)) record.score.set(true);
     this.damp();
   }
 
@@ -259,6 +264,8 @@ export class Link {
   private signOfLife(): TrafficSign | undefined {
     const sign = this.roundMeter.read(this.sources.traffic(this.watched));
     const { online } = this.record.score;
+    // Probes that got no socket must not take the link out before the next review sees that.
+    if (!sign && this.opensSocketPerProbe && this.socketRefusal()) return "flowing";
     if (sign || !this.sources.pathVouches(this.watched, online)) return sign;
     // A path is still up for a moment after a cut, so it may put the verdict off but not start the count again.
     return online ? "flowing" : "answered";

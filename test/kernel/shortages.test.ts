@@ -9,9 +9,12 @@ import { untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { graceMs } from "../../gateway/sources/grace.ts";
 import { afterPass, hasProblem, oneSite, setQos, tunnelsOf, twoSites } from "../support/lab.ts";
+import { routingSite } from "../support/multi-wan.ts";
 import { addSettings } from "../support/paths.ts";
 import { request } from "../support/requests.ts";
 import test from "../support/serial.ts";
+
+const limitFiles = ({ daemon }, soft) => execFileSync("prlimit", ["--pid", String(daemon.pid), `--nofile=${soft}:`]);
 
 async function failsOver(t, site) {
   await site.wan("net1").loseCarrier();
@@ -52,9 +55,8 @@ test("idle connections are bounded and ended, and keep out neither the kubelet n
 
 test("a daemon that runs out of descriptors removes nothing, says so, and catches up", async (t) => {
   const { alpha, bravo } = await twoSites(t);
-  const limitFiles = (soft) => execFileSync("prlimit", ["--pid", String(bravo.daemon.pid), `--nofile=${soft}:`]);
   const [killed] = tunnelsOf(bravo.daemon);
-  limitFiles(3);
+  limitFiles(bravo, 3);
   process.kill(killed, "SIGKILL");
   setQos(bravo, { priority: 2 });
   await bravo.wan("net1").loseCarrier();
@@ -63,11 +65,11 @@ test("a daemon that runs out of descriptors removes nothing, says so, and catche
   // With each few more, another call is the first to fail.
   const inUse = readdirSync(`/proc/${bravo.daemon.pid}/fd`).length;
   for (let more = 0; more < 12; more++) {
-    limitFiles(inUse + more);
+    limitFiles(bravo, inUse + more);
     await request(bravo.pod, "http://127.0.0.1:8701/metrics").catch(() => undefined);
     await sleep(300);
   }
-  limitFiles(1024);
+  limitFiles(bravo, 1024);
 
   await bravo.until("it tells of it", hasProblem("descriptors-exhausted"));
   await bravo.until(
@@ -78,6 +80,23 @@ test("a daemon that runs out of descriptors removes nothing, says so, and catche
   t.true(await untilPings(bravo.lan.host, beacon.ipv4));
   t.is((await request(bravo.pod, "http://127.0.0.1:8701/metrics")).status, 200);
   t.notRegex(bravo.daemon.output, /no longer in the inputs/);
+});
+
+test("a shortage of descriptors changes no verdict of probes that each need a socket", async (t) => {
+  const wan = { track: { targets: beacon.ipv4, method: "tcp", intervalMs: 50, timeoutMs: 100 } };
+  const { site } = await routingSite(t, { settings: { wans: { net1: wan, net2: wan } } });
+  await site.wan("net1").dropSilently();
+  await site.until("the other WAN is active", (status) => activeWan(status) === "net2");
+  const before = (await site.status()).wans[1].tracker.turn;
+  const logged = site.daemon.output.length;
+  limitFiles(site, 3);
+  // This stretch is the subject, and the daemon can tell nothing during it.
+  await sleep(2000);
+  limitFiles(site, 1024);
+  await site.until("it tells of it", hasProblem("descriptors-exhausted"));
+  const { wans } = await site.until("both are probed", ({ wans }) => wans.every(({ unprobed }) => !unprobed));
+  t.deepEqual([wans[0].state, wans[1].state, wans[1].tracker.turn > before], ["offline", "online", true]);
+  t.notRegex(site.daemon.output.slice(logged), /net1 is online|net2 is offline/);
 });
 
 test("a full log pipe holds up neither a failover nor SIGTERM", async (t) => {
