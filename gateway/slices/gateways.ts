@@ -1,10 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import { decode } from "../../native/values/decode.ts";
 import type { Address, Prefix } from "../../native/values/address.ts";
+import { distinct } from "../../native/values/diff.ts";
 import { problemAt } from "../../native/values/origin.ts";
 import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/values/problem.ts";
 import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import type { LastGood } from "../../native/values/last-good.ts";
+import { revocationMarkOf } from "../credentials/revocation.ts";
 import type { GatewayContext } from "./gateway-rules.ts";
 import type { Gateway, Pairing, Readiness } from "./model.ts";
 import { ofKind, outlineGateway, type GatewayOutline } from "./outline.ts";
@@ -64,6 +66,20 @@ function toGateway(
   return { key, name: resource.name, subject: resource.origin, slice, role, peer, remoteSubnet, readiness };
 }
 
+/**
+ * What may run while a gateway or its Secret is refused: the last good gateway, with the newest Secret that fits it.
+ * `named` is the Secret that the refused version names.
+ */
+function standInsFor(former: Resource[], named: Resource | undefined, secrets: ReadonlyMap<string, Resource>): Resource[][] {
+  const [gateway, held] = former;
+  if (!gateway || !held) return [former];
+  const revokes = ({ body }: Resource): boolean => ![undefined, revocationMarkOf(held.body)].includes(revocationMarkOf(body));
+  const latest = secrets.get(resourceKey(held)) ?? held;
+  // A new mark ends the held keys even if its own cannot be used. A Secret of another name may be named by mistake.
+  const usable = [...(named && revokes(named) ? [named] : []), latest, ...(revokes(latest) ? [] : [held])];
+  return distinct(usable).map((secret) => [gateway, secret]);
+}
+
 /** Admits the gateways one by one. One that is refused leaves the others alone. */
 export function resolveGateways(
   { cluster, outlines, resources, sliceSubnets, ownPorts, dates, peers, dialOnly, names }: GatewayInputs,
@@ -95,15 +111,16 @@ export function resolveGateways(
       });
     }
     let used = current;
-    const outcome = lastGood.read(key, { value: secret ? [resource, secret] : [resource], problems: [] }, (version) => {
-      const [gateway = resource, itsSecret] = version;
+    const interpret = ([gateway = resource, itsSecret]: Resource[]): Outcome<Pairing> => {
       const outline = gateway === resource ? current : outlineGateway(gateway);
       const sliceSubnet = sliceSubnets.get(outline.slice);
       if (!sliceSubnet) return refuseForSlice(gateway, outline.slice);
       const read = readPairing(gateway, itsSecret, { cluster, sliceSubnet, admitted, ownPorts, names }, dates);
       if (read.value) used = outline;
       return read;
-    });
+    };
+    const version = { value: secret ? [resource, secret] : [resource], problems: [] };
+    const outcome = lastGood.read(key, version, interpret, (former) => standInsFor(former, secret, secrets));
     problems.push(...outcome.problems);
     if (outcome.value) admitted.push({ name: resource.name, slice: used.slice, pairing: outcome.value });
     return toGateway(current, used, readinessOf(outcome));

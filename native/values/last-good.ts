@@ -12,17 +12,27 @@ export class LastGood<Raw> {
 
   constructor(readonly former: ReadonlyMap<string, Raw>) {}
 
-  /** Interprets the current version or, if that is refused, the last one that was not. */
-  read<Value>(key: string, current: Outcome<Raw>, interpret: (raw: Raw) => Outcome<Value>): Outcome<Value> {
+  /**
+   * Interprets the current version or, if that is refused, the last one that was not. `standInsFor` may give other
+   * versions to try in the place of that one, best first. The first that is accepted is kept, or else the last.
+   */
+  read<Value>(
+    key: string,
+    current: Outcome<Raw>,
+    interpret: (raw: Raw) => Outcome<Value>,
+    standInsFor: (former: Raw) => Raw[] = (former) => [former],
+  ): Outcome<Value> {
     const outcome = current.value === undefined ? { problems: current.problems } : interpret(current.value);
     if (outcome.value !== undefined && current.value !== undefined) {
       this.kept.set(key, current.value);
       return outcome;
     }
     const former = this.former.get(key);
-    if (former === undefined) return outcome;
-    this.kept.set(key, former);
-    const { value } = interpret(former);
-    return value === undefined ? outcome : { value, problems: outcome.problems.map(keptRunning) };
+    for (const standIn of former === undefined ? [] : standInsFor(former)) {
+      this.kept.set(key, standIn);
+      const { value } = interpret(standIn);
+      if (value !== undefined) return { value, problems: outcome.problems.map(keptRunning) };
+    }
+    return outcome;
   }
 }

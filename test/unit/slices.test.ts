@@ -114,6 +114,52 @@ for (const [code, edits] of Object.entries(badClients)) {
   });
 }
 
+const clientKeys = ({ gateways }) => gateways[0].readiness.pairing?.profile;
+const mark = (secret, value) => (secret.metadata.annotations = { "slicegate/revoked-at": value });
+const changeKeys = (secret) => editSecretText(secret, "ovpnConfigFile", (text) => `${text}\nauth SHA512\n`);
+const spoil = (secret) => editSecretText(secret, "ovpnConfigFile", () => "client");
+
+test("a gateway on its last good version takes a new Secret and its mark, and keeps them if the Secret goes", async (t) => {
+  const { memory } = await bravo(t);
+  const refusals = [
+    ({ client }) => (client.spec.remoteGatewayConfig.gatewaySubnet = "0.0.0.0/0"),
+    ({ client }) => Object.assign(client.spec.remoteGatewayConfig, { nodeIp: undefined, nodeIps: [] }),
+    ({ client }) => (client.spec.gatewayCredentials = { secretName: "absent" }),
+    ({ client, clientSecret }) => {
+      client.spec.gatewayCredentials = { secretName: (clientSecret.metadata.name = "renamed") };
+      client.spec.remoteGatewayConfig.gatewaySubnet = "0.0.0.0/0";
+    },
+  ];
+  for (const refuse of refusals) {
+    const revoke = (objects) => [refuse(objects), changeKeys(objects.clientSecret), mark(objects.clientSecret, "x")];
+    const revoked = await bravo(t, revoke, { memory });
+    t.is(clientKeys(revoked).digest, "SHA512", String(refuse));
+    t.truthy(clientKeys(revoked).revocationId);
+    const remove = (objects) => [refuse(objects), delete objects.clientSecret];
+    t.deepEqual(clientKeys(await bravo(t, remove, { memory: revoked.memory })), clientKeys(revoked));
+  }
+});
+
+test("a new mark on a Secret that is refused stops its gateway, and one that is carried on does not", async (t) => {
+  const { memory } = await bravo(t, ({ clientSecret }) => mark(clientSecret, "x"));
+  const spoilt = (value) => bravo(t, ({ clientSecret }) => [spoil(clientSecret), mark(clientSecret, value)], { memory });
+  t.deepEqual(states(await spoilt("x")), ["ready", "ready"]);
+  const stopped = await spoilt("y");
+  t.deepEqual([states(stopped), codes(stopped)], [["invalid", "ready"], ["secret-invalid"]]);
+  const after = async (edit) => states(await bravo(t, edit, { memory: stopped.memory }));
+  t.deepEqual(await after((objects) => delete objects.clientSecret), ["invalid", "ready"]);
+  t.deepEqual(await after(({ clientSecret }) => mark(clientSecret, "y")), ["ready", "ready"]);
+});
+
+test("naming another gateway's marked Secret by mistake stops nothing", async (t) => {
+  const first = await bravo(t);
+  const slip = ({ client, serverSecret }) => {
+    client.spec.gatewayCredentials = { secretName: serverSecret.metadata.name };
+    mark(serverSecret, "x");
+  };
+  t.deepEqual(clientKeys(await bravo(t, slip, { memory: first.memory })), clientKeys(first));
+});
+
 test("a server's address inside the slice is left out, and its others are dialled", async (t) => {
   const site = await bravo(t, ({ client }) => client.spec.remoteGatewayConfig.nodeIps.unshift("10.1.0.9"));
   t.deepEqual(site.paths[0].pairing.addresses, ["192.0.2.1"]);
