@@ -1,11 +1,11 @@
-import { readFileSync, rmSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeWhole } from "../../deploy/lab/site.ts";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { udpFlow } from "../support/flows.ts";
 import { keysOf, newKeys, storedKeySets, untilKeysChanged } from "../support/keys.ts";
-import { editResources, hasProblem, twoSites } from "../support/lab.ts";
+import { afterPass, editResources, hasProblem, tunnelsOf, twoSites } from "../support/lab.ts";
 import test, { testOnce } from "../support/serial.ts";
 
 const isLockedOut = (status) => keysOf(status) === "down newest,down newest" && !status.gateways[0].oldKeysUntil;
@@ -42,6 +42,26 @@ testOnce("a site that was stopped, and missed the revoking Secret, revokes with 
   t.true(isLockedOut(await bravo.status()));
   t.deepEqual(storedKeySets(bravo), [1]);
   t.false(await pings(alpha.app.host, bravo.app.address));
+});
+
+testOnce("a gateway's file that is empty or missing for a moment costs no tunnel and no old keys", async (t) => {
+  const { lab, alpha, bravo } = await twoSites(t);
+  (await newKeys(lab)).giveTo(alpha);
+  await alpha.until("it holds both sets", hasProblem("old-keys-in-use"));
+  const file = join(alpha.files.resources, "red.yaml");
+  const [text, tunnels] = [readFileSync(file, "utf8"), tunnelsOf(alpha.daemon)];
+  t.is(tunnels.length, 2);
+  for (const blink of [() => writeFileSync(file, ""), () => rmSync(file)]) {
+    await afterPass(alpha);
+    const { read } = (await alpha.status()).kernel.fileChanges;
+    blink();
+    await alpha.until("it has read that", ({ kernel }) => kernel.fileChanges.read > read);
+    writeFileSync(file, text);
+    await afterPass(alpha);
+    t.deepEqual([tunnelsOf(alpha.daemon), keysOf(await alpha.status())], [tunnels, "up old,up old"]);
+  }
+  t.deepEqual(storedKeySets(alpha), [2]);
+  t.true(await pings(bravo.app.host, alpha.app.address));
 });
 
 testOnce("old keys outlive their gateway and a restart, and can be revoked meanwhile", async (t) => {

@@ -3,8 +3,9 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { PingStream } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow } from "../support/flows.ts";
-import { afterPass, codes, hasProblem } from "../support/lab.ts";
-import { connectionsOn, openFlow, routingSite } from "../support/multi-wan.ts";
+import { holdableNft } from "../support/holdable-nft.ts";
+import { afterPass, codes, hasProblem, oneSite } from "../support/lab.ts";
+import { callAll, connectionsOn, openFlow, routingSite, serveMirror } from "../support/multi-wan.ts";
 import test from "../support/serial.ts";
 
 const bothWans = (track = {}) => {
@@ -81,6 +82,33 @@ test("a stall of the daemon in the middle of a WAN's stall does not make it an o
   site.daemon.signal("SIGCONT");
   await untilState(site, "online");
   t.true(await flow.flows());
+});
+
+test("a failover does not wait for an edit of thousands of rules, and that edit does not undo it", async (t) => {
+  const { site, internet } = await oneSite(t);
+  const nft = holdableNft(site, { onlyOne: true });
+  const settings = { wans: bothWans(), policies: { first: { members: [{ wan: "net1" }, { wan: "net2", metric: 2 }] } } };
+  const rules = Array.from({ length: 3000 }, (_, index) => ({
+    protocol: "tcp",
+    destinationPort: 81 + index,
+    policy: index === 0 ? "unreachable" : "first",
+  }));
+  site.configure(settings);
+  await Promise.all([serveMirror(internet, 80, 81, 82), site.start([], nft.wrapper)]);
+  await afterPass(site);
+  const [first, second] = site.uplinks.map(({ address }) => address);
+  const seenAs = () => callAll(site.lan.host, [{ port: 80 }, { port: 81 }, { port: 82 }]);
+
+  await nft.holdAfter(() => site.configure({ ...settings, rules }));
+  t.deepEqual(await seenAs(), [first, first, first]);
+  const { passes } = (await site.status()).kernel;
+  await site.wan("net1").dropSilently();
+  await untilState(site, "offline");
+  await until("new connections to leave by net2", async () => (await seenAs()).every((seen) => seen === second));
+  t.is((await site.status()).kernel.passes, passes, "the edit's pass is still under way");
+  nft.release();
+  await site.until("that pass has ended", ({ kernel }) => kernel.passes > passes);
+  t.deepEqual(await seenAs(), [second, "EHOSTUNREACH", second]);
 });
 
 test("thousands of UDP flows of both families move at once, and their WAN's TCP stays", async (t) => {
