@@ -213,7 +213,7 @@ export class Link {
     if (binding && tracking.targets.length > 0) this.openTracker(binding);
     if (this.running) this.workingMethod = tracking.method;
     // A shortage of sockets says nothing of the link, so its verdict stays.
-    const hasProbes = this.running !== undefined || (this.socketFault !== undefined && this.workingMethod === tracking.method);
+    const hasProbes = tracking.targets.length > 0 && this.workingMethod === tracking.method;
     // A link that returns must earn its place, unless it has no probes to earn it by. Then traffic judges it.
     if (!binding) record.score.set(false);
     else if (!hasProbes || (record.mayBeDeaf && !record.everAnswered)) record.score.set(true);
@@ -273,9 +273,15 @@ export class Link {
 
   private reviewBeyond(nowMs: number): void {
     const { record, watched, reviewMeter } = this;
-    const isByArpAlone = this.tracking.method === "arp" || (this.running?.prober instanceof NextHopProber && !answersIp(this.router, nowMs));
+    const isByArpAlone =
+      this.tracking.method === "arp" ||
+      (this.running?.prober instanceof NextHopProber && !answersIp(this.router, nowMs));
     const isUnverified = !this.running || !record.everAnswered || isByArpAlone;
-    const paths = this.sources.pathNews(watched, { hasRequests: reviewMeter.requests > 0, hasReplies: this.reviewedSign === "answered", isStandby: record.standby });
+    const paths = this.sources.pathNews(watched, {
+      hasRequests: reviewMeter.requests > 0,
+      hasReplies: this.reviewedSign === "answered",
+      isStandby: record.standby,
+    });
     const isInDoubt = isUnverified || paths.pathsAreElsewhere || this.beyond.fault !== undefined;
     this.reviewedSign = reviewMeter.read(isInDoubt ? this.sources.traffic(watched) : undefined);
     const isAnswered = paths.isAnswered || this.reviewedSign !== undefined;

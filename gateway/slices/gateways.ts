@@ -70,10 +70,15 @@ function toGateway(
  * What may run while a gateway or its Secret is refused: the last good gateway, with the newest Secret that fits it.
  * `named` is the Secret that the refused version names.
  */
-function standInsFor(former: Resource[], named: Resource | undefined, secrets: ReadonlyMap<string, Resource>): Resource[][] {
+function standInsFor(
+  former: Resource[],
+  named: Resource | undefined,
+  secrets: ReadonlyMap<string, Resource>,
+): Resource[][] {
   const [gateway, held] = former;
   if (!gateway || !held) return [former];
-  const revokes = ({ body }: Resource): boolean => ![undefined, revocationMarkOf(held.body)].includes(revocationMarkOf(body));
+  const revokes = ({ body }: Resource): boolean =>
+    ![undefined, revocationMarkOf(held.body)].includes(revocationMarkOf(body));
   const latest = secrets.get(resourceKey(held)) ?? held;
   // A new mark ends the held keys even if its own cannot be used. A Secret of another name may be named by mistake.
   const usable = [...(named && revokes(named) ? [named] : []), latest, ...(revokes(latest) ? [] : [held])];

@@ -44,7 +44,9 @@ test("a WAN that has never led to the peer stays in use, though its traffic paus
   for (const site of [alpha, bravo]) site.configure({});
   await bravo.wan("net1").refuse(`ip daddr { ${alpha.uplinks.map(({ address }) => address).join()} }`);
   await Promise.all([serveMirror(internet, 80), alpha.start(), bravo.start()]);
-  await bravo.until("its paths run by net2", (status) => pathsOf(status).every(({ state, wan }) => `${state} ${wan}` === "up net2"));
+  await bravo.until("its paths run by net2", (status) =>
+    pathsOf(status).every(({ state, wan }) => `${state} ${wan}` === "up net2"),
+  );
   await afterRounds(bravo, 5);
   const [{ address }] = bravo.uplinks;
   t.deepEqual(await callAll(bravo.lan.host, [{}]), [address]);

@@ -87,7 +87,10 @@ test("a stall of the daemon in the middle of a WAN's stall does not make it an o
 test("a failover does not wait for an edit of thousands of rules, and that edit does not undo it", async (t) => {
   const { site, internet } = await oneSite(t);
   const nft = holdableNft(site, { onlyOne: true });
-  const settings = { wans: bothWans(), policies: { first: { members: [{ wan: "net1" }, { wan: "net2", metric: 2 }] } } };
+  const settings = {
+    wans: bothWans(),
+    policies: { first: { members: [{ wan: "net1" }, { wan: "net2", metric: 2 }] } },
+  };
   const rules = Array.from({ length: 3000 }, (_, index) => ({
     protocol: "tcp",
     destinationPort: 81 + index,

@@ -73,7 +73,10 @@ test("a router that stops answering pings stays online in both families, until i
 const onlyArp = {
   "has only ever answered ARP": { refused: "ip daddr 192.0.2.0/29" },
   "answered pings, and now answers only ARP,": { refused: "udp dport 3785" },
-  "is probed by ARP": { refused: "udp dport 3785", settings: { wans: { net1: { track: { method: "arp" } }, net2: {} } } },
+  "is probed by ARP": {
+    refused: "udp dport 3785",
+    settings: { wans: { net1: { track: { method: "arp" } }, net2: {} } },
+  },
 };
 
 for (const [name, { refused, settings = {} }] of Object.entries(onlyArp)) {

@@ -17,7 +17,9 @@ function pingsTo(...addresses) {
   let nowMs = 0;
   /** Whether a peer spoke against net1 in the last second of these. */
   const blames = (seconds, order = {}) =>
-    Array.from({ length: 2 * seconds }, () => pings.review({ peers, pathsAreElsewhere: true, ...order }, (nowMs += 500)))
+    Array.from({ length: 2 * seconds }, () =>
+      pings.review({ peers, pathsAreElsewhere: true, ...order }, (nowMs += 500)),
+    )
       .slice(-2)
       .some(({ here, elsewhere }) => elsewhere && !here);
   return { lab, blames };

@@ -142,7 +142,8 @@ test("a gateway on its last good version takes a new Secret and its mark, and ke
 
 test("a new mark on a Secret that is refused stops its gateway, and one that is carried on does not", async (t) => {
   const { memory } = await bravo(t, ({ clientSecret }) => mark(clientSecret, "x"));
-  const spoilt = (value) => bravo(t, ({ clientSecret }) => [spoil(clientSecret), mark(clientSecret, value)], { memory });
+  const spoilt = (value) =>
+    bravo(t, ({ clientSecret }) => [spoil(clientSecret), mark(clientSecret, value)], { memory });
   t.deepEqual(states(await spoilt("x")), ["ready", "ready"]);
   const stopped = await spoilt("y");
   t.deepEqual([states(stopped), codes(stopped)], [["invalid", "ready"], ["secret-invalid"]]);

@@ -117,7 +117,10 @@ test("a WAN that left while only ARP was answered returns once its router has an
     return beyond.fault !== undefined;
   };
   t.true(isOutAfter(4, { isUnverified: true, requests: 1 }));
-  t.deepEqual([isOutAfter(2), isOutAfter(1, { isUnverified: true }), isOutAfter(2), isOutAfter(1)], [true, true, true, false]);
+  t.deepEqual(
+    [isOutAfter(2), isOutAfter(1, { isUnverified: true }), isOutAfter(2), isOutAfter(1)],
+    [true, true, true, false],
+  );
 });
 
 const states = {
