@@ -111,7 +111,7 @@ test("a failover does not wait for an edit of thousands of rules, and that edit 
   t.is((await site.status()).kernel.passes, passes, "the edit's pass is still under way");
   nft.release();
   await site.until("that pass has ended", ({ kernel }) => kernel.passes > passes);
-  t.deepEqual(await seenAs(), [second, "EHOSTUNREACH", second]);
+  t.deepEqual(await seenAs(), [second, "ENETUNREACH", second]);
 });
 
 test("thousands of UDP flows of both families move at once, and their WAN's TCP stays", async (t) => {
