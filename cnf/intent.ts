@@ -34,9 +34,23 @@ export interface InterfaceIntent extends Reference {
   tracking: TrackingOptions;
   /** Its return moves connections home. */
   failback: boolean;
-  /** From the same file's `network` package. */
-  device?: DeviceName;
+  /** These three are from the same file's `network` package: its interface there, and that one's default route. */
+  logicalName?: string;
   nextHop?: Address;
+  metric?: number;
+}
+
+/** An interface of OpenWrt's `network` package. */
+export interface LogicalInterface {
+  /** Its own name or, for an alias, that of the interface whose device it shares. */
+  owner: string;
+  isDisabled: boolean;
+  device?: DeviceName;
+  /** Why the file tells no device, as part of a sentence. */
+  doubt?: string;
+  /** The usual name of a modem's device. It can be relied on only if the file has no other modem. */
+  guess?: DeviceName;
+  isSoleModem?: boolean;
 }
 
 export interface MemberIntent extends Reference {
@@ -66,6 +80,7 @@ export interface RuleIntent extends Reference {
 
 export interface RoutingIntent {
   interfaces: InterfaceIntent[];
+  logicalInterfaces: ReadonlyMap<string, LogicalInterface>;
   policies: PolicyIntent[];
   rules: RuleIntent[];
   addressSets: ReadonlyMap<string, Prefix[]>;
@@ -74,6 +89,7 @@ export interface RoutingIntent {
 
 export const noIntent: RoutingIntent = {
   interfaces: [],
+  logicalInterfaces: new Map(),
   policies: [],
   rules: [],
   addressSets: new Map(),
@@ -94,6 +110,7 @@ export function mergeIntents(sources: readonly RoutingIntent[]): RoutingIntent {
     });
   return {
     interfaces: sources.flatMap(({ interfaces }) => interfaces),
+    logicalInterfaces: new Map(sources.flatMap(({ logicalInterfaces }) => [...logicalInterfaces])),
     policies: visible(({ policies }) => policies),
     rules: visible(({ rules }) => rules),
     addressSets: new Map(sources.toReversed().flatMap(({ addressSets }) => [...addressSets])),

@@ -25,6 +25,16 @@ export interface MultiWanInputs extends WanInputs {
 
 const defaultPolicyName = "(by metric)";
 
+/** As in mwan3, members with one WAN and one metric add their weights. */
+function joinMembers(members: readonly Member[]): Member[] {
+  const joined = new Map<string, Member>();
+  for (const member of members) {
+    const key = `${member.wan.number} ${member.metric}`;
+    joined.set(key, { ...member, weight: Math.min(limits.weight, member.weight + (joined.get(key)?.weight ?? 0)) });
+  }
+  return [...joined.values()];
+}
+
 class Resolver {
   readonly problems: Problem[] = [];
   readonly wans: NumberedWan[];
@@ -53,10 +63,7 @@ class Resolver {
     const { intent, names, claim, failback } = this.inputs;
     const returning = new Set(names.placed.filter((section) => section.failback).map(wanKey));
     const draft = ({ name, lastResort, thresholds, ...rest }: PolicyIntent): Policy & { failback?: boolean } => {
-      const members = distinct(
-        rest.members.flatMap((member) => this.members(member)),
-        ({ wan, metric }) => `${wan.number} ${metric}`,
-      );
+      const members = joinMembers(rest.members.flatMap((member) => this.members(member)));
       return { name, members, lastResort, thresholds, isDefault: false, failback: rest.failback };
     };
     const everyWan = this.wans
@@ -162,11 +169,10 @@ class Resolver {
 
   private sourceDevices(reference: Reference): DeviceName[] | undefined {
     const { names, around } = this.inputs;
-    const found = names.locate(reference)?.map(({ device }) => device);
-    if (found) return found;
-    // On OpenWrt, lan is always there.
     const inside = [...around.podDevices.map(({ name }) => name), ...around.listedInside];
-    if (reference.name === "lan") return inside.filter((device) => !this.wans.some((wan) => wan.device === device));
+    const lans = inside.filter((device) => !this.wans.some((wan) => wan.device === device));
+    const found = names.locateSource(reference, lans);
+    if (found) return found;
     this.report(
       "reference-unknown",
       reference,

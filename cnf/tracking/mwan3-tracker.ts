@@ -1,8 +1,10 @@
+import type { Cancel } from "../../native/sockets/dial.ts";
+import { probeGapMs } from "./options.ts";
 import type { Samples } from "./quality.ts";
 import type { Target } from "./targets.ts";
 import type { Tracker, TrackerParts } from "./tracker.ts";
 
-const longestEchoGapMs = 1000;
+const shortestLastWaitMs = 1000;
 
 /** mwan3's rounds: targets in turn until enough have answered, and then a pause. */
 export class Mwan3Tracker implements Tracker {
@@ -41,30 +43,41 @@ export class Mwan3Tracker implements Tracker {
     const round: Samples[] = [];
     let passed = 0;
     for (const target of targets) {
-      const samples: Samples = [];
-      while (target.address && passed < tracking.reliability && samples.length < tracking.count) {
-        if (samples.length > 0) await this.wait(Math.min(longestEchoGapMs, tracking.intervalMs));
-        samples.push(await this.probe(target));
-      }
+      const samples = passed < tracking.reliability ? await this.probe(target) : [];
       if (samples.some((sample) => sample !== undefined)) passed++;
       round.push(samples);
     }
     return this.stopped ? undefined : round;
   }
 
-  private async probe({ address, name }: Target): Promise<number | undefined> {
+  /**
+   * As `ping -c COUNT -W TIMEOUT`: the probes go out at a fixed gap, answered or not, and only the last is followed by
+   * the timeout. Each may be answered until the end.
+   */
+  private async probe({ address, name }: Target): Promise<Samples> {
     const { prober, record, tracking } = this.parts;
-    if (this.stopped || !address) return undefined;
-    const sentMs = performance.now();
-    let roundTripMs: number | undefined;
-    const cancel = prober.send(address, name, () => {
-      roundTripMs = performance.now() - sentMs;
-      record.roundTrip.record(roundTripMs);
-      this.wake?.();
-    });
-    await this.wait(tracking.timeoutMs ?? record.roundTrip.timeoutMs);
-    cancel();
-    return roundTripMs;
+    const samples: Samples = [];
+    const cancels: Cancel[] = [];
+    const isComplete = (): boolean => samples.length === tracking.count && !samples.includes(undefined);
+    while (address && !this.stopped && samples.length < tracking.count) {
+      const [index, sentMs] = [samples.push(undefined) - 1, performance.now()];
+      const onAnswer = (): void => {
+        record.roundTrip.record((samples[index] = performance.now() - sentMs));
+        if (isComplete()) this.wake?.();
+      };
+      cancels.push(prober.send(address, name, onAnswer));
+      await this.wait(samples.length < tracking.count ? probeGapMs(tracking) : this.lastWaitMs(samples));
+    }
+    for (const cancel of cancels) cancel();
+    return samples;
+  }
+
+  /** Once ping has had an answer, it waits only twice the slowest round trip for the rest, or a second. */
+  private lastWaitMs(samples: Samples): number {
+    const { record, tracking } = this.parts;
+    const timeoutMs = tracking.timeoutMs ?? record.roundTrip.timeoutMs;
+    const answers = samples.filter((ms) => ms !== undefined);
+    return answers.length > 0 ? Math.min(timeoutMs, Math.max(shortestLastWaitMs, 2 * Math.max(...answers))) : timeoutMs;
   }
 
   private wait(ms: number): Promise<void> {

@@ -101,16 +101,19 @@ export function completeTracking(
   };
 }
 
+/** At mwan3's pace, between two probes to one target: ping's second, unless rounds come faster than that. */
+export function probeGapMs({ intervalMs }: Tracking): number {
+  return Math.min(1000, intervalMs);
+}
+
+/** At mwan3's pace, how long a round takes in which nothing answers. */
+export function silentRoundMs(tracking: Tracking, timeoutMs: number): number {
+  return tracking.targets.length * ((tracking.count - 1) * probeGapMs(tracking) + timeoutMs);
+}
+
 /** The longest that a silent failure can go unseen. */
-export function detectionMs({
-  pace,
-  targets,
-  count,
-  timeoutMs = 0,
-  intervalMs,
-  failureIntervalMs,
-  down,
-}: Tracking): number {
+export function detectionMs(tracking: Tracking): number {
+  const { pace, timeoutMs = 0, intervalMs, failureIntervalMs, down } = tracking;
   const pausesMs = intervalMs + (down - 1) * failureIntervalMs;
-  return pausesMs + (pace === "mwan3" ? down * targets.length * count * timeoutMs : timeoutMs);
+  return pausesMs + (pace === "mwan3" ? down * silentRoundMs(tracking, timeoutMs) : timeoutMs);
 }

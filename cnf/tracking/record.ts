@@ -1,5 +1,5 @@
 import type { Absence } from "../model.ts";
-import type { Thresholds, Tracking } from "./options.ts";
+import { silentRoundMs, type Thresholds, type Tracking } from "./options.ts";
 import { Judge, QualityWindow, type Quality, type Samples } from "./quality.ts";
 import { RoundTrip } from "./round-trip.ts";
 import { Score } from "./score.ts";
@@ -159,8 +159,8 @@ export class LinkRecord {
   /** Only time in which probes were sent counts, so a stall of this process adds none. */
   private time(round: LinkRecord["last"], pauseMs: number, tracking: Tracking): void {
     const { last, score } = this;
-    const { pace, targets, count, timeoutMs = this.roundTrip.timeoutMs } = tracking;
-    const longestMs = pauseMs + slackMs + (pace === "mwan3" ? targets.length * count * timeoutMs : 0);
+    const { pace, timeoutMs = this.roundTrip.timeoutMs } = tracking;
+    const longestMs = pauseMs + slackMs + (pace === "mwan3" ? silentRoundMs(tracking, timeoutMs) : 0);
     const elapsedMs = Math.min(round.atMs - last.atMs, longestMs);
     // Signs of life weigh double, so a row of stalls never adds up to an outage.
     if (!round.isAway) this.awayMs = score.online ? 0 : Math.max(0, this.awayMs - 2 * elapsedMs);

@@ -1,14 +1,24 @@
 // Turns an mwan3 file into the same intent that the settings and the SDEWAN resources give.
 import type * as z from "zod";
-import { parseAddress, type Prefix } from "../../native/values/address.ts";
+import { parseAddress, type Family, type Prefix } from "../../native/values/address.ts";
 import { decode, salvage } from "../../native/values/decode.ts";
 import type { LastGood } from "../../native/values/last-good.ts";
+import { distinct } from "../../native/values/diff.ts";
 import { limits } from "../../native/values/limits.ts";
 import { didYouMean, nearMiss } from "../../native/values/near-miss.ts";
 import { problemAt, type Origin } from "../../native/values/origin.ts";
 import { problem, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
-import type { InterfaceIntent, MemberIntent, PolicyIntent, RoutingIntent, RuleIntent } from "../intent.ts";
+import type {
+  InterfaceIntent,
+  LogicalInterface,
+  MemberIntent,
+  PolicyIntent,
+  RoutingIntent,
+  RuleIntent,
+} from "../intent.ts";
+import { NetworkPackage } from "./network.ts";
 import * as schemas from "./schemas.ts";
+import { originOf, valuesOf } from "./section.ts";
 import { parseUci, UciError, UciPastLimit, type UciSection } from "./syntax.ts";
 
 export interface Mwan3File extends RoutingIntent {
@@ -74,33 +84,48 @@ const sectionTypes = ["globals", "interface", "member", "policy", "rule", "ipset
 
 class Mwan3Reader {
   readonly problems: Problem[] = [];
+  readonly logicalInterfaces: ReadonlyMap<string, LogicalInterface>;
+  private readonly network: NetworkPackage;
 
   constructor(
     private readonly sections: readonly UciSection[],
     private readonly file: string,
     private readonly lastGood: LastGood<string>,
   ) {
+    this.network = new NetworkPackage(sections, file);
+    this.logicalInterfaces = this.network.logicalInterfaces;
+    const stray = this.own.find(({ type, options }) => type === "interface" && options.has("proto"));
+    if (stray) {
+      const message =
+        'this is an option of /etc/config/network. To join the two files, start one with "package network" and the other with "package mwan3", as "uci export" does.';
+      this.problems.push(problemAt("key-unknown", originOf(stray, file), ["proto"], message, "warning"));
+    }
     for (const section of this.own.filter(({ type }) => !sectionTypes.includes(type))) {
       const message = `unknown type of section, "${section.type}", ignored.${didYouMean(section.type, sectionTypes)}`;
       const severity = nearMiss(section.type, sectionTypes) ? "error" : "warning";
-      this.problems.push(problemAt("key-unknown", this.originOf(section), [], message, severity));
+      this.problems.push(problemAt("key-unknown", originOf(section, this.file), [], message, severity));
     }
   }
 
   /** A bad section gives way to its last good version. Failing that, `isSalvaged` keeps its good options. */
-  read<Fields>(type: string, schema: z.ZodType<Fields>, isSalvaged: boolean): Read<Fields>[] {
-    return this.own
+  read<Fields>(
+    type: string,
+    schema: z.ZodType<Fields>,
+    isSalvaged: boolean,
+    sections: readonly UciSection[] = this.own,
+  ): Read<Fields>[] {
+    return sections
       .filter((section) => section.type === type)
       .flatMap((section) => {
         const { name } = section;
-        const origin = this.originOf(section);
+        const origin = originOf(section, this.file);
         const values = valuesOf(section);
         const interpret = (text: string): Outcome<Fields> => decode(schema, JSON.parse(text), origin, "warn");
         const text = JSON.stringify(values);
         // An unnamed section's last good version could be that of another, which has since moved.
         const outcome = name.startsWith("@")
           ? interpret(text)
-          : this.lastGood.read(`mwan3/${type}/${name}`, { value: text, problems: [] }, interpret);
+          : this.lastGood.read(origin.object, { value: text, problems: [] }, interpret);
         this.problems.push(...outcome.problems);
         const fields = outcome.value ?? (isSalvaged ? salvage(schema, values, origin) : undefined);
         return fields === undefined ? [] : [{ name, origin, fields }];
@@ -126,10 +151,6 @@ class Mwan3Reader {
           `expected an ${fields.family} address, as the interface's family is. It is not used.`,
         );
 
-      const linked = this.sections.find(
-        (section) => section.packageName === "network" && section.type === "interface" && section.name === name,
-      );
-      const link = linked && salvage(schemas.networkInterface, valuesOf(linked), origin);
       const method = schemas.trackMethods[fields.track_method];
       const quality = {
         failure: { latencyMs: fields.failure_latency, lossPercent: fields.failure_loss },
@@ -140,10 +161,8 @@ class Mwan3Reader {
         origin,
         path: [],
         family,
-        enabled: fields.enabled,
+        ...this.linkOf(name, family, fields.enabled),
         failback: flushes.some((event) => ["ifup", "connected", "always"].includes(event)),
-        device: link?.device ?? link?.ifname,
-        nextHop: family === 4 ? link?.gateway : link?.ip6gw,
         tracking: {
           targets,
           method: method === "http" && fields.httping_ssl ? "https" : method,
@@ -196,36 +215,46 @@ class Mwan3Reader {
   }
 
   rules(): RuleIntent[] {
-    return this.read("rule", schemas.rule, false)
-      .filter(({ fields }) => fields.enabled)
-      .map(({ name, origin, fields }) => ({
-        ...ruleIntent(name, origin, [], fields),
-        policy: { name: fields.use_policy, origin, path: ["use_policy"] },
-        sourceInterface:
-          fields.src_iface === undefined ? undefined : { name: fields.src_iface, origin, path: ["src_iface"] },
-        addressSet: fields.ipset === undefined ? undefined : { name: fields.ipset, origin, path: ["ipset"] },
-      }));
+    const rules = this.read("rule", schemas.rule, false).filter(({ fields }) => fields.enabled);
+    const sources = distinct(rules.flatMap(({ fields }) => fields.src_iface ?? []));
+    this.problems.push(...sources.flatMap((name) => this.network.bridgeProblems(name)));
+    return rules.map(({ name, origin, fields }) => ({
+      ...ruleIntent(name, origin, [], fields),
+      policy: { name: fields.use_policy, origin, path: ["use_policy"] },
+      sourceInterface:
+        fields.src_iface === undefined ? undefined : { name: fields.src_iface, origin, path: ["src_iface"] },
+      addressSet: fields.ipset === undefined ? undefined : { name: fields.ipset, origin, path: ["ipset"] },
+    }));
+  }
+
+  /** The file's own sets, and those of OpenWrt's firewall that a rule uses and that list their entries. */
+  addressSets(rules: readonly RuleIntent[]): Map<string, Prefix[]> {
+    const used = new Set(rules.map(({ addressSet }) => addressSet?.name));
+    const firewalls = this.sections.filter(
+      ({ packageName, name, options }) =>
+        packageName === "firewall" && options.has("entry") && used.has(options.get("name")?.at(-1)?.text ?? name),
+    );
+    const sets = this.read("ipset", schemas.ipset, false, [...firewalls, ...this.own]);
+    return new Map(sets.map(({ name, fields }) => [fields.name ?? name, fields.entry]));
+  }
+
+  /** What the `network` package adds to an interface. One that is disabled there never comes up. */
+  private linkOf(
+    name: string,
+    family: Family,
+    enabled: boolean,
+  ): Pick<InterfaceIntent, "enabled" | "logicalName" | "nextHop" | "metric"> {
+    const logicalName = this.network.interfaceFor(name, family);
+    if (logicalName === undefined) return { enabled };
+    const { nextHop, problems } = this.network.gatewayOf(logicalName, family);
+    const isUsed = enabled && !this.logicalInterfaces.get(logicalName)?.isDisabled;
+    if (isUsed) this.problems.push(...problems, ...this.network.bridgeProblems(logicalName));
+    return { enabled: isUsed, logicalName, nextHop, metric: this.network.metricOf(logicalName) };
   }
 
   private get own(): UciSection[] {
     return this.sections.filter(isOwn);
   }
-
-  private originOf({ type, name, line, options }: UciSection): Origin {
-    return {
-      object: `mwan3/${type}/${name}`,
-      locate: ([key, index]) => {
-        const values = options.get(String(key).toLowerCase());
-        return `${this.file}:${(values?.[Number(index ?? 0)] ?? values?.at(-1))?.line ?? line}`;
-      },
-    };
-  }
-}
-
-function valuesOf({ options }: UciSection): Record<string, unknown> {
-  return Object.fromEntries(
-    [...options].map(([key, values]) => [key, values.length === 1 ? values[0]?.text : values.map(({ text }) => text)]),
-  );
 }
 
 export function readMwan3(
@@ -247,14 +276,14 @@ export function readMwan3(
   }
   const interfaces = reader.interfaces();
   const mask = globals?.fields.mmx_mask;
-  const sets = reader
-    .read("ipset", schemas.ipset, false)
-    .map(({ name, fields }): [string, Prefix[]] => [fields.name ?? name, fields.entry]);
+  const policies = reader.policies(interfaces);
+  const rules = reader.rules();
   const value = {
     interfaces,
-    policies: reader.policies(interfaces),
-    rules: reader.rules(),
-    addressSets: new Map(sets),
+    logicalInterfaces: reader.logicalInterfaces,
+    policies,
+    rules,
+    addressSets: reader.addressSets(rules),
     bypassTables: globals?.fields.rt_table_lookup ?? [],
     markMask: globals && mask !== undefined ? { mask, origin: globals.origin } : undefined,
   };

@@ -30,7 +30,7 @@ export const setEntries = match.listOf("an address or a subnet such as 192.0.2.0
 
 /** One range for an mwan3 file and the settings, so that a value can move from either to the other. */
 export const trackRanges = {
-  count: field.wholeNumber(1, 10),
+  count: field.wholeNumber(1, 100),
   rounds: field.wholeNumber(1, 1000),
   size: field.wholeNumber(0, 65_507),
   ttl: field.wholeNumber(1, 255),
@@ -94,10 +94,11 @@ export const wanInterface = z.object({
     .default([]),
 });
 
+/** LuCI offers metrics from 1 and weights up to 1000, but mwan3 takes these too. */
 export const member = z.object({
   interface: z.string(),
-  metric: field.wholeNumber(1, 256).default(1),
-  weight: field.wholeNumber(1, 1000).default(1),
+  metric: field.wholeNumber(0, 256).default(1),
+  weight: field.wholeNumber(1, limits.weight).default(1),
 });
 
 export const policy = z.object({ use_member: names.default([]), last_resort: z.enum(verdicts).default("unreachable") });
@@ -126,10 +127,36 @@ export const rule = z.object({
 /** As OpenWrt's firewall writes one. mwan3 itself leaves its sets to other programs. */
 export const ipset = z.looseObject({ name: z.string().optional(), entry: setEntries.default([]) });
 
-/** Of the `network` package, which `uci export` puts in the same file. */
+const lowerCase = z.string().transform((text) => text.toLowerCase());
+
+/** Of the `network` package, which `uci export` puts in the same file. Also an `alias` section. */
 export const networkInterface = z.looseObject({
-  device: field.deviceName.optional(),
-  ifname: field.deviceName.optional(),
-  gateway: field.address.optional(),
-  ip6gw: field.address.optional(),
+  proto: lowerCase.default("static"),
+  type: lowerCase.optional(),
+  device: z.string().optional(),
+  ifname: z.array(z.string()).optional(),
+  pppname: z.string().optional(),
+  /** An `alias` section's parent. */
+  interface: z.string().optional(),
+  disabled: flag.default(false),
+  defaultroute: flag.default(true),
+  metric: field.wholeNumber(0, 0xffff_ffff).optional(),
+  // These are checked only where a WAN uses them.
+  gateway: field.unused,
+  ip6gw: field.unused,
+});
+
+export const networkRoute = z.looseObject({
+  interface: z.string().optional(),
+  target: z.string().optional(),
+  netmask: z.string().optional(),
+  gateway: field.unused,
+  table: lowerCase.default("main"),
+  disabled: flag.default(false),
+});
+
+export const bridgeVlan = z.looseObject({
+  device: z.string().optional(),
+  vlan: field.wholeNumber(1, 4094).optional(),
+  alias: names.default([]),
 });

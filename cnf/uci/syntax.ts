@@ -81,12 +81,32 @@ function scan(
   };
 }
 
-function checkName(name: string, line: number): string {
-  if (/^\w+$/.test(name)) return name;
-  throw new UciError(line, `expected a name of letters, digits and _, got "${name.slice(0, 40)}".`);
+const keywords = ["package", "config", "option", "list"] as const;
+
+/** Characters that come with text from a web page or a word processor, and look like plain ones or like nothing. */
+const lookalikes: [pattern: RegExp, name: string, remedy: string][] = [
+  [/[\u00a0\u2007\u202f]/u, "a no-break space", "Replace each with a plain space."],
+  [/(?! )\p{Zs}/u, "a typographic space", "Replace each with a plain space."],
+  [/\p{Cf}/u, "an invisible character", "Remove it."],
+  [/[\u2018-\u201f]/u, "a curly quote", "Replace each with a straight one."],
+];
+
+function describeLookalike(words: readonly string[]): string | undefined {
+  for (const [pattern, name, remedy] of lookalikes) {
+    const code = pattern.exec(words.join(" "))?.[0].codePointAt(0);
+    if (code) return `this line has ${name} (U+${code.toString(16).toUpperCase().padStart(4, "0")}). ${remedy}`;
+  }
+  return undefined;
 }
 
-const keywords = ["package", "config", "option", "list"] as const;
+/** As `mwan3.wan.enabled='1'`, or a command that sets that. */
+const assignment = /^[ \t]*((?:uci )?(?:set|add_list) )?[\w-]+\.[\w@[\]-]+(?:\.\w+)?=/m;
+
+function describeOtherFormat(text: string): string | undefined {
+  const match = assignment.exec(text);
+  const what = match?.[1] ? "a list of uci commands" : 'the output of "uci show"';
+  return match ? `this is ${what}. Give the output of "uci export", or the file /etc/config/mwan3.` : undefined;
+}
 
 /** Throws a UciError where `uci` itself would refuse the file, and past a limit. */
 export function parseUci(text: string): UciSection[] {
@@ -95,23 +115,33 @@ export function parseUci(text: string): UciSection[] {
   let packageName = "";
   let section: UciSection | undefined;
   for (const { words, line } of statements(text)) {
+    const refusal = (message: string): UciError => new UciError(line, describeLookalike(words) ?? message);
+    const checkName = (name: string): string => {
+      if (/^\w+$/.test(name)) return name;
+      throw refusal(`expected a name of letters, digits and _, got "${name.slice(0, 40)}".`);
+    };
     const [written = "", key = "", value = "", ...rest] = words;
     const keyword = keywords.find((candidate) => [candidate, candidate[0]].includes(written.toLowerCase()));
-    if (!keyword)
-      throw new UciError(
-        line,
+    if (!keyword) {
+      // A shell's prompt may come before such output, so all of the text counts.
+      const otherFormat = describeOtherFormat(sections.size === 0 ? text : words.join(" "));
+      if (otherFormat) throw new UciError(line, otherFormat);
+      throw refusal(
         `expected config, option, list or package, got "${written.slice(0, 40)}".${didYouMean(written, keywords)}`,
       );
+    }
     if (key === "") throw new UciError(line, `${keyword} needs a name.`);
     if (rest.length > 0 || (keyword === "package" && words.length > 2))
-      throw new UciError(line, "too many words. Put quotes around a value with spaces.");
+      throw refusal("too many words. Put quotes around a value with spaces.");
+    if ((keyword === "package" || keyword === "config") && /[^!-~]/.test(key))
+      throw refusal(`expected plain letters after ${keyword}, got "${key.slice(0, 40)}".`);
 
     if (keyword === "package") {
       [packageName, section] = [key, undefined];
     } else if (keyword === "config") {
       const type = key.toLowerCase();
       const index = counts.get(`${packageName} ${type}`) ?? 0;
-      const name = value === "" ? `@${type}[${index}]` : checkName(value, line);
+      const name = value === "" ? `@${type}[${index}]` : checkName(value);
       // A repeated name adds to the first section, which keeps its place.
       const earlier = sections.get(`${packageName} ${name}`);
       if (earlier && earlier.type !== type)
@@ -122,7 +152,7 @@ export function parseUci(text: string): UciSection[] {
       if (!earlier) counts.set(`${packageName} ${type}`, index + 1);
     } else {
       if (!section) throw new UciError(line, `this ${keyword} is in no section. Put a config line before it.`);
-      const name = checkName(key, line).toLowerCase();
+      const name = checkName(key).toLowerCase();
       const values = (keyword === "list" && section.options.get(name)) || [];
       values.push({ text: value, line });
       if (value === "") values.pop();

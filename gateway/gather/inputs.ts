@@ -29,6 +29,10 @@ const uciOptions = new Map(
     policy: uci.policy.shape,
     rule: uci.rule.shape,
     ipset: uci.ipset.shape,
+    alias: uci.networkInterface.shape,
+    route: uci.networkRoute.shape,
+    route6: uci.networkRoute.shape,
+    "bridge-vlan": uci.bridgeVlan.shape,
   }).map(([type, shape]) => [type, Object.keys(shape)]),
 );
 

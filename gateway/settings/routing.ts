@@ -107,6 +107,7 @@ export const routingFields = {
 export function toRoutingIntent(fields: z.infer<z.ZodObject<typeof routingFields>>, origin: Origin): RoutingIntent {
   return {
     interfaces: [],
+    logicalInterfaces: new Map(),
     policies: Object.entries(fields.policies).map(([name, { members, ...rest }]) => ({
       ...rest,
       name,

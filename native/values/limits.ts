@@ -11,6 +11,8 @@ export const limits = {
   detours: 256,
   /** Of one WAN. */
   routedPrefixes: 16,
+  /** Of an mwan3 member, and of a policy's members on one WAN together. */
+  weight: 1_000_000,
   stickySources: 65_535,
   /** Of one WAN. mwan3 probes them in turn, and so copes with more. */
   targets: 16,

@@ -68,6 +68,31 @@ test("what uci refuses is refused with its line, and nothing else is ever thrown
   fc.assert(fc.property(noise, onlyOwnErrors), { seed: 1, numRuns: 3000 });
 });
 
+test("characters from a web page, and uci's other formats, are named", (t) => {
+  const cases = [
+    ["config a\n\u00a0\u00a0option b 1", /no-break space \(U\+00A0\)/],
+    ["config a\n\u00a0", /no-break space/],
+    ["config a\noption\u00a0b 1", /no-break space/],
+    ["config a\noption b\u00a0'1'", /no-break space/],
+    ["config a\noption b 1 \u202f", /no-break space \(U\+202F\)/],
+    ["config a\nconfig interface\u00a0'wan'", /no-break space/],
+    ["config a\nconfig interface 'wan'\u00a0", /no-break space/],
+    ["config a\npackage mwan3\u00a0", /no-break space/],
+    ["config a\n\u2003option b 1", /typographic space \(U\+2003\)/],
+    ["config a\n\ufeffconfig b", /invisible character \(U\+FEFF\)/],
+    ["config a\nconfig b \u2018wan\u2019", /curly quote/],
+    [
+      "\nmwan3.globals=globals\nmwan3.globals.mmx_mask='0x3F00'",
+      /output of "uci show". Give the output of "uci export"/,
+    ],
+    ["\nroot@OpenWrt:~# uci show\nmwan3.@rule[0]=rule", /output of "uci show"/],
+    ["config a\nnetwork.wan.password='secret'", /^(?!.*secret).*uci show/],
+    ["\nuci set mwan3.wan.enabled=1", /list of uci commands/],
+  ];
+  for (const [text, message] of cases) t.is(t.throws(() => parseUci(text), { message }).line, 2);
+  t.is(parseUci("config a # b\u00a0c\noption d 'e\u00a0f'").length, 1);
+});
+
 const annotations = downwardApi({
   "k8s.plugin.opnfv.org/nfn-network": {
     interface: [
