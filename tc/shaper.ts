@@ -96,8 +96,12 @@ export class Shaper {
       name: "queue",
       key: ({ handle }) => String(handle),
       describe: (node) => describeNode(device, node),
-      put: (node) => this.put(device, node),
-      remove: (node) => writeTcEntry(this.socket, "delete", device, encodeNode(node)),
+      put: (node, former) => {
+        // The kernel cannot change a qdisc's kind in place.
+        if (former && former.queueing.kind !== node.queueing.kind) this.remove(device, former);
+        this.put(device, node);
+      },
+      remove: (node) => this.remove(device, node),
     };
     // Deleting the root or a class takes the queues under it along, so those are never listed for removal.
     if (!planned)
@@ -110,6 +114,17 @@ export class Shaper {
     const handles = new Set(nodes.map(({ handle }) => handle));
     const compared = held.filter(({ handle, queueing }) => handles.has(handle) || queueing.kind === "htb-class");
     return compare(kind, nodes, compared);
+  }
+
+  /** Another program's filter or child class holds a class in place. Then the tree goes, and the next pass makes it anew. */
+  private remove(device: DeviceName, node: TreeNode): void {
+    try {
+      writeTcEntry(this.socket, "delete", device, encodeNode(node));
+    } catch (error) {
+      const root: TcEntry = { type: "qdisc", kind: "htb", handle: rootHandle, parent: rootParent };
+      if (errnoOf(error) === constants.errno.EBUSY) writeTcEntry(this.socket, "delete", device, root);
+      throw error;
+    }
   }
 
   private put(device: DeviceName, node: TreeNode): void {

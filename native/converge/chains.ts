@@ -1,7 +1,9 @@
+import { deleteTable } from "../nftables/delete-table.ts";
 import type { HeldChain, HeldTable } from "../nftables/listing.ts";
 import { transact } from "../nftables/program.ts";
-import { isPolicyChain, type Chain } from "../nftables/ruleset.ts";
+import { isPolicyChain, type Chain, type NamedSet } from "../nftables/ruleset.ts";
 import { digestOf } from "../nftables/syntax.ts";
+import { Failure } from "../values/failure.ts";
 import { remembered } from "../values/remembered.ts";
 import { planEntry, writeFor, type Comparison, type PlanEntry } from "./comparison.ts";
 import type { KernelState } from "./state.ts";
@@ -39,20 +41,43 @@ export function fillCommands(table: string, { name, rules }: Chain): string[] {
   ];
 }
 
+type DesiredTable = Pick<KernelState, "chains" | "sets">;
+
+/** nft has no quotes for names. */
+const plainName = /^[a-z]\w*$/i;
+
+function addSetCommand(table: string, { name, declaration }: NamedSet): string {
+  return `add set inet ${table} ${name.toString()} { ${declaration.toString()} }`;
+}
+
+function addChainCommand(table: string, { name, hook }: HeldChain): string {
+  return `add chain inet ${table} ${name} ${hook && `{ ${hook} }`}`;
+}
+
+/**
+ * Makes the table anew in one transaction, which empties its sticky sets and counters. It is for what another program
+ * has put there and cannot be deleted alone, such as a chain that a map jumps to, or one that nft cannot name.
+ */
+function replaceTable(table: string, { chains, sets }: DesiredTable): Promise<void> {
+  return transact(table, [
+    ...["add", "delete", "add"].map((verb) => `${verb} table inet ${table}`),
+    ...sets.map((set) => addSetCommand(table, set)),
+    ...chains.map((chain) => addChainCommand(table, asHeld(chain))),
+    ...chains.flatMap((chain) => fillCommands(table, chain).slice(1)),
+  ]);
+}
+
 /** Rewrites only what differs, in one transaction. A policy chain is filled here only when it is new. */
-export function compareTable(
-  table: string,
-  desired: Pick<KernelState, "chains" | "sets">,
-  held: HeldTable | undefined,
-): Comparison {
+export function compareTable(table: string, desired: DesiredTable, held: HeldTable | undefined): Comparison {
   const entries: PlanEntry[] = [];
   const declarations: string[] = [];
   const fills: string[] = [];
   const staleSets = new Set(held?.sets);
-  for (const { name, declaration } of desired.sets) {
-    const exists = staleSets.delete(name.toString());
-    entries.push(planEntry("set", name.toString(), exists ? name.toString() : undefined));
-    if (!exists) declarations.push(`add set inet ${table} ${name.toString()} { ${declaration.toString()} }`);
+  for (const set of desired.sets) {
+    const name = set.name.toString();
+    const exists = staleSets.delete(name);
+    entries.push(planEntry("set", name, exists ? name : undefined));
+    if (!exists) declarations.push(addSetCommand(table, set));
   }
 
   const unmatched = new Map(held?.chains.map((chain) => [chain.name, chain]));
@@ -66,7 +91,7 @@ export function compareTable(
     const place = `inet ${table} ${wanted.name}`;
     // A chain's hook cannot be changed in place.
     if (partner && partner.hook !== wanted.hook) declarations.push(`flush chain ${place}`, `delete chain ${place}`);
-    if (partner?.hook !== wanted.hook) declarations.push(`add chain ${place} ${wanted.hook && `{ ${wanted.hook} }`}`);
+    if (partner?.hook !== wanted.hook) declarations.push(addChainCommand(table, wanted));
     entries.push(entry);
     if (entry.action !== "keep") fills.push(fillCommands(table, chain).join("\n"));
   }
@@ -82,17 +107,26 @@ export function compareTable(
     ...extra.map(({ name }) => `delete chain inet ${table} ${name}`),
     ...[...staleSets].map((name) => `delete set inet ${table} ${name}`),
   ];
-  const write = (): Promise<void> => transact([`add table inet ${table}`, ...commands]);
+  const strays = [...extra.map(({ name }) => name), ...staleSets];
+  const write = async (): Promise<void> => {
+    if (!strays.every((name) => plainName.test(name))) return replaceTable(table, desired);
+    try {
+      await transact(table, [`add table inet ${table}`, ...commands]);
+    } catch (error) {
+      if (strays.length === 0 || !(error instanceof Failure)) throw error;
+      await replaceTable(table, desired);
+    }
+  };
   const puts = commands.length > 0 ? [writeFor(entries, write)] : [];
   if (!held?.isDormant) return { entries, puts, removals: [] };
   // The kernel refuses to wake a table in a transaction that adds a base chain.
   const flag = planEntry("table", undefined, "flag dormant");
-  const wake = writeFor([flag], () => transact([`add table inet ${table}`]));
+  const wake = writeFor([flag], () => transact(table, [`add table inet ${table}`]));
   return { entries: [flag, ...entries], puts: [wake, ...puts], removals: [] };
 }
 
 export function compareWithNoTable(table: string, held: HeldTable | undefined): Comparison {
   if (!held) return { entries: [], puts: [], removals: [] };
-  const removal = (): Promise<void> => transact([`delete table inet ${table}`]);
+  const removal = (): Promise<void> => deleteTable(table);
   return { entries: [planEntry("table", undefined, `inet ${table}`)], puts: [], removals: [removal] };
 }

@@ -28,7 +28,10 @@ export class PolicyChains {
     const write = async (): Promise<void> => {
       this.writesRunning++;
       try {
-        await transact(stale.flatMap(({ chain }) => fillCommands(table, chain)));
+        await transact(
+          table,
+          stale.flatMap(({ chain }) => fillCommands(table, chain)),
+        );
         for (const { wanted } of stale) this.known.set(wanted.name, describeChain(wanted));
       } finally {
         this.writesRunning--;

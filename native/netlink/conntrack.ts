@@ -102,7 +102,8 @@ function deleteUnlessGone(socket: NetlinkSocket, operation: string, body: Body |
   try {
     if (body) socket.request({ operation, type: IPCTNL_MSG_CT_DELETE, body });
   } catch (error) {
-    if (errnoOf(error) !== constants.errno.ENOENT) throw error;
+    // Older kernels keep an entry that a flowtable has offloaded. The entries after it must still go.
+    if (![constants.errno.ENOENT, constants.errno.EBUSY].includes(errnoOf(error))) throw error;
   }
 }
 

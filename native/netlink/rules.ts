@@ -2,10 +2,11 @@ import * as rt from "netlink/dist/rt/structs.js";
 import { getU32, putU32 } from "netlink/dist/structs.js";
 import { families, fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
 import { parseDeviceName } from "../values/device-name.ts";
+import { distinct } from "../values/diff.ts";
 import { describeRule, type Rule } from "../values/routing.ts";
-import { decoder } from "./decoder.ts";
+import { field } from "./fields.ts";
 import { parsedOnce } from "./parsed-once.ts";
-import { addressFamilies, writeFlags, type NetlinkSocket } from "./socket.ts";
+import { addressFamilies, writeFlags, type NetlinkSocket, type Sieve } from "./socket.ts";
 
 const noneSuppressed = 0xffff_ffff;
 
@@ -25,19 +26,43 @@ function toRule({ data, attrs }: rt.RuleMessage): Rule {
   };
 }
 
+/** Of `struct fib_rule_hdr`. */
+const headerBytes = 12;
+const FRA_PROTOCOL = 21;
+const listAttempts = 8;
+
+/** The library cannot read every rule that the kernel can hold, so it gets only those that pass this. */
 export function isOwnRule(message: Buffer, protocol: number): boolean {
-  return decoder(rt.parseRuleMessage)(message).attrs.protocol === protocol;
+  return field(message, FRA_PROTOCOL, headerBytes)?.[0] === protocol;
 }
 
-const parseRules = parsedOnce((message) => {
-  const parsed = rt.parseRuleMessage(message);
-  const isIp = families.some((family) => addressFamilies[family] === parsed.data.family);
-  return isIp ? { protocol: parsed.attrs.protocol, rule: toRule(parsed) } : undefined;
-});
+const parseRules = parsedOnce((message) => toRule(rt.parseRuleMessage(message)));
 
+function dumpOwnRules(socket: NetlinkSocket, protocol: number): Buffer[] {
+  const sieve: Sieve = (bytes, start, end) => isOwnRule(bytes.subarray(start, end), protocol);
+  return socket
+    .dump({ operation: "list rules", type: rt.MessageType.GETRULE, body: rt.formatRule({}), sieve })
+    .filter((message) => isOwnRule(message, protocol) && families.some((one) => addressFamilies[one] === message[0]));
+}
+
+let latest = Buffer.alloc(0);
+
+/**
+ * The kernel resumes a long list by position, and does not tell when another program's change has moved the rules. One
+ * of ours is then left out, or comes twice. So a list counts once it has come twice. A double would be deleted, and
+ * counts only if every attempt shows it.
+ */
 export function listOwnRules(socket: NetlinkSocket, protocol: number): Rule[] {
-  const messages = socket.dump({ operation: "list rules", type: rt.MessageType.GETRULE, body: rt.formatRule({}) });
-  return parseRules(messages).flatMap((parsed) => (parsed?.protocol === protocol ? parsed.rule : []));
+  let isSteady = true;
+  for (let attempt = 1; ; attempt++) {
+    const [before, messages] = [latest, dumpOwnRules(socket, protocol)];
+    latest = Buffer.concat(messages);
+    const isRepeated = latest.equals(before);
+    isSteady &&= isRepeated || attempt === 1;
+    const single = distinct(messages, (message) => message.toString("latin1"));
+    if (isRepeated && single.length === messages.length) return parseRules(messages);
+    if (attempt === listAttempts) return parseRules(isSteady ? messages : single);
+  }
 }
 
 /** In a deletion an absent field matches any value, so rules that share a priority must set the same fields. */

@@ -47,10 +47,12 @@ export interface Request {
   body: Body;
   /** Spares the copying and parsing of replies that are of no use. Some that it refuses may still come. */
   sieve?: Sieve;
+  /** The types and the body of the two messages that enclose the request, where its subsystem wants a batch. */
+  batch?: { begin: number; end: number; data: Buffer };
 }
 
-/** Looks at the reply whose body begins at `start`. */
-export type Sieve = (bytes: Buffer, start: number) => boolean;
+/** Looks at the reply whose body lies between `start` and `end`. */
+export type Sieve = (bytes: Buffer, start: number, end: number) => boolean;
 
 /** Bytes, or attributes, or a header followed by attributes. */
 export type Body = StreamData | readonly StreamData[];
@@ -83,7 +85,7 @@ function sift(bytes: Buffer, sieve: Sieve): Buffer {
     const end = start + align(readU32.call(bytes, start));
     if (end < start + HEADER_LENGTH || end > bytes.length) break;
     const [type, flags] = [readU16.call(bytes, start + 4), readU16.call(bytes, start + 6)];
-    if (type <= messageTypes.done || sieve(bytes, start + HEADER_LENGTH) || flags & NLM_F_DUMP_INTR)
+    if (type <= messageTypes.done || sieve(bytes, start + HEADER_LENGTH, end) || flags & NLM_F_DUMP_INTR)
       kept.push(bytes.subarray(start, end));
     start = end;
   }
@@ -124,6 +126,11 @@ export class NetlinkSocket {
       if (!interrupted) return replies;
     }
     throw new KernelError(request.operation, constants.errno.EINTR, "the list kept changing while it was read");
+  }
+
+  /** Takes the list even if the kernel says that it changed meanwhile. The caller must find out what is missing. */
+  dumpUnchecked(request: Request): Buffer[] {
+    return this.exchange(request, NLM_F_DUMP).replies;
   }
 
   /** Shows `look` each reply where it lies, with nothing copied. It may see one again, if the list changes meanwhile. */
@@ -182,22 +189,25 @@ export class NetlinkSocket {
   }
 
   private exchange(
-    { operation, type, flags = 0, body, sieve }: Request,
+    { operation, type, flags = 0, body, sieve, batch }: Request,
     mode: number,
   ): { replies: Buffer[]; interrupted: boolean } {
     const seq = (this.sequence = (this.sequence % 0x7fff_ffff) + 1);
     const message = formatMessage({ type, flags: flags | mode | NLM_F_REQUEST, seq, port: 0, data: encode(body) });
-    this.socket.send(Buffer.concat(message), kernelAddress);
+    const edge = (end: "begin" | "end"): Uint8Array[] =>
+      batch ? formatMessage({ type: batch[end], flags: NLM_F_REQUEST, seq, port: 0, data: batch.data }) : [];
+    this.socket.send(Buffer.concat([...edge("begin"), ...message, ...edge("end")]), kernelAddress);
 
     const received: NetlinkMessage[] = [];
-    for (let batch = this.read(sieve); batch; batch = this.read(sieve))
-      received.push(...batch.filter((reply) => reply.seq === seq));
+    for (let part = this.read(sieve); part; part = this.read(sieve))
+      received.push(...part.filter((reply) => reply.seq === seq));
     const last = received.at(-1);
     if (last?.type !== messageTypes.error && last?.type !== messageTypes.done) {
       throw new KernelError(operation, constants.errno.ENOMSG);
     }
     this.port = last.port;
-    const error = errorIn(last, operation);
+    // A batch that fails at its commit is answered twice, and the error comes first.
+    const error = errorIn(batch ? (received[0] ?? last) : last, operation);
     if (error) throw error;
     return {
       replies: received.slice(0, -1).map(({ data }) => data),

@@ -4,7 +4,7 @@ const settleMs = 20;
 const own = { running: 0, committed: 0, onEnd: (): void => undefined };
 
 /** Runs one of our own transactions, and counts it. */
-export async function countingCommit(transaction: () => Promise<unknown>): Promise<void> {
+export async function countingCommit(transaction: () => void | Promise<void>): Promise<void> {
   own.running++;
   try {
     await transaction();

@@ -1,9 +1,10 @@
 // Reads a table's outline over netlink. `nft list` would put every rule into words, which takes ten times as long.
 import { constants } from "node:os";
+import { isDeepStrictEqual } from "node:util";
 import { putString } from "netlink/dist/structs.js";
 import { decoder } from "../netlink/decoder.ts";
 import { field, textOf } from "../netlink/fields.ts";
-import { attributes, NetlinkSocket, protocols } from "../netlink/socket.ts";
+import { attributes, NetlinkSocket, protocols, type Sieve } from "../netlink/socket.ts";
 import { errnoOf, KernelError } from "../values/failure.ts";
 
 export interface HeldChain {
@@ -59,33 +60,47 @@ function commentOf(rule: Buffer): string {
   return data?.[0] === commentTag ? data.toString("utf8", 2, 1 + (data[1] ?? 0)) : "";
 }
 
-function readTable(socket: NetlinkSocket, table: string): HeldTable | undefined {
-  const request = { operation: `list table ${table}`, body: [header, attributes([NFTA_TABLE, putString(table)])] };
+/** What the request gives, or undefined if its object does not exist. */
+function unlessAbsent<Value>(read: () => Value): Value | undefined {
   try {
-    const [own] = socket.request({ ...request, type: NFT_MSG.getTable });
-    const isDormant = (numberOf(fieldOf(own, NFTA_TABLE_FLAGS)) & NFT_TABLE_F_DORMANT) !== 0;
-    // The kernel picks one table's rules and sets, but gives the chains of all.
-    const chains = new Map(
-      socket
-        .dump({ ...request, type: NFT_MSG.getChain })
-        .filter((chain) => textOf(fieldOf(chain, NFTA_TABLE)) === table)
-        .filter((chain) => (numberOf(fieldOf(chain, NFTA_CHAIN.flags)) & NFT_CHAIN_BINDING) === 0)
-        .map((chain): [string, HeldChain] => {
-          const name = textOf(fieldOf(chain, NFTA_CHAIN.name));
-          return [name, { name, hook: hookOf(chain), comments: [] }];
-        }),
-    );
-    for (const rule of socket.dump({ ...request, type: NFT_MSG.getRule }))
-      chains.get(textOf(fieldOf(rule, NFTA_RULE.chain)))?.comments.push(commentOf(rule));
-    const sets = socket
-      .dump({ ...request, type: NFT_MSG.getSet })
-      .filter((set) => (numberOf(fieldOf(set, NFTA_SET.flags)) & notNamedSet) === 0)
-      .map((set) => textOf(fieldOf(set, NFTA_SET.name)));
-    return { chains: [...chains.values()], sets, isDormant };
+    return read();
   } catch (error) {
     if (errnoOf(error) === constants.errno.ENOENT) return undefined;
     throw error;
   }
+}
+
+/** Any table's transaction marks a dump as interrupted, so the caller judges whether this is whole. */
+function readTable(socket: NetlinkSocket, table: string): HeldTable {
+  const request = { operation: `list table ${table}`, body: [header, attributes([NFTA_TABLE, putString(table)])] };
+  const [own] = socket.request({ ...request, type: NFT_MSG.getTable });
+  const isDormant = (numberOf(fieldOf(own, NFTA_TABLE_FLAGS)) & NFT_TABLE_F_DORMANT) !== 0;
+  const chains = new Map<string, HeldChain | undefined>();
+  const keep = (chain: Buffer): void => {
+    const name = textOf(fieldOf(chain, NFTA_CHAIN.name));
+    const isBound = (numberOf(fieldOf(chain, NFTA_CHAIN.flags)) & NFT_CHAIN_BINDING) !== 0;
+    chains.set(name, isBound ? undefined : { name, hook: hookOf(chain), comments: [] });
+  };
+  // The kernel picks one table's rules and sets, but gives the chains of all.
+  const isOwn = (chain: Buffer): boolean => textOf(fieldOf(chain, NFTA_TABLE)) === table;
+  const sieve: Sieve = (bytes, start, end) => isOwn(bytes.subarray(start, end));
+  for (const chain of socket.dumpUnchecked({ ...request, type: NFT_MSG.getChain, sieve }))
+    if (isOwn(chain)) keep(chain);
+  for (const rule of socket.dumpUnchecked({ ...request, type: NFT_MSG.getRule })) {
+    const nameBytes = fieldOf(rule, NFTA_RULE.chain);
+    const name = textOf(nameBytes);
+    // The list of chains skips one of ours if another table loses one meanwhile.
+    if (nameBytes && !chains.has(name)) {
+      const body = [...request.body, attributes([NFTA_CHAIN.name, nameBytes])];
+      unlessAbsent(() => socket.request({ ...request, body, type: NFT_MSG.getChain }).forEach(keep));
+    }
+    chains.get(name)?.comments.push(commentOf(rule));
+  }
+  const sets = socket
+    .dumpUnchecked({ ...request, type: NFT_MSG.getSet })
+    .filter((set) => (numberOf(fieldOf(set, NFTA_SET.flags)) & notNamedSet) === 0)
+    .map((set) => textOf(fieldOf(set, NFTA_SET.name)));
+  return { chains: [...chains.values()].filter((chain) => chain !== undefined), sets, isDormant };
 }
 
 /** Every transaction moves it, whoever makes it. */
@@ -96,14 +111,18 @@ function generation(socket: NetlinkSocket): number {
 
 let latest: { table: string; generation: number; held: HeldTable | undefined } | undefined;
 
-/** Undefined when the table does not exist. It is read again only after a transaction, and never across one. */
+/**
+ * Undefined when the table does not exist. It is read again only after a transaction. A listing counts if there was none
+ * while it was read, or if it is the same as the one before, since other programs may never pause for that long.
+ */
 export function listTable(table: string): HeldTable | undefined {
   const socket = new NetlinkSocket(protocols.netfilter);
   try {
     for (let attempt = 0; attempt < attempts; attempt++) {
-      const now = generation(socket);
-      if (latest?.table === table && latest.generation === now) return latest.held;
-      latest = { table, generation: now, held: readTable(socket, table) };
+      const [now, before] = [generation(socket), latest?.table === table ? latest : undefined];
+      if (before?.generation === now) return before.held;
+      latest = { table, generation: now, held: unlessAbsent(() => readTable(socket, table)) };
+      if (before && isDeepStrictEqual(before.held, latest.held)) return latest.held;
     }
   } finally {
     socket.close();

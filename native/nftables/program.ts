@@ -9,15 +9,17 @@ import { spool } from "./script-input.ts";
 import { nft, type Nft } from "./syntax.ts";
 
 class NftError extends Failure {}
+class NftCrash extends NftError {}
 
 const runLimitMs = 30_000;
 
-async function runNft(args: string[], script?: Buffer): Promise<void> {
-  const file = script && spool(script);
+async function runNft(commands: readonly string[]): Promise<void> {
+  const script = Buffer.from(`${commands.join("\n")}\n`);
+  const file = spool(script);
   const errors: Buffer[] = [];
   let ending: unknown[];
   try {
-    const child = spawn("nft", args, {
+    const child = spawn("nft", ["--file", "-"], {
       stdio: [file ?? "pipe", "ignore"],
       timeout: runLimitMs,
       env: programEnvironment(),
@@ -34,21 +36,41 @@ async function runNft(args: string[], script?: Buffer): Promise<void> {
   const [status, signal] = ending;
   if (status === 0) return;
   const reason = Buffer.concat(errors).toString().trim().split("\n", 2).join(" in: ");
-  throw new NftError(`run nft: ${reason || `it ended with ${String(signal ?? status)}`}`);
+  const message = `run nft: ${reason || `it ended with ${String(signal ?? status)}`}`;
+  throw signal === "SIGSEGV" ? new NftCrash(message) : new NftError(message);
 }
 
-/** All of the commands take effect at once, or none does. */
-export async function transact(commands: readonly string[]): Promise<void> {
-  await countingCommit(() => runNft(["--file", "-"], Buffer.from(`${commands.join("\n")}\n`)));
+let hasCrashed = false;
+
+/**
+ * nft reads every table's sets before it acts, and older versions crash at a set that nft 1.1.2 or later has made. If
+ * the last command lists one table, it reads only that one. The listing takes time, so it is added only after a crash.
+ */
+async function runOnTable(table: string, commands: readonly string[]): Promise<void> {
+  const withListing = (): Promise<void> => runNft([...commands, `list table inet ${table}`]);
+  if (hasCrashed) return withListing();
+  try {
+    await runNft(commands);
+  } catch (error) {
+    if (!(error instanceof NftCrash)) throw error;
+    hasCrashed = true;
+    await withListing();
+  }
+}
+
+/** All of the commands take effect at once, or none does. They concern only `table`, and leave it in place. */
+export async function transact(table: string, commands: readonly string[]): Promise<void> {
+  await countingCommit(() => runOnTable(table, commands));
 }
 
 export async function flushSets(table: string, sets: readonly Nft[]): Promise<void> {
-  if (sets.length > 0) await transact(sets.map((set) => `flush set inet ${table} ${set.toString()}`));
+  const commands = sets.map((set) => `flush set inet ${table} ${set.toString()}`);
+  if (commands.length > 0) await transact(table, commands);
 }
 
 export async function setHolds(table: string, set: Nft, address: Address): Promise<boolean> {
   try {
-    await runNft([`get element inet ${table} ${nft`${set} { ${address} }`.toString()}`]);
+    await runOnTable(table, [`get element inet ${table} ${nft`${set} { ${address} }`.toString()}`]);
     return true;
   } catch (error) {
     if (error instanceof NftError) return false;
