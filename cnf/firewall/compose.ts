@@ -35,6 +35,8 @@ export interface FirewallParts {
   usersRoutes: readonly Route[];
   closures: Closures;
   othersModes: OthersModes;
+  /** No WAN reaches these, even once they have no role. */
+  everLans: readonly DeviceName[];
   network: Network;
 }
 
@@ -136,7 +138,7 @@ function forwardRules(parts: FirewallParts): FilterRule[] {
     ...user.forward,
     accept({ connection: "translated" }, "a NAT rule forwards it"),
     ...user.forwardPolicies,
-    ...openedOthers(othersModes, roles, closures.tunnels),
+    ...openedOthers(othersModes, roles, [...closures.tunnels, ...parts.everLans]),
     drop({ from: wans }, "a WAN starts no connection but by a forward"),
     drop({ from: implicitUplinks, to: lans }, "the uplink starts no connection to a LAN"),
     ...routedRules(parts),

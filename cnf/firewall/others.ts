@@ -18,8 +18,11 @@ export const othersModes = ["all", "outbound", "none"] as const;
 export type OthersMode = (typeof othersModes)[number];
 export type OthersModes = Record<Family, OthersMode>;
 
-export function isForwarding(family: Family, network: Network): boolean {
-  return [...network.devices.values()].some(({ forwards }) => forwards.includes(family));
+/** The mode that the kernel's settings stand for. The loopback device's follows the one for the whole host. */
+export function observedMode(family: Family, { devices }: Network): OthersMode {
+  if (devices.get(loopback)?.forwards.includes(family)) return "all";
+  // IPv4 can also be forwarded for single devices.
+  return family === 4 && [...devices.values()].some(({ forwards }) => forwards.includes(4)) ? "outbound" : "none";
 }
 
 function familiesIn(mode: OthersMode, modes: OthersModes): Family[] {
@@ -30,9 +33,10 @@ function withRole({ wans, lans, attachments, retired }: Roles, tunnels: readonly
   return [...wans, ...lans, ...attachments, ...retired, ...tunnels];
 }
 
-export function openedOthers(modes: OthersModes, roles: Roles, tunnels: readonly DeviceName[]): FilterRule[] {
+/** `spared` are the tunnels, and the devices that were LANs. */
+export function openedOthers(modes: OthersModes, roles: Roles, spared: readonly DeviceName[]): FilterRule[] {
   return familiesIn("all", modes).map((family) => ({
-    match: { family, from: roles.wans, notTo: withRole(roles, tunnels) },
+    match: { family, from: roles.wans, notTo: withRole(roles, spared) },
     verdict: "accept",
     reason: "the host forwards for devices that have no role here",
   }));

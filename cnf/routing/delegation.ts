@@ -40,7 +40,7 @@ class Providers {
   private readonly routes: DefaultRoute[];
 
   constructor(
-    wans: readonly Wan[],
+    private readonly wans: readonly Wan[],
     private readonly around: Surroundings,
     /** The site's own global ones. */
     private readonly networks: readonly Prefix[],
@@ -56,21 +56,22 @@ class Providers {
     const open = this.devices.filter((device) => !this.stated(device));
     const bySource = this.routes.find(({ device, from }) => open.includes(device) && from && contains(from, network));
     if (bySource) return bySource.device;
-    // A WAN that is away must not lose its prefix to the one that has the default route meanwhile.
-    const isAway = (device: DeviceName): boolean => !this.routes.some((route) => route.device === device);
-    if (former && open.includes(former) && isAway(former)) return former;
+    // A WAN that fails may lose its route or its rank, and must not lose its prefix to the one that takes over.
+    const kept = this.wans.some(({ device }) => device === former && !this.stated(device)) ? former : undefined;
+    if (kept && !this.routes.some(({ device }) => device === kept)) return kept;
     // Without NAT, the network's packets have been taking the best default route.
     const general = this.routes.filter(({ from }) => !from);
     const best = sole(
       distinct(general.filter(({ metric }) => metric === general[0]?.metric).map(({ device }) => device)),
     );
+    const usual = kept ?? best;
     const unnumbered = open.filter((device) => this.own(device).length === 0);
     // A WAN with no address is of no use without a prefix, so a loose likeness to another must not take its last.
     const isNeeded =
-      best && unnumbered.includes(best) && this.networks.every((one) => this.alike(one, open, providerLengths));
+      usual && unnumbered.includes(usual) && this.networks.every((one) => this.alike(one, open, providerLengths));
     const alike = this.alike(network, open, isNeeded ? providerLengths.slice(0, -1) : providerLengths);
-    if (alike || !best) return alike ?? sole(unnumbered);
-    return open.includes(best) ? best : undefined;
+    if (alike || !usual) return alike ?? sole(unnumbered);
+    return kept ?? open.find((device) => device === best);
   }
 
   /** Routers behind a LAN may have other parts of a delegation, so each network stands for as much as is free. */

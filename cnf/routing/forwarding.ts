@@ -29,8 +29,13 @@ export function planForwarding(wans: readonly Wan[], roles: Roles, network: Netw
   const listening = [...network.devices.values()]
     .filter(({ name, acceptRa }) => acceptRa === 1 && name !== loopback && !isTunnelDeviceName(name))
     .flatMap(({ name }) => (untrusted.includes(name) || roles.lans.includes(name) ? [] : name));
+  // A host's attachment may be made later, and take that over from `default`.
+  const deafened = roles.attachments
+    .filter((name) => roles.annotated.length === 0 && network.devices.get(name)?.acceptRa === 2)
+    .map((name) => ({ ...keepAdvertisements(name), value: 1 }));
   return [
     ipv4Forwarding,
+    ...deafened,
     ...[...ipv6Wans, ...routed].map(({ device }) => keepAdvertisements(device)),
     ...(isTurnedOn ? [...listening, "default"].map(keepAdvertisements) : []),
     { sysctl: "net/ipv6/conf/all/forwarding", value: 1 },

@@ -126,6 +126,7 @@ export function steerHostTraffic(situation: HostSituation, routesBy: (wan: Numbe
   const { multiWan, host, claim, network, health } = situation;
   const steering: Steering = {
     routes: [],
+    lateRoutes: [],
     rules: [],
     policies: host.forwarded.length > 0 ? [planNatChain(situation)] : [],
   };
@@ -139,5 +140,6 @@ export function steerHostTraffic(situation: HostSituation, routesBy: (wan: Numbe
     if (wan)
       steering.routes.push({ ...defaultRouteBy(wan, network), table: hostTable(claim), metric: routeMetrics.steered });
   }
-  return steering;
+  // A connection that took the route before its NAT was there would stay untranslated.
+  return { ...steering, lateRoutes: steering.routes };
 }

@@ -302,9 +302,11 @@ export class Daemon {
     const foreignRules = this.kernel.foreignRules(this.inputs.claim);
     const options = { ...this.parts.options, names: this.names.found, foreignRules };
     const { site, host } = this.parts.store;
+    // With no claim there has been a cleanup, and the host may have been set up anew since.
+    const stored = host.value.claim ? site.value : { ...site.value, othersModes: {}, defaultsOnWans: [] };
     const memory = this.applied
       ? site.value
-      : withKernelsMemory(site.value, this.kernel.socket, host.value.claim ?? this.inputs.claim, this.network);
+      : withKernelsMemory(stored, this.kernel.socket, host.value.claim ?? this.inputs.claim, this.network);
     return resolveSite(this.inputs, options, this.network, memory, Date.now());
   }
 

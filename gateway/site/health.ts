@@ -79,5 +79,6 @@ export function planSteering(
     policies: [...(routedFamilies(multiWan).length > 0 ? planPolicies(multiWan, claim, health) : []), ...own.policies],
     rules: [...planPathRules(headings, claim), ...planSharedSources(multiWan, claim, network, health), ...own.rules],
     routes: [...planSliceRoutes(headings, claim, network), ...own.routes],
+    lateRoutes: own.lateRoutes,
   };
 }

@@ -1,7 +1,7 @@
 // What the host did before the daemon came, and so must go on.
 import {
-  isForwarding,
   modeChainName,
+  observedMode,
   othersChainName,
   type OthersMode,
   type OthersModes,
@@ -15,45 +15,52 @@ import { readRuleCounts } from "../../native/nftables/counters.ts";
 import type { HeldTable } from "../../native/nftables/listing.ts";
 import { families, type Family } from "../../native/values/address.ts";
 import type { Claim } from "../../native/values/claim.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { limits } from "../../native/values/limits.ts";
 import type { Network } from "../../native/values/network.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { SiteMemory } from "../store/memory.ts";
+import { activeReleases } from "./roles.ts";
 
 export interface ResolvedHost {
   traffic: HostTraffic;
   othersModes: OthersModes;
   problems: Problem[];
-  memory: Pick<SiteMemory, "othersModes" | "defaultsOnWans">;
+  memory: Pick<SiteMemory, "othersModes" | "defaultsOnWans" | "everLans">;
 }
 
 export function resolveHost(
-  { settings: { forwardOthers }, inPod }: Inputs,
+  { settings, inPod }: Inputs,
   { wans }: MultiWan,
   roles: Roles,
   network: Network,
   memory: SiteMemory,
 ): ResolvedHost {
+  const { forwardOthers } = settings;
   const isPod = inPod || roles.formerlyAnnotated.length > 0;
   const turnedOn = forwardedFamilies(wans, network);
   // It is decided once, just before we first turn forwarding on.
   const decided = (family: Family): OthersMode | undefined => {
-    const seen = isPod ? "outbound" : isForwarding(family, network) ? "all" : "none";
+    const seen = isPod ? "outbound" : observedMode(family, network);
     return memory.othersModes[family] ?? (turnedOn.includes(family) ? seen : undefined);
   };
   const modeOf = (family: Family): OthersMode => {
     if (isPod) return "outbound";
     if (forwardOthers !== undefined) return forwardOthers ? "all" : "none";
-    return decided(family) ?? (isForwarding(family, network) ? "all" : "outbound");
+    return decided(family) ?? (observedMode(family, network) === "all" ? "all" : "outbound");
   };
   const own = wans.filter(({ enabled, device }) => enabled && (!isPod || roles.annotated.includes(device)));
   const defaultsOnWans = familiesOnWans(own, network, memory.defaultsOnWans);
+  const released = activeReleases(settings, memory);
+  const formerLans = memory.everLans.filter((device) => !released.includes(device));
+  const everLans = isPod ? [] : distinct([...roles.lans, ...formerLans]).slice(0, 2 * limits.devices);
   const message = "forwardOthers has no effect in a pod, where no WAN reaches the cluster. Remove it.";
   return {
     traffic: { wans: own, families: defaultsOnWans, forwarded: defaultsOnWans.filter((one) => modeOf(one) !== "none") },
     othersModes: { 4: modeOf(4), 6: modeOf(6) },
     problems: isPod && forwardOthers !== undefined ? [problem("option-unsupported", { object: "Site" }, message)] : [],
-    memory: { othersModes: { 4: decided(4), 6: decided(6) }, defaultsOnWans },
+    memory: { othersModes: { 4: decided(4), 6: decided(6) }, defaultsOnWans, everLans },
   };
 }
 
@@ -69,7 +76,7 @@ export function recallOthersModes(
 ): SiteMemory["othersModes"] {
   const recall = (family: Family): OthersMode | undefined => {
     const known = othersModes[family];
-    if (!isForwarding(family, network)) return known;
+    if (observedMode(family, network) !== "all") return known;
     if (!hasRun) return known === "none" ? "all" : known;
     const isNoted = (mode: "all" | "none"): boolean =>
       held?.chains.some(({ name }) => name === modeChainName(family, mode).toString()) ?? false;

@@ -16,6 +16,7 @@ import type { Claim } from "../../native/values/claim.ts";
 import type { ForeignRule } from "../../native/values/foreign-rule.ts";
 import type { Network } from "../../native/values/network.ts";
 import type { Problem } from "../../native/values/problem.ts";
+import { describeRoute } from "../../native/values/routing.ts";
 import { Shaper } from "../../tc/shaper.ts";
 import { stateSaved } from "../store/disk.ts";
 import type { HostMemory } from "../store/memory.ts";
@@ -138,9 +139,15 @@ export class SiteKernel {
   }
 
   compareSteering(claim: Claim, network: Network, steering: Steering): { routing: Comparison; policies: Comparison } {
+    const routing = compareRouting(this.socket, claim, network, steering, "steering");
+    const policies = this.policies.compare(claim.nftTable, steering.policies);
+    const described = steering.lateRoutes.map(describeRoute);
+    const late = routing.puts.filter(({ entries = [] }) =>
+      entries.some(({ desired = "" }) => described.includes(desired)),
+    );
     return {
-      routing: compareRouting(this.socket, claim, network, steering, "steering"),
-      policies: this.policies.compare(claim.nftTable, steering.policies),
+      routing: { ...routing, puts: routing.puts.filter((put) => !late.includes(put)) },
+      policies: { ...policies, puts: [...policies.puts, ...late] },
     };
   }
 

@@ -312,6 +312,7 @@ export function resolveSite(
       usersRoutes: usersRouting.routes,
       closures,
       othersModes: host.othersModes,
+      everLans: host.memory.everLans,
       network,
     }),
     usersRouting,

@@ -40,6 +40,8 @@ export interface SiteMemory {
   /** The families whose default route in the main table was last seen on a WAN. */
   defaultsOnWans: readonly Family[];
   delegations: Delegations;
+  /** A plain host's LANs, and those that were and have not been released. */
+  everLans: readonly DeviceName[];
 }
 
 /** What `cleanup` needs to put the host back. */
@@ -61,5 +63,6 @@ export const noSiteMemory: SiteMemory = {
   othersModes: {},
   defaultsOnWans: [],
   delegations: new Map(),
+  everLans: [],
 };
 export const noHostMemory: HostMemory = { formerSettings: [] };

@@ -63,6 +63,7 @@ export const siteCodec: Codec<SiteMemory> = {
       allocations: z.record(z.string(), z.record(z.string(), z.int().positive())),
       // A file without it does not tell what the host forwarded before.
       othersModes: z.object({ 4: othersMode, 6: othersMode }).default({ 4: "outbound", 6: "outbound" }),
+      everLans: z.array(field.deviceName).default([]),
       defaultsOnWans: z.array(z.literal(families)).default([]),
       delegations: z
         .array(z.tuple([field.prefix, field.deviceName]))

@@ -35,6 +35,8 @@ export interface Steering {
   routes: Route[];
   rules: Rule[];
   policies: Chain[];
+  /** Those of `routes` that need the policies, and are put after them. */
+  lateRoutes: Route[];
 }
 
 export const emptyState: KernelState = { tunDevices: [], settings: [], routes: [], rules: [], chains: [], sets: [] };

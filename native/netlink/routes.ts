@@ -9,7 +9,7 @@ import { remembered } from "../values/remembered.ts";
 import { describeRoute, mainTable, routeFamily, routeMetrics, type Route } from "../values/routing.ts";
 import { deviceIndex } from "./devices.ts";
 import { parsedOnce } from "./parsed-once.ts";
-import { parseRouteMessage, routeOffsets, RTA, RTNH_F_ONLINK } from "./route-message.ts";
+import { parseRouteMessage, routeOffsets, RTA, RTNH_F_ONLINK, type RouteMessage } from "./route-message.ts";
 import { addressFamilies, attributes, writeFlags, type Body, type NetlinkSocket, type Sieve } from "./socket.ts";
 
 const RTPROT = { kernel: 2, routerAdvertisement: 9, dhcp: 16 } as const;
@@ -100,16 +100,28 @@ export function hasRouteForAll(socket: NetlinkSocket, family: Family, table: num
   );
 }
 
-/** The first `most` routes that were added to the main table for this device, but for default ones. */
+/** Past this many, as in a full BGP table, reading them would hold up a failover. */
+const mostRivals = 4096;
+
+/** Of the first `most` routes that were added to the main table for this device, the best for their destinations. */
 export function listRoutesBy(socket: NetlinkSocket, device: Device, family: Family, most: number): StaticRoute[] {
-  let count = 0;
-  const isWanted: Sieve = (bytes, start) =>
-    bytes[start + routeOffsets.destinationLength] !== 0 &&
-    bytes[start + routeOffsets.protocol] !== RTPROT.kernel &&
-    count++ < most;
-  return dumpRoutes(socket, family, { table: mainTable, oif: device.index }, isWanted)
-    .map(parseRouteMessage)
-    .filter(({ type, destination }) => type === "unicast" && lengthOf(destination) > 0)
+  const list = (filter: RouteFilter, limit: number, isWanted: (length: number) => boolean): RouteMessage[] => {
+    let count = 0;
+    const sieve: Sieve = (bytes, start) =>
+      isWanted(bytes[start + routeOffsets.destinationLength] ?? 0) &&
+      bytes[start + routeOffsets.protocol] !== RTPROT.kernel &&
+      count++ < limit;
+    return dumpRoutes(socket, family, { table: mainTable, ...filter }, sieve).map(parseRouteMessage);
+  };
+  const own = list({ oif: device.index }, most, (length) => length > 0).filter(({ type }) => type === "unicast");
+  if (own.length === 0) return [];
+  const lengths = new Set(own.map(({ destination }) => lengthOf(destination)));
+  const rivals = list({}, mostRivals + 1, (length) => lengths.has(length));
+  if (rivals.length > mostRivals) return [];
+  return own
+    .filter(
+      ({ destination, metric }) => !rivals.some((rival) => rival.destination === destination && rival.metric < metric),
+    )
     .map(({ destination, hops }) => ({ destination, via: hops.find(({ index }) => index === device.index)?.via }));
 }
 

@@ -3,7 +3,7 @@ import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { connect, pings, serve, untilPings } from "../../deploy/lab/traffic.ts";
-import { afterPass, codes, writeDocuments } from "../support/lab.ts";
+import { afterPass, codes, kernelState, oneSite, writeDocuments } from "../support/lab.ts";
 import { callAll, openFlow, serveMirror } from "../support/multi-wan.ts";
 import { sdewan } from "../support/offline.ts";
 import { plainHost, track, untilActive } from "../support/plain-host.ts";
@@ -56,6 +56,19 @@ test("a host that forwarded goes on doing so for devices with no role, untransla
   t.is(await connect(site.node.host, beacon.ipv4, 80), site.node.address);
   await restartWithoutState(site);
   t.deepEqual(await openWays(built), expected);
+
+  built.configure({ lans: ["net33"] });
+  await afterPass(site);
+  t.false(await pings(internet, site.lan.address), "a slip in lans opens no LAN");
+  built.configure({ lans: [], release: ["net3"] });
+  await afterPass(site);
+  t.true(await pings(internet, site.lan.address));
+
+  await site.daemon.stop();
+  await site.cli("cleanup", "--state-dir", site.files.state).succeeds();
+  await site.pod.sysctl({ "net/ipv4/ip_forward": 0, "net/ipv4/conf/eth0/forwarding": 1 });
+  await site.start();
+  t.deepEqual([await pings(site.node.host, beacon.ipv4), await pings(internet, site.node.address)], [true, false]);
 });
 
 test("a host that did not forward opens nothing for devices with no role, until the settings or a NAT ask for it", async (t) => {
@@ -172,6 +185,7 @@ test("a route by a dead WAN holds no traffic for the Internet, while narrower an
   await site.pod.ip(
     ...[`${resolver}/32`, "203.0.113.48/28", "172.16.0.0/16"].map((route) => `route add ${route} via ${first.nextHop}`),
     `route add ${nearby}/32 via ${site.node.address}`,
+    `route add ${nearby}/32 via ${first.nextHop} metric 100`,
   );
   await Promise.all([serveMirror(internet, 80), serve(site.node.host, 80, "echo nearby"), site.start()]);
   const calls = [resolver, nearby, office].map((to) => ({ to, waitMs: 700 }));
@@ -188,6 +202,12 @@ test("a route by a dead WAN holds no traffic for the Internet, while narrower an
   await first.restore();
   await untilActive(site, "net1");
   t.deepEqual(await seenAs(), [usual, usual]);
+
+  await first.dropSilently();
+  await untilActive(site, "net2");
+  await site.daemon.stop();
+  await site.cli("cleanup", "--state-dir", site.files.state).succeeds();
+  t.notRegex(await kernelState(site.pod), /proto 83/);
 });
 
 test("other programs' routes and devices of every kind stop neither the daemon nor a pass", async (t) => {
@@ -214,4 +234,22 @@ test("other programs' routes and devices of every kind stop neither the daemon n
   await site
     .cli("gather", ...site.inputFlags, "--state-dir", site.files.state, "--out", join(site.folder, "all.tgz"))
     .succeeds();
+});
+
+test("a pod that forwards from its start lets no WAN reach the cluster, and its cluster traffic never moves", async (t) => {
+  const { internet, site } = await oneSite(t);
+  await Promise.all([
+    site.pod.sysctl(forwarding),
+    site.node.host.ip(`address add ${beacon.ipv4}/32 dev lo`),
+    internet.ip(`route add 10.244.0.0/24 via ${site.wan("net1").address}`),
+    serve(site.node.host, 80, "echo cluster"),
+  ]);
+  t.true(await pings(internet, site.node.address));
+  const silent = { track: { targets: ["203.0.113.9"] } };
+  site.configure({ wans: { eth0: silent, net1: { track }, net2: { track } }, forwardOthers: true });
+  await site.start();
+  await untilActive(site, "net1");
+  t.true(codes(await site.status()).includes("option-unsupported"));
+  t.false(await pings(internet, site.node.address));
+  t.is(await connect(site.pod, beacon.ipv4, 80), "cluster");
 });

@@ -57,9 +57,13 @@ for (const [name, given, prefixes] of [
 ])
   test(`a LAN's prefix is routed by ${name}`, (t) => t.deepEqual(routed(t, given).prefixes, prefixes));
 
-test("a WAN keeps its prefix while it is away, across a restart", (t) => {
+test("a WAN keeps its prefix while it is away or ranks lower, across a restart", (t) => {
   const memory = siteCodec.schema.parse(JSON.parse(JSON.stringify(siteCodec.serialise(routed(t, {}).memory))));
   t.deepEqual(routed(t, { net1: [], routes: [route("net2", 2)], memory }).prefixes, ["2001:db8:a::/48", ""]);
+  t.deepEqual(routed(t, { routes: [route("net2", 2), route("net1", 20001)], memory }).prefixes, [
+    "2001:db8:a::/48",
+    "",
+  ]);
 });
 
 test("a state that does not tell what the host forwarded before keeps the WANs from other devices", (t) => {
