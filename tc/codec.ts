@@ -61,7 +61,7 @@ function encodeQueueing(queueing: Queueing): { kind: string; options?: Buffer } 
     }
     case "fq_codel":
       return { kind: "fq_codel", options: encode(attributes([TCA_FQ_CODEL_LIMIT, putU32(queueing.limitPackets)])) };
-    case "foreign":
+    case "stock":
       return { kind: queueing.name };
   }
 }
@@ -99,6 +99,6 @@ export function decodeQueueing({ type, kind, options }: TcEntry): Queueing {
     case "fq_codel":
       return { kind, limitPackets: wordAt(field(options, TCA_FQ_CODEL_LIMIT), 0) };
     default:
-      return { kind: "foreign", name: kind };
+      return { kind: "stock", name: kind };
   }
 }

@@ -1,7 +1,18 @@
 import type { DeviceName } from "../native/values/device-name.ts";
 import { interfaceSubject, problem, type Problem } from "../native/values/problem.ts";
 import type { QosProfile } from "./profile.ts";
-import { classIds, rootHandle, rootParent, segmenterRates, ticksToSend, type Tree, type TreeNode } from "./tree.ts";
+import {
+  classIds,
+  innerQueueHandle,
+  otherTrafficHandles,
+  queueHandle,
+  rootHandle,
+  rootParent,
+  segmenterRates,
+  ticksToSend,
+  type Tree,
+  type TreeNode,
+} from "./tree.ts";
 
 const queueMs = 20;
 /** With less, HTB loses rate to timer latency at a few hundred Mbit/s. */
@@ -10,8 +21,13 @@ const leastQueueBytes = 6000;
 const leastRateKbps = 8;
 const unlimitedKbps = 100_000_000;
 const lastPriority = 7;
-/** Ethernet, IPv4, the transport, and OpenVPN's header and tag. */
-const wireOverheadBytes = { udp: 14 + 20 + 8 + 24, tcp: 14 + 20 + 32 + 26 } as const;
+/**
+ * Ethernet, IPv4, the transport, and OpenVPN's header and tag as they are between two peers of 2.7. Any other pair has
+ * 4 bytes less, and so stays 0.3 % below its ceiling with full packets.
+ */
+const wireOverheadBytes = { udp: 14 + 20 + 8 + 28, tcp: 14 + 20 + 32 + 30 } as const;
+/** The kernel's own limit for fq_codel. */
+const mostQueuePackets = 10_240;
 /** The fast lane is sure of this much of the ceiling and the bulk lane of the rest, so neither starves the other. */
 const fastLaneShare = 0.3;
 /** Keeps a single tunnel's queue in the tunnel's tier, where the fast lane can pass it. */
@@ -27,8 +43,8 @@ interface ClassSpec {
   rateKbps: number;
   ceilKbps: number;
   priority: number;
-  /** The queue holds `queueMs` at this rate. */
-  queueKbps: number;
+  /** The queue holds `queueMs` at this rate. Without it, the class holds nothing back and has a default's queue. */
+  queueKbps?: number;
   /** Forwarded traffic, which may come as GSO packets. */
   mixed?: boolean;
 }
@@ -65,29 +81,30 @@ function htbClass({ id, rateKbps, ceilKbps, priority }: Omit<ClassSpec, "queueKb
 }
 
 function leafQueues({ id, queueKbps, mixed }: ClassSpec, link: Link): TreeNode[] {
+  if (queueKbps === undefined) {
+    const queueing = { kind: "fq_codel", limitPackets: mostQueuePackets } as const;
+    return [{ handle: otherTrafficHandles.unshaped, parent: id, queueing }];
+  }
   const timedBytes = Math.round((bytesPerSecond(queueKbps) * queueMs) / 1000);
   const limitBytes = Math.max(timedBytes, leastQueueBytes, 2 * frameBytes(link));
-  const handle = (0x1000 + (id & 0xffff)) * 0x10000;
+  const handle = queueHandle(id);
   if (!mixed) return [{ handle, parent: id, queueing: { kind: "bfifo", limitBytes } }];
   // TBF drops a packet that is longer than this and cannot be split.
   const packetTicks = ticksToSend(frameBytes(link), segmenterRates.peakBytes) + 1;
   // CoDel keeps the delay down by itself and needs room to absorb a burst.
-  const limitPackets = Math.min(10_240, Math.max(256, Math.ceil((10 * limitBytes) / link.mtu)));
+  const limitPackets = Math.min(mostQueuePackets, Math.max(256, Math.ceil((10 * limitBytes) / link.mtu)));
   return [
     { handle, parent: id, queueing: { kind: "segmenter", limitBytes, packetTicks } },
-    { handle: handle + 0x1000_0000, parent: handle + 1, queueing: { kind: "fq_codel", limitPackets } },
+    { handle: innerQueueHandle(id), parent: handle + 1, queueing: { kind: "fq_codel", limitPackets } },
   ];
 }
 
-function tree(device: DeviceName, link: Link, trunkKbps: number, leaves: ClassSpec[]): Tree {
-  return {
-    device,
-    nodes: [
-      { handle: rootHandle, parent: rootParent, queueing: { kind: "htb-root", defaultMinor: classIds.bulk & 0xffff } },
-      htbClass({ id: classIds.trunk, rateKbps: trunkKbps, ceilKbps: trunkKbps, priority: 0 }, link),
-      ...leaves.flatMap((leaf) => [htbClass(leaf, link), ...leafQueues(leaf, link)]),
-    ],
-  };
+function nodesOf(link: Link, trunkKbps: number, leaves: ClassSpec[]): TreeNode[] {
+  return [
+    { handle: rootHandle, parent: rootParent, queueing: { kind: "htb-root", defaultMinor: classIds.bulk & 0xffff } },
+    htbClass({ id: classIds.trunk, rateKbps: trunkKbps, ceilKbps: trunkKbps, priority: 0 }, link),
+    ...leaves.flatMap((leaf) => [htbClass(leaf, link), ...leafQueues(leaf, link)]),
+  ];
 }
 
 export interface ShapedTunnel {
@@ -102,10 +119,11 @@ export function planTunnelTree({ device, mtu, protocol, qos }: ShapedTunnel): Tr
   const ceilKbps = qos.ceilingKbps;
   if (ceilKbps === 0) return undefined;
   const fastKbps = ceilKbps * fastLaneShare;
-  return tree(device, { mtu, overheadBytes: wireOverheadBytes[protocol] }, ceilKbps, [
+  const nodes = nodesOf({ mtu, overheadBytes: wireOverheadBytes[protocol] }, ceilKbps, [
     { id: classIds.fast, rateKbps: fastKbps, ceilKbps, priority: 0, queueKbps: fastKbps },
     { id: classIds.bulk, rateKbps: ceilKbps - fastKbps, ceilKbps, priority: 1, queueKbps: ceilKbps, mixed: true },
   ]);
+  return { device, isShared: false, nodes };
 }
 
 export interface ShapedUplink {
@@ -119,14 +137,19 @@ export interface SliceShare {
   qos: QosProfile;
 }
 
-/** Without the uplink's rate nothing can be shared out: slices get their ceilings, and other traffic passes freely. */
+/**
+ * Without the uplink's rate nothing can be shared out: slices get their ceilings, and other traffic passes freely. The
+ * device itself may be the bottleneck, so all have one priority, and take turns there.
+ */
 function ceilingsOnly(slices: readonly SliceShare[]): ClassSpec[] {
-  return slices
+  const sliceClasses = slices
     .filter(({ qos }) => qos.ceilingKbps > 0)
     .map(({ number, qos }) => {
       const ceilKbps = qos.ceilingKbps * wanHeadroom;
-      return { id: classIds.slice(number), rateKbps: ceilKbps, ceilKbps, priority: qos.priority, queueKbps: ceilKbps };
+      return { id: classIds.slice(number), rateKbps: ceilKbps, ceilKbps, priority: 0, queueKbps: ceilKbps };
     });
+  if (sliceClasses.length === 0) return [];
+  return [{ id: classIds.bulk, rateKbps: unlimitedKbps, ceilKbps: unlimitedKbps, priority: 0 }, ...sliceClasses];
 }
 
 function shares(uploadKbps: number, slices: readonly SliceShare[], scale: number): ClassSpec[] {
@@ -179,7 +202,7 @@ export function planUplinkTree(
     const leaves = ceilingsOnly(slices);
     const message = `Ceilings and DSCP apply on ${device}, but guarantees need its rate. Set wans.${device}.uploadKbps.`;
     return {
-      tree: leaves.length > 0 ? tree(device, link, unlimitedKbps, leaves) : undefined,
+      tree: leaves.length > 0 ? { device, isShared: true, nodes: nodesOf(link, unlimitedKbps, leaves) } : undefined,
       problems: promisedKbps > 0 ? [problem("guarantee-needs-upload", subject, message)] : [],
     };
   }
@@ -189,7 +212,7 @@ export function planUplinkTree(
     `Guarantees add up to ${promisedKbps} kbit/s and ${device} has ${availableKbps} to give, so each gets ` +
     `${Math.floor(scale * 100)} % there. Lower them, or raise wans.${device}.uploadKbps.`;
   return {
-    tree: tree(device, link, uploadKbps, shares(uploadKbps, slices, scale)),
+    tree: { device, isShared: true, nodes: nodesOf(link, uploadKbps, shares(uploadKbps, slices, scale)) },
     problems: scale < 1 ? [problem("guarantees-scaled", subject, message)] : [],
   };
 }

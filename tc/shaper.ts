@@ -13,10 +13,12 @@ import { errnoOf, messageOf } from "../native/values/failure.ts";
 import type { Network } from "../native/values/network.ts";
 import { interfaceSubject, problem, type Problem } from "../native/values/problem.ts";
 import { decodeQueueing, encodeNode } from "./codec.ts";
+import { withDefaultQueue } from "./default-queue.ts";
 import { isOurHandle, rootHandle, rootParent, type Tree, type TreeNode } from "./tree.ts";
 
 function describeNode(device: DeviceName, { handle, parent, queueing }: TreeNode): string {
   const place = parent === rootParent ? "root" : `under ${describeHandle(parent)}`;
+  if (queueing.kind === "stock") return [device, describeHandle(handle), place, queueing.name].join(" ");
   const words = [device, describeHandle(handle), place, queueing.kind];
   const fields: Record<string, string | number> = queueing;
   for (const name of Object.keys(fields).sort()) if (name !== "kind") words.push(name, String(fields[name]));
@@ -29,15 +31,16 @@ function toNode(entry: TcEntry): TreeNode {
   return { handle: entry.handle, parent, queueing: decodeQueueing(entry) };
 }
 
+function nodesFor({ isShared, nodes }: Tree, qdiscs: readonly TcEntry[]): TreeNode[] {
+  return isShared ? withDefaultQueue(nodes, qdiscs) : nodes;
+}
+
 /** Keeps the devices' queueing trees as planned, changing them in place. */
 export class Shaper {
   /** Unknown until the kernel has been asked for one. */
   private hasFairQueue: boolean | undefined;
   /** What the kernel listed when it last had just these nodes. The same bytes need not be decoded again. */
-  private readonly inSync = new WeakMap<
-    TreeNode[],
-    { listing: string; hasFairQueue?: boolean; comparison: Comparison }
-  >();
+  private readonly inSync = new WeakMap<Tree, { listing: string; hasFairQueue?: boolean; comparison: Comparison }>();
 
   constructor(private readonly socket: NetlinkSocket) {}
 
@@ -49,17 +52,18 @@ export class Shaper {
 
   compare(network: Network, trees: readonly Tree[]): Comparison & { problems: Problem[] } {
     const qdiscs = listQdiscs(this.socket);
-    const desired = new Map(trees.map(({ device, nodes }) => [device, nodes]));
+    const desired = new Map(trees.map((tree) => [tree.device, tree]));
     const problems: Problem[] = [];
     const comparisons = [...new Set([...desired.keys(), ...network.devices.keys()])].flatMap((device) => {
       const index = network.devices.get(device)?.index ?? 0;
       const held = qdiscs.get(index) ?? [];
       // The kernel's own default has no handle.
       const root = held.find(({ parent, handle }) => parent === rootParent && handle !== 0);
-      const nodes = desired.get(device);
-      if (root?.handle === rootHandle) return this.compareOwnTree(device, nodes, index, held);
-      if (!nodes) return [];
-      if (!root) return this.compareTree(device, nodes, []);
+      const tree = desired.get(device);
+      if (root?.handle === rootHandle) return this.compareOwnTree(device, tree, index, held);
+      // A device gets its default when it first comes up, and until then there is no telling what that is.
+      if (!tree || (tree.isShared && held.every(({ parent }) => parent !== rootParent))) return [];
+      if (!root) return this.compareTree(device, nodesFor(tree, held), []);
       const message =
         `${device} has another program's ${root.kind} qdisc, so guarantees do not hold there. ` +
         `To let slicegate shape it, run: tc qdisc del dev ${device} root`;
@@ -69,12 +73,7 @@ export class Shaper {
     return { ...combine(...comparisons), problems };
   }
 
-  private compareOwnTree(
-    device: DeviceName,
-    planned: TreeNode[] | undefined,
-    index: number,
-    qdiscs: TcEntry[],
-  ): Comparison {
+  private compareOwnTree(device: DeviceName, planned: Tree | undefined, index: number, qdiscs: TcEntry[]): Comparison {
     const classes = listClasses(this.socket, index).filter(({ handle }) => isOurHandle(handle));
     const entries = [...qdiscs, ...classes].filter(({ handle }) => handle !== 0);
     const listing = entries
@@ -85,7 +84,7 @@ export class Shaper {
 
     const held = entries.map(toNode);
     if (held.some(({ queueing }) => queueing.kind === "fq_codel")) this.hasFairQueue = true;
-    const comparison = this.compareTree(device, planned, held);
+    const comparison = this.compareTree(device, planned && nodesFor(planned, qdiscs), held);
     if (planned && comparison.entries.every(({ action }) => action === "keep"))
       this.inSync.set(planned, { listing, hasFairQueue: this.hasFairQueue, comparison });
     return comparison;
@@ -112,7 +111,12 @@ export class Shaper {
       );
     const nodes = planned.filter(({ queueing }) => queueing.kind !== "fq_codel" || this.hasFairQueue !== false);
     const handles = new Set(nodes.map(({ handle }) => handle));
-    const compared = held.filter(({ handle, queueing }) => handles.has(handle) || queueing.kind === "htb-class");
+    const parents = new Set(nodes.map(({ parent }) => parent));
+    // A queue is also replaced by the next one in its class. It needs removing only where none is planned.
+    const compared = held.filter(
+      ({ handle, parent, queueing }) =>
+        handles.has(handle) || queueing.kind === "htb-class" || (handles.has(parent) && !parents.has(parent)),
+    );
     return compare(kind, nodes, compared);
   }
 
@@ -133,7 +137,7 @@ export class Shaper {
       writeTcEntry(this.socket, "put", device, encodeNode(node));
       if (isFairQueue) this.hasFairQueue = true;
     } catch (error) {
-      // Without fq_codel the segmenter's own byte queue serves. A missing parent gives the same errno, in other words.
+      // Without fq_codel the parent's own FIFO serves. A missing parent gives the same errno, in other words.
       const isUnknownKind = errnoOf(error) === constants.errno.ENOENT && !messageOf(error).includes("Failed to find");
       if (!isFairQueue || this.hasFairQueue || !isUnknownKind) throw error;
       this.hasFairQueue = false;

@@ -2,7 +2,7 @@ import { readU32, readU64 } from "netlink/dist/structs.js";
 import { decoder } from "../native/netlink/decoder.ts";
 import { field } from "../native/netlink/fields.ts";
 import type { NetlinkSocket } from "../native/netlink/socket.ts";
-import { listClasses } from "../native/netlink/traffic-control.ts";
+import { listClasses, type TcEntry } from "../native/netlink/traffic-control.ts";
 import { decodeQueueing } from "./codec.ts";
 import { isOurHandle } from "./tree.ts";
 
@@ -37,4 +37,15 @@ export function readClassStats(socket: NetlinkSocket, deviceIndex: number, only?
     });
   }
   return classes;
+}
+
+const dropsIn = decoder((queue: Buffer): number => readU32.call(queue, 8));
+
+/**
+ * Adds what a class does not count: the packets that its queue took in and dropped later, as CoDel does. The qdisc
+ * under the class counts both kinds. `qdiscs` are the device's.
+ */
+export function withQueueDrops(stats: ClassStats, classId: number, qdiscs: readonly TcEntry[]): ClassStats {
+  const queue = field(qdiscs.find(({ parent }) => parent === classId)?.stats, TCA_STATS.queue);
+  return queue ? { ...stats, drops: Math.max(stats.drops, dropsIn(queue)) } : stats;
 }

@@ -18,6 +18,22 @@ export const classIds = {
   slice: (sliceNumber: number): number => rootHandle + 0x100 + sliceNumber,
 } as const;
 
+/** Of the qdisc under a leaf class. */
+export function queueHandle(classId: number): number {
+  return (0x1000 + (classId & 0xffff)) * 0x10000;
+}
+
+/** Of the qdisc under that one, where that is a segmenter. */
+export function innerQueueHandle(classId: number): number {
+  return queueHandle(classId) + 0x1000_0000;
+}
+
+/** Of the queue for a WAN's other traffic. A qdisc cannot move, so each of its places has a handle of its own. */
+export const otherTrafficHandles = {
+  shaped: innerQueueHandle(classIds.bulk),
+  unshaped: innerQueueHandle(classIds.bulk) + 0x1000_0000,
+} as const;
+
 /** In the kernel's own units, as anything rounded on the way would read back as endless drift. */
 export type Queueing =
   | { kind: "htb-root"; defaultMinor: number }
@@ -34,7 +50,8 @@ export type Queueing =
   /** A TBF far too fast to shape. It is there because it splits GSO packets, which HTB would undercharge. */
   | { kind: "segmenter"; limitBytes: number; packetTicks: number }
   | { kind: "fq_codel"; limitPackets: number }
-  | { kind: "foreign"; name: string };
+  /** Any other kind. We make one only with the kernel's own options. */
+  | { kind: "stock"; name: string };
 
 export interface TreeNode {
   handle: number;
@@ -44,6 +61,8 @@ export interface TreeNode {
 
 export interface Tree {
   device: DeviceName;
+  /** It also carries traffic that has nothing to do with a slice. */
+  isShared: boolean;
   /** Parents first. */
   nodes: TreeNode[];
 }

@@ -1,7 +1,8 @@
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { listQdiscs } from "../../native/netlink/traffic-control.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import type { Network } from "../../native/values/network.ts";
-import { readClassStats } from "../../tc/stats.ts";
+import { readClassStats, withQueueDrops } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { Site } from "../site/site.ts";
 import type { QueueStatus } from "./types.ts";
@@ -10,24 +11,33 @@ type Label = Pick<QueueStatus, "class" | "slice" | "gateway">;
 
 /** Asks the kernel about each shaped device, so this is for those who ask and not for every change of state. */
 export function queueStatuses(
-  { roles, slices, paths, gateways }: Site,
+  { roles, slices, paths, gateways, multiWan }: Site,
   network: Network,
   socket: NetlinkSocket,
 ): QueueStatus[] {
+  const qdiscs = listQdiscs(socket);
   const classesOf = (device: DeviceName, labels: [id: number, label: Label][]): QueueStatus[] => {
     const index = network.devices.get(device)?.index;
-    const classes = index === undefined ? undefined : readClassStats(socket, index);
+    if (index === undefined) return [];
+    const classes = readClassStats(socket, index);
     return labels.flatMap(([id, label]) => {
-      const stats = classes?.get(id);
-      return stats ? { device, ...label, ...stats } : [];
+      const stats = classes.get(id);
+      return stats ? { device, ...label, ...withQueueDrops(stats, id, qdiscs.get(index) ?? []) } : [];
     });
   };
+  // Without the uplink's rate, other traffic has a class only to keep its queue, and that class's rates mean nothing.
+  const sharedOut = (device: DeviceName): [number, Label][] =>
+    multiWan.wans.some((wan) => wan.device === device && wan.uploadKbps !== undefined)
+      ? [
+          [classIds.bulk, { class: "other" }],
+          [classIds.fast, { class: "probes" }],
+        ]
+      : [];
   return [
     ...[...roles.wans, ...roles.implicitUplinks].flatMap((device) =>
       classesOf(device, [
         ...slices.map(({ number, name }): [number, Label] => [classIds.slice(number), { class: "slice", slice: name }]),
-        [classIds.bulk, { class: "other" }],
-        [classIds.fast, { class: "probes" }],
+        ...sharedOut(device),
       ]),
     ),
     ...paths.flatMap(({ device, slice, gatewayKey }) => {

@@ -13,7 +13,7 @@ export interface TcEntry {
   parent: number;
   kind: string;
   options?: Buffer;
-  /** Only in what is read of a class. */
+  /** Only in what is read. */
   stats?: Buffer;
 }
 
@@ -28,7 +28,7 @@ const toEntry = decoder((type: TcEntry["type"], message: Buffer): TcEntry => {
     parent: readU32.call(message, offsets.parent),
     kind: textOf(field(message, TCA.kind, offsets.attributes)),
     options: field(message, TCA.options, offsets.attributes),
-    stats: type === "class" ? field(message, TCA.stats, offsets.attributes) : undefined,
+    stats: field(message, TCA.stats, offsets.attributes),
   };
 });
 
