@@ -1,19 +1,21 @@
 import { constants } from "node:os";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { putU32be } from "netlink/dist/structs.js";
-import { fromBytes, type Address } from "../values/address.ts";
+import { putU16be, putU32be } from "netlink/dist/structs.js";
+import { fromBytes, toBytes, type Address } from "../values/address.ts";
 import type { Mark } from "../values/claim.ts";
 import { errnoOf } from "../values/failure.ts";
 import { decoder } from "./decoder.ts";
 import { field, fields } from "./fields.ts";
-import { attributes, NetlinkSocket, protocols, type Body } from "./socket.ts";
+import { addressFamilies, attributes, NetlinkSocket, protocols, type Body } from "./socket.ts";
 
 const IPCTNL_MSG_CT_GET = 0x101;
 const IPCTNL_MSG_CT_DELETE = 0x102;
 const CTA = { originalTuple: 1, status: 3, mark: 8, id: 12, zone: 18, markMask: 21, statusMask: 26 } as const;
 const CTA_TUPLE = { addresses: 1, protocol: 2 } as const;
-const CTA_IP = { destination4: 2, destination6: 4 } as const;
+const CTA_IP = { source4: 1, destination4: 2, destination6: 4 } as const;
 const CTA_PROTO_NUM = 1;
+const CTA_PROTO_PORT = { source: 2, destination: 3 } as const;
+const IPPROTO_UDP = 17;
 const NLA_F_NESTED = 0x8000;
 /** Of `struct nfgenmsg`. */
 const headerBytes = 4;
@@ -128,4 +130,36 @@ export function forgetUnansweredConnections(): void {
   const { seenReply, sourceNat, destinationNat } = statusBits;
   if (canFilterByStatus())
     forget("unanswered connections", [CTA.status, 0], [CTA.statusMask, seenReply | sourceNat | destinationNat]);
+}
+
+/** Those of the IPv4 addresses whose `port` has a tracked UDP flow with the peer. The table is not listed for this. */
+export function trackedUdpSources(
+  addresses: readonly Address[],
+  port: number,
+  peer: { address: Address; port: number },
+): Address[] {
+  const socket = new NetlinkSocket(protocols.netfilter);
+  const header = Buffer.from([addressFamilies[4], 0, 0, 0]);
+  const ports = attributes(
+    [CTA_PROTO_NUM, Buffer.from([IPPROTO_UDP])],
+    [CTA_PROTO_PORT.source, putU16be(port)],
+    [CTA_PROTO_PORT.destination, putU16be(peer.port)],
+  );
+  const isTracked = (address: Address): boolean => {
+    const ends = attributes([CTA_IP.source4, toBytes(address)], [CTA_IP.destination4, toBytes(peer.address)]);
+    const tuple = attributes([CTA_TUPLE.addresses | NLA_F_NESTED, ends], [CTA_TUPLE.protocol | NLA_F_NESTED, ports]);
+    // The kernel finds a flow by the tuple of either direction.
+    const body = [header, attributes([CTA.originalTuple | NLA_F_NESTED, tuple])];
+    try {
+      return socket.request({ operation: "look up a connection", type: IPCTNL_MSG_CT_GET, body }).length > 0;
+    } catch (error) {
+      if (errnoOf(error) !== constants.errno.ENOENT) throw error;
+      return false;
+    }
+  };
+  try {
+    return addresses.filter(isTracked);
+  } finally {
+    socket.close();
+  }
 }

@@ -1,27 +1,22 @@
-import { readFileSync } from "node:fs";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { connect, serve, transfersWhole } from "../../deploy/lab/traffic.ts";
 import { tcpFlow } from "../support/flows.ts";
 import { kernelState, stoppedSites } from "../support/lab.ts";
 import test from "../support/serial.ts";
+import { unitValue, withUnitPrivileges } from "../support/systemd-unit.ts";
 import { watchForClearText } from "../support/wire.ts";
-
-const unit = readFileSync("deploy/systemd/slicegate.service", "utf8");
-const valueOf = (key) => new RegExp(`^${key}=(.*)`, "m").exec(unit)[1].split(" ");
 
 /** The unit's own command, with its capabilities, on the site's files. */
 function startUnit(site) {
-  const capabilities = valueOf("CapabilityBoundingSet").map((name) => `+${name.slice(4).toLowerCase()}`);
-  const args = valueOf("ExecStart")
+  const args = unitValue("ExecStart")
     .slice(2)
     .map((word) =>
       word
         .replace("/etc/slicegate/settings.yaml", site.files.settings)
         .replace("/etc/slicegate/resources", site.files.resources),
     );
-  const confined = ["setpriv", "--no-new-privs", "--bounding-set", `-all,${capabilities}`];
-  site.daemon = site.pod.start([...confined, ...slicegate(...args)], {
+  site.daemon = site.pod.start([...withUnitPrivileges, ...slicegate(...args)], {
     env: { SLICEGATE_STATE_DIR: site.files.state },
   });
   return site.untilGatewaysUp();

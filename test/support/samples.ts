@@ -87,6 +87,7 @@ export const managementLines = [
   ">STATE:1700000000,CONNECTED,SUCCESS,10.1.255.2,192.0.2.2,30001,,",
   "CLIENT_LIST,red,198.51.100.2:40000,10.1.255.2,,4096,8192,2023-11-14 22:13:20,1700000000,UNDEF,0,0,AES-256-GCM",
   ">CLIENT:ESTABLISHED,0",
+  ">CLIENT:ENV,IV_GUI_VER=slicegate",
   ">BYTECOUNT_CLI:0,4096,8192",
 ];
 
@@ -95,6 +96,7 @@ export const logLines = [
   "Data Channel: cipher 'AES-256-GCM', peer-id: 0",
   "[red] Peer Connection Initiated with [AF_INET]198.51.100.2:40000 (via [AF_INET]192.0.2.2%net1)",
   "peer 0 (red) floated from 198.51.100.2:40000 to [AF_INET]198.51.100.10:40000 (via [AF_INET]192.0.2.2%net1)",
+  "peer 0 (red) floated from udp4:[AF_INET]198.51.100.2:40000 to udp4:[AF_INET]198.51.100.10:40000",
   "VERIFY X509NAME ERROR: CN=blue, must be red",
 ];
 

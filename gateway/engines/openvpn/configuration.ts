@@ -17,6 +17,8 @@ export interface Host {
   group: string;
   /** Where that group may make a file. */
   temporaryFolder: string;
+  /** Given where OpenVPN may run no command. Its file has a server's `clientFileLines`. */
+  clientFolder?: string;
   /** Whether OpenVPN also logs to its standard output. */
   usesOutput: boolean;
 }
@@ -68,32 +70,41 @@ function commonLines(
   ];
 }
 
+function linesForAnyClient({ remote }: TunnelSpec): string[] {
+  // Upstream's ccd file routes only the first /24 of the subnet; this routes it all.
+  return [`iroute ${hostOf(remote.subnet)} ${netmaskOf(remote.subnet)}`, `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`];
+}
+
+const stockKeepalive = ["ping 1", `ping-restart ${keepaliveSeconds.restart}`];
+const stockPushes = stockClientKeepalive.map((option) => `push "${option}"`);
+
+/**
+ * A file cannot tell who connects, so it is written for one kind of client. Both get the same pushes: a slicegate
+ * ignores them, and a stock client that dials again with other pushes would make its device again.
+ */
+export function clientFileLines(spec: TunnelSpec, isStock: boolean): string[] {
+  return [...linesForAnyClient(spec), ...(isStock ? stockKeepalive : []), ...stockPushes];
+}
+
 /**
  * Has OpenVPN admit its client without the daemon, after TLS has checked the certificate and its name. Admission over
- * the management socket is asked for again at each renegotiation, so a stalled daemon would end the tunnel. A
- * `client-config-dir` cannot tell a stock client, which needs a ping each second, from ours on a metered WAN.
+ * the management socket is asked for again at each renegotiation, so a stalled daemon would end the tunnel. Only a
+ * command can tell a stock client, which needs a ping each second, from ours on a metered WAN.
  *
  * The command is a constant and runs unprivileged, once for each connection. OpenVPN adds a file's name as `$0`. The
  * client's word for itself is only compared.
  */
-function admissionLines({ remote }: TunnelSpec, { temporaryFolder }: Host): string[] {
-  // Upstream's ccd file routes only the first /24 of the subnet; this routes it all.
-  const forAny = [
-    `iroute ${hostOf(remote.subnet)} ${netmaskOf(remote.subnet)}`,
-    `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`,
-  ];
-  const forStock = [
-    "ping 1",
-    `ping-restart ${keepaliveSeconds.restart}`,
-    ...stockClientKeepalive.map((option) => `push "${option}"`),
-  ];
+function admissionLines(spec: TunnelSpec, { temporaryFolder, clientFolder }: Host): string[] {
+  const folderLine = `tmp-dir ${JSON.stringify(temporaryFolder)}`;
+  if (clientFolder !== undefined)
+    return ["script-security 0", folderLine, `client-config-dir ${JSON.stringify(clientFolder)}`];
   const variable = (name: string, lines: string[]): string => `setenv ${name} '${lines.join("\\n")}\\n'`;
   const script = `[ "$IV_GUI_VER" = ${clientName} ] && FOR_STOCK=; printf %b "$FOR_ANY$FOR_STOCK" >"$0"`;
   return [
-    variable("FOR_ANY", forAny),
-    variable("FOR_STOCK", forStock),
+    variable("FOR_ANY", linesForAnyClient(spec)),
+    variable("FOR_STOCK", [...stockKeepalive, ...stockPushes]),
     "script-security 2",
-    `tmp-dir ${JSON.stringify(temporaryFolder)}`,
+    folderLine,
     `client-connect ${JSON.stringify(`/bin/sh -c '${script}'`)}`,
   ];
 }

@@ -4,14 +4,17 @@ import { addon } from "../../../native/addon/load.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
 import type { Address } from "../../../native/values/address.ts";
 import { RestartDelays } from "../../../native/values/back-off.ts";
+import { reasonOf } from "../../../native/values/failure.ts";
 import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
-import { dialling, keepaliveSeconds } from "../protocol.ts";
-import { renderConfiguration, type Host } from "./configuration.ts";
+import { clientName, dialling, keepaliveSeconds } from "../protocol.ts";
+import { clientFileLines, renderConfiguration, type Host } from "./configuration.ts";
 import { logLineIn, parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
 import { OpenVpnProcess } from "./process.ts";
-import { acceptedAt } from "./tcp-address.ts";
+import { tcpAddressFor, udpAddressFor } from "./local-address.ts";
 
 const byteCountSeconds = 2;
+/** A client's float is logged from level 4. So is each packet from a wrong source, hence the limit on repeats. */
+const floatLogging = ["verb 4", "mute 100"];
 const handshakeStates = ["AUTH", "AUTH_PENDING", "GET_CONFIG", "ASSIGN_IP"];
 
 /** Supervises one openvpn process and follows its state. */
@@ -25,6 +28,10 @@ class OpenVpnTunnel implements Tunnel {
   private connected = false;
   /** A client that reconnects gets a new id, and its old session may be reported gone after that. */
   private clientId: number | undefined;
+  /** The client that OpenVPN has admitted and is describing. */
+  private newcomer: { clientId: number; isStock: boolean } | undefined;
+  /** The kind of client that a confined server's file is written for. */
+  private expectsStock = false;
   /** Whether the list of clients that is being read has had that id. */
   private isListed = false;
   private address: Address | undefined;
@@ -98,7 +105,12 @@ class OpenVpnTunnel implements Tunnel {
       this.hear(parseLogLine(line));
     };
     const process: OpenVpnProcess = new OpenVpnProcess(
-      (managementSocket) => renderConfiguration(this.spec, { ...this.host, managementSocket, usesOutput }, address),
+      this.spec.device,
+      (managementSocket, confined) => {
+        if (this.spec.role === "Server") confined?.setClientLines(clientFileLines(this.spec, this.expectsStock));
+        const host = { ...this.host, managementSocket, usesOutput, clientFolder: confined?.clientFolder };
+        return renderConfiguration(this.spec, host, address);
+      },
       {
         onManagementLine: (line) => {
           isManaged = true;
@@ -133,8 +145,13 @@ class OpenVpnTunnel implements Tunnel {
         if (this.spec.role === "Client") this.onClientState(notice.state);
         return;
       case "client-established":
-        this.clientId = notice.clientId;
-        return this.setConnected(true);
+        this.newcomer = { clientId: notice.clientId, isStock: true };
+        return;
+      case "client-program":
+        if (this.newcomer) this.newcomer.isStock = notice.name !== clientName;
+        return;
+      case "client-described":
+        return this.onNewClient();
       // The log does not say which session has ended, and it may be a stranger's attempt.
       case "client-may-be-gone":
         if (this.connected) this.process?.command("status 2");
@@ -158,7 +175,11 @@ class OpenVpnTunnel implements Tunnel {
         this.session.localAddress = notice.address;
         return this.onChange();
       case "reached-from": {
-        const address = this.spec.role === "Server" ? acceptedAt(this.spec.port, notice.port) : undefined;
+        const address = this.spec.role === "Server" ? tcpAddressFor(this.spec.port, notice.port) : undefined;
+        return this.hear(address && { type: "reached-at", address });
+      }
+      case "floated": {
+        const address = udpAddressFor(this.spec.port, notice);
         return this.hear(address && { type: "reached-at", address });
       }
       case "trouble":
@@ -166,6 +187,29 @@ class OpenVpnTunnel implements Tunnel {
         return;
       case undefined:
     }
+  }
+
+  private onNewClient(): void {
+    const { newcomer } = this;
+    if (!newcomer) return;
+    [this.newcomer, this.clientId] = [undefined, newcomer.clientId];
+    const mustRedial = this.expectClient(newcomer.isStock);
+    if (mustRedial) this.process?.command(`client-kill ${newcomer.clientId}`);
+    this.setConnected(!mustRedial);
+  }
+
+  /** Returns whether a confined server's file was for the other kind of client, and has been changed. */
+  private expectClient(isStock: boolean): boolean {
+    const confined = this.process?.confined;
+    if (!confined || isStock === this.expectsStock) return false;
+    try {
+      confined.setClientLines(clientFileLines(this.spec, isStock));
+    } catch (error) {
+      this.log.warn(`the client keeps another kind's keepalive, as its file cannot be written: ${reasonOf(error)}`);
+      return false;
+    }
+    this.expectsStock = isStock;
+    return true;
   }
 
   /** A server gives up a client that has gone. Reports are counted and not time, as a step of the clock holds them up. */
@@ -180,7 +224,8 @@ class OpenVpnTunnel implements Tunnel {
     const { phase } = this;
     if (phase === "starting") this.process?.command("log on", "state on", `bytecount ${byteCountSeconds}`);
     // For a server, the hold is only there so that no change of state is missed.
-    if (this.spec.role === "Server") return this.process?.command("hold off", "hold release");
+    if (this.spec.role === "Server")
+      return this.process?.command(...(this.spec.protocol === "udp" ? floatLogging : []), "hold off", "hold release");
     this.phase = "held";
     this.setConnected(false);
     if (phase === "starting" || phase === "redialling") this.release();

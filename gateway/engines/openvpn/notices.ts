@@ -2,7 +2,9 @@ import { parseAddress, type Address } from "../../../native/values/address.ts";
 
 /** What OpenVPN tells us, on its management socket or in its log. */
 export type Notice =
-  | { type: "hold" | "client-may-be-gone" | "list-start" | "list-end" }
+  | { type: "hold" | "client-may-be-gone" | "list-start" | "list-end" | "client-described" }
+  | { type: "client-program"; name: string }
+  | { type: "floated"; address: Address; port: number }
   | { type: "state"; state: string }
   | { type: "client-established" | "client-listed"; clientId: number }
   | { type: "bytes"; received: number; sent: number }
@@ -36,6 +38,11 @@ export function parseManagementLine(line: string): Notice | undefined {
       return { type: "state", state: fields[1] ?? "" };
     case "ESTABLISHED":
       return { type: "client-established", clientId: number(1) };
+    case "ENV": {
+      const name = /^ENV,IV_GUI_VER=(.*)/.exec(rest)?.[1];
+      if (name !== undefined) return { type: "client-program", name };
+      return rest === "ENV,END" ? { type: "client-described" } : undefined;
+    }
     case "BYTECOUNT":
     case "BYTECOUNT_CLI":
       return { type: "bytes", received: number(-2), sent: number(-1) };
@@ -56,11 +63,14 @@ export function parseLogLine(whole: string): Notice | undefined {
   // The push reply names it as soon as the client is in; the other line may come a moment later.
   const cipher = /(?:PUSH_REPLY,.*,cipher |Data Channel: [Cc]ipher ')([\w-]+)/.exec(line)?.[1];
   if (cipher) return { type: "cipher", cipher };
-  const via = /(?:Peer Connection Initiated|peer \d+ .* floated) .*\(via \[AF_INET\]([\d.]+)/.exec(line)?.[1];
+  const via = /Peer Connection Initiated .*\(via \[AF_INET\]([\d.]+)/.exec(line)?.[1];
   const address = parseAddress(via ?? "");
   if (address) return { type: "reached-at", address };
   const port = /Peer Connection Initiated with \[AF_INET\][\d.]+:(\d+)$/.exec(line)?.[1];
   if (port) return { type: "reached-from", port: Number(port) };
+  const [, host = "", floatedPort] = /peer \d+ \(.*\) floated from \S+ to \S*?([\d.]+):(\d+)/.exec(line) ?? [];
+  const floatedTo = parseAddress(host);
+  if (floatedTo) return { type: "floated", address: floatedTo, port: Number(floatedPort) };
   if (/client-instance (exiting|restarting)/.test(line)) return { type: "client-may-be-gone" };
   return trouble.test(line) ? { type: "trouble", text: line.replace(/\p{Cc}/gu, " ").slice(0, 200) } : undefined;
 }

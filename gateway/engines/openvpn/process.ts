@@ -1,13 +1,16 @@
 import { spawn, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
-import { createServer, type Socket } from "node:net";
+import { createServer, type Server, type Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
+import type { DeviceName } from "../../../native/values/device-name.ts";
 import { reasonOf } from "../../../native/values/failure.ts";
+import { ignoringErrno } from "../../../native/sockets/binding.ts";
 import { programEnvironment } from "../../../native/values/program-path.ts";
+import { ConfinedFiles, isConfined } from "./confinement.ts";
 
 /** Time to send a farewell. A client then lingers for seconds unless it is asked again. */
 const farewellMs = 50;
@@ -16,6 +19,20 @@ const stopGraceMs = 4000;
 export interface ProcessListener {
   onManagementLine(line: string): void;
   onLogLine(line: string): void;
+}
+
+/** Gives the configuration's text. `confined` is there if AppArmor confines the process. */
+type Configure = (managementSocket: string, confined: ConfinedFiles | undefined) => string;
+
+/** Only root may connect, from the moment that the socket is there. */
+async function listenPrivately(server: Server, path: string): Promise<void> {
+  const umask = process.umask(0o077);
+  try {
+    server.listen(path);
+  } finally {
+    process.umask(umask);
+  }
+  await once(server, "listening");
 }
 
 function eachLine(input: Readable, listener: (line: string) => void): void {
@@ -30,11 +47,13 @@ export class OpenVpnProcess {
   /** Resolves to how it ended. */
   readonly ended: Promise<string>;
   isStopping = false;
+  /** Its files, while it runs under an AppArmor profile. */
+  confined: ConfinedFiles | undefined;
   private child: ChildProcess | undefined;
   private management: Socket | undefined;
 
-  constructor(configuration: (managementSocket: string) => string, listener: ProcessListener) {
-    this.ended = this.run(configuration, listener).catch(
+  constructor(device: DeviceName, configure: Configure, listener: ProcessListener) {
+    this.ended = this.run(device, configure, listener).catch(
       (error: unknown) => `openvpn did not start: ${reasonOf(error)}`,
     );
   }
@@ -64,15 +83,24 @@ export class OpenVpnProcess {
     clearTimeout(deadline);
   }
 
-  private async run(configuration: (managementSocket: string) => string, listener: ProcessListener): Promise<string> {
-    // Only root can enter this folder, and it is gone as soon as OpenVPN has connected.
-    const folder = mkdtempSync(join(tmpdir(), "slicegate-"));
-    const path = join(folder, "management");
+  private async run(device: DeviceName, configure: Configure, listener: ProcessListener): Promise<string> {
+    // The keys go through a pipe, so they are in no file and on no command line.
+    const child = spawn("openvpn", ["--config", "stdin"], { stdio: "pipe", env: programEnvironment() });
+    this.child = child;
+    // With no descriptors left it has no streams, and this throws.
+    await once(child, "spawn");
+    // An error here is a signal that could not be sent. Closing the management connection then ends it.
+    const closed = once(child, "close").catch(() => undefined);
+    child.stdin.on("error", () => undefined);
+    for (const output of [child.stdout, child.stderr]) eachLine(output, (line) => listener.onLogLine(line));
+
+    let folder: string | undefined;
     // A connection that cannot be accepted is closed, which ends OpenVPN.
     const server = createServer().on("error", () => undefined);
+    // This also removes the socket, as soon as OpenVPN has connected.
     const stopListening = (): void => {
       server.close();
-      rmSync(folder, { recursive: true, force: true });
+      if (folder !== undefined) rmSync(folder, { recursive: true, force: true });
     };
     server.once("connection", (socket) => {
       stopListening();
@@ -80,20 +108,22 @@ export class OpenVpnProcess {
       eachLine(socket, (line) => listener.onManagementLine(line));
     });
     try {
-      await once(server.listen(path), "listening");
-      if (this.isStopping) return "stopped";
-      // The keys go through a pipe, so they are in no file and on no command line.
-      const child = spawn("openvpn", ["--config", "stdin"], { stdio: "pipe", env: programEnvironment() });
-      this.child = child;
-      // With no descriptors left it has no streams, and this throws.
-      await once(child, "spawn");
-      child.stdin.on("error", () => undefined).end(configuration(path));
-      for (const output of [child.stdout, child.stderr]) eachLine(output, (line) => listener.onLogLine(line));
-      await once(child, "close");
+      // It waits for its configuration, and has by now got the profile that it runs under.
+      if (child.pid !== undefined && isConfined(child.pid)) this.confined = new ConfinedFiles(device);
+      else folder = mkdtempSync(join(tmpdir(), "slicegate-"));
+      const path = this.confined?.managementSocket ?? join(folder ?? "", "management");
+      await listenPrivately(server, path);
+      child.stdin.end(configure(path, this.confined));
+      await closed;
       return `openvpn ended with ${child.signalCode ?? `status ${child.exitCode ?? 0}`}`;
+    } catch (error) {
+      child.kill("SIGTERM");
+      await closed;
+      throw error;
     } finally {
       stopListening();
       this.management?.destroy();
+      ignoringErrno(() => this.confined?.remove());
     }
   }
 }

@@ -1,0 +1,26 @@
+// The address that a client has reached a server at, where OpenVPN does not tell it.
+import { readFileSync } from "node:fs";
+import { networkInterfaces } from "node:os";
+import { putU32 } from "netlink/dist/structs.js";
+import { trackedUdpSources } from "../../../native/netlink/conntrack.ts";
+import { ignoringErrno } from "../../../native/sockets/binding.ts";
+import { fromBytes, parseAddress, type Address } from "../../../native/values/address.ts";
+
+/** After a UDP client has floated. Undefined unless just one of this host's addresses has a flow with it. */
+export function udpAddressFor(port: number, client: { address: Address; port: number }): Address | undefined {
+  const reached = ignoringErrno(() => {
+    const own = Object.values(networkInterfaces()).flatMap((addresses = []) =>
+      addresses.flatMap(({ family, address }) => (family === "IPv4" ? (parseAddress(address) ?? []) : [])),
+    );
+    return trackedUdpSources([...new Set(own)], port, client);
+  });
+  return reached?.length === 1 ? reached[0] : undefined;
+}
+
+export function tcpAddressFor(port: number, clientPort: number): Address | undefined {
+  const [own, other] = [port, clientPort].map((number) => number.toString(16).toUpperCase().padStart(4, "0"));
+  const established = new RegExp(String.raw`: (\w{8}):${own ?? ""} \w{8}:${other ?? ""} 01 `);
+  const digits = established.exec(ignoringErrno(() => readFileSync("/proc/net/tcp", "utf8")) ?? "")?.[1];
+  // The kernel prints the four bytes as one number in this machine's order.
+  return digits === undefined ? undefined : fromBytes(putU32(parseInt(digits, 16)));
+}
