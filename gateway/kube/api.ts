@@ -158,7 +158,7 @@ export class KubeApi {
     try {
       // A kubeconfig's exec plugin may hang, and the deadline must cover it.
       const { server, options, isProxied } = await Promise.race([
-        connectionOf(this.credentials()),
+        connectionOf(this.credentials),
         once(controller.signal, "abort").then((): never => {
           throw new ApiError(0, "the credentials were not ready in time");
         }),
@@ -186,6 +186,7 @@ export class KubeApi {
       ];
       clearTimeout(deadline);
       deadline = setTimeout(abort, deadlineMs);
+      if (response.statusCode === 401) this.credentials.plugin?.forget();
       if ((response.statusCode ?? 0) >= 300) throw await refusalIn(response);
       return await read(response);
     } catch (error) {

@@ -3,9 +3,10 @@ import type { RequestOptions } from "node:https";
 import { join } from "node:path";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import { errnoOf, Failure, reasonOf } from "../../native/values/failure.ts";
+import { ExecPlugin } from "./exec-plugin.ts";
 
 /** Reads its files on each call, so that a rotated token or certificate is used from the next connection on. */
-export type Credentials = () => KubeConfig;
+export type Credentials = (() => KubeConfig) & { plugin?: ExecPlugin };
 
 function reading<Value>(place: string, expected: string, read: () => Value): Value {
   try {
@@ -17,13 +18,14 @@ function reading<Value>(place: string, expected: string, read: () => Value): Val
 }
 
 export function fromKubeconfig(file: string): Credentials {
-  return () =>
+  const read = (): KubeConfig =>
     reading(file, "a kubeconfig whose current context names a cluster", () => {
       const config = new KubeConfig();
       config.loadFromFile(file);
       if (!URL.canParse(config.getCurrentCluster()?.server ?? "")) throw new Error();
       return config;
     });
+  return Object.assign(read, { plugin: new ExecPlugin(file) });
 }
 
 function fromToken(server: string, folder: string, namespace: string | undefined): KubeConfig {
@@ -67,8 +69,13 @@ export function namespaceOf(config: KubeConfig): string | undefined {
 }
 
 export async function connectionOf(
-  config: KubeConfig,
+  credentials: Credentials,
 ): Promise<{ server: string; options: RequestOptions; isProxied: boolean }> {
+  const config = credentials();
+  const user = config.getCurrentUser();
+  // The library would run the plugin for each call.
+  const issued = user?.exec ? await credentials.plugin?.credential(user.exec) : undefined;
+  if (user && issued) config.users = [{ ...user, exec: undefined, token: issued.token }];
   const options: RequestOptions = {};
   try {
     await config.applyToHTTPSOptions(options);
@@ -77,6 +84,7 @@ export async function connectionOf(
       `the credentials cannot be used: ${errnoOf(error) === 0 ? "a file or a plugin failed" : reasonOf(error)}`,
     );
   }
+  if (issued?.clientCertificateData) [options.cert, options.key] = [issued.clientCertificateData, issued.clientKeyData];
   const { server = "", proxyUrl } = config.getCurrentCluster() ?? {};
   return { server: server.replace(/\/+$/, ""), options, isProxied: Boolean(proxyUrl) };
 }
