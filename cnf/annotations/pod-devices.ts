@@ -114,7 +114,7 @@ function multusDevices(reader: AnnotationReader): PodDevice[] {
     name: entry.interface ?? entry.interfaceRequest ?? (`net${index + 1}` as DeviceName),
     network: withoutNamespace(entry.name),
     addresses: entry.ips,
-    nextHops: entry["default-route"],
+    nextHops: [...entry["next-hop"], ...entry["default-route"]],
     defaultGateway: entry["default-route"].length > 0,
   }));
   const status = reader.read(keys.status, schemas.multusStatus) ?? reader.read(keys.oldStatus, schemas.multusStatus);

@@ -57,6 +57,8 @@ export const multusNetworks = z.array(
     interface: field.deviceName.optional(),
     interfaceRequest: field.deviceName.optional(),
     ips: addresses,
+    // Ours. Multus ignores it, whereas for its own key it takes the default route from the cluster network.
+    "next-hop": addresses,
     "default-route": addresses,
   }),
 );

@@ -1,4 +1,4 @@
-import { hostOf, parseAddress, type Address } from "../../native/values/address.ts";
+import { familyOf, hostOf, parseAddress, type Address } from "../../native/values/address.ts";
 import { isTunnelDeviceName, type DeviceName } from "../../native/values/device-name.ts";
 import { didYouMean } from "../../native/values/near-miss.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
@@ -35,6 +35,17 @@ export class DeviceFinder {
   find(name: string, { origin }: Spec<unknown>, path: FieldPath): DeviceName | undefined {
     this.reader.problems.push(...this.faultsOf(name, origin, path));
     return this.lookUp(name);
+  }
+
+  /** The IPv4 address on the default route's device: in a pod, the pod's own. */
+  get mainAddress(): Address | undefined {
+    const device = mainDevice(this.around);
+    return (
+      device &&
+      expectedPrefixes(device, this.around)
+        .map(hostOf)
+        .find((address) => familyOf(address) === 4)
+    );
   }
 
   private holderOf(address: Address): DeviceName | undefined {

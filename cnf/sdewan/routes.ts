@@ -1,4 +1,12 @@
-import { contains, everything, familyOf, isLinkLocal, lengthOf, type Prefix } from "../../native/values/address.ts";
+import {
+  contains,
+  everything,
+  familyOf,
+  isLinkLocal,
+  lengthOf,
+  prefixFrom,
+  type Prefix,
+} from "../../native/values/address.ts";
 import { rulePriority, type Claim } from "../../native/values/claim.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { limits } from "../../native/values/limits.ts";
@@ -56,7 +64,7 @@ export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: 
 }
 
 /** The rules keep their order, but move into our range, behind the slices': none can lead a slice or a tunnel astray. */
-export function readRouteRules(reader: SdewanReader, claim: Claim): UsersRouting["rules"] {
+export function readRouteRules(reader: SdewanReader, finder: DeviceFinder, claim: Claim): UsersRouting["rules"] {
   // As with `ip rule add`, a rule with no priority goes before all that are there.
   const specs = reader
     .read(["CNFRouteRule"], schemas.routeRule)
@@ -64,7 +72,9 @@ export function readRouteRules(reader: SdewanReader, claim: Claim): UsersRouting
   return specs
     .sort((one, other) => one.priority - other.priority)
     .flatMap((spec, rank): UsersRouting["rules"] => {
-      const { src, dst, not, fwmark, table } = spec.fields;
+      const { src: written, dst, not, fwmark, table } = spec.fields;
+      const src = written === "#default" ? finder.mainAddress && prefixFrom(finder.mainAddress) : written;
+      if (written && !src) return [];
       const narrowing = (prefix: Prefix | undefined): Prefix | undefined =>
         prefix && lengthOf(prefix) > 0 ? prefix : undefined;
       const [from, to] = [narrowing(src), narrowing(dst)];

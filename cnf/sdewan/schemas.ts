@@ -62,7 +62,9 @@ const tableNames = new Map([
 ]);
 
 export const routeRule = z.object({
-  src: subnet.optional(),
+  src: z
+    .union([z.literal("#default"), subnet], { error: "an address, a subnet such as 192.0.2.0/24, default or #default" })
+    .optional(),
   dst: subnet.optional(),
   not: z.boolean().default(false),
   prio: field.wholeNumber(0, 2 ** 31 - 1).optional(),

@@ -14,7 +14,7 @@ cluster: ""
 purpose: ""
 
 # The settings of docs/configuration.md, as a map or as text (--set-file settings=settings.yaml).
-# Helm sorts a map's keys, so give each WAN a metric there.
+# Helm sorts a map's keys, so in a map several WANs must each have a metric.
 # These three values apply live, within about a minute of an upgrade, and do not replace the pod.
 settings:
 # An /etc/config/mwan3 file (--set-file mwan3=/etc/config/mwan3).
@@ -26,13 +26,16 @@ objects: []
 #   kubectl create secret generic slices --from-file sites/alpha
 pairSecret: ""
 # If those files make this site a server and the pod has no WAN, a Service brings the tunnels to it.
-# A hub's gateways need none of this: the daemon keeps theirs.
+# The daemon keeps those of a hub's gateways, for which only annotations and loadBalancerClass count.
 service:
   # The ports that `slicegate pair` printed. For a NodePort, give it --port from 30000 to 32766.
   ports: []
   protocol: UDP
   # NodePort or LoadBalancer.
   type: NodePort
+  # On AWS, a UDP load balancer also gets the three that it needs, unless they are given here.
+  annotations: {}
+  loadBalancerClass: ""
 
 # The KubeSlice hub. Give one of the two Secrets, in the pod's namespace.
 hub:
@@ -44,16 +47,18 @@ hub:
   # The project's namespace on the hub. By default the credentials'.
   namespace: ""
 
-# Multus attachments, as names or as entries of its JSON form. They become net1, net2 and so on:
-#   - fibre
-#   - { name: lte, interface: net2, default-route: [192.0.2.129] }
+# Multus attachments, as names or as entries of its JSON form. They become net1, net2 and so on.
+# One with a next-hop, or listed under settings.wans, is a WAN. Their IPAM must add no default route.
+#   - { name: fibre, next-hop: 192.0.2.1 }
+#   - { name: lte, interface: net2, next-hop: 192.0.2.129 }
 networks: []
 
 # Nodus (ovn4nfv) interfaces:
 #   - { name: pnetwork, interface: net2, ipAddress: 10.10.10.15, defaultGateway: false }
 nfn: []
 # The Multus attachment that stands for Nodus. Empty if Nodus is the cluster's own CNI.
-nfnAttachment: ovn-networkobj
+# auto is ovn-networkobj, or with icn-sdwan's values ovn4nfv-k8s-plugin.
+nfnAttachment: auto
 
 # Devices that get their address by DHCP, such as [net1, net2]. Each gets a client in a container of its own.
 dhcp: []
@@ -81,8 +86,11 @@ resources:
   limits: { memory: 1Gi }
 
 # The site's traffic depends on this pod, so it should be the last to be evicted.
+# A system class comes with the ResourceQuota that GKE asks for.
 priorityClassName: system-cluster-critical
-nodeSelector: {}
+# A map of node labels.
+nodeSelector:
+# The pod leaves a node 5 s after it is marked not-ready or unreachable, unless one of these covers that taint.
 tolerations: []
 affinity: {}
 podLabels: {}

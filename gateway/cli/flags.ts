@@ -1,5 +1,5 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
-import type * as z from "zod";
+import * as z from "zod";
 import { decode } from "../../native/values/decode.ts";
 import * as field from "../../native/values/fields.ts";
 import { parseListenAddress, type ListenAddress } from "../api/listen-address.ts";
@@ -86,6 +86,34 @@ export function apiFlags(): Option[] {
     runFlag(
       "--kubeconfig <file>",
       "this cluster's API: app pods, SDEWAN resources, Services (default: in-cluster, if so)",
+    ),
+  ];
+}
+
+const qualifiedName = /^([a-z\d]([a-z\d.-]{0,251}[a-z\d])?\/)?[a-z\d]([\w.-]{0,61}[a-z\d])?$/i;
+const annotations = z.record(z.string().regex(qualifiedName), z.string());
+
+function parseAnnotations(text: string): Record<string, string> | undefined {
+  try {
+    return annotations.parse(JSON.parse(text));
+  } catch {
+    return undefined;
+  }
+}
+
+/** For the Services that the daemon keeps for a hub's gateways. */
+export function serviceFlags(): Option[] {
+  return [
+    runFlag("--service-annotations <json>", "annotations for the tunnels' Services").argParser(
+      checked(
+        field.parsedText(
+          'annotations as JSON, with text values, such as {"example.com/pool":"edge"}',
+          parseAnnotations,
+        ),
+      ),
+    ),
+    runFlag("--load-balancer-class <name>", "the class of those that are load balancers").argParser(
+      checked(field.parsedText("a class such as service.k8s.aws/nlb", (text) => qualifiedName.exec(text)?.[0])),
     ),
   ];
 }

@@ -5,7 +5,7 @@ import { Failure } from "../../native/values/failure.ts";
 import * as field from "../../native/values/fields.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { dscpClasses } from "../../tc/profile.ts";
-import { apiFlags, checked, flags, inputFlags, runFlag } from "./flags.ts";
+import { apiFlags, checked, flags, inputFlags, runFlag, serviceFlags } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
 
 /** Gives the exit status. Each is loaded only when it runs. */
@@ -51,6 +51,7 @@ command(
       .default("openvpn"),
     flags.stateDir(),
     flags.stateSecret(),
+    ...serviceFlags(),
     runFlag("--state-seed <dir>", "that Secret, mounted; it fills a state directory that is empty"),
     flags.listen(),
     flags.healthListen(),

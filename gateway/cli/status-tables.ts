@@ -57,13 +57,17 @@ function sliceRow({ name, interface: device, subnet, qos, appPods }: SliceStatus
   return [name, device, subnet, ...rates, qos.priority, qos.dscpClass, appPods.length];
 }
 
+function describeTarget({ to, target, endpoints }: SliceStatus["expose"][number]): string {
+  const [first, second] = endpoints;
+  if (first === undefined) return `${to} (${target ? "no endpoint" : "unresolved"})`;
+  if (second !== undefined) return `${to} (${endpoints.length} endpoints)`;
+  const port = to.slice(to.lastIndexOf(":"));
+  return first === to ? to : `${to} (${first.endsWith(port) ? first.slice(0, -port.length) : first})`;
+}
+
 function translationRows({ name, expose, reach }: SliceStatus): Cell[][] {
   return [
-    ...expose.map(({ address, port, protocol, to, target = "unresolved" }) => [
-      name,
-      `${address}:${port}/${protocol}`,
-      to.startsWith(target) ? to : `${to} (${target})`,
-    ]),
+    ...expose.map((entry) => [name, `${entry.address}:${entry.port}/${entry.protocol}`, describeTarget(entry)]),
     ...reach.map(({ service, port, protocol, to }) => [name, `Service ${service}:${port}/${protocol}`, to]),
   ];
 }

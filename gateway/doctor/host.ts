@@ -18,7 +18,7 @@ function checkTemporaryFolder(): Finding[] {
   const reason = whyUnwritable(tmpdir());
   if (reason === undefined) return [];
   const message = `${tmpdir()} cannot be written: ${reason}. OpenVPN's management sockets go there.`;
-  return [findingsOf("host").error(message, "In a pod, mount an emptyDir there. Elsewhere, set TMPDIR.")];
+  return [findingsOf("host").error(message, "Set TMPDIR to a writable folder, such as /dev/shm.")];
 }
 
 export function checkHost(scene: Scene): Finding[] {

@@ -55,7 +55,13 @@ const features: Feature[] = [
   feature("bfifo", "QoS", "NET_SCH_FIFO", undefined, (socket) => hasQdisc(socket, "bfifo")),
   ...[
     feature("NAT", "expose, reach and NAT resources", "NFT_NAT", "nft_nat", takes("snat ip to 192.0.2.1", natHook)),
-    feature("numgen", "WANs that share by weight", "NFT_NUMGEN", "nft_numgen", takes("numgen random mod 2 < 1")),
+    feature(
+      "numgen",
+      "WANs that share by weight, and exposed Services with several pods",
+      "NFT_NUMGEN",
+      "nft_numgen",
+      takes("numgen random mod 2 < 1"),
+    ),
     feature("reject", "rules that reject", "NFT_REJECT_INET", "nft_reject_inet", takes("reject", filterHook)),
   ].map((one) => ({ ...one, partial: true })),
 ];

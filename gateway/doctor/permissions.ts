@@ -17,10 +17,15 @@ const read = ["list", "watch"];
 const keep = [...read, "create", "patch", "delete"];
 const [worker, controller, sdewan] = ["worker.kubeslice.io", "controller.kubeslice.io", "batch.sdewan.akraino.org"];
 
+const builtInGroups = ["discovery.k8s.io", "networking.k8s.io"];
+
 export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
   clusterWide: [
     { group: "", resources: ["pods", "namespaces"], verbs: read },
     { group: "", resources: ["nodes"], verbs: read, optional: true },
+    { group: "", resources: ["services"], verbs: read, optional: true },
+    { group: "discovery.k8s.io", resources: ["endpointslices"], verbs: read, optional: true },
+    { group: "networking.k8s.io", resources: ["servicecidrs"], verbs: read, optional: true },
     { group: "k8s.plugin.opnfv.org", resources: ["networks", "providernetworks"], verbs: read, optional: true },
     { group: sdewan, resources: ["*"], verbs: read },
     { group: sdewan, resources: ["*/status"], verbs: ["patch"], optional: true },
@@ -50,7 +55,7 @@ const mostAtOnce = 8;
 /** With subresources, as `name/status`. Empty if the group's CRDs are not installed. */
 export async function servedResources(api: KubeApi, group: string): Promise<string[]> {
   try {
-    const list = await api.call("GET", `/apis/${group}/v1alpha1`);
+    const list = await api.call("GET", `/apis/${group}/${builtInGroups.includes(group) ? "v1" : "v1alpha1"}`);
     return digList(list, "resources").flatMap((resource) => digText(resource, "name") ?? []);
   } catch (error) {
     if (error instanceof ApiError && error.status === 404) return [];

@@ -36,6 +36,7 @@ export const remedies: Record<ProblemCode, string> = {
   "device-closed": "Restore the device's slice or role or, to open it, list it under release in the settings.",
   "release-pending": "Remove the device's slice or WAN, or take the device out of release.",
   "address-differs": "Correct the annotation, or replace the pod so that the CNI gives it that address.",
+  "default-route-moved": "Give the WAN its router by wans.<device>.nextHop and not by the CNI, and replace the pod.",
   "conntrack-full": "Raise net.netfilter.nf_conntrack_max on the host, or find who opens the connections.",
   "slice-config-missing": "Add the slice's WorkerSliceConfig for this cluster.",
   "slice-unknown": "Correct the slice's name in the settings, or add its resources.",
@@ -45,6 +46,8 @@ export const remedies: Record<ProblemCode, string> = {
   "attachment-outside": "Give the device an address in this cluster's part of the slice, or set slices.<name>.via.",
   "translation-refused": "Give that expose or reach entry an address that fits the slice.",
   "name-unresolved": "Correct the name, check the DNS, or set nameservers.",
+  "target-unanswering":
+    "Check the port, the app and NetworkPolicies. Without kube-proxy, grant the account what deploy/rbac.yaml lists.",
   "beyond-first-block": "Give the apps addresses in the first /24 of this cluster's part.",
   "server-undialable": "List the reachable cluster first in the slice, or leave the peer out of peers.",
   "peer-unknown": "Correct the name under peers.",

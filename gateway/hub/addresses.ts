@@ -1,4 +1,4 @@
-import { familyOf, hostOf, type Address } from "../../native/values/address.ts";
+import { hostOf, type Address } from "../../native/values/address.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf } from "../../native/values/network.ts";
 import type { LocalCluster } from "../sources/local-cluster.ts";
@@ -15,7 +15,7 @@ export function needsService({ site, inputs }: Snapshot, local: LocalCluster | u
 export function dialAddresses(snapshot: Snapshot, local: LocalCluster | undefined): Address[] {
   const { inputs, site, network } = snapshot;
   if (inputs.settings.advertise.length > 0) return inputs.settings.advertise;
-  if (local && needsService(snapshot, local)) return local.nodeAddresses.filter((address) => familyOf(address) === 4);
+  if (local && needsService(snapshot, local)) return local.nodeAddresses;
   const wans = site.multiWan.wans
     .filter(({ enabled, family }) => enabled && family === 4)
     .sort((one, other) => one.metric - other.metric);

@@ -8,11 +8,13 @@ import { hubKinds, type HubSource } from "../sources/hub.ts";
 import type { LocalCluster } from "../sources/local-cluster.ts";
 import { dialAddresses, needsService } from "./addresses.ts";
 import { admitCluster, pinnedAddresses } from "./admission.ts";
+import { BalancerNames } from "./balancer-names.ts";
 import { endpointsAnnotation, portsIn, withEndpoints, type Endpoints } from "./endpoints.ts";
 import { eventFor, formerReport, reportOn, statusAnnotation, type GatewayReport } from "./gateway-report.ts";
 import { PodServices } from "./pod-service.ts";
 import type { PortChange } from "./recycler-server.ts";
 import { Rotations } from "./rotations.ts";
+import type { ServiceOptions } from "./service-options.ts";
 import { Services } from "./services.ts";
 import { reportSlices, saySlicesStopped } from "./slice-report.ts";
 import { generationOf, problemsOf, uidOf, type Own, type Snapshot } from "./snapshot.ts";
@@ -54,6 +56,7 @@ function ownPorts(
 export class HubReporter {
   problems: Problem[] = [];
   readonly rotations: Rotations;
+  readonly balancerNames = new BalancerNames(() => this.again(0));
   private told = new Map<unknown, Told>();
   /** Upstream's CRD prunes our status fields; ours keeps them. Unknown until one write has shown which. */
   private keepsStatus: boolean | undefined;
@@ -63,6 +66,7 @@ export class HubReporter {
     private readonly local: LocalCluster | undefined,
     private readonly publisher: Publisher,
     private readonly again: (delayMs: number) => void,
+    private readonly serviceOptions: ServiceOptions,
   ) {
     this.rotations = new Rotations(hub, publisher, () => again(0));
   }
@@ -71,7 +75,8 @@ export class HubReporter {
     const { hub, local, publisher } = this;
     admitCluster(snapshot, hub, local, publisher);
     reportSlices(snapshot, hub, local, publisher);
-    const services = local && new Services(hub.cluster, local, new PodServices(snapshot, local, publisher));
+    const services =
+      local && new Services(hub.cluster, local, new PodServices(snapshot, local, publisher), this.serviceOptions);
     const told = new Map<unknown, Told>();
     const gatewaysOwned = this.ownGateways(snapshot);
     this.rotations.round(snapshot, gatewaysOwned);
@@ -85,7 +90,11 @@ export class HubReporter {
     // The snapshot may be older than the hub's list, as it is in a new pod, and then does not speak of every gateway.
     for (const gateway of gateways?.all ?? []) if (!told.has(gateway.metadata.uid)) services?.leave(gateway);
     if (gateways?.isSynced) services?.removeOthers();
-    this.problems = services?.writer.problems ?? [];
+    const up = gatewaysOwned
+      .filter(({ gateway }) => gateway.state === "up")
+      .map(({ resource }) => resource.origin.object);
+    const unresolved = this.balancerNames.endRound(({ object }) => up.includes(object));
+    this.problems = [...(services?.writer.problems ?? []), ...unresolved];
   }
 
   /** The last word: a site that was stopped must not read as up until its heartbeat is missed. */
@@ -160,9 +169,10 @@ export class HubReporter {
     const addresses = isBalanced && isByService ? (service?.loadBalancers ?? []) : direct;
     // Old workers read only the singular and new ones only the plural, and the controller converts neither.
     const end = { nodePort: ports[0], nodePorts: ports };
+    const loadBalancerIps = isBalanced ? this.balancerNames.addressesOf(addresses, resource.origin) : [];
     return {
       endpoints: { ports, addresses },
-      end: isBalanced && addresses.length > 0 ? { ...end, loadBalancerIps: addresses } : end,
+      end: loadBalancerIps.length > 0 ? { ...end, loadBalancerIps } : end,
     };
   }
 

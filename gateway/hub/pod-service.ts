@@ -1,7 +1,7 @@
 // What all of the Services that lead to this pod have in common.
 import { isMapping } from "../../native/values/conform.ts";
 import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
-import { dig, pathOf, type KubeObject } from "../kube/objects.ts";
+import { dig, digList, pathOf, type KubeObject } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
 import { localKinds, type LocalCluster } from "../sources/local-cluster.ts";
 import type { Snapshot } from "./snapshot.ts";
@@ -31,24 +31,34 @@ export class PodServices {
     return false;
   }
 
-  put(name: string, labels: object, spec: object, held: KubeObject | undefined): void {
+  /** `metadata` has labels, and may have annotations as a merge patch. */
+  put(
+    name: string,
+    { labels, annotations }: { labels: object; annotations?: object },
+    spec: object,
+    held: KubeObject | undefined,
+  ): void {
     const { selector, publisher } = this;
     const { namespace, collections, owner } = this.local;
     const owned = { ownerReferences: owner && [owner] };
     if (!held) {
+      const given = Object.entries(annotations ?? {}).filter(([, value]) => value !== null);
       const body = {
         apiVersion: "v1",
         kind: "Service",
-        metadata: { name, labels, ...owned },
-        spec: { ...spec, selector },
+        metadata: { name, labels, annotations: Object.fromEntries(given), ...owned },
+        // Tunnels and slices are IPv4, whichever family the cluster prefers.
+        spec: { ...spec, selector, ipFamilies: ["IPv4"] },
       };
       return publisher.send(collections.api, "POST", pathOf(localKinds.service, namespace), `Service/${name}`, body);
     }
+    // A Service's first family cannot change. This one has never worked, and the next round makes it again.
+    if (digList(held.spec, "ipFamilies").join() === "IPv6") return this.remove(held);
     // A merge patch would keep a label that the pod no longer has, and the Service would select nothing.
     const former = dig(held.spec, "selector");
     const dropped = Object.fromEntries(Object.keys(isMapping(former) ? former : {}).map((key) => [key, null]));
     publisher.patch(collections.api, localKinds.service, held, "", {
-      metadata: owned,
+      metadata: { annotations, ...owned },
       spec: { ...spec, selector: { ...dropped, ...selector } },
     });
   }
@@ -56,14 +66,14 @@ export class PodServices {
   /** Other pods' slices are theirs to tidy. */
   removeAllBut(wanted: ReadonlySet<string>, services: readonly KubeObject[]): void {
     const { onlySlices } = this.snapshot.inputs.settings;
-    for (const { name, namespace, labels } of services.map(({ metadata }) => metadata)) {
-      if (wanted.has(name) || onlySlices?.includes(labels?.[sliceOwnerLabel] ?? "") === false) continue;
-      this.publisher.send(
-        this.local.collections.api,
-        "DELETE",
-        pathOf(localKinds.service, namespace, name),
-        `Service/${name}`,
-      );
+    for (const service of services) {
+      const { name, labels } = service.metadata;
+      if (!wanted.has(name) && onlySlices?.includes(labels?.[sliceOwnerLabel] ?? "") !== false) this.remove(service);
     }
+  }
+
+  private remove({ metadata: { name, namespace } }: KubeObject): void {
+    const path = pathOf(localKinds.service, namespace, name);
+    this.publisher.send(this.local.collections.api, "DELETE", path, `Service/${name}`);
   }
 }

@@ -26,7 +26,7 @@ export function keepReachServices(snapshot: Snapshot, local: LocalCluster, publi
       const labels = { [reachLabel]: site.cluster, [sliceOwnerLabel]: slice.name };
       services.put(
         name,
-        labels,
+        { labels },
         { ports },
         held.find(({ metadata }) => metadata.name === name),
       );

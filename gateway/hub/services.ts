@@ -1,9 +1,11 @@
 // A server with no WAN is reached through a Service. The API server picks its node ports, and the tunnels listen on those.
 import { createHash } from "node:crypto";
 import { parseTarget } from "../../cnf/tracking/targets.ts";
+import { problem } from "../../native/values/problem.ts";
 import { digList, digText, dig, type KubeObject } from "../kube/objects.ts";
 import { ownerLabel, type LocalCluster } from "../sources/local-cluster.ts";
 import { sliceOwnerLabel, type PodServices } from "./pod-service.ts";
+import { annotationsFor, type ServiceOptions } from "./service-options.ts";
 
 const placeholderPorts = [11194, 11195];
 
@@ -28,6 +30,7 @@ export class Services {
     private readonly cluster: string,
     private readonly local: LocalCluster,
     readonly writer: PodServices,
+    private readonly options: ServiceOptions,
   ) {}
 
   /** Leaves the gateway's Service, if it has one, as it is. */
@@ -50,8 +53,12 @@ export class Services {
     const placeholders =
       ports.length === 0 ? placeholderPorts : placeholderPorts.slice(0, Number(grows) - added.length);
     const protocol = digText(gateway.spec, "gatewayProtocol") ?? "UDP";
+    const type = digText(gateway.spec, "gatewayConnectivityType") ?? "NodePort";
+    const isBalanced = type === "LoadBalancer";
+    const needsAws = isBalanced && protocol === "UDP" && this.local.isOnAws;
     const spec = {
-      type: digText(gateway.spec, "gatewayConnectivityType") ?? "NodePort",
+      type,
+      loadBalancerClass: isBalanced ? this.classFor(service) : undefined,
       ports: [...ports, ...placeholders].map((port, id) => ({
         name: `path-${id}`,
         protocol,
@@ -61,12 +68,27 @@ export class Services {
       })),
     };
     const labels = { [ownerLabel]: this.cluster, [sliceOwnerLabel]: digText(gateway.spec, "sliceName") };
-    this.writer.put(name, labels, spec, service);
+    // Until the nodes are listed, nothing says which annotations a cloud needs.
+    if (needsAws !== undefined)
+      this.writer.put(name, { labels, annotations: annotationsFor(this.options, needsAws, service) }, spec, service);
     const ingress = digList(service?.status, "loadBalancer", "ingress");
     const loadBalancers = ingress.flatMap(
       (entry) => parseTarget(digText(entry, "ip") ?? digText(entry, "hostname") ?? "") ?? [],
     );
     return service && { ports, loadBalancers };
+  }
+
+  /** A load balancer's class cannot change, and a new one has another address, so that is left to the admin. */
+  private classFor(service: KubeObject | undefined): string | undefined {
+    const wanted = this.options.loadBalancerClass;
+    if (!service || dig(service.spec, "type") !== "LoadBalancer") return wanted;
+    const { name, namespace = "" } = service.metadata;
+    const message = `The Service ${name} was made without the class ${wanted ?? ""}, and cannot be given it. To have it made again, at a new address, run: kubectl delete service -n ${namespace} ${name}`;
+    if (wanted !== undefined && wanted !== digText(service.spec, "loadBalancerClass"))
+      this.writer.problems.push(
+        problem("service-impossible", { object: `Service/${name}`, namespace }, message, "warning"),
+      );
+    return undefined;
   }
 
   /** Call this only when the hub has said which gateways there are. */

@@ -24,10 +24,11 @@ import type { Store } from "../store/store.ts";
 import { HubReporter } from "./hub-reporter.ts";
 import { keepReachServices } from "./reach-services.ts";
 import { reportSdewan } from "./sdewan-report.ts";
+import type { ServiceOptions } from "./service-options.ts";
 import type { Snapshot } from "./snapshot.ts";
 import { StateSecret } from "./state-secret.ts";
 
-export interface ApiFlags {
+export interface ApiFlags extends ServiceOptions {
   cluster?: string;
   hubKubeconfig?: string;
   hubCredentials?: string;
@@ -111,7 +112,8 @@ export class Worker {
         onChange,
         stored,
       );
-    this.reporter = this.hub && new HubReporter(this.hub, this.local, this.publisher, (delayMs) => this.again(delayMs));
+    this.reporter =
+      this.hub && new HubReporter(this.hub, this.local, this.publisher, (delayMs) => this.again(delayMs), flags);
     if (this.local && stateSecret)
       this.stateSecret = new StateSecret(stateSecret, this.local, (delayMs) => this.again(delayMs));
     this.sources = [this.hub, this.local].filter((source) => source !== undefined);
@@ -152,6 +154,7 @@ export class Worker {
     this.stopped = true;
     this.alarm.stop();
     await this.rounds.stop();
+    this.reporter?.balancerNames.stop();
     for (const source of [this.hub, this.local]) source?.collections.stop();
     // A write that is under way would land after the last word. A hub that is away must not hold up the exit.
     const copied = snapshot && this.stateSecret?.flush(this.store.copy, AbortSignal.timeout(farewellMs));

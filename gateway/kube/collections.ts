@@ -70,6 +70,11 @@ export class Collections {
     return [...this.watched].filter(([key]) => key.startsWith(prefix)).map(([, collection]) => collection);
   }
 
+  /** The server has said what is there, in this run or an earlier one. */
+  hasRead(key: string): boolean {
+    return this.watched.get(key)?.isSynced === true || this.lastGood.has(this.storeKey(key));
+  }
+
   /** Neither the server nor the state directory has said what is there. A refusal is an answer: waiting will not help. */
   isUnknown(key: string): boolean {
     const collection = this.watched.get(key);

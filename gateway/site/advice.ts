@@ -11,6 +11,7 @@ import type { Settings } from "../settings/settings.ts";
 import { ipv4Of } from "../slices/members.ts";
 import type { Gateway, Slice } from "../slices/model.ts";
 import type { Inputs } from "../sources/inputs.ts";
+import { movedDefaultRoutes } from "./default-route.ts";
 import { isSelected } from "./roles.ts";
 
 const slowDetectionMs = 5000;
@@ -142,6 +143,7 @@ export function adviceOn(
   return [
     ...wanAdvice(settings, multiWan),
     ...likelyUplinks(settings, around, lans),
+    ...movedDefaultRoutes(around),
     ...unknownSlices(settings, slices),
     ...unknownPeers(settings, gateways),
     ...slices.flatMap((slice) => sliceAdvice(slice, settings, around, gateways)),

@@ -33,6 +33,7 @@ import type { Store } from "../store/store.ts";
 import { DescriptorWatch } from "./descriptors.ts";
 import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain, type Question } from "./explain.ts";
+import { ExposureWatch } from "./exposure-watch.ts";
 import { healthOf } from "./health.ts";
 import { mustHoldBack } from "./hold-back.ts";
 import { refusedOthers } from "./host.ts";
@@ -108,6 +109,7 @@ export class Daemon {
   private readonly fileChanges = { read: 0, passed: 0 };
   /** The number of the last change of the files in which no removal was waiting for its grace. */
   private lastFinalChange = 0;
+  private readonly exposures = new ExposureWatch(() => this.announcements.request());
   private readonly readiness = new Readiness();
   private readonly descriptors = new DescriptorWatch(() => this.passes.request());
 
@@ -178,6 +180,7 @@ export class Daemon {
     await Promise.all([this.passes.stop(), this.deviceReads.stop(), this.sourceReads.stop()]);
     clearTimeout(this.nextPass);
     this.names.stop();
+    this.exposures.stop();
     const farewell = this.parts.worker?.stop();
     await this.steerer.stop();
     await this.announcements.stop();
@@ -226,6 +229,7 @@ export class Daemon {
         ...this.parts.store.problems,
         ...this.peerStatus.problems,
         ...this.names.problems,
+        ...this.exposures.problems,
         ...(this.parts.worker?.hasLocalApi ? [] : unkeptServices(this.site)),
         ...(this.parts.worker?.problems ?? []),
       ],
@@ -395,6 +399,7 @@ export class Daemon {
       await this.steerer.loop.settle();
       await this.peerStatus.serve(site.paths);
       this.names.want(site.wantedNames);
+      this.exposures.follow(site.translations, claim.nftTable);
       failures.push(...(await this.kernel.adoptClaim(claim)));
       // The listing is kept until the next transaction, so the next change need not wait for it.
       this.kernel.listTable(claim);

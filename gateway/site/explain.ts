@@ -299,15 +299,17 @@ class Journey {
           protocolNumbers[protocol] === this.packet.protocol &&
           port === this.packet.destinationPort,
       );
-    if (exposure?.target && path && contains(path.pairing.remote.subnet, source)) {
-      this.translate(exposure.target, exposure.to.port);
-      const onward = this.route({ destination: exposure.target });
+    const [endpoint, ...others] = exposure?.endpoints ?? [];
+    if (endpoint && path && contains(path.pairing.remote.subnet, source)) {
+      this.translate(endpoint.address, endpoint.port);
+      const onward = this.route({ destination: endpoint.address });
+      const choice = others.length > 0 ? `, or to another of the Service's ${others.length + 1} endpoints` : "";
       this.packet.to = onward.type === "unicast" ? onward.device : undefined;
       return (
         this.filter("sliceForward") ??
         this.end(
           "slice",
-          `Slice ${path.slice.name} exposes that port, so it goes on to ${exposure.target}:${exposure.to.port}.`,
+          `Slice ${path.slice.name} exposes that port, so it goes on to ${endpoint.address}:${endpoint.port}${choice}.`,
         )
       );
     }

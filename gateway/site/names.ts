@@ -12,6 +12,8 @@ export interface WantedName {
   subject: Subject;
 }
 
+export type NameMemory = Pick<StateFile<ReadonlyMap<string, Address[]>>, "value" | "save">;
+
 const refreshMs = { inside: 5000, outside: 30_000, failed: 2000 } as const;
 
 interface Entry {
@@ -27,7 +29,7 @@ export class Names {
   private entries = new Map<string, Entry>();
 
   constructor(
-    private readonly file: StateFile<ReadonlyMap<string, Address[]>>,
+    private readonly file: NameMemory,
     private readonly wayOut: () => WayOut,
     private readonly onChange: () => void,
   ) {}

@@ -34,6 +34,7 @@ import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
 import { numberPaths, numberSlices } from "../slices/numbers.ts";
 import { clustersIn, ofKind } from "../slices/outline.ts";
 import { resolveSlices, type ResolvedSlices, type SliceInputs } from "../slices/resolve.ts";
+import { withServiceRules } from "../slices/service-rules.ts";
 import type { LocalNetwork } from "../slices/slice-config.ts";
 import { resolveTranslations, type Translation } from "../slices/translation.ts";
 import type { Inputs } from "../sources/inputs.ts";
@@ -164,7 +165,11 @@ function mayMissSlices(inputs: Inputs, cluster: string | undefined, resolved: Re
   );
 }
 
-function namesIn(slices: readonly NumberedSlice[], paths: readonly Path[], { settings }: Inputs): WantedName[] {
+function namesIn(
+  slices: readonly NumberedSlice[],
+  paths: readonly Path[],
+  { settings, exposedServices }: Inputs,
+): WantedName[] {
   // Also of an entry that is refused for what its name resolves to, or it would be forgotten and admitted in turns.
   const exposed = slices.flatMap(({ name, subject }) =>
     (settings.slices.get(name)?.expose ?? []).map(({ to }) => ({ name: to.host, isOutside: false, subject })),
@@ -173,7 +178,9 @@ function namesIn(slices: readonly NumberedSlice[], paths: readonly Path[], { set
     pairing.hosts.map((name) => ({ name, isOutside: true, subject })),
   );
   // The later of two with one name counts, and the hub must not decide how a Service's is resolved.
-  return [...dialled, ...exposed].filter(({ name }) => !parseAddress(name));
+  return [...dialled, ...exposed].filter(
+    ({ name, isOutside }) => !parseAddress(name) && (isOutside || !exposedServices.has(name)),
+  );
 }
 
 /** Pure: the same inputs, network, memory and time give the same site. */
@@ -205,7 +212,7 @@ export function resolveSite(
 
   const sdewan = new SdewanReader(inputs.resources, identity.purpose, resolution.lastGood);
   const finder = new DeviceFinder(around, sdewan);
-  const usersRouting = { routes: readRoutes(sdewan, finder, network), rules: readRouteRules(sdewan, claim) };
+  const usersRouting = { routes: readRoutes(sdewan, finder, network), rules: readRouteRules(sdewan, finder, claim) };
   const intent = mergeIntents([settings.routing, inputs.mwan3, readRoutingIntent(sdewan)]);
   const usersDefaults = usersRouting.routes.filter(
     ({ table, destination }) => table === mainTable && lengthOf(destination) === 0,
@@ -261,7 +268,13 @@ export function resolveSite(
   const marks = avoidForeignRules({ multiWan, slices: numbered, paths }, claim, options.foreignRules ?? [], allocator);
   const translated = resolveTranslations(
     slices,
-    { options: settings.slices, names: options.names ?? new Map(), network, inPod: inputs.inPod },
+    {
+      options: settings.slices,
+      names: options.names ?? new Map(),
+      services: inputs.exposedServices,
+      network,
+      inPod: inputs.inPod,
+    },
     allocator,
   );
   const attached = slices.flatMap(({ attachment }) => attachment ?? []);
@@ -303,18 +316,22 @@ export function resolveSite(
     multiWan,
     host: host.traffic,
     othersModes: host.othersModes,
-    firewall: composeFirewall({
-      roles,
-      wans: multiWan.wans,
-      policy: inputPolicy,
-      claim,
-      user: users,
-      usersRoutes: usersRouting.routes,
-      closures,
-      othersModes: host.othersModes,
-      everLans: host.memory.everLans,
-      network,
-    }),
+    firewall: withServiceRules(
+      composeFirewall({
+        roles,
+        wans: multiWan.wans,
+        policy: inputPolicy,
+        claim,
+        user: users,
+        usersRoutes: usersRouting.routes,
+        closures,
+        othersModes: host.othersModes,
+        everLans: host.memory.everLans,
+        network,
+      }),
+      translated.translations,
+      paths,
+    ),
     usersRouting,
     slices,
     closedSlices: numbered.slice(slices.length),

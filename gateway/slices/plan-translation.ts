@@ -1,8 +1,9 @@
 // Translated connections are the only ones through a tunnel that are tracked. The tunnel's side of each lies in the
 // slice's conntrack zone, so a peer of another slice with the same addresses cannot answer it.
-import { isDeepStrictEqual } from "node:util";
+import { hash } from "node:crypto";
 import type { Roles } from "../../cnf/roles.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
+import type { Chain } from "../../native/nftables/ruleset.ts";
 import {
   devices,
   except,
@@ -18,8 +19,10 @@ import {
 import { knownPrefix, outermost, type Prefix } from "../../native/values/address.ts";
 import { rulePriority, type Claim, type Mark } from "../../native/values/claim.ts";
 import { loopback, type DeviceName } from "../../native/values/device-name.ts";
+import { limits } from "../../native/values/limits.ts";
 import type { Network } from "../../native/values/network.ts";
 import { mainTable, type Rule } from "../../native/values/routing.ts";
+import { describeEndpoint, type Endpoint } from "./endpoints.ts";
 import type { Path } from "./model.ts";
 import { sliceMark, translatedMark } from "./numbers.ts";
 import { podPorts, type Exposure, type Translation } from "./translation.ts";
@@ -44,6 +47,61 @@ function exposedPort({ address, protocol, port }: Exposure): Nft {
   return nft`ip daddr ${address} ${transport(protocol)} dport ${port}`;
 }
 
+/** Rendezvous hashing: a bucket keeps its endpoint when others go. */
+function endpointOfBucket(endpoints: readonly Endpoint[], bucket: number): Endpoint {
+  return endpoints
+    .map((endpoint) => ({ endpoint, rank: hash("sha1", `${bucket} ${describeEndpoint(endpoint)}`) }))
+    .reduce((best, other) => (other.rank > best.rank ? other : best)).endpoint;
+}
+
+/**
+ * Translates a new connection to one of the endpoints. UDP goes by the client's port and not by chance, so that a flow
+ * comes back to its endpoint when the slice's flows are flushed for another's sake.
+ */
+function dnatTo({ endpoints, protocol, hasAffinity }: Exposure): Nft {
+  const [first, second] = endpoints;
+  if (first && !second) return nft`dnat ip to ${first.address}:${first.port}`;
+  const choice = (selector: Nft, targets: [key: Nft, Endpoint][]): Nft =>
+    nft`dnat ip addr . port to ${selector} map ${setOf(targets.map(([key, { address, port }]) => nft`${key} : ${address} . ${port}`))}`;
+  const buckets = (keyOf: (bucket: number) => Nft): [Nft, Endpoint][] =>
+    Array.from({ length: limits.endpoints }, (_, bucket) => [keyOf(bucket), endpointOfBucket(endpoints, bucket)]);
+  const mask = limits.endpoints - 1;
+  if (hasAffinity)
+    return choice(
+      nft`ip saddr & 0.0.0.${mask}`,
+      buckets((bucket) => nft`0.0.0.${bucket}`),
+    );
+  if (protocol === "udp")
+    return choice(
+      nft`udp sport & ${mask}`,
+      buckets((bucket) => nft`${bucket}`),
+    );
+  return choice(
+    nft`numgen random mod ${endpoints.length}`,
+    endpoints.map((endpoint, index) => [nft`${index}`, endpoint]),
+  );
+}
+
+export function udpExposures({ exposed }: Translation): Exposure[] {
+  return exposed.filter(({ protocol, endpoints }) => protocol === "udp" && endpoints.length > 0);
+}
+
+/** It counts the ICMP errors that go back to peers, with a rule for each of `udpExposures`. */
+export function bouncesChainName({ slice }: Translation): Nft {
+  return nft`slice_${slice.number}_bounces`;
+}
+
+/** nft 1.0 parses a tracked port only after a match on the packet's protocol. */
+function planBounces(translation: Translation): Chain {
+  return {
+    name: bouncesChainName(translation),
+    rules: udpExposures(translation).map(
+      ({ address, port }) =>
+        nft`meta l4proto icmp ct protocol udp ct original ip daddr ${address} ct original proto-dst ${port} counter`,
+    ),
+  };
+}
+
 /** For a tunnel's own chain, before the rule that leaves the slice's other traffic untracked. */
 export function trackedArrivals(
   { slice, exposed, reached, source }: Translation,
@@ -52,7 +110,7 @@ export function trackedArrivals(
 ): Nft[] {
   const admit = nft`${setMark("meta", sliceMark(claim, slice))} accept`;
   const fromPeer = nft`ip saddr ${remoteSubnet}`;
-  const served = exposed.filter(({ target }) => target);
+  const served = exposed.filter(({ endpoints }) => endpoints.length > 0);
   const addresses = setOf([...served.map(({ address }) => address), ...(reached.length > 0 ? [source] : [])]);
   return rules(
     ...served.map((entry) => nft`${fromPeer} ${exposedPort(entry)} ct original zone set ${slice.number} ${admit}`),
@@ -90,17 +148,23 @@ export function planTranslation(
     translatedForward: [] as Nft[],
     translatedOut: [] as Nft[],
   };
+  const chains: Chain[] = [];
 
   for (const translation of translations) {
     const { slice, exposed, reached, source } = translation;
     const tunnels = devices(tunnelsOf(translation, paths));
     const marking = (protocol: (typeof protocols)[number]): Nft =>
       setMark("ct", translatedMark(claim, slice, protocol));
-    for (const { target, ...entry } of exposed) {
-      if (target)
-        stages.translatedIn.push(
-          nft`iifname ${tunnels} ${exposedPort(entry)} ${marking(entry.protocol)} dnat ip to ${target}:${entry.to.port}`,
-        );
+    for (const entry of exposed.filter(({ endpoints }) => endpoints.length > 0))
+      stages.translatedIn.push(
+        nft`iifname ${tunnels} ${exposedPort(entry)} ${marking(entry.protocol)} ${dnatTo(entry)}`,
+      );
+    const bounces = planBounces(translation);
+    if (bounces.rules.length > 0) {
+      chains.push(bounces);
+      stages.translatedForward.push(
+        nft`icmp type destination-unreachable icmp code != frag-needed oifname ${tunnels} jump ${bounces.name}`,
+      );
     }
     for (const { protocol, podPort, to } of reached) {
       const call = nft`${transport(protocol)} dport ${podPort} ${fromCluster}`;
@@ -127,6 +191,7 @@ export function planTranslation(
     network.devices.has(name),
   );
   return {
+    chains,
     stages: Object.fromEntries(Object.entries(stages).map(([stage, list]) => [stage, rules(...list)])),
     // The slice's table catches all that is not translated. Only nftables sets the mark, so without it this leads nowhere.
     rules: tunnels.map(({ name, slice }): Rule => ({
@@ -149,13 +214,19 @@ export function planTranslation(
  * Where a slice translates nothing any more, TCP goes too: it would still be translated, and no longer be guarded.
  */
 export function movedUdpFlows(before: readonly Translation[], now: readonly Translation[], claim: Claim): Mark[] {
-  const udpOf = ({ exposed, reached }: Translation): object[] =>
-    [...exposed, ...reached].filter(({ protocol }) => protocol === "udp");
+  // A new endpoint moves no flow.
+  const udpOf = (translation: Translation): string[] =>
+    [
+      ...udpExposures(translation).flatMap(({ address, port, endpoints }) =>
+        endpoints.map((to) => [address, port, to]),
+      ),
+      ...translation.reached.filter(({ protocol }) => protocol === "udp"),
+    ].map((way) => JSON.stringify(way));
   return before.flatMap((former) => {
     const present = now.find(({ slice }) => slice.name === former.slice.name);
     if (!present) return protocols.map((protocol) => translatedMark(claim, former.slice, protocol));
-    const kept = udpOf(present);
-    const hasMoved = udpOf(former).some((entry) => !kept.some((other) => isDeepStrictEqual(entry, other)));
+    const kept = new Set(udpOf(present));
+    const hasMoved = udpOf(former).some((entry) => !kept.has(entry));
     return hasMoved ? translatedMark(claim, former.slice, "udp") : [];
   });
 }

@@ -1,24 +1,15 @@
 // How apps with no address in a slice use it: `expose` lets peers in to one port, and `reach` lets the cluster out to one.
-import {
-  addressAt,
-  contains,
-  hostOf,
-  isLinkLocal,
-  isSpecial,
-  parseAddress,
-  type Address,
-} from "../../native/values/address.ts";
+import { addressAt, contains, hostOf, isLinkLocal, isSpecial, type Address } from "../../native/values/address.ts";
 import type { Allocator } from "../../native/values/allocator.ts";
 import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import type { SliceOptions } from "../settings/slices.ts";
+import type { ExposedServices } from "../sources/exposed-services.ts";
+import { destinationOf, type Destination } from "./endpoints.ts";
 import type { NumberedSlice, Protocol } from "./model.ts";
 import { hashedChoice } from "./numbers.ts";
 
-export type Exposure = SliceOptions["expose"][number] & {
-  /** Undefined while the name does not resolve. */
-  target?: Address;
-};
+export type Exposure = SliceOptions["expose"][number] & Omit<Destination, "fault">;
 
 export type Reach = SliceOptions["reach"][number] & {
   /** Where the Service sends its connections in this pod. */
@@ -37,6 +28,7 @@ export interface TranslationInputs {
   options: ReadonlyMap<string, SliceOptions>;
   /** What host names have resolved to. */
   names: ReadonlyMap<string, Address[]>;
+  services: ExposedServices;
   network: Network;
   inPod: boolean;
 }
@@ -67,7 +59,7 @@ function whyNotReached(
 
 export function resolveTranslations(
   slices: readonly NumberedSlice[],
-  { options, names, network, inPod }: TranslationInputs,
+  { options, names, services, network, inPod }: TranslationInputs,
   allocator: Allocator,
 ): { translations: Translation[]; udpPodPorts: number[]; problems: Problem[] } {
   const problems: Problem[] = [];
@@ -79,6 +71,10 @@ export function resolveTranslations(
   const podPortOf = (entry: (typeof listed)[number]): number => podPorts.first + numberOf(reachKey(entry));
   const isInAnySlice = (address: Address): boolean =>
     slices.some(({ closedRanges }) => closedRanges.some((range) => contains(range, address)));
+  const isAllowed = (address: Address): boolean =>
+    !isSpecial(address) && !isLinkLocal(address) && !isInAnySlice(address);
+  const isOwn = (address: Address): boolean =>
+    [...network.devices.values()].some((device) => prefixesOf(device, 4).map(hostOf).includes(address));
 
   const translations = slices.flatMap((slice): Translation[] => {
     const { name, subject, localSubnet, attachment } = slice;
@@ -89,12 +85,15 @@ export function resolveTranslations(
       return !reason;
     };
     const exposed = expose.flatMap((entry, index): Exposure[] => {
-      const target = parseAddress(entry.to.host) ?? names.get(entry.to.host)?.[0];
-      const isStray = target && (isSpecial(target) || isLinkLocal(target) || isInAnySlice(target));
-      const stray = isStray
-        ? `${target} is loopback, link-local, multicast or inside a slice. Name a Service of this cluster.`
-        : undefined;
-      return admits(`expose[${index}]`, whyNotLocal(entry.address, slice) ?? stray) ? [{ ...entry, target }] : [];
+      const [service, resolved = []] = [services.get(entry.to.host), names.get(entry.to.host)];
+      const { fault, ...destination } = destinationOf(entry, { service, resolved, isOwn, isAllowed });
+      const stray = destination.endpoints.find((endpoint) => !isAllowed(endpoint.address));
+      const whyStray =
+        stray &&
+        `${stray.address} is loopback, link-local, multicast or inside a slice. Name a Service of this cluster.`;
+      if (!admits(`expose[${index}]`, whyNotLocal(entry.address, slice) ?? whyStray)) return [];
+      if (fault) problems.push(problem("target-unanswering", subject, `slices.${name}.expose[${index}]: ${fault}`));
+      return [{ ...entry, ...destination }];
     });
     const own = prefixesOf(attachment && network.devices.get(attachment), 4).map(hostOf);
     const source = address ?? own.find((one) => contains(localSubnet, one)) ?? addressAt(localSubnet, 1);

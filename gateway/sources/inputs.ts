@@ -11,6 +11,7 @@ import { resourceKey, type Resource } from "../../native/values/resource.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { defaultSettings, type Settings } from "../settings/settings.ts";
 import type { SourceMemory } from "../store/memory.ts";
+import { exposedServicesIn, type ExposedServices } from "./exposed-services.ts";
 import type { Grace } from "./grace.ts";
 import { listResourceFiles, singleFilesOf, unreadableFolder, type InputPaths, type SingleFile } from "./input-paths.ts";
 import { parseInput, type InputValues, type Parsed } from "./parsers.ts";
@@ -31,6 +32,7 @@ export interface Inputs {
   /** A pod's resolvers, which lie in the Service range. */
   clusterResolvers: Address[];
   inPod: boolean;
+  exposedServices: ExposedServices;
   resources: Resource[];
   /** How the files but the resources fared. It is part of the two fields below. */
   files: { problems: Problem[]; complete: boolean };
@@ -49,7 +51,7 @@ export type ParsedFiles = { [Kind in SingleFile["kind"]]?: Parsed<InputValues[Ki
   resources: Outcome<ResourceFile[]>;
 };
 
-/** In a pod, the API's address stands for the Service range, which no object tells. */
+/** In a pod, the API's address stands for the Service range, which no object tells before Kubernetes 1.33. */
 function serviceAddress(): Prefix[] {
   const address = parseAddress(process.env.KUBERNETES_SERVICE_HOST ?? "");
   return address ? [prefixFrom(address)] : [];
@@ -112,8 +114,8 @@ export class InputFiles {
       fresh.resources.length === former.resources.length &&
       fresh.resources.every((resource, index) => resource === former.resources[index]) &&
       isDeepStrictEqual(
-        [fresh.problems, fresh.clusterNetworks, fresh.partial, fresh.slicesUnread],
-        [former.problems, former.clusterNetworks, former.partial, former.slicesUnread],
+        [fresh.problems, fresh.clusterNetworks, fresh.exposedServices, fresh.partial, fresh.slicesUnread],
+        [former.problems, former.clusterNetworks, former.exposedServices, former.partial, former.slicesUnread],
       );
     return isSame ? former : fresh;
   }
@@ -159,6 +161,8 @@ export class InputFiles {
       purpose: this.paths.purpose ?? rest.podLabels.get(purposeLabel),
       onlySlices: rest.settings.onlySlices,
       hasReach: [...rest.settings.slices.values()].some(({ reach }) => reach.length > 0),
+      exposed: [...rest.settings.slices.values()].flatMap(({ expose }) => expose.map(({ to }) => to.host)),
+      inPod: rest.inPod,
     };
     const readings = this.sources.map((source) => source.read(scope));
     const resources = withoutDuplicates(readings.flatMap(({ value }) => value ?? []));
@@ -170,6 +174,9 @@ export class InputFiles {
         ...serviceAddress(),
         ...this.sources.flatMap(({ clusterNetworks }) => clusterNetworks ?? []),
       ],
+      exposedServices: new Map(
+        this.sources.flatMap(({ kind, lastGood }) => (kind === "folder" ? [] : exposedServicesIn(lastGood))),
+      ),
       clusterResolvers: serviceAddress().length > 0 ? getServers().flatMap((text) => parseAddress(text) ?? []) : [],
       problems: [rest.files, ...readings, resources].flatMap(({ problems }) => problems),
       partial: this.sources.some(({ isPartial }) => isPartial),

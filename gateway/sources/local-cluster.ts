@@ -1,5 +1,12 @@
 import { purposeLabel, supportedKinds, unsupportedKinds } from "../../cnf/sdewan/reader.ts";
-import { parseAddress, parsePrefix, prefixFrom, type Address, type Prefix } from "../../native/values/address.ts";
+import {
+  familyOf,
+  parseAddress,
+  parsePrefix,
+  prefixFrom,
+  type Address,
+  type Prefix,
+} from "../../native/values/address.ts";
 import type { Outcome } from "../../native/values/problem.ts";
 import type { Resource } from "../../native/values/resource.ts";
 import { AppPods, sliceLabel, trimPod } from "../hub/app-pods.ts";
@@ -8,6 +15,7 @@ import type { KubeApi } from "../kube/api.ts";
 import type { Selection } from "../kube/collection.ts";
 import { Collections } from "../kube/collections.ts";
 import { dig, digList, digText, keyOf, kindOf, type KubeObject } from "../kube/objects.ts";
+import { ExposedServiceWatch } from "./exposed-services.ts";
 import type { ResourceSource, Scope } from "./source.ts";
 
 const sdewanVersion = "batch.sdewan.akraino.org/v1alpha1";
@@ -16,6 +24,7 @@ export const localKinds = {
   namespace: kindOf("v1", "Namespace"),
   node: kindOf("v1", "Node"),
   service: kindOf("v1", "Service"),
+  serviceCidr: kindOf("networking.k8s.io/v1", "ServiceCIDR"),
   cnfStatus: kindOf(sdewanVersion, "CNFStatus"),
 } as const;
 
@@ -31,15 +40,16 @@ const sdewanKinds = [...supportedKinds, ...unsupportedKinds]
 function trimNode({ metadata: { name, labels }, spec, status }: KubeObject): KubeObject {
   return {
     metadata: { name, labels },
-    spec: { podCIDRs: dig(spec, "podCIDRs") },
+    spec: { podCIDRs: dig(spec, "podCIDRs"), providerID: dig(spec, "providerID") },
     status: { addresses: dig(status, "addresses") },
   };
 }
 
-/** This cluster's SDEWAN resources, OVN networks, app pods, nodes, and the Services that we keep. */
+/** This cluster's SDEWAN resources, OVN networks, app pods, nodes, and the Services that we keep or expose. */
 export class LocalCluster implements ResourceSource {
   readonly kind = "cluster";
   readonly collections: Collections;
+  private readonly exposed: ExposedServiceWatch;
   private inputKeys: string[] = [];
   private pods: AppPods | undefined;
 
@@ -62,9 +72,11 @@ export class LocalCluster implements ResourceSource {
       },
       stored,
     );
+    this.exposed = new ExposedServiceWatch(this.collections);
     const selections = new Map<string, Selection>([
       ["core/namespaces", { kind: localKinds.namespace, labelSelector: sliceLabel }],
       ["core/nodes", { kind: localKinds.node, trim: trimNode }],
+      ["core/servicecidrs", { kind: localKinds.serviceCidr }],
       ["core/reach", { kind: localKinds.service, namespace, labelSelector: reachLabel }],
     ]);
     if (cluster)
@@ -103,29 +115,43 @@ export class LocalCluster implements ResourceSource {
 
   /** Kept in the state directory, or a restart would admit a refused subnet before the nodes are listed. */
   get clusterNetworks(): Prefix[] {
-    return this.collections
-      .resources("core/nodes", (node) => ({
-        metadata: { name: node.metadata.name },
-        data: [...podSubnetsOf(node), ...addressesOf(node, "InternalIP").map((address) => prefixFrom(address))],
-      }))
-      .flatMap(({ body }) => digList(body, "data").flatMap((text) => parsePrefix(digText(text) ?? "") ?? []));
+    const nodes = this.collections.resources("core/nodes", (node) => ({
+      metadata: { name: node.metadata.name },
+      data: [...podSubnetsOf(node), ...addressesOf(node, "InternalIP").map((address) => prefixFrom(address))],
+    }));
+    const serviceRanges = this.collections.resources("core/servicecidrs", ({ metadata: { name }, spec }) => ({
+      metadata: { name },
+      data: digList(spec, "cidrs"),
+    }));
+    return [...nodes, ...serviceRanges].flatMap(({ body }) =>
+      digList(body, "data").flatMap((text) => parsePrefix(digText(text) ?? "") ?? []),
+    );
   }
 
-  /** As upstream picks them: the gateway nodes' external addresses, or else their internal ones. */
+  /** As upstream picks them: the gateway nodes' external IPv4 addresses, or else their internal ones. */
   get nodeAddresses(): Address[] {
     const nodes = this.objects("core/nodes").sort((one, other) => (keyOf(one) < keyOf(other) ? -1 : 1));
     const labelled = nodes.filter(({ metadata }) => metadata.labels?.["kubeslice.io/node-type"] === "gateway");
     const [external = [], internal = []] = ["ExternalIP", "InternalIP"].map((type) =>
-      (labelled.length > 0 ? labelled : nodes).flatMap((node) => addressesOf(node, type)),
+      (labelled.length > 0 ? labelled : nodes)
+        .flatMap((node) => addressesOf(node, type))
+        .filter((address) => familyOf(address) === 4),
     );
     return external.length > 0 ? external : internal;
+  }
+
+  /** Undefined until the nodes are listed, unless the account may not list them. */
+  get isOnAws(): boolean | undefined {
+    const nodes = this.collections.get("core/nodes");
+    if (!nodes?.isSynced && nodes?.trouble?.status !== 403) return undefined;
+    return nodes.all.some(({ spec }) => digText(spec, "providerID")?.startsWith("aws://"));
   }
 
   objects(key: string): KubeObject[] {
     return this.collections.get(key)?.all ?? [];
   }
 
-  read({ purpose, hasReach }: Scope): Outcome<Resource[]> {
+  read({ purpose, hasReach, exposed = [], inPod }: Scope): Outcome<Resource[]> {
     const { collections } = this;
     // Other CNFs may have resources here, so a purpose is never guessed from them.
     const sdewan =
@@ -155,8 +181,11 @@ export class LocalCluster implements ResourceSource {
       "pods/",
       new Map([["pods/labelled", { kind: localKinds.pod, labelSelector: sliceLabel, trim: trimPod }], ...onboarded]),
     );
+    this.exposed.follow(exposed, inPod ? this.namespace : undefined);
     const optional = [
       "core/nodes",
+      "core/servicecidrs",
+      ...this.exposed.optionalKeys,
       ...(hasReach ? [] : ["core/reach"]),
       "cnfstatuses",
       ...ovnKinds.map(({ plural }) => `inputs/${plural}`),

@@ -18,6 +18,9 @@ const readKinds = [
   ...unsupportedKinds,
 ];
 
+/** Of these, the daemon keeps an extract under `data` in its state directory. In users' files they mean nothing. */
+const extractedKinds = ["Node", "ServiceCIDR", "Service", "EndpointSlice"];
+
 /** Any other kind of these API groups was put here to have an effect, and so is reported. */
 const ownGroups = ["batch.sdewan.akraino.org", "networking.kubeslice.io", "multicluster.x-k8s.io"];
 
@@ -27,6 +30,7 @@ const envelope = z.looseObject({
   kind: z.string(),
   apiVersion: z.string().default(""),
   items: z.array(z.unknown()).optional(),
+  data: z.unknown().optional(),
 });
 
 const identity = z.looseObject({
@@ -51,8 +55,8 @@ export function toResources({ value, locate }: ParsedDocument, file: string): Ou
     return { value: parts.flatMap((part) => part.value ?? []), problems: parts.flatMap((part) => part.problems) };
   }
 
-  // Nodes are read only for the state directory's sake, and too many other kinds would pass for their misspelling.
-  const kind = written === "Node" ? written : nearMiss(written, readKinds);
+  const kind =
+    extractedKinds.includes(written) && outer.value.data !== undefined ? written : nearMiss(written, readKinds);
   if (!kind) {
     const message = `${written} is not supported, and has no effect.`;
     const isMeantForUs = ownGroups.some((group) => apiVersion.startsWith(`${group}/`));

@@ -7,6 +7,9 @@ export interface Scope {
   purpose?: string;
   onlySlices?: readonly string[];
   hasReach?: boolean;
+  /** The hosts that `expose` entries lead to. */
+  exposed?: readonly string[];
+  inPod?: boolean;
 }
 
 /** Starts the keys of `lastGood` that are an API server's and not a file's. */

@@ -1,6 +1,7 @@
 import { contains, parseAddress } from "../../native/values/address.ts";
 import { problem, type Problem } from "../../native/values/problem.ts";
 import type { Site } from "../site/site.ts";
+import { describeEndpoint } from "../slices/endpoints.ts";
 import type { NumberedSlice } from "../slices/model.ts";
 import { upstreamBlock } from "../slices/numbers.ts";
 import { carriesAnything } from "../slices/translation.ts";
@@ -18,7 +19,14 @@ export function sliceStatus(slice: NumberedSlice, { translations }: Site, appPod
     localSubnet,
     qos,
     appPods,
-    expose: exposed.map(({ to, ...rest }) => ({ ...rest, to: `${to.host}:${to.port}` })),
+    expose: exposed.map(({ address, port, protocol, to, target, endpoints }) => ({
+      address,
+      port,
+      protocol,
+      to: `${to.host}:${to.port}`,
+      target,
+      endpoints: endpoints.map(describeEndpoint),
+    })),
     reach: reached.map(({ to, ...rest }) => ({ ...rest, to: `${to.host}:${to.port}`, source })),
   };
 }
@@ -28,8 +36,8 @@ export function whyUseless(name: string, { slices, translations }: Site): string
   if (slices.some((slice) => slice.name === name && slice.attachment)) return undefined;
   const translation = translations.find(({ slice }) => slice.name === name);
   if (!translation) return "its slice has no attachment, expose or reach, so it can carry nothing";
-  const isOpen = translation.reached.length > 0 || translation.exposed.some(({ target }) => target);
-  return isOpen ? undefined : "nothing that its slice exposes resolves, so it can carry nothing";
+  const isOpen = translation.reached.length > 0 || translation.exposed.some(({ endpoints }) => endpoints.length > 0);
+  return isOpen ? undefined : "nothing that its slice exposes has an address to go to, so it can carry nothing";
 }
 
 /** For a daemon that has no API server of its own cluster. */

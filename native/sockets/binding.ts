@@ -52,6 +52,11 @@ export function socketAddress(address: Address, port: number = 0): Buffer {
   return bytes;
 }
 
+/** One instruction of a classic BPF program. */
+export function bpfInstruction(code: number, operand: number, skipIfNot: number = 0): Buffer {
+  return Buffer.concat([putU16(code), Buffer.from([0, skipIfNot]), putU32(operand)]);
+}
+
 /** For a probe, a failure to send or an ICMP error is a loss, which its timeout tells. */
 export function ignoringErrno<Value>(action: () => Value): Value | undefined {
   try {

@@ -1,9 +1,8 @@
 import { randomBytes } from "node:crypto";
-import { putU16, putU32 } from "netlink/dist/structs.js";
 import type { RawSocket } from "../addon/load.ts";
 import { toBytes, type Address } from "../values/address.ts";
 import { AF_PACKET, linkAddress } from "./arp.ts";
-import { drainSocket, ignoringErrno, openBound, socketTypes, type Binding } from "./binding.ts";
+import { bpfInstruction, drainSocket, ignoringErrno, openBound, socketTypes, type Binding } from "./binding.ts";
 import { checksum } from "./echo.ts";
 
 const ethernetTypeIpv4 = Buffer.from("0800", "hex");
@@ -16,13 +15,11 @@ const bpf = { loadWord: 0x20, ifEqual: 0x15, verdict: 0x06 } as const;
 
 /** A classic BPF program, so that the WAN's other packets never reach the socket. */
 function filterFor(token: Buffer): Buffer {
-  const instruction = (code: number, operand: number, skipIfNot: number = 0): Buffer =>
-    Buffer.concat([putU16(code), Buffer.from([0, skipIfNot]), putU32(operand)]);
   return Buffer.concat([
-    instruction(bpf.loadWord, offsets.token),
-    instruction(bpf.ifEqual, token.readUInt32BE(), 1),
-    instruction(bpf.verdict, offsets.end),
-    instruction(bpf.verdict, 0),
+    bpfInstruction(bpf.loadWord, offsets.token),
+    bpfInstruction(bpf.ifEqual, token.readUInt32BE(), 1),
+    bpfInstruction(bpf.verdict, offsets.end),
+    bpfInstruction(bpf.verdict, 0),
   ]);
 }
 

@@ -20,6 +20,8 @@ export const limits = {
   /** Of `expose`, and of `reach`. */
   translationsPerSlice: 250,
   reached: 4000,
+  /** Of the Service that one `expose` entry names. */
+  endpoints: 64,
   appPodsPerSlice: 5000,
   fileBytes: 8 * 1024 * 1024,
   /** The next three keep a file of that size, but of tiny parts, from taking gigabytes. */

@@ -40,7 +40,7 @@ test("the daemon understands the annotations and the inputs that the chart rende
   const { find } = render(t, {
     networks: ["fibre", "other/lte@wan9", { name: "dsl", "default-route": ["192.0.2.1"] }],
     nfn: [{ name: "office", interface: "net0", ipAddress: "192.168.1.1", defaultGateway: false }],
-    settings: { wans: { net1: { nextHop: "192.0.2.9", uploadKbps: 10_000_000 }, net3: {} } },
+    settings: { wans: { net1: { metric: 1, nextHop: "192.0.2.9", uploadKbps: 10_000_000 }, net3: { metric: 2 } } },
     mwan3: awkward,
     podAnnotations: { note: awkward },
   });
@@ -53,30 +53,35 @@ test("the daemon understands the annotations and the inputs that the chart rende
     resources: data["objects.yaml"],
   });
   t.deepEqual([problems, roles.wans, roles.lans], [[], ["net1", "net3"], ["net0", "wan9"]]);
-  t.is(multiWan.wans[0].uploadKbps, 10_000_000);
+  t.like(multiWan.wans, [{ uploadKbps: 10_000_000 }, { nextHop: "192.0.2.1" }]);
+  t.notRegex(annotations["k8s.v1.cni.cncf.io/networks"], /default-route/, "Multus would move the pod's own route");
   t.deepEqual([data.mwan3, annotations.note, labels.sdewanPurpose], [awkward, awkward, "edge-slicegate"]);
 });
 
-test("with Multus, the pod's first network turns forwarding off, and the others keep their devices", async (t) => {
-  const values = { networks: ["fibre", "other/lte@wan9", "dsl"] };
-  const multus = ["--api-versions", "k8s.cni.cncf.io/v1"];
-  const { find } = render(t, values, undefined, multus);
-  const key = "k8s.v1.cni.cncf.io/networks";
-  const networks = JSON.parse(find("Deployment").spec.template.metadata.annotations[key]);
-  const { metadata, spec } = find("NetworkAttachmentDefinition");
-  t.is(networks[0].name, metadata.name);
-  const status = [{ name: `net/${metadata.name}`, interface: "lo", ips: ["127.0.0.1"] }];
-  const annotations = downwardApi({ [key]: networks, "k8s.v1.cni.cncf.io/network-status": status });
-  t.deepEqual(siteFrom(t, { annotations }).roles.annotated, ["net1", "wan9", "net3"]);
+// Alone, because the other tests block the event loop while Helm runs, and this one has deadlines.
+test.serial(
+  "with Multus, the pod's first network turns forwarding off, and the others keep their devices",
+  async (t) => {
+    const values = { networks: ["fibre", "other/lte@wan9", "dsl"] };
+    const multus = ["--api-versions", "k8s.cni.cncf.io/v1"];
+    const { find } = render(t, values, undefined, multus);
+    const key = "k8s.v1.cni.cncf.io/networks";
+    const networks = JSON.parse(find("Deployment").spec.template.metadata.annotations[key]);
+    const { metadata, spec } = find("NetworkAttachmentDefinition");
+    t.is(networks[0].name, metadata.name);
+    const status = [{ name: `net/${metadata.name}`, interface: "lo", ips: ["127.0.0.1"] }];
+    const annotations = downwardApi({ [key]: networks, "k8s.v1.cni.cncf.io/network-status": status });
+    t.deepEqual(siteFrom(t, { annotations }).roles.annotated, ["net1", "wan9", "net3"]);
 
-  const lab = newLab(t);
-  const [node, pod] = await Promise.all([lab.host("node"), lab.host("pod")]);
-  await pod.sysctl({ "net/ipv4/ip_forward": 1 });
-  await addNetwork(node, pod, networks[0].interface, JSON.parse(spec.config));
-  t.is(await pod.run("cat", "/proc/sys/net/ipv4/ip_forward"), "0\n");
-  for (const [others, flags] of [[values], [{}, multus], [{ ...values, security: { startClosed: false } }, multus]])
-    t.is(render(t, others, undefined, flags).find("NetworkAttachmentDefinition"), undefined);
-});
+    const lab = newLab(t);
+    const [node, pod] = await Promise.all([lab.host("node"), lab.host("pod")]);
+    await pod.sysctl({ "net/ipv4/ip_forward": 1 });
+    await addNetwork(node, pod, networks[0].interface, JSON.parse(spec.config));
+    t.is(await pod.run("cat", "/proc/sys/net/ipv4/ip_forward"), "0\n");
+    for (const [others, flags] of [[values], [{}, multus], [{ ...values, security: { startClosed: false } }, multus]])
+      t.is(render(t, others, undefined, flags).find("NetworkAttachmentDefinition"), undefined);
+  },
+);
 
 test("its roles are those of rbac.yaml, and may patch one Secret", (t) => {
   const { find } = render(t, {});
@@ -95,8 +100,58 @@ test("a wrong value is refused by its name", (t) => {
     [{ spec: { replicas: 2 } }, /spec\.replicas: two pods/],
     [{ hub: { secret: "a", kubeconfigSecret: "b" } }, /Give one/],
     [{ hub: { kubeconfigSecret: "b" } }, /needs cluster/],
+    [{ service: { annotations: { "a b": "c" } } }, /a b/],
+    [{ defaultCIDR: "10.0.0.0/8; reboot" }, /defaultCIDR/],
+    [{ settings: { wans: { wan0: null, lte0: {} } } }, /would rank as lte0, wan0/],
+    [{ settings: { WANs: { wan0: { Metric: 1 }, lte0: {} } } }, /Give a metric to lte0 /],
   ])
     t.regex(helmTemplate(t, values).stderr, message);
+});
+
+test("WANs need no metric where their order is kept or does not matter", (t) => {
+  for (const settings of [
+    "wans: { wan0: {}, lte0: {} }",
+    { wans: { wan0: null } },
+    { wans: { wan0: {}, lte0: { enabled: false } } },
+  ])
+    t.deepEqual(parseSettings(render(t, { settings }).find("ConfigMap").data["settings.yaml"], "values").problems, []);
+});
+
+test("the chart's Service and the daemon's get the annotations and the class, and on EKS the chart's gets AWS's", (t) => {
+  const aws = "service.beta.kubernetes.io/aws-load-balancer-";
+  const service = {
+    ports: [30100],
+    type: "LoadBalancer",
+    annotations: { [`${aws}scheme`]: "internal", idle: 4000000 },
+  };
+  const given = { [`${aws}scheme`]: "internal", idle: "4000000" };
+  const onEks = (changes) =>
+    render(t, { service: { ...service, ...changes } }, undefined, ["--kube-version", "v1.33.1-eks-1"]).find;
+  t.deepEqual(onEks({})("Service").metadata.annotations, {
+    ...given,
+    [`${aws}type`]: "external",
+    [`${aws}nlb-target-type`]: "ip",
+  });
+  t.deepEqual(onEks({ protocol: "TCP" })("Service").metadata.annotations, given);
+  const find = onEks({ loadBalancerClass: "example.com/edge" });
+  t.deepEqual(find("Service").metadata.annotations, given);
+  t.like(find("Service").spec, { loadBalancerClass: "example.com/edge", ipFamilies: ["IPv4"] });
+  const { env } = find("Deployment").spec.template.spec.containers[0];
+  const flag = (wanted) => env.find(({ name }) => name === `SLICEGATE_${wanted}`).value;
+  t.deepEqual([JSON.parse(flag("SERVICE_ANNOTATIONS")), flag("LOAD_BALANCER_CLASS")], [given, "example.com/edge"]);
+});
+
+test("a toleration in the values replaces the chart's own for that taint", (t) => {
+  const stays = { key: "node.kubernetes.io/unreachable", operator: "Exists" };
+  const tolerationsWith = (tolerations) => render(t, { tolerations }).find("Deployment").spec.template.spec.tolerations;
+  const notReady = {
+    key: "node.kubernetes.io/not-ready",
+    operator: "Exists",
+    effect: "NoExecute",
+    tolerationSeconds: 5,
+  };
+  t.deepEqual(tolerationsWith([stays]), [stays, notReady]);
+  t.deepEqual(tolerationsWith([{ operator: "Exists" }]), [{ operator: "Exists" }]);
 });
 
 test("values as people save them render the same as clean ones", (t) => {

@@ -247,7 +247,8 @@ test("a server with no WAN keeps a Service, and publishes the nodes' or the load
     { type: "InternalIP", address: "172.30.0.1" },
     { type: "ExternalIP", address: alpha.wan("eth0").address },
   ];
-  await api.create(...objects, { apiVersion: "v1", kind: "Node", metadata: { name: "one" }, status: { addresses } });
+  const node = { metadata: { name: "one" }, spec: { providerID: "aws:///zone/i-1" }, status: { addresses } };
+  await api.create(...objects, { apiVersion: "v1", kind: "Node", ...node });
   await alpha.start([...hubFlags, ...localFlags]);
   await bravo.start(hubFlags);
   await alpha.until("it lacks the labels", hasProblem("service-impossible"));
@@ -264,6 +265,7 @@ test("a server with no WAN keeps a Service, and publishes the nodes' or the load
   const { spec } = await api.until("its ports", service, (found) => found.spec.ports[0].targetPort === nodePorts[0]);
   t.like(spec, {
     type: "NodePort",
+    ipFamilies: ["IPv4"],
     ports: nodePorts.map((port) => ({ protocol: "UDP", nodePort: port, targetPort: port })),
   });
   t.deepEqual(spec.selector, { app: "slicegate" });
@@ -273,7 +275,13 @@ test("a server with no WAN keeps a Service, and publishes the nodes' or the load
   await alpha.cli("cleanup", "--state-dir", alpha.files.state).succeeds();
   rmSync(alpha.files.state, { recursive: true, force: true });
   writeFileSync(join(alpha.folder, "labels"), 'name="slicegate"');
-  await alpha.start([...hubFlags, ...localFlags]);
+  const options = [
+    "--service-annotations",
+    '{"example.com/pool":"edge"}',
+    "--load-balancer-class",
+    "service.k8s.aws/nlb",
+  ];
+  await alpha.start([...hubFlags, ...localFlags, ...options]);
   const adopted = await api.until("the new pod's labels", service, (found) => found.spec.selector.name);
   t.deepEqual(adopted.spec.selector, { name: "slicegate" });
   t.is(adopted.metadata.uid, uid, "a new pod keeps the Service");
@@ -293,7 +301,12 @@ test("a server with no WAN keeps a Service, and publishes the nodes' or the load
   await setPorts(nodePorts);
 
   await api.patch(gateway("red-alpha-bravo"), { spec: { gatewayConnectivityType: "LoadBalancer" } });
-  await api.until("a load balancer", service, (found) => found.spec.type === "LoadBalancer");
+  t.like(await api.until("a load balancer", service, (found) => found.spec.type === "LoadBalancer"), {
+    metadata: {
+      annotations: { "example.com/pool": "edge", "service.beta.kubernetes.io/aws-load-balancer-type": "external" },
+    },
+    spec: { loadBalancerClass: "service.k8s.aws/nlb" },
+  });
   await api.patch(service, { status: { loadBalancer: { ingress: [{ ip: "192.0.2.77" }] } } }, "/status");
   await api.until(
     "its address",

@@ -2,6 +2,7 @@
 import { readFileSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import ava from "ava";
+import { parse } from "yaml";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { Lab } from "../../deploy/lab/lab.ts";
@@ -109,6 +110,39 @@ test("with no hub, it serves a peer from pair's files, as the quick start has it
   await uninstallLeavingNothing();
 });
 
+test("the Multus example makes two WANs, and its pod holds up neither a drain nor an eviction", async (t) => {
+  const { api, sites } = site;
+  const [fibre, lte] = sites[0].uplinks;
+  const [, example] = /((?:# {3}- .*\n)+)networks: \[\]/.exec(readFileSync("deploy/chart/values.yaml", "utf8"));
+  const networks = parse(example.replaceAll("#", "").replace("192.0.2.129", lte.nextHop));
+  const ipam = { type: "static", addresses: [{ address: `${lte.address}/29` }] };
+  cluster.defineNetwork("lte", { type: "bridge", bridge: "lte", ipam });
+  t.teardown(() => cluster.defineNetwork("lte", { type: "bridge", bridge: "lte", ipam: {} }));
+  await site.install({ networks });
+  const pod = await cluster.untilPod(gatewayPod);
+  const areOnline = ({ wans }) => wans.filter(({ state }) => state === "online").length === 2;
+  const status = await untilStatus(pod, "both WANs are online", areOnline);
+  t.like(status.wans, [{ nextHop: fibre.nextHop }, { nextHop: lte.nextHop }]);
+  t.deepEqual([...new Set(codes(status))], ["tracking-next-hop"]);
+
+  t.regex(await api.kubectl("drain", "node", "--pod-selector", gatewayPod, "--dry-run=server"), /evicting pod/);
+  // The API server adds 300 s for each of these taints that the pod does not name.
+  t.deepEqual(
+    pod.spec.tolerations.map(({ key, tolerationSeconds }) => `${key} ${tolerationSeconds}`),
+    ["node.kubernetes.io/not-ready 5", "node.kubernetes.io/unreachable 5"],
+  );
+  await uninstallLeavingNothing();
+});
+
+test("the chart's load balancer gets AWS's annotations where a node is AWS's", async (t) => {
+  const values = { service: { ports: [30100], type: "LoadBalancer" } };
+  const node = { apiVersion: "v1", kind: "Node", metadata: { name: "aws" }, spec: { providerID: "aws:///zone/i-1" } };
+  t.notRegex(await site.install(values, "--dry-run=server"), /aws-load-balancer/);
+  await site.api.create(node);
+  t.teardown(() => site.api.delete(node));
+  t.regex(await site.install(values, "--dry-run=server"), /aws-load-balancer-type":"external"/);
+});
+
 for (const [profile, hub] of [
   ["privileged", { secret: "kubeslice-hub" }],
   ["net-admin", { kubeconfigSecret: "hub-kubeconfig" }],
@@ -164,7 +198,7 @@ for (const [profile, hub] of [
   });
 
 (hasUpstream ? test : skipping("set UPSTREAM_DATA to a folder of upstream's files"))(
-  "from upstream's values file and its ProviderNetwork, it passes a LAN's traffic to the WAN",
+  "from each of upstream's values files and its ProviderNetwork, it passes a LAN's traffic to the WAN",
   async (t) => {
     const { api, lab, internet, sites } = site;
     const [network] = readDocuments(upstreamPath("sdewan/networks/ovn-provnet.yaml"));
@@ -198,6 +232,30 @@ for (const [profile, hub] of [
     t.is((await cluster.untilPod(gatewayPod)).metadata.labels.sdewanPurpose, "sdewan-cnf");
     await untilPings(office, beacon.ipv4);
     t.is(await connect(office, beacon.ipv4, 80), "10.10.10.15");
+
+    // That release now stands for the CNF, which is still there during the guide's dry run.
+    const guide = readFileSync("docs/migrating.md", "utf8");
+    const [, dryRun] = /helm install slicegate deploy\/chart .*?(--dry-run.*)/.exec(guide);
+    const icn = ["--values", upstreamPath("sdewan/chart-values-icn.yaml")];
+    const sameName = ["--set", "metadata.name=sdewan-cnf"];
+    const tried = await cluster.helm("install", "next", "deploy/chart", ...icn, ...sameName, ...dryRun.split(" "));
+    for (const key of "passwdSecret passwd cert publicIpAddress nodeSelector defaultCIDR providerCIDR".split(" "))
+      t.regex(tried.split("NOTES:")[1], new RegExp(`[ .]${key}: `));
+    await uninstallLeavingNothing();
+
+    await api.patch({ ...network, metadata: { ...network.metadata, namespace: "default" } }, { spec: network.spec });
+    await internet.ip("address add 10.10.70.1/24 dev provider");
+    await office.ip("address add 172.16.70.20/24 dev eth0", "route replace default via 172.16.70.39");
+    await site.install(parse(/```yaml\n(objects:[^`]*)```/.exec(guide)[1]), ...icn);
+    const pod = await cluster.untilPod(gatewayPod);
+    await untilPings(office, beacon.ipv4);
+    t.is(await connect(office, beacon.ipv4, 80), "10.10.70.39");
+    t.deepEqual(codes(await statusOf(pod)), ["tracking-next-hop"]);
+    t.regex(
+      await cluster.exec(pod, "ip", "rule"),
+      new RegExp(`from ${pod.status.podIP} lookup main[^]*from 10.233.84.0/24 lookup 40`),
+    );
+    t.regex(await connect(internet, "10.10.70.39", 6443, "GET / HTTP/1.0\r\n\r\n"), /HTTP request to an HTTPS server/);
     await uninstallLeavingNothing();
   },
 );

@@ -41,7 +41,8 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
   const [cloud, ...shops] = sites;
   const [balancer, nextBalancer] = cloud.uplinks;
   await behindLoadBalancer(cloud);
-  await serveNames(cloud.node.host, { "orders.retail.svc": "10.96.0.10" });
+  await serveNames(cloud.node.host, { "orders.retail.svc": "10.96.0.10", "balancer.test": balancer.address });
+  const server = await serve(cloud.node.host, 8080, "echo an order");
   const publicDns = await serveNames(internet, { "hub.test": hubAddress, "balancer.test": balancer.address });
   const credentials = await api.publish(internet, hubAddress, namespace);
   for (const [index, shop] of shops.entries()) {
@@ -89,6 +90,11 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
   }
   t.deepEqual(codes(await cloud.untilGatewaysUp()), []);
   await api.until(
+    "the balancer's address, as an upstream client takes no name",
+    gateway("red-cloud-shop1"),
+    (found) => String(found.spec.localGatewayConfig.loadBalancerIps) === balancer.address,
+  );
+  await api.until(
     "the unwanted pair to say so",
     gateway("red-shop1-shop2"),
     (found) => reportOf(found).state === "disabled",
@@ -102,7 +108,6 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
     port: 8080,
     dialled: [from.addresses.cluster, spec.ports[0].targetPort],
   });
-  const server = await serve(cloud.node.host, 8080, "echo an order");
   for (const one of shops) t.is(await connect(one.node.host, ...orders(one).dialled), "an order");
   await server.stop();
 

@@ -44,6 +44,7 @@ async function oneEndTranslated(t, { expose = [], reach = [] }, prepare) {
   const { slices } = await bravo.until("its names resolve", (status) =>
     status.slices[0].expose.every(({ target }) => target),
   );
+  await afterPass(bravo);
   return { ...sites, dns, podPorts: slices[0].reach.map(({ podPort }) => podPort) };
 }
 
@@ -115,7 +116,14 @@ test("nothing but the exposed port can be reached, and only the cluster can use 
   );
   await alpha.pod.ip("rule add priority 10 iif net0 lookup 10", `route add default dev ${device} table 10`);
   t.truthy(await connect(alpha.app.host, exposedAt, 80));
-  const watch = await watchDevice(bravo.node.host, "eth0", bravo.addresses.cluster, "not udp port 53");
+  // The daemon's own probes of the target come from the last ports, which no translated connection gets here.
+  const probes = `host ${web} and tcp port 8080 and tcp portrange 65501-65535`;
+  const watch = await watchDevice(
+    bravo.node.host,
+    "eth0",
+    bravo.addresses.cluster,
+    `not udp port 53 and not (${probes})`,
+  );
   const attempts = [
     ...[81, 8080].map((port) => connect(alpha.app.host, exposedAt, port)),
     ...[web, bravo.node.address, "10.1.16.11", "10.1.16.1"].flatMap((address) => [
@@ -162,6 +170,34 @@ test("an exposed name is followed when it changes, kept while DNS is away, and c
   await bravo.until("the name is gone", ({ slices }) => slices[0].expose.every(({ target }) => !target));
   t.like((await bravo.status()).gateways, [{ state: "degraded" }]);
   await until("the port to close", async () => (await answers()) === undefined);
+});
+
+test("a target that does not answer is a problem until it does, and the app sees no probe", async (t) => {
+  const { alpha, bravo } = await oneEndTranslated(t, {
+    expose: [
+      ["tcp", 80, 8080],
+      ["tcp", 81, 8081],
+      ["udp", 82, 8082],
+    ],
+  });
+  await bravo.node.host.nft(
+    "table ip silent { chain in { type filter hook input priority 0; tcp dport 8081 drop; }; }",
+  );
+  const datagrams = `while echo x | socat -u - UDP4-SENDTO:${exposedAt}:82; do sleep 0.2; done`;
+  alpha.app.host.start(["sh", "-c", datagrams]);
+  const faults = ({ problems }) =>
+    problems.filter(({ code }) => code === "target-unanswering").map(({ message }) => message);
+  const found = faults(await bravo.until("no target answers", (status) => faults(status).length === 3)).join("\n");
+  t.regex(found, /as 10\.1\.16\.10:80\/tcp, and 10\.96\.0\.10:8080 refuses connections/);
+  t.regex(found, /as 10\.1\.16\.10:81\/tcp, and 10\.96\.0\.10:8081 does not answer/);
+  t.regex(found, /as 10\.1\.16\.10:82\/udp, and peers' datagrams come back as unreachable/);
+
+  const [server] = await Promise.all([8080, 8081].map((port) => serve(bravo.node.host, port)));
+  await bravo.node.host.nft("delete table ip silent");
+  await bravo.until("TCP answers", (status) => !faults(status).join().includes("/tcp"));
+  t.notRegex(server.output, /accepting connection/);
+  t.truthy(await connect(alpha.app.host, exposedAt, 80));
+  await server.prints(/accepting connection/);
 });
 
 test("two translated slices with the same addresses and ports stay apart", async (t) => {

@@ -50,6 +50,15 @@ export class ApiServer {
         rules: [{ level: "Metadata", users: ["worker", "local"] }],
       }),
     );
+    // As on GKE, a pod of a system class needs a quota that covers the class.
+    const matchScopes = [{ scopeName: "PriorityClass", operator: "In", values: ["system-cluster-critical"] }];
+    const apiVersion = "apiserver.config.k8s.io/v1";
+    const limitedResources = [{ resource: "pods", matchScopes }];
+    const configuration = { apiVersion, kind: "ResourceQuotaConfiguration", limitedResources };
+    writeFileSync(
+      join(folder, "admission.yaml"),
+      stringify({ apiVersion, kind: "AdmissionConfiguration", plugins: [{ name: "ResourceQuota", configuration }] }),
+    );
     host.start(["etcd", "--data-dir", join(folder, "etcd"), "--unsafe-no-fsync", "--log-level", "error"], {
       env: toolsEnv,
     });
@@ -75,6 +84,7 @@ export class ApiServer {
       ...(this.forPods
         ? { "allow-privileged": true, "kubelet-preferred-address-types": "InternalIP" }
         : { "disable-admission-plugins": "ServiceAccount" }),
+      "admission-control-config-file": "admission.yaml",
       "audit-policy-file": "audit.yaml",
       "audit-log-path": "audit.log",
       "audit-log-mode": "blocking",

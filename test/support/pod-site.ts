@@ -91,7 +91,7 @@ export async function buildPodSite(lab, onCluster) {
     twoWans: {
       networks: ["fibre", "lte", "red-gateway@net0"],
       dhcp: ["net2"],
-      settings: { wans: { net1: { nextHop: fibre.nextHop, track }, net2: { track } } },
+      settings: { wans: { net1: { metric: 1, nextHop: fibre.nextHop, track }, net2: { metric: 2, track } } },
     },
     install,
     /** Upgrades to values that need a new pod, and resolves to that pod. */

@@ -22,7 +22,10 @@ resources:
   limits: { memory: 64Mi }
 {{- end -}}
 
-{{/* The flags of `run`. They are variables, so that `kubectl exec … slicegate doctor` has them too. */}}
+{{/*
+The flags of `run`. They are variables, so that `kubectl exec … slicegate doctor` has them too.
+/dev/shm is in memory, so keys never lie on the node's disk, and it outlives a restart of the container.
+*/}}
 {{- define "slicegate.environment" -}}
 {{- $hub := .Values.hub -}}
 {{- if and $hub.secret $hub.kubeconfigSecret -}}
@@ -31,6 +34,7 @@ resources:
 {{- if and $hub.kubeconfigSecret (not .Values.cluster) -}}
   {{- fail "hub.kubeconfigSecret needs cluster, this cluster's name on the hub." -}}
 {{- end -}}
+{{- $service := .Values.service | default dict -}}
 {{- $flags := dict
   "CONFIG" "/etc/slicegate/config/settings.yaml"
   "MWAN3" "/etc/slicegate/config/mwan3"
@@ -39,8 +43,11 @@ resources:
   "HUB_CREDENTIALS" (ternary "/etc/slicegate/hub" "" (not (empty $hub.secret)))
   "HUB_KUBECONFIG" (ternary (printf "/etc/slicegate/hub/%s" $hub.kubeconfigKey) "" (not (empty $hub.kubeconfigSecret)))
   "HUB_NAMESPACE" $hub.namespace
+  "STATE_DIR" "/dev/shm/slicegate"
   "STATE_SECRET" (printf "%s-state" (include "slicegate.name" .))
   "STATE_SEED" "/etc/slicegate/seed"
+  "SERVICE_ANNOTATIONS" (ternary (include "slicegate.texts" $service.annotations) "" (not (empty $service.annotations)))
+  "LOAD_BALANCER_CLASS" $service.loadBalancerClass
   "HEALTH_LISTEN" (printf ":%d" (int .Values.healthPort))
   "ENGINE" .Values.engine
   "LOG_LEVEL" .Values.logLevel
@@ -50,4 +57,5 @@ resources:
 - { name: SLICEGATE_{{ $flag }}, value: {{ $value | quote }} }
 {{- end }}
 {{- end }}
+- { name: TMPDIR, value: /dev/shm }
 {{- end -}}

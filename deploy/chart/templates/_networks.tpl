@@ -1,6 +1,6 @@
 {{/* Not empty if the pod's networks come from Multus, which can then turn forwarding off before it makes them. */}}
 {{- define "slicegate.startsClosed" -}}
-{{- $usesMultus := or .Values.networks (and .Values.nfn .Values.nfnAttachment) -}}
+{{- $usesMultus := or .Values.networks (and .Values.nfn (include "slicegate.nfnAttachment" .)) -}}
 {{- if and .Values.security.startClosed $usesMultus (.Capabilities.APIVersions.Has "k8s.cni.cncf.io/v1") }}true{{ end -}}
 {{- end -}}
 
@@ -15,12 +15,15 @@
     {{- $entry = dict "name" (last $path) -}}
     {{- if gt (len $path) 1 }}{{ $_ := set $entry "namespace" (first $path) }}{{ end -}}
     {{- if gt (len $parts) 1 }}{{ $_ := set $entry "interface" (last $parts) }}{{ end -}}
+  {{- else if hasKey . "default-route" -}}
+    {{- /* Multus would take the default route from the cluster network. The daemon needs only the address. */ -}}
+    {{- $entry = merge (omit . "default-route") (dict "next-hop" (get . "default-route")) -}}
   {{- end -}}
   {{- $attachments = append $attachments $entry -}}
 {{- end -}}
 {{- if .Values.nfn -}}
   {{- /* Last, so that it does not shift the others' device names. */ -}}
-  {{- with .Values.nfnAttachment }}{{ $attachments = append $attachments (dict "name" .) }}{{ end -}}
+  {{- with include "slicegate.nfnAttachment" . }}{{ $attachments = append $attachments (dict "name" .) }}{{ end -}}
   {{- $interfaces := list -}}
   {{- range .Values.nfn -}}
     {{- /* Nodus takes strings only, and gives an entry that leaves a key out the value of the one before. */ -}}

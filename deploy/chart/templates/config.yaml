@@ -1,3 +1,4 @@
+{{- include "slicegate.requireMetrics" . }}
 {{- $settings := .Values.settings | default "" }}
 apiVersion: v1
 kind: ConfigMap
@@ -11,7 +12,7 @@ data:
   {{- end }}
   mwan3: {{ toJson .Values.mwan3 }}
   objects.yaml: |
-    {{- dict "kind" "List" "items" .Values.objects | toYaml | nindent 4 }}
+    {{- dict "kind" "List" "items" (include "slicegate.objects" . | fromJsonArray) | toYaml | nindent 4 }}
 ---
 # The daemon fills it. Made here, it goes with the release, and the daemon needs no right to create Secrets.
 apiVersion: v1

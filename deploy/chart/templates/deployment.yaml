@@ -5,9 +5,6 @@
 {{- fail "spec.replicas: two pods would have one address and one set of keys. Give 0 or 1, and share slices among releases with settings.onlySlices." }}
 {{- end }}
 {{- $hubSecret := .Values.hub.secret | default .Values.hub.kubeconfigSecret }}
-{{- $nodeSelector := deepCopy .Values.nodeSelector }}
-{{- with .Values.labelName }}{{ $_ := set $nodeSelector . ($.Values.labelValue | default "") }}{{ end }}
-{{- if .Values.nodeFeatures }}{{ $_ := set $nodeSelector (include "slicegate.featureLabel" .) "true" }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "slicegate.metadata" (list . "" dict) }}
@@ -23,7 +20,7 @@ spec:
     metadata:
       labels:
         {{- include "slicegate.selector" . | nindent 8 }}
-        sdewanPurpose: {{ .Values.purpose | default (.Values.metadata).labels | default $name | quote }}
+        sdewanPurpose: {{ include "slicegate.purpose" . | quote }}
         {{- range $key, $value := .Values.podLabels }}
         {{ $key | quote }}: {{ $value | quote }}
         {{- end }}
@@ -44,12 +41,8 @@ spec:
         - name: {{ . | quote }}
         {{- end }}
       {{- end }}
-      nodeSelector:
-        kubernetes.io/os: linux
-        {{- range $key, $value := omit $nodeSelector "kubernetes.io/os" }}
-        {{ $key | quote }}: {{ $value | quote }}
-        {{- end }}
-      tolerations: {{ toJson .Values.tolerations }}
+      nodeSelector: {{ include "slicegate.nodeSelector" . }}
+      tolerations: {{ include "slicegate.tolerations" . }}
       affinity: {{ toJson .Values.affinity }}
       initContainers:
         - name: prepare
@@ -89,12 +82,10 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           resources: {{ toJson .Values.resources }}
           volumeMounts:
-            - { name: tmp, mountPath: /tmp }
             - { name: podinfo, mountPath: /tmp/podinfo, readOnly: true }
             - { name: config, mountPath: /etc/slicegate/config, readOnly: true }
             - { name: resources, mountPath: /etc/slicegate/resources, readOnly: true }
             - { name: seed, mountPath: /etc/slicegate/seed, readOnly: true }
-            - { name: state, mountPath: /var/lib/slicegate }
             {{- if $hubSecret }}
             - { name: hub, mountPath: /etc/slicegate/hub, readOnly: true }
             {{- end }}
@@ -108,13 +99,11 @@ spec:
           args: [udhcpc, -f, -R, -O, mtu, -T, "1", -A, "2", -s, /opt/slicegate/lease.sh, -i, {{ $device | quote }}]
           {{- include "slicegate.confined" (list "NET_ADMIN" "NET_RAW" "NET_BIND_SERVICE") | nindent 10 }}
           {{- include "slicegate.smallResources" $ | nindent 10 }}
+          # This hides the pod's /dev/shm, which has the keys, from a program that reads what the WAN sends.
+          volumeMounts: [{ name: podinfo, mountPath: /dev/shm, readOnly: true }]
         {{- end }}
+      # No emptyDir, at which kubectl drain would stop. The daemon writes to /dev/shm.
       volumes:
-        - name: tmp
-          emptyDir: { medium: Memory }
-        # In memory, so that keys never lie on the node's disk.
-        - name: state
-          emptyDir: { medium: Memory }
         - name: seed
           secret: { secretName: {{ printf "%s-state" $name | quote }}, optional: true, defaultMode: 256 }
         - name: podinfo

@@ -14,6 +14,9 @@ metadata:
     {{- include "slicegate.labels" . | nindent 4 }}
 rules:
   - { apiGroups: [""], resources: [pods, namespaces, nodes], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [services], verbs: [list, watch] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
+  - { apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch] }
   - { apiGroups: [k8s.plugin.opnfv.org], resources: [networks, providernetworks], verbs: [list, watch] }
   - { apiGroups: [batch.sdewan.akraino.org], resources: ["*"], verbs: [list, watch] }
   - { apiGroups: [batch.sdewan.akraino.org], resources: ["*/status"], verbs: [patch] }

@@ -107,8 +107,12 @@ export const sliceStatus = z.object({
   qos,
   appPods: z.array(appPod),
   expose: z
-    .array(z.object({ address: z.string(), ...translated, target: z.string().optional() }))
-    .describe("As in the settings, but for the entries that are refused. `target` is what `to` resolves to."),
+    .array(
+      z.object({ address: z.string(), ...translated, target: z.string().optional(), endpoints: z.array(z.string()) }),
+    )
+    .describe(
+      "As in the settings, but for the entries that are refused. `target` is what `to` resolves to, and `endpoints` are where new connections go.",
+    ),
   reach: z
     .array(z.object({ service: z.string(), ...translated, podPort: count, source: z.string() }))
     .describe("`podPort` is the Service's target port, and `source` the address that the peer sees."),

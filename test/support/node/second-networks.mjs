@@ -29,7 +29,8 @@ function delegate(device, config) {
 // The devices must go with the pod. Half-closed connections keep its namespace, which would still answer ARP.
 if (["ADD", "DEL"].includes(process.env.CNI_COMMAND)) {
   for (const [index, entry] of (annotation("k8s.v1.cni.cncf.io/networks") ?? []).entries())
-    if (entry.name !== "ovn-networkobj") delegate(entry.interface ?? `net${index + 1}`, definition(entry.name));
+    if (!["ovn-networkobj", "ovn4nfv-k8s-plugin"].includes(entry.name))
+      delegate(entry.interface ?? `net${index + 1}`, definition(entry.name));
   for (const entry of annotation("k8s.plugin.opnfv.org/nfn-network")?.interface ?? [])
     delegate(entry.interface, {
       ...definition(entry.name),

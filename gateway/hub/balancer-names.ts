@@ -1,0 +1,34 @@
+import { parseAddress, type Address } from "../../native/values/address.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
+import { usualWayOut } from "../site/lookup.ts";
+import { Names, type NameMemory, type WantedName } from "../site/names.ts";
+
+/** Resolves load balancers' host names, as AWS gives them. Upstream's clients take only addresses. */
+export class BalancerNames {
+  private readonly names: Names;
+  private wanted: WantedName[] = [];
+
+  constructor(onChange: () => void) {
+    const memory: NameMemory = { value: new Map(), save: (value) => Object.assign(memory, { value }) };
+    this.names = new Names(memory, () => usualWayOut, onChange);
+  }
+
+  /** Those that are known so far. Each round must ask for the hosts that it still needs. */
+  addressesOf(hosts: readonly string[], subject: Subject): Address[] {
+    this.wanted.push(...hosts.flatMap((name) => (parseAddress(name) ? [] : { name, isOutside: true, subject })));
+    return distinct(hosts.flatMap((host) => parseAddress(host) ?? this.names.found.get(host) ?? []));
+  }
+
+  /** A name that does not resolve here is no problem for a gateway that is up. */
+  endRound(isUp: (gateway: Subject) => boolean): Problem[] {
+    this.names.want(this.wanted.splice(0));
+    const message =
+      "The load balancer's name does not resolve here, so an upstream client is not told its addresses. A new one takes some minutes; else check the pod's DNS.";
+    return this.names.problems.flatMap((found) => (isUp(found) ? [] : problem("name-unresolved", found, message)));
+  }
+
+  stop(): void {
+    this.names.stop();
+  }
+}

@@ -1,0 +1,22 @@
+import type { Surroundings } from "../../cnf/routing/surroundings.ts";
+import { families } from "../../native/values/address.ts";
+import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
+import { prefixesOf } from "../../native/values/network.ts";
+import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
+
+/** A pod's own traffic does not fail over. With its default route on a second network, it also misses the cluster. */
+export function movedDefaultRoutes({ podDevices, network }: Surroundings): Problem[] {
+  const annotated = podDevices.map(({ name }) => name);
+  const others = [...network.devices.values()].filter(
+    ({ name }) => name !== loopback && !isTunnelDeviceName(name) && !annotated.includes(name),
+  );
+  return families.flatMap((family) => {
+    const cluster = others.find((device) => prefixesOf(device, family).length > 0);
+    const device = network.defaultRoutes.find((route) => route.family === family)?.device;
+    if (!cluster || !device || !annotated.includes(device)) return [];
+    const message =
+      `The pod's IPv${family} default route is on ${device} and not on ${cluster.name}, so the API server, DNS, the kubelet's probes and Services' replies go that way. ` +
+      `Take default-route, defaultGateway or the IPAM's default route off that network, and set wans.${device}.nextHop.`;
+    return problem("default-route-moved", interfaceSubject(device), message);
+  });
+}

@@ -1,0 +1,68 @@
+// Where the connections to an exposed port go.
+import { parseAddress, type Address } from "../../native/values/address.ts";
+import { distinct } from "../../native/values/diff.ts";
+import { limits } from "../../native/values/limits.ts";
+import type { SliceOptions } from "../settings/slices.ts";
+import type { ExposedService } from "../sources/exposed-services.ts";
+
+export interface Endpoint {
+  address: Address;
+  port: number;
+}
+
+export interface Destination {
+  /** What `to` resolves to: for a Service, its own address if it has one. */
+  target?: Address;
+  /** New connections go to one of these. With none, the port is closed. */
+  endpoints: Endpoint[];
+  /** One client always gets the same endpoint. */
+  hasAffinity?: boolean;
+  /** Why a Service has no endpoints. */
+  fault?: string;
+}
+
+export interface DestinationInputs {
+  service: ExposedService | undefined;
+  /** What DNS says of the name. */
+  resolved: readonly Address[];
+  isOwn: (address: Address) => boolean;
+  isAllowed: (address: Address) => boolean;
+}
+
+export function describeEndpoint({ address, port }: Endpoint): string {
+  return `${address}:${port}`;
+}
+
+export function destinationOf(
+  { to, protocol }: SliceOptions["expose"][number],
+  { service, resolved, isOwn, isAllowed }: DestinationInputs,
+): Destination {
+  const target = service?.clusterIp ?? parseAddress(to.host) ?? resolved[0];
+  const direct = { target, endpoints: target ? [{ address: target, port: to.port }] : [] };
+  if (!service?.endpointSlices) return direct;
+
+  const { name, clusterIp, hasAffinity, ports, endpointSlices } = service;
+  const asked = ports.find((one) => one.port === to.port && one.protocol === protocol);
+  if (clusterIp && !asked) {
+    const known = ports.map((one) => `${one.port}/${one.protocol}`).join(", ");
+    return { target, endpoints: [], fault: `the Service ${name} has no port ${to.port}/${protocol}. It has ${known}.` };
+  }
+  const listed = (state: "ready" | "draining"): Endpoint[] =>
+    endpointSlices.flatMap((slice) => {
+      // The clients of a headless Service connect to its pods themselves, so its ports are not mapped.
+      const port = clusterIp ? slice.ports.find((one) => one.name === asked?.name)?.port : to.port;
+      return port === undefined ? [] : slice[state].filter(isAllowed).map((address) => ({ address, port }));
+    });
+  // As with kube-proxy, pods that are ending serve while no other is ready.
+  const ready = listed("ready");
+  const endpoints = distinct(ready.length > 0 ? ready : listed("draining"), describeEndpoint)
+    .sort((one, other) => (describeEndpoint(one) < describeEndpoint(other) ? -1 : 1))
+    .slice(0, limits.endpoints);
+  // The Service of a `reach` leads back to this pod, which takes such calls only from the cluster's side.
+  if (clusterIp && endpoints.some(({ address }) => isOwn(address))) return direct;
+  const fault =
+    endpoints.length === 0
+      ? `the Service ${name} has no ready IPv4 endpoint outside the slices. Check its selector and its pods' readiness.`
+      : undefined;
+  return { target: clusterIp ?? endpoints[0]?.address, endpoints, hasAffinity, fault };
+}
