@@ -10,7 +10,8 @@ process.on("exit", () => rmSync(runFolder, { recursive: true, force: true }));
 const isLong = (file) => /\/(pod|paths|keys|restarts)\.test/.test(file);
 
 export default {
-  files: ["test/**/*.test.ts"],
+  // Those in test/vm change the whole kernel's settings, so they run only in the guest of `npm run test:vm`.
+  files: ["test/**/*.test.ts", ...(process.env.SLICEGATE_TEST_VM ? [] : ["!test/vm/**"])],
   extensions: { ts: "module" },
   nodeArguments: ["--import=tsx"],
   // The lab ties each process it starts to its parent's life, which the kernel reckons by thread.

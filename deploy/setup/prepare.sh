@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Takes a fresh checkout to the point where the npm script demo, test, bench, soak or fuzz can run.
+# Takes a fresh checkout to the point where the npm script demo, test, test:vm, bench, soak or fuzz can run.
 # It is a shell script because it runs before any npm package is there.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -25,6 +25,8 @@ needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute
 [[ $script != test ]] || needs+=(git:git chromium:chromium)
 [[ $script != test && $script != fuzz ]] || needs+=(clang++:clang /usr/share/doc/libclang-rt-dev:libclang-rt-dev)
 [[ $script != bench ]] || needs+=(wireguard-go:wireguard-go wg:wireguard-tools)
+[[ $script != test:vm ]] || needs+=(qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap depmod:kmod xz:xz-utils
+  pppd:ppp pppoe-server:pppoe)
 missing=()
 for need in "${needs[@]}"; do
   [[ ${need%:*} == /* && -e ${need%:*} ]] || PATH=$system_path command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
