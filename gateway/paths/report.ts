@@ -27,7 +27,7 @@ export interface Report {
   /** The newest keys that the sender has. */
   pairId: number;
   paths: PathReport[];
-  /** Absent in release 0.1. */
+  /** Absent in the first release. */
   sender?: Sender;
 }
 
