@@ -39,6 +39,7 @@ function isSame(one: Profile, other: Profile): boolean {
 function newSet(profile: Profile): KeySet {
   const keys = { ...profile };
   delete keys.revocationId;
+  delete keys.upstreamPushes;
   return { profile: keys };
 }
 

@@ -9,6 +9,7 @@ import type { Resource } from "../../native/values/resource.ts";
 import { commonName, formatStaticKey, parseCertificates, parsePrivateKey, parseStaticKey } from "./key-material.ts";
 import { parseOpenVpnText, type OpenVpnText } from "./openvpn-text.ts";
 import { revocationIdOf } from "./revocation.ts";
+import { readUpstreamPushes, type UpstreamPushes } from "./upstream-pushes.ts";
 
 export type Role = "Server" | "Client";
 
@@ -28,6 +29,8 @@ export interface Profile {
   validUntilMs: number;
   /** Stands for the Secret's revocation mark, if it has one. It is no part of the keys, and a keyring takes it off. */
   revocationId?: string;
+  /** No part of the keys either. */
+  upstreamPushes?: UpstreamPushes;
 }
 
 const configKey = "ovpnConfigFile";
@@ -175,6 +178,7 @@ function parseProfile(secret: Resource): Outcome<Profile> {
     validFromMs: Date.parse(certificate.validFrom),
     validUntilMs: Math.min(...[certificate, ...authorities].map(({ validTo }) => Date.parse(validTo))),
     revocationId: revocationIdOf(secret.body),
+    upstreamPushes: readUpstreamPushes(config),
   };
   return { value: profile, problems: [] };
 }

@@ -2,6 +2,7 @@ import type { Tally } from "../../native/channel/messages.ts";
 import type { Address } from "../../native/values/address.ts";
 import type { DeviceName } from "../../native/values/device-name.ts";
 import type { Pairing } from "../slices/model.ts";
+import type { Pushes } from "./pushes.ts";
 
 /** One tunnel. If any of it changes, the tunnel is started again. */
 export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses"> {
@@ -12,6 +13,8 @@ export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses
   /** For the tunnel's socket. */
   mark: number;
   renegotiateSeconds: number;
+  /** Only a server has any. */
+  pushes: Pushes;
 }
 
 export type Refusal = keyof Tally["refused"] | "certificate";

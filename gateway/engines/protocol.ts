@@ -6,8 +6,6 @@ export const ciphers = ["AES-256-GCM", "AES-128-GCM", "CHACHA20-POLY1305"] as co
 export const clientName = "slicegate";
 /** Probes watch a path and hold a NAT open, so OpenVPN's own pings can be rare. */
 export const keepaliveSeconds = { ping: 20, restart: 60 } as const;
-/** Pushed to any other client, which has nothing but these to notice a dead link by. It is pinged each second. */
-export const stockClientKeepalive = ["ping 1", "ping-restart 5"];
 /** A handshake comes before the path's MTU is known. */
 export const handshakePacketBytes = 800;
 /** How long a client waits for a server's first answer, and then before its next attempt. */

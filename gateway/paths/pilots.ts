@@ -8,6 +8,7 @@ import { readClassStats } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { StoredKeys } from "../credentials/keyring.ts";
 import { Keyrings } from "../credentials/keyrings.ts";
+import { pushesOf } from "../engines/pushes.ts";
 import type { TunnelOrder, Tunnels } from "../engines/tunnels.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
@@ -173,6 +174,7 @@ export class Pilots {
         port: path.port,
         mark: pathMark(this.held.site.claim, path).value,
         renegotiateSeconds: this.held.site.keyOptions.renegotiateSeconds,
+        pushes: pushesOf(path.pairing, path.slice.shortKeepalive === true),
       };
       const spec = { role, protocol, local, remote, profile: ring.setOf(path.port).profile, ...seat };
       const dial = placement.place && { address: placement.place.address, count: placement.dials };

@@ -48,6 +48,7 @@ export const sliceOptions = z.object({
   /** A slice router on that device. */
   via: field.ipv4Address.optional(),
   mtu: field.wholeNumber(leastMtu, 9000).optional(),
+  shortKeepalive: z.boolean().optional(),
   /** What `reach` connects from. */
   address: field.ipv4Address.optional(),
   expose: listOf(expose),

@@ -53,6 +53,8 @@ export interface Slice {
   via?: Address;
   /** From the settings: the largest packet to put into a tunnel. */
   mtu?: number;
+  /** From the settings: an upstream client is pushed our keepalive, and not what its own server would push. */
+  shortKeepalive?: boolean;
   /** Reachable through the slice's tunnels and in no other way. Less than `subnet` only where that is in dispute. */
   closedRanges: Prefix[];
 }

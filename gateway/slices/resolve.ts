@@ -274,6 +274,7 @@ function attachSlices(
       attachment: device,
       via: inputs.options.get(name)?.via,
       mtu: inputs.options.get(name)?.mtu,
+      shortKeepalive: inputs.options.get(name)?.shortKeepalive,
       closedRanges: closedRangesOf(claim, localSubnet, others, own, inputs),
     };
   });

@@ -122,6 +122,9 @@ void Channel::Obey(Order order, View body) {
       return outbox_.LimitRuns(Get16(Next(body, 2).data()));
     case Order::kNewPort:
       return socket_.GiveUpPort();
+    case Order::kCryptKeys:
+      if (!gate_.SetCryptKeys(body)) throw std::runtime_error("the tls-crypt keys have a wrong size; build slicegate again");
+      return;
   }
   throw std::runtime_error("an order from the daemon is unknown; build slicegate again");
 }

@@ -8,7 +8,7 @@
 // is told in a second, so that neither repeats nor strangers can use up the peer's share.
 class ControlBudget {
  public:
-  // The packet has passed the gate, so it holds an HMAC, and the peer never sends the same one twice.
+  // The packet has passed the gate, so an HMAC or a replay id follows its head, and the peer never sends the same one twice.
   bool Admits(View packet, bool is_from_peer) {
     auto& seen = seen_[is_from_peer];
     return seen.size() < kMostPackets && seen.insert(uint64_t{Get32(&packet[kMac])} << 32 | Get32(&packet[kMac + 4])).second;

@@ -8,7 +8,7 @@
 
 #include "bytes.h"
 
-enum class Order : uint8_t { kAuthKey, kControl, kPeer, kInstall, kSendWith, kForget, kPing, kLimitRuns, kNewPort };
+enum class Order : uint8_t { kAuthKey, kControl, kPeer, kInstall, kSendWith, kForget, kPing, kLimitRuns, kNewPort, kCryptKeys };
 enum class News : uint8_t { kReady, kControl, kMoved, kWorn, kTally };
 
 class DaemonLink {

@@ -72,6 +72,8 @@ export const orders = {
   ping: (): Buffer => frame(6),
   limitRuns: (bytes: number): Buffer => frame(7, bigEndian(Math.min(Math.floor(bytes), 0xffff), 2)),
   newPort: (): Buffer => frame(8),
+  /** The cipher key and the HMAC key that the peer wraps renegotiations with. Without them, it uses tls-auth. */
+  cryptKeys: (keys: Buffer = Buffer.alloc(0)): Buffer => frame(9, keys),
 };
 
 function toTally(body: Buffer): Tally {

@@ -59,18 +59,23 @@ conformance("a handshake gets through 20 % loss and reordering", (t) =>
 );
 
 conformance("either side is killed and started again", (t) =>
-  inBothRoles(t, async (lab) => {
-    const { own, apps } = lab;
-    const stock = await lab.startPeer();
-    await untilPasses(lab);
-    await stock.stop("SIGKILL");
-    await lab.startPeer("connect-retry 1\n".repeat(Number(own === lab.alpha)));
-    await untilPasses(lab);
-    await own.daemon.stop("SIGKILL");
-    await own.start(builtin);
-    await own.untilGatewaysUp();
-    t.true(await transfersWhole(apps.client.host, apps.server));
-  }),
+  inBothRoles(
+    t,
+    async (lab) => {
+      const { own, apps } = lab;
+      const stock = await lab.startPeer();
+      await untilPasses(lab);
+      await stock.stop("SIGKILL");
+      await lab.startPeer("connect-retry 1\n".repeat(Number(own === lab.alpha)));
+      await untilPasses(lab);
+      await own.daemon.stop("SIGKILL");
+      await own.start(builtin);
+      await own.untilGatewaysUp();
+      t.true(await transfersWhole(apps.client.host, apps.server));
+    },
+    // With upstream's keepalive, the client would wait a minute for our restart.
+    () => ({ settings: { slices: { red: { shortKeepalive: true } } } }),
+  ),
 );
 
 ava.serial("each side's exit notice ends the other's session", (t) =>

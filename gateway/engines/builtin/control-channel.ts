@@ -3,7 +3,7 @@ import { orders, type Ends } from "../../../native/channel/messages.ts";
 import type { Address } from "../../../native/values/address.ts";
 import type { Refusal, TunnelSpec } from "../engine.ts";
 import { dialling } from "../protocol.ts";
-import { sessionIdBytes, TlsAuth } from "./packet.ts";
+import { keyIdOf, sessionIdBytes, TlsAuth } from "./packet.ts";
 import { Reception } from "./reception.ts";
 import { Session, type Ending, type SessionHost } from "./session.ts";
 
@@ -60,7 +60,8 @@ export class ControlChannel {
 
   take(bytes: Buffer, ends: Ends): void {
     if (this.isClosed) return;
-    const packet = this.parts.auth.open(bytes);
+    const crypt = keyIdOf(bytes) > 0 ? this.active?.crypt : undefined;
+    const packet = (crypt ?? this.parts.auth).open(bytes);
     if (typeof packet === "string") return this.host.onRefused(packet);
     const session = this.sessions.find((one) => one.owns(packet, ends)) ?? this.reception?.take(packet, ends);
     if (session === "answered") return;
@@ -77,6 +78,7 @@ export class ControlChannel {
 
   /** Tells the peer. */
   async leave(): Promise<void> {
+    await this.active?.finishRenegotiation();
     this.isClosed = true;
     await this.active?.leave();
     this.close();
@@ -107,6 +109,7 @@ export class ControlChannel {
     this.host.onEnded(ending);
     if (session !== this.active) return;
     this.active = undefined;
+    if (session.crypt) this.host.order(orders.cryptKeys(undefined));
     this.host.onChange();
   }
 }

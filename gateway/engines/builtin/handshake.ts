@@ -62,7 +62,7 @@ export class Handshake {
     // Installed again, its packet ids would start over, and with them its nonces.
     if (!this.stream || this.isKeyTaken) throw new TypeError("a data key is taken twice, or too soon");
     this.isKeyTaken = true;
-    const exported = this.stream.exportKeys();
+    const exported = this.stream.exportKeys("datakeys");
     const partsAt = (start: number): Buffer[] => [
       exported.subarray(start, start + 32),
       exported.subarray(start + 64, start + 72),
@@ -70,6 +70,12 @@ export class Handshake {
     const material = Buffer.concat((this.host.party.role === "Client" ? [0, 128] : [128, 0]).flatMap(partsAt));
     exported.fill(0);
     return { id: this.keyId, peerId, cipher, material };
+  }
+
+  /** The caller wipes them. */
+  exportTlsCryptKeys(): Buffer {
+    if (!this.stream) throw new TypeError("tls-crypt keys are taken too soon");
+    return this.stream.exportKeys("dynamic-tls-crypt");
   }
 
   close(): void {

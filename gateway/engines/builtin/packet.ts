@@ -6,8 +6,10 @@ import type { Profile } from "../../credentials/profile.ts";
 
 export const opcodes = { softReset: 3, control: 4, ack: 5, clientReset: 7, serverReset: 8 } as const;
 export const sessionIdBytes = 8;
-const headBytes = 1 + sessionIdBytes;
-const replayIdBytes = 8;
+export const headBytes = 1 + sessionIdBytes;
+export const replayIdBytes = 8;
+/** Of a packet with a message and four acks, without its HMAC. */
+export const framingBytes = headBytes + replayIdBytes + 1 + 4 * 4 + sessionIdBytes + 4;
 const mostAcks = 8;
 const macBytes = { SHA1: 20, SHA256: 32, SHA384: 48, SHA512: 64 } as const;
 
@@ -46,12 +48,54 @@ function parseBody(
   };
 }
 
+export type OpenedPacket = (ControlPacket & { replayId: ReplayId }) | "tlsAuth" | "malformed";
+
+/** A packet's three parts, as they are before tls-auth or tls-crypt is put on. */
+export interface Parts {
+  head: Buffer;
+  replayId: Buffer;
+  body: Buffer;
+}
+
+export function keyIdOf(bytes: Buffer): number {
+  return (bytes[0] ?? 0) & 7;
+}
+
+export function parseParts({ head, replayId, body }: Parts): OpenedPacket {
+  const opcode = head.readUInt8() >> 3;
+  const parsed = parseBody(opcode, body);
+  if (!parsed) return "malformed";
+  const [count, seconds] = [replayId.readUInt32BE(), replayId.readUInt32BE(4)];
+  return { opcode, keyId: keyIdOf(head), sessionId: head.subarray(1), ...parsed, replayId: { count, seconds } };
+}
+
+/** Gives each packet under one key a replay id of its own. */
+export class PacketWriter {
+  private sent: ReplayId = { seconds: Math.floor(Date.now() / 1000) >>> 0, count: 0 };
+
+  write({ opcode, keyId, sessionId, acks, peerSessionId, message }: ControlPacket): Parts {
+    const { seconds, count } = this.sent;
+    this.sent = count < 0xffff_ffff ? { seconds, count: count + 1 } : { seconds: seconds + 1, count: 1 };
+    return {
+      head: Buffer.concat([bigEndian((opcode << 3) | keyId, 1), sessionId]),
+      replayId: Buffer.concat([bigEndian(this.sent.count, 4), bigEndian(this.sent.seconds, 4)]),
+      body: Buffer.concat([
+        bigEndian(acks.length, 1),
+        ...acks.map((id) => bigEndian(id, 4)),
+        ...(acks.length > 0 && peerSessionId ? [peerSessionId] : []),
+        ...(message ? [bigEndian(message.id, 4), message.payload] : []),
+      ]),
+    };
+  }
+}
+
 /** Signs and checks one tunnel's control packets. */
 export class TlsAuth {
   readonly digest: Profile["digest"];
+  readonly staticKey: Buffer;
   readonly receivingKey: Buffer;
   private readonly sendingKey: Buffer;
-  private sent: ReplayId = { seconds: Math.floor(Date.now() / 1000) >>> 0, count: 0 };
+  private readonly writer = new PacketWriter();
 
   constructor({ tlsAuthKey, digest, keyDirection }: Pick<Profile, "tlsAuthKey" | "digest" | "keyDirection">) {
     const staticKey = parseStaticKey(tlsAuthKey);
@@ -59,42 +103,28 @@ export class TlsAuth {
     // The static key is a cipher key and an HMAC key of 64 bytes each, for each direction.
     const keyOf = (direction: number): Buffer => staticKey.subarray(128 * direction + 64).subarray(0, macBytes[digest]);
     this.digest = digest;
+    this.staticKey = staticKey;
     this.sendingKey = keyOf(keyDirection ?? 0);
     this.receivingKey = keyOf(keyDirection === 0 ? 1 : 0);
   }
 
-  /** Of a packet with a message and four acks. */
   get overheadBytes(): number {
-    return headBytes + macBytes[this.digest] + replayIdBytes + 1 + 4 * 4 + sessionIdBytes + 4;
+    return framingBytes + macBytes[this.digest];
   }
 
-  seal({ opcode, keyId, sessionId, acks, peerSessionId, message }: ControlPacket): Buffer {
-    const { seconds, count } = this.sent;
-    this.sent = count < 0xffff_ffff ? { seconds, count: count + 1 } : { seconds: seconds + 1, count: 1 };
-    const head = Buffer.concat([bigEndian((opcode << 3) | keyId, 1), sessionId]);
-    const replayId = Buffer.concat([bigEndian(this.sent.count, 4), bigEndian(this.sent.seconds, 4)]);
-    const body = Buffer.concat([
-      bigEndian(acks.length, 1),
-      ...acks.map((id) => bigEndian(id, 4)),
-      ...(acks.length > 0 && peerSessionId ? [peerSessionId] : []),
-      ...(message ? [bigEndian(message.id, 4), message.payload] : []),
-    ]);
+  seal(packet: ControlPacket): Buffer {
+    const { head, replayId, body } = this.writer.write(packet);
     return Buffer.concat([head, this.mac(this.sendingKey, replayId, head, body), replayId, body]);
   }
 
   /** The data channel has checked it too, but that process is not trusted with the way to TLS. */
-  open(bytes: Buffer): (ControlPacket & { replayId: ReplayId }) | "tlsAuth" | "malformed" {
+  open(bytes: Buffer): OpenedPacket {
     const macEnd = headBytes + macBytes[this.digest];
     if (bytes.length <= macEnd + replayIdBytes) return "tlsAuth";
     const head = bytes.subarray(0, headBytes);
     const [replayId, body] = [bytes.subarray(macEnd, macEnd + replayIdBytes), bytes.subarray(macEnd + replayIdBytes)];
     const mac = this.mac(this.receivingKey, replayId, head, body);
-    if (!timingSafeEqual(mac, bytes.subarray(headBytes, macEnd))) return "tlsAuth";
-    const [opcode, keyId] = [head.readUInt8() >> 3, head.readUInt8() & 7];
-    const parsed = parseBody(opcode, body);
-    if (!parsed) return "malformed";
-    const [count, seconds] = [replayId.readUInt32BE(), replayId.readUInt32BE(4)];
-    return { opcode, keyId, sessionId: head.subarray(1), ...parsed, replayId: { count, seconds } };
+    return timingSafeEqual(mac, bytes.subarray(headBytes, macEnd)) ? parseParts({ head, replayId, body }) : "tlsAuth";
   }
 
   private mac(key: Buffer, ...parts: Buffer[]): Buffer {

@@ -81,11 +81,11 @@ export class SecureStream {
     ));
   }
 
-  /** The key and the HMAC key of each direction, the client's first, in 64 bytes each. */
-  exportKeys(): Buffer {
+  /** The key and the HMAC key of each direction, in 64 bytes each. The client's data keys come first. */
+  exportKeys(purpose: "datakeys" | "dynamic-tls-crypt"): Buffer {
     if (!this.socket) throw new TypeError("keys are exported before the peer is verified");
     // Under TLS 1.2 an empty context is not the same as none, which Node's types leave no way to say.
-    return this.socket.exportKeyingMaterial(256, "EXPORTER-OpenVPN-datakeys", undefined as unknown as Buffer);
+    return this.socket.exportKeyingMaterial(256, `EXPORTER-OpenVPN-${purpose}`, undefined as unknown as Buffer);
   }
 
   close(): void {

@@ -7,6 +7,7 @@ import { Handshake } from "./handshake.ts";
 import { opcodes, type ControlPacket, type Parcel, type ReplayId, type TlsAuth } from "./packet.ts";
 import { ControlReplay } from "./replay.ts";
 import { answerOffer, readPushReply, writePushReply, type Terms, type Unsupported } from "./terms.ts";
+import { TlsCrypt } from "./tls-crypt.ts";
 
 const ipAndUdpBytes = 28;
 const handshakeMs = { first: 30_000, later: 60_000 } as const;
@@ -17,6 +18,7 @@ const handshakeMs = { first: 30_000, later: 60_000 } as const;
 const switching = { repeats: 3, pauseMs: 150 } as const;
 const mostPushedOptions = 1000;
 const farewellMs = 100;
+const finishing = { polls: 300, pauseMs: 10 } as const;
 
 export interface Ending extends Partial<Unsupported> {
   /** Absent if the peer left in good order. */
@@ -41,9 +43,12 @@ const following = (keyId: number): number => (keyId % 7) + 1;
 export class Session {
   /** Set once it carries traffic. */
   terms: Terms | undefined;
+  /** For renegotiations, if the terms say so. */
+  crypt: TlsCrypt | undefined;
   private handshake: Handshake;
   private readonly keys: DataKeys;
-  private readonly replay = new ControlReplay();
+  /** tls-auth and tls-crypt each count their own packets. */
+  private readonly replays = { auth: new ControlReplay(), crypt: new ControlReplay() };
   private readonly pushed: string[] = [];
   private timer: NodeJS.Timeout | undefined;
   private fingerprint: string | undefined;
@@ -70,7 +75,8 @@ export class Session {
 
   /** Takes a packet that it owns. False if that is a replay. */
   take(packet: ControlPacket & { replayId: ReplayId }): boolean {
-    if (!this.replay.admit(packet.replayId)) return false;
+    const replay = this.crypt && packet.keyId > 0 ? this.replays.crypt : this.replays.auth;
+    if (!replay.admit(packet.replayId)) return false;
     this.peerId ??= Buffer.from(packet.sessionId);
     const isNext = packet.opcode === opcodes.softReset && packet.keyId === following(this.handshake.keyId);
     if (isNext && this.terms && this.handshake.isExchanged) {
@@ -85,6 +91,12 @@ export class Session {
   /** Replaces that key, unless that is done or under way. */
   renegotiate(keyId: number): void {
     if (!this.isOver && keyId === this.keys.sendingId && keyId === this.handshake.keyId) this.beginNext();
+  }
+
+  /** Gives a renegotiation that is under way 3 s to finish, as nothing can be said to the peer until it has. */
+  async finishRenegotiation(): Promise<void> {
+    for (let polls = 0; polls < finishing.polls && !this.isOver && !this.handshake.isExchanged; polls++)
+      await sleep(finishing.pauseMs);
   }
 
   /** Tells the peer, once, and ends. */
@@ -105,17 +117,18 @@ export class Session {
     clearTimeout(this.timer);
     this.handshake.close();
     this.keys.forgetAll();
+    this.crypt?.wipe();
     this.host.onEnded(this, ending);
   }
 
   private begin(keyId: number): Handshake {
-    const { spec, auth } = this.host;
+    const { spec } = this.host;
     this.after(keyId === 0 ? handshakeMs.first : handshakeMs.later, () =>
       this.end({ trouble: "the handshake timed out" }),
     );
     const handshake: Handshake = new Handshake(keyId, {
       party: { ...spec, fingerprint: this.fingerprint },
-      payloadBytes: handshakePacketBytes - ipAndUdpBytes - auth.overheadBytes,
+      payloadBytes: handshakePacketBytes - ipAndUdpBytes - this.wrapOf(keyId).overheadBytes,
       send: (parcel) => this.send(keyId, parcel),
       onSecure: (fingerprint) => {
         this.fingerprint = fingerprint;
@@ -134,8 +147,12 @@ export class Session {
     this.handshake = this.begin(following(this.handshake.keyId));
   }
 
+  private wrapOf(keyId: number): TlsAuth | TlsCrypt {
+    return (keyId > 0 ? this.crypt : undefined) ?? this.host.auth;
+  }
+
   private send(keyId: number, parcel: Parcel): void {
-    const packet = this.host.auth.seal({ ...parcel, keyId, sessionId: this.ownId, peerSessionId: this.peerId });
+    const packet = this.wrapOf(keyId).seal({ ...parcel, keyId, sessionId: this.ownId, peerSessionId: this.peerId });
     this.host.order(orders.control(packet, this.ends));
   }
 
@@ -172,6 +189,8 @@ export class Session {
   private establish(terms: Terms): void {
     this.terms = terms;
     this.host.onEstablished(this);
+    if (terms.usesTlsCrypt) this.crypt = new TlsCrypt(this.handshake.exportTlsCryptKeys(), this.host.auth.staticKey);
+    this.host.order(orders.cryptKeys(this.crypt?.receivingKeys));
     this.host.order(orders.peer(this.ends));
     this.keys.install(this.handshake.takeKey(terms));
     this.keys.useNewest();

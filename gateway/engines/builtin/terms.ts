@@ -1,17 +1,27 @@
 // What the two ends agree on: the client's offer in its peer info, and the server's answer in its push reply.
 import type { TunnelSpec } from "../engine.ts";
-import { ciphers, clientName, stockClientKeepalive, vpnNetmask } from "../protocol.ts";
+import { ciphers, clientName, vpnNetmask } from "../protocol.ts";
 
 /** Bits of IV_PROTO. */
-const features = { dataV2: 1 << 1, pushUnasked: 1 << 2, keyExport: 1 << 3, exitNotice: 1 << 7 } as const;
+const features = {
+  dataV2: 1 << 1,
+  pushUnasked: 1 << 2,
+  keyExport: 1 << 3,
+  exitNotice: 1 << 7,
+  tlsCrypt: 1 << 9,
+} as const;
 const needed = features.dataV2 | features.keyExport | features.exitNotice;
 const tooOld = "the peer is older than OpenVPN 2.6";
 
 export interface Terms {
   cipher: string;
   peerId: number;
-  /** It was told to expect a ping each second. */
+  /** It is pinged each second. */
   isStockClient?: boolean;
+  /** Renegotiations go under dynamic tls-crypt. */
+  usesTlsCrypt?: boolean;
+  /** The client takes a pushed `tun-mtu`. */
+  takesMtu?: boolean;
 }
 
 /** Why only stock OpenVPN can serve this peer. */
@@ -33,23 +43,32 @@ function valueIn(lines: readonly string[], start: string): string | undefined {
 
 export function answerOffer(peerInfo: string): Terms | Unsupported {
   const lines = peerInfo.split("\n");
-  if ((Number(valueIn(lines, "IV_PROTO=")) & needed) !== needed) return { unsupported: tooOld };
+  const supported = Number(valueIn(lines, "IV_PROTO="));
+  if ((supported & needed) !== needed) return { unsupported: tooOld };
   const offered = valueIn(lines, "IV_CIPHERS=")?.toUpperCase().split(":");
   const cipher = ciphers.find((name) => offered?.includes(name));
   if (!cipher) return { unsupported: "the peer offers no AEAD cipher" };
-  return { cipher, peerId: 0, isStockClient: valueIn(lines, "IV_GUI_VER=") !== clientName };
+  return {
+    cipher,
+    peerId: 0,
+    isStockClient: valueIn(lines, "IV_GUI_VER=") !== clientName,
+    usesTlsCrypt: (supported & features.tlsCrypt) !== 0,
+    takesMtu: Number(valueIn(lines, "IV_MTU=")) > 0,
+  };
 }
 
-export function writePushReply({ local, remote }: TunnelSpec, { cipher, peerId, isStockClient }: Terms): string {
+/** Word for word what OpenVPN 2.6 writes, so that a client keeps its device when the engine changes. */
+export function writePushReply({ remote, profile, pushes }: TunnelSpec, terms: Terms): string {
+  const { cipher, peerId, isStockClient, usesTlsCrypt, takesMtu } = terms;
   return [
     "PUSH_REPLY",
-    "topology subnet",
-    `route-gateway ${local.vpnIp}`,
-    ...(isStockClient ? stockClientKeepalive : []),
+    ...pushes.forAny,
+    ...(isStockClient ? pushes.forStock : []),
     `ifconfig ${remote.vpnIp} ${vpnNetmask}`,
     `peer-id ${peerId}`,
     `cipher ${cipher}`,
-    "protocol-flags cc-exit tls-ekm",
+    `protocol-flags cc-exit tls-ekm${usesTlsCrypt ? " dyn-tls-crypt" : ""}`,
+    ...(takesMtu ? [`tun-mtu ${profile.mtu}`] : []),
   ].join();
 }
 

@@ -1,15 +1,7 @@
 // Writes OpenVPN's configuration from checked values alone: numbers, addresses, names and re-encoded keys.
 import { hostOf, netmaskOf, type Address } from "../../../native/values/address.ts";
 import type { TunnelSpec } from "../engine.ts";
-import {
-  ciphers,
-  clientName,
-  dialling,
-  handshakePacketBytes,
-  keepaliveSeconds,
-  stockClientKeepalive,
-  vpnNetmask,
-} from "../protocol.ts";
+import { ciphers, clientName, dialling, handshakePacketBytes, keepaliveSeconds, vpnNetmask } from "../protocol.ts";
 
 export interface Host {
   managementSocket: string;
@@ -76,14 +68,17 @@ function linesForAnyClient({ remote }: TunnelSpec): string[] {
 }
 
 const stockKeepalive = ["ping 1", `ping-restart ${keepaliveSeconds.restart}`];
-const stockPushes = stockClientKeepalive.map((option) => `push "${option}"`);
+
+function stockPushes({ pushes }: TunnelSpec): string[] {
+  return pushes.forStock.map((option) => `push "${option}"`);
+}
 
 /**
  * A file cannot tell who connects, so it is written for one kind of client. Both get the same pushes: a slicegate
  * ignores them, and a stock client that dials again with other pushes would make its device again.
  */
 export function clientFileLines(spec: TunnelSpec, isStock: boolean): string[] {
-  return [...linesForAnyClient(spec), ...(isStock ? stockKeepalive : []), ...stockPushes];
+  return [...linesForAnyClient(spec), ...(isStock ? stockKeepalive : []), ...stockPushes(spec)];
 }
 
 /**
@@ -102,7 +97,7 @@ function admissionLines(spec: TunnelSpec, { temporaryFolder, clientFolder }: Hos
   const script = `[ "$IV_GUI_VER" = ${clientName} ] && FOR_STOCK=; printf %b "$FOR_ANY$FOR_STOCK" >"$0"`;
   return [
     variable("FOR_ANY", linesForAnyClient(spec)),
-    variable("FOR_STOCK", [...stockKeepalive, ...stockPushes]),
+    variable("FOR_STOCK", [...stockKeepalive, ...stockPushes(spec)]),
     "script-security 2",
     folderLine,
     `client-connect ${JSON.stringify(`/bin/sh -c '${script}'`)}`,
@@ -110,7 +105,7 @@ function admissionLines(spec: TunnelSpec, { temporaryFolder, clientFolder }: Hos
 }
 
 function serverLines(spec: TunnelSpec, host: Host): string[] {
-  const { protocol, port, local } = spec;
+  const { protocol, port, local, pushes } = spec;
   return [
     "mode server",
     "tls-server",
@@ -122,8 +117,7 @@ function serverLines(spec: TunnelSpec, host: Host): string[] {
     ...(protocol === "udp" ? ["multihome"] : []),
     "topology subnet",
     `ifconfig ${local.vpnIp} ${vpnNetmask}`,
-    'push "topology subnet"',
-    `push "route-gateway ${local.vpnIp}"`,
+    ...pushes.forAny.map((option) => `push "${option}"`),
     ...admissionLines(spec, host),
   ];
 }

@@ -51,6 +51,8 @@ export class OpenVpnProcess {
   confined: ConfinedFiles | undefined;
   private child: ChildProcess | undefined;
   private management: Socket | undefined;
+  /** Set until OpenVPN has answered the farewell. */
+  private onFarewellTaken: (() => void) | undefined;
 
   constructor(device: DeviceName, configure: Configure, listener: ProcessListener) {
     this.ended = this.run(device, configure, listener).catch(
@@ -66,19 +68,26 @@ export class OpenVpnProcess {
     this.management?.write(lines.map((line) => `${line}\n`).join(""));
   }
 
-  /** `farewell` is a command that is given time to take effect first. */
+  /** `farewell` is a `client-kill`. Its time to take effect counts from OpenVPN's answer, which is late on a busy host. */
   async stop(farewell?: string): Promise<void> {
     this.isStopping = true;
     const ask = (): void => {
       // Asking needs no CAP_KILL, which signalling a process of another user does.
-      if (this.management?.writable) this.command("signal SIGTERM");
-      else this.child?.kill("SIGTERM");
+      if (!this.management?.writable) this.child?.kill("SIGTERM");
+      else if (!this.onFarewellTaken) this.command("signal SIGTERM");
     };
-    if (farewell === undefined) ask();
-    else this.command(farewell);
     const reminder = setInterval(ask, farewellMs);
+    if (farewell === undefined) ask();
+    else {
+      this.onFarewellTaken = (): void => {
+        this.onFarewellTaken = undefined;
+        reminder.refresh();
+      };
+      this.command(farewell);
+    }
     const deadline = setTimeout(() => this.child?.kill("SIGKILL"), stopGraceMs);
     await this.ended;
+    this.onFarewellTaken = undefined;
     clearInterval(reminder);
     clearTimeout(deadline);
   }
@@ -105,7 +114,10 @@ export class OpenVpnProcess {
     server.once("connection", (socket) => {
       stopListening();
       this.management = socket.on("error", () => undefined);
-      eachLine(socket, (line) => listener.onManagementLine(line));
+      eachLine(socket, (line) => {
+        if (/^(SUCCESS|ERROR): client-kill/.test(line)) this.onFarewellTaken?.();
+        listener.onManagementLine(line);
+      });
     });
     try {
       // It waits for its configuration, and has by now got the profile that it runs under.

@@ -20,6 +20,7 @@ struct Receiver {
     const EVP_MD* const digests[] = {EVP_sha1(), EVP_sha256(), EVP_sha512()};
     keys[1] = DataKey::Make(ciphers[choice % 3], 1, 7, std::array<uint8_t, DataKey::kMaterialBytes>{});
     gate.SetKey(digests[choice % 3], Packet(static_cast<size_t>(EVP_MD_size(digests[choice % 3])), 1));
+    if (choice & 0x80) gate.SetCryptKeys(Packet(2 * ControlGate::kCryptKeyBytes, 2));
   }
   Arrival Take(Packet& datagram) { return Judge(datagram, gate, keys, kAnywhere); }
 
