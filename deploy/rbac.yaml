@@ -11,6 +11,16 @@ rules:
   - { apiGroups: [batch.sdewan.akraino.org], resources: ["*"], verbs: [list, watch] }
   - { apiGroups: [batch.sdewan.akraino.org], resources: ["*/status"], verbs: [patch] }
   - { apiGroups: [batch.sdewan.akraino.org], resources: [cnfstatuses], verbs: [create] }
+  - {
+      apiGroups: [admissionregistration.k8s.io],
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations],
+      verbs: [list],
+    }
+  - {
+      apiGroups: [networking.kubeslice.io],
+      resources: [slices, slicegateways, serviceexports, serviceimports],
+      verbs: [list],
+    }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -24,7 +34,7 @@ kind: Role
 metadata: { name: slicegate-hub }
 rules:
   - { apiGroups: [worker.kubeslice.io], resources: [workerslicegateways], verbs: [list, watch, patch] }
-  - { apiGroups: [worker.kubeslice.io], resources: [workersliceconfigs], verbs: [list, watch] }
+  - { apiGroups: [worker.kubeslice.io], resources: [workersliceconfigs], verbs: [list, watch, patch] }
   - {
       apiGroups: [worker.kubeslice.io],
       resources: [workerslicegateways/status, workersliceconfigs/status],
@@ -40,5 +50,7 @@ rules:
       verbs: [list, watch, create, patch, delete],
     }
   - { apiGroups: [worker.kubeslice.io], resources: [workerslicegwrecyclers/status], verbs: [patch] }
+  - { apiGroups: [worker.kubeslice.io], resources: [workerserviceimports], verbs: [list, watch, patch] }
+  - { apiGroups: [controller.kubeslice.io], resources: [serviceexportconfigs], verbs: [list, watch, delete] }
   - { apiGroups: [""], resources: [secrets], verbs: [list, watch] }
   - { apiGroups: [""], resources: [events], verbs: [create] }

@@ -1,10 +1,14 @@
 import { distinct } from "../../native/values/diff.ts";
-import type { Failure } from "../../native/values/failure.ts";
+import { Failure } from "../../native/values/failure.ts";
+import { clusterOfCredentials, registrationProblems } from "../hub/registration.ts";
 import { ApiError } from "../kube/api.ts";
-import type { Servers } from "./contact.ts";
-import { findingsOf, listed, Skip, type Finding, type Findings } from "./finding.ts";
+import { clustersServed } from "../sources/hub.ts";
+import { hubCredentials, type Servers } from "./contact.ts";
+import { findingsOf, fromProblem, listed, Skip, type Finding, type Findings } from "./finding.ts";
+import { hubLeftovers, readProject } from "./hub-leftovers.ts";
+import { operatorLeftovers, type Membership } from "./operator-leftovers.ts";
 import { grants, refusedOf, servedResources, type Grant, type Permission } from "./permissions.ts";
-import type { Scene } from "./scene.ts";
+import type { Given, Scene } from "./scene.ts";
 
 /** Beyond the first a heartbeat on the hub may read as stale, and beyond the second a new certificate as not yet valid. */
 const skewMs = { warning: 60_000, error: 300_000 } as const;
@@ -54,12 +58,51 @@ function describeRefusals(found: Findings, origin: string, refused: readonly Per
   });
 }
 
-export async function checkHub({ given }: Scene, servers: Servers): Promise<Finding[]> {
+function issuedTo(given: Given): string | undefined {
+  const credentials = hubCredentials(given);
+  return credentials && clusterOfCredentials(credentials, given.hubKubeconfig ? undefined : given.hubCredentials);
+}
+
+/** Reads the project once, for both checks. Undefined if there is no hub that answers, which its check says. */
+export async function membershipOf({ given, status }: Scene, servers: Servers): Promise<Membership | undefined> {
+  const hub = await servers.hub;
+  if (!hub || "failure" in hub) return undefined;
+  const namespace = given.hubNamespace ?? hub.namespace;
+  const cluster = given.cluster ?? (status?.cluster || issuedTo(given));
+  try {
+    return namespace && cluster ? { cluster, project: await readProject(hub.api, namespace) } : undefined;
+  } catch (error) {
+    if (error instanceof Failure) return undefined;
+    throw error;
+  }
+}
+
+function checkProject({ given, status }: Scene, namespace: string, { cluster, project }: Membership): Finding[] {
+  const registry = {
+    cluster,
+    namespace,
+    clusters: project.cluster,
+    served: clustersServed(project, cluster),
+    issuedTo: issuedTo(given),
+  };
+  // A daemon has these among its problems.
+  const problems = status?.cluster === cluster ? [] : registrationProblems(registry);
+  return [
+    ...problems.map((one): Finding => ({ ...fromProblem(one), check: "hub" })),
+    ...hubLeftovers(project, cluster, Date.now()),
+  ];
+}
+
+export async function checkHub(
+  scene: Scene,
+  servers: Servers,
+  joined: Promise<Membership | undefined>,
+): Promise<Finding[]> {
   const found = findingsOf("hub");
   const hub = await servers.hub;
   if (!hub) throw new Skip("Neither --hub-credentials nor --hub-kubeconfig is given.");
   if ("failure" in hub) return [describeFailure(found, hub)];
-  const namespace = given.hubNamespace ?? hub.namespace;
+  const namespace = scene.given.hubNamespace ?? hub.namespace;
   if (!namespace) return [found.error("The credentials name no namespace.", "Give --hub-namespace the project's.")];
   if (!(await servedResources(hub.api, "worker.kubeslice.io")).includes("workerslicegateways"))
     return [
@@ -68,10 +111,18 @@ export async function checkHub({ given }: Scene, servers: Servers): Promise<Find
         "Check that it is the hub. Without KubeSlice's controller, apply deploy/crds.",
       ),
     ];
-  return describeRefusals(found, hub.origin, await refusedOf(hub.api, grants.hub, namespace));
+  const [refused, membership] = await Promise.all([refusedOf(hub.api, grants.hub, namespace), joined]);
+  return [
+    ...describeRefusals(found, hub.origin, refused),
+    ...(membership ? checkProject(scene, namespace, membership) : []),
+  ];
 }
 
-export async function checkCluster({ given: { stateSecret } }: Scene, servers: Servers): Promise<Finding[]> {
+export async function checkCluster(
+  { given: { stateSecret } }: Scene,
+  servers: Servers,
+  joined: Promise<Membership | undefined>,
+): Promise<Finding[]> {
   const found = findingsOf("cluster");
   const cluster = await servers.cluster;
   if (!cluster) throw new Skip("There is no service account, and no --kubeconfig is given.");
@@ -84,7 +135,10 @@ export async function checkCluster({ given: { stateSecret } }: Scene, servers: S
     refusedOf(api, grants.clusterWide),
     refusedOf(api, [...grants.ownNamespace, ...state], namespace),
   ]);
-  return describeRefusals(found, origin, refused.flat());
+  return [
+    ...describeRefusals(found, origin, refused.flat()),
+    ...(await operatorLeftovers(api, namespace, await joined)),
+  ];
 }
 
 function describeSpan(ms: number): string {

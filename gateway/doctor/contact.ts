@@ -21,7 +21,7 @@ export type Contact =
 /** Undefined for a server that no flag names. */
 export type Servers = Record<"hub" | "cluster", Promise<Contact> | undefined>;
 
-function hubCredentials({ hubKubeconfig, hubCredentials: folder }: Given): Credentials | undefined {
+export function hubCredentials({ hubKubeconfig, hubCredentials: folder }: Given): Credentials | undefined {
   if (hubKubeconfig) return fromKubeconfig(hubKubeconfig);
   return folder ? fromHubSecret(folder) : undefined;
 }

@@ -1,5 +1,5 @@
 import { messageOf } from "../../native/values/failure.ts";
-import { checkClock, checkCluster, checkHub } from "./api-servers.ts";
+import { checkClock, checkCluster, checkHub, membershipOf } from "./api-servers.ts";
 import { checkCertificates } from "./certificates.ts";
 import { serversOf } from "./contact.ts";
 import { checkDaemon, otherProblems } from "./daemon.ts";
@@ -34,6 +34,7 @@ async function run(name: CheckName, check: Check, scene: Scene): Promise<Finding
 /** All checks run at once, so their timeouts do not add up. */
 export async function examine(scene: Scene): Promise<Examination> {
   const servers = serversOf(scene);
+  const membership = membershipOf(scene, servers);
   const checks: Record<CheckName, Check> = {
     daemon: checkDaemon,
     host: checkHost,
@@ -41,8 +42,8 @@ export async function examine(scene: Scene): Promise<Examination> {
     sysctls: checkSysctls,
     firewall: checkFirewall,
     rules: checkRules,
-    hub: () => checkHub(scene, servers),
-    cluster: () => checkCluster(scene, servers),
+    hub: () => checkHub(scene, servers, membership),
+    cluster: () => checkCluster(scene, servers, membership),
     clock: () => checkClock(servers),
     certificate: checkCertificates,
     wan: checkWans,

@@ -16,8 +16,7 @@ export interface Grant {
 const read = ["list", "watch"];
 const keep = [...read, "create", "patch", "delete"];
 const [worker, controller, sdewan] = ["worker.kubeslice.io", "controller.kubeslice.io", "batch.sdewan.akraino.org"];
-
-const builtInGroups = ["discovery.k8s.io", "networking.k8s.io"];
+const operator = "networking.kubeslice.io";
 
 export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
   clusterWide: [
@@ -30,6 +29,18 @@ export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
     { group: sdewan, resources: ["*"], verbs: read },
     { group: sdewan, resources: ["*/status"], verbs: ["patch"], optional: true },
     { group: sdewan, resources: ["cnfstatuses"], verbs: ["create"], optional: true },
+    {
+      group: "admissionregistration.k8s.io",
+      resources: ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
+      verbs: ["list"],
+      optional: true,
+    },
+    {
+      group: operator,
+      resources: ["slices", "slicegateways", "serviceexports", "serviceimports"],
+      verbs: ["list"],
+      optional: true,
+    },
   ],
   ownNamespace: [{ group: "", resources: ["services"], verbs: keep }],
   hub: [
@@ -43,6 +54,9 @@ export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
     { group: controller, resources: ["vpnkeyrotations/status"], verbs: ["patch"], optional: true },
     { group: worker, resources: ["workerslicegwrecyclers"], verbs: keep, optional: true },
     { group: worker, resources: ["workerslicegwrecyclers/status"], verbs: ["patch"], optional: true },
+    { group: worker, resources: ["workersliceconfigs"], verbs: ["patch"], optional: true },
+    { group: worker, resources: ["workerserviceimports"], verbs: [...read, "patch"], optional: true },
+    { group: controller, resources: ["serviceexportconfigs"], verbs: [...read, "delete"], optional: true },
     { group: "", resources: ["events"], verbs: ["create"], optional: true },
   ],
 };
@@ -52,10 +66,15 @@ export type Permission = Omit<Grant, "resources" | "verbs"> & { resource: string
 /** Each request is a connection of its own. */
 const mostAtOnce = 8;
 
+function versionOf(group: string): string {
+  if (group.endsWith(".k8s.io")) return "v1";
+  return group === operator ? "v1beta1" : "v1alpha1";
+}
+
 /** With subresources, as `name/status`. Empty if the group's CRDs are not installed. */
 export async function servedResources(api: KubeApi, group: string): Promise<string[]> {
   try {
-    const list = await api.call("GET", `/apis/${group}/${builtInGroups.includes(group) ? "v1" : "v1alpha1"}`);
+    const list = await api.call("GET", `/apis/${group}/${versionOf(group)}`);
     return digList(list, "resources").flatMap((resource) => digText(resource, "name") ?? []);
   } catch (error) {
     if (error instanceof ApiError && error.status === 404) return [];

@@ -1,12 +1,14 @@
 // Fills in what KubeSlice's controller needs of a Cluster before it lets it join a slice.
+import { isDeepStrictEqual } from "node:util";
 import { networkOf, parseAddress, type Address } from "../../native/values/address.ts";
 import { distinct } from "../../native/values/diff.ts";
 import { prefixesOf } from "../../native/values/network.ts";
 import { dig, digList, digText, type KubeObject } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
-import { hubKinds, type HubSource } from "../sources/hub.ts";
+import { hubKinds, isOfCluster, type HubSource } from "../sources/hub.ts";
 import type { LocalCluster } from "../sources/local-cluster.ts";
 import { dialAddresses } from "./addresses.ts";
+import { admitsNamespace } from "./namespaces.ts";
 import type { Snapshot } from "./snapshot.ts";
 
 /**
@@ -20,6 +22,41 @@ export function pinnedAddresses(hub: HubSource, gateway: KubeObject): Address[] 
   return distinct(written.flatMap((text) => (typeof text === "string" ? (parseAddress(text) ?? []) : [])));
 }
 
+const health = {
+  clusterHealthStatus: "Normal",
+  componentStatuses: [{ component: "slicegate", componentHealthStatus: "Normal" }],
+};
+
+/**
+ * The controller adds a cluster to a slice only if this is `Normal`, so it follows no WAN and no tunnel. Its time is
+ * that of the last change, as each write has the controller go through all of the cluster's gateways.
+ */
+function clusterHealthOf({ status }: KubeObject, since: string): object {
+  const isHeld = Object.entries(health).every(([key, value]) =>
+    isDeepStrictEqual(dig(status, "clusterHealth", key), value),
+  );
+  return { ...health, lastUpdated: (isHeld ? digText(status, "clusterHealth", "lastUpdated") : undefined) ?? since };
+}
+
+/**
+ * What still holds of the operator's list of namespaces, or undefined if all does. The controller gives no slice a
+ * namespace that the list has in another, and puts those that it has in none into the project's default slice.
+ */
+function keptNamespaces({ status }: KubeObject, hub: HubSource): unknown[] | undefined {
+  const held = digList(status, "namespaces");
+  if (held.length === 0 || !hub.isSynced || !hub.isIdentitySure) return undefined;
+  // Also those of other pods of this cluster.
+  const configs = hub.collections.get("own/configs")?.all.filter((one) => isOfCluster("config", one, hub.cluster));
+  const kept = held.filter((entry) =>
+    configs?.some(
+      (config) =>
+        digText(config.spec, "sliceName") === dig(entry, "sliceName") &&
+        admitsNamespace(config, digText(entry, "name")),
+    ),
+  );
+  return kept.length < held.length ? kept : undefined;
+}
+
 export function admitCluster(
   snapshot: Snapshot,
   hub: HubSource,
@@ -28,7 +65,8 @@ export function admitCluster(
 ): void {
   const cluster = hub.object("cluster", hub.cluster);
   const addresses = dialAddresses(snapshot, local);
-  if (!cluster || addresses.length === 0 || dig(cluster.status, "isDeregisterInProgress") === true) return;
+  if (!cluster || addresses.length === 0 || cluster.metadata.deletionTimestamp) return;
+  if (dig(cluster.status, "isDeregisterInProgress") === true) return;
   const { inputs, network, site } = snapshot;
   const { api } = hub.collections;
   const clusterDevice = network.defaultRoutes[0]?.device ?? site.roles.wans[0];
@@ -46,6 +84,8 @@ export function admitCluster(
     nodeIPs: isShared && held.length > 0 ? held : addresses,
     networkPresent: true,
     registrationStatus: "Registered",
+    clusterHealth: clusterHealthOf(cluster, publisher.stamp("cluster", cluster.metadata.uid, Infinity)),
+    namespaces: keptNamespaces(cluster, hub),
   };
   const kept = publisher.patch(api, hubKinds.cluster, cluster, "/status", { status });
 

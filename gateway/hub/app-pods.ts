@@ -50,10 +50,6 @@ export function trimPod(pod: KubeObject): KubeObject {
   };
 }
 
-export function namespacesOf(slice: string, namespaces: readonly KubeObject[]): string[] {
-  return namespaces.flatMap(({ metadata: { name, labels } }) => (labels?.[sliceLabel] === slice ? name : [])).sort();
-}
-
 function toAppPod({ metadata, status, data }: KubeObject, subnet: Prefix): AppPod | [] {
   const found = (data as Attachment[]).find(({ address }) => contains(subnet, address));
   if (!found) return [];

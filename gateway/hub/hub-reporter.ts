@@ -18,6 +18,7 @@ import type { ServiceOptions } from "./service-options.ts";
 import { Services } from "./services.ts";
 import { reportSlices, saySlicesStopped } from "./slice-report.ts";
 import { generationOf, problemsOf, uidOf, type Own, type Snapshot } from "./snapshot.ts";
+import { Takeover } from "./takeover.ts";
 
 /** A flapping tunnel gets its latest Event once in this long. */
 const eventGapMs = 2000;
@@ -57,6 +58,7 @@ export class HubReporter {
   problems: Problem[] = [];
   readonly rotations: Rotations;
   readonly balancerNames = new BalancerNames(() => this.again(0));
+  private readonly takeover: Takeover;
   private told = new Map<unknown, Told>();
   /** Upstream's CRD prunes our status fields; ours keeps them. Unknown until one write has shown which. */
   private keepsStatus: boolean | undefined;
@@ -69,10 +71,12 @@ export class HubReporter {
     private readonly serviceOptions: ServiceOptions,
   ) {
     this.rotations = new Rotations(hub, publisher, () => again(0));
+    this.takeover = new Takeover(hub, local, publisher, again);
   }
 
   round(snapshot: Snapshot): void {
     const { hub, local, publisher } = this;
+    this.takeover.round(snapshot);
     admitCluster(snapshot, hub, local, publisher);
     reportSlices(snapshot, hub, local, publisher);
     const services =
@@ -94,7 +98,7 @@ export class HubReporter {
       .filter(({ gateway }) => gateway.state === "up")
       .map(({ resource }) => resource.origin.object);
     const unresolved = this.balancerNames.endRound(({ object }) => up.includes(object));
-    this.problems = [...(services?.writer.problems ?? []), ...unresolved];
+    this.problems = [...(services?.writer.problems ?? []), ...unresolved, ...this.takeover.problems];
   }
 
   /** The last word: a site that was stopped must not read as up until its heartbeat is missed. */

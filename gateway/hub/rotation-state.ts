@@ -12,8 +12,9 @@ export interface Entry {
 const keptHistory = 5;
 
 export class RotationState {
-  /** The entries that are to be written. */
+  /** The entries that are to be written, and those that are to go. */
   private readonly changes = new Map<string, Entry>();
+  private readonly dropped: string[] = [];
 
   /** `createdAt` is of the newest keys. */
   constructor(
@@ -31,11 +32,17 @@ export class RotationState {
         ([gateway, entry]) =>
           [gateway, [entry, ...digList(this.object.status, "statusHistory", gateway)].slice(0, keptHistory)] as const,
       );
-    if (this.changes.size === 0) return undefined;
+    const removals = this.dropped.map((gateway) => [gateway, null] as const);
+    const past = [...history, ...removals.filter(([gateway]) => dig(this.object.status, "statusHistory", gateway))];
+    if (this.changes.size + removals.length === 0) return undefined;
     return {
-      currentRotationState: Object.fromEntries(this.changes),
-      statusHistory: history.length > 0 ? Object.fromEntries(history) : undefined,
+      currentRotationState: Object.fromEntries([...this.changes, ...removals]),
+      statusHistory: past.length > 0 ? Object.fromEntries<unknown>(past) : undefined,
     };
+  }
+
+  drop(gateway: string): void {
+    this.dropped.push(gateway);
   }
 
   entry(gateway: string): Entry | undefined {

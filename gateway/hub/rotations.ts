@@ -12,6 +12,7 @@ import { newRecycler, serverTurn, type PortChange } from "./recycler-server.ts";
 import { readRecycler, type LivePath, type Recycler } from "./recycler.ts";
 import { RotationState } from "./rotation-state.ts";
 import { uidOf, type Own, type Snapshot } from "./snapshot.ts";
+import { entriesToDrop, isMapped } from "./stale-entries.ts";
 
 /** Also how soon a peer that gave no name is asked again. */
 const podNameLifeMs = 10_000;
@@ -45,16 +46,32 @@ export class Rotations {
     if (!recyclers) return;
     const parties = gateways.flatMap((own) => this.partyOf(own, recyclers, snapshot) ?? []);
     for (const party of parties) this.playRecyclers(party);
+    for (const recycler of recyclers.filter((one) => this.isOrphan(one))) this.remove(recycler);
 
     for (const object of this.hub.ofRotation("rotations") ?? []) {
-      const createdAt = digText(object.spec, "certificateCreationTime");
-      if (!createdAt) continue;
+      const [slice, createdAt] = ["sliceName", "certificateCreationTime"].map((key) => digText(object.spec, key));
+      if (!createdAt || !this.hub.runsSlice(slice)) continue;
       const state = new RotationState(object, createdAt);
-      for (const party of parties.filter(({ gateway }) => gateway.slice === digText(object.spec, "sliceName")))
+      for (const name of entriesToDrop(object, this.hub.cluster)) state.drop(name);
+      for (const party of parties.filter(({ gateway }) => gateway.slice === slice && isMapped(object, gateway.name)))
         this.advance(party, state, snapshot);
       const status = state.patch;
       if (status) this.publisher.patch(this.hub.collections.api, hubKinds.rotation, object, "/status", { status });
     }
+  }
+
+  /** Whether it is of a server of ours that is gone. It would lead a later gateway of that name astray. */
+  private isOrphan({ object, server = "", client }: Recycler): boolean {
+    const { hub } = this;
+    const slice = digText(object.spec, "sliceName") ?? "";
+    const peer = server.slice(`${slice}-${hub.cluster}-`.length);
+    const isOurs = server === `${slice}-${hub.cluster}-${peer}` && client === `${slice}-${peer}-${hub.cluster}`;
+    return isOurs && hub.isSynced && hub.runsSlice(slice) && !hub.object("gateways", server);
+  }
+
+  private remove({ object: { metadata } }: Recycler): void {
+    const path = pathOf(hubKinds.recycler, this.hub.namespace, metadata.name);
+    this.publisher.send(this.hub.collections.api, "DELETE", path, `${hubKinds.recycler.kind}/${metadata.name}`);
   }
 
   private partyOf(own: Own, recyclers: readonly Recycler[], { site }: Snapshot): Party | undefined {
@@ -89,17 +106,10 @@ export class Rotations {
       ({ status }) => digText(status, "currentRotationState", gateway.name, "status") === "ERROR",
     );
     const { ports, retiring, spec, isSpent } = serverTurn(recycler, paths, isFailureTold);
-    const { name } = recycler.object.metadata;
     retire(retiring);
     this.portChanges.set(gateway.name, ports);
     if (spec) publisher.patch(api, hubKinds.recycler, recycler.object, "", { spec });
-    if (isSpent)
-      publisher.send(
-        api,
-        "DELETE",
-        pathOf(hubKinds.recycler, hub.namespace, name),
-        `${hubKinds.recycler.kind}/${name}`,
-      );
+    if (isSpent) this.remove(recycler);
   }
 
   private advance(party: Party, state: RotationState, snapshot: Snapshot): void {
@@ -112,11 +122,14 @@ export class Rotations {
     const isOwed =
       isPeerReady && gateway.oldKeysUntil !== undefined && gateway.role === "Server" && gateway.peerKind === "stock";
     const isBehind = !state.isCurrent(name) || isOwed;
+    const hasChanged = gateway.oldKeysUntil === undefined && paths.some((one) => one.state === "up");
+    // A rotation that failed, perhaps under the operator, would refuse the next one though the new keys work.
+    if (!isBehind && entry.status === "ERROR" && hasChanged && recyclers.length === 0)
+      return state.set(name, "COMPLETE");
     if (!isBehind && entry.status !== "IN_PROGRESS") return;
     if (isBehind && !this.hasNewSecret(party, entry.lastUpdatedTimestamp, snapshot))
       return state.set(name, "READ_IN_PROGRESS");
 
-    const hasChanged = gateway.oldKeysUntil === undefined && paths.some((one) => one.state === "up");
     // Two slicegates change keys through their tunnels, and each says when it is done.
     if (gateway.peerKind === "slicegate")
       return state.set(name, hasChanged ? "COMPLETE" : isBehind ? "SECRET_UPDATED" : "IN_PROGRESS");

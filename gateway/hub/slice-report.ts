@@ -1,19 +1,36 @@
 import { hash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { remembered } from "../../native/values/remembered.ts";
-import { dig, digList, pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
+import type { Resource } from "../../native/values/resource.ts";
+import { dig, digList, digText, pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
 import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
 import { ofKind, outlineConfig } from "../slices/outline.ts";
 import { hubKinds, type HubSource } from "../sources/hub.ts";
 import type { LocalCluster } from "../sources/local-cluster.ts";
 import type { AppPod, GatewayStatus } from "../status/types.ts";
-import { namespacesOf } from "./app-pods.ts";
+import { onboardedNamespaces } from "./namespaces.ts";
 import { problemsOf, type Snapshot } from "./snapshot.ts";
 
 type Health = "Normal" | "Warning" | "Error";
 
+interface Component {
+  component: string;
+  componentHealthStatus: Health;
+}
+
 /** A component that is there only while the slice asks for isolation. */
 const unenforcedIsolation = { component: "namespace-isolation", componentHealthStatus: "Error" } as const;
+/** Ours, and those of upstream's operator, which nobody renews once it has gone. Any other program's are kept. */
+const workerComponents = [
+  "slice-gateway",
+  "gateway-tunnel",
+  unenforcedIsolation.component,
+  "dns",
+  "slice-router",
+  "egress",
+  "ingress",
+];
+const noPods: AppPod[] = [];
 
 function healthOf(good: number, all: number): Health {
   if (good === all) return "Normal";
@@ -21,10 +38,7 @@ function healthOf(good: number, all: number): Health {
 }
 
 /** Upstream's two gateway components: whether the gateways run, and whether their tunnels are up. */
-function componentsOf(
-  gateways: readonly GatewayStatus[],
-  hasError: boolean,
-): { component: string; componentHealthStatus: Health }[] {
+function componentsOf(gateways: readonly GatewayStatus[], hasError: boolean): Component[] {
   const running = healthOf(gateways.filter(({ paths }) => paths.length > 0).length, gateways.length);
   const carrying = healthOf(
     gateways.filter(({ state }) => state === "up" || state === "degraded").length,
@@ -53,6 +67,23 @@ const listedPods = remembered((appPods: AppPod[]) => {
   };
 });
 
+/** A slice with no network has no gateway to speak of, and one that is refused has none that runs. */
+function ownComponents(snapshot: Snapshot, resource: Resource, runs: boolean): Component[] {
+  const { status } = snapshot;
+  const { slice, hasNetwork } = outlineConfig(resource);
+  const isUnisolated = problemsOf(snapshot, resource).some(({ code }) => code === "isolation-unenforced");
+  const isolation = isUnisolated ? [unenforcedIsolation] : [];
+  if (!hasNetwork) return isolation;
+  if (!runs) return componentsOf([], false).map(({ component }) => ({ component, componentHealthStatus: "Error" }));
+  const hasError = status.problems.some(
+    ({ severity, code, object: about }) =>
+      code === "peer-unknown" ||
+      (about === resource.origin.object && (severity === "error" || code === "beyond-first-block")),
+  );
+  const gateways = status.gateways.filter((gateway) => gateway.slice === slice && gateway.state !== "disabled");
+  return [...componentsOf(gateways, hasError), ...isolation];
+}
+
 export function reportSlices(
   snapshot: Snapshot,
   hub: HubSource,
@@ -61,23 +92,14 @@ export function reportSlices(
 ): void {
   const { inputs, status } = snapshot;
   // An empty list from a watch that has not synced would wipe the hub's.
-  const knowsPods = local?.knowsPods === true;
-  const namespaces = local?.objects("core/namespaces") ?? [];
+  const namespaces = local?.knowsPods ? local.objects("core/namespaces") : undefined;
   for (const resource of ofKind(inputs.resources, "WorkerSliceConfig")) {
     const object = resource.namespace === hub.namespace ? hub.object("configs", resource.name) : undefined;
+    if (!object) continue;
     const slice = status.slices.find(({ name }) => name === outlineConfig(resource).slice);
-    if (!object || !slice) continue;
-
-    const hasError = status.problems.some(
-      ({ severity, code, object: about }) =>
-        code === "peer-unknown" ||
-        (about === resource.origin.object && (severity === "error" || code === "beyond-first-block")),
-    );
-    const gateways = status.gateways.filter((gateway) => gateway.slice === slice.name && gateway.state !== "disabled");
-    const isUnisolated = problemsOf(snapshot, resource).some(({ code }) => code === "isolation-unenforced");
-    const ours = [...componentsOf(gateways, hasError), ...(isUnisolated ? [unenforcedIsolation] : [])];
+    const ours = ownComponents(snapshot, resource, slice !== undefined);
     const others = digList(object.status, "sliceHealth", "componentStatuses").filter(
-      (entry) => ![...ours, unenforcedIsolation].some(({ component }) => component === dig(entry, "component")),
+      (entry) => !workerComponents.includes(digText(entry, "component") ?? ""),
     );
     const componentStatuses = [...others, ...ours];
     const health = {
@@ -86,12 +108,12 @@ export function reportSlices(
         ? "Normal"
         : "Warning",
     };
-    const listed = knowsPods ? listedPods(slice.appPods) : undefined;
-    const pods = listed && {
-      connectedAppPods: listed.isIn(object) ? undefined : listed.entries,
-      onboardedAppNamespaces: namespacesOf(slice.name, namespaces).map((name) => ({ name })),
+    const listed = namespaces && listedPods(slice?.appPods ?? noPods);
+    const pods = {
+      connectedAppPods: listed?.isIn(object) ? undefined : listed?.entries,
+      onboardedAppNamespaces: onboardedNamespaces(object, namespaces),
     };
-    const content = [health, listed?.digest, pods?.onboardedAppNamespaces];
+    const content = [health, listed?.digest, pods.onboardedAppNamespaces];
     // A change of pods renews the time too, or its write and the next heartbeat could fall in one minute.
     const sliceHealth = {
       ...health,

@@ -23,6 +23,7 @@ import type { AppPod } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
 import { HubReporter } from "./hub-reporter.ts";
 import { keepReachServices } from "./reach-services.ts";
+import { clusterOfCredentials } from "./registration.ts";
 import { reportSdewan } from "./sdewan-report.ts";
 import type { ServiceOptions } from "./service-options.ts";
 import type { Snapshot } from "./snapshot.ts";
@@ -100,7 +101,8 @@ export class Worker {
           "The hub's credentials name no namespace. Give --hub-namespace the project's, such as kubeslice-demo.",
         );
       if (!this.cluster) throw new Failure("A hub needs --cluster, this cluster's name there.");
-      this.hub = new HubSource(new KubeApi("Hub", hub, begun), namespace, this.cluster, onChange, stored);
+      const issuedTo = (): string | undefined => clusterOfCredentials(hub, hubKubeconfig ? undefined : hubCredentials);
+      this.hub = new HubSource(new KubeApi("Hub", hub, begun), namespace, this.cluster, issuedTo, onChange, stored);
     }
     this.local =
       local &&

@@ -126,6 +126,11 @@ export class Collections {
     );
     const forbidden = distinct(troubled.filter(({ trouble }) => trouble.status === 403).map(({ plural }) => plural));
     const [away] = troubled.filter(({ trouble }) => trouble.status !== 403).map(({ trouble }) => trouble);
+    // KubeSlice's controller deletes a Cluster's account with it.
+    const renew =
+      this.api.name === "Hub"
+        ? "Renew them or, if this cluster's Cluster was deleted, register it again."
+        : "Renew them.";
     const going = "What was last read from it stays in use.";
     return [
       ...(forbidden.length > 0
@@ -138,7 +143,7 @@ export class Collections {
           ]
         : []),
       ...(away?.status === 401
-        ? [problem("api-refused", subject, `The API server does not accept the credentials. Renew them. ${going}`)]
+        ? [problem("api-refused", subject, `The API server does not accept the credentials. ${renew} ${going}`)]
         : []),
       ...(away && away.status !== 401
         ? [problem("api-unreachable", subject, `The API server is not answering: ${away.message}. ${going}`)]

@@ -12,6 +12,7 @@ export interface KubeObject {
     deletionTimestamp?: string;
     labels?: Partial<Record<string, string>>;
     annotations?: Partial<Record<string, string>>;
+    finalizers?: string[];
     managedFields?: unknown;
   };
   spec?: unknown;

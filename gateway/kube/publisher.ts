@@ -24,6 +24,12 @@ interface Slot {
   failure?: Problem;
 }
 
+/** Fields of an object that are written apart from the rest of ours, at a pace of their own. */
+interface Aspect {
+  name: string;
+  onWritten(): void;
+}
+
 /** The object's values at the patch's fields. A merge patch's null is an absent field. */
 function projection(value: unknown, patch: unknown): unknown {
   if (!isMapping(patch)) return value ?? null;
@@ -50,10 +56,10 @@ export class Publisher {
    * Brings the patch's fields to its values. A field that the server prunes is not sent again and again: it is enough
    * that the object still has what the server kept last time, which is returned.
    */
-  patch(api: KubeApi, kind: Kind, object: KubeObject, part: "" | "/status", wanted: object): unknown {
+  patch(api: KubeApi, kind: Kind, object: KubeObject, part: "" | "/status", wanted: object, aspect?: Aspect): unknown {
     const { name, namespace, resourceVersion, uid = "" } = object.metadata;
     const path = pathOf(kind, namespace, name) + part;
-    const slot = this.slot(`${api.name} ${path} ${uid}`);
+    const slot = this.slot(`${api.name} ${path} ${uid} ${aspect?.name ?? ""}`);
     const sent = JSON.stringify(wanted);
     if (slot.needless?.patch === sent && slot.needless.version === resourceVersion) return slot.needless.kept;
     const patch = JSON.parse(sent) as { metadata?: object };
@@ -76,6 +82,7 @@ export class Publisher {
       // With the version, a write that others have overtaken is refused, and is made again from what they left.
       const result = await api.call("PATCH", path, { ...patch, metadata: { ...patch.metadata, resourceVersion } });
       slot.done = { basedOn: resourceVersion, kept: projection(result, patch) };
+      aspect?.onWritten();
     });
     return done?.kept;
   }
@@ -91,7 +98,7 @@ export class Publisher {
     this.touched.add(key);
     if (former?.content === text && nowMs < former.dueMs) {
       // A beat that waited for some other round would come late, and so too close to the object's next one.
-      this.again(former.dueMs - nowMs);
+      if (former.dueMs < Infinity) this.again(former.dueMs - nowMs);
       return former.time;
     }
     const time = timestamp(Date.now());

@@ -33,6 +33,8 @@ export interface ConfigOutline {
   cluster?: string;
   slice: string;
   subnet?: Prefix;
+  /** False for a `no-network` slice. */
+  hasNetwork: boolean;
 }
 
 const labels = { cluster: "worker-cluster", slice: "original-slice-name" } as const;
@@ -65,7 +67,13 @@ export const outlineConfig = remembered((resource: Resource): ConfigOutline => {
   const slice = spec?.sliceName ?? resource.labels[labels.slice] ?? "";
   // Upstream names it SLICE-CLUSTER.
   const named = resource.name.startsWith(`${slice}-`) ? resource.name.slice(slice.length + 1) : undefined;
-  return { resource, cluster: resource.labels[labels.cluster] ?? named, slice, subnet: subnetIn(spec?.sliceSubnet) };
+  return {
+    resource,
+    cluster: resource.labels[labels.cluster] ?? named,
+    slice,
+    subnet: subnetIn(spec?.sliceSubnet),
+    hasNetwork: spec?.overlayNetworkDeploymentMode?.toLowerCase() !== "no-network",
+  };
 });
 
 export function ofKind(resources: readonly Resource[], kind: string): Resource[] {

@@ -24,6 +24,7 @@ import type { Gateway, Pairing, Slice } from "./model.ts";
 import type { CertificateDates } from "./pairing.ts";
 import { ofKind, outlineConfig, outlineGateway, type ConfigOutline, type GatewayOutline } from "./outline.ts";
 import {
+  checkNoNetwork,
   checkSliceConfig,
   guessedSubnet,
   readSliceConfig,
@@ -70,6 +71,7 @@ interface Draft extends SliceConfig {
 /** This cluster's resources, and the last good versions that may stand in for them. */
 interface Own {
   configs: ConfigOutline[];
+  withoutNetwork: ConfigOutline[];
   gateways: GatewayOutline[];
   formerGateways: GatewayOutline[];
 }
@@ -81,9 +83,11 @@ function selectOwn({ cluster, onlySlices, resources }: SliceInputs, lastGood: La
     (onlySlices?.includes(outline.slice) ?? true) &&
     [outline.cluster ?? cluster, outline.labelledCluster].includes(cluster);
   const gateways = ofKind(resources, "WorkerSliceGateway").map(outlineGateway).filter(isOurs);
+  const configs = ofKind(resources, "WorkerSliceConfig").map(outlineConfig).filter(isOurs);
   return {
     gateways,
-    configs: ofKind(resources, "WorkerSliceConfig").map(outlineConfig).filter(isOurs),
+    configs: configs.filter(({ hasNetwork }) => hasNetwork),
+    withoutNetwork: configs.filter(({ hasNetwork }) => !hasNetwork),
     formerGateways: gateways.flatMap(({ key }) => lastGood.former.get(key)?.slice(0, 1) ?? []).map(outlineGateway),
   };
 }
@@ -282,8 +286,8 @@ function attachSlices(
 
 /** Turns this cluster's resources into slices and gateways that are safe to run. */
 export function resolveSlices(inputs: SliceInputs, lastGood: LastGood<Resource[]>): ResolvedSlices {
-  const problems: Problem[] = [];
   const own = selectOwn(inputs, lastGood);
+  const problems = own.withoutNetwork.flatMap(({ resource }) => checkNoNetwork(resource));
   const all = draftSlices(own, inputs, lastGood, problems);
   const message = `One daemon runs at most ${limits.slices} slices. Share them among several.`;
   problems.push(...all.slice(limits.slices).map(({ subject }) => problem("limit-exceeded", subject, message)));

@@ -91,4 +91,11 @@ export const sliceConfigSchema = z.looseObject({
   }),
 });
 
-export const sliceConfigOutline = z.looseObject({ spec: z.looseObject({ sliceName: text, sliceSubnet: text }) });
+/** A slice that only groups namespaces. It has no subnet and no gateway. */
+export const noNetworkSchema = z.looseObject({
+  spec: z.looseObject(sliceConfigSchema.shape.spec.pick({ sliceName: true, namespaceIsolationProfile: true }).shape),
+});
+
+export const sliceConfigOutline = z.looseObject({
+  spec: z.looseObject({ sliceName: text, sliceSubnet: text, overlayNetworkDeploymentMode: text }),
+});

@@ -18,7 +18,7 @@ import { refusal, type Outcome, type Problem, type ProblemCode } from "../../nat
 import { remembered } from "../../native/values/remembered.ts";
 import type { Resource } from "../../native/values/resource.ts";
 import type { QosProfile } from "../../tc/profile.ts";
-import { sliceConfigSchema } from "./schemas.ts";
+import { noNetworkSchema, sliceConfigSchema } from "./schemas.ts";
 
 export interface SliceConfig {
   subnet: Prefix;
@@ -55,17 +55,27 @@ export function whySubnetRefused(subnet: Prefix, networks: readonly LocalNetwork
   );
 }
 
+function unmetIsolation(spec: z.infer<typeof noNetworkSchema>["spec"], origin: Origin): Problem[] {
+  const message =
+    "it is not enforced, so any pod can reach the slice's namespaces. Write NetworkPolicies for them, and turn it off.";
+  const path = ["spec", "namespaceIsolationProfile", "isolationEnabled"];
+  return spec.namespaceIsolationProfile.isolationEnabled
+    ? [problemAt("isolation-unenforced", origin, path, message)]
+    : [];
+}
+
+/** A `no-network` slice gives the gateway nothing to run, but it may ask for isolation. */
+export function checkNoNetwork({ body, origin }: Resource): Problem[] {
+  const { value, problems } = decode(noNetworkSchema, body, origin, "warn");
+  return [...problems, ...(value ? unmetIsolation(value.spec, origin) : [])];
+}
+
 /** What upstream's operator would do for the slice, and this gateway does not. */
 function unmetWishes(spec: z.infer<typeof sliceConfigSchema>["spec"], origin: Origin): Problem[] {
   const { ingress, egress, nsIngress, vpcServiceAccess: vpc } = spec.externalGatewayConfig;
-  const problems: Problem[] = [];
+  const problems = unmetIsolation(spec, origin);
   const report = (code: ProblemCode, path: string[], message: string): unknown =>
     problems.push(problemAt(code, origin, ["spec", ...path], message));
-  if (spec.namespaceIsolationProfile.isolationEnabled) {
-    const message =
-      "it is not enforced, so any pod can reach the slice's namespaces. Write NetworkPolicies for them, and turn it off.";
-    report("isolation-unenforced", ["namespaceIsolationProfile", "isolationEnabled"], message);
-  }
   if ([ingress, egress, nsIngress, vpc.ingress, vpc.egress].some(({ enabled }) => enabled)) {
     const message = "no ingress or egress gateway is made. Use expose and reach in the settings, and turn it off.";
     report("option-unsupported", ["externalGatewayConfig"], message);

@@ -49,7 +49,7 @@ test("app pods and SDEWAN resources are read from the cluster and reported back,
     pod("shop", "done", nsm("10.1.0.10"), {}, "Succeeded"),
     pod("shop", "not-attached"),
   );
-  const others = { component: "dns", componentHealthStatus: "Normal" };
+  const others = { component: "another-programs", componentHealthStatus: "Normal" };
   await api.patch(config("red-alpha"), { status: { sliceHealth: { componentStatuses: [others] } } }, "/status");
   await api.patch(gateway("red-alpha-bravo"), { metadata: { annotations: { "example.test/note": "kept" } } });
   await alpha.start([...hubFlags, ...localFlags, "--purpose", "edge"]);

@@ -2,7 +2,8 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
 import { toolsEnv } from "../support/api-server.ts";
-import { buildHub, mirrorAsController, namespace, namespaceObject, reportOf } from "../support/hub.ts";
+import { mirrorAsController } from "../support/controller.ts";
+import { buildHub, namespace, namespaceObject, reportOf } from "../support/hub.ts";
 import { afterPass, codes, newLab, readDocuments, stoppedSites } from "../support/lab.ts";
 import { sdewan } from "../support/offline.ts";
 import { secretFiles, startStockClient } from "../support/stock-openvpn.ts";
@@ -32,7 +33,9 @@ for (const year of ["2022", "2025"]) {
     );
     t.deepEqual(admitted.spec, isOld ? { nodeIP: "192.0.2.2", networkInterface: "eth0" } : {});
     const status = { nodeIPs: ["192.0.2.2", "192.0.2.10"], networkPresent: true, registrationStatus: "Registered" };
-    t.deepEqual(admitted.status, { cniSubnet: ["10.244.0.0/24"], ...(isOld ? {} : status) });
+    const { clusterHealth, ...rest } = admitted.status;
+    t.deepEqual(rest, { cniSubnet: ["10.244.0.0/24"], ...(isOld ? {} : status) });
+    t.is(clusterHealth?.clusterHealthStatus, isOld ? undefined : "Normal");
 
     await api.create(...objects);
     mirrorAsController(t, api);

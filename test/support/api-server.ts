@@ -10,7 +10,15 @@ import { kindOf, pathOf } from "../../gateway/kube/objects.ts";
 
 export const toolsEnv = { PATH: `/usr/sbin:${process.env.PATH}:${resolve(".tools/bin")}` };
 export const address = "172.31.255.1";
-const clusterWide = ["CustomResourceDefinition", "Namespace", "Node", "ClusterRole", "ClusterRoleBinding"];
+const clusterWide = [
+  "CustomResourceDefinition",
+  "Namespace",
+  "Node",
+  "ClusterRole",
+  "ClusterRoleBinding",
+  "MutatingWebhookConfiguration",
+  "ValidatingWebhookConfiguration",
+];
 
 export class ApiServer {
   links = 0;

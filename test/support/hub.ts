@@ -1,6 +1,5 @@
 import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { buildInternet } from "../../deploy/lab/internet.ts";
 import { Site } from "../../deploy/lab/site.ts";
 import { pairSites } from "../../deploy/lab/topology.ts";
@@ -9,7 +8,7 @@ import { readDocuments } from "./lab.ts";
 
 export const namespace = "kubeslice-demo";
 export const ownCrds = () => ["kubeslice", "sdewan"].flatMap((name) => readDocuments(`deploy/crds/${name}.yaml`));
-const endpointFields = ["nodeIp", "nodeIps", "nodePort", "nodePorts", "loadBalancerIps"];
+export const endpointFields = ["nodeIp", "nodeIps", "nodePort", "nodePorts", "loadBalancerIps"];
 
 function binding(role, user, space) {
   const kind = space ? "Role" : "ClusterRole";
@@ -28,15 +27,20 @@ export function namespaceObject(name, labels) {
 }
 
 /** An API server that is both the sites' hub and their own cluster. `sites` may be a promise. */
-export async function startHub(lab, sites, { crds = ownCrds(), workerRules, forPods } = {}) {
+export async function startHub(
+  lab,
+  sites,
+  { crds = ownCrds(), workerRules, forPods, localNamespace = "default" } = {},
+) {
   const api = await ApiServer.start(lab, { forPods });
   const [clusterRole, localRole, hubRole] = readDocuments("deploy/rbac.yaml");
   await api.create(namespaceObject(namespace), ...crds, clusterRole, binding("slicegate", "local"));
+  if (localNamespace !== "default") await api.create(namespaceObject(localNamespace));
   // A pod brings its own account.
   if (!forPods)
     await api.create(
-      { ...localRole, metadata: { name: "slicegate", namespace: "default" } },
-      binding("slicegate", "local", "default"),
+      { ...localRole, metadata: { name: "slicegate", namespace: localNamespace } },
+      binding("slicegate", "local", localNamespace),
     );
   await api.create(
     { ...hubRole, metadata: { name: "worker", namespace }, rules: workerRules ?? hubRole.rules },
@@ -46,7 +50,7 @@ export async function startHub(lab, sites, { crds = ownCrds(), workerRules, forP
   return {
     api,
     hubFlags: ["--hub-credentials", api.credentials("credentials", namespace)],
-    localFlags: ["--kubeconfig", api.kubeconfig("local", { token: "local-token" }, "default")],
+    localFlags: ["--kubeconfig", api.kubeconfig("local", { token: "local-token" }, localNamespace)],
   };
 }
 
@@ -84,36 +88,4 @@ export async function buildHub(lab, { names = ["alpha", "bravo"], pairFlags = []
 
 export function reportOf(gateway) {
   return JSON.parse(gateway.metadata.annotations?.["slicegate/status"] ?? "{}");
-}
-
-/** The controller's part: a Cluster's addresses go into its gateways, and each gateway's into its partner. */
-export function mirrorAsController(t, api) {
-  let running = true;
-  const list = async (path) =>
-    (await api.call("GET", `/apis/${path.replace("/", `/v1alpha1/namespaces/${namespace}/`)}`)).items;
-  const pick = (end, keys) => Object.fromEntries(keys.map((key) => [key, end[key] ?? null]));
-  const write = (gateway, key, wanted) =>
-    JSON.stringify(wanted) !== JSON.stringify(pick(gateway.spec[key], Object.keys(wanted))) &&
-    api.patch(gateway, { spec: { [key]: wanted } });
-  const loop = (async () => {
-    for (; running; await sleep(100)) {
-      const [gateways, clusters] = await Promise.all([
-        list("worker.kubeslice.io/workerslicegateways"),
-        list("controller.kubeslice.io/clusters"),
-      ]);
-      for (const gateway of gateways) {
-        const { spec = {}, status = {} } = clusters.find(
-          ({ metadata }) => metadata.name === gateway.spec.localGatewayConfig.clusterName,
-        );
-        await write(
-          gateway,
-          "localGatewayConfig",
-          pick({ nodeIp: spec.nodeIP, nodeIps: spec.nodeIPs ?? status.nodeIPs }, ["nodeIp", "nodeIps"]),
-        );
-        const partner = gateways.find(({ metadata }) => metadata.name === gateway.spec.remoteGatewayConfig.gatewayName);
-        if (partner) await write(partner, "remoteGatewayConfig", pick(gateway.spec.localGatewayConfig, endpointFields));
-      }
-    }
-  })();
-  t.teardown(() => ((running = false), loop));
 }

@@ -21,6 +21,8 @@ rules:
   - { apiGroups: [batch.sdewan.akraino.org], resources: ["*"], verbs: [list, watch] }
   - { apiGroups: [batch.sdewan.akraino.org], resources: ["*/status"], verbs: [patch] }
   - { apiGroups: [batch.sdewan.akraino.org], resources: [cnfstatuses], verbs: [create] }
+  - { apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list] }
+  - { apiGroups: [networking.kubeslice.io], resources: [slices, slicegateways, serviceexports, serviceimports], verbs: [list] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -1,0 +1,26 @@
+// Which namespaces are in a slice. Upstream's operator labels them as the hub says; here, their owners do.
+import { dig, digList, digText, type KubeObject } from "../kube/objects.ts";
+import { sliceLabel } from "./app-pods.ts";
+
+/** Whether a WorkerSliceConfig lets its slice have the namespace. One that no controller wrote admits any. */
+export function admitsNamespace({ metadata, spec }: KubeObject, name: string | undefined): boolean {
+  const profile = dig(spec, "namespaceIsolationProfile");
+  const isControlled = profile !== undefined || metadata.labels?.["kubeslice-manager"] !== undefined;
+  return !isControlled || digList(profile, "applicationNamespaces").includes(name);
+}
+
+/**
+ * The slice's `onboardedAppNamespaces`. The controller deletes no slice until this is empty, so a namespace leaves it
+ * when the hub offboards it, whatever its label says. `labelled` is undefined while this cluster's namespaces are not
+ * known: then the hub's list can only shrink, and the result is undefined if it does not.
+ */
+export function onboardedNamespaces(
+  config: KubeObject,
+  labelled: readonly KubeObject[] | undefined,
+): { name: string }[] | undefined {
+  const slice = digText(config.spec, "sliceName");
+  const held = digList(config.status, "onboardedAppNamespaces").flatMap((entry) => digText(entry, "name") ?? []);
+  const found = labelled?.flatMap(({ metadata: { name, labels } }) => (labels?.[sliceLabel] === slice ? name : []));
+  const names = (found ?? held).filter((name) => admitsNamespace(config, name)).sort();
+  return !found && names.length === held.length ? undefined : names.map((name) => ({ name }));
+}

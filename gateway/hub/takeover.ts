@@ -1,0 +1,105 @@
+// Clears what upstream's worker operator left on this cluster's objects. It never writes to another cluster's.
+import { problem, type Problem } from "../../native/values/problem.ts";
+import { digList, digText, pathOf, type KubeObject } from "../kube/objects.ts";
+import type { Publisher } from "../kube/publisher.ts";
+import { hubKinds, type HubSource } from "../sources/hub.ts";
+import type { LocalCluster } from "../sources/local-cluster.ts";
+import { admitsNamespace } from "./namespaces.ts";
+import type { Snapshot } from "./snapshot.ts";
+
+/** The operator's, by kind. The controller waits 3 minutes for each, and 10 for a Cluster's. */
+export const operatorFinalizers = {
+  cluster: "worker.kubeslice.io/cluster-deregister-finalizer",
+  config: "controller.kubeslice.io/hubSpokeSlice-finalizer",
+  gateway: "controller.kubeslice.io/sliceGw-finalizer",
+  serviceImport: "controller.kubeslice.io/hubWorkerServiceImport-finalizer",
+} as const;
+export const finalizedKinds = Object.keys(operatorFinalizers) as (keyof typeof operatorFinalizers)[];
+
+/** An operator that runs puts a finalizer back at once, and we take it off again within 30 s. */
+const operatorQuietMs = 120_000;
+/** No export is deleted for this long after a finalizer was seen, so that an operator that runs can show itself. */
+const operatorAnswerMs = 10_000;
+
+/** Whether a ServiceExportConfig is named as the operator names them. Any other was written by a person. */
+export function isOperatorsExport({ metadata, spec }: KubeObject): boolean {
+  const parts = ["serviceName", "serviceNamespace", "sourceCluster"].map((key) => digText(spec, key));
+  return metadata.name === parts.join("-");
+}
+
+export class Takeover {
+  /** The uids of the objects that we have taken a finalizer off. */
+  private readonly cleared = new Set<unknown>();
+  private returnedMs = -Infinity;
+  private finalizerSeenMs = -Infinity;
+
+  constructor(
+    private readonly hub: HubSource,
+    private readonly local: LocalCluster | undefined,
+    private readonly publisher: Publisher,
+    private readonly again: (delayMs: number) => void,
+  ) {}
+
+  get problems(): Problem[] {
+    const { cluster, namespace } = this.hub;
+    const message = `KubeSlice's worker operator still runs for ${cluster}: its finalizers come back. Stop it, or the two overwrite each other's ports and health.`;
+    return this.isOperatorRunning
+      ? [problem("operator-running", { object: `Cluster/${cluster}`, namespace }, message)]
+      : [];
+  }
+
+  round(snapshot: Snapshot): void {
+    // The name may be a slip for that of a cluster whose operator is at work.
+    if (!this.hub.isIdentitySure) return;
+    this.removeFinalizers();
+    const dueMs = Math.max(this.finalizerSeenMs + operatorAnswerMs, this.returnedMs + operatorQuietMs);
+    if (dueMs > performance.now()) return this.again(dueMs - performance.now());
+    const { api } = this.hub.collections;
+    for (const { metadata } of this.hub.own("serviceExport").filter((one) => this.isDead(one, snapshot))) {
+      const path = pathOf(hubKinds.serviceExport, this.hub.namespace, metadata.name);
+      this.publisher.send(api, "DELETE", path, `${hubKinds.serviceExport.kind}/${metadata.name}`);
+    }
+  }
+
+  private get isOperatorRunning(): boolean {
+    return performance.now() - this.returnedMs < operatorQuietMs;
+  }
+
+  /** Also from objects that are being deleted, which are the ones that wait. */
+  private removeFinalizers(): void {
+    const { hub, publisher } = this;
+    for (const kind of finalizedKinds) {
+      for (const object of hub.own(kind)) {
+        const { uid, finalizers: held = [] } = object.metadata;
+        const finalizers = held.filter((name) => name !== operatorFinalizers[kind]);
+        if (finalizers.length === held.length) continue;
+        this.finalizerSeenMs = performance.now();
+        const patch = { metadata: { finalizers } };
+        publisher.patch(hub.collections.api, hubKinds[kind], object, "", patch, {
+          name: "finalizers",
+          onWritten: () => {
+            if (this.cleared.has(uid)) this.returnedMs = performance.now();
+            this.cleared.add(uid);
+          },
+        });
+      }
+    }
+  }
+
+  /**
+   * An export of the operator's blocks the deletion of its slice, and has peers' DNS answer with addresses that went
+   * with its pods. It stays while its namespace is in the slice and an app pod or `expose` has one of its addresses.
+   */
+  private isDead(exported: KubeObject, { inputs, status }: Snapshot): boolean {
+    const { metadata, spec } = exported;
+    const name = digText(spec, "sliceName") ?? "";
+    if (metadata.deletionTimestamp || !isOperatorsExport(exported) || !this.hub.isSynced) return false;
+    const config = this.hub.own("config").find((one) => digText(one.spec, "sliceName") === name);
+    if (!config || !admitsNamespace(config, digText(spec, "serviceNamespace"))) return true;
+    const slice = status.slices.find((one) => one.name === name);
+    if (!slice || this.local?.knowsPods === false) return false;
+    const served = [...slice.appPods, ...(inputs.settings.slices.get(name)?.expose ?? [])];
+    const addresses = digList(spec, "serviceDiscoveryEndpoints").map((endpoint) => digText(endpoint, "nsmIp"));
+    return !served.some(({ address }) => addresses.includes(address));
+  }
+}
