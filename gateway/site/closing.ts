@@ -116,7 +116,7 @@ function whyClosed({ device, slice, subnet, wasAttached }: Member, inputs: RoleI
   const cause = wasAttached ? `${device} was attached to ${name}` : `${device} has ${address}, which lies in ${name}`;
   const message =
     `${cause}, and is attached to none now. It reaches the WANs, and neither ${subnet} nor a LAN. ` +
-    `Restore the slice or, to make it a LAN, ${howToRelease(device, inputs)} or give it an address outside ${subnet}.`;
+    `Restore the slice or, to make it a LAN, ${howToRelease(device, inputs)} or move all of its addresses out of ${subnet}. Either also opens ${subnet}, whose traffic then leaves by the WANs in clear text.`;
   return problem("device-closed", interfaceSubject(device), message);
 }
 

@@ -408,7 +408,7 @@ export class Daemon {
     this.passProblems = [
       ...plan.problems,
       ...changes.problems,
-      ...refusedOthers(inputs, site.othersModes, claim),
+      ...refusedOthers(inputs, site),
       ...failures.map(kernelProblem),
     ];
     this.readiness.follow({ claim, plan, guarded, forwarding }, this.kernel, this.network);

@@ -228,7 +228,7 @@ class Journey {
     if (closedSlices.includes(slice))
       return this.end(
         type,
-        `The destination is in ${slice.subnet}, which stays closed for a slice that does not run here, so no gateway is defined for it. The status says how to open it.`,
+        `The destination is in ${slice.subnet}, which stays closed: its slice does not run here, and no gateway is defined for it. The status says how to open it.`,
       );
     this.report.slice = slice.name;
     const why =
