@@ -17,7 +17,7 @@ export default {
   // The lab ties each process it starts to its parent's life, which the kernel reckons by thread.
   workerThreads: false,
   // Most tests wait more than they work. deploy/setup/test.sh runs apart those that need the cores to themselves.
-  concurrency: 6,
+  concurrency: 4,
   sortTestFiles: (one, other) => Number(isLong(other)) - Number(isLong(one)) || one.localeCompare(other),
   environmentVariables: { TEST_RUN_FOLDER: runFolder },
   timeout: "5m",

@@ -85,12 +85,13 @@ test("a peer reaches the slice and nothing else", async (t) => {
 
 test("a server's packet with a source outside its subnet is not delivered", async (t) => {
   const { alpha, bravo } = await twoSites(t);
-  // An OpenVPN client does not check sources, so only bravo's filter can stop these.
-  alpha.daemon.signal("SIGSTOP");
-  await alpha.pod.nft("delete table inet slicegate");
   const sources = [alpha.app.address, "10.1.32.5", "10.1.16.77", "192.168.77.1"];
   await alpha.pod.ip(...sources.slice(1).map((source) => `address add ${source}/32 dev lo`));
   const watch = await watchDevice(bravo.app.host, "eth0", bravo.addresses.slice, "icmp[icmptype] == icmp-echo");
+  // An OpenVPN client does not check sources, so only bravo's filter can stop these.
+  // Without alpha's table no probe is answered, so bravo stands still too, or it would give the tunnels up.
+  for (const site of [alpha, bravo]) site.daemon.signal("SIGSTOP");
+  await alpha.pod.nft("delete table inet slicegate");
   await Promise.all(sources.slice(1).map((source) => pings(alpha.pod, bravo.app.address, "-I", source)));
   await pings(alpha.app.host, bravo.app.address);
   t.deepEqual([...new Set((await watch.finish()).map(({ source }) => source))], [alpha.app.address]);
