@@ -24,6 +24,8 @@ const tryMs: Record<Role, number> = { Client: 6000, Server: 20_000 };
 const firstTryMs = 3000;
 /** Keys that both ends have and that did not work, as a clock that is wrong could cause. */
 const retryMs = 10 * 60_000;
+/** Both ends must have run a path with them for this long, before its staying down speaks against them. */
+const fairTrialMs = 3000;
 /** A gateway that has had only one path up for this long changes keys as one with a single port does. */
 const aloneMs = 5 * 60_000;
 /** Old keys go once the new have carried the traffic alone for this long, though a path has never come up with them. */
@@ -33,6 +35,8 @@ interface Trial {
   /** Of the path's last change of keys, or its going down, whichever is later. */
   sinceMs: number;
   hasChanged: boolean;
+  /** When the peer first and last said that it too runs the path with the newest keys. */
+  together?: { sinceMs: number; untilMs: number };
 }
 
 export class KeyChange {
@@ -106,6 +110,7 @@ export class KeyChange {
     const isTold = peerPairId !== undefined && working !== undefined;
     const isAgreed = this.isAgreed(port, context);
     const isOldAtPeer = isTold && path.isOldAtPeer;
+    if (isTold && !isOldAtPeer) trial.together = { sinceMs: trial.together?.sinceMs ?? nowMs, untilMs: nowMs };
     // The peer ends its side of the tunnel as it changes, so this is how the later end follows. Any other fall is no
     // reason to change: the new keys may be ones that have failed.
     const isFollowing = (isTold && !isOldAtPeer) || this.isAlone(nowMs, context);
@@ -119,7 +124,9 @@ export class KeyChange {
     if (role === "Server" && working && held === ring.newest && ring.belongsToNewest(port) && !isTold) return;
     const next = isTold ? ring.setOf(working.port) : ring.after(held);
     if (next === held) return;
-    if (held === ring.newest && peerPairId === pairIdOf(held.profile))
+    const { sinceMs = 0, untilMs = 0 } = trial.together ?? {};
+    const wasTried = !isTold || untilMs - sinceMs >= fairTrialMs;
+    if (held === ring.newest && peerPairId === pairIdOf(held.profile) && wasTried)
       this.failed = { set: held, untilMs: nowMs + retryMs };
     this.change(port, nowMs, next);
   }

@@ -124,6 +124,14 @@ test("keys that fail at first, as under a wrong clock, are tried again and cost 
   t.deepEqual({ darkMs, oldKeys }, { darkMs: 0, oldKeys: [0, 0] });
 });
 
+test("keys that reach the server just after an outage are not taken for failed when the ends try them in turns", (t) => {
+  for (let outage = 2; outage < 30; outage++) {
+    const works = (port, _, second) => second < 2 || second > outage + (port === 1 ? 3 : 0);
+    const { oldKeys } = simulate({ ports: [1, 2], works, seconds: 90, newKeysAt: { Client: 1, Server: outage + 2 } });
+    t.deepEqual(oldKeys, [0, 0], `after ${outage} s`);
+  }
+});
+
 test("keys that have failed are not taken up again each time that a path falls", (t) => {
   const degradedMs = (falls) =>
     simulate({
