@@ -38,6 +38,7 @@ test("a healthy site reads healthy in the strictest pod, and the kernel sees no 
     "ok kernel",
     "ok sysctls",
     "ok firewall",
+    "ok rules",
     "skipped hub",
     "skipped cluster",
     "skipped clock",
