@@ -30,6 +30,7 @@ async function play(t, script) {
   await once(server.listen(socketPath), "listening");
   const config = {
     getCurrentCluster: () => ({ server: "http://localhost" }),
+    getCurrentUser: () => null,
     applyToHTTPSOptions: (options) => void (options.socketPath = socketPath),
   };
   const held = [];
@@ -85,6 +86,7 @@ test("kinds that are not installed are asked for over one lasting connection", a
   await once(server.listen(socketPath), "listening");
   const api = new KubeApi("Hub", () => ({
     getCurrentCluster: () => ({ server: "https://localhost" }),
+    getCurrentUser: () => null,
     applyToHTTPSOptions: (options) => void Object.assign(options, { socketPath, ca }),
   }));
   const kinds = ["One", "Two", "Three"].map((name) => kindOf("example.test/v1", name));

@@ -29,18 +29,18 @@ test("a mask's values follow each other across its holes", (t) => {
 test("only the marks that a rule matches move, and no number does", async (t) => {
   const before = await bravo(t, []);
   const cases = [
-    [cilium, ["200>3f00"]],
+    [cilium, ["200>3c00"]],
     // Tailscale's shape, for the first slice and the first path.
     [[rule(0x1_0000, 0xff_0000)], ["10000>7ff0000", "2010000>7fe0000"]],
     [[rule(0x1_0000, 0xff_0000, { isSelective: true, isForwardOnly: true })], ["10000>7ff0000"]],
     // Cilium's rules for IPsec match the verdicts' marks.
     [
       [rule(0xd00, 0xf00), rule(0xe00, 0xf00)],
-      ["3e00>3f00", "3d00>3c00"],
+      ["3e00>3c00", "3d00>3b00"],
     ],
-    [[rule(0x100, 0xffff_ffff)], ["100>3f00"]],
+    [[rule(0x100, 0xffff_ffff)], ["100>3c00"]],
     [[rule(0x1_0200, 0xffff_ffff)], ["10000>7ff0000"]],
-    [[rule(0, 0x200, { inverted: true })], ["200>3c00", "3e00>3900"]],
+    [[rule(0, 0x200, { inverted: true })], ["200>3c00", "3e00>3900", "3f00>3800"]],
     [[rule(0x200, 0xf00, { family: 6 }), rule(0x80, 0x80), rule(0x201, 0xfff)], []],
   ];
   for (const [rules, expected] of cases) {
@@ -53,8 +53,8 @@ test("only the marks that a rule matches move, and no number does", async (t) =>
 
 test("a moved mark stays when the rule goes, and moves again for another", async (t) => {
   const { memory } = await bravo(t, cilium);
-  t.deepEqual(moves(await bravo(t, [], memory)), ["200>3f00"]);
-  t.deepEqual(moves(await bravo(t, [...cilium, rule(0xf00, 0xf00)], memory)), ["200>3c00"]);
+  t.deepEqual(moves(await bravo(t, [], memory)), ["200>3c00"]);
+  t.deepEqual(moves(await bravo(t, [...cilium, rule(0xc00, 0xf00)], memory)), ["200>3b00"]);
 });
 
 test("a rule that no mark avoids is a problem, and the others are still avoided", async (t) => {
@@ -65,19 +65,19 @@ test("a rule that no mark avoids is a problem, and the others are still avoided"
   ];
   for (const [one, message, severity] of cases) {
     const site = await bravo(t, [{ ...one, priority: 7 }, ...cilium]);
-    t.deepEqual(moves(site), ["200>3f00"]);
+    t.deepEqual(moves(site), ["200>3c00"]);
     t.like(told(site), [{ object: "Rule/ipv4/7", severity }]);
     t.regex(told(site)[0].message, message);
     t.is(told(site).length, 1);
   }
 });
 
-test("53 WANs fit beside Cilium, and more keep marks of their own, with a problem", (t) => {
-  const fitting = siteFrom(t, { config: wans(53), foreignRules: cilium });
+test("52 WANs fit beside Cilium, and more keep marks of their own, with a problem", (t) => {
+  const fitting = siteFrom(t, { config: wans(52), foreignRules: cilium });
   t.deepEqual(told(fitting), []);
-  t.not(told(siteFrom(t, { config: wans(54), foreignRules: cilium })).length, 0);
+  t.not(told(siteFrom(t, { config: wans(53), foreignRules: cilium })).length, 0);
   const full = siteFrom(t, { config: wans(60), foreignRules: cilium, memory: fitting.memory });
   t.is(full.multiWan.wans.length, 60);
-  t.is(new Set(full.markUses.map(({ mark }) => mark.value)).size, 62);
+  t.is(new Set(full.markUses.map(({ mark }) => mark.value)).size, 63);
   t.is(told(full).length, 2);
 });
