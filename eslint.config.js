@@ -1,16 +1,84 @@
+import { readdirSync } from "node:fs";
+import { URL } from "node:url";
 import js from "@eslint/js";
 import tseslint from "typescript-eslint";
 
-/** Forbids a folder's files to import from the named top-level folders, but for the listed files. */
+/** Each folder may import only from those after it. Folders in one string may not import each other. */
+const order = {
+  "": ["gateway", "cnf tc", "native"],
+  "gateway/": [
+    "cli",
+    "gather pair",
+    "doctor",
+    "api",
+    "daemon",
+    "hub",
+    "cluster sidecar",
+    "status",
+    "paths",
+    "site",
+    "sources engines",
+    "store",
+    "slices",
+    "settings kube",
+    "credentials",
+  ],
+  "native/": [
+    "converge filters channel",
+    "nftables sockets",
+    "netlink",
+    "addon",
+    "parsing process timers",
+    "net errors collections",
+  ],
+};
+
+/** The other folders that stand before this one, or beside it. Throws if the order lacks the folder. */
+function foldersBefore(parent, folder) {
+  const levels = order[parent].map((level) => level.split(" "));
+  const index = levels.findIndex((level) => level.includes(folder));
+  if (index < 0) throw new Error(`Give ${parent}${folder} its place in the order in eslint.config.js.`);
+  return levels
+    .slice(0, index + 1)
+    .flat()
+    .filter((other) => other !== folder);
+}
+
+/** Forbids a folder's files to import from the named folders, or from anything but the exceptions in them. */
 function mayNotImport(folder, forbidden, exceptions = []) {
   const unless = exceptions.length > 0 ? `(?!${exceptions.join("|")})` : "";
   const regex = `^(\\.\\./)+${unless}(${[...forbidden, "test"].join("|")})/`;
-  const message = "This import runs against the direction in docs/architecture.md.";
+  const message = "This import runs against the order in docs/architecture.md.";
   return {
     files: [`${folder}/**/*.ts`],
-    rules: { "no-restricted-imports": ["error", { patterns: [{ regex, message }] }] },
+    rules: {
+      "no-restricted-imports": ["error", { patterns: [{ regex, message }] }],
+      // The rule above does not see import().
+      "no-restricted-syntax": [
+        "error",
+        { selector: `ImportExpression[source.value=/${regex.replaceAll("/", "\\u002f")}/]`, message },
+        { selector: "SequenceExpression", message: "Write separate statements." },
+      ],
+    },
   };
 }
+
+function subfolders(parent) {
+  const entries = readdirSync(new URL(parent, import.meta.url), { withFileTypes: true });
+  return entries.filter((entry) => entry.isDirectory()).map(({ name }) => name);
+}
+
+const importOrder = [
+  ...["cnf", "tc"].map((top) => mayNotImport(top, ["deploy", ...foldersBefore("", top)])),
+  ...["gateway", "native"].flatMap((top) =>
+    subfolders(top)
+      // The page has a rule of its own below.
+      .filter((folder) => !["build", "page"].includes(folder))
+      .map((folder) =>
+        mayNotImport(`${top}/${folder}`, ["deploy", ...foldersBefore("", top), ...foldersBefore(`${top}/`, folder)]),
+      ),
+  ),
+];
 
 export default tseslint.config(
   { ignores: ["dist", "native/build", ".tools"] },
@@ -34,21 +102,7 @@ export default tseslint.config(
     },
   },
   { files: ["test/**/*.ts"], extends: [tseslint.configs.recommended] },
-  mayNotImport("native", ["gateway", "cnf", "tc", "deploy"]),
-  mayNotImport("native/values", [
-    "gateway",
-    "cnf",
-    "tc",
-    "deploy",
-    "addon",
-    "netlink",
-    "nftables",
-    "sockets",
-    "converge",
-  ]),
-  mayNotImport("cnf", ["gateway", "tc", "deploy"]),
-  mayNotImport("tc", ["gateway", "cnf", "deploy"]),
-  mayNotImport("gateway", ["deploy"]),
+  ...importOrder,
   {
     files: ["gateway/page/**/*.ts"],
     rules: {

@@ -1,7 +1,7 @@
 // What the settings, an mwan3 file and the SDEWAN resources each say of multi-WAN routing, before names are resolved.
-import type { Address, Family, Prefix } from "../native/values/address.ts";
-import type { DeviceName } from "../native/values/device-name.ts";
-import type { FieldPath, Origin } from "../native/values/origin.ts";
+import type { Address, Family, Prefix } from "../native/net/address.ts";
+import type { DeviceName } from "../native/net/device-name.ts";
+import type { FieldPath, Origin } from "../native/parsing/origin.ts";
 import type { Match } from "./match/match.ts";
 import type { Verdict } from "./model.ts";
 import type { Thresholds, TrackingOptions } from "./tracking/options.ts";

@@ -1,5 +1,5 @@
-import type { Address, Family, Prefix } from "../native/values/address.ts";
-import type { DeviceName } from "../native/values/device-name.ts";
+import type { Address, Family, Prefix } from "../native/net/address.ts";
+import type { DeviceName } from "../native/net/device-name.ts";
 import type { Match } from "./match/match.ts";
 import type { Thresholds, Tracking } from "./tracking/options.ts";
 

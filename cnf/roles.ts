@@ -1,4 +1,4 @@
-import type { DeviceName } from "../native/values/device-name.ts";
+import type { DeviceName } from "../native/net/device-name.ts";
 
 /** The devices by what they are for. None is in two of the first four lists. */
 export interface Roles {

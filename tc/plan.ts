@@ -1,5 +1,5 @@
-import type { DeviceName } from "../native/values/device-name.ts";
-import { interfaceSubject, problem, type Problem } from "../native/values/problem.ts";
+import { interfaceSubject, problem, type Problem } from "../native/errors/problem.ts";
+import type { DeviceName } from "../native/net/device-name.ts";
 import type { QosProfile } from "./profile.ts";
 import {
   classIds,

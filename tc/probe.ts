@@ -1,9 +1,9 @@
 import { constants } from "node:os";
 import * as rt from "netlink/dist/rt/structs.js";
+import { errnoOf } from "../native/errors/failure.ts";
+import { loopback } from "../native/net/device-name.ts";
 import { deviceIndex } from "../native/netlink/devices.ts";
 import { attributes, writeFlags, type NetlinkSocket } from "../native/netlink/socket.ts";
-import { loopback } from "../native/values/device-name.ts";
-import { errnoOf } from "../native/values/failure.ts";
 import { rootHandle, rootParent } from "./tree.ts";
 
 const TCA_STAB = 8;

@@ -1,5 +1,9 @@
 import { constants } from "node:os";
 import { combine, compare, type Comparison, type ObjectKind } from "../native/converge/comparison.ts";
+import { errnoOf, messageOf } from "../native/errors/failure.ts";
+import { interfaceSubject, problem, type Problem } from "../native/errors/problem.ts";
+import type { DeviceName } from "../native/net/device-name.ts";
+import type { Network } from "../native/net/network.ts";
 import type { NetlinkSocket } from "../native/netlink/socket.ts";
 import {
   describeHandle,
@@ -8,10 +12,6 @@ import {
   writeTcEntry,
   type TcEntry,
 } from "../native/netlink/traffic-control.ts";
-import type { DeviceName } from "../native/values/device-name.ts";
-import { errnoOf, messageOf } from "../native/values/failure.ts";
-import type { Network } from "../native/values/network.ts";
-import { interfaceSubject, problem, type Problem } from "../native/values/problem.ts";
 import { decodeQueueing, encodeNode } from "./codec.ts";
 import { withDefaultQueue } from "./default-queue.ts";
 import { isOurHandle, rootHandle, rootParent, type Tree, type TreeNode } from "./tree.ts";

@@ -1,4 +1,4 @@
-import type { DeviceName } from "../native/values/device-name.ts";
+import type { DeviceName } from "../native/net/device-name.ts";
 
 /** "SG". A root qdisc with this handle is ours. */
 export const rootHandle = 0x5347_0000;

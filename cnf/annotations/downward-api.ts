@@ -1,6 +1,6 @@
-import { grouped } from "../../native/values/extent.ts";
-import { limits } from "../../native/values/limits.ts";
-import { problem, refusal, type Outcome } from "../../native/values/problem.ts";
+import { problem, refusal, type Outcome } from "../../native/errors/problem.ts";
+import { grouped } from "../../native/parsing/extent.ts";
+import { limits } from "../../native/parsing/limits.ts";
 
 export interface Annotation {
   value: string;

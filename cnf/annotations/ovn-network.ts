@@ -1,9 +1,9 @@
 import * as z from "zod";
-import type { Address, Prefix } from "../../native/values/address.ts";
-import { decode } from "../../native/values/decode.ts";
-import * as field from "../../native/values/fields.ts";
-import type { Outcome } from "../../native/values/problem.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import type { Outcome } from "../../native/errors/problem.ts";
+import type { Address, Prefix } from "../../native/net/address.ts";
+import { decode } from "../../native/parsing/decode.ts";
+import * as field from "../../native/parsing/fields.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 
 export interface OvnNetwork {
   name: string;

@@ -1,14 +1,14 @@
 import type * as z from "zod";
-import { contains, hostOf, type Address } from "../../native/values/address.ts";
-import { isMapping } from "../../native/values/conform.ts";
-import { decode } from "../../native/values/decode.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { excessOf, grouped } from "../../native/values/extent.ts";
-import { messageOf } from "../../native/values/failure.ts";
-import { limits } from "../../native/values/limits.ts";
-import { nearMiss } from "../../native/values/near-miss.ts";
-import { problemAt, type Origin } from "../../native/values/origin.ts";
-import { hasErrors, type Outcome, type Problem, type ProblemCode } from "../../native/values/problem.ts";
+import { messageOf } from "../../native/errors/failure.ts";
+import { hasErrors, type Outcome, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
+import { contains, hostOf, type Address } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { decode } from "../../native/parsing/decode.ts";
+import { excessOf, grouped } from "../../native/parsing/extent.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import { nearMiss } from "../../native/parsing/near-miss.ts";
+import { problemAt, type Origin } from "../../native/parsing/origin.ts";
 import { tooLongAnnotation, type Annotation } from "./downward-api.ts";
 import * as schemas from "./schemas.ts";
 

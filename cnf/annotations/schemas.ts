@@ -1,7 +1,7 @@
 // The annotations that Nodus (once ovn4nfv) and Multus read and write.
 import * as z from "zod";
-import { hostOf, parseAddress, parsePrefix, type Address } from "../../native/values/address.ts";
-import * as field from "../../native/values/fields.ts";
+import { hostOf, parseAddress, parsePrefix, type Address } from "../../native/net/address.ts";
+import * as field from "../../native/parsing/fields.ts";
 
 /** One address, a list, or Nodus's "v4 v6"; with or without a length. */
 const addresses = z

@@ -1,6 +1,6 @@
 // The refusals that come before all other rules: no resource can lift them, and they end connections that are open.
-import { lengthOf, prefixFrom, type Prefix } from "../../native/values/address.ts";
-import { loopback, type DeviceName } from "../../native/values/device-name.ts";
+import { lengthOf, prefixFrom, type Prefix } from "../../native/net/address.ts";
+import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { AddressClause } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
 import type { Roles } from "../roles.ts";

@@ -1,9 +1,9 @@
 // Puts users' rules in their place among ours.
-import { knownPrefix } from "../../native/values/address.ts";
-import type { Claim } from "../../native/values/claim.ts";
-import { loopback, type DeviceName } from "../../native/values/device-name.ts";
-import type { Network } from "../../native/values/network.ts";
-import type { Route } from "../../native/values/routing.ts";
+import { knownPrefix } from "../../native/net/address.ts";
+import type { Claim } from "../../native/net/claim.ts";
+import { loopback, type DeviceName } from "../../native/net/device-name.ts";
+import type { Network } from "../../native/net/network.ts";
+import type { Route } from "../../native/net/routing.ts";
 import { onlyPorts, protocolNumbers, type IcmpKind, type Match } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
 import type { PortOpening, Wan } from "../model.ts";

@@ -1,8 +1,8 @@
 // Lets a LAN reach a port forward by the WAN's address, which OpenWrt calls reflection.
-import { contains, lengthOf, prefixFrom } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { contains, lengthOf, prefixFrom } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { AddressClause, AddressTerm } from "../match/match.ts";
 import { asPrefix, termOf } from "../match/terms.ts";
 import type { Wan } from "../model.ts";

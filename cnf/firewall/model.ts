@@ -1,7 +1,7 @@
-import type { Address } from "../../native/values/address.ts";
-import type { Mark } from "../../native/values/claim.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import type { Origin } from "../../native/values/origin.ts";
+import type { Address } from "../../native/net/address.ts";
+import type { Mark } from "../../native/net/claim.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import type { Origin } from "../../native/parsing/origin.ts";
 import type { Match } from "../match/match.ts";
 
 export type FilterVerdict = "accept" | "drop" | "reject";

@@ -1,9 +1,9 @@
 // What a plain host forwards for the devices that have no role here: as much as it did before the first start.
 import type { Fragment } from "../../native/converge/state.ts";
+import { families, networkOf, type Family } from "../../native/net/address.ts";
+import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/net/device-name.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
 import { isFamily, nft, type Nft } from "../../native/nftables/syntax.ts";
-import { families, networkOf, type Family } from "../../native/values/address.ts";
-import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/values/device-name.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { renderMatch } from "../match/render.ts";
 import { termOf } from "../match/terms.ts";
 import type { Roles } from "../roles.ts";

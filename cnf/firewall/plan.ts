@@ -1,6 +1,6 @@
 import type { Fragment } from "../../native/converge/state.ts";
+import { familyOf } from "../../native/net/address.ts";
 import { hex, ip, nft, sequence, type Nft } from "../../native/nftables/syntax.ts";
-import { familyOf } from "../../native/values/address.ts";
 import { narrow, protocolNumbers } from "../match/match.ts";
 import { renderMatch } from "../match/render.ts";
 import type { FilterRule, Firewall, MarkRule, NatRule } from "./model.ts";

@@ -1,6 +1,6 @@
 // Users' rules as they apply to a slice's traffic, which they can refuse and never open. A tunnel is in no zone that
 // lists networks, so it is matched by `*`, by addresses, and by a zone that has only a subnet.
-import type { DeviceName } from "../../native/values/device-name.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
 import type { Match } from "../match/match.ts";
 import type { FilterRule } from "./model.ts";
 

@@ -1,5 +1,5 @@
-import { familyOf } from "../../native/values/address.ts";
-import type { Claim } from "../../native/values/claim.ts";
+import { familyOf } from "../../native/net/address.ts";
+import type { Claim } from "../../native/net/claim.ts";
 import type { Match } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
 import type { Wan } from "../model.ts";

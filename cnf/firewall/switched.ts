@@ -1,7 +1,7 @@
 // With br_netfilter, which Docker and Kubernetes turn on, frames that a bridge only switches pass the IP hooks too.
 import type { Fragment } from "../../native/converge/state.ts";
+import type { Device, Network } from "../../native/net/network.ts";
 import { device, devices, macAddress, nft, type Nft } from "../../native/nftables/syntax.ts";
-import type { Device, Network } from "../../native/values/network.ts";
 import type { Roles } from "../roles.ts";
 
 /** Lets those frames pass all of our chains, on every bridge that is no LAN or attachment. */

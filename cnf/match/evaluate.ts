@@ -1,5 +1,5 @@
-import { contains, everything, familyOf, hostOf, type Address, type Family } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
+import { contains, everything, familyOf, hostOf, type Address, type Family } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
 import { protocolNumbers, type AddressClause, type MarkTest, type Match, type PortList } from "./match.ts";
 import { withIcmpv6 } from "./render.ts";
 import { covers } from "./terms.ts";

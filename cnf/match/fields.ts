@@ -1,7 +1,7 @@
 // Schemas for the parts of a match, as mwan3, the SDEWAN resources and the settings all write them.
 import * as z from "zod";
-import type { Family } from "../../native/values/address.ts";
-import { parsedText } from "../../native/values/fields.ts";
+import type { Family } from "../../native/net/address.ts";
+import { parsedText } from "../../native/parsing/fields.ts";
 import { protocolNumbers, type AddressClause, type PortList } from "./match.ts";
 import { parsePorts, parseTerm } from "./terms.ts";
 

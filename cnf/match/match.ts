@@ -1,6 +1,6 @@
-import type { Address, Family, Prefix } from "../../native/values/address.ts";
-import type { Mark } from "../../native/values/claim.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
+import type { Address, Family, Prefix } from "../../native/net/address.ts";
+import type { Mark } from "../../native/net/claim.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
 
 /** The mask need not be contiguous: `0.0.0.1/0.0.0.1` is every odd address. */
 export interface AddressTerm {

@@ -1,3 +1,4 @@
+import { families, familyOf, outermost, type Family } from "../../native/net/address.ts";
 import type { NamedSet } from "../../native/nftables/ruleset.ts";
 import {
   device,
@@ -15,7 +16,6 @@ import {
   setOf,
   type Nft,
 } from "../../native/nftables/syntax.ts";
-import { families, familyOf, outermost, type Family } from "../../native/values/address.ts";
 import {
   protocolNumbers,
   type AddressClause,

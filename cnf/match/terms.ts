@@ -1,3 +1,4 @@
+import { memoize } from "../../native/collections/memoize.ts";
 import {
   contains,
   familyOf,
@@ -11,8 +12,7 @@ import {
   toBytes,
   type Address,
   type Prefix,
-} from "../../native/values/address.ts";
-import { remembered } from "../../native/values/remembered.ts";
+} from "../../native/net/address.ts";
 import type { AddressClause, AddressTerm, PortList } from "./match.ts";
 
 function masked(address: Address, mask: Address): Address {
@@ -38,7 +38,7 @@ export function parseTerm(text: string): AddressTerm | undefined {
 }
 
 /** Undefined if the mask has holes. */
-export const asPrefix = remembered(({ address, mask }: AddressTerm): Prefix | undefined => {
+export const asPrefix = memoize(({ address, mask }: AddressTerm): Prefix | undefined => {
   const bits = [...toBytes(mask)].map((byte) => byte.toString(2).padStart(8, "0")).join("");
   return bits.includes("01") ? undefined : prefixFrom(address, bits.lastIndexOf("1") + 1);
 });

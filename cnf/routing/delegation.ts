@@ -1,4 +1,5 @@
 // Finds the WAN that each of the site's global IPv6 prefixes is routed by, and an address for a WAN that has none.
+import { distinct } from "../../native/collections/diff.ts";
 import {
   contains,
   familyOf,
@@ -11,12 +12,11 @@ import {
   prefixFrom,
   type Address,
   type Prefix,
-} from "../../native/values/address.ts";
-import { loopback, type DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf, type DefaultRoute, type Network } from "../../native/values/network.ts";
+} from "../../native/net/address.ts";
+import { loopback, type DeviceName } from "../../native/net/device-name.ts";
+import { prefixesOf, type DefaultRoute, type Network } from "../../native/net/network.ts";
 import type { Wan } from "../model.ts";
-import type { Surroundings } from "./surroundings.ts";
+import type { DeviceInventory } from "./inventory.ts";
 import { hasWayOut } from "./wans.ts";
 
 /** By each of the site's networks, the WAN that routes it. */
@@ -41,12 +41,12 @@ class Providers {
 
   constructor(
     private readonly wans: readonly Wan[],
-    private readonly around: Surroundings,
+    private readonly inventory: DeviceInventory,
     /** The site's own global ones. */
     private readonly networks: readonly Prefix[],
   ) {
     this.devices = wans.filter((wan) => wan.family === 6 && hasWayOut(wan)).map(({ device }) => device);
-    this.routes = around.network.defaultRoutes.filter(({ family }) => family === 6);
+    this.routes = inventory.network.defaultRoutes.filter(({ family }) => family === 6);
   }
 
   /** The WAN that routes this network, by the best evidence that there is. Undefined leaves it masqueraded on all. */
@@ -98,11 +98,11 @@ class Providers {
   }
 
   private stated(device: DeviceName): Prefix[] | undefined {
-    return this.around.listedWans?.find((wan) => wan.device === device)?.routedPrefixes;
+    return this.inventory.listedWans?.find((wan) => wan.device === device)?.routedPrefixes;
   }
 
   private own(device: DeviceName): Prefix[] {
-    return prefixesOf(this.around.network.devices.get(device), 6).filter(isGlobalIpv6);
+    return prefixesOf(this.inventory.network.devices.get(device), 6).filter(isGlobalIpv6);
   }
 }
 
@@ -119,16 +119,16 @@ function borrowedIpv4({ device, nextHop }: Wan, network: Network): Address | und
 
 export function withDelegations(
   wans: readonly Wan[],
-  around: Surroundings,
+  inventory: DeviceInventory,
   former: Delegations,
 ): { wans: Wan[]; delegations: Delegations } {
-  const { network } = around;
+  const { network } = inventory;
   const uplinks = [...wans, ...network.defaultRoutes.filter(({ family }) => family === 6)].map(({ device }) => device);
   const inside = [...network.devices.values()]
-    .filter(({ name }) => around.listedInside.includes(name) || !uplinks.includes(name))
+    .filter(({ name }) => inventory.listedInside.includes(name) || !uplinks.includes(name))
     .flatMap((device) => prefixesOf(device, 6));
   const networks = distinct(inside.filter(isGlobalIpv6).map(networkOf));
-  const providers = new Providers(wans, around, networks);
+  const providers = new Providers(wans, inventory, networks);
   const delegations = new Map(
     networks.flatMap((prefix) => {
       const device = providers.of(prefix, former.get(prefix));

@@ -1,8 +1,8 @@
 // What must be forgotten once the policies have moved off a WAN, and when.
+import { distinct } from "../../native/collections/diff.ts";
+import { families } from "../../native/net/address.ts";
+import type { Claim, Mark } from "../../native/net/claim.ts";
 import type { Nft } from "../../native/nftables/syntax.ts";
-import { families } from "../../native/values/address.ts";
-import type { Claim, Mark } from "../../native/values/claim.ts";
-import { distinct } from "../../native/values/diff.ts";
 import type { MultiWan, NumberedWan, Policy } from "../model.ts";
 import { presumedHealth } from "../tracking/monitor.ts";
 import { placementMark, wanMark } from "./numbers.ts";

@@ -1,7 +1,7 @@
 import type { HostSetting } from "../../native/converge/state.ts";
-import type { Family } from "../../native/values/address.ts";
-import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
-import type { Network } from "../../native/values/network.ts";
+import type { Family } from "../../native/net/address.ts";
+import { isTunnelDeviceName, loopback } from "../../native/net/device-name.ts";
+import type { Network } from "../../native/net/network.ts";
 import type { Wan } from "../model.ts";
 import type { Roles } from "../roles.ts";
 

@@ -1,7 +1,6 @@
 // Fails over what follows the main table and no policy: this host's own traffic, and its containers'.
+import { distinct } from "../../native/collections/diff.ts";
 import type { Fragment, Steering } from "../../native/converge/state.ts";
-import { policyChainName, type Chain } from "../../native/nftables/ruleset.ts";
-import { device, hasMark, isFamily, nft } from "../../native/nftables/syntax.ts";
 import {
   contains,
   families,
@@ -12,12 +11,13 @@ import {
   lengthOf,
   type Family,
   type Prefix,
-} from "../../native/values/address.ts";
-import { rulePriority, type Claim } from "../../native/values/claim.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import type { Network, StaticRoute } from "../../native/values/network.ts";
-import { mainTable, routeMetrics, type Rule } from "../../native/values/routing.ts";
+} from "../../native/net/address.ts";
+import { rulePriority, type Claim } from "../../native/net/claim.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import type { Network, StaticRoute } from "../../native/net/network.ts";
+import { mainTable, routeMetrics, type Rule } from "../../native/net/routing.ts";
+import { policyChainName, type Chain } from "../../native/nftables/ruleset.ts";
+import { device, hasMark, isFamily, nft } from "../../native/nftables/syntax.ts";
 import type { MultiWan, NumberedWan } from "../model.ts";
 import { hostTable, wanMark } from "./numbers.ts";
 import { defaultRouteBy } from "./plan-tables.ts";

@@ -1,11 +1,11 @@
 // Finds the device behind each name that a policy or a rule uses.
-import type { Family } from "../../native/values/address.ts";
-import { isTunnelDeviceName, loopback, parseDeviceName, type DeviceName } from "../../native/values/device-name.ts";
-import { didYouMean } from "../../native/values/near-miss.ts";
-import { problemAt } from "../../native/values/origin.ts";
-import type { Problem } from "../../native/values/problem.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import type { Family } from "../../native/net/address.ts";
+import { isTunnelDeviceName, loopback, parseDeviceName, type DeviceName } from "../../native/net/device-name.ts";
+import { didYouMean } from "../../native/parsing/near-miss.ts";
+import { problemAt } from "../../native/parsing/origin.ts";
 import type { InterfaceIntent, LogicalInterface, MemberIntent, Reference, RoutingIntent } from "../intent.ts";
-import { deviceNames, type Surroundings } from "./surroundings.ts";
+import { deviceNames, type DeviceInventory } from "./inventory.ts";
 
 export type PlacedInterface = InterfaceIntent & { device: DeviceName };
 
@@ -26,10 +26,10 @@ export class InterfaceNames {
 
   constructor(
     private readonly intent: RoutingIntent,
-    private readonly around: Surroundings,
+    private readonly inventory: DeviceInventory,
   ) {
-    this.devices = deviceNames(around);
-    for (const { name, device } of (around.listedWans ?? []).toReversed()) {
+    this.devices = deviceNames(inventory);
+    for (const { name, device } of (inventory.listedWans ?? []).toReversed()) {
       if (name === undefined) continue;
       this.named.set(name, device);
       const inFile = this.logical(name)?.device;
@@ -73,7 +73,7 @@ export class InterfaceNames {
     if (found) return found;
     if (name === "lan" && (lans.length > 0 || !inFile)) return lans;
     // `check` sees no devices.
-    if (inFile && this.around.network.devices.size > 0) {
+    if (inFile && this.inventory.network.devices.size > 0) {
       const message = `the network package puts ${name} on ${inFile}, and there is no such device. The rule is used as soon as it appears.`;
       this.problems.push(problemAt("device-missing", origin, path, message));
     }

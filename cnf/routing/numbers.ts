@@ -1,5 +1,5 @@
-import { bitCount, markWithin, type Claim, type Mark } from "../../native/values/claim.ts";
-import { limits } from "../../native/values/limits.ts";
+import { bitCount, markWithin, type Claim, type Mark } from "../../native/net/claim.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import type { Verdict } from "../model.ts";
 
 /** A connection mark, as the verdicts' are. For a packet, a socket or a routing rule, pass it through `packetMark`. */

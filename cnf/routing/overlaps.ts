@@ -1,6 +1,6 @@
 // Keeps apart WANs that have one subnet, or even one address, as two modems of a kind do.
+import { distinct } from "../../native/collections/diff.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
-import { device, hasMark, hex, isFamily, markBits, nft, rules, setMark, setOf } from "../../native/nftables/syntax.ts";
 import {
   hostOf,
   lengthOf,
@@ -10,11 +10,11 @@ import {
   familyOf,
   type Address,
   type Prefix,
-} from "../../native/values/address.ts";
-import { packetMark, rulePriority, type Claim } from "../../native/values/claim.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf, type Device, type Network } from "../../native/values/network.ts";
-import type { Rule } from "../../native/values/routing.ts";
+} from "../../native/net/address.ts";
+import { packetMark, rulePriority, type Claim } from "../../native/net/claim.ts";
+import { prefixesOf, type Device, type Network } from "../../native/net/network.ts";
+import type { Rule } from "../../native/net/routing.ts";
+import { device, hasMark, hex, isFamily, markBits, nft, rules, setMark, setOf } from "../../native/nftables/syntax.ts";
 import type { MultiWan, NumberedWan } from "../model.ts";
 import { wanMark, wanTable } from "./numbers.ts";
 import { rankWans, type WanHealth } from "./policy.ts";

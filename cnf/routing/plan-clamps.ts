@@ -1,7 +1,7 @@
 // Clamps the MSS on every WAN, as many providers send no "fragmentation needed".
 import type { Fragment } from "../../native/converge/state.ts";
+import type { Network } from "../../native/net/network.ts";
 import { device, isFamily, nft } from "../../native/nftables/syntax.ts";
-import type { Network } from "../../native/values/network.ts";
 import type { Wan } from "../model.ts";
 import { routeMtuOf } from "./plan-tables.ts";
 

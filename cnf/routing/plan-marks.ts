@@ -1,5 +1,11 @@
 // Gives each connection its WAN. Only a connection's first packet walks the rules; the rest copy its mark.
+import { distinct } from "../../native/collections/diff.ts";
+import { memoizeList } from "../../native/collections/memoize.ts";
 import type { Fragment } from "../../native/converge/state.ts";
+import { familyOf, type Family } from "../../native/net/address.ts";
+import { packetMark, type Claim } from "../../native/net/claim.ts";
+import { loopback } from "../../native/net/device-name.ts";
+import type { Network } from "../../native/net/network.ts";
 import type { Chain, NamedSet } from "../../native/nftables/ruleset.ts";
 import {
   device,
@@ -18,13 +24,7 @@ import {
   setOf,
   type Nft,
 } from "../../native/nftables/syntax.ts";
-import { familyOf, type Family } from "../../native/values/address.ts";
-import { packetMark, type Claim } from "../../native/values/claim.ts";
-import { loopback } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { limits } from "../../native/values/limits.ts";
-import type { Network } from "../../native/values/network.ts";
-import { reusing } from "../../native/values/reusing.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import { namedSets, renderMatch } from "../match/render.ts";
 import { verdicts, type MultiWan, type NumberedWan, type Policy, type PolicyRule } from "../model.ts";
 import type { Roles } from "../roles.ts";
@@ -84,7 +84,7 @@ function planSticky({ number, timeoutSeconds, policy, claim }: StickyRule): { ch
 }
 
 /** A policy chain's name stands for its WANs. */
-const planStickies = reusing(
+const planStickies = memoizeList(
   ({ number, timeoutSeconds, policy, claim }: StickyRule) =>
     [number, timeoutSeconds, chainNameOf(policy), claim.wanMarkMask].join(),
   planSticky,

@@ -1,4 +1,6 @@
 // Gives each WAN its routing table, and each mark its rule.
+import { distinct } from "../../native/collections/diff.ts";
+import { memoize } from "../../native/collections/memoize.ts";
 import type { Fragment } from "../../native/converge/state.ts";
 import {
   contains,
@@ -10,19 +12,17 @@ import {
   prefixFrom,
   type Address,
   type Family,
-} from "../../native/values/address.ts";
-import { packetMark, rulePriority, type Claim } from "../../native/values/claim.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
-import { remembered } from "../../native/values/remembered.ts";
-import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
+} from "../../native/net/address.ts";
+import { packetMark, rulePriority, type Claim } from "../../native/net/claim.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/net/routing.ts";
 import type { MultiWan, NumberedWan, PolicyRule, Wan } from "../model.ts";
 import { verdictMark, wanMark, wanTable } from "./numbers.ts";
 import { sharedAddresses } from "./overlaps.ts";
 import { addressesOf, hasWayOut } from "./wans.ts";
 
 /** The families in which marks decide anything. */
-export const routedFamilies = remembered(({ wans, rules }: MultiWan): readonly Family[] => {
+export const routedFamilies = memoize(({ wans, rules }: MultiWan): readonly Family[] => {
   // A kernel may have no IPv6, so that takes a WAN or a rule that speaks of it.
   const speaksOf = (family: Family, { match }: PolicyRule): boolean =>
     family === 4 ||

@@ -1,9 +1,9 @@
 // Counts the forwarded packets that tell whether a WAN works. The counters are read only while probes leave a doubt.
+import { familyOf, networkOf, outermost, prefixFrom } from "../../native/net/address.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { RuleCount } from "../../native/nftables/counters.ts";
 import type { Chain } from "../../native/nftables/ruleset.ts";
 import { device, except, ip, nft, type Nft } from "../../native/nftables/syntax.ts";
-import { familyOf, networkOf, outermost, prefixFrom } from "../../native/values/address.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
 import type { NumberedWan } from "../model.ts";
 import type { TrafficCounts } from "../tracking/traffic.ts";
 

@@ -1,4 +1,4 @@
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { MultiWan, Policy, Verdict } from "../model.ts";
 import { policiesInUse } from "./policy.ts";
 

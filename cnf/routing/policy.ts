@@ -1,10 +1,10 @@
 // Which WANs a policy uses, given their health.
+import { distinct } from "../../native/collections/diff.ts";
+import { memoize } from "../../native/collections/memoize.ts";
+import { families, type Family } from "../../native/net/address.ts";
+import type { Claim } from "../../native/net/claim.ts";
 import { policyChainName, type Chain } from "../../native/nftables/ruleset.ts";
 import { hasMark, isFamily, nft, setMark, type Nft } from "../../native/nftables/syntax.ts";
-import { families, type Family } from "../../native/values/address.ts";
-import type { Claim } from "../../native/values/claim.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { remembered } from "../../native/values/remembered.ts";
 import { isCatchAll } from "../match/evaluate.ts";
 import type { LinkHealth, Member, MultiWan, NumberedWan, Policy } from "../model.ts";
 import { placementMark, verdictMark, wanMark } from "./numbers.ts";
@@ -12,11 +12,11 @@ import { placementMark, verdictMark, wanMark } from "./numbers.ts";
 export type WanHealth = (wan: NumberedWan) => LinkHealth;
 
 /** The default policy and those that a rule uses. */
-export const policiesInUse = remembered(({ defaultPolicy, rules }: MultiWan): readonly Policy[] =>
+export const policiesInUse = memoize(({ defaultPolicy, rules }: MultiWan): readonly Policy[] =>
   distinct([defaultPolicy, ...rules.flatMap(({ target }) => (typeof target === "string" ? [] : [target]))]),
 );
 
-const familiesCaughtWhole = remembered(({ rules }: MultiWan) =>
+const familiesCaughtWhole = memoize(({ rules }: MultiWan) =>
   families.filter((family) => rules.some(({ match }) => isCatchAll(match, family))),
 );
 
@@ -68,7 +68,7 @@ export function activeWans(multiWan: MultiWan, health: WanHealth): NumberedWan[]
   );
 }
 
-export const chainNameOf = remembered(({ members, lastResort, thresholds, failbackNumber, isDefault }: Policy): Nft => {
+export const chainNameOf = memoize(({ members, lastResort, thresholds, failbackNumber, isDefault }: Policy): Nft => {
   const placed = members.map(({ wan, metric, weight }) => [wan.number, wan.family, metric, weight]);
   return policyChainName([placed, lastResort, thresholds, failbackNumber, isDefault]);
 });

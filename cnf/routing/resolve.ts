@@ -1,13 +1,13 @@
 // Joins what the inputs say of multi-WAN routing into one model, with every name resolved.
-import { outermost } from "../../native/values/address.ts";
-import type { Allocator } from "../../native/values/allocator.ts";
-import type { Claim } from "../../native/values/claim.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { limits } from "../../native/values/limits.ts";
-import { didYouMean } from "../../native/values/near-miss.ts";
-import { problemAt } from "../../native/values/origin.ts";
-import { interfaceSubject, problem, type Problem, type ProblemCode } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { interfaceSubject, problem, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
+import { outermost } from "../../native/net/address.ts";
+import type { Allocator } from "../../native/net/allocator.ts";
+import type { Claim } from "../../native/net/claim.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import { didYouMean } from "../../native/parsing/near-miss.ts";
+import { problemAt } from "../../native/parsing/origin.ts";
 import type { MemberIntent, PolicyIntent, Reference, RuleIntent } from "../intent.ts";
 import { hasPorts, protocolNumbers, type AddressSet, type Match } from "../match/match.ts";
 import { verdicts, type Member, type MultiWan, type NumberedWan, type Policy, type PolicyRule } from "../model.ts";
@@ -45,7 +45,7 @@ class Resolver {
     private readonly inputs: MultiWanInputs,
     private readonly allocator: Allocator,
   ) {
-    const { wans: all, delegations } = withDelegations(resolveWans(inputs), inputs.around, inputs.formerDelegations);
+    const { wans: all, delegations } = withDelegations(resolveWans(inputs), inputs.inventory, inputs.formerDelegations);
     this.delegations = delegations;
     const most = mostWans(inputs.claim);
     const message = `At most ${most} WANs fit, each address family counted. This one is not used.`;
@@ -150,7 +150,7 @@ class Resolver {
   }
 
   private members(member: MemberIntent): Member[] {
-    const { names, around } = this.inputs;
+    const { names, inventory } = this.inputs;
     const places = names.locate(member);
     if (!places)
       this.report(
@@ -159,7 +159,7 @@ class Resolver {
         `there is no interface, network or WAN ${member.name}.${names.hint(member.name)}`,
       );
     return (places ?? []).flatMap(({ device, family }) => {
-      if (around.listedInside.includes(device))
+      if (inventory.listedInside.includes(device))
         this.report("value-invalid", member, `${device} is a LAN or in a slice, so it is no member.`);
       return this.wans
         .filter((wan) => wan.enabled && wan.device === device && wan.family === (family ?? wan.family))
@@ -168,8 +168,8 @@ class Resolver {
   }
 
   private sourceDevices(reference: Reference): DeviceName[] | undefined {
-    const { names, around } = this.inputs;
-    const inside = [...around.podDevices.map(({ name }) => name), ...around.listedInside];
+    const { names, inventory } = this.inputs;
+    const inside = [...inventory.podDevices.map(({ name }) => name), ...inventory.listedInside];
     const lans = inside.filter((device) => !this.wans.some((wan) => wan.device === device));
     const found = names.locateSource(reference, lans);
     if (found) return found;

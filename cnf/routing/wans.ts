@@ -1,4 +1,5 @@
 // Decides which devices are WANs, where each one's next hop is, and how it is tracked.
+import { distinct } from "../../native/collections/diff.ts";
 import {
   families,
   familyOf,
@@ -8,19 +9,18 @@ import {
   parseAddress,
   type Address,
   type Family,
-} from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf, type Device, type Network } from "../../native/values/network.ts";
-import { routeFamily, type Route } from "../../native/values/routing.ts";
+} from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { prefixesOf, type Device, type Network } from "../../native/net/network.ts";
+import { routeFamily, type Route } from "../../native/net/routing.ts";
 import type { RoutingIntent, WanOptions } from "../intent.ts";
 import type { Wan } from "../model.ts";
 import { completeTracking, type Tracking, type TrackingOptions } from "../tracking/options.ts";
 import type { InterfaceNames, PlacedInterface } from "./interfaces.ts";
-import { annotatedNextHop, expectedPrefixes, hasOwnAddress, mainDevice, type Surroundings } from "./surroundings.ts";
+import { annotatedNextHop, expectedPrefixes, hasOwnAddress, mainDevice, type DeviceInventory } from "./inventory.ts";
 
 export interface WanInputs {
-  around: Surroundings;
+  inventory: DeviceInventory;
   intent: RoutingIntent;
   names: InterfaceNames;
   /** Default routes that users' own routes give. */
@@ -35,13 +35,13 @@ export interface WanInputs {
   formerInside: readonly DeviceName[];
 }
 
-type WayOut = Pick<Wan, "nextHop" | "learned" | "direct">;
+type Egress = Pick<Wan, "nextHop" | "learned" | "direct">;
 
 export function wanKey({ device, family }: Pick<Wan, "device" | "family">): string {
   return `${device}/ipv${family}`;
 }
 
-export function hasWayOut({ nextHop, direct }: WayOut): boolean {
+export function hasWayOut({ nextHop, direct }: Egress): boolean {
   return nextHop !== undefined || direct;
 }
 
@@ -57,16 +57,16 @@ function findWayOut(
   section: PlacedInterface | undefined,
   demanded: boolean,
   inputs: WanInputs,
-): WayOut {
+): Egress {
   const { device } = options;
-  const { around, usersDefaults, former } = inputs;
+  const { inventory, usersDefaults, former } = inputs;
   const declared =
     [...(options.nextHop ?? []), section?.nextHop].find((hop) => hop && familyOf(hop) === family) ??
     usersDefaults.find((route) => route.device === device && routeFamily(route) === family && route.via)?.via ??
-    annotatedNextHop(device, family, demanded, around);
+    annotatedNextHop(device, family, demanded, inventory);
   if (declared) return { nextHop: declared, learned: false, direct: false };
-  const live = around.network.devices.get(device);
-  const route = around.network.defaultRoutes.find((one) => one.device === device && one.family === family);
+  const live = inventory.network.devices.get(device);
+  const route = inventory.network.defaultRoutes.find((one) => one.device === device && one.family === family);
   if (route?.via) return { nextHop: route.via, learned: true, direct: false };
   const isAddressed =
     prefixesOf(live, family).length > 0 || (family === 6 && options.routedPrefixes?.[0] !== undefined);
@@ -92,13 +92,13 @@ function ipv6HopForIpv4({ nextHop = [] }: WanOptions, live: Device | undefined):
  * Whether a device that nothing names as a WAN is one for the way out that it has in this family. What a neighbour
  * sends counts only for a device with no address of its own, which can be no LAN.
  */
-function makesWan(device: DeviceName, family: Family, way: WayOut, inputs: WanInputs): boolean {
-  const { around, former, formerWans, formerInside } = inputs;
+function makesWan(device: DeviceName, family: Family, way: Egress, inputs: WanInputs): boolean {
+  const { inventory, former, formerWans, formerInside } = inputs;
   if (!hasWayOut(way) || !way.learned) return hasWayOut(way);
-  const routes = around.network.defaultRoutes.filter((route) => route.device === device && route.family === family);
-  const hasIpv4 = expectedPrefixes(device, around).some((prefix) => familyOf(prefix) === 4);
+  const routes = inventory.network.defaultRoutes.filter((route) => route.device === device && route.family === family);
+  const hasIpv4 = expectedPrefixes(device, inventory).some((prefix) => familyOf(prefix) === 4);
   const wasOne = formerWans.includes(device) || (former.has(wanKey({ device, family })) && (family === 4 || !hasIpv4));
-  const isAddressed = hasOwnAddress(device, around) || formerInside.includes(device) || (family === 6 && hasIpv4);
+  const isAddressed = hasOwnAddress(device, inventory) || formerInside.includes(device) || (family === 6 && hasIpv4);
   return wasOne || !isAddressed || routes.some(({ isFromNeighbour }) => !isFromNeighbour);
 }
 
@@ -134,24 +134,24 @@ function trackingFor(
 }
 
 /** The families of each device that something asks to use as a WAN. Undefined is whichever it has. */
-function demands({ around, intent, names }: WanInputs): { device: DeviceName; family?: Family }[] {
+function demands({ inventory, intent, names }: WanInputs): { device: DeviceName; family?: Family }[] {
   const tracked = names.placed.filter(({ enabled, tracking }) => enabled && (tracking.targets ?? []).length > 0);
   const members = intent.policies.flatMap((policy) => policy.members).flatMap((member) => names.locate(member) ?? []);
   const isOff = (device: DeviceName, family?: Family): boolean =>
     names.placed.some((one) => one.device === device && one.family === family && !one.enabled);
   return [
-    ...(around.listedWans ?? []).map(({ device }) => ({ device })),
+    ...(inventory.listedWans ?? []).map(({ device }) => ({ device })),
     ...tracked,
     ...members.filter(({ device, family }) => !isOff(device, family)),
   ];
 }
 
 /** Without a list in the settings: the mwan3 file's order, then the annotation's. */
-function candidates({ around, intent, names }: WanInputs, demanded: readonly DeviceName[]): DeviceName[] {
-  const { listedWans, listedInside, podDevices } = around;
+function candidates({ inventory, intent, names }: WanInputs, demanded: readonly DeviceName[]): DeviceName[] {
+  const { listedWans, listedInside, podDevices } = inventory;
   const automatic = podDevices.map(({ name }) => name);
   // Under mwan3, what no rule matches takes the main table's default route, so that route's WAN leads.
-  const leading = !listedWans && intent.rules.length > 0 ? [mainDevice(around) ?? []].flat() : [];
+  const leading = !listedWans && intent.rules.length > 0 ? [mainDevice(inventory) ?? []].flat() : [];
   const order = [
     ...(listedWans ?? []).map(({ device }) => device),
     ...leading,
@@ -165,10 +165,10 @@ function candidates({ around, intent, names }: WanInputs, demanded: readonly Dev
 }
 
 export function resolveWans(inputs: WanInputs): Wan[] {
-  const { around, names } = inputs;
+  const { inventory, names } = inputs;
   const wanted = demands(inputs);
   const byDevice = candidates(inputs, distinct(wanted.map(({ device }) => device))).map((device) => {
-    const options = around.listedWans?.find((listed) => listed.device === device) ?? { device };
+    const options = inventory.listedWans?.find((listed) => listed.device === device) ?? { device };
     const asked = wanted.filter((demand) => demand.device === device).map(({ family }) => family);
     const sides = families.map((family) => {
       const sections = names.placed.filter((one) => one.device === device && one.family === family);
@@ -178,7 +178,7 @@ export function resolveWans(inputs: WanInputs): Wan[] {
     // A WAN with no way out yet is an IPv4 WAN that waits for one.
     const waits = asked.includes(undefined) && !sides.some(({ way }) => hasWayOut(way));
     // An uplink that the settings leave out must not turn into a trusted LAN. It is filtered, and not used.
-    const unlisted = around.listedWans !== undefined && asked.length === 0;
+    const unlisted = inventory.listedWans !== undefined && asked.length === 0;
     const isWan = asked.length > 0 || sides.some(({ family, way }) => makesWan(device, family, way, inputs));
     const used = sides.filter(({ family, way }) => hasWayOut(way) || asked.includes(family) || (waits && family === 4));
     return { options, unlisted, sides: isWan ? used : [] };

@@ -1,13 +1,13 @@
 // A rule that cannot be honoured never leaves more open than it asked: an acceptance is left out, a refusal widened.
 import type * as z from "zod";
-import { familyOf, type Family } from "../../native/values/address.ts";
-import type { Claim } from "../../native/values/claim.ts";
-import { isMapping } from "../../native/values/conform.ts";
-import { salvage } from "../../native/values/decode.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { nearMiss } from "../../native/values/near-miss.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { familyOf, type Family } from "../../native/net/address.ts";
+import type { Claim } from "../../native/net/claim.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { salvage } from "../../native/parsing/decode.ts";
+import { nearMiss } from "../../native/parsing/near-miss.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import type { UserFirewall } from "../firewall/model.ts";
 import { narrow, protocolNumbers, type Match } from "../match/match.ts";
 import type { DeviceFinder } from "./devices.ts";

@@ -1,5 +1,5 @@
-import { limits } from "../../native/values/limits.ts";
-import { problem } from "../../native/values/problem.ts";
+import { problem } from "../../native/errors/problem.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import { emptyUserFirewall, type UserFirewall } from "../firewall/model.ts";
 import { addFilterRules, type FirewallContext } from "./filter-rules.ts";
 import { addNatRules } from "./nat-rules.ts";

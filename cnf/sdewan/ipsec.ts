@@ -1,5 +1,6 @@
 // There is no IPsec here. What its resources would protect is found, so that it is not sent in clear text instead.
 import * as z from "zod";
+import type { Problem } from "../../native/errors/problem.ts";
 import {
   networkOf,
   parseAddress,
@@ -7,10 +8,9 @@ import {
   prefixFrom,
   type Address,
   type Prefix,
-} from "../../native/values/address.ts";
-import { forgivingObjects } from "../../native/values/conform.ts";
-import { problemAt, type Origin } from "../../native/values/origin.ts";
-import type { Problem } from "../../native/values/problem.ts";
+} from "../../native/net/address.ts";
+import { forgivingObjects } from "../../native/parsing/conform.ts";
+import { problemAt, type Origin } from "../../native/parsing/origin.ts";
 import type { SdewanReader } from "./reader.ts";
 
 export interface UnprotectedSubnets {

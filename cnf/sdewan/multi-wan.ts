@@ -1,16 +1,16 @@
 import type * as z from "zod";
-import { distinct } from "../../native/values/diff.ts";
-import { problemAt } from "../../native/values/origin.ts";
-import { remembered } from "../../native/values/remembered.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { memoize } from "../../native/collections/memoize.ts";
+import { problemAt } from "../../native/parsing/origin.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import { noIntent, type RoutingIntent, type RuleIntent } from "../intent.ts";
 import { ruleIntent } from "../uci/mwan3.ts";
 import type { SdewanReader } from "./reader.ts";
 import * as schemas from "./schemas.ts";
 
 /** By the resource, and by the version of it that is in use. */
-const ruleOf = remembered(({ name, origin }: Resource) =>
-  remembered((fields: z.infer<typeof schemas.mwan3Rule>): RuleIntent => ({
+const ruleOf = memoize(({ name, origin }: Resource) =>
+  memoize((fields: z.infer<typeof schemas.mwan3Rule>): RuleIntent => ({
     ...ruleIntent(name, origin, ["spec"], fields),
     policy: { name: fields.policy, origin, path: ["spec", "policy"] },
   })),

@@ -1,5 +1,5 @@
 import type * as z from "zod";
-import { lengthOf, prefixFrom, type Address } from "../../native/values/address.ts";
+import { lengthOf, prefixFrom, type Address } from "../../native/net/address.ts";
 import type { NatRule, UserFirewall } from "../firewall/model.ts";
 import { hasPorts, narrow, type AddressClause, type Match, type PortList } from "../match/match.ts";
 import { asPrefix } from "../match/terms.ts";

@@ -1,12 +1,12 @@
 // Picks our SDEWAN resources, puts them in order, and checks each one's spec.
 import * as z from "zod";
-import { decode } from "../../native/values/decode.ts";
-import { distinct } from "../../native/values/diff.ts";
-import type { LastGood } from "../../native/values/last-good.ts";
-import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
-import type { Outcome, Problem, ProblemCode, Severity } from "../../native/values/problem.ts";
-import { remembered } from "../../native/values/remembered.ts";
-import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { memoize } from "../../native/collections/memoize.ts";
+import type { Outcome, Problem, ProblemCode, Severity } from "../../native/errors/problem.ts";
+import { decode } from "../../native/parsing/decode.ts";
+import type { LastGood } from "../../native/parsing/last-good.ts";
+import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 
 export const supportedKinds = [
   "Mwan3Policy",
@@ -81,12 +81,12 @@ export function specOf({ body, origin }: Resource): unknown {
   return decode(envelope, body, origin, "warn").value?.spec ?? {};
 }
 
-const orderingOf = remembered(({ body, origin }: Resource) => decode(ordering, body, origin, "warn"));
+const orderingOf = memoize(({ body, origin }: Resource) => decode(ordering, body, origin, "warn"));
 
 /** An unknown field could narrow a rule, so ignoring it could open more than was asked. */
-const readerOf = remembered((schema: z.ZodType) => {
+const readerOf = memoize((schema: z.ZodType) => {
   const whole = z.looseObject({ spec: schema });
-  return remembered(({ body, origin }: Resource): Outcome<unknown> => {
+  return memoize(({ body, origin }: Resource): Outcome<unknown> => {
     const { value, problems } = decode(whole, body, origin, "refuse");
     return { value: value?.spec, problems };
   });

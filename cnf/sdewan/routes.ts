@@ -1,3 +1,4 @@
+import { distinct } from "../../native/collections/diff.ts";
 import {
   contains,
   everything,
@@ -6,13 +7,12 @@ import {
   lengthOf,
   prefixFrom,
   type Prefix,
-} from "../../native/values/address.ts";
-import { rulePriority, type Claim } from "../../native/values/claim.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { limits } from "../../native/values/limits.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
-import type { Origin } from "../../native/values/origin.ts";
-import { mainTable, routeKey, routeMetrics, type Route, type Rule } from "../../native/values/routing.ts";
+} from "../../native/net/address.ts";
+import { rulePriority, type Claim } from "../../native/net/claim.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { mainTable, routeKey, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import type { Origin } from "../../native/parsing/origin.ts";
 import type { DeviceFinder } from "./devices.ts";
 import type { SdewanReader } from "./reader.ts";
 import * as schemas from "./schemas.ts";

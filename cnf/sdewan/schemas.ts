@@ -1,7 +1,7 @@
 // The specs of the SDEWAN resources. Upstream writes nearly every value as a string, and an empty one for "not set".
 import * as z from "zod";
-import { everything, networkOf, parseAddress, parsePrefix, prefixFrom } from "../../native/values/address.ts";
-import * as field from "../../native/values/fields.ts";
+import { everything, networkOf, parseAddress, parsePrefix, prefixFrom } from "../../native/net/address.ts";
+import * as field from "../../native/parsing/fields.ts";
 import * as match from "../match/fields.ts";
 import type { MarkTest } from "../match/match.ts";
 import { flag, ruleFields } from "../uci/schemas.ts";

@@ -1,9 +1,9 @@
 import type * as z from "zod";
-import { isMapping } from "../../native/values/conform.ts";
-import { salvage } from "../../native/values/decode.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { didYouMean, nearMiss } from "../../native/values/near-miss.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { salvage } from "../../native/parsing/decode.ts";
+import { didYouMean, nearMiss } from "../../native/parsing/near-miss.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import type { FilterVerdict, UserFirewall } from "../firewall/model.ts";
 import { narrow, type Match } from "../match/match.ts";
 import type { DeviceFinder } from "./devices.ts";

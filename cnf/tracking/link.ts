@@ -1,8 +1,8 @@
+import { KernelError } from "../../native/errors/failure.ts";
+import { familyOf, type Address } from "../../native/net/address.ts";
 import { addressFamilies } from "../../native/netlink/socket.ts";
 import { openBound, socketTypes, type Binding } from "../../native/sockets/binding.ts";
-import { familyOf, type Address } from "../../native/values/address.ts";
-import { Alarm } from "../../native/values/alarm.ts";
-import { KernelError } from "../../native/values/failure.ts";
+import { Alarm } from "../../native/timers/alarm.ts";
 import type { Absence, LinkHealth } from "../model.ts";
 import { Beyond, type Observation } from "./beyond.ts";
 import { Damping } from "./damping.ts";

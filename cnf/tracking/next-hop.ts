@@ -1,10 +1,10 @@
+import { unlessRefused } from "../../native/errors/failure.ts";
+import type { Address } from "../../native/net/address.ts";
 import { ArpSocket } from "../../native/sockets/arp.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import type { Cancel } from "../../native/sockets/dial.ts";
 import { ForwardingEchoSocket } from "../../native/sockets/forwarding-echo.ts";
 import { NeighbourSocket } from "../../native/sockets/neighbour-discovery.ts";
-import type { Address } from "../../native/values/address.ts";
-import { unlessRefused } from "../../native/values/refusal.ts";
 import type { Prober } from "./probes.ts";
 
 /** For this many probes after one that the router left unanswered, it is asked in the other ways too. */

@@ -3,11 +3,11 @@ import { request } from "node:http";
 import { isIP, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
 import { encode } from "dns-packet";
+import type { Address } from "../../native/net/address.ts";
 import { ArpSocket } from "../../native/sockets/arp.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import { dialTcp, exchangeUdp, type Cancel } from "../../native/sockets/dial.ts";
 import { EchoSocket } from "../../native/sockets/echo.ts";
-import type { Address } from "../../native/values/address.ts";
 import type { Tracking } from "./options.ts";
 
 /** One way of asking a target for a sign of life. None starts a process. */

@@ -1,4 +1,4 @@
-import { parseAddress, type Address } from "../../native/values/address.ts";
+import { parseAddress, type Address } from "../../native/net/address.ts";
 
 export interface Target {
   /** As it was written. */

@@ -1,8 +1,8 @@
 // Writes the running multi-WAN model as the `network` and `mwan3` configuration that would route the same.
-import { familyOf, hostOf, netmaskOf, type Family, type Prefix } from "../../native/values/address.ts";
-import type { Claim } from "../../native/values/claim.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { familyOf, hostOf, netmaskOf, type Family, type Prefix } from "../../native/net/address.ts";
+import type { Claim } from "../../native/net/claim.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
 import { isCatchAll } from "../match/evaluate.ts";
 import { protocolName } from "../match/fields.ts";
 import type { AddressClause } from "../match/match.ts";

@@ -1,13 +1,13 @@
-// Turns an mwan3 file into the same intent that the settings and the SDEWAN resources give.
+// Semaphore an mwan3 file into the same intent that the settings and the SDEWAN resources give.
 import type * as z from "zod";
-import { parseAddress, type Family, type Prefix } from "../../native/values/address.ts";
-import { decode, salvage } from "../../native/values/decode.ts";
-import type { LastGood } from "../../native/values/last-good.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { limits } from "../../native/values/limits.ts";
-import { didYouMean, nearMiss } from "../../native/values/near-miss.ts";
-import { problemAt, type Origin } from "../../native/values/origin.ts";
-import { problem, refusal, type Outcome, type Problem } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { problem, refusal, type Outcome, type Problem } from "../../native/errors/problem.ts";
+import { parseAddress, type Family, type Prefix } from "../../native/net/address.ts";
+import { decode, salvage } from "../../native/parsing/decode.ts";
+import type { LastGood } from "../../native/parsing/last-good.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import { didYouMean, nearMiss } from "../../native/parsing/near-miss.ts";
+import { problemAt, type Origin } from "../../native/parsing/origin.ts";
 import type {
   InterfaceIntent,
   LogicalInterface,

@@ -1,10 +1,10 @@
 // Reads from OpenWrt's `network` package what mwan3 asks netifd for: each logical interface's device and gateway.
 import type * as z from "zod";
-import { familyOf, parseAddress, type Address, type Family } from "../../native/values/address.ts";
-import { salvage } from "../../native/values/decode.ts";
-import { isTunnelDeviceName, loopback, parseDeviceName } from "../../native/values/device-name.ts";
-import { problemAt } from "../../native/values/origin.ts";
-import type { Problem } from "../../native/values/problem.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import { familyOf, parseAddress, type Address, type Family } from "../../native/net/address.ts";
+import { isTunnelDeviceName, loopback, parseDeviceName } from "../../native/net/device-name.ts";
+import { salvage } from "../../native/parsing/decode.ts";
+import { problemAt } from "../../native/parsing/origin.ts";
 import type { LogicalInterface } from "../intent.ts";
 import * as schemas from "./schemas.ts";
 import { originOf, valuesOf } from "./section.ts";

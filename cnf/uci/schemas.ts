@@ -1,9 +1,9 @@
 // mwan3's sections, with its defaults.
 import * as z from "zod";
-import { parseAddress, parsePrefix, prefixFrom } from "../../native/values/address.ts";
-import { bitCount } from "../../native/values/claim.ts";
-import * as field from "../../native/values/fields.ts";
-import { limits } from "../../native/values/limits.ts";
+import { parseAddress, parsePrefix, prefixFrom } from "../../native/net/address.ts";
+import { bitCount } from "../../native/net/claim.ts";
+import * as field from "../../native/parsing/fields.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import * as match from "../match/fields.ts";
 import { verdicts } from "../model.ts";
 import { parseTarget } from "../tracking/targets.ts";

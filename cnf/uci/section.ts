@@ -1,5 +1,5 @@
 // A section as the schemas and the problems take it.
-import type { Origin } from "../../native/values/origin.ts";
+import type { Origin } from "../../native/parsing/origin.ts";
 import type { UciSection } from "./syntax.ts";
 
 export function originOf({ packageName, type, name, line, options }: UciSection, file: string): Origin {

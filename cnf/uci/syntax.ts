@@ -1,7 +1,7 @@
 // OpenWrt's configuration format.
-import { grouped } from "../../native/values/extent.ts";
-import { limits } from "../../native/values/limits.ts";
-import { didYouMean } from "../../native/values/near-miss.ts";
+import { grouped } from "../../native/parsing/extent.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import { didYouMean } from "../../native/parsing/near-miss.ts";
 
 export interface UciValue {
   text: string;

@@ -1,12 +1,12 @@
 import * as z from "zod";
 import { protocols } from "../../cnf/match/fields.ts";
 import { protocolNumbers } from "../../cnf/match/match.ts";
-import { familyOf } from "../../native/values/address.ts";
-import { decode } from "../../native/values/decode.ts";
-import { parseDeviceName } from "../../native/values/device-name.ts";
-import * as field from "../../native/values/fields.ts";
-import type { Outcome } from "../../native/values/problem.ts";
-import type { Question } from "../site/explain.ts";
+import type { Outcome } from "../../native/errors/problem.ts";
+import { familyOf } from "../../native/net/address.ts";
+import { parseDeviceName } from "../../native/net/device-name.ts";
+import { decode } from "../../native/parsing/decode.ts";
+import * as field from "../../native/parsing/fields.ts";
+import type { Question } from "../daemon/explain.ts";
 import type { Parameter } from "./route.ts";
 
 const defaults = { protocol: "tcp", port: 443, sourcePort: 50_000 } as const;

@@ -1,4 +1,4 @@
-import type { Question } from "../site/explain.ts";
+import type { Question } from "../daemon/explain.ts";
 import type { Explanation, PlanReport, Status } from "../status/types.ts";
 import { mostStreams, type EventSource, type EventStreams } from "./event-streams.ts";
 import { scraper } from "./metrics/scraper.ts";

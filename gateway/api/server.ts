@@ -1,9 +1,9 @@
 import type { Socket } from "node:net";
 import { constants } from "node:os";
 import Fastify, { type FastifyInstance } from "fastify";
+import { errnoOf, Failure, reasonOf } from "../../native/errors/failure.ts";
+import { lazily } from "../../native/process/descriptors.ts";
 import { ConnectionLimit } from "../../native/sockets/connection-limit.ts";
-import { errnoOf, Failure, reasonOf } from "../../native/values/failure.ts";
-import { lazily } from "../site/descriptors.ts";
 import { EventStreams } from "./event-streams.ts";
 import { denial, denials } from "./guard.ts";
 import type { ListenAddress } from "./listen-address.ts";

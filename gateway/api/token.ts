@@ -1,4 +1,4 @@
-import { Failure } from "../../native/values/failure.ts";
+import { Failure } from "../../native/errors/failure.ts";
 import { readTextFile } from "../sources/text-file.ts";
 
 export function readToken(file: string | undefined): string | undefined {

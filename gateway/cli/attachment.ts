@@ -1,16 +1,9 @@
 // Prints the second network that puts app pods in a slice.
 import type { Command } from "commander";
 import { stringify } from "yaml";
-import {
-  addressAt,
-  knownPrefix,
-  lengthOf,
-  prefixFrom,
-  type Address,
-  type Prefix,
-} from "../../native/values/address.ts";
-import { Failure } from "../../native/values/failure.ts";
-import { didYouMean } from "../../native/values/near-miss.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import { addressAt, knownPrefix, lengthOf, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
+import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { resolveSite } from "../site/site.ts";
 import { hashedChoice, upstreamBlock } from "../slices/numbers.ts";
 import { InputFiles } from "../sources/inputs.ts";

@@ -1,10 +1,10 @@
-import { describePorts, describeTerm } from "../../cnf/match/terms.ts";
 import type { Match } from "../../cnf/match/match.ts";
+import { describePorts, describeTerm } from "../../cnf/match/terms.ts";
 import { purposeLabel, purposesIn } from "../../cnf/sdewan/reader.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { hasErrors } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { hasErrors } from "../../native/errors/problem.ts";
 import { resolveSite, type Site } from "../site/site.ts";
-import { clustersIn } from "../slices/outline.ts";
+import { clustersIn } from "../slices/summary.ts";
 import { reachKey } from "../slices/translation.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import { noSiteMemory, noSourceMemory } from "../store/memory.ts";

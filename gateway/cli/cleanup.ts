@@ -1,12 +1,12 @@
 import { runWrites } from "../../native/converge/comparison.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import { problem } from "../../native/errors/problem.ts";
+import { defaultClaim, type Claim } from "../../native/net/claim.ts";
 import { lockNamespace } from "../../native/sockets/lock.ts";
-import { defaultClaim, type Claim } from "../../native/values/claim.ts";
-import { Failure } from "../../native/values/failure.ts";
-import { problem } from "../../native/values/problem.ts";
+import { SiteKernel } from "../daemon/kernel.ts";
+import { requireKernelAccess } from "../daemon/prerequisites.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { parseSettings } from "../settings/settings.ts";
-import { SiteKernel } from "../site/kernel.ts";
-import { requireKernelAccess } from "../site/prerequisites.ts";
 import { readTextFile } from "../sources/text-file.ts";
 import { Store } from "../store/store.ts";
 import { counted, describeProblems, report } from "./output.ts";

@@ -2,7 +2,8 @@ import { once } from "node:events";
 import { get, type IncomingMessage } from "node:http";
 import { isIP } from "node:net";
 import { text } from "node:stream/consumers";
-import { Failure, reasonOf } from "../../native/values/failure.ts";
+import { Failure, reasonOf } from "../../native/errors/failure.ts";
+import { NoAnswer } from "../api/no-answer.ts";
 import { readToken } from "../api/token.ts";
 import type { Status } from "../status/types.ts";
 import type { ClientFlags } from "./flags.ts";
@@ -16,15 +17,6 @@ function baseUrl({ url, listen: { host = "0.0.0.0", port } }: ClientFlags): URL 
   const full = written.includes("://") ? written : `http://${written}`;
   if (URL.canParse(full) && full.startsWith("http://")) return new URL(full);
   throw new UsageError(`--url: expected an address such as http://127.0.0.1:8700, got "${written}".`);
-}
-
-export class NoAnswer extends Failure {
-  constructor(
-    readonly origin: string,
-    readonly reason: string,
-  ) {
-    super(`No daemon answers at ${origin}: ${reason}. Start "slicegate run", or give --url.`);
-  }
 }
 
 /** `read` gives undefined for a body that is not ours. */

@@ -1,5 +1,5 @@
+import { observe, type Given, type DoctorContext } from "../doctor/context.ts";
 import { examine } from "../doctor/examine.ts";
-import { observe, type Given, type Scene } from "../doctor/scene.ts";
 import { statusOrFailure } from "./client.ts";
 import { doctorText } from "./doctor-text.ts";
 import { siteOptions, type ClientFlags, type InputFlags } from "./flags.ts";
@@ -8,7 +8,7 @@ import { lookOfOutput } from "./terminal.ts";
 
 export type DoctorFlags = ClientFlags & InputFlags & Omit<Given, "restPort" | "healthPort">;
 
-export async function sceneOf(flags: DoctorFlags): Promise<Scene> {
+export async function sceneOf(flags: DoctorFlags): Promise<DoctorContext> {
   return observe({ ...flags, ...siteOptions(flags) }, await statusOrFailure(flags));
 }
 

@@ -1,7 +1,7 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
 import * as z from "zod";
-import { decode } from "../../native/values/decode.ts";
-import * as field from "../../native/values/fields.ts";
+import { decode } from "../../native/parsing/decode.ts";
+import * as field from "../../native/parsing/fields.ts";
 import { parseListenAddress, type ListenAddress } from "../api/listen-address.ts";
 import type { SiteOptions } from "../site/site.ts";
 import type { InputPaths } from "../sources/inputs.ts";

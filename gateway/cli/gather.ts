@@ -1,10 +1,11 @@
 import { closeSync, fchmodSync, fstatSync, openSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { resolve } from "node:path";
-import { Failure, reasonOf } from "../../native/values/failure.ts";
+import { Failure, reasonOf } from "../../native/errors/failure.ts";
+import { jsonText } from "../../native/process/quoting.ts";
+import type { DoctorContext } from "../doctor/context.ts";
 import { examine } from "../doctor/examine.ts";
 import { whyUnwritable } from "../doctor/host.ts";
-import type { Scene } from "../doctor/scene.ts";
 import { pack, type Parts } from "../gather/archive.ts";
 import { hostParts } from "../gather/host.ts";
 import { inputParts } from "../gather/inputs.ts";
@@ -12,12 +13,12 @@ import { secretDetector } from "../gather/secrets.ts";
 import { ask, fetchFromDaemon } from "./client.ts";
 import { doctorText } from "./doctor-text.ts";
 import { sceneOf, type DoctorFlags } from "./doctor.ts";
-import { byteSize, counted, jsonText } from "./output.ts";
+import { byteSize, counted } from "./output.ts";
 import { statusText } from "./status-text.ts";
 import { plain, printable } from "./terminal.ts";
 import { UsageError } from "./usage-error.ts";
 
-function daemonParts({ status, silence }: Scene, flags: DoctorFlags): Parts {
+function daemonParts({ status, silence }: DoctorContext, flags: DoctorFlags): Parts {
   // A daemon that hangs is waited for once.
   if (!status) return { "daemon/": () => Promise.reject(silence ?? new Failure()) };
   return {
@@ -59,15 +60,15 @@ export async function gather(flags: DoctorFlags & { out?: string }): Promise<num
       "--out - writes an archive, and this is a terminal. Redirect it, and give kubectl exec no -t.",
     );
   const name = `slicegate-${new Date().toISOString().replace(/[-:]|\.\d+/g, "")}`;
-  const scene = await sceneOf(flags);
-  const examination = await examine(scene);
-  const holdsSecret = secretDetector(scene);
+  const context = await sceneOf(flags);
+  const examination = await examine(context);
+  const holdsSecret = secretDetector(context);
   const parts: Parts = {
     "doctor.txt": () => doctorText(examination, plain),
     "doctor.json": () => examination,
-    ...daemonParts(scene, flags),
-    ...inputParts(scene, holdsSecret),
-    ...hostParts(scene),
+    ...daemonParts(context, flags),
+    ...inputParts(context, holdsSecret),
+    ...hostParts(context),
   };
   const { bytes, files, leftOut } = await pack(name, parts, holdsSecret);
 

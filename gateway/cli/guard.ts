@@ -1,10 +1,10 @@
 import { compareTable } from "../../native/converge/chains.ts";
 import { runWrites } from "../../native/converge/comparison.ts";
+import { Failure } from "../../native/errors/failure.ts";
 import { listTable } from "../../native/nftables/listing.ts";
 import { isNamespaceLocked } from "../../native/sockets/lock-holder.ts";
-import { Failure } from "../../native/values/failure.ts";
-import { SiteKernel } from "../site/kernel.ts";
-import { requireKernelAccess } from "../site/prerequisites.ts";
+import { SiteKernel } from "../daemon/kernel.ts";
+import { requireKernelAccess } from "../daemon/prerequisites.ts";
 import { resolveSite } from "../site/site.ts";
 import { planStartGuard, startingTable } from "../site/start-guard.ts";
 import { InputFiles } from "../sources/inputs.ts";

@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 import { Command, CommanderError, Option } from "commander";
 import * as z from "zod";
-import { Failure } from "../../native/values/failure.ts";
-import * as field from "../../native/values/fields.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import * as field from "../../native/parsing/fields.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { dscpClasses } from "../../tc/profile.ts";
 import { apiFlags, checked, flags, inputFlags, runFlag, serviceFlags } from "./flags.ts";

@@ -1,4 +1,5 @@
-import { hasErrors, type Problem, type Severity } from "../../native/values/problem.ts";
+import { hasErrors, type Problem, type Severity } from "../../native/errors/problem.ts";
+import { jsonText } from "../../native/process/quoting.ts";
 import { lookOfOutput, paint, paragraph, plain, printable, type Look, type Tone } from "./terminal.ts";
 
 export type Cell = string | number | undefined | { text: string; tone?: Tone };
@@ -32,14 +33,6 @@ export function describeProblems(problems: readonly Problem[], look: Look = look
       return `${title}\n${paragraph("  ", message, look)}`;
     })
     .join("\n");
-}
-
-/** JSON itself escapes only the first 32 control characters, and a terminal obeys others too. */
-export function jsonText(value: unknown, indent: number = 2): string {
-  return JSON.stringify(value, undefined, indent).replace(
-    /[\x7f-\x9f\p{Bidi_Control}]/gu,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
 }
 
 export function joinSections(sections: readonly string[]): string {

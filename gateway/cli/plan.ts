@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { Failure } from "../../native/values/failure.ts";
-import { reportPlan, reportUci } from "../site/dry-run.ts";
-import { SiteKernel } from "../site/kernel.ts";
-import { requireKernelAccess } from "../site/prerequisites.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import { reportPlan, reportUci } from "../daemon/dry-run.ts";
+import { SiteKernel } from "../daemon/kernel.ts";
+import { requireKernelAccess } from "../daemon/prerequisites.ts";
 import { resolveSite, type Site } from "../site/site.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import type { PlanEntry, PlanReport } from "../status/types.ts";

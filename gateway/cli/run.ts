@@ -1,17 +1,17 @@
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
+import { Failure } from "../../native/errors/failure.ts";
 import { lockNamespace } from "../../native/sockets/lock.ts";
-import { Failure } from "../../native/values/failure.ts";
 import { isLoopback } from "../api/listen-address.ts";
 import { healthServer, listen, restServer } from "../api/server.ts";
 import { readToken } from "../api/token.ts";
+import type { ApiFlags, ApiClients } from "../daemon/api-clients.ts";
+import { Daemon } from "../daemon/daemon.ts";
+import { requireAllToRun } from "../daemon/prerequisites.ts";
 import type { Engine } from "../engines/engine.ts";
 import { openVpnEngine } from "../engines/openvpn/engine.ts";
-import type { ApiFlags, Worker } from "../hub/worker.ts";
 import { findServiceAccount } from "../kube/service-account.ts";
-import { Daemon } from "../site/daemon.ts";
-import { requireAllToRun } from "../site/prerequisites.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import { InputWatch } from "../sources/watch.ts";
 import { readCopy } from "../store/copy.ts";
@@ -30,14 +30,14 @@ export interface RunFlags extends InputFlags, ApiFlags {
 }
 
 /** A gateway that reads only files never loads the Kubernetes client. */
-async function connect(flags: RunFlags, store: Store): Promise<Worker | undefined> {
+async function connect(flags: RunFlags, store: Store): Promise<ApiClients | undefined> {
   const serviceAccount = findServiceAccount();
   if (flags.stateSecret !== undefined && (flags.kubeconfig ?? serviceAccount) === undefined)
     throw new UsageError("--state-secret needs this cluster's API. Give the pod a service account, or --kubeconfig.");
   if ((flags.hubKubeconfig ?? flags.hubCredentials ?? flags.kubeconfig ?? serviceAccount) === undefined)
     return undefined;
-  const { Worker } = await import("../hub/worker.ts");
-  return new Worker({ ...flags, serviceAccount }, store);
+  const { ApiClients } = await import("../daemon/api-clients.ts");
+  return new ApiClients({ ...flags, serviceAccount }, store);
 }
 
 async function chooseEngine({ engine }: RunFlags, log: Logger): Promise<Engine> {
@@ -67,11 +67,19 @@ export async function run(flags: RunFlags): Promise<number> {
   const seed = flags.stateSeed === undefined ? {} : readCopy(flags.stateSeed);
   if (!seed) log.warn("the copy of the state in --state-seed is damaged, and is made again from the inputs");
   const store = new Store(flags.stateDir, seed);
-  const worker = await connect(flags, store);
-  const options = { ...flags, ...siteOptions(flags), cluster: worker?.cluster ?? flags.cluster };
+  const apiClients = await connect(flags, store);
+  const options = { ...flags, ...siteOptions(flags), cluster: apiClients?.cluster ?? flags.cluster };
   const engine = await chooseEngine(flags, log);
-  const inputWatch = new InputWatch(options, new InputFiles(options, store.sources.value, worker?.sources));
-  const daemon = new Daemon({ options, store, inputWatch, firstInputs: await inputWatch.open(), worker, engine, log });
+  const inputWatch = new InputWatch(options, new InputFiles(options, store.sources.value, apiClients?.sources));
+  const daemon = new Daemon({
+    options,
+    store,
+    inputWatch,
+    firstInputs: await inputWatch.open(),
+    apiClients,
+    engine,
+    log,
+  });
   const [rest, health] = [restServer(daemon, token), healthServer(daemon)];
   await listen(rest, flags.listen, "--listen");
   await listen(health, flags.healthListen, "--health-listen");

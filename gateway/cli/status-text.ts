@@ -1,5 +1,5 @@
-import { distinct } from "../../native/values/diff.ts";
-import { hasErrors } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { hasErrors } from "../../native/errors/problem.ts";
 import type { Status } from "../status/types.ts";
 import { counted, describeProblems, joinSections } from "./output.ts";
 import { statusTables, type Earlier } from "./status-tables.ts";

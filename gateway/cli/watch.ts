@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Failure } from "../../native/values/failure.ts";
-import { hasErrors } from "../../native/values/problem.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import { hasErrors } from "../../native/errors/problem.ts";
+import { jsonText } from "../../native/process/quoting.ts";
 import type { Status } from "../status/types.ts";
 import { statusOrFailure } from "./client.ts";
 import type { ClientFlags } from "./flags.ts";
-import { counted, jsonText } from "./output.ts";
+import { counted } from "./output.ts";
 import type { Earlier } from "./status-tables.ts";
 import { statusText } from "./status-text.ts";
 import { canRedraw, lookOfOutput, paint, paragraph, type Look } from "./terminal.ts";

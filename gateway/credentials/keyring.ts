@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { remembered } from "../../native/values/remembered.ts";
+import { memoize } from "../../native/collections/memoize.ts";
 import type { Profile } from "./profile.ts";
 
 export interface KeySet {
@@ -44,7 +44,7 @@ function newSet(profile: Profile): KeySet {
 }
 
 /** The same at both ends of a pair, and different for keys that cannot talk to each other. */
-export const pairIdOf = remembered(({ ca, tlsAuthKey, digest }: Profile): number => {
+export const pairIdOf = memoize(({ ca, tlsAuthKey, digest }: Profile): number => {
   const shared = [...ca.split(/(?<=END CERTIFICATE-----\n)/).sort(), tlsAuthKey, digest];
   return createHash("sha256").update(shared.join()).digest().readUInt32BE();
 });

@@ -1,5 +1,5 @@
 // A Secret's OpenVPN text is data from a hub that any worker can write to. It is read here and never run.
-import { didYouMean } from "../../native/values/near-miss.ts";
+import { didYouMean } from "../../native/parsing/near-miss.ts";
 
 export interface Directive {
   name: string;

@@ -1,11 +1,11 @@
 import type { X509Certificate } from "node:crypto";
 import * as z from "zod";
-import { isMapping } from "../../native/values/conform.ts";
-import { decode } from "../../native/values/decode.ts";
-import { nearMiss } from "../../native/values/near-miss.ts";
-import { problemAt } from "../../native/values/origin.ts";
-import type { Outcome, Problem, ProblemCode } from "../../native/values/problem.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import type { Outcome, Problem, ProblemCode } from "../../native/errors/problem.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { decode } from "../../native/parsing/decode.ts";
+import { nearMiss } from "../../native/parsing/near-miss.ts";
+import { problemAt } from "../../native/parsing/origin.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import { commonName, formatStaticKey, parseCertificates, parsePrivateKey, parseStaticKey } from "./key-material.ts";
 import { parseOpenVpnText, type OpenVpnText } from "./openvpn-text.ts";
 import { revocationIdOf } from "./revocation.ts";

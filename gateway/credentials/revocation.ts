@@ -1,6 +1,6 @@
 // The mark on a Secret that ends all of its gateway's earlier keys.
 import { createHash } from "node:crypto";
-import { dig } from "../kube/objects.ts";
+import { dig } from "../../native/parsing/dig.ts";
 
 /** A site acts once on each new value, so a Secret may carry the mark on through later changes of keys. */
 export const revocationAnnotation = "slicegate/revoked-at";

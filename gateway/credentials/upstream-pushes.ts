@@ -1,4 +1,4 @@
-import { familyOf, parseAddress, type Address } from "../../native/values/address.ts";
+import { familyOf, parseAddress, type Address } from "../../native/net/address.ts";
 import type { OpenVpnText } from "./openvpn-text.ts";
 
 /** What KubeSlice's own server would push, given this Secret. */

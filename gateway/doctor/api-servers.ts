@@ -1,14 +1,14 @@
-import { distinct } from "../../native/values/diff.ts";
-import { Failure } from "../../native/values/failure.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import { clustersServed } from "../hub/hub-source.ts";
 import { clusterOfCredentials, registrationProblems } from "../hub/registration.ts";
 import { ApiError } from "../kube/api.ts";
-import { clustersServed } from "../sources/hub.ts";
 import { hubCredentials, type Servers } from "./contact.ts";
+import type { Given, DoctorContext } from "./context.ts";
 import { findingsOf, fromProblem, listed, Skip, type Finding, type Findings } from "./finding.ts";
 import { hubLeftovers, readProject } from "./hub-leftovers.ts";
 import { operatorLeftovers, type Membership } from "./operator-leftovers.ts";
 import { grants, refusedOf, servedResources, type Grant, type Permission } from "./permissions.ts";
-import type { Given, Scene } from "./scene.ts";
 
 /** Beyond the first a heartbeat on the hub may read as stale, and beyond the second a new certificate as not yet valid. */
 const skewMs = { warning: 60_000, error: 300_000 } as const;
@@ -64,7 +64,10 @@ function issuedTo(given: Given): string | undefined {
 }
 
 /** Reads the project once, for both checks. Undefined if there is no hub that answers, which its check says. */
-export async function membershipOf({ given, status }: Scene, servers: Servers): Promise<Membership | undefined> {
+export async function membershipOf(
+  { given, status }: DoctorContext,
+  servers: Servers,
+): Promise<Membership | undefined> {
   const hub = await servers.hub;
   if (!hub || "failure" in hub) return undefined;
   const namespace = given.hubNamespace ?? hub.namespace;
@@ -77,7 +80,11 @@ export async function membershipOf({ given, status }: Scene, servers: Servers): 
   }
 }
 
-function checkProject({ given, status }: Scene, namespace: string, { cluster, project }: Membership): Finding[] {
+function checkProject(
+  { given, status }: DoctorContext,
+  namespace: string,
+  { cluster, project }: Membership,
+): Finding[] {
   const registry = {
     cluster,
     namespace,
@@ -94,7 +101,7 @@ function checkProject({ given, status }: Scene, namespace: string, { cluster, pr
 }
 
 export async function checkHub(
-  scene: Scene,
+  context: DoctorContext,
   servers: Servers,
   joined: Promise<Membership | undefined>,
 ): Promise<Finding[]> {
@@ -102,7 +109,7 @@ export async function checkHub(
   const hub = await servers.hub;
   if (!hub) throw new Skip("Neither --hub-credentials nor --hub-kubeconfig is given.");
   if ("failure" in hub) return [describeFailure(found, hub)];
-  const namespace = scene.given.hubNamespace ?? hub.namespace;
+  const namespace = context.given.hubNamespace ?? hub.namespace;
   if (!namespace) return [found.error("The credentials name no namespace.", "Give --hub-namespace the project's.")];
   if (!(await servedResources(hub.api, "worker.kubeslice.io")).includes("workerslicegateways"))
     return [
@@ -114,12 +121,12 @@ export async function checkHub(
   const [refused, membership] = await Promise.all([refusedOf(hub.api, grants.hub, namespace), joined]);
   return [
     ...describeRefusals(found, hub.origin, refused),
-    ...(membership ? checkProject(scene, namespace, membership) : []),
+    ...(membership ? checkProject(context, namespace, membership) : []),
   ];
 }
 
 export async function checkCluster(
-  { given: { stateSecret } }: Scene,
+  { given: { stateSecret } }: DoctorContext,
   servers: Servers,
   joined: Promise<Membership | undefined>,
 ): Promise<Finding[]> {

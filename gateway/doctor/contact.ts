@@ -1,6 +1,8 @@
 import { rankWans } from "../../cnf/routing/policy.ts";
 import { addressesOf } from "../../cnf/routing/wans.ts";
-import { Failure } from "../../native/values/failure.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import { defaultEgress, type Egress } from "../../native/sockets/lookup.ts";
+import { healthOf } from "../daemon/health.ts";
 import { KubeApi } from "../kube/api.ts";
 import {
   fromHubSecret,
@@ -10,9 +12,7 @@ import {
   type Credentials,
 } from "../kube/credentials.ts";
 import { findServiceAccount } from "../kube/service-account.ts";
-import { healthOf } from "../site/health.ts";
-import { usualWayOut, type WayOut } from "../site/lookup.ts";
-import type { Given, Scene } from "./scene.ts";
+import type { Given, DoctorContext } from "./context.ts";
 
 /** A first exchange with an API server. `aheadMs` is how far this host's clock is ahead of the server's. */
 export type Contact =
@@ -33,8 +33,8 @@ function clusterCredentials({ kubeconfig }: Given): Credentials | undefined {
 }
 
 /** The way that the daemon takes to the hub. */
-function wayToHub({ inputs, site, status, kernel }: Scene): WayOut {
-  if (!inputs?.settings.hubOverWans || !site || !kernel) return usualWayOut;
+function wayToHub({ inputs, site, status, kernel }: DoctorContext): Egress {
+  if (!inputs?.settings.hubOverWans || !site || !kernel) return defaultEgress;
   const { network } = kernel;
   const ranked = rankWans(site.multiWan, 4, healthOf(undefined, network));
   const isOffline = (name: string): boolean =>
@@ -44,14 +44,14 @@ function wayToHub({ inputs, site, status, kernel }: Scene): WayOut {
   return { localAddress, nameservers: inputs.settings.nameservers };
 }
 
-async function contact(name: string, credentials: Credentials, wayOut: WayOut): Promise<Contact> {
+async function contact(name: string, credentials: Credentials, egress: Egress): Promise<Contact> {
   let origin: string | undefined;
   try {
     const config = credentials();
     // The whole URL may hold a password.
     origin = new URL(config.getCurrentCluster()?.server ?? "").origin;
     const api = new KubeApi(name, credentials);
-    api.leaveBy(wayOut);
+    api.leaveBy(egress);
     const dateMs = await api.dateMs();
     return { api, origin, namespace: namespaceOf(config), aheadMs: dateMs && Date.now() - dateMs };
   } catch (failure) {
@@ -60,10 +60,10 @@ async function contact(name: string, credentials: Credentials, wayOut: WayOut): 
   }
 }
 
-export function serversOf(scene: Scene): Servers {
-  const [hub, cluster] = [hubCredentials(scene.given), clusterCredentials(scene.given)];
+export function serversOf(context: DoctorContext): Servers {
+  const [hub, cluster] = [hubCredentials(context.given), clusterCredentials(context.given)];
   return {
-    hub: hub && contact("Hub", hub, wayToHub(scene)),
-    cluster: cluster && contact("LocalCluster", cluster, usualWayOut),
+    hub: hub && contact("Hub", hub, wayToHub(context)),
+    cluster: cluster && contact("LocalCluster", cluster, defaultEgress),
   };
 }

@@ -1,11 +1,11 @@
-import type { ProblemCode } from "../../native/values/problem.ts";
-import { NoAnswer } from "../cli/client.ts";
+import type { ProblemCode } from "../../native/errors/problem.ts";
+import { NoAnswer } from "../api/no-answer.ts";
+import type { DoctorContext } from "./context.ts";
 import { findingsOf, fromProblem, type Finding } from "./finding.ts";
-import type { Scene } from "./scene.ts";
 
 const { ok, warning, error } = findingsOf("daemon");
 
-export function checkDaemon({ status, silence, runsHere, given }: Scene): Finding[] {
+export function checkDaemon({ status, silence, runsHere, given }: DoctorContext): Finding[] {
   if (status?.ready) return [ok(`It is ready${status.cluster ? `, as cluster ${status.cluster}` : ""}.`)];
   if (status)
     return [error("It runs, but has not applied its inputs.", "Mend the errors below; it goes on by itself.")];
@@ -29,7 +29,7 @@ const covered: ProblemCode[] = [
 ];
 
 /** The daemon's or, without it, those in the inputs. */
-export function otherProblems({ status, site, inputs }: Scene): Finding[] {
+export function otherProblems({ status, site, inputs }: DoctorContext): Finding[] {
   const problems = status?.problems ?? site?.problems ?? inputs?.problems ?? [];
   return problems.filter(({ code }) => !covered.includes(code)).map(fromProblem);
 }

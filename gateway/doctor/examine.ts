@@ -1,7 +1,8 @@
-import { messageOf } from "../../native/values/failure.ts";
+import { messageOf } from "../../native/errors/failure.ts";
 import { checkClock, checkCluster, checkHub, membershipOf } from "./api-servers.ts";
 import { checkCertificates } from "./certificates.ts";
 import { serversOf } from "./contact.ts";
+import type { DoctorContext } from "./context.ts";
 import { checkDaemon, otherProblems } from "./daemon.ts";
 import { checkNames, findingsOf, Skip, type CheckName, type Finding } from "./finding.ts";
 import { checkFirewall } from "./firewall.ts";
@@ -10,7 +11,6 @@ import { checkKernelFeatures } from "./kernel-features.ts";
 import { checkMtu } from "./mtu.ts";
 import { checkPeers } from "./peers.ts";
 import { checkRules } from "./rules.ts";
-import type { Scene } from "./scene.ts";
 import { checkSysctls } from "./sysctls.ts";
 import { checkWans } from "./wans.ts";
 
@@ -20,11 +20,11 @@ export interface Examination {
   findings: Finding[];
 }
 
-type Check = (scene: Scene) => Finding[] | Promise<Finding[]>;
+type Check = (context: DoctorContext) => Finding[] | Promise<Finding[]>;
 
-async function run(name: CheckName, check: Check, scene: Scene): Promise<Finding[]> {
+async function run(name: CheckName, check: Check, context: DoctorContext): Promise<Finding[]> {
   try {
-    return await check(scene);
+    return await check(context);
   } catch (error) {
     // This runs where things are broken, and one check that breaks with them must not hide what the others found.
     return [findingsOf(name).skipped(error instanceof Skip ? error.message : `It failed: ${messageOf(error)}`)];
@@ -32,9 +32,9 @@ async function run(name: CheckName, check: Check, scene: Scene): Promise<Finding
 }
 
 /** All checks run at once, so their timeouts do not add up. */
-export async function examine(scene: Scene): Promise<Examination> {
-  const servers = serversOf(scene);
-  const membership = membershipOf(scene, servers);
+export async function examine(context: DoctorContext): Promise<Examination> {
+  const servers = serversOf(context);
+  const membership = membershipOf(context, servers);
   const checks: Record<CheckName, Check> = {
     daemon: checkDaemon,
     host: checkHost,
@@ -42,8 +42,8 @@ export async function examine(scene: Scene): Promise<Examination> {
     sysctls: checkSysctls,
     firewall: checkFirewall,
     rules: checkRules,
-    hub: () => checkHub(scene, servers, membership),
-    cluster: () => checkCluster(scene, servers, membership),
+    hub: () => checkHub(context, servers, membership),
+    cluster: () => checkCluster(context, servers, membership),
     clock: () => checkClock(servers),
     certificate: checkCertificates,
     wan: checkWans,
@@ -51,6 +51,6 @@ export async function examine(scene: Scene): Promise<Examination> {
     mtu: checkMtu,
     problem: otherProblems,
   };
-  const findings = (await Promise.all(checkNames.map((name) => run(name, checks[name], scene)))).flat();
+  const findings = (await Promise.all(checkNames.map((name) => run(name, checks[name], context)))).flat();
   return { ok: findings.every(({ outcome }) => outcome !== "error"), findings };
 }

@@ -1,4 +1,4 @@
-import type { Problem } from "../../native/values/problem.ts";
+import type { Problem } from "../../native/errors/problem.ts";
 import { remedies } from "./remedies.ts";
 
 /** In the order of the report. docs/commands.md explains each. */

@@ -1,11 +1,11 @@
+import { distinct } from "../../native/collections/diff.ts";
 import { readFilters } from "../../native/filters/read.ts";
 import { dropsOf, type Drop } from "../../native/filters/walk.ts";
-import { distinct } from "../../native/values/diff.ts";
+import { kernelOf, type DoctorContext } from "./context.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
 import { anyForwarding, flowsOf, type NamedFlow } from "./flows.ts";
 import { layoutOf } from "./layout.ts";
 import { openingFor } from "./openings.ts";
-import { kernelOf, type Scene } from "./scene.ts";
 
 function describeDrop(drop: Drop, flows: readonly NamedFlow[]): Finding {
   const opening = openingFor(drop);
@@ -20,11 +20,11 @@ function describeDrop(drop: Drop, flows: readonly NamedFlow[]): Finding {
     : warning(`${message}, unless a rule that doctor cannot judge accepts it.`, opening.remedy, commands);
 }
 
-export async function checkFirewall(scene: Scene): Promise<Finding[]> {
-  const { network } = kernelOf(scene, "CAP_NET_ADMIN", "nft");
+export async function checkFirewall(context: DoctorContext): Promise<Finding[]> {
+  const { network } = kernelOf(context, "CAP_NET_ADMIN", "nft");
   const { tables, unread } = await readFilters();
   const foreign = tables.filter(({ family, name }) => family !== "inet" || !name.startsWith("slicegate"));
-  const layout = layoutOf(scene);
+  const layout = layoutOf(context);
   const groups = new Map<string, { drop: Drop; flows: NamedFlow[] }>();
   for (const flow of layout ? flowsOf(layout, network) : [anyForwarding]) {
     for (const drop of dropsOf(foreign, flow)) {

@@ -1,6 +1,6 @@
 import type { Flow } from "../../native/filters/model.ts";
-import { knownPrefix, type Family, type Prefix } from "../../native/values/address.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
+import { knownPrefix, type Family, type Prefix } from "../../native/net/address.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Layout, Tunnel } from "./layout.ts";
 
 /** `name` completes "drops …". */

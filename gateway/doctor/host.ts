@@ -1,8 +1,8 @@
 import { accessSync, constants } from "node:fs";
 import { tmpdir } from "node:os";
-import { reasonOf } from "../../native/values/failure.ts";
+import { reasonOf } from "../../native/errors/failure.ts";
+import { requireDaemonsHost, type DoctorContext } from "./context.ts";
 import { findingsOf, type Finding } from "./finding.ts";
-import { requireDaemonsHost, type Scene } from "./scene.ts";
 
 /** Why not, if it is not. */
 export function whyUnwritable(path: string): string | undefined {
@@ -21,9 +21,9 @@ function checkTemporaryFolder(): Finding[] {
   return [findingsOf("host").error(message, "Set TMPDIR to a writable folder, such as /dev/shm.")];
 }
 
-export function checkHost(scene: Scene): Finding[] {
-  requireDaemonsHost(scene);
-  const { prerequisites, runsHere } = scene;
+export function checkHost(context: DoctorContext): Finding[] {
+  requireDaemonsHost(context);
+  const { prerequisites, runsHere } = context;
   const present = prerequisites.flatMap(({ name, version, lack }) => (lack ? [] : [name, version].join(" ").trim()));
   const faults = prerequisites.flatMap(({ name, lack }) => {
     if (!lack) return [];

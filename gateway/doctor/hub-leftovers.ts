@@ -1,11 +1,12 @@
 // What holds the hub's controller up and the daemon does not clear, as a rule because it is another cluster's.
-import { isMapping } from "../../native/values/conform.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import { hubKinds, isOfCluster } from "../hub/hub-source.ts";
 import { admitsNamespace } from "../hub/namespaces.ts";
 import { isMapped, staleEntries } from "../hub/stale-entries.ts";
 import { finalizedKinds, isOperatorsExport, operatorFinalizers } from "../hub/takeover.ts";
 import type { KubeApi } from "../kube/api.ts";
-import { dig, digList, digText, type KubeObject } from "../kube/objects.ts";
-import { hubKinds, isOfCluster } from "../sources/hub.ts";
+import type { KubeObject } from "../kube/objects.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
 import { finalizerRemoval, kubectl, listObjects, resourceName } from "./listing.ts";
 

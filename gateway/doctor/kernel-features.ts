@@ -1,11 +1,11 @@
 import { release } from "node:os";
+import { Failure } from "../../native/errors/failure.ts";
 import { rehearse } from "../../native/filters/programs.ts";
-import { hasConntrackNetlink, hasPolicyRouting } from "../../native/netlink/survey.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
-import { Failure } from "../../native/values/failure.ts";
+import { hasConntrackNetlink, hasPolicyRouting } from "../../native/netlink/survey.ts";
 import { hasQdisc } from "../../tc/probe.ts";
+import { kernelOf, type DoctorContext } from "./context.ts";
 import { findingsOf, type Finding } from "./finding.ts";
-import { kernelOf, type Scene } from "./scene.ts";
 
 export interface Feature {
   name: string;
@@ -76,8 +76,8 @@ function describeLack({ name, use, option, module, partial }: Feature): Finding 
   ]);
 }
 
-export async function checkKernelFeatures(scene: Scene): Promise<Finding[]> {
-  const { socket } = kernelOf(scene, "CAP_NET_ADMIN", "nft");
+export async function checkKernelFeatures(context: DoctorContext): Promise<Finding[]> {
+  const { socket } = kernelOf(context, "CAP_NET_ADMIN", "nft");
   const lacking: Feature[] = [];
   // One at a time: each holds the lock that a running daemon's failover needs, if only for a moment.
   for (const one of features) if (!(await one.probe(socket))) lacking.push(one);

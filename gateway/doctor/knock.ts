@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
+import type { Address } from "../../native/net/address.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import { dialTcp, exchangeUdp } from "../../native/sockets/dial.ts";
-import type { Address } from "../../native/values/address.ts";
 import type { Profile } from "../credentials/profile.ts";
 import { opcodes, sessionIdBytes, TlsAuth } from "../engines/builtin/packet.ts";
 import type { Pairing } from "../slices/model.ts";

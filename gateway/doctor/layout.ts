@@ -1,9 +1,9 @@
-import { parseAddress, parsePrefix, type Address, type Family, type Prefix } from "../../native/values/address.ts";
-import { parseDeviceName, type DeviceName } from "../../native/values/device-name.ts";
+import { parseAddress, parsePrefix, type Address, type Family, type Prefix } from "../../native/net/address.ts";
+import { parseDeviceName, type DeviceName } from "../../native/net/device-name.ts";
 import type { Site } from "../site/site.ts";
 import type { Protocol } from "../slices/model.ts";
 import type { Status } from "../status/types.ts";
-import type { Scene } from "./scene.ts";
+import type { DoctorContext } from "./context.ts";
 
 export interface Uplink {
   name: string;
@@ -70,6 +70,6 @@ function fromSite({ multiWan, roles, paths, translations }: Site): Layout {
   };
 }
 
-export function layoutOf({ status, site }: Scene): Layout | undefined {
+export function layoutOf({ status, site }: DoctorContext): Layout | undefined {
   return status ? fromStatus(status) : site && fromSite(site);
 }

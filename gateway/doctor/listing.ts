@@ -1,6 +1,7 @@
-import { shellWord } from "../../native/values/shell-word.ts";
+import { digList, digText } from "../../native/parsing/dig.ts";
+import { shellWord } from "../../native/process/quoting.ts";
 import { ApiError, type KubeApi } from "../kube/api.ts";
-import { digList, digText, pathOf, type Kind, type KubeObject } from "../kube/objects.ts";
+import { pathOf, type Kind, type KubeObject } from "../kube/objects.ts";
 
 const pageSize = "200";
 

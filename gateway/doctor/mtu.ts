@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Address } from "../../native/net/address.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import { EchoSocket, echoHeaderBytes } from "../../native/sockets/echo.ts";
-import type { Address } from "../../native/values/address.ts";
 import { searchMtu, type Trial } from "../paths/mtu-search.ts";
 import type { GatewayStatus } from "../status/types.ts";
+import { kernelOf, siteOf, type Kernel, type DoctorContext } from "./context.ts";
 import { findingsOf, type Finding } from "./finding.ts";
 import { layoutOf, type Uplink } from "./layout.ts";
 import { addressOf, bindingTo, firstAnswer } from "./probing.ts";
-import { kernelOf, siteOf, type Kernel, type Scene } from "./scene.ts";
 
 const ipHeaderBytes = { 4: 20, 6: 40 } as const;
 const tokenBytes = 8;
@@ -38,14 +38,19 @@ async function measure(binding: Binding, target: Address, most: number): Promise
   return found;
 }
 
-async function ofWan(scene: Scene, kernel: Kernel, { name, device, family, targets }: Uplink): Promise<Finding> {
+async function ofWan(
+  context: DoctorContext,
+  kernel: Kernel,
+  { name, device, family, targets }: Uplink,
+): Promise<Finding> {
   const { ok, skipped, warning } = findingsOf("mtu", name);
-  if (scene.status?.wans.some((wan) => wan.name === name && wan.state === "offline")) return skipped("It is offline.");
+  if (context.status?.wans.some((wan) => wan.name === name && wan.state === "offline"))
+    return skipped("It is offline.");
   const most = kernel.network.devices.get(device)?.mtu ?? 0;
   const results = await Promise.all(
     targets.map(async (target) => {
       const address = await addressOf(target, family);
-      const binding = address && bindingTo(address, device, kernel, scene.claim);
+      const binding = address && bindingTo(address, device, kernel, context.claim);
       return {
         target,
         isRouted: binding !== undefined,
@@ -95,15 +100,15 @@ async function ofGateway(
   ];
 }
 
-export async function checkMtu(scene: Scene): Promise<Finding[]> {
-  if (!scene.status) siteOf(scene);
-  const kernel = kernelOf(scene, "CAP_NET_ADMIN", "CAP_NET_RAW");
-  const { wans = [], tunnels = [] } = layoutOf(scene) ?? {};
+export async function checkMtu(context: DoctorContext): Promise<Finding[]> {
+  if (!context.status) siteOf(context);
+  const kernel = kernelOf(context, "CAP_NET_ADMIN", "CAP_NET_RAW");
+  const { wans = [], tunnels = [] } = layoutOf(context) ?? {};
   const findings = await Promise.all([
-    ...wans.map((wan) => ofWan(scene, kernel, wan)),
-    ...(scene.status?.gateways ?? []).map((gateway) => ofGateway(kernel, gateway)),
+    ...wans.map((wan) => ofWan(context, kernel, wan)),
+    ...(context.status?.gateways ?? []).map((gateway) => ofGateway(kernel, gateway)),
   ]);
-  const unmeasured = !scene.status && tunnels.length > 0;
+  const unmeasured = !context.status && tunnels.length > 0;
   return [
     ...findings.flat(),
     ...(unmeasured ? [findingsOf("mtu").skipped("Tunnels are measured only while the daemon runs.")] : []),

@@ -2,8 +2,8 @@
 import type { Flow } from "../../native/filters/model.ts";
 import { iptablesProgram } from "../../native/filters/programs.ts";
 import type { Drop } from "../../native/filters/walk.ts";
-import { isTunnelDeviceName } from "../../native/values/device-name.ts";
-import { shellWord } from "../../native/values/shell-word.ts";
+import { isTunnelDeviceName } from "../../native/net/device-name.ts";
+import { shellWord } from "../../native/process/quoting.ts";
 
 export interface Opening {
   /** Whose rules they are. */

@@ -1,10 +1,11 @@
 // What KubeSlice's worker operator leaves in this cluster. The daemon's account may change none of it.
-import { distinct } from "../../native/values/diff.ts";
-import { sliceLabel } from "../hub/app-pods.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { dig, digList } from "../../native/parsing/dig.ts";
+import { sliceLabel } from "../cluster/app-pods.ts";
+import { localKinds } from "../cluster/local-cluster.ts";
 import { admitsNamespace } from "../hub/namespaces.ts";
 import type { KubeApi } from "../kube/api.ts";
-import { dig, digList, kindOf, type KubeObject } from "../kube/objects.ts";
-import { localKinds } from "../sources/local-cluster.ts";
+import { kindOf, type KubeObject } from "../kube/objects.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
 import { configOf, type Project } from "./hub-leftovers.ts";
 import { finalizerRemoval, kubectl, listObjects } from "./listing.ts";

@@ -1,21 +1,21 @@
-import { parseDeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { parseDeviceName } from "../../native/net/device-name.ts";
 import type { Pairing } from "../slices/model.ts";
 import type { GatewayStatus } from "../status/types.ts";
+import { kernelOf, siteOf, type DoctorContext } from "./context.ts";
 import { findingsOf, Skip, type Finding } from "./finding.ts";
 import { knock, type Knock } from "./knock.ts";
 import { layoutOf } from "./layout.ts";
 import { bindingTo } from "./probing.ts";
-import { kernelOf, siteOf, type Scene } from "./scene.ts";
 
 /** The best that a port's server does, at any of its addresses and by any uplink. Undefined if no route leads there. */
-async function knockOn(scene: Scene, pairing: Pairing, port: number): Promise<Knock | undefined> {
-  const kernel = kernelOf(scene, "CAP_NET_ADMIN", "CAP_NET_RAW");
-  const { wans = [], implicitUplink = "" } = layoutOf(scene) ?? {};
+async function knockOn(context: DoctorContext, pairing: Pairing, port: number): Promise<Knock | undefined> {
+  const kernel = kernelOf(context, "CAP_NET_ADMIN", "CAP_NET_RAW");
+  const { wans = [], implicitUplink = "" } = layoutOf(context) ?? {};
   const devices = distinct([...wans.map(({ device }) => device), parseDeviceName(implicitUplink) ?? []].flat());
   const knocks = pairing.addresses.flatMap((address) =>
     devices.flatMap((device) => {
-      const binding = bindingTo(address, device, kernel, scene.claim);
+      const binding = bindingTo(address, device, kernel, context.claim);
       return binding ? knock(binding, address, port, pairing) : [];
     }),
   );
@@ -50,13 +50,17 @@ function adviceOn(
 }
 
 /** What the server does on the worst of these ports. */
-async function askServer(scene: Scene, pairing: Pairing, ports: number[]): Promise<[Knock, number[]] | undefined> {
-  const outcomes = await Promise.all(ports.map((port) => knockOn(scene, pairing, port)));
+async function askServer(
+  context: DoctorContext,
+  pairing: Pairing,
+  ports: number[],
+): Promise<[Knock, number[]] | undefined> {
+  const outcomes = await Promise.all(ports.map((port) => knockOn(context, pairing, port)));
   const worst = (["silent", "refused", "answered"] as const).find((outcome) => outcomes.includes(outcome));
   return worst && [worst, ports.filter((_, index) => outcomes[index] === worst)];
 }
 
-async function fromDaemon(scene: Scene, gateway: GatewayStatus): Promise<Finding[]> {
+async function fromDaemon(context: DoctorContext, gateway: GatewayStatus): Promise<Finding[]> {
   const { name, state, reason = "", role, paths, peer = "the peer" } = gateway;
   const { ok, skipped, warning, error } = findingsOf("peer", name);
   if (state === "disabled") return [];
@@ -70,9 +74,9 @@ async function fromDaemon(scene: Scene, gateway: GatewayStatus): Promise<Finding
   const ports = down.map(({ port }) => port);
   const here = role === "Server" ? "this site" : peer;
   const usual = `Run doctor at ${peer} too, and check that ${first.protocol} port ${ports.join(", ")} reaches ${here} through its firewall and NAT.`;
-  const readiness = scene.site?.gateways.find((one) => one.name === name)?.readiness;
+  const readiness = context.site?.gateways.find((one) => one.name === name)?.readiness;
   if (role === "Server" || readiness?.state !== "ready") return [fault(message, usual)];
-  const answer = await askServer(scene, readiness.pairing, ports).catch((cause: unknown) => {
+  const answer = await askServer(context, readiness.pairing, ports).catch((cause: unknown) => {
     if (cause instanceof Skip) return undefined;
     throw cause;
   });
@@ -80,24 +84,24 @@ async function fromDaemon(scene: Scene, gateway: GatewayStatus): Promise<Finding
   return [fault(`${message} ${more}`.trim(), remedy)];
 }
 
-async function byKnocking(scene: Scene, name: string, pairing: Pairing, peer: string): Promise<Finding> {
+async function byKnocking(context: DoctorContext, name: string, pairing: Pairing, peer: string): Promise<Finding> {
   const { ok, skipped, error } = findingsOf("peer", name);
   if (pairing.role === "Server")
     return skipped(`${peer} dials this site, and only a running daemon can tell if it does.`);
   // Only the daemon resolves a server's name, as it also refuses the addresses that must not be dialled.
   if (pairing.addresses.length === 0) return skipped(`No daemon has resolved ${pairing.hosts.join(", ")} yet.`);
-  const answer = await askServer(scene, pairing, pairing.ports);
+  const answer = await askServer(context, pairing, pairing.ports);
   if (!answer) return skipped("No route leads to its server before the daemon has made the WANs' routes.");
   const [message, remedy] = adviceOn(answer[0], pairing, answer[1], peer);
   return answer[0] === "answered" ? ok(message) : error(message, remedy);
 }
 
-export async function checkPeers(scene: Scene): Promise<Finding[]> {
-  if (scene.status)
-    return (await Promise.all(scene.status.gateways.map((gateway) => fromDaemon(scene, gateway)))).flat();
+export async function checkPeers(context: DoctorContext): Promise<Finding[]> {
+  if (context.status)
+    return (await Promise.all(context.status.gateways.map((gateway) => fromDaemon(context, gateway)))).flat();
   return Promise.all(
-    siteOf(scene).gateways.flatMap(({ name, readiness, peer = "the peer" }) =>
-      readiness.state === "ready" ? byKnocking(scene, name, readiness.pairing, peer) : [],
+    siteOf(context).gateways.flatMap(({ name, readiness, peer = "the peer" }) =>
+      readiness.state === "ready" ? byKnocking(context, name, readiness.pairing, peer) : [],
     ),
   );
 }

@@ -1,7 +1,6 @@
 // What deploy/rbac.yaml grants. A test keeps the two in step.
-import type { KubeApi } from "../kube/api.ts";
-import { ApiError } from "../kube/api.ts";
-import { dig, digList, digText } from "../kube/objects.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import { ApiError, type KubeApi } from "../kube/api.ts";
 
 export interface Grant {
   group: string;

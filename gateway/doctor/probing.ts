@@ -1,14 +1,14 @@
 import { lookup } from "node:dns/promises";
 import type { Prober } from "../../cnf/tracking/probes.ts";
+import { familyOf, hostOf, parseAddress, type Address, type Family } from "../../native/net/address.ts";
+import { markValues, type Claim } from "../../native/net/claim.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { prefixesOf } from "../../native/net/network.ts";
 import { lookUpRoute } from "../../native/netlink/route-lookup.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import type { Cancel } from "../../native/sockets/dial.ts";
-import { familyOf, hostOf, parseAddress, type Address, type Family } from "../../native/values/address.ts";
-import { markValues, type Claim } from "../../native/values/claim.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { prefixesOf } from "../../native/values/network.ts";
 import { classIds } from "../../tc/tree.ts";
-import type { Kernel } from "./scene.ts";
+import type { Kernel } from "./context.ts";
 
 const tries = 4;
 const tryMs = 500;

@@ -1,4 +1,4 @@
-import type { ProblemCode } from "../../native/values/problem.ts";
+import type { ProblemCode } from "../../native/errors/problem.ts";
 
 const mendInput = 'Correct the input at that place, and test it with "slicegate check".';
 

@@ -1,11 +1,11 @@
+import { distinct } from "../../native/collections/diff.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import { rulePriority, type Claim } from "../../native/net/claim.ts";
 import { listForeignRules } from "../../native/netlink/foreign-rules.ts";
 import { listOwnRules } from "../../native/netlink/rules.ts";
-import { rulePriority, type Claim } from "../../native/values/claim.ts";
-import { distinct } from "../../native/values/diff.ts";
-import type { Problem } from "../../native/values/problem.ts";
 import { takenMarkProblems, type MarkUse } from "../site/marks.ts";
+import { kernelOf, siteOf, type Kernel, type DoctorContext } from "./context.ts";
 import { findingsOf, fromProblem, type Finding } from "./finding.ts";
-import { kernelOf, siteOf, type Kernel, type Scene } from "./scene.ts";
 
 /** The marks that the kernel routes by now, whatever the inputs and the state directory say. */
 function usesInKernel({ socket }: Kernel, claim: Claim): MarkUse[] {
@@ -20,20 +20,22 @@ function usesInKernel({ socket }: Kernel, claim: Claim): MarkUse[] {
   });
 }
 
-function problemsHere(scene: Scene): Problem[] {
-  const kernel = kernelOf(scene);
-  const inKernel = scene.runsHere || !scene.site ? usesInKernel(kernel, scene.claim) : [];
+function problemsHere(context: DoctorContext): Problem[] {
+  const kernel = kernelOf(context);
+  const inKernel = context.runsHere || !context.site ? usesInKernel(kernel, context.claim) : [];
   // Without the daemon's claim, its own rules would pass for another program's.
-  if (inKernel.length === 0 && scene.status) return [];
-  const uses = inKernel.length > 0 ? inKernel : siteOf(scene).markUses;
-  return takenMarkProblems(listForeignRules(kernel.socket, scene.claim, scene.store.host.value.claim), uses);
+  if (inKernel.length === 0 && context.status) return [];
+  const uses = inKernel.length > 0 ? inKernel : siteOf(context).markUses;
+  return takenMarkProblems(listForeignRules(kernel.socket, context.claim, context.store.host.value.claim), uses);
 }
 
 /** The daemon knows its servers' marks, which no rule has. The kernel is asked too, as a table may just have filled. */
-export function checkRules(scene: Scene): Finding[] {
-  const told = scene.status?.problems.filter(({ code }) => code === "rule-foreign") ?? [];
-  const isRemote = scene.status !== undefined && !scene.runsHere;
-  const found = isRemote ? [] : problemsHere(scene).filter(({ object }) => !told.some((one) => one.object === object));
+export function checkRules(context: DoctorContext): Finding[] {
+  const told = context.status?.problems.filter(({ code }) => code === "rule-foreign") ?? [];
+  const isRemote = context.status !== undefined && !context.runsHere;
+  const found = isRemote
+    ? []
+    : problemsHere(context).filter(({ object }) => !told.some((one) => one.object === object));
   const findings = distinct([...told, ...found], ({ message }) => message).map((one): Finding => ({
     ...fromProblem(one),
     check: "rules",

@@ -1,18 +1,18 @@
 import { ipv4Forwarding } from "../../cnf/routing/forwarding.ts";
+import { distinct } from "../../native/collections/diff.ts";
 import { readSetting, settingKey } from "../../native/converge/host-settings.ts";
 import type { HostSetting } from "../../native/converge/state.ts";
-import { distinct } from "../../native/values/diff.ts";
-import type { Network } from "../../native/values/network.ts";
-import { healthOf } from "../site/health.ts";
+import type { Network } from "../../native/net/network.ts";
+import { healthOf } from "../daemon/health.ts";
 import { planSite } from "../site/plan.ts";
 import { fullConnectionTable } from "../status/conntrack.ts";
+import { kernelOf, type DoctorContext } from "./context.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
 import { whyUnwritable } from "./host.ts";
-import { kernelOf, type Scene } from "./scene.ts";
 
 const { ok, warning, error } = findingsOf("sysctls");
 
-function wantedSettings({ site }: Scene, network: Network): HostSetting[] {
+function wantedSettings({ site }: DoctorContext, network: Network): HostSetting[] {
   if (!site) return [ipv4Forwarding];
   const { state, forwarding } = planSite(site, network, healthOf(undefined, network));
   return distinct([...forwarding, ...state.settings], settingKey);
@@ -35,9 +35,9 @@ function checkConnectionTable(network: Network): Finding[] {
   return [warning(message, "Raise the limit, on the host:", [`sysctl -w net.netfilter.nf_conntrack_max=${2 * most}`])];
 }
 
-export function checkSysctls(scene: Scene): Finding[] {
-  const { network } = kernelOf(scene);
-  const wanted = wantedSettings(scene, network);
+export function checkSysctls(context: DoctorContext): Finding[] {
+  const { network } = kernelOf(context);
+  const wanted = wantedSettings(context, network);
   const wrong = wanted.filter(
     (setting) => ![undefined, setting.value, setting.unless].includes(readSetting(setting, network)),
   );
@@ -55,8 +55,8 @@ export function checkSysctls(scene: Scene): Finding[] {
         "Run this as root, and in a pod from a privileged init container:",
       );
     if (wrong.length === 0)
-      return ok(scene.site ? "Forwarding is on, and all else is as the site needs it." : "Forwarding is on.");
-    if (!scene.status?.ready) return ok(`The daemon can set ${listed(wrong.map(assignment))}.`);
+      return ok(context.site ? "Forwarding is on, and all else is as the site needs it." : "Forwarding is on.");
+    if (!context.status?.ready) return ok(`The daemon can set ${listed(wrong.map(assignment))}.`);
     return fault(
       wrong,
       "though the daemon has set it",

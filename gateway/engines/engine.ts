@@ -1,6 +1,6 @@
 import type { Tally } from "../../native/channel/messages.ts";
-import type { Address } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
+import type { Address } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
 import type { Pairing } from "../slices/model.ts";
 import type { Pushes } from "./pushes.ts";
 

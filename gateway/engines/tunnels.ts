@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import type { Address } from "../../native/values/address.ts";
+import type { Address } from "../../native/net/address.ts";
 import type { Carrier, Engine, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
 
 export interface TunnelOrder {

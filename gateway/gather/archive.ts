@@ -1,7 +1,7 @@
 import { gzipSync } from "node:zlib";
 import { createTar } from "nanotar";
-import { messageOf } from "../../native/values/failure.ts";
-import { jsonText } from "../cli/output.ts";
+import { messageOf } from "../../native/errors/failure.ts";
+import { jsonText } from "../../native/process/quoting.ts";
 
 /** By file name. A part gives text, or a value for JSON, or undefined if there is no such thing here. */
 export type Parts = Record<string, () => unknown>;

@@ -3,10 +3,10 @@ import { arch, release } from "node:os";
 import { legacyTables, listRuleset, saveIptables } from "../../native/filters/programs.ts";
 import { listAllRoutes, listAllRules } from "../../native/netlink/survey.ts";
 import { describeHandle, listClasses, listQdiscs } from "../../native/netlink/traffic-control.ts";
-import { families } from "../../native/values/address.ts";
+import { families } from "../../native/net/address.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { decodeQueueing } from "../../tc/codec.ts";
-import { kernelOf, requireDaemonsHost, type Kernel, type Scene } from "../doctor/scene.ts";
+import { kernelOf, requireDaemonsHost, type Kernel, type DoctorContext } from "../doctor/context.ts";
 import type { Parts } from "./archive.ts";
 
 /** Named one by one, as /proc/sys/net has keys too: those of TCP Fast Open and of IPv6's stable addresses. */
@@ -58,7 +58,7 @@ function lines(items: readonly object[]): string {
   return items.map((item) => JSON.stringify(item)).join("\n");
 }
 
-function versions({ prerequisites }: Scene): object {
+function versions({ prerequisites }: DoctorContext): object {
   return {
     slicegate: manifest.version,
     node: process.versions.node,
@@ -71,20 +71,20 @@ function versions({ prerequisites }: Scene): object {
 }
 
 /** Read by netlink, from /proc and by nft, as an image has neither ip nor tc. */
-export function hostParts(scene: Scene): Parts {
-  const common = { "versions.json": () => versions(scene) };
-  if (scene.status && !scene.runsHere) return { ...common, "kernel/": () => requireDaemonsHost(scene) };
-  const socket = (): Kernel["socket"] => kernelOf(scene).socket;
+export function hostParts(context: DoctorContext): Parts {
+  const common = { "versions.json": () => versions(context) };
+  if (context.status && !context.runsHere) return { ...common, "kernel/": () => requireDaemonsHost(context) };
+  const socket = (): Kernel["socket"] => kernelOf(context).socket;
   const legacy = async (): Promise<string | undefined> => {
     const used = families.filter((family) => legacyTables(family).length > 0);
     return (await Promise.all(used.map((family) => saveIptables(family, "legacy")))).join("") || undefined;
   };
   return {
     ...common,
-    "kernel/devices.jsonl": () => lines([...kernelOf(scene).network.devices.values()]),
+    "kernel/devices.jsonl": () => lines([...kernelOf(context).network.devices.values()]),
     "kernel/routes.jsonl": () => lines(families.flatMap((family) => listAllRoutes(socket(), family))),
     "kernel/rules.jsonl": () => lines(families.flatMap((family) => listAllRules(socket(), family))),
-    "kernel/queues.jsonl": () => lines(readQueues(kernelOf(scene))),
+    "kernel/queues.jsonl": () => lines(readQueues(kernelOf(context))),
     "kernel/nftables.txt": () => listRuleset("text"),
     "kernel/iptables-legacy.txt": legacy,
     "kernel/sysctls.json": readSysctls,

@@ -7,12 +7,12 @@ import { readPodDevices } from "../../cnf/annotations/pod-devices.ts";
 import { parseMwan3Syntax } from "../../cnf/uci/mwan3.ts";
 import * as uci from "../../cnf/uci/schemas.ts";
 import type { UciSection } from "../../cnf/uci/syntax.ts";
-import { Failure } from "../../native/values/failure.ts";
-import type { Outcome } from "../../native/values/problem.ts";
-import { shellWord } from "../../native/values/shell-word.ts";
-import type { Scene } from "../doctor/scene.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import type { Outcome } from "../../native/errors/problem.ts";
+import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
+import { shellWord } from "../../native/process/quoting.ts";
+import type { DoctorContext } from "../doctor/context.ts";
 import { parseSettings } from "../settings/settings.ts";
-import { parseDocuments } from "../sources/documents.ts";
 import { defaultAnnotationsFile } from "../sources/inputs.ts";
 import { readTextFile } from "../sources/text-file.ts";
 import type { Parts, SecretDetector } from "./archive.ts";
@@ -60,8 +60,8 @@ function describeSection({ packageName, type, name, options }: UciSection): stri
   return [[...(packageName ? [`package ${shellWord(packageName)}`] : []), head, ...lines].join("\n")];
 }
 
-export function inputParts(scene: Scene, holdsSecret: SecretDetector): Parts {
-  const { given, store, inputs } = scene;
+export function inputParts(context: DoctorContext, holdsSecret: SecretDetector): Parts {
+  const { given, store, inputs } = context;
   /** Where no flag names the file, the state directory has the daemon's last good version. */
   const part = (key: string, file: string | undefined, describe: (text: string) => unknown) => () => {
     const text = file === undefined ? store.sources.value.texts.get(key) : accepted(readTextFile(file));
@@ -81,7 +81,7 @@ export function inputParts(scene: Scene, holdsSecret: SecretDetector): Parts {
     "inputs/pod-devices.json": part("annotations", annotations, (text) =>
       accepted(readPodDevices(accepted(parseDownwardApi(text, "")), "")),
     ),
-    "inputs/resources.yaml": () => describeResources(scene, holdsSecret),
+    "inputs/resources.yaml": () => describeResources(context, holdsSecret),
     "state.json": () => ({
       identity,
       allocations,

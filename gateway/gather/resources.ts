@@ -1,10 +1,10 @@
 import { stringify } from "yaml";
 import { supportedKinds } from "../../cnf/sdewan/reader.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { dig, digText } from "../../native/parsing/dig.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { readProfile } from "../credentials/profile.ts";
-import type { Scene } from "../doctor/scene.ts";
-import { dig, digText } from "../kube/objects.ts";
+import type { DoctorContext } from "../doctor/context.ts";
 import { withheld, type SecretDetector } from "./archive.ts";
 
 /** No field of these kinds is secret. Of any other, such as an IpsecSite with its pre-shared key, only the name is kept. */
@@ -12,7 +12,7 @@ const openKinds = ["WorkerSliceGateway", "WorkerSliceConfig", "Network", "Provid
 const shownLabels = ["worker-cluster", "remote-cluster", "original-slice-name", "sdewanPurpose"];
 
 /** Those of the inputs, and then those that only the state directory has. */
-export function knownResources({ inputs, store }: Scene): Resource[] {
+export function knownResources({ inputs, store }: DoctorContext): Resource[] {
   return [
     ...(inputs?.resources ?? []),
     ...store.sources.value.files.values(),
@@ -49,7 +49,7 @@ function describeResource(resource: Resource, holdsSecret: SecretDetector): stri
   return holdsSecret(text) ? `# The rest is left out. ${withheld}\n${stringify(identity)}` : text;
 }
 
-export function describeResources(scene: Scene, holdsSecret: SecretDetector): string | undefined {
-  const resources = distinct(knownResources(scene), resourceKey).filter(({ kind }) => kind !== "Node");
+export function describeResources(context: DoctorContext, holdsSecret: SecretDetector): string | undefined {
+  const resources = distinct(knownResources(context), resourceKey).filter(({ kind }) => kind !== "Node");
   return resources.map((resource) => describeResource(resource, holdsSecret)).join("---\n") || undefined;
 }

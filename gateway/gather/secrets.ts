@@ -1,10 +1,10 @@
 // The second guard. The first is that only known fields are gathered; this catches a key that was pasted into one.
 import { join } from "node:path";
-import { isMapping } from "../../native/values/conform.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { dig, digList } from "../../native/parsing/dig.ts";
+import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
+import type { DoctorContext } from "../doctor/context.ts";
 import { serviceAccountFolder } from "../kube/service-account.ts";
-import type { Scene } from "../doctor/scene.ts";
-import { dig, digList } from "../kube/objects.ts";
-import { parseDocuments } from "../sources/documents.ts";
 import { readTextFile } from "../sources/text-file.ts";
 import type { SecretDetector } from "./archive.ts";
 import { knownResources } from "./resources.ts";
@@ -31,8 +31,8 @@ function kubeconfigUsers(file: string | undefined): unknown[] {
   return users.map((user) => dig(user, "user"));
 }
 
-export function secretDetector(scene: Scene): SecretDetector {
-  const { tokenFile, hubCredentials, hubKubeconfig, kubeconfig } = scene.given;
+export function secretDetector(context: DoctorContext): SecretDetector {
+  const { tokenFile, hubCredentials, hubKubeconfig, kubeconfig } = context.given;
   const users = [hubKubeconfig, kubeconfig].flatMap(kubeconfigUsers);
   const tokens = [
     ...[tokenFile, hubCredentials && join(hubCredentials, "token"), join(serviceAccountFolder, "token")].map(textOf),
@@ -41,14 +41,14 @@ export function secretDetector(scene: Scene): SecretDetector {
     .filter((token) => token.length >= leastTokenLength)
     .flatMap((token) => [token, Buffer.from(token).toString("base64").replace(/=+$/, "")]);
 
-  const secrets = knownResources(scene).filter(({ kind }) => kind === "Secret");
+  const secrets = knownResources(context).filter(({ kind }) => kind === "Secret");
   const encoded = textsIn([
     secrets.map(({ body }) => dig(body, "data")),
     users.map((user) => dig(user, "client-key-data")),
   ]);
   const decoded = [
     ...encoded.map((text) => Buffer.from(text, "base64").toString()),
-    ...textsIn([secrets.map(({ body }) => dig(body, "stringData")), [...scene.store.keys.value.values()]]),
+    ...textsIn([secrets.map(({ body }) => dig(body, "stringData")), [...context.store.keys.value.values()]]),
   ];
   const pieces = new Set(
     [...encoded, ...decoded]

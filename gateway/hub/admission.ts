@@ -1,15 +1,16 @@
 // Fills in what KubeSlice's controller needs of a Cluster before it lets it join a slice.
 import { isDeepStrictEqual } from "node:util";
-import { networkOf, parseAddress, type Address } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf } from "../../native/values/network.ts";
-import { dig, digList, digText, type KubeObject } from "../kube/objects.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { networkOf, parseAddress, type Address } from "../../native/net/address.ts";
+import { prefixesOf } from "../../native/net/network.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import { dialAddresses } from "../cluster/addresses.ts";
+import type { LocalCluster } from "../cluster/local-cluster.ts";
+import type { Snapshot } from "../cluster/snapshot.ts";
+import type { KubeObject } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
-import { hubKinds, isOfCluster, type HubSource } from "../sources/hub.ts";
-import type { LocalCluster } from "../sources/local-cluster.ts";
-import { dialAddresses } from "./addresses.ts";
+import { hubKinds, isOfCluster, type HubSource } from "./hub-source.ts";
 import { admitsNamespace } from "./namespaces.ts";
-import type { Snapshot } from "./snapshot.ts";
 
 /**
  * What an admin wrote outranks what any worker finds: the Cluster's `spec.nodeIPs` or, where there is no Cluster and

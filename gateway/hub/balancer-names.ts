@@ -1,8 +1,8 @@
-import { parseAddress, type Address } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
-import { usualWayOut } from "../site/lookup.ts";
-import { Names, type NameMemory, type WantedName } from "../site/names.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
+import { parseAddress, type Address } from "../../native/net/address.ts";
+import { defaultEgress } from "../../native/sockets/lookup.ts";
+import { Names, type NameMemory, type WantedName } from "../sources/names.ts";
 
 /** Resolves load balancers' host names, as AWS gives them. Upstream's clients take only addresses. */
 export class BalancerNames {
@@ -11,7 +11,7 @@ export class BalancerNames {
 
   constructor(onChange: () => void) {
     const memory: NameMemory = { value: new Map(), save: (value) => Object.assign(memory, { value }) };
-    this.names = new Names(memory, () => usualWayOut, onChange);
+    this.names = new Names(memory, () => defaultEgress, onChange);
   }
 
   /** Those that are known so far. Each round must ask for the hosts that it still needs. */

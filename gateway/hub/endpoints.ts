@@ -1,10 +1,11 @@
 // A 2022 hub keeps one port and one address of a server, and with no controller nothing reaches the client at all.
 // So a server also says them in an annotation, which its client reads.
 import * as z from "zod";
-import { isMapping } from "../../native/values/conform.ts";
-import * as field from "../../native/values/fields.ts";
-import { remembered } from "../../native/values/remembered.ts";
-import { dig, digList, jsonAnnotation, type KubeObject } from "../kube/objects.ts";
+import { memoize } from "../../native/collections/memoize.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { dig, digList } from "../../native/parsing/dig.ts";
+import * as field from "../../native/parsing/fields.ts";
+import { jsonAnnotation, type KubeObject } from "../kube/objects.ts";
 
 export const endpointsAnnotation = "slicegate/endpoints";
 
@@ -32,7 +33,7 @@ function joinEndpoints(gateway: KubeObject, server: KubeObject): KubeObject {
   return { ...gateway, spec: { ...gateway.spec, [key]: { ...end, nodePorts: told.ports, ...addresses } } };
 }
 
-const joined = remembered((gateway: KubeObject) => remembered((server: KubeObject) => joinEndpoints(gateway, server)));
+const joined = memoize((gateway: KubeObject) => memoize((server: KubeObject) => joinEndpoints(gateway, server)));
 
 /** The gateway with what its server's annotation adds. Where the spec names other ports, somebody chose those, and they stand. */
 export function withEndpoints(gateway: KubeObject, server: KubeObject | undefined): KubeObject {

@@ -1,6 +1,7 @@
 // What the hub is told of one gateway.
-import type { Problem } from "../../native/values/problem.ts";
-import { dig, digList, digText, jsonAnnotation, timestamp, type KubeObject } from "../kube/objects.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import { jsonAnnotation, timestamp, type KubeObject } from "../kube/objects.ts";
 import type { GatewayStatus, Status } from "../status/types.ts";
 
 export const statusAnnotation = "slicegate/status";

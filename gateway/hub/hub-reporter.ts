@@ -1,23 +1,24 @@
-import type { Problem } from "../../native/values/problem.ts";
-import { resourceKey } from "../../native/values/resource.ts";
-import { dig, pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import { dig } from "../../native/parsing/dig.ts";
+import { resourceKey } from "../../native/parsing/resource.ts";
+import { dialAddresses, needsService } from "../cluster/addresses.ts";
+import { Services } from "../cluster/gateway-services.ts";
+import type { LocalCluster } from "../cluster/local-cluster.ts";
+import { PodServices } from "../cluster/pod-service.ts";
+import type { ServiceOptions } from "../cluster/service-options.ts";
+import { generationOf, problemsOf, uidOf, type Own, type Snapshot } from "../cluster/snapshot.ts";
+import { pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
 import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
 import { sparePort } from "../slices/numbers.ts";
-import { ofKind } from "../slices/outline.ts";
-import { hubKinds, type HubSource } from "../sources/hub.ts";
-import type { LocalCluster } from "../sources/local-cluster.ts";
-import { dialAddresses, needsService } from "./addresses.ts";
+import { ofKind } from "../slices/summary.ts";
 import { admitCluster, pinnedAddresses } from "./admission.ts";
 import { BalancerNames } from "./balancer-names.ts";
 import { endpointsAnnotation, portsIn, withEndpoints, type Endpoints } from "./endpoints.ts";
 import { eventFor, formerReport, reportOn, statusAnnotation, type GatewayReport } from "./gateway-report.ts";
-import { PodServices } from "./pod-service.ts";
+import { hubKinds, type HubSource } from "./hub-source.ts";
 import type { PortChange } from "./recycler-server.ts";
 import { Rotations } from "./rotations.ts";
-import type { ServiceOptions } from "./service-options.ts";
-import { Services } from "./services.ts";
 import { reportSlices, saySlicesStopped } from "./slice-report.ts";
-import { generationOf, problemsOf, uidOf, type Own, type Snapshot } from "./snapshot.ts";
 import { Takeover } from "./takeover.ts";
 
 /** A flapping tunnel gets its latest Event once in this long. */

@@ -1,6 +1,7 @@
 // Which namespaces are in a slice. Upstream's operator labels them as the hub says; here, their owners do.
-import { dig, digList, digText, type KubeObject } from "../kube/objects.ts";
-import { sliceLabel } from "./app-pods.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import { sliceLabel } from "../cluster/app-pods.ts";
+import type { KubeObject } from "../kube/objects.ts";
 
 /** Whether a WorkerSliceConfig lets its slice have the namespace. One that no controller wrote admits any. */
 export function admitsNamespace({ metadata, spec }: KubeObject, name: string | undefined): boolean {

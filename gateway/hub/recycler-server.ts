@@ -1,9 +1,9 @@
 // The server's part of a recycler. All that it goes by is on the hub, so a restart carries on where it was.
 import * as z from "zod";
 import { jsonAnnotation } from "../kube/objects.ts";
-import { hubKinds } from "../sources/hub.ts";
 import type { Path } from "../slices/model.ts";
 import { deploymentName } from "../slices/numbers.ts";
+import { hubKinds } from "./hub-source.ts";
 import { stepNumbers, steps, type LivePath, type Recycler } from "./recycler.ts";
 
 const portsAnnotation = "slicegate/ports";

@@ -1,5 +1,6 @@
 // A WorkerSliceGwRecycler replaces one path of a gateway by one on a new port. The server asks, and the client answers.
-import { digText, type KubeObject } from "../kube/objects.ts";
+import { digText } from "../../native/parsing/dig.ts";
+import type { KubeObject } from "../kube/objects.ts";
 import type { Path } from "../slices/model.ts";
 import { deploymentName } from "../slices/numbers.ts";
 import type { PathStatus } from "../status/types.ts";

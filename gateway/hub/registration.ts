@@ -1,10 +1,11 @@
 // Finds out whether the hub knows this cluster by the name that it was given.
-import { distinct } from "../../native/values/diff.ts";
-import { Failure } from "../../native/values/failure.ts";
-import { didYouMean } from "../../native/values/near-miss.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { digText } from "../../native/parsing/dig.ts";
+import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { optionalKey, type Credentials } from "../kube/credentials.ts";
-import { digText, type KubeObject } from "../kube/objects.ts";
+import type { KubeObject } from "../kube/objects.ts";
 
 /** What the hub has, as far as it bears on this cluster's name. */
 export interface Registry {

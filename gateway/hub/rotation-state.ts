@@ -1,5 +1,6 @@
 // A slice's VpnKeyRotation has an entry for each gateway, which tells how far that gateway is with the newest keys.
-import { dig, digList, digText, type KubeObject } from "../kube/objects.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import type { KubeObject } from "../kube/objects.ts";
 
 export type Phase = "READ_IN_PROGRESS" | "SECRET_UPDATED" | "IN_PROGRESS" | "COMPLETE" | "ERROR";
 

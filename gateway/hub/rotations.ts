@@ -1,17 +1,18 @@
 // Plays KubeSlice's key rotation, which is the only way that an upstream worker changes keys.
-import { limits } from "../../native/values/limits.ts";
-import { resourceKey } from "../../native/values/resource.ts";
-import { digText, pathOf } from "../kube/objects.ts";
+import { digText } from "../../native/parsing/dig.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import { resourceKey } from "../../native/parsing/resource.ts";
+import { uidOf, type Own, type Snapshot } from "../cluster/snapshot.ts";
+import { pathOf } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
+import { askPodName } from "../sidecar/peer-status.ts";
 import type { Path } from "../slices/model.ts";
-import { outlineGateway } from "../slices/outline.ts";
-import { askPodName } from "../slices/peer-status.ts";
-import { hubKinds, type HubSource } from "../sources/hub.ts";
+import { summarizeGateway } from "../slices/summary.ts";
+import { hubKinds, type HubSource } from "./hub-source.ts";
 import { clientTurns } from "./recycler-client.ts";
 import { newRecycler, serverTurn, type PortChange } from "./recycler-server.ts";
 import { readRecycler, type LivePath, type Recycler } from "./recycler.ts";
 import { RotationState } from "./rotation-state.ts";
-import { uidOf, type Own, type Snapshot } from "./snapshot.ts";
 import { entriesToDrop, isMapped } from "./stale-entries.ts";
 
 /** Also how soon a peer that gave no name is asked again. */
@@ -145,7 +146,7 @@ export class Rotations {
 
   /** The Secret is made again before the rotation's time moves, but our two watches may tell it the other way round. */
   private hasNewSecret({ resource, gateway }: Party, formerKeysAt: string | undefined, { inputs }: Snapshot): boolean {
-    const secret = this.hub.secret(outlineGateway(resource).secretName);
+    const secret = this.hub.secret(summarizeGateway(resource).secretName);
     const isRead = inputs.resources.some((one) => one.kind === "Secret" && uidOf(one) === secret?.metadata.uid);
     const isOlder = Date.parse(secret?.metadata.creationTimestamp ?? "") <= Date.parse(formerKeysAt ?? "");
     return secret !== undefined && isRead && (!isOlder || gateway.oldKeysUntil !== undefined);

@@ -1,15 +1,16 @@
 import { hash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import { remembered } from "../../native/values/remembered.ts";
-import type { Resource } from "../../native/values/resource.ts";
-import { dig, digList, digText, pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
+import { memoize } from "../../native/collections/memoize.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
+import type { LocalCluster } from "../cluster/local-cluster.ts";
+import { problemsOf, type Snapshot } from "../cluster/snapshot.ts";
+import { pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
 import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
-import { ofKind, outlineConfig } from "../slices/outline.ts";
-import { hubKinds, type HubSource } from "../sources/hub.ts";
-import type { LocalCluster } from "../sources/local-cluster.ts";
+import { ofKind, summarizeConfig } from "../slices/summary.ts";
 import type { AppPod, GatewayStatus } from "../status/types.ts";
+import { hubKinds, type HubSource } from "./hub-source.ts";
 import { onboardedNamespaces } from "./namespaces.ts";
-import { problemsOf, type Snapshot } from "./snapshot.ts";
 
 type Health = "Normal" | "Warning" | "Error";
 
@@ -52,7 +53,7 @@ function componentsOf(gateways: readonly GatewayStatus[], hasError: boolean): Co
 }
 
 /** A list may have thousands, so it is looked through only when it or the hub's object has changed. */
-const listedPods = remembered((appPods: AppPod[]) => {
+const listedPods = memoize((appPods: AppPod[]) => {
   const entries = appPods.map((pod) => ({
     podName: pod.name,
     podNamespace: pod.namespace,
@@ -63,14 +64,14 @@ const listedPods = remembered((appPods: AppPod[]) => {
   return {
     entries,
     digest: hash("sha256", JSON.stringify(entries)),
-    isIn: remembered(({ status }: KubeObject) => isDeepStrictEqual(dig(status, "connectedAppPods"), entries)),
+    isIn: memoize(({ status }: KubeObject) => isDeepStrictEqual(dig(status, "connectedAppPods"), entries)),
   };
 });
 
 /** A slice with no network has no gateway to speak of, and one that is refused has none that runs. */
 function ownComponents(snapshot: Snapshot, resource: Resource, runs: boolean): Component[] {
   const { status } = snapshot;
-  const { slice, hasNetwork } = outlineConfig(resource);
+  const { slice, hasNetwork } = summarizeConfig(resource);
   const isUnisolated = problemsOf(snapshot, resource).some(({ code }) => code === "isolation-unenforced");
   const isolation = isUnisolated ? [unenforcedIsolation] : [];
   if (!hasNetwork) return isolation;
@@ -96,7 +97,7 @@ export function reportSlices(
   for (const resource of ofKind(inputs.resources, "WorkerSliceConfig")) {
     const object = resource.namespace === hub.namespace ? hub.object("configs", resource.name) : undefined;
     if (!object) continue;
-    const slice = status.slices.find(({ name }) => name === outlineConfig(resource).slice);
+    const slice = status.slices.find(({ name }) => name === summarizeConfig(resource).slice);
     const ours = ownComponents(snapshot, resource, slice !== undefined);
     const others = digList(object.status, "sliceHealth", "componentStatuses").filter(
       (entry) => !workerComponents.includes(digText(entry, "component") ?? ""),

@@ -1,7 +1,8 @@
 // A VpnKeyRotation keeps the entries of gateways that are gone. The controller refuses `renewBefore` while any entry
 // is not COMPLETE, so each worker must drop its own.
-import { isMapping } from "../../native/values/conform.ts";
-import { dig, digList, digText, type KubeObject } from "../kube/objects.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import type { KubeObject } from "../kube/objects.ts";
 
 function keysOf(value: unknown): string[] {
   return isMapping(value) ? Object.keys(value) : [];

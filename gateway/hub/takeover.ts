@@ -1,11 +1,12 @@
 // Clears what upstream's worker operator left on this cluster's objects. It never writes to another cluster's.
-import { problem, type Problem } from "../../native/values/problem.ts";
-import { digList, digText, pathOf, type KubeObject } from "../kube/objects.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { digList, digText } from "../../native/parsing/dig.ts";
+import type { LocalCluster } from "../cluster/local-cluster.ts";
+import type { Snapshot } from "../cluster/snapshot.ts";
+import { pathOf, type KubeObject } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
-import { hubKinds, type HubSource } from "../sources/hub.ts";
-import type { LocalCluster } from "../sources/local-cluster.ts";
+import { hubKinds, type HubSource } from "./hub-source.ts";
 import { admitsNamespace } from "./namespaces.ts";
-import type { Snapshot } from "./snapshot.ts";
 
 /** The operator's, by kind. The controller waits 3 minutes for each, and 10 for a Cluster's. */
 export const operatorFinalizers = {

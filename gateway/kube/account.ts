@@ -1,5 +1,5 @@
+import { digText } from "../../native/parsing/dig.ts";
 import { optionalKey } from "./credentials.ts";
-import { digText } from "./objects.ts";
 
 export interface OwnerReference {
   apiVersion: string;

@@ -10,12 +10,12 @@ import type { LookupFunction } from "node:net";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { isDeepStrictEqual } from "node:util";
-import { Failure, reasonOf } from "../../native/values/failure.ts";
-import { Turns } from "../../native/values/turns.ts";
-import { lookUp, usualWayOut, type WayOut } from "../site/lookup.ts";
+import { Failure, reasonOf } from "../../native/errors/failure.ts";
+import { digText } from "../../native/parsing/dig.ts";
+import { lookUp, defaultEgress, type Egress } from "../../native/sockets/lookup.ts";
+import { Semaphore } from "../../native/timers/semaphore.ts";
 import { Connections, type Pool } from "./connections.ts";
 import { connectionOf, type Credentials } from "./credentials.ts";
-import { digText } from "./objects.ts";
 
 /** `status` is 0 when no answer came. */
 export class ApiError extends Failure {
@@ -38,11 +38,11 @@ const callsAtOnce = 8;
 /** Like an expired watch, it calls for a new start at once, and is no trouble. */
 const moved = new ApiError(410, "the connection moved to another WAN");
 
-function socketOptions(wayOut: WayOut): RequestOptions {
-  const { localAddress } = wayOut;
+function socketOptions(egress: Egress): RequestOptions {
+  const { localAddress } = egress;
   if (!localAddress) return {};
   const lookup: LookupFunction = (name, { all }, answer) =>
-    void lookUp(name, wayOut).then(
+    void lookUp(name, egress).then(
       (found) => answer(null, all ? found.map((address) => ({ address, family: 4 })) : (found[0] ?? ""), 4),
       (error: unknown) => answer(error as NodeJS.ErrnoException, ""),
     );
@@ -85,11 +85,11 @@ interface Question {
 
 /** One API server. Every call has a deadline of our own, and every failure is an ApiError. */
 export class KubeApi {
-  private wayOut = usualWayOut;
+  private egress = defaultEgress;
   private readonly underWay = new Set<AbortController>();
   private readonly connections = new Connections();
   /** Apart, so that inputs never wait for reports. */
-  private readonly turns = { read: new Turns(callsAtOnce), write: new Turns(callsAtOnce) };
+  private readonly turns = { read: new Semaphore(callsAtOnce), write: new Semaphore(callsAtOnce) };
 
   constructor(
     /** For problems: `Hub` or `LocalCluster`. */
@@ -100,9 +100,9 @@ export class KubeApi {
   ) {}
 
   /** Ends the calls that are under way by another, as their WAN may be dead. */
-  leaveBy(wayOut: WayOut): void {
-    if (isDeepStrictEqual(wayOut, this.wayOut)) return;
-    this.wayOut = wayOut;
+  leaveBy(egress: Egress): void {
+    if (isDeepStrictEqual(egress, this.egress)) return;
+    this.egress = egress;
     for (const controller of this.underWay) controller.abort(moved);
   }
 
@@ -175,7 +175,7 @@ export class KubeApi {
       const request = (isPlain ? plainRequest : tlsRequest)(server + path, {
         ...options,
         agent: isPlain ? false : isProxied ? options.agent : this.connections.agentFor(options, pool),
-        ...socketOptions(this.wayOut),
+        ...socketOptions(this.egress),
         method,
         headers,
         signal: controller.signal,

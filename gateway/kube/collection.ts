@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
 import { ApiError, type KubeApi } from "./api.ts";
 import { pollMs } from "./connections.ts";
-import { dig, digList, digText, keyOf, pathOf, type Kind, type KubeObject } from "./objects.ts";
+import { keyOf, pathOf, type Kind, type KubeObject } from "./objects.ts";
 
 export interface Selection {
   kind: Kind;

@@ -1,13 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
-import { distinct } from "../../native/values/diff.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
-import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { revocationAnnotation } from "../credentials/revocation.ts";
-import { toResources } from "../sources/resources.ts";
-import { apiKeyPrefix } from "../sources/source.ts";
 import type { KubeApi } from "./api.ts";
 import { Collection, type Selection } from "./collection.ts";
 import { keyOf, type Kind, type KubeObject } from "./objects.ts";
+import { toResources, apiKeyPrefix } from "./resources.ts";
 
 const readAnnotations = ["slicegate/order", revocationAnnotation];
 

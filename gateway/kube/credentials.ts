@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import type { RequestOptions } from "node:https";
 import { join } from "node:path";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
-import { errnoOf, Failure, reasonOf } from "../../native/values/failure.ts";
+import { errnoOf, Failure, reasonOf } from "../../native/errors/failure.ts";
 import { ExecPlugin } from "./exec-plugin.ts";
 
 /** Reads its files on each call, so that a rotated token or certificate is used from the next connection on. */

@@ -3,7 +3,7 @@ import { execFile } from "node:child_process";
 import { dirname, resolve } from "node:path";
 import { promisify } from "node:util";
 import * as z from "zod";
-import { errnoOf, Failure, reasonOf } from "../../native/values/failure.ts";
+import { errnoOf, Failure, reasonOf } from "../../native/errors/failure.ts";
 
 const specSchema = z.object({
   apiVersion: z.string().default("client.authentication.k8s.io/v1"),

@@ -1,5 +1,3 @@
-import { isMapping } from "../../native/values/conform.ts";
-
 /** The API server vouches for the metadata. All else is whatever somebody wrote. */
 export interface KubeObject {
   metadata: {
@@ -45,22 +43,6 @@ export function pathOf({ apiVersion, plural }: Kind, namespace?: string, name?: 
 
 export function keyOf({ metadata: { namespace = "", name } }: KubeObject): string {
   return `${namespace}/${name}`;
-}
-
-export function dig(value: unknown, ...path: string[]): unknown {
-  let inner = value;
-  for (const key of path) inner = isMapping(inner) ? inner[key] : undefined;
-  return inner;
-}
-
-export function digList(value: unknown, ...path: string[]): unknown[] {
-  const found = dig(value, ...path);
-  return Array.isArray(found) ? found : [];
-}
-
-export function digText(value: unknown, ...path: string[]): string | undefined {
-  const found = dig(value, ...path);
-  return typeof found === "string" && found !== "" ? found : undefined;
 }
 
 /** Undefined if the annotation is absent or no JSON. */

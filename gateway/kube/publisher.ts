@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
-import { isMapping } from "../../native/values/conform.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { dig } from "../../native/parsing/dig.ts";
 import { ApiError, type KubeApi } from "./api.ts";
-import { dig, pathOf, timestamp, type Kind, type KubeObject } from "./objects.ts";
+import { pathOf, timestamp, type Kind, type KubeObject } from "./objects.ts";
 
 const leastGapMs = 500;
 const longestGapMs = 30_000;

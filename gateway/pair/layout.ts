@@ -1,6 +1,6 @@
 // Lays a slice out as KubeSlice's controller does: a block of the subnet for each site, and a full mesh.
 import { createHash } from "node:crypto";
-import { addressAt, lengthOf, prefixFrom, type Address, type Prefix } from "../../native/values/address.ts";
+import { addressAt, lengthOf, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 
 export interface SliceRequest {

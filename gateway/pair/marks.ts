@@ -1,9 +1,9 @@
 // Which revocation mark each Secret of a new run of `pair` gets.
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { digText } from "../../native/parsing/dig.ts";
+import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
 import { revocationMarkOf } from "../credentials/revocation.ts";
-import { digText } from "../kube/objects.ts";
-import { parseDocuments } from "../sources/documents.ts";
 
 /** What is absent or unreadable holds no mark. `--force` is also the way to replace damaged output. */
 function unlessUnreadable<Item>(read: () => Item[]): Item[] {

@@ -1,5 +1,5 @@
 // The objects that KubeSlice's controller and certificate generator would make, so that their gateway runs on these too.
-import { hostOf, netmaskOf } from "../../native/values/address.ts";
+import { hostOf, netmaskOf } from "../../native/net/address.ts";
 import type { Role } from "../credentials/profile.ts";
 import { revocationAnnotation } from "../credentials/revocation.ts";
 import type { PairKeys } from "./certificates.ts";

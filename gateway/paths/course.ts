@@ -1,5 +1,5 @@
 import { isIP } from "node:net";
-import type { Address } from "../../native/values/address.ts";
+import type { Address } from "../../native/net/address.ts";
 import type { KeySet } from "../credentials/keyring.ts";
 import type { TunnelReport } from "../engines/engine.ts";
 import type { Path } from "../slices/model.ts";

@@ -1,4 +1,4 @@
-import { leastMtu } from "./mtu-search.ts";
+import { leastMtu } from "../../native/net/network.ts";
 
 /** Something that is wrong with a path that works. */
 export interface Defect {

@@ -1,7 +1,7 @@
 // A gateway with one port, or with a stock server, has all its paths on one WAN, and so nothing to compare them with.
 // When they are poor, the client tries another WAN, and then another of the server's addresses.
-import type { Address } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import type { Address } from "../../native/net/address.ts";
 import { muchSlowerMs } from "./comparison.ts";
 import type { Course } from "./course.ts";
 import type { Defect } from "./defect.ts";

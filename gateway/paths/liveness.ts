@@ -1,5 +1,5 @@
 import { RoundTrip } from "../../cnf/tracking/round-trip.ts";
-import type { PathOptions } from "./options.ts";
+import type { PathOptions } from "../settings/paths.ts";
 
 /** Of probes that were due and did not come. Time alone is no proof, as this process may not have been running. */
 const leastMissed = 5;

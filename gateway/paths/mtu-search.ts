@@ -1,8 +1,7 @@
 // Finds the largest packet that a path carries by sending some (RFC 8899), as a narrow underlay may drop the ICMP
 // that would tell. The answer is as large as the probe, so both directions are measured.
+import { leastMtu } from "../../native/net/network.ts";
 
-/** What every IPv4 host takes. */
-export const leastMtu = 576;
 /** The search takes this to pass untried, as a path that is up carries its probes. */
 const floorBytes = 256;
 const precisionBytes = 8;

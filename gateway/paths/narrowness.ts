@@ -1,4 +1,4 @@
-import { leastMtu } from "./mtu-search.ts";
+import { leastMtu } from "../../native/net/network.ts";
 import { Relapses } from "./relapses.ts";
 
 /** Of another path's MTU: below the first a path is narrow, and from the second it is no longer. */

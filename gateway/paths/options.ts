@@ -1,18 +1,4 @@
-import type { Thresholds } from "../../cnf/tracking/options.ts";
-
-export interface PathOptions {
-  /** While a path carries traffic, or is in doubt. */
-  probeIntervalMs: number;
-  idleIntervalMs: number;
-  /** For an idle path on a WAN that either end calls metered. */
-  meteredIntervalMs: number;
-  /** A path is down when nothing at all has come on it for this long. */
-  silenceMs: number;
-  /** How long a path that has failed must work before traffic returns. It doubles with each failure that follows soon. */
-  returnAfterMs: number;
-  /** A path that fails these is used only when no other is left. */
-  quality: Thresholds;
-}
+import type { PathOptions } from "../settings/paths.ts";
 
 /** A probe and its answer, on the wire. */
 const probeBits = 2 * 8 * 120;

@@ -1,13 +1,13 @@
+import { KernelError } from "../../native/errors/failure.ts";
 import type { PacketCounts } from "../../native/netlink/counters.ts";
-import { KernelError } from "../../native/values/failure.ts";
 import type { ClassStats } from "../../tc/stats.ts";
+import type { PathOptions } from "../settings/paths.ts";
 import type { Path } from "../slices/model.ts";
 import { Liveness, type Probe } from "./liveness.ts";
 import { LossRecord } from "./loss-record.ts";
 import type { Trial } from "./mtu-search.ts";
 import { MtuWatch } from "./mtu-watch.ts";
 import { Narrowness } from "./narrowness.ts";
-import type { PathOptions } from "./options.ts";
 import { PathQuality } from "./path-quality.ts";
 import { ProbeLine } from "./probe-line.ts";
 import { ProbeLoss, type SentProbe } from "./probe-loss.ts";

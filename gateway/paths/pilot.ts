@@ -1,15 +1,16 @@
 import { randomInt } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
+import type { Network } from "../../native/net/network.ts";
 import type { PacketCounts } from "../../native/netlink/counters.ts";
-import type { Network } from "../../native/values/network.ts";
 import { pairIdOf, type Keyring } from "../credentials/keyring.ts";
 import type { TunnelReport } from "../engines/engine.ts";
+import type { PathOptions } from "../settings/paths.ts";
 import type { Path } from "../slices/model.ts";
 import { comparePaths } from "./comparison.ts";
 import { Course } from "./course.ts";
 import { Detour, detourContext } from "./detour.ts";
 import { KeyChange, type KeyContext } from "./key-change.ts";
-import { pacedFor, type PathOptions } from "./options.ts";
+import { pacedFor } from "./options.ts";
 import { PathWatch, type QueueState } from "./path-watch.ts";
 import { pathIn, Peer } from "./peer.ts";
 import type { Choices, Situation } from "./placement.ts";
@@ -18,7 +19,7 @@ import { encodeReport, instanceCount, type Report } from "./report.ts";
 import type { Uplink, Uplinks } from "./uplinks.ts";
 
 /** What all of a site's pilots share. */
-export interface Surroundings {
+export interface DeviceInventory {
   options: PathOptions;
   uplinks: Uplinks;
   network: Network;
@@ -75,7 +76,7 @@ export class Pilot {
 
   constructor(
     readonly ring: Keyring,
-    private around: Surroundings,
+    private around: DeviceInventory,
     private readonly host: PilotHost,
   ) {
     this.keys = new KeyChange(ring);
@@ -85,7 +86,7 @@ export class Pilot {
     return gatewayMtu(this.courses, this.active);
   }
 
-  follow(paths: readonly Path[], around: Surroundings, nowMs: number): void {
+  follow(paths: readonly Path[], around: DeviceInventory, nowMs: number): void {
     const former = new Map(this.courses.map((course) => [course.path.key, course]));
     const wansChanged = !isDeepStrictEqual(around.uplinks.online, this.around.uplinks.online);
     this.around = around;

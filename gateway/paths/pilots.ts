@@ -1,8 +1,8 @@
+import { KernelError } from "../../native/errors/failure.ts";
+import type { Network } from "../../native/net/network.ts";
 import { readPacketCounts, type PacketCounts } from "../../native/netlink/counters.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
-import { Alarm } from "../../native/values/alarm.ts";
-import { KernelError } from "../../native/values/failure.ts";
-import type { Network } from "../../native/values/network.ts";
+import { Alarm } from "../../native/timers/alarm.ts";
 import { mostBurstBytes } from "../../tc/plan.ts";
 import { readClassStats } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";

@@ -1,6 +1,6 @@
 // Where a client's path runs: by which of our WANs, and to which of the server's addresses.
-import type { Address } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import type { Address } from "../../native/net/address.ts";
 
 export interface Place {
   /** A WAN's number, or `mainTableWay`. */

@@ -1,4 +1,4 @@
-import type { Address } from "../../native/values/address.ts";
+import type { Address } from "../../native/net/address.ts";
 
 /** Beside four round trips. A client dials again after 3 s, which ends the trial. */
 const stalledMs = 2000;

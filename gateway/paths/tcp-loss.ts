@@ -1,5 +1,5 @@
+import { KernelError } from "../../native/errors/failure.ts";
 import { findTcpSegments, readTcpSegments, type TcpSegments } from "../../native/netlink/tcp-segments.ts";
-import { KernelError } from "../../native/values/failure.ts";
 import type { Path } from "../slices/model.ts";
 import type { Tally } from "./loss-statistics.ts";
 

@@ -2,10 +2,10 @@
 import type { MultiWan, NumberedWan } from "../../cnf/model.ts";
 import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { addressesOf } from "../../cnf/routing/wans.ts";
-import type { Address } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import type { Network } from "../../native/values/network.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import type { Address } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import type { Network } from "../../native/net/network.ts";
 import { mainTableWay } from "./placement.ts";
 
 export interface Uplink {

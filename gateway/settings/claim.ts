@@ -1,7 +1,7 @@
 import type { Mwan3File } from "../../cnf/uci/mwan3.ts";
-import { defaultClaim, spareBits, type Claim } from "../../native/values/claim.ts";
-import { problemAt } from "../../native/values/origin.ts";
-import type { Outcome } from "../../native/values/problem.ts";
+import type { Outcome } from "../../native/errors/problem.ts";
+import { defaultClaim, spareBits, type Claim } from "../../native/net/claim.ts";
+import { problemAt } from "../../native/parsing/origin.ts";
 import type { Settings } from "./settings.ts";
 
 /** The settings' `kernel`, with the mwan3 file's `mmx_mask` where the settings give no mask. */

@@ -1,9 +1,24 @@
 // How paths are probed, and how long keys are kept.
 import * as z from "zod";
-import * as field from "../../native/values/fields.ts";
+import type { Thresholds } from "../../cnf/tracking/options.ts";
+import * as field from "../../native/parsing/fields.ts";
 import { figure, thresholds } from "./routing.ts";
 
 const [hourMs, dayMs] = [3_600_000, 86_400_000];
+
+export interface PathOptions {
+  /** While a path carries traffic, or is in doubt. */
+  probeIntervalMs: number;
+  idleIntervalMs: number;
+  /** For an idle path on a WAN that either end calls metered. */
+  meteredIntervalMs: number;
+  /** A path is down when nothing at all has come on it for this long. */
+  silenceMs: number;
+  /** How long a path that has failed must work before traffic returns. It doubles with each failure that follows soon. */
+  returnAfterMs: number;
+  /** A path that fails these is used only when no other is left. */
+  quality: Thresholds;
+}
 
 export const paths = z
   .object({

@@ -6,9 +6,9 @@ import { verdicts } from "../../cnf/model.ts";
 import { longestHoldMs } from "../../cnf/tracking/damping.ts";
 import { probeMethods, type QualityLimits, type Thresholds } from "../../cnf/tracking/options.ts";
 import { setEntries, targets, trackRanges } from "../../cnf/uci/schemas.ts";
-import * as field from "../../native/values/fields.ts";
-import { limits } from "../../native/values/limits.ts";
-import type { Origin } from "../../native/values/origin.ts";
+import * as field from "../../native/parsing/fields.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import type { Origin } from "../../native/parsing/origin.ts";
 
 const measures = ["lossPercent", "latencyMs", "jitterMs"] as const;
 export const figure = (most: number): z.ZodOptional<z.ZodNumber> => {

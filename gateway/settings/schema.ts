@@ -1,8 +1,8 @@
 import * as z from "zod";
-import { familyOf } from "../../native/values/address.ts";
-import { bitCount, claimedPriorities, claimedTables, defaultClaim } from "../../native/values/claim.ts";
-import * as field from "../../native/values/fields.ts";
-import { limits } from "../../native/values/limits.ts";
+import { familyOf } from "../../native/net/address.ts";
+import { bitCount, claimedPriorities, claimedTables, defaultClaim } from "../../native/net/claim.ts";
+import * as field from "../../native/parsing/fields.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import { keys, paths } from "./paths.ts";
 import { routingFields, track } from "./routing.ts";
 import { sliceOptions } from "./slices.ts";

@@ -1,13 +1,13 @@
 // The options of one slice.
 import * as z from "zod";
 import { parseTarget } from "../../cnf/tracking/targets.ts";
-import { parseAddress } from "../../native/values/address.ts";
-import { grouped } from "../../native/values/extent.ts";
-import * as field from "../../native/values/fields.ts";
-import { limits } from "../../native/values/limits.ts";
-import { problemAt, type Origin } from "../../native/values/origin.ts";
-import type { Problem } from "../../native/values/problem.ts";
-import { leastMtu } from "../paths/mtu-search.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import { parseAddress } from "../../native/net/address.ts";
+import { leastMtu } from "../../native/net/network.ts";
+import { grouped } from "../../native/parsing/extent.ts";
+import * as field from "../../native/parsing/fields.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import { problemAt, type Origin } from "../../native/parsing/origin.ts";
 
 function hostAndPort<Host>(
   expected: string,

@@ -1,12 +1,12 @@
 // Inputs that work, but probably not as their author means them to.
 import type { MultiWan } from "../../cnf/model.ts";
-import { expectedPrefixes, type Surroundings } from "../../cnf/routing/surroundings.ts";
+import { expectedPrefixes, type DeviceInventory } from "../../cnf/routing/inventory.ts";
 import { detectionMs } from "../../cnf/tracking/options.ts";
-import { contains, hostOf } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { didYouMean } from "../../native/values/near-miss.ts";
-import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
+import { contains, hostOf } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { didYouMean } from "../../native/parsing/near-miss.ts";
 import type { Settings } from "../settings/settings.ts";
 import { ipv4Of } from "../slices/members.ts";
 import type { Gateway, Slice } from "../slices/model.ts";
@@ -71,11 +71,12 @@ function wanAdvice(settings: Settings, { wans }: MultiWan): Problem[] {
 }
 
 /** An advertisement makes no WAN, so an IPv6 uplink with a static address would pass for a LAN. */
-function likelyUplinks(settings: Settings, around: Surroundings, lans: readonly DeviceName[]): Problem[] {
-  const hasRouter = (name: DeviceName): boolean => around.network.defaultRoutes.some(({ device }) => device === name);
+function likelyUplinks(settings: Settings, inventory: DeviceInventory, lans: readonly DeviceName[]): Problem[] {
+  const hasRouter = (name: DeviceName): boolean =>
+    inventory.network.defaultRoutes.some(({ device }) => device === name);
   return lans
     .filter((name) => !settings.lans.includes(name) && hasRouter(name))
-    .filter((name) => ipv4Of(expectedPrefixes(name, around)).length === 0)
+    .filter((name) => ipv4Of(expectedPrefixes(name, inventory)).length === 0)
     .map((name) => {
       const message = `A router on ${name} advertises a default route, and ${name} is trusted as a LAN. List it under wans if it is an uplink, or else under lans.`;
       return problem("wan-unlisted", interfaceSubject(name), message);
@@ -107,13 +108,18 @@ export function daemonAdviceOn({ settings, slicesUnread, hasHub }: Inputs, slice
   return [...(slicesUnread ? [] : absentSlices(settings, slices)), ...(hasHub ? [] : hubOnlySettings(settings))];
 }
 
-function sliceAdvice(slice: Slice, settings: Settings, around: Surroundings, gateways: readonly Gateway[]): Problem[] {
+function sliceAdvice(
+  slice: Slice,
+  settings: Settings,
+  inventory: DeviceInventory,
+  gateways: readonly Gateway[],
+): Problem[] {
   const { name, subject, attachment, localSubnet, via } = slice;
   const { address, reach = [], expose = [] } = settings.slices.get(name) ?? {};
   const problems: Problem[] = [];
   if (attachment && localSubnet && !via) {
-    const prefixes = expectedPrefixes(attachment, around);
-    const isKnown = prefixes.length > 0 || around.network.devices.has(attachment);
+    const prefixes = expectedPrefixes(attachment, inventory);
+    const isKnown = prefixes.length > 0 || inventory.network.devices.has(attachment);
     const message = `${attachment} has no address in ${localSubnet}, this cluster's part of slice ${name}, so its hosts cannot use the slice. Give it one, name another interface, or set slices.${name}.via.`;
     if (isKnown && !prefixes.some((prefix) => contains(localSubnet, hostOf(prefix))))
       problems.push(problem("attachment-outside", subject, message));
@@ -134,7 +140,7 @@ function sliceAdvice(slice: Slice, settings: Settings, around: Surroundings, gat
 
 export function adviceOn(
   settings: Settings,
-  around: Surroundings,
+  inventory: DeviceInventory,
   multiWan: MultiWan,
   lans: readonly DeviceName[],
   slices: readonly Slice[],
@@ -142,10 +148,10 @@ export function adviceOn(
 ): Problem[] {
   return [
     ...wanAdvice(settings, multiWan),
-    ...likelyUplinks(settings, around, lans),
-    ...movedDefaultRoutes(around),
+    ...likelyUplinks(settings, inventory, lans),
+    ...movedDefaultRoutes(inventory),
     ...unknownSlices(settings, slices),
     ...unknownPeers(settings, gateways),
-    ...slices.flatMap((slice) => sliceAdvice(slice, settings, around, gateways)),
+    ...slices.flatMap((slice) => sliceAdvice(slice, settings, inventory, gateways)),
   ];
 }

@@ -1,10 +1,10 @@
 // Decides what stays closed because of what it was, and says how to open it.
 import type { Roles } from "../../cnf/roles.ts";
-import { expectedPrefixes, hasOwnAddress, type Surroundings } from "../../cnf/routing/surroundings.ts";
-import type { Prefix } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { limits } from "../../native/values/limits.ts";
-import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
+import { expectedPrefixes, hasOwnAddress, type DeviceInventory } from "../../cnf/routing/inventory.ts";
+import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
+import type { Prefix } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import type { Settings } from "../settings/settings.ts";
 import { closedSlices } from "../slices/closed.ts";
 import { attachedMembers, isSameMember, likelyMembers, resolveMembers, type Member } from "../slices/members.ts";
@@ -33,7 +33,7 @@ export interface Closing {
   memory: Pick<SiteMemory, "members" | "translated">;
 }
 
-export function isPresent(device: DeviceName, { network, podDevices }: Surroundings, settings: Settings): boolean {
+export function isPresent(device: DeviceName, { network, podDevices }: DeviceInventory, settings: Settings): boolean {
   return (
     network.devices.has(device) ||
     podDevices.some(({ name }) => name === device) ||
@@ -56,19 +56,19 @@ function translatedSubnets(slices: readonly Slice[], { settings, memory }: RoleI
 export function resolveClosing(
   inputs: RoleInputs,
   { formerMembers: former, insideDevices: devices, networks }: SliceInputs,
-  { slices, outlines }: ResolvedSlices,
+  { slices, summaries }: ResolvedSlices,
 ): Closing {
-  const { around, settings, memory, multiWan } = inputs;
+  const { inventory, settings, memory, multiWan } = inputs;
   const knownLans = formerDevices(memory, ({ role }) => role === "lan");
-  const likely = likelyMembers(outlines, devices, knownLans);
+  const likely = likelyMembers(summaries, devices, knownLans);
   const all = resolveMembers({
     former: former.filter(({ slice, wasAttached }) => wasAttached || !slice || isSelected(slice, settings)),
     slices,
-    outlines,
+    summaries,
     likely,
     devices,
-    isPresent: (device) => isPresent(device, around, settings),
-    prefixesOf: (device) => expectedPrefixes(device, around),
+    isPresent: (device) => isPresent(device, inventory, settings),
+    prefixesOf: (device) => expectedPrefixes(device, inventory),
   });
   const attached = attachedMembers(slices);
   const isAttached = (member: Member): boolean => attached.some((one) => isSameMember(one, member));
@@ -77,7 +77,7 @@ export function resolveClosing(
   const detached = members.filter(
     (member) =>
       !isAttached(member) &&
-      isPresent(member.device, around, settings) &&
+      isPresent(member.device, inventory, settings) &&
       !multiWan.wans.some(({ device }) => device === member.device),
   );
   const isFirst = (member: Member): boolean => members.find(({ device }) => device === member.device) === member;
@@ -112,7 +112,7 @@ function howToRelease(device: DeviceName, { settings, memory }: RoleInputs): str
 
 function whyClosed({ device, slice, subnet, wasAttached }: Member, inputs: RoleInputs): Problem {
   const name = slice === undefined ? "a slice" : `slice ${slice}`;
-  const [address = "its address"] = expectedPrefixes(device, inputs.around);
+  const [address = "its address"] = expectedPrefixes(device, inputs.inventory);
   const cause = wasAttached ? `${device} was attached to ${name}` : `${device} has ${address}, which lies in ${name}`;
   const message =
     `${cause}, and is attached to none now. It reaches the WANs, and neither ${subnet} nor a LAN. ` +
@@ -176,14 +176,14 @@ export function reviewDevices(
   attached: readonly DeviceName[],
   mayMissSlices: boolean,
 ): DeviceReview {
-  const { around, settings, memory, multiWan } = inputs;
+  const { inventory, settings, memory, multiWan } = inputs;
   const released = activeReleases(settings, memory);
   const doubted = mayMissSlices ? [...undecidedLans(roles, inputs)] : [];
   const undecided = new Map(doubted.filter(([device]) => !released.includes(device)));
   // Such a WAN may yet get an address, and so turn out to be a LAN with a router on it.
   const advertised = roles.wans.filter(
     (name) =>
-      !hasOwnAddress(name, around) &&
+      !hasOwnAddress(name, inventory) &&
       !settings.wans?.some(({ device }) => device === name) &&
       multiWan.wans.every(({ device, family, learned }) => device !== name || (family === 6 && learned)),
   );

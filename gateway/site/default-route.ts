@@ -1,11 +1,11 @@
-import type { Surroundings } from "../../cnf/routing/surroundings.ts";
-import { families } from "../../native/values/address.ts";
-import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
-import { prefixesOf } from "../../native/values/network.ts";
-import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
+import type { DeviceInventory } from "../../cnf/routing/inventory.ts";
+import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
+import { families } from "../../native/net/address.ts";
+import { isTunnelDeviceName, loopback } from "../../native/net/device-name.ts";
+import { prefixesOf } from "../../native/net/network.ts";
 
 /** A pod's own traffic does not fail over. With its default route on a second network, it also misses the cluster. */
-export function movedDefaultRoutes({ podDevices, network }: Surroundings): Problem[] {
+export function movedDefaultRoutes({ podDevices, network }: DeviceInventory): Problem[] {
   const annotated = podDevices.map(({ name }) => name);
   const others = [...network.devices.values()].filter(
     ({ name }) => name !== loopback && !isTunnelDeviceName(name) && !annotated.includes(name),

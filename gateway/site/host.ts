@@ -1,30 +1,18 @@
 // What the host did before the daemon came, and so must go on.
-import {
-  modeChainName,
-  observedMode,
-  othersChainName,
-  type OthersMode,
-  type OthersModes,
-} from "../../cnf/firewall/others.ts";
+import { modeChainName, observedMode, type OthersMode, type OthersModes } from "../../cnf/firewall/others.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
 import { forwardedFamilies } from "../../cnf/routing/forwarding.ts";
 import { familiesOnWans, type HostTraffic } from "../../cnf/routing/host-traffic.ts";
-import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
-import { readRuleCounts } from "../../native/nftables/counters.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import type { Family } from "../../native/net/address.ts";
+import type { Network } from "../../native/net/network.ts";
 import type { HeldTable } from "../../native/nftables/listing.ts";
-import { families, type Family } from "../../native/values/address.ts";
-import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { limits } from "../../native/values/limits.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import { activeReleases } from "./roles.ts";
-import type { Site } from "./site.ts";
-
-const mostNamed = 5;
 
 export interface ResolvedHost {
   traffic: HostTraffic;
@@ -86,25 +74,4 @@ export function recallOthersModes(
     return known ?? (["all", "none"] as const).find(isNoted) ?? "outbound";
   };
   return { 4: recall(4), 6: recall(6) };
-}
-
-/** Says so if traffic is being refused that a program installed since may need. */
-export function refusedOthers({ settings }: Inputs, { othersModes, claim, roles, around }: Site): Problem[] {
-  if (settings.forwardOthers !== undefined || families.every((family) => othersModes[family] !== "none")) return [];
-  const socket = new NetlinkSocket(protocols.netfilter);
-  try {
-    if (readRuleCounts(socket, claim.nftTable, othersChainName).every(({ packets }) => packets === 0)) return [];
-  } finally {
-    socket.close();
-  }
-  const known = [loopback, ...roles.wans, ...roles.lans, ...roles.attachments, ...roles.retired];
-  const names = [...around.network.devices.values()]
-    .filter(
-      (device) => !known.includes(device.name) && !isTunnelDeviceName(device.name) && prefixesOf(device).length > 0,
-    )
-    .map(({ name }) => name);
-  const message =
-    `Traffic of a device with no role${names.length > 0 ? ` (${names.slice(0, mostNamed).join(" or ")})` : ""} is being dropped, as this host did not forward before slicegate. ` +
-    "List the device under lans to route and masquerade it. Or set forwardOthers: true forwards all such devices without NAT, and false keeps this.";
-  return [problem("forwarding-refused", { object: "Site" }, message)];
 }

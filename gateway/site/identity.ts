@@ -1,6 +1,6 @@
 import { purposeLabel, purposesIn } from "../../cnf/sdewan/reader.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
-import { clustersIn } from "../slices/outline.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { clustersIn } from "../slices/summary.ts";
 import type { Inputs } from "../sources/inputs.ts";
 
 /** Which of the resources are ours. */

@@ -9,6 +9,8 @@ import { matchesOnlyWithin, mayMatchWithin } from "../../cnf/match/terms.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
 import type { UsersRouting } from "../../cnf/sdewan/routes.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
 import {
   contains,
   everything,
@@ -17,10 +19,8 @@ import {
   without,
   type Family,
   type Prefix,
-} from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { problemAt, type Origin } from "../../native/values/origin.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
+} from "../../native/net/address.ts";
+import { problemAt, type Origin } from "../../native/parsing/origin.ts";
 import type { Slice } from "../slices/model.ts";
 
 /** The slice that holds all of the match's destinations. */

@@ -2,12 +2,12 @@
 // connection marks stay, so no connection is lost when such a rule appears.
 import type { MultiWan } from "../../cnf/model.ts";
 import { verdictMark, wanMark } from "../../cnf/routing/numbers.ts";
-import type { Family } from "../../native/values/address.ts";
-import type { Allocator } from "../../native/values/allocator.ts";
-import { markValues, type Claim, type Mark } from "../../native/values/claim.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { matchesMark, type ForeignRule } from "../../native/values/foreign-rule.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import type { Family } from "../../native/net/address.ts";
+import type { Allocator } from "../../native/net/allocator.ts";
+import { markValues, type Claim, type Mark } from "../../native/net/claim.ts";
+import { matchesMark, type ForeignRule } from "../../native/net/foreign-rule.ts";
 import type { NumberedSlice, Path } from "../slices/model.ts";
 import { pathMark, sliceMark } from "../slices/numbers.ts";
 

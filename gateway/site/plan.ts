@@ -8,14 +8,14 @@ import { planWanClamps } from "../../cnf/routing/plan-clamps.ts";
 import { planWanMarks } from "../../cnf/routing/plan-marks.ts";
 import { planWanTables, routedFamilies } from "../../cnf/routing/plan-tables.ts";
 import type { WanHealth } from "../../cnf/routing/policy.ts";
+import { memoizeList } from "../../native/collections/memoize.ts";
 import type { Fragment, HostSetting, KernelState } from "../../native/converge/state.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import { families } from "../../native/net/address.ts";
+import { rulePriority } from "../../native/net/claim.ts";
+import { prefixesOf, type Device, type Network } from "../../native/net/network.ts";
+import { describeRule, mainTable, routeKey, type Route, type Rule } from "../../native/net/routing.ts";
 import { assembleBaseChains } from "../../native/nftables/ruleset.ts";
-import { families } from "../../native/values/address.ts";
-import { rulePriority } from "../../native/values/claim.ts";
-import { prefixesOf, type Device, type Network } from "../../native/values/network.ts";
-import type { Problem } from "../../native/values/problem.ts";
-import { reusing } from "../../native/values/reusing.ts";
-import { describeRule, mainTable, routeKey, type Route, type Rule } from "../../native/values/routing.ts";
 import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
 import type { NumberedSlice } from "../slices/model.ts";
@@ -85,8 +85,10 @@ function planMainFirst({ claim, multiWan }: Site, slices: readonly NumberedSlice
   return { rules: used.map((family): Rule => ({ family, priority, action: mainTable, suppressedLength: 0 })) };
 }
 
-const planUplinkTrees = reusing(JSON.stringify, (given: Parameters<typeof planUplinkTree>) => planUplinkTree(...given));
-const planTunnelTrees = reusing(JSON.stringify, planTunnelTree);
+const planUplinkTrees = memoizeList(JSON.stringify, (given: Parameters<typeof planUplinkTree>) =>
+  planUplinkTree(...given),
+);
+const planTunnelTrees = memoizeList(JSON.stringify, planTunnelTree);
 
 function planTrees(
   { roles, multiWan: { wans }, slices, paths }: Site,

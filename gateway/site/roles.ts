@@ -1,18 +1,18 @@
 // Gives each device its role, from today's inputs and from the role that it had.
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
-import { expectedPrefixes, hasOwnAddress, type Surroundings } from "../../cnf/routing/surroundings.ts";
-import { isPrivate, type Prefix } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { limits } from "../../native/values/limits.ts";
+import { expectedPrefixes, hasOwnAddress, type DeviceInventory } from "../../cnf/routing/inventory.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { isPrivate, type Prefix } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import type { Settings } from "../settings/settings.ts";
 import { ipv4Of } from "../slices/members.ts";
 import { guessedSubnet } from "../slices/slice-config.ts";
 import type { FormerRole, SiteMemory } from "../store/memory.ts";
 
 export interface RoleInputs {
-  around: Surroundings;
+  inventory: DeviceInventory;
   settings: Settings;
   memory: SiteMemory;
   multiWan: MultiWan;
@@ -43,11 +43,11 @@ function wanDevices({ wans }: MultiWan): DeviceName[] {
  * The devices that would open if their former role were forgotten: a WAN that no input makes one any more, and a device
  * of the pod that the annotations have stopped listing, which would pass for the cluster network.
  */
-export function retiredDevices({ around, settings, memory, multiWan }: RoleInputs): DeviceName[] {
-  const annotated = around.podDevices.map(({ name }) => name);
-  const given = [...wanDevices(multiWan), ...around.listedInside, ...activeReleases(settings, memory)];
+export function retiredDevices({ inventory, settings, memory, multiWan }: RoleInputs): DeviceName[] {
+  const annotated = inventory.podDevices.map(({ name }) => name);
+  const given = [...wanDevices(multiWan), ...inventory.listedInside, ...activeReleases(settings, memory)];
   return [...(memory.roles ?? [])].flatMap(([device, { role, isAnnotated }]) => {
-    const isThere = around.network.devices.has(device) || annotated.includes(device);
+    const isThere = inventory.network.devices.has(device) || annotated.includes(device);
     const isAtRisk = role === "wan" || (isAnnotated && !annotated.includes(device));
     return isThere && isAtRisk && !given.includes(device) ? device : [];
   });
@@ -55,23 +55,23 @@ export function retiredDevices({ around, settings, memory, multiWan }: RoleInput
 
 /** The devices that may be LANs or attachments. */
 export function insideDevices(
-  { around, settings, multiWan }: RoleInputs,
+  { inventory, settings, multiWan }: RoleInputs,
   retired: readonly DeviceName[],
 ): DeviceName[] {
   const outside = [...wanDevices(multiWan), ...retired];
-  return distinct([...around.podDevices.map(({ name }) => name), ...settings.lans]).filter(
+  return distinct([...inventory.podDevices.map(({ name }) => name), ...settings.lans]).filter(
     (name) => !outside.includes(name),
   );
 }
 
 export function rolesOf(inputs: RoleInputs, retired: readonly DeviceName[], inSlices: readonly DeviceName[]): Roles {
-  const { around, settings, memory, multiWan } = inputs;
+  const { inventory, settings, memory, multiWan } = inputs;
   const wans = wanDevices(multiWan);
   const attachments = distinct([...inSlices, ...chosenAttachments(settings)]);
   const lans = insideDevices(inputs, retired).filter((name) => !attachments.includes(name));
   const hasWan = multiWan.wans.some(({ family, enabled }) => family === 4 && enabled);
-  const uplink = hasWan ? undefined : around.network.defaultRoutes.find(({ family }) => family === 4)?.device;
-  const annotated = around.podDevices.map(({ name }) => name);
+  const uplink = hasWan ? undefined : inventory.network.defaultRoutes.find(({ family }) => family === 4)?.device;
+  const annotated = inventory.podDevices.map(({ name }) => name);
   return {
     wans,
     lans,
@@ -80,7 +80,8 @@ export function rolesOf(inputs: RoleInputs, retired: readonly DeviceName[], inSl
     implicitUplinks: uplink && ![...lans, ...attachments, ...wans].includes(uplink) ? [uplink] : [],
     annotated,
     formerlyAnnotated: [...wans, ...lans, ...attachments, ...retired].filter(
-      (name) => !annotated.includes(name) && memory.roles?.get(name)?.isAnnotated && around.network.devices.has(name),
+      (name) =>
+        !annotated.includes(name) && memory.roles?.get(name)?.isAnnotated && inventory.network.devices.has(name),
     ),
   };
 }
@@ -89,23 +90,25 @@ export function rolesOf(inputs: RoleInputs, retired: readonly DeviceName[], inSl
  * For while some slice's resources cannot be read: the LANs that have never been seen beside whole inputs, and so may
  * be attachments, with the subnets that their slices would have.
  */
-export function undecidedLans({ lans }: Roles, { around, memory }: RoleInputs): Map<DeviceName, Prefix[]> {
+export function undecidedLans({ lans }: Roles, { inventory, memory }: RoleInputs): Map<DeviceName, Prefix[]> {
   const { roles } = memory;
   const entries = lans
     .filter((device) => roles && roles.get(device)?.role !== "lan")
-    .map((device) => [device, ipv4Of(expectedPrefixes(device, around)).filter(isPrivate).map(guessedSubnet)] as const);
+    .map(
+      (device) => [device, ipv4Of(expectedPrefixes(device, inventory)).filter(isPrivate).map(guessedSubnet)] as const,
+    );
   return new Map(entries.filter(([, prefixes]) => prefixes.length > 0));
 }
 
 /** `unsure` are the devices whose present role must not be relied on later. */
 export function rememberRoles(
   roles: Roles,
-  { around, settings, memory }: RoleInputs,
+  { inventory, settings, memory }: RoleInputs,
   unsure: readonly DeviceName[],
 ): Map<DeviceName, FormerRole> {
   const annotated = [...roles.annotated, ...roles.formerlyAnnotated];
   const hadAddress = (device: DeviceName): boolean =>
-    hasOwnAddress(device, around) || (memory.roles?.get(device)?.hadAddress ?? false);
+    hasOwnAddress(device, inventory) || (memory.roles?.get(device)?.hadAddress ?? false);
   const entries = (role: FormerRole["role"], devices: DeviceName[]): [DeviceName, FormerRole][] =>
     devices
       .filter((device) => !unsure.includes(device))
@@ -121,7 +124,7 @@ export function rememberRoles(
       roles.retired.includes(device) ||
       (role === "wan" &&
         !isAnnotated &&
-        !around.network.devices.has(device) &&
+        !inventory.network.devices.has(device) &&
         !activeReleases(settings, memory).includes(device)),
   );
   return new Map(distinct([...present, ...absent.slice(0, limits.devices)], ([device]) => device));

@@ -7,37 +7,37 @@ import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
 import type { HostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { InterfaceNames } from "../../cnf/routing/interfaces.ts";
+import { expectedPrefixes, type DeviceInventory } from "../../cnf/routing/inventory.ts";
 import { resolveMultiWan } from "../../cnf/routing/resolve.ts";
-import { expectedPrefixes, type Surroundings } from "../../cnf/routing/surroundings.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
 import { DeviceFinder } from "../../cnf/sdewan/devices.ts";
 import { readFirewall } from "../../cnf/sdewan/firewall.ts";
-import { readRoutingIntent } from "../../cnf/sdewan/multi-wan.ts";
 import { readIpsec } from "../../cnf/sdewan/ipsec.ts";
+import { readRoutingIntent } from "../../cnf/sdewan/multi-wan.ts";
 import { SdewanReader } from "../../cnf/sdewan/reader.ts";
 import { readRouteRules, readRoutes, type UsersRouting } from "../../cnf/sdewan/routes.ts";
-import { hostOf, lengthOf, parseAddress, prefixFrom, type Address, type Prefix } from "../../native/values/address.ts";
-import { Allocator } from "../../native/values/allocator.ts";
-import type { Claim } from "../../native/values/claim.ts";
-import { isTunnelDeviceName, loopback } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import type { ForeignRule } from "../../native/values/foreign-rule.ts";
-import { LastGood } from "../../native/values/last-good.ts";
-import type { Network } from "../../native/values/network.ts";
-import type { Problem } from "../../native/values/problem.ts";
-import { resourceKey, type Resource } from "../../native/values/resource.ts";
-import { mainTable } from "../../native/values/routing.ts";
-import type { PathOptions } from "../paths/options.ts";
-import type { KeyOptions } from "../settings/paths.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import { hostOf, lengthOf, parseAddress, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
+import { Allocator } from "../../native/net/allocator.ts";
+import type { Claim } from "../../native/net/claim.ts";
+import { isTunnelDeviceName, loopback } from "../../native/net/device-name.ts";
+import type { ForeignRule } from "../../native/net/foreign-rule.ts";
+import type { Network } from "../../native/net/network.ts";
+import { mainTable } from "../../native/net/routing.ts";
+import { LastGood } from "../../native/parsing/last-good.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import type { PathOptions, KeyOptions } from "../settings/paths.ts";
 import { hasLeft, type Member } from "../slices/members.ts";
 import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
 import { numberPaths, numberSlices } from "../slices/numbers.ts";
-import { clustersIn, ofKind } from "../slices/outline.ts";
 import { resolveSlices, type ResolvedSlices, type SliceInputs } from "../slices/resolve.ts";
 import { withServiceRules } from "../slices/service-rules.ts";
 import type { LocalNetwork } from "../slices/slice-config.ts";
+import { clustersIn, ofKind } from "../slices/summary.ts";
 import { resolveTranslations, type Translation } from "../slices/translation.ts";
 import type { Inputs } from "../sources/inputs.ts";
+import type { WantedName } from "../sources/names.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import { adviceOn, daemonAdviceOn } from "./advice.ts";
 import { isPresent, resolveClosing, reviewDevices } from "./closing.ts";
@@ -50,7 +50,6 @@ import {
   ineffectiveRoutes,
 } from "./ineffective.ts";
 import { avoidForeignRules, type MarkUse } from "./marks.ts";
-import type { WantedName } from "./names.ts";
 import {
   activeReleases,
   chosenAttachments,
@@ -75,7 +74,7 @@ export interface SiteOptions extends Identity {
 export interface Site extends Identity {
   claim: Claim;
   markUses: MarkUse[];
-  around: Surroundings;
+  inventory: DeviceInventory;
   roles: Roles;
   multiWan: MultiWan;
   host: HostTraffic;
@@ -112,7 +111,7 @@ interface Resolution {
   problems: Problem[][];
 }
 
-function surroundingsOf(network: Network, { inputs, lastGood, problems }: Resolution): Surroundings {
+function surroundingsOf(network: Network, { inputs, lastGood, problems }: Resolution): DeviceInventory {
   const ovnNetworks = inputs.resources
     .filter(({ kind }) => kind === "Network" || kind === "ProviderNetwork")
     .flatMap((resource) => {
@@ -135,21 +134,21 @@ function surroundingsOf(network: Network, { inputs, lastGood, problems }: Resolu
 }
 
 /** Only the settings can make a WAN of a device that is still in a slice's subnet. */
-function withMembers(around: Surroundings, members: readonly Member[], inputs: Inputs): Surroundings {
+function withMembers(inventory: DeviceInventory, members: readonly Member[], inputs: Inputs): DeviceInventory {
   const kept = members
     .map(({ device }) => device)
-    .filter((name) => isPresent(name, around, inputs.settings))
-    .filter((name) => !around.listedWans?.some(({ device }) => device === name));
-  return { ...around, listedInside: distinct([...around.listedInside, ...kept]) };
+    .filter((name) => isPresent(name, inventory, inputs.settings))
+    .filter((name) => !inventory.listedWans?.some(({ device }) => device === name));
+  return { ...inventory, listedInside: distinct([...inventory.listedInside, ...kept]) };
 }
 
-function localNetworks({ around, multiWan }: RoleInputs, { clusterNetworks }: Inputs): LocalNetwork[] {
-  const devices = distinct([...around.network.devices.keys(), ...around.podDevices.map(({ name }) => name)]);
+function localNetworks({ inventory, multiWan }: RoleInputs, { clusterNetworks }: Inputs): LocalNetwork[] {
+  const devices = distinct([...inventory.network.devices.keys(), ...inventory.podDevices.map(({ name }) => name)]);
   const onDevices = devices
     .filter((device) => device !== loopback && !isTunnelDeviceName(device))
     .flatMap((device) => {
       const isWan = multiWan.wans.some((wan) => wan.device === device);
-      return expectedPrefixes(device, around).map((prefix) => ({ device, prefix, isWan }));
+      return expectedPrefixes(device, inventory).map((prefix) => ({ device, prefix, isWan }));
     });
   return [...clusterNetworks.map((prefix) => ({ prefix })), ...onDevices];
 }
@@ -204,25 +203,25 @@ export function resolveSite(
   const seen = surroundingsOf(network, resolution);
   const formerMembers = memory.members.filter((member) => !hasLeft(member, expectedPrefixes(member.device, seen)));
   const released = activeReleases(settings, memory);
-  const around = withMembers(
+  const inventory = withMembers(
     seen,
     formerMembers.filter(({ device }) => !released.includes(device)),
     inputs,
   );
 
   const sdewan = new SdewanReader(inputs.resources, identity.purpose, resolution.lastGood);
-  const finder = new DeviceFinder(around, sdewan);
+  const finder = new DeviceFinder(inventory, sdewan);
   const usersRouting = { routes: readRoutes(sdewan, finder, network), rules: readRouteRules(sdewan, finder, claim) };
   const intent = mergeIntents([settings.routing, inputs.mwan3, readRoutingIntent(sdewan)]);
   const usersDefaults = usersRouting.routes.filter(
     ({ table, destination }) => table === mainTable && lengthOf(destination) === 0,
   );
-  const names = new InterfaceNames(intent, around);
+  const names = new InterfaceNames(intent, inventory);
   const formerWans = formerDevices(memory, ({ role }) => role === "wan");
   const formerInside = formerDevices(memory, ({ role, hadAddress }) => role !== "wan" && hadAddress);
   const routing = resolveMultiWan(
     {
-      around,
+      inventory,
       intent,
       names,
       usersDefaults,
@@ -237,7 +236,7 @@ export function resolveSite(
   );
   const { multiWan } = routing;
 
-  const roleInputs = { around, settings, memory, multiWan };
+  const roleInputs = { inventory, settings, memory, multiWan };
   const retired = retiredDevices(roleInputs);
   const networks = localNetworks(roleInputs, inputs);
   const wanNetworks = networks.flatMap(({ isWan, prefix }) => (isWan ? prefix : []));
@@ -254,7 +253,7 @@ export function resolveSite(
     wanAddresses,
     insideDevices: insideDevices(roleInputs, retired).map((name) => ({
       name,
-      prefixes: expectedPrefixes(name, around),
+      prefixes: expectedPrefixes(name, inventory),
     })),
     networks,
     ownPorts: [options.restPort, options.healthPort],
@@ -311,7 +310,7 @@ export function resolveSite(
     ...identity,
     claim: marks.claim,
     markUses: marks.uses,
-    around,
+    inventory,
     roles,
     multiWan,
     host: host.traffic,
@@ -359,7 +358,7 @@ export function resolveSite(
       ineffectiveFirewallRules(users, roles, slices, closures.hasExposed),
       ineffectiveRoutes(usersRouting, slices),
       ineffectiveOpenings(inputPolicy, roles, users),
-      adviceOn(settings, around, multiWan, roles.lans, slices, resolved.gateways),
+      adviceOn(settings, inventory, multiWan, roles.lans, slices, resolved.gateways),
     ].flat(),
     memory: {
       identity,

@@ -1,9 +1,9 @@
 // The filter that stands from a host's boot until the daemon's first pass. It closes only what the daemon will manage.
+import { distinct } from "../../native/collections/diff.ts";
+import { outermost, type Prefix } from "../../native/net/address.ts";
+import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Chain } from "../../native/nftables/ruleset.ts";
 import { device, devices, nft, rules, setOf } from "../../native/nftables/syntax.ts";
-import { outermost, type Prefix } from "../../native/values/address.ts";
-import { loopback, type DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
 import type { Site } from "./site.ts";
 
 /** A pod's init container makes a table of this name too. The daemon deletes it once its own guards stand. */

@@ -1,5 +1,5 @@
-import { contains, familyOf, type Prefix } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
+import { contains, familyOf, type Prefix } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
 
 /** A LAN or annotated device that is no WAN. */
 export interface InsideDevice {

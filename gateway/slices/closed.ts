@@ -1,9 +1,9 @@
 // What stays closed though no slice runs on it. Each is planned as a slice that has no gateway, and so has both guards
 // and keeps its way to the WANs.
-import { contains, networkOf, overlaps, privateRanges, without, type Prefix } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { interfaceSubject } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { interfaceSubject } from "../../native/errors/problem.ts";
+import { contains, networkOf, overlaps, privateRanges, without, type Prefix } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
 import { unshaped } from "../../tc/profile.ts";
 import type { SliceOptions } from "../settings/slices.ts";
 import type { Member } from "./members.ts";

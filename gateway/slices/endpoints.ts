@@ -1,9 +1,29 @@
 // Where the connections to an exposed port go.
-import { parseAddress, type Address } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { limits } from "../../native/values/limits.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { parseAddress, type Address } from "../../native/net/address.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import type { SliceOptions } from "../settings/slices.ts";
-import type { ExposedService } from "../sources/exposed-services.ts";
+
+interface NamedPort {
+  name: string;
+  protocol: string;
+  port: number;
+}
+
+/** A Service of this cluster that an `expose` entry names. */
+export interface ExposedService {
+  /** NAMESPACE/NAME. */
+  name: string;
+  /** Absent for a headless Service. */
+  clusterIp?: Address;
+  hasAffinity: boolean;
+  ports: NamedPort[];
+  /** Undefined while they are not known. A draining endpoint is terminating, and still serves. */
+  endpointSlices?: { service: string; ports: NamedPort[]; ready: Address[]; draining: Address[] }[];
+}
+
+/** By the host in an entry's `to`. */
+export type ExposedServices = ReadonlyMap<string, ExposedService>;
 
 export interface Endpoint {
   address: Address;

@@ -1,4 +1,5 @@
 // What a gateway from an untrusted hub must satisfy beyond its schema.
+import type { Problem, ProblemCode } from "../../native/errors/problem.ts";
 import {
   contains,
   familyOf,
@@ -8,10 +9,9 @@ import {
   parseAddress,
   type Address,
   type Prefix,
-} from "../../native/values/address.ts";
-import { limits } from "../../native/values/limits.ts";
-import { problemAt, type FieldPath, type Origin } from "../../native/values/origin.ts";
-import type { Problem, ProblemCode } from "../../native/values/problem.ts";
+} from "../../native/net/address.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
 import type { Pairing } from "./model.ts";
 import type { GatewaySpec } from "./schemas.ts";
 

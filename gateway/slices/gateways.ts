@@ -1,21 +1,21 @@
 import { isDeepStrictEqual } from "node:util";
-import { decode } from "../../native/values/decode.ts";
-import type { Address, Prefix } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { problemAt } from "../../native/values/origin.ts";
-import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/values/problem.ts";
-import { resourceKey, type Resource } from "../../native/values/resource.ts";
-import type { LastGood } from "../../native/values/last-good.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
+import type { Address, Prefix } from "../../native/net/address.ts";
+import { decode } from "../../native/parsing/decode.ts";
+import type { LastGood } from "../../native/parsing/last-good.ts";
+import { problemAt } from "../../native/parsing/origin.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { revocationMarkOf } from "../credentials/revocation.ts";
 import type { GatewayContext } from "./gateway-rules.ts";
 import type { Gateway, Pairing, Readiness } from "./model.ts";
-import { ofKind, outlineGateway, type GatewayOutline } from "./outline.ts";
 import { readPairing, type CertificateDates } from "./pairing.ts";
 import { gatewaySchema } from "./schemas.ts";
+import { ofKind, summarizeGateway, type GatewaySummary } from "./summary.ts";
 
 export interface GatewayInputs {
   cluster: string | undefined;
-  outlines: readonly GatewayOutline[];
+  summaries: readonly GatewaySummary[];
   resources: readonly Resource[];
   /** Of the slices that may run. */
   sliceSubnets: ReadonlyMap<string, Prefix>;
@@ -43,7 +43,7 @@ function refuseForSlice({ body, origin }: Resource, slice: string): Outcome<neve
 
 /** A gateway that the settings rule out is not even read, so that nothing it lacks is a problem. */
 function whyNotRun(
-  { peer, role, resource, slice }: GatewayOutline,
+  { peer, role, resource, slice }: GatewaySummary,
   { peers, dialOnly }: Pick<GatewayInputs, "peers" | "dialOnly">,
 ): { readiness: Readiness; problems: Problem[] } | undefined {
   if (peer === undefined) return undefined;
@@ -59,8 +59,8 @@ function whyNotRun(
 
 /** `used` is the version that runs, which may be the last good one. */
 function toGateway(
-  { key, resource }: GatewayOutline,
-  { slice, role, peer, remoteSubnet }: GatewayOutline,
+  { key, resource }: GatewaySummary,
+  { slice, role, peer, remoteSubnet }: GatewaySummary,
   readiness: Readiness,
 ): Gateway {
   return { key, name: resource.name, subject: resource.origin, slice, role, peer, remoteSubnet, readiness };
@@ -87,14 +87,14 @@ function standInsFor(
 
 /** Admits the gateways one by one. One that is refused leaves the others alone. */
 export function resolveGateways(
-  { cluster, outlines, resources, sliceSubnets, ownPorts, dates, peers, dialOnly, names }: GatewayInputs,
+  { cluster, summaries, resources, sliceSubnets, ownPorts, dates, peers, dialOnly, names }: GatewayInputs,
   lastGood: LastGood<Resource[]>,
 ): { gateways: Gateway[]; problems: Problem[] } {
   const secrets = new Map(ofKind(resources, "Secret").map((secret) => [resourceKey(secret), secret]));
-  const isUnchanged = ({ key, resource }: GatewayOutline): boolean =>
+  const isUnchanged = ({ key, resource }: GatewaySummary): boolean =>
     isDeepStrictEqual(lastGood.former.get(key)?.[0]?.body, resource.body);
   // In a quarrel over a port or a subnet, the gateway that already runs wins.
-  const queue = [...outlines.filter(isUnchanged), ...outlines.filter((outline) => !isUnchanged(outline))];
+  const queue = [...summaries.filter(isUnchanged), ...summaries.filter((summary) => !isUnchanged(summary))];
 
   const admitted: GatewayContext["admitted"][number][] = [];
   const problems: Problem[] = [];
@@ -117,11 +117,11 @@ export function resolveGateways(
     }
     let used = current;
     const interpret = ([gateway = resource, itsSecret]: Resource[]): Outcome<Pairing> => {
-      const outline = gateway === resource ? current : outlineGateway(gateway);
-      const sliceSubnet = sliceSubnets.get(outline.slice);
-      if (!sliceSubnet) return refuseForSlice(gateway, outline.slice);
+      const summary = gateway === resource ? current : summarizeGateway(gateway);
+      const sliceSubnet = sliceSubnets.get(summary.slice);
+      if (!sliceSubnet) return refuseForSlice(gateway, summary.slice);
       const read = readPairing(gateway, itsSecret, { cluster, sliceSubnet, admitted, ownPorts, names }, dates);
-      if (read.value) used = outline;
+      if (read.value) used = summary;
       return read;
     };
     const version = { value: secret ? [resource, secret] : [resource], problems: [] };

@@ -1,4 +1,5 @@
 // The devices that are, were or are about to be in a slice. They are remembered, so that removing an input opens none.
+import { distinct } from "../../native/collections/diff.ts";
 import {
   contains,
   familyOf,
@@ -8,9 +9,8 @@ import {
   networkOf,
   type Address,
   type Prefix,
-} from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
+} from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
 import type { InsideDevice } from "./attachments.ts";
 import type { Slice } from "./model.ts";
 import { sliceLength } from "./slice-config.ts";
@@ -53,7 +53,7 @@ export function attachedMembers(slices: readonly Slice[]): Member[] {
 }
 
 /** What the inputs say of a slice, however invalid it is. */
-export interface SliceOutline {
+export interface SliceSummary {
   slice?: string;
   subnet: Prefix;
   /** This cluster's parts of the subnet. While none is known, any part may be. */
@@ -65,11 +65,11 @@ export interface SliceOutline {
  * is not known, a subnet that is too wide or holds several devices is likelier a slip, and takes none of `knownLans`.
  */
 export function likelyMembers(
-  outlines: readonly SliceOutline[],
+  summaries: readonly SliceSummary[],
   devices: readonly InsideDevice[],
   knownLans: readonly DeviceName[] = [],
 ): Member[] {
-  const found = outlines.flatMap(({ slice, subnet, parts }) => {
+  const found = summaries.flatMap(({ slice, subnet, parts }) => {
     const inside = devices.flatMap(({ name, prefixes }): Member[] => {
       const own = prefixes.find(
         (prefix) =>
@@ -87,7 +87,7 @@ export interface MemberInputs {
   /** The last plan's, but for those that have left. */
   former: readonly Member[];
   slices: readonly Slice[];
-  outlines: readonly SliceOutline[];
+  summaries: readonly SliceSummary[];
   /** As `likelyMembers` finds them. */
   likely: readonly Member[];
   devices: readonly InsideDevice[];
@@ -100,7 +100,7 @@ export interface MemberInputs {
  * come those of other subnets that the device was attached to and has not left.
  */
 export function resolveMembers(inputs: MemberInputs): Member[] {
-  const { former, slices, outlines, likely, devices, isPresent, prefixesOf } = inputs;
+  const { former, slices, summaries, likely, devices, isPresent, prefixesOf } = inputs;
   // If `via` is removed, the hosts are still behind that router.
   const attached = attachedMembers(slices).map((member) =>
     hasLeft(member, prefixesOf(member.device))
@@ -108,7 +108,7 @@ export function resolveMembers(inputs: MemberInputs): Member[] {
       : member,
   );
   // A guess holds only until its slice's own resources say more.
-  const kept = former.filter(({ wasAttached, slice }) => wasAttached || !outlines.some((one) => one.slice === slice));
+  const kept = former.filter(({ wasAttached, slice }) => wasAttached || !summaries.some((one) => one.slice === slice));
   // A new pod may have the same network under another device name.
   const renamed = kept
     .filter(({ device }) => !isPresent(device))

@@ -1,6 +1,6 @@
-import type { Address, Prefix } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import type { Subject } from "../../native/values/problem.ts";
+import type { Subject } from "../../native/errors/problem.ts";
+import type { Address, Prefix } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 import type { Profile, Role } from "../credentials/profile.ts";
 

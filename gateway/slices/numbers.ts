@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
-import { addressAt, hostOf, knownPrefix, lengthOf, prefixFrom, type Prefix } from "../../native/values/address.ts";
-import type { Allocator } from "../../native/values/allocator.ts";
-import { markWithin, packetMark, type Claim, type Mark } from "../../native/values/claim.ts";
-import { tunnelDeviceName } from "../../native/values/device-name.ts";
-import { limits } from "../../native/values/limits.ts";
-import { remembered } from "../../native/values/remembered.ts";
+import { memoize } from "../../native/collections/memoize.ts";
+import { addressAt, hostOf, knownPrefix, lengthOf, prefixFrom, type Prefix } from "../../native/net/address.ts";
+import type { Allocator } from "../../native/net/allocator.ts";
+import { markWithin, packetMark, type Claim, type Mark } from "../../native/net/claim.ts";
+import { tunnelDeviceName } from "../../native/net/device-name.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import type { Gateway, NumberedSlice, Path, Protocol, Slice } from "./model.ts";
 
 export const linkLocalRange = knownPrefix("169.254.64.0/18");
@@ -126,8 +126,11 @@ export function numberPaths(
   });
 }
 
-export const pathsByGateway = remembered((paths: readonly Path[]): ReadonlyMap<string, readonly Path[]> => {
+export const pathsByGateway = memoize((paths: readonly Path[]): ReadonlyMap<string, readonly Path[]> => {
   const grouped = new Map<string, Path[]>();
   for (const path of paths) grouped.set(path.gatewayKey, [...(grouped.get(path.gatewayKey) ?? []), path]);
   return grouped;
 });
+
+/** Where upstream's sidecar serves gRPC, on the tunnel address. */
+export const peerStatusPort = 5000;

@@ -1,6 +1,10 @@
 // The second of a slice's two guards, in nftables, with the tunnels' address mapping, MSS clamp and classification.
 import type { Roles } from "../../cnf/roles.ts";
 import type { Fragment } from "../../native/converge/state.ts";
+import { hostOf, outermost } from "../../native/net/address.ts";
+import type { Claim } from "../../native/net/claim.ts";
+import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/net/device-name.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Chain, StageRules } from "../../native/nftables/ruleset.ts";
 import {
   classId,
@@ -15,15 +19,10 @@ import {
   setOf,
   type Nft,
 } from "../../native/nftables/syntax.ts";
-import { hostOf, outermost } from "../../native/values/address.ts";
-import type { Claim } from "../../native/values/claim.ts";
-import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/values/device-name.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
 import { dscpValues } from "../../tc/profile.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { NumberedSlice, Path } from "./model.ts";
-import { linkLocalRange, pathMark, sliceConnectionMark, sliceMark, translatedMark } from "./numbers.ts";
-import { peerStatusPort } from "./peer-status.ts";
+import { linkLocalRange, pathMark, sliceConnectionMark, sliceMark, translatedMark, peerStatusPort } from "./numbers.ts";
 import { transitZone } from "./plan-refusals.ts";
 import { trackedArrivals, type TranslationContext } from "./plan-translation.ts";
 import type { Translation } from "./translation.ts";

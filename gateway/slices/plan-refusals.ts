@@ -8,7 +8,7 @@ import { renderMatch } from "../../cnf/match/render.ts";
 import { mayMatchWithin } from "../../cnf/match/terms.ts";
 import type { Fragment } from "../../native/converge/state.ts";
 import { devices, nft, rules, setOf, type Nft } from "../../native/nftables/syntax.ts";
-import { limits } from "../../native/values/limits.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange } from "./numbers.ts";
 

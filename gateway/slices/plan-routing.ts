@@ -1,11 +1,11 @@
 // The first of a slice's two guards: its traffic is routed by its own table, which leads to a tunnel or nowhere.
+import { distinct } from "../../native/collections/diff.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
-import { overlaps } from "../../native/values/address.ts";
-import { rulePriority, type Claim } from "../../native/values/claim.ts";
-import { loopback, type DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import type { Network } from "../../native/values/network.ts";
-import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/values/routing.ts";
+import { overlaps } from "../../native/net/address.ts";
+import { rulePriority, type Claim } from "../../native/net/claim.ts";
+import { loopback, type DeviceName } from "../../native/net/device-name.ts";
+import type { Network } from "../../native/net/network.ts";
+import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/net/routing.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange, pathMark, sliceMark, sliceTable } from "./numbers.ts";
 import type { TranslationContext } from "./plan-translation.ts";

@@ -3,6 +3,11 @@
 import { hash } from "node:crypto";
 import type { Roles } from "../../cnf/roles.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
+import { knownPrefix, outermost, type Prefix } from "../../native/net/address.ts";
+import { rulePriority, type Claim, type Mark } from "../../native/net/claim.ts";
+import { loopback, type DeviceName } from "../../native/net/device-name.ts";
+import type { Network } from "../../native/net/network.ts";
+import { mainTable, type Rule } from "../../native/net/routing.ts";
 import type { Chain } from "../../native/nftables/ruleset.ts";
 import {
   devices,
@@ -16,12 +21,7 @@ import {
   transport,
   type Nft,
 } from "../../native/nftables/syntax.ts";
-import { knownPrefix, outermost, type Prefix } from "../../native/values/address.ts";
-import { rulePriority, type Claim, type Mark } from "../../native/values/claim.ts";
-import { loopback, type DeviceName } from "../../native/values/device-name.ts";
-import { limits } from "../../native/values/limits.ts";
-import type { Network } from "../../native/values/network.ts";
-import { mainTable, type Rule } from "../../native/values/routing.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import { describeEndpoint, type Endpoint } from "./endpoints.ts";
 import type { Path } from "./model.ts";
 import { sliceMark, translatedMark } from "./numbers.ts";

@@ -1,4 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
+import { distinct } from "../../native/collections/diff.ts";
+import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
 import {
   contains,
   isPrivate,
@@ -7,22 +9,19 @@ import {
   without,
   type Address,
   type Prefix,
-} from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { objectName } from "../../native/values/fields.ts";
-import { limits } from "../../native/values/limits.ts";
-import { problemAt } from "../../native/values/origin.ts";
-import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
-import { resourceKey, type Resource } from "../../native/values/resource.ts";
+} from "../../native/net/address.ts";
+import { objectName } from "../../native/parsing/fields.ts";
+import type { LastGood } from "../../native/parsing/last-good.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import { problemAt } from "../../native/parsing/origin.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { unshaped } from "../../tc/profile.ts";
 import type { SliceOptions } from "../settings/slices.ts";
-import type { LastGood } from "../../native/values/last-good.ts";
 import { findAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
 import { resolveGateways } from "./gateways.ts";
-import type { Member, SliceOutline } from "./members.ts";
+import type { Member, SliceSummary } from "./members.ts";
 import type { Gateway, Pairing, Slice } from "./model.ts";
 import type { CertificateDates } from "./pairing.ts";
-import { ofKind, outlineConfig, outlineGateway, type ConfigOutline, type GatewayOutline } from "./outline.ts";
 import {
   checkNoNetwork,
   checkSliceConfig,
@@ -32,6 +31,7 @@ import {
   type LocalNetwork,
   type SliceConfig,
 } from "./slice-config.ts";
+import { ofKind, summarizeConfig, summarizeGateway, type ConfigSummary, type GatewaySummary } from "./summary.ts";
 
 export interface SliceInputs {
   cluster: string | undefined;
@@ -55,7 +55,7 @@ export interface ResolvedSlices {
   slices: Slice[];
   gateways: Gateway[];
   /** Of every slice whose subnet can be told, also if it is refused. */
-  outlines: SliceOutline[];
+  summaries: SliceSummary[];
   /** A resource of this cluster is too broken to tell its slice's subnet. */
   isPartial: boolean;
   problems: Problem[];
@@ -70,29 +70,29 @@ interface Draft extends SliceConfig {
 
 /** This cluster's resources, and the last good versions that may stand in for them. */
 interface Own {
-  configs: ConfigOutline[];
-  withoutNetwork: ConfigOutline[];
-  gateways: GatewayOutline[];
-  formerGateways: GatewayOutline[];
+  configs: ConfigSummary[];
+  withoutNetwork: ConfigSummary[];
+  gateways: GatewaySummary[];
+  formerGateways: GatewaySummary[];
 }
 
 function selectOwn({ cluster, onlySlices, resources }: SliceInputs, lastGood: LastGood<Resource[]>): Own {
   // One that does not say whose it is gets checked, so that its fault is reported.
-  const isOurs = (outline: { cluster?: string; labelledCluster?: string; slice: string }): boolean =>
+  const isOurs = (summary: { cluster?: string; labelledCluster?: string; slice: string }): boolean =>
     cluster !== undefined &&
-    (onlySlices?.includes(outline.slice) ?? true) &&
-    [outline.cluster ?? cluster, outline.labelledCluster].includes(cluster);
-  const gateways = ofKind(resources, "WorkerSliceGateway").map(outlineGateway).filter(isOurs);
-  const configs = ofKind(resources, "WorkerSliceConfig").map(outlineConfig).filter(isOurs);
+    (onlySlices?.includes(summary.slice) ?? true) &&
+    [summary.cluster ?? cluster, summary.labelledCluster].includes(cluster);
+  const gateways = ofKind(resources, "WorkerSliceGateway").map(summarizeGateway).filter(isOurs);
+  const configs = ofKind(resources, "WorkerSliceConfig").map(summarizeConfig).filter(isOurs);
   return {
     gateways,
     configs: configs.filter(({ hasNetwork }) => hasNetwork),
     withoutNetwork: configs.filter(({ hasNetwork }) => !hasNetwork),
-    formerGateways: gateways.flatMap(({ key }) => lastGood.former.get(key)?.slice(0, 1) ?? []).map(outlineGateway),
+    formerGateways: gateways.flatMap(({ key }) => lastGood.former.get(key)?.slice(0, 1) ?? []).map(summarizeGateway),
   };
 }
 
-function localSubnets(gateways: readonly GatewayOutline[], name: string): Prefix[] {
+function localSubnets(gateways: readonly GatewaySummary[], name: string): Prefix[] {
   return gateways.flatMap(({ slice, localSubnet }) => (slice === name && localSubnet ? [localSubnet] : []));
 }
 
@@ -105,7 +105,7 @@ function partsOf(name: string, subnet: Prefix, own: Own): Prefix[] {
   return distinct(all).filter((part) => contains(subnet, part));
 }
 
-function needsOf({ localSubnet, remoteSubnet, vpnIp }: GatewayOutline): (Prefix | Address)[] {
+function needsOf({ localSubnet, remoteSubnet, vpnIp }: GatewaySummary): (Prefix | Address)[] {
   return [localSubnet, remoteSubnet, vpnIp].filter((need) => need !== undefined);
 }
 
@@ -160,17 +160,17 @@ function draftSlices(own: Own, inputs: SliceInputs, lastGood: LastGood<Resource[
     }
     const current = { value: [resource], problems: [] };
     const { value, problems: found } = lastGood.read(resourceKey(resource), current, ([version = resource]) => {
-      const name = outlineConfig(version).slice;
+      const name = summarizeConfig(version).slice;
       // A subnet that holds none of the gateways is refused only if that lets a last good version take its place.
       const isEdit =
         version === resource &&
         !isDeepStrictEqual((lastGood.former.get(resourceKey(resource))?.[0] ?? resource).body, resource.body);
       const gateways = isEdit ? own.gateways : [];
       const [former] = lastGood.former.get(resourceKey(resource)) ?? [];
-      const hasRun = former !== undefined && outlineConfig(former).subnet === outlineConfig(version).subnet;
+      const hasRun = former !== undefined && summarizeConfig(former).subnet === summarizeConfig(version).subnet;
       const outcome = checkSliceConfig(
         version,
-        rivalsOf(name, outlineConfig(version).subnet, hasRun),
+        rivalsOf(name, summarizeConfig(version).subnet, hasRun),
         gateways.filter((gateway) => gateway.slice === name).map(needsOf),
       );
       return { ...outcome, value: outcome.value && { ...outcome.value, name } };
@@ -195,7 +195,7 @@ function draftSlices(own: Own, inputs: SliceInputs, lastGood: LastGood<Resource[
 }
 
 /** Also of gateways that belong to no slice that could be made out. */
-function outlinesOf(drafts: readonly Draft[], slices: readonly Slice[], own: Own): SliceOutline[] {
+function summariesOf(drafts: readonly Draft[], slices: readonly Slice[], own: Own): SliceSummary[] {
   const drafted = drafts.map(({ name, subnet }) => {
     const remembered = slices.find((slice) => slice.name === name)?.localSubnet;
     return { slice: name, subnet, parts: [...partsOf(name, subnet, own), ...(remembered ? [remembered] : [])] };
@@ -218,7 +218,7 @@ function closedRangesOf(
   own: Own,
   { wanAddresses }: SliceInputs,
 ): Prefix[] {
-  const peersIn = (gateways: GatewayOutline[]): Prefix[] =>
+  const peersIn = (gateways: GatewaySummary[]): Prefix[] =>
     gateways.flatMap(({ slice, remoteSubnet }) =>
       slice === name && remoteSubnet && contains(subnet, remoteSubnet) ? remoteSubnet : [],
     );
@@ -284,7 +284,7 @@ function attachSlices(
   });
 }
 
-/** Turns this cluster's resources into slices and gateways that are safe to run. */
+/** Semaphore this cluster's resources into slices and gateways that are safe to run. */
 export function resolveSlices(inputs: SliceInputs, lastGood: LastGood<Resource[]>): ResolvedSlices {
   const own = selectOwn(inputs, lastGood);
   const problems = own.withoutNetwork.flatMap(({ resource }) => checkNoNetwork(resource));
@@ -294,14 +294,14 @@ export function resolveSlices(inputs: SliceInputs, lastGood: LastGood<Resource[]
   const drafts = all.slice(0, limits.slices);
   const sliceSubnets = new Map(drafts.filter(({ runs }) => runs).map(({ name, subnet }) => [name, subnet]));
   const { gateways, problems: refused } = resolveGateways(
-    { ...inputs, outlines: own.gateways, sliceSubnets },
+    { ...inputs, summaries: own.gateways, sliceSubnets },
     lastGood,
   );
   problems.push(...refused);
   const slices = attachSlices(drafts, gateways, own, inputs, problems);
-  const outlines = outlinesOf(all, slices, own);
+  const summaries = summariesOf(all, slices, own);
   const isPartial = [...own.configs, ...gateways].some(
-    ({ slice }) => ![...all.map(({ name }) => name), ...outlines.map((outline) => outline.slice)].includes(slice),
+    ({ slice }) => ![...all.map(({ name }) => name), ...summaries.map((summary) => summary.slice)].includes(slice),
   );
-  return { slices, gateways, outlines, isPartial, problems };
+  return { slices, gateways, summaries, isPartial, problems };
 }

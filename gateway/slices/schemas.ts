@@ -1,7 +1,7 @@
 // KubeSlice's worker resources, in the spellings of both its 2022 and its 2025 API.
 import * as z from "zod";
 import { parseTarget } from "../../cnf/tracking/targets.ts";
-import * as field from "../../native/values/fields.ts";
+import * as field from "../../native/parsing/fields.ts";
 import { dscpClasses } from "../../tc/profile.ts";
 
 const host = field.parsedText("an IP address such as 192.0.2.1, or a host name", parseTarget);
@@ -49,7 +49,7 @@ export type GatewaySpec = z.infer<typeof gatewaySchema>["spec"];
 const text = z.string().optional();
 
 /** What can still be told of a gateway that fails its schema: whose it is, and what to keep closed. */
-export const gatewayOutline = z.looseObject({
+export const gatewaySummary = z.looseObject({
   spec: z.looseObject({
     sliceName: text,
     gatewayHostType: text,
@@ -96,6 +96,6 @@ export const noNetworkSchema = z.looseObject({
   spec: z.looseObject(sliceConfigSchema.shape.spec.pick({ sliceName: true, namespaceIsolationProfile: true }).shape),
 });
 
-export const sliceConfigOutline = z.looseObject({
+export const sliceConfigSummary = z.looseObject({
   spec: z.looseObject({ sliceName: text, sliceSubnet: text, overlayNetworkDeploymentMode: text }),
 });

@@ -3,7 +3,7 @@ import type { FilterRule, Firewall } from "../../cnf/firewall/model.ts";
 import { matches } from "../../cnf/match/evaluate.ts";
 import { onlyPorts, protocolNumbers } from "../../cnf/match/match.ts";
 import { termOf } from "../../cnf/match/terms.ts";
-import { prefixFrom } from "../../native/values/address.ts";
+import { prefixFrom } from "../../native/net/address.ts";
 import type { Path } from "./model.ts";
 import type { Exposure, Translation } from "./translation.ts";
 

@@ -1,4 +1,6 @@
 import type * as z from "zod";
+import { memoize } from "../../native/collections/memoize.ts";
+import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
 import {
   addressAt,
   contains,
@@ -10,13 +12,11 @@ import {
   prefixFrom,
   type Address,
   type Prefix,
-} from "../../native/values/address.ts";
-import { decode } from "../../native/values/decode.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { problemAt, type Origin } from "../../native/values/origin.ts";
-import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/values/problem.ts";
-import { remembered } from "../../native/values/remembered.ts";
-import type { Resource } from "../../native/values/resource.ts";
+} from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { decode } from "../../native/parsing/decode.ts";
+import { problemAt, type Origin } from "../../native/parsing/origin.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 import { noNetworkSchema, sliceConfigSchema } from "./schemas.ts";
 
@@ -87,7 +87,7 @@ function unmetWishes(spec: z.infer<typeof sliceConfigSchema>["spec"], origin: Or
   return problems;
 }
 
-export const readSliceConfig = remembered(({ body, origin }: Resource): Outcome<SliceConfig> => {
+export const readSliceConfig = memoize(({ body, origin }: Resource): Outcome<SliceConfig> => {
   const { value, problems } = decode(sliceConfigSchema, body, origin, "warn");
   if (!value) return { problems };
   const { sliceSubnet: subnet, clusterSubnetCIDR, ipamClusterOctet: octet, qosProfileDetails: details } = value.spec;

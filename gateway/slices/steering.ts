@@ -1,9 +1,9 @@
 import type { NumberedWan } from "../../cnf/model.ts";
 import { wanTable } from "../../cnf/routing/numbers.ts";
-import { contains, hostOf } from "../../native/values/address.ts";
-import { rulePriority, type Claim } from "../../native/values/claim.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
-import { mainTable, routeMetrics, type Route, type Rule } from "../../native/values/routing.ts";
+import { contains, hostOf } from "../../native/net/address.ts";
+import { rulePriority, type Claim } from "../../native/net/claim.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { mainTable, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
 import type { Path } from "./model.ts";
 import { pathMark, sliceTable } from "./numbers.ts";
 

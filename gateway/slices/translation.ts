@@ -1,11 +1,10 @@
 // How apps with no address in a slice use it: `expose` lets peers in to one port, and `reach` lets the cluster out to one.
-import { addressAt, contains, hostOf, isLinkLocal, isSpecial, type Address } from "../../native/values/address.ts";
-import type { Allocator } from "../../native/values/allocator.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { addressAt, contains, hostOf, isLinkLocal, isSpecial, type Address } from "../../native/net/address.ts";
+import type { Allocator } from "../../native/net/allocator.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { SliceOptions } from "../settings/slices.ts";
-import type { ExposedServices } from "../sources/exposed-services.ts";
-import { destinationOf, type Destination } from "./endpoints.ts";
+import { destinationOf, type ExposedServices, type Destination } from "./endpoints.ts";
 import type { NumberedSlice, Protocol } from "./model.ts";
 import { hashedChoice } from "./numbers.ts";
 

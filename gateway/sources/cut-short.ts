@@ -1,6 +1,6 @@
 // A file that is cut short may still parse. These tell a version that may be such from one that only adds or edits.
-import { isMapping } from "../../native/values/conform.ts";
-import { TimeSlice } from "../../native/values/time-slice.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { TimeSlice } from "../../native/timers/time-slice.ts";
 
 /** Whether the text may stop in the middle of a value, as `port: 300` for `port: 30001`. */
 export function endsMidLine(text: string): boolean {
@@ -18,7 +18,7 @@ export function losesFields(former: unknown, next: unknown): boolean {
 }
 
 /** A text without its values. */
-export interface Outline {
+export interface LineIndex {
   /** How many lines start with each key, section or option. */
   heads: ReadonlyMap<string, number>;
   endsMidLine: boolean;
@@ -29,7 +29,7 @@ export interface Outline {
 /** An mwan3 section or option, a key of YAML or of the annotations, or a list's dash. */
 const lineHead = /^[ \t]*(config[ \t].*|(?:option|list)[ \t]+\S+|[^\s#][^\r\n:=]*[:=]|-)/gm;
 
-export async function outlineOf(text: string): Promise<Outline> {
+export async function indexLines(text: string): Promise<LineIndex> {
   const heads = new Map<string, number>();
   const slice = new TimeSlice();
   for (const [, head = ""] of text.matchAll(lineHead)) {
@@ -40,7 +40,7 @@ export async function outlineOf(text: string): Promise<Outline> {
 }
 
 /** Whether the next version of the settings, the annotations or an mwan3 file lacks a line, or a line's end. */
-export function losesLines(former: Outline, next: Outline): boolean {
+export function losesLines(former: LineIndex, next: LineIndex): boolean {
   if (next.isBraced) return false;
   if (next.endsMidLine && !former.endsMidLine) return true;
   for (const [head, count] of former.heads) if ((next.heads.get(head) ?? 0) < count) return true;

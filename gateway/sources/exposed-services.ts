@@ -2,14 +2,16 @@
 // a forwarded packet to a Service's own address, so the gateway must send it to an endpoint itself.
 import { readFileSync } from "node:fs";
 import * as z from "zod";
+import { distinct } from "../../native/collections/diff.ts";
+import type { Address } from "../../native/net/address.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import * as field from "../../native/parsing/fields.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import { ignoringErrno } from "../../native/sockets/binding.ts";
-import type { Address } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import * as field from "../../native/values/fields.ts";
-import type { Resource } from "../../native/values/resource.ts";
 import type { Selection } from "../kube/collection.ts";
 import type { Collections } from "../kube/collections.ts";
-import { dig, digList, digText, keyOf, kindOf, type KubeObject } from "../kube/objects.ts";
+import { keyOf, kindOf, type KubeObject } from "../kube/objects.ts";
+import type { ExposedService } from "../slices/endpoints.ts";
 
 const serviceKind = kindOf("v1", "Service");
 const endpointSliceKind = kindOf("discovery.k8s.io/v1", "EndpointSlice");
@@ -35,16 +37,6 @@ const endpointsData = z.object({
   /** Terminating, and still serving. */
   draining: z.array(field.ipv4Address),
 });
-
-export type ExposedService = Omit<z.infer<typeof serviceData>, "hosts" | "knowsEndpoints"> & {
-  /** NAMESPACE/NAME. */
-  name: string;
-  /** Undefined while they are not known. */
-  endpointSlices?: z.infer<typeof endpointsData>[];
-};
-
-/** By the host in an entry's `to`. */
-export type ExposedServices = ReadonlyMap<string, ExposedService>;
 
 function portsOf(holder: unknown): object[] {
   return digList(holder, "ports")

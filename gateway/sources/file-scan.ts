@@ -2,7 +2,7 @@ import type { Stats } from "node:fs";
 import { stat } from "node:fs/promises";
 import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import type { Outcome } from "../../native/values/problem.ts";
+import type { Outcome } from "../../native/errors/problem.ts";
 import { findResourceFiles, singleFilesOf, unreadableFolder, type InputPaths } from "./input-paths.ts";
 import { loadTextFile, unreadableFile, type FileText } from "./text-file.ts";
 

@@ -1,11 +1,11 @@
-import { losesLines, outlineOf, type Outline } from "./cut-short.ts";
+import { losesLines, indexLines, type LineIndex } from "./cut-short.ts";
 import type { Grace } from "./grace.ts";
 import type { SingleFile } from "./input-paths.ts";
 import type { FileText } from "./text-file.ts";
 
 interface Version {
   text: FileText;
-  outline: Outline;
+  lines: LineIndex;
   sinceMs: number;
 }
 
@@ -29,14 +29,14 @@ export class FileVersions {
       return (this.inUse = current);
     }
     if (this.waiting.at(-1)?.text !== current)
-      this.waiting.push({ text: current, outline: await outlineOf(text), sinceMs: grace.time.changedMs });
+      this.waiting.push({ text: current, lines: await indexLines(text), sinceMs: grace.time.changedMs });
 
     // Each of these was replaced by the waiting version of the same index.
-    const earlier = [await outlineOf(lastGood), ...this.waiting.map(({ outline }) => outline)];
-    const mustWait = ({ outline }: Version, index: number): boolean =>
+    const earlier = [await indexLines(lastGood), ...this.waiting.map(({ lines }) => lines)];
+    const mustWait = ({ lines }: Version, index: number): boolean =>
       this.waiting
         .slice(0, index + 1)
-        .some(({ sinceMs }, before) => losesLines(earlier[before] ?? outline, outline) && grace.holdsSince(sinceMs));
+        .some(({ sinceMs }, before) => losesLines(earlier[before] ?? lines, lines) && grace.holdsSince(sinceMs));
     const chosen = this.waiting.findLastIndex((version, index) => !mustWait(version, index));
     this.inUse = this.waiting[chosen]?.text ?? this.inUse ?? { file: current.file, value: lastGood, problems: [] };
     this.waiting = this.waiting.slice(chosen + 1);

@@ -2,8 +2,8 @@
 import { readdirSync, statSync } from "node:fs";
 import { readdir, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { reasonOf } from "../../native/values/failure.ts";
-import { problem, refusal, type Outcome } from "../../native/values/problem.ts";
+import { reasonOf } from "../../native/errors/failure.ts";
+import { problem, refusal, type Outcome } from "../../native/errors/problem.ts";
 
 export const defaultAnnotationsFile = "/tmp/podinfo/annotations";
 

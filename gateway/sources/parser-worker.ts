@@ -1,9 +1,9 @@
 // The parser thread's program. It answers each job with one message.
 import { parentPort } from "node:worker_threads";
 import { parseMwan3Syntax } from "../../cnf/uci/mwan3.ts";
-import type { Origin } from "../../native/values/origin.ts";
-import type { Resource } from "../../native/values/resource.ts";
-import { documentValueOf } from "./documents.ts";
+import type { Origin } from "../../native/parsing/origin.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
+import { documentValueOf } from "../../native/parsing/yaml-documents.ts";
 import { parseInput, type Parsed, type ParseJob } from "./parsers.ts";
 import { pack } from "./portable.ts";
 

@@ -2,11 +2,11 @@
 import { parseDownwardApi } from "../../cnf/annotations/downward-api.ts";
 import { readPodDevices, type PodDevice } from "../../cnf/annotations/pod-devices.ts";
 import { parseMwan3Syntax, readMwan3, type Mwan3File } from "../../cnf/uci/mwan3.ts";
-import { LastGood } from "../../native/values/last-good.ts";
-import type { Outcome } from "../../native/values/problem.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import type { Outcome } from "../../native/errors/problem.ts";
+import { LastGood } from "../../native/parsing/last-good.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
+import { parseResourceFile } from "../kube/resources.ts";
 import { parseSettings, type Settings } from "../settings/settings.ts";
-import { parseResourceFile } from "./resources.ts";
 import type { FileText } from "./text-file.ts";
 
 export interface InputValues {

@@ -1,6 +1,6 @@
 // Parsed values cross between threads as bytes. An origin's `locate` is a function and cannot, so its answers do.
 import { deserialize, serialize } from "node:v8";
-import type { FieldPath, Origin } from "../../native/values/origin.ts";
+import type { FieldPath, Origin } from "../../native/parsing/origin.ts";
 
 /** The line of a value, and the same for each of its fields, by index or by key in lower case. */
 type Lines = [line: number, fields?: Partial<Record<string, Lines>>];

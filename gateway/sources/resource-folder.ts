@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
-import { distinct } from "../../native/values/diff.ts";
-import { keptRunning } from "../../native/values/last-good.ts";
-import { hasErrors, type Outcome, type Problem } from "../../native/values/problem.ts";
-import { resourceKey, type Resource } from "../../native/values/resource.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { hasErrors, type Outcome, type Problem } from "../../native/errors/problem.ts";
+import { keptRunning } from "../../native/parsing/last-good.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { losesFields } from "./cut-short.ts";
 import type { Grace } from "./grace.ts";
 import type { ResourceSource } from "./source.ts";

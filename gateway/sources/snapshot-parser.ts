@@ -1,5 +1,5 @@
-import { Failure } from "../../native/values/failure.ts";
-import { problem } from "../../native/values/problem.ts";
+import { Failure } from "../../native/errors/failure.ts";
+import { problem } from "../../native/errors/problem.ts";
 import { endsMidLine } from "./cut-short.ts";
 import type { Snapshot } from "./file-scan.ts";
 import { FileVersions } from "./file-versions.ts";

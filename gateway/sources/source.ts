@@ -1,6 +1,6 @@
-import type { Prefix } from "../../native/values/address.ts";
-import type { Outcome } from "../../native/values/problem.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import type { Outcome } from "../../native/errors/problem.ts";
+import type { Prefix } from "../../native/net/address.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 
 /** What the files say of which resources are wanted. */
 export interface Scope {
@@ -11,9 +11,6 @@ export interface Scope {
   exposed?: readonly string[];
   inPod?: boolean;
 }
-
-/** Starts the keys of `lastGood` that are an API server's and not a file's. */
-export const apiKeyPrefix = "api:";
 
 /** A folder of files, the hub or this cluster. Their resources are treated alike. */
 export interface ResourceSource {

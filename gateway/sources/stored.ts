@@ -1,5 +1,6 @@
+import { apiKeyPrefix } from "../kube/resources.ts";
 import type { SourceMemory } from "../store/memory.ts";
-import { apiKeyPrefix, type ResourceSource } from "./source.ts";
+import type { ResourceSource } from "./source.ts";
 
 /** What the daemon last read from API servers, for commands that do not connect to them. */
 export function storedSource({ files }: SourceMemory): ResourceSource {

@@ -1,9 +1,9 @@
 import { readFileSync, statSync, type Stats } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { grouped } from "../../native/values/extent.ts";
-import { reasonOf } from "../../native/values/failure.ts";
-import { limits } from "../../native/values/limits.ts";
-import { problem, type Outcome, type ProblemCode } from "../../native/values/problem.ts";
+import { reasonOf } from "../../native/errors/failure.ts";
+import { problem, type Outcome, type ProblemCode } from "../../native/errors/problem.ts";
+import { grouped } from "../../native/parsing/extent.ts";
+import { limits } from "../../native/parsing/limits.ts";
 
 /** A file's text, or why there is none. */
 export interface FileText extends Outcome<string> {

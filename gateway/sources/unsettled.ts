@@ -1,4 +1,4 @@
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
 
 /** A file that keeps its text for this long has come to rest. */
 const restMs = 1000;

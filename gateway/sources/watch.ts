@@ -1,7 +1,7 @@
 import { watch, type FSWatcher } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Problem } from "../../native/values/problem.ts";
-import { Loop } from "../site/loop.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import { Loop } from "../../native/timers/loop.ts";
 import { FileScan } from "./file-scan.ts";
 import { Grace, graceMs, type ReadingTime } from "./grace.ts";
 import type { InputPaths } from "./input-paths.ts";

@@ -1,9 +1,9 @@
 import type { WanHealth } from "../../cnf/routing/policy.ts";
 import type { Monitor } from "../../cnf/tracking/monitor.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
-import type { Problem } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import type { Pilots } from "../paths/pilots.ts";
 import type { Site } from "../site/site.ts";
@@ -33,7 +33,7 @@ function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }:
   const live = network.devices.get(name);
   const common = {
     name,
-    network: site.around.podDevices.find((device) => device.name === name)?.network,
+    network: site.inventory.podDevices.find((device) => device.name === name)?.network,
     addresses: prefixesOf(live),
   };
   const wan = wans.find(({ device }) => device === name);

@@ -1,6 +1,6 @@
 import { readSetting } from "../../native/converge/host-settings.ts";
-import type { Network } from "../../native/values/network.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import type { Network } from "../../native/net/network.ts";
 
 const fullShare = 0.9;
 

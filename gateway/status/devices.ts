@@ -1,6 +1,6 @@
+import type { Network } from "../../native/net/network.ts";
 import { readDeviceCounters } from "../../native/netlink/counters.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
-import type { Network } from "../../native/values/network.ts";
 import type { DeviceStatus, Status } from "./types.ts";
 
 export function deviceStatuses(

@@ -46,7 +46,7 @@ function factsIn({ interfaces, policies, gateways }: Status): Map<string, Fact> 
   return facts;
 }
 
-/** Turns changes of the status into events and log lines, so that nothing is logged while nothing changes. */
+/** Semaphore changes of the status into events and log lines, so that nothing is logged while nothing changes. */
 export class EventLog {
   readonly recent: Event[] = [];
   private facts = new Map<string, Fact>();

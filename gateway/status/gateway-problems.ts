@@ -1,4 +1,4 @@
-import { problem, type Problem, type Subject } from "../../native/values/problem.ts";
+import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
 import { revocationAnnotation } from "../credentials/revocation.ts";
 import type { GatewayStatus, PathStatus } from "./types.ts";
 

@@ -1,4 +1,4 @@
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { Keyring } from "../credentials/keyring.ts";
 import { revocationAnnotation } from "../credentials/revocation.ts";
 import type { Pilots } from "../paths/pilots.ts";

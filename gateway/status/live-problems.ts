@@ -1,8 +1,8 @@
 // The problems that only a running daemon can see, as they compare the inputs with the devices and the probes.
-import { hostOf } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { prefixesOf, type Network } from "../../native/values/network.ts";
-import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
+import { hostOf } from "../../native/net/address.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Site } from "../site/site.ts";
 import { conntrackProblems } from "./conntrack.ts";
 import { gatewayProblems } from "./gateway-problems.ts";
@@ -10,7 +10,7 @@ import { sliceProblems } from "./slices.ts";
 import type { Status } from "./types.ts";
 import { wanProblems } from "./wan-problems.ts";
 
-function deviceProblems({ roles, around: { podDevices } }: Site, network: Network): Problem[] {
+function deviceProblems({ roles, inventory: { podDevices } }: Site, network: Network): Problem[] {
   return distinct([...roles.wans, ...roles.lans, ...roles.attachments]).flatMap((name) => {
     const live = network.devices.get(name);
     if (!live)

@@ -1,7 +1,7 @@
+import type { DeviceName } from "../../native/net/device-name.ts";
+import type { Network } from "../../native/net/network.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { listQdiscs } from "../../native/netlink/traffic-control.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import type { Network } from "../../native/values/network.ts";
 import { readClassStats, withQueueDrops } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { Site } from "../site/site.ts";

@@ -1,5 +1,5 @@
-import { contains, parseAddress } from "../../native/values/address.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { contains, parseAddress } from "../../native/net/address.ts";
 import type { Site } from "../site/site.ts";
 import { describeEndpoint } from "../slices/endpoints.ts";
 import type { NumberedSlice } from "../slices/model.ts";

@@ -2,9 +2,9 @@ import type { NumberedWan } from "../../cnf/model.ts";
 import { policyWithoutWan } from "../../cnf/routing/policy-problems.ts";
 import { policiesInUse } from "../../cnf/routing/policy.ts";
 import { hasWayOut } from "../../cnf/routing/wans.ts";
-import { families } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { interfaceSubject, problem, type Problem } from "../../native/values/problem.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
+import { families } from "../../native/net/address.ts";
 import type { Site } from "../site/site.ts";
 import type { WanStatus } from "./types.ts";
 

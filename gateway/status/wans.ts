@@ -3,9 +3,9 @@ import { activeMembers, activeWans, policiesInUse, type WanHealth } from "../../
 import { wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
 import type { Link } from "../../cnf/tracking/link.ts";
 import type { Monitor } from "../../cnf/tracking/monitor.ts";
-import { families } from "../../native/values/address.ts";
-import { distinct } from "../../native/values/diff.ts";
-import type { Network } from "../../native/values/network.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { families } from "../../native/net/address.ts";
+import type { Network } from "../../native/net/network.ts";
 import type { PolicyStatus, TrackerStatus, WanStatus } from "./types.ts";
 
 export function rounded(value: number): number {

@@ -1,14 +1,14 @@
 // The state directory's dealings with the disk, which may be slow or hang. The main thread waits for none of them.
 import { chmod, mkdir, readdir, rename, rm, stat, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
-import { reasonOf } from "../../native/values/failure.ts";
-import { Turns } from "../../native/values/turns.ts";
+import { reasonOf } from "../../native/errors/failure.ts";
+import { Semaphore } from "../../native/timers/semaphore.ts";
 
 /** A disk that takes longer is a problem, and nothing waits for it any more. */
 export const patienceMs = 2000;
 
 /** Node has four threads for files and DNS. A disk that hangs must leave some for the inputs and the log. */
-const turns = new Turns(2);
+const turns = new Semaphore(2);
 const unfinished = new Map<Promise<void>, DiskWork>();
 
 /** One file's work on the disk, a job at a time. */

@@ -1,7 +1,7 @@
 // The formats of health.json and names.json.
 import * as z from "zod";
-import type { Address, Family } from "../../native/values/address.ts";
-import * as field from "../../native/values/fields.ts";
+import type { Address, Family } from "../../native/net/address.ts";
+import * as field from "../../native/parsing/fields.ts";
 import { mapOf, type Codec } from "./state-file.ts";
 
 export const failingCodec: Codec<string[]> = {

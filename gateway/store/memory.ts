@@ -1,11 +1,11 @@
 import type { OthersModes } from "../../cnf/firewall/others.ts";
 import type { Delegations } from "../../cnf/routing/delegation.ts";
 import type { HostSetting } from "../../native/converge/state.ts";
-import type { Address, Family, Prefix } from "../../native/values/address.ts";
-import type { Allocations } from "../../native/values/allocator.ts";
-import type { Claim } from "../../native/values/claim.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import type { Address, Family, Prefix } from "../../native/net/address.ts";
+import type { Allocations } from "../../native/net/allocator.ts";
+import type { Claim } from "../../native/net/claim.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import type { Member } from "../slices/members.ts";
 
 /** The last version of each input file that could be read. */

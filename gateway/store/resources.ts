@@ -1,7 +1,7 @@
 // Resources as the state directory keeps them: their bodies alone.
 import * as z from "zod";
-import type { Resource } from "../../native/values/resource.ts";
-import { toResources } from "../sources/resources.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
+import { toResources } from "../kube/resources.ts";
 
 const storedPlace = "the state directory";
 export const resources = z

@@ -1,13 +1,13 @@
 // The format of site.json.
 import * as z from "zod";
 import { othersModes } from "../../cnf/firewall/others.ts";
-import { families } from "../../native/values/address.ts";
-import type { DeviceName } from "../../native/values/device-name.ts";
-import * as field from "../../native/values/fields.ts";
-import type { Resource } from "../../native/values/resource.ts";
+import { families } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import * as field from "../../native/parsing/fields.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import type { Member } from "../slices/members.ts";
-import { ofKind, outlineConfig, outlineGateway } from "../slices/outline.ts";
 import { guessedSubnet, readSliceConfig } from "../slices/slice-config.ts";
+import { ofKind, summarizeConfig, summarizeGateway } from "../slices/summary.ts";
 import { noSiteMemory, type SiteMemory } from "./memory.ts";
 import { bodiesOf, resources } from "./resources.ts";
 import { mapOf, type Codec } from "./state-file.ts";
@@ -26,12 +26,12 @@ const member = z.object({
 /** A file with no `members` has each slice's attachment, and the subnets are in its last good resources. */
 function membersIn(attachments: ReadonlyMap<string, DeviceName>, objects: ReadonlyMap<string, Resource[]>): Member[] {
   const all = [...objects.values()].flat();
-  const configs = ofKind(all, "WorkerSliceConfig").map(outlineConfig);
-  const gateways = ofKind(all, "WorkerSliceGateway").map(outlineGateway);
+  const configs = ofKind(all, "WorkerSliceConfig").map(summarizeConfig);
+  const gateways = ofKind(all, "WorkerSliceGateway").map(summarizeGateway);
   return [...attachments].flatMap(([slice, device]) => {
-    const config = configs.find((outline) => outline.slice === slice);
+    const config = configs.find((summary) => summary.slice === slice);
     const localSubnet =
-      gateways.find((outline) => outline.slice === slice)?.localSubnet ??
+      gateways.find((summary) => summary.slice === slice)?.localSubnet ??
       (config && (readSliceConfig(config.resource).value?.localSubnet ?? config.subnet));
     if (!localSubnet) return [];
     return { device, slice, subnet: config?.subnet ?? guessedSubnet(localSubnet), localSubnet, wasAttached: true };

@@ -2,9 +2,9 @@ import { readFileSync, rmSync } from "node:fs";
 import { readFile, rm } from "node:fs/promises";
 import { constants } from "node:os";
 import * as z from "zod";
-import { errnoOf, reasonOf } from "../../native/values/failure.ts";
-import { problem, type Problem } from "../../native/values/problem.ts";
-import { Loop } from "../site/loop.ts";
+import { errnoOf, reasonOf } from "../../native/errors/failure.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { Loop } from "../../native/timers/loop.ts";
 import { DiskWork, patienceMs, replaceFile, stampOf } from "./disk.ts";
 
 /** Raise this only together with a migration from every earlier format. */

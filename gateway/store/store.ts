@@ -1,7 +1,7 @@
 import { basename, join } from "node:path";
 import * as z from "zod";
-import * as field from "../../native/values/fields.ts";
-import type { Problem } from "../../native/values/problem.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import * as field from "../../native/parsing/fields.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import type { StateCopy } from "./copy.ts";

@@ -2,8 +2,8 @@ import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { Failure, messageOf } from "../values/failure.ts";
-import { shellWord } from "../values/shell-word.ts";
+import { Failure, messageOf } from "../errors/failure.ts";
+import { shellWord } from "../process/quoting.ts";
 
 export interface RawSocket {
   setOption(level: number, name: number, value: Buffer): void;

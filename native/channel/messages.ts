@@ -1,5 +1,5 @@
 // The daemon's end of daemon_link.h. Numbers are big-endian, and a name has its length before it.
-import { fromBytes, toBytes, type Address } from "../values/address.ts";
+import { fromBytes, toBytes, type Address } from "../net/address.ts";
 
 /** The two ends of a datagram. With no local address, routing chooses one. */
 export interface Ends {

@@ -1,9 +1,9 @@
 import { spawn, spawnSync, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { createRequire } from "node:module";
-import { hostOf, netmaskOf, type Address, type Prefix } from "../values/address.ts";
-import type { DeviceName } from "../values/device-name.ts";
-import { reasonOf } from "../values/failure.ts";
+import { reasonOf } from "../errors/failure.ts";
+import { hostOf, netmaskOf, type Address, type Prefix } from "../net/address.ts";
+import type { DeviceName } from "../net/device-name.ts";
 import { readNews, type News } from "./messages.ts";
 
 const stopGraceMs = 2000;

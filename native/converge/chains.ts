@@ -1,10 +1,10 @@
+import { memoize } from "../collections/memoize.ts";
+import { Failure } from "../errors/failure.ts";
 import { deleteTable } from "../nftables/delete-table.ts";
 import type { HeldChain, HeldTable } from "../nftables/listing.ts";
 import { transact } from "../nftables/program.ts";
 import { isPolicyChain, type Chain, type NamedSet } from "../nftables/ruleset.ts";
 import { digestOf } from "../nftables/syntax.ts";
-import { Failure } from "../values/failure.ts";
-import { remembered } from "../values/remembered.ts";
 import { planEntry, writeFor, type Comparison, type PlanEntry } from "./comparison.ts";
 import type { KernelState } from "./state.ts";
 
@@ -20,7 +20,7 @@ export function asHeld({ name, hook, rules }: Chain): HeldChain {
   };
 }
 
-export const describeChain = remembered(
+export const describeChain = memoize(
   ({ name, hook, comments }: HeldChain): string =>
     `${name}: ${comments.length} ${comments.length === 1 ? "rule" : "rules"}, digest ${digestOf([hook, comments]).toString()}`,
 );

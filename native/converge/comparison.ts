@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { expectedFailure } from "../values/descriptors.ts";
-import { diff } from "../values/diff.ts";
+import { diff } from "../collections/diff.ts";
+import { expectedFailure } from "../process/descriptors.ts";
 
 /** One object, as we want it and as the kernel has it. */
 export interface PlanEntry {

@@ -1,10 +1,10 @@
 import { readFileSync, writeFileSync } from "node:fs";
+import { distinct } from "../collections/diff.ts";
+import { Failure, reasonOf } from "../errors/failure.ts";
+import type { Network } from "../net/network.ts";
 import { setDeviceOption } from "../netlink/devices.ts";
 import type { NetlinkSocket } from "../netlink/socket.ts";
-import { isDescriptorShortage } from "../values/descriptors.ts";
-import { distinct } from "../values/diff.ts";
-import { Failure, reasonOf } from "../values/failure.ts";
-import type { Network } from "../values/network.ts";
+import { isDescriptorShortage } from "../process/descriptors.ts";
 import { compare, type Comparison } from "./comparison.ts";
 import type { HostSetting } from "./state.ts";
 

@@ -1,11 +1,11 @@
 import { constants } from "node:os";
+import { errnoOf } from "../errors/failure.ts";
+import { isSteeredPriority, type Claim } from "../net/claim.ts";
+import type { Network } from "../net/network.ts";
+import { describeRoute, describeRule, routeKey, routeMetrics, type Route, type Rule } from "../net/routing.ts";
 import { deleteRoute, listOwnRoutes, putRoute } from "../netlink/routes.ts";
 import { listOwnRules, writeRule } from "../netlink/rules.ts";
 import type { NetlinkSocket } from "../netlink/socket.ts";
-import { isSteeredPriority, type Claim } from "../values/claim.ts";
-import { errnoOf } from "../values/failure.ts";
-import type { Network } from "../values/network.ts";
-import { describeRoute, describeRule, routeKey, routeMetrics, type Route, type Rule } from "../values/routing.ts";
 import { combine, compare, type Comparison } from "./comparison.ts";
 
 /** Each route and rule has one writer, so that a pass that began before a failover cannot undo it. */

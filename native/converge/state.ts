@@ -1,8 +1,8 @@
+import type { Address } from "../net/address.ts";
+import type { DeviceName } from "../net/device-name.ts";
+import type { DeviceOption } from "../net/network.ts";
+import type { Route, Rule } from "../net/routing.ts";
 import type { Chain, NamedSet, StageRules } from "../nftables/ruleset.ts";
-import type { Address } from "../values/address.ts";
-import type { DeviceName } from "../values/device-name.ts";
-import type { DeviceOption } from "../values/network.ts";
-import type { Route, Rule } from "../values/routing.ts";
 
 export interface TunDevice {
   name: DeviceName;

@@ -1,11 +1,11 @@
 import { addon } from "../addon/load.ts";
+import { diff } from "../collections/diff.ts";
+import { errnoOf, KernelError } from "../errors/failure.ts";
+import { familyOf, prefixFrom } from "../net/address.ts";
+import { isTunnelDeviceName, type DeviceName } from "../net/device-name.ts";
+import type { Device, DeviceAddress, Network } from "../net/network.ts";
 import { bringUp, deleteDevice, writeAddress } from "../netlink/devices.ts";
 import type { NetlinkSocket } from "../netlink/socket.ts";
-import { familyOf, prefixFrom } from "../values/address.ts";
-import { isTunnelDeviceName, type DeviceName } from "../values/device-name.ts";
-import { diff } from "../values/diff.ts";
-import { errnoOf, KernelError } from "../values/failure.ts";
-import type { Device, DeviceAddress, Network } from "../values/network.ts";
 import { compare, type Comparison } from "./comparison.ts";
 import type { TunDevice } from "./state.ts";
 

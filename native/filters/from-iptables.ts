@@ -1,4 +1,4 @@
-import type { Family } from "../values/address.ts";
+import type { Family } from "../net/address.ts";
 import * as model from "./model.ts";
 import type { Condition, FilterChain, FilterRule, FilterTable, Verdict } from "./model.ts";
 import type { Backend } from "./programs.ts";

@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { isMapping } from "../values/conform.ts";
-import { Failure } from "../values/failure.ts";
+import { Failure } from "../errors/failure.ts";
+import { isMapping } from "../parsing/conform.ts";
 import * as model from "./model.ts";
 import type { Condition, FilterRule, FilterTable, Verdict } from "./model.ts";
 

@@ -10,7 +10,7 @@ import {
   prefixFrom,
   type Family,
   type Prefix,
-} from "../values/address.ts";
+} from "../net/address.ts";
 import type { Backend } from "./programs.ts";
 
 export interface Flow {

@@ -3,9 +3,9 @@ import { execFile } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { constants } from "node:os";
 import { promisify } from "node:util";
-import type { Family } from "../values/address.ts";
-import { errnoOf, Failure, reasonOf } from "../values/failure.ts";
-import { programEnvironment } from "../values/program-path.ts";
+import { errnoOf, Failure, reasonOf } from "../errors/failure.ts";
+import type { Family } from "../net/address.ts";
+import { programEnvironment } from "../process/environment.ts";
 
 export type Backend = "nft" | "legacy";
 

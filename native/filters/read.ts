@@ -1,6 +1,6 @@
-import { families, type Family } from "../values/address.ts";
-import { distinct } from "../values/diff.ts";
-import { Failure } from "../values/failure.ts";
+import { distinct } from "../collections/diff.ts";
+import { Failure } from "../errors/failure.ts";
+import { families, type Family } from "../net/address.ts";
 import { readIptables } from "./from-iptables.ts";
 import { readNftables } from "./from-nftables.ts";
 import type { FilterTable } from "./model.ts";

@@ -1,9 +1,9 @@
 import { constants } from "node:os";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { putU16be, putU32be } from "netlink/dist/structs.js";
-import { fromBytes, toBytes, type Address } from "../values/address.ts";
-import type { Mark } from "../values/claim.ts";
-import { errnoOf } from "../values/failure.ts";
+import { errnoOf } from "../errors/failure.ts";
+import { fromBytes, toBytes, type Address } from "../net/address.ts";
+import type { Mark } from "../net/claim.ts";
 import { decoder } from "./decoder.ts";
 import { field, fields } from "./fields.ts";
 import { addressFamilies, attributes, NetlinkSocket, protocols, type Body } from "./socket.ts";

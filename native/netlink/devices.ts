@@ -1,8 +1,8 @@
 import * as rt from "netlink/dist/rt/structs.js";
 import { getU32, putString, putU32, type StreamData } from "netlink/dist/structs.js";
-import { families, familyOf, fromBytes, lengthOf, prefixFrom, toBytes, type Family } from "../values/address.ts";
-import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
-import type { Device, DeviceAddress, DeviceOption } from "../values/network.ts";
+import { families, familyOf, fromBytes, lengthOf, prefixFrom, toBytes, type Family } from "../net/address.ts";
+import { parseDeviceName, type DeviceName } from "../net/device-name.ts";
+import type { Device, DeviceAddress, DeviceOption } from "../net/network.ts";
 import { decoder } from "./decoder.ts";
 import { field, fields, textOf } from "./fields.ts";
 import { parsedOnce } from "./parsed-once.ts";

@@ -1,11 +1,11 @@
 // Other programs' rules are read field by field, as they may hold anything that a newer kernel knows.
 import * as rt from "netlink/dist/rt/structs.js";
 import { getU32 } from "netlink/dist/structs.js";
-import { families, fromBytes, type Family } from "../values/address.ts";
-import { rulePriority, type Claim } from "../values/claim.ts";
-import { loopback } from "../values/device-name.ts";
-import { matchesMark, type ForeignRule } from "../values/foreign-rule.ts";
-import { mainTable } from "../values/routing.ts";
+import { families, fromBytes, type Family } from "../net/address.ts";
+import { rulePriority, type Claim } from "../net/claim.ts";
+import { loopback } from "../net/device-name.ts";
+import { matchesMark, type ForeignRule } from "../net/foreign-rule.ts";
+import { mainTable } from "../net/routing.ts";
 import { decoder } from "./decoder.ts";
 import { field, fields, textOf } from "./fields.ts";
 import { hasRouteForAll } from "./routes.ts";

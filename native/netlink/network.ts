@@ -1,4 +1,4 @@
-import type { Network } from "../values/network.ts";
+import type { Network } from "../net/network.ts";
 import { listDevices } from "./devices.ts";
 import { listDefaultRoutes } from "./routes.ts";
 import type { NetlinkSocket } from "./socket.ts";

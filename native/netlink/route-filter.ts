@@ -2,8 +2,8 @@
 import { endianness } from "node:os";
 import { MessageType } from "netlink/dist/rt/structs.js";
 import { putU16, putU32 } from "netlink/dist/structs.js";
-import { claimedTables, type Claim } from "../values/claim.ts";
-import { mainTable } from "../values/routing.ts";
+import { claimedTables, type Claim } from "../net/claim.ts";
+import { mainTable } from "../net/routing.ts";
 
 const codes = {
   loadByte: 0x30,

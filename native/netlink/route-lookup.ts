@@ -1,10 +1,10 @@
 import { constants } from "node:os";
 import * as rt from "netlink/dist/rt/structs.js";
 import { putU32 } from "netlink/dist/structs.js";
-import { familyOf, lengthOf, toBytes, type Address } from "../values/address.ts";
-import type { DeviceName } from "../values/device-name.ts";
-import { KernelError } from "../values/failure.ts";
-import type { Network } from "../values/network.ts";
+import { KernelError } from "../errors/failure.ts";
+import { familyOf, lengthOf, toBytes, type Address } from "../net/address.ts";
+import type { DeviceName } from "../net/device-name.ts";
+import type { Network } from "../net/network.ts";
 import { parseRouteMessage } from "./route-message.ts";
 import { addressFamilies, type NetlinkSocket } from "./socket.ts";
 

@@ -1,6 +1,6 @@
 // Reads a route's message. The library's codec throws at attributes that other programs' routes may have.
 import { getU32, readU16 } from "netlink/dist/structs.js";
-import { everything, fromBytes, prefixFrom, type Address, type Prefix } from "../values/address.ts";
+import { everything, fromBytes, prefixFrom, type Address, type Prefix } from "../net/address.ts";
 import { decoder } from "./decoder.ts";
 import { field, fields } from "./fields.ts";
 import { addressFamilies } from "./socket.ts";

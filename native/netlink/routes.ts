@@ -1,12 +1,12 @@
 import { constants } from "node:os";
 import * as rt from "netlink/dist/rt/structs.js";
 import { putU16, putU32 } from "netlink/dist/structs.js";
-import { families, familyOf, lengthOf, toBytes, type Family } from "../values/address.ts";
-import type { DeviceName } from "../values/device-name.ts";
-import { errnoOf } from "../values/failure.ts";
-import type { DefaultRoute, Device, Network, StaticRoute } from "../values/network.ts";
-import { remembered } from "../values/remembered.ts";
-import { describeRoute, mainTable, routeFamily, routeMetrics, type Route } from "../values/routing.ts";
+import { memoize } from "../collections/memoize.ts";
+import { errnoOf } from "../errors/failure.ts";
+import { families, familyOf, lengthOf, toBytes, type Family } from "../net/address.ts";
+import type { DeviceName } from "../net/device-name.ts";
+import type { DefaultRoute, Device, Network, StaticRoute } from "../net/network.ts";
+import { describeRoute, mainTable, routeFamily, routeMetrics, type Route } from "../net/routing.ts";
 import { deviceIndex } from "./devices.ts";
 import { parsedOnce } from "./parsed-once.ts";
 import { parseRouteMessage, routeOffsets, RTA, RTNH_F_ONLINK, type RouteMessage } from "./route-message.ts";
@@ -36,7 +36,7 @@ function dumpRoutes(
   }
 }
 
-const namesByIndex = remembered(
+const namesByIndex = memoize(
   (devices: Network["devices"]): ReadonlyMap<number | undefined, DeviceName> =>
     new Map([...devices.values()].map(({ index, name }) => [index, name])),
 );

@@ -1,9 +1,9 @@
 import * as rt from "netlink/dist/rt/structs.js";
 import { getU32, putU32 } from "netlink/dist/structs.js";
-import { families, fromBytes, lengthOf, prefixFrom, toBytes } from "../values/address.ts";
-import { parseDeviceName } from "../values/device-name.ts";
-import { distinct } from "../values/diff.ts";
-import { describeRule, type Rule } from "../values/routing.ts";
+import { distinct } from "../collections/diff.ts";
+import { families, fromBytes, lengthOf, prefixFrom, toBytes } from "../net/address.ts";
+import { parseDeviceName } from "../net/device-name.ts";
+import { describeRule, type Rule } from "../net/routing.ts";
 import { field } from "./fields.ts";
 import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, writeFlags, type NetlinkSocket, type Sieve } from "./socket.ts";

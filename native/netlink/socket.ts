@@ -16,9 +16,9 @@ import {
   type StreamData,
 } from "netlink/dist/structs.js";
 import { addon, type RawSocket } from "../addon/load.ts";
+import { errnoOf, KernelError } from "../errors/failure.ts";
 import { decoder } from "./decoder.ts";
 import { field, textOf } from "./fields.ts";
-import { errnoOf, KernelError } from "../values/failure.ts";
 
 const AF_NETLINK = 16;
 const SOCK_RAW = 3;

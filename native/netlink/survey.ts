@@ -1,7 +1,7 @@
 // Reads what the kernel holds, whoever put it there. The daemon itself reads only what is its own.
 import * as rt from "netlink/dist/rt/structs.js";
-import { fromBytes, type Family } from "../values/address.ts";
-import { KernelError } from "../values/failure.ts";
+import { KernelError } from "../errors/failure.ts";
+import { fromBytes, type Family } from "../net/address.ts";
 import { addressFamilies, NetlinkSocket, protocols } from "./socket.ts";
 
 const IPCTNL_MSG_CT_GET_STATS = 0x105;

@@ -1,6 +1,6 @@
 import * as rt from "netlink/dist/rt/structs.js";
 import { readU32 } from "netlink/dist/structs.js";
-import type { DeviceName } from "../values/device-name.ts";
+import type { DeviceName } from "../net/device-name.ts";
 import { decoder } from "./decoder.ts";
 import { deviceIndex } from "./devices.ts";
 import { field, textOf } from "./fields.ts";

@@ -19,7 +19,7 @@ export async function countingCommit(transaction: () => void | Promise<void>): P
  * Tells other programs' nftables transactions from ours, which need no pass. An event names a process only by an id
  * that means nothing in a container, so they are counted: more events than we made means that somebody else wrote.
  */
-export class CommitTally {
+export class CommitCounter {
   private seen = 0;
   private isOurTableTouched = false;
   private timer: NodeJS.Timeout | undefined;

@@ -1,11 +1,11 @@
-// Reads a table's outline over netlink. `nft list` would put every rule into words, which takes ten times as long.
+// Reads a table's chains, sets and rule digests over netlink. `nft list` would put every rule into words, which takes ten times as long.
 import { constants } from "node:os";
 import { isDeepStrictEqual } from "node:util";
 import { putString } from "netlink/dist/structs.js";
+import { errnoOf, KernelError } from "../errors/failure.ts";
 import { decoder } from "../netlink/decoder.ts";
 import { field, textOf } from "../netlink/fields.ts";
 import { attributes, NetlinkSocket, protocols, type Sieve } from "../netlink/socket.ts";
-import { errnoOf, KernelError } from "../values/failure.ts";
 
 export interface HeldChain {
   name: string;

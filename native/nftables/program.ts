@@ -1,9 +1,9 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync } from "node:fs";
-import type { Address } from "../values/address.ts";
-import { Failure, messageOf } from "../values/failure.ts";
-import { programEnvironment } from "../values/program-path.ts";
+import { Failure, messageOf } from "../errors/failure.ts";
+import type { Address } from "../net/address.ts";
+import { programEnvironment } from "../process/environment.ts";
 import { countingCommit } from "./commits.ts";
 import { spool } from "./script-input.ts";
 import { nft, type Nft } from "./syntax.ts";

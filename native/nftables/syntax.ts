@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
-import { familyOf, parseAddress, parsePrefix, type Address, type Family, type Prefix } from "../values/address.ts";
-import type { Mark } from "../values/claim.ts";
-import { parseDeviceName, type DeviceName } from "../values/device-name.ts";
+import { familyOf, parseAddress, parsePrefix, type Address, type Family, type Prefix } from "../net/address.ts";
+import type { Mark } from "../net/claim.ts";
+import { parseDeviceName, type DeviceName } from "../net/device-name.ts";
 
 /**
  * A piece of nftables syntax. Only this file makes one, from literal source text, numbers and checked values.

@@ -1,9 +1,9 @@
 import { putU32 } from "netlink/dist/structs.js";
 import { addon, type RawSocket } from "../addon/load.ts";
+import { KernelError } from "../errors/failure.ts";
+import { familyOf, hostOf, toBytes, type Address } from "../net/address.ts";
+import { prefixesOf, type Device } from "../net/network.ts";
 import { addressFamilies } from "../netlink/socket.ts";
-import { familyOf, hostOf, toBytes, type Address } from "../values/address.ts";
-import { KernelError } from "../values/failure.ts";
-import { prefixesOf, type Device } from "../values/network.ts";
 import { AF_PACKET, arpRequest, broadcastOn } from "./arp.ts";
 import { ignoringErrno, openBound, socketAddress, socketTypes, type Binding } from "./binding.ts";
 

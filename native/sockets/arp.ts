@@ -1,6 +1,6 @@
 import { putU16, putU32 } from "netlink/dist/structs.js";
 import type { RawSocket } from "../addon/load.ts";
-import { fromBytes, toBytes, type Address } from "../values/address.ts";
+import { fromBytes, toBytes, type Address } from "../net/address.ts";
 import { drainSocket, ignoringErrno, openBound, socketTypes, type Binding } from "./binding.ts";
 
 export const AF_PACKET = 17;

@@ -1,9 +1,9 @@
 import { putString, putU16, putU32 } from "netlink/dist/structs.js";
 import { addon, type RawSocket } from "../addon/load.ts";
+import { errnoOf, KernelError } from "../errors/failure.ts";
+import { familyOf, toBytes, type Address, type Family } from "../net/address.ts";
+import type { DeviceName } from "../net/device-name.ts";
 import { addressFamilies } from "../netlink/socket.ts";
-import { familyOf, toBytes, type Address, type Family } from "../values/address.ts";
-import type { DeviceName } from "../values/device-name.ts";
-import { errnoOf, KernelError } from "../values/failure.ts";
 
 export const socketTypes = { stream: 1, datagram: 2, raw: 3 } as const;
 const SOL_SOCKET = 1;

@@ -1,9 +1,9 @@
 // TCP and UDP from a socket that is bound to a device and marked, which Node's own sockets cannot be.
 import { Socket } from "node:net";
 import { constants } from "node:os";
+import { errnoOf } from "../errors/failure.ts";
+import type { Address } from "../net/address.ts";
 import { addressFamilies } from "../netlink/socket.ts";
-import type { Address } from "../values/address.ts";
-import { errnoOf } from "../values/failure.ts";
 import { ignoringErrno, openBound, socketAddress, socketTypes, type Binding } from "./binding.ts";
 
 /** Closes what was opened. It may be called more than once. */

@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { putU32 } from "netlink/dist/structs.js";
 import type { RawSocket } from "../addon/load.ts";
+import type { Address, Family } from "../net/address.ts";
 import { addressFamilies } from "../netlink/socket.ts";
-import type { Address, Family } from "../values/address.ts";
 import { drainSocket, ignoringErrno, openBound, socketAddress, socketTypes, type Binding } from "./binding.ts";
 
 const SOL_RAW = 255;

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import type { RawSocket } from "../addon/load.ts";
-import { toBytes, type Address } from "../values/address.ts";
+import { toBytes, type Address } from "../net/address.ts";
 import { AF_PACKET, linkAddress } from "./arp.ts";
 import { bpfInstruction, drainSocket, ignoringErrno, openBound, socketTypes, type Binding } from "./binding.ts";
 import { checksum } from "./echo.ts";

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { constants } from "node:os";
 import { createServer } from "node:net";
-import { errnoOf } from "../values/failure.ts";
+import { errnoOf } from "../errors/failure.ts";
 
 /**
  * Makes this process the only slicegate that writes to this network namespace, or returns false. An abstract socket

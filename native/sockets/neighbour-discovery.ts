@@ -1,7 +1,7 @@
 import { putU32 } from "netlink/dist/structs.js";
 import type { RawSocket } from "../addon/load.ts";
+import { fromBytes, toBytes, type Address } from "../net/address.ts";
 import { addressFamilies } from "../netlink/socket.ts";
-import { fromBytes, toBytes, type Address } from "../values/address.ts";
 import { drainSocket, ignoringErrno, openBound, socketAddress, socketTypes, type Binding } from "./binding.ts";
 
 const IPPROTO_IPV6 = 41;

@@ -7,9 +7,9 @@ import { once } from "node:events";
 import { constants } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { addon } from "../addon/load.ts";
+import { errnoOf } from "../errors/failure.ts";
+import { fromBytes, parseAddress, toBytes, type Address } from "../net/address.ts";
 import { addressFamilies } from "../netlink/socket.ts";
-import { fromBytes, parseAddress, toBytes, type Address } from "../values/address.ts";
-import { errnoOf } from "../values/failure.ts";
 import { bpfInstruction, drainSocket, socketAddress, socketTypes } from "./binding.ts";
 import { checksum } from "./echo.ts";
 

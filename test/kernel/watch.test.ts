@@ -1,7 +1,7 @@
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { activeWan } from "../../deploy/lab/site.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { shellWord } from "../../native/values/shell-word.ts";
+import { shellWord } from "../../native/process/quoting.ts";
 import { childrenOf, oneSite } from "../support/lab.ts";
 import test from "../support/serial.ts";
 

@@ -1,5 +1,6 @@
 // Runs in a site's namespace. Each reader gets the kernel's real replies, with one datagram of them damaged.
 import fc from "fast-check";
+import { KernelError } from "../../native/errors/failure.ts";
 import { readPacketCounts } from "../../native/netlink/counters.ts";
 import { deviceIndex, listDevices } from "../../native/netlink/devices.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
@@ -10,7 +11,6 @@ import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { listAllRoutes, listAllRules } from "../../native/netlink/survey.ts";
 import { listQdiscs } from "../../native/netlink/traffic-control.ts";
 import { listTable } from "../../native/nftables/listing.ts";
-import { KernelError } from "../../native/values/failure.ts";
 import { decodeQueueing } from "../../tc/codec.ts";
 import { readClassStats } from "../../tc/stats.ts";
 import { applyEdits, edits, promptly, runs } from "./mutations.ts";

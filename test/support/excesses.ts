@@ -1,5 +1,5 @@
 // Inputs that are past a limit.
-import { limits } from "../../native/values/limits.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import { sdewan } from "./offline.ts";
 
 export const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));

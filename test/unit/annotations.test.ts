@@ -2,7 +2,7 @@ import test from "ava";
 import fc from "fast-check";
 import { parseDownwardApi, unquoteGo } from "../../cnf/annotations/downward-api.ts";
 import { downwardApi } from "../../deploy/lab/site.ts";
-import { trimPod } from "../../gateway/hub/app-pods.ts";
+import { trimPod } from "../../gateway/cluster/app-pods.ts";
 import { networkWith, siteFrom } from "../support/offline.ts";
 
 const nfn = "k8s.plugin.opnfv.org/nfn-network";
@@ -38,7 +38,7 @@ test("a key is matched whole, not inside last-applied-configuration", (t) => {
     "kubectl.kubernetes.io/last-applied-configuration": listing({ name: "old", interface: "net9" }),
     ...listing({ name: "new", interface: "net1" }),
   });
-  t.like(siteFrom(t, { annotations }).around.podDevices, [{ name: "net1", network: "new" }]);
+  t.like(siteFrom(t, { annotations }).inventory.podDevices, [{ name: "net1", network: "new" }]);
   t.regex(parseDownwardApi('a="1"\nb={"x":1}', "f").problems[0].message, /^f:2: expected key="value"/);
 });
 
@@ -121,7 +121,7 @@ test("ovnInterfaces gives a next hop only inside the device's prefix, as a strin
 
 test("Multus's list, JSON and status forms name devices and next hops", (t) => {
   const read = (annotations) => siteFrom(t, { annotations });
-  t.like(read('k8s.v1.cni.cncf.io/networks="edge/fibre@wan0, office"').around.podDevices, [
+  t.like(read('k8s.v1.cni.cncf.io/networks="edge/fibre@wan0, office"').inventory.podDevices, [
     { name: "wan0", network: "fibre" },
     { name: "net2", network: "office" },
   ]);

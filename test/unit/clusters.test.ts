@@ -4,7 +4,7 @@ import { join } from "node:path";
 import test from "ava";
 import { downwardApi } from "../../deploy/lab/site.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { annotationsFor } from "../../gateway/hub/service-options.ts";
+import { annotationsFor } from "../../gateway/cluster/service-options.ts";
 import { ExecPlugin } from "../../gateway/kube/exec-plugin.ts";
 import { destinationOf } from "../../gateway/slices/endpoints.ts";
 import { serviceKeyOf } from "../../gateway/sources/exposed-services.ts";

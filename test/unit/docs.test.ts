@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import test from "ava";
 import { parseSettings } from "../../gateway/settings/settings.ts";
-import { problemCodes } from "../../native/values/problem.ts";
+import { problemCodes } from "../../native/errors/problem.ts";
 import { drawChart } from "../bench/chart.ts";
 
 const pages = [

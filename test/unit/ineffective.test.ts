@@ -2,7 +2,7 @@
 import test from "ava";
 import { fromProblem } from "../../gateway/doctor/finding.ts";
 import { filteredSlices } from "../../gateway/slices/plan-refusals.ts";
-import { problemCodes } from "../../native/values/problem.ts";
+import { problemCodes } from "../../native/errors/problem.ts";
 import { bravoResources, networkWith, sdewan, siteFrom } from "../support/offline.ts";
 
 const network = networkWith({ net0: ["10.1.16.1/20"], net1: ["192.0.2.2/29"], net3: ["192.168.11.1/24"] });

@@ -2,13 +2,13 @@ import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
-import { downwardApi } from "../../deploy/lab/site.ts";
 import { slicegate } from "../../deploy/lab/cli.ts";
+import { downwardApi } from "../../deploy/lab/site.ts";
 import { parseSettings } from "../../gateway/settings/settings.ts";
-import { parseDocuments } from "../../gateway/sources/documents.ts";
-import { distinct } from "../../native/values/diff.ts";
-import { excessOf, grouped } from "../../native/values/extent.ts";
-import { limits } from "../../native/values/limits.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import { excessOf, grouped } from "../../native/parsing/extent.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
 import { capped, excessiveFiles, nested, times } from "../support/excesses.ts";
 import { folderWith, sdewan, siteFrom } from "../support/offline.ts";
 

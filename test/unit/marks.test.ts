@@ -1,5 +1,5 @@
 import test from "ava";
-import { markValues } from "../../native/values/claim.ts";
+import { markValues } from "../../native/net/claim.ts";
 import { bravoResources, siteFrom } from "../support/offline.ts";
 
 const rule = (value, mask, more = {}) => ({

@@ -1,5 +1,5 @@
 import test from "ava";
-import { PeerPings } from "../../gateway/site/peer-pings.ts";
+import { PeerPings } from "../../gateway/daemon/peer-pings.ts";
 
 /** net1's pings, at a site whose paths run by net2. `lab.reached` has the addresses that answer by net1. */
 function pingsTo(...addresses) {

@@ -1,12 +1,12 @@
 // Removing, emptying or mistyping an input opens nothing. test/kernel/removal.test.ts looks at the wire.
 import test from "ava";
 import fc from "fast-check";
-import { downwardApi } from "../../deploy/lab/site.ts";
 import { matches } from "../../cnf/match/evaluate.ts";
-import { healthOf } from "../../gateway/site/health.ts";
+import { downwardApi } from "../../deploy/lab/site.ts";
+import { healthOf } from "../../gateway/daemon/health.ts";
 import { planSite } from "../../gateway/site/plan.ts";
 import { siteCodec } from "../../gateway/store/site.ts";
-import { contains, without } from "../../native/values/address.ts";
+import { contains, without } from "../../native/net/address.ts";
 import { runs } from "../support/mutations.ts";
 import { bravoResources, networkWith, sdewan, siteFrom, yamlOf } from "../support/offline.ts";
 

@@ -1,6 +1,6 @@
 import test from "ava";
 import { parseSettings } from "../../gateway/settings/settings.ts";
-import { parseDocuments } from "../../gateway/sources/documents.ts";
+import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
 
 const clean = `wans:
   net1:

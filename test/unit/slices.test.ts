@@ -1,5 +1,5 @@
 import test from "ava";
-import { healthOf } from "../../gateway/site/health.ts";
+import { healthOf } from "../../gateway/daemon/health.ts";
 import { planSite } from "../../gateway/site/plan.ts";
 import { bravoResources, editSecretText, networkWith, siteFrom, yamlOf } from "../support/offline.ts";
 

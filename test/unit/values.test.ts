@@ -1,12 +1,12 @@
 import test from "ava";
 import fc from "fast-check";
 import { RoundTrip } from "../../cnf/tracking/round-trip.ts";
-import { RestartDelays } from "../../native/values/back-off.ts";
-import { Loop } from "../../gateway/site/loop.ts";
+import { contains, fromBytes, netmaskOf, networkOf, parseAddress, toBytes } from "../../native/net/address.ts";
+import { Allocator } from "../../native/net/allocator.ts";
+import { markWithin } from "../../native/net/claim.ts";
 import { device, nft } from "../../native/nftables/syntax.ts";
-import { contains, fromBytes, netmaskOf, networkOf, parseAddress, toBytes } from "../../native/values/address.ts";
-import { Allocator } from "../../native/values/allocator.ts";
-import { markWithin } from "../../native/values/claim.ts";
+import { RestartDelays } from "../../native/timers/back-off.ts";
+import { Loop } from "../../native/timers/loop.ts";
 import { decodeQueueing, encodeNode } from "../../tc/codec.ts";
 import { planUplinkTree } from "../../tc/plan.ts";
 

@@ -6,7 +6,7 @@ import { answersIp, unknownRouter } from "../../cnf/tracking/next-hop.ts";
 import { completeTracking } from "../../cnf/tracking/options.ts";
 import { LinkRecord } from "../../cnf/tracking/record.ts";
 import { TrafficMeter } from "../../cnf/tracking/traffic.ts";
-import { defaultClaim } from "../../native/values/claim.ts";
+import { defaultClaim } from "../../native/net/claim.ts";
 import { cli, folderWith } from "../support/offline.ts";
 import test from "../support/serial.ts";
 

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { lazily } from "../../site/descriptors.ts";
+import { lazily } from "../../../native/process/descriptors.ts";
 import type { Status } from "../../status/types.ts";
 
 const loadExposition = lazily(() => import("./exposition.ts"));

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { orders, type Ends } from "../../../native/channel/messages.ts";
-import type { Address } from "../../../native/values/address.ts";
+import type { Address } from "../../../native/net/address.ts";
 import type { Refusal, TunnelSpec } from "../engine.ts";
 import { dialling } from "../protocol.ts";
 import { keyIdOf, sessionIdBytes, TlsAuth } from "./packet.ts";

@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
 import { findChannel } from "../../../native/channel/process.ts";
-import type { Address } from "../../../native/values/address.ts";
+import type { Address } from "../../../native/net/address.ts";
 import type { Carrier, Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { BuiltinTunnel } from "./tunnel.ts";
 

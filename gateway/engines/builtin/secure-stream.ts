@@ -2,7 +2,7 @@
 import { constants } from "node:crypto";
 import { Duplex } from "node:stream";
 import { connect, createServer, DEFAULT_CIPHERS, type SecureContextOptions, type TLSSocket } from "node:tls";
-import { messageOf } from "../../../native/values/failure.ts";
+import { messageOf } from "../../../native/errors/failure.ts";
 import type { TunnelSpec } from "../engine.ts";
 
 const purposes = { Client: ["server", "1.3.6.1.5.5.7.3.1"], Server: ["client", "1.3.6.1.5.5.7.3.2"] } as const;

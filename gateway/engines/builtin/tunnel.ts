@@ -1,8 +1,8 @@
 import type { Logger } from "pino";
 import { orders, refusalNames, type News, type Tally } from "../../../native/channel/messages.ts";
 import { ChannelProcess } from "../../../native/channel/process.ts";
-import type { Address } from "../../../native/values/address.ts";
-import { RestartDelays } from "../../../native/values/back-off.ts";
+import type { Address } from "../../../native/net/address.ts";
+import { RestartDelays } from "../../../native/timers/back-off.ts";
 import type { Carrier, Refusal, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { ControlChannel } from "./control-channel.ts";
 import { Keepalive } from "./keepalive.ts";

@@ -1,5 +1,5 @@
 // Writes OpenVPN's configuration from checked values alone: numbers, addresses, names and re-encoded keys.
-import { hostOf, netmaskOf, type Address } from "../../../native/values/address.ts";
+import { hostOf, netmaskOf, type Address } from "../../../native/net/address.ts";
 import type { TunnelSpec } from "../engine.ts";
 import { ciphers, clientName, dialling, handshakePacketBytes, keepaliveSeconds, vpnNetmask } from "../protocol.ts";
 

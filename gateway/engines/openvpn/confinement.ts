@@ -12,9 +12,9 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
+import { Failure, reasonOf } from "../../../native/errors/failure.ts";
+import type { DeviceName } from "../../../native/net/device-name.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
-import type { DeviceName } from "../../../native/values/device-name.ts";
-import { Failure, reasonOf } from "../../../native/values/failure.ts";
 
 const runFolder = "/run/openvpn";
 

@@ -1,16 +1,16 @@
 import { accessSync, constants, readFileSync, statfsSync, statSync } from "node:fs";
 import type { Logger } from "pino";
 import { addon } from "../../../native/addon/load.ts";
+import { reasonOf } from "../../../native/errors/failure.ts";
+import type { Address } from "../../../native/net/address.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
-import type { Address } from "../../../native/values/address.ts";
-import { RestartDelays } from "../../../native/values/back-off.ts";
-import { reasonOf } from "../../../native/values/failure.ts";
+import { RestartDelays } from "../../../native/timers/back-off.ts";
 import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { clientName, dialling, keepaliveSeconds } from "../protocol.ts";
 import { clientFileLines, renderConfiguration, type Host } from "./configuration.ts";
+import { tcpAddressFor, udpAddressFor } from "./local-address.ts";
 import { logLineIn, parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
 import { OpenVpnProcess } from "./process.ts";
-import { tcpAddressFor, udpAddressFor } from "./local-address.ts";
 
 const byteCountSeconds = 2;
 /** A client's float is logged from level 4. So is each packet from a wrong source, hence the limit on repeats. */

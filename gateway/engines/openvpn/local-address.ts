@@ -2,9 +2,9 @@
 import { readFileSync } from "node:fs";
 import { networkInterfaces } from "node:os";
 import { putU32 } from "netlink/dist/structs.js";
+import { fromBytes, parseAddress, type Address } from "../../../native/net/address.ts";
 import { trackedUdpSources } from "../../../native/netlink/conntrack.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
-import { fromBytes, parseAddress, type Address } from "../../../native/values/address.ts";
 
 /** After a UDP client has floated. Undefined unless just one of this host's addresses has a flow with it. */
 export function udpAddressFor(port: number, client: { address: Address; port: number }): Address | undefined {

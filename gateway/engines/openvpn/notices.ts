@@ -1,4 +1,4 @@
-import { parseAddress, type Address } from "../../../native/values/address.ts";
+import { parseAddress, type Address } from "../../../native/net/address.ts";
 
 /** What OpenVPN tells us, on its management socket or in its log. */
 export type Notice =

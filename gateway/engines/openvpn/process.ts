@@ -6,10 +6,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
-import type { DeviceName } from "../../../native/values/device-name.ts";
-import { reasonOf } from "../../../native/values/failure.ts";
+import { reasonOf } from "../../../native/errors/failure.ts";
+import type { DeviceName } from "../../../native/net/device-name.ts";
+import { programEnvironment } from "../../../native/process/environment.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
-import { programEnvironment } from "../../../native/values/program-path.ts";
 import { ConfinedFiles, isConfined } from "./confinement.ts";
 
 /** Time to send a farewell. A client then lingers for seconds unless it is asked again. */

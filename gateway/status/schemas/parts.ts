@@ -1,6 +1,6 @@
 // What the schemas of the answers share. Only the OpenAPI document loads them; everything else takes just their types.
 import * as z from "zod";
-import { problemCodes, type Problem, type ProblemCode } from "../../../native/values/problem.ts";
+import { problemCodes, type Problem, type ProblemCode } from "../../../native/errors/problem.ts";
 
 /** Ties a schema to a type of a lower layer: a field that only one of them has does not compile. */
 export type ShapeOf<Value> = { [Key in keyof Value]-?: z.ZodType<Value[Key]> };

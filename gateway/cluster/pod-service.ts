@@ -1,0 +1,80 @@
+// What all of the Services that lead to this pod have in common.
+import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
+import { dig, digList } from "../../native/parsing/dig.ts";
+import { pathOf, type KubeObject } from "../kube/objects.ts";
+import type { Publisher } from "../kube/publisher.ts";
+import { localKinds, type LocalCluster } from "./local-cluster.ts";
+import type { Snapshot } from "./snapshot.ts";
+
+export const sliceOwnerLabel = "slicegate/slice";
+/** These differ between a pod and its replacement. */
+const passingLabels = ["pod-template-hash", "controller-revision-hash", "pod-template-generation"];
+
+/** One round's means to write such Services. */
+export class PodServices {
+  readonly problems: Problem[] = [];
+  private readonly selector: Record<string, string>;
+
+  constructor(
+    private readonly snapshot: Snapshot,
+    private readonly local: LocalCluster,
+    private readonly publisher: Publisher,
+  ) {
+    this.selector = Object.fromEntries([...snapshot.inputs.podLabels].filter(([key]) => !passingLabels.includes(key)));
+  }
+
+  /** `why` opens the problem that is raised if not. */
+  canSelectPod(subject: Subject, why: string): boolean {
+    if (Object.keys(this.selector).length > 0) return true;
+    const message = `${why} needs a Service, which needs the pod's labels. Add metadata.labels to the downwardAPI volume, as the file labels.`;
+    this.problems.push(problem("service-impossible", subject, message));
+    return false;
+  }
+
+  /** `metadata` has labels, and may have annotations as a merge patch. */
+  put(
+    name: string,
+    { labels, annotations }: { labels: object; annotations?: object },
+    spec: object,
+    held: KubeObject | undefined,
+  ): void {
+    const { selector, publisher } = this;
+    const { namespace, collections, owner } = this.local;
+    const owned = { ownerReferences: owner && [owner] };
+    if (!held) {
+      const given = Object.entries(annotations ?? {}).filter(([, value]) => value !== null);
+      const body = {
+        apiVersion: "v1",
+        kind: "Service",
+        metadata: { name, labels, annotations: Object.fromEntries(given), ...owned },
+        // Tunnels and slices are IPv4, whichever family the cluster prefers.
+        spec: { ...spec, selector, ipFamilies: ["IPv4"] },
+      };
+      return publisher.send(collections.api, "POST", pathOf(localKinds.service, namespace), `Service/${name}`, body);
+    }
+    // A Service's first family cannot change. This one has never worked, and the next round makes it again.
+    if (digList(held.spec, "ipFamilies").join() === "IPv6") return this.remove(held);
+    // A merge patch would keep a label that the pod no longer has, and the Service would select nothing.
+    const former = dig(held.spec, "selector");
+    const dropped = Object.fromEntries(Object.keys(isMapping(former) ? former : {}).map((key) => [key, null]));
+    publisher.patch(collections.api, localKinds.service, held, "", {
+      metadata: { annotations, ...owned },
+      spec: { ...spec, selector: { ...dropped, ...selector } },
+    });
+  }
+
+  /** Other pods' slices are theirs to tidy. */
+  removeAllBut(wanted: ReadonlySet<string>, services: readonly KubeObject[]): void {
+    const { onlySlices } = this.snapshot.inputs.settings;
+    for (const service of services) {
+      const { name, labels } = service.metadata;
+      if (!wanted.has(name) && onlySlices?.includes(labels?.[sliceOwnerLabel] ?? "") !== false) this.remove(service);
+    }
+  }
+
+  private remove({ metadata: { name, namespace } }: KubeObject): void {
+    const path = pathOf(localKinds.service, namespace, name);
+    this.publisher.send(this.local.collections.api, "DELETE", path, `Service/${name}`);
+  }
+}

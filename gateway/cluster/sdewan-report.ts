@@ -1,0 +1,111 @@
+import { hostname } from "node:os";
+import { supportedKinds } from "../../cnf/sdewan/reader.ts";
+import { memoize } from "../../native/collections/memoize.ts";
+import { hostOf } from "../../native/net/address.ts";
+import { prefixesOf } from "../../native/net/network.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import { pathOf, type KubeObject } from "../kube/objects.ts";
+import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
+import type { Inputs } from "../sources/inputs.ts";
+import { localKinds, type LocalCluster } from "./local-cluster.ts";
+import { generationOf, problemsOf, uidOf, type Snapshot } from "./snapshot.ts";
+
+/** Upstream's one object for all CNFs. */
+const cnfStatus = { namespace: "sdewan-system", name: "cnf-status" } as const;
+
+/** By the uid that an API server gave it. */
+const resourcesByUid = memoize(
+  ({ resources }: Inputs) => new Map(resources.map((resource) => [uidOf(resource), resource])),
+);
+
+/** Whether the object already says all that there is to say of a resource with no problem. */
+function saysInSync({ status }: KubeObject, resource: Resource): boolean {
+  return (
+    dig(status, "state") === "In Sync" &&
+    dig(status, "appliedGeneration") === generationOf(resource) &&
+    digText(status, "appliedTime") !== undefined &&
+    dig(status, "message") === undefined
+  );
+}
+
+function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Publisher): void {
+  const resources = resourcesByUid(snapshot.inputs);
+  // The kernel's refusal cannot be laid at one resource's door, and none is in force while it lasts.
+  const unapplied = snapshot.status.ready ? undefined : "The gateway has not applied its configuration.";
+  for (const { selection, items } of local.collections
+    .under("inputs/")
+    .filter((collection) => collection.selection.labelSelector)) {
+    const isSupported = (supportedKinds as readonly string[]).includes(selection.kind.kind);
+    for (const object of items.values()) {
+      const resource = resources.get(object.metadata.uid);
+      if (!resource) continue;
+      const problems = problemsOf(snapshot, resource);
+      const isApplied = isSupported && !unapplied && problems.every(({ severity }) => severity !== "error");
+      if (isApplied && problems.length === 0 && saysInSync(object, resource)) continue;
+      const appliedGeneration = generationOf(resource);
+      const time =
+        dig(object.status, "appliedGeneration") === appliedGeneration
+          ? digText(object.status, "appliedTime")
+          : undefined;
+      const stamp = publisher.stamp(resourceKey(resource), [appliedGeneration, isApplied], Infinity);
+      const status = {
+        state: isApplied ? "In Sync" : isSupported ? "Trying to apply" : "Idle",
+        message:
+          problems
+            .map(({ message }) => message)
+            .join(" ")
+            .slice(0, 2000) ||
+          (unapplied ?? null),
+        // A refused edit leaves the generation that is still in force.
+        ...(isApplied ? { appliedGeneration, appliedTime: time ?? stamp } : {}),
+      };
+      publisher.patch(local.collections.api, selection.kind, object, "/status", { status });
+    }
+  }
+}
+
+function reportCnf({ site, status, network }: Snapshot, local: LocalCluster, publisher: Publisher): void {
+  const collection = local.collections.get("cnfstatuses");
+  if (!collection?.isInstalled) return;
+  const { api } = local.collections;
+  const { kind, apiVersion } = localKinds.cnfStatus;
+  const object = collection.all.find(({ metadata }) => metadata.name === cnfStatus.name);
+  if (!object) {
+    const body = { apiVersion, kind, metadata: cnfStatus, spec: {} };
+    return publisher.send(
+      api,
+      "POST",
+      pathOf(localKinds.cnfStatus, cnfStatus.namespace),
+      `${kind}/${cnfStatus.name}`,
+      body,
+    );
+  }
+  const clusterDevice = network.defaultRoutes[0]?.device;
+  const interfaces = Object.fromEntries(status.wans.map(({ name, state }) => [name, { status: state }]));
+  const ours = {
+    name: hostname(),
+    namespace: local.namespace,
+    purpose: site.purpose,
+    ip: prefixesOf(clusterDevice && network.devices.get(clusterDevice), 4).map(hostOf)[0],
+    // In the shape of the CNF's own status modules.
+    status: JSON.stringify([{ name: "wan", status: { interfaces } }]),
+  };
+  // One pod serves a purpose, so an entry of ours under another name is that of the pod before this one.
+  const isOurs = (entry: unknown): boolean =>
+    dig(entry, "purpose") === site.purpose && dig(entry, "namespace") === local.namespace;
+  const entries = digList(object.status, "information");
+  const place = entries.findIndex(isOurs);
+  const information = entries.filter((entry) => !isOurs(entry)).toSpliced(place < 0 ? entries.length : place, 0, ours);
+  // Every gateway writes this object, so its time moves only with what we have to say.
+  const stamp = publisher.stamp("cnf-status", ours, 10 * heartbeatMs);
+  const held = digText(object.status, "appliedTime") ?? "";
+  publisher.patch(api, localKinds.cnfStatus, object, "/status", {
+    status: { information, appliedTime: held > stamp ? held : stamp },
+  });
+}
+
+export function reportSdewan(snapshot: Snapshot, local: LocalCluster, publisher: Publisher): void {
+  reportResources(snapshot, local, publisher);
+  reportCnf(snapshot, local, publisher);
+}

@@ -1,0 +1,38 @@
+import type { Problem } from "../../native/errors/problem.ts";
+import type { Network } from "../../native/net/network.ts";
+import { dig } from "../../native/parsing/dig.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
+import type { KubeObject } from "../kube/objects.ts";
+import type { Site } from "../site/site.ts";
+import type { Inputs } from "../sources/inputs.ts";
+import type { GatewayStatus, Status } from "../status/types.ts";
+
+/** A site that is in the kernel, the inputs that it was made from, and how it is doing. */
+export interface Snapshot {
+  inputs: Inputs;
+  site: Site;
+  network: Network;
+  status: Status;
+}
+
+/** One of this cluster's gateways: as the snapshot read it, as the hub now has it, and how it is doing. */
+export interface Own {
+  resource: Resource;
+  object: KubeObject;
+  gateway: GatewayStatus;
+}
+
+export function problemsOf({ status }: Snapshot, { origin }: Resource): Problem[] {
+  return status.problems.filter(
+    ({ object, namespace = "" }) => object === origin.object && namespace === (origin.namespace ?? ""),
+  );
+}
+
+/** Of the version that the snapshot was made from, which may be older than the server's. */
+export function generationOf({ body }: Resource): number {
+  return Number(dig(body, "metadata", "generation") ?? 0);
+}
+
+export function uidOf({ body }: Resource): unknown {
+  return dig(body, "metadata", "uid");
+}

@@ -1,0 +1,66 @@
+import { isDeepStrictEqual } from "node:util";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { ApiError } from "../kube/api.ts";
+import { kindOf, pathOf } from "../kube/objects.ts";
+import { copyKey, packCopy, type StateCopy } from "../store/copy.ts";
+import type { LocalCluster } from "./local-cluster.ts";
+
+const pauseMs = { changed: 500, failed: 5000, unchanged: 300_000 } as const;
+
+/**
+ * Keeps a copy of the state in a Secret of this cluster, for the pod that replaces this one. It only ever patches that
+ * one Secret, so the account need not be able to read or create any. For the same reason it cannot see the Secret
+ * being emptied, and writes it again now and then.
+ */
+export class StateSecret {
+  problems: Problem[] = [];
+  private saved: StateCopy | undefined;
+  private triedMs = -Infinity;
+  private writing: Promise<void> | undefined;
+
+  constructor(
+    private readonly name: string,
+    private readonly local: LocalCluster,
+    private readonly again: (delayMs: number) => void,
+  ) {}
+
+  keep(copy: StateCopy): void {
+    const cause = this.problems.length > 0 ? "failed" : isDeepStrictEqual(copy, this.saved) ? "unchanged" : "changed";
+    const waitMs = this.triedMs + pauseMs[cause] - performance.now();
+    if (waitMs > 0) return this.again(waitMs);
+    this.writing ??= this.write(copy).finally(() => {
+      [this.writing, this.triedMs] = [undefined, performance.now()];
+      this.again(0);
+    });
+  }
+
+  /** Keys may have changed within the last pause. */
+  async flush(copy: StateCopy, signal: AbortSignal): Promise<void> {
+    await this.writing;
+    if (!isDeepStrictEqual(copy, this.saved)) await this.write(copy, signal);
+  }
+
+  private async write(copy: StateCopy, signal?: AbortSignal): Promise<void> {
+    const { namespace, collections } = this.local;
+    const data = { [copyKey]: (await packCopy(copy)).toString("base64") };
+    try {
+      await collections.api.call("PATCH", pathOf(kindOf("v1", "Secret"), namespace, this.name), { data }, signal);
+      [this.saved, this.problems] = [copy, []];
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      // Some refusals quote the request, which holds keys.
+      const reason =
+        remedies[error.status] ?? `The API server ${error.status ? `answers ${error.status}` : "is away"}.`;
+      const message = `The state cannot be copied to the Secret ${this.name}, so a new pod would start from older state or none. ${reason}`;
+      this.problems = [problem("state-unusable", { object: `Secret/${this.name}`, namespace }, message)];
+    }
+  }
+}
+
+const tooLarge = "It is larger than a Secret may be. Share the slices among several pods with onlySlices.";
+const remedies: Partial<Record<number, string>> = {
+  403: "Let the account patch it.",
+  404: "Create it, empty.",
+  413: tooLarge,
+  422: tooLarge,
+};

@@ -1,0 +1,37 @@
+import { expectedPrefixes } from "../../cnf/routing/inventory.ts";
+import { exportUci } from "../../cnf/uci/export.ts";
+import { combine } from "../../native/converge/comparison.ts";
+import { planSite } from "../site/plan.ts";
+import type { Site } from "../site/site.ts";
+import type { PlanReport } from "../status/types.ts";
+import { healthOf, planSteering } from "./health.ts";
+import type { SiteKernel } from "./kernel.ts";
+import type { Steerer } from "./steerer.ts";
+
+/** Compares a site with the kernel and writes nothing. Without a steerer, what follows link health is left out. */
+export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): PlanReport {
+  const held = kernel.listTable(site.claim);
+  const network = kernel.network();
+  const health = healthOf(steerer?.monitor, network);
+  const plan = planSite(site, network, health);
+  const { groundwork, chains, queues, forwarding, problems } = kernel.comparePlan(site.claim, network, held, plan);
+  const steering =
+    steerer &&
+    kernel.compareSteering(
+      site.claim,
+      network,
+      planSteering(site, network, health, steerer.pilots.headings, kernel.socket),
+    );
+  const { entries } = combine(groundwork, chains, queues, forwarding, ...Object.values(steering ?? {}));
+  return {
+    inSync: entries.every(({ action }) => action === "keep"),
+    entries,
+    problems: [...site.problems, ...plan.problems, ...problems],
+  };
+}
+
+export function reportUci({ multiWan, claim, roles, inventory }: Site): string {
+  return exportUci(multiWan, claim, [...roles.lans, ...roles.attachments], (device) =>
+    expectedPrefixes(device, inventory),
+  );
+}

@@ -1,0 +1,423 @@
+// Follows one new connection through the same rules that the kernel was given. For routes, it asks the kernel.
+import type { FilterRule } from "../../cnf/firewall/model.ts";
+import { matches, type Packet } from "../../cnf/match/evaluate.ts";
+import { protocolNumbers } from "../../cnf/match/match.ts";
+import type { NumberedWan, Policy, PolicyRule, Verdict } from "../../cnf/model.ts";
+import { hostTable, verdictMark, wanMark, wanTable } from "../../cnf/routing/numbers.ts";
+import { stickySetName } from "../../cnf/routing/plan-marks.ts";
+import { routedFamilies } from "../../cnf/routing/plan-tables.ts";
+import type { WanHealth } from "../../cnf/routing/policy.ts";
+import { contains, familyOf, type Address } from "../../native/net/address.ts";
+import { packetMark, type Mark } from "../../native/net/claim.ts";
+import { isTunnelDeviceName, type DeviceName } from "../../native/net/device-name.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { mainTable } from "../../native/net/routing.ts";
+import { lookUpRoute, type RouteAnswer } from "../../native/netlink/route-lookup.ts";
+import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { setHolds } from "../../native/nftables/program.ts";
+import type { Site } from "../site/site.ts";
+import { sliceMark } from "../slices/numbers.ts";
+import type { Explanation } from "../status/types.ts";
+import { sharesOf } from "../status/wans.ts";
+
+export interface Question {
+  source: Address;
+  destination: Address;
+  protocol: number;
+  port: number;
+  sourcePort: number;
+  /** Where it arrives, if the source's address does not tell. */
+  interface?: DeviceName;
+}
+
+export interface ExplainParts {
+  site: Site;
+  network: Network;
+  health: WanHealth;
+  socket: NetlinkSocket;
+}
+
+class Journey {
+  private readonly report: Omit<Explanation, "outcome"> = { wans: [], steps: [] };
+  private readonly packet: Packet;
+  private isTracked = true;
+
+  constructor(
+    private readonly parts: ExplainParts,
+    question: Question,
+  ) {
+    const { source, destination, port: destinationPort, sourcePort } = question;
+    const protocol =
+      question.protocol === protocolNumbers.icmp && familyOf(source) === 6 ? protocolNumbers.icmpv6 : question.protocol;
+    this.packet = {
+      source,
+      destination,
+      protocol,
+      sourcePort,
+      destinationPort,
+      mark: 0,
+      connectionMark: 0,
+      translated: false,
+    };
+    this.packet.from = question.interface ?? this.arrivalOf(source);
+  }
+
+  async follow(): Promise<Explanation> {
+    const { packet } = this;
+    const { roles, firewall } = this.parts.site;
+    this.report.interface = packet.from;
+    if (packet.from && isTunnelDeviceName(packet.from)) return this.fromTunnel();
+    this.say(packet.from ? `It arrives on ${packet.from}.` : "It is this host's own, and rules do not steer that.");
+    if (packet.from) {
+      this.markOnArrival(packet.from);
+      const isSteered =
+        this.isTracked &&
+        !roles.wans.includes(packet.from) &&
+        !this.staysInSlice() &&
+        this.route({ destination: packet.destination }).type !== "local";
+      if (isSteered) await this.steer(packet.from);
+      const forward =
+        this.staysInSlice() || !this.isTracked
+          ? undefined
+          : firewall.destinationNat.find(
+              ({ match, address }) =>
+                matches(match, packet) && familyOf(address ?? packet.source) === familyOf(packet.source),
+            );
+      if (forward && forward.type !== "none") {
+        this.translate(forward.address ?? packet.destination, forward.ports?.[0] ?? packet.destinationPort);
+        this.say(
+          `${forward.reason} sends it to ${forward.address ?? "this host"}${forward.ports ? `, port ${forward.ports[0]}` : ""}.`,
+        );
+        if (!forward.address) return this.deliver();
+      }
+    }
+    const answer = this.route({
+      source: packet.source,
+      destination: packet.destination,
+      from: packet.from,
+      mark: packet.mark,
+    });
+    if (answer.type === "local") return this.deliver();
+    return answer.type === "unicast" ? this.send(answer) : this.refuse(answer.type);
+  }
+
+  private say(step: string): void {
+    this.report.steps.push(step);
+  }
+
+  private end(outcome: Explanation["outcome"], step: string): Explanation {
+    this.say(step);
+    return { outcome, ...this.report, wans: outcome === "wan" ? this.report.wans : [] };
+  }
+
+  private route(question: Partial<Parameters<typeof lookUpRoute>[2]> & { destination: Address }): RouteAnswer {
+    return lookUpRoute(this.parts.socket, this.parts.network, { mark: 0, ...question });
+  }
+
+  /** Undefined for an address of this host. */
+  private arrivalOf(source: Address): DeviceName | undefined {
+    const { site, network, health } = this.parts;
+    const back = this.route({ destination: source });
+    if (back.type === "local") return undefined;
+    const viaPath = site.paths.find(({ pairing }) => contains(pairing.remote.subnet, source))?.device;
+    const routed = back.type === "unicast" ? back.device : undefined;
+    // A stranger who calls a WAN's address comes by that WAN, whatever the route back says.
+    const called = site.roles.wans.find((name) =>
+      prefixesOf(network.devices.get(name)).some((prefix) => prefix.startsWith(`${this.packet.destination}/`)),
+    );
+    const isKnown =
+      routed !== undefined && prefixesOf(network.devices.get(routed)).some((prefix) => contains(prefix, source));
+    const isInside = routed !== undefined && [...site.roles.lans, ...site.roles.attachments].includes(routed);
+    const anyWan = site.multiWan.wans.find((wan) => health(wan).online)?.device;
+    return viaPath ?? (isKnown || isInside ? routed : (called ?? anyWan ?? routed));
+  }
+
+  private get slice(): Site["slices"][number] | undefined {
+    const { slices, closedSlices } = this.parts.site;
+    return [...slices, ...closedSlices].find(({ attachment }) => attachment && attachment === this.packet.from);
+  }
+
+  private staysInSlice(): boolean {
+    return this.slice !== undefined && contains(this.slice.subnet, this.packet.destination);
+  }
+
+  private markOnArrival(from: DeviceName): void {
+    const { packet, slice } = this;
+    const { claim, firewall, multiWan } = this.parts.site;
+    this.isTracked = !firewall.untracked.some((match) => matches(match, packet));
+    if (!this.isTracked) this.say("A NOTRACK rule matches, so no policy steers it and no NAT applies.");
+    if (slice && familyOf(packet.source) === 4) packet.mark = sliceMark(claim, slice).value;
+    for (const { match, mark, xor } of firewall.marks) {
+      if (matches(match, packet))
+        packet.mark = (xor ? (packet.mark & ~mark.mask) ^ mark.value : (packet.mark & ~mark.mask) | mark.value) >>> 0;
+    }
+    const wan = multiWan.wans.find(({ device, family }) => device === from && family === familyOf(packet.source));
+    if (wan && this.isTracked) this.place(wanMark(claim, wan.number));
+  }
+
+  private place(mark: Mark): void {
+    this.packet.connectionMark = mark.value;
+    this.packet.mark = (this.packet.mark | packetMark(this.parts.site.claim, mark).value) >>> 0;
+  }
+
+  private async steer(from: DeviceName): Promise<void> {
+    const { multiWan, roles } = this.parts.site;
+    const family = familyOf(this.packet.source);
+    if (!routedFamilies(multiWan).includes(family)) return;
+    const rule = multiWan.rules.find(({ match }) => matches(match, this.packet));
+    const byDefault =
+      [...roles.lans, ...roles.attachments].includes(from) && multiWan.wans.some((wan) => wan.family === family);
+    const target = rule?.target ?? (byDefault ? multiWan.defaultPolicy : undefined);
+    if (!target) {
+      this.say("No rule matches, and only LANs and slices fall to the default policy.");
+      return;
+    }
+    this.report.rule = rule?.name;
+    this.report.policy = typeof target === "string" ? target : target.name;
+    this.say(
+      rule
+        ? `The first rule that matches is ${rule.name} (${rule.place}), which uses ${this.report.policy}.`
+        : "No rule matches, so the WANs' metrics decide.",
+    );
+    const verdict = typeof target === "string" ? target : await this.choose(target, rule);
+    if (verdict) this.place(verdictMark(this.parts.site.claim, verdict));
+  }
+
+  /** Returns the last resort if no member is left. */
+  private async choose(policy: Policy, rule: PolicyRule | undefined): Promise<Verdict | undefined> {
+    const { site, health } = this.parts;
+    const family = familyOf(this.packet.source);
+    let shares = [...sharesOf(site.multiWan, policy, { family }, health)];
+    for (const { wan, metric } of policy.members.filter(
+      (member) => member.wan.family === family && !shares.some(([used]) => used === member.wan),
+    )) {
+      const { online, isHeld, faultBeyond } = health(wan);
+      const unfit = health(wan).faultBy(policy.thresholds);
+      const whyOut =
+        faultBeyond ?? (isHeld ? "it keeps failing, and has not worked for long enough yet" : "it is offline");
+      this.say(`${wan.name} is not used: ${online ? (unfit ?? `its metric is ${metric}`) : whyOut}.`);
+    }
+    const isPinned = (wan: NumberedWan): Promise<boolean> | false =>
+      rule?.sticky !== undefined &&
+      setHolds(site.claim.nftTable, stickySetName(rule.sticky.number, wan), this.packet.source);
+    for (const [wan] of shares) {
+      if (!(await isPinned(wan))) continue;
+      shares = [[wan, 100]];
+      this.say(`The rule is sticky, and this source was last sent to ${wan.name}.`);
+    }
+    const [first] = shares;
+    if (!first) {
+      this.say(`No member is left, so the last resort applies: ${policy.lastResort}.`);
+      return policy.lastResort;
+    }
+    this.report.wans = shares.map(([{ name, device }, percent]) => ({ name, device, percent }));
+    this.place(wanMark(site.claim, first[0].number));
+    return undefined;
+  }
+
+  private refuse(type: "unreachable" | "blackhole"): Explanation {
+    const { destination } = this.packet;
+    const { slices, closedSlices } = this.parts.site;
+    const slice =
+      this.slice ??
+      [...slices, ...closedSlices].find(({ closedRanges }) =>
+        closedRanges.some((range) => contains(range, destination)),
+      );
+    if (!slice || !contains(slice.subnet, destination))
+      return this.end(type, type === "blackhole" ? "Routing drops it silently." : "Routing refuses it as unreachable.");
+    if (closedSlices.includes(slice))
+      return this.end(
+        type,
+        `The destination is in ${slice.subnet}, which stays closed: its slice does not run here, and no gateway is defined for it. The status says how to open it.`,
+      );
+    this.report.slice = slice.name;
+    const why =
+      this.slice || !this.packet.from
+        ? this.whyNoTunnel(slice.name)
+        : `only ${slice.attachment ?? "its attachment"} may send to it`;
+    return this.end(type, `The destination is in slice ${slice.name}, and ${why}.`);
+  }
+
+  private whyNoTunnel(slice: string): string {
+    const gateway = this.parts.site.gateways.find(
+      (one) => one.slice === slice && one.remoteSubnet && contains(one.remoteSubnet, this.packet.destination),
+    );
+    if (!gateway) return "no gateway is defined for that part of it";
+    this.report.gateway = gateway.name;
+    const { readiness } = gateway;
+    const state = readiness.state === "ready" ? "down" : `${readiness.state}: ${readiness.reason.replace(/\.$/, "")}`;
+    return `its gateway ${gateway.name} is ${state}`;
+  }
+
+  private filter(chain: "input" | "forward" | "output" | "sliceInput" | "sliceForward"): Explanation | undefined {
+    const rule = this.parts.site.firewall[chain].find(({ match }) => matches(match, this.packet));
+    if (!rule || rule.verdict === "accept") return undefined;
+    return this.end(
+      rule.verdict === "drop" ? "dropped" : "rejected",
+      `The firewall ${rule.verdict}s it: ${rule.reason}.`,
+    );
+  }
+
+  private translate(address: Address, port: number): void {
+    const { destination, destinationPort } = this.packet;
+    const sent = { destination, destinationPort };
+    Object.assign(this.packet, { translated: true, sent, destination: address, destinationPort: port });
+  }
+
+  private deliver(): Explanation {
+    const { from, protocol, destinationPort } = this.packet;
+    const { translations, roles } = this.parts.site;
+    const isFromCluster = from !== undefined && ![...roles.wans, ...roles.lans, ...roles.attachments].includes(from);
+    for (const { slice, reached } of isFromCluster ? translations : []) {
+      const entry = reached.find(
+        (one) => protocolNumbers[one.protocol] === protocol && one.podPort === destinationPort,
+      );
+      if (!entry) continue;
+      this.report.slice = slice.name;
+      this.translate(entry.to.host, entry.to.port);
+      this.packet.to = this.parts.site.paths.find((path) => path.slice === slice)?.device;
+      return (
+        this.filter("sliceForward") ??
+        this.end(
+          "slice",
+          `It is for the Service ${entry.service}, so slice ${slice.name} carries it to ${entry.to.host}:${entry.to.port}.`,
+        )
+      );
+    }
+    return (from && this.filter("input")) ?? this.end("local", "It is for this host.");
+  }
+
+  private fromTunnel(): Explanation {
+    const { source, destination, from } = this.packet;
+    const path = this.parts.site.paths.find(({ device }) => device === from);
+    this.report.slice = path?.slice.name;
+    const exposure = this.parts.site.translations
+      .flatMap(({ slice, exposed }) => (slice === path?.slice ? exposed : []))
+      .find(
+        ({ address, protocol, port }) =>
+          address === destination &&
+          protocolNumbers[protocol] === this.packet.protocol &&
+          port === this.packet.destinationPort,
+      );
+    const [endpoint, ...others] = exposure?.endpoints ?? [];
+    if (endpoint && path && contains(path.pairing.remote.subnet, source)) {
+      this.translate(endpoint.address, endpoint.port);
+      const onward = this.route({ destination: endpoint.address });
+      const choice = others.length > 0 ? `, or to another of the Service's ${others.length + 1} endpoints` : "";
+      this.packet.to = onward.type === "unicast" ? onward.device : undefined;
+      return (
+        this.filter("sliceForward") ??
+        this.end(
+          "slice",
+          `Slice ${path.slice.name} exposes that port, so it goes on to ${endpoint.address}:${endpoint.port}${choice}.`,
+        )
+      );
+    }
+    const isAllowed =
+      path?.slice.attachment &&
+      contains(path.pairing.remote.subnet, source) &&
+      contains(path.pairing.local.subnet, destination);
+    if (!isAllowed)
+      return this.end(
+        "dropped",
+        "It comes from a tunnel, which lets only the peer's subnet reach this cluster's part of the slice.",
+      );
+    const isOwn = this.route({ destination }).type === "local";
+    if (isOwn && this.packet.protocol !== protocolNumbers.icmp)
+      return this.end("dropped", "From a tunnel, this host answers only ICMP.");
+    this.packet.to = isOwn ? undefined : path.slice.attachment;
+    this.report.device = this.packet.to;
+    return (
+      this.filter(isOwn ? "sliceInput" : "sliceForward") ??
+      this.end(
+        isOwn ? "local" : "slice",
+        `It comes through slice ${path.slice.name}, to ${this.report.device ?? "this host"}.`,
+      )
+    );
+  }
+
+  /** The firewall may treat the WANs of a shared policy differently. If it refuses all, the first speaks for them. */
+  private leaveOutRefusedWans(): void {
+    const { report, packet } = this;
+    const ruleFor = ({ device }: { device: string }): FilterRule | undefined =>
+      this.parts.site.firewall.forward.find(({ match }) => matches(match, { ...packet, to: device as DeviceName }));
+    const open = report.wans.filter((wan) => (ruleFor(wan)?.verdict ?? "accept") === "accept");
+    if (!open[0]) return;
+    for (const wan of report.wans.filter((one) => !open.includes(one))) {
+      this.say(`The ${wan.percent} % that draw ${wan.name} are refused: ${ruleFor(wan)?.reason ?? ""}.`);
+    }
+    report.wans = open;
+    packet.to = report.device = open[0].device as DeviceName;
+  }
+
+  private send({ device, via, table }: Extract<RouteAnswer, { type: "unicast" }>): Explanation {
+    const { packet, report } = this;
+    const { paths, gateways, roles, multiWan, firewall, claim } = this.parts.site;
+    packet.to = report.device = device;
+    const path = paths.find((candidate) => candidate.device === device);
+    if (path) {
+      report.slice = path.slice.name;
+      report.gateway = gateways.find(({ key }) => key === path.gatewayKey)?.name;
+      if (!contains(path.pairing.local.subnet, packet.source))
+        return this.end("dropped", `Only ${path.pairing.local.subnet} may send into slice ${path.slice.name}.`);
+      return (
+        this.filter(packet.from ? "sliceForward" : "output") ??
+        this.end(
+          "slice",
+          `Slice ${path.slice.name} carries it, encrypted, through gateway ${report.gateway ?? ""} on path ${path.id}.`,
+        )
+      );
+    }
+    const isAttachment = (name: DeviceName | undefined): boolean =>
+      name !== undefined && roles.attachments.includes(name);
+    const isCrossing =
+      isAttachment(device) || (isAttachment(packet.from) && device !== undefined && roles.lans.includes(device));
+    if (packet.from && packet.from !== device && isCrossing)
+      return this.end("dropped", "A slice's network is kept apart from all others.");
+
+    const wan = multiWan.wans.find((one) => one.device === device && one.family === familyOf(packet.source));
+    const byPolicy = report.wans.length > 0 && wan !== undefined && table === wanTable(claim, wan.number);
+    if (byPolicy) this.leaveOutRefusedWans();
+    const refusal = this.staysInSlice() ? undefined : this.filter(packet.from ? "forward" : "output");
+    if (refusal) return refusal;
+    if (!byPolicy) {
+      this.say(
+        table === hostTable(claim)
+          ? "The main table's way there is out, so it fails over."
+          : `A route in ${table === mainTable ? "the main table" : `table ${table ?? 0}`} decides${report.wans.length > 0 ? ", as it outranks the policy" : ""}.`,
+      );
+      report.wans = wan ? [{ name: wan.name, device: wan.device, percent: 100 }] : [];
+    }
+    const translation = this.isTracked
+      ? firewall.sourceNat.find(
+          ({ match, address }) =>
+            matches(match, packet) && familyOf(address ?? packet.source) === familyOf(packet.source),
+        )
+      : undefined;
+    const isTranslated = translation !== undefined && translation.type !== "none";
+    if (isTranslated)
+      this.say(
+        translation.address
+          ? `${translation.reason} gives it the source ${translation.address}.`
+          : "It is masqueraded.",
+      );
+    else if (translation && packet.from) this.say(`It keeps its source: ${translation.reason}.`);
+    const closed =
+      packet.from && !isTranslated && !packet.translated
+        ? firewall.others.find(({ match }) => matches(match, packet))
+        : undefined;
+    if (closed?.verdict === "drop")
+      return this.end("dropped", `Unless another program translates it, it is dropped: ${closed.reason}.`);
+    const ways = report.wans.map(({ name, percent }) =>
+      percent < 100 ? `${name} (${percent} % of connections)` : name,
+    );
+    return this.end(
+      wan ? "wan" : "routed",
+      `It leaves by ${ways.join(" or ") || (device ?? "another device")}${via && report.wans.every(({ percent }) => percent === 100) ? `, via ${via}` : ""}.`,
+    );
+  }
+}
+
+export function explain(parts: ExplainParts, question: Question): Promise<Explanation> {
+  return new Journey(parts, question).follow();
+}

@@ -1,0 +1,141 @@
+import { randomInt } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+import { distinct } from "../../native/collections/diff.ts";
+import { errnoOf, unlessRefused } from "../../native/errors/failure.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
+import { readRuleCounts } from "../../native/nftables/counters.ts";
+import { probePorts, type SynResult } from "../../native/sockets/syn-probe.ts";
+import { Alarm } from "../../native/timers/alarm.ts";
+import { Loop } from "../../native/timers/loop.ts";
+import { describeEndpoint, type Endpoint } from "../slices/endpoints.ts";
+import { bouncesChainName, udpExposures } from "../slices/plan-translation.ts";
+import { podPorts, type Exposure, type Translation } from "../slices/translation.ts";
+
+const pauseMs = { well: 10_000, failing: 2000 } as const;
+/** A pod that is just starting or ending may miss one round. */
+const leastFailures = 2;
+/** Nothing tells that a UDP port works again, but that no more datagrams bounce. */
+const bounceMemoryMs = 30_000;
+/** Their answers must fit the socket's buffer. */
+const probesAtOnce = 128;
+const mostNamed = 3;
+
+/** Finds the targets of `expose` that do not answer: TCP by probes, and UDP by the ICMP errors that peers get. */
+export class ExposureWatch {
+  private translations: readonly Translation[] = [];
+  private nftTable = "";
+  /** By `describeEndpoint`. */
+  private failing = new Map<string, { result: SynResult; rounds: number }>();
+  /** By `exposureKey`. */
+  private bounces = new Map<string, { packets: number; lastMs: number }>();
+  private readonly rounds = new Loop(() => this.round());
+  private readonly alarm = new Alarm(() => this.rounds.request());
+  private isStopped = false;
+
+  constructor(private readonly onChange: () => void) {}
+
+  get problems(): Problem[] {
+    return this.translations.flatMap((translation) =>
+      translation.exposed.flatMap((entry) => {
+        const { name, subject } = translation.slice;
+        const { address, port, protocol, to } = entry;
+        const fault = protocol === "tcp" ? this.tcpFault(entry) : this.udpFault(exposureKey(translation, entry));
+        const message = `Slice ${name} exposes ${to.host}:${to.port} as ${address}:${port}/${protocol}, and ${fault ?? ""}`;
+        return fault ? problem("target-unanswering", subject, message) : [];
+      }),
+    );
+  }
+
+  /** Call it once these translations are in the kernel. */
+  follow(translations: readonly Translation[], nftTable: string): void {
+    const exposedIn = (list: readonly Translation[]): Exposure[] => list.flatMap(({ exposed }) => exposed);
+    if (!isDeepStrictEqual(exposedIn(translations), exposedIn(this.translations)))
+      this.alarm.ringBy(performance.now() + pauseMs.failing);
+    [this.translations, this.nftTable] = [translations, nftTable];
+  }
+
+  /** A round that is under way is not waited for. */
+  stop(): void {
+    this.isStopped = true;
+    this.alarm.stop();
+  }
+
+  private tcpFault({ endpoints }: Exposure): string | undefined {
+    const failed = endpoints.map(describeEndpoint).flatMap((name) => {
+      const { result, rounds = 0 } = this.failing.get(name) ?? {};
+      return rounds < leastFailures
+        ? []
+        : `${name} ${result === "refused" ? "refuses connections" : "does not answer"}`;
+    });
+    if (failed.length === 0) return undefined;
+    const more = failed.length > mostNamed ? `, and ${failed.length - mostNamed} more fail` : "";
+    return `${failed.slice(0, mostNamed).join(", ")}${more}. Check the port, the app, and that NetworkPolicies admit this pod.`;
+  }
+
+  private udpFault(key: string): string | undefined {
+    return Number.isFinite(this.bounces.get(key)?.lastMs)
+      ? "peers' datagrams come back as unreachable. Check the port and the app."
+      : undefined;
+  }
+
+  private async round(): Promise<void> {
+    const before = this.problems;
+    try {
+      this.countBounces();
+      await this.probe();
+    } catch (error) {
+      // With no socket to spare, nothing is learnt in this round.
+      if (errnoOf(error) === 0) throw error;
+    }
+    if (this.isStopped) return;
+    if (!isDeepStrictEqual(before, this.problems)) this.onChange();
+    if (this.translations.some(({ exposed }) => exposed.length > 0))
+      this.alarm.ringBy(performance.now() + (this.failing.size > 0 ? pauseMs.failing : pauseMs.well));
+  }
+
+  private async probe(): Promise<void> {
+    const tcp = this.translations.flatMap(({ exposed }) => exposed.filter(({ protocol }) => protocol === "tcp"));
+    const waiting: Endpoint[] = distinct(
+      tcp.flatMap(({ endpoints }) => endpoints),
+      describeEndpoint,
+    );
+    const failing: typeof this.failing = new Map();
+    while (waiting.length > 0 && !this.isStopped) {
+      const batch = waiting.splice(0, probesAtOnce);
+      // Above the ports of `reach`, of masquerading and of this host's own connections.
+      const results = await probePorts(batch, randomInt(podPorts.first + podPorts.count + 1, 65_536));
+      for (const [index, name] of batch.map(describeEndpoint).entries()) {
+        const result = results[index];
+        if (result === "refused" || result === "silent")
+          failing.set(name, { result, rounds: (this.failing.get(name)?.rounds ?? 0) + 1 });
+      }
+    }
+    this.failing = failing;
+  }
+
+  private countBounces(): void {
+    const counted = this.translations.filter((translation) => udpExposures(translation).length > 0);
+    const bounces: typeof this.bounces = new Map();
+    const socket = counted.length > 0 ? new NetlinkSocket(protocols.netfilter) : undefined;
+    const nowMs = performance.now();
+    for (const translation of counted) {
+      const chain = bouncesChainName(translation);
+      const counts = socket && unlessRefused(() => readRuleCounts(socket, this.nftTable, chain));
+      for (const [index, entry] of udpExposures(translation).entries()) {
+        const key = exposureKey(translation, entry);
+        const packets = counts?.[index]?.packets ?? 0;
+        // The first reading may be of an earlier run, and a chain that is written again starts at zero.
+        const former = this.bounces.get(key) ?? { packets, lastMs: -Infinity };
+        const lastMs = packets > 0 && packets !== former.packets ? nowMs : former.lastMs;
+        bounces.set(key, { packets, lastMs: nowMs - lastMs < bounceMemoryMs ? lastMs : -Infinity });
+      }
+    }
+    socket?.close();
+    this.bounces = bounces;
+  }
+}
+
+function exposureKey({ slice }: Translation, { address, port, to }: Exposure): string {
+  return `${slice.name} ${address}:${port} ${to.host}:${to.port}`;
+}

@@ -1,0 +1,126 @@
+import type { NumberedWan } from "../../cnf/model.ts";
+import { Departures, type Departure, type Situation } from "../../cnf/routing/departures.ts";
+import { runWrites, type Write } from "../../native/converge/comparison.ts";
+import { contains, hostOf, prefixFrom, type Prefix } from "../../native/net/address.ts";
+import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { forgetChosenConnections, forgetConnections, type Connection } from "../../native/netlink/conntrack.ts";
+import { flushSets } from "../../native/nftables/program.ts";
+import { Loop } from "../../native/timers/loop.ts";
+
+/** ICMP, UDP and ICMPv6. */
+const datagramProtocols = [1, 17, 58];
+/** How often the evidence is looked at, while connections wait on a WAN that has been left. */
+const reviewIntervalMs = 200;
+
+/** The destinations that a connection from this WAN can have: its own addresses, and the host's other networks. */
+function insidePrefixes({ device, family }: NumberedWan, network: Network): Prefix[] {
+  return [...network.devices.values()].flatMap((live) =>
+    prefixesOf(live, family).map((prefix) => (live.name === device ? prefixFrom(hostOf(prefix)) : prefix)),
+  );
+}
+
+function isOutbound(connection: Connection, inside: readonly Prefix[]): boolean {
+  if (connection.hasSourceNat !== connection.hasDestinationNat) return connection.hasSourceNat;
+  const destination = connection.destination();
+  return !inside.some((prefix) => contains(prefix, destination));
+}
+
+/** Flushes the connections and sticky entries that the policies have left behind, each when it is due. */
+export class Flusher {
+  /** Of the latest try. What failed is tried again after the next steering. */
+  failures: string[] = [];
+  private readonly departures = new Departures();
+  /** Undefined while the kernel's policies may differ from those that the departures follow from. */
+  private settled: { situation: Situation; network: Network } | undefined;
+  private prepared: Flusher["settled"];
+  private early: Write[] = [];
+  /** Listing a large table takes a while, and the next failover must not wait for that. */
+  private readonly listings = new Loop(() => this.flushByListing());
+  private timer: NodeJS.Timeout | undefined;
+
+  /** `onNews`: steering must run, as a flush is due or `failures` has changed. */
+  constructor(private readonly onNews: () => void) {}
+
+  /** Call this before the policies are written, and then `flush` or `abandon`. */
+  prepare(situation: Situation, network: Network): void {
+    this.settled = undefined;
+    this.prepared = { situation, network };
+    this.departures.follow(situation);
+    this.early = this.departures
+      .due(situation)
+      .flatMap(({ place, extent }) => (extent === "all" && "mark" in place ? () => forgetConnections(place.mark) : []));
+  }
+
+  /**
+   * nft takes some 10 ms to exit after its transaction has taken effect, and traffic need not wait for that.
+   * The commit may be another program's, so the same connections are flushed once more when nft has ended.
+   */
+  onCommit(): void {
+    void runWrites(this.early.splice(0));
+  }
+
+  abandon(): void {
+    this.early = [];
+  }
+
+  /** The policies have switched. */
+  async flush(): Promise<void> {
+    this.early = [];
+    this.settled = this.prepared;
+    if (!this.settled) return;
+    const { situation } = this.settled;
+    const due = this.departures.due(situation);
+    const whole = due.filter(({ extent }) => extent === "all");
+    const marks = whole.flatMap(({ place }) => ("mark" in place ? place.mark : []));
+    const sets = whole.flatMap(({ place }) => ("set" in place ? place.set : []));
+    if (whole.length < due.length) this.listings.request();
+    const failures = await runWrites([
+      ...marks.map((mark) => () => forgetConnections(mark)),
+      () => flushSets(situation.claim.nftTable, sets),
+    ]);
+    if (failures.length === 0) for (const departure of whole) this.departures.done(departure);
+    if (whole.length > 0 || due.length === 0) this.failures = failures;
+    this.schedule();
+  }
+
+  async stop(): Promise<void> {
+    this.settled = undefined;
+    clearTimeout(this.timer);
+    await this.listings.stop();
+  }
+
+  private schedule(): void {
+    clearTimeout(this.timer);
+    if (this.settled && this.departures.isWaiting && this.failures.length === 0)
+      this.timer = setTimeout(() => this.review(), reviewIntervalMs);
+  }
+
+  private review(): void {
+    const due = this.settled ? this.departures.due(this.settled.situation) : [];
+    if (due.some(({ extent }) => extent === "all")) this.onNews();
+    else if (due.length > 0) this.listings.request();
+    this.schedule();
+  }
+
+  private async flushByListing(): Promise<void> {
+    const { settled } = this;
+    const due = settled ? this.departures.due(settled.situation).filter(({ extent }) => extent !== "all") : [];
+    if (!settled || due.length === 0) return;
+    const failures = await runWrites(due.map((departure) => () => this.forget(departure, settled.network)));
+    const isNews = failures.join() !== this.failures.join();
+    this.failures = failures;
+    if (isNews) this.onNews();
+  }
+
+  private async forget(departure: Departure, network: Network): Promise<void> {
+    const { place, extent } = departure;
+    const inside = insidePrefixes(place.wan, network);
+    // If traffic returns to the WAN meanwhile, its connections stay.
+    const isChosen = (connection: Connection): boolean =>
+      (extent === "outbound" || datagramProtocols.includes(connection.protocol)) &&
+      this.departures.isLeft(place) &&
+      isOutbound(connection, inside);
+    if ("mark" in place) await forgetChosenConnections(place.mark, isChosen);
+    this.departures.done(departure);
+  }
+}

@@ -1,0 +1,84 @@
+// How the WANs are probed, and where traffic goes given the probes' verdicts.
+import type { NumberedWan } from "../../cnf/model.ts";
+import { steerHostTraffic } from "../../cnf/routing/host-traffic.ts";
+import { wanMark } from "../../cnf/routing/numbers.ts";
+import { planSharedSources } from "../../cnf/routing/overlaps.ts";
+import { routedFamilies } from "../../cnf/routing/plan-tables.ts";
+import { planPolicies, policiesInUse, type WanHealth } from "../../cnf/routing/policy.ts";
+import { addressesOf, wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
+import type { WatchedLink } from "../../cnf/tracking/link.ts";
+import { presumedHealth, type Monitor } from "../../cnf/tracking/monitor.ts";
+import type { Steering } from "../../native/converge/state.ts";
+import { unlessRefused } from "../../native/errors/failure.ts";
+import { packetMark } from "../../native/net/claim.ts";
+import type { Network, StaticRoute } from "../../native/net/network.ts";
+import { listRoutesBy } from "../../native/netlink/routes.ts";
+import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { limits } from "../../native/parsing/limits.ts";
+import type { Binding } from "../../native/sockets/binding.ts";
+import { classIds } from "../../tc/tree.ts";
+import type { Site } from "../site/site.ts";
+import { planPathRules, planSliceRoutes, type Heading } from "../slices/steering.ts";
+
+/** The monitor's verdicts. A WAN that it does not know yet, or all of them without one, is judged by its device. */
+export function healthOf(monitor: Monitor | undefined, network: Network): WanHealth {
+  return (wan) => monitor?.health(wanKey(wan)) ?? presumedHealth(whyUnusable(wan, network) === undefined, wan.tracking);
+}
+
+/** For placing paths. A fault beyond the next hop is told by the paths, which must go on trying the WAN to end it. */
+export function withoutFaultsBeyond(health: WanHealth): WanHealth {
+  return (wan) => {
+    const own = health(wan);
+    return own.faultBeyond ? { ...own, online: !own.isHeld, faultBeyond: undefined } : own;
+  };
+}
+
+export function wanBinding(wan: NumberedWan, { claim }: Site, network: Network): Binding | undefined {
+  const live = network.devices.get(wan.device);
+  const [address] = addressesOf(wan, network);
+  if (!live || !address || whyUnusable(wan, network)) return undefined;
+  return {
+    family: wan.family,
+    device: wan.device,
+    deviceIndex: live.index,
+    mark: packetMark(claim, wanMark(claim, wan.number)).value,
+    priority: classIds.fast,
+    source: { address, mac: live.mac },
+  };
+}
+
+export function watchedLinks(site: Site, network: Network): WatchedLink[] {
+  const policies = policiesInUse(site.multiWan);
+  return site.multiWan.wans.map((wan) => ({
+    key: wanKey(wan),
+    binding: wanBinding(wan, site, network),
+    nextHop: wan.nextHop,
+    tracking: wan.tracking,
+    thresholds: policies.flatMap(({ members, thresholds }) =>
+      thresholds && members.some((member) => member.wan === wan) ? [thresholds] : [],
+    ),
+  }));
+}
+
+function routesBy({ device, family }: NumberedWan, network: Network, socket: NetlinkSocket): StaticRoute[] {
+  const live = network.devices.get(device);
+  // The device may have gone since it was listed, and its routes with it.
+  return (live && unlessRefused(() => listRoutesBy(socket, live, family, limits.detours))) ?? [];
+}
+
+/** `socket` is only read from, and only while a WAN is dead. */
+export function planSteering(
+  { claim, multiWan, host }: Site,
+  network: Network,
+  health: WanHealth,
+  headings: readonly Heading[],
+  socket: NetlinkSocket,
+): Steering {
+  const own = steerHostTraffic({ multiWan, host, claim, network, health }, (wan) => routesBy(wan, network, socket));
+  return {
+    policies: [...(routedFamilies(multiWan).length > 0 ? planPolicies(multiWan, claim, health) : []), ...own.policies],
+    rules: [...planPathRules(headings, claim), ...planSharedSources(multiWan, claim, network, health), ...own.rules],
+    routes: [...planSliceRoutes(headings, claim, network), ...own.routes],
+    lateRoutes: own.lateRoutes,
+  };
+}

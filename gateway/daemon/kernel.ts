@@ -1,0 +1,187 @@
+import { compareTable, compareWithNoTable } from "../../native/converge/chains.ts";
+import { combine, runWrites, type Comparison, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
+import { compareHostSettings } from "../../native/converge/host-settings.ts";
+import { Ledger } from "../../native/converge/ledger.ts";
+import { PolicyChains } from "../../native/converge/policy-chains.ts";
+import { compareRouting } from "../../native/converge/routing.ts";
+import { emptyState, type HostSetting, type Steering, type TunDevice } from "../../native/converge/state.ts";
+import { compareTunDevices } from "../../native/converge/tun-devices.ts";
+import type { Problem } from "../../native/errors/problem.ts";
+import type { Claim } from "../../native/net/claim.ts";
+import type { ForeignRule } from "../../native/net/foreign-rule.ts";
+import type { Network } from "../../native/net/network.ts";
+import { describeRoute } from "../../native/net/routing.ts";
+import { forgetUnansweredConnections } from "../../native/netlink/conntrack.ts";
+import { listForeignRules } from "../../native/netlink/foreign-rules.ts";
+import { readNetwork } from "../../native/netlink/network.ts";
+import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
+import { listTable, type HeldTable } from "../../native/nftables/listing.ts";
+import { Announcer } from "../../native/sockets/announce.ts";
+import { Shaper } from "../../tc/shaper.ts";
+import type { SitePlan } from "../site/plan.ts";
+import { startingTable } from "../site/start-guard.ts";
+import { stateSaved } from "../store/disk.ts";
+import type { HostMemory } from "../store/memory.ts";
+import type { StateFile } from "../store/state-file.ts";
+import { SavedSysctls } from "./saved-sysctls.ts";
+
+/** A pass's changes, in the groups whose order matters. */
+export interface PassChanges {
+  groundwork: Comparison;
+  chains: Comparison;
+  queues: Comparison;
+  forwarding: Comparison;
+  announced: SitePlan["announced"];
+  tunDevices: TunDevice[];
+  problems: Problem[];
+}
+
+export interface PassResult {
+  /** The plan's filter stands, so its tunnels may run. */
+  guarded: boolean;
+  forwarding: boolean;
+  failures: string[];
+}
+
+/** The one place that brings the kernel to a site's plan. */
+export class SiteKernel {
+  readonly socket = new NetlinkSocket(protocols.route);
+  readonly shaper = new Shaper(this.socket);
+  private readonly policies = new PolicyChains();
+  private readonly announcer = new Announcer();
+  private tunDevices: TunDevice[] = [];
+  private mayBeHeldShut = true;
+  private readonly former: SavedSysctls;
+  private readonly ledger: Ledger;
+
+  constructor(
+    private readonly host: StateFile<HostMemory>,
+    onRepair: (entry: PlanEntry) => void = () => undefined,
+  ) {
+    this.ledger = new Ledger(onRepair);
+    this.former = new SavedSysctls(host, this.socket);
+  }
+
+  network(): Network {
+    return readNetwork(this.socket);
+  }
+
+  foreignRules(claim: Claim): ForeignRule[] {
+    return listForeignRules(this.socket, claim, this.host.value.claim);
+  }
+
+  /** Whether they are as the last pass planned them. */
+  hasTunnelDevices(network: Network): boolean {
+    return compareTunDevices(this.socket, network, this.tunDevices).entries.every(({ action }) => action === "keep");
+  }
+
+  listTable(claim: Claim): HeldTable | undefined {
+    return this.policies.list(claim.nftTable);
+  }
+
+  comparePlan(
+    claim: Claim,
+    network: Network,
+    held: HeldTable | undefined,
+    { state, trees, forwarding, announced }: SitePlan,
+  ): PassChanges {
+    // A crash between the change and the write would lose the value that cleanup restores.
+    const remember = async (former: HostSetting): Promise<void> => {
+      this.former.remember(former);
+      await stateSaved();
+    };
+    const devices = compareTunDevices(this.socket, network, state.tunDevices);
+    const routing = compareRouting(this.socket, claim, network, state, "pass");
+    const settings = compareHostSettings(this.socket, network, state.settings, remember);
+    const restoration = this.former.compareUnwanted(network, [...state.settings, ...forwarding]);
+    const { problems, ...queues } = this.shaper.compare(network, trees);
+    return {
+      // A tunnel delivers until its device has gone. The new filter knows it no more, so its rules must outlast it.
+      groundwork: {
+        entries: combine(devices, settings, routing, restoration).entries,
+        puts: combine(devices, settings, routing).puts,
+        removals: [...devices.removals, ...routing.removals, ...restoration.puts],
+      },
+      chains: compareTable(claim.nftTable, state, held),
+      queues,
+      forwarding: compareHostSettings(this.socket, network, forwarding, remember),
+      announced,
+      tunDevices: state.tunDevices,
+      problems,
+    };
+  }
+
+  /** `onGuarded` is called the moment that the new filter stands. */
+  async apply(
+    { groundwork, chains, queues, forwarding, announced, tunDevices }: PassChanges,
+    onGuarded: () => void,
+  ): Promise<PassResult> {
+    this.tunDevices = tunDevices;
+    this.ledger.open(combine(groundwork, chains, queues, forwarding).entries);
+    const run = (writes: Write[]): Promise<string[]> => runWrites(this.ledger.booking(writes));
+    const early = await run(groundwork.puts);
+    const unguarded = await run(chains.puts);
+    // The old filter still stands then, and with it stays all that it guards.
+    if (unguarded.length > 0) return { guarded: false, forwarding: false, failures: [...early, ...unguarded] };
+    onGuarded();
+    const wasMissing = chains.entries.every(({ action }) => action === "add");
+    if (wasMissing || chains.entries.some((entry) => this.ledger.isRepair(entry)))
+      early.push(...(await runWrites([forgetUnansweredConnections])));
+    const shaping = await run([...queues.puts, ...queues.removals]);
+    const unforwarded = await run([...forwarding.puts, () => this.open()]);
+    if (unforwarded.length === 0) this.announcer.follow(announced);
+    const late = await run(groundwork.removals);
+    return {
+      guarded: true,
+      forwarding: unforwarded.length === 0,
+      failures: [...early, ...shaping, ...unforwarded, ...late],
+    };
+  }
+
+  compareSteering(claim: Claim, network: Network, steering: Steering): { routing: Comparison; policies: Comparison } {
+    const routing = compareRouting(this.socket, claim, network, steering, "steering");
+    const policies = this.policies.compare(claim.nftTable, steering.policies);
+    const described = steering.lateRoutes.map(describeRoute);
+    const late = routing.puts.filter(({ entries = [] }) =>
+      entries.some(({ desired = "" }) => described.includes(desired)),
+    );
+    return {
+      routing: { ...routing, puts: routing.puts.filter((put) => !late.includes(put)) },
+      policies: { ...policies, puts: [...policies.puts, ...late] },
+    };
+  }
+
+  /** Records the claim in use, and removes what stands under the one before it. */
+  async adoptClaim(claim: Claim): Promise<string[]> {
+    const former = this.host.value.claim ?? claim;
+    const leftovers = combine(
+      ...(former.routeProtocol === claim.routeProtocol
+        ? []
+        : [compareRouting(this.socket, former, this.network(), emptyState, "both")]),
+      ...(former.nftTable === claim.nftTable ? [] : [compareWithNoTable(former.nftTable, listTable(former.nftTable))]),
+    );
+    const failures = await runWrites(leftovers.removals);
+    if (failures.length === 0) this.host.save({ ...this.host.value, claim });
+    return failures;
+  }
+
+  /** All that is ours. The puts restore the host's settings and run first, so nothing is forwarded with the guards gone. */
+  compareWithNothing(claim: Claim): Comparison {
+    const table = compareWithNoTable(claim.nftTable, listTable(claim.nftTable));
+    const network = this.network();
+    return combine(
+      this.former.compareAll(network),
+      compareRouting(this.socket, claim, network, emptyState, "both"),
+      this.shaper.compare(network, []),
+      compareTunDevices(this.socket, network, []),
+      table,
+      compareWithNoTable(startingTable, listTable(startingTable)),
+    );
+  }
+
+  private async open(): Promise<void> {
+    if (!this.mayBeHeldShut) return;
+    for (const removal of compareWithNoTable(startingTable, listTable(startingTable)).removals) await removal();
+    this.mayBeHeldShut = false;
+  }
+}

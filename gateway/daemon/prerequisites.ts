@@ -1,0 +1,89 @@
+import { execFile } from "node:child_process";
+import { closeSync, openSync, readFileSync } from "node:fs";
+import { promisify } from "node:util";
+import { addon, AddonError, addonRemedy } from "../../native/addon/load.ts";
+import { Failure, reasonOf } from "../../native/errors/failure.ts";
+import { programEnvironment } from "../../native/process/environment.ts";
+
+export interface Prerequisite {
+  name: string;
+  /** Of a program. */
+  version?: string;
+  lack?: { fault: string; remedy: string; command?: string };
+}
+
+const capabilities = {
+  NET_ADMIN: { bit: 12n, purpose: "to set routes, rules, queues and nftables" },
+  NET_RAW: { bit: 13n, purpose: "to send probes" },
+  SETUID: { bit: 7n, purpose: "for OpenVPN to give up root" },
+  SETGID: { bit: 6n, purpose: "for OpenVPN to give up root" },
+} as const;
+
+function capability(short: keyof typeof capabilities): Prerequisite {
+  const effective = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(readFileSync("/proc/self/status", "utf8"))?.[1] ?? "0"}`);
+  const { bit, purpose } = capabilities[short];
+  const name = `CAP_${short}`;
+  if ((effective >> bit) & 1n) return { name };
+  const remedy = `Run as root, and in a pod add ${short} to securityContext.capabilities.`;
+  return { name, lack: { fault: `${name} is missing; it is needed ${purpose}.`, remedy } };
+}
+
+function tun(): Prerequisite {
+  const name = "/dev/net/tun";
+  try {
+    closeSync(openSync(name, "r+"));
+    return { name };
+  } catch (error) {
+    const remedy = 'Run "modprobe tun" on the host, and in a pod be privileged or mount it as a hostPath.';
+    return { name, lack: { fault: `${name} cannot be opened: ${reasonOf(error)}.`, remedy } };
+  }
+}
+
+function builtAddon(): Prerequisite {
+  try {
+    addon();
+    return { name: "addon" };
+  } catch (error) {
+    if (!(error instanceof AddonError)) throw error;
+    return { name: "addon", lack: { fault: error.fault, remedy: addonRemedy, command: error.command } };
+  }
+}
+
+async function program(name: string, debianPackage: string, least: [number, number]): Promise<Prerequisite> {
+  const remedy = `Install version ${least.join(".")} or later (apt-get install ${debianPackage}) and have it on PATH.`;
+  try {
+    const { stdout } = await promisify(execFile)(name, ["--version"], { env: programEnvironment() });
+    const [version = "", major = 0, minor = 0] = /(\d+)\.(\d+)[.\d]*/.exec(stdout) ?? [];
+    const isRecent = (Number(major) - least[0] || Number(minor) - least[1]) >= 0;
+    return { name, version, lack: isRecent ? undefined : { fault: `${name} ${version} is too old.`, remedy } };
+  } catch (error) {
+    return { name, lack: { fault: `${name} cannot be run: ${reasonOf(error).trim()}.`, remedy } };
+  }
+}
+
+const nft = (): Promise<Prerequisite> => program("nft", "nftables", [1, 0]);
+
+function refuseIfAny(needed: readonly Prerequisite[]): void {
+  const lacks = needed.flatMap(({ lack }) => (lack ? [lack.fault, lack.remedy, lack.command].join(" ").trim() : []));
+  if (lacks.length > 0) throw new Failure(lacks.join("\n"));
+}
+
+/** All that `run` needs of the process and its files. */
+export async function surveyPrerequisites(): Promise<Prerequisite[]> {
+  return [
+    builtAddon(),
+    ...(["NET_ADMIN", "NET_RAW", "SETUID", "SETGID"] as const).map(capability),
+    tun(),
+    ...(await Promise.all([nft(), program("openvpn", "openvpn", [2, 6])])),
+  ];
+}
+
+/** For commands that only read or remove kernel state. */
+export async function requireKernelAccess(): Promise<void> {
+  refuseIfAny([builtAddon(), capability("NET_ADMIN"), await nft()]);
+}
+
+/** Names everything that is missing at once. */
+export async function requireAllToRun(): Promise<void> {
+  refuseIfAny(await surveyPrerequisites());
+}

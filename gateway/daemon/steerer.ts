@@ -1,0 +1,111 @@
+import type { NumberedWan } from "../../cnf/model.ts";
+import { activeWans, type WanHealth } from "../../cnf/routing/policy.ts";
+import { wanKey } from "../../cnf/routing/wans.ts";
+import { Monitor } from "../../cnf/tracking/monitor.ts";
+import { runWrites, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
+import { Ledger } from "../../native/converge/ledger.ts";
+import type { Network } from "../../native/net/network.ts";
+import { Loop } from "../../native/timers/loop.ts";
+import type { Tunnels } from "../engines/tunnels.ts";
+import { Pilots } from "../paths/pilots.ts";
+import { uplinksOf } from "../paths/uplinks.ts";
+import type { Site } from "../site/site.ts";
+import type { Path } from "../slices/model.ts";
+import type { Heading } from "../slices/steering.ts";
+import type { Store } from "../store/store.ts";
+import { Flusher } from "./flusher.ts";
+import { healthOf, planSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
+import type { SiteKernel } from "./kernel.ts";
+import { WanEvidence } from "./wan-evidence.ts";
+
+export interface SteererParts {
+  kernel: SiteKernel;
+  tunnels: Tunnels;
+  store: Store;
+  isRetiring: (path: Path) => boolean;
+  /** The site whose guards stand, and the network as last read. */
+  applied(): { site: Site; network: Network } | undefined;
+  onRepair: (entry: PlanEntry) => void;
+  /** A write has failed, after a round in which none did. Only a pass tries again. */
+  onRefused(): void;
+  onSteered(): void;
+}
+
+/** The short road from a change of link health to the kernel. It never waits for a pass. */
+export class Steerer {
+  failures: string[] = [];
+  readonly loop = new Loop(() => this.steer());
+  readonly monitor: Monitor;
+  readonly pilots: Pilots;
+  private readonly ledger: Ledger;
+  private readonly evidence: WanEvidence;
+  private readonly flusher = new Flusher(() => this.loop.request());
+
+  constructor(private readonly parts: SteererParts) {
+    const { kernel, tunnels, store, isRetiring } = parts;
+    this.ledger = new Ledger(parts.onRepair);
+    const onChange = (): void => this.loop.request();
+    this.pilots = new Pilots({ socket: kernel.socket, tunnels, keys: store.keys, isRetiring, onChange });
+    this.evidence = new WanEvidence({ pilots: this.pilots, names: store.names, onChange });
+    // A restart must not send traffic back to the WANs that were failing.
+    this.monitor = new Monitor(this.evidence, onChange, store.failingWans.value);
+  }
+
+  /** Some nftables transaction has taken effect. */
+  onCommit(): void {
+    this.flusher.onCommit();
+  }
+
+  async stop(): Promise<void> {
+    await this.loop.stop();
+    await this.flusher.stop();
+    this.monitor.watch([]);
+    this.evidence.stop();
+    this.pilots.stop();
+  }
+
+  private async steer(): Promise<void> {
+    const { kernel, store } = this.parts;
+    const applied = this.parts.applied();
+    if (!applied) return;
+    const { site, network } = applied;
+    const { claim, multiWan } = site;
+    this.evidence.follow(site, network);
+    this.monitor.watch(watchedLinks(site, network));
+    const health = healthOf(this.monitor, network);
+    const roundTripMs = (wan: NumberedWan): number | undefined =>
+      this.monitor.details(wanKey(wan))?.record.roundTrip.smoothedMs;
+    const [implicitUplink] = site.roles.implicitUplinks;
+    const uplinks = uplinksOf(multiWan, implicitUplink, network, withoutFaultsBeyond(health), roundTripMs);
+    this.pilots.follow(site, network, uplinks);
+    const { headings } = this.pilots;
+    const steering = planSteering(site, network, health, headings, kernel.socket);
+    this.restMeteredWans(site, health, headings);
+
+    let writes: Write[] = [];
+    this.flusher.prepare({ multiWan, claim, health }, network);
+    const compare = (): void => {
+      const { routing, policies } = kernel.compareSteering(claim, network, steering);
+      this.ledger.open([...routing.entries, ...policies.entries]);
+      // Routes, rules and a word to the peers take microseconds and nft milliseconds, so they go first.
+      writes = [...routing.puts, ...routing.removals, () => this.pilots.act(), ...policies.puts];
+    };
+    const failures = await runWrites([compare]);
+    failures.push(...(await runWrites(this.ledger.booking(writes))));
+    // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
+    if (failures.length === 0) await this.flusher.flush();
+    else this.flusher.abandon();
+    failures.push(...this.flusher.failures);
+    if (failures.length > 0 && this.failures.length === 0) this.parts.onRefused();
+    this.failures = failures;
+    store.failingWans.save(multiWan.wans.filter((wan) => health(wan).usable && !health(wan).online).map(wanKey));
+    this.pilots.save();
+    this.parts.onSteered();
+  }
+
+  private restMeteredWans({ multiWan }: Site, health: WanHealth, headings: readonly Heading[]): void {
+    const carrying = headings.flatMap(({ isActive, uplink }) => (isActive ? (uplink?.wan ?? []) : []));
+    const busy = multiWan.wans.some(({ metered }) => metered) ? [...activeWans(multiWan, health), ...carrying] : [];
+    for (const wan of multiWan.wans) this.monitor.setStandby(wanKey(wan), wan.metered && !busy.includes(wan));
+  }
+}

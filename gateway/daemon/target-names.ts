@@ -1,0 +1,70 @@
+import type { Address, Family } from "../../native/net/address.ts";
+import { isTargetKey, targetKey } from "../store/links.ts";
+import type { StateFile } from "../store/state-file.ts";
+
+export interface TargetName {
+  name: string;
+  family: Family;
+}
+
+const refreshMs = 60_000;
+const retryMs = 2000;
+
+interface Entry extends TargetName {
+  isTried: boolean;
+  timer?: NodeJS.Timeout;
+}
+
+/**
+ * Keeps the names of probe targets resolved, once for all WANs. A name keeps its last address when DNS fails, also
+ * across a restart, as a failed WAN may be the cause.
+ */
+export class TargetNames {
+  private entries = new Map<string, Entry>();
+
+  /** `onChange` is called when a name has been tried for the first time, and when it gets its first address. */
+  constructor(
+    private readonly file: StateFile<ReadonlyMap<string, Address[]>>,
+    private readonly lookUp: (target: TargetName) => Promise<Address[]>,
+    private readonly onChange: () => void,
+  ) {}
+
+  addressOf({ name, family }: TargetName): Address | undefined {
+    return this.file.value.get(targetKey(name, family))?.[0];
+  }
+
+  isUnresolved(target: TargetName): boolean {
+    return this.entries.get(targetKey(target.name, target.family))?.isTried === true && !this.addressOf(target);
+  }
+
+  want(targets: readonly TargetName[]): void {
+    const former = this.entries;
+    this.entries = new Map(
+      targets.map((target) => {
+        const key = targetKey(target.name, target.family);
+        return [key, former.get(key) ?? { ...target, isTried: false }];
+      }),
+    );
+    for (const [key, { timer }] of former) if (!this.entries.has(key)) clearTimeout(timer);
+    for (const [key, entry] of this.entries) if (!former.has(key)) void this.refresh(key, entry);
+    const kept = [...this.file.value].filter(([key]) => !isTargetKey(key) || this.entries.has(key));
+    if (kept.length < this.file.value.size) this.file.save(new Map(kept));
+  }
+
+  stop(): void {
+    for (const { timer } of this.entries.values()) clearTimeout(timer);
+    this.entries.clear();
+  }
+
+  private async refresh(key: string, entry: Entry): Promise<void> {
+    const found = await this.lookUp(entry);
+    if (this.entries.get(key) !== entry) return;
+    const former = this.addressOf(entry);
+    // An address stays for as long as the name has it.
+    if (found[0] && !(former && found.includes(former))) this.file.save(new Map(this.file.value).set(key, [found[0]]));
+    const isNews = !entry.isTried || (!former && found.length > 0);
+    entry.isTried = true;
+    entry.timer = setTimeout(() => void this.refresh(key, entry), found.length > 0 ? refreshMs : retryMs);
+    if (isNews) this.onChange();
+  }
+}

@@ -1,0 +1,90 @@
+import { isDeepStrictEqual } from "node:util";
+import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
+import type { Address } from "../../native/net/address.ts";
+import { lookUp, defaultEgress, type Egress } from "../../native/sockets/lookup.ts";
+import { isTargetKey } from "../store/links.ts";
+import type { StateFile } from "../store/state-file.ts";
+
+export interface WantedName {
+  name: string;
+  /** A peer's, and not a Service's of this cluster. */
+  isOutside: boolean;
+  subject: Subject;
+}
+
+export type NameMemory = Pick<StateFile<ReadonlyMap<string, Address[]>>, "value" | "save">;
+
+const refreshMs = { inside: 5000, outside: 30_000, failed: 2000 } as const;
+
+interface Entry {
+  wanted: WantedName;
+  timer?: NodeJS.Timeout;
+  askedMs?: number;
+  isBusy?: boolean;
+  hasFailed?: boolean;
+}
+
+/** Keeps host names resolved. The addresses are stored, so a restart does not depend on DNS. */
+export class Names {
+  private entries = new Map<string, Entry>();
+
+  constructor(
+    private readonly file: NameMemory,
+    private readonly egress: () => Egress,
+    private readonly onChange: () => void,
+  ) {}
+
+  get found(): ReadonlyMap<string, Address[]> {
+    return this.file.value;
+  }
+
+  get problems(): Problem[] {
+    return [...this.entries.values()].flatMap(({ wanted: { name, subject }, hasFailed }) => {
+      const meanwhile = this.found.has(name) ? "Its last addresses stay in use" : "Nothing is sent to it";
+      return hasFailed
+        ? problem("name-unresolved", subject, `${name} does not resolve. ${meanwhile}. Check the name and DNS.`)
+        : [];
+    });
+  }
+
+  want(names: readonly WantedName[]): void {
+    const former = this.entries;
+    this.entries = new Map(
+      names.map((wanted) => [wanted.name, Object.assign(former.get(wanted.name) ?? {}, { wanted })]),
+    );
+    for (const [name, { timer }] of former) if (!this.entries.has(name)) clearTimeout(timer);
+    for (const [name, entry] of this.entries) if (!former.has(name)) void this.refresh(entry);
+    this.file.save(new Map([...this.found].filter(([name]) => this.entries.has(name) || isTargetKey(name))));
+  }
+
+  /** For when a peer has stopped answering, which may be because it has moved. */
+  hurry(names: readonly string[]): void {
+    for (const entry of names.flatMap((name) => this.entries.get(name) ?? []))
+      if (performance.now() - (entry.askedMs ?? 0) > refreshMs.failed) void this.refresh(entry);
+  }
+
+  stop(): void {
+    for (const { timer } of this.entries.values()) clearTimeout(timer);
+    this.entries.clear();
+  }
+
+  private async refresh(entry: Entry): Promise<void> {
+    if (entry.isBusy) return;
+    clearTimeout(entry.timer);
+    [entry.isBusy, entry.askedMs] = [true, performance.now()];
+    const { name, isOutside } = entry.wanted;
+    const answer = await lookUp(name, isOutside ? this.egress() : defaultEgress).catch((error: unknown) =>
+      // A Service that has gone may leave its address to another, which must not be exposed in its place.
+      !isOutside && (error as NodeJS.ErrnoException).code === "ENOTFOUND" ? [] : undefined,
+    );
+    entry.isBusy = false;
+    if (this.entries.get(name) !== entry) return;
+    const before = [this.found.get(name), entry.hasFailed];
+    entry.hasFailed = !answer?.length;
+    if (answer)
+      this.file.save(new Map([...new Map(this.found).set(name, answer)].filter(([, list]) => list.length > 0)));
+    const pace = entry.hasFailed ? "failed" : isOutside ? "outside" : "inside";
+    entry.timer = setTimeout(() => void this.refresh(entry), refreshMs[pace]);
+    if (!isDeepStrictEqual(before, [this.found.get(name), entry.hasFailed])) this.onChange();
+  }
+}

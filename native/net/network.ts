@@ -1,0 +1,72 @@
+import { familyOf, isLinkLocal, type Address, type Family, type Prefix } from "./address.ts";
+import type { DeviceName } from "./device-name.ts";
+
+/** The per-device IPv4 settings that we need; netlink can write them where /proc/sys is read-only. */
+/** The packet size that every IPv4 host must accept (RFC 791). */
+export const leastMtu = 576;
+
+export type DeviceOption = "rp_filter" | "src_valid_mark" | "arp_ignore" | "arp_announce" | "arp_filter";
+
+export interface DeviceAddress {
+  prefix: Prefix;
+  /** The far end of a point-to-point address. */
+  peer?: Address;
+  /** It has a lifetime, as one from a router advertisement or a lease has. */
+  isDynamic?: boolean;
+}
+
+export interface Device {
+  name: DeviceName;
+  index: number;
+  /** In hexadecimal; empty on a point-to-point link. */
+  mac: string;
+  mtu: number;
+  queueLength: number;
+  isTun: boolean;
+  isBridge: boolean;
+  /** It has no ARP, as with PPP or a raw-IP modem, so a route through it needs no next hop. */
+  isPointToPoint: boolean;
+  up: boolean;
+  carrier: boolean;
+  addresses: DeviceAddress[];
+  options: Partial<Record<DeviceOption, number>>;
+  /** The families in which the kernel forwards what arrives on it. */
+  forwards: Family[];
+  /** Its sysctl `accept_ra`. Undefined if it has no IPv6. */
+  acceptRa?: number;
+}
+
+export interface DefaultRoute {
+  family: Family;
+  device: DeviceName;
+  /** It may be of the other family. */
+  via?: Address;
+  metric: number;
+  /** The sources that it is for, if not all. */
+  from?: Prefix;
+  /** The address that this host sends from. */
+  source?: Address;
+  mtu?: number;
+  /** A neighbour gave it, by a router advertisement or a DHCP lease. */
+  isFromNeighbour?: boolean;
+}
+
+export interface StaticRoute {
+  destination: Prefix;
+  via?: Address;
+}
+
+/** What the kernel holds that is not ours to set. */
+export interface Network {
+  devices: ReadonlyMap<DeviceName, Device>;
+  /** Those of the main table, best first. */
+  defaultRoutes: readonly DefaultRoute[];
+}
+
+/** A device's addresses, but for IPv6's automatic link-local one. */
+export function prefixesOf(device: Device | undefined, family?: Family): Prefix[] {
+  return (device?.addresses ?? [])
+    .map(({ prefix }) => prefix)
+    .filter((prefix) => familyOf(prefix) === (family ?? familyOf(prefix)))
+    .filter((prefix) => familyOf(prefix) === 4 || !isLinkLocal(prefix));
+}
