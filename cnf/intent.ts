@@ -46,6 +46,8 @@ export interface LogicalInterface {
   owner: string;
   isDisabled: boolean;
   device?: DeviceName;
+  /** What `device` runs over, such as the Ethernet port under a PPPoE session. */
+  lowerDevices: DeviceName[];
   /** Why the file tells no device, as part of a sentence. */
   doubt?: string;
   /** The usual name of a modem's device. It can be relied on only if the file has no other modem. */

@@ -5,7 +5,7 @@ export interface Roles {
   wans: DeviceName[];
   lans: DeviceName[];
   attachments: DeviceName[];
-  /** They had a role, and no input gives them one now. Nothing is forwarded from them. */
+  /** They had a role and no input gives them one now, or they only carry a WAN. Nothing is forwarded from them. */
   retired: DeviceName[];
   /** The default route's device, when there is no WAN. It carries tunnels only. */
   implicitUplinks: DeviceName[];

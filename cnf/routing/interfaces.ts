@@ -80,6 +80,14 @@ export class InterfaceNames {
     return inFile && [inFile];
   }
 
+  /** The devices under the mwan3 interfaces' own. They face the provider too. */
+  get lowerDevices(): DeviceName[] {
+    return this.placed.flatMap(
+      ({ name, family, logicalName }) =>
+        (this.logical(logicalName) ?? this.logical(twinOf(name, family)))?.lowerDevices ?? [],
+    );
+  }
+
   hint(name: string): string {
     const { interfaces, logicalInterfaces } = this.intent;
     const logical = logicalInterfaces.get(name);

@@ -2,7 +2,7 @@
 import type * as z from "zod";
 import { distinct } from "../../native/collections/diff.ts";
 import { familyOf, type Family } from "../../native/net/address.ts";
-import type { Claim } from "../../native/net/claim.ts";
+import { followingMoves, type Claim } from "../../native/net/claim.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { isMapping } from "../../native/parsing/conform.ts";
 import { salvage } from "../../native/parsing/decode.ts";
@@ -56,7 +56,7 @@ function familyFor(fields: RuleFields): Family | undefined {
   return fields.family ?? (refuses(fields) || other ? undefined : first);
 }
 
-function packetMatches(fields: RuleFields): Match[] {
+function packetMatches(fields: RuleFields, claim: Claim): Match[] {
   const { src_ip, dest_ip, src_port, dest_port, src_mac, mark, icmp_type: kinds } = fields;
   const { icmp, icmpv6 } = protocolNumbers;
   const protocols = fields.proto ?? (kinds.length > 0 ? [icmp] : tcpAndUdp);
@@ -68,7 +68,7 @@ function packetMatches(fields: RuleFields): Match[] {
     sourcePorts: src_port,
     destinationPorts: dest_port,
     sourceMac: src_mac,
-    mark,
+    mark: mark && followingMoves(claim, mark),
   };
   const usesPorts = (src_port ?? dest_port) !== undefined;
   if (kinds.length === 0 || kinds.some((list) => list.length === 0)) return splitByPorts(match, usesPorts);
@@ -136,7 +136,7 @@ function addRule(spec: Spec<RuleFields>, firewall: UserFirewall, context: Firewa
     reader.report("field-unsupported", spec, ["extra"], `raw iptables arguments are not supported. ${outcome}`);
   if (!refuses(spec.fields) && (extra || source?.exact === false || destination?.exact === false)) return;
 
-  const matches = packetMatches(spec.fields)
+  const matches = packetMatches(spec.fields, context.claim)
     .flatMap((match) => narrow(match, source?.source ?? {}) ?? [])
     .flatMap((match) => narrow(match, destination?.destination ?? {}) ?? []);
   if (target === "MARK" || target === "NOTRACK") {

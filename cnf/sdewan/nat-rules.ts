@@ -1,5 +1,6 @@
 import type * as z from "zod";
 import { lengthOf, prefixFrom, type Address } from "../../native/net/address.ts";
+import { followingMoves } from "../../native/net/claim.ts";
 import type { NatRule, UserFirewall } from "../firewall/model.ts";
 import { hasPorts, narrow, type AddressClause, type Match, type PortList } from "../match/match.ts";
 import { asPrefix } from "../match/terms.ts";
@@ -94,9 +95,10 @@ function addDeviceNat(firewall: UserFirewall, { reader, finder }: FirewallContex
   firewall.sourceNat.push(...lists.sourceNat.flat());
 }
 
-function addZoneNat(firewall: UserFirewall, { reader, zones }: FirewallContext): void {
+function addZoneNat(firewall: UserFirewall, { reader, zones, claim }: FirewallContext): void {
   for (const spec of reader.read(["FirewallDNAT", "FirewallSNAT"], schemas.redirect)) {
-    const { proto = tcpAndUdp, family, mark, src_mac: sourceMac } = spec.fields;
+    const { proto = tcpAndUdp, family, src_mac: sourceMac } = spec.fields;
+    const mark = spec.fields.mark && followingMoves(claim, spec.fields.mark);
     const isDnat = spec.resource.kind === "FirewallDNAT";
     // As in OpenWrt, the other zone is a note for the reader.
     const key = isDnat ? "src" : "dest";

@@ -2,7 +2,7 @@
 import type * as z from "zod";
 import type { Problem } from "../../native/errors/problem.ts";
 import { familyOf, parseAddress, type Address, type Family } from "../../native/net/address.ts";
-import { isTunnelDeviceName, loopback, parseDeviceName } from "../../native/net/device-name.ts";
+import { isTunnelDeviceName, loopback, parseDeviceName, type DeviceName } from "../../native/net/device-name.ts";
 import { salvage } from "../../native/parsing/decode.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
 import type { LogicalInterface } from "../intent.ts";
@@ -10,6 +10,7 @@ import * as schemas from "./schemas.ts";
 import { originOf, valuesOf } from "./section.ts";
 import type { UciSection } from "./syntax.ts";
 
+type Placement = Omit<LogicalInterface, "isDisabled" | "lowerDevices">;
 type Fields = z.infer<typeof schemas.networkInterface>;
 
 /** These protocols make a device of their own, named for the interface. Their `device` is only what they run over. */
@@ -56,7 +57,11 @@ export class NetworkPackage {
 
   get logicalInterfaces(): Map<string, LogicalInterface> {
     return new Map(
-      [...this.interfaces].map(([name, { fields }]) => [name, { ...this.deviceOf(name), isDisabled: fields.disabled }]),
+      [...this.interfaces].map(([name, { fields }]) => {
+        const placement = this.deviceOf(name);
+        const lowerDevices = this.lowerDevicesOf(placement.owner).filter((lower) => lower !== placement.device);
+        return [name, { ...placement, lowerDevices, isDisabled: fields.disabled }];
+      }),
     );
   }
 
@@ -70,15 +75,21 @@ export class NetworkPackage {
     return this.interfaces.get(name)?.fields.metric;
   }
 
-  /** The gateway of a static interface, else that of a default route in a `route` section. */
+  /**
+   * The gateway of a static interface, else that of a default route in a `route` section. Last comes a gateway that
+   * netifd would make no route for, as under `proto none`: on this host, other tools may set the device up.
+   */
   gatewayOf(name: string, family: Family): { nextHop?: Address; problems: Problem[] } {
     const own = this.interfaces.get(name);
-    const isStatic = own?.fields.proto === "static" && own.fields.defaultroute;
+    const isFixed = own !== undefined && ["static", "none"].includes(own.fields.proto);
+    const written = isFixed ? [{ section: own.section, key: family === 4 ? "gateway" : "ip6gw" }] : [];
+    const makesRoute = own?.fields.proto === "static" && own.fields.defaultroute;
     const places = [
-      ...(isStatic ? [{ section: own.section, key: family === 4 ? "gateway" : "ip6gw" }] : []),
+      ...(makesRoute ? written : []),
       ...(this.defaultRoutes.get(name) ?? [])
         .filter(({ type }) => type === (family === 4 ? "route" : "route6"))
         .map((section) => ({ section, key: "gateway" })),
+      ...written,
     ];
     for (const { section, key } of places) {
       const text = section.options.get(key)?.at(-1)?.text.trim();
@@ -111,11 +122,11 @@ export class NetworkPackage {
   }
 
   /** The device that has the interface's addresses, which netifd calls `l3_device`. */
-  private deviceOf(name: string, depth: number = 0): Omit<LogicalInterface, "isDisabled"> {
+  private deviceOf(name: string, depth: number = 0): Placement {
     const { section, fields } = this.interfaces.get(name) ?? {};
     if (!section || !fields) return { owner: name };
     const place = `${this.file}:${section.line}`;
-    const named = (text: string): Omit<LogicalInterface, "isDisabled"> => {
+    const named = (text: string): Placement => {
       const device = parseDeviceName(text);
       if (device && device !== loopback && !isTunnelDeviceName(device)) return { owner: name, device };
       return { owner: name, doubt: `"${text.slice(0, 40)}" at ${place} is not one device that can be used` };
@@ -145,6 +156,14 @@ export class NetworkPackage {
     if (vlan === "") return target;
     const lower = target.device && target.device + vlan;
     return lower ? named(this.vlans.get(lower) ?? lower) : { owner: name, doubt: target.doubt };
+  }
+
+  /** The devices that a section names: what a session such as PPPoE runs over, or a bridge's ports. */
+  private lowerDevicesOf(name: string): DeviceName[] {
+    const { device, ifname = [] } = this.interfaces.get(name)?.fields ?? {};
+    return (device === undefined ? ifname : [device])
+      .flatMap((text) => text.split(/\s+/))
+      .flatMap((text) => (text.startsWith("@") ? this.deviceOf(text.slice(1)).device : parseDeviceName(text)) ?? []);
   }
 
   /** A section that is written as a bridge, and is none. */

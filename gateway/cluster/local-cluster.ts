@@ -141,11 +141,16 @@ export class LocalCluster implements ResourceSource {
     return external.length > 0 ? external : internal;
   }
 
-  /** Undefined until the nodes are listed, unless the account may not list them. */
-  get isOnAws(): boolean | undefined {
+  /** The nodes have been listed, or the account may not list them. */
+  get areNodesSettled(): boolean {
     const nodes = this.collections.get("core/nodes");
-    if (!nodes?.isSynced && nodes?.trouble?.status !== 403) return undefined;
-    return nodes.all.some(({ spec }) => digText(spec, "providerID")?.startsWith("aws://"));
+    return nodes !== undefined && (nodes.isSynced || nodes.trouble?.status === 403);
+  }
+
+  /** Undefined until the nodes are settled. */
+  get isOnAws(): boolean | undefined {
+    if (!this.areNodesSettled) return undefined;
+    return this.objects("core/nodes").some(({ spec }) => digText(spec, "providerID")?.startsWith("aws://"));
   }
 
   objects(key: string): KubeObject[] {

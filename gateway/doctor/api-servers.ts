@@ -73,7 +73,10 @@ export async function membershipOf(
   const namespace = given.hubNamespace ?? hub.namespace;
   const cluster = given.cluster ?? (status?.cluster || issuedTo(given));
   try {
-    return namespace && cluster ? { cluster, project: await readProject(hub.api, namespace) } : undefined;
+    if (!namespace || !cluster) return undefined;
+    const project = await readProject(hub.api, namespace);
+    const isKnown = project.cluster?.some(({ metadata }) => metadata.name === cluster) ?? false;
+    return { cluster, project, isConfirmed: isKnown && (issuedTo(given) ?? cluster) === cluster };
   } catch (error) {
     if (error instanceof Failure) return undefined;
     throw error;
@@ -83,7 +86,7 @@ export async function membershipOf(
 function checkProject(
   { given, status }: DoctorContext,
   namespace: string,
-  { cluster, project }: Membership,
+  { cluster, project, isConfirmed }: Membership,
 ): Finding[] {
   const registry = {
     cluster,
@@ -96,7 +99,7 @@ function checkProject(
   const problems = status?.cluster === cluster ? [] : registrationProblems(registry);
   return [
     ...problems.map((one): Finding => ({ ...fromProblem(one), check: "hub" })),
-    ...hubLeftovers(project, cluster, Date.now()),
+    ...hubLeftovers(project, isConfirmed ? cluster : undefined, Date.now()),
   ];
 }
 

@@ -33,11 +33,13 @@ function statusPatch(kind: "config" | "rotation", { metadata }: KubeObject, stat
 }
 
 /** Another cluster's operator may need its finalizers, so those count only once their object is being deleted. */
-function heldByFinalizers(project: Project, cluster: string): Finding[] {
+function heldByFinalizers(project: Project, cluster: string | undefined): Finding[] {
   const held = finalizedKinds.flatMap((kind) =>
     (project[kind] ?? [])
       .filter(({ metadata }) => metadata.finalizers?.includes(operatorFinalizers[kind]))
-      .filter((object) => object.metadata.deletionTimestamp !== undefined || isOfCluster(kind, object, cluster))
+      .filter(
+        (object) => object.metadata.deletionTimestamp !== undefined || (cluster && isOfCluster(kind, object, cluster)),
+      )
       .map((object) => ({ kind, object })),
   );
   if (held.length === 0) return [];
@@ -45,7 +47,7 @@ function heldByFinalizers(project: Project, cluster: string): Finding[] {
   return [
     findingsOf("hub", "finalizers").warning(
       `A finalizer of KubeSlice's worker operator holds up the deletion of ${listed(names)}.`,
-      `The daemon takes those of ${cluster} off when it runs. Where no operator or daemon will, run on the hub:`,
+      "A daemon takes its own cluster's off when it runs. Where no operator or daemon will, run on the hub:",
       held.map(({ kind, object }) => finalizerRemoval(hubKinds[kind], object, operatorFinalizers[kind])),
     ),
   ];
@@ -117,7 +119,8 @@ function strandedExports(project: Project): Finding[] {
   ];
 }
 
-export function hubLeftovers(project: Project, cluster: string, nowMs: number): Finding[] {
+/** `cluster` is this one, or undefined if its name is in doubt. */
+export function hubLeftovers(project: Project, cluster: string | undefined, nowMs: number): Finding[] {
   return [
     ...heldByFinalizers(project, cluster),
     ...(project.rotation ?? []).flatMap((rotation) => unfinishedRotation(rotation, nowMs)),

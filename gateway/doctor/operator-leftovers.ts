@@ -1,6 +1,6 @@
 // What KubeSlice's worker operator leaves in this cluster. The daemon's account may change none of it.
 import { distinct } from "../../native/collections/diff.ts";
-import { dig, digList } from "../../native/parsing/dig.ts";
+import { dig, digList, digText } from "../../native/parsing/dig.ts";
 import { sliceLabel } from "../cluster/app-pods.ts";
 import { localKinds } from "../cluster/local-cluster.ts";
 import { admitsNamespace } from "../hub/namespaces.ts";
@@ -14,6 +14,8 @@ import { finalizerRemoval, kubectl, listObjects } from "./listing.ts";
 export interface Membership {
   cluster: string;
   project: Project;
+  /** The hub knows the cluster, and the credentials are not another's. Otherwise the name may be a slip. */
+  isConfirmed: boolean;
 }
 
 const webhookKinds = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"].map((kind) =>
@@ -141,7 +143,8 @@ async function heldResources(api: KubeApi): Promise<Finding[]> {
 }
 
 /** The operator's policy admits namespaces by the label, so it must go first, or it would cut the namespace off. */
-async function offboardedNamespaces(api: KubeApi, { cluster, project }: Membership): Promise<Finding[]> {
+async function offboardedNamespaces(api: KubeApi, { cluster, project, isConfirmed }: Membership): Promise<Finding[]> {
+  if (!isConfirmed) return [];
   const labelled =
     project.config && (await listObjects(api, localKinds.namespace, undefined, `${sliceLabel},${injectLabel}`));
   const left = (labelled ?? []).filter(({ metadata: { name, labels } }) => {
@@ -169,7 +172,10 @@ export async function operatorLeftovers(
 ): Promise<Finding[]> {
   const operators = await livePods(api, selectors.operator);
   if (!operators) return [];
-  const operator = operators.find((pod) => isOperator(pod) && dig(pod.status, "phase") === "Running");
+  // A pod that is pending is an operator that restarts.
+  const operator = operators.find(
+    (pod) => isOperator(pod) && !["Succeeded", "Failed"].includes(digText(pod.status, "phase") ?? ""),
+  );
   if (operator) {
     const scale = kubectl(operator.metadata.namespace, "scale", "deployment", operatorName, "--replicas", "0");
     const message = "KubeSlice's worker operator runs here. A cluster can have only one worker.";

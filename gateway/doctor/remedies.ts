@@ -21,6 +21,7 @@ export const remedies: Record<ProblemCode, string> = {
   "purpose-unknown": "Give the resources the sdewanPurpose label of this gateway, or set --purpose.",
   "cluster-unknown": "Set --cluster to the name that this site has in the resources.",
   "cluster-unregistered": "Set --cluster to the name of this cluster's Cluster on the hub, or create one there.",
+  "address-unknown": "Set advertise in the settings, or let the daemon's account list nodes.",
   "cluster-mismatch": "Correct --cluster, or mount the Secret that the hub made for this cluster.",
   "operator-running": "Scale the Deployment kubeslice-operator to 0, or correct --cluster if that cluster is another.",
   "tracking-slow": "Set wans.<device>.track.pace to steady.",

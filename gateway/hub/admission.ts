@@ -1,6 +1,7 @@
 // Fills in what KubeSlice's controller needs of a Cluster before it lets it join a slice.
 import { isDeepStrictEqual } from "node:util";
 import { distinct } from "../../native/collections/diff.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
 import { networkOf, parseAddress, type Address } from "../../native/net/address.ts";
 import { prefixesOf } from "../../native/net/network.ts";
 import { dig, digList, digText } from "../../native/parsing/dig.ts";
@@ -45,7 +46,7 @@ function clusterHealthOf({ status }: KubeObject, since: string): object {
  */
 function keptNamespaces({ status }: KubeObject, hub: HubSource): unknown[] | undefined {
   const held = digList(status, "namespaces");
-  if (held.length === 0 || !hub.isSynced || !hub.isIdentitySure) return undefined;
+  if (held.length === 0 || !hub.isSynced) return undefined;
   // Also those of other pods of this cluster.
   const configs = hub.collections.get("own/configs")?.all.filter((one) => isOfCluster("config", one, hub.cluster));
   const kept = held.filter((entry) =>
@@ -58,16 +59,25 @@ function keptNamespaces({ status }: KubeObject, hub: HubSource): unknown[] | und
   return kept.length < held.length ? kept : undefined;
 }
 
+/** Writes the Cluster's status. Returns a problem if the controller would have no address to give to peers. */
 export function admitCluster(
   snapshot: Snapshot,
   hub: HubSource,
   local: LocalCluster | undefined,
   publisher: Publisher,
-): void {
+): Problem[] {
   const cluster = hub.object("cluster", hub.cluster);
+  if (!cluster || cluster.metadata.deletionTimestamp) return [];
+  if (dig(cluster.status, "isDeregisterInProgress") === true) return [];
   const addresses = dialAddresses(snapshot, local);
-  if (!cluster || addresses.length === 0 || cluster.metadata.deletionTimestamp) return;
-  if (dig(cluster.status, "isDeregisterInProgress") === true) return;
+  const held = digList(cluster.status, "nodeIPs");
+  if (addresses.length === 0 && held.length === 0 && digList(cluster.spec, "nodeIPs").length === 0) {
+    if (local && !local.areNodesSettled) return [];
+    const message =
+      "No address is known at which peers could dial this cluster, so the controller adds it to no slice. " +
+      "Set advertise in the settings, or let the daemon's account list nodes.";
+    return [problem("address-unknown", { object: `Cluster/${hub.cluster}`, namespace: hub.namespace }, message)];
+  }
   const { inputs, network, site } = snapshot;
   const { api } = hub.collections;
   const clusterDevice = network.defaultRoutes[0]?.device ?? site.roles.wans[0];
@@ -79,10 +89,10 @@ export function admitCluster(
   ];
   // Pods that share a cluster by slices would overwrite each other's addresses, so the first one's stand.
   const isShared = inputs.settings.onlySlices !== undefined;
-  const held = digList(cluster.status, "nodeIPs");
+  const nodeIPs = isShared && held.length > 0 ? held : addresses;
   const status = {
     cniSubnet: candidates.find((list) => list.length > 0),
-    nodeIPs: isShared && held.length > 0 ? held : addresses,
+    nodeIPs: nodeIPs.length > 0 ? nodeIPs : undefined,
     networkPresent: true,
     registrationStatus: "Registered",
     clusterHealth: clusterHealthOf(cluster, publisher.stamp("cluster", cluster.metadata.uid, Infinity)),
@@ -91,11 +101,12 @@ export function admitCluster(
   const kept = publisher.patch(api, hubKinds.cluster, cluster, "/status", { status });
 
   // Only a 2022 hub prunes this. On a newer one, spec.nodeIP would pin the address for good.
-  if (kept === undefined || dig(kept, "status", "registrationStatus") !== null) return;
+  if (kept === undefined || dig(kept, "status", "registrationStatus") !== null) return [];
   const spec = {
     nodeIP: (isShared ? digText(cluster.spec, "nodeIP") : undefined) ?? addresses[0],
     // It cannot be changed once it is set.
     networkInterface: digText(cluster.spec, "networkInterface") ?? clusterDevice ?? "eth0",
   };
   publisher.patch(api, hubKinds.cluster, cluster, "", { spec });
+  return [];
 }

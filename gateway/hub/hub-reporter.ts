@@ -75,10 +75,12 @@ export class HubReporter {
     this.takeover = new Takeover(hub, local, publisher, again);
   }
 
+  /** Writes nothing with another cluster's credentials: `--cluster` may be a slip for a site that is at work. */
   round(snapshot: Snapshot): void {
     const { hub, local, publisher } = this;
+    if (!hub.isIdentitySure) return;
     this.takeover.round(snapshot);
-    admitCluster(snapshot, hub, local, publisher);
+    const admission = admitCluster(snapshot, hub, local, publisher);
     reportSlices(snapshot, hub, local, publisher);
     const services =
       local && new Services(hub.cluster, local, new PodServices(snapshot, local, publisher), this.serviceOptions);
@@ -99,11 +101,12 @@ export class HubReporter {
       .filter(({ gateway }) => gateway.state === "up")
       .map(({ resource }) => resource.origin.object);
     const unresolved = this.balancerNames.endRound(({ object }) => up.includes(object));
-    this.problems = [...(services?.writer.problems ?? []), ...unresolved, ...this.takeover.problems];
+    this.problems = [...admission, ...(services?.writer.problems ?? []), ...unresolved, ...this.takeover.problems];
   }
 
   /** The last word: a site that was stopped must not read as up until its heartbeat is missed. */
   async sayStopped(snapshot: Snapshot, signal: AbortSignal): Promise<void> {
+    if (!this.hub.isIdentitySure) return;
     const writes = this.ownGateways(snapshot).flatMap(({ resource, object, gateway }) => {
       const stopped = {
         ...gateway,

@@ -73,7 +73,7 @@ function whyUnknown({ cluster, namespace, clusters, served }: Registry): Problem
 
 export function registrationProblems(registry: Registry): Problem[] {
   const { cluster, namespace, issuedTo = cluster } = registry;
-  const message = `The hub's credentials were made for the cluster ${issuedTo}, and --cluster is ${cluster}. Correct one of the two, or two sites may act as ${cluster}.`;
+  const message = `The hub's credentials were made for the cluster ${issuedTo}, and --cluster is ${cluster}. Nothing is written to the hub until one of the two is corrected.`;
   const mismatch =
     issuedTo === cluster ? [] : problem("cluster-mismatch", { object: `Cluster/${cluster}`, namespace }, message);
   return [whyUnknown(registry) ?? [], mismatch].flat();

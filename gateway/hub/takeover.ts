@@ -21,6 +21,8 @@ export const finalizedKinds = Object.keys(operatorFinalizers) as (keyof typeof o
 const operatorQuietMs = 120_000;
 /** No export is deleted for this long after a finalizer was seen, so that an operator that runs can show itself. */
 const operatorAnswerMs = 10_000;
+/** A deletion cannot be undone, and a pod may be restarting or a setting mistyped. So an export must be unused this long. */
+const unusedExportMs = 10 * 60_000;
 
 /** Whether a ServiceExportConfig is named as the operator names them. Any other was written by a person. */
 export function isOperatorsExport({ metadata, spec }: KubeObject): boolean {
@@ -33,6 +35,8 @@ export class Takeover {
   private readonly cleared = new Set<unknown>();
   private returnedMs = -Infinity;
   private finalizerSeenMs = -Infinity;
+  /** By uid, since when each export has been unused without a break. */
+  private unusedSinceMs = new Map<unknown, number>();
 
   constructor(
     private readonly hub: HubSource,
@@ -49,16 +53,21 @@ export class Takeover {
       : [];
   }
 
-  round(snapshot: Snapshot): void {
-    // The name may be a slip for that of a cluster whose operator is at work.
-    if (!this.hub.isIdentitySure) return;
+  round(snapshot: Snapshot, nowMs: number = performance.now()): void {
     this.removeFinalizers();
     const dueMs = Math.max(this.finalizerSeenMs + operatorAnswerMs, this.returnedMs + operatorQuietMs);
-    if (dueMs > performance.now()) return this.again(dueMs - performance.now());
+    const exports = this.hub
+      .own("serviceExport")
+      .map((object) => ({ ...object.metadata, use: this.useOf(object, snapshot) }));
+    this.unusedSinceMs = new Map(
+      exports.filter(({ use }) => use === "unused").map(({ uid }) => [uid, this.unusedSinceMs.get(uid) ?? nowMs]),
+    );
+    if (dueMs > nowMs) return this.again(dueMs - nowMs);
     const { api } = this.hub.collections;
-    for (const { metadata } of this.hub.own("serviceExport").filter((one) => this.isDead(one, snapshot))) {
-      const path = pathOf(hubKinds.serviceExport, this.hub.namespace, metadata.name);
-      this.publisher.send(api, "DELETE", path, `${hubKinds.serviceExport.kind}/${metadata.name}`);
+    for (const { name, uid, use } of exports) {
+      if (use !== "offboarded" && nowMs - (this.unusedSinceMs.get(uid) ?? nowMs) < unusedExportMs) continue;
+      const path = pathOf(hubKinds.serviceExport, this.hub.namespace, name);
+      this.publisher.send(api, "DELETE", path, `${hubKinds.serviceExport.kind}/${name}`);
     }
   }
 
@@ -89,18 +98,19 @@ export class Takeover {
 
   /**
    * An export of the operator's blocks the deletion of its slice, and has peers' DNS answer with addresses that went
-   * with its pods. It stays while its namespace is in the slice and an app pod or `expose` has one of its addresses.
+   * with its pods. It is unused if no app pod or `expose` entry has one of its addresses. In doubt it is kept.
    */
-  private isDead(exported: KubeObject, { inputs, status }: Snapshot): boolean {
+  private useOf(exported: KubeObject, { inputs, status }: Snapshot): "kept" | "unused" | "offboarded" {
     const { metadata, spec } = exported;
     const name = digText(spec, "sliceName") ?? "";
-    if (metadata.deletionTimestamp || !isOperatorsExport(exported) || !this.hub.isSynced) return false;
+    if (metadata.deletionTimestamp || !isOperatorsExport(exported) || !this.hub.isSynced) return "kept";
     const config = this.hub.own("config").find((one) => digText(one.spec, "sliceName") === name);
-    if (!config || !admitsNamespace(config, digText(spec, "serviceNamespace"))) return true;
+    if (!config) return "unused";
+    if (!admitsNamespace(config, digText(spec, "serviceNamespace"))) return "offboarded";
     const slice = status.slices.find((one) => one.name === name);
-    if (!slice || this.local?.knowsPods === false) return false;
+    if (!slice || !this.local?.knowsPods) return "kept";
     const served = [...slice.appPods, ...(inputs.settings.slices.get(name)?.expose ?? [])];
     const addresses = digList(spec, "serviceDiscoveryEndpoints").map((endpoint) => digText(endpoint, "nsmIp"));
-    return !served.some(({ address }) => addresses.includes(address));
+    return served.some(({ address }) => addresses.includes(address)) ? "kept" : "unused";
   }
 }

@@ -18,6 +18,7 @@ import {
   isSelected,
   rememberRoles,
   undecidedLans,
+  devicesUnderWans,
   type RoleInputs,
 } from "./roles.ts";
 
@@ -197,7 +198,7 @@ export function reviewDevices(
       {
         closed,
         earlier,
-        retired: roles.retired,
+        retired: roles.retired.filter((device) => !devicesUnderWans(inputs).includes(device)),
         undecided: [...undecided.keys()],
         inUse: released.filter((device) => inUse.includes(device)),
       },

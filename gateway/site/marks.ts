@@ -63,6 +63,15 @@ function choiceFor(use: MarkUse, rules: readonly ForeignRule[], wanValues: reado
   return { isFree, spare: values.filter(isFree).reverse() };
 }
 
+const tailscale = { mask: 0xff_0000, bypass: 0x8_0000, masquerade: 0x4_0000 } as const;
+
+/** Tailscale's routing rules show that it runs here. It also masquerades a second mark, which no routing rule names. */
+function withImpliedRules(rules: readonly ForeignRule[]): readonly ForeignRule[] {
+  const { mask, bypass, masquerade } = tailscale;
+  const sign = rules.find(({ family, mark }) => family === 4 && mark?.value === bypass && mark.mask === mask);
+  return sign ? [...rules, { ...sign, mark: { value: masquerade, mask } }] : rules;
+}
+
 function keyOf({ value, mask }: Mark): string {
   return `0x${value.toString(16)}/0x${mask.toString(16)}`;
 }
@@ -99,7 +108,7 @@ export function avoidForeignRules(
   const usual = usualUses(site, claim);
   const former = allocator.former("marks");
   // A rule that matches unmarked packets is for all traffic. The one mark that it spares is its own program's.
-  const byMark = rules.filter((rule) => !matchesMark(rule, 0));
+  const byMark = withImpliedRules(rules.filter((rule) => !matchesMark(rule, 0)));
   const reserved = new Set(usual.map(({ mark }) => mark.value));
   // A value that has just been given up is not handed out at once: packets and processes may still carry it.
   const held = new Set([...reserved, ...former.values()]);

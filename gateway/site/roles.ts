@@ -16,6 +16,8 @@ export interface RoleInputs {
   settings: Settings;
   memory: SiteMemory;
   multiWan: MultiWan;
+  /** What WANs run over, by the mwan3 file. */
+  lowerDevices: readonly DeviceName[];
 }
 
 /** The entries under `release` that can act. One that found nothing to release is spent until it is written anew. */
@@ -37,6 +39,12 @@ export function chosenAttachments(settings: Settings): DeviceName[] {
 
 function wanDevices({ wans }: MultiWan): DeviceName[] {
   return distinct(wans.map(({ device }) => device));
+}
+
+/** The pod's devices that only carry a WAN, such as PPPoE. With no role they would pass for LANs. */
+export function devicesUnderWans({ inventory, multiWan, lowerDevices }: RoleInputs): DeviceName[] {
+  const given = [...wanDevices(multiWan), ...inventory.listedInside];
+  return inventory.podDevices.flatMap(({ name }) => (lowerDevices.includes(name) && !given.includes(name) ? name : []));
 }
 
 /**
@@ -103,9 +111,10 @@ export function undecidedLans({ lans }: Roles, { inventory, memory }: RoleInputs
 /** `unsure` are the devices whose present role must not be relied on later. */
 export function rememberRoles(
   roles: Roles,
-  { inventory, settings, memory }: RoleInputs,
+  inputs: RoleInputs,
   unsure: readonly DeviceName[],
 ): Map<DeviceName, FormerRole> {
+  const { inventory, settings, memory } = inputs;
   const annotated = [...roles.annotated, ...roles.formerlyAnnotated];
   const hadAddress = (device: DeviceName): boolean =>
     hasOwnAddress(device, inventory) || (memory.roles?.get(device)?.hadAddress ?? false);
@@ -114,7 +123,7 @@ export function rememberRoles(
       .filter((device) => !unsure.includes(device))
       .map((device) => [device, { role, isAnnotated: annotated.includes(device), hadAddress: hadAddress(device) }]);
   const present = [
-    ...entries("wan", roles.wans),
+    ...entries("wan", [...roles.wans, ...devicesUnderWans(inputs)]),
     ...entries("lan", roles.lans),
     ...entries("slice", roles.attachments),
   ];

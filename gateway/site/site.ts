@@ -20,7 +20,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import type { Problem } from "../../native/errors/problem.ts";
 import { hostOf, lengthOf, parseAddress, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
 import { Allocator } from "../../native/net/allocator.ts";
-import type { Claim } from "../../native/net/claim.ts";
+import { followingMoves, type Claim } from "../../native/net/claim.ts";
 import { isTunnelDeviceName, loopback } from "../../native/net/device-name.ts";
 import type { ForeignRule } from "../../native/net/foreign-rule.ts";
 import type { Network } from "../../native/net/network.ts";
@@ -53,6 +53,7 @@ import { avoidForeignRules, type MarkUse } from "./marks.ts";
 import {
   activeReleases,
   chosenAttachments,
+  devicesUnderWans,
   formerDevices,
   insideDevices,
   retiredDevices,
@@ -111,7 +112,7 @@ interface Resolution {
   problems: Problem[][];
 }
 
-function surroundingsOf(network: Network, { inputs, lastGood, problems }: Resolution): DeviceInventory {
+function inventoryOf(network: Network, { inputs, lastGood, problems }: Resolution): DeviceInventory {
   const ovnNetworks = inputs.resources
     .filter(({ kind }) => kind === "Network" || kind === "ProviderNetwork")
     .flatMap((resource) => {
@@ -200,7 +201,7 @@ export function resolveSite(
   };
   const allocator = new Allocator(memory.allocations);
   const { identity, problems: identityProblems } = chooseIdentity(options, inputs, memory.identity);
-  const seen = surroundingsOf(network, resolution);
+  const seen = inventoryOf(network, resolution);
   const formerMembers = memory.members.filter((member) => !hasLeft(member, expectedPrefixes(member.device, seen)));
   const released = activeReleases(settings, memory);
   const inventory = withMembers(
@@ -236,8 +237,8 @@ export function resolveSite(
   );
   const { multiWan } = routing;
 
-  const roleInputs = { inventory, settings, memory, multiWan };
-  const retired = retiredDevices(roleInputs);
+  const roleInputs = { inventory, settings, memory, multiWan, lowerDevices: names.lowerDevices };
+  const retired = distinct([...retiredDevices(roleInputs), ...devicesUnderWans(roleInputs)]);
   const networks = localNetworks(roleInputs, inputs);
   const wanNetworks = networks.flatMap(({ isWan, prefix }) => (isWan ? prefix : []));
   const wanAddresses = [...wanNetworks.map(hostOf), ...multiWan.wans.flatMap(({ nextHop }) => nextHop ?? [])];
@@ -289,7 +290,7 @@ export function resolveSite(
   const users = readFirewall({
     reader: sdewan,
     finder,
-    claim,
+    claim: marks.claim,
     managed: [...roles.wans, ...roles.lans, ...roles.attachments],
   });
   const endpoints = [
@@ -331,7 +332,10 @@ export function resolveSite(
       translated.translations,
       paths,
     ),
-    usersRouting,
+    usersRouting: {
+      ...usersRouting,
+      rules: usersRouting.rules.map((rule) => ({ ...rule, mark: rule.mark && followingMoves(marks.claim, rule.mark) })),
+    },
     slices,
     closedSlices: numbered.slice(slices.length),
     gateways: resolved.gateways,

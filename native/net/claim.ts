@@ -122,3 +122,13 @@ export function markValues(mask: number): number[] {
 export function packetMark({ movedMarks }: Claim, mark: Mark): Mark {
   return { value: movedMarks?.get(mark.value) ?? mark.value, mask: mark.mask };
 }
+
+/** A user's test of a packet mark, changed so that it still matches a WAN or a slice whose mark has moved. */
+export function followingMoves<Test extends Mark>(claim: Claim, test: Test): Test {
+  let { value } = test;
+  for (const mask of [claim.wanMarkMask, claim.sliceMarkMask].filter((ours) => (ours & ~test.mask) === 0)) {
+    const moved = packetMark(claim, { value: (value & mask) >>> 0, mask });
+    value = ((value & ~mask) | moved.value) >>> 0;
+  }
+  return { ...test, value };
+}

@@ -133,15 +133,25 @@ export function isForeignMarkRule(message: Buffer, claim: Claim): boolean {
   return parsed !== undefined && concernsOurMarks(parsed.rule, claim);
 }
 
+function earlierRules(socket: NetlinkSocket, claim: Claim, formerClaim: Claim): ParsedRule[] {
+  const messages = socket.dump({ operation: "list rules", type: rt.MessageType.GETRULE, body: rt.formatRule({}) });
+  const ownProtocols = [claim.routeProtocol, formerClaim.routeProtocol];
+  return messages.flatMap((message) => parseForeignRule(message, claim, ownProtocols) ?? []);
+}
+
+/** Lists other programs' IPv4 rules that come before ours and lead to this table. */
+export function listForeignRulesTo(socket: NetlinkSocket, claim: Claim, table: number): ForeignRule[] {
+  return earlierRules(socket, claim, claim).flatMap(({ rule, lookup }) =>
+    rule.family === 4 && lookup?.table === table ? rule : [],
+  );
+}
+
 /**
  * Lists the rules that pick packets by bits of our marks, and those that take all traffic, as a full-tunnel VPN's do.
  * A rule for some addresses or devices alone is the admin's own routing. Rules under `formerClaim` are still ours.
  */
 export function listForeignRules(socket: NetlinkSocket, claim: Claim, formerClaim: Claim = claim): ForeignRule[] {
-  const messages = socket.dump({ operation: "list rules", type: rt.MessageType.GETRULE, body: rt.formatRule({}) });
-  const ownProtocols = [claim.routeProtocol, formerClaim.routeProtocol];
-  return messages
-    .flatMap((message) => parseForeignRule(message, claim, ownProtocols) ?? [])
+  return earlierRules(socket, claim, formerClaim)
     .filter(({ rule, lookup }) => {
       if (!matchesMark(rule, 0)) return concernsOurMarks(rule, claim);
       if (rule.isSelective && !rule.inverted) return false;

@@ -9,7 +9,6 @@ import { Controller, controllerCrds, hubObject, openCrd } from "../support/contr
 import { doctor, outcomes } from "../support/doctor.ts";
 import { buildHub, namespace, namespaceObject } from "../support/hub.ts";
 import { codes, hasProblem, newLab, readDocuments } from "../support/lab.ts";
-import { addSettings } from "../support/paths.ts";
 import test from "../support/serial.ts";
 
 const cluster = (name) => hubObject("Cluster", name);
@@ -221,7 +220,7 @@ async function leaveInCluster({ api }) {
 
 test("after upstream's operator, the daemon clears this cluster's objects, and doctor's commands clear the rest", async (t) => {
   const hub = await controlledHub(t, ["alpha", "bravo"]);
-  const { api, controller, sites, config, gateway, hubFlags, localFlags } = hub;
+  const { api, controller, sites, config, hubFlags, localFlags } = hub;
   const [alpha] = sites;
   const flags = [...hubFlags, ...localFlags];
   const registered = {
@@ -236,28 +235,30 @@ test("after upstream's operator, the daemon clears this cluster's objects, and d
   const { policy, startPod } = await leaveInCluster(hub);
   await api.patch(cluster("alpha"), { metadata: { finalizers: ["example.test/kept", finalizers.Cluster] } });
   const byHand = exportOf("alpha", "till", "10.1.0.98", "written-by-hand");
-  await api.create(exportOf("alpha", "mail", "10.1.0.80"), byHand);
-  addSettings(alpha, { slices: { red: { expose: [{ address: "10.1.0.80", port: 25, to: "10.96.0.10:25" }] } } });
+  const offboarded = exportOf("alpha", "mail", "10.1.0.80", "mail-depot-alpha");
+  offboarded.spec.serviceNamespace = "depot";
+  await api.create(offboarded, byHand);
   const finalizersOf = (objects) =>
     Promise.all(objects.map(async (one) => (await api.get(one)).metadata.finalizers?.join() ?? ""));
   const exportNames = async () =>
     (await controller.list("ServiceExportConfig")).map(({ metadata }) => metadata.name).join();
 
-  // With another cluster's credentials, the name may be a slip, so nothing is cleared.
+  // With another cluster's credentials, the name may be a slip, so nothing is written.
+  const versions = () => Promise.all(ours.map(async (one) => (await api.get(one)).metadata.resourceVersion));
+  const untouched = await versions();
   const borrowed = api.credentials("borrowed", namespace);
   writeFileSync(join(borrowed, "clusterName"), "bravo");
   await alpha.start(["--hub-credentials", borrowed]);
   await alpha.until("it doubts its name", hasProblem("cluster-mismatch"));
-  await api.until("its report", gateway("red-alpha-bravo"), ({ metadata }) => metadata.annotations["slicegate/status"]);
+  await alpha.until("it has read the hub", ({ gateways }) => gateways.length > 0);
   await alpha.daemon.stop();
-  t.false((await finalizersOf(ours)).includes(""));
-  t.regex(await exportNames(), /web-shop-alpha/);
+  t.deepEqual(await versions(), untouched);
 
   await alpha.start(flags);
   await until("the finalizers to go", async () => (await finalizersOf(ours)).join() === "example.test/kept,,,");
   await until(
-    "the dead export to go",
-    async () => (await exportNames()) === "mail-shop-alpha,web-shop-bravo,written-by-hand",
+    "the export of another namespace to go",
+    async () => (await exportNames()) === "web-shop-alpha,web-shop-bravo,written-by-hand",
   );
   const timeOf = (action, kind) =>
     Date.parse(
@@ -296,6 +297,8 @@ test("after upstream's operator, the daemon clears this cluster's objects, and d
   t.deepEqual([atob(copied.data.token), copied.metadata.labels], ["kept", undefined]);
   await api.delete({ apiVersion: "v1", kind: "Pod", metadata: { name: "slicegate", namespace: "kubeslice-system" } });
   await eventually("a pod to be admitted", startPod);
+  const mistyped = await serverFaults(t, alpha, [...flags, "--cluster", "alfa"]);
+  t.notRegex(JSON.stringify(mistyped), /networkpolicy/, "under a wrong name, no namespace is taken for offboarded");
 
   // Bravo's operator is gone for good, and left in the middle of a rotation.
   await api.patch(

@@ -50,6 +50,14 @@ test("marks give way to rules from before and after the start, and a rule that n
   );
   const quiet = await doctor(t, bravo, daemonFlags(bravo));
   t.deepEqual(outcomes([...quiet.of("rules"), ...quiet.faults]), ["ok rules"]);
+  t.regex(quiet.of("rules")[0].message, /0x100 is now 0x3c00/);
+
+  // Tailscale with an accepted route that covers the slice.
+  await bravo.pod.ip("route add 10.0.0.0/8 dev net2 table 52", "rule add priority 5270 lookup 52");
+  const diverted = (await doctor(t, bravo, daemonFlags(bravo))).of("rules");
+  t.deepEqual(outcomes(diverted), ["error rules Rule/ipv4/5270"]);
+  t.regex(diverted[0].message, /"5270: lookup 52" .* a route for 10\.1\.0\.0\/20 of slice red/);
+  await bravo.pod.ip("rule delete priority 5270");
 
   await bravo.pod.ip("route add blackhole 0.0.0.0/1 table 51820");
   const named = /"50: not fwmark 0xca6c\/0xffffffff lookup 51820" .* WANs, slices and tunnels/;

@@ -2,10 +2,13 @@ import { mkdtempSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { hubLeftovers } from "../../gateway/doctor/hub-leftovers.ts";
+import { admitCluster } from "../../gateway/hub/admission.ts";
 import { onboardedNamespaces } from "../../gateway/hub/namespaces.ts";
 import { clusterOfCredentials, registrationProblems } from "../../gateway/hub/registration.ts";
 import { endsOfEntry, entriesToDrop } from "../../gateway/hub/stale-entries.ts";
+import { Takeover } from "../../gateway/hub/takeover.ts";
 import { fromHubSecret } from "../../gateway/kube/credentials.ts";
+import { siteFrom } from "../support/offline.ts";
 
 const named = (name, more) => ({ metadata: { name, ...more } });
 
@@ -97,4 +100,59 @@ test("doctor names the gateways of a rotation that has stalled, and gives a new 
   const after = (minutes) => hubLeftovers({ rotation }, "alpha", Date.parse(createdAt) + minutes * 60_000);
   t.deepEqual(after(5), []);
   t.regex(after(60)[0].message, /not finished for red-alpha-charlie, red-charlie-alpha\./);
+});
+
+test("an export of the operator's is deleted only once it has been known to be unused for ten minutes", (t) => {
+  const minute = 60_000;
+  const spec = { sliceName: "red", sourceCluster: "alpha", serviceName: "web", serviceNamespace: "shop" };
+  const objects = {
+    config: [
+      {
+        ...named("red-alpha"),
+        spec: { sliceName: "red", namespaceIsolationProfile: { applicationNamespaces: ["shop"] } },
+      },
+    ],
+    serviceExport: [
+      {
+        ...named("web-shop-alpha", { uid: "1" }),
+        spec: { ...spec, serviceDiscoveryEndpoints: [{ nsmIp: "10.1.0.9" }] },
+      },
+    ],
+  };
+  const hub = { namespace: "demo", isSynced: true, collections: {}, own: (kind) => objects[kind] ?? [] };
+  const snapshot = (appPods, expose) => ({
+    inputs: { settings: { slices: new Map([["red", { expose }]]) } },
+    status: { slices: [{ name: "red", appPods }] },
+  });
+  const served = [{ address: "10.1.0.9" }];
+  const deletedAt = (local, rounds) => {
+    let isDeleted = false;
+    const takeover = new Takeover(hub, local, { send: () => (isDeleted = true) }, () => undefined);
+    return rounds.find(([minutes, appPods = [], expose = []]) => {
+      takeover.round(snapshot(appPods, expose), minutes * minute);
+      return isDeleted;
+    })?.[0];
+  };
+  const knowing = { knowsPods: true };
+  t.is(deletedAt(knowing, [[0], [9], [10]]), 10);
+  t.is(deletedAt(knowing, [[0], [9, served], [10], [19, [], served], [20], [29], [30]]), 30);
+  for (const local of [undefined, { knowsPods: false }]) t.is(deletedAt(local, [[0], [60]]), undefined);
+});
+
+test("a cluster that finds no address of its own is admitted by the admin's, and is a problem without one", (t) => {
+  const site = siteFrom(t, {});
+  const snapshot = {
+    site,
+    network: site.inventory.network,
+    inputs: { settings: { advertise: [], clusterSubnets: [] } },
+  };
+  const admit = (spec) => {
+    const written = [];
+    const hub = { cluster: "alpha", namespace: "demo", collections: {}, object: () => ({ ...named("alpha"), spec }) };
+    const publisher = { stamp: () => "now", patch: (...args) => void written.push(args.at(-1).status) };
+    const problems = admitCluster(snapshot, hub, undefined, publisher);
+    return [problems.map(({ code }) => code), written.map((status) => [status.registrationStatus, status.nodeIPs])];
+  };
+  t.deepEqual(admit({}), [["address-unknown"], []]);
+  t.deepEqual(admit({ nodeIPs: ["192.0.2.1"] }), [[], [["Registered", undefined]]]);
 });

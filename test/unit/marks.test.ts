@@ -1,6 +1,8 @@
 import test from "ava";
-import { markValues } from "../../native/net/claim.ts";
-import { bravoResources, siteFrom } from "../support/offline.ts";
+import { defaultClaim, followingMoves, markValues } from "../../native/net/claim.ts";
+import { Allocator } from "../../native/net/allocator.ts";
+import { avoidForeignRules } from "../../gateway/site/marks.ts";
+import { bravoResources, sdewan, siteFrom } from "../support/offline.ts";
 
 const rule = (value, mask, more = {}) => ({
   family: 4,
@@ -80,4 +82,29 @@ test("52 WANs fit beside Cilium, and more keep marks of their own, with a proble
   t.is(full.multiWan.wans.length, 60);
   t.is(new Set(full.markUses.map(({ mark }) => mark.value)).size, 63);
   t.is(told(full).length, 2);
+});
+
+test("beside Tailscale, a slice also avoids the mark that it masquerades", (t) => {
+  const site = { multiWan: { wans: [], rules: [] }, slices: [3, 4, 8].map((number) => ({ number })), paths: [] };
+  const avoided = avoidForeignRules(site, defaultClaim, [rule(0x8_0000, 0xff_0000)], new Allocator({}));
+  t.deepEqual([moves(avoided), avoided.problems], [["40000>7ff0000", "80000>7fe0000"], []]);
+});
+
+test("users' rules that test a WAN's mark follow it when it moves", (t) => {
+  const mark = "0x200/0x3f00";
+  const resources = [
+    sdewan("FirewallZone", "out", { network: ["wan1"] }),
+    sdewan("FirewallRule", "not-by-lte", { src: "*", dest: "*", mark, target: "REJECT" }),
+    sdewan("FirewallSNAT", "hide", { dest: "out", src_dip: "192.0.2.7", mark, target: "SNAT" }),
+    sdewan("CNFRouteRule", "divert", { fwmark: mark, table: "40" }),
+  ];
+  const tested = (foreignRules) => {
+    const { firewall, usersRouting } = siteFrom(t, { config: wans(2), resources, foreignRules });
+    const tests = JSON.stringify([firewall, usersRouting]).matchAll(/"mark":\{"value":([1-9]\d*)/g);
+    return [...tests].map(([, value]) => Number(value));
+  };
+  t.deepEqual(tested([]), [0x200, 0x200, 0x200]);
+  t.deepEqual(tested(cilium), [0x3c00, 0x3c00, 0x3c00]);
+  const claim = { ...defaultClaim, movedMarks: new Map([[0x200, 0x3c00]]) };
+  t.is(followingMoves(claim, { value: 0x8001_0201, mask: 0xffff_ffff }).value, 0x8001_3c01);
 });

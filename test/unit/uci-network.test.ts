@@ -124,12 +124,14 @@ test("next hops, metrics and disabled interfaces are those that netifd would use
       "route: interface c, target 0.0.0.0, netmask 0.0.0.0, gateway 192.0.2.19",
       "interface d: device eth4, proto static, gateway 192.0.2.25, disabled 1, metric 40",
       "interface e: device eth5, proto static, gateway 192.0.2.333, metric 50",
+      "interface f: device eth6, proto static, gateway 192.0.2.33, defaultroute 0, metric 60",
+      "interface g: device eth7, proto none, gateway 192.0.2.41, metric 70",
     ],
-    [tracked("a6", 6), ...["a", "b", "c", "d", "e"].map((name) => tracked(name))],
+    [tracked("a6", 6), ...["a", "b", "c", "d", "e", "f", "g"].map((name) => tracked(name))],
   );
   t.deepEqual(
     defaultPolicy.members.map(({ wan }) => `${wan.name} ${wan.nextHop}`),
-    ["b undefined", "c 192.0.2.19", "a 192.0.2.1", "a6 fe80::1", "e undefined"],
+    ["b undefined", "c 192.0.2.19", "a 192.0.2.1", "a6 fe80::1", "e undefined", "f 192.0.2.33", "g 192.0.2.41"],
   );
   t.false(wans.some(({ name, enabled }) => name === "d" && enabled));
   t.like(problems, [{ object: "network/interface/e", severity: "error" }]);
@@ -192,4 +194,22 @@ test("a rule may use a set of the firewall package, whose other sections are not
   t.deepEqual([multiWan.rules[0].match.destinationSet.prefixes, problems], [["198.51.100.0/24"], []]);
   const joined = siteFrom(t, { mwan3: sections("interface wan: proto dhcp", tracked("wan")) });
   t.regex(joined.problems[0].message, /^mwan3:2: proto: this is an option of \/etc\/config\/network/);
+});
+
+test("a pod's device that only carries a WAN is no LAN, also once the file has gone", (t) => {
+  const annotations = 'k8s.v1.cni.cncf.io/networks="dsl@net1, office@net2"';
+  const network = networkWith({ net1: [], net2: ["192.168.1.1/24"] });
+  const rolesOf = ({ roles: { lans, retired }, problems }) => [
+    lans,
+    retired,
+    problems.some(({ code }) => code === "device-closed"),
+  ];
+  const others = ["interface trunk: device net1, proto none", "interface lan: device net2, proto static"];
+  for (const options of ["device net1, proto pppoe", "device @trunk, proto pppoe", "type bridge, ifname net1 net7"]) {
+    const mwan3 = `package network\n${sections(...others, `interface wan: ${options}`)}package mwan3\n${sections(tracked("wan"))}`;
+    const site = siteFrom(t, { annotations, network, mwan3 });
+    t.deepEqual(rolesOf(site), [["net2"], ["net1"], false], options);
+    t.deepEqual(rolesOf(siteFrom(t, { annotations, network, memory: site.memory })), [["net2"], ["net1"], true]);
+    t.deepEqual(siteFrom(t, { annotations, network, mwan3, config: "lans: [net1]" }).roles.lans, ["net1", "net2"]);
+  }
 });

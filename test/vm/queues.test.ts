@@ -79,6 +79,8 @@ test("other traffic keeps the kind of the default qdisc, and the default returns
     "it has no ceiling to show",
   );
   configure({ uploadKbps: 50_000 });
+  // Behind our shaper, fq would let a long queue stand.
+  cards[1].becomes = "fq_codel";
   await assertKept("with the uplink's rate");
   await site.daemon.stop();
   configure({});

@@ -60,7 +60,7 @@ export class ConfinedFiles {
     } catch (error) {
       throw new Failure(
         `AppArmor confines it to ${runFolder}, which cannot be written: ${reasonOf(error)}. ` +
-          `Under systemd, add ReadWritePaths=-${runFolder} to the unit. In a container, mount a volume there`,
+          `Under systemd, add ReadWritePaths=-${runFolder} to the unit. With the chart, set security.profile to privileged`,
       );
     }
   }
