@@ -6,7 +6,7 @@ import { PolicyChains } from "../../native/converge/policy-chains.ts";
 import { compareRouting } from "../../native/converge/routing.ts";
 import { emptyState, type HostSetting, type Steering, type TunDevice } from "../../native/converge/state.ts";
 import { compareTunDevices } from "../../native/converge/tun-devices.ts";
-import type { Problem } from "../../native/errors/problem.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import type { ForeignRule } from "../../native/net/foreign-rule.ts";
 import type { Network } from "../../native/net/network.ts";
@@ -43,6 +43,11 @@ export interface PassResult {
   failures: string[];
 }
 
+/** `failure` completes the sentence "Could not …". */
+export function kernelProblem(failure: string): Problem {
+  return problem("kernel-refused", { object: "Kernel" }, `Could not ${failure}. It is tried again.`);
+}
+
 /** The one place that brings the kernel to a site's plan. */
 export class SiteKernel {
   readonly socket = new NetlinkSocket(protocols.route);
@@ -50,7 +55,7 @@ export class SiteKernel {
   private readonly policies = new PolicyChains();
   private readonly announcer = new Announcer();
   private tunDevices: TunDevice[] = [];
-  private mayBeHeldShut = true;
+  private mayHaveStartGuard = true;
   private readonly former: SavedSysctls;
   private readonly ledger: Ledger;
 
@@ -79,6 +84,7 @@ export class SiteKernel {
     return this.policies.list(claim.nftTable);
   }
 
+  /** Reads what the kernel holds, and returns the writes that would bring it to the plan. It writes nothing. */
   comparePlan(
     claim: Claim,
     network: Network,
@@ -111,7 +117,10 @@ export class SiteKernel {
     };
   }
 
-  /** `onGuarded` is called the moment that the new filter stands. */
+  /**
+   * Writes the changes in the order that keeps the site closed: groundwork, the filter, queues, forwarding, removals.
+   * If the filter is refused, nothing after it is written. `onGuarded` is called as soon as the new filter stands.
+   */
   async apply(
     { groundwork, chains, queues, forwarding, announced, tunDevices }: PassChanges,
     onGuarded: () => void,
@@ -128,7 +137,7 @@ export class SiteKernel {
     if (wasMissing || chains.entries.some((entry) => this.ledger.isRepair(entry)))
       early.push(...(await runWrites([forgetUnansweredConnections])));
     const shaping = await run([...queues.puts, ...queues.removals]);
-    const unforwarded = await run([...forwarding.puts, () => this.open()]);
+    const unforwarded = await run([...forwarding.puts, () => this.deleteStartGuard()]);
     if (unforwarded.length === 0) this.announcer.follow(announced);
     const late = await run(groundwork.removals);
     return {
@@ -179,9 +188,10 @@ export class SiteKernel {
     );
   }
 
-  private async open(): Promise<void> {
-    if (!this.mayBeHeldShut) return;
+  /** Deletes the filter that stood from the boot or the pod's start until now. */
+  private async deleteStartGuard(): Promise<void> {
+    if (!this.mayHaveStartGuard) return;
     for (const removal of compareWithNoTable(startingTable, listTable(startingTable)).removals) await removal();
-    this.mayBeHeldShut = false;
+    this.mayHaveStartGuard = false;
   }
 }

@@ -4,6 +4,7 @@ import { wanKey } from "../../cnf/routing/wans.ts";
 import { Monitor } from "../../cnf/tracking/monitor.ts";
 import { runWrites, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
+import type { Problem } from "../../native/errors/problem.ts";
 import type { Network } from "../../native/net/network.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
@@ -15,7 +16,7 @@ import type { Heading } from "../slices/steering.ts";
 import type { Store } from "../store/store.ts";
 import { Flusher } from "./flusher.ts";
 import { healthOf, planSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
-import type { SiteKernel } from "./kernel.ts";
+import { kernelProblem, type SiteKernel } from "./kernel.ts";
 import { WanEvidence } from "./wan-evidence.ts";
 
 export interface SteererParts {
@@ -31,7 +32,7 @@ export interface SteererParts {
   onSteered(): void;
 }
 
-/** The short road from a change of link health to the kernel. It never waits for a pass. */
+/** Writes a change of link health to the kernel: policies, routes into tunnels, flushes. It never waits for a pass. */
 export class Steerer {
   failures: string[] = [];
   readonly loop = new Loop(() => this.steer());
@@ -49,6 +50,10 @@ export class Steerer {
     this.evidence = new WanEvidence({ pilots: this.pilots, names: store.names, onChange });
     // A restart must not send traffic back to the WANs that were failing.
     this.monitor = new Monitor(this.evidence, onChange, store.failingWans.value);
+  }
+
+  get problems(): Problem[] {
+    return this.failures.map(kernelProblem);
   }
 
   /** Some nftables transaction has taken effect. */

@@ -1,0 +1,75 @@
+import { KernelWatch } from "../../native/converge/kernel-watch.ts";
+import type { Claim } from "../../native/net/claim.ts";
+import { isTunnelDeviceName } from "../../native/net/device-name.ts";
+import { expectedFailure } from "../../native/process/descriptors.ts";
+import { Loop } from "../../native/timers/loop.ts";
+import type { SiteKernel } from "./kernel.ts";
+import type { Repairs } from "./repairs.ts";
+import type { SiteState } from "./site-state.ts";
+import type { Steerer } from "./steerer.ts";
+
+export interface NetworkWatchParts {
+  state: SiteState;
+  kernel: SiteKernel;
+  steerer: Steerer;
+  repairs: Repairs;
+  requestPass(): void;
+  /** The network could not be read. */
+  onFailure(failure: string): void;
+}
+
+/**
+ * Follows the kernel's events. After a change of a device it reads the network and steers at once, so that a loss of
+ * carrier does not wait for a pass. It then asks for a pass or a repair, if the change needs one.
+ */
+export class NetworkWatch {
+  readonly loop = new Loop(() => this.followChanges());
+  private events: KernelWatch | undefined;
+  /** By index, since the network was last read. Undefined stands for a default route, or for any device. */
+  private changedDevices = new Set<number | undefined>();
+
+  constructor(private readonly parts: NetworkWatchParts) {}
+
+  start(): void {
+    const { state, kernel, steerer, repairs } = this.parts;
+    this.events = new KernelWatch(state.inputs.claim, {
+      writer: kernel.socket,
+      onNetwork: (deviceIndex) => {
+        this.changedDevices.add(deviceIndex);
+        this.loop.request();
+      },
+      onCommit: () => steerer.onCommit(),
+      onTouched: (kind) => repairs.report(kind),
+    });
+  }
+
+  /** Says which tables, rules and routes are ours from now on. */
+  follow(claim: Claim): void {
+    this.events?.follow(claim);
+  }
+
+  stop(): Promise<void> {
+    this.events?.stop();
+    this.events = undefined;
+    return this.loop.stop();
+  }
+
+  private async followChanges(): Promise<void> {
+    const { state, kernel, steerer, repairs } = this.parts;
+    const changed = this.changedDevices;
+    const before = state.network;
+    this.changedDevices = new Set();
+    try {
+      state.readNetwork();
+    } catch (error) {
+      this.parts.onFailure(expectedFailure(error));
+    }
+    await steerer.loop.settle();
+    // A change to a tunnel device may be damage, whose repair is paced. A change to any other is an input.
+    const devices = [...before.devices.values(), ...state.network.devices.values()];
+    if (changed.has(undefined) || devices.some(({ name, index }) => changed.has(index) && !isTunnelDeviceName(name)))
+      this.parts.requestPass();
+    // An engine that starts or ends changes only its device's carrier, which needs no repair.
+    else if (!kernel.hasTunnelDevices(state.network)) repairs.report("device");
+  }
+}

@@ -1,0 +1,131 @@
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import type { Mark } from "../../native/net/claim.ts";
+import type { Network } from "../../native/net/network.ts";
+import { forgetConnections } from "../../native/netlink/conntrack.ts";
+import { expectedFailure } from "../../native/process/descriptors.ts";
+import { planSite } from "../site/plan.ts";
+import type { Site } from "../site/site.ts";
+import { retiredTunnels } from "../slices/plan-filter.ts";
+import { movedUdpFlows } from "../slices/plan-translation.ts";
+import type { InputFiles } from "../sources/inputs.ts";
+import { stateSaved } from "../store/disk.ts";
+import type { SiteMemory } from "../store/memory.ts";
+import type { Store } from "../store/store.ts";
+import { healthOf } from "./health.ts";
+import { mustHoldBack } from "./hold-back.ts";
+import { kernelProblem, type SiteKernel } from "./kernel.ts";
+import type { NetworkWatch } from "./network-watch.ts";
+import type { Readiness } from "./readiness.ts";
+import { refusedOthers } from "./refused-traffic.ts";
+import type { SiteState } from "./site-state.ts";
+import type { Steerer } from "./steerer.ts";
+
+const longStepMs = 50;
+
+export interface PassParts {
+  state: SiteState;
+  store: Store;
+  files: InputFiles;
+  kernel: SiteKernel;
+  steerer: Steerer;
+  networkWatch: NetworkWatch;
+  readiness: Readiness;
+  /** Starts and stops what runs beside the kernel for a site, once its filter stands and it has been steered. */
+  onApplied(site: Site): Promise<void>;
+}
+
+/** Resolves once a failover that is under way has been written. */
+export async function yieldToSteering({ networkWatch, steerer }: PassParts): Promise<void> {
+  await networkWatch.loop.catchUp();
+  await steerer.loop.catchUp();
+}
+
+/** Runs a step of a pass. After a long one, as with thousands of rules, probes and steering go before the next. */
+async function step<Value>(parts: PassParts, work: () => Value): Promise<Value> {
+  const startMs = performance.now();
+  const value = work();
+  if (performance.now() - startMs < longStepMs) return value;
+  // The timers that are due run during the first wait, and the sockets are read during the second.
+  await sleep(1);
+  await nextTurn();
+  await yieldToSteering(parts);
+  return value;
+}
+
+/** The memory without the last good versions of resources, which the inputs can give again. */
+function decisionsOf(memory: SiteMemory): object {
+  return { ...memory, objects: undefined };
+}
+
+/** Returns why the flows with this mark could not be flushed, or nothing. */
+function flushFlows(mark: Mark): string[] {
+  try {
+    forgetConnections(mark);
+    return [];
+  } catch (error) {
+    return [expectedFailure(error)];
+  }
+}
+
+/**
+ * Resolves the inputs to a site, plans it, and writes to the kernel what differs. Gives `onProblems` what the pass
+ * found and which writes were refused. Throws a Failure if the kernel cannot be read.
+ */
+export async function runPass(parts: PassParts, onProblems: (problems: Problem[]) => void): Promise<void> {
+  const { state, store, kernel, steerer } = parts;
+  const { inputs } = state;
+  const { claim } = inputs;
+  parts.networkWatch.follow(claim);
+  const held = kernel.listTable(claim);
+  if (!state.applied && mustHoldBack(inputs, held, store)) {
+    state.resolve();
+    const message =
+      "Nothing is changed until every resource can be read, as the state directory has no last good version.";
+    return onProblems([problem("inputs-awaited", { object: "Site" }, message)]);
+  }
+
+  const network = state.readNetwork();
+  const sources = parts.files.memory;
+  const site = await step(parts, () => state.resolve());
+  const save = (): void => {
+    store.sources.save(sources);
+    store.site.save(site.memory);
+  };
+  // Decisions, such as numbers, are stored before the kernel has them, so that a restart in between makes the same.
+  // With no new ones, the kernel need not wait for the disk.
+  const hasNewDecisions = !isDeepStrictEqual(decisionsOf(site.memory), decisionsOf(store.site.value));
+  if (hasNewDecisions) {
+    save();
+    await stateSaved();
+  }
+
+  const plan = await step(parts, () => planSite(site, network, healthOf(steerer.monitor, state.network)));
+  const staleFlows = movedUdpFlows(state.applied?.translations ?? [], site.translations, claim);
+  const changes = kernel.comparePlan(claim, network, held, plan);
+  const unflushed: string[] = [];
+  const { guarded, forwarding, failures } = await kernel.apply(changes, () => {
+    state.applied = site;
+    // This must end before the pass removes the routes and rules that these flows still use.
+    unflushed.push(...staleFlows.flatMap(flushFlows));
+  });
+  failures.push(...unflushed);
+  if (!hasNewDecisions) save();
+  if (guarded) {
+    state.readNetwork();
+    await steerer.loop.settle();
+    await parts.onApplied(site);
+    failures.push(...(await kernel.adoptClaim(claim)));
+    // The listing is kept until the next transaction, so the next change need not wait for it.
+    kernel.listTable(claim);
+  }
+  await stateSaved();
+
+  onProblems([...plan.problems, ...changes.problems, ...refusedOthers(inputs, site), ...failures.map(kernelProblem)]);
+  parts.readiness.follow({ claim, plan, guarded, forwarding }, kernel, state.network);
+  state.finished = { inputs, site };
+  // A rule drops what removed tunnels still deliver. Once their devices have gone, another pass removes it.
+  const retiredIn = (seen: Network): number => retiredTunnels(site.paths, seen).length;
+  if (retiredIn(state.network) < retiredIn(network)) await runPass(parts, onProblems);
+}

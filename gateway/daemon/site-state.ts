@@ -1,0 +1,60 @@
+import { Failure } from "../../native/errors/failure.ts";
+import type { Network } from "../../native/net/network.ts";
+import { resolveSite, type Site, type SiteOptions } from "../site/site.ts";
+import type { Inputs } from "../sources/inputs.ts";
+import type { Store } from "../store/store.ts";
+import type { SiteKernel } from "./kernel.ts";
+import { withKernelsMemory } from "./recall.ts";
+
+/** What the daemon's loops share: the inputs, the network, and the site at each stage of a pass. */
+export class SiteState {
+  /** The last inputs that could be read whole. */
+  inputs: Inputs;
+  /** As last read from the kernel. */
+  network: Network;
+  /** Made from the inputs when a pass begins. */
+  resolved: Site;
+  /** The last site whose filter is in the kernel. It lags behind `resolved` during a pass, and while nft fails. */
+  applied: Site | undefined;
+  /** What the last finished pass was made from. Reports speak of this, and not of inputs that have come since. */
+  finished: { inputs: Inputs; site: Site } | undefined;
+
+  /** Throws a Failure if the first inputs are incomplete, as there is no earlier version to run on. */
+  constructor(
+    firstInputs: Inputs,
+    private readonly options: SiteOptions,
+    private readonly store: Store,
+    private readonly kernel: SiteKernel,
+  ) {
+    if (!firstInputs.complete) throw new Failure(firstInputs.problems.map(({ message }) => message).join("\n"));
+    this.inputs = firstInputs;
+    this.network = kernel.network();
+    this.resolved = this.resolve();
+  }
+
+  /** Takes new inputs, or only the problems of incomplete ones. Returns whether anything is new. */
+  accept(inputs: Inputs): boolean {
+    if (inputs === this.inputs) return false;
+    this.inputs = inputs.complete ? inputs : { ...this.inputs, problems: inputs.problems };
+    return true;
+  }
+
+  readNetwork(): Network {
+    this.network = this.kernel.network();
+    return this.network;
+  }
+
+  /** Makes `resolved` anew from the inputs and the network. It writes nothing. */
+  resolve(): Site {
+    const { inputs, network, kernel } = this;
+    const { site, host, names } = this.store;
+    const options = { ...this.options, names: names.value, foreignRules: kernel.foreignRules(inputs.claim) };
+    // With no claim there has been a cleanup, and the host may have been set up anew since.
+    const stored = host.value.claim ? site.value : { ...site.value, othersModes: {}, defaultsOnWans: [] };
+    const memory = this.applied
+      ? site.value
+      : withKernelsMemory(stored, kernel.socket, host.value.claim ?? inputs.claim, network);
+    this.resolved = resolveSite(inputs, options, network, memory, Date.now());
+    return this.resolved;
+  }
+}

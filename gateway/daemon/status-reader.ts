@@ -1,0 +1,74 @@
+import type { Problem } from "../../native/errors/problem.ts";
+import { isDescriptorShortage } from "../../native/process/descriptors.ts";
+import type { Tunnels } from "../engines/tunnels.ts";
+import { buildStatus } from "../status/build.ts";
+import { deviceStatuses } from "../status/devices.ts";
+import { queueStatuses } from "../status/queues.ts";
+import { unkeptServices } from "../status/slices.ts";
+import type { Status } from "../status/types.ts";
+import type { ApiClients } from "./api-clients.ts";
+import { healthOf } from "./health.ts";
+import type { SiteKernel } from "./kernel.ts";
+import type { PassLoop } from "./pass-loop.ts";
+import type { Readiness } from "./readiness.ts";
+import type { SiteState } from "./site-state.ts";
+import type { Steerer } from "./steerer.ts";
+
+export interface StatusParts {
+  state: SiteState;
+  kernel: SiteKernel;
+  steerer: Steerer;
+  tunnels: Tunnels;
+  passes: PassLoop;
+  readiness: Readiness;
+  apiClients: ApiClients | undefined;
+  /** The parts of the daemon that have problems of their own, in the order in which the status lists those. */
+  problemSources: readonly { readonly problems: readonly Problem[] }[];
+}
+
+/** Collects the one status from which REST, the metrics, the events and the hub's reports are all made. */
+export class StatusReader {
+  constructor(private readonly parts: StatusParts) {}
+
+  /** With the counters of queues and devices, which cost requests to the kernel. */
+  full(): Status {
+    const { state, kernel } = this.parts;
+    const status = this.withoutCounters();
+    return {
+      ...status,
+      queues: queueStatuses(state.resolved, state.network, kernel.socket),
+      devices: deviceStatuses(status, state.network, kernel.socket),
+    };
+  }
+
+  /** Without those counters. Undefined while there is no descriptor to read the process's own figures with. */
+  brief(): Status | undefined {
+    try {
+      return this.withoutCounters();
+    } catch (error) {
+      if (isDescriptorShortage(error)) return undefined;
+      throw error;
+    }
+  }
+
+  private withoutCounters(): Status {
+    const { state, kernel, steerer, tunnels, passes, readiness, apiClients, problemSources } = this.parts;
+    const { resolved: site, network } = state;
+    return buildStatus({
+      site,
+      network,
+      monitor: steerer.monitor,
+      health: healthOf(steerer.monitor, network),
+      tunnels,
+      pilots: steerer.pilots,
+      appPods: (slice) => apiClients?.appPods(slice) ?? [],
+      ready: readiness.isReady,
+      kernel: { ...passes.figures, bulkQueue: kernel.shaper.bulkQueue },
+      problems: [
+        ...problemSources.flatMap(({ problems }) => problems),
+        ...(apiClients?.hasLocalApi ? [] : unkeptServices(site)),
+        ...(apiClients?.problems ?? []),
+      ],
+    });
+  }
+}
