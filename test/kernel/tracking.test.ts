@@ -145,7 +145,9 @@ test("an mwan3 file's tracker probes in turn, with its size and TTL, and skips w
 });
 
 test("a primary with 15 % loss is left without flapping, and is used again once it is clean", async (t) => {
-  const track = { targets: beacon.ipv4, intervalMs: 10 };
+  // At this loss, three probes in a row are lost now and then. The hold after such flaps would last up to a minute, and
+  // would hide a policy that flaps, so it is off.
+  const track = { targets: beacon.ipv4, intervalMs: 10, flapHoldMs: 0 };
   const settings = {
     wans: { net1: { track }, net2: { track: { targets: beacon.ipv4 } } },
     policies: { voice: { members: [{ wan: "net1" }, { wan: "net2", metric: 2 }], thresholds: { lossPercent: 5 } } },
