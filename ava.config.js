@@ -6,8 +6,15 @@ import process from "node:process";
 const runFolder = mkdtempSync(join(tmpdir(), "slicegate-run-"));
 process.on("exit", () => rmSync(runFolder, { recursive: true, force: true }));
 
+// The tests' daemons would inherit these as flags. Each test chooses its own, and its engine.
+for (const name of Object.keys(process.env).filter((key) => /^SLICEGATE_(?!TEST_)/.test(key))) {
+  process.stderr.write(`The tests ignore ${name}. To run them on the built-in engine too: npm run test:long\n`);
+  delete process.env[name];
+}
+
 /** These start first, so that a run does not end with one of them alone. */
-const isLong = (file) => /\/(pod|reporting|chaos|paths|keys|restarts)\.test/.test(file);
+const isLong = (file) =>
+  /\/(pod|reporting|pairing|rotation|day-two|fallbacks|chaos|paths|keys|restarts|collection)\.test/.test(file);
 
 export default {
   // Those in test/vm change the whole kernel's settings, so they run only in the guest of `npm run test:vm`.

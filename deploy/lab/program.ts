@@ -14,7 +14,7 @@ export class Program {
   /** The exit status, or -1 for a signal. */
   readonly ended: Promise<number>;
   private readonly child: ChildProcessWithoutNullStreams;
-  private readonly news = new EventEmitter();
+  private readonly changes = new EventEmitter();
   private over = false;
 
   constructor(
@@ -32,14 +32,14 @@ export class Program {
     for (const stream of ["stdout", "stderr"] as const)
       this.child[stream].on("data", (data: Buffer) => {
         this[stream] += data.toString();
-        this.news.emit("change");
+        this.changes.emit("change");
       });
     this.child.stdin.on("error", () => undefined).end(input);
     this.child.on("error", (error) => (this.stderr += error.message));
     this.ended = new Promise((resolve) => {
       this.child.on("close", (status) => {
         this.over = true;
-        this.news.emit("change");
+        this.changes.emit("change");
         resolve(status ?? -1);
       });
     });
@@ -65,7 +65,7 @@ export class Program {
     while (!pattern.test(this.output)) {
       if (this.over || signal.aborted)
         throw new Error(`${this.command.join(" ")} has not printed ${String(pattern)}: ${this.output}`);
-      await once(this.news, "change", { signal }).catch(() => undefined);
+      await once(this.changes, "change", { signal }).catch(() => undefined);
     }
   }
 

@@ -5,14 +5,16 @@ import { buildInternet } from "./internet.ts";
 import type { Host, Lab } from "./lab.ts";
 import { Site, type SiteShape } from "./site.ts";
 
-/** Runs `slicegate pair` for the sites, into their resource folders. The first of any two is the server. */
+/** `slicegate pair`'s arguments for a slice of these sites. The first of any two is the server. */
+export function pairArguments(sites: readonly Site[], slice: string = "red"): string[] {
+  const addressesOf = ({ uplinks }: Site): string => uplinks.map(({ address }) => address).join();
+  return ["--slice", slice, ...sites.flatMap((site) => ["--site", `${site.name}=${addressesOf(site)}`])];
+}
+
+/** Runs `slicegate pair` for the sites, into their resource folders. */
 export async function pairSites(lab: Lab, sites: readonly Site[], flags: readonly string[] = []): Promise<void> {
-  const siteFlags = sites.flatMap(({ name, uplinks }) => [
-    "--site",
-    `${name}=${uplinks.map(({ address }) => address).join()}`,
-  ]);
   await lab
-    .start(slicegate("pair", "--slice", "red", ...siteFlags, "--out", join(lab.folder, "resources"), ...flags))
+    .start(slicegate("pair", ...pairArguments(sites), "--out", join(lab.folder, "resources"), ...flags))
     .succeeds();
 }
 

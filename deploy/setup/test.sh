@@ -1,24 +1,32 @@
 #!/usr/bin/env bash
-# `npm test`, packed onto two cores, or with the argument `builtin`, `npm run test:builtin`. npm has put ava on PATH.
+# `npm test`, or with an argument, `npm run test:quick` or `npm run test:long`. npm has put ava on PATH.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-bash deploy/setup/prepare.sh test
+bash deploy/setup/prepare.sh "test${1:+:$1}"
+status=0
 
-# These repeat a suite on the built-in engine. With them, `npm test` would take over 25 minutes.
-repeated=(test/builtin/kernel/{clock,interference,keys,paths,restarts,state-directory,stock-failover}.test.ts)
-repeated_rates=(test/builtin/load/*.test.ts)
-if [[ ${1:-} == builtin ]]; then
-  ava --serial "${repeated_rates[@]}"
-  exec ava "${repeated[@]}"
+# These need no root, and wait for no network.
+quick=('test/'{unit,simulator,golden}'/*.test.ts')
+
+if [[ ${1:-} == quick ]]; then
+  npm run -s lint &
+  ava "${quick[@]}" || status=1
+  wait $! || status=1
+  exit $status
+fi
+
+if [[ ${1:-} == long ]]; then
+  ava --serial test/long/install.test.ts 'test/long/load/*.test.ts' || status=1
+  ava 'test/long/builtin-*.test.ts' || status=1
+  exit $status
 fi
 
 # These must see no failover while they fill the cores, or fail on a rate that they measure, so they run one at a time.
-alone=(test/load/steadiness.test.ts test/kernel/demo.test.ts test/cluster/install.test.ts)
+alone=(test/load/steadiness.test.ts test/kernel/demo.test.ts)
 # These measure low rates, and need a core each.
 paired=(test/load/{qos,sharing}.test.ts)
-# These only compute, and wait for nothing, so they can do with what the others leave of the cores.
-computing=(test/unit/{cli,limits,parsers,paths,quality,sites,slices}.test.ts test/builtin/packets.test.ts)
 
+# Meanwhile the linter and the image's build, which only compute, get what those tests leave of the cores.
 scratch=$(mktemp -d)
 export TEST_IMAGES=$scratch/images
 # A session of its own, as the kernel may share the cores between sessions before it looks at a niceness.
@@ -28,16 +36,13 @@ setsid nice -n 19 bash -ec '
   draft=$TEST_IMAGES.draft
   { mkdir "$draft" && unshare --mount bash test/support/node/build-image.sh "$draft" && mv "$draft" "$TEST_IMAGES"; } &>/dev/null &
   trap wait EXIT
-  npm run -s lint
-  ava --timeout 20m "$@"' computing "${computing[@]}" >"$scratch/log" 2>&1 &
+  npm run -s lint' >"$scratch/log" 2>&1 &
 background=$!
 trap 'kill -- -$background 2>/dev/null || true; rm -rf "$scratch"' EXIT
 
-status=0
 ava --serial "${alone[@]}" || status=1
 ava --concurrency 2 "${paired[@]}" || status=1
 wait $background || status=1
 cat "$scratch/log"
-ava 'test/**/*.test.ts' "${alone[@]/#/!}" "${paired[@]/#/!}" "${computing[@]/#/!}" \
-  "${repeated[@]/#/!}" "${repeated_rates[@]/#/!}" || status=1
+ava 'test/**/*.test.ts' '!test/long/**' "${alone[@]/#/!}" "${paired[@]/#/!}" || status=1
 exit $status

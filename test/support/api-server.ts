@@ -8,7 +8,8 @@ import { stringify } from "yaml";
 import { until } from "../../deploy/lab/until.ts";
 import { kindOf, pathOf } from "../../gateway/kube/objects.ts";
 
-export const toolsEnv = { PATH: `/usr/sbin:${process.env.PATH}:${resolve(".tools/bin")}` };
+/** These Go programs live for a minute, and by default would spend much of it on collecting garbage. */
+export const toolsEnv = { PATH: `/usr/sbin:${process.env.PATH}:${resolve(".tools/bin")}`, GOGC: "400" };
 export const address = "172.31.255.1";
 const clusterWide = [
   "CustomResourceDefinition",

@@ -2,9 +2,9 @@ import { readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { buildInternet } from "../../deploy/lab/internet.ts";
 import { Site } from "../../deploy/lab/site.ts";
-import { pairSites } from "../../deploy/lab/topology.ts";
 import { ApiServer } from "./api-server.ts";
 import { readDocuments } from "./lab.ts";
+import { pairOnce } from "./pair-once.ts";
 
 export const namespace = "kubeslice-demo";
 export const ownCrds = () => ["kubeslice", "sdewan"].flatMap((name) => readDocuments(`deploy/crds/${name}.yaml`));
@@ -63,7 +63,7 @@ export async function buildHub(lab, { names = ["alpha", "bravo"], pairFlags = []
   const building = Promise.all(names.map((name, index) => Site.build(internet, name, index, shapes[name])));
   const [hub, sites] = await Promise.all([startHub(lab, building, server), building]);
 
-  await pairSites(lab, sites, ["--namespace", namespace, ...pairFlags]);
+  await pairOnce(lab, sites, ["--namespace", namespace, ...pairFlags]);
   const objects = sites.flatMap(({ files }) =>
     readdirSync(files.resources).flatMap((name) => {
       const documents = readDocuments(join(files.resources, name));

@@ -3,15 +3,17 @@ import { join } from "node:path";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { writeWhole } from "../../deploy/lab/site.ts";
 import { readDocuments } from "./lab.ts";
+import { runPairOnce } from "./pair-once.ts";
 import { pathsOf, secretsFile } from "./paths.ts";
 
 let made = 0;
 
 /** Secrets of a new CA for the slice red of alpha and bravo. None is in use until it is given to its site. */
 export async function newKeys(lab, flags = [], out = join(lab.folder, `keys-${++made}`)) {
-  await lab
-    .start(slicegate("pair", "--slice", "red", "--site", "alpha=192.0.2.2", "--site", "bravo", "--out", out, ...flags))
-    .succeeds();
+  const args = ["--slice", "red", "--site", "alpha=192.0.2.2", "--site", "bravo", ...flags];
+  // With --force, the output depends on what is in the folder.
+  if (flags.includes("--force")) await lab.start(slicegate("pair", ...args, "--out", out)).succeeds();
+  else await runPairOnce(lab, args, out);
   const fileOf = ({ name }) => join(out, name, "red.secrets.yaml");
   return {
     out,

@@ -1,21 +1,38 @@
 import { createHash } from "node:crypto";
-import { cpSync, existsSync, renameSync, rmSync } from "node:fs";
+import { cpSync, existsSync, mkdtempSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { pairSites } from "../../deploy/lab/topology.ts";
+import { slicegate } from "../../deploy/lab/cli.ts";
+import { pairArguments } from "../../deploy/lab/topology.ts";
 
-/** Making RSA keys would take a tenth of a run, so labs of one run that ask `pair` for the same share its output. */
-export async function pairOnce(lab, sites, flags) {
-  const request = JSON.stringify([sites.map(({ uplinks }) => uplinks.map(({ address }) => address)), flags]);
-  const kept = join(process.env.TEST_RUN_FOLDER, createHash("sha256").update(request).digest("hex"));
-  const out = join(lab.folder, "resources");
-  if (existsSync(kept)) return cpSync(kept, out, { recursive: true });
-  await pairSites(lab, sites, flags);
-  const draft = `${kept}.${lab.hosts[0].pid}`;
-  cpSync(out, draft, { recursive: true });
-  try {
-    renameSync(draft, kept);
-  } catch {
-    // Another test was quicker.
-    rmSync(draft, { recursive: true });
+/** By lab, the arguments that it has given so far. */
+const requests = new WeakMap();
+
+/**
+ * Puts into `out` what `slicegate pair` writes for the arguments. Making RSA keys would take a tenth of a run, so the
+ * labs of one run share the output. A lab that asks for the same again gets other keys.
+ */
+export async function runPairOnce(lab, args, out = join(lab.folder, "resources")) {
+  const request = JSON.stringify(args);
+  requests.set(lab, [...(requests.get(lab) ?? []), request]);
+  const repeats = requests.get(lab).filter((earlier) => earlier === request).length;
+  const kept = join(
+    process.env.TEST_RUN_FOLDER ?? lab.folder,
+    `${createHash("sha256").update(request).digest("hex")}-${repeats}`,
+  );
+  if (!existsSync(kept)) {
+    const draft = mkdtempSync(`${kept}.`);
+    await lab.start(slicegate("pair", ...args, "--out", draft)).succeeds();
+    try {
+      renameSync(draft, kept);
+    } catch {
+      // Another test was quicker.
+      rmSync(draft, { recursive: true });
+    }
   }
+  cpSync(kept, out, { recursive: true });
+}
+
+/** `pairSites`, with shared output. */
+export function pairOnce(lab, sites, flags = []) {
+  return runPairOnce(lab, [...pairArguments(sites), ...flags]);
 }

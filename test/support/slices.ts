@@ -1,23 +1,12 @@
-import { join } from "node:path";
 import { Capture, wireRateKbps } from "../../deploy/lab/capture.ts";
-import { slicegate } from "../../deploy/lab/cli.ts";
+import { pairArguments } from "../../deploy/lab/topology.ts";
+import { runPairOnce } from "./pair-once.ts";
 import { addSettings } from "./paths.ts";
 
 /** Adds a slice, 10.NUMBER.0.0/16, to two sites that have not started. Resolves to its apps: the server's and the client's. */
 export async function addSlice(lab, sites, name, number, flags) {
-  const siteFlags = sites.flatMap((site) => [
-    "--site",
-    `${site.name}=${site.uplinks.map(({ address }) => address).join()}`,
-  ]);
-  const place = [
-    "--subnet",
-    `10.${number}.0.0/16`,
-    "--port",
-    String(31_000 + 10 * number),
-    "--out",
-    join(lab.folder, "resources"),
-  ];
-  await lab.start(slicegate("pair", "--slice", name, ...siteFlags, ...place, ...flags)).succeeds();
+  const place = ["--subnet", `10.${number}.0.0/16`, "--port", String(31_000 + 10 * number)];
+  await runPairOnce(lab, [...pairArguments(sites, name), ...place, ...flags]);
   return Promise.all(
     sites.map(async (site, index) => {
       const [net, device, host] = [

@@ -8,6 +8,10 @@ import { secretFiles } from "./stock-openvpn.ts";
 const folder = resolve(process.env.UPSTREAM_DATA ?? "../shared/upstream");
 
 export const hasUpstream = existsSync(folder);
+if (!hasUpstream && process.env.CI)
+  throw new Error(
+    `No test may skip in CI, and ${folder} is missing. Set UPSTREAM_DATA to a folder of upstream's files.`,
+  );
 
 /** `test`, for tests that read other projects' own files. */
 export const conformance = hasUpstream

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Installs the programs that an npm script needs, if they are missing:  system-packages.sh SCRIPT
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+script=$1
+
+if [[ $(id -u) != 0 ]]; then
+  echo "npm run $script needs root to make network namespaces. Run: sudo env \"PATH=\$PATH\" npm run $script" >&2
+  exit 1
+fi
+
+# npm puts packages' own commands on PATH, and one of those is also called nft.
+system_path=$(tr : '\n' <<<"$PATH:/usr/sbin:/sbin" | grep -v node_modules | paste -sd:)
+needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux
+  ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl ethtool:ethtool /usr/include/openssl/evp.h:libssl-dev)
+[[ $script == demo ]] || needs+=(conntrack:conntrack openssl:openssl vde_switch:vde-switch wirefilter:vde-wirefilter
+  dnsmasq:dnsmasq-base busybox:busybox)
+[[ $script != test && $script != bench ]] || needs+=(/usr/lib/cni/bridge:containernetworking-plugins buildah:buildah
+  mmdebstrap:mmdebstrap containerd:containerd runc:runc iptables:iptables)
+[[ $script != test ]] || needs+=(chromium:chromium)
+[[ $script != test* ]] || needs+=(git:git)
+[[ $script != test && $script != fuzz ]] || needs+=(clang++:clang /usr/share/doc/libclang-rt-dev:libclang-rt-dev)
+[[ $script != bench ]] || needs+=(wireguard-go:wireguard-go wg:wireguard-tools)
+[[ $script != test:vm ]] || needs+=(qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap depmod:kmod xz:xz-utils
+  pppd:ppp pppoe-server:pppoe)
+missing=()
+for need in "${needs[@]}"; do
+  [[ ${need%:*} == /* && -e ${need%:*} ]] || PATH=$system_path command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
+done
+if ((${#missing[@]} > 0)); then
+  if ! command -v apt-get >/dev/null; then
+    echo "Install these packages, then run this again: ${missing[*]}" >&2
+    exit 1
+  fi
+  echo "Installing system packages with apt-get: ${missing[*]}"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+fi
+
+[[ $script != test && $script != bench ]] || bash deploy/setup/cluster-tools.sh

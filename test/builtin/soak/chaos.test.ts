@@ -1,2 +1,0 @@
-import "../choose-engine.ts";
-import "../../soak/chaos.test.ts";
