@@ -1,26 +1,27 @@
-import type { Tally } from "../../native/channel/messages.ts";
+import type { ChannelStats } from "../../native/channel/messages.ts";
 import type { Address } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { Pairing } from "../slices/model.ts";
 import type { Pushes } from "./pushes.ts";
 
-/** One tunnel. If any of it changes, the tunnel is started again. */
+/** The configuration of one tunnel. If any of it changes, the tunnel is restarted. */
 export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses"> {
   /** A TUN device that exists and is up. */
   device: DeviceName;
   deviceIndex: number;
   port: number;
-  /** For the tunnel's socket. */
+  /** The firewall mark of the tunnel's socket. */
   mark: number;
   renegotiateSeconds: number;
-  /** Only a server has any. */
+  /** The options that a server pushes. Empty for a client. */
   pushes: Pushes;
 }
 
-export type Refusal = keyof Tally["refused"] | "certificate";
+/** Why the built-in engine refused a packet or a handshake. */
+export type Refusal = keyof ChannelStats["refused"] | "certificate";
 
-/** What carries a tunnel now. */
-export interface Carrier {
+/** Which engine runs a tunnel now, and what it reports of itself. */
+export interface EngineStatus {
   engine: string;
   /** Why that is not the engine that was asked for. */
   fallback?: string;
@@ -48,17 +49,17 @@ export type TunnelReport =
 
 export interface Tunnel {
   readonly report: TunnelReport;
-  readonly carrier: Carrier;
-  /** For an engine that can hand the kernel several packets as one: the most bytes that those may have. */
+  readonly engineStatus: EngineStatus;
+  /** Limits the size of the GSO packets that the engine sends. Absent if it sends none. */
   limitBursts?(bytes: number): void;
-  /** Ends a client's connection, if it has one, and dials this address from now on. It dials nothing until told. */
+  /** Makes a client drop its connection and dial this address from now on. A client is idle until the first call. */
   dial(address: Address): void;
   stop(): Promise<void>;
 }
 
-/** What carries a path's packets. Routing, QoS, probing and status do not know which one runs. */
+/** An implementation of the tunnel protocol. Routing, QoS, probing and status work the same with each. */
 export interface Engine {
   readonly name: string;
-  /** The tunnel keeps trying until it is stopped, and calls `onChange` when its state changes. */
+  /** Starts a tunnel. It reconnects until it is stopped, and calls `onChange` when its state changes. */
   start(spec: TunnelSpec, onChange: () => void): Tunnel;
 }

@@ -1,12 +1,12 @@
-// What both engines say to a peer.
+// The OpenVPN parameters that both engines use.
 
-/** Best first. */
+/** The data ciphers, most preferred first. */
 export const ciphers = ["AES-256-GCM", "AES-128-GCM", "CHACHA20-POLY1305"] as const;
-/** A client says this of itself in the handshake. */
+/** Our client's IV_GUI_VER, by which a server tells it from a stock client. */
 export const clientName = "slicegate";
-/** Probes watch a path and hold a NAT open, so OpenVPN's own pings can be rare. */
+/** `ping` and `ping-restart`. They can be long, because our probes detect failure and keep NAT mappings open. */
 export const keepaliveSeconds = { ping: 20, restart: 60 } as const;
-/** A handshake comes before the path's MTU is known. */
+/** `max-packet-size` for control packets. It is small, because the handshake runs before the path's MTU is known. */
 export const handshakePacketBytes = 800;
 /** How long a client waits for a server's first answer, and then before its next attempt. */
 export const dialling = { timeoutSeconds: 4, pauseMs: 500 } as const;

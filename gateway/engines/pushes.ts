@@ -6,7 +6,7 @@ import type { Pairing } from "../slices/model.ts";
 
 export interface Pushes {
   forAny: string[];
-  /** These follow, for a client that is no slicegate. It has nothing else to notice a dead link by. */
+  /** Pushed after those, to a client that is not a slicegate. It has no probes, so it needs a keepalive. */
   forStock: string[];
 }
 
@@ -14,10 +14,11 @@ function keepalive(pingSeconds: number, restartSeconds: number): string[] {
   return [`ping ${pingSeconds}`, `ping-restart ${restartSeconds}`];
 }
 
-/** With a Secret of upstream's, what its server would push, unless the slice asks for the short keepalive. */
+/** Returns a server's pushes. With a Secret from KubeSlice they match its own server's, unless `isShort` asks for our keepalive. */
 export function pushesOf({ role, local, profile }: Pairing, isShort: boolean): Pushes {
   if (role === "Client") return { forAny: [], forStock: [] };
-  const [topology, gateway] = ["topology subnet", `route-gateway ${local.vpnIp}`];
+  const topology = "topology subnet";
+  const gateway = `route-gateway ${local.vpnIp}`;
   const upstream = isShort ? undefined : profile.upstreamPushes;
   if (!upstream) return { forAny: [topology, gateway], forStock: keepalive(1, 5) };
   return {

@@ -1,19 +1,19 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Address } from "../../native/net/address.ts";
-import type { Carrier, Engine, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
+import type { EngineStatus, Engine, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
 
-export interface TunnelOrder {
+export interface DesiredTunnel {
   spec: TunnelSpec;
-  /** For a client. It dials anew whenever `count` changes. */
+  /** The server that a client dials. The client reconnects whenever `count` changes. */
   dial?: { address: Address; count: number };
   burstBytes: number;
 }
 
 const startsPerTurn = 4;
 
-interface Slot extends TunnelOrder {
-  /** Undefined while it waits for the tunnels before it to let go of their devices and ports. */
+interface Slot extends DesiredTunnel {
+  /** Undefined until the tunnels that are stopping have released their devices and ports. */
   tunnel?: Tunnel;
 }
 
@@ -29,15 +29,16 @@ export class Tunnels {
     private readonly onChange: () => void,
   ) {}
 
-  run(orders: ReadonlyMap<string, TunnelOrder>): void {
+  /** Stops the tunnels that are gone or have a new spec, and starts the missing ones. Returns without waiting for that. */
+  run(desired: ReadonlyMap<string, DesiredTunnel>): void {
     for (const [key, { spec, tunnel }] of this.slots) {
-      if (isDeepStrictEqual(spec, orders.get(key)?.spec)) continue;
+      if (isDeepStrictEqual(spec, desired.get(key)?.spec)) continue;
       this.slots.delete(key);
       this.stopping = Promise.all([this.stopping, tunnel?.stop()]);
     }
-    for (const [key, order] of orders) {
-      const { dial, burstBytes } = order;
-      const slot = this.slots.get(key) ?? this.open(key, order);
+    for (const [key, wanted] of desired) {
+      const { dial, burstBytes } = wanted;
+      const slot = this.slots.get(key) ?? this.open(key, wanted);
       if (dial && dial.count !== slot.dial?.count) slot.tunnel?.dial(dial.address);
       if (burstBytes !== slot.burstBytes) slot.tunnel?.limitBursts?.(burstBytes);
       Object.assign(slot, { dial, burstBytes });
@@ -48,13 +49,13 @@ export class Tunnels {
     return this.slots.get(key)?.tunnel?.report ?? { state: "connecting", isStarting: true };
   }
 
-  /** Resolves once those that have been asked for so far have been started. */
+  /** Resolves once every tunnel requested so far has been started. */
   async started(): Promise<void> {
     await this.starting;
   }
 
-  carrier(key: string): Carrier {
-    return this.slots.get(key)?.tunnel?.carrier ?? { engine: this.engine.name };
+  engineStatus(key: string): EngineStatus {
+    return this.slots.get(key)?.tunnel?.engineStatus ?? { engine: this.engine.name };
   }
 
   async stop(): Promise<void> {
@@ -62,16 +63,17 @@ export class Tunnels {
     await this.stopping;
   }
 
-  private open(key: string, order: TunnelOrder): Slot {
-    const slot: Slot = { ...order };
+  private open(key: string, wanted: DesiredTunnel): Slot {
+    const slot: Slot = { ...wanted };
     this.slots.set(key, slot);
     this.starting = Promise.all([this.stopping, this.starting]).then(async () => {
       if (this.slots.get(key) !== slot) return;
       slot.tunnel = this.engine.start(slot.spec, this.onChange);
       slot.tunnel.limitBursts?.(slot.burstBytes);
       if (slot.dial) slot.tunnel.dial(slot.dial.address);
-      // Starting a process blocks for milliseconds, and the probes of tunnels that run must not wait for a hundred.
-      if (++this.opened % startsPerTurn === 0) await nextTurn();
+      // Starting a process blocks for some milliseconds. Yield now and then, so that running tunnels' probes stay on time.
+      this.opened++;
+      if (this.opened % startsPerTurn === 0) await nextTurn();
     });
     return slot;
   }

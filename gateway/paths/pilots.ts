@@ -9,7 +9,7 @@ import { classIds } from "../../tc/tree.ts";
 import type { StoredKeys } from "../credentials/keyring.ts";
 import { Keyrings } from "../credentials/keyrings.ts";
 import { pushesOf } from "../engines/pushes.ts";
-import type { TunnelOrder, Tunnels } from "../engines/tunnels.ts";
+import type { DesiredTunnel, Tunnels } from "../engines/tunnels.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
 import { pathMark, pathsByGateway } from "../slices/numbers.ts";
@@ -161,8 +161,8 @@ export class Pilots {
     if (isUrgent && pilots.some((pilot) => pilot.isOwed(nowMs))) this.offBeat.ringBy(nowMs + tickMs.doubt);
   }
 
-  private ordersOf({ courses, ring }: Pilot): [string, TunnelOrder][] {
-    return courses.flatMap((course): [string, TunnelOrder][] => {
+  private ordersOf({ courses, ring }: Pilot): [string, DesiredTunnel][] {
+    return courses.flatMap((course): [string, DesiredTunnel][] => {
       const { path, placement } = course;
       const { role, protocol, local, remote } = path.pairing;
       const live = this.held?.network.devices.get(path.device);

@@ -62,11 +62,12 @@ function pathStatus(path: Path, pilot: Pilot | undefined, { tunnels, pilots }: O
     receivedBytes: session?.receivedBytes,
     sentBytes: session?.sentBytes,
   };
-  const [{ id }, carrier] = [path, tunnels.carrier(path.key)];
+  const { id } = path;
+  const engineStatus = tunnels.engineStatus(path.key);
   const connecting = report.state === "connecting" ? whyConnecting(path, report.lastError) : undefined;
   const course = pilots.courseOf(path);
   if (!pilot || !course)
-    return { id, ...carrier, ...common, state: "down", standing: "down", reason: connecting, active: false };
+    return { id, ...engineStatus, ...common, state: "down", standing: "down", reason: connecting, active: false };
 
   const nowMs = performance.now();
   const { isUp, watch } = course;
@@ -74,7 +75,7 @@ function pathStatus(path: Path, pilot: Pilot | undefined, { tunnels, pilots }: O
   const isSearching = path.pairing.role === "Client" && !isUp;
   return {
     id,
-    ...carrier,
+    ...engineStatus,
     ...common,
     wan: (isSearching ? pilot.homeOf(course) : pilot.uplinkOf(course))?.device,
     address: course.placement.place?.address,

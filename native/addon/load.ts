@@ -5,18 +5,19 @@ import { fileURLToPath } from "node:url";
 import { Failure, messageOf } from "../errors/failure.ts";
 import { shellWord } from "../process/quoting.ts";
 
+/** A non-blocking socket of any family. Addresses and options are C structs. A failed call throws an error with `errno`. */
 export interface RawSocket {
   setOption(level: number, name: number, value: Buffer): void;
-  /** A classic BPF program, which replaces the one before it. */
+  /** Attaches a classic BPF program, in place of any earlier one. */
   attachFilter(program: Buffer): void;
   bind(address: Buffer): void;
   send(data: Buffer, address: Buffer): void;
-  /** The datagram's whole length, which may exceed the buffer's, or -1 when nothing waits. */
+  /** Reads one datagram. Returns its full length, which may exceed the buffer's, or -1 if none is queued. */
   receive(into: Buffer): number;
-  /** Returns at once. When the socket turns writable, a second call throws if the connection failed. */
+  /** Starts to connect, and returns at once. Call it again when the socket is writable: it throws if connecting failed. */
   connect(address: Buffer): void;
   onReady(wanted: "read" | "write", listener: () => void): void;
-  /** Gives the descriptor away, open and no longer watched. */
+  /** Stops polling and returns the open descriptor. The caller must close it. */
   release(): number;
   close(): void;
 }
@@ -25,11 +26,11 @@ interface Addon {
   Socket: new (domain: number, type: number, protocol: number) => RawSocket;
   /** Makes a TUN device that outlives this process. */
   createTun(name: string): void;
-  /** Has the kernel finish checksums, and so also split large packets, before the device gets them. */
-  endOffloads(name: string): void;
+  /** Turns off a device's checksum offload, and with it TSO and USO, so that its reader gets ordinary packets. */
+  disableOffloads(name: string): void;
 }
 
-/** The nearest with a manifest, which is also where Node looks up `#addon`. */
+/** The nearest folder with a package.json, which is where Node looks up `#addon`. */
 function packageFolder(folder: string = dirname(fileURLToPath(import.meta.url))): string {
   return existsSync(join(folder, "package.json")) || folder === "/" ? folder : packageFolder(dirname(folder));
 }
@@ -63,7 +64,8 @@ let loaded: Addon | undefined;
 /** Loads on first use, so that commands which never touch the kernel work without a compiler. */
 export function addon(): Addon {
   try {
-    return (loaded ??= createRequire(import.meta.url)("#addon") as Addon);
+    loaded ??= createRequire(import.meta.url)("#addon") as Addon;
+    return loaded;
   } catch (error) {
     throw explain(error);
   }

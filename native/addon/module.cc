@@ -1,3 +1,4 @@
+// The Node addon: the few system calls that Node lacks. load.ts has its TypeScript interface.
 #include "module.h"
 
 #include <malloc.h>
@@ -13,12 +14,13 @@ Napi::Error SystemError(Napi::Env env, const char* call, int number) {
 
 static Napi::Object Init(Napi::Env env, Napi::Object exports) {
 #ifdef M_TRIM_THRESHOLD
-  // This is glibc's default. Unless it is set, it rises with the largest block ever freed, and each thread keeps that much.
+  // Pin the trim threshold at glibc's default. Otherwise glibc raises it to follow the largest block ever freed, and each
+  // thread's arena keeps that much unused memory.
   mallopt(M_TRIM_THRESHOLD, 128 * 1024);
 #endif
   exports.Set("Socket", DefineSocket(env));
   exports.Set("createTun", Napi::Function::New(env, CreateTun));
-  exports.Set("endOffloads", Napi::Function::New(env, EndOffloads));
+  exports.Set("disableOffloads", Napi::Function::New(env, DisableOffloads));
   return exports;
 }
 

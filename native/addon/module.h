@@ -1,9 +1,12 @@
 #pragma once
 #include <napi.h>
 
-// An Error whose `errno` is the positive C value.
+// Returns an Error with the message "CALL: REASON", and `number` in its `errno` property (positive, as in C).
 Napi::Error SystemError(Napi::Env env, const char* call, int number);
 
+// Returns the `Socket` class.
 Napi::Function DefineSocket(Napi::Env env);
+// Creates a persistent TUN device with the given name. Throws if the name is in use.
 void CreateTun(const Napi::CallbackInfo& info);
-void EndOffloads(const Napi::CallbackInfo& info);
+// Turns off checksum offload on the named device, like `ethtool -K NAME tx off`. That also ends TSO and USO.
+void DisableOffloads(const Napi::CallbackInfo& info);

@@ -15,12 +15,12 @@ namespace {
 
 using Bytes = Napi::Buffer<char>;
 
-int Integer(const Napi::Value& value) { return value.As<Napi::Number>().Int32Value(); }
+int ToInt(const Napi::Value& value) { return value.As<Napi::Number>().Int32Value(); }
 
 class Socket : public Napi::ObjectWrap<Socket> {
  public:
   explicit Socket(const Napi::CallbackInfo& info) : Napi::ObjectWrap<Socket>(info) {
-    fd_ = socket(Integer(info[0]), Integer(info[1]) | SOCK_NONBLOCK | SOCK_CLOEXEC, Integer(info[2]));
+    fd_ = socket(ToInt(info[0]), ToInt(info[1]) | SOCK_NONBLOCK | SOCK_CLOEXEC, ToInt(info[2]));
     if (fd_ < 0) throw SystemError(info.Env(), "socket", errno);
   }
 
@@ -28,12 +28,12 @@ class Socket : public Napi::ObjectWrap<Socket> {
 
   void SetOption(const Napi::CallbackInfo& info) {
     const Bytes value = info[2].As<Bytes>();
-    if (setsockopt(fd_, Integer(info[0]), Integer(info[1]), value.Data(), value.Length()) < 0) {
+    if (setsockopt(fd_, ToInt(info[0]), ToInt(info[1]), value.Data(), value.Length()) < 0) {
       throw SystemError(info.Env(), "setsockopt", errno);
     }
   }
 
-  // Takes a classic BPF program. This one option holds a pointer, and so cannot arrive as bytes.
+  // Attaches a classic BPF program. SetOption cannot do that, because the option's value holds a pointer.
   void AttachFilter(const Napi::CallbackInfo& info) {
     const Bytes code = info[0].As<Bytes>();
     const size_t count = code.Length() / sizeof(sock_filter);
@@ -51,7 +51,7 @@ class Socket : public Napi::ObjectWrap<Socket> {
     }
   }
 
-  // Returns at once. When the socket turns writable, a second call throws if the connection failed.
+  // Starts to connect, and returns at once. Call it again when the socket is writable: it throws if connecting failed.
   void Connect(const Napi::CallbackInfo& info) {
     const Bytes address = info[0].As<Bytes>();
     const bool failed = connect(fd_, reinterpret_cast<sockaddr*>(address.Data()), address.Length()) < 0;
@@ -63,24 +63,27 @@ class Socket : public Napi::ObjectWrap<Socket> {
     const Bytes address = info[1].As<Bytes>();
     const auto* to = reinterpret_cast<sockaddr*>(address.Data());
     ssize_t sent;
-    do sent = sendto(fd_, data.Data(), data.Length(), MSG_NOSIGNAL, to, address.Length());
-    while (sent < 0 && errno == EINTR);
+    do {
+      sent = sendto(fd_, data.Data(), data.Length(), MSG_NOSIGNAL, to, address.Length());
+    } while (sent < 0 && errno == EINTR);
     if (sent < 0) throw SystemError(info.Env(), "sendto", errno);
   }
 
-  // Returns the datagram's whole length, which may exceed the buffer's, or -1 when nothing waits.
+  // Reads one datagram. Returns its full length, which may exceed the buffer's, or -1 if none is queued.
   Napi::Value Receive(const Napi::CallbackInfo& info) {
     const Bytes into = info[0].As<Bytes>();
     ssize_t length;
-    do length = recv(fd_, into.Data(), into.Length(), MSG_TRUNC);
-    while (length < 0 && errno == EINTR);
+    do {
+      length = recv(fd_, into.Data(), into.Length(), MSG_TRUNC);
+    } while (length < 0 && errno == EINTR);
     if (length < 0 && errno != EAGAIN) throw SystemError(info.Env(), "recv", errno);
     return Napi::Number::New(info.Env(), static_cast<double>(length));
   }
 
+  // Calls the listener from the event loop whenever the socket is readable, or writable. A socket has one listener.
   void OnReady(const Napi::CallbackInfo& info) {
     if (poll_ != nullptr) throw SystemError(info.Env(), "onReady", EALREADY);
-    // A listener that cannot be called would end the process at the first packet, far from the mistake.
+    // Check the arguments now. Otherwise a wrong listener would crash the process later, at the first packet.
     const std::string wanted = info[0].As<Napi::String>();
     if ((wanted != "read" && wanted != "write") || !info[1].IsFunction()) {
       throw SystemError(info.Env(), "onReady", EINVAL);
@@ -96,7 +99,7 @@ class Socket : public Napi::ObjectWrap<Socket> {
     poll_ = poll.release();
     poll_->data = this;
     uv_poll_start(poll_, events_, Notify);
-    Ref();  // The loop points at this object until close().
+    Ref();  // The poll handle points at this object, so keep it from garbage collection until close().
   }
 
   void Close(const Napi::CallbackInfo&) {
@@ -106,7 +109,7 @@ class Socket : public Napi::ObjectWrap<Socket> {
     if (watched) Unref();
   }
 
-  // Gives the descriptor away, open and no longer watched.
+  // Stops polling and returns the open descriptor. The caller must close it.
   Napi::Value Release(const Napi::CallbackInfo& info) {
     const int fd = std::exchange(fd_, -1);
     Close(info);

@@ -22,7 +22,8 @@ ifreq RequestFor(const Napi::CallbackInfo& info) {
   return request;
 }
 
-void CloseAfter(const Napi::CallbackInfo& info, int fd, bool succeeded) {
+// Closes `fd`. Throws with the errno of the ioctl before, unless that `succeeded`.
+void CloseAndCheck(const Napi::CallbackInfo& info, int fd, bool succeeded) {
   const int failure = errno;
   close(fd);
   if (!succeeded) throw SystemError(info.Env(), "ioctl", failure);
@@ -36,14 +37,14 @@ void CreateTun(const Napi::CallbackInfo& info) {
   request.ifr_flags = static_cast<short>(IFF_TUN | IFF_NO_PI | IFF_TUN_EXCL);
   const int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC);
   if (fd < 0) throw SystemError(info.Env(), "open /dev/net/tun", errno);
-  CloseAfter(info, fd, ioctl(fd, TUNSETIFF, &request) == 0 && ioctl(fd, TUNSETPERSIST, 1) == 0);
+  CloseAndCheck(info, fd, ioctl(fd, TUNSETIFF, &request) == 0 && ioctl(fd, TUNSETPERSIST, 1) == 0);
 }
 
-void EndOffloads(const Napi::CallbackInfo& info) {
+void DisableOffloads(const Napi::CallbackInfo& info) {
   ifreq request = RequestFor(info);
   ethtool_value off{ETHTOOL_STXCSUM, 0};
   request.ifr_data = reinterpret_cast<char*>(&off);
   const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   if (fd < 0) throw SystemError(info.Env(), "socket", errno);
-  CloseAfter(info, fd, ioctl(fd, SIOCETHTOOL, &request) == 0);
+  CloseAndCheck(info, fd, ioctl(fd, SIOCETHTOOL, &request) == 0);
 }

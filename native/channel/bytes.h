@@ -1,3 +1,4 @@
+// Byte spans, big-endian fields and the Internet checksum (RFC 1071).
 #pragma once
 
 #include <arpa/inet.h>
@@ -22,13 +23,15 @@ inline void Put32(uint8_t* at, uint32_t value) {
   Put16(at + 2, value);
 }
 
+// Adds the carries back in, until the sum fits in 16 bits.
 inline uint16_t Fold(uint64_t sum) {
   while (sum >> 16) sum = (sum & 0xffff) + (sum >> 16);
   return static_cast<uint16_t>(sum);
 }
 
-// The Internet checksum's sum. Byte order does not matter to it, so the compiler is free to add many words at once.
-inline uint32_t Sum(View data) {
+// Returns the one's complement sum of the big-endian 16-bit words in `data`. The sum does not depend on byte order
+// (RFC 1071, section 2), so it adds native 32-bit words, which the compiler can vectorise, and swaps once at the end.
+inline uint32_t OnesComplementSum(View data) {
   uint64_t sum = 0;
   const size_t words = data.size() / 4;
   for (size_t index = 0; index < words; index++) {
@@ -41,4 +44,5 @@ inline uint32_t Sum(View data) {
   return ntohs(Fold(sum + tail));
 }
 
+// Turns a sum into the value of a checksum field. Gives 0 if the summed bytes included a correct checksum.
 inline uint16_t Checksum(uint64_t sum) { return static_cast<uint16_t>(~Fold(sum)); }

@@ -7,21 +7,25 @@
 
 #include "headers.h"
 
-// Joins TCP segments or UDP datagrams that follow each other into one packet for a TUN device, where segmenting it
-// would give the same again. Only neighbours are joined, so all packets keep their order. Nothing is copied.
+// Receive offload (GRO) in user space: merges consecutive TCP segments or UDP datagrams of one flow into one large
+// packet, so that the TUN device takes them in one write.
+//
+// Packets are merged only if segmenting the result would give the same packets again. Only consecutive packets are
+// merged, so the order of all packets is kept. No payload is copied.
 class Coalescer {
  public:
-  // Takes a virtio header and the pieces of its packet.
+  // Writes one packet. The first iovec is its virtio header.
   using Writer = std::function<void(std::span<const iovec>)>;
 
-  Coalescer(TunOffloads joins, Writer write) : joins_(joins), write_(std::move(write)) {}
+  Coalescer(TunOffloads offloads, Writer write) : offloads_(offloads), write_(std::move(write)) {}
 
-  // The packet must stay where it is until the next Flush.
+  // Adds an IP packet, and may write earlier ones. Its memory must stay valid until the next Flush, and may be changed.
   void Add(Bytes packet);
+  // Writes what is pending.
   void Flush();
 
  private:
-  // The lengths are 0 for a packet that may not be joined.
+  // `header_bytes` covers the IP and transport headers. Both lengths are 0 for a packet that may not be merged.
   struct Layout {
     size_t ip_bytes = 0, header_bytes = 0;
     bool is_udp = false;
@@ -30,14 +34,16 @@ class Coalescer {
   };
 
   Layout LayoutOf(View packet) const;
-  bool IsPushed(View packet) const;
-  bool Continues(View packet) const;
-  void Join(Bytes packet);
+  bool HasPushFlag(View packet) const;
+  // Whether a packet with the same layout belongs to the pending flow, and directly follows its last segment.
+  bool IsNextSegment(View packet) const;
+  void Append(Bytes packet);
 
-  const TunOffloads joins_;
+  const TunOffloads offloads_;
   const Writer write_;
-  std::array<iovec, 1 + 64> pieces_{};
-  size_t segments_ = 0, joined_bytes_ = 0;
+  // The virtio header, the whole first packet, and the payloads of the others.
+  std::array<iovec, 1 + 64> iovecs_{};
+  size_t segments_ = 0, total_bytes_ = 0;
   Bytes first_;
   Layout layout_;
 };

@@ -1,5 +1,8 @@
-// Messages to and from the daemon, on standard input and output: a type, a length of two bytes, and a body.
-// messages.ts is the other end, and says what each holds.
+// The link to the daemon: commands on standard input, and events on standard output.
+//
+// A message is a type (1 byte), the length of its body (2) and the body. Numbers are big-endian. A string has its
+// length (1) before it. Endpoints are the remote address (4), the local address (4) and the remote port (2).
+// messages.ts is the daemon's end, and must use the same numbers.
 #pragma once
 
 #include <array>
@@ -8,24 +11,45 @@
 
 #include "bytes.h"
 
-enum class Order : uint8_t { kAuthKey, kControl, kPeer, kInstall, kSendWith, kForget, kPing, kLimitRuns, kNewPort, kCryptKeys };
-enum class News : uint8_t { kReady, kControl, kMoved, kWorn, kTally };
+enum class Command : uint8_t {
+  kSetTlsAuthKey = 0,    // The digest's name, and the peer's HMAC key.
+  kSendControl = 1,      // Endpoints, and a control packet.
+  kSetPeer = 2,          // Endpoints, to which data packets go.
+  kInstallKey = 3,       // The cipher's name, the key id (1), the peer id (3) and the key material.
+  kSetSendKey = 4,       // A key id (1).
+  kDeleteKey = 5,        // A key id (1).
+  kSendPing = 6,         // No body.
+  kSetMaxGsoBytes = 7,   // A size (2).
+  kResetSourcePort = 8,  // No body.
+  kSetTlsCryptKeys = 9,  // The peer's cipher key and HMAC key, or no body to clear them.
+};
+
+enum class Event : uint8_t {
+  kReady = 0,          // Whether TSO, USO, GSO and GRO are on (1 each).
+  kControlPacket = 1,  // Endpoints, and an authentic control packet.
+  kPeerFloated = 2,    // The client's new endpoints.
+  kRekeyNeeded = 3,    // A key id (1).
+  kStats = 4,          // Totals (8 each): bytes received, bytes sent, and packets dropped for each reason.
+};
 
 class DaemonLink {
  public:
   DaemonLink();
 
-  // False once the daemon has gone.
-  bool Read(const std::function<void(Order, View)>& obey);
-  // Never waits: traffic must go on while the daemon is stalled.
-  void Tell(News news, View head, View rest = {});
+  // Reads once, and calls `on_command` for each complete command. Returns false when the daemon has closed the link.
+  bool ReadCommands(const std::function<void(Command, View)>& on_command);
+  // Queues an event whose body is `body` followed by `more`.
+  void QueueEvent(Event event, View body, View more = {});
+  // Writes as much of the queue as the pipe takes. Never blocks, because traffic must flow while the daemon is stalled.
   void Flush();
-  bool IsBehind() const { return !outgoing_.empty(); }
-  // What is told only if there is room, such as a control packet, keeps the backlog bounded.
+
+  bool HasQueuedEvents() const { return !outgoing_.empty(); }
+  // Callers check this before they queue an event that can recur. That bounds the queue while the daemon is stalled.
   bool HasRoom() const { return outgoing_.size() < 64 * 1024; }
 
  private:
   std::array<uint8_t, 8192> incoming_;
-  size_t held_ = 0;
+  // How much of an incomplete command is at the start of `incoming_`.
+  size_t partial_bytes_ = 0;
   std::vector<uint8_t> outgoing_;
 };

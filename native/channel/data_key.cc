@@ -3,7 +3,9 @@
 #include <openssl/crypto.h>
 
 namespace {
-constexpr size_t kPacketId = 4, kTag = 8, kTagBytes = 16, kKeyBytes = 32;
+// Offsets in a datagram.
+constexpr size_t kPacketId = 4, kTag = 8;
+constexpr size_t kTagBytes = 16, kKeyBytes = 32;
 }
 
 // Freeing the context wipes the key schedule.
@@ -18,8 +20,7 @@ bool DataKey::Direction::Init(const EVP_CIPHER* cipher, const uint8_t* material,
   return context != nullptr && EVP_CipherInit_ex(context, cipher, nullptr, material, nullptr, encrypts) == 1;
 }
 
-// All but the tag, which the two directions handle differently.
-bool DataKey::Direction::Run(const uint8_t* header, View in, uint8_t* out) {
+bool DataKey::Direction::Crypt(const uint8_t* header, View in, uint8_t* out) {
   std::copy_n(header + kPacketId, 4, nonce.begin());
   int written;
   return EVP_CipherInit_ex(context, nullptr, nullptr, nullptr, nonce.data(), -1) == 1 &&
@@ -27,45 +28,45 @@ bool DataKey::Direction::Run(const uint8_t* header, View in, uint8_t* out) {
          EVP_CipherUpdate(context, out, &written, in.data(), static_cast<int>(in.size())) == 1;
 }
 
-std::unique_ptr<DataKey> DataKey::Make(const EVP_CIPHER* cipher, uint8_t key_id, uint32_t peer_id,
-                                       std::span<const uint8_t, kMaterialBytes> material, Usage most) {
+std::unique_ptr<DataKey> DataKey::Create(const EVP_CIPHER* cipher, uint8_t key_id, uint32_t peer_id,
+                                       std::span<const uint8_t, kMaterialBytes> material, KeyUsage limit) {
   std::unique_ptr<DataKey> key(new DataKey);
   key->first_word_ = uint32_t{kDataOpcode} << 27 | (key_id & 7u) << 24 | (peer_id & 0xff'ffff);
-  key->most_ = most;
-  const bool is_made = cipher != nullptr && key->sending_.Init(cipher, &material[0], true) &&
-                       key->receiving_.Init(cipher, &material[kMaterialBytes / 2], false);
-  return is_made ? std::move(key) : nullptr;
+  key->limit_ = limit;
+  const bool is_initialised = cipher != nullptr && key->send_.Init(cipher, &material[0], true) &&
+                       key->receive_.Init(cipher, &material[kMaterialBytes / 2], false);
+  return is_initialised ? std::move(key) : nullptr;
 }
 
 bool DataKey::Seal(View packet, uint8_t* out) {
-  if (sending_.usage.Reaches(most_)) return false;
-  // The id is spent before anything can fail.
-  sending_.usage.Count(packet.size());
+  if (send_.usage.HasReached(limit_)) return false;
+  // Count first, so that a packet id is never used again, even if encryption fails.
+  send_.usage.Count(packet.size());
   Put32(out, first_word_);
-  Put32(out + kPacketId, static_cast<uint32_t>(sending_.usage.packets));
+  Put32(out + kPacketId, static_cast<uint32_t>(send_.usage.packets));
   int written;
-  return sending_.Run(out, packet, out + kDataHeaderBytes) &&
-         EVP_CipherFinal_ex(sending_.context, out + kTag, &written) == 1 &&
-         EVP_CIPHER_CTX_ctrl(sending_.context, EVP_CTRL_AEAD_GET_TAG, kTagBytes, out + kTag) == 1;
+  return send_.Crypt(out, packet, out + kDataHeaderBytes) &&
+         EVP_CipherFinal_ex(send_.context, out + kTag, &written) == 1 &&
+         EVP_CIPHER_CTX_ctrl(send_.context, EVP_CTRL_AEAD_GET_TAG, kTagBytes, out + kTag) == 1;
 }
 
-DataKey::Verdict DataKey::Open(Bytes datagram) {
-  if (datagram.size() <= kDataHeaderBytes) return Verdict::kMalformed;
+DataKey::OpenResult DataKey::Open(Bytes datagram) {
+  if (datagram.size() <= kDataHeaderBytes) return OpenResult::kMalformed;
   const uint32_t id = Get32(&datagram[kPacketId]);
-  if (!window_.Admits(id)) return Verdict::kReplayed;
+  if (!window_.IsFresh(id)) return OpenResult::kReplayed;
   const Bytes payload = datagram.subspan(kDataHeaderBytes);
   int written;
-  const bool is_authentic = receiving_.Run(datagram.data(), payload, payload.data()) &&
-                            EVP_CIPHER_CTX_ctrl(receiving_.context, EVP_CTRL_AEAD_SET_TAG, kTagBytes, &datagram[kTag]) == 1 &&
-                            EVP_CipherFinal_ex(receiving_.context, &datagram[kTag], &written) == 1;
-  if (!is_authentic) return Verdict::kUnauthentic;
-  const Verdict verdict = window_.IsNewest(id) ? Verdict::kNewest : Verdict::kLate;
+  const bool is_authentic = receive_.Crypt(datagram.data(), payload, payload.data()) &&
+                            EVP_CIPHER_CTX_ctrl(receive_.context, EVP_CTRL_AEAD_SET_TAG, kTagBytes, &datagram[kTag]) == 1 &&
+                            EVP_CipherFinal_ex(receive_.context, &datagram[kTag], &written) == 1;
+  if (!is_authentic) return OpenResult::kUnauthentic;
+  const OpenResult result = window_.IsNewest(id) ? OpenResult::kNewest : OpenResult::kReordered;
   window_.Record(id);
-  receiving_.usage.Count(payload.size());
-  return verdict;
+  receive_.usage.Count(payload.size());
+  return result;
 }
 
-bool DataKey::IsWorn() const {
-  const Usage half = {most_.packets / 2, most_.blocks / 2};
-  return sending_.usage.Reaches(half) || receiving_.usage.Reaches(half);
+bool DataKey::NeedsRekey() const {
+  const KeyUsage half = {limit_.packets / 2, limit_.blocks / 2};
+  return send_.usage.HasReached(half) || receive_.usage.HasReached(half);
 }

@@ -1,50 +1,82 @@
+// The checks on every datagram from the network.
 #pragma once
 
-#include "control_gate.h"
+#include "control_auth.h"
 #include "data_key.h"
 #include "headers.h"
 
-// What the peer may send from, in this machine's order.
-struct Sources {
+// The source addresses that the peer's packets may have inside the tunnel, like WireGuard's AllowedIPs: its subnet and
+// its tunnel address. In host byte order.
+struct AllowedSources {
   uint32_t subnet, mask, vpn_ip;
+
+  bool Contains(uint32_t address) const { return address == vpn_ip || (address & mask) == subnet; }
 };
 
+// Indexed by key id.
 using KeySlots = std::array<std::unique_ptr<DataKey>, 8>;
 
-// What became of a datagram. The refusals come first, in the order in which they are reported.
-enum class Fate : uint8_t { kMalformed, kBadTlsAuth, kUnauthentic, kReplayed, kWrongSource, kControl, kPing, kPacket };
-constexpr size_t kRefusals = static_cast<size_t>(Fate::kControl);
+// The reasons to drop a datagram come first, in the order of their counters in Event::kStats.
+enum class InboundKind : uint8_t {
+  kMalformed,    // Too short, or with an opcode that we do not speak.
+  kBadTlsAuth,   // A control packet that fails tls-auth or tls-crypt.
+  kUnauthentic,  // A data packet with a wrong tag, or a key id that has no key.
+  kReplayed,     // A data packet that the replay window refuses.
+  kWrongSource,  // An authentic data packet that does not hold IPv4 from an allowed source.
+  kControl,      // An authentic control packet, for the daemon.
+  kPing,         // An authentic keepalive.
+  kIpPacket,     // An authentic IP packet, for the TUN device.
+};
+constexpr size_t kDropReasons = static_cast<size_t>(InboundKind::kControl);
+inline bool IsDrop(InboundKind kind) { return static_cast<size_t>(kind) < kDropReasons; }
 
-constexpr std::array<uint8_t, 16> kPing = {0x2a, 0x18, 0x7b, 0xf3, 0x64, 0x1e, 0xb4, 0xcb,
-                                           0x07, 0xed, 0x2d, 0x0a, 0x98, 0x1f, 0xc7, 0x48};
+// The payload of OpenVPN's keepalive (--ping).
+constexpr std::array<uint8_t, 16> kPingPayload = {0x2a, 0x18, 0x7b, 0xf3, 0x64, 0x1e, 0xb4, 0xcb,
+                                                  0x07, 0xed, 0x2d, 0x0a, 0x98, 0x1f, 0xc7, 0x48};
 
-struct Arrival {
-  Fate fate;
-  // Decrypted, if it has authenticated.
-  Bytes packet = {};
-  // It has authenticated, and nothing later has come under its key.
+struct Inbound {
+  InboundKind kind;
+  // The decrypted payload of an authentic data packet. Otherwise empty.
+  Bytes payload = {};
+  // It is an authentic data packet, with the highest packet id so far under its key.
   bool is_newest = false;
 };
 
-// This, ControlGate::Admits and DataKey::Open are all that read a stranger's bytes.
-inline Arrival Judge(Bytes datagram, const ControlGate& gate, KeySlots& keys, const Sources& sources) {
-  if (datagram.empty()) return {Fate::kMalformed};
+inline bool IsControlOpcode(uint8_t opcode) {
+  switch (opcode) {
+    case 3:  // P_CONTROL_SOFT_RESET_V1
+    case 4:  // P_CONTROL_V1
+    case 5:  // P_ACK_V1
+    case 7:  // P_CONTROL_HARD_RESET_CLIENT_V2
+    case 8:  // P_CONTROL_HARD_RESET_SERVER_V2
+      return true;
+    default:
+      return false;
+  }
+}
+
+// Authenticates a datagram from any sender, and says what it is. A data packet is decrypted in place, and if it is
+// authentic its packet id is recorded in the key's replay window. Nothing else changes.
+//
+// This function, ControlAuth::Verify and DataKey::Open are the only code that reads unauthenticated bytes.
+inline Inbound AuthenticateDatagram(Bytes datagram, const ControlAuth& control_auth, KeySlots& keys,
+                                    const AllowedSources& sources) {
+  if (datagram.empty()) return {InboundKind::kMalformed};
   const uint8_t opcode = OpcodeOf(datagram);
-  constexpr uint32_t kControlOpcodes = 1 << 3 | 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8;
-  if (kControlOpcodes >> opcode & 1) return {gate.Admits(datagram) ? Fate::kControl : Fate::kBadTlsAuth};
-  if (opcode != kDataOpcode) return {Fate::kMalformed};
+  if (IsControlOpcode(opcode)) return {control_auth.Verify(datagram) ? InboundKind::kControl : InboundKind::kBadTlsAuth};
+  if (opcode != kDataOpcode) return {InboundKind::kMalformed};
 
   DataKey* const key = keys[KeyIdOf(datagram)].get();
-  const DataKey::Verdict verdict = key != nullptr ? key->Open(datagram) : DataKey::Verdict::kUnauthentic;
-  if (verdict == DataKey::Verdict::kMalformed) return {Fate::kMalformed};
-  if (verdict == DataKey::Verdict::kReplayed) return {Fate::kReplayed};
-  if (verdict == DataKey::Verdict::kUnauthentic) return {Fate::kUnauthentic};
+  if (key == nullptr) return {InboundKind::kUnauthentic};
+  const DataKey::OpenResult result = key->Open(datagram);
+  if (result == DataKey::OpenResult::kMalformed) return {InboundKind::kMalformed};
+  if (result == DataKey::OpenResult::kReplayed) return {InboundKind::kReplayed};
+  if (result == DataKey::OpenResult::kUnauthentic) return {InboundKind::kUnauthentic};
 
-  const Bytes packet = datagram.subspan(kDataHeaderBytes);
-  const bool is_newest = verdict == DataKey::Verdict::kNewest;
-  if (std::ranges::equal(packet, kPing)) return {Fate::kPing, packet, is_newest};
-  if (packet.size() < ip4::kLeastBytes || IpVersion(&packet[0]) != 4) return {Fate::kWrongSource, packet, is_newest};
-  const uint32_t source = Get32(&packet[ip4::kSource]);
-  const bool is_theirs = source == sources.vpn_ip || (source & sources.mask) == sources.subnet;
-  return {is_theirs ? Fate::kPacket : Fate::kWrongSource, packet, is_newest};
+  const Bytes payload = datagram.subspan(kDataHeaderBytes);
+  const bool is_newest = result == DataKey::OpenResult::kNewest;
+  if (std::ranges::equal(payload, kPingPayload)) return {InboundKind::kPing, payload, is_newest};
+  const bool is_ip4 = payload.size() >= ip4::kMinBytes && IpVersion(&payload[0]) == 4;
+  const bool is_allowed = is_ip4 && sources.Contains(Get32(&payload[ip4::kSource]));
+  return {is_allowed ? InboundKind::kIpPacket : InboundKind::kWrongSource, payload, is_newest};
 }

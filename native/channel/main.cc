@@ -1,4 +1,14 @@
-// The built-in engine's data channel for one path:  slicegate-channel DEVICE PORT MARK SUBNET NETMASK VPN_IP
+// The built-in engine's OpenVPN data channel. The daemon runs one for each path:
+//
+//   slicegate-channel DEVICE PORT MARK SUBNET NETMASK VPN_IP
+//
+// PORT is 0 for a client. MARK is the socket's firewall mark. The last three are the peer's allowed source addresses.
+// The process opens the TUN device and the UDP socket as root, and drops its privileges before it reads a packet.
+// TLS and key negotiation run in the daemon (gateway/engines/builtin), which sends the keys on standard input.
+//
+//   from the network   udp_socket > inbound > data_key (decrypt) > coalesce > TUN device
+//                                           > control_auth > control_rate_limiter > daemon_link
+//   to the network     TUN device > segment > data_key (encrypt) > send_queue > udp_socket
 #include <grp.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -12,10 +22,10 @@ namespace {
 
 constexpr uid_t kNobody = 65534;
 
-uint32_t AddressOf(const char* text) { return ntohl(inet_addr(text)); }
+uint32_t ParseAddress(const char* text) { return ntohl(inet_addr(text)); }
 
-// Leaving root also clears every capability.
-void GiveUpPrivileges() {
+// Becomes `nobody`. Changing the user from root also clears every capability.
+void DropPrivileges() {
   Checked(setgroups(0, nullptr), "give up groups");
   Checked(setresgid(kNobody, kNobody, kNobody), "give up the group");
   Checked(setresuid(kNobody, kNobody, kNobody), "give up root");
@@ -26,14 +36,15 @@ void GiveUpPrivileges() {
 
 }  // namespace
 
-int main(int count, char** words) try {
-  if (count != 7) throw std::runtime_error("this program is for slicegate to run");
-  // It ends when its input does. Ctrl-C reaches it too, before the daemon has sent the peer its farewell.
+int main(int argc, char** argv) try {
+  if (argc != 7) throw std::runtime_error("this program is for slicegate to run");
+  // The process ends when standard input closes. Ctrl-C reaches the whole process group, but the daemon still needs
+  // this process to send the exit notification to the peer.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
-  const auto channel = std::make_unique<Channel>(words[1], std::stoul(words[2]), std::stoul(words[3]),
-                                                 Sources{AddressOf(words[4]), AddressOf(words[5]), AddressOf(words[6])});
-  GiveUpPrivileges();
+  const AllowedSources sources = {ParseAddress(argv[4]), ParseAddress(argv[5]), ParseAddress(argv[6])};
+  const auto channel = std::make_unique<Channel>(argv[1], std::stoul(argv[2]), std::stoul(argv[3]), sources);
+  DropPrivileges();
   channel->Run();
   return 0;
 } catch (const std::exception& error) {

@@ -1,8 +1,8 @@
-// The daemon's end of daemon_link.h. Numbers are big-endian, and a name has its length before it.
+// Encodes the commands to the data channel process, and decodes its events. daemon_link.h defines the format.
 import { fromBytes, toBytes, type Address } from "../net/address.ts";
 
-/** The two ends of a datagram. With no local address, routing chooses one. */
-export interface Ends {
+/** The peer's address and port, and our address. If that is absent when sending, routing chooses one. */
+export interface Endpoints {
   address: Address;
   port: number;
   localAddress?: Address;
@@ -12,29 +12,31 @@ export interface DataKey {
   id: number;
   peerId: number;
   cipher: string;
-  /** For each direction, sending first: 32 bytes of key and the nonce's last 8. */
+  /** For each direction, sending first: the cipher key (32 bytes) and the implicit IV (8). */
   material: Buffer;
 }
 
 const offloadNames = ["tun-tso", "tun-uso", "udp-gso", "udp-gro"] as const;
+/** Why the data channel drops a datagram, in the order of `InboundKind` in inbound.h. */
 export const refusalNames = ["malformed", "tlsAuth", "unauthentic", "replayed", "source"] as const;
 
-export interface Tally {
+/** Totals since the process started. */
+export interface ChannelStats {
   receivedBytes: number;
   sentBytes: number;
   refused: Record<(typeof refusalNames)[number], number>;
 }
 
-export type News =
+export type ChannelEvent =
   | { type: "ready"; offloads: string[] }
-  | { type: "control"; packet: Buffer; ends: Ends }
-  | { type: "moved"; ends: Ends }
-  | { type: "worn"; keyId: number }
-  | { type: "tally"; tally: Tally };
+  | { type: "control"; packet: Buffer; endpoints: Endpoints }
+  | { type: "floated"; endpoints: Endpoints }
+  | { type: "rekey"; keyId: number }
+  | { type: "stats"; stats: ChannelStats };
 
-const headBytes = 3;
-const endsBytes = 10;
-const tallyBytes = 8 * (2 + refusalNames.length);
+const headerBytes = 3;
+const endpointsBytes = 10;
+const statsBytes = 8 * (2 + refusalNames.length);
 
 export function bigEndian(value: number, bytes: number): Buffer {
   const buffer = Buffer.alloc(bytes);
@@ -47,59 +49,64 @@ function frame(type: number, ...parts: Buffer[]): Buffer {
   return Buffer.concat([bigEndian(type, 1), bigEndian(length, 2), ...parts]);
 }
 
-const name = (text: string): Buffer => Buffer.concat([bigEndian(text.length, 1), Buffer.from(text)]);
+const encodeString = (text: string): Buffer => Buffer.concat([bigEndian(text.length, 1), Buffer.from(text)]);
 
-function packEnds({ address, localAddress, port }: Ends): Buffer {
+function encodeEndpoints({ address, localAddress, port }: Endpoints): Buffer {
   return Buffer.concat([toBytes(address), localAddress ? toBytes(localAddress) : Buffer.alloc(4), bigEndian(port, 2)]);
 }
 
-function unpackEnds(bytes: Buffer): Ends {
+function decodeEndpoints(bytes: Buffer): Endpoints {
   const localAddress = bytes.readUInt32BE(4) === 0 ? undefined : fromBytes(bytes.subarray(4, 8));
   return { address: fromBytes(bytes.subarray(0, 4)), localAddress, port: bytes.readUInt16BE(8) };
 }
 
-export const orders = {
-  /** The tls-auth key that the peer signs with. */
-  authKey: (digest: string, key: Buffer): Buffer => frame(0, name(digest), key),
-  control: (packet: Buffer, ends: Ends): Buffer => frame(1, packEnds(ends), packet),
-  /** Where data goes, until a server's client moves. */
-  peer: (ends: Ends): Buffer => frame(2, packEnds(ends)),
-  /** For receiving. Its packet ids start at 1, so a key must never be installed twice. */
-  install: ({ cipher, id, peerId, material }: DataKey): Buffer =>
-    frame(3, name(cipher), bigEndian(id, 1), bigEndian(peerId, 3), material),
-  sendWith: (keyId: number): Buffer => frame(4, bigEndian(keyId, 1)),
-  forget: (keyId: number): Buffer => frame(5, bigEndian(keyId, 1)),
-  ping: (): Buffer => frame(6),
-  limitRuns: (bytes: number): Buffer => frame(7, bigEndian(Math.min(Math.floor(bytes), 0xffff), 2)),
-  newPort: (): Buffer => frame(8),
-  /** The cipher key and the HMAC key that the peer wraps renegotiations with. Without them, it uses tls-auth. */
-  cryptKeys: (keys: Buffer = Buffer.alloc(0)): Buffer => frame(9, keys),
+export const commands = {
+  /** Sets the HMAC key that the peer signs its control packets with. */
+  setTlsAuthKey: (digest: string, key: Buffer): Buffer => frame(0, encodeString(digest), key),
+  sendControl: (packet: Buffer, endpoints: Endpoints): Buffer => frame(1, encodeEndpoints(endpoints), packet),
+  /** Sets where data packets go. A server changes that itself when its client floats. */
+  setPeer: (endpoints: Endpoints): Buffer => frame(2, encodeEndpoints(endpoints)),
+  /** Starts to accept packets under a key. Never install a key twice: its packet ids, and so its nonces, would repeat. */
+  installKey: ({ cipher, id, peerId, material }: DataKey): Buffer =>
+    frame(3, encodeString(cipher), bigEndian(id, 1), bigEndian(peerId, 3), material),
+  /** Starts to send with an installed key. */
+  setSendKey: (keyId: number): Buffer => frame(4, bigEndian(keyId, 1)),
+  deleteKey: (keyId: number): Buffer => frame(5, bigEndian(keyId, 1)),
+  sendPing: (): Buffer => frame(6),
+  /** Limits how many bytes the kernel gets as one GSO packet. */
+  setMaxGsoBytes: (bytes: number): Buffer => frame(7, bigEndian(Math.min(Math.floor(bytes), 0xffff), 2)),
+  /** Makes a client send from a new port. */
+  resetSourcePort: (): Buffer => frame(8),
+  /** Sets the peer's cipher key and HMAC key for dynamic tls-crypt. With none, renegotiations use tls-auth. */
+  setTlsCryptKeys: (keys: Buffer = Buffer.alloc(0)): Buffer => frame(9, keys),
 };
 
-function toTally(body: Buffer): Tally {
-  const count = (place: number): number => Number(body.readBigUInt64BE(8 * place));
-  const refused = Object.fromEntries(refusalNames.map((reason, place) => [reason, count(2 + place)]));
-  return { receivedBytes: count(0), sentBytes: count(1), refused: refused as Tally["refused"] };
+function decodeStats(body: Buffer): ChannelStats {
+  const count = (index: number): number => Number(body.readBigUInt64BE(8 * index));
+  const refused = Object.fromEntries(refusalNames.map((reason, index) => [reason, count(2 + index)]));
+  return { receivedBytes: count(0), sentBytes: count(1), refused: refused as ChannelStats["refused"] };
 }
 
-function toNews(type: number, body: Buffer): News | undefined {
-  if (type === 0) return { type: "ready", offloads: offloadNames.filter((_, place) => body[place] === 1) };
-  if (type === 1 && body.length > endsBytes)
-    return { type: "control", ends: unpackEnds(body), packet: body.subarray(endsBytes) };
-  if (type === 2 && body.length === endsBytes) return { type: "moved", ends: unpackEnds(body) };
-  if (type === 3 && body.length === 1) return { type: "worn", keyId: body.readUInt8() };
-  return type === 4 && body.length === tallyBytes ? { type: "tally", tally: toTally(body) } : undefined;
+/** Returns undefined for an unknown type or a wrong length. */
+function decodeEvent(type: number, body: Buffer): ChannelEvent | undefined {
+  if (type === 0) return { type: "ready", offloads: offloadNames.filter((_, index) => body[index] === 1) };
+  if (type === 1 && body.length > endpointsBytes)
+    return { type: "control", endpoints: decodeEndpoints(body), packet: body.subarray(endpointsBytes) };
+  if (type === 2 && body.length === endpointsBytes) return { type: "floated", endpoints: decodeEndpoints(body) };
+  if (type === 3 && body.length === 1) return { type: "rekey", keyId: body.readUInt8() };
+  if (type === 4 && body.length === statsBytes) return { type: "stats", stats: decodeStats(body) };
+  return undefined;
 }
 
-/** The whole messages at the start of what has been read, and what is left. */
-export function readNews(bytes: Buffer): { news: News[]; rest: Buffer } {
-  const news: News[] = [];
+/** Decodes the complete events at the start of `bytes`. `rest` is the start of an incomplete one. */
+export function decodeEvents(bytes: Buffer): { events: ChannelEvent[]; rest: Buffer } {
+  const events: ChannelEvent[] = [];
   let rest = bytes;
-  while (rest.length >= headBytes && rest.length >= headBytes + rest.readUInt16BE(1)) {
-    const end = headBytes + rest.readUInt16BE(1);
-    const next = toNews(rest.readUInt8(), rest.subarray(headBytes, end));
-    if (next) news.push(next);
+  while (rest.length >= headerBytes && rest.length >= headerBytes + rest.readUInt16BE(1)) {
+    const end = headerBytes + rest.readUInt16BE(1);
+    const next = decodeEvent(rest.readUInt8(), rest.subarray(headerBytes, end));
+    if (next) events.push(next);
     rest = rest.subarray(end);
   }
-  return { news, rest };
+  return { events, rest };
 }

@@ -4,16 +4,17 @@ import { createRequire } from "node:module";
 import { reasonOf } from "../errors/failure.ts";
 import { hostOf, netmaskOf, type Address, type Prefix } from "../net/address.ts";
 import type { DeviceName } from "../net/device-name.ts";
-import { readNews, type News } from "./messages.ts";
+import { decodeEvents, type ChannelEvent } from "./messages.ts";
 
 const stopGraceMs = 2000;
 
-export interface Seat {
+export interface ChannelOptions {
   device: DeviceName;
-  /** Only a server has one. */
+  /** The UDP port to listen on. Undefined for a client. */
   port: number | undefined;
+  /** The firewall mark of the socket. */
   mark: number;
-  /** All that the peer may send from. */
+  /** The source addresses that the peer's packets may have inside the tunnel. */
   sources: { subnet: Prefix; vpnIp: Address };
 }
 
@@ -21,21 +22,21 @@ export interface Seat {
 export function findChannel(): string | undefined {
   try {
     const program = createRequire(import.meta.url).resolve("#channel");
-    // With no arguments it refuses in words of its own, which it cannot if a library is missing.
+    // With no arguments it prints this message. If a shared library is missing, the loader prints another.
     return spawnSync(program, { encoding: "utf8" }).stderr.includes("for slicegate to run") ? program : undefined;
   } catch {
     return undefined;
   }
 }
 
-/** One run of the data channel. It ends when its input does, so even kill -9 of the daemon leaves no orphan. */
+/** One data channel process. It exits when its standard input closes, so even kill -9 of the daemon leaves no orphan. */
 export class ChannelProcess {
-  /** Resolves to how it ended. */
+  /** Resolves to a message that says why the process ended. Never rejects. */
   readonly ended: Promise<string>;
   private child: ChildProcess | undefined;
 
-  constructor(program: string, seat: Seat, onNews: (news: News) => void) {
-    this.ended = this.run(program, seat, onNews).catch(
+  constructor(program: string, options: ChannelOptions, onEvent: (event: ChannelEvent) => void) {
+    this.ended = this.run(program, options, onEvent).catch(
       (error: unknown) => `the data channel did not start: ${reasonOf(error)}`,
     );
   }
@@ -44,10 +45,10 @@ export class ChannelProcess {
     return typeof this.child?.signalCode === "string";
   }
 
-  /** The order is wiped once it is written, as it may hold a key. */
-  send(order: Buffer): void {
-    if (this.child?.stdin) this.child.stdin.write(order, () => order.fill(0));
-    else order.fill(0);
+  /** Sends one of `commands`. The buffer is wiped once it is written, as it may hold a key. */
+  send(command: Buffer): void {
+    if (this.child?.stdin) this.child.stdin.write(command, () => command.fill(0));
+    else command.fill(0);
   }
 
   async stop(): Promise<void> {
@@ -57,22 +58,23 @@ export class ChannelProcess {
     clearTimeout(deadline);
   }
 
-  private async run(program: string, seat: Seat, onNews: (news: News) => void): Promise<string> {
-    const { device, port = 0, mark, sources } = seat;
-    const words = [device, port, mark, hostOf(sources.subnet), netmaskOf(sources.subnet), sources.vpnIp];
-    // With no descriptors left, it has no streams.
-    const child: ChildProcess = (this.child = spawn(program, words.map(String), { env: {} }));
+  private async run(program: string, options: ChannelOptions, onEvent: (event: ChannelEvent) => void): Promise<string> {
+    const { device, port = 0, mark, sources } = options;
+    const args = [device, port, mark, hostOf(sources.subnet), netmaskOf(sources.subnet), sources.vpnIp];
+    // If the daemon is out of file descriptors, the child's streams are missing.
+    const child: ChildProcess = spawn(program, args.map(String), { env: {} });
+    this.child = child;
     let unread: Buffer = Buffer.alloc(0);
-    let complaint = "";
+    let stderr = "";
     // A broken pipe means that the process is ending, which `ended` reports.
     for (const stream of [child.stdin, child.stdout, child.stderr]) stream?.on("error", () => undefined);
     child.stdout?.on("data", (bytes: Buffer) => {
-      const { news, rest } = readNews(Buffer.concat([unread, bytes]));
+      const { events, rest } = decodeEvents(Buffer.concat([unread, bytes]));
       unread = rest;
-      news.forEach(onNews);
+      events.forEach(onEvent);
     });
-    child.stderr?.on("data", (bytes: Buffer) => (complaint = (complaint + bytes.toString()).slice(0, 200)));
+    child.stderr?.on("data", (bytes: Buffer) => (stderr = (stderr + bytes.toString()).slice(0, 200)));
     await once(child, "close");
-    return complaint.trim() || `the data channel ended with ${child.signalCode ?? `status ${child.exitCode ?? 0}`}`;
+    return stderr.trim() || `the data channel ended with ${child.signalCode ?? `status ${child.exitCode ?? 0}`}`;
   }
 }

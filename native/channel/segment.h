@@ -4,6 +4,9 @@
 
 #include "headers.h"
 
-// Turns what a TUN device gave into packets as a wire carries them. Each is made in place, over the end of the one
-// before it, so `emit` must be done with it when it returns. False, with nothing emitted, if the headers do not fit.
+// Segmentation offload (TSO and USO) in user space: splits a packet from the TUN device as its virtio header asks, fills
+// in the checksums, and calls `emit` for each resulting IP packet. An ordinary packet is emitted once.
+// Returns false, and emits nothing, if the virtio header does not match the packet.
+//
+// Each segment is built in place, over the end of the one before it. `emit` must not keep the view.
 bool Segment(const VirtioHeader& header, Bytes packet, const std::function<void(View)>& emit);

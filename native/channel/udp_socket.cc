@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "failure.h"
+#include "system_call.h"
 
 namespace {
 
@@ -12,40 +12,43 @@ constexpr int kBufferBytes = 2 * 1024 * 1024;
 
 int SetOption(int fd, int level, int name, int value) { return setsockopt(fd, level, name, &value, sizeof value); }
 
-// All that a message points to, but for its bytes.
-struct Envelope {
+// The memory that a msghdr points to, except for the payload.
+struct MessageStorage {
   sockaddr_in address;
-  iovec piece;
-  alignas(cmsghdr) uint8_t notes[CMSG_SPACE(sizeof(in_pktinfo)) + CMSG_SPACE(sizeof(int))];
+  iovec payload;
+  alignas(cmsghdr) uint8_t cmsgs[CMSG_SPACE(sizeof(in_pktinfo)) + CMSG_SPACE(sizeof(int))];
 
-  msghdr Around(View bytes, size_t note_bytes) {
-    piece = {const_cast<uint8_t*>(bytes.data()), bytes.size()};
+  msghdr MakeHeader(View bytes, size_t cmsg_bytes) {
+    payload = {const_cast<uint8_t*>(bytes.data()), bytes.size()};
     msghdr message{};
     message.msg_name = &address;
     message.msg_namelen = sizeof address;
-    message.msg_iov = &piece;
+    message.msg_iov = &payload;
     message.msg_iovlen = 1;
-    message.msg_control = notes;
-    message.msg_controllen = note_bytes;
+    message.msg_control = cmsgs;
+    message.msg_controllen = cmsg_bytes;
     return message;
   }
 };
 
+// Appends ancillary data; see cmsg(3). MessageStorage has room for one IP_PKTINFO and one UDP_SEGMENT.
 template <typename Value>
-void AddNote(msghdr& message, int level, int type, const Value& value) {
-  auto* note = reinterpret_cast<cmsghdr*>(static_cast<uint8_t*>(message.msg_control) + message.msg_controllen);
-  note->cmsg_len = CMSG_LEN(sizeof value);
-  note->cmsg_level = level;
-  note->cmsg_type = type;
-  std::memcpy(CMSG_DATA(note), &value, sizeof value);
+void AddCmsg(msghdr& message, int level, int type, const Value& value) {
+  auto* cmsg = reinterpret_cast<cmsghdr*>(static_cast<uint8_t*>(message.msg_control) + message.msg_controllen);
+  cmsg->cmsg_len = CMSG_LEN(sizeof value);
+  cmsg->cmsg_level = level;
+  cmsg->cmsg_type = type;
+  std::memcpy(CMSG_DATA(cmsg), &value, sizeof value);
   message.msg_controllen += CMSG_SPACE(sizeof value);
 }
 
+// Returns the ancillary data of that level and type, or zeros if the message has none.
 template <typename Value>
-Value NoteOf(msghdr& message, int level, int type) {
+Value ReadCmsg(msghdr& message, int level, int type) {
   Value value{};
-  for (cmsghdr* note = CMSG_FIRSTHDR(&message); note != nullptr; note = CMSG_NXTHDR(&message, note))
-    if (note->cmsg_level == level && note->cmsg_type == type) std::memcpy(&value, CMSG_DATA(note), sizeof value);
+  for (cmsghdr* cmsg = CMSG_FIRSTHDR(&message); cmsg != nullptr; cmsg = CMSG_NXTHDR(&message, cmsg)) {
+    if (cmsg->cmsg_level == level && cmsg->cmsg_type == type) std::memcpy(&value, CMSG_DATA(cmsg), sizeof value);
+  }
   return value;
 }
 
@@ -54,62 +57,76 @@ Value NoteOf(msghdr& message, int level, int type) {
 UdpSocket::UdpSocket(uint16_t port, uint32_t mark) {
   fd_ = Checked(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0), "open a UDP socket");
   Checked(SetOption(fd_, SOL_SOCKET, SO_MARK, static_cast<int>(mark)), "mark the socket");
-  for (const auto& [forced, capped] : {std::pair{SO_RCVBUFFORCE, SO_RCVBUF}, {SO_SNDBUFFORCE, SO_SNDBUF}})
-    if (SetOption(fd_, SOL_SOCKET, forced, kBufferBytes) < 0) SetOption(fd_, SOL_SOCKET, capped, kBufferBytes);
-  segments_ = SetOption(fd_, SOL_UDP, UDP_SEGMENT, 0) == 0;
-  coalesces_ = SetOption(fd_, SOL_UDP, UDP_GRO, 1) == 0;
+  // The FORCE options pass the sysctl limits, but are refused in a user namespace.
+  if (SetOption(fd_, SOL_SOCKET, SO_RCVBUFFORCE, kBufferBytes) < 0) SetOption(fd_, SOL_SOCKET, SO_RCVBUF, kBufferBytes);
+  if (SetOption(fd_, SOL_SOCKET, SO_SNDBUFFORCE, kBufferBytes) < 0) SetOption(fd_, SOL_SOCKET, SO_SNDBUF, kBufferBytes);
+  has_gso_ = SetOption(fd_, SOL_UDP, UDP_SEGMENT, 0) == 0;
+  has_gro_ = SetOption(fd_, SOL_UDP, UDP_GRO, 1) == 0;
   if (port == 0) return;
-  // A server answers from the address that was dialled, whichever WAN has it.
+  // A server must answer from the address that the client sent to, like OpenVPN's --multihome.
   Checked(SetOption(fd_, IPPROTO_IP, IP_PKTINFO, 1), "ask for datagrams' addresses");
   const sockaddr_in any = {AF_INET, htons(port), {}, {}};
   Checked(bind(fd_, reinterpret_cast<const sockaddr*>(&any), sizeof any), "listen on UDP port " + std::to_string(port));
 }
 
-void UdpSocket::GiveUpPort() const {
-  const sockaddr nowhere = {AF_UNSPEC, {}};
-  Checked(connect(fd_, &nowhere, sizeof nowhere), "give up the socket's port");
+void UdpSocket::ResetSourcePort() const {
+  // Connecting to AF_UNSPEC disconnects the socket, which releases a port that the kernel chose.
+  const sockaddr unspecified = {AF_UNSPEC, {}};
+  Checked(connect(fd_, &unspecified, sizeof unspecified), "give up the socket's port");
 }
 
-void UdpSocket::Receive(const std::function<void(Bytes, const Ends&)>& take) {
-  std::array<Envelope, kBatch> envelopes;
-  std::array<mmsghdr, kBatch> messages;
-  for (size_t index = 0; index < kBatch; index++)
-    messages[index].msg_hdr = envelopes[index].Around(buffers_[index], sizeof Envelope::notes);
-  const auto count = static_cast<size_t>(std::max(0, recvmmsg(fd_, messages.data(), kBatch, 0, nullptr)));
+void UdpSocket::Receive(const std::function<void(Bytes, const Endpoints&)>& on_datagram) {
+  std::array<MessageStorage, kReceiveBuffers> storage;
+  std::array<mmsghdr, kReceiveBuffers> messages;
+  for (size_t index = 0; index < kReceiveBuffers; index++) {
+    messages[index].msg_hdr = storage[index].MakeHeader(buffers_[index], sizeof MessageStorage::cmsgs);
+  }
+  const auto count = static_cast<size_t>(std::max(0, recvmmsg(fd_, messages.data(), kReceiveBuffers, 0, nullptr)));
   for (size_t index = 0; index < count; index++) {
     auto& [message, length] = messages[index];
-    const sockaddr_in& from = envelopes[index].address;
-    const Ends ends = {from.sin_addr.s_addr, NoteOf<in_pktinfo>(message, IPPROTO_IP, IP_PKTINFO).ipi_spec_dst.s_addr,
-                       from.sin_port};
-    const auto segment_bytes = NoteOf<unsigned>(message, SOL_UDP, UDP_GRO);
-    const size_t step = segment_bytes > 0 ? segment_bytes : length;
-    for (size_t at = 0; at < length; at += step) take({&buffers_[index][at], std::min(step, length - at)}, ends);
+    const sockaddr_in& from = storage[index].address;
+    const in_addr to = ReadCmsg<in_pktinfo>(message, IPPROTO_IP, IP_PKTINFO).ipi_spec_dst;
+    const Endpoints endpoints = {from.sin_addr.s_addr, to.s_addr, from.sin_port};
+    // With GRO, one message holds several datagrams back to back.
+    const auto gro_bytes = ReadCmsg<unsigned>(message, SOL_UDP, UDP_GRO);
+    const size_t segment_bytes = gro_bytes > 0 ? gro_bytes : length;
+    for (size_t offset = 0; offset < length; offset += segment_bytes) {
+      on_datagram({&buffers_[index][offset], std::min(segment_bytes, length - offset)}, endpoints);
+    }
   }
 }
 
-void UdpSocket::Send(std::span<const Run> runs, const Ends& ends) const {
-  std::array<Envelope, kMostRuns> envelopes;
-  std::array<mmsghdr, kMostRuns> messages;
-  for (size_t index = 0; index < runs.size(); index++) {
-    const auto& [bytes, segment_bytes] = runs[index];
-    envelopes[index] = {{AF_INET, ends.port, {ends.remote}, {}}, {}, {}};
-    msghdr& message = messages[index].msg_hdr = envelopes[index].Around(bytes, 0);
-    if (ends.local != 0) AddNote(message, IPPROTO_IP, IP_PKTINFO, in_pktinfo{0, {ends.local}, {}});
-    if (bytes.size() > segment_bytes) AddNote(message, SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(segment_bytes));
+void UdpSocket::Send(std::span<const GsoBatch> batches, const Endpoints& endpoints) const {
+  std::array<MessageStorage, kMaxSendBatches> storage;
+  std::array<mmsghdr, kMaxSendBatches> messages;
+  for (size_t index = 0; index < batches.size(); index++) {
+    const auto& [bytes, segment_bytes] = batches[index];
+    storage[index] = {{AF_INET, endpoints.remote_port, {endpoints.remote_address}, {}}, {}, {}};
+    msghdr& message = messages[index].msg_hdr;
+    message = storage[index].MakeHeader(bytes, 0);
+    const in_addr source = {endpoints.local_address};
+    if (source.s_addr != 0) AddCmsg(message, IPPROTO_IP, IP_PKTINFO, in_pktinfo{0, source, {}});
+    if (bytes.size() > segment_bytes) AddCmsg(message, SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(segment_bytes));
   }
-  for (size_t done = 0; done < runs.size();) {
-    const int sent = sendmmsg(fd_, &messages[done], static_cast<unsigned>(runs.size() - done), 0);
+  for (size_t next = 0; next < batches.size();) {
+    const int sent = sendmmsg(fd_, &messages[next], static_cast<unsigned>(batches.size() - next), 0);
     if (sent > 0) {
-      done += static_cast<size_t>(sent);
+      next += static_cast<size_t>(sent);
       continue;
     }
-    // The kernel segments nothing that would need fragments, nor for some devices. Any other error is a lost packet.
-    const auto& [bytes, step] = runs[done++];
-    if (bytes.size() <= step || (errno != EINVAL && errno != EMSGSIZE && errno != EIO)) continue;
-    std::array<Run, kMostRuns> singles;
+    const auto& [bytes, segment_bytes] = batches[next];
+    next++;
+    // The kernel refuses GSO if the segments need IP fragmentation, and on some devices. Those datagrams are sent again
+    // without it. Any other error counts as packet loss.
+    const bool is_gso_refused = bytes.size() > segment_bytes && (errno == EINVAL || errno == EMSGSIZE || errno == EIO);
+    if (!is_gso_refused) continue;
+    static_assert(kMaxGsoSegments <= kMaxSendBatches);
+    std::array<GsoBatch, kMaxGsoSegments> datagrams;
     size_t count = 0;
-    for (size_t at = 0; at < bytes.size() && count < kMostRuns; at += step)
-      singles[count++] = {bytes.subspan(at, std::min(step, bytes.size() - at)), step};
-    Send(std::span(singles).first(count), ends);
+    for (size_t offset = 0; offset < bytes.size() && count < datagrams.size(); offset += segment_bytes) {
+      datagrams[count] = {bytes.subspan(offset, std::min(segment_bytes, bytes.size() - offset)), segment_bytes};
+      count++;
+    }
+    Send(std::span(datagrams).first(count), endpoints);
   }
 }

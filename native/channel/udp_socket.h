@@ -8,40 +8,44 @@
 
 #include "bytes.h"
 
-// The two ends of a datagram, in network order. With no local address, routing chooses one.
-struct Ends {
-  in_addr_t remote = 0, local = 0;
-  in_port_t port = 0;
+// The addresses of a datagram, in network byte order. If `local_address` is 0 when sending, routing chooses one.
+struct Endpoints {
+  in_addr_t remote_address = 0, local_address = 0;
+  in_port_t remote_port = 0;
 
-  bool operator==(const Ends&) const = default;
+  bool operator==(const Endpoints&) const = default;
 };
 
+// A non-blocking IPv4 UDP socket that sends and receives in batches, with GSO and GRO where the kernel has them.
 class UdpSocket {
  public:
-  // With port 0, the kernel chooses one at the first send.
-  UdpSocket(uint16_t port, uint32_t mark);
-
-  int fd() const { return fd_; }
-  bool segments() const { return segments_; }
-  bool coalesces() const { return coalesces_; }
-
-  // Has the kernel choose another, so that no NAT on the way takes a new connection for the old one.
-  void GiveUpPort() const;
-  // One batch. The datagrams stay where they are until the next call.
-  void Receive(const std::function<void(Bytes, const Ends&)>& take);
-  // Sends each run as datagrams of `segment_bytes`, of which the last may be shorter. What does not fit is dropped.
-  struct Run {
+  // Datagrams that lie back to back. Each has `segment_bytes`, but the last may be shorter.
+  struct GsoBatch {
     View bytes;
     size_t segment_bytes;
   };
-  static constexpr size_t kMostRuns = 64;
-  void Send(std::span<const Run> runs, const Ends& ends) const;
+  static constexpr size_t kMaxGsoSegments = 64;
+  static constexpr size_t kMaxSendBatches = 64;
+
+  // With port 0, the kernel chooses one at the first send. Throws on failure.
+  UdpSocket(uint16_t port, uint32_t mark);
+
+  int fd() const { return fd_; }
+  bool has_gso() const { return has_gso_; }
+  bool has_gro() const { return has_gro_; }
+
+  // Has the kernel choose a new source port at the next send, so that a NAT treats a new session as a new flow.
+  void ResetSourcePort() const;
+  // Calls `on_datagram` for each datagram of one recvmmsg(). Their memory stays valid until the next call.
+  void Receive(const std::function<void(Bytes, const Endpoints&)>& on_datagram);
+  // Sends up to kMaxSendBatches. Never blocks: what the kernel refuses is dropped.
+  void Send(std::span<const GsoBatch> batches, const Endpoints& endpoints) const;
 
  private:
-  static constexpr size_t kBatch = 16;
+  static constexpr size_t kReceiveBuffers = 16;
 
   int fd_;
-  bool segments_, coalesces_;
-  // Only the pages that datagrams reach take memory.
-  std::array<std::array<uint8_t, 65536>, kBatch> buffers_;
+  bool has_gso_, has_gro_;
+  // Left uninitialised, so that only the pages that datagrams are written to take memory.
+  std::array<std::array<uint8_t, 65536>, kReceiveBuffers> buffers_;
 };

@@ -1,16 +1,16 @@
 import { mock } from "node:test";
 import test from "ava";
 import { DataKeys } from "../../gateway/engines/builtin/data-keys.ts";
-import { orders } from "../../native/channel/messages.ts";
+import { commands } from "../../native/channel/messages.ts";
 
 test("a key is forgotten 90 s after it was replaced, though another change comes meanwhile", (t) => {
   mock.timers.enable({ apis: ["setTimeout"] });
   t.teardown(() => mock.timers.reset());
   const given = [];
-  const keys = new DataKeys((order) => given.push(order));
+  const keys = new DataKeys((command) => given.push(command));
   const forgottenAfter = (seconds) => {
     mock.timers.tick(seconds * 1000);
-    return [0, 1, 2].filter((id) => given.some((order) => order.equals(orders.forget(id))));
+    return [0, 1, 2].filter((id) => given.some((command) => command.equals(commands.deleteKey(id))));
   };
   const changeTo = (id) => {
     const material = Buffer.alloc(256, 1);

@@ -14,7 +14,7 @@ let driver;
 ava.before(async () => (driver = await compileDriver(folder)));
 ava.after.always(() => rmSync(folder, { recursive: true }));
 
-/** One list of words out for each list in. */
+/** Runs one of driver.cc's commands for each list of arguments, and returns the words that each has printed. */
 function ask(verb, cases) {
   const input = cases.map((words) => `${verb} ${words.join(" ")}\n`).join("");
   const lines = execFileSync(driver, { input, encoding: "utf8", maxBuffer: Infinity }).split("\n");
@@ -110,7 +110,9 @@ test("what is joined stays within a packet's length, and segments again into wha
     return onWire(
       Array.from({ length: 150 }, (_, place) => {
         const data = Buffer.alloc(lengths[Math.floor(place / 70) % lengths.length], place);
-        return { ...fields, flags: flag.ack, id: place, data, sequence: (sequence += data.length) - data.length };
+        const segment = { ...fields, flags: flag.ack, id: place, data, sequence };
+        sequence += data.length;
+        return segment;
       }),
     );
   });
@@ -136,15 +138,19 @@ test("the replay window takes each id once, and none that is 2,048 or more behin
   ).map(([id, steps]) => steps.map((by) => (id = Math.min(2 ** 32 - 1, Math.max(0, id + by)))));
   for (const [place, verdicts] of ask("window", cases).entries()) {
     const seen = new Set([0]);
-    const expected = cases[place].map((id) => !seen.has(id) && Math.max(...seen) - id < 2048 && Boolean(seen.add(id)));
+    const expected = cases[place].map((id) => {
+      const isFresh = !seen.has(id) && Math.max(...seen) - id < 2048;
+      if (isFresh) seen.add(id);
+      return isFresh;
+    });
     t.deepEqual(verdicts, expected.map(Number).map(String));
   }
 });
 
 test("a key asks to be replaced at half of either limit, and seals nothing past it", (t) => {
-  const ids = ["1", "2", "3w", "4w", "5w", "6w"];
+  const ids = ["1", "2", "3r", "4r", "5r", "6r"];
   t.deepEqual(
-    ask("wear", [
+    ask("limit", [
       [6, 1000, 17],
       [1000, 18, 17],
     ]),

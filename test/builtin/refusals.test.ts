@@ -109,7 +109,7 @@ test("a peer with a wrong CA, name or key usage, an expired certificate or anoth
 });
 
 test("replayed, truncated and altered packets are refused and counted, and the server follows none of them", async (t) => {
-  const { own, apps, startPeer, between } = await facingStock(t, "Server", { meddler: "forging" });
+  const { own, apps, startPeer, between } = await facingStock(t, "Server", { proxyMode: "forging" });
   await startPeer();
   await own.untilGatewaysUp();
   const flow = await udpFlow(apps.client.host, apps.server, { intervalMs: 5, lingerMs: 2000 });
@@ -121,7 +121,7 @@ test("replayed, truncated and altered packets are refused and counted, and the s
 });
 
 test("a flood of one recorded control packet does not keep the client from renewing its keys", async (t) => {
-  const { own, startPeer } = await facingStock(t, "Server", { meddler: "repeating" });
+  const { own, startPeer } = await facingStock(t, "Server", { proxyMode: "repeating" });
   const stock = await startPeer("verb 3\nreneg-sec 2\n");
   await until("three more handshakes", () => stock.output.match(/Control Channel: TLS/g).length > 3);
   t.is(stock.output.match(/Peer Connection Initiated/g).length, 1);

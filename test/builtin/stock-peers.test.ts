@@ -54,7 +54,7 @@ conformance("a handshake gets through 20 % loss and reordering", (t) =>
       await untilPasses(lab);
       t.is((await pathOf(lab.own)).engine, "builtin");
     },
-    () => ({ meddler: "lossy" }),
+    () => ({ proxyMode: "lossy" }),
   ),
 );
 

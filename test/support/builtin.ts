@@ -8,15 +8,15 @@ import { appInFirstBlock } from "./upstream-site.ts";
 export const builtin = ["--engine", "builtin"];
 export const pathOf = async (site) => pathsOf(await site.status())[0];
 
-/** `role` is ours. With `meddler`, the client dials that program, in that manner. Our daemon runs; the peer does not yet. */
-export async function facingStock(t, role, { filesFor = ownFiles, settings = {}, meddler, wrapper, program } = {}) {
+/** `role` is ours. With `proxyMode`, the client dials that program, in that manner. Our daemon runs; the peer does not yet. */
+export async function facingStock(t, role, { filesFor = ownFiles, settings = {}, proxyMode, wrapper, program } = {}) {
   const sites = await stoppedSites(t);
   const { internet, alpha, bravo } = sites;
   const isServer = role === "Server";
   const [own, peer] = isServer ? [alpha, bravo] : [bravo, alpha];
   const files = await filesFor(alpha, bravo);
   const [server, port] = [alpha.wan("net1").address, 11194];
-  const address = meddler ? beacon.ipv4 : server;
+  const address = proxyMode ? beacon.ipv4 : server;
   useFiles(own, isServer ? files.server : files.client);
   addSettings(own, settings);
   keepOnePort(own);
@@ -26,8 +26,8 @@ export async function facingStock(t, role, { filesFor = ownFiles, settings = {},
       : dialStockServer({ wan: () => ({ address }) })(gateway),
   );
   const between =
-    meddler &&
-    internet.start([process.execPath, "test/builtin/programs/meddler.mjs", address, server, String(port), meddler]);
+    proxyMode &&
+    internet.start([process.execPath, "test/builtin/programs/udp-proxy.mjs", address, server, String(port), proxyMode]);
   await between?.prints(/listening/);
   const apps = { client: await appInFirstBlock(bravo), server: alpha.app };
   await own.start(builtin, wrapper);

@@ -8,7 +8,7 @@ import { createRequire } from "node:module";
 import process from "node:process";
 import { setImmediate as nextTurn } from "node:timers/promises";
 
-const { Socket, createTun, endOffloads, ...unknown } = createRequire(import.meta.url)(process.argv[2]);
+const { Socket, createTun, disableOffloads, ...unknown } = createRequire(import.meta.url)(process.argv[2]);
 assert.deepEqual(unknown, {});
 const methods = Object.getOwnPropertyNames(Socket.prototype).filter((name) => name !== "constructor");
 const [udp, tcp] = [
@@ -60,8 +60,8 @@ async function rightly() {
   createTun("fifteen-letters");
   assert.ok(existsSync("/proc/sys/net/ipv4/conf/fifteen-letters"));
   assert.throws(() => createTun("fifteen-letters"), { errno: 16 });
-  endOffloads("fifteen-letters");
-  assert.throws(() => endOffloads("absent"), { errno: 19 });
+  disableOffloads("fifteen-letters");
+  assert.throws(() => disableOffloads("absent"), { errno: 19 });
   assert.throws(() => createTun("sixteen--letters"), { errno: 22 });
 }
 
@@ -96,7 +96,7 @@ function wrongly() {
   }
   for (const value of odd) {
     assert.throws(() => createTun(value === "read" ? "a/b" : value));
-    assert.throws(() => endOffloads(value));
+    assert.throws(() => disableOffloads(value));
     for (const name of methods) assert.throws(() => Socket.prototype[name].call(value));
   }
   assert.throws(() => Socket(...udp));

@@ -1,28 +1,35 @@
 import { randomBytes } from "node:crypto";
-import { orders, type Ends } from "../../../native/channel/messages.ts";
+import { commands, type Endpoints } from "../../../native/channel/messages.ts";
 import type { Address } from "../../../native/net/address.ts";
 import type { Refusal, TunnelSpec } from "../engine.ts";
 import { dialling } from "../protocol.ts";
 import { keyIdOf, sessionIdBytes, TlsAuth } from "./packet.ts";
-import { Reception } from "./reception.ts";
-import { Session, type Ending, type SessionHost } from "./session.ts";
+import { HandshakeCookies } from "./handshake-cookies.ts";
+import { Session, type SessionEnd, type SessionHost } from "./session.ts";
 
-/** Beside the one that carries traffic. Only a holder of the tls-auth key can start one. */
-const mostHandshakes = 4;
+/** How many sessions may be in their first handshake at once. Starting one takes the tls-auth key. */
+const maxPendingSessions = 4;
 
-export interface ControlHost extends Pick<SessionHost, "order" | "debug"> {
+export interface ControlHost extends Pick<SessionHost, "sendCommand" | "debug"> {
+  /** `active` has changed. */
   onChange(): void;
-  onEnded(ending: Ending): void;
+  onEnded(ending: SessionEnd): void;
   onRefused(refusal: Refusal): void;
 }
 
-/** The sessions of one run of the data channel. They end with it, so a new run is never handed an old key. */
+/**
+ * OpenVPN's control channel for one data channel process: authenticates control packets, passes each to its session,
+ * and as a client dials until a session is established.
+ *
+ * The sessions end with the process. A new process starts its packet ids at 1, so it must never get an old key.
+ */
 export class ControlChannel {
-  /** The one that carries traffic. */
+  /** The session that carries traffic. */
   active: Session | undefined;
   private sessions: Session[] = [];
-  private readonly parts: SessionHost;
-  private readonly reception: Reception | undefined;
+  private readonly sessionHost: SessionHost;
+  /** Only a server has them. */
+  private readonly cookies: HandshakeCookies | undefined;
   private address: Address | undefined;
   private timer: NodeJS.Timeout | undefined;
   private isClosed = false;
@@ -32,55 +39,63 @@ export class ControlChannel {
     private readonly host: ControlHost,
   ) {
     const auth = new TlsAuth(spec.profile);
-    this.parts = {
+    this.sessionHost = {
       spec,
       auth,
-      order: (order) => host.order(order),
+      sendCommand: (command) => host.sendCommand(command),
       debug: (message) => host.debug(message),
       onEstablished: (session) => this.onEstablished(session),
       onEnded: (session, ending) => this.onEnded(session, ending),
     };
-    this.reception = spec.role === "Server" ? new Reception(this.parts) : undefined;
-    host.order(orders.authKey(auth.digest, auth.receivingKey));
+    this.cookies = spec.role === "Server" ? new HandshakeCookies(this.sessionHost) : undefined;
+    host.sendCommand(commands.setTlsAuthKey(auth.digest, auth.receivingKey));
   }
 
-  /** A client's handshake is under way. */
+  /** True for a client whose server has answered its first packet. */
   get isAnswered(): boolean {
-    return !this.reception && this.sessions[0]?.peerId !== undefined;
+    return !this.cookies && this.sessions[0]?.peerId !== undefined;
   }
 
+  /** Ends every session, and starts a new one with this server from a new source port. */
   dial(address: Address): void {
     this.endAll();
     this.address = address;
-    this.host.order(orders.newPort());
-    const session = new Session(this.parts, { address, port: this.parts.spec.port }, randomBytes(sessionIdBytes));
+    this.host.sendCommand(commands.resetSourcePort());
+    const session = new Session(
+      this.sessionHost,
+      { address, port: this.sessionHost.spec.port },
+      randomBytes(sessionIdBytes),
+    );
     this.sessions = [session];
-    this.timer = setTimeout(() => session.peerId ?? session.end({}), dialling.timeoutSeconds * 1000);
+    this.timer = setTimeout(() => {
+      if (session.peerId === undefined) session.end({});
+    }, dialling.timeoutSeconds * 1000);
   }
 
-  take(bytes: Buffer, ends: Ends): void {
+  /** Handles a control packet from the data channel. On a server, it may start a session. */
+  receive(bytes: Buffer, endpoints: Endpoints): void {
     if (this.isClosed) return;
     const crypt = keyIdOf(bytes) > 0 ? this.active?.crypt : undefined;
-    const packet = (crypt ?? this.parts.auth).open(bytes);
+    const packet = (crypt ?? this.sessionHost.auth).open(bytes);
     if (typeof packet === "string") return this.host.onRefused(packet);
-    const session = this.sessions.find((one) => one.owns(packet, ends)) ?? this.reception?.take(packet, ends);
+    const session =
+      this.sessions.find((candidate) => candidate.owns(packet, endpoints)) ?? this.cookies?.receive(packet, endpoints);
     if (session === "answered") return;
     if (session && !this.sessions.includes(session)) {
-      this.sessions
-        .filter((other) => other !== this.active)
-        .at(-mostHandshakes)
-        ?.end({});
+      // At the limit, the oldest pending session makes room.
+      const pending = this.sessions.filter((other) => other !== this.active);
+      pending.at(-maxPendingSessions)?.end({});
       this.sessions.push(session);
     }
-    // It is signed, so if it is of no session it is of one that is over.
-    if (!session?.take(packet)) this.host.onRefused("replayed");
+    // An authentic packet that belongs to no session is from one that has ended, so it counts as a replay.
+    if (!session?.receive(packet)) this.host.onRefused("replayed");
   }
 
-  /** Tells the peer. */
-  async leave(): Promise<void> {
+  /** Sends the peer an exit notification, and ends every session. */
+  async notifyAndClose(): Promise<void> {
     await this.active?.finishRenegotiation();
     this.isClosed = true;
-    await this.active?.leave();
+    await this.active?.notifyAndClose();
     this.close();
   }
 
@@ -95,13 +110,13 @@ export class ControlChannel {
   }
 
   private onEstablished(session: Session): void {
-    const former = this.active;
+    const previous = this.active;
     this.active = session;
-    former?.end({});
+    previous?.end({});
     this.host.onChange();
   }
 
-  private onEnded(session: Session, ending: Ending): void {
+  private onEnded(session: Session, ending: SessionEnd): void {
     const { address } = this;
     this.sessions = this.sessions.filter((other) => other !== session);
     clearTimeout(this.timer);
@@ -109,7 +124,7 @@ export class ControlChannel {
     this.host.onEnded(ending);
     if (session !== this.active) return;
     this.active = undefined;
-    if (session.crypt) this.host.order(orders.cryptKeys(undefined));
+    if (session.crypt) this.host.sendCommand(commands.setTlsCryptKeys(undefined));
     this.host.onChange();
   }
 }

@@ -1,51 +1,53 @@
-import { orders, type DataKey } from "../../../native/channel/messages.ts";
+import { commands, type DataKey } from "../../../native/channel/messages.ts";
 
-/** The next, the one in use, and one that a packet on its way may still have. */
-const mostHeld = 3;
-/** Stock OpenVPN goes on sending with the old key for up to a minute. */
+/** The next key, the current one, and the previous one for packets that are still in flight. */
+const maxKeys = 3;
+/** How long a replaced key is still accepted. Stock OpenVPN goes on sending with it for up to a minute. */
 const keepOldMs = 90_000;
 
-/** Which of a session's keys the data channel holds, and which it sends with. */
+/** Tracks which of a session's keys are installed in the data channel and which it sends with, and expires old ones. */
 export class DataKeys {
   sendingId: number | undefined;
-  /** Oldest first. */
-  private held: number[] = [];
+  /** Key ids, oldest first. */
+  private installed: number[] = [];
   private readonly expiries = new Map<number, NodeJS.Timeout>();
 
-  constructor(private readonly order: (order: Buffer) => void) {}
+  constructor(private readonly sendCommand: (command: Buffer) => void) {}
 
   get newestId(): number | undefined {
-    return this.held.at(-1);
+    return this.installed.at(-1);
   }
 
+  /** Has the data channel accept packets under the key, and wipes our copy of its material. */
   install(key: DataKey): void {
-    this.forgetOldest(this.held.length + 1 - mostHeld);
-    this.held.push(key.id);
-    this.order(orders.install(key));
+    this.deleteOldest(this.installed.length + 1 - maxKeys);
+    this.installed.push(key.id);
+    this.sendCommand(commands.installKey(key));
     key.material.fill(0);
   }
 
+  /** Sends with the newest key from now on, and starts the expiry of the older ones. */
   useNewest(): void {
     const id = this.newestId;
     if (id === undefined || id === this.sendingId) return;
     this.sendingId = id;
-    this.order(orders.sendWith(id));
-    for (const old of this.held.slice(0, -1).filter((other) => !this.expiries.has(other)))
+    this.sendCommand(commands.setSendKey(id));
+    for (const old of this.installed.slice(0, -1).filter((other) => !this.expiries.has(other)))
       this.expiries.set(
         old,
-        setTimeout(() => this.forgetOldest(this.held.indexOf(old) + 1), keepOldMs),
+        setTimeout(() => this.deleteOldest(this.installed.indexOf(old) + 1), keepOldMs),
       );
   }
 
-  forgetAll(): void {
-    this.forgetOldest(this.held.length);
+  deleteAll(): void {
+    this.deleteOldest(this.installed.length);
   }
 
-  private forgetOldest(count: number): void {
-    for (const id of this.held.splice(0, Math.max(0, count))) {
+  private deleteOldest(count: number): void {
+    for (const id of this.installed.splice(0, Math.max(0, count))) {
       clearTimeout(this.expiries.get(id));
       this.expiries.delete(id);
-      this.order(orders.forget(id));
+      this.sendCommand(commands.deleteKey(id));
     }
   }
 }

@@ -1,36 +1,38 @@
 import type { Logger } from "pino";
 import { findChannel } from "../../../native/channel/process.ts";
 import type { Address } from "../../../native/net/address.ts";
-import type { Carrier, Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
+import type { EngineStatus, Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { BuiltinTunnel } from "./tunnel.ts";
 
-const unbuilt = "the built-in engine is not built; install libssl-dev, and run slicegate's install script again";
+const notBuilt = "the built-in engine is not built; install libssl-dev, and run slicegate's install script again";
 
-interface Parts {
+interface Dependencies {
   program: string | undefined;
   stock: Engine;
   log: Logger;
 }
 
-/** Built in for as long as that can serve the path, and from then on stock OpenVPN. */
-class FallibleTunnel implements Tunnel {
+/** Runs on the built-in engine. If that cannot serve the path or the peer, it changes to stock OpenVPN for good. */
+class FallbackTunnel implements Tunnel {
   private tunnel: Tunnel;
   private fallback: string | undefined;
   private address: Address | undefined;
-  private handover: Promise<void> | undefined;
+  private switching: Promise<void> | undefined;
   private stopped = false;
 
   constructor(
     private readonly spec: TunnelSpec,
-    private readonly parts: Parts,
+    private readonly dependencies: Dependencies,
     private readonly onChange: () => void,
   ) {
-    const { program, stock, log } = parts;
+    const { program, stock, log } = dependencies;
     if (program && spec.protocol === "udp") {
-      const onUnsupported = (reason: string): void => void (this.handover ??= this.handOver(reason));
+      const onUnsupported = (reason: string): void => {
+        this.switching ??= this.switchToStock(reason);
+      };
       this.tunnel = new BuiltinTunnel(spec, { program, log, onChange, onUnsupported });
     } else {
-      this.fallback = program ? "the built-in engine carries only UDP" : unbuilt;
+      this.fallback = program ? "the built-in engine carries only UDP" : notBuilt;
       this.tunnel = stock.start(spec, onChange);
     }
   }
@@ -39,8 +41,8 @@ class FallibleTunnel implements Tunnel {
     return this.tunnel.report;
   }
 
-  get carrier(): Carrier {
-    return { ...this.tunnel.carrier, fallback: this.fallback };
+  get engineStatus(): EngineStatus {
+    return { ...this.tunnel.engineStatus, fallback: this.fallback };
   }
 
   dial(address: Address): void {
@@ -54,26 +56,27 @@ class FallibleTunnel implements Tunnel {
 
   async stop(): Promise<void> {
     this.stopped = true;
-    await this.handover;
+    await this.switching;
     await this.tunnel.stop();
   }
 
-  private async handOver(reason: string): Promise<void> {
-    this.parts.log.warn(`${reason}; this path goes on with stock OpenVPN`);
+  private async switchToStock(reason: string): Promise<void> {
+    this.dependencies.log.warn(`${reason}; this path goes on with stock OpenVPN`);
     await this.tunnel.stop();
     if (this.stopped) return;
     this.fallback = reason;
-    this.tunnel = this.parts.stock.start(this.spec, this.onChange);
+    this.tunnel = this.dependencies.stock.start(this.spec, this.onChange);
     if (this.address) this.tunnel.dial(this.address);
   }
 }
 
+/** Returns the built-in engine. `stock` runs the tunnels that it cannot. */
 export function builtinEngine(stock: Engine, log: Logger): Engine {
   const program = findChannel();
-  if (!program) log.warn(`${unbuilt}. Tunnels run on stock OpenVPN`);
+  if (!program) log.warn(`${notBuilt}. Tunnels run on stock OpenVPN`);
   return {
     name: "builtin",
     start: (spec, onChange) =>
-      new FallibleTunnel(spec, { program, stock, log: log.child({ device: spec.device }) }, onChange),
+      new FallbackTunnel(spec, { program, stock, log: log.child({ device: spec.device }) }, onChange),
   };
 }

@@ -1,28 +1,33 @@
-import type { Tally } from "../../../native/channel/messages.ts";
+import type { ChannelStats } from "../../../native/channel/messages.ts";
 import { keepaliveSeconds } from "../protocol.ts";
 
 export interface KeepaliveHost {
   ping(): void;
-  onSilence(): void;
+  onTimeout(): void;
 }
 
-/** Pings a session's peer, and gives it up when nothing comes. It counts its own ticks, so a stall is no silence. */
+/**
+ * OpenVPN's `ping` and `ping-restart`: pings the peer when nothing was sent for a while, and reports a timeout when
+ * nothing was received. It counts timer ticks and not time, so a stall of the daemon causes no timeout.
+ */
 export class Keepalive {
   private readonly timer: NodeJS.Timeout;
-  private last: Pick<Tally, "receivedBytes" | "sentBytes"> | undefined;
-  private quietSeconds = { received: 0, sent: 0 };
+  private last: Pick<ChannelStats, "receivedBytes" | "sentBytes"> | undefined;
+  private idleSeconds = { received: 0, sent: 0 };
 
   constructor(pingsEachSecond: boolean, host: KeepaliveHost) {
     this.timer = setInterval(() => {
-      if (++this.quietSeconds.sent >= keepaliveSeconds.ping || pingsEachSecond) host.ping();
-      if (++this.quietSeconds.received >= keepaliveSeconds.restart) host.onSilence();
+      this.idleSeconds.sent++;
+      this.idleSeconds.received++;
+      if (this.idleSeconds.sent >= keepaliveSeconds.ping || pingsEachSecond) host.ping();
+      if (this.idleSeconds.received >= keepaliveSeconds.restart) host.onTimeout();
     }, 1000);
   }
 
-  observe(tally: Tally): void {
-    if (tally.receivedBytes !== this.last?.receivedBytes) this.quietSeconds.received = 0;
-    if (tally.sentBytes !== this.last?.sentBytes) this.quietSeconds.sent = 0;
-    this.last = tally;
+  observe(stats: ChannelStats): void {
+    if (stats.receivedBytes !== this.last?.receivedBytes) this.idleSeconds.received = 0;
+    if (stats.sentBytes !== this.last?.sentBytes) this.idleSeconds.sent = 0;
+    this.last = stats;
   }
 
   stop(): void {

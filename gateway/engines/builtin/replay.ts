@@ -2,14 +2,14 @@ import type { ReplayId } from "./packet.ts";
 
 const width = 64n;
 
-/** The replay ids that one session's control packets have had. The time is the more significant half. */
-export class ControlReplay {
+/** A sliding anti-replay window for one session's control packets. An id is the timestamp, then the packet id. */
+export class ControlReplayWindow {
   private highest = 0n;
-  /** Bit n is the id that lies n below the highest. */
+  /** Bit n is set if the id `highest - n` was seen. */
   private seen = 0n;
 
-  /** True the first time that it is given an id, unless that is too old to tell. */
-  admit({ seconds, count }: ReplayId): boolean {
+  /** Records the id of an authentic packet. Returns false if it was seen before, or is behind the window. */
+  accept({ seconds, count }: ReplayId): boolean {
     const ahead = ((BigInt(seconds) << 32n) | BigInt(count)) - this.highest;
     if (ahead > 0n) {
       this.highest += ahead;

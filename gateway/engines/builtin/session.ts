@@ -1,213 +1,238 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { orders, type Ends } from "../../../native/channel/messages.ts";
+import { commands, type Endpoints } from "../../../native/channel/messages.ts";
 import type { TunnelSpec } from "../engine.ts";
 import { handshakePacketBytes } from "../protocol.ts";
 import { DataKeys } from "./data-keys.ts";
 import { Handshake } from "./handshake.ts";
-import { opcodes, type ControlPacket, type Parcel, type ReplayId, type TlsAuth } from "./packet.ts";
-import { ControlReplay } from "./replay.ts";
-import { answerOffer, readPushReply, writePushReply, type Terms, type Unsupported } from "./terms.ts";
+import { opcodes, type ControlPacket, type ReliablePacket, type ReplayId, type TlsAuth } from "./packet.ts";
+import { ControlReplayWindow } from "./replay.ts";
+import {
+  negotiateWithClient,
+  readPushReply,
+  writePushReply,
+  type NegotiatedOptions,
+  type Unsupported,
+} from "./negotiation.ts";
 import { TlsCrypt } from "./tls-crypt.ts";
 
 const ipAndUdpBytes = 28;
 const handshakeMs = { first: 30_000, later: 60_000 } as const;
 /**
- * Stock OpenVPN takes packets under a new key only once our last ack has reached it, so that is repeated first. All of
- * it fits in the second after which a peer may start the next renegotiation and drop the key before.
+ * Stock OpenVPN accepts packets under a new key only after our last ack has reached it. So we repeat that ack before we
+ * send with the key. This must take under a second: by then the peer may renegotiate again and drop the previous key.
  */
-const switching = { repeats: 3, pauseMs: 150 } as const;
-const mostPushedOptions = 1000;
-const farewellMs = 100;
-const finishing = { polls: 300, pauseMs: 10 } as const;
+const keySwitch = { repeats: 3, pauseMs: 150 } as const;
+const maxPushedOptions = 1000;
+const exitNotifyMs = 100;
+const renegotiationWait = { polls: 300, pauseMs: 10 } as const;
 
-export interface Ending extends Partial<Unsupported> {
-  /** Absent if the peer left in good order. */
-  trouble?: string;
-  isCertificate?: boolean;
+export interface SessionEnd extends Partial<Unsupported> {
+  /** Absent if the session ended normally. */
+  error?: string;
+  isCertificateError?: boolean;
 }
 
 export interface SessionHost {
   spec: TunnelSpec;
   auth: TlsAuth;
-  order(order: Buffer): void;
+  /** Sends a command to the data channel. */
+  sendCommand(command: Buffer): void;
   debug(message: string): void;
-  /** It is about to hand the data channel its first key, so any other session must end now. */
+  /** The session is about to install its first key. The data channel serves one session, so the previous one must end. */
   onEstablished(session: Session): void;
-  onEnded(session: Session, ending: Ending): void;
+  onEnded(session: Session, ending: SessionEnd): void;
 }
 
 /** Key ids run from 0 to 7, and then from 1. */
-const following = (keyId: number): number => (keyId % 7) + 1;
+const nextKeyId = (keyId: number): number => (keyId % 7) + 1;
 
-/** One connection with the peer, from its first handshake through every renegotiation. */
+/** One OpenVPN session, named by the two ends' session ids: its first handshake, and every renegotiation. */
 export class Session {
-  /** Set once it carries traffic. */
-  terms: Terms | undefined;
-  /** For renegotiations, if the terms say so. */
+  /** Set once the session is established. */
+  negotiated: NegotiatedOptions | undefined;
+  /** Protects renegotiations, if dynamic tls-crypt was negotiated. */
   crypt: TlsCrypt | undefined;
   private handshake: Handshake;
   private readonly keys: DataKeys;
   /** tls-auth and tls-crypt each count their own packets. */
-  private readonly replays = { auth: new ControlReplay(), crypt: new ControlReplay() };
+  private readonly replays = { auth: new ControlReplayWindow(), crypt: new ControlReplayWindow() };
   private readonly pushed: string[] = [];
   private timer: NodeJS.Timeout | undefined;
   private fingerprint: string | undefined;
-  private isOver = false;
+  private hasEnded = false;
 
-  /** A client learns `peerId` from the server's first answer. */
+  /** `ownId` and `peerId` are the session ids. A client learns `peerId` from the server's first answer. */
   constructor(
     private readonly host: SessionHost,
-    public ends: Ends,
+    public endpoints: Endpoints,
     private readonly ownId: Buffer,
     public peerId?: Buffer,
   ) {
-    this.keys = new DataKeys((order) => host.order(order));
-    this.handshake = this.begin(0);
+    this.keys = new DataKeys((command) => host.sendCommand(command));
+    this.handshake = this.startHandshake(0);
   }
 
-  owns({ opcode, sessionId, peerSessionId }: ControlPacket, from: Ends): boolean {
-    // A client is followed by its data packets, which take more than the tls-auth key to make.
-    const isElsewhere = from.address !== this.ends.address || from.port !== this.ends.port;
+  /** Returns whether an authentic packet belongs to this session. */
+  owns({ opcode, sessionId, peerSessionId }: ControlPacket, from: Endpoints): boolean {
+    // Only a data packet can make a client float. A control packet proves no more than possession of the tls-auth key.
+    const isElsewhere = from.address !== this.endpoints.address || from.port !== this.endpoints.port;
     if (isElsewhere && this.host.spec.role === "Server") return false;
     if (peerSessionId?.equals(this.ownId) === false) return false;
-    return this.peerId?.equals(sessionId) ?? (opcode === opcodes.serverReset && peerSessionId !== undefined);
+    if (this.peerId) return this.peerId.equals(sessionId);
+    return opcode === opcodes.serverReset && peerSessionId !== undefined;
   }
 
-  /** Takes a packet that it owns. False if that is a replay. */
-  take(packet: ControlPacket & { replayId: ReplayId }): boolean {
+  /** Handles a packet that this session owns. Returns false if it is a replay. */
+  receive(packet: ControlPacket & { replayId: ReplayId }): boolean {
     const replay = this.crypt && packet.keyId > 0 ? this.replays.crypt : this.replays.auth;
-    if (!replay.admit(packet.replayId)) return false;
+    if (!replay.accept(packet.replayId)) return false;
     this.peerId ??= Buffer.from(packet.sessionId);
-    const isNext = packet.opcode === opcodes.softReset && packet.keyId === following(this.handshake.keyId);
-    if (isNext && this.terms && this.handshake.isExchanged) {
-      // The peer has gone on, so it has the last key, whichever ack was lost.
+    const startsNextKey = packet.opcode === opcodes.softReset && packet.keyId === nextKeyId(this.handshake.keyId);
+    if (startsNextKey && this.negotiated && this.handshake.hasPeerKeyExchange) {
+      // The peer starts another renegotiation, so it has completed the last one, even if an ack was lost.
       this.keys.useNewest();
-      this.beginNext();
+      this.startRenegotiation();
     }
-    if (packet.keyId === this.handshake.keyId) this.handshake.reliable.take(packet);
+    if (packet.keyId === this.handshake.keyId) this.handshake.reliable.receive(packet);
     return true;
   }
 
-  /** Replaces that key, unless that is done or under way. */
+  /** Starts a renegotiation to replace that key, unless it is already replaced or being replaced. */
   renegotiate(keyId: number): void {
-    if (!this.isOver && keyId === this.keys.sendingId && keyId === this.handshake.keyId) this.beginNext();
+    if (!this.hasEnded && keyId === this.keys.sendingId && keyId === this.handshake.keyId) this.startRenegotiation();
   }
 
-  /** Gives a renegotiation that is under way 3 s to finish, as nothing can be said to the peer until it has. */
+  /** Waits up to 3 s for a running renegotiation, because no control message can be sent until it is done. */
   async finishRenegotiation(): Promise<void> {
-    for (let polls = 0; polls < finishing.polls && !this.isOver && !this.handshake.isExchanged; polls++)
-      await sleep(finishing.pauseMs);
+    for (let polls = 0; polls < renegotiationWait.polls; polls++) {
+      if (this.hasEnded || this.handshake.hasPeerKeyExchange) return;
+      await sleep(renegotiationWait.pauseMs);
+    }
   }
 
-  /** Tells the peer, once, and ends. */
-  async leave(): Promise<void> {
-    if (this.terms && this.handshake.isExchanged) {
+  /** Sends the exit notification (`cc-exit`) once, without waiting for an ack, and ends the session. */
+  async notifyAndClose(): Promise<void> {
+    if (this.negotiated && this.handshake.hasPeerKeyExchange) {
       await Promise.race([
-        this.handshake.say(this.host.spec.role === "Client" ? "EXIT" : "RESTART"),
-        sleep(farewellMs),
+        this.handshake.sendText(this.host.spec.role === "Client" ? "EXIT" : "RESTART"),
+        sleep(exitNotifyMs),
       ]);
-      if (!this.isOver) this.handshake.reliable.flush();
+      if (!this.hasEnded) this.handshake.reliable.flush();
     }
     this.end({});
   }
 
-  end(ending: Ending): void {
-    if (this.isOver) return;
-    this.isOver = true;
+  /** Ends the session without telling the peer, and deletes its keys. */
+  end(ending: SessionEnd): void {
+    if (this.hasEnded) return;
+    this.hasEnded = true;
     clearTimeout(this.timer);
     this.handshake.close();
-    this.keys.forgetAll();
+    this.keys.deleteAll();
     this.crypt?.wipe();
     this.host.onEnded(this, ending);
   }
 
-  private begin(keyId: number): Handshake {
+  private startHandshake(keyId: number): Handshake {
     const { spec } = this.host;
-    this.after(keyId === 0 ? handshakeMs.first : handshakeMs.later, () =>
-      this.end({ trouble: "the handshake timed out" }),
+    this.setTimer(keyId === 0 ? handshakeMs.first : handshakeMs.later, () =>
+      this.end({ error: "the handshake timed out" }),
     );
     const handshake: Handshake = new Handshake(keyId, {
-      party: { ...spec, fingerprint: this.fingerprint },
-      payloadBytes: handshakePacketBytes - ipAndUdpBytes - this.wrapOf(keyId).overheadBytes,
-      send: (parcel) => this.send(keyId, parcel),
+      tls: { ...spec, fingerprint: this.fingerprint },
+      payloadBytes: handshakePacketBytes - ipAndUdpBytes - this.wrapperFor(keyId).overheadBytes,
+      send: (packet) => this.send(keyId, packet),
       onSecure: (fingerprint) => {
         this.fingerprint = fingerprint;
-        if (this.terms) this.keys.install(handshake.takeKey(this.terms));
+        if (this.negotiated) this.keys.install(handshake.exportDataKey(this.negotiated));
       },
-      onExchanged: (peerInfo) => keyId === 0 && this.negotiate(peerInfo),
-      onSettled: () => this.terms && this.switchKeys(keyId === 0 ? 0 : switching.repeats),
-      onText: (text) => this.hear(text),
-      onFailure: (trouble, isCertificate) => this.end({ trouble, isCertificate }),
+      onKeyExchange: (peerInfo) => {
+        if (keyId === 0) this.negotiate(peerInfo);
+      },
+      onComplete: () => {
+        if (this.negotiated) this.switchKeys(keyId === 0 ? 0 : keySwitch.repeats);
+      },
+      onText: (text) => this.handleText(text),
+      onFailure: (error, isCertificateError) => this.end({ error, isCertificateError }),
     });
     return handshake;
   }
 
-  private beginNext(): void {
+  private startRenegotiation(): void {
     this.handshake.close();
-    this.handshake = this.begin(following(this.handshake.keyId));
+    this.handshake = this.startHandshake(nextKeyId(this.handshake.keyId));
   }
 
-  private wrapOf(keyId: number): TlsAuth | TlsCrypt {
+  private wrapperFor(keyId: number): TlsAuth | TlsCrypt {
     return (keyId > 0 ? this.crypt : undefined) ?? this.host.auth;
   }
 
-  private send(keyId: number, parcel: Parcel): void {
-    const packet = this.wrapOf(keyId).seal({ ...parcel, keyId, sessionId: this.ownId, peerSessionId: this.peerId });
-    this.host.order(orders.control(packet, this.ends));
+  private send(keyId: number, packet: ReliablePacket): void {
+    const bytes = this.wrapperFor(keyId).seal({ ...packet, keyId, sessionId: this.ownId, peerSessionId: this.peerId });
+    this.host.sendCommand(commands.sendControl(bytes, this.endpoints));
   }
 
+  /** After the first key exchange, a client asks for the server's options, and a server chooses and pushes them. */
   private negotiate(peerInfo: string): void {
     const { spec } = this.host;
-    if (spec.role === "Client") return void this.handshake.say("PUSH_REQUEST");
-    const terms = answerOffer(peerInfo);
-    if ("unsupported" in terms) {
-      // It would otherwise wait a minute for the push reply. The pause is for this to arrive.
-      void this.handshake.say("RESTART");
-      return this.after(1000, () => this.end(terms));
+    if (spec.role === "Client") {
+      void this.handshake.sendText("PUSH_REQUEST");
+      return;
     }
-    // No renegotiation is set until this has arrived, as that would stop it being sent again.
-    this.establish(terms);
-    void this.handshake.say(writePushReply(spec, terms));
+    const negotiated = negotiateWithClient(peerInfo);
+    if ("unsupported" in negotiated) {
+      // Without RESTART, the client would wait a minute for the push reply. The second lets the message arrive.
+      void this.handshake.sendText("RESTART");
+      return this.setTimer(1000, () => this.end(negotiated));
+    }
+    // The renegotiation timer starts only in `onComplete`. A renegotiation would stop the push reply's retransmission.
+    this.establish(negotiated);
+    void this.handshake.sendText(writePushReply(spec, negotiated));
   }
 
-  private hear(text: string): void {
+  /** Handles a control message. Unknown ones are ignored. */
+  private handleText(text: string): void {
     const [word, ...options] = text.split(",");
     if (word === "EXIT" || word === "RESTART" || word === "HALT") return this.end({});
     if (this.host.spec.role === "Server") return;
-    if (word === "AUTH_FAILED") return this.end({ trouble: "the server refused us with AUTH_FAILED" });
-    if (word !== "PUSH_REPLY" || this.terms) return;
-    this.pushed.push(...options.slice(0, mostPushedOptions - this.pushed.length));
+    if (word === "AUTH_FAILED") return this.end({ error: "the server refused us with AUTH_FAILED" });
+    if (word !== "PUSH_REPLY" || this.negotiated) return;
+    this.pushed.push(...options.slice(0, maxPushedOptions - this.pushed.length));
+    // A long reply comes in parts, and all but the last have this option.
     if (options.includes("push-continuation 2")) return;
-    // Only the names, as a value may be a token.
+    // Log only the options' names, as a value may be a token.
     this.host.debug(`PUSH_REPLY has ${this.pushed.map((option) => option.split(" ", 1)).join()}`);
-    const terms = readPushReply(this.pushed.splice(0));
-    if ("unsupported" in terms) return this.end(terms);
-    this.establish(terms);
+    const negotiated = readPushReply(this.pushed.splice(0));
+    if ("unsupported" in negotiated) return this.end(negotiated);
+    this.establish(negotiated);
     this.switchKeys(0);
   }
 
-  private establish(terms: Terms): void {
-    this.terms = terms;
+  /** Makes this the active session, and gives the data channel its peer and its first key. */
+  private establish(negotiated: NegotiatedOptions): void {
+    this.negotiated = negotiated;
     this.host.onEstablished(this);
-    if (terms.usesTlsCrypt) this.crypt = new TlsCrypt(this.handshake.exportTlsCryptKeys(), this.host.auth.staticKey);
-    this.host.order(orders.cryptKeys(this.crypt?.receivingKeys));
-    this.host.order(orders.peer(this.ends));
-    this.keys.install(this.handshake.takeKey(terms));
+    if (negotiated.usesTlsCrypt)
+      this.crypt = new TlsCrypt(this.handshake.exportTlsCryptKeys(), this.host.auth.staticKey);
+    this.host.sendCommand(commands.setTlsCryptKeys(this.crypt?.receivingKeys));
+    this.host.sendCommand(commands.setPeer(this.endpoints));
+    this.keys.install(this.handshake.exportDataKey(negotiated));
     this.keys.useNewest();
   }
 
+  /** Repeats the last ack `repeats` times, then sends with the newest key and schedules its renegotiation. */
   private switchKeys(repeats: number): void {
     if (repeats > 0) {
       this.handshake.reliable.repeatAcks();
-      return this.after(switching.pauseMs, () => this.switchKeys(repeats - 1));
+      return this.setTimer(keySwitch.pauseMs, () => this.switchKeys(repeats - 1));
     }
     const { keyId } = this.handshake;
     this.keys.useNewest();
-    this.after(this.host.spec.renegotiateSeconds * 1000, () => this.renegotiate(keyId));
+    this.setTimer(this.host.spec.renegotiateSeconds * 1000, () => this.renegotiate(keyId));
   }
 
-  /** A session waits for one thing at a time. */
-  private after(delayMs: number, action: () => void): void {
+  /** Replaces the session's one timer. */
+  private setTimer(delayMs: number, action: () => void): void {
     clearTimeout(this.timer);
     this.timer = setTimeout(action, delayMs);
   }

@@ -1,21 +1,27 @@
 // Dynamic tls-crypt: a session's renegotiations are encrypted and signed with keys from its first handshake.
-// A packet is an opcode and key id, a session id, a replay id, an HMAC of the clear text, and the rest in AES-256-CTR.
+//
+//   on the wire   header | replay id | tag | body, encrypted with AES-256-CTR
+//
+// The tag is an HMAC-SHA256 of the header, the replay id and the clear body. Its first 16 bytes are the IV.
+// packet.ts describes the parts.
 import { createCipheriv, createHmac, timingSafeEqual } from "node:crypto";
 import {
   framingBytes,
-  headBytes,
+  headerBytes,
   PacketWriter,
   parseParts,
   replayIdBytes,
   type ControlPacket,
   type OpenedPacket,
-  type Parts,
+  type PacketParts,
 } from "./packet.ts";
 
-const [keyBytes, tagBytes, ivBytes] = [32, 32, 16];
+const keyBytes = 32;
+const tagBytes = 32;
+const ivBytes = 16;
 
-function tagOf(keys: Buffer, { head, replayId, body }: Parts): Buffer {
-  return createHmac("sha256", keys.subarray(keyBytes)).update(head).update(replayId).update(body).digest();
+function tagOf(keys: Buffer, { header, replayId, body }: PacketParts): Buffer {
+  return createHmac("sha256", keys.subarray(keyBytes)).update(header).update(replayId).update(body).digest();
 }
 
 /** In counter mode, this decrypts as well. */
@@ -23,7 +29,7 @@ function encrypt(keys: Buffer, tag: Buffer, bytes: Buffer): Buffer {
   return createCipheriv("aes-256-ctr", keys.subarray(0, keyBytes), tag.subarray(0, ivBytes)).update(bytes);
 }
 
-/** A server's end. Our client does not offer it. */
+/** The server's end of dynamic tls-crypt. Our client does not offer the feature. */
 export class TlsCrypt {
   readonly overheadBytes = framingBytes + tagBytes;
   /** The cipher key, and then the HMAC key. */
@@ -31,28 +37,33 @@ export class TlsCrypt {
   private readonly sendingKeys: Buffer;
   private readonly writer = new PacketWriter();
 
-  /** Both have a cipher key and an HMAC key of 64 bytes for each direction, the server's first. Wipes `exported`. */
+  /**
+   * The keys are the XOR of `exported` and the tls-auth `staticKey`. Each of those has a cipher key and an HMAC key of
+   * 64 bytes for each direction, the server's first. Wipes `exported`.
+   */
   constructor(exported: Buffer, staticKey: Buffer) {
-    for (const [place, byte] of exported.entries()) exported[place] = byte ^ staticKey.readUInt8(place);
+    for (const [index, byte] of exported.entries()) exported[index] = byte ^ staticKey.readUInt8(index);
     const keysAt = (start: number): Buffer =>
       Buffer.concat([start, start + 64].map((from) => exported.subarray(from, from + keyBytes)));
-    [this.sendingKeys, this.receivingKeys] = [keysAt(0), keysAt(128)];
+    this.sendingKeys = keysAt(0);
+    this.receivingKeys = keysAt(128);
     exported.fill(0);
   }
 
   seal(packet: ControlPacket): Buffer {
     const parts = this.writer.write(packet);
     const tag = tagOf(this.sendingKeys, parts);
-    return Buffer.concat([parts.head, parts.replayId, tag, encrypt(this.sendingKeys, tag, parts.body)]);
+    return Buffer.concat([parts.header, parts.replayId, tag, encrypt(this.sendingKeys, tag, parts.body)]);
   }
 
+  /** Decrypts a packet, checks its tag and parses it. The caller checks for replays. */
   open(bytes: Buffer): OpenedPacket {
-    const tagStart = headBytes + replayIdBytes;
+    const tagStart = headerBytes + replayIdBytes;
     if (bytes.length <= tagStart + tagBytes) return "tlsAuth";
     const tag = bytes.subarray(tagStart, tagStart + tagBytes);
     const parts = {
-      head: bytes.subarray(0, headBytes),
-      replayId: bytes.subarray(headBytes, tagStart),
+      header: bytes.subarray(0, headerBytes),
+      replayId: bytes.subarray(headerBytes, tagStart),
       body: encrypt(this.receivingKeys, tag, bytes.subarray(tagStart + tagBytes)),
     };
     return timingSafeEqual(tagOf(this.receivingKeys, parts), tag) ? parseParts(parts) : "tlsAuth";

@@ -1,12 +1,12 @@
 import type { Logger } from "pino";
-import { orders, refusalNames, type News, type Tally } from "../../../native/channel/messages.ts";
+import { commands, refusalNames, type ChannelEvent, type ChannelStats } from "../../../native/channel/messages.ts";
 import { ChannelProcess } from "../../../native/channel/process.ts";
 import type { Address } from "../../../native/net/address.ts";
 import { RestartDelays } from "../../../native/timers/back-off.ts";
-import type { Carrier, Refusal, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
+import type { EngineStatus, Refusal, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { ControlChannel } from "./control-channel.ts";
 import { Keepalive } from "./keepalive.ts";
-import type { Ending } from "./session.ts";
+import type { SessionEnd } from "./session.ts";
 
 export interface TunnelHost {
   program: string;
@@ -15,23 +15,23 @@ export interface TunnelHost {
   onUnsupported(reason: string): void;
 }
 
-/** One run of the data channel, and all that ends with it. */
-interface Run {
+/** One data channel process, and the state that ends with it. */
+interface Instance {
   process: ChannelProcess;
   control: ControlChannel;
-  tally?: Tally;
+  stats?: ChannelStats;
 }
 
-/** Supervises one data channel and its control channel. */
+/** One tunnel on the built-in engine: a data channel process and its control channel. Restarts both if the process ends. */
 export class BuiltinTunnel implements Tunnel {
-  private run: Run | undefined;
+  private instance: Instance | undefined;
   private keepalive: Keepalive | undefined;
   private timer: NodeJS.Timeout | undefined;
   private readonly delays = new RestartDelays();
   private stopped = false;
   private address: Address | undefined;
   private burstBytes = 0;
-  private trouble: string | undefined;
+  private lastError: string | undefined;
   private offloads: string[] | undefined;
   private readonly refused = { certificate: 0, malformed: 0, tlsAuth: 0, unauthentic: 0, replayed: 0, source: 0 };
 
@@ -43,102 +43,113 @@ export class BuiltinTunnel implements Tunnel {
   }
 
   get report(): TunnelReport {
-    const { control, tally } = this.run ?? {};
-    if (!control?.active) return { state: "connecting", isAnswered: control?.isAnswered, lastError: this.trouble };
-    const { terms, ends } = control.active;
-    const { receivedBytes = 0, sentBytes = 0 } = tally ?? {};
-    return { state: "connected", cipher: terms?.cipher, localAddress: ends.localAddress, receivedBytes, sentBytes };
+    const { control, stats } = this.instance ?? {};
+    if (!control?.active) return { state: "connecting", isAnswered: control?.isAnswered, lastError: this.lastError };
+    const { negotiated, endpoints } = control.active;
+    const { receivedBytes = 0, sentBytes = 0 } = stats ?? {};
+    return {
+      state: "connected",
+      cipher: negotiated?.cipher,
+      localAddress: endpoints.localAddress,
+      receivedBytes,
+      sentBytes,
+    };
   }
 
-  get carrier(): Carrier {
+  get engineStatus(): EngineStatus {
     return { engine: "builtin", offloads: this.offloads, refused: { ...this.refused } };
   }
 
   dial(address: Address): void {
     this.address = address;
-    this.run?.control.dial(address);
+    this.instance?.control.dial(address);
   }
 
   limitBursts(bytes: number): void {
     this.burstBytes = bytes;
-    this.run?.process.send(orders.limitRuns(bytes));
+    this.instance?.process.send(commands.setMaxGsoBytes(bytes));
   }
 
   async stop(): Promise<void> {
-    const { run } = this;
+    const { instance } = this;
     this.stopped = true;
     clearTimeout(this.timer);
-    await run?.control.leave();
-    await run?.process.stop();
+    await instance?.control.notifyAndClose();
+    await instance?.process.stop();
   }
 
   private async launch(): Promise<void> {
     const { spec, host } = this;
     const startMs = performance.now();
-    const seat = { ...spec, port: spec.role === "Server" ? spec.port : undefined, sources: spec.remote };
-    const process = new ChannelProcess(host.program, seat, (news) => this.hear(run, news));
+    const options = { ...spec, port: spec.role === "Server" ? spec.port : undefined, sources: spec.remote };
+    const process = new ChannelProcess(host.program, options, (event) => this.handleEvent(instance, event));
     const control = new ControlChannel(spec, {
-      order: (order) => process.send(order),
+      sendCommand: (command) => process.send(command),
       debug: (message) => host.log.debug(message),
-      onChange: () => this.onSession(run),
+      onChange: () => this.onSession(instance),
       onEnded: (ending) => this.onEnded(ending),
       onRefused: (refusal) => this.count(refusal, 1),
     });
-    const run: Run = (this.run = { process, control });
+    const instance: Instance = { process, control };
+    this.instance = instance;
     this.limitBursts(this.burstBytes);
     if (this.address) control.dial(this.address);
 
     const ending = await process.ended;
-    this.run = undefined;
+    this.instance = undefined;
     control.close();
     if (this.stopped) return;
     const delayMs = this.delays.next(process, performance.now() - startMs);
     host.log.warn({ delayMs }, `${ending}; starting it again`);
-    this.trouble = ending;
+    this.lastError = ending;
     this.timer = setTimeout(() => void this.launch(), delayMs);
   }
 
-  private hear(run: Run, news: News): void {
-    const { active } = run.control;
-    switch (news.type) {
+  private handleEvent(instance: Instance, event: ChannelEvent): void {
+    const { active } = instance.control;
+    switch (event.type) {
       case "ready":
-        this.offloads = news.offloads;
+        this.offloads = event.offloads;
         return;
       case "control":
-        return run.control.take(news.packet, news.ends);
-      case "moved":
-        if (active) active.ends = news.ends;
+        return instance.control.receive(event.packet, event.endpoints);
+      case "floated":
+        if (active) active.endpoints = event.endpoints;
         return this.host.onChange();
-      case "worn":
-        return active?.renegotiate(news.keyId);
-      case "tally":
-        for (const name of refusalNames) this.count(name, news.tally.refused[name] - (run.tally?.refused[name] ?? 0));
-        run.tally = news.tally;
-        return this.keepalive?.observe(news.tally);
+      case "rekey":
+        return active?.renegotiate(event.keyId);
+      case "stats":
+        for (const name of refusalNames)
+          this.count(name, event.stats.refused[name] - (instance.stats?.refused[name] ?? 0));
+        instance.stats = event.stats;
+        return this.keepalive?.observe(event.stats);
     }
   }
 
   private count(refusal: Refusal, packets: number): void {
     this.refused[refusal] += packets;
-    if (refusal === "tlsAuth" && packets > 0 && !this.run?.control.active)
-      this.trouble ??= "HMAC authentication failed: the sender has another tls-auth key";
+    if (refusal === "tlsAuth" && packets > 0 && !this.instance?.control.active)
+      this.lastError ??= "HMAC authentication failed: the sender has another tls-auth key";
   }
 
-  private onSession({ control: { active }, process }: Run): void {
+  private onSession({ control: { active }, process }: Instance): void {
     this.keepalive?.stop();
     this.keepalive =
       active &&
-      new Keepalive(active.terms?.isStockClient === true, {
-        ping: () => process.send(orders.ping()),
-        onSilence: () => active.end({}),
+      new Keepalive(active.negotiated?.isStockClient === true, {
+        ping: () => process.send(commands.sendPing()),
+        onTimeout: () => active.end({}),
       });
-    if (active) this.trouble = undefined;
+    if (active) this.lastError = undefined;
     this.host.onChange();
   }
 
-  private onEnded({ trouble, isCertificate, unsupported }: Ending): void {
-    if (isCertificate) this.count("certificate", 1);
-    if (trouble) this.host.log.debug((this.trouble = trouble));
+  private onEnded({ error, isCertificateError, unsupported }: SessionEnd): void {
+    if (isCertificateError) this.count("certificate", 1);
+    if (error) {
+      this.lastError = error;
+      this.host.log.debug(error);
+    }
     if (unsupported) this.host.onUnsupported(unsupported);
   }
 }

@@ -9,7 +9,7 @@ export interface Host {
   group: string;
   /** Where that group may make a file. */
   temporaryFolder: string;
-  /** Given where OpenVPN may run no command. Its file has a server's `clientFileLines`. */
+  /** The `client-config-dir`, which holds `clientFileLines`. Set only where AppArmor forbids OpenVPN to run commands. */
   clientFolder?: string;
   /** Whether OpenVPN also logs to its standard output. */
   usesOutput: boolean;
@@ -45,7 +45,7 @@ function commonLines(
     // Its timeout follows the wall clock, so a forward step would end every tunnel. Probes notice silence instead.
     "ping-restart 0",
     `reneg-sec ${renegotiateSeconds}`,
-    // A cipher with this mark is left out if OpenSSL lacks it.
+    // With "?", a cipher is skipped if OpenSSL lacks it.
     `data-ciphers ${ciphers.map((name) => `?${name}`).join(":")}`,
     `auth ${profile.digest}`,
     ...(profile.keyDirection === undefined ? [] : [`key-direction ${profile.keyDirection}`]),
@@ -74,8 +74,9 @@ function stockPushes({ pushes }: TunnelSpec): string[] {
 }
 
 /**
- * A file cannot tell who connects, so it is written for one kind of client. Both get the same pushes: a slicegate
- * ignores them, and a stock client that dials again with other pushes would make its device again.
+ * Returns a confined server's `client-config-dir` file. A file cannot test who connects, so it is written for either a
+ * stock client or a slicegate. Both get the same pushes: a slicegate ignores them, and a stock client would recreate its
+ * device if they changed between connections.
  */
 export function clientFileLines(spec: TunnelSpec, isStock: boolean): string[] {
   return [...linesForAnyClient(spec), ...(isStock ? stockKeepalive : []), ...stockPushes(spec)];
@@ -87,7 +88,7 @@ export function clientFileLines(spec: TunnelSpec, isStock: boolean): string[] {
  * command can tell a stock client, which needs a ping each second, from ours on a metered WAN.
  *
  * The command is a constant and runs unprivileged, once for each connection. OpenVPN adds a file's name as `$0`. The
- * client's word for itself is only compared.
+ * client's IV_GUI_VER is only compared, and never run or written.
  */
 function admissionLines(spec: TunnelSpec, { temporaryFolder, clientFolder }: Host): string[] {
   const folderLine = `tmp-dir ${JSON.stringify(temporaryFolder)}`;
@@ -130,7 +131,7 @@ function clientLines({ protocol, port }: TunnelSpec, address: Address): string[]
     "remote-cert-tls server",
     `remote ${address} ${port} ${protocol === "udp" ? "udp4" : "tcp4-client"}`,
     `connect-timeout ${dialling.timeoutSeconds}`,
-    // A server with this would keep its port for 2 s after the daemon is killed. It is told to say farewell instead.
+    // A server with this would keep its port for 2 s after the daemon is killed. It gets `client-kill` instead.
     ...(protocol === "udp" ? ["explicit-exit-notify 1"] : []),
     `setenv IV_GUI_VER ${clientName}`,
     "auth-retry nointeract",
@@ -139,7 +140,7 @@ function clientLines({ protocol, port }: TunnelSpec, address: Address): string[]
   ];
 }
 
-/** `dialled` is given for a client, and only for one. */
+/** Returns the whole configuration, with its keys inline. `dialled` is a client's server, and undefined for a server. */
 export function renderConfiguration(spec: TunnelSpec, host: Host, dialled: Address | undefined): string {
   const { ca, certificate: cert, privateKey: key, tlsAuthKey } = spec.profile;
   const blocks = Object.entries({ ca, cert, key, "tls-auth": tlsAuthKey }).map(

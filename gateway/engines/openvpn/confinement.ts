@@ -1,5 +1,5 @@
 // Ubuntu 25.04 and later confine /usr/sbin/openvpn with AppArmor, in a privileged container too. The profile lets it
-// run no shell and open nothing in /tmp. What it has at run time is /run/openvpn/*.status, so its files go there.
+// run no shell and open nothing in /tmp. It may use /run/openvpn/*.status, so its files get such names.
 import {
   chmodSync,
   existsSync,
@@ -55,7 +55,7 @@ export class ConfinedFiles {
       makeReadableFolder(runFolder);
       this.remove();
       makeReadableFolder(this.clientFolder);
-      // OpenVPN looks for this name, and AppArmor judges the link's target.
+      // OpenVPN looks for this name, and AppArmor checks the link's target.
       symlinkSync(this.clientFile, join(this.clientFolder, "DEFAULT"));
     } catch (error) {
       throw new Failure(
@@ -65,7 +65,7 @@ export class ConfinedFiles {
     }
   }
 
-  /** What a server applies to each client that connects from now on. */
+  /** Sets the options that a server applies to each client that connects from now on. */
   setClientLines(lines: readonly string[]): void {
     const draft = join(this.clientFolder, ".draft");
     writeFileSync(draft, `${lines.join("\n")}\n`);

@@ -13,33 +13,33 @@ import { logLineIn, parseLogLine, parseManagementLine, type Notice } from "./not
 import { OpenVpnProcess } from "./process.ts";
 
 const byteCountSeconds = 2;
-/** A client's float is logged from level 4. So is each packet from a wrong source, hence the limit on repeats. */
+/** A client's float is logged only from `verb 4`. So is each packet with a wrong source, which `mute` limits. */
 const floatLogging = ["verb 4", "mute 100"];
 const handshakeStates = ["AUTH", "AUTH_PENDING", "GET_CONFIG", "ASSIGN_IP"];
 
 /** Supervises one openvpn process and follows its state. */
 class OpenVpnTunnel implements Tunnel {
-  readonly carrier = { engine: "openvpn" };
+  readonly engineStatus = { engine: "openvpn" };
   private process: OpenVpnProcess | undefined;
   private timer: NodeJS.Timeout | undefined;
   private readonly delays = new RestartDelays();
-  private quietReports = 0;
+  private idleReports = 0;
   private stopped = false;
   private connected = false;
   /** A client that reconnects gets a new id, and its old session may be reported gone after that. */
   private clientId: number | undefined;
-  /** The client that OpenVPN has admitted and is describing. */
-  private newcomer: { clientId: number; isStock: boolean } | undefined;
+  /** The client between its `>CLIENT:ESTABLISHED` and the end of its `>CLIENT:ENV` lines. */
+  private newClient: { clientId: number; isStock: boolean } | undefined;
   /** The kind of client that a confined server's file is written for. */
   private expectsStock = false;
-  /** Whether the list of clients that is being read has had that id. */
+  /** Whether the `status` output that is being read has listed `clientId`. */
   private isListed = false;
   private address: Address | undefined;
-  /** A client waits in a hold before each attempt. */
+  /** A client's progress. Before each attempt, OpenVPN waits in its management hold until we release it. */
   private phase: "starting" | "held" | "dialling" | "answered" | "redialling" = "starting";
-  /** The last process ended before it had a management socket to give its reason on. The next may use its output. */
+  /** The last process ended before it connected to the management socket, so the next logs to its output to show why. */
   private endedSilently = false;
-  private trouble: string | undefined;
+  private lastError: string | undefined;
   private session: { cipher?: string; localAddress?: Address; receivedBytes: number; sentBytes: number } = {
     receivedBytes: 0,
     sentBytes: 0,
@@ -51,26 +51,26 @@ class OpenVpnTunnel implements Tunnel {
     private readonly log: Logger,
     private readonly onChange: () => void,
   ) {
-    // The built-in engine may have had the device, and OpenVPN would take its large packets for garbage.
-    ignoringErrno(() => addon().endOffloads(spec.device));
+    // The built-in engine may have left offloads on, and OpenVPN cannot read the large packets that they produce.
+    ignoringErrno(() => addon().disableOffloads(spec.device));
     if (spec.role === "Server") void this.launch();
   }
 
   get report(): TunnelReport {
     if (this.connected) return { state: "connected", ...this.session };
-    const { phase, trouble } = this;
+    const { phase, lastError } = this;
     return {
       state: "connecting",
       isStarting: phase === "starting",
       isAnswered: phase === "answered",
-      lastError: trouble,
+      lastError: lastError,
     };
   }
 
   dial(address: Address): void {
-    const isElsewhere = address !== this.address;
+    const isNewAddress = address !== this.address;
     this.address = address;
-    if (isElsewhere) return this.relaunch();
+    if (isNewAddress) return this.relaunch();
     if (this.phase === "held") return this.release();
     if (this.phase === "starting") return;
     this.phase = "redialling";
@@ -81,12 +81,12 @@ class OpenVpnTunnel implements Tunnel {
   async stop(): Promise<void> {
     this.stopped = true;
     clearTimeout(this.timer);
-    // The client is told to dial again, and need not wait out its timers.
+    // `client-kill` tells the client to reconnect at once, so that it does not wait for its timeout.
     const hasClient = this.connected && this.clientId !== undefined;
     await this.process?.stop(hasClient ? `client-kill ${this.clientId ?? 0}` : undefined);
   }
 
-  /** OpenVPN can ask for each attempt's address, but then waits a second for the answer. A new process is quicker. */
+  /** Restarts the process to dial a new address. `management-query-remote` could do that too, but costs a second. */
   private relaunch(): void {
     clearTimeout(this.timer);
     this.phase = "starting";
@@ -96,13 +96,14 @@ class OpenVpnTunnel implements Tunnel {
   }
 
   private async launch(): Promise<void> {
-    const [startMs, { address }] = [performance.now(), this];
+    const startMs = performance.now();
+    const { address } = this;
     const usesOutput = this.endedSilently;
-    let [lastLine, isManaged] = ["", false];
+    let lastLine = "";
     const onLogLine = (line: string): void => {
       lastLine = line;
       this.log.debug(line);
-      this.hear(parseLogLine(line));
+      this.handleNotice(parseLogLine(line));
     };
     const process: OpenVpnProcess = new OpenVpnProcess(
       this.spec.device,
@@ -113,12 +114,11 @@ class OpenVpnTunnel implements Tunnel {
       },
       {
         onManagementLine: (line) => {
-          isManaged = true;
-          // It can start again, but must not run with an output that could block it.
+          // This process started well, so restart it without its output. A full pipe would block it.
           if (usesOutput && !process.isStopping) void process.stop();
           const logLine = logLineIn(line);
           if (logLine !== undefined) onLogLine(logLine);
-          else if (!process.isStopping) this.hear(parseManagementLine(line));
+          else if (!process.isStopping) this.handleNotice(parseManagementLine(line));
         },
         onLogLine,
       },
@@ -126,18 +126,19 @@ class OpenVpnTunnel implements Tunnel {
     this.process = process;
     const ending = await process.ended;
     clearTimeout(this.timer);
-    [this.process, this.phase] = [undefined, "starting"];
-    this.endedSilently = !isManaged && !process.isStopping && !process.wasKilled;
+    this.process = undefined;
+    this.phase = "starting";
+    this.endedSilently = !process.hasManagement && !process.isStopping && !process.wasKilled;
     if (this.stopped) return;
     if (process.isStopping) return void this.launch();
     const delayMs = this.delays.next(process, performance.now() - startMs);
-    this.log.warn({ delayMs, lastError: this.trouble ?? lastLine }, `${ending}; starting it again`);
-    this.trouble ??= ending;
+    this.log.warn({ delayMs, lastError: this.lastError ?? lastLine }, `${ending}; starting it again`);
+    this.lastError ??= ending;
     this.setConnected(false);
     this.timer = setTimeout(() => void this.launch(), delayMs);
   }
 
-  private hear(notice: Notice | undefined): void {
+  private handleNotice(notice: Notice | undefined): void {
     switch (notice?.type) {
       case "hold":
         return this.onHold();
@@ -145,14 +146,14 @@ class OpenVpnTunnel implements Tunnel {
         if (this.spec.role === "Client") this.onClientState(notice.state);
         return;
       case "client-established":
-        this.newcomer = { clientId: notice.clientId, isStock: true };
+        this.newClient = { clientId: notice.clientId, isStock: true };
         return;
       case "client-program":
-        if (this.newcomer) this.newcomer.isStock = notice.name !== clientName;
+        if (this.newClient) this.newClient.isStock = notice.name !== clientName;
         return;
       case "client-described":
         return this.onNewClient();
-      // The log does not say which session has ended, and it may be a stranger's attempt.
+      // The log does not say which session has ended, and it may be someone else's failed attempt. Ask for the list.
       case "client-may-be-gone":
         if (this.connected) this.process?.command("status 2");
         return;
@@ -176,29 +177,30 @@ class OpenVpnTunnel implements Tunnel {
         return this.onChange();
       case "reached-from": {
         const address = this.spec.role === "Server" ? tcpAddressFor(this.spec.port, notice.port) : undefined;
-        return this.hear(address && { type: "reached-at", address });
+        return this.handleNotice(address && { type: "reached-at", address });
       }
       case "floated": {
         const address = udpAddressFor(this.spec.port, notice);
-        return this.hear(address && { type: "reached-at", address });
+        return this.handleNotice(address && { type: "reached-at", address });
       }
-      case "trouble":
-        this.trouble = notice.text;
+      case "error":
+        this.lastError = notice.text;
         return;
       case undefined:
     }
   }
 
   private onNewClient(): void {
-    const { newcomer } = this;
-    if (!newcomer) return;
-    [this.newcomer, this.clientId] = [undefined, newcomer.clientId];
-    const mustRedial = this.expectClient(newcomer.isStock);
-    if (mustRedial) this.process?.command(`client-kill ${newcomer.clientId}`);
+    const { newClient } = this;
+    if (!newClient) return;
+    this.newClient = undefined;
+    this.clientId = newClient.clientId;
+    const mustRedial = this.expectClient(newClient.isStock);
+    if (mustRedial) this.process?.command(`client-kill ${newClient.clientId}`);
     this.setConnected(!mustRedial);
   }
 
-  /** Returns whether a confined server's file was for the other kind of client, and has been changed. */
+  /** Rewrites a confined server's client file if it was for the other kind of client. Returns whether it did. */
   private expectClient(isStock: boolean): boolean {
     const confined = this.process?.confined;
     if (!confined || isStock === this.expectsStock) return false;
@@ -212,11 +214,11 @@ class OpenVpnTunnel implements Tunnel {
     return true;
   }
 
-  /** A server gives up a client that has gone. Reports are counted and not time, as a step of the clock holds them up. */
+  /** Records the byte counts, and drops a client that has gone silent. It counts reports, as a clock step can delay them. */
   private onBytes(receivedBytes: number, sentBytes: number): void {
-    this.quietReports = receivedBytes === this.session.receivedBytes ? this.quietReports + 1 : 0;
+    this.idleReports = receivedBytes === this.session.receivedBytes ? this.idleReports + 1 : 0;
     this.session = { ...this.session, receivedBytes, sentBytes };
-    if (this.clientId !== undefined && this.quietReports * byteCountSeconds >= keepaliveSeconds.restart)
+    if (this.clientId !== undefined && this.idleReports * byteCountSeconds >= keepaliveSeconds.restart)
       this.process?.command(`client-kill ${this.clientId}`);
   }
 
@@ -239,21 +241,21 @@ class OpenVpnTunnel implements Tunnel {
   }
 
   private onClientState(state: string): void {
-    // Until the next hold, these are still of the attempt that was told to end.
+    // Until the next hold is released, state changes belong to the attempt that we ended.
     if (this.phase === "redialling" || this.phase === "held") return;
     this.phase = handshakeStates.includes(state) ? "answered" : "dialling";
     this.setConnected(state === "CONNECTED");
   }
 
   private setConnected(connected: boolean): void {
-    if (connected) this.trouble = undefined;
+    if (connected) this.lastError = undefined;
     if (connected === this.connected) return;
     this.connected = connected;
     this.onChange();
   }
 }
 
-/** In memory if it can be, so that a full disk keeps no client out. */
+/** Returns OpenVPN's `tmp-dir`. It prefers /dev/shm, so that clients can connect when the disk is full. */
 function temporaryFolder(): string {
   const folder = "/dev/shm";
   const isUsable = ignoringErrno(() => {
@@ -263,6 +265,7 @@ function temporaryFolder(): string {
   return isUsable ? folder : "/tmp";
 }
 
+/** Returns the engine that runs one stock openvpn process for each tunnel. */
 export function openVpnEngine(log: Logger): Engine {
   const group = /^nogroup:/m.test(readFileSync("/etc/group", "utf8")) ? "nogroup" : "nobody";
   const host = { group, temporaryFolder: temporaryFolder() };

@@ -6,7 +6,7 @@ import { fromBytes, parseAddress, type Address } from "../../../native/net/addre
 import { trackedUdpSources } from "../../../native/netlink/conntrack.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
 
-/** After a UDP client has floated. Undefined unless just one of this host's addresses has a flow with it. */
+/** Looks up a floated UDP client in conntrack. Undefined unless exactly one of this host's addresses has a flow with it. */
 export function udpAddressFor(port: number, client: { address: Address; port: number }): Address | undefined {
   const reached = ignoringErrno(() => {
     const own = Object.values(networkInterfaces()).flatMap((addresses = []) =>
@@ -17,6 +17,7 @@ export function udpAddressFor(port: number, client: { address: Address; port: nu
   return reached?.length === 1 ? reached[0] : undefined;
 }
 
+/** Looks up a TCP client's established connection in /proc/net/tcp. */
 export function tcpAddressFor(port: number, clientPort: number): Address | undefined {
   const [own, other] = [port, clientPort].map((number) => number.toString(16).toUpperCase().padStart(4, "0"));
   const established = new RegExp(String.raw`: (\w{8}):${own ?? ""} \w{8}:${other ?? ""} 01 `);

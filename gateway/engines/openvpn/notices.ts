@@ -1,6 +1,6 @@
 import { parseAddress, type Address } from "../../../native/net/address.ts";
 
-/** What OpenVPN tells us, on its management socket or in its log. */
+/** An event from OpenVPN, parsed from its management interface or its log. */
 export type Notice =
   | { type: "hold" | "client-may-be-gone" | "list-start" | "list-end" | "client-described" }
   | { type: "client-program"; name: string }
@@ -11,9 +11,9 @@ export type Notice =
   | { type: "cipher"; cipher: string }
   | { type: "reached-at"; address: Address }
   | { type: "reached-from"; port: number }
-  | { type: "trouble"; text: string };
+  | { type: "error"; text: string };
 
-/** A line of the answer to `status 2`. */
+/** Parses one line of the answer to `status 2`. */
 function parseStatusLine(line: string): Notice | undefined {
   if (line.startsWith("TITLE,")) return { type: "list-start" };
   if (line.startsWith("GLOBAL_STATS,")) return { type: "list-end" };
@@ -21,11 +21,12 @@ function parseStatusLine(line: string): Notice | undefined {
   return clientId === undefined ? undefined : { type: "client-listed", clientId: Number(clientId) };
 }
 
-/** The log line that a management line carries, if it does. */
+/** Returns the text of a `>LOG:` notification, or undefined for any other line. */
 export function logLineIn(line: string): string | undefined {
   return /^>LOG:\d*,\w*,(.*)/s.exec(line)?.[1];
 }
 
+/** Parses a line from the management interface. Returns undefined for one that we do not use. */
 export function parseManagementLine(line: string): Notice | undefined {
   if (!line.startsWith(">")) return parseStatusLine(line);
   const [, topic, rest = ""] = /^>([A-Z_]+):(.*)$/.exec(line) ?? [];
@@ -51,16 +52,16 @@ export function parseManagementLine(line: string): Notice | undefined {
   }
 }
 
-/** OpenVPN writes none so long, and the patterns below would backtrack on one. */
-const longestLine = 2048;
+/** Longer lines are cut, because the patterns below would backtrack on them. OpenVPN's own are shorter. */
+const maxLineLength = 2048;
 
-const trouble =
+const errorPattern =
   /VERIFY \S* ?ERROR|Options error(?!: Please correct)|Socket bind failed|Cannot |\bERROR:|HMAC authentication failed|AUTH_FAILED|negotiate cipher|Failed running command/;
 
-/** The management socket has no word for the cipher, the dialled address, a client's end or why a handshake failed. */
+/** Parses what only the log tells: the cipher, the address that a client dialled, a client's exit, and handshake errors. */
 export function parseLogLine(whole: string): Notice | undefined {
-  const line = whole.slice(0, longestLine);
-  // The push reply names it as soon as the client is in; the other line may come a moment later.
+  const line = whole.slice(0, maxLineLength);
+  // The push reply has the cipher as soon as the client connects. The "Data Channel" line may come later.
   const cipher = /(?:PUSH_REPLY,.*,cipher |Data Channel: [Cc]ipher ')([\w-]+)/.exec(line)?.[1];
   if (cipher) return { type: "cipher", cipher };
   const via = /Peer Connection Initiated .*\(via \[AF_INET\]([\d.]+)/.exec(line)?.[1];
@@ -72,5 +73,5 @@ export function parseLogLine(whole: string): Notice | undefined {
   const floatedTo = parseAddress(host);
   if (floatedTo) return { type: "floated", address: floatedTo, port: Number(floatedPort) };
   if (/client-instance (exiting|restarting)/.test(line)) return { type: "client-may-be-gone" };
-  return trouble.test(line) ? { type: "trouble", text: line.replace(/\p{Cc}/gu, " ").slice(0, 200) } : undefined;
+  return errorPattern.test(line) ? { type: "error", text: line.replace(/\p{Cc}/gu, " ").slice(0, 200) } : undefined;
 }

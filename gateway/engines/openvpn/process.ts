@@ -12,8 +12,8 @@ import { programEnvironment } from "../../../native/process/environment.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
 import { ConfinedFiles, isConfined } from "./confinement.ts";
 
-/** Time to send a farewell. A client then lingers for seconds unless it is asked again. */
-const farewellMs = 50;
+/** The time that OpenVPN gets to send its exit notification. Without a second SIGTERM, a client would stay for seconds. */
+const exitNotifyMs = 50;
 const stopGraceMs = 4000;
 
 export interface ProcessListener {
@@ -24,7 +24,7 @@ export interface ProcessListener {
 /** Gives the configuration's text. `confined` is there if AppArmor confines the process. */
 type Configure = (managementSocket: string, confined: ConfinedFiles | undefined) => string;
 
-/** Only root may connect, from the moment that the socket is there. */
+/** Listens on a Unix socket that only its owner can connect to. The umask leaves no moment in which others could. */
 async function listenPrivately(server: Server, path: string): Promise<void> {
   const umask = process.umask(0o077);
   try {
@@ -44,15 +44,17 @@ function eachLine(input: Readable, listener: (line: string) => void): void {
 
 /** One run of the openvpn program, with its management connection. */
 export class OpenVpnProcess {
-  /** Resolves to how it ended. */
+  /** Resolves to a message that says why the process ended. Never rejects. */
   readonly ended: Promise<string>;
   isStopping = false;
+  /** It has sent a line on the management socket. */
+  hasManagement = false;
   /** Its files, while it runs under an AppArmor profile. */
   confined: ConfinedFiles | undefined;
   private child: ChildProcess | undefined;
   private management: Socket | undefined;
-  /** Set until OpenVPN has answered the farewell. */
-  private onFarewellTaken: (() => void) | undefined;
+  /** Set while `stop` waits for the answer to its `client-kill`. */
+  private onKillAnswered: (() => void) | undefined;
 
   constructor(device: DeviceName, configure: Configure, listener: ProcessListener) {
     this.ended = this.run(device, configure, listener).catch(
@@ -68,27 +70,30 @@ export class OpenVpnProcess {
     this.management?.write(lines.map((line) => `${line}\n`).join(""));
   }
 
-  /** `farewell` is a `client-kill`. Its time to take effect counts from OpenVPN's answer, which is late on a busy host. */
-  async stop(farewell?: string): Promise<void> {
+  /**
+   * Ends the process: SIGTERM, repeated, and SIGKILL after a grace time. A server first gets `killCommand`, a
+   * `client-kill`. SIGTERM then waits for OpenVPN's answer and `exitNotifyMs` more, so that the client is told.
+   */
+  async stop(killCommand?: string): Promise<void> {
     this.isStopping = true;
-    const ask = (): void => {
-      // Asking needs no CAP_KILL, which signalling a process of another user does.
+    const requestExit = (): void => {
+      // Prefer the management command. OpenVPN runs as another user, so a real signal needs CAP_KILL.
       if (!this.management?.writable) this.child?.kill("SIGTERM");
-      else if (!this.onFarewellTaken) this.command("signal SIGTERM");
+      else if (!this.onKillAnswered) this.command("signal SIGTERM");
     };
-    const reminder = setInterval(ask, farewellMs);
-    if (farewell === undefined) ask();
+    const retry = setInterval(requestExit, exitNotifyMs);
+    if (killCommand === undefined) requestExit();
     else {
-      this.onFarewellTaken = (): void => {
-        this.onFarewellTaken = undefined;
-        reminder.refresh();
+      this.onKillAnswered = (): void => {
+        this.onKillAnswered = undefined;
+        retry.refresh();
       };
-      this.command(farewell);
+      this.command(killCommand);
     }
     const deadline = setTimeout(() => this.child?.kill("SIGKILL"), stopGraceMs);
     await this.ended;
-    this.onFarewellTaken = undefined;
-    clearInterval(reminder);
+    this.onKillAnswered = undefined;
+    clearInterval(retry);
     clearTimeout(deadline);
   }
 
@@ -96,7 +101,7 @@ export class OpenVpnProcess {
     // The keys go through a pipe, so they are in no file and on no command line.
     const child = spawn("openvpn", ["--config", "stdin"], { stdio: "pipe", env: programEnvironment() });
     this.child = child;
-    // With no descriptors left it has no streams, and this throws.
+    // This throws if the daemon is out of file descriptors, in which case the child has no streams.
     await once(child, "spawn");
     // An error here is a signal that could not be sent. Closing the management connection then ends it.
     const closed = once(child, "close").catch(() => undefined);
@@ -115,12 +120,13 @@ export class OpenVpnProcess {
       stopListening();
       this.management = socket.on("error", () => undefined);
       eachLine(socket, (line) => {
-        if (/^(SUCCESS|ERROR): client-kill/.test(line)) this.onFarewellTaken?.();
+        this.hasManagement = true;
+        if (/^(SUCCESS|ERROR): client-kill/.test(line)) this.onKillAnswered?.();
         listener.onManagementLine(line);
       });
     });
     try {
-      // It waits for its configuration, and has by now got the profile that it runs under.
+      // The process is waiting for its configuration, and its AppArmor profile is already applied.
       if (child.pid !== undefined && isConfined(child.pid)) this.confined = new ConfinedFiles(device);
       else folder = mkdtempSync(join(tmpdir(), "slicegate-"));
       const path = this.confined?.managementSocket ?? join(folder ?? "", "management");

@@ -1,8 +1,9 @@
-// Puts the data channel's parts behind lines of hex, for the property tests. Each line of input gives one of output.
-//   segment PACKET     a virtio header and a packet, to packets
-//   coalesce PACKET... to packets with virtio headers
-//   window ID...       to 1 or 0 for each
-//   wear PACKETS BLOCKS BYTES   to the packet ids that a key with those limits seals, each with a w once it is worn
+// Runs the data channel's pure parts for packets.test.ts. Each line of input gives one line of output. Packets are in hex.
+//   segment PACKET               takes a packet with its virtio header, and prints its segments
+//   coalesce PACKET...           prints the merged packets, with their virtio headers
+//   window ID...                 prints 1 for each packet id that the replay window accepts, and 0 for the others
+//   limit PACKETS BLOCKS BYTES   encrypts packets of BYTES with a key of those limits, and prints their packet ids,
+//                                each with an "r" if the key needs replacing by then
 #include <iostream>
 #include <sstream>
 #include <vector>
@@ -34,14 +35,17 @@ void RunSegment(std::istream& words) {
   Packet bytes = FromHex(word);
   VirtioHeader header;
   std::memcpy(&header, bytes.data(), sizeof header);
-  Segment(header, Bytes(bytes).subspan(sizeof header), [](View packet) { Print(packet), std::cout << ' '; });
+  Segment(header, Bytes(bytes).subspan(sizeof header), [](View packet) {
+    Print(packet);
+    std::cout << ' ';
+  });
 }
 
 void RunCoalesce(std::istream& words) {
   std::vector<Packet> packets;
   for (std::string word; words >> word;) packets.push_back(FromHex(word));
-  Coalescer coalescer({true, true}, [](std::span<const iovec> pieces) {
-    for (const iovec& piece : pieces) Print({static_cast<uint8_t*>(piece.iov_base), piece.iov_len});
+  Coalescer coalescer({true, true}, [](std::span<const iovec> iovecs) {
+    for (const iovec& part : iovecs) Print({static_cast<uint8_t*>(part.iov_base), part.iov_len});
     std::cout << ' ';
   });
   for (Packet& packet : packets) coalescer.Add(packet);
@@ -51,19 +55,19 @@ void RunCoalesce(std::istream& words) {
 void RunWindow(std::istream& words) {
   ReplayWindow window;
   for (uint32_t id; words >> id;) {
-    std::cout << window.Admits(id) << ' ';
-    if (window.Admits(id)) window.Record(id);
+    std::cout << window.IsFresh(id) << ' ';
+    if (window.IsFresh(id)) window.Record(id);
   }
 }
 
-void RunWear(std::istream& words) {
-  Usage most;
+void RunLimit(std::istream& words) {
+  KeyUsage limit;
   size_t bytes;
-  words >> most.packets >> most.blocks >> bytes;
-  const auto key = DataKey::Make(EVP_aes_256_gcm(), 0, 0, std::array<uint8_t, DataKey::kMaterialBytes>{}, most);
+  words >> limit.packets >> limit.blocks >> bytes;
+  const auto key = DataKey::Create(EVP_aes_256_gcm(), 0, 0, std::array<uint8_t, DataKey::kMaterialBytes>{}, limit);
   Packet packet(bytes), sealed(kDataHeaderBytes + bytes);
   for (int tries = 0; tries < 100; tries++)
-    if (key->Seal(packet, sealed.data())) std::cout << Get32(&sealed[4]) << (key->IsWorn() ? "w " : " ");
+    if (key->Seal(packet, sealed.data())) std::cout << Get32(&sealed[4]) << (key->NeedsRekey() ? "r " : " ");
 }
 
 }  // namespace
@@ -73,6 +77,10 @@ int main() {
   for (std::string line, verb; std::getline(std::cin, line); std::cout << '\n') {
     std::istringstream words(line);
     words >> verb;
-    (verb == "segment" ? RunSegment : verb == "coalesce" ? RunCoalesce : verb == "window" ? RunWindow : RunWear)(words);
+    if (verb == "segment") RunSegment(words);
+    else if (verb == "coalesce") RunCoalesce(words);
+    else if (verb == "window") RunWindow(words);
+    else if (verb == "limit") RunLimit(words);
+    else return 2;
   }
 }

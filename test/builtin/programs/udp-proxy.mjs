@@ -1,13 +1,15 @@
-// Stands between a client and its server:  meddler.mjs ADDRESS SERVER PORT lossy|forging|repeating
+// A UDP proxy between a client and its server, which loses, forges or replays packets:
+//  udp-proxy.mjs ADDRESS SERVER PORT lossy|forging|repeating
 import { Buffer } from "node:buffer";
 import { createSocket } from "node:dgram";
 import process from "node:process";
 import { setInterval, setTimeout } from "node:timers";
 
-const [address, server, port, manner] = process.argv.slice(2);
-const [front, back, stranger] = [0, 1, 2].map(() => createSocket({ type: "udp4", recvBufferSize: 1 << 22 }));
+const [address, server, port, mode] = process.argv.slice(2);
+const [front, back, forger] = [0, 1, 2].map(() => createSocket({ type: "udp4", recvBufferSize: 1 << 22 }));
 const isData = (packet) => packet[0] >> 3 === 9;
-let [client, count] = [undefined, 0];
+let client;
+let count = 0;
 
 /** Loses every fifth packet, and holds others back by up to 60 ms. */
 function lossy(send) {
@@ -16,7 +18,7 @@ function lossy(send) {
 
 /** From another port: a changed copy and a short one ahead of each packet, and the same again after it. */
 function forging(packet, send) {
-  const forge = (bytes) => stranger.send(bytes, port, server);
+  const forge = (bytes) => forger.send(bytes, port, server);
   const changed = Buffer.from(packet);
   changed[changed.length - 1 - (count++ % 16)] ^= 1;
   forge(changed);
@@ -26,20 +28,21 @@ function forging(packet, send) {
 
 /** From another port: the client's first packet, over and over. */
 function repeating(packet, send) {
-  if (count++ === 0) setInterval(() => Array.from({ length: 100 }, () => stranger.send(packet, port, server)), 5);
+  if (count++ === 0) setInterval(() => Array.from({ length: 100 }, () => forger.send(packet, port, server)), 5);
   send();
 }
 
 front.on("message", (packet, from) => {
   client = from;
   const send = (then) => back.send(packet, port, server, then);
-  if (manner === "lossy") lossy(send);
-  else ({ forging, repeating })[manner](packet, send);
+  if (mode === "lossy") lossy(send);
+  else if (mode === "forging") forging(packet, send);
+  else repeating(packet, send);
 });
 back.on("message", (packet) => {
   const send = () => front.send(packet, client.port, client.address);
-  if (manner === "lossy") lossy(send);
+  if (mode === "lossy") lossy(send);
   else send();
 });
-stranger.on("message", (packet) => isData(packet) && process.stdout.write("the server followed a forgery\n"));
-back.bind(0, () => stranger.bind(0, () => front.bind(port, address, () => process.stdout.write("listening\n"))));
+forger.on("message", (packet) => isData(packet) && process.stdout.write("the server followed a forgery\n"));
+back.bind(0, () => forger.bind(0, () => front.bind(port, address, () => process.stdout.write("listening\n"))));

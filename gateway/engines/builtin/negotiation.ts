@@ -1,0 +1,83 @@
+// Option negotiation. The client lists what it supports in its peer info (IV_*), and the server chooses in PUSH_REPLY.
+import type { TunnelSpec } from "../engine.ts";
+import { ciphers, clientName, vpnNetmask } from "../protocol.ts";
+
+/** Bits of IV_PROTO. */
+const ivProto = {
+  dataV2: 1 << 1,
+  requestPush: 1 << 2,
+  tlsKeyExport: 1 << 3,
+  exitNotify: 1 << 7,
+  tlsCrypt: 1 << 9,
+} as const;
+const requiredIvProto = ivProto.dataV2 | ivProto.tlsKeyExport | ivProto.exitNotify;
+const tooOld = "the peer is older than OpenVPN 2.6";
+
+export interface NegotiatedOptions {
+  cipher: string;
+  peerId: number;
+  /** The client is not a slicegate. It has no probes, so the server pings it each second. */
+  isStockClient?: boolean;
+  /** Renegotiations use dynamic tls-crypt. */
+  usesTlsCrypt?: boolean;
+  /** The client accepts a pushed `tun-mtu`. */
+  acceptsMtu?: boolean;
+}
+
+/** Why only stock OpenVPN can serve this peer. */
+export interface Unsupported {
+  unsupported: string;
+}
+
+export const clientPeerInfo = [
+  "IV_PLAT=linux",
+  `IV_PROTO=${requiredIvProto | ivProto.requestPush}`,
+  `IV_CIPHERS=${ciphers.join(":")}`,
+  `IV_GUI_VER=${clientName}`,
+  "",
+].join("\n");
+
+function valueAfter(lines: readonly string[], start: string): string | undefined {
+  return lines.find((line) => line.startsWith(start))?.slice(start.length);
+}
+
+/** Chooses a server's options from the client's peer info. The cipher is our most preferred one that it offers. */
+export function negotiateWithClient(peerInfo: string): NegotiatedOptions | Unsupported {
+  const lines = peerInfo.split("\n");
+  const supported = Number(valueAfter(lines, "IV_PROTO="));
+  if ((supported & requiredIvProto) !== requiredIvProto) return { unsupported: tooOld };
+  const offered = valueAfter(lines, "IV_CIPHERS=")?.toUpperCase().split(":");
+  const cipher = ciphers.find((name) => offered?.includes(name));
+  if (!cipher) return { unsupported: "the peer offers no AEAD cipher" };
+  return {
+    cipher,
+    peerId: 0,
+    isStockClient: valueAfter(lines, "IV_GUI_VER=") !== clientName,
+    usesTlsCrypt: (supported & ivProto.tlsCrypt) !== 0,
+    acceptsMtu: Number(valueAfter(lines, "IV_MTU=")) > 0,
+  };
+}
+
+/** Returns the PUSH_REPLY exactly as OpenVPN 2.6 writes it, so that a client keeps its device if the engine changes. */
+export function writePushReply({ remote, profile, pushes }: TunnelSpec, negotiated: NegotiatedOptions): string {
+  const { cipher, peerId, isStockClient, usesTlsCrypt, acceptsMtu } = negotiated;
+  return [
+    "PUSH_REPLY",
+    ...pushes.forAny,
+    ...(isStockClient ? pushes.forStock : []),
+    `ifconfig ${remote.vpnIp} ${vpnNetmask}`,
+    `peer-id ${peerId}`,
+    `cipher ${cipher}`,
+    `protocol-flags cc-exit tls-ekm${usesTlsCrypt ? " dyn-tls-crypt" : ""}`,
+    ...(acceptsMtu ? [`tun-mtu ${profile.mtu}`] : []),
+  ].join();
+}
+
+/** Reads the cipher and the peer id from the options of a whole PUSH_REPLY. All other pushed options are ignored. */
+export function readPushReply(options: readonly string[]): NegotiatedOptions | Unsupported {
+  const flags = valueAfter(options, "protocol-flags ")?.split(" ") ?? [];
+  const peerId = Number(/^\d{1,8}$/.exec(valueAfter(options, "peer-id ") ?? "")?.[0] ?? Infinity);
+  if (!flags.includes("tls-ekm") || peerId >= 2 ** 24) return { unsupported: tooOld };
+  const cipher = ciphers.find((name) => name === valueAfter(options, "cipher ")?.toUpperCase());
+  return cipher ? { cipher, peerId } : { unsupported: "the server chose no AEAD cipher" };
+}
