@@ -6,7 +6,10 @@ function pemBlocks(text: string, label: string): string[] {
   return text.match(pattern) ?? [];
 }
 
-/** Skips the text dump that Easy-RSA puts before a certificate. */
+/**
+ * Returns the PEM certificates in `text`, or undefined if there is none or one is invalid. Text around them, such as
+ * the dump that Easy-RSA writes, is skipped.
+ */
 export function parseCertificates(text: string): [X509Certificate, ...X509Certificate[]] | undefined {
   try {
     const [first, ...rest] = pemBlocks(text, "CERTIFICATE").map((pem) => new X509Certificate(pem));

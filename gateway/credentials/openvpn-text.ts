@@ -1,4 +1,5 @@
-// A Secret's OpenVPN text is data from a hub that any worker can write to. It is read here and never run.
+// Parses the OpenVPN configuration in a Secret. It is untrusted, as any worker cluster can write to the hub, so it is
+// only read and never given to OpenVPN.
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 
 export interface Directive {
@@ -14,7 +15,10 @@ export interface OpenVpnText {
   faults: { refused: boolean; line: number; message: string }[];
 }
 
-/** Those that we take a value from, and those that our own configuration replaces. Paths in them are never opened. */
+/**
+ * The directives that a Secret may hold. We take a value from some, and our own configuration replaces the others. File
+ * paths in them are never opened.
+ */
 const knownDirectives = `
   auth tun-mtu key-direction tls-auth ca cert key dh
   client tls-client pull server tls-server mode nobind dev dev-type proto port lport rport remote resolv-retry float
@@ -27,17 +31,21 @@ const knownDirectives = `
 
 const knownBlocks = ["ca", "cert", "key", "dh", "tls-auth"];
 
-/** A line of a key that has strayed from its block must not be repeated in a message. */
-function isNameable(word: string): boolean {
+/** Whether a word may be quoted in a message. A line of a key that is outside its block must never be quoted. */
+function isSafeToQuote(word: string): boolean {
   return /^[a-z][a-z\d-]{0,30}$/.test(word) && !/^[\da-f]{8,}$/.test(word);
 }
 
 function refusalOf(word: string, known: readonly string[], line: number): OpenVpnText["faults"][number] {
-  if (!isNameable(word)) return { refused: false, line, message: "expected an OpenVPN directive." };
+  if (!isSafeToQuote(word)) return { refused: false, line, message: "expected an OpenVPN directive." };
   const reason = "a Secret may hold only keys and known tunnel parameters. Remove it.";
   return { refused: true, line, message: `the directive "${word}" is refused: ${reason}${didYouMean(word, known)}` };
 }
 
+/**
+ * Splits an OpenVPN configuration into directives and inline blocks. Unknown ones, and a block that is not closed, are
+ * returned as `faults`.
+ */
 export function parseOpenVpnText(text: string): OpenVpnText {
   const result: OpenVpnText = { directives: [], blocks: new Map(), faults: [] };
   let block: { name: string; line: number; content: string[] } | undefined;

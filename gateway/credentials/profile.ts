@@ -15,7 +15,7 @@ export type Role = "Server" | "Client";
 
 export const digests = ["SHA1", "SHA256", "SHA384", "SHA512"] as const;
 
-/** All that a tunnel takes from its Secret. Never log it or serve it. */
+/** The keys and parameters that a tunnel takes from its Secret. Never log it or return it from the API. */
 export interface Profile {
   ca: string;
   certificate: string;
@@ -27,14 +27,17 @@ export interface Profile {
   commonName?: string;
   validFromMs: number;
   validUntilMs: number;
-  /** Stands for the Secret's revocation mark, if it has one. It is no part of the keys, and a keyring takes it off. */
+  /** A hash of the Secret's revocation mark, if it has one. It is not part of the keys, and a keyring removes it. */
   revocationId?: string;
-  /** No part of the keys either. */
+  /** Not part of the keys either. */
   upstreamPushes?: UpstreamPushes;
 }
 
 const configKey = "ovpnConfigFile";
-/** The Secret's key for each inline block. Upstream gives a server these, and a client the blocks. */
+/**
+ * For each inline block, the Secret's key that can hold it instead. Upstream uses these keys for a server, and inline
+ * blocks for a client.
+ */
 const materialKeys = {
   ca: "pkiCACertFile",
   cert: "pkiIssuedCertFile",
@@ -46,6 +49,7 @@ const upstreamMtu = 1300;
 // The values are checked by hand below: a schema's messages quote what they were given.
 const secretSchema = z.looseObject({ data: z.unknown().optional(), stringData: z.unknown().optional() });
 
+/** Reads a Secret's values from `stringData` or `data`, and collects problems that never quote a value. */
 class SecretReader {
   readonly problems: Problem[] = [];
   private readonly sections: [name: string, entries: Record<string, unknown>][];
@@ -65,11 +69,11 @@ class SecretReader {
   text(key: string, required: boolean): string | undefined {
     const found = this.find(key);
     if (!found) {
-      const slip = nearMiss(
+      const misspelt = nearMiss(
         key,
         this.sections.flatMap(([, entries]) => Object.keys(entries)),
       );
-      if (required) this.refuse(key, `this key is missing.${slip ? ` Is "${slip}" a slip for it?` : ""}`);
+      if (required) this.refuse(key, `this key is missing.${misspelt ? ` Is "${misspelt}" a slip for it?` : ""}`);
       return undefined;
     }
     const { section, value } = found;
@@ -183,9 +187,13 @@ function parseProfile(secret: Resource): Outcome<Profile> {
   return { value: profile, problems: [] };
 }
 
-/** Every pass asks for every profile, and checking signatures is slow. */
+/** Caches `readProfile`. Every pass reads every profile, and checking signatures is slow. */
 const parsed = new WeakMap<Resource, Outcome<Profile>>();
 
+/**
+ * Parses and checks a gateway's Secret: its directives, that the private key fits the certificate, and that the CA
+ * issued the certificate. Returns the profile, or the problems that refuse it. Validity dates are not checked here.
+ */
 export function readProfile(secret: Resource): Outcome<Profile> {
   const outcome = parsed.get(secret) ?? parseProfile(secret);
   parsed.set(secret, outcome);

@@ -7,11 +7,12 @@ export interface UpstreamPushes {
   keepaliveSeconds?: [ping: number, restart: number];
 }
 
-const mostResolvers = 4;
+const maxResolvers = 4;
 
 /**
- * Undefined unless the text pushes resolvers, as every server's Secret from KubeSlice's generator does, and none from
- * `pair`. Only addresses and numbers are taken, so a Secret can have nothing else pushed.
+ * Returns the DNS servers that a server's configuration pushes, and its keepalive timers. Undefined if it pushes no DNS
+ * server: every server's Secret from KubeSlice's generator does, and none from `pair`. Only addresses and numbers are
+ * read, so a Secret cannot make us push anything else.
  */
 export function readUpstreamPushes({ directives }: OpenVpnText): UpstreamPushes | undefined {
   const resolvers = directives
@@ -20,7 +21,7 @@ export function readUpstreamPushes({ directives }: OpenVpnText): UpstreamPushes 
       return parseAddress(written ?? "") ?? [];
     })
     .filter((address) => familyOf(address) === 4)
-    .slice(0, mostResolvers);
+    .slice(0, maxResolvers);
   if (resolvers.length === 0) return undefined;
   const timers = directives.findLast(({ name }) => name === "keepalive")?.args.join(" ") ?? "";
   const found = /^([1-9]\d{0,3}) ([1-9]\d{0,3})$/.exec(timers);
