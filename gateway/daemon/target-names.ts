@@ -1,5 +1,5 @@
 import type { Address, Family } from "../../native/net/address.ts";
-import { isTargetKey, targetKey } from "../store/links.ts";
+import { isTargetKey, targetKey } from "../store/health-and-names.ts";
 import type { StateFile } from "../store/state-file.ts";
 
 export interface TargetName {

@@ -4,7 +4,10 @@ import { defaultClaim, spareBits, type Claim } from "../../native/net/claim.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
 import type { Settings } from "./settings.ts";
 
-/** The settings' `kernel`, with the mwan3 file's `mmx_mask` where the settings give no mask. */
+/**
+ * Returns the claim from the settings' `kernel` section. If that sets no `wanMarkMask`, the mwan3 file's `mmx_mask` is
+ * used, unless it overlaps the other masks, which is a problem.
+ */
 export function resolveClaim(
   { kernel }: Pick<Settings, "kernel">,
   fromFile?: Mwan3File["markMask"],

@@ -2,17 +2,18 @@
 import * as z from "zod";
 import type { Thresholds } from "../../cnf/tracking/options.ts";
 import * as field from "../../native/parsing/fields.ts";
-import { figure, thresholds } from "./routing.ts";
+import { positiveNumber, thresholds } from "./routing.ts";
 
-const [hourMs, dayMs] = [3_600_000, 86_400_000];
+const hourMs = 3_600_000;
+const dayMs = 86_400_000;
 
 export interface PathOptions {
-  /** While a path carries traffic, or is in doubt. */
+  /** The probe interval while a path carries traffic, or may be down. */
   probeIntervalMs: number;
   idleIntervalMs: number;
   /** For an idle path on a WAN that either end calls metered. */
   meteredIntervalMs: number;
-  /** A path is down when nothing at all has come on it for this long. */
+  /** A path is down when nothing at all has been received on it for this long. */
   silenceMs: number;
   /** How long a path that has failed must work before traffic returns. It doubles with each failure that follows soon. */
   returnAfterMs: number;
@@ -37,8 +38,8 @@ export const paths = z
 
 export const keys = z
   .object({
-    keepOldHours: figure(10_000),
-    warnDays: figure(10_000),
+    keepOldHours: positiveNumber(10_000),
+    warnDays: positiveNumber(10_000),
     renegotiateSeconds: field.wholeNumber(2, 86_400).default(3600),
   })
   .transform(({ keepOldHours, warnDays = 14, renegotiateSeconds }) => ({

@@ -1,4 +1,4 @@
-// The settings' way of saying all that an mwan3 file can, and more.
+// The settings for WAN tracking, policies and rules. They cover all that an mwan3 file can say, and more.
 import * as z from "zod";
 import type { RoutingIntent } from "../../cnf/intent.ts";
 import * as match from "../../cnf/match/fields.ts";
@@ -11,24 +11,35 @@ import { limits } from "../../native/parsing/limits.ts";
 import type { Origin } from "../../native/parsing/origin.ts";
 
 const measures = ["lossPercent", "latencyMs", "jitterMs"] as const;
-export const figure = (most: number): z.ZodOptional<z.ZodNumber> => {
+/** A schema for an optional number above 0, up to `most`. */
+export const positiveNumber = (most: number): z.ZodOptional<z.ZodNumber> => {
   const error = `a number above 0, up to ${most}`;
   return z
     .number({ error })
     .refine((value) => value > 0 && value <= most, { error })
     .optional();
 };
-const qualityLimits = { lossPercent: figure(100), latencyMs: figure(1_000_000), jitterMs: figure(1_000_000) };
-/** Loss is the noisier measure, so it needs the wider gap. */
+const qualityLimits = {
+  lossPercent: positiveNumber(100),
+  latencyMs: positiveNumber(1_000_000),
+  jitterMs: positiveNumber(1_000_000),
+};
+/**
+ * The default recovery thresholds, as shares of the failure thresholds. Loss is the noisiest measure, so it gets the
+ * widest gap.
+ */
 const recoveryShares = { lossPercent: 0.5, latencyMs: 0.8, jitterMs: 0.7 } as const;
 
 export const thresholds = z
   .object({ ...qualityLimits, recovery: z.object(qualityLimits).prefault({}) })
   .refine(
-    (limits) =>
-      measures.every(
-        (measure) => (limits.recovery[measure] ?? 0) < (limits[measure] ?? (limits.recovery[measure] ? 0 : 1)),
-      ),
+    ({ recovery, ...failure }) =>
+      measures.every((measure) => {
+        const recoversAt = recovery[measure] ?? 0;
+        const failsAt = failure[measure];
+        // A measure with no failure threshold may have no recovery threshold either.
+        return failsAt === undefined ? recoversAt <= 0 : recoversAt < failsAt;
+      }),
     {
       path: ["recovery"],
       error: "figures below the thresholds that they go with",
@@ -104,6 +115,7 @@ export const routingFields = {
   failback: z.boolean().default(false),
 };
 
+/** Converts the settings' policies and rules to the form that the mwan3 file and SDEWAN resources also take. */
 export function toRoutingIntent(fields: z.infer<z.ZodObject<typeof routingFields>>, origin: Origin): RoutingIntent {
   return {
     interfaces: [],

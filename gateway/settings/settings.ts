@@ -4,7 +4,7 @@ import type { PortOpening } from "../../cnf/model.ts";
 import { refusal, type Outcome, type Problem } from "../../native/errors/problem.ts";
 import type { Address, Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
-import { decode, mostProblems } from "../../native/parsing/decode.ts";
+import { decode, maxProblems } from "../../native/parsing/decode.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
 import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
 import type { PathOptions, KeyOptions } from "./paths.ts";
@@ -16,14 +16,14 @@ export interface Settings {
   /** Undefined leaves the choice to the annotations. */
   wans?: WanOptions[];
   lans: DeviceName[];
-  /** Devices that are not to stay closed for what they were. */
+  /** Devices to open, which would otherwise stay closed because of an earlier role. */
   release: DeviceName[];
-  /** For devices with no role on a plain host. Undefined goes by what the host did before. */
+  /** Whether a plain host forwards for devices that have no role. Undefined keeps what the host did before. */
   forwardOthers?: boolean;
   slices: ReadonlyMap<string, SliceOptions>;
   paths: PathOptions;
   keys: KeyOptions;
-  /** Undefined is all of them. */
+  /** The slices to run. Undefined is all of them. */
   onlySlices?: string[];
   /** The clusters to pair with. Undefined is all of them. */
   peers?: string[];
@@ -58,6 +58,7 @@ export const defaultSettings: Settings = {
   kernel,
 };
 
+/** Returns a problem for each setting that is valid alone but conflicts with another. */
 function contradictions({ wans = [], lans, slices }: Settings, origin: Origin): Problem[] {
   const problems: Problem[] = [];
   const refuse = (path: FieldPath, message: string): unknown =>
@@ -65,7 +66,7 @@ function contradictions({ wans = [], lans, slices }: Settings, origin: Origin): 
   const isWan = (name: DeviceName | undefined): boolean => wans.some(({ device }) => device === name);
 
   for (const [index, { device, name = device, track }] of wans.entries()) {
-    // Without its own targets, it may be for those of an mwan3 file.
+    // A `track` with no targets may apply to the targets of an mwan3 file, whose number is not known here.
     const targets = track?.targets?.length ?? Infinity;
     if ((track?.reliability ?? 0) > targets) {
       refuse(["wans", device, "track", "reliability"], `expected at most the number of targets, ${targets}.`);
@@ -90,6 +91,10 @@ function contradictions({ wans = [], lans, slices }: Settings, origin: Origin): 
   return problems;
 }
 
+/**
+ * Parses and checks the settings file; `file` is its name, for messages. An empty file gives the defaults. Any error
+ * refuses the whole file.
+ */
 export function parseSettings(text: string, file: string): Outcome<Settings> {
   const { documents, problems: syntax } = parseDocuments(text, file);
   const [first, second] = documents;
@@ -125,5 +130,5 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     kernel: value.kernel,
   };
   const clashes = [...contradictions(settings, origin), ...translationClashes(settings.slices, origin)];
-  return clashes.length > 0 ? { problems: clashes.slice(0, mostProblems) } : { value: settings, problems };
+  return clashes.length > 0 ? { problems: clashes.slice(0, maxProblems) } : { value: settings, problems };
 }

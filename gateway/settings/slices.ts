@@ -15,7 +15,8 @@ function hostAndPort<Host>(
 ): z.ZodType<{ host: Host; port: number }> {
   return field.parsedText(expected, (text) => {
     const [, written = "", digits] = /^([^:]+):(\d+)$/.exec(text) ?? [];
-    const [host, port] = [parseHost(written), field.port.safeParse(Number(digits)).data];
+    const host = parseHost(written);
+    const port = field.port.safeParse(Number(digits)).data;
     return host === undefined || port === undefined ? undefined : { host, port };
   });
 }
@@ -45,11 +46,11 @@ function listOf<Item>(item: z.ZodType<Item>): z.ZodDefault<z.ZodArray<z.ZodType<
 
 export const sliceOptions = z.object({
   interface: field.deviceName.optional(),
-  /** A slice router on that device. */
+  /** The address of a router on that device, behind which the slice's local subnet lies. */
   via: field.ipv4Address.optional(),
   mtu: field.wholeNumber(leastMtu, 9000).optional(),
   shortKeepalive: z.boolean().optional(),
-  /** What `reach` connects from. */
+  /** The source address of `reach` connections. */
   address: field.ipv4Address.optional(),
   expose: listOf(expose),
   reach: listOf(reach),
@@ -57,6 +58,10 @@ export const sliceOptions = z.object({
 
 export type SliceOptions = z.infer<typeof sliceOptions>;
 
+/**
+ * Returns the problems of `expose` and `reach` entries: duplicates, a Service name used in two slices, and too many in
+ * all.
+ */
 export function translationClashes(slices: ReadonlyMap<string, SliceOptions>, origin: Origin): Problem[] {
   const problems: Problem[] = [];
   const owners = new Map<string, string>();

@@ -16,7 +16,10 @@ import { isSelected } from "./roles.ts";
 
 const slowDetectionMs = 5000;
 
-/** Options may come before their slice does, so only a likely slip is worth a word. */
+/**
+ * Warns of slice names in the settings that look like typos. Other unknown names pass here, because a slice's options
+ * may be written before the slice exists.
+ */
 function unknownSlices(settings: Settings, slices: readonly Slice[]): Problem[] {
   const names = slices.map(({ name }) => name);
   return [...settings.slices.keys()].flatMap((name) => {
@@ -36,7 +39,10 @@ function unknownSlices(settings: Settings, slices: readonly Slice[]): Problem[] 
   });
 }
 
-/** A slip in `peers` disables a pair without a word. */
+/**
+ * Warns of names under `peers` that no gateway leads to, if they look like typos or no gateway is left. A typo there
+ * would disable a gateway in silence.
+ */
 function unknownPeers({ peers = [] }: Settings, gateways: readonly Gateway[]): Problem[] {
   const known = gateways.flatMap(({ peer }) => peer ?? []);
   const unlisted = known.filter((name) => !peers.includes(name));
@@ -70,7 +76,10 @@ function wanAdvice(settings: Settings, { wans }: MultiWan): Problem[] {
   });
 }
 
-/** An advertisement makes no WAN, so an IPv6 uplink with a static address would pass for a LAN. */
+/**
+ * Warns of LANs that may be IPv6 uplinks. A router advertisement alone does not make a device a WAN, so an IPv6 uplink
+ * with a static address is taken for a LAN.
+ */
 function likelyUplinks(settings: Settings, inventory: DeviceInventory, lans: readonly DeviceName[]): Problem[] {
   const hasRouter = (name: DeviceName): boolean =>
     inventory.network.defaultRoutes.some(({ device }) => device === name);
@@ -84,10 +93,10 @@ function likelyUplinks(settings: Settings, inventory: DeviceInventory, lans: rea
 }
 
 function absentSlices(settings: Settings, slices: readonly Slice[]): Problem[] {
-  const slips = unknownSlices(settings, slices).map(({ object }) => object);
+  const typos = unknownSlices(settings, slices).map(({ object }) => object);
   return distinct([...settings.slices.keys(), ...(settings.onlySlices ?? [])])
     .filter((name) => isSelected(name, settings) && !slices.some((slice) => slice.name === name))
-    .filter((name) => !slips.includes(`Slice/${name}`))
+    .filter((name) => !typos.includes(`Slice/${name}`))
     .map((name) => {
       const message = `The settings name a slice ${name}, and there is none. Add its resources, or take it out of the settings.`;
       return problem("slice-unknown", { object: `Slice/${name}` }, message);
@@ -103,7 +112,7 @@ function hubOnlySettings({ advertise, hubOverWans }: Settings): Problem[] {
   return messages.flatMap((message) => (message ? problem("option-unsupported", { object: "Site" }, message) : []));
 }
 
-/** What only a daemon can tell, as `check` does not see a hub. */
+/** Returns the warnings that only the daemon can give. `check` cannot, as it does not see a hub. */
 export function daemonAdviceOn({ settings, slicesUnread, hasHub }: Inputs, slices: readonly Slice[]): Problem[] {
   return [...(slicesUnread ? [] : absentSlices(settings, slices)), ...(hasHub ? [] : hubOnlySettings(settings))];
 }
@@ -138,6 +147,7 @@ function sliceAdvice(
   return problems;
 }
 
+/** Returns warnings about the WANs, slices and peers that both the daemon and `check` can give. */
 export function adviceOn(
   settings: Settings,
   inventory: DeviceInventory,

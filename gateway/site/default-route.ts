@@ -4,7 +4,10 @@ import { families } from "../../native/net/address.ts";
 import { isTunnelDeviceName, loopback } from "../../native/net/device-name.ts";
 import { prefixesOf } from "../../native/net/network.ts";
 
-/** A pod's own traffic does not fail over. With its default route on a second network, it also misses the cluster. */
+/**
+ * Warns if a pod's default route is on an annotated device. The pod's own traffic does not fail over, and by that route
+ * it does not reach the cluster either.
+ */
 export function movedDefaultRoutes({ podDevices, network }: DeviceInventory): Problem[] {
   const annotated = podDevices.map(({ name }) => name);
   const others = [...network.devices.values()].filter(

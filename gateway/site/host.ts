@@ -1,4 +1,4 @@
-// What the host did before the daemon came, and so must go on.
+// Keeps the host's own routing and forwarding working as they did before the daemon started.
 import { modeChainName, observedMode, type OthersMode, type OthersModes } from "../../cnf/firewall/others.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
@@ -21,6 +21,10 @@ export interface ResolvedHost {
   memory: Pick<SiteMemory, "othersModes" | "defaultsOnWans" | "everLans">;
 }
 
+/**
+ * Decides which WANs the host's own traffic fails over between, and how to forward for devices that have no role.
+ * `forwardOthers` sets the latter on a plain host; without it, the host goes on as it did before.
+ */
 export function resolveHost(
   { settings, inPod }: Inputs,
   { wans }: MultiWan,
@@ -31,7 +35,7 @@ export function resolveHost(
   const { forwardOthers } = settings;
   const isPod = inPod || roles.formerlyAnnotated.length > 0;
   const turnedOn = forwardedFamilies(wans, network);
-  // It is decided once, just before we first turn forwarding on.
+  // The mode is recorded once, just before we first turn forwarding on. After that we would see only our own setting.
   const decided = (family: Family): OthersMode | undefined => {
     const seen = isPod ? "outbound" : observedMode(family, network);
     return memory.othersModes[family] ?? (turnedOn.includes(family) ? seen : undefined);
@@ -44,8 +48,8 @@ export function resolveHost(
   const own = wans.filter(({ enabled, device }) => enabled && (!isPod || roles.annotated.includes(device)));
   const defaultsOnWans = familiesOnWans(own, network, memory.defaultsOnWans);
   const released = activeReleases(settings, memory);
-  const formerLans = memory.everLans.filter((device) => !released.includes(device));
-  const everLans = isPod ? [] : distinct([...roles.lans, ...formerLans]).slice(0, 2 * limits.devices);
+  const previousLans = memory.everLans.filter((device) => !released.includes(device));
+  const everLans = isPod ? [] : distinct([...roles.lans, ...previousLans]).slice(0, 2 * limits.devices);
   const message = "forwardOthers has no effect in a pod, where no WAN reaches the cluster. Remove it.";
   return {
     traffic: { wans: own, families: defaultsOnWans, forwarded: defaultsOnWans.filter((one) => modeOf(one) !== "none") },
@@ -56,8 +60,11 @@ export function resolveHost(
 }
 
 /**
- * For the first pass. `hasRun`: the kernel holds an earlier run's work, so that forwarding is on says nothing. Without
- * that, a host that forwards has been set to since we found that it did not.
+ * Returns the forwarding modes for the first pass, from the stored ones and the kernel.
+ *
+ * `hasRun` says that the kernel holds an earlier run's state. Forwarding may then be on because of us, so a mode that
+ * is not stored is read from the chain names in `held`. Without `hasRun`, forwarding that is on was turned on by
+ * someone else, so a stored "none" becomes "all".
  */
 export function recallOthersModes(
   { othersModes }: SiteMemory,

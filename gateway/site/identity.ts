@@ -9,15 +9,19 @@ export interface Identity {
   purpose?: string;
 }
 
-/** What was inferred once stands while any resource names it: a stray file or a typo must not change who we are. */
+/**
+ * Chooses the cluster or the purpose: the given one, else the previous one, else the only one that the resources name.
+ * The previous one holds while any resource names it, so a stray file or a typo cannot change it.
+ */
 function choose(
   flag: keyof Identity,
   given: string | undefined,
-  former: string | undefined,
+  previous: string | undefined,
   named: readonly string[],
 ): [string | undefined, Problem[]] {
-  const isKept = former !== undefined && (named.length === 0 || named.includes(former));
-  const chosen = given ?? (isKept ? former : named.length === 1 ? named[0] : undefined);
+  const isKept = previous !== undefined && (named.length === 0 || named.includes(previous));
+  const onlyNamed = named.length === 1 ? named[0] : undefined;
+  const chosen = given ?? (isKept ? previous : onlyNamed);
   if (named.length === 0 || named.includes(chosen ?? "")) return [chosen, []];
   const opening =
     chosen === undefined
@@ -30,16 +34,20 @@ function choose(
   ];
 }
 
+/**
+ * Returns the cluster and the SDEWAN purpose whose resources this site runs, with a problem if either is ambiguous or
+ * matches no resource.
+ */
 export function chooseIdentity(
   given: Identity,
   inputs: Inputs,
-  former: Identity,
+  previous: Identity,
 ): { identity: Identity; problems: Problem[] } {
-  const [cluster, clusterProblems] = choose("cluster", given.cluster, former.cluster, clustersIn(inputs.resources));
+  const [cluster, clusterProblems] = choose("cluster", given.cluster, previous.cluster, clustersIn(inputs.resources));
   const [purpose, purposeProblems] = choose(
     "purpose",
     given.purpose ?? inputs.podLabels.get(purposeLabel),
-    former.purpose,
+    previous.purpose,
     purposesIn(inputs.resources),
   );
   return { identity: { cluster, purpose }, problems: [...clusterProblems, ...purposeProblems] };

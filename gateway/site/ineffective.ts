@@ -1,4 +1,4 @@
-// Finds rules, routes and openings that are valid and can never act.
+// Finds rules, routes and `allowInput` entries that are valid but can never have an effect.
 import { filteredDevices, type InputPolicy } from "../../cnf/firewall/compose.ts";
 import type { FilterRule, NatRule, UserFirewall } from "../../cnf/firewall/model.ts";
 import { admitsAny } from "../../cnf/firewall/slice-rules.ts";
@@ -36,7 +36,7 @@ function sliceOfDestinations(
   );
 }
 
-/** The slices without this cluster's parts. */
+/** Returns the slices with this cluster's part removed from their closed ranges. */
 function peersParts(slices: readonly Slice[]): Slice[] {
   return slices.map((slice) => ({
     ...slice,
@@ -69,6 +69,10 @@ function report(origin: Origin | undefined, reason: string | undefined): Problem
   return origin && reason ? [problemAt("rule-ineffective", origin, [], reason)] : [];
 }
 
+/**
+ * Reports WAN policy rules that match only a slice's traffic, mix families, or come after a rule that matches
+ * everything.
+ */
 export function ineffectivePolicyRules(
   { rules }: MultiWan,
   intent: RoutingIntent,
@@ -99,7 +103,7 @@ function whyNatIneffective({ match, address, type }: NatRule, slices: readonly S
   const isFromInside = entered?.attachment !== undefined && admitsAny(match.from, [entered.attachment]);
   if (entered && !isFromInside)
     return `it forwards into slice ${entered.name}, which nothing can open. Remove it, or give the app an address on a LAN.`;
-  // This host's own address in the slice can be a forward's.
+  // A port forward may match this host's own address in the slice, so for DNAT only the peers' parts count.
   const slice = sliceOf(match, type === "dnat" ? peersParts(slices) : slices);
   return (
     slice &&
@@ -107,7 +111,10 @@ function whyNatIneffective({ match, address, type }: NatRule, slices: readonly S
   );
 }
 
-/** `isExcepted`: it accepts, and a later rule refuses. */
+/**
+ * Returns why a forwarding rule has no effect, if so. `isExcepted` says that a later rule refuses traffic, so an
+ * accepting rule may be an exception to that one.
+ */
 function whyFilterIneffective(
   { match, verdict }: FilterRule,
   isExcepted: boolean,
@@ -119,20 +126,21 @@ function whyFilterIneffective(
   const isToAttachments =
     match.to !== undefined && match.to.length > 0 && match.to.every((name) => attachments.includes(name));
   const isFromOutside = !match.orFromTunnel && match.from !== undefined && !admitsAny(match.from, attachments);
-  const [entered, fromPeers] = [sliceOfDestinations(match, slices), sliceOfSources(match, slices)];
+  const entered = sliceOfDestinations(match, slices);
+  const fromPeers = sliceOfSources(match, slices);
   if (fromPeers && match.from && !match.orFromTunnel)
     return `its sources are peers in slice ${fromPeers.name}, and their tunnels are in no such zone. Set src to "*".`;
   if (fromPeers && !hasExposed && !admitsAny(match.to, attachments) && match.to !== undefined)
     return `its sources are peers in slice ${fromPeers.name}, which reach nothing in that dest. Set dest to "*".`;
   if (verdict !== "accept" || !(isToAttachments || entered || fromPeers)) return undefined;
   if (isFromOutside) return "it leads into a slice, which no rule can open. Remove it.";
-  // Traffic within a zone is what most zones accept, whatever they hold.
+  // Do not report a rule that names no slice address: most zones accept their own traffic, whatever devices they hold.
   return isExcepted || !(entered ?? fromPeers)
     ? undefined
     : "it accepts only a slice's traffic, which is open anyway. Remove it, or add a rule after it that refuses the rest.";
 }
 
-/** For a rule that lacks `src` or `dest`, and so is about this host itself. Peers can only ping that. */
+/** The same for a rule that lacks `src` or `dest`, and so is about this host itself. Peers can only ping this host. */
 function whyOwnRuleIneffective({ match }: FilterRule, isInput: boolean, slices: readonly Slice[]): string | undefined {
   if (familiesOf(match).length === 0) return mixedFamilies;
   if (isInput && match.protocols?.every((number) => number === protocolNumbers.icmp)) return undefined;
@@ -143,6 +151,7 @@ function whyOwnRuleIneffective({ match }: FilterRule, isInput: boolean, slices: 
   );
 }
 
+/** Reports filter and NAT rules that have no effect, mostly because of how slices are isolated. */
 export function ineffectiveFirewallRules(
   user: UserFirewall,
   roles: Roles,
@@ -165,6 +174,7 @@ export function ineffectiveFirewallRules(
   return distinct(problems, (one) => JSON.stringify(one));
 }
 
+/** Reports users' routes and routing rules that lead into a slice, whose own routing comes first. */
 export function ineffectiveRoutes({ routes, rules }: UsersRouting, slices: readonly Slice[]): Problem[] {
   const check = (origin: Origin, destination: Prefix | undefined): Problem[] => {
     const slice = slices.find(({ closedRanges }) =>
@@ -182,6 +192,7 @@ export function ineffectiveRoutes({ routes, rules }: UsersRouting, slices: reado
   ];
 }
 
+/** Reports `allowInput` entries that open nothing. */
 export function ineffectiveOpenings(policy: InputPolicy, roles: Roles, { inputPolicies }: UserFirewall): Problem[] {
   const isFiltered = filteredDevices(roles).length > 0 || inputPolicies.some(({ verdict }) => verdict !== "accept");
   const hasInside = roles.lans.length + roles.attachments.length > 0;

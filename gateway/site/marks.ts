@@ -1,5 +1,5 @@
-// Keeps our packets clear of other programs' routing rules. Only a packet's mark gives way: numbers, tables, zones and
-// connection marks stay, so no connection is lost when such a rule appears.
+// Moves our packet marks away from those that other programs' routing rules match. Only packet marks move. Numbers,
+// tables, zones and connection marks stay, so no connection is lost when such a rule appears.
 import type { MultiWan } from "../../cnf/model.ts";
 import { verdictMark, wanMark } from "../../cnf/routing/numbers.ts";
 import { distinct } from "../../native/collections/diff.ts";
@@ -26,8 +26,16 @@ export interface MarkedSite {
   paths: readonly Path[];
 }
 
-/** A slice's packets to and from a WAN carry that WAN's mark too, and one rule may ask for both. */
-function takes(rule: ForeignRule, { kind, families }: MarkUse, value: number, wanValues: readonly number[]): boolean {
+/**
+ * Whether the rule would capture these packets if their mark were `value`. A slice's packets to and from a WAN carry
+ * that WAN's mark too, and one rule may match on both.
+ */
+function captures(
+  rule: ForeignRule,
+  { kind, families }: MarkUse,
+  value: number,
+  wanValues: readonly number[],
+): boolean {
   if (!families.includes(rule.family) || (kind === "tunnels" && rule.isForwardOnly)) return false;
   if (matchesMark(rule, value)) return true;
   return kind === "slices" && wanValues.some((wan) => matchesMark(rule, value + wan) && !matchesMark(rule, wan));
@@ -37,7 +45,7 @@ function wanValuesOf(uses: readonly MarkUse[]): number[] {
   return uses.flatMap(({ kind, families, mark }) => (kind === "WANs" && families.includes(4) ? mark.value : []));
 }
 
-/** With the marks that follow from the numbers. `claim` has no moved marks yet. */
+/** Returns every mark in use, with the value that follows from its number. `claim` must have no moved marks yet. */
 function usualUses({ multiWan: { wans, rules }, slices, paths }: MarkedSite, claim: Claim): MarkUse[] {
   const families = distinct<Family>([4, ...wans.map(({ family }) => family)]);
   const verdicts = wans.length + rules.length > 0 ? (["unreachable", "blackhole", "default"] as const) : [];
@@ -51,21 +59,27 @@ function usualUses({ multiWan: { wans, rules }, slices, paths }: MarkedSite, cla
 
 interface Choice {
   isFree: (value: number) => boolean;
-  /** The free values, highest first, since numbers reach those last. */
+  /** The free values, highest first, because the allocator hands out low numbers first. */
   spare: number[];
 }
 
-/** A rule that no value avoids is left out, or it would keep us under the other rules too. */
+/**
+ * Returns the values that no rule captures. A rule that captures every value is ignored, or we could not avoid the
+ * other rules either.
+ */
 function choiceFor(use: MarkUse, rules: readonly ForeignRule[], wanValues: readonly number[]): Choice {
   const values = markValues(use.mark.mask);
-  const avoidable = rules.filter((rule) => values.some((value) => !takes(rule, use, value, wanValues)));
-  const isFree = (value: number): boolean => !avoidable.some((rule) => takes(rule, use, value, wanValues));
+  const avoidable = rules.filter((rule) => values.some((value) => !captures(rule, use, value, wanValues)));
+  const isFree = (value: number): boolean => !avoidable.some((rule) => captures(rule, use, value, wanValues));
   return { isFree, spare: values.filter(isFree).reverse() };
 }
 
 const tailscale = { mask: 0xff_0000, bypass: 0x8_0000, masquerade: 0x4_0000 } as const;
 
-/** Tailscale's routing rules show that it runs here. It also masquerades a second mark, which no routing rule names. */
+/**
+ * Adds a rule for Tailscale's masquerade mark if its routing rules show that it runs here. No real routing rule names
+ * that mark, but we must avoid it too.
+ */
 function withImpliedRules(rules: readonly ForeignRule[]): readonly ForeignRule[] {
   const { mask, bypass, masquerade } = tailscale;
   const sign = rules.find(({ family, mark }) => family === 4 && mark?.value === bypass && mark.mask === mask);
@@ -76,11 +90,11 @@ function keyOf({ value, mask }: Mark): string {
   return `0x${value.toString(16)}/0x${mask.toString(16)}`;
 }
 
-/** A problem for each rule that takes packets with one of these marks. */
+/** Returns a problem for each rule that captures packets with one of these marks. */
 export function takenMarkProblems(rules: readonly ForeignRule[], uses: readonly MarkUse[]): Problem[] {
   const wanValues = wanValuesOf(uses);
   return rules.flatMap((rule) => {
-    const taken = uses.filter((use) => takes(rule, use, use.mark.value, wanValues));
+    const taken = uses.filter((use) => captures(rule, use, use.mark.value, wanValues));
     const kinds = useKinds.filter((kind) => taken.some((use) => use.kind === kind));
     if (kinds.length === 0) return [];
     const { family, priority, text, isSelective } = rule;
@@ -96,8 +110,10 @@ export function takenMarkProblems(rules: readonly ForeignRule[], uses: readonly 
 }
 
 /**
- * Gives another packet mark to each WAN, slice and path whose own is matched by one of `rules`. A mark that has moved
- * stays when the rule goes, since moving a path's restarts its tunnel. With no free value it stays where it is.
+ * Gives another packet mark to each WAN, slice and path whose mark one of `rules` matches. Returns the claim with those
+ * moves, the marks now in use, and a problem for each rule that could not be avoided.
+ *
+ * A moved mark does not move back when the rule goes, because changing a path's mark restarts its tunnel.
  */
 export function avoidForeignRules(
   site: MarkedSite,
@@ -106,27 +122,30 @@ export function avoidForeignRules(
   allocator: Allocator,
 ): { claim: Claim; uses: MarkUse[]; problems: Problem[] } {
   const usual = usualUses(site, claim);
-  const former = allocator.former("marks");
-  // A rule that matches unmarked packets is for all traffic. The one mark that it spares is its own program's.
+  const previous = allocator.stored("marks");
+  // Skip rules that match unmarked packets. They are for all traffic, and the one mark that they spare is their own
+  // program's.
   const byMark = withImpliedRules(rules.filter((rule) => !matchesMark(rule, 0)));
   const reserved = new Set(usual.map(({ mark }) => mark.value));
   // A value that has just been given up is not handed out at once: packets and processes may still carry it.
-  const held = new Set([...reserved, ...former.values()]);
+  const held = new Set([...reserved, ...previous.values()]);
   const choices = new Map<string, Choice>();
   const moved = new Map<Mark, number>();
   const uses: MarkUse[] = [];
   for (const use of usual) {
     const { kind, families, mark } = use;
-    const kept = former.get(keyOf(mark));
-    // A new number may need its own mark back, if that was lent to this one.
+    const kept = previous.get(keyOf(mark));
+    // Give up a borrowed value if it is now the usual mark of a new WAN, slice or path.
     const mustLeave = kept !== undefined && reserved.has(kept);
     let value = kept === undefined || mustLeave ? mark.value : kept;
     if (byMark.length > 0) {
       const group = `${kind} ${families.join()}`;
       const choice = choices.get(group) ?? choiceFor(use, byMark, wanValuesOf(uses));
       choices.set(group, choice);
-      if (!choice.isFree(value))
-        value = [mark.value].find(choice.isFree) ?? choice.spare.find((one) => !held.has(one)) ?? value;
+      if (!choice.isFree(value)) {
+        const free = choice.isFree(mark.value) ? mark.value : choice.spare.find((one) => !held.has(one));
+        value = free ?? value;
+      }
     }
     held.add(value);
     if (value !== mark.value) moved.set(mark, value);

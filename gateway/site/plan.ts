@@ -22,20 +22,23 @@ import type { NumberedSlice } from "../slices/model.ts";
 import { planSliceFilter } from "../slices/plan-filter.ts";
 import { filteredSlices, planSliceRefusals } from "../slices/plan-refusals.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
-import { planEarlyCalls, planTranslation } from "../slices/plan-translation.ts";
+import { planUntranslatedDrop, planTranslation } from "../slices/plan-translation.ts";
 import type { Site } from "./site.ts";
 
 export interface SitePlan {
   state: KernelState;
   trees: Tree[];
-  /** Turned on last, once the guards stand. */
+  /** The forwarding sysctls. They are turned on last, after the guards are in place. */
   forwarding: HostSetting[];
-  /** Their neighbours are told of their addresses, once traffic can pass. */
+  /** The devices whose addresses are announced to their neighbours, once traffic can pass. */
   announced: Device[];
   problems: Problem[];
 }
 
-/** Two planners that want one object would overwrite each other on every pass. */
+/**
+ * Returns `items`, or throws if two have the same key. Two planners that want one object would overwrite each other on
+ * every pass.
+ */
 function unique<Item>(items: Item[], keyOf: (item: Item) => string): Item[] {
   const seen = new Set<string>();
   for (const key of items.map(keyOf)) {
@@ -45,6 +48,7 @@ function unique<Item>(items: Item[], keyOf: (item: Item) => string): Item[] {
   return items;
 }
 
+/** Joins the planners' fragments into one desired state. Throws if two of them plan the same object. */
 function merge(fragments: readonly Fragment[]): KernelState {
   const stages = unique(
     fragments.flatMap((fragment) => Object.entries(fragment.stages ?? {})),
@@ -90,6 +94,7 @@ const planUplinkTrees = memoizeList(JSON.stringify, (given: Parameters<typeof pl
 );
 const planTunnelTrees = memoizeList(JSON.stringify, planTunnelTree);
 
+/** Plans the HTB tree of each uplink and each tunnel. */
 function planTrees(
   { roles, multiWan: { wans }, slices, paths }: Site,
   network: Network,
@@ -113,7 +118,11 @@ function planTrees(
   };
 }
 
-/** Pure, so the same value is the dry run, the REST answer and the test's subject. */
+/**
+ * Returns the kernel state that a site needs: devices, routes, rules, nftables, queues and sysctls. It is pure, so the
+ * daemon, the dry run, the REST API and the tests all get the same plan. The result shares cached values, and must not
+ * be changed.
+ */
 export function planSite(site: Site, network: Network, health: WanHealth): SitePlan {
   const { claim, roles, multiWan, host, usersRouting, paths, translations, clusterNetworks } = site;
   const slices = [...site.slices, ...site.closedSlices];
@@ -139,7 +148,7 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     planSliceFilter(slices, translations, { ...context, filtered }),
     planSliceRefusals(filtered, paths, site.firewall),
     planTranslation(translations, context),
-    planEarlyCalls(site.udpPodPorts),
+    planUntranslatedDrop(site.udpPodPorts),
   ]);
   const announced = roles.annotated.flatMap((name) => network.devices.get(name) ?? []);
   return { state, forwarding: planForwarding(multiWan.wans, roles, network), announced, ...planTrees(site, network) };

@@ -1,4 +1,4 @@
-// Gives each device its role, from today's inputs and from the role that it had.
+// Gives each device its role, from the current inputs and its previous role.
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
 import { expectedPrefixes, hasOwnAddress, type DeviceInventory } from "../../cnf/routing/inventory.ts";
@@ -9,30 +9,37 @@ import { limits } from "../../native/parsing/limits.ts";
 import type { Settings } from "../settings/settings.ts";
 import { ipv4Of } from "../slices/members.ts";
 import { guessedSubnet } from "../slices/slice-config.ts";
-import type { FormerRole, SiteMemory } from "../store/memory.ts";
+import type { PreviousRole, SiteMemory } from "../store/memory.ts";
 
 export interface RoleInputs {
   inventory: DeviceInventory;
   settings: Settings;
   memory: SiteMemory;
   multiWan: MultiWan;
-  /** What WANs run over, by the mwan3 file. */
+  /** The devices that WANs run over, according to the mwan3 file. */
   lowerDevices: readonly DeviceName[];
 }
 
-/** The entries under `release` that can act. One that found nothing to release is spent until it is written anew. */
+/**
+ * Returns the entries under `release` that still have an effect. An entry that had nothing to release is spent until it
+ * is removed and listed again.
+ */
 export function activeReleases({ release }: Settings, { spentReleases }: SiteMemory): DeviceName[] {
   return release.filter((device) => !spentReleases.includes(device));
 }
 
-export function formerDevices({ roles }: SiteMemory, isWanted: (former: FormerRole) => boolean): DeviceName[] {
-  return [...(roles ?? [])].flatMap(([device, former]) => (isWanted(former) ? device : []));
+export function devicesByPreviousRole(
+  { roles }: SiteMemory,
+  isWanted: (previous: PreviousRole) => boolean,
+): DeviceName[] {
+  return [...(roles ?? [])].flatMap(([device, previous]) => (isWanted(previous) ? device : []));
 }
 
 export function isSelected(slice: string, { onlySlices }: Settings): boolean {
   return onlySlices?.includes(slice) ?? true;
 }
 
+/** Returns the devices that the settings name as the `interface` of a slice that this daemon runs. */
 export function chosenAttachments(settings: Settings): DeviceName[] {
   return [...settings.slices].flatMap(([name, slice]) => (isSelected(name, settings) ? (slice.interface ?? []) : []));
 }
@@ -41,15 +48,18 @@ function wanDevices({ wans }: MultiWan): DeviceName[] {
   return distinct(wans.map(({ device }) => device));
 }
 
-/** The pod's devices that only carry a WAN, such as PPPoE. With no role they would pass for LANs. */
+/**
+ * Returns the pod's devices that a WAN only runs over, such as the Ethernet under PPPoE. Otherwise they would be taken
+ * for LANs.
+ */
 export function devicesUnderWans({ inventory, multiWan, lowerDevices }: RoleInputs): DeviceName[] {
   const given = [...wanDevices(multiWan), ...inventory.listedInside];
   return inventory.podDevices.flatMap(({ name }) => (lowerDevices.includes(name) && !given.includes(name) ? name : []));
 }
 
 /**
- * The devices that would open if their former role were forgotten: a WAN that no input makes one any more, and a device
- * of the pod that the annotations have stopped listing, which would pass for the cluster network.
+ * Returns the devices that stay closed because of their previous role. These are a WAN that no input makes a WAN any
+ * more, and a pod's device that the annotations no longer list, which would be taken for the cluster network.
  */
 export function retiredDevices({ inventory, settings, memory, multiWan }: RoleInputs): DeviceName[] {
   const annotated = inventory.podDevices.map(({ name }) => name);
@@ -72,6 +82,7 @@ export function insideDevices(
   );
 }
 
+/** Returns the devices of each role. `inSlices` are the attachments, and the devices that stay closed for a slice. */
 export function rolesOf(inputs: RoleInputs, retired: readonly DeviceName[], inSlices: readonly DeviceName[]): Roles {
   const { inventory, settings, memory, multiWan } = inputs;
   const wans = wanDevices(multiWan);
@@ -95,8 +106,8 @@ export function rolesOf(inputs: RoleInputs, retired: readonly DeviceName[], inSl
 }
 
 /**
- * For while some slice's resources cannot be read: the LANs that have never been seen beside whole inputs, and so may
- * be attachments, with the subnets that their slices would have.
+ * Returns the LANs that may really be attachments, each with the subnets that its slice would have. These are the LANs
+ * never seen while all inputs were readable. Call it while some slice's resources cannot be read.
  */
 export function undecidedLans({ lans }: Roles, { inventory, memory }: RoleInputs): Map<DeviceName, Prefix[]> {
   const { roles } = memory;
@@ -108,17 +119,17 @@ export function undecidedLans({ lans }: Roles, { inventory, memory }: RoleInputs
   return new Map(entries.filter(([, prefixes]) => prefixes.length > 0));
 }
 
-/** `unsure` are the devices whose present role must not be relied on later. */
+/** Returns the roles to store for the next plan. The present roles of the devices in `unsure` are not stored. */
 export function rememberRoles(
   roles: Roles,
   inputs: RoleInputs,
   unsure: readonly DeviceName[],
-): Map<DeviceName, FormerRole> {
+): Map<DeviceName, PreviousRole> {
   const { inventory, settings, memory } = inputs;
   const annotated = [...roles.annotated, ...roles.formerlyAnnotated];
   const hadAddress = (device: DeviceName): boolean =>
     hasOwnAddress(device, inventory) || (memory.roles?.get(device)?.hadAddress ?? false);
-  const entries = (role: FormerRole["role"], devices: DeviceName[]): [DeviceName, FormerRole][] =>
+  const entries = (role: PreviousRole["role"], devices: DeviceName[]): [DeviceName, PreviousRole][] =>
     devices
       .filter((device) => !unsure.includes(device))
       .map((device) => [device, { role, isAnnotated: annotated.includes(device), hadAddress: hadAddress(device) }]);
@@ -127,7 +138,8 @@ export function rememberRoles(
     ...entries("lan", roles.lans),
     ...entries("slice", roles.attachments),
   ];
-  // A host's WAN may come late, as a modem does. A pod's device that has gone stays away.
+  // Remember a plain host's absent WAN, as it may appear late, like a modem. A pod's device that has gone does not
+  // return.
   const absent = [...(memory.roles ?? [])].filter(
     ([device, { role, isAnnotated }]) =>
       roles.retired.includes(device) ||

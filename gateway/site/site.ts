@@ -40,7 +40,7 @@ import type { Inputs } from "../sources/inputs.ts";
 import type { WantedName } from "../sources/names.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import { adviceOn, daemonAdviceOn } from "./advice.ts";
-import { isPresent, resolveClosing, reviewDevices } from "./closing.ts";
+import { isPresent, resolveClosedDevices, reviewDevices } from "./closed-devices.ts";
 import { resolveHost } from "./host.ts";
 import { chooseIdentity, type Identity } from "./identity.ts";
 import {
@@ -54,7 +54,7 @@ import {
   activeReleases,
   chosenAttachments,
   devicesUnderWans,
-  formerDevices,
+  devicesByPreviousRole,
   insideDevices,
   retiredDevices,
   rolesOf,
@@ -83,12 +83,12 @@ export interface Site extends Identity {
   firewall: Firewall;
   usersRouting: UsersRouting;
   slices: NumberedSlice[];
-  /** Stand-ins for absent slices, which keep their devices and subnets closed. */
+  /** Placeholders for absent slices, which keep their devices and subnets closed. */
   closedSlices: NumberedSlice[];
   gateways: Gateway[];
   paths: Path[];
   translations: Translation[];
-  /** Of every `reach` in the settings, whether its slice is there or not. */
+  /** The pod's ports for every UDP `reach` in the settings, whether its slice is there or not. */
   udpPodPorts: number[];
   clusterNetworks: Prefix[];
   wantedNames: WantedName[];
@@ -103,7 +103,7 @@ export interface Site extends Identity {
   memory: SiteMemory;
 }
 
-/** What the steps of one resolution share. */
+/** The values that the steps of one `resolveSite` share. */
 interface Resolution {
   inputs: Inputs;
   options: SiteOptions;
@@ -134,7 +134,10 @@ function inventoryOf(network: Network, { inputs, lastGood, problems }: Resolutio
   };
 }
 
-/** Only the settings can make a WAN of a device that is still in a slice's subnet. */
+/**
+ * Adds the members to the inventory's inside devices, so that only the settings can make a WAN of a device that is
+ * still in a slice's subnet.
+ */
 function withMembers(inventory: DeviceInventory, members: readonly Member[], inputs: Inputs): DeviceInventory {
   const kept = members
     .map(({ device }) => device)
@@ -154,7 +157,10 @@ function localNetworks({ inventory, multiWan }: RoleInputs, { clusterNetworks }:
   return [...clusterNetworks.map((prefix) => ({ prefix })), ...onDevices];
 }
 
-/** A source is away or broken, or its resources cannot be told to be ours, at a site that shows signs of slices. */
+/**
+ * Whether this site may have slices that we cannot see. That is so if a slice's resource is too broken to read, if a
+ * source is unreadable at a site that seems to use slices, or if the resources name only other clusters.
+ */
 function mayMissSlices(inputs: Inputs, cluster: string | undefined, resolved: ResolvedSlices): boolean {
   const { slicesUnread, resources, settings } = inputs;
   if (settings.onlySlices?.length === 0) return false;
@@ -165,25 +171,34 @@ function mayMissSlices(inputs: Inputs, cluster: string | undefined, resolved: Re
   );
 }
 
+/** Returns the host names to keep resolved: those of servers to dial, and of `expose` targets. */
 function namesIn(
   slices: readonly NumberedSlice[],
   paths: readonly Path[],
   { settings, exposedServices }: Inputs,
 ): WantedName[] {
-  // Also of an entry that is refused for what its name resolves to, or it would be forgotten and admitted in turns.
+  // Include entries that are refused for their resolved address. Otherwise the address would be forgotten, and the
+  // entry would be admitted and refused in turns.
   const exposed = slices.flatMap(({ name, subject }) =>
     (settings.slices.get(name)?.expose ?? []).map(({ to }) => ({ name: to.host, isOutside: false, subject })),
   );
   const dialled = paths.flatMap(({ pairing, subject }) =>
     pairing.hosts.map((name) => ({ name, isOutside: true, subject })),
   );
-  // The later of two with one name counts, and the hub must not decide how a Service's is resolved.
+  // If a name is in both lists the later wins, so `exposed` comes last: the hub must not decide how a Service's name is
+  // resolved.
   return [...dialled, ...exposed].filter(
     ({ name, isOutside }) => !parseAddress(name) && (isOutside || !exposedServices.has(name)),
   );
 }
 
-/** Pure: the same inputs, network, memory and time give the same site. */
+/**
+ * Checks all inputs against each other and the host's network, and returns the numbered model that `planSite` takes.
+ * Bad input becomes `problems`, and does not throw. `memory` is that of the previous site, and the result has the one
+ * for the next call.
+ *
+ * It is pure: the same inputs, network, memory and time give the same site.
+ */
 export function resolveSite(
   inputs: Inputs,
   options: SiteOptions,
@@ -202,11 +217,11 @@ export function resolveSite(
   const allocator = new Allocator(memory.allocations);
   const { identity, problems: identityProblems } = chooseIdentity(options, inputs, memory.identity);
   const seen = inventoryOf(network, resolution);
-  const formerMembers = memory.members.filter((member) => !hasLeft(member, expectedPrefixes(member.device, seen)));
+  const previousMembers = memory.members.filter((member) => !hasLeft(member, expectedPrefixes(member.device, seen)));
   const released = activeReleases(settings, memory);
   const inventory = withMembers(
     seen,
-    formerMembers.filter(({ device }) => !released.includes(device)),
+    previousMembers.filter(({ device }) => !released.includes(device)),
     inputs,
   );
 
@@ -218,8 +233,8 @@ export function resolveSite(
     ({ table, destination }) => table === mainTable && lengthOf(destination) === 0,
   );
   const names = new InterfaceNames(intent, inventory);
-  const formerWans = formerDevices(memory, ({ role }) => role === "wan");
-  const formerInside = formerDevices(memory, ({ role, hadAddress }) => role !== "wan" && hadAddress);
+  const formerWans = devicesByPreviousRole(memory, ({ role }) => role === "wan");
+  const formerInside = devicesByPreviousRole(memory, ({ role, hadAddress }) => role !== "wan" && hadAddress);
   const routing = resolveMultiWan(
     {
       inventory,
@@ -250,7 +265,7 @@ export function resolveSite(
     names: options.names ?? new Map(),
     resources: inputs.resources,
     options: settings.slices,
-    formerMembers,
+    previousMembers,
     wanAddresses,
     insideDevices: insideDevices(roleInputs, retired).map((name) => ({
       name,
@@ -261,8 +276,8 @@ export function resolveSite(
     dates: { nowMs, warnMs: settings.keys.warnMs },
   };
   const resolved = resolveSlices(sliceInputs, resolution.lastGood);
-  const closing = resolveClosing(roleInputs, sliceInputs, resolved);
-  const numbered = numberSlices([...resolved.slices, ...closing.slices], allocator);
+  const closedDevices = resolveClosedDevices(roleInputs, sliceInputs, resolved);
+  const numbered = numberSlices([...resolved.slices, ...closedDevices.slices], allocator);
   const slices = numbered.slice(0, resolved.slices.length);
   const paths = numberPaths(resolved.gateways, slices, allocator);
   const marks = avoidForeignRules({ multiWan, slices: numbered, paths }, claim, options.foreignRules ?? [], allocator);
@@ -278,10 +293,10 @@ export function resolveSite(
     allocator,
   );
   const attached = slices.flatMap(({ attachment }) => attachment ?? []);
-  const roles = rolesOf(roleInputs, retired, [...attached, ...closing.closed.map(({ device }) => device)]);
+  const roles = rolesOf(roleInputs, retired, [...attached, ...closedDevices.closed.map(({ device }) => device)]);
   const host = resolveHost(inputs, multiWan, roles, network, memory);
   const isUnsure = mayMissSlices(inputs, identity.cluster, resolved);
-  const devices = reviewDevices(roleInputs, roles, closing, attached, isUnsure);
+  const devices = reviewDevices(roleInputs, roles, closedDevices, attached, isUnsure);
 
   const serverPorts = paths.flatMap(({ pairing: { role, protocol }, port }) =>
     role === "Server" ? [{ protocol, port }] : [],
@@ -370,7 +385,7 @@ export function resolveSite(
       nextHops: new Map(
         multiWan.wans.flatMap((wan) => (wan.nextHop && wan.learned ? [[wanKey(wan), wan.nextHop] as const] : [])),
       ),
-      ...closing.memory,
+      ...closedDevices.memory,
       ...devices.memory,
       ...host.memory,
       delegations: routing.delegations,

@@ -1,4 +1,5 @@
-// The filter that stands from a host's boot until the daemon's first pass. It closes only what the daemon will manage.
+// The filter that is in place from a host's boot until the daemon's first pass. It closes only what the daemon will
+// manage.
 import { distinct } from "../../native/collections/diff.ts";
 import { outermost, type Prefix } from "../../native/net/address.ts";
 import { loopback, type DeviceName } from "../../native/net/device-name.ts";
@@ -6,7 +7,10 @@ import type { Chain } from "../../native/nftables/ruleset.ts";
 import { device, devices, nft, rules, setOf } from "../../native/nftables/syntax.ts";
 import type { Site } from "./site.ts";
 
-/** A pod's init container makes a table of this name too. The daemon deletes it once its own guards stand. */
+/**
+ * The filter's nftables table. A pod's init container makes one of this name too. The daemon deletes it once its own
+ * guards are in place.
+ */
 export const startingTable = "slicegate-starting";
 
 export interface StartGuard {
@@ -15,7 +19,10 @@ export interface StartGuard {
   chains: Chain[];
 }
 
-/** At boot a device may not exist yet, so those that the site only remembers count too. */
+/**
+ * Plans a filter that forwards nothing to or from the LANs and attachments, and keeps the slices' subnets off all other
+ * devices. It includes remembered members, because at boot a device may not exist yet.
+ */
 export function planStartGuard({ roles, slices, closedSlices, memory }: Site): StartGuard {
   const inside = distinct([...roles.lans, ...roles.attachments, ...memory.members.map(({ device }) => device)]);
   const subnets = outermost([...slices, ...closedSlices].flatMap(({ closedRanges }) => closedRanges));

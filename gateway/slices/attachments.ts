@@ -1,45 +1,57 @@
 import { contains, familyOf, type Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 
-/** A LAN or annotated device that is no WAN. */
+/** A LAN, or an annotated device that is not a WAN. */
 export interface InsideDevice {
   name: DeviceName;
   prefixes: Prefix[];
 }
 
-export interface SliceClaim {
+/** What `findAttachment` needs to know of a slice. */
+export interface AttachmentRequest {
   name: string;
   localSubnet?: Prefix;
-  /** From the settings. */
+  /** The slice's `interface` in the settings. */
   chosen?: DeviceName;
-  /** The device that it had. It keeps that against a newcomer, and when the device gains another address. */
-  former?: DeviceName;
+  /**
+   * The device that the slice was attached to. The slice keeps it even if a new device also fits, or if the device
+   * gains another address.
+   */
+  previous?: DeviceName;
 }
 
+/** Whether the device has IPv4 addresses, and all of them are in the subnet. */
 export function liesWithin(subnet: Prefix, { prefixes }: InsideDevice): boolean {
   const ipv4 = prefixes.filter((prefix) => familyOf(prefix) === 4);
   return ipv4.length > 0 && ipv4.every((prefix) => contains(subnet, prefix));
 }
 
-/** The former attachment, while it is still a LAN with an address in the subnet. */
-function keptAttachment({ former, localSubnet }: SliceClaim, devices: readonly InsideDevice[]): DeviceName | undefined {
-  const { prefixes } = devices.find(({ name }) => name === former) ?? {};
-  return localSubnet && prefixes?.some((prefix) => contains(localSubnet, prefix)) ? former : undefined;
+/** Returns the previous attachment, if it is still an inside device with an address in the slice's local subnet. */
+function keptAttachment(
+  { previous, localSubnet }: AttachmentRequest,
+  devices: readonly InsideDevice[],
+): DeviceName | undefined {
+  const { prefixes } = devices.find(({ name }) => name === previous) ?? {};
+  return localSubnet && prefixes?.some((prefix) => contains(localSubnet, prefix)) ? previous : undefined;
 }
 
-/** The device that a slice is attached to, or why none can be picked. */
+/**
+ * Chooses the device to attach a slice to: the one in the settings, else the previous one, else the only one that lies
+ * within the slice's local subnet. Returns `conflict` if several devices fit or another slice wants the same one, and
+ * neither field if none fits.
+ */
 export function findAttachment(
-  slice: SliceClaim,
-  all: readonly SliceClaim[],
+  slice: AttachmentRequest,
+  all: readonly AttachmentRequest[],
   devices: readonly InsideDevice[],
 ): { device?: DeviceName; conflict?: string } {
   if (slice.chosen) return { device: slice.chosen };
   const free = devices.filter(({ name }) => !all.some(({ chosen }) => chosen === name));
   const kept = keptAttachment(slice, free);
   if (kept) return { device: kept };
-  const candidatesOf = (claim: SliceClaim): DeviceName[] => {
-    const { localSubnet, chosen } = claim;
-    const held = keptAttachment(claim, free);
+  const candidatesOf = (request: AttachmentRequest): DeviceName[] => {
+    const { localSubnet, chosen } = request;
+    const held = keptAttachment(request, free);
     if (held && !chosen) return [held];
     return localSubnet && !chosen
       ? free.filter((device) => liesWithin(localSubnet, device)).map(({ name }) => name)

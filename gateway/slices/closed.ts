@@ -1,5 +1,5 @@
-// What stays closed though no slice runs on it. Each is planned as a slice that has no gateway, and so has both guards
-// and keeps its way to the WANs.
+// Keeps devices and subnets closed when no slice runs on them. Each is planned as a placeholder slice with no gateway,
+// so it has both guards against clear text and can still reach the WANs.
 import { distinct } from "../../native/collections/diff.ts";
 import { interfaceSubject } from "../../native/errors/problem.ts";
 import { contains, networkOf, overlaps, privateRanges, without, type Prefix } from "../../native/net/address.ts";
@@ -11,18 +11,21 @@ import type { Slice } from "./model.ts";
 import type { LocalNetwork } from "./slice-config.ts";
 
 export interface ClosedInputs {
-  /** Those that are attached to no slice now. */
+  /** The members that are not attached to any slice now. */
   members: readonly Member[];
-  /** Those whose device is in another slice now. Only their subnets are closed. */
+  /** The members whose device is in another slice now. Only their subnets are closed. */
   earlier: readonly Member[];
-  /** By name, the subnets of absent slices that `expose` or `reach` still speak of. */
+  /** By slice name, the subnets of absent slices that still have `expose` or `reach` entries. */
   translated: ReadonlyMap<string, Prefix>;
   options: ReadonlyMap<string, SliceOptions>;
   slices: readonly Slice[];
   networks: readonly LocalNetwork[];
 }
 
-/** A device that the settings give to a slice whose subnet is not known. That can only be in the same private range. */
+/**
+ * Returns members for the devices that the settings give to a slice whose subnet is not known. The subnet must be in
+ * the same private range as the device's address, so that whole range stands for it.
+ */
 function reservedDevices({ members, options, slices, networks }: ClosedInputs): Member[] {
   const known = [...members.map(({ device }) => device), ...slices.map(({ attachment }) => attachment)];
   return [...options].flatMap(([slice, { interface: device, via }]) => {
@@ -38,29 +41,35 @@ function reservedDevices({ members, options, slices, networks }: ClosedInputs): 
   });
 }
 
-/** The subnet, but for what other slices close and for the other networks of this host, which must not be cut off. */
+/**
+ * Returns the subnet without the ranges that other slices close, and without this host's other networks, which must not
+ * be cut off.
+ */
 function freePartOf(subnet: Prefix, device: DeviceName | undefined, { slices, networks }: ClosedInputs): Prefix[] {
   const others = networks.filter((network) => !device || network.device !== device).map(({ prefix }) => prefix);
   return without(subnet, [...others, ...slices.flatMap(({ closedRanges }) => closedRanges)]);
 }
 
+/** Returns a placeholder slice for each device or subnet that must stay closed. */
 export function closedSlices(inputs: ClosedInputs): Slice[] {
   const { members, earlier, translated, slices, networks } = inputs;
   const inside = [...members.map(({ device }) => device), ...slices.flatMap(({ attachment }) => attachment ?? [])];
-  // A slice that never ran may have named the cluster's own range, of which only one address shows here.
+  // A slice that never ran may have named the cluster's own range by mistake. We see only one address of that range, so
+  // any overlap puts the whole subnet in doubt.
   const isDisputed = (subnet: Prefix): boolean =>
     networks.some(({ device, prefix }) => !(device && inside.includes(device)) && overlaps(prefix, subnet));
   const withDevices = [...members, ...reservedDevices(inputs)].map((member): Slice => {
     const { device, slice, subnet, localSubnet, via, wasAttached } = member;
     const isWhole = wasAttached || (members.includes(member) && !isDisputed(subnet));
     const rest = isWhole ? freePartOf(subnet, device, inputs).filter((range) => !contains(localSubnet, range)) : [];
-    // It keeps its slice's number, and so the conntrack zone of its connections to the WANs.
-    const isHeir =
+    // The placeholder takes its slice's name, and so keeps the number and the conntrack zone of its connections to the
+    // WANs.
+    const keepsSliceName =
       wasAttached &&
       !slices.some(({ name }) => name === slice) &&
       members.find((other) => other.wasAttached && other.slice === slice) === member;
     return {
-      name: isHeir && slice !== undefined ? slice : `/${device}`,
+      name: keepsSliceName && slice !== undefined ? slice : `/${device}`,
       subject: interfaceSubject(device),
       subnet,
       localSubnet,

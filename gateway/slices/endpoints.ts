@@ -53,6 +53,10 @@ export function describeEndpoint({ address, port }: Endpoint): string {
   return `${address}:${port}`;
 }
 
+/**
+ * Returns where new connections to an `expose` entry go: to the Service's endpoints if those are known, and otherwise
+ * to the address of `to`.
+ */
 export function destinationOf(
   { to, protocol }: SliceOptions["expose"][number],
   { service, resolved, isOwn, isAllowed }: DestinationInputs,
@@ -73,12 +77,13 @@ export function destinationOf(
       const port = clusterIp ? slice.ports.find((one) => one.name === asked?.name)?.port : to.port;
       return port === undefined ? [] : slice[state].filter(isAllowed).map((address) => ({ address, port }));
     });
-  // As with kube-proxy, pods that are ending serve while no other is ready.
+  // As with kube-proxy, terminating pods get connections only while no pod is ready.
   const ready = listed("ready");
   const endpoints = distinct(ready.length > 0 ? ready : listed("draining"), describeEndpoint)
     .sort((one, other) => (describeEndpoint(one) < describeEndpoint(other) ? -1 : 1))
     .slice(0, limits.endpoints);
-  // The Service of a `reach` leads back to this pod, which takes such calls only from the cluster's side.
+  // The Service of a `reach` entry points at this pod, which accepts such connections only from the cluster's side. So
+  // go through the Service's own address.
   if (clusterIp && endpoints.some(({ address }) => isOwn(address))) return direct;
   const fault =
     endpoints.length === 0

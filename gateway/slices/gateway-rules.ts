@@ -1,4 +1,4 @@
-// What a gateway from an untrusted hub must satisfy beyond its schema.
+// Checks on a gateway beyond its schema. They are needed because the hub is not trusted.
 import type { Problem, ProblemCode } from "../../native/errors/problem.ts";
 import {
   contains,
@@ -31,6 +31,7 @@ export function dialledHosts({ gatewayConnectivityType: type, remoteGatewayConfi
   return type === "LoadBalancer" ? remote.loadBalancerIps : remote.nodeIps;
 }
 
+/** Whether a client may connect to this address: not loopback, link-local, multicast or inside the slice. */
 export function mayDial(address: Address, sliceSubnet: Prefix): boolean {
   return !isSpecial(address) && !isLinkLocal(address) && !contains(sliceSubnet, address);
 }
@@ -97,7 +98,8 @@ function checkDialledAddresses(spec: GatewaySpec, { sliceSubnet }: GatewayContex
   const path = ["remoteGatewayConfig", spec.gatewayConnectivityType === "LoadBalancer" ? "loadBalancerIps" : "nodeIps"];
   const hosts = dialledHosts(spec);
   const addresses = hosts.flatMap((host) => parseAddress(host) ?? []);
-  // One of the server's WANs may have been leased an address inside the slice. That costs this address, and no other.
+  // One of the server's WANs may have been leased an address inside the slice. If there is another address to dial,
+  // that one is only skipped and the gateway is not refused.
   const hasOther = addresses.length < hosts.length || addresses.some((address) => mayDial(address, sliceSubnet));
   for (const address of addresses.filter((one) => !(hasOther && contains(sliceSubnet, one)))) {
     if (!mayDial(address, sliceSubnet)) {
@@ -117,6 +119,10 @@ function checkDialledAddresses(spec: GatewaySpec, { sliceSubnet }: GatewayContex
   }
 }
 
+/**
+ * Checks a gateway's limits, subnets, ports and addresses, also against the gateways already admitted. Any problem that
+ * it returns refuses the gateway.
+ */
 export function checkGateway(spec: GatewaySpec, origin: Origin, context: GatewayContext): Problem[] {
   const problems: Problem[] = [];
   const refuse: Refuse = (code, path, message) => problems.push(problemAt(code, origin, ["spec", ...path], message));
@@ -136,6 +142,7 @@ export function checkGateway(spec: GatewaySpec, origin: Origin, context: Gateway
     );
   }
   checkSubnets(spec, context, refuse);
-  (isServer ? checkServerPorts : checkDialledAddresses)(spec, context, refuse);
+  if (isServer) checkServerPorts(spec, context, refuse);
+  else checkDialledAddresses(spec, context, refuse);
   return problems;
 }

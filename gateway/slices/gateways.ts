@@ -17,7 +17,7 @@ export interface GatewayInputs {
   cluster: string | undefined;
   summaries: readonly GatewaySummary[];
   resources: readonly Resource[];
-  /** Of the slices that may run. */
+  /** The subnets of the slices that may run, by name. */
   sliceSubnets: ReadonlyMap<string, Prefix>;
   ownPorts: readonly number[];
   peers?: readonly string[];
@@ -41,8 +41,11 @@ function refuseForSlice({ body, origin }: Resource, slice: string): Outcome<neve
   return value ? refusal(problemAt("subnet-refused", origin, ["spec", "sliceName"], message)) : { problems };
 }
 
-/** A gateway that the settings rule out is not even read, so that nothing it lacks is a problem. */
-function whyNotRun(
+/**
+ * Returns the state of a gateway that `peers` or `dialOnly` rules out, and undefined for any other. Such a gateway is
+ * not checked further, so nothing that it lacks is reported.
+ */
+function whyExcluded(
   { peer, role, resource, slice }: GatewaySummary,
   { peers, dialOnly }: Pick<GatewayInputs, "peers" | "dialOnly">,
 ): { readiness: Readiness; problems: Problem[] } | undefined {
@@ -57,7 +60,9 @@ function whyNotRun(
   return { readiness: { state: "invalid", reason: refused.message }, problems: [refused] };
 }
 
-/** `used` is the version that runs, which may be the last good one. */
+/**
+ * The first summary is of the current resource. The second is of the version that runs, which may be the last good one.
+ */
 function toGateway(
   { key, resource }: GatewaySummary,
   { slice, role, peer, remoteSubnet }: GatewaySummary,
@@ -67,47 +72,53 @@ function toGateway(
 }
 
 /**
- * What may run while a gateway or its Secret is refused: the last good gateway, with the newest Secret that fits it.
- * `named` is the Secret that the refused version names.
+ * Returns the [gateway, Secret] pairs to try, best first, while a gateway or its Secret is refused: the last good
+ * gateway with each Secret that it may use. `named` is the Secret that the refused version names.
  */
-function standInsFor(
-  former: Resource[],
+function fallbacksFor(
+  previous: Resource[],
   named: Resource | undefined,
   secrets: ReadonlyMap<string, Resource>,
 ): Resource[][] {
-  const [gateway, held] = former;
-  if (!gateway || !held) return [former];
+  const [gateway, held] = previous;
+  if (!gateway || !held) return [previous];
   const revokes = ({ body }: Resource): boolean =>
     ![undefined, revocationMarkOf(held.body)].includes(revocationMarkOf(body));
   const latest = secrets.get(resourceKey(held)) ?? held;
-  // A new mark ends the held keys even if its own cannot be used. A Secret of another name may be named by mistake.
+  // A new revocation mark revokes the held keys, even if the Secret that carries it is unusable. Without such a mark
+  // `named` is not tried, since the refused version may name it by mistake.
   const usable = [...(named && revokes(named) ? [named] : []), latest, ...(revokes(latest) ? [] : [held])];
   return distinct(usable).map((secret) => [gateway, secret]);
 }
 
-/** Admits the gateways one by one. One that is refused leaves the others alone. */
+/**
+ * Checks the gateways one by one, and returns each with its readiness, sorted by key. A refused gateway falls back to
+ * its last good version, and does not affect the others.
+ */
 export function resolveGateways(
   { cluster, summaries, resources, sliceSubnets, ownPorts, dates, peers, dialOnly, names }: GatewayInputs,
   lastGood: LastGood<Resource[]>,
 ): { gateways: Gateway[]; problems: Problem[] } {
   const secrets = new Map(ofKind(resources, "Secret").map((secret) => [resourceKey(secret), secret]));
   const isUnchanged = ({ key, resource }: GatewaySummary): boolean =>
-    isDeepStrictEqual(lastGood.former.get(key)?.[0]?.body, resource.body);
-  // In a quarrel over a port or a subnet, the gateway that already runs wins.
+    isDeepStrictEqual(lastGood.previous.get(key)?.[0]?.body, resource.body);
+  // Unchanged gateways come first, so in a conflict over a port or a subnet the one that already runs wins.
   const queue = [...summaries.filter(isUnchanged), ...summaries.filter((summary) => !isUnchanged(summary))];
 
   const admitted: GatewayContext["admitted"][number][] = [];
   const problems: Problem[] = [];
   const gateways = queue.map((current): Gateway => {
     const { key, resource } = current;
-    const unrun = whyNotRun(current, { peers, dialOnly });
-    if (unrun) {
-      problems.push(...unrun.problems);
-      return toGateway(current, current, unrun.readiness);
+    const excluded = whyExcluded(current, { peers, dialOnly });
+    if (excluded) {
+      problems.push(...excluded.problems);
+      return toGateway(current, current, excluded.readiness);
     }
     const secretKey = resourceKey({ kind: "Secret", namespace: resource.namespace, name: current.secretName });
-    // The controller changes keys by deleting the Secret and making it again. Edits of the gateway apply meanwhile.
-    const secret = secrets.get(secretKey) ?? lastGood.former.get(key)?.find((held) => resourceKey(held) === secretKey);
+    // KubeSlice's controller changes keys by deleting the Secret and making it again. Use the last good Secret
+    // meanwhile, so that edits of the gateway still apply.
+    const secret =
+      secrets.get(secretKey) ?? lastGood.previous.get(key)?.find((held) => resourceKey(held) === secretKey);
     if (secret && !secrets.has(secretKey)) {
       const message = `the Secret ${secret.name} has gone. Its keys stay in use; add it again.`;
       problems.push({
@@ -125,7 +136,7 @@ export function resolveGateways(
       return read;
     };
     const version = { value: secret ? [resource, secret] : [resource], problems: [] };
-    const outcome = lastGood.read(key, version, interpret, (former) => standInsFor(former, secret, secrets));
+    const outcome = lastGood.read(key, version, interpret, (previous) => fallbacksFor(previous, secret, secrets));
     problems.push(...outcome.problems);
     if (outcome.value) admitted.push({ name: resource.name, slice: used.slice, pairing: outcome.value });
     return toGateway(current, used, readinessOf(outcome));

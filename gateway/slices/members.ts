@@ -1,4 +1,5 @@
-// The devices that are, were or are about to be in a slice. They are remembered, so that removing an input opens none.
+// Members are the devices that are, were or are about to be in a slice. They are stored, so that removing an input
+// never opens one.
 import { distinct } from "../../native/collections/diff.ts";
 import {
   contains,
@@ -24,7 +25,7 @@ export interface Member {
   localSubnet: Prefix;
   /** The router on the device that they lie behind, if any. */
   via?: Address;
-  /** Otherwise it only looked as if it would be. */
+  /** False if the device was never attached, and only its address suggests that it belongs to the slice. */
   wasAttached: boolean;
 }
 
@@ -33,8 +34,8 @@ export function ipv4Of(prefixes: readonly Prefix[]): Prefix[] {
 }
 
 /**
- * Whether the device now has IPv4 addresses, and none in the slice or beside its router. A device with no address, or
- * only a link-local one, has not left: the addresses may be late.
+ * Whether the device has left its slice: it has IPv4 addresses, and none is in the slice's subnet or on its router's
+ * network. A device with no address, or only a link-local one, has not left, because its addresses may come late.
  */
 export function hasLeft({ subnet, via }: Member, prefixes: readonly Prefix[]): boolean {
   const stays = (prefix: Prefix): boolean => contains(subnet, hostOf(prefix)) || (!!via && contains(prefix, via));
@@ -52,17 +53,20 @@ export function attachedMembers(slices: readonly Slice[]): Member[] {
   );
 }
 
-/** What the inputs say of a slice, however invalid it is. */
+/** What the inputs say of a slice's subnets, even if the slice is invalid. */
 export interface SliceSummary {
   slice?: string;
   subnet: Prefix;
-  /** This cluster's parts of the subnet. While none is known, any part may be. */
+  /** This cluster's parts of the subnet. If none is known, any part may be this cluster's. */
   parts: Prefix[];
 }
 
 /**
- * The devices that have a network inside a slice's subnet, and an address in this cluster's part of it. While that part
- * is not known, a subnet that is too wide or holds several devices is likelier a slip, and takes none of `knownLans`.
+ * Returns the devices whose addresses suggest that they belong to a slice: they have a network inside its subnet, and
+ * an address in this cluster's part.
+ *
+ * While that part is not known, a subnet that is wider than /16 or holds several devices is probably a typo, and takes
+ * none of `knownLans`.
  */
 export function likelyMembers(
   summaries: readonly SliceSummary[],
@@ -84,8 +88,8 @@ export function likelyMembers(
 }
 
 export interface MemberInputs {
-  /** The last plan's, but for those that have left. */
-  former: readonly Member[];
+  /** The previous plan's members, without those that have left. */
+  previous: readonly Member[];
   slices: readonly Slice[];
   summaries: readonly SliceSummary[];
   /** As `likelyMembers` finds them. */
@@ -96,19 +100,21 @@ export interface MemberInputs {
 }
 
 /**
- * Each device's member: by the slice that it is attached to, else by the one that it was, else by its address. After it
- * come those of other subnets that the device was attached to and has not left.
+ * Returns one member for each device: from the slice that it is attached to, else from the slice that it was in, else
+ * from its address. After those come the members for other subnets that a device was attached to and has not left.
  */
 export function resolveMembers(inputs: MemberInputs): Member[] {
-  const { former, slices, summaries, likely, devices, isPresent, prefixesOf } = inputs;
+  const { previous, slices, summaries, likely, devices, isPresent, prefixesOf } = inputs;
   // If `via` is removed, the hosts are still behind that router.
   const attached = attachedMembers(slices).map((member) =>
     hasLeft(member, prefixesOf(member.device))
-      ? { ...member, via: former.find((one) => isSameMember(one, member))?.via ?? member.via }
+      ? { ...member, via: previous.find((one) => isSameMember(one, member))?.via ?? member.via }
       : member,
   );
-  // A guess holds only until its slice's own resources say more.
-  const kept = former.filter(({ wasAttached, slice }) => wasAttached || !summaries.some((one) => one.slice === slice));
+  // A member that was only guessed from its address is dropped once its slice's own resources are there.
+  const kept = previous.filter(
+    ({ wasAttached, slice }) => wasAttached || !summaries.some((one) => one.slice === slice),
+  );
   // A new pod may have the same network under another device name.
   const renamed = kept
     .filter(({ device }) => !isPresent(device))

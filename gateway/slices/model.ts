@@ -34,7 +34,7 @@ export interface Gateway {
   name: string;
   subject: Subject;
   slice: string;
-  /** As far as they can be told from an invalid gateway. */
+  /** This field and the next two may be missing if the gateway is invalid. */
   role?: Role;
   peer?: string;
   remoteSubnet?: Prefix;
@@ -55,7 +55,10 @@ export interface Slice {
   mtu?: number;
   /** From the settings: an upstream client is pushed our keepalive, and not what its own server would push. */
   shortKeepalive?: boolean;
-  /** Reachable through the slice's tunnels and in no other way. Less than `subnet` only where that is in dispute. */
+  /**
+   * The ranges that may be reached only through the slice's tunnels. They cover `subnet`, except where that conflicts
+   * with another network of this host.
+   */
   closedRanges: Prefix[];
 }
 
@@ -74,7 +77,10 @@ export interface Path {
   device: DeviceName;
   mtu: number;
   port: number;
-  /** The pair that stands in for the two vpnIps, which are the same on every tunnel of a slice. */
+  /**
+   * The tunnel's addresses on this host. nftables maps the two vpnIps to them, because the vpnIps are the same on every
+   * tunnel of a slice.
+   */
   linkLocal: { local: Address; peer: Address };
   gatewayKey: string;
   /** The gateway, for problems. */

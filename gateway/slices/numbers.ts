@@ -10,11 +10,11 @@ import type { Gateway, NumberedSlice, Path, Protocol, Slice } from "./model.ts";
 export const linkLocalRange = knownPrefix("169.254.64.0/18");
 const firstSliceTable = 100;
 const firstPathMark = 0x200;
-/** Apart, so that UDP flows can be forgotten alone when their target moves. */
+/** TCP and UDP have separate marks, so that only UDP flows need to be flushed when their target changes. */
 const firstTranslatedMarks = { tcp: 0x100, udp: 0x600 } as const;
 /**
- * For a server that is given no ports. The range lies below node ports, `pair`'s and the kernel's ephemeral ones.
- * It is wide because upstream's clients cannot dial one port number at two servers.
+ * The ports for a server that is given none. The range lies below node ports, those of `pair` and the kernel's
+ * ephemeral ports. It is wide because upstream's clients cannot dial the same port number at two servers.
  */
 const chosenPorts = { first: 10_000, count: 19_999 } as const;
 
@@ -49,12 +49,15 @@ function firstChoiceOfPort(key: string): number {
   return hashedChoice(key, chosenPorts.count);
 }
 
-/** All of a client's subnet that upstream's server passes. */
+/** Returns the part of a client's subnet that upstream's server lets through, which is at most the first /24. */
 export function upstreamBlock(localSubnet: Prefix): Prefix {
   return prefixFrom(hostOf(localSubnet), Math.max(24, lengthOf(localSubnet)));
 }
 
-/** The port that takes an old one's place. A gateway goes to and fro between two pairs, so they can be forwarded. */
+/**
+ * Returns the port that replaces `old`, and is not in `taken`. A gateway alternates between two fixed pairs of ports,
+ * so that a NAT in front of it can forward all four.
+ */
 export function sparePort(gatewayKey: string, old: number, taken: readonly number[]): number {
   const candidate = (place: number): number => chosenPorts.first + firstChoiceOfPort(`${gatewayKey}/${place}`);
   const oldPlace = [0, 1, 2, 3].find((place) => candidate(place) === old) ?? 0;
@@ -66,6 +69,7 @@ export function deploymentName({ pairing, slot }: Path): string {
   return `${pairing.local.gatewayName}-${slot % 2}-${Math.floor(slot / 2)}`;
 }
 
+/** Gives each slice a number. A slice keeps the number that it had in the previous plan. */
 export function numberSlices(slices: readonly Slice[], allocator: Allocator): NumberedSlice[] {
   const numberOf = allocator.assign(
     "slices",
@@ -75,6 +79,10 @@ export function numberSlices(slices: readonly Slice[], allocator: Allocator): Nu
   return slices.map((slice) => ({ number: numberOf(slice.name), ...slice }));
 }
 
+/**
+ * Returns one path for each port of each ready gateway, with its number, device and link-local addresses. A server that
+ * is given no ports gets two from `chosenPorts`.
+ */
 export function numberPaths(
   gateways: readonly Gateway[],
   slices: readonly NumberedSlice[],

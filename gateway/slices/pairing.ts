@@ -16,8 +16,8 @@ function toEnd({ gatewayName, gatewaySubnet, vpnIp }: GatewaySpec["localGatewayC
   return { gatewayName, subnet: gatewaySubnet, vpnIp };
 }
 
-/** What a client lacks before it can dial. */
-function awaited(spec: GatewaySpec): string[] {
+/** Returns what a client's spec still lacks before it can dial, as phrases for a message. */
+function missingToDial(spec: GatewaySpec): string[] {
   if (spec.gatewayHostType === "Server") return [];
   const addressField = spec.gatewayConnectivityType === "LoadBalancer" ? "loadBalancerIps" : "nodeIps";
   return [
@@ -32,13 +32,16 @@ export interface CertificateDates {
   warnMs: number;
 }
 
-/** The dates are a problem but no refusal: the clock may be what is wrong, and OpenVPN checks them at each handshake. */
+/**
+ * Returns a problem if the certificate is expired, not yet valid or about to expire. It does not refuse the gateway:
+ * the clock may be wrong, and OpenVPN checks the dates at each handshake.
+ */
 function checkDates(
   { validFromMs, validUntilMs }: Profile,
   secret: Resource,
   { nowMs, warnMs }: CertificateDates,
 ): Problem[] {
-  // One that was made for a week must not be warned of from its first day.
+  // Warn only in the last third of its life, or a certificate made for a week would warn from its first day.
   if (nowMs >= validFromMs && validUntilMs - nowMs > Math.min(warnMs, (validUntilMs - validFromMs) / 3)) return [];
   const [from, until] = [validFromMs, validUntilMs].map((ms) => new Date(ms).toISOString().slice(0, 10));
   if (nowMs >= validFromMs && nowMs <= validUntilMs) {
@@ -49,7 +52,10 @@ function checkDates(
   return [problemAt("certificate-unfit", secret.origin, [], message)];
 }
 
-/** Joins a gateway and its Secret. Problems with the Secret are the gateway's, as that is what they stop. */
+/**
+ * Checks a gateway and its Secret, and returns the pairing that runs its tunnels. Returns no value if either is invalid
+ * or incomplete. Problems with the Secret are reported on the gateway, as that is what they stop.
+ */
 export function readPairing(
   gateway: Resource,
   secret: Resource | undefined,
@@ -82,7 +88,7 @@ export function readPairing(
   }
   problems.push(...checkDates(profile, secret, dates).map(ofGateway));
 
-  const missing = awaited(spec);
+  const missing = missingToDial(spec);
   if (missing.length > 0) {
     const message = `waiting for the server's ${missing.join(" and ")}.`;
     return refusal(...problems, problemAt("gateway-pending", origin, ["spec", "remoteGatewayConfig"], message));

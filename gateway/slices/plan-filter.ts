@@ -39,12 +39,13 @@ function clampTo(mtu: number): Nft {
   return nft`tcp flags & syn == syn tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}`;
 }
 
-/** The rules that hand packets to a chain of each slice or path, by one map lookup whatever their number. */
+/** Returns a rule that jumps to each slice's or path's chain with one map lookup, however many there are. */
 function dispatch(selector: Nft, targets: [key: Nft, chain: Chain][]): Nft {
   return nft`${selector} vmap ${setOf(targets.map(([key, { name }]) => nft`${key} : jump ${name}`))}`;
 }
 
-interface Parts {
+/** The chains of single slices and paths, each with the key that `dispatch` finds it by. */
+interface ChainMaps {
   arrive: [Nft, Chain][];
   forward: [Nft, Chain][];
   leave: [Nft, Chain][];
@@ -55,15 +56,16 @@ interface Parts {
 }
 
 /**
- * Traffic within a slice is not tracked, or has a zone of its own if rules can refuse it, so two slices can use the
- * same addresses. Traffic to this host is tracked as any other.
+ * Returns the rule that keeps traffic within a slice out of the default conntrack zone, so that two slices can use the
+ * same addresses. That traffic is untracked, or has its own zone if firewall rules can refuse it. Traffic to this host
+ * is tracked as usual.
  */
-function setApartTransit(slice: NumberedSlice, { network, filtered }: FilterContext): Nft {
+function isolateTransit(slice: NumberedSlice, { network, filtered }: FilterContext): Nft {
   const own = prefixesOf(slice.attachment && network.devices.get(slice.attachment), 4).map(hostOf);
   return nft`ip daddr ${slice.subnet} ${except(nft`ip daddr`, own)} ${filtered.includes(slice) ? nft`ct zone set ${transitZone(slice)}` : nft`notrack`}`;
 }
 
-function addPath(parts: Parts, path: Path, translation: Translation | undefined, context: FilterContext): void {
+function addPath(maps: ChainMaps, path: Path, translation: Translation | undefined, context: FilterContext): void {
   const { claim } = context;
   const { number, slice, linkLocal, pairing } = path;
   const { local, remote } = pairing;
@@ -73,26 +75,27 @@ function addPath(parts: Parts, path: Path, translation: Translation | undefined,
     nft`ip saddr ${remote.vpnIp} ip daddr ${local.vpnIp} ip saddr set ${linkLocal.peer} ip daddr set ${linkLocal.local} notrack accept`,
     clamp,
     ...(translation ? trackedArrivals(translation, remote.subnet, claim) : []),
-    setApartTransit(slice, context),
+    isolateTransit(slice, context),
     nft`ip saddr ${remote.subnet} ip daddr ${local.subnet} ${setMark("meta", sliceMark(claim, slice))} accept`,
     nft`drop`,
   ];
   const leave = [
     nft`ip saddr ${linkLocal.local} ip daddr ${linkLocal.peer} ip saddr set ${local.vpnIp} ip daddr set ${remote.vpnIp} ${fast} accept`,
     clamp,
-    // The route has the MTU that was found. A stock peer looks for none, and this is how its hosts learn of it.
+    // The route has the path MTU that was found. A stock peer does no such search, so its hosts learn the MTU from this
+    // clamp.
     nft`tcp flags & syn == syn tcp option maxseg size set rt mtu`,
     nft`meta priority set ${classId(classIds.bulk)}`,
     nft`ip dscp { ef, cs6 } ${fast}`,
     nft`ip saddr ${local.subnet} ip daddr ${remote.subnet} accept`,
     nft`drop`,
   ];
-  parts.arrive.push([device(path.device), { name: nft`path_${number}_arrive`, rules: arrive }]);
-  parts.leave.push([device(path.device), { name: nft`path_${number}_leave`, rules: leave }]);
+  maps.arrive.push([device(path.device), { name: nft`path_${number}_arrive`, rules: arrive }]);
+  maps.leave.push([device(path.device), { name: nft`path_${number}_leave`, rules: leave }]);
 }
 
 function addSlice(
-  parts: Parts,
+  maps: ChainMaps,
   slice: NumberedSlice,
   paths: readonly Path[],
   isTranslated: boolean,
@@ -104,18 +107,18 @@ function addSlice(
     name: nft`slice_${number}_outer`,
     rules: [
       nft`meta priority set ${classId(classIds.slice(number))} ip dscp set ${dscpValues[qos.dscpClass]}`,
-      // A TCP tunnel fills its own segments, whatever the size of the packets in it.
+      // Clamp the outer connection too: a TCP tunnel fills its segments whatever the size of the packets inside.
       ...(slice.mtu ? [clampTo(slice.mtu)] : []),
     ],
   };
-  parts.outer.push(...paths.map((path): [Nft, Chain] => [hex(pathMark(claim, path).value), outer]));
+  maps.outer.push(...paths.map((path): [Nft, Chain] => [hex(pathMark(claim, path).value), outer]));
   const mark = sliceMark(claim, slice);
   const connectionMark = sliceConnectionMark(claim, slice);
   const restore = { name: nft`slice_${number}_mark`, rules: [setMark("meta", mark)] };
   const translated = isTranslated
     ? (["tcp", "udp"] as const).map((protocol) => translatedMark(claim, slice, protocol))
     : [];
-  parts.restore.push(
+  maps.restore.push(
     ...[...translated, ...(attachment ? [connectionMark] : [])].map(({ value }): [Nft, Chain] => [hex(value), restore]),
   );
   if (!attachment) return;
@@ -123,25 +126,28 @@ function addSlice(
   const members = [attachment, ...paths.map((path) => path.device)];
   const arrive = [
     nft`meta nfproto ipv4 ${setMark("meta", mark)}`,
-    nft`${setApartTransit(slice, context)} accept`,
-    // Only the original direction has the zone: a reply comes from a WAN, where nothing tells its slice yet.
+    nft`${isolateTransit(slice, context)} accept`,
+    // Only the original direction has the zone, because a reply arrives on a WAN, where its slice is not known yet.
     nft`ct original zone set ${number}`,
   ];
   const forward = {
     name: nft`slice_${number}_forward`,
-    // From tunnel to tunnel nothing gets this far: a tunnel delivers only to this cluster's subnet.
+    // Tunnel-to-tunnel traffic never gets here, because a tunnel's own chain accepts only this cluster's subnet.
     rules: [
       nft`oifname ${devices(members)} accept`,
-      // Also for what `closedRanges` leaves out.
+      // This covers the whole subnet, including the parts that `closedRanges` leaves out.
       nft`ip daddr ${slice.subnet} drop`,
       nft`ct state new ${setMark("ct", connectionMark)}`,
     ],
   };
-  parts.arrive.push([device(attachment), { name: nft`slice_${number}_arrive`, rules: arrive }]);
-  parts.forward.push(...members.map((member): [Nft, Chain] => [device(member), forward]));
+  maps.arrive.push([device(attachment), { name: nft`slice_${number}_arrive`, rules: arrive }]);
+  maps.forward.push(...members.map((member): [Nft, Chain] => [device(member), forward]));
 }
 
-/** Tunnel devices that no path has any more. They are deleted after the filter has changed, and deliver until then. */
+/**
+ * Returns the tunnel devices that no path uses any more. They are deleted only after the filter has changed, and can
+ * deliver packets until then.
+ */
 export function retiredTunnels(paths: readonly Path[], network: Network): DeviceName[] {
   const used = new Set(paths.map((path) => path.device));
   return [...network.devices.values()]
@@ -150,7 +156,7 @@ export function retiredTunnels(paths: readonly Path[], network: Network): Device
 }
 
 function stageRules(
-  parts: Parts,
+  maps: ChainMaps,
   slices: readonly NumberedSlice[],
   paths: readonly Path[],
   roles: Roles,
@@ -163,40 +169,44 @@ function stageRules(
   const closed = setOf(outermost(slices.flatMap(({ closedRanges }) => closedRanges)));
   return {
     sliceOriginate: rules(nft`ip daddr ${linkLocalRange} oifname ${tunnels} notrack`),
-    sliceMark: rules(nft`ct state untracked accept`, dispatch(markBits("ct", claim.sliceMarkMask), parts.restore)),
+    sliceMark: rules(nft`ct state untracked accept`, dispatch(markBits("ct", claim.sliceMarkMask), maps.restore)),
     sliceInput: rules(
-      // Later rules would accept these too. Every packet of a UDP tunnel comes this way, and is spared their lookups.
+      // Later rules would accept these too. This is a shortcut, because every packet of a UDP tunnel passes here.
       nft`meta l4proto udp ct state established accept`,
       nft`iifname ${tunnels} meta l4proto icmp accept`,
       nft`iifname ${tunnels} ip daddr ${linkLocalRange} tcp dport ${peerStatusPort} accept`,
-      // The answers to our own calls, which are not tracked.
+      // Replies to our own gRPC calls, which are not tracked.
       nft`iifname ${tunnels} ip daddr ${linkLocalRange} tcp sport ${peerStatusPort} tcp flags & (syn | ack) != syn accept`,
       nft`iifname ${tunnels} ct state established,related accept`,
       nft`iifname ${tunnels} drop`,
-      // The paths' addresses are this host's on every device, and are for their tunnels alone.
+      // Linux accepts a local address on every device, but the paths' addresses are only for their tunnels.
       ...(paths.length > 0
         ? [nft`ip daddr ${setOf(paths.map(({ linkLocal }) => linkLocal.local))} iifname != ${device(loopback)} drop`]
         : []),
     ),
     sliceForward: rules(
-      dispatch(nft`iifname`, parts.forward),
+      dispatch(nft`iifname`, maps.forward),
       nft`iifname ${tunnels} drop`,
       nft`oifname ${tunnels} drop`,
       nft`iifname ${attachments} oifname ${devices(inside)} drop`,
       // Only replies to the slice's own connections come in from outside it.
       nft`oifname ${attachments} ct state established,related ct direction reply accept`,
       nft`oifname ${attachments} drop`,
-      // Nothing tells which destinations these devices must not reach.
+      // These attachments have no slice, so we cannot tell which destinations to close. Drop everything.
       nft`iifname ${devices(roles.attachments.filter((name) => !claimed.includes(name)))} drop`,
     ),
     sliceLeave: rules(
-      dispatch(nft`oifname`, parts.leave),
+      dispatch(nft`oifname`, maps.leave),
       nft`ip daddr ${closed} oifname != ${devices([loopback, ...roles.attachments])} drop`,
-      dispatch(markBits("meta", claim.sliceMarkMask), parts.outer),
+      dispatch(markBits("meta", claim.sliceMarkMask), maps.outer),
     ),
   };
 }
 
+/**
+ * Plans the nftables chains of all slices and paths. They let only a peer's subnet and ours through a tunnel, and drop
+ * packets for a slice that would leave by any other device.
+ */
 export function planSliceFilter(
   slices: readonly NumberedSlice[],
   translations: readonly Translation[],
@@ -205,21 +215,19 @@ export function planSliceFilter(
   const { paths, roles, claim, network } = context;
   const retired = rules(nft`iifname ${devices(retiredTunnels(paths, network))} drop`);
   if (slices.length + roles.attachments.length === 0) return { stages: { sliceArrive: retired } };
-  const parts: Parts = { arrive: [], forward: [], leave: [], restore: [], outer: [] };
+  const maps: ChainMaps = { arrive: [], forward: [], leave: [], restore: [], outer: [] };
   const translationOf = (slice: NumberedSlice): Translation | undefined =>
     translations.find((one) => one.slice === slice);
-  for (const path of paths) addPath(parts, path, translationOf(path.slice), context);
+  for (const path of paths) addPath(maps, path, translationOf(path.slice), context);
   for (const slice of slices)
     addSlice(
-      parts,
+      maps,
       slice,
       paths.filter((path) => path.slice === slice),
       translationOf(slice) !== undefined,
       context,
     );
-  const chains = [parts.arrive, parts.forward, parts.leave, parts.restore, parts.outer]
-    .flat()
-    .map(([, chain]) => chain);
-  const sliceArrive = rules(dispatch(nft`iifname`, parts.arrive), ...retired);
-  return { chains: [...new Set(chains)], stages: { sliceArrive, ...stageRules(parts, slices, paths, roles, claim) } };
+  const chains = [maps.arrive, maps.forward, maps.leave, maps.restore, maps.outer].flat().map(([, chain]) => chain);
+  const sliceArrive = rules(dispatch(nft`iifname`, maps.arrive), ...retired);
+  return { chains: [...new Set(chains)], stages: { sliceArrive, ...stageRules(maps, slices, paths, roles, claim) } };
 }

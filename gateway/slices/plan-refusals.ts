@@ -1,5 +1,5 @@
-// Lets users' firewall rules close a slice's traffic. To tell a reply from a new connection, such a slice is tracked,
-// in a conntrack zone of its own for both directions. Other slices stay untracked.
+// Applies users' firewall rules to a slice's traffic. To tell replies from new connections, a slice that they can
+// refuse is tracked, in its own conntrack zone for both directions. Other slices stay untracked.
 import type { FilterRule, Firewall } from "../../cnf/firewall/model.ts";
 import { renderFilter } from "../../cnf/firewall/plan.ts";
 import { admitsAny } from "../../cnf/firewall/slice-rules.ts";
@@ -16,7 +16,7 @@ export function transitZone({ number }: NumberedSlice): number {
   return limits.slices + number;
 }
 
-/** The slices in which some refusal can match a packet between the attachment and a tunnel. */
+/** Returns the slices in which a drop or reject rule can match a packet between the attachment and a tunnel. */
 export function filteredSlices(
   slices: readonly NumberedSlice[],
   paths: readonly Path[],
@@ -39,7 +39,8 @@ export function filteredSlices(
 function renderRefusal(rule: FilterRule): Nft[] {
   const { match, verdict } = rule;
   if (verdict === "accept") return renderMatch(match, nft`return`);
-  // A connection from before the slice was tracked looks new, in either direction. A reset would end one that is allowed.
+  // A TCP connection from before the slice was tracked looks new, in either direction. Drop such packets instead of
+  // rejecting them, as a reset would end a connection that is allowed.
   const { protocols = [] } = match;
   const hasTcp = !match.icmp && (protocols.length === 0 || protocols.includes(protocolNumbers.tcp));
   const tcp = { ...match, protocols: [protocolNumbers.tcp] };
@@ -47,6 +48,7 @@ function renderRefusal(rule: FilterRule): Nft[] {
   return [...midStream, ...renderFilter(rule)];
 }
 
+/** Plans the chains that apply users' drop and reject rules to new connections through tunnels, and to peers' pings. */
 export function planSliceRefusals(
   filtered: readonly NumberedSlice[],
   paths: readonly Path[],

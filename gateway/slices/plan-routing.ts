@@ -34,9 +34,9 @@ function sliceRoutes(slice: NumberedSlice, claim: Claim, network: Network): Rout
 
 function sliceRules(slice: NumberedSlice, isUsed: boolean, claim: Claim): Rule[] {
   const action = sliceTable(claim, slice);
-  // Of two slices with one subnet, this host's own traffic takes the first that it has an address in.
+  // If two slices have the same subnet, this host's own traffic uses the first slice that it has an address in.
   const fromHost = rulePriority(claim, "sliceFromHost") + slice.number;
-  // Replies from a WAN or the cluster, and the kernel's own errors, have only the mark to tell their slice.
+  // For replies from a WAN or the cluster, and for the kernel's own ICMP errors, only the mark identifies the slice.
   const byMark: Rule = { family, priority: rulePriority(claim, "sliceByMark"), mark: sliceMark(claim, slice), action };
   if (!slice.attachment) return isUsed ? [byMark] : [];
   return [
@@ -46,7 +46,10 @@ function sliceRules(slice: NumberedSlice, isUsed: boolean, claim: Claim): Rule[]
   ];
 }
 
-/** nftables marks all that an attachment may send. Without it, that would follow the default route in clear text. */
+/**
+ * Makes an attachment's unmarked packets unreachable. nftables marks all that an attachment may send; if nftables is
+ * gone, those packets would follow the default route in clear text.
+ */
 function unfilteredRule(inputDevice: DeviceName, claim: Claim): Rule {
   const mark = { value: 0, mask: claim.sliceMarkMask };
   return { family, priority: rulePriority(claim, "unfiltered"), inputDevice, mark, action: "unreachable" };
@@ -63,16 +66,17 @@ function pathRules(path: Path, claim: Claim): Rule[] {
   return [
     { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice, action: sliceTable(claim, path.slice) },
     { family, priority: rulePriority(claim, "tunnelEnd"), inputDevice, action: "unreachable" },
-    // A server answers by the WAN that it was reached on.
+    // Only a client is pinned to a WAN. A server answers through the WAN that it was reached on.
     ...(path.pairing.role === "Client" ? [unpinned] : []),
   ];
 }
 
+/** Returns the sysctls and device options that routing by slice needs. */
 function sliceSettings(slices: readonly NumberedSlice[], { paths, network, roles }: TranslationContext): HostSetting[] {
   const attached = slices.filter(({ attachment }) => attachment && network.devices.has(attachment));
   const attachments = attached.flatMap(({ attachment }) => attachment ?? []);
   const members = [...attachments, ...paths.map(({ device }) => device)];
-  const waysOut = [
+  const egressDevices = [
     ...network.defaultRoutes.map(({ device }) => device),
     ...roles.lans.filter((name) => network.devices.has(name)),
   ];
@@ -80,20 +84,25 @@ function sliceSettings(slices: readonly NumberedSlice[], { paths, network, roles
     attached.some((other) => one !== other && overlaps(one.subnet, other.subnet)),
   );
   return [
-    // Traffic is accepted on any path, not only on the one that the route back takes.
+    // Loose reverse-path filtering: traffic may arrive on any path, not only on the one that the route back takes.
     ...members.map((device) => ({ device, option: "rp_filter", value: 2 }) as const),
-    // The reverse-path check of a reply to a slice's app would meet the rule for unfiltered packets without its mark.
-    // That of a translated packet from a tunnel finds the way back only by its mark.
-    ...[...members, ...(attachments.length > 0 ? waysOut : [])].map(
+    // Reverse-path checks must use the packet's mark. Without it, the check of a reply to a slice's app hits
+    // `unfilteredRule`, and that of a translated packet from a tunnel finds no route back.
+    ...[...members, ...(attachments.length > 0 ? egressDevices : [])].map(
       (device) => ({ device, option: "src_valid_mark", value: 1 }) as const,
     ),
-    // Else one slice's "fragmentation needed", or this host's answer, goes to the host with that address in the other.
+    // Two slices share addresses. Without these, an ICMP "fragmentation needed" or this host's own reply for one slice
+    // could go to the host with that address in the other.
     ...(shareSubnet
       ? ["fwmark_reflect", "tcp_fwmark_accept"].map((name) => ({ sysctl: `net/ipv4/${name}`, value: 1 }))
       : []),
   ];
 }
 
+/**
+ * Plans the slices' tunnel devices, routing tables, routing rules and sysctls. Routes into the tunnels follow path
+ * health, and are planned in `steering.ts`.
+ */
 export function planSliceRouting(
   slices: readonly NumberedSlice[],
   translations: readonly Translation[],

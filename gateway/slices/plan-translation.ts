@@ -1,5 +1,5 @@
-// Translated connections are the only ones through a tunnel that are tracked. The tunnel's side of each lies in the
-// slice's conntrack zone, so a peer of another slice with the same addresses cannot answer it.
+// The NAT for `expose` and `reach`. Its connections are tracked, unlike most traffic through a tunnel. The tunnel's
+// side of each is in the slice's conntrack zone, so a peer of another slice with the same addresses cannot answer it.
 import { hash } from "node:crypto";
 import type { Roles } from "../../cnf/roles.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
@@ -55,8 +55,9 @@ function endpointOfBucket(endpoints: readonly Endpoint[], bucket: number): Endpo
 }
 
 /**
- * Translates a new connection to one of the endpoints. UDP goes by the client's port and not by chance, so that a flow
- * comes back to its endpoint when the slice's flows are flushed for another's sake.
+ * Returns the DNAT to one of the endpoints. The choice is by the client's address for a Service with affinity, else by
+ * source port for UDP, else at random. UDP is not random so that a flow returns to its endpoint after a flush, which
+ * takes all of the slice's UDP flows.
  */
 function dnatTo({ endpoints, protocol, hasAffinity }: Exposure): Nft {
   const [first, second] = endpoints;
@@ -86,13 +87,15 @@ export function udpExposures({ exposed }: Translation): Exposure[] {
   return exposed.filter(({ protocol, endpoints }) => protocol === "udp" && endpoints.length > 0);
 }
 
-/** It counts the ICMP errors that go back to peers, with a rule for each of `udpExposures`. */
+/** Names the chain that counts the ICMP errors sent back to peers. It has one rule for each of `udpExposures`. */
 export function bouncesChainName({ slice }: Translation): Nft {
   return nft`slice_${slice.number}_bounces`;
 }
 
-/** nft 1.0 parses a tracked port only after a match on the packet's protocol. */
-function planBounces(translation: Translation): Chain {
+/**
+ * Plans that chain. Each rule matches the packet's protocol first, because nft 1.0 parses `proto-dst` only after that.
+ */
+function planUnreachableCounters(translation: Translation): Chain {
   return {
     name: bouncesChainName(translation),
     rules: udpExposures(translation).map(
@@ -102,7 +105,10 @@ function planBounces(translation: Translation): Chain {
   };
 }
 
-/** For a tunnel's own chain, before the rule that leaves the slice's other traffic untracked. */
+/**
+ * Returns the rules that put translated traffic from a tunnel into the slice's conntrack zone. They go in the tunnel's
+ * own chain, before the rule that leaves the slice's other traffic untracked.
+ */
 export function trackedArrivals(
   { slice, exposed, reached, source }: Translation,
   remoteSubnet: Prefix,
@@ -122,11 +128,15 @@ export function trackedArrivals(
   );
 }
 
-/** A UDP flow that reached the pod before its rule did would be tracked as it was, and never be translated. */
-export function planEarlyCalls(udpPodPorts: readonly number[]): Fragment {
+/**
+ * Drops new UDP flows to the `reach` ports that were not translated. A flow that arrived before its NAT rule would
+ * otherwise get a conntrack entry without NAT, and never be translated.
+ */
+export function planUntranslatedDrop(udpPodPorts: readonly number[]): Fragment {
   return { stages: { earlyCalls: rules(nft`udp dport ${setOf(udpPodPorts)} ct state new drop`) } };
 }
 
+/** Plans the NAT, filter rules, routing rules and device options for all `expose` and `reach` entries. */
 export function planTranslation(
   translations: readonly Translation[],
   { paths, roles, claim, network, clusterNetworks }: TranslationContext,
@@ -159,11 +169,11 @@ export function planTranslation(
       stages.translatedIn.push(
         nft`iifname ${tunnels} ${exposedPort(entry)} ${marking(entry.protocol)} ${dnatTo(entry)}`,
       );
-    const bounces = planBounces(translation);
-    if (bounces.rules.length > 0) {
-      chains.push(bounces);
+    const counters = planUnreachableCounters(translation);
+    if (counters.rules.length > 0) {
+      chains.push(counters);
       stages.translatedForward.push(
-        nft`icmp type destination-unreachable icmp code != frag-needed oifname ${tunnels} jump ${bounces.name}`,
+        nft`icmp type destination-unreachable icmp code != frag-needed oifname ${tunnels} jump ${counters.name}`,
       );
     }
     for (const { protocol, podPort, to } of reached) {
@@ -178,7 +188,8 @@ export function planTranslation(
       stages.translatedForward.push(nft`${isOurs} iifname ${tunnels} accept`, nft`${isOurs} oifname ${tunnels} accept`);
       stages.translatedOut.push(
         nft`${isOurs} oifname ${tunnels} snat ip to ${source}`,
-        // With the peer's own port, the answer could pass for a call to one of the pod's.
+        // Keep the source port out of `podPorts`. With the peer's own port, the reply could look like a `reach`
+        // connection.
         nft`${isOurs} meta l4proto ${transport(protocol)} masquerade to :1024-${podPorts.first}`,
       );
     }
@@ -193,7 +204,8 @@ export function planTranslation(
   return {
     chains,
     stages: Object.fromEntries(Object.entries(stages).map(([stage, list]) => [stage, rules(...list)])),
-    // The slice's table catches all that is not translated. Only nftables sets the mark, so without it this leads nowhere.
+    // Translated packets that miss the slice's table use the main table. Only nftables sets this mark, so the rule
+    // matches nothing if nftables is gone.
     rules: tunnels.map(({ name, slice }): Rule => ({
       family: 4,
       priority: rulePriority(claim, "translated"),
@@ -201,7 +213,7 @@ export function planTranslation(
       mark: sliceMark(claim, slice),
       action: mainTable,
     })),
-    // A reverse-path check finds the way back only by that mark.
+    // A reverse-path check finds the route back only with that mark.
     settings: clusterSide.flatMap((name): HostSetting[] => [
       { device: name, option: "rp_filter", value: 2 },
       { device: name, option: "src_valid_mark", value: 1 },
@@ -210,11 +222,13 @@ export function planTranslation(
 }
 
 /**
- * The marks of the flows to forget. TCP to an old target ends by itself; a UDP flow would stay there while it sends.
- * Where a slice translates nothing any more, TCP goes too: it would still be translated, and no longer be guarded.
+ * Returns the connection marks of the flows to flush when the translations change. A slice's UDP flows are flushed if
+ * one of their targets has gone, because a flow stays with its target for as long as it sends. TCP to an old target
+ * ends by itself, and is flushed only if the slice translates nothing any more: it would still be translated, but no
+ * longer guarded.
  */
 export function movedUdpFlows(before: readonly Translation[], now: readonly Translation[], claim: Claim): Mark[] {
-  // A new endpoint moves no flow.
+  // Adding an endpoint needs no flush.
   const udpOf = (translation: Translation): string[] =>
     [
       ...udpExposures(translation).flatMap(({ address, port, endpoints }) =>
@@ -222,11 +236,11 @@ export function movedUdpFlows(before: readonly Translation[], now: readonly Tran
       ),
       ...translation.reached.filter(({ protocol }) => protocol === "udp"),
     ].map((way) => JSON.stringify(way));
-  return before.flatMap((former) => {
-    const present = now.find(({ slice }) => slice.name === former.slice.name);
-    if (!present) return protocols.map((protocol) => translatedMark(claim, former.slice, protocol));
+  return before.flatMap((previous) => {
+    const present = now.find(({ slice }) => slice.name === previous.slice.name);
+    if (!present) return protocols.map((protocol) => translatedMark(claim, previous.slice, protocol));
     const kept = new Set(udpOf(present));
-    const hasMoved = udpOf(former).some((entry) => !kept.has(entry));
-    return hasMoved ? translatedMark(claim, former.slice, "udp") : [];
+    const hasMoved = udpOf(previous).some((entry) => !kept.has(entry));
+    return hasMoved ? translatedMark(claim, previous.slice, "udp") : [];
   });
 }

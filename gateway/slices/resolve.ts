@@ -41,7 +41,7 @@ export interface SliceInputs {
   names: ReadonlyMap<string, Address[]>;
   resources: readonly Resource[];
   options: ReadonlyMap<string, SliceOptions>;
-  formerMembers: readonly Member[];
+  previousMembers: readonly Member[];
   /** The WANs' own addresses and next hops. */
   wanAddresses: readonly Address[];
   insideDevices: readonly InsideDevice[];
@@ -54,7 +54,7 @@ export interface SliceInputs {
 export interface ResolvedSlices {
   slices: Slice[];
   gateways: Gateway[];
-  /** Of every slice whose subnet can be told, also if it is refused. */
+  /** For every slice whose subnet is known, even if the slice is refused. */
   summaries: SliceSummary[];
   /** A resource of this cluster is too broken to tell its slice's subnet. */
   isPartial: boolean;
@@ -62,22 +62,26 @@ export interface ResolvedSlices {
 }
 
 /** A slice before its gateways and its device are known. */
-interface Draft extends SliceConfig {
+interface SliceCandidate extends SliceConfig {
   name: string;
   subject: Subject;
+  /** False if its subnet is refused. Its gateways then do not run. */
   runs: boolean;
 }
 
-/** This cluster's resources, and the last good versions that may stand in for them. */
-interface Own {
+/** This cluster's resources, and the last good versions of its gateways. */
+interface ClusterResources {
   configs: ConfigSummary[];
   withoutNetwork: ConfigSummary[];
   gateways: GatewaySummary[];
-  formerGateways: GatewaySummary[];
+  previousGateways: GatewaySummary[];
 }
 
-function selectOwn({ cluster, onlySlices, resources }: SliceInputs, lastGood: LastGood<Resource[]>): Own {
-  // One that does not say whose it is gets checked, so that its fault is reported.
+function selectClusterResources(
+  { cluster, onlySlices, resources }: SliceInputs,
+  lastGood: LastGood<Resource[]>,
+): ClusterResources {
+  // A resource that names no cluster counts as ours, so that it is checked and its error is reported.
   const isOurs = (summary: { cluster?: string; labelledCluster?: string; slice: string }): boolean =>
     cluster !== undefined &&
     (onlySlices?.includes(summary.slice) ?? true) &&
@@ -88,7 +92,9 @@ function selectOwn({ cluster, onlySlices, resources }: SliceInputs, lastGood: La
     gateways,
     configs: configs.filter(({ hasNetwork }) => hasNetwork),
     withoutNetwork: configs.filter(({ hasNetwork }) => !hasNetwork),
-    formerGateways: gateways.flatMap(({ key }) => lastGood.former.get(key)?.slice(0, 1) ?? []).map(summarizeGateway),
+    previousGateways: gateways
+      .flatMap(({ key }) => lastGood.previous.get(key)?.slice(0, 1) ?? [])
+      .map(summarizeGateway),
   };
 }
 
@@ -97,62 +103,87 @@ function localSubnets(gateways: readonly GatewaySummary[], name: string): Prefix
 }
 
 /** This cluster's parts of a subnet, as any of the slice's resources has them. */
-function partsOf(name: string, subnet: Prefix, own: Own): Prefix[] {
-  const configured = own.configs.flatMap(({ slice, resource }) =>
+function partsOf(name: string, subnet: Prefix, ours: ClusterResources): Prefix[] {
+  const configured = ours.configs.flatMap(({ slice, resource }) =>
     slice === name ? (readSliceConfig(resource).value?.localSubnet ?? []) : [],
   );
-  const all = [...localSubnets([...own.formerGateways, ...own.gateways], name), ...configured];
+  const all = [...localSubnets([...ours.previousGateways, ...ours.gateways], name), ...configured];
   return distinct(all).filter((part) => contains(subnet, part));
 }
 
-function needsOf({ localSubnet, remoteSubnet, vpnIp }: GatewaySummary): (Prefix | Address)[] {
+/** Returns the gateway's subnets and address that must lie inside its slice's subnet. */
+function requiredRangesOf({ localSubnet, remoteSubnet, vpnIp }: GatewaySummary): (Prefix | Address)[] {
   return [localSubnet, remoteSubnet, vpnIp].filter((need) => need !== undefined);
 }
 
-function formerAttachment({ formerMembers }: SliceInputs, name: string): Member | undefined {
-  return formerMembers.find(({ slice, wasAttached }) => wasAttached && slice === name);
+function previousAttachment({ previousMembers }: SliceInputs, name: string): Member | undefined {
+  return previousMembers.find(({ slice, wasAttached }) => wasAttached && slice === name);
 }
 
-/** The networks that no slice may overlap: all but those of devices that some slice could be attached to. */
-function foreignNetworks(inputs: SliceInputs, own: Own): LocalNetwork[] {
+/**
+ * Returns the networks that no slice may overlap: all of this host's, except on devices that a slice could be attached
+ * to.
+ */
+function foreignNetworks(inputs: SliceInputs, ours: ClusterResources): LocalNetwork[] {
   const claimed = [
-    ...[...own.gateways, ...own.formerGateways].map(({ localSubnet }) => localSubnet),
-    ...own.configs.map(({ resource }) => readSliceConfig(resource).value?.localSubnet),
+    ...[...ours.gateways, ...ours.previousGateways].map(({ localSubnet }) => localSubnet),
+    ...ours.configs.map(({ resource }) => readSliceConfig(resource).value?.localSubnet),
   ].filter((subnet) => subnet !== undefined);
   const attachable = new Set([
     ...[...inputs.options.values()].map((options) => options.interface),
     ...inputs.insideDevices
       .filter((device) => claimed.some((subnet) => liesWithin(subnet, device)))
       .map(({ name }) => name),
-    ...inputs.formerMembers.flatMap(({ device, wasAttached }) => (wasAttached ? device : [])),
+    ...inputs.previousMembers.flatMap(({ device, wasAttached }) => (wasAttached ? device : [])),
   ]);
   return inputs.networks.filter(({ device }) => !device || !attachable.has(device));
 }
 
-/** Whether this site itself shows that the subnet is the slice's: by a device, by the settings, or by having run it. */
-function isWantedHere(name: string, subnet: Prefix, own: Own, inputs: SliceInputs): boolean {
+/**
+ * Whether local evidence confirms that the subnet is the slice's: a device's address, the settings, or an earlier
+ * attachment.
+ */
+function isConfirmedLocally(name: string, subnet: Prefix, ours: ClusterResources, inputs: SliceInputs): boolean {
   const { interface: chosen, expose = [], reach = [] } = inputs.options.get(name) ?? {};
   const addresses = [...expose.map(({ address }) => address), ...reach.map(({ to }) => to.host)];
-  const parts = partsOf(name, subnet, own);
+  const parts = partsOf(name, subnet, ours);
   return (
     addresses.some((address) => contains(subnet, address)) ||
-    formerAttachment(inputs, name)?.subnet === subnet ||
+    previousAttachment(inputs, name)?.subnet === subnet ||
     inputs.networks.some(({ device, prefix }) => device && device === chosen && contains(subnet, prefix)) ||
     inputs.insideDevices.some((device) => parts.some((part) => liesWithin(part, device)))
   );
 }
 
-function draftSlices(own: Own, inputs: SliceInputs, lastGood: LastGood<Resource[]>, problems: Problem[]): Draft[] {
-  const drafts = new Map<string, Draft>();
-  const foreign = foreignNetworks(inputs, own);
-  // A provider may lease an address inside a slice. That must not stop the slice on the other WANs too.
-  const rivalsOf = (name: string, subnet: Prefix | undefined, hasRun: boolean = false): LocalNetwork[] =>
-    hasRun || (subnet && isWantedHere(name, subnet, own, inputs)) ? foreign.filter(({ isWan }) => !isWan) : foreign;
+/**
+ * Returns the slices, sorted by name: one for each WorkerSliceConfig, and an unshaped one for gateways that have no
+ * valid config. Adds what is wrong to `problems`.
+ */
+function sliceCandidates(
+  ours: ClusterResources,
+  inputs: SliceInputs,
+  lastGood: LastGood<Resource[]>,
+  problems: Problem[],
+): SliceCandidate[] {
+  const candidates = new Map<string, SliceCandidate>();
+  const foreign = foreignNetworks(inputs, ours);
+  // A provider may lease a WAN an address inside a slice. That must not stop the slice on the other WANs, so WANs'
+  // networks are no conflict for a subnet that has run or is confirmed here.
+  const conflictingNetworks = (name: string, subnet: Prefix | undefined, hasRun: boolean = false): LocalNetwork[] =>
+    hasRun || (subnet && isConfirmedLocally(name, subnet, ours, inputs))
+      ? foreign.filter(({ isWan }) => !isWan)
+      : foreign;
   const addUnshaped = (name: string, subject: Subject, subnet: Prefix): unknown =>
-    drafts.set(name, { name, subject, subnet, qos: unshaped, runs: !whySubnetRefused(subnet, rivalsOf(name, subnet)) });
+    candidates.set(name, {
+      name,
+      subject,
+      subnet,
+      qos: unshaped,
+      runs: !whySubnetRefused(subnet, conflictingNetworks(name, subnet)),
+    });
 
-  for (const { resource, slice, subnet } of own.configs) {
-    if (drafts.has(slice)) {
+  for (const { resource, slice, subnet } of ours.configs) {
+    if (candidates.has(slice)) {
       problems.push(
         problemAt("resource-duplicate", resource.origin, [], `slice ${slice} is already configured. Remove one.`),
       );
@@ -161,79 +192,87 @@ function draftSlices(own: Own, inputs: SliceInputs, lastGood: LastGood<Resource[
     const current = { value: [resource], problems: [] };
     const { value, problems: found } = lastGood.read(resourceKey(resource), current, ([version = resource]) => {
       const name = summarizeConfig(version).slice;
-      // A subnet that holds none of the gateways is refused only if that lets a last good version take its place.
+      // A subnet that holds none of the gateways is refused only after an edit, when there is a last good version to
+      // use.
       const isEdit =
         version === resource &&
-        !isDeepStrictEqual((lastGood.former.get(resourceKey(resource))?.[0] ?? resource).body, resource.body);
-      const gateways = isEdit ? own.gateways : [];
-      const [former] = lastGood.former.get(resourceKey(resource)) ?? [];
-      const hasRun = former !== undefined && summarizeConfig(former).subnet === summarizeConfig(version).subnet;
+        !isDeepStrictEqual((lastGood.previous.get(resourceKey(resource))?.[0] ?? resource).body, resource.body);
+      const gateways = isEdit ? ours.gateways : [];
+      const [previous] = lastGood.previous.get(resourceKey(resource)) ?? [];
+      const hasRun = previous !== undefined && summarizeConfig(previous).subnet === summarizeConfig(version).subnet;
       const outcome = checkSliceConfig(
         version,
-        rivalsOf(name, summarizeConfig(version).subnet, hasRun),
-        gateways.filter((gateway) => gateway.slice === name).map(needsOf),
+        conflictingNetworks(name, summarizeConfig(version).subnet, hasRun),
+        gateways.filter((gateway) => gateway.slice === name).map(requiredRangesOf),
       );
       return { ...outcome, value: outcome.value && { ...outcome.value, name } };
     });
     problems.push(...found);
-    if (value) drafts.set(value.name, { ...value, subject: resource.origin, runs: true });
+    if (value) candidates.set(value.name, { ...value, subject: resource.origin, runs: true });
     else if (slice && subnet) addUnshaped(slice, resource.origin, subnet);
   }
 
-  for (const { slice, localSubnet, cluster = "CLUSTER" } of [...own.formerGateways, ...own.gateways]) {
-    if (drafts.has(slice) || !objectName.safeParse(slice).success || !localSubnet) continue;
+  for (const { slice, localSubnet, cluster = "CLUSTER" } of [...ours.previousGateways, ...ours.gateways]) {
+    if (candidates.has(slice) || !objectName.safeParse(slice).success || !localSubnet) continue;
     const subnet = guessedSubnet(localSubnet);
     const subject = { object: `Slice/${slice}` };
     const message = `Slice ${slice} has no valid WorkerSliceConfig ${slice}-${cluster}, so it is unshaped and its subnet is taken to be ${subnet}. Add one.`;
-    const refused = whySubnetRefused(subnet, rivalsOf(slice, subnet));
+    const refused = whySubnetRefused(subnet, conflictingNetworks(slice, subnet));
     problems.push(problem("slice-config-missing", subject, message));
     if (refused) problems.push(problem("subnet-refused", subject, refused));
     addUnshaped(slice, subject, subnet);
   }
 
-  return [...drafts.values()].sort((one, other) => (one.name < other.name ? -1 : 1));
+  return [...candidates.values()].sort((one, other) => (one.name < other.name ? -1 : 1));
 }
 
-/** Also of gateways that belong to no slice that could be made out. */
-function summariesOf(drafts: readonly Draft[], slices: readonly Slice[], own: Own): SliceSummary[] {
-  const drafted = drafts.map(({ name, subnet }) => {
+/** Returns the private subnets of all slices, including guessed ones for gateways whose slice is not known. */
+function summariesOf(
+  candidates: readonly SliceCandidate[],
+  slices: readonly Slice[],
+  ours: ClusterResources,
+): SliceSummary[] {
+  const known = candidates.map(({ name, subnet }) => {
     const remembered = slices.find((slice) => slice.name === name)?.localSubnet;
-    return { slice: name, subnet, parts: [...partsOf(name, subnet, own), ...(remembered ? [remembered] : [])] };
+    return { slice: name, subnet, parts: [...partsOf(name, subnet, ours), ...(remembered ? [remembered] : [])] };
   });
-  const strays = own.gateways.flatMap(({ slice, localSubnet }) => {
-    const isKnown = drafted.some((one) => one.slice === slice && one.parts.length > 0);
+  const withoutSlice = ours.gateways.flatMap(({ slice, localSubnet }) => {
+    const isKnown = known.some((one) => one.slice === slice && one.parts.length > 0);
     return localSubnet && !isKnown ? { slice, subnet: guessedSubnet(localSubnet), parts: [localSubnet] } : [];
   });
-  return [...drafted, ...strays].filter(({ subnet }) => isPrivate(subnet));
+  return [...known, ...withoutSlice].filter(({ subnet }) => isPrivate(subnet));
 }
 
 /**
- * The subnet, but for the other networks of this host, which the hub must not be able to cut off. On a WAN's network
- * the peers' parts are closed all the same, but for the two addresses that the WAN needs.
+ * Returns a slice's `closedRanges`: its subnet without this host's other networks, which the hub must not be able to
+ * cut off. One exception: on a WAN's network, the peers' and this cluster's parts stay closed, apart from the WAN's own
+ * address and its next hop.
  */
 function closedRangesOf(
-  { name, subnet, runs }: Draft,
+  { name, subnet, runs }: SliceCandidate,
   localSubnet: Prefix | undefined,
   others: readonly LocalNetwork[],
-  own: Own,
+  ours: ClusterResources,
   { wanAddresses }: SliceInputs,
 ): Prefix[] {
   const peersIn = (gateways: GatewaySummary[]): Prefix[] =>
     gateways.flatMap(({ slice, remoteSubnet }) =>
       slice === name && remoteSubnet && contains(subnet, remoteSubnet) ? remoteSubnet : [],
     );
-  // A slice that has never run may have been pointed at the cluster's own range, which only shows as one address here.
-  if (!runs && peersIn(own.formerGateways).length === 0) return [];
+  // Close nothing for a refused slice that has never run. It may name the cluster's own range, of which we see only one
+  // address.
+  if (!runs && peersIn(ours.previousGateways).length === 0) return [];
   const prefixesOf = (networks: readonly LocalNetwork[]): Prefix[] => networks.map(({ prefix }) => prefix);
   const needed = [...prefixesOf(others.filter(({ isWan }) => !isWan)), ...wanAddresses.map((one) => prefixFrom(one))];
-  const parts = [...peersIn([...own.formerGateways, ...own.gateways]), ...(localSubnet ? [localSubnet] : [])];
+  const parts = [...peersIn([...ours.previousGateways, ...ours.gateways]), ...(localSubnet ? [localSubnet] : [])];
   return outermost([...without(subnet, prefixesOf(others)), ...parts.flatMap((part) => without(part, needed))]);
 }
 
+/** Completes each slice with its local subnet, its attachment and its closed ranges. Adds conflicts to `problems`. */
 function attachSlices(
-  drafts: Draft[],
+  candidates: SliceCandidate[],
   gateways: Gateway[],
-  own: Own,
+  ours: ClusterResources,
   inputs: SliceInputs,
   problems: Problem[],
 ): Slice[] {
@@ -241,31 +280,31 @@ function attachSlices(
     gateways.flatMap(({ slice, readiness }) =>
       slice === name && readiness.state === "ready" ? [readiness.pairing] : [],
     );
-  const claims = drafts.map((draft) => {
-    const former = formerAttachment(inputs, draft.name);
-    const named = [...localSubnets(own.gateways, draft.name), ...(former ? [former.localSubnet] : [])];
+  const requests = candidates.map((candidate) => {
+    const previous = previousAttachment(inputs, candidate.name);
+    const named = [...localSubnets(ours.gateways, candidate.name), ...(previous ? [previous.localSubnet] : [])];
+    const localSubnet =
+      pairingsOf(candidate.name)[0]?.local.subnet ??
+      candidate.localSubnet ??
+      named.find((subnet) => contains(candidate.subnet, subnet));
     return {
-      ...draft,
-      chosen: inputs.options.get(draft.name)?.interface,
-      former: former?.device,
-      localSubnet: draft.runs
-        ? (pairingsOf(draft.name)[0]?.local.subnet ??
-          draft.localSubnet ??
-          named.find((subnet) => contains(draft.subnet, subnet)))
-        : undefined,
+      ...candidate,
+      chosen: inputs.options.get(candidate.name)?.interface,
+      previous: previous?.device,
+      localSubnet: candidate.runs ? localSubnet : undefined,
     };
   });
-  const found = claims.map((claim) => ({
-    claim,
-    ...(claim.runs && claim.localSubnet ? findAttachment(claim, claims, inputs.insideDevices) : {}),
+  const found = requests.map((request) => ({
+    request,
+    ...(request.runs && request.localSubnet ? findAttachment(request, requests, inputs.insideDevices) : {}),
   }));
   const attached = new Set(found.map(({ device }) => device));
   const unattached = inputs.networks.filter(({ device }) => !device || !attached.has(device));
 
-  return found.map(({ claim, device, conflict }) => {
-    const { name, subject, subnet, localSubnet, qos } = claim;
+  return found.map(({ request, device, conflict }) => {
+    const { name, subject, subnet, localSubnet, qos } = request;
     if (conflict) problems.push(problem("attachment-conflict", subject, conflict));
-    // A closed device in the attachment's own part has a table of its own, and takes nothing from this slice.
+    // A closed device inside this slice's local subnet has its own routing table, so its network need not be left open.
     const others = unattached.filter(
       ({ prefix, isWan }) => isWan === true || !(device && localSubnet && contains(localSubnet, prefix)),
     );
@@ -279,28 +318,31 @@ function attachSlices(
       via: inputs.options.get(name)?.via,
       mtu: inputs.options.get(name)?.mtu,
       shortKeepalive: inputs.options.get(name)?.shortKeepalive,
-      closedRanges: closedRangesOf(claim, localSubnet, others, own, inputs),
+      closedRanges: closedRangesOf(request, localSubnet, others, ours, inputs),
     };
   });
 }
 
-/** Semaphore this cluster's resources into slices and gateways that are safe to run. */
+/**
+ * Turns this cluster's resources into slices and gateways that are safe to run. A refused resource gives a problem, and
+ * falls back to its version in `lastGood`, which also records the versions to keep.
+ */
 export function resolveSlices(inputs: SliceInputs, lastGood: LastGood<Resource[]>): ResolvedSlices {
-  const own = selectOwn(inputs, lastGood);
-  const problems = own.withoutNetwork.flatMap(({ resource }) => checkNoNetwork(resource));
-  const all = draftSlices(own, inputs, lastGood, problems);
+  const ours = selectClusterResources(inputs, lastGood);
+  const problems = ours.withoutNetwork.flatMap(({ resource }) => checkNoNetwork(resource));
+  const all = sliceCandidates(ours, inputs, lastGood, problems);
   const message = `One daemon runs at most ${limits.slices} slices. Share them among several.`;
   problems.push(...all.slice(limits.slices).map(({ subject }) => problem("limit-exceeded", subject, message)));
-  const drafts = all.slice(0, limits.slices);
-  const sliceSubnets = new Map(drafts.filter(({ runs }) => runs).map(({ name, subnet }) => [name, subnet]));
+  const candidates = all.slice(0, limits.slices);
+  const sliceSubnets = new Map(candidates.filter(({ runs }) => runs).map(({ name, subnet }) => [name, subnet]));
   const { gateways, problems: refused } = resolveGateways(
-    { ...inputs, summaries: own.gateways, sliceSubnets },
+    { ...inputs, summaries: ours.gateways, sliceSubnets },
     lastGood,
   );
   problems.push(...refused);
-  const slices = attachSlices(drafts, gateways, own, inputs, problems);
-  const summaries = summariesOf(all, slices, own);
-  const isPartial = [...own.configs, ...gateways].some(
+  const slices = attachSlices(candidates, gateways, ours, inputs, problems);
+  const summaries = summariesOf(all, slices, ours);
+  const isPartial = [...ours.configs, ...gateways].some(
     ({ slice }) => ![...all.map(({ name }) => name), ...summaries.map((summary) => summary.slice)].includes(slice),
   );
   return { slices, gateways, summaries, isPartial, problems };

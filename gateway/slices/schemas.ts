@@ -48,7 +48,7 @@ export type GatewaySpec = z.infer<typeof gatewaySchema>["spec"];
 
 const text = z.string().optional();
 
-/** What can still be told of a gateway that fails its schema: whose it is, and what to keep closed. */
+/** Reads what it can of a gateway that may fail its schema: its slice and cluster, and the subnets to keep closed. */
 export const gatewaySummary = z.looseObject({
   spec: z.looseObject({
     sliceName: text,

@@ -13,7 +13,10 @@ function namesTarget({ match: { destinations, destinationPorts } }: FilterRule, 
   return packet !== undefined && matches({ destinations, destinationPorts }, packet);
 }
 
-/** Makes each firewall rule that names an exposed Service's address or port hold for the connections to it. */
+/**
+ * Returns the firewall with extra rules, so that each rule that names an exposed Service's address or port also matches
+ * the connections that go straight to its endpoints.
+ */
 export function withServiceRules(
   firewall: Firewall,
   translations: readonly Translation[],
@@ -27,7 +30,7 @@ export function withServiceRules(
       )
       .map((entry) => ({ entry, tunnels }));
   });
-  // Such a rule is the one that has an `asSent` twin.
+  // Only the `asSent` version of a rule is copied. That is the one that matches the destination before DNAT.
   const sliceForward = firewall.sliceForward.flatMap((rule) => [
     rule,
     ...(rule.match.asSent ? mapped : []).flatMap(({ entry, tunnels }): FilterRule[] => {

@@ -37,11 +37,15 @@ export interface LocalNetwork {
 /** KubeSlice admits no subnet of another size. */
 export const sliceLength = 16;
 
+/** Guesses a slice's subnet from this cluster's part of it: the /16 around it, or the part itself if that is wider. */
 export function guessedSubnet(localSubnet: Prefix): Prefix {
   return networkOf(prefixFrom(hostOf(localSubnet), Math.min(sliceLength, lengthOf(localSubnet))));
 }
 
-/** A slice takes over its whole subnet, so the hub must not be able to point it at anything else. */
+/**
+ * Returns why a slice may not have this subnet: it is not private, or it overlaps one of `networks`. A slice takes over
+ * its whole subnet, so the hub must not be able to name a range that is in other use.
+ */
 export function whySubnetRefused(subnet: Prefix, networks: readonly LocalNetwork[]): string | undefined {
   if (!isPrivate(subnet))
     return `${subnet} is not private. Use a subnet of 10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16.`;
@@ -70,8 +74,10 @@ export function checkNoNetwork({ body, origin }: Resource): Problem[] {
   return [...problems, ...(value ? unmetIsolation(value.spec, origin) : [])];
 }
 
-/** What upstream's operator would do for the slice, and this gateway does not. */
-function unmetWishes(spec: z.infer<typeof sliceConfigSchema>["spec"], origin: Origin): Problem[] {
+/**
+ * Returns a problem for each feature that the config asks for, which upstream's operator has and this gateway lacks.
+ */
+function unsupportedFeatures(spec: z.infer<typeof sliceConfigSchema>["spec"], origin: Origin): Problem[] {
   const { ingress, egress, nsIngress, vpcServiceAccess: vpc } = spec.externalGatewayConfig;
   const problems = unmetIsolation(spec, origin);
   const report = (code: ProblemCode, path: string[], message: string): unknown =>
@@ -87,6 +93,10 @@ function unmetWishes(spec: z.infer<typeof sliceConfigSchema>["spec"], origin: Or
   return problems;
 }
 
+/**
+ * Parses a WorkerSliceConfig into its subnets and QoS profile. A guarantee above the ceiling is lowered to it, and
+ * reported.
+ */
 export const readSliceConfig = memoize(({ body, origin }: Resource): Outcome<SliceConfig> => {
   const { value, problems } = decode(sliceConfigSchema, body, origin, "warn");
   if (!value) return { problems };
@@ -99,14 +109,18 @@ export const readSliceConfig = memoize(({ body, origin }: Resource): Outcome<Sli
       problemAt("guarantee-above-ceiling", origin, ["spec", "qosProfileDetails", "bandwidthGuaranteedKbps"], message),
     );
   }
-  problems.push(...unmetWishes(value.spec, origin));
+  problems.push(...unsupportedFeatures(value.spec, origin));
   const byOctet =
     octet && lengthOf(subnet) === sliceLength ? prefixFrom(addressAt(subnet, octet * 256), 24) : undefined;
   const localSubnet = [clusterSubnetCIDR, byOctet].find((candidate) => candidate && contains(subnet, candidate));
   return { value: { subnet, localSubnet, qos: { ceilingKbps, guaranteedKbps, priority, dscpClass } }, problems };
 });
 
-/** `gateways` has what each of the slice's gateways needs the subnet to hold. One bad gateway is not the slice's fault. */
+/**
+ * As `readSliceConfig`, but also refuses a subnet that `whySubnetRefused` does, or that fits none of the slice's
+ * gateways. `gateways` lists, for each, what the subnet must contain. One bad gateway among good ones does not refuse
+ * the slice.
+ */
 export function checkSliceConfig(
   resource: Resource,
   networks: readonly LocalNetwork[],
@@ -115,8 +129,9 @@ export function checkSliceConfig(
   const outcome = readSliceConfig(resource);
   if (!outcome.value) return outcome;
   const { subnet } = outcome.value;
-  const strays = gateways.map((needs) => needs.find((need) => !contains(subnet, need)));
-  const [outside] = strays.includes(undefined) ? [] : strays;
+  const firstOutside = gateways.map((needs) => needs.find((need) => !contains(subnet, need)));
+  const fitsSomeGateway = firstOutside.includes(undefined);
+  const outside = fitsSomeGateway ? undefined : firstOutside[0];
   const reason =
     whySubnetRefused(subnet, networks) ??
     (outside && `${subnet} does not hold ${outside}, which the slice's gateways use. Mend one of the two.`);

@@ -1,4 +1,5 @@
-// Sorts resources by cluster and slice before they are checked, so that a broken one is still somebody's.
+// Reads a resource's cluster, slice and subnets before it is checked, so that even an invalid one can be assigned to
+// its slice.
 import { memoize } from "../../native/collections/memoize.ts";
 import { familyOf, networkOf, parseAddress, parsePrefix, type Address, type Prefix } from "../../native/net/address.ts";
 import { decode } from "../../native/parsing/decode.ts";
@@ -42,7 +43,8 @@ export const summarizeGateway = memoize((resource: Resource): GatewaySummary => 
   return {
     resource,
     key: resourceKey(resource),
-    // A name that cannot be a cluster's leaves the gateway to its label, so that it is refused and not just ignored.
+    // If the name is not a valid one, use the label, so that the gateway is refused with a problem and not just
+    // ignored.
     cluster: objectName.safeParse(spec?.localGatewayConfig?.clusterName).data ?? resource.labels[labels.cluster],
     labelledCluster: resource.labels[labels.cluster],
     slice: spec?.sliceName ?? resource.labels[labels.slice] ?? "",
@@ -73,7 +75,7 @@ export function ofKind(resources: readonly Resource[], kind: string): Resource[]
   return resources.filter((resource) => resource.kind === kind);
 }
 
-/** The clusters that the resources speak for. */
+/** Returns the names of the clusters that the gateways and slice configs are for, sorted. */
 export function clustersIn(resources: readonly Resource[]): string[] {
   const gateways = ofKind(resources, "WorkerSliceGateway").map(summarizeGateway);
   const configs = ofKind(resources, "WorkerSliceConfig").map(summarizeConfig);

@@ -15,11 +15,12 @@ export type Reach = SliceOptions["reach"][number] & {
   podPort: number;
 };
 
+/** One slice's accepted `expose` and `reach` entries. */
 export interface Translation {
   slice: NumberedSlice;
   exposed: Exposure[];
   reached: Reach[];
-  /** What peers see `reached` connections come from. */
+  /** The source address that peers see on `reached` connections. */
   source: Address;
 }
 
@@ -32,7 +33,10 @@ export interface TranslationInputs {
   inPod: boolean;
 }
 
-/** Above the kernel's ephemeral ports, so that no answer to this pod's own connections is taken for a Service's. */
+/**
+ * The pod's ports for `reach`. They lie above the kernel's ephemeral ports, so a reply to one of the pod's own
+ * connections is never taken for a connection to a Service.
+ */
 export const podPorts = { first: 61_000, count: 4500 } as const;
 
 export function reachKey({ service, port, protocol }: { service: string; port: number; protocol: Protocol }): string {
@@ -56,6 +60,10 @@ function whyNotReached(
     : undefined;
 }
 
+/**
+ * Checks each slice's `expose` and `reach` entries, and resolves their targets and pod ports. A refused entry gives a
+ * problem and is left out. `udpPodPorts` covers every UDP `reach` in the settings, even one that is refused.
+ */
 export function resolveTranslations(
   slices: readonly NumberedSlice[],
   { options, names, services, network, inPod }: TranslationInputs,
@@ -63,7 +71,7 @@ export function resolveTranslations(
 ): { translations: Translation[]; udpPodPorts: number[]; problems: Problem[] } {
   const problems: Problem[] = [];
   const listed = [...options.values()].flatMap(({ reach }) => reach);
-  // A new pod that has no state directory then takes the ports that the Services already have.
+  // The first choice is a hash, so a new pod with no state directory gets the ports that the Services already use.
   const numberOf = allocator.assign("reach", podPorts.count, listed.map(reachKey), {
     firstChoice: (key) => hashedChoice(key, podPorts.count),
   });
@@ -84,22 +92,26 @@ export function resolveTranslations(
       return !reason;
     };
     const exposed = expose.flatMap((entry, index): Exposure[] => {
-      const [service, resolved = []] = [services.get(entry.to.host), names.get(entry.to.host)];
+      const service = services.get(entry.to.host);
+      const resolved = names.get(entry.to.host) ?? [];
       const { fault, ...destination } = destinationOf(entry, { service, resolved, isOwn, isAllowed });
-      const stray = destination.endpoints.find((endpoint) => !isAllowed(endpoint.address));
-      const whyStray =
-        stray &&
-        `${stray.address} is loopback, link-local, multicast or inside a slice. Name a Service of this cluster.`;
-      if (!admits(`expose[${index}]`, whyNotLocal(entry.address, slice) ?? whyStray)) return [];
+      const forbidden = destination.endpoints.find((endpoint) => !isAllowed(endpoint.address));
+      const whyForbidden =
+        forbidden &&
+        `${forbidden.address} is loopback, link-local, multicast or inside a slice. Name a Service of this cluster.`;
+      if (!admits(`expose[${index}]`, whyNotLocal(entry.address, slice) ?? whyForbidden)) return [];
       if (fault) problems.push(problem("target-unanswering", subject, `slices.${name}.expose[${index}]: ${fault}`));
       return [{ ...entry, ...destination }];
     });
     const own = prefixesOf(attachment && network.devices.get(attachment), 4).map(hostOf);
     const source = address ?? own.find((one) => contains(localSubnet, one)) ?? addressAt(localSubnet, 1);
     const hasSource = admits("address", whyNotLocal(source, slice));
-    const reached = reach
-      .map((entry) => ({ ...entry, podPort: podPortOf(entry) }))
-      .filter((entry, index) => admits(`reach[${index}]`, whyNotReached(entry, slice, inPod)) && hasSource);
+    const reached: Reach[] = [];
+    for (const [index, written] of reach.entries()) {
+      const entry = { ...written, podPort: podPortOf(written) };
+      const isAdmitted = admits(`reach[${index}]`, whyNotReached(entry, slice, inPod));
+      if (isAdmitted && hasSource) reached.push(entry);
+    }
     return exposed.length + reached.length > 0 ? [{ slice, exposed, reached, source }] : [];
   });
   return { translations, udpPodPorts: listed.filter(({ protocol }) => protocol === "udp").map(podPortOf), problems };

@@ -17,12 +17,12 @@ const serviceKind = kindOf("v1", "Service");
 const endpointSliceKind = kindOf("discovery.k8s.io/v1", "EndpointSlice");
 const servicesKey = "exposed/services";
 const endpointsPrefix = "exposed/endpoints/";
-/** ExternalName Services may name each other in a circle. */
-const mostAliases = 4;
+/** Limits a chain of ExternalName Services, which may form a loop. */
+const maxAliases = 4;
 
 const ports = z.array(z.object({ name: z.string(), protocol: z.string(), port: field.port }));
 const serviceData = z.object({
-  /** As `to` has them. */
+  /** The names for this Service, as `expose` entries spell them in `to`. */
   hosts: z.array(z.string()),
   /** Absent for a headless Service. */
   clusterIp: field.ipv4Address.optional(),
@@ -64,7 +64,7 @@ function trimService({ metadata: { name, namespace }, spec }: KubeObject): KubeO
 
 function trimEndpointSlice(slice: KubeObject): KubeObject {
   const { name, namespace = "", labels } = slice.metadata;
-  // An absent condition counts as true, but for `terminating`. Only an endpoint's first address has a meaning.
+  // An absent condition counts as true, except `terminating`. Only an endpoint's first address has a meaning.
   const addressesWhere = (holds: (conditions: unknown) => boolean): Address[] =>
     ipv4In(
       digList(slice, "endpoints").map(
@@ -89,8 +89,9 @@ function clusterDomains(): string[] {
 }
 
 /**
- * The NAMESPACE/NAME of the Service that a host name stands for, if it has such a form. Only a pod's resolver completes
- * `web` and `web.shop`, so they count only with `podNamespace`.
+ * Returns the NAMESPACE/NAME of the Service that a host name refers to, or undefined if it is not a Service's name.
+ * Short names such as `web` and `web.shop` count only if `podNamespace` is given, as only a pod's resolver completes
+ * them.
  */
 export function serviceKeyOf(host: string, domains: readonly string[], podNamespace?: string): string | undefined {
   const [name = "", namespace = podNamespace, svc, ...domain] = host.toLowerCase().replace(/\.$/, "").split(".");
@@ -101,19 +102,24 @@ export function serviceKeyOf(host: string, domains: readonly string[], podNamesp
   return isServiceName ? `${namespace ?? ""}/${name}` : undefined;
 }
 
-/** Watches the cluster's Services while anything is exposed, and the EndpointSlices beside those that are. */
+/**
+ * Watches the cluster's Services while anything is exposed, and the EndpointSlices in the exposed Services' namespaces.
+ */
 export class ExposedServiceWatch {
   private readonly domains = clusterDomains();
   private watched = new Map<string, Selection>();
 
   constructor(private readonly collections: Collections) {}
 
-  /** An account that has never had these rights leaves the translation to kube-proxy, which is no fault. */
+  /**
+   * The collections that have never been read, whose refusal is not a problem. An account without the right to read
+   * them leaves the translation to kube-proxy.
+   */
   get optionalKeys(): string[] {
     return [...this.watched.keys()].filter((key) => !this.collections.hasRead(key));
   }
 
-  /** Brings the collections' `lastGood` up to date, which `exposedServicesIn` then reads. */
+  /** Starts and stops watches to cover `hosts`, and updates the collections' `lastGood` for `exposedServicesIn`. */
   follow(hosts: readonly string[], podNamespace: string | undefined): void {
     const { collections } = this;
     const hostsByService = this.findServices(hosts, podNamespace);
@@ -149,7 +155,7 @@ export class ExposedServiceWatch {
       const key = byAddress.get(host) ?? serviceKeyOf(host, this.domains, aliases === 0 ? podNamespace : undefined);
       const alias = digText(services.get(key ?? "")?.data, "externalName");
       if (alias === undefined) return key;
-      return aliases < mostAliases ? find(alias, aliases + 1) : undefined;
+      return aliases < maxAliases ? find(alias, aliases + 1) : undefined;
     };
     const found = new Map<string, string[]>();
     for (const host of distinct(hosts)) {
@@ -160,7 +166,10 @@ export class ExposedServiceWatch {
   }
 }
 
-/** From what a source last read, so it is the same with the API server away, and for a command that asks none. */
+/**
+ * Returns the exposed Services by host name. It uses only what a source last read, so it also works while the API
+ * server is unreachable, and in commands that do not connect to it.
+ */
 export function exposedServicesIn(lastGood: ReadonlyMap<string, Resource[]>): [string, ExposedService][] {
   const resources = [...lastGood].flatMap(([key, group]) => (key.includes("/exposed/") ? group : []));
   const slices = resources.flatMap(({ kind, body }) =>
@@ -172,6 +181,7 @@ export function exposedServicesIn(lastGood: ReadonlyMap<string, Resource[]>): [s
     const { hosts, knowsEndpoints, ...rest } = data;
     const name = `${resource.namespace}/${resource.name}`;
     const endpointSlices = knowsEndpoints ? slices.filter(({ service }) => service === name) : undefined;
-    return (rest.clusterIp ?? endpointSlices) ? hosts.map((host) => [host, { ...rest, name, endpointSlices }]) : [];
+    if (!rest.clusterIp && !endpointSlices) return [];
+    return hosts.map((host) => [host, { ...rest, name, endpointSlices }]);
   });
 }

@@ -8,11 +8,14 @@ import { loadTextFile, unreadableFile, type FileText } from "./text-file.ts";
 
 const filesAtOnce = 8;
 
-interface SeenFile {
+interface ScannedFile {
   text: FileText;
   /** Changes whenever the file does. */
   stamp?: string;
-  /** A write in the same tick of the kernel's clock leaves the stamp as it was, so each stamp is read twice. */
+  /**
+   * Whether the file has been read twice with this stamp. One read is not enough, because a second write in the same
+   * tick of the kernel's clock leaves the stamp unchanged.
+   */
   isConfirmed: boolean;
 }
 
@@ -23,22 +26,22 @@ export interface Snapshot {
   listing: Outcome<string[]>;
 }
 
-/** Follows the input files' texts. It reads only files that have changed, and the thread never waits for the disk. */
-export class FileScan {
-  /** Each folder whose events can tell of a change, and what tells it from a later folder of the same name. */
+/** Keeps the input files' texts up to date. It reads only files that have changed, and never blocks on the disk. */
+export class FileScanner {
+  /** The folders to watch for changes. Each has an identity, which changes if the folder is deleted and made again. */
   folders = new Map<string, string>();
   /** When a file or folder was last changed, by the wall clock. */
   newestChangeMs = 0;
-  /** The files whose text the last look found changed. */
+  /** The files whose text changed in the last `scan`. */
   changedFiles: string[] = [];
-  private files = new Map<string, SeenFile>();
+  private files = new Map<string, ScannedFile>();
   private listing: Snapshot["listing"] = { problems: [] };
   private taken: Snapshot["texts"] = new Map();
 
   constructor(private readonly paths: InputPaths) {}
 
-  /** Returns whether any text, or the list of files, differs from the last look. */
-  async look(): Promise<boolean> {
+  /** Reads the files that have changed. Returns whether any text, or the list of files, differs from the last scan. */
+  async scan(): Promise<boolean> {
     const singles = singleFilesOf(this.paths).map(({ file }) => file);
     // The kubelet swaps a link beside the file, so it is the folder that must be watched.
     const folders = new Set(singles.map((file) => dirname(file)));
@@ -46,10 +49,10 @@ export class FileScan {
     await this.identify(folders);
 
     const names = [...singles, ...(listing.value ?? [])];
-    const files = new Map<string, SeenFile>();
+    const files = new Map<string, ScannedFile>();
     for (let start = 0; start < names.length; start += filesAtOnce) {
       const batch = names.slice(start, start + filesAtOnce);
-      for (const seen of await Promise.all(batch.map((file) => this.see(file)))) files.set(seen.text.file, seen);
+      for (const seen of await Promise.all(batch.map((file) => this.scanFile(file)))) files.set(seen.text.file, seen);
     }
     this.changedFiles = names.filter((file) => files.get(file)?.text !== this.files.get(file)?.text);
     const hasChanged = this.changedFiles.length > 0 || !isDeepStrictEqual(listing, this.listing);
@@ -58,6 +61,7 @@ export class FileScan {
     return hasChanged;
   }
 
+  /** Returns the current texts, and records that they have been taken. */
   take(): Snapshot {
     this.taken = new Map([...this.files].map(([file, { text }]) => [file, text]));
     return { texts: this.taken, listing: this.listing };
@@ -69,7 +73,7 @@ export class FileScan {
     try {
       return { value: await findResourceFiles(resources, folders), problems: [] };
     } catch (error) {
-      // Its parent tells when it is back.
+      // Watch the parent, to see the folder come back.
       folders.add(dirname(resources));
       return unreadableFolder(resources, error);
     }
@@ -89,26 +93,27 @@ export class FileScan {
     return stats;
   }
 
-  private async see(file: string): Promise<SeenFile> {
-    const former = this.files.get(file);
-    const seen = await this.read(file, former);
-    if (!former || seen === former) return seen;
-    if (isDeepStrictEqual(seen.text, former.text)) return { ...seen, text: former.text };
-    // Under `render > file` in a loop, the file is whole only for moments. A text that was caught then gets its turn.
-    const isUntaken = former.text !== this.taken.get(file);
-    if (isUntaken && former.text.value?.startsWith(seen.text.value ?? "")) return { ...former, isConfirmed: false };
+  private async scanFile(file: string): Promise<ScannedFile> {
+    const previous = this.files.get(file);
+    const seen = await this.read(file, previous);
+    if (!previous || seen === previous) return seen;
+    if (isDeepStrictEqual(seen.text, previous.text)) return { ...seen, text: previous.text };
+    // A loop of `render > file` leaves the file whole only for moments. If the new text is only the start of one that
+    // has not been taken yet, keep the longer one until it has.
+    const isUntaken = previous.text !== this.taken.get(file);
+    if (isUntaken && previous.text.value?.startsWith(seen.text.value ?? "")) return { ...previous, isConfirmed: false };
     return seen;
   }
 
-  private async read(file: string, former: SeenFile | undefined): Promise<SeenFile> {
+  private async read(file: string, previous: ScannedFile | undefined): Promise<ScannedFile> {
     try {
       const stats = await this.statOf(file);
       const stamp = `${stats.ino} ${stats.size} ${stats.ctimeMs}`;
-      if (former?.isConfirmed && stamp === former.stamp) return former;
+      if (previous?.isConfirmed && stamp === previous.stamp) return previous;
       const text = await loadTextFile(file, stats);
-      // A failure such as a lack of descriptors can end while the file stays as it is.
+      // Read it again next time: a failure such as a lack of descriptors can end without the file changing.
       const hasFailed = text.problems.some(({ code }) => code === "file-unreadable");
-      return { text, stamp, isConfirmed: stamp === former?.stamp && !hasFailed };
+      return { text, stamp, isConfirmed: stamp === previous?.stamp && !hasFailed };
     } catch (error) {
       return { text: unreadableFile(file, error), isConfirmed: false };
     }

@@ -1,5 +1,5 @@
-import { losesLines, indexLines, type LineIndex } from "./cut-short.ts";
-import type { Grace } from "./grace.ts";
+import { losesLines, indexLines, type LineIndex } from "./truncation.ts";
+import type { GracePeriod } from "./grace.ts";
 import type { SingleFile } from "./input-paths.ts";
 import type { FileText } from "./text-file.ts";
 
@@ -9,7 +9,10 @@ interface Version {
   sinceMs: number;
 }
 
-/** Chooses which version of a single file is in use. One that has lost lines waits for the grace. */
+/**
+ * Chooses which version of a single input file to use. A version that has lost lines may be half-written, so it waits
+ * for the grace period.
+ */
 export class FileVersions {
   private inUse: FileText | undefined;
   /** Oldest first. */
@@ -18,20 +21,22 @@ export class FileVersions {
   constructor(readonly input: SingleFile) {}
 
   /**
-   * Gives the newest version that lacks nothing which the file had within the grace. So a removal takes effect even
-   * while the file keeps changing, and does not take along what a later, half-written version lacks.
+   * Takes the file's current text and returns the version to use: the newest one in which every removal is older than
+   * the grace period. So a removal takes effect even while the file keeps changing, and a later, half-written version
+   * does not take effect with it.
    */
-  async choose(current: FileText, lastGood: string | undefined, grace: Grace): Promise<FileText> {
+  async choose(current: FileText, lastGood: string | undefined, grace: GracePeriod): Promise<FileText> {
     // A file that cannot be read removes nothing: its last good version stays in use.
     const text = this.input.isOptional && current.isMissing ? "" : current.value;
     if (current === this.inUse || lastGood === undefined || text === undefined || text === lastGood) {
       this.waiting = [];
-      return (this.inUse = current);
+      this.inUse = current;
+      return current;
     }
     if (this.waiting.at(-1)?.text !== current)
       this.waiting.push({ text: current, lines: await indexLines(text), sinceMs: grace.time.changedMs });
 
-    // Each of these was replaced by the waiting version of the same index.
+    // `earlier[i]` is the version that `waiting[i]` replaced.
     const earlier = [await indexLines(lastGood), ...this.waiting.map(({ lines }) => lines)];
     const mustWait = ({ lines }: Version, index: number): boolean =>
       this.waiting

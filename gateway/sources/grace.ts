@@ -1,37 +1,40 @@
-/** How long a removal from a file waits, in case the file is only being written. */
+/** The grace period: how long a removal from a file waits, in case the file is only half-written. */
 export const graceMs = 2000;
 
-/** When a reading of the files was made, on the steady clock. */
+/** The times of one reading of the files, on the monotonic clock. */
 export interface ReadingTime {
-  /** What the reading lacks was still missing at this time. */
+  /** When the files were read. Whatever the reading lacks was still missing then. */
   readMs: number;
-  /** What it is the first to lack has been missing since this time. */
+  /** When the files changed. The grace period of a removal that is new in this reading starts then. */
   changedMs: number;
 }
 
-/** Times removals by key. A key that a reading does not ask about has come back, and its time starts anew. */
-export class Grace {
+/**
+ * Times the grace period of each removal, by key, for one reading of the files. A key that the reading does not ask
+ * about is taken to be back, so its next removal starts a new period.
+ */
+export class GracePeriod {
   /** When the first of the removals that wait is due. Infinity if none waits. */
   dueMs = Infinity;
   private readonly sinceMs = new Map<string, number>();
-  private readonly formerSinceMs: ReadonlyMap<string, number>;
+  private readonly previousSinceMs: ReadonlyMap<string, number>;
 
-  /** One for each reading. `former` is that of the reading before. */
+  /** `previous` is the instance of the reading before. */
   constructor(
     readonly time: ReadingTime,
-    former?: Grace,
+    previous?: GracePeriod,
   ) {
-    this.formerSinceMs = former?.sinceMs ?? new Map();
+    this.previousSinceMs = previous?.sinceMs ?? new Map();
   }
 
-  /** Whether this removal must still wait. */
+  /** Whether the removal with this key must still wait. Starts its period if it is new. */
   holds(key: string): boolean {
-    const sinceMs = this.formerSinceMs.get(key) ?? this.time.changedMs;
+    const sinceMs = this.previousSinceMs.get(key) ?? this.time.changedMs;
     this.sinceMs.set(key, sinceMs);
     return this.holdsSince(sinceMs);
   }
 
-  /** The same, for a caller that keeps the time itself. */
+  /** As `holds`, for a caller that records the start of the period itself. */
   holdsSince(sinceMs: number): boolean {
     const dueMs = sinceMs + graceMs;
     if (dueMs <= this.time.readMs) return false;
@@ -39,9 +42,11 @@ export class Grace {
     return true;
   }
 
-  /** Keeps the key's time running, if it was, through a reading that cannot tell. */
+  /**
+   * Keeps the key's period running, if it has one, when this reading cannot tell whether the removal is still there.
+   */
   carry(key: string): void {
-    const sinceMs = this.formerSinceMs.get(key);
+    const sinceMs = this.previousSinceMs.get(key);
     if (sinceMs !== undefined) this.sinceMs.set(key, sinceMs);
   }
 }

@@ -23,7 +23,7 @@ export interface SingleFile {
   isOptional: boolean;
 }
 
-/** A downwardAPI volume with the annotations can hold the labels too. */
+/** Returns the path of the pod's labels file, which the same downwardAPI volume can hold beside the annotations. */
 export function labelsFileBeside(annotationsFile: string): string {
   return join(dirname(annotationsFile), "labels");
 }
@@ -42,11 +42,15 @@ export function singleFilesOf({ config, annotations, mwan3 }: InputPaths): Singl
 const deepestLevel = 4;
 const resourceFileName = /\.(ya?ml|json)$/i;
 
-/** Names that start with a dot are editors' drafts and the kubelet's `..data`, which the other names link into. */
+/**
+ * Sorts the names and drops hidden ones. Those are editors' temporary files, and the kubelet's `..data`, which the
+ * other names link into.
+ */
 function wantedNames(names: readonly string[]): string[] {
   return names.filter((name) => !name.startsWith(".") && name !== "lost+found").sort();
 }
 
+/** Returns the YAML and JSON files in a folder and its subfolders, sorted. Throws if a folder cannot be read. */
 export function listResourceFiles(folder: string, level: number = 0): string[] {
   return wantedNames(readdirSync(folder)).flatMap((name) => {
     const path = join(folder, name);
@@ -65,7 +69,7 @@ async function isFolderAt(path: string): Promise<boolean> {
   }
 }
 
-/** As `listResourceFiles`, but the thread does not wait for the disk. Each folder on the way is added to `folders`. */
+/** As `listResourceFiles`, but without blocking. Each folder that it visits is added to `folders`. */
 export async function findResourceFiles(folder: string, folders: Set<string>, level: number = 0): Promise<string[]> {
   folders.add(folder);
   const found: string[][] = [];

@@ -14,7 +14,7 @@ import { defaultSettings, type Settings } from "../settings/settings.ts";
 import type { ExposedServices } from "../slices/endpoints.ts";
 import type { SourceMemory } from "../store/memory.ts";
 import { exposedServicesIn } from "./exposed-services.ts";
-import type { Grace } from "./grace.ts";
+import type { GracePeriod } from "./grace.ts";
 import { listResourceFiles, singleFilesOf, unreadableFolder, type InputPaths, type SingleFile } from "./input-paths.ts";
 import { parseInput, type InputValues, type Parsed } from "./parsers.ts";
 import { ResourceFolder, type ResourceFile } from "./resource-folder.ts";
@@ -23,6 +23,7 @@ import { readTextFile } from "./text-file.ts";
 
 export { defaultAnnotationsFile, labelsFileBeside, type InputPaths } from "./input-paths.ts";
 
+/** All inputs, parsed: the files, and the resources from every source. */
 export interface Inputs {
   settings: Settings;
   claim: Claim;
@@ -36,14 +37,17 @@ export interface Inputs {
   inPod: boolean;
   exposedServices: ExposedServices;
   resources: Resource[];
-  /** How the files but the resources fared. It is part of the two fields below. */
+  /** The result for the settings, annotations and mwan3 files alone. The two fields below include it. */
   files: { problems: Problem[]; complete: boolean };
   problems: Problem[];
-  /** False when an input gave nothing to go on. Acting on the rest would tear down what that input had built. */
+  /**
+   * False if an input has neither a usable nor a last good version. Acting on the rest would tear down what that input
+   * had built.
+   */
   complete: boolean;
-  /** A resource file is broken or an API server away, and what it holds was never known. */
+  /** A resource file is broken or an API server is unreachable, and there is no earlier version of its resources. */
   partial: boolean;
-  /** The same, of the sources that can hold slices. */
+  /** As `partial`, but only for the sources that can hold slices. */
   slicesUnread: boolean;
   hasHub: boolean;
 }
@@ -53,12 +57,16 @@ export type ParsedFiles = { [Kind in SingleFile["kind"]]?: Parsed<InputValues[Ki
   resources: Outcome<ResourceFile[]>;
 };
 
-/** In a pod, the API's address stands for the Service range, which no object tells before Kubernetes 1.33. */
+/**
+ * In a pod, returns the API server's Service address. It stands for the Service range, which no object gives before
+ * Kubernetes 1.33.
+ */
 function serviceAddress(): Prefix[] {
   const address = parseAddress(process.env.KUBERNETES_SERVICE_HOST ?? "");
   return address ? [prefixFrom(address)] : [];
 }
 
+/** Keeps the first resource of each key. A later one with different content is a problem. */
 function withoutDuplicates(resources: readonly Resource[]): Required<Outcome<Resource[]>> {
   const first = new Map<string, Resource>();
   const problems: Problem[] = [];
@@ -109,20 +117,29 @@ export class InputFiles {
     return { texts: this.lastGoodTexts, files: new Map(this.sources.flatMap(({ lastGood }) => [...lastGood])) };
   }
 
-  /** The inputs with the API servers read again and the files as they were. The same value if nothing is new. */
-  refresh(former: Inputs): Inputs {
-    const fresh = this.withResources(former);
+  /**
+   * Returns the inputs with the API servers' current resources, and the files unchanged. Returns `previous` itself if
+   * nothing has changed.
+   */
+  refresh(previous: Inputs): Inputs {
+    const fresh = this.withResources(previous);
     const isSame =
-      fresh.resources.length === former.resources.length &&
-      fresh.resources.every((resource, index) => resource === former.resources[index]) &&
+      fresh.resources.length === previous.resources.length &&
+      fresh.resources.every((resource, index) => resource === previous.resources[index]) &&
       isDeepStrictEqual(
         [fresh.problems, fresh.clusterNetworks, fresh.exposedServices, fresh.partial, fresh.slicesUnread],
-        [former.problems, former.clusterNetworks, former.exposedServices, former.partial, former.slicesUnread],
+        [
+          previous.problems,
+          previous.clusterNetworks,
+          previous.exposedServices,
+          previous.partial,
+          previous.slicesUnread,
+        ],
       );
-    return isSame ? former : fresh;
+    return isSame ? previous : fresh;
   }
 
-  /** Reads and parses every file now, with no grace. The daemon has an `InputWatch` instead. */
+  /** Reads and parses every file now, blocking, and with no grace period. The daemon uses an `InputWatch` instead. */
   read(): Inputs {
     const files: ParsedFiles = { resources: readResourceFiles(this.paths.resources) };
     for (const { kind, file, isOptional } of singleFilesOf(this.paths)) {
@@ -133,14 +150,17 @@ export class InputFiles {
     return this.take(files);
   }
 
-  /** The inputs with these files. A resource that they lack stays for as long as `grace` holds it. */
-  take({ settings, annotations, labels, mwan3, resources }: ParsedFiles, grace?: Grace): Inputs {
+  /**
+   * Builds the inputs from these parsed files, and updates the last good versions. A resource that the files no longer
+   * have stays for as long as `grace` holds it.
+   */
+  take({ settings, annotations, labels, mwan3, resources }: ParsedFiles, grace?: GracePeriod): Inputs {
     this.folder?.take(resources, grace);
     this.lastGoodTexts = new Map(
       [settings, annotations, labels, mwan3].flatMap((parsed) => [...(parsed?.lastGood ?? [])]),
     );
     const claim = resolveClaim(settings?.value ?? defaultSettings, mwan3?.value?.markMask);
-    // The labels are only a hint of the purpose, and nothing is refused for them.
+    // The labels are only a hint of the purpose, so their problems are left out and refuse nothing.
     const files: Outcome<unknown>[] = [settings, annotations, mwan3, claim].filter((file) => file !== undefined);
     return this.withResources({
       settings: settings?.value ?? defaultSettings,

@@ -2,12 +2,12 @@ import { isDeepStrictEqual } from "node:util";
 import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
 import { lookUp, defaultEgress, type Egress } from "../../native/sockets/lookup.ts";
-import { isTargetKey } from "../store/links.ts";
+import { isTargetKey } from "../store/health-and-names.ts";
 import type { StateFile } from "../store/state-file.ts";
 
 export interface WantedName {
   name: string;
-  /** A peer's, and not a Service's of this cluster. */
+  /** True for a peer's name, and false for that of a Service in this cluster. */
   isOutside: boolean;
   subject: Subject;
 }
@@ -47,17 +47,21 @@ export class Names {
     });
   }
 
+  /** Sets the names to keep resolved. New ones are looked up at once, and those left out are forgotten. */
   want(names: readonly WantedName[]): void {
-    const former = this.entries;
+    const previous = this.entries;
     this.entries = new Map(
-      names.map((wanted) => [wanted.name, Object.assign(former.get(wanted.name) ?? {}, { wanted })]),
+      names.map((wanted) => [wanted.name, Object.assign(previous.get(wanted.name) ?? {}, { wanted })]),
     );
-    for (const [name, { timer }] of former) if (!this.entries.has(name)) clearTimeout(timer);
-    for (const [name, entry] of this.entries) if (!former.has(name)) void this.refresh(entry);
+    for (const [name, { timer }] of previous) if (!this.entries.has(name)) clearTimeout(timer);
+    for (const [name, entry] of this.entries) if (!previous.has(name)) void this.refresh(entry);
     this.file.save(new Map([...this.found].filter(([name]) => this.entries.has(name) || isTargetKey(name))));
   }
 
-  /** For when a peer has stopped answering, which may be because it has moved. */
+  /**
+   * Looks these names up again now, unless that was just done. Call it when a peer stops answering, as its address may
+   * have changed.
+   */
   hurry(names: readonly string[]): void {
     for (const entry of names.flatMap((name) => this.entries.get(name) ?? []))
       if (performance.now() - (entry.askedMs ?? 0) > refreshMs.failed) void this.refresh(entry);
@@ -71,20 +75,23 @@ export class Names {
   private async refresh(entry: Entry): Promise<void> {
     if (entry.isBusy) return;
     clearTimeout(entry.timer);
-    [entry.isBusy, entry.askedMs] = [true, performance.now()];
+    entry.isBusy = true;
+    entry.askedMs = performance.now();
     const { name, isOutside } = entry.wanted;
     const answer = await lookUp(name, isOutside ? this.egress() : defaultEgress).catch((error: unknown) =>
-      // A Service that has gone may leave its address to another, which must not be exposed in its place.
+      // Forget a deleted Service's address: another Service may get it, and must not be exposed in its place.
       !isOutside && (error as NodeJS.ErrnoException).code === "ENOTFOUND" ? [] : undefined,
     );
     entry.isBusy = false;
     if (this.entries.get(name) !== entry) return;
     const before = [this.found.get(name), entry.hasFailed];
     entry.hasFailed = !answer?.length;
-    if (answer)
-      this.file.save(new Map([...new Map(this.found).set(name, answer)].filter(([, list]) => list.length > 0)));
-    const pace = entry.hasFailed ? "failed" : isOutside ? "outside" : "inside";
-    entry.timer = setTimeout(() => void this.refresh(entry), refreshMs[pace]);
+    if (answer) {
+      const found = new Map(this.found).set(name, answer);
+      this.file.save(new Map([...found].filter(([, list]) => list.length > 0)));
+    }
+    const usualMs = isOutside ? refreshMs.outside : refreshMs.inside;
+    entry.timer = setTimeout(() => void this.refresh(entry), entry.hasFailed ? refreshMs.failed : usualMs);
     if (!isDeepStrictEqual(before, [this.found.get(name), entry.hasFailed])) this.onChange();
   }
 }

@@ -7,7 +7,7 @@ import { requireSpareDescriptors } from "../../native/process/descriptors.ts";
 import { TimeSlice } from "../../native/timers/time-slice.ts";
 import type { ParseAnswer } from "./parser-worker.ts";
 import { parseInput, type InputKind, type InputValues, type Parsed, type ParseJob } from "./parsers.ts";
-import { unpack } from "./portable.ts";
+import { unpack } from "./thread-transfer.ts";
 
 /** Within both limits, parsing takes less time than starting a thread does: some tens of milliseconds. */
 const small = { characters: 128 * 1024, marks: 1500 } as const;
@@ -32,10 +32,10 @@ export class ParserThread {
   private readonly stopper = new AbortController();
   private readonly slice = new TimeSlice();
 
-  /** Throws a Failure if the thread does not start, runs out of memory or is stopped. */
+  /** Parses one file. Throws a Failure if the worker thread does not start, runs out of memory or is stopped. */
   async parse<Kind extends InputKind>(job: ParseJob<Kind>): Promise<Parsed<InputValues[Kind]>> {
     await this.slice.pause();
-    // A bad file has its last good version parsed as well.
+    // If the file is bad, its last good version is parsed too, so both must be small.
     if (isSmall(job.text.value) && isSmall(job.lastGood.get(job.kind))) return parseInput(job);
     const { value, ...rest } = await this.ask(job);
     return { ...rest, value: value && ((await this.unpackAll(value, job.text.file)) as InputValues[Kind]) };
@@ -50,7 +50,8 @@ export class ParserThread {
     clearTimeout(this.idle);
     try {
       this.stopper.signal.throwIfAborted();
-      const worker = (this.worker ??= await startWorker());
+      this.worker ??= await startWorker();
+      const { worker } = this;
       worker.postMessage(job);
       const [answer] = (await once(worker, "message", { signal: this.stopper.signal })) as [ParseAnswer];
       this.idle = setTimeout(() => this.endWorker(), idleMs);
@@ -82,6 +83,7 @@ async function startWorker(): Promise<Worker> {
   const { Worker } = await import("node:worker_threads");
   requireSpareDescriptors();
   const program = join(dirname(createRequire(import.meta.url).resolve("#cli")), "parser-worker.js");
-  // An error fails the job that is under way. Its output is not joined to ours, which would open our standard streams.
+  // `ask` handles an error during a job, so the listener here does nothing. The worker's output is not piped to ours,
+  // because that would open our standard streams.
   return new Worker(program, { execArgv: [], stdout: true, stderr: true }).on("error", () => undefined);
 }

@@ -5,7 +5,7 @@ import type { Origin } from "../../native/parsing/origin.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import { documentValueOf } from "../../native/parsing/yaml-documents.ts";
 import { parseInput, type Parsed, type ParseJob } from "./parsers.ts";
-import { pack } from "./portable.ts";
+import { pack } from "./thread-transfer.ts";
 
 /** A resource file's value comes as a packet for each resource, so that the main thread can pause between them. */
 export type ParseAnswer = Parsed<Uint8Array | Uint8Array[]>;

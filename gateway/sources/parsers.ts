@@ -22,12 +22,12 @@ export type InputKind = keyof InputValues;
 export interface ParseJob<Kind extends InputKind = InputKind> {
   kind: Kind;
   text: FileText;
-  /** The last good texts, which stand in for a bad file or mwan3 section. A resource file uses none. */
+  /** The last good texts, used in place of a bad file or mwan3 section. A resource file uses none. */
   lastGood: ReadonlyMap<string, string>;
 }
 
 export interface Parsed<Value> extends Outcome<Value> {
-  /** This file's part of the next last good texts. */
+  /** The texts to keep as this file's last good ones. */
   lastGood: ReadonlyMap<string, string>;
 }
 
@@ -62,6 +62,7 @@ const parsers: { [Kind in InputKind]: (text: FileText, lastGood: LastGood<string
   resources: parseResources,
 };
 
+/** Parses one input file. If it is bad, the value is that of its last good text, and the problems say so. */
 export function parseInput<Kind extends InputKind>(job: ParseJob<Kind>): Parsed<InputValues[Kind]> {
   const lastGood = new LastGood(job.lastGood);
   const { value, problems } = parsers[job.kind](job.text, lastGood);

@@ -3,8 +3,8 @@ import { distinct } from "../../native/collections/diff.ts";
 import { hasErrors, type Outcome, type Problem } from "../../native/errors/problem.ts";
 import { keptRunning } from "../../native/parsing/last-good.ts";
 import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
-import { losesFields } from "./cut-short.ts";
-import type { Grace } from "./grace.ts";
+import { losesFields } from "./truncation.ts";
+import type { GracePeriod } from "./grace.ts";
 import type { ResourceSource } from "./source.ts";
 
 export interface ResourceFile {
@@ -16,10 +16,13 @@ export interface ResourceFile {
 
 type ByFile = ReadonlyMap<string, Resource[]>;
 
-/** The current items, and each kept former item after the one that it followed. The order of rules depends on this. */
+/**
+ * Returns the current items, plus the previous ones that are gone and for which `isKept` is true. Each of those stays
+ * after the item that it followed, because the order of rules depends on it.
+ */
 function withKept<Item>(
   current: readonly Item[],
-  former: readonly Item[],
+  previous: readonly Item[],
   keyOf: (item: Item) => string,
   isKept: (item: Item) => boolean,
 ): Item[] {
@@ -27,9 +30,13 @@ function withKept<Item>(
   const leading: Item[] = [];
   const following = new Map<string, Item[]>();
   let place = leading;
-  for (const item of distinct(former, keyOf)) {
-    if (present.has(keyOf(item))) following.set(keyOf(item), (place = []));
-    else if (isKept(item)) place.push(item);
+  for (const item of distinct(previous, keyOf)) {
+    if (present.has(keyOf(item))) {
+      place = [];
+      following.set(keyOf(item), place);
+    } else if (isKept(item)) {
+      place.push(item);
+    }
   }
   return [...leading, ...current.flatMap((item) => [item, ...(following.get(keyOf(item)) ?? [])])];
 }
@@ -41,14 +48,14 @@ function inUseByKey(files: ByFile): Map<string, Resource> {
 }
 
 /**
- * Puts back, for the grace, each resource that no file has any more, and the former version of each that may be cut
- * short. `unfinished` holds the resources that end in the middle of a line.
+ * Returns `current` with two kinds of change undone until their grace period ends: a resource that no file has any
+ * more, and a resource that may be truncated. `unfinished` holds the resources that end in the middle of a line.
  */
-function withGrace(current: ByFile, former: ByFile, unfinished: ReadonlySet<Resource>, grace: Grace): ByFile {
+function withGrace(current: ByFile, previous: ByFile, unfinished: ReadonlySet<Resource>, grace: GracePeriod): ByFile {
   const currentVersions = inUseByKey(current);
   const heldVersions = new Map<Resource, Resource>();
   const heldKeys = new Set<string>();
-  for (const [key, before] of inUseByKey(former)) {
+  for (const [key, before] of inUseByKey(previous)) {
     const now = currentVersions.get(key);
     if (now === before) continue;
     if (!now) {
@@ -64,16 +71,21 @@ function withGrace(current: ByFile, former: ByFile, unfinished: ReadonlySet<Reso
   if (heldKeys.size + heldVersions.size === 0) return current;
 
   const isHeld = (resource: Resource): boolean => heldKeys.has(resourceKey(resource));
-  const files = withKept([...current.keys()], [...former.keys()], String, (file) => !!former.get(file)?.some(isHeld));
+  const files = withKept(
+    [...current.keys()],
+    [...previous.keys()],
+    String,
+    (file) => !!previous.get(file)?.some(isHeld),
+  );
   return new Map(
     files.map((file) => {
       const resources = (current.get(file) ?? []).map((resource) => heldVersions.get(resource) ?? resource);
-      return [file, withKept(resources, former.get(file) ?? [], resourceKey, isHeld)];
+      return [file, withKept(resources, previous.get(file) ?? [], resourceKey, isHeld)];
     }),
   );
 }
 
-/** The resources in `--resources`, as they were last taken in. */
+/** The resources in `--resources`, as of the last `take`. */
 export class ResourceFolder implements ResourceSource {
   readonly kind = "folder";
   /** Some file is broken, and nothing is known of what it held. */
@@ -87,12 +99,14 @@ export class ResourceFolder implements ResourceSource {
     return this.outcome;
   }
 
-  /** With no `grace`, what the files lack is gone at once. */
-  take({ value: files, problems: unreadable }: Outcome<ResourceFile[]>, grace?: Grace): void {
-    const former = this.lastGood;
+  /**
+   * Replaces the resources with those of these files. Without `grace`, a resource that they lack is removed at once.
+   */
+  take({ value: files, problems: unreadable }: Outcome<ResourceFile[]>, grace?: GracePeriod): void {
+    const previous = this.lastGood;
     if (!files) {
-      // A folder that cannot be read is not an empty one.
-      const value = former.size === 0 ? undefined : [...former.values()].flat();
+      // An unreadable folder must not count as an empty one, so its last good resources stay.
+      const value = previous.size === 0 ? undefined : [...previous.values()].flat();
       this.outcome = { value, problems: value ? unreadable.map(keptRunning) : unreadable };
       return;
     }
@@ -100,15 +114,15 @@ export class ResourceFolder implements ResourceSource {
     const problems: Problem[] = [];
     const current = new Map<string, Resource[]>();
     for (const { file, resources, problems: own } of files) {
-      // What a broken file held stays, as the broken part may be any of it.
-      const before = hasErrors(own) ? former.get(file) : undefined;
+      // Keep all that a broken file held before, since any of it may be in the broken part.
+      const before = hasErrors(own) ? previous.get(file) : undefined;
       const kept = before ? withKept(resources, before, resourceKey, () => true) : [...resources];
       current.set(file, kept);
       problems.push(...(kept.length > resources.length ? own.map(keptRunning) : own));
     }
     const unfinished = new Set(files.flatMap((file) => (file.endsMidLine ? file.resources.slice(-1) : [])));
-    this.lastGood = grace ? withGrace(current, former, unfinished, grace) : current;
-    this.isPartial = files.some(({ file, problems: own }) => hasErrors(own) && !former.get(file)?.length);
+    this.lastGood = grace ? withGrace(current, previous, unfinished, grace) : current;
+    this.isPartial = files.some(({ file, problems: own }) => hasErrors(own) && !previous.get(file)?.length);
     this.outcome = { value: [...this.lastGood.values()].flat(), problems };
   }
 }

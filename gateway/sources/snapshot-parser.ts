@@ -1,9 +1,9 @@
 import { Failure } from "../../native/errors/failure.ts";
 import { problem } from "../../native/errors/problem.ts";
-import { endsMidLine } from "./cut-short.ts";
+import { endsMidLine } from "./truncation.ts";
 import type { Snapshot } from "./file-scan.ts";
 import { FileVersions } from "./file-versions.ts";
-import type { Grace } from "./grace.ts";
+import type { GracePeriod } from "./grace.ts";
 import { singleFilesOf, type InputPaths } from "./input-paths.ts";
 import type { ParsedFiles } from "./inputs.ts";
 import { ParserThread } from "./parser-thread.ts";
@@ -11,7 +11,7 @@ import { parseInput, type InputKind, type InputValues, type Parsed, type ParseJo
 import type { ResourceFile } from "./resource-folder.ts";
 import type { FileText } from "./text-file.ts";
 
-interface Known {
+interface CachedFile {
   text: FileText;
   parsed: Parsed<unknown>;
 }
@@ -22,22 +22,32 @@ export class SnapshotParser {
   hasFailed = false;
   private readonly thread = new ParserThread();
   private readonly singles: FileVersions[];
-  private known = new Map<string, Known>();
-  private formerKnown = new Map<string, Known>();
-  private isProbing = false;
+  private cache = new Map<string, CachedFile>();
+  private previousCache = new Map<string, CachedFile>();
+  private mayUseWorker = false;
 
   constructor(paths: InputPaths) {
     this.singles = singleFilesOf(paths).map((input) => new FileVersions(input));
   }
 
-  /** Until this is called nothing else needs the main thread, so all is parsed there, which is quicker. */
-  leaveMainThread(): void {
-    this.isProbing = true;
+  /**
+   * From now on, large files are parsed in a worker thread. Before this call no probes run, so everything is parsed on
+   * the main thread, which is quicker.
+   */
+  enableWorkerThread(): void {
+    this.mayUseWorker = true;
   }
 
-  async parse({ texts, listing }: Snapshot, lastGood: ReadonlyMap<string, string>, grace: Grace): Promise<ParsedFiles> {
-    this.formerKnown = this.known;
-    this.known = new Map();
+  /**
+   * Parses a snapshot. For a single file that may be half-written, an earlier version is used while `grace` holds it.
+   */
+  async parse(
+    { texts, listing }: Snapshot,
+    lastGood: ReadonlyMap<string, string>,
+    grace: GracePeriod,
+  ): Promise<ParsedFiles> {
+    this.previousCache = this.cache;
+    this.cache = new Map();
     this.hasFailed = false;
     const files: ParsedFiles = { resources: { problems: listing.problems } };
     for (const versions of this.singles) {
@@ -64,21 +74,21 @@ export class SnapshotParser {
   private async parseFile<Kind extends InputKind>(job: ParseJob<Kind>): Promise<Parsed<InputValues[Kind]>> {
     const { kind, text } = job;
     const key = `${kind} ${text.file}`;
-    const former = this.formerKnown.get(key);
-    const formerParsed = former?.parsed as Parsed<InputValues[Kind]> | undefined;
-    const isSame = former?.text === text || (text.value !== undefined && former?.text.value === text.value);
+    const previous = this.previousCache.get(key);
+    const previousParsed = previous?.parsed as Parsed<InputValues[Kind]> | undefined;
+    const isSame = previous?.text === text || (text.value !== undefined && previous?.text.value === text.value);
     try {
-      let parsed = isSame ? formerParsed : undefined;
-      parsed ??= this.isProbing ? await this.thread.parse(job) : parseInput(job);
-      this.known.set(key, { text, parsed });
+      let parsed = isSame ? previousParsed : undefined;
+      parsed ??= this.mayUseWorker ? await this.thread.parse(job) : parseInput(job);
+      this.cache.set(key, { text, parsed });
       return parsed;
     } catch (error) {
       if (!(error instanceof Failure)) throw error;
       this.hasFailed = true;
-      if (former) this.known.set(key, former);
+      if (previous) this.cache.set(key, previous);
       const message = `${text.file}: it could not be parsed: ${error.message}. It is tried again. Give the daemon more memory or descriptors, or split the file.`;
       const problems = [problem("file-unreadable", { object: `File/${text.file}` }, message)];
-      return { lastGood: none, ...formerParsed, problems };
+      return { lastGood: none, ...previousParsed, problems };
     }
   }
 }

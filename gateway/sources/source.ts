@@ -2,7 +2,7 @@ import type { Outcome } from "../../native/errors/problem.ts";
 import type { Prefix } from "../../native/net/address.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 
-/** What the files say of which resources are wanted. */
+/** Which resources are wanted, according to the flags and the input files. */
 export interface Scope {
   purpose?: string;
   onlySlices?: readonly string[];
@@ -15,10 +15,11 @@ export interface Scope {
 /** A folder of files, the hub or this cluster. Their resources are treated alike. */
 export interface ResourceSource {
   readonly kind: "folder" | "hub" | "cluster" | "stored";
+  /** Returns the current resources, or no value if the source has nothing usable. */
   read(scope: Scope): Outcome<Resource[]>;
   /** Something could not be read, and nothing is known of what it held. */
   readonly isPartial: boolean;
-  /** For the state directory. */
+  /** The resources to store in the state directory. */
   readonly lastGood: ReadonlyMap<string, Resource[]>;
   /** Ranges of the cluster itself, which no slice may overlap. */
   readonly clusterNetworks?: readonly Prefix[];

@@ -20,7 +20,8 @@ export function unreadableFile(file: string, error: unknown): FileText {
   return { ...refused(file, "file-unreadable", `${reasonOf(error)}. Check the path and its permissions.`), isMissing };
 }
 
-function refusedUnread(file: string, stats: Stats): FileText | undefined {
+/** Returns a refusal if the file must not be read at all: it is not a regular file, or is too large. */
+function refusalByStats(file: string, stats: Stats): FileText | undefined {
   // Reading a pipe or a device could wait for ever.
   if (!stats.isFile()) return refused(file, "file-unreadable", "expected a file. Check the path.");
   if (stats.size <= limits.fileBytes) return undefined;
@@ -41,18 +42,19 @@ function decoded(file: string, bytes: Buffer): FileText {
   return refused(file, "limit-exceeded", message);
 }
 
+/** Reads an input file as UTF-8. It never throws: a file that is unreadable or over a limit gives a problem. */
 export function readTextFile(file: string): FileText {
   try {
-    return refusedUnread(file, statSync(file)) ?? decoded(file, readFileSync(file));
+    return refusalByStats(file, statSync(file)) ?? decoded(file, readFileSync(file));
   } catch (error) {
     return unreadableFile(file, error);
   }
 }
 
-/** As `readTextFile`, but the thread does not wait for the disk. */
+/** As `readTextFile`, but without blocking. */
 export async function loadTextFile(file: string, stats: Stats): Promise<FileText> {
   try {
-    return refusedUnread(file, stats) ?? decoded(file, await readFile(file));
+    return refusalByStats(file, stats) ?? decoded(file, await readFile(file));
   } catch (error) {
     return unreadableFile(file, error);
   }

@@ -1,8 +1,8 @@
 import { problem, type Problem } from "../../native/errors/problem.ts";
 
-/** A file that keeps its text for this long has come to rest. */
-const restMs = 1000;
-/** One that has not done so for this long is a problem. */
+/** A file whose text has not changed for this long has settled. */
+const settledMs = 1000;
+/** A file that has not settled for this long is a problem. */
 const unsettledMs = 5000;
 
 /** Finds the input files whose text changes without a pause. */
@@ -10,9 +10,9 @@ export class UnsettledFiles {
   /** Each file's current run of changes. */
   private readonly runs = new Map<string, { firstMs: number; lastMs: number }>();
 
-  /** Call this after each look at the files, also if none has changed. */
+  /** Call this after each scan of the files, even if none has changed. */
   note(changedFiles: readonly string[], nowMs: number): void {
-    for (const [file, { lastMs }] of this.runs) if (nowMs - lastMs >= restMs) this.runs.delete(file);
+    for (const [file, { lastMs }] of this.runs) if (nowMs - lastMs >= settledMs) this.runs.delete(file);
     for (const file of changedFiles)
       this.runs.set(file, { firstMs: this.runs.get(file)?.firstMs ?? nowMs, lastMs: nowMs });
   }

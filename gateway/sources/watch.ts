@@ -2,37 +2,39 @@ import { watch, type FSWatcher } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Problem } from "../../native/errors/problem.ts";
 import { Loop } from "../../native/timers/loop.ts";
-import { FileScan } from "./file-scan.ts";
-import { Grace, graceMs, type ReadingTime } from "./grace.ts";
+import { FileScanner } from "./file-scan.ts";
+import { GracePeriod, graceMs, type ReadingTime } from "./grace.ts";
 import type { InputPaths } from "./input-paths.ts";
 import type { InputFiles, Inputs } from "./inputs.ts";
 import { SnapshotParser } from "./snapshot-parser.ts";
 import { UnsettledFiles } from "./unsettled.ts";
 
-/** Files that change together are taken together, once they have been at rest for this long. */
+/** Changes apply once no file has changed for this long, so files that change together are applied together. */
 const settleMs = 100;
-/** A file that never comes to rest holds back the changes for no longer than this. */
+/** A file that keeps changing delays the changes for no longer than this. */
 const longestSettleMs = 400;
 /** Catches what the folders' events miss, such as a change of a link's target. */
 const pollMs = 500;
-/** With thousands of files, polls rest for this many times as long as they work. */
+/** The pause between polls is at least this many times as long as a poll, which matters with thousands of files. */
 const pollRestFactor = 20;
 const eventPauseMs = 10;
 const retryMs = 5000;
 
-/** `isFinal` is false while a removal waits for its grace. The inputs come again when that has ended. */
+/** `isFinal` is false while a removal waits for its grace period. The listener is called again when that ends. */
 export type InputsListener = (inputs: Inputs, isFinal: boolean) => void;
 
-/** Gives the inputs anew whenever their files have changed. */
+/**
+ * Watches the input files, and calls a listener with the new inputs whenever they change. Call `open`, then `start`.
+ */
 export class InputWatch {
-  private readonly scan: FileScan;
+  private readonly scanner: FileScanner;
   private readonly parser: SnapshotParser;
-  private readonly looks = new Loop(() => this.look());
+  private readonly scans = new Loop(() => this.scan());
   private readonly watchers = new Map<string, { identity: string; watcher: FSWatcher }>();
   private readonly unsettled = new UnsettledFiles();
   private listener: InputsListener | undefined;
-  private grace: Grace | undefined;
-  /** When the files changed, since they were last taken. */
+  private grace: GracePeriod | undefined;
+  /** When the files first and last changed, since they were last taken. */
   private changes: { firstMs: number; lastMs: number } | undefined;
   private retryDueMs = Infinity;
   private timer: NodeJS.Timeout | undefined;
@@ -41,20 +43,20 @@ export class InputWatch {
     paths: InputPaths,
     readonly files: InputFiles,
   ) {
-    this.scan = new FileScan(paths);
+    this.scanner = new FileScanner(paths);
     this.parser = new SnapshotParser(paths);
   }
 
   /**
-   * The first reading. If the files were changed a moment ago and lack something, they may be in the middle of being
-   * written, and this waits for the rest of the grace at most.
+   * Reads the inputs for the first time. If the files have just changed and lack something, they may be half-written,
+   * so this reads them again until they are whole or the grace period ends.
    */
   async open(): Promise<Inputs> {
     const startMs = performance.now();
     for (;;) {
       const readMs = performance.now();
-      await this.scan.look();
-      const changedMs = readMs - Math.max(0, Date.now() - this.scan.newestChangeMs);
+      await this.scanner.scan();
+      const changedMs = readMs - Math.max(0, Date.now() - this.scanner.newestChangeMs);
       const inputs = await this.take({ readMs, changedMs });
       const isMissing = !inputs.complete && inputs.problems.some(({ code }) => code === "file-unreadable");
       const mayReturn = isMissing ? readMs < changedMs + graceMs : !this.isFinal;
@@ -65,20 +67,20 @@ export class InputWatch {
 
   start(listener: InputsListener): void {
     this.listener = listener;
-    this.parser.leaveMainThread();
-    this.looks.request();
+    this.parser.enableWorkerThread();
+    this.scans.request();
   }
 
-  /** Waits for no look, as that may be waiting for the disk. */
+  /** Does not wait for a running scan, as that may be stuck on the disk. */
   stop(): void {
     this.listener = undefined;
-    void this.looks.stop();
+    void this.scans.stop();
     this.parser.stop();
     clearTimeout(this.timer);
     this.watchFolders(new Map());
   }
 
-  /** About how the files are written. What is wrong in them comes with the inputs. */
+  /** Problems with the way that the files are written. Problems with their content are in the inputs. */
   get problems(): Problem[] {
     return this.unsettled.problems;
   }
@@ -93,29 +95,30 @@ export class InputWatch {
     return Math.min(settledMs, this.grace?.dueMs ?? Infinity, this.retryDueMs);
   }
 
-  private async look(): Promise<void> {
+  private async scan(): Promise<void> {
     const readMs = performance.now();
-    if (await this.scan.look()) this.changes = { firstMs: this.changes?.firstMs ?? readMs, lastMs: readMs };
-    this.unsettled.note(this.scan.changedFiles, readMs);
-    const lookMs = performance.now() - readMs;
+    if (await this.scanner.scan()) this.changes = { firstMs: this.changes?.firstMs ?? readMs, lastMs: readMs };
+    this.unsettled.note(this.scanner.changedFiles, readMs);
+    const scanMs = performance.now() - readMs;
     if (readMs >= this.dueMs) {
       const inputs = await this.take({ readMs, changedMs: readMs });
       this.listener?.(inputs, this.isFinal);
-      // The scan may have left a newer text unread until this one was taken.
-      this.looks.request();
+      // The scan may have held back a newer text until this one was taken.
+      this.scans.request();
     }
     if (!this.listener) return;
-    this.watchFolders(this.scan.folders);
+    this.watchFolders(this.scanner.folders);
     clearTimeout(this.timer);
-    const waitMs = Math.min(this.dueMs - performance.now(), Math.max(pollMs, pollRestFactor * lookMs));
-    this.timer = setTimeout(() => this.looks.request(), Math.max(1, Math.ceil(waitMs)));
+    const waitMs = Math.min(this.dueMs - performance.now(), Math.max(pollMs, pollRestFactor * scanMs));
+    this.timer = setTimeout(() => this.scans.request(), Math.max(1, Math.ceil(waitMs)));
     await sleep(eventPauseMs);
   }
 
   private async take(time: ReadingTime): Promise<Inputs> {
     this.changes = undefined;
-    const grace = (this.grace = new Grace(time, this.grace));
-    const parsed = await this.parser.parse(this.scan.take(), this.files.lastGoodTexts, grace);
+    const grace = new GracePeriod(time, this.grace);
+    this.grace = grace;
+    const parsed = await this.parser.parse(this.scanner.take(), this.files.lastGoodTexts, grace);
     this.retryDueMs = this.parser.hasFailed ? performance.now() + retryMs : Infinity;
     return this.files.take(parsed, grace);
   }
@@ -126,7 +129,7 @@ export class InputWatch {
       watcher.close();
       this.watchers.delete(folder);
     }
-    const request = (): void => this.looks.request();
+    const request = (): void => this.scans.request();
     for (const [folder, identity] of folders) {
       if (this.watchers.has(folder)) continue;
       try {

@@ -1,4 +1,4 @@
-// The part of the state that a pod's replacement needs, as one value of a Secret.
+// A copy of the state files that a replacement pod needs, packed into one value of a Secret.
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
@@ -9,19 +9,22 @@ import * as z from "zod";
 export type StateCopy = Partial<Record<string, string>>;
 
 export const copyKey = "state.json.br";
-const mostUnpackedBytes = 64 * 1024 * 1024;
+const maxUnpackedBytes = 64 * 1024 * 1024;
 
-/** A Secret holds 1 MiB. The files repeat each other, which a wide window makes use of. */
+/** Compresses the copy, as a Secret holds only 1 MiB. The files repeat each other, so a large window helps. */
 export function packCopy(copy: StateCopy): Promise<Buffer> {
   const params = { [constants.BROTLI_PARAM_QUALITY]: 5, [constants.BROTLI_PARAM_LGWIN]: 22 };
   return promisify(brotliCompress)(JSON.stringify(copy), { params });
 }
 
-/** `folder` is the Secret, mounted, which is empty at a first start. Undefined if it is damaged. */
+/**
+ * Reads the copy from `folder`, where the Secret is mounted. Returns an empty copy if there is none, as at a first
+ * start, and undefined if it is damaged or cannot be read.
+ */
 export function readCopy(folder: string): StateCopy | undefined {
   try {
     const packed = readFileSync(join(folder, copyKey));
-    const text = brotliDecompressSync(packed, { maxOutputLength: mostUnpackedBytes }).toString();
+    const text = brotliDecompressSync(packed, { maxOutputLength: maxUnpackedBytes }).toString();
     return z.record(z.string(), z.string()).parse(JSON.parse(text));
   } catch (error) {
     return (error as NodeJS.ErrnoException).code === "ENOENT" ? {} : undefined;

@@ -1,47 +1,52 @@
-// The state directory's dealings with the disk, which may be slow or hang. The main thread waits for none of them.
+// Disk I/O for the state directory. The disk may be slow or hang, so none of it blocks the main thread.
 import { chmod, mkdir, readdir, rename, rm, stat, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { reasonOf } from "../../native/errors/failure.ts";
 import { Semaphore } from "../../native/timers/semaphore.ts";
 
-/** A disk that takes longer is a problem, and nothing waits for it any more. */
-export const patienceMs = 2000;
+/** Disk work that takes longer is reported as a problem, and `stateSaved` stops waiting for it. */
+export const diskTimeoutMs = 2000;
 
-/** Node has four threads for files and DNS. A disk that hangs must leave some for the inputs and the log. */
-const turns = new Semaphore(2);
-const unfinished = new Map<Promise<void>, DiskWork>();
+/**
+ * Node has four threads for files and DNS. Using only two leaves some for the inputs and the log if this disk hangs.
+ */
+const diskSlots = new Semaphore(2);
+const pendingWrites = new Map<Promise<void>, DiskWork>();
 
-/** One file's work on the disk, a job at a time. */
+/** Runs and times the disk jobs of one file. The caller must run only one at a time. */
 export class DiskWork {
   private startMs = Infinity;
 
   get isOverdue(): boolean {
-    return performance.now() - this.startMs >= patienceMs;
+    return performance.now() - this.startMs >= diskTimeoutMs;
   }
 
   async run(job: () => Promise<void>): Promise<void> {
     this.startMs = performance.now();
-    await turns.take(job);
+    await diskSlots.take(job);
     this.startMs = Infinity;
   }
 
-  /** Has `stateSaved` wait for this write. */
+  /** Makes `stateSaved` wait for this write. */
   expect(write: Promise<void>): void {
-    unfinished.set(write, this);
-    void write.then(() => unfinished.delete(write));
+    pendingWrites.set(write, this);
+    void write.then(() => pendingWrites.delete(write));
   }
 }
 
 /** Resolves once all that was saved before this call is on the disk, has failed, or is overdue. */
 export async function stateSaved(): Promise<void> {
-  const writes = [...unfinished].flatMap(([write, work]) => (work.isOverdue ? [] : [write]));
+  const writes = [...pendingWrites].flatMap(([write, work]) => (work.isOverdue ? [] : [write]));
   if (writes.length === 0) return;
   let timer: NodeJS.Timeout | undefined;
-  await Promise.race([Promise.all(writes), new Promise((resolve) => (timer = setTimeout(resolve, patienceMs + 10)))]);
+  const timeout = new Promise((resolve) => {
+    timer = setTimeout(resolve, diskTimeoutMs + 10);
+  });
+  await Promise.race([Promise.all(writes), timeout]);
   clearTimeout(timer);
 }
 
-/** Changes whenever the file does. */
+/** Returns a string that changes whenever the file does: its inode, size and ctime, or the error from `stat`. */
 export async function stampOf(path: string): Promise<string> {
   try {
     const { ino, size, ctimeMs } = await stat(path);
@@ -51,7 +56,10 @@ export async function stampOf(path: string): Promise<string> {
   }
 }
 
-/** A mounted volume comes with a mode of its own. A folder that others use keeps its mode; our files are 0600 anyway. */
+/**
+ * Creates the folder, or sets its mode to 0700, since a mounted volume comes with its own mode. A folder that is shared
+ * with others keeps its mode; our files are 0600 anyway.
+ */
 async function makePrivate(folder: string): Promise<void> {
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const isSticky = ((await stat(folder)).mode & 0o1000) !== 0;
@@ -61,16 +69,16 @@ async function makePrivate(folder: string): Promise<void> {
   if (isOursAlone && !isSticky) await chmod(folder, 0o700);
 }
 
-/** Swaps whole files, so a crash or a full disk leaves the good one. */
+/** Replaces a file atomically, so a crash or a full disk leaves the old one whole. Throws if it cannot. */
 export async function replaceFile(path: string, text: string): Promise<void> {
-  const draft = `${path}.new`;
+  const temporary = `${path}.new`;
   try {
     await makePrivate(dirname(path));
-    await writeFile(draft, text, { mode: 0o600, flush: true });
-    await rename(draft, path);
+    await writeFile(temporary, text, { mode: 0o600, flush: true });
+    await rename(temporary, path);
   } catch (error) {
-    // Half a draft would take the room that a smaller file could use.
-    await rm(draft, { force: true }).catch(() => undefined);
+    // A half-written file would take up space that a smaller file could use.
+    await rm(temporary, { force: true }).catch(() => undefined);
     throw error;
   }
 }

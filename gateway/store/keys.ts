@@ -4,7 +4,7 @@ import type { StoredKeys } from "../credentials/keyring.ts";
 import { digests } from "../credentials/profile.ts";
 import { mapOf, type Codec } from "./state-file.ts";
 
-/** It goes into OpenVPN's configuration as it stands. */
+/** Checked strictly, because the text goes into OpenVPN's configuration unchanged. */
 const pem = z.string().regex(/^(-----BEGIN [\w ]+-----\n[\w+/=\n]+-----END [\w ]+-----\n)+$/);
 const profile = z.object({
   ca: pem,

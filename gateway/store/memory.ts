@@ -14,14 +14,15 @@ export interface SourceMemory {
   files: ReadonlyMap<string, Resource[]>;
 }
 
-export interface FormerRole {
+/** The role that a device had in an earlier plan. */
+export interface PreviousRole {
   role: "wan" | "lan" | "slice";
   isAnnotated: boolean;
-  /** One of its own, and not only a lease or an advertised one. */
+  /** The device has had an address of its own, not only one from a DHCP lease or a router advertisement. */
   hadAddress: boolean;
 }
 
-/** What one plan hands to the next. */
+/** The state that one `resolveSite` hands to the next. It is stored as site.json. */
 export interface SiteMemory {
   /** The last good version of each slice's configuration, and of each gateway with its Secret. */
   objects: ReadonlyMap<string, Resource[]>;
@@ -30,23 +31,30 @@ export interface SiteMemory {
   members: readonly Member[];
   /** By slice, the subnets that `expose` and `reach` have been used with. */
   translated: ReadonlyMap<string, Prefix>;
-  /** Undefined in a state that was stored without them, where every LAN counts as known. */
-  roles?: ReadonlyMap<DeviceName, FormerRole>;
-  /** The entries under `release` that have nothing more to release. */
+  /** Undefined if site.json was written without this field. Every LAN then counts as known to be a LAN. */
+  roles?: ReadonlyMap<DeviceName, PreviousRole>;
+  /**
+   * The entries under `release` that have nothing more to release. They have no effect until they are removed and
+   * listed again.
+   */
   spentReleases: readonly DeviceName[];
   allocations: Allocations;
-  /** For each family that we have turned forwarding on in, or found it on. */
+  /**
+   * How to forward for devices that have no role. Recorded for each family in which we turned forwarding on, or found
+   * it on.
+   */
   othersModes: Partial<OthersModes>;
   /** The families whose default route in the main table was last seen on a WAN. */
   defaultsOnWans: readonly Family[];
   delegations: Delegations;
-  /** A plain host's LANs, and those that were and have not been released. */
+  /** On a plain host: the present LANs, and earlier ones that have not been released. */
   everLans: readonly DeviceName[];
 }
 
-/** What `cleanup` needs to put the host back. */
+/** What `cleanup` needs to restore the host. It is stored as host.json. */
 export interface HostMemory {
   claim?: Claim;
+  /** The values that sysctls and device options had before we changed them. */
   formerSettings: HostSetting[];
 }
 

@@ -1,4 +1,4 @@
-// Resources as the state directory keeps them: their bodies alone.
+// Converts resources to and from the form that the state directory stores, which is only their bodies.
 import * as z from "zod";
 import type { Resource } from "../../native/parsing/resource.ts";
 import { toResources } from "../kube/resources.ts";

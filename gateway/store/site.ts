@@ -23,7 +23,10 @@ const member = z.object({
   wasAttached: z.boolean(),
 });
 
-/** A file with no `members` has each slice's attachment, and the subnets are in its last good resources. */
+/**
+ * Derives the members for a site.json that has no `members` field, from each slice's attachment and the subnets in its
+ * last good resources.
+ */
 function membersIn(attachments: ReadonlyMap<string, DeviceName>, objects: ReadonlyMap<string, Resource[]>): Member[] {
   const all = [...objects.values()].flat();
   const configs = ofKind(all, "WorkerSliceConfig").map(summarizeConfig);
@@ -61,7 +64,7 @@ export const siteCodec: Codec<SiteMemory> = {
         .optional(),
       spentReleases: z.array(field.deviceName).default([]),
       allocations: z.record(z.string(), z.record(z.string(), z.int().positive())),
-      // A file without it does not tell what the host forwarded before.
+      // A file without this field does not say what the host forwarded before slicegate ran.
       othersModes: z.object({ 4: othersMode, 6: othersMode }).default({ 4: "outbound", 6: "outbound" }),
       everLans: z.array(field.deviceName).default([]),
       defaultsOnWans: z.array(z.literal(families)).default([]),

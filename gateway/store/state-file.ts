@@ -5,16 +5,20 @@ import * as z from "zod";
 import { errnoOf, reasonOf } from "../../native/errors/failure.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { Loop } from "../../native/timers/loop.ts";
-import { DiskWork, patienceMs, replaceFile, stampOf } from "./disk.ts";
+import { DiskWork, diskTimeoutMs, replaceFile, stampOf } from "./disk.ts";
 
 /** Raise this only together with a migration from every earlier format. */
 const stateFormat = 1;
 
-/** How soon a folder that has room again is noticed, or a file that another program has changed. */
+/** How often a file is checked, to retry a failed write or to repair a change by another program. */
 const recheckMs = 1000;
-/** A damaged file is mended at once. The problem stays for long enough to be seen, as what it held may be missed. */
+/**
+ * A damaged file is rewritten at once. Its problem is still shown for this long, because its content may have been
+ * lost.
+ */
 const damageShownMs = 60_000;
 
+/** How one state file's value is read from JSON and written to it. `empty` is used when there is no usable file. */
 export interface Codec<Value> {
   empty: Value;
   schema: z.ZodType<Value>;
@@ -49,15 +53,16 @@ function failedRead(error: unknown): Content<never> {
 }
 
 /**
- * One JSON file of the state directory. Trouble with it is a problem and never stops the gateway. Only opening it waits
- * for the disk.
+ * One JSON file of the state directory. It is read when opened and written in the background, so only the constructor
+ * and `remove` block on the disk. A file that cannot be read or written is reported in `problem`, and never stops the
+ * gateway.
  */
 export class StateFile<Value> {
   value: Value;
-  /** Whether it started with a former run's value. */
+  /** Whether the first value came from an earlier run, through the file or the seed. */
   readonly isRecalled: boolean;
   private readonly seed: Content<Value> | undefined;
-  private held: Content<Value> = { state: "absent" };
+  private onDisk: Content<Value> = { state: "absent" };
   private stamp: string | undefined;
   /** The latest content, whether or not it could be written. */
   private wanted: { text: string; value: Value } | undefined;
@@ -67,45 +72,47 @@ export class StateFile<Value> {
   private readonly work = new DiskWork();
   private readonly writes = new Loop(() => this.work.run(() => this.write()));
 
-  /** `seed` stands in for a file that is not there or is damaged. */
+  /** `seed` is a text to start from if the file is absent, damaged or unreadable. */
   constructor(
     readonly path: string,
     private readonly codec: Codec<Value>,
     seed?: string,
   ) {
     try {
-      this.hold(parse(readFileSync(path, "utf8"), codec));
+      this.setOnDisk(parse(readFileSync(path, "utf8"), codec));
     } catch (error) {
-      this.hold(failedRead(error));
+      this.setOnDisk(failedRead(error));
     }
-    this.seed = seed === undefined || "text" in this.held ? undefined : parse(seed, codec);
+    this.seed = seed === undefined || "text" in this.onDisk ? undefined : parse(seed, codec);
     if (this.seed?.state === "damaged") this.damagedMs = performance.now();
-    const first = this.seed ?? this.held;
+    const first = this.seed ?? this.onDisk;
     this.wanted = first.state === "good" ? first : undefined;
     this.isRecalled = first.state === "good";
     this.value = this.wanted?.value ?? codec.empty;
   }
 
-  /** For a copy, in which a newer release's content must not be replaced either. */
+  /**
+   * The text to put in a `StateCopy`. If a newer release wrote the file, this is that text, so the copy keeps it too.
+   */
   get text(): string | undefined {
     return (this.newer ?? this.wanted)?.text;
   }
 
   get problem(): Problem | undefined {
-    const { path, trouble } = this;
-    return trouble ? problem("state-unusable", { object: `File/${path}` }, `${path} ${trouble}`) : undefined;
+    const { path, fault } = this;
+    return fault ? problem("state-unusable", { object: `File/${path}` }, `${path} ${fault}`) : undefined;
   }
 
   /**
-   * From now on the file is kept at the latest value, also if it cannot be written at first or is lost later. The write
-   * is made in the background: `stateSaved` waits for it.
+   * Sets the value and writes it in the background; `stateSaved` waits for the write. From then on the file is checked
+   * every second, and written again if the write failed or the file was lost.
    */
   save(value: Value): void {
     const text = JSON.stringify({ format: stateFormat, ...this.codec.serialise(value) });
-    const isNews = !this.recheck || text !== this.wanted?.text;
+    const hasChanged = !this.recheck || text !== this.wanted?.text;
     this.value = value;
     this.wanted = { value, text };
-    if (isNews) this.work.expect(this.writes.settle());
+    if (hasChanged) this.work.expect(this.writes.settle());
     this.recheck ??= setInterval(() => this.writes.request(), recheckMs).unref();
   }
 
@@ -115,52 +122,52 @@ export class StateFile<Value> {
   }
 
   private get newer(): Extract<Content<Value>, { state: "newer" }> | undefined {
-    return [this.held, this.seed].find((content) => content?.state === "newer");
+    return [this.onDisk, this.seed].find((content) => content?.state === "newer");
   }
 
-  private get trouble(): string | undefined {
-    const { held, newer, writeFailure } = this;
+  private get fault(): string | undefined {
+    const { onDisk, newer, writeFailure } = this;
     if (newer)
       return `has format ${newer.format}, from a newer slicegate. It is neither used nor changed. Upgrade, or remove it.`;
-    if (held.state === "unreadable")
-      return `cannot be read: ${held.reason}. It is neither used nor changed. Make it readable, or remove it.`;
+    if (onDisk.state === "unreadable")
+      return `cannot be read: ${onDisk.reason}. It is neither used nor changed. Make it readable, or remove it.`;
     if (writeFailure)
       return `cannot be written: ${writeFailure}. A restart would lose it. Give --state-dir a writable folder.`;
     if (this.work.isOverdue)
-      return `has waited over ${patienceMs / 1000} s for the disk. A restart could lose it. Check the disk.`;
-    if (held.state === "damaged" || performance.now() - this.damagedMs < damageShownMs)
+      return `has waited over ${diskTimeoutMs / 1000} s for the disk. A restart could lose it. Check the disk.`;
+    if (onDisk.state === "damaged" || performance.now() - this.damagedMs < damageShownMs)
       return "was damaged, and is made again. Check the disk, and that nothing else writes there.";
     return undefined;
   }
 
-  private hold(content: Content<Value>): void {
-    this.held = content;
+  private setOnDisk(content: Content<Value>): void {
+    this.onDisk = content;
     if (content.state === "damaged") this.damagedMs = performance.now();
   }
 
-  /** Reads the file, unless it is as it was. */
-  private async look(): Promise<void> {
-    const { held, path } = this;
+  /** Reads the file into `onDisk`, unless it has not changed since the last read. */
+  private async readIfChanged(): Promise<void> {
+    const { onDisk, path } = this;
     const stamp = await stampOf(path);
-    if (stamp === this.stamp && held.state !== "unreadable") return;
+    if (stamp === this.stamp && onDisk.state !== "unreadable") return;
     this.stamp = stamp;
     try {
       const text = await readFile(path, "utf8");
-      if (!("text" in held) || text !== held.text) this.hold(parse(text, this.codec));
+      if (!("text" in onDisk) || text !== onDisk.text) this.setOnDisk(parse(text, this.codec));
     } catch (error) {
-      this.hold(failedRead(error));
+      this.setOnDisk(failedRead(error));
     }
   }
 
   private async write(): Promise<void> {
-    await this.look();
-    const { held, wanted } = this;
-    const isWritten = held.state === "good" && held.text === wanted?.text;
+    await this.readIfChanged();
+    const { onDisk, wanted } = this;
+    const isWritten = onDisk.state === "good" && onDisk.text === wanted?.text;
     try {
-      // What cannot be read may be good, or newer.
-      if (wanted && !isWritten && !this.newer && held.state !== "unreadable") {
+      // Never overwrite an unreadable file: it may be good, or from a newer release.
+      if (wanted && !isWritten && !this.newer && onDisk.state !== "unreadable") {
         await replaceFile(this.path, wanted.text);
-        this.held = { ...wanted, state: "good" };
+        this.onDisk = { ...wanted, state: "good" };
         this.stamp = undefined;
         // `remove` was called during the write.
         if (!this.wanted) await rm(this.path, { force: true });

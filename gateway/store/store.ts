@@ -6,7 +6,7 @@ import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import type { StateCopy } from "./copy.ts";
 import { keysCodec } from "./keys.ts";
-import { failingCodec, namesCodec } from "./links.ts";
+import { failingCodec, namesCodec } from "./health-and-names.ts";
 import { noHostMemory, noSourceMemory, type HostMemory, type SiteMemory, type SourceMemory } from "./memory.ts";
 import { bodiesOf, resources } from "./resources.ts";
 import { siteCodec } from "./site.ts";
@@ -44,7 +44,7 @@ export class Store {
   readonly keys: StateFile<typeof keysCodec.empty>;
   readonly names: StateFile<typeof namesCodec.empty>;
 
-  /** `seed` is a former pod's copy. */
+  /** `seed` is the copy of the state that the previous pod left. */
   constructor(folder: string, seed: StateCopy = {}) {
     const open = <Value>(name: string, codec: Codec<Value>): StateFile<Value> =>
       new StateFile(join(folder, name), codec, seed[name]);
@@ -56,7 +56,10 @@ export class Store {
     this.names = open("names.json", namesCodec);
   }
 
-  /** For the pod that replaces this one. The other two files speak of this network namespace alone. */
+  /**
+   * The files for the pod that replaces this one. host.json and health.json are left out, as they are true only of this
+   * network namespace.
+   */
   get copy(): StateCopy {
     const files = [this.sources, this.site, this.keys, this.names];
     return Object.fromEntries(files.map(({ path, text }) => [basename(path), text]));

@@ -5,6 +5,7 @@ export interface Difference<Wanted, Held> {
   extra: Held[];
 }
 
+/** Pairs the wanted objects with the held ones by key, and returns the pairs and what is left on each side. */
 export function diff<Shared, Wanted extends Shared, Held extends Shared>(
   wanted: readonly Wanted[],
   held: readonly Held[],
@@ -27,5 +28,10 @@ export function diff<Shared, Wanted extends Shared, Held extends Shared>(
 /** Keeps the first object of each key. */
 export function distinct<Item>(items: readonly Item[], keyOf: (item: Item) => unknown = (item) => item): Item[] {
   const seen = new Set<unknown>();
-  return items.filter((item) => seen.size < seen.add(keyOf(item)).size);
+  return items.filter((item) => {
+    const key = keyOf(item);
+    if (seen.has(key)) return false;
+    seen.add(key);
+    return true;
+  });
 }

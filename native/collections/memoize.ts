@@ -1,6 +1,6 @@
 /**
- * Computes once for each object, and forgets with it. Every pass asks the same of every resource, and an unchanged
- * resource is the same object. Callers share the result, so none may change it.
+ * Wraps `compute` so that it runs once for each key object. A result is freed with its key. This saves work in every
+ * pass, because an unchanged resource stays the same object. Callers share the result, so they must not change it.
  */
 export function memoize<Key extends object, Value>(compute: (key: Key) => Value): (key: Key) => Value {
   const known = new WeakMap<Key, Value>();
@@ -14,8 +14,9 @@ export function memoize<Key extends object, Value>(compute: (key: Key) => Value)
 }
 
 /**
- * Maps a list, but takes from the last call each result whose item had the same key. Nearly all that one pass reads
- * or plans is as it was in the last. The key must say all that `compute` looks at, and no caller may change a result.
+ * Returns a function that maps a list with `compute`, and reuses the previous call's result for each item with the same
+ * key. This saves work because little changes from one pass to the next. The key must cover everything that `compute`
+ * reads, and callers must not change a result.
  */
 export function memoizeList<Item, Value>(
   keyOf: (item: Item) => string,
@@ -23,11 +24,11 @@ export function memoizeList<Item, Value>(
 ): (items: readonly Item[]) => Value[] {
   let known = new Map<string, Value>();
   return (items) => {
-    const former = known;
+    const previous = known;
     known = new Map();
     return items.map((item) => {
       const key = keyOf(item);
-      const value = former.has(key) ? (former.get(key) as Value) : compute(item);
+      const value = previous.has(key) ? (previous.get(key) as Value) : compute(item);
       known.set(key, value);
       return value;
     });

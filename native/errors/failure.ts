@@ -7,24 +7,30 @@ export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
 
-/** Node's errors carry a negative errno and the addon's a positive one. Zero means that there is none. */
+/**
+ * Returns the error's errno as a positive number, or 0 if it has none. Node's are negative, and the addon's positive.
+ */
 export function errnoOf(error: unknown): number {
   return error instanceof Error && "errno" in error && typeof error.errno === "number" ? Math.abs(error.errno) : 0;
 }
 
-/** Node builds it anew for each call. */
+/** Cached, because Node builds the map again for each call. */
 let systemErrors: ReturnType<typeof getSystemErrorMap> | undefined;
 
 function describeErrno(errno: number): string {
-  const known = (systemErrors ??= getSystemErrorMap()).get(-errno);
+  systemErrors ??= getSystemErrorMap();
+  const known = systemErrors.get(-errno);
   return known ? `${known[1]} (${known[0]})` : `errno ${errno}`;
 }
 
-/** The system's reason alone, for a message that already names the call and the file. */
+/**
+ * Returns only the cause, such as "permission denied (EACCES)", for a message that already names the call and the file.
+ */
 export function reasonOf(error: unknown): string {
   return errnoOf(error) === 0 ? messageOf(error) : describeErrno(errnoOf(error));
 }
 
+/** The kernel refused a system call or a netlink request. */
 export class KernelError extends Failure {
   constructor(
     readonly operation: string,
@@ -35,7 +41,7 @@ export class KernelError extends Failure {
   }
 }
 
-/** Undefined if the kernel refuses, for a reading or a socket that the caller can do without this time. */
+/** Runs `action` and returns its result, or undefined if it throws a KernelError. Other errors are thrown on. */
 export function unlessRefused<Value>(action: () => Value): Value | undefined {
   try {
     return action();

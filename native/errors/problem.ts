@@ -98,6 +98,7 @@ export interface Problem extends Subject {
   message: string;
 }
 
+/** Makes a problem, by default with its code's usual severity. Control characters in its texts become spaces. */
 export function problem(
   code: ProblemCode,
   { object, namespace }: Subject,
@@ -123,7 +124,7 @@ export function hasErrors(problems: readonly Problem[]): boolean {
   return problems.some(({ severity }) => severity === "error");
 }
 
-/** What reading one input gave. Without a value the input is refused, and the problems say why. */
+/** The result of reading one input. If there is no value, the input is refused and the problems say why. */
 export interface Outcome<Value> {
   value?: Value;
   problems: Problem[];

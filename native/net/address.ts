@@ -11,13 +11,17 @@ export type Family = 4 | 6;
 export const families: readonly Family[] = [4, 6];
 
 export function parseAddress(text: string): Address | undefined {
-  // isIP refuses what ip-cidr would guess at, such as leading zeros. It lets a zone through, which no kernel call takes.
+  // isIP refuses forms that ip-cidr would guess at, such as leading zeros. But it accepts a zone (`%eth0`), which none
+  // of our kernel calls takes.
   if (isIP(text) === 0 || text.includes("%")) return undefined;
   if (isIP(text) === 4) return text as Address;
   return canonicalIpv6(text);
 }
 
-/** A URL's host is spelt as RFC 5952 asks, and never ends in a dotted quad, on some of which ip-cidr throws. */
+/**
+ * Uses the URL parser, which writes IPv6 as RFC 5952 asks and never with a dotted quad at the end. ip-cidr throws on
+ * some of those.
+ */
 function canonicalIpv6(text: string): Address {
   return new URL(`http://[${text}]`).hostname.slice(1, -1) as Address;
 }
@@ -28,7 +32,7 @@ export function parsePrefix(text: string): Prefix | undefined {
   return address && Number(length) <= widthOf(address) ? prefixFrom(address, Number(length)) : undefined;
 }
 
-/** For constants in the source. */
+/** Parses a prefix that is a constant in the source. Throws if it is invalid. */
 export function knownPrefix(text: string): Prefix {
   const prefix = parsePrefix(text);
   if (!prefix) throw new TypeError(`not a prefix: ${text}`);
@@ -80,14 +84,14 @@ interface Span {
   last: bigint;
 }
 
-/** Each pass compares the same few hundred addresses with each other, and parsing them was most of its work. */
+/** Caches `spanOf`. Each pass compares the same few hundred addresses, and parsing them would be most of its work. */
 const spans = new Map<string, Span>();
-const mostSpans = 4096;
+const maxSpans = 4096;
 
 function spanOf(value: Address | Prefix): Span {
   const known = spans.get(value);
   if (known) return known;
-  if (spans.size >= mostSpans) spans.clear();
+  if (spans.size >= maxSpans) spans.clear();
   const hostMask = (1n << BigInt(widthOf(value) - lengthOf(value))) - 1n;
   const last = BigInt(`0x${toBytes(value).toString("hex")}`) | hostMask;
   const span = { family: familyOf(value), first: last - hostMask, last };
@@ -119,7 +123,7 @@ export function overlaps(one: Prefix, other: Prefix): boolean {
   return contains(one, other) || contains(other, one);
 }
 
-/** The networks that no other in the list holds. nftables refuses a set whose ranges overlap. */
+/** Returns the networks, sorted, without those that lie inside another. nftables refuses a set whose ranges overlap. */
 export function outermost(prefixes: readonly Prefix[]): Prefix[] {
   const keyed = prefixes.map(networkOf).map((prefix) => {
     const key = `${familyOf(prefix)}${toBytes(prefix).toString("hex")}${String(lengthOf(prefix)).padStart(3)}`;
@@ -153,5 +157,5 @@ export const isPrivate = within(...privateRanges);
 export const isUniqueLocal = within("fc00::/7");
 export const isGlobalIpv6 = within("2000::/3");
 export const isLinkLocal = within("169.254.0.0/16", "fe80::/10");
-/** Unspecified, loopback, multicast and broadcast addresses: none names one other machine. */
+/** Whether it is unspecified, loopback, multicast or broadcast, and so cannot be the address of another machine. */
 export const isSpecial = within("0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "ff00::/8");

@@ -10,18 +10,21 @@ export class Allocator {
 
   constructor(private readonly previous: Readonly<Allocations>) {}
 
-  /** What the plan before stored for a pool whose numbers the caller chooses. */
-  former(pool: string): ReadonlyMap<string, number> {
+  /** Returns the numbers that the previous plan gave to `store` for this pool. */
+  stored(pool: string): ReadonlyMap<string, number> {
     return new Map(Object.entries(this.previous[pool] ?? {}));
   }
 
+  /** Records numbers that the caller has chosen itself, for the next plan. */
   store(pool: string, numbers: ReadonlyMap<string, number>): void {
     if (numbers.size > 0) this.allocations[pool] = Object.fromEntries(numbers);
   }
 
   /**
-   * Numbers from 1 to `size` for all of a pool's keys. The caller has refused inputs with more keys than that.
-   * A new key gets the first free number from `firstChoice` on. `isTaken` names numbers that others have.
+   * Gives each of `keys` a number from 1 to `size`, and returns a function that looks it up. A key keeps its previous
+   * number. A new key gets the first free one from `firstChoice` on. Numbers for which `isTaken` is true are skipped.
+   *
+   * Throws a RangeError if the numbers run out, so the caller must first refuse inputs with too many keys.
    */
   assign(
     pool: string,
@@ -41,7 +44,7 @@ export class Allocator {
       taken.add(number);
     };
     for (const key of keys) give(key, before.get(key));
-    // A number that has just been given up comes last: packets and processes that carry it may still be about.
+    // A number that was just released is reused last, because packets and processes may still carry it.
     const released = new Set(before.values());
     for (const key of keys) {
       const start = numbers.has(key) ? 0 : firstChoice(key) - 1;

@@ -1,4 +1,4 @@
-/** The parts of the kernel's shared number spaces that are ours. Everything outside them is left alone. */
+/** The nftables table, routing tables, rule priorities and mark bits that slicegate owns. All others are left alone. */
 export interface Claim {
   nftTable: string;
   /** Marks our routes and rules. */
@@ -12,7 +12,10 @@ export interface Claim {
   sliceMarkMask: number;
   /** Only in connection marks, and only of policies with failback: tells which policy placed a connection. */
   policyMarkMask: number;
-  /** In a site's claim: what packets carry in place of the marks that other programs' rules match. See `packetMark`. */
+  /**
+   * Maps each mark that another program's routing rule matches to the value that packets carry instead. Only a site's
+   * claim has it. See `packetMark`.
+   */
   movedMarks?: ReadonlyMap<number, number>;
 }
 
@@ -32,17 +35,17 @@ export const defaultClaim: Claim = {
 
 /** The order of our policy rules, as offsets from `firstRulePriority`. */
 const ruleOrder = {
-  /** A client path's socket goes to its WAN… */
+  /** A client path's socket uses its WAN's table. */
   pathToWan: 0,
-  /** …and nowhere else. */
+  /** If that table has no route, the destination is unreachable, so the socket cannot use another WAN. */
   pathEnd: 10,
   sliceByDevice: 20,
   sliceByMark: 30,
-  /** What nftables has translated on its way out of a tunnel. */
+  /** Packets from a tunnel that nftables has translated use the main table. */
   translated: 35,
-  /** All else that a tunnel delivers stays in its slice's table. */
+  /** All other packets from a tunnel are unreachable if their slice's table has no route. */
   tunnelEnd: 40,
-  /** And so does what comes from an attachment while nftables is not there to mark and filter it. */
+  /** The same holds for packets from an attachment while nftables is not there to mark and filter them. */
   unfiltered: 45,
   /** This host's own traffic. The slice's number is added, as two slices may have one subnet. */
   sliceFromHost: 100,
@@ -95,7 +98,7 @@ export function bitCount(mask: number): number {
   return bitsOf(mask).length;
 }
 
-/** The highest bits that `taken` leaves, for the policy mask's default. */
+/** Returns a mask of the highest bits that are not in `taken`. It is the default of `policyMarkMask`. */
 export function spareBits(taken: number): number {
   return bitsOf(~taken)
     .slice(-bitCount(defaultClaim.policyMarkMask))
@@ -107,23 +110,31 @@ export function markWithin(mask: number, number: number): Mark {
   return { value: bitsOf(mask).reduce((sum, bit, place) => sum + ((number >> place) & 1) * bit, 0), mask };
 }
 
-/** Enough to avoid any sensible rule, and few enough to try them all. */
-const mostMarkValues = 2047;
+/** The most values that `markValues` returns: enough to avoid any sensible rule, and few enough to try them all. */
+const maxMarkValues = 2047;
 
-/** The mask's values but zero, lowest first. */
+/** Returns the non-zero values that fit the mask, lowest first. */
 export function markValues(mask: number): number[] {
+  const count = Math.min(maxMarkValues, 2 ** bitCount(mask) - 1);
+  const values: number[] = [];
   let value = 0;
-  // Setting the bits outside the mask lets the carry pass over them.
-  const next = (): number => (value = (((value | ~mask) + 1) & mask) >>> 0);
-  return Array.from({ length: Math.min(mostMarkValues, 2 ** bitCount(mask) - 1) }, next);
+  while (values.length < count) {
+    // Setting the bits outside the mask lets the carry pass over them.
+    value = (((value | ~mask) + 1) & mask) >>> 0;
+    values.push(value);
+  }
+  return values;
 }
 
-/** What packets, sockets and routing rules have for this mark. Connections always have the mark itself. */
+/**
+ * Returns the value that packets, sockets and routing rules use for a mark. It differs from the mark only if that has
+ * been moved. Connection marks never move.
+ */
 export function packetMark({ movedMarks }: Claim, mark: Mark): Mark {
   return { value: movedMarks?.get(mark.value) ?? mark.value, mask: mark.mask };
 }
 
-/** A user's test of a packet mark, changed so that it still matches a WAN or a slice whose mark has moved. */
+/** Rewrites a user's match on a packet mark, so that it still matches a WAN or a slice whose mark has been moved. */
 export function followingMoves<Test extends Mark>(claim: Claim, test: Test): Test {
   let { value } = test;
   for (const mask of [claim.wanMarkMask, claim.sliceMarkMask].filter((ours) => (ours & ~test.mask) === 0)) {

@@ -1,5 +1,8 @@
 declare const checked: unique symbol;
-/** A name that Linux accepts and that means only itself between quotes in nftables, in a path and in OpenVPN's file. */
+/**
+ * A device name that Linux accepts, and that needs no escaping in a quoted nftables string, a file path or OpenVPN's
+ * configuration.
+ */
 export type DeviceName = string & { readonly [checked]: "device" };
 
 export function parseDeviceName(text: string): DeviceName | undefined {

@@ -8,7 +8,7 @@ export interface ForeignRule {
   /** In `ip rule`'s words, without the priority. */
   text: string;
   mark?: Mark;
-  /** The rule is for what its fields together do not match. */
+  /** The rule has `not`: it applies to the packets that its selectors, taken together, do not match. */
   inverted: boolean;
   /** It has selectors besides the mark, such as an address or a device. */
   isSelective: boolean;

@@ -1,10 +1,10 @@
 import { familyOf, isLinkLocal, type Address, type Family, type Prefix } from "./address.ts";
 import type { DeviceName } from "./device-name.ts";
 
-/** The per-device IPv4 settings that we need; netlink can write them where /proc/sys is read-only. */
 /** The packet size that every IPv4 host must accept (RFC 791). */
 export const leastMtu = 576;
 
+/** The per-device IPv4 settings that we need. Netlink can write them even where /proc/sys is read-only. */
 export type DeviceOption = "rp_filter" | "src_valid_mark" | "arp_ignore" | "arp_announce" | "arp_filter";
 
 export interface DeviceAddress {
@@ -56,14 +56,14 @@ export interface StaticRoute {
   via?: Address;
 }
 
-/** What the kernel holds that is not ours to set. */
+/** A snapshot of the host's devices and default routes, which planning takes as given. */
 export interface Network {
   devices: ReadonlyMap<DeviceName, Device>;
   /** Those of the main table, best first. */
   defaultRoutes: readonly DefaultRoute[];
 }
 
-/** A device's addresses, but for IPv6's automatic link-local one. */
+/** Returns a device's addresses, of one family if that is given. IPv6 link-local addresses are left out. */
 export function prefixesOf(device: Device | undefined, family?: Family): Prefix[] {
   return (device?.addresses ?? [])
     .map(({ prefix }) => prefix)

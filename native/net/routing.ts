@@ -15,7 +15,7 @@ export interface Route {
   /** `via` lies outside the device's prefixes. */
   onLink?: boolean;
   source?: Address;
-  /** Below the device's. */
+  /** Set only if it is lower than the device's MTU. */
   mtu?: number;
 }
 
@@ -26,7 +26,7 @@ export interface Rule {
   to?: Prefix;
   inputDevice?: DeviceName;
   mark?: Mark;
-  /** The rule is for what its other fields do not match. */
+  /** The rule has `not`: it applies to the packets that its selectors do not match. */
   inverted?: boolean;
   /** A table's number, the verdict, or the priority to go on from. */
   action: number | "unreachable" | "blackhole" | { goto: number };
@@ -34,7 +34,7 @@ export interface Rule {
   suppressedLength?: number;
 }
 
-/** Who writes a route is told by its metric; see `native/converge/routing.ts`. */
+/** A route's metric says which writer owns it; see `native/converge/routing.ts`. */
 export const routeMetrics = { steered: 10, fixed: 20, users: 21, lastResort: 4000 } as const;
 
 function words(...parts: (string | false | undefined)[]): string {
@@ -45,7 +45,7 @@ export function routeKey({ table, destination, metric }: Route): string {
   return `${table} ${destination} ${metric}`;
 }
 
-/** In `ip route`'s words. Two routes are the same if these are. */
+/** Formats a route as `ip route` does. Two routes are equal if their descriptions are. */
 export function describeRoute(route: Route): string {
   return words(
     route.type !== "unicast" && route.type,
@@ -64,7 +64,7 @@ function describeAction({ action }: Rule): string {
   return typeof action === "string" ? action : `goto ${action.goto}`;
 }
 
-/** In `ip rule`'s words. The kernel keys a rule by all of its fields, so this is also its key. */
+/** Formats a rule as `ip rule` does. The kernel identifies a rule by all of its fields, so this is also its key. */
 export function describeRule(rule: Rule): string {
   return words(
     `${rule.priority}: ipv${rule.family}`,

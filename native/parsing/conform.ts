@@ -2,17 +2,17 @@ import * as z from "zod";
 import { nearMiss } from "./near-miss.ts";
 import type { FieldPath } from "./origin.ts";
 
-export interface StrayKey {
+export interface UnknownKey {
   path: FieldPath;
   key: string;
   known: string[];
-  /** The key is known, but stands twice in different letter case. */
+  /** The key is known, but appears twice in different letter case. */
   repeated: boolean;
 }
 
-/** What `conform` met on its way. */
+/** What `conform` records for the error messages. */
 export interface Remarks {
-  strays: StrayKey[];
+  unknownKeys: UnknownKey[];
   /** The fields, as joined paths, where one item stood for a list. */
   singles: Set<string>;
 }
@@ -40,7 +40,10 @@ function conformScalar(schema: z.core.$ZodType, value: unknown): unknown {
   return value;
 }
 
-/** Loose objects in which a misspelt key is taken as the one that was meant, as it would pass for one that is not read. */
+/**
+ * Loose objects in which a misspelt key is read as the known key nearest to it. Otherwise it would be ignored in
+ * silence, like any key that we do not read.
+ */
 export const forgivingObjects = z.registry();
 
 function conformObject(schema: z.ZodObject, value: object, path: FieldPath, remarks: Remarks): unknown {
@@ -55,16 +58,17 @@ function conformObject(schema: z.ZodObject, value: object, path: FieldPath, rema
     if (key !== undefined && fieldSchema && !result.has(key)) {
       result.set(key, conform(fieldSchema, field, [...path, key], remarks));
     } else if (key !== undefined || schema.def.catchall === undefined) {
-      remarks.strays.push({ path, key: written, known, repeated: key !== undefined });
+      remarks.unknownKeys.push({ path, key: written, known, repeated: key !== undefined });
     }
   }
   return Object.fromEntries(result);
 }
 
 /**
- * Rewrites a value as people type it into the one form that its schema takes: keys and choices in any letter case,
- * quoted numbers and booleans, one item for a list, an empty value for an absent one. Unknown keys go to `remarks`,
- * unless the object is loose. What does not fit is left for the schema to refuse.
+ * Normalizes a value as people type it into the form that its schema takes. It accepts keys and choices in any letter
+ * case, quoted numbers and booleans, one item in place of a list, and an empty value for an absent one. Unknown keys
+ * are removed, and recorded in `remarks` unless the object is loose. Other wrong values are left for the schema to
+ * refuse.
  */
 export function conform(schema: z.core.$ZodType, value: unknown, path: FieldPath, remarks: Remarks): unknown {
   if (schema instanceof z.ZodOptional || schema instanceof z.ZodDefault || schema instanceof z.ZodPrefault) {

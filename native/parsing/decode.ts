@@ -1,17 +1,17 @@
 import type * as z from "zod";
 import { hasErrors, type Outcome, type Problem } from "../errors/problem.ts";
-import { conform, isMapping, type StrayKey } from "./conform.ts";
+import { conform, isMapping, type UnknownKey } from "./conform.ts";
 import { grouped } from "./extent.ts";
 import { didYouMean, nearMiss } from "./near-miss.ts";
 import { problemAt, type FieldPath, type Origin } from "./origin.ts";
 
 /**
- * What an unknown key means. Our own files `refuse` it. Other projects' formats grow, so there we `warn`, unless
- * the key is a slip for a known one: a misspelt ceiling must not read as no ceiling.
+ * What to do about an unknown key. In our own files we `refuse` it. Other projects' formats gain keys, so there we
+ * `warn`. A likely misspelling of a known key is always an error: a misspelt ceiling must not mean no ceiling.
  */
-export type UnknownKeys = "refuse" | "warn";
+export type UnknownKeyPolicy = "refuse" | "warn";
 
-export const mostProblems = 100;
+export const maxProblems = 100;
 
 const typeNames: Partial<Record<string, string>> = {
   string: "text",
@@ -48,7 +48,11 @@ function describeIssue(issue: z.core.$ZodIssue): string {
   return `expected ${issue.message}, got ${show(issue.input)}.${hint}`;
 }
 
-function describeStray({ path, key, known, repeated }: StrayKey, origin: Origin, policy: UnknownKeys): Problem {
+function describeUnknownKey(
+  { path, key, known, repeated }: UnknownKey,
+  origin: Origin,
+  policy: UnknownKeyPolicy,
+): Problem {
   const at = [...path, key.length > 40 ? "(a long key)" : key];
   if (repeated) return problemAt("key-unknown", origin, at, "this key stands twice. Remove one.");
   if (nearMiss(key, known)) return problemAt("key-unknown", origin, at, `unknown key.${didYouMean(key, known)}`);
@@ -57,7 +61,7 @@ function describeStray({ path, key, known, repeated }: StrayKey, origin: Origin,
   return problemAt("key-unknown", origin, at, `unknown key, ignored. ${expected}`, "warning");
 }
 
-/** Undefined if the mistakes are so many, some 100,000, that zod overflows the stack in gathering them. */
+/** Runs the schema. Returns undefined if there are so many errors, about 100,000, that zod overflows the stack. */
 function validate<Value>(schema: z.ZodType<Value>, input: unknown): z.ZodSafeParseResult<Value> | undefined {
   try {
     return schema.safeParse(input, { reportInput: true, error: expectation });
@@ -74,39 +78,49 @@ function toProblem(issue: z.core.$ZodIssue, origin: Origin, path: FieldPath): Pr
   return problemAt("limit-exceeded", origin, path, `expected ${issue.message}, got ${count}. Remove some.`);
 }
 
-/** Checks users' input against a schema whose error texts complete the sentence "expected …". */
+/**
+ * Normalizes users' input with `conform`, and checks it against a schema. Returns the value with any warnings, or else
+ * the problems and, in `faulty`, the paths of the bad fields. The schema's error texts must complete the sentence
+ * "expected …".
+ */
 export function decode<Value>(
   schema: z.ZodType<Value>,
   input: unknown,
   origin: Origin,
-  unknownKeys: UnknownKeys,
+  policy: UnknownKeyPolicy,
 ): Outcome<Value> & { faulty?: FieldPath[] } {
-  const strays: StrayKey[] = [];
+  const unknownKeys: UnknownKey[] = [];
   const singles = new Set<string>();
-  const result = validate(schema, conform(schema, input, [], { strays, singles }));
+  const result = validate(schema, conform(schema, input, [], { unknownKeys, singles }));
   if (!result) {
     const message = "it has too many wrong values to list. Check that this is the input that you meant.";
     return { problems: [problemAt("value-invalid", origin, [], message)] };
   }
-  const problems = strays.slice(0, mostProblems).map((stray) => describeStray(stray, origin, unknownKeys));
+  const problems = unknownKeys.slice(0, maxProblems).map((entry) => describeUnknownKey(entry, origin, policy));
   if (result.success && !hasErrors(problems)) return { value: result.data, problems };
   const issues = result.error?.issues ?? [];
 
   // A misspelt key is one mistake, not an unknown key and a missing one.
   const meant = new Set(
-    strays.slice(0, mostProblems).map(({ path, key, known }) => [...path, nearMiss(key, known)].join()),
+    unknownKeys.slice(0, maxProblems).map(({ path, key, known }) => [...path, nearMiss(key, known)].join()),
   );
-  for (const issue of issues.slice(0, mostProblems)) {
+  for (const issue of issues.slice(0, maxProblems)) {
     const path = issue.path.reduce<PropertyKey[]>(
       (written, step) => (step === 0 && singles.has(written.join()) ? written : [...written, step]),
       [],
     );
     if (!meant.has(path.join())) problems.push(toProblem(issue, origin, path));
   }
-  return { problems, faulty: [...strays.map(({ path, key }) => [...path, key]), ...issues.map(({ path }) => path)] };
+  return {
+    problems,
+    faulty: [...unknownKeys.map(({ path, key }) => [...path, key]), ...issues.map(({ path }) => path)],
+  };
 }
 
-/** The mapping's good fields, with defaults for the rest. For objects that are safer half-read than dropped. */
+/**
+ * Decodes a mapping without its bad fields, which take their defaults. Returns undefined if that fails too. Use it for
+ * objects that are safer partly read than dropped.
+ */
 export function salvage<Value>(schema: z.ZodType<Value>, input: unknown, origin: Origin): Value | undefined {
   const { value, faulty = [] } = decode(schema, input, origin, "refuse");
   if (value !== undefined || !isMapping(input)) return value;

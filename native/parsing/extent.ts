@@ -1,19 +1,24 @@
 import { limits } from "./limits.ts";
 
-/** For a message: `5,000`. */
+/** Formats a count for a message, as in `5,000`. */
 export function grouped(count: number): string {
   return String(count).replace(/\B(?=(\d{3})+$)/g, ",");
 }
 
 export const tooDeep = `lists and mappings may be nested at most ${limits.nesting} deep. Flatten it.`;
 
-/** The limit that an object is past, as a sentence. Ask before anything that recurses, as `JSON.stringify` does. */
+/**
+ * Returns a message if the object is nested too deep or has too many values. Call it before anything that recurses over
+ * the object, such as `JSON.stringify`.
+ */
 export function excessOf(object: unknown): string | undefined {
   let count = 0;
   for (let level = [object], depth = 0; level.length > 0; depth++) {
-    const holders = level.filter((value) => typeof value === "object" && value !== null);
-    if (holders.length > 0 && depth === limits.nesting) return tooDeep;
-    level = holders.flatMap((holder): unknown[] => (Array.isArray(holder) ? holder : Object.values(holder)));
+    const containers = level.filter((value) => typeof value === "object" && value !== null);
+    if (containers.length > 0 && depth === limits.nesting) return tooDeep;
+    level = containers.flatMap((container): unknown[] =>
+      Array.isArray(container) ? container : Object.values(container),
+    );
     count += level.length;
     if (count > limits.objectValues)
       return `an object may have at most ${grouped(limits.objectValues)} values. Split it.`;

@@ -4,6 +4,7 @@ import { familyOf, hostOf, networkOf, parseAddress, parsePrefix, type Address, t
 import { isTunnelDeviceName, loopback, parseDeviceName, type DeviceName } from "../net/device-name.ts";
 import { grouped } from "./extent.ts";
 
+/** A schema for a string that `parse` converts. If that returns undefined, the error text is `expected`. */
 export function parsedText<Value>(expected: string, parse: (text: string) => Value | undefined): z.ZodType<Value> {
   return z.string({ error: expected }).transform((text, context) => {
     const value = parse(text);
@@ -18,7 +19,7 @@ export function wholeNumber(least: number, most: number): z.ZodNumber {
   return z.number({ error }).refine((value) => Number.isInteger(value) && value >= least && value <= most, { error });
 }
 
-/** For a list or a mapping. A longer one is the problem `limit-exceeded`. */
+/** A check on the number of entries in a list or a mapping. Too many are reported as `limit-exceeded`. */
 export function atMost(most: number, what: string): z.core.$ZodCheck<object> {
   const error = `at most ${grouped(most)} ${what}`;
   return z.refine<object>((items) => Object.keys(items).length <= most, { error, params: { isLimit: true } });
@@ -57,7 +58,7 @@ export const deviceName: z.ZodType<DeviceName> = parsedText(
   (text) => (text === loopback || isTunnelDeviceName(text) ? undefined : parseDeviceName(text)),
 );
 
-/** Such a name is safe as it stands in a path, a certificate and an OpenVPN file. */
+/** Such a name needs no escaping in a file path, a certificate or an OpenVPN file. */
 export const objectName: z.ZodType<string> = parsedText(
   "a Kubernetes name (lower-case letters, digits, - and .)",
   (text) => (/^[a-z\d]([a-z\d.-]{0,251}[a-z\d])?$/.test(text) ? text : undefined),

@@ -7,7 +7,7 @@ export const limits = {
   /** Of each kind: for policies, for the firewall and for NAT. */
   rules: 5000,
   routeRules: 250,
-  /** The main table's routes by one dead WAN that traffic is led around. */
+  /** The most main-table routes through one dead WAN that are bypassed. */
   detours: 256,
   /** Of one WAN. */
   routedPrefixes: 16,
@@ -24,7 +24,7 @@ export const limits = {
   endpoints: 64,
   appPodsPerSlice: 5000,
   fileBytes: 8 * 1024 * 1024,
-  /** The next three keep a file of that size, but of tiny parts, from taking gigabytes. */
+  /** With the next two, this stops a file within `fileBytes`, but of very many small parts, from taking gigabytes. */
   fileLines: 500_000,
   /** YAML's keys, values and punctuation marks, or an mwan3 file's words. */
   fileTokens: 1_000_000,

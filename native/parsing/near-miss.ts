@@ -1,11 +1,11 @@
 import { closest, distance } from "fastest-levenshtein";
 
-/** Among more, each of many mistakes would cost a search of them all, and a near one says little. */
-const mostCandidates = 300;
+/** With more candidates we give no hint: a search for each of many mistakes is slow, and a near match says little. */
+const maxCandidates = 300;
 
-/** The candidate that `word` is probably a slip for. */
+/** Returns the candidate that `word` equals, ignoring case, or is probably a misspelling of. */
 export function nearMiss(word: string, candidates: readonly string[]): string | undefined {
-  if (candidates.length === 0 || candidates.length > mostCandidates || word.length > 100) return undefined;
+  if (candidates.length === 0 || candidates.length > maxCandidates || word.length > 100) return undefined;
   const lowered = candidates.map((candidate) => candidate.toLowerCase());
   const best = closest(word.toLowerCase(), lowered);
   const tolerated = best.length <= 3 ? 1 : 2;

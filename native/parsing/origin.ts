@@ -4,7 +4,7 @@ export type FieldPath = readonly PropertyKey[];
 
 /** Where an input came from, so that a problem can point at it. */
 export interface Origin extends Subject {
-  /** Such as `site.yaml:12`: the field's own line, or that of the nearest field around it. */
+  /** Returns a place such as `site.yaml:12`: the field's line, or else that of the nearest field around it. */
   locate(path: FieldPath): string;
 }
 
@@ -15,6 +15,7 @@ function fieldName(path: FieldPath): string {
     .replace(/^\./, "");
 }
 
+/** Makes a problem whose message starts with the file, the line and the field's name. */
 export function problemAt(
   code: ProblemCode,
   origin: Origin,

@@ -13,7 +13,9 @@ export interface Resource {
   origin: Origin;
 }
 
-/** The same string each time, which a map then need not hash again. */
+/**
+ * Returns `KIND/NAMESPACE/NAME`. It is memoized so that maps get the same string each time, and need not hash it again.
+ */
 export const resourceKey = memoize(
   ({ kind, namespace, name }: Pick<Resource, "kind" | "namespace" | "name">): string => `${kind}/${namespace}/${name}`,
 );

@@ -7,7 +7,10 @@ export function isDescriptorShortage(error: unknown): boolean {
   return [constants.errno.EMFILE, constants.errno.ENFILE].includes(errnoOf(error));
 }
 
-/** What could not be done, for a Failure or a lack of descriptors, which any call may meet. Throws any other error. */
+/**
+ * Returns the message for an expected error: a Failure, or running out of file descriptors, which can happen to any
+ * call. Any other error is a bug, and is thrown on.
+ */
 export function expectedFailure(error: unknown): string {
   if (error instanceof Failure) return error.message;
   if (isDescriptorShortage(error)) return `open a file or socket: ${reasonOf(error)}`;
@@ -29,16 +32,25 @@ export function hasSpareDescriptors(): boolean {
   }
 }
 
-/** Throws a Failure, for work that could not be tried again if it ran out of descriptors half-way. */
+/**
+ * Throws a Failure if few file descriptors are free. Call it before work that cannot be retried if it runs out of them
+ * half-way.
+ */
 export function requireSpareDescriptors(): void {
   if (!hasSpareDescriptors()) throw new Failure("too many open files");
 }
 
-/** For an `import()` at first use. Node never tries a failed import again, so this fails with a Failure before it. */
+/**
+ * Wraps an `import()` so that it runs once, at first use. Node never retries a failed import, so when file descriptors
+ * are short this rejects with a Failure without trying it.
+ */
 export function lazily<Value>(load: () => Promise<Value>): () => Promise<Value> {
   let loaded: Promise<Value> | undefined;
   return async () => {
-    if (!loaded) requireSpareDescriptors();
-    return (loaded ??= load());
+    if (!loaded) {
+      requireSpareDescriptors();
+      loaded = load();
+    }
+    return loaded;
   };
 }

@@ -1,6 +1,6 @@
 /**
- * The environment for a system program. Under npm and npx, PATH starts with packages' own commands, and one of those
- * is also called nft.
+ * Returns the environment for running a system program. node_modules folders are removed from PATH: npm and npx put
+ * them first, and one package has a command that is also called nft.
  */
 export function programEnvironment(): NodeJS.ProcessEnv {
   const folders = (process.env.PATH ?? "/usr/sbin:/usr/bin:/sbin:/bin").split(":");

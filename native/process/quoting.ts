@@ -1,9 +1,12 @@
-/** For a command that the user is told to run: whatever the text holds, a shell reads it as one word. */
+/** Quotes text so that a shell reads it as one word. Use it in commands that the user is told to run. */
 export function shellWord(text: string): string {
   return /^[\w./:@+,=-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
 
-/** JSON itself escapes only the first 32 control characters, and a terminal obeys others too. */
+/**
+ * Formats JSON that is safe to print. `JSON.stringify` escapes only the first 32 control characters, and terminals act
+ * on others too.
+ */
 export function jsonText(value: unknown, indent: number = 2): string {
   return JSON.stringify(value, undefined, indent).replace(
     /[\x7f-\x9f\p{Bidi_Control}]/gu,

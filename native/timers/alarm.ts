@@ -1,11 +1,16 @@
-/** Rings once, at the earliest time that has been asked for since it last rang. Times are by `performance.now()`. */
+/**
+ * A one-shot timer that fires at the earliest time asked for since it last fired. Times are from `performance.now()`.
+ */
 export class Alarm {
   private dueMs = Infinity;
   private cancel = (): void => undefined;
 
   constructor(private readonly onRing: () => void) {}
 
-  /** A time that has passed means once all that waits on sockets has been read, so that it shares one ring. */
+  /**
+   * Makes the timer fire at `dueMs` or earlier. If that time has passed, it fires after pending socket reads, so that
+   * they share one call.
+   */
   ringBy(dueMs: number): void {
     if (dueMs >= this.dueMs) return;
     this.stop();

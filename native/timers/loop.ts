@@ -1,4 +1,4 @@
-/** Runs a job whenever it is asked for, never twice at once. Requests that come meanwhile make one more run. */
+/** Runs a job on request, never twice at once. All requests that arrive during a run cause one more run. */
 export class Loop {
   private running: Promise<void> | undefined;
   private current: Promise<void> | undefined;
@@ -6,7 +6,7 @@ export class Loop {
   private wanted = false;
   private stopped = false;
 
-  /** The job reports its own expected failures. Anything that it throws is a bug, and ends the process. */
+  /** The job must handle its expected failures. Anything that it throws is a bug, and ends the process. */
   constructor(private readonly job: () => Promise<void>) {}
 
   request(): void {
@@ -14,13 +14,16 @@ export class Loop {
     this.running ??= this.run();
   }
 
-  /** Resolves once a run that began after this call has ended, however many more are asked for. */
+  /**
+   * Requests a run, and resolves when a run that began after this call has ended, or the loop has stopped. It does not
+   * wait for later runs.
+   */
   settle(): Promise<void> {
     this.request();
     return new Promise((resolve) => this.settling.push(resolve));
   }
 
-  /** Resolves once what was asked for before this call is done. */
+  /** Resolves when all runs requested before this call have ended. It causes no extra run. */
   async catchUp(): Promise<void> {
     await (this.wanted ? this.settle() : this.current);
   }
@@ -36,7 +39,8 @@ export class Loop {
     while (this.wanted && !this.stopped) {
       this.wanted = false;
       const settling = this.settling.splice(0);
-      await (this.current = this.job());
+      this.current = this.job();
+      await this.current;
       for (const resolve of settling) resolve();
     }
     for (const resolve of this.settling.splice(0)) resolve();

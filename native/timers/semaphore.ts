@@ -1,4 +1,4 @@
-/** Runs so many jobs at once, and the others in the order that they came. */
+/** Runs at most a given number of jobs at once. The others wait in order of arrival. */
 export class Semaphore {
   private readonly waiting: (() => void)[] = [];
 

@@ -1,4 +1,4 @@
-// Decides what stays closed because of what it was, and says how to open it.
+// Decides which devices and subnets stay closed because of an earlier role, and reports how to open them.
 import type { Roles } from "../../cnf/roles.ts";
 import { expectedPrefixes, hasOwnAddress, type DeviceInventory } from "../../cnf/routing/inventory.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
@@ -14,7 +14,7 @@ import type { SiteMemory } from "../store/memory.ts";
 import {
   activeReleases,
   chosenAttachments,
-  formerDevices,
+  devicesByPreviousRole,
   isSelected,
   rememberRoles,
   undecidedLans,
@@ -22,18 +22,19 @@ import {
   type RoleInputs,
 } from "./roles.ts";
 
-export interface Closing {
-  /** Stand-ins for the slices that are absent. */
+export interface ResolvedClosedDevices {
+  /** Placeholders for the slices that are absent. */
   slices: Slice[];
-  /** The members that are attached to no slice now. */
+  /** The members that are not attached to any slice now. */
   closed: Member[];
   /** The subnets that a device was attached to before its present one, and has not left. */
   earlier: Member[];
-  /** The devices that today's resources would close, were they not released. */
+  /** The devices that the current resources would close, if they were not released. */
   claimed: DeviceName[];
   memory: Pick<SiteMemory, "members" | "translated">;
 }
 
+/** Whether the device exists, or an annotation or the settings say that it will. */
 export function isPresent(device: DeviceName, { network, podDevices }: DeviceInventory, settings: Settings): boolean {
   return (
     network.devices.has(device) ||
@@ -42,7 +43,10 @@ export function isPresent(device: DeviceName, { network, podDevices }: DeviceInv
   );
 }
 
-/** A slice that had no device has nothing that could leave it, so its subnet is closed while the settings use it. */
+/**
+ * Returns, by slice, the subnets that stay closed for as long as the settings have `expose` or `reach` entries for
+ * them. Such a slice may have no device whose membership could keep its subnet closed.
+ */
 function translatedSubnets(slices: readonly Slice[], { settings, memory }: RoleInputs): Map<string, Prefix> {
   const running = slices.flatMap(({ name, subnet, closedRanges }) =>
     closedRanges.length > 0 ? [[name, subnet] as const] : [],
@@ -54,16 +58,20 @@ function translatedSubnets(slices: readonly Slice[], { settings, memory }: RoleI
   return new Map([...memory.translated, ...running].filter(([name]) => isUsed(name)));
 }
 
-export function resolveClosing(
+/**
+ * Works out which devices and subnets belong to a slice that is not running on them, and returns the placeholder slices
+ * that keep them closed. Devices under `release` are left out.
+ */
+export function resolveClosedDevices(
   inputs: RoleInputs,
-  { formerMembers: former, insideDevices: devices, networks }: SliceInputs,
+  { previousMembers: previous, insideDevices: devices, networks }: SliceInputs,
   { slices, summaries }: ResolvedSlices,
-): Closing {
+): ResolvedClosedDevices {
   const { inventory, settings, memory, multiWan } = inputs;
-  const knownLans = formerDevices(memory, ({ role }) => role === "lan");
+  const knownLans = devicesByPreviousRole(memory, ({ role }) => role === "lan");
   const likely = likelyMembers(summaries, devices, knownLans);
   const all = resolveMembers({
-    former: former.filter(({ slice, wasAttached }) => wasAttached || !slice || isSelected(slice, settings)),
+    previous: previous.filter(({ slice, wasAttached }) => wasAttached || !slice || isSelected(slice, settings)),
     slices,
     summaries,
     likely,
@@ -82,12 +90,13 @@ export function resolveClosing(
       !multiWan.wans.some(({ device }) => device === member.device),
   );
   const isFirst = (member: Member): boolean => members.find(({ device }) => device === member.device) === member;
-  const [closed, earlier] = [detached.filter(isFirst), detached.filter((member) => !isFirst(member))];
+  const closed = detached.filter(isFirst);
+  const earlier = detached.filter((member) => !isFirst(member));
   const translated = translatedSubnets(slices, inputs);
   const isOpen = (name: string): boolean =>
     !slices.some((slice) => slice.name === name && slice.closedRanges.length > 0) &&
     !closed.some(({ slice }) => slice === name);
-  const standIns = closedSlices({
+  const placeholders = closedSlices({
     members: closed,
     earlier,
     translated: new Map([...translated].filter(([name]) => isOpen(name))),
@@ -96,8 +105,8 @@ export function resolveClosing(
     networks,
   });
   return {
-    // A device that gets no number is closed altogether.
-    slices: standIns.slice(0, limits.slices - slices.length),
+    // A device over the limit gets no placeholder, so the filter drops all that is forwarded from it.
+    slices: placeholders.slice(0, limits.slices - slices.length),
     closed,
     earlier,
     claimed: likely.map(({ device }) => device),
@@ -135,7 +144,10 @@ interface ClosedDevices {
   inUse: readonly DeviceName[];
 }
 
-function closingProblems({ closed, earlier, retired, undecided, inUse }: ClosedDevices, inputs: RoleInputs): Problem[] {
+function closedDeviceProblems(
+  { closed, earlier, retired, undecided, inUse }: ClosedDevices,
+  inputs: RoleInputs,
+): Problem[] {
   const retiredProblems = retired.map((device) => {
     const cause =
       inputs.memory.roles?.get(device)?.role === "wan"
@@ -164,16 +176,20 @@ function closingProblems({ closed, earlier, retired, undecided, inUse }: ClosedD
 }
 
 export interface DeviceReview {
+  /** The LANs that may turn out to be attachments, with the subnets to close for them. */
   undecided: Map<DeviceName, Prefix[]>;
   problems: Problem[];
   memory: Pick<SiteMemory, "roles" | "spentReleases">;
 }
 
-/** What follows once every device has its role. `mayMissSlices`: some slice's resources may be unread. */
+/**
+ * The last step after `rolesOf`. Returns the LANs that cannot be trusted yet, a problem for each closed device, and the
+ * roles to remember. `mayMissSlices` says that some slice's resources may not have been read.
+ */
 export function reviewDevices(
   inputs: RoleInputs,
   roles: Roles,
-  { closed, earlier, claimed }: Closing,
+  { closed, earlier, claimed }: ResolvedClosedDevices,
   attached: readonly DeviceName[],
   mayMissSlices: boolean,
 ): DeviceReview {
@@ -181,7 +197,8 @@ export function reviewDevices(
   const released = activeReleases(settings, memory);
   const doubted = mayMissSlices ? [...undecidedLans(roles, inputs)] : [];
   const undecided = new Map(doubted.filter(([device]) => !released.includes(device)));
-  // Such a WAN may yet get an address, and so turn out to be a LAN with a router on it.
+  // These are WANs only because of a router advertisement. One may still get an address and turn out to be a LAN with a
+  // router on it, so its role is not remembered.
   const advertised = roles.wans.filter(
     (name) =>
       !hasOwnAddress(name, inventory) &&
@@ -190,11 +207,11 @@ export function reviewDevices(
   );
   const inUse = [...attached, ...roles.wans];
   const awaited = [...inUse, ...claimed, ...doubted.map(([device]) => device)];
-  // Without an address, a LAN has shown nothing.
+  // While slices may be missing, do not remember any new LAN. Even one with no address yet may be an attachment.
   const unknown = roles.lans.filter((name) => mayMissSlices && memory.roles && memory.roles.get(name)?.role !== "lan");
   return {
     undecided,
-    problems: closingProblems(
+    problems: closedDeviceProblems(
       {
         closed,
         earlier,

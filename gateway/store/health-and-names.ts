@@ -12,7 +12,7 @@ export const failingCodec: Codec<string[]> = {
 
 const targetPrefix = "target/";
 
-/** A probe target's key among the names. No host name has a slash. */
+/** The key under which a probe target's addresses are stored. It cannot clash with a host name, which has no slash. */
 export function targetKey(name: string, family: Family): string {
   return `${targetPrefix}ipv${family}/${name}`;
 }
@@ -21,7 +21,7 @@ export function isTargetKey(key: string): boolean {
   return key.startsWith(targetPrefix);
 }
 
-/** Targets have a field of their own, as `names` holds only IPv4 addresses. */
+/** In the file, probe targets have their own field, because `names` may hold only IPv4 addresses. */
 export const namesCodec: Codec<ReadonlyMap<string, Address[]>> = {
   empty: new Map(),
   schema: z

@@ -1,4 +1,5 @@
-// A file that is cut short may still parse. These tell a version that may be such from one that only adds or edits.
+// Detects input files that may be half-written. A truncated file often still parses, so these compare it with its
+// previous version: one that only adds or edits is taken to be whole.
 import { isMapping } from "../../native/parsing/conform.ts";
 import { TimeSlice } from "../../native/timers/time-slice.ts";
 
@@ -8,16 +9,16 @@ export function endsMidLine(text: string): boolean {
 }
 
 /** Whether a resource's next version lacks a field, or the end of a list. */
-export function losesFields(former: unknown, next: unknown): boolean {
-  if (former === null || former === undefined) return false;
+export function losesFields(previous: unknown, next: unknown): boolean {
+  if (previous === null || previous === undefined) return false;
   if (next === null || next === undefined) return true;
-  if (Array.isArray(former) && Array.isArray(next))
-    return next.length === former.length ? losesFields(former.at(-1), next.at(-1)) : next.length < former.length;
-  if (!isMapping(former)) return false;
-  return !isMapping(next) || Object.entries(former).some(([key, value]) => losesFields(value, next[key]));
+  if (Array.isArray(previous) && Array.isArray(next))
+    return next.length === previous.length ? losesFields(previous.at(-1), next.at(-1)) : next.length < previous.length;
+  if (!isMapping(previous)) return false;
+  return !isMapping(next) || Object.entries(previous).some(([key, value]) => losesFields(value, next[key]));
 }
 
-/** A text without its values. */
+/** The structure of a text without its values, for `losesLines`. */
 export interface LineIndex {
   /** How many lines start with each key, section or option. */
   heads: ReadonlyMap<string, number>;
@@ -29,6 +30,7 @@ export interface LineIndex {
 /** An mwan3 section or option, a key of YAML or of the annotations, or a list's dash. */
 const lineHead = /^[ \t]*(config[ \t].*|(?:option|list)[ \t]+\S+|[^\s#][^\r\n:=]*[:=]|-)/gm;
 
+/** Builds a text's `LineIndex`, yielding to the event loop as it goes. */
 export async function indexLines(text: string): Promise<LineIndex> {
   const heads = new Map<string, number>();
   const slice = new TimeSlice();
@@ -40,9 +42,9 @@ export async function indexLines(text: string): Promise<LineIndex> {
 }
 
 /** Whether the next version of the settings, the annotations or an mwan3 file lacks a line, or a line's end. */
-export function losesLines(former: LineIndex, next: LineIndex): boolean {
+export function losesLines(previous: LineIndex, next: LineIndex): boolean {
   if (next.isBraced) return false;
-  if (next.endsMidLine && !former.endsMidLine) return true;
-  for (const [head, count] of former.heads) if ((next.heads.get(head) ?? 0) < count) return true;
+  if (next.endsMidLine && !previous.endsMidLine) return true;
+  for (const [head, count] of previous.heads) if ((next.heads.get(head) ?? 0) < count) return true;
   return false;
 }

@@ -1,4 +1,5 @@
-// Parsed values cross between threads as bytes. An origin's `locate` is a function and cannot, so its answers do.
+// Serializes parsed values to pass them between threads. An origin's `locate` is a function and cannot be sent, so a
+// table of its line numbers is sent instead.
 import { deserialize, serialize } from "node:v8";
 import type { FieldPath, Origin } from "../../native/parsing/origin.ts";
 
@@ -7,7 +8,7 @@ type Lines = [line: number, fields?: Partial<Record<string, Lines>>];
 
 interface Packet {
   value: unknown;
-  /** Each origin in the value, with its `Lines` as JSON. Most are never asked, and text is the cheapest to carry. */
+  /** Each origin in the value, with its `Lines` as JSON. Most are never used, and a string is the cheapest to send. */
   origins: [Partial<Origin>, string][];
 }
 
@@ -38,7 +39,10 @@ function collectOrigins(value: unknown, found: Set<Origin>): void {
   else for (const part of value instanceof Map ? value.values() : Object.values(value)) collectOrigins(part, found);
 }
 
-/** Takes `locate` out of the value's origins. `writtenAt` gives the fields that an origin can be asked for. */
+/**
+ * Serializes a value for `unpack`, and deletes `locate` from its origins. `writtenAt` returns an origin's value as it
+ * was written, whose fields are those that `locate` can be asked for.
+ */
 export function pack(value: unknown, writtenAt: (origin: Origin) => unknown): Uint8Array {
   const found = new Set<Origin>();
   collectOrigins(value, found);
@@ -52,9 +56,13 @@ export function pack(value: unknown, writtenAt: (origin: Origin) => unknown): Ui
 
 function locator(file: string, json: string): Origin["locate"] {
   let lines: Lines | undefined;
-  return (path) => `${file}:${lineAt((lines ??= JSON.parse(json) as Lines), path)}`;
+  return (path) => {
+    lines ??= JSON.parse(json) as Lines;
+    return `${file}:${lineAt(lines, path)}`;
+  };
 }
 
+/** Restores a value from `pack`. Its origins point at lines of `file`. */
 export function unpack(bytes: Uint8Array, file: string): unknown {
   const { value, origins } = deserialize(bytes) as Packet;
   for (const [origin, json] of origins) origin.locate = locator(file, json);
