@@ -11,7 +11,10 @@ export function needsService({ site, inputs }: Snapshot, local: LocalCluster | u
   );
 }
 
-/** Where peers should dial, best first. A WAN that is down stays listed: a changed list would restart their tunnels. */
+/**
+ * The addresses that peers should dial, best first: `advertise` if it is set, the nodes' if a Service is needed, else
+ * the WANs'. A WAN that is down stays listed, because a changed list would restart the peers' tunnels.
+ */
 export function dialAddresses(snapshot: Snapshot, local: LocalCluster | undefined): Address[] {
   const { inputs, site, network } = snapshot;
   if (inputs.settings.advertise.length > 0) return inputs.settings.advertise;

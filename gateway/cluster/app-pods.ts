@@ -1,4 +1,4 @@
-import { readPodDevices } from "../../cnf/annotations/pod-devices.ts";
+import { readPodDevices, type PodDevice } from "../../cnf/annotations/pod-devices.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { contains, hostOf, parseAddress, parsePrefix, type Address, type Prefix } from "../../native/net/address.ts";
 import { isMapping } from "../../native/parsing/conform.ts";
@@ -19,24 +19,31 @@ function attachmentsOf(pod: KubeObject): Attachment[] {
   const { labels, annotations = {} } = pod.metadata;
   const nsm = parseAddress(labels?.["kubeslice.io/nsmIP"] ?? "");
   const written = Object.entries(annotations).map(([key, value = ""]) => [key, { value, line: 0 }] as const);
-  // What the CNI did outranks what was asked of it. KubeVirt's launcher pods have these like any other.
-  const [made = [], asked = []] = [/\/(networks?-status|ovnInterfaces)$/, /\/(networks|nfn-network)$/].map(
-    (keys) => readPodDevices(new Map(written.filter(([key]) => keys.test(key))), "").value ?? [],
-  );
+  // The CNI's status annotations take priority over the request annotations. KubeVirt's launcher pods have both, like
+  // any other pod.
+  const devicesIn = (keys: RegExp): PodDevice[] =>
+    readPodDevices(new Map(written.filter(([key]) => keys.test(key))), "").value ?? [];
+  const attached = devicesIn(/\/(networks?-status|ovnInterfaces)$/);
+  const requested = devicesIn(/\/(networks|nfn-network)$/);
   const ovnKubernetes = jsonAnnotation(pod, "k8s.ovn.org/pod-networks");
   const prefixes = Object.values(isMapping(ovnKubernetes) ? ovnKubernetes : {}).flatMap((network) =>
     digList(network, "ip_addresses"),
   );
   return [
     ...(nsm ? [{ address: nsm, device: "nsm0" }] : []),
-    ...[...made, ...asked].flatMap(({ name, addresses }) => addresses.map((address) => ({ address, device: name }))),
+    ...[...attached, ...requested].flatMap(({ name, addresses }) =>
+      addresses.map((address) => ({ address, device: name })),
+    ),
     ...prefixes
       .flatMap((text) => parsePrefix(digText(text) ?? "") ?? [])
       .map((prefix) => ({ address: hostOf(prefix) })),
   ];
 }
 
-/** Keeps of a pod only what tells whether it is an app pod, and where. */
+/**
+ * Reduces a pod to its name, slice label and IP, to save memory. `data` lists its attachments, and is empty unless it
+ * is a running app pod.
+ */
 export function trimPod(pod: KubeObject): KubeObject {
   const { name, namespace, labels = {}, deletionTimestamp } = pod.metadata;
   const isApp =

@@ -10,7 +10,7 @@ import { annotationsFor, type ServiceOptions } from "./service-options.ts";
 
 const placeholderPorts = [11194, 11195];
 
-export interface ServiceEnds {
+export interface ServiceEndpoints {
   ports: number[];
   /** Addresses or host names. */
   loadBalancers: string[];
@@ -23,8 +23,8 @@ function serviceName(gateway: string): string {
     : `slicegate-${createHash("sha256").update(gateway).digest("hex").slice(0, 20)}`;
 }
 
-/** One round of keeping the Services. */
-export class Services {
+/** Creates, updates and deletes the Services of server gateways. An instance serves one reporting round. */
+export class GatewayServices {
   private readonly wanted = new Set<string>();
 
   constructor(
@@ -39,8 +39,11 @@ export class Services {
     this.wanted.add(serviceName(gateway.metadata.name));
   }
 
-  /** Undefined until the Service is there. `given` are the server's ports, if it has any yet; `grows` asks for one more. */
-  keep(gateway: KubeObject, given: number[], grows: boolean): ServiceEnds | undefined {
+  /**
+   * Creates or updates the gateway's Service. Returns its ports and load balancers, or undefined until it exists.
+   * `publishedPorts` are the ports that the server already has, if any. `addsPort` asks for one more node port.
+   */
+  keep(gateway: KubeObject, publishedPorts: number[], addsPort: boolean): ServiceEndpoints | undefined {
     const name = serviceName(gateway.metadata.name);
     const services = this.local.collections.get("core/services");
     const service = services?.items.get(`${this.local.namespace}/${name}`);
@@ -48,11 +51,11 @@ export class Services {
     const subject = { object: `WorkerSliceGateway/${gateway.metadata.name}`, namespace: gateway.metadata.namespace };
     if (!this.writer.canSelectPod(subject, "With no WAN it") || !services?.isSynced) return undefined;
 
-    const allotted = digList(service?.spec, "ports").map((port) => Number(dig(port, "nodePort")));
-    const added = grows ? allotted.filter((port) => !given.includes(port)).slice(0, 1) : [];
-    const ports = given.length > 0 ? [...given, ...added] : allotted;
-    const placeholders =
-      ports.length === 0 ? placeholderPorts : placeholderPorts.slice(0, Number(grows) - added.length);
+    const allocated = digList(service?.spec, "ports").map((port) => Number(dig(port, "nodePort")));
+    const added = addsPort ? allocated.filter((port) => !publishedPorts.includes(port)).slice(0, 1) : [];
+    const ports = publishedPorts.length > 0 ? [...publishedPorts, ...added] : allocated;
+    const missingPorts = ports.length === 0 ? placeholderPorts.length : Number(addsPort) - added.length;
+    const placeholders = placeholderPorts.slice(0, missingPorts);
     const protocol = digText(gateway.spec, "gatewayProtocol") ?? "UDP";
     const type = digText(gateway.spec, "gatewayConnectivityType") ?? "NodePort";
     const isBalanced = type === "LoadBalancer";
@@ -69,7 +72,7 @@ export class Services {
       })),
     };
     const labels = { [ownerLabel]: this.cluster, [sliceOwnerLabel]: digText(gateway.spec, "sliceName") };
-    // Until the nodes are listed, nothing says which annotations a cloud needs.
+    // Wait until the nodes are listed: they show which cloud this is, and so which annotations are needed.
     if (needsAws !== undefined)
       this.writer.put(name, { labels, annotations: annotationsFor(this.options, needsAws, service) }, spec, service);
     const ingress = digList(service?.status, "loadBalancer", "ingress");
@@ -79,7 +82,10 @@ export class Services {
     return service && { ports, loadBalancers };
   }
 
-  /** A load balancer's class cannot change, and a new one has another address, so that is left to the admin. */
+  /**
+   * The `loadBalancerClass` to write, or undefined if the load balancer exists. Its class cannot change, and a new one
+   * would get another address, so a mismatch is only reported.
+   */
   private classFor(service: KubeObject | undefined): string | undefined {
     const wanted = this.options.loadBalancerClass;
     if (!service || dig(service.spec, "type") !== "LoadBalancer") return wanted;
@@ -92,7 +98,7 @@ export class Services {
     return undefined;
   }
 
-  /** Call this only when the hub has said which gateways there are. */
+  /** Deletes the Services that this round did not ask for. Call it only after the hub's gateways have been listed. */
   removeOthers(): void {
     this.writer.removeAllBut(this.wanted, this.local.objects("core/services"));
   }

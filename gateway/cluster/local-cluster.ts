@@ -46,7 +46,9 @@ function trimNode({ metadata: { name, labels }, spec, status }: KubeObject): Kub
   };
 }
 
-/** This cluster's SDEWAN resources, OVN networks, app pods, nodes, and the Services that we keep or expose. */
+/**
+ * Watches this cluster's SDEWAN resources, OVN networks, app pods and nodes, and the Services that we manage or expose.
+ */
 export class LocalCluster implements ResourceSource {
   readonly kind = "cluster";
   readonly collections: Collections;
@@ -56,11 +58,11 @@ export class LocalCluster implements ResourceSource {
 
   constructor(
     api: KubeApi,
-    /** The pod's own. */
+    /** The namespace that this pod runs in. */
     readonly namespace: string,
-    /** Of the objects that we make. */
+    /** The owner reference for the objects that we create. */
     readonly owner: OwnerReference | undefined,
-    /** Given only with a hub, as only then are there Services to keep. */
+    /** This cluster's name on the hub. Undefined without a hub, where there are no gateway Services. */
     cluster: string | undefined,
     onChange: () => void,
     stored: ReadonlyMap<string, Resource[]>,
@@ -98,13 +100,14 @@ export class LocalCluster implements ResourceSource {
   }
 
   get appPods(): AppPods {
-    return (this.pods ??= new AppPods(
+    this.pods ??= new AppPods(
       this.collections.under("pods/").flatMap(({ all }) => all),
       this.objects("core/namespaces"),
-    ));
+    );
+    return this.pods;
   }
 
-  /** A namespace's pods are watched only from the read after its coming. */
+  /** Whether all app pods have been listed. The watch of a newly onboarded namespace starts only at the next `read`. */
   get knowsPods(): boolean {
     const onboarded = this.objects("core/namespaces").map(({ metadata }) => `pods/in/${metadata.name}`);
     return ["core/namespaces", "pods/labelled", ...onboarded].every((key) => this.collections.get(key)?.isSynced);
@@ -114,7 +117,10 @@ export class LocalCluster implements ResourceSource {
     return this.objects("core/nodes").flatMap(podSubnetsOf);
   }
 
-  /** Kept in the state directory, or a restart would admit a refused subnet before the nodes are listed. */
+  /**
+   * The pod subnets, node addresses and Service ranges. They are kept in the state directory, or a restart would accept
+   * a refused slice subnet until the nodes are listed.
+   */
   get clusterNetworks(): Prefix[] {
     const nodes = this.collections.resources("core/nodes", (node) => ({
       metadata: { name: node.metadata.name },
@@ -133,18 +139,18 @@ export class LocalCluster implements ResourceSource {
   get nodeAddresses(): Address[] {
     const nodes = this.objects("core/nodes").sort((one, other) => (keyOf(one) < keyOf(other) ? -1 : 1));
     const labelled = nodes.filter(({ metadata }) => metadata.labels?.["kubeslice.io/node-type"] === "gateway");
-    const [external = [], internal = []] = ["ExternalIP", "InternalIP"].map((type) =>
+    const addressesOfType = (type: string): Address[] =>
       (labelled.length > 0 ? labelled : nodes)
         .flatMap((node) => addressesOf(node, type))
-        .filter((address) => familyOf(address) === 4),
-    );
-    return external.length > 0 ? external : internal;
+        .filter((address) => familyOf(address) === 4);
+    const external = addressesOfType("ExternalIP");
+    return external.length > 0 ? external : addressesOfType("InternalIP");
   }
 
   /** The nodes have been listed, or the account may not list them. */
   get areNodesSettled(): boolean {
     const nodes = this.collections.get("core/nodes");
-    return nodes !== undefined && (nodes.isSynced || nodes.trouble?.status === 403);
+    return nodes !== undefined && (nodes.isSynced || nodes.lastError?.status === 403);
   }
 
   /** Undefined until the nodes are settled. */
@@ -157,6 +163,7 @@ export class LocalCluster implements ResourceSource {
     return this.collections.get(key)?.all ?? [];
   }
 
+  /** Adjusts the watches to the scope, and returns the SDEWAN and OVN resources known so far. It does not wait. */
   read({ purpose, hasReach, exposed = [], inPod }: Scope): Outcome<Resource[]> {
     const { collections } = this;
     // Other CNFs may have resources here, so a purpose is never guessed from them.

@@ -9,9 +9,9 @@ import type { Snapshot } from "./snapshot.ts";
 
 export const sliceOwnerLabel = "slicegate/slice";
 /** These differ between a pod and its replacement. */
-const passingLabels = ["pod-template-hash", "controller-revision-hash", "pod-template-generation"];
+const revisionLabels = ["pod-template-hash", "controller-revision-hash", "pod-template-generation"];
 
-/** One round's means to write such Services. */
+/** Writes Services that select this pod. An instance serves one reporting round. */
 export class PodServices {
   readonly problems: Problem[] = [];
   private readonly selector: Record<string, string>;
@@ -21,10 +21,10 @@ export class PodServices {
     private readonly local: LocalCluster,
     private readonly publisher: Publisher,
   ) {
-    this.selector = Object.fromEntries([...snapshot.inputs.podLabels].filter(([key]) => !passingLabels.includes(key)));
+    this.selector = Object.fromEntries([...snapshot.inputs.podLabels].filter(([key]) => !revisionLabels.includes(key)));
   }
 
-  /** `why` opens the problem that is raised if not. */
+  /** Whether the pod's labels are known. If not, adds a problem whose message starts with `why`. */
   canSelectPod(subject: Subject, why: string): boolean {
     if (Object.keys(this.selector).length > 0) return true;
     const message = `${why} needs a Service, which needs the pod's labels. Add metadata.labels to the downwardAPI volume, as the file labels.`;
@@ -32,39 +32,39 @@ export class PodServices {
     return false;
   }
 
-  /** `metadata` has labels, and may have annotations as a merge patch. */
+  /** Creates the Service, or patches it if `existing` is given. `annotations` is a merge patch: null removes a key. */
   put(
     name: string,
     { labels, annotations }: { labels: object; annotations?: object },
     spec: object,
-    held: KubeObject | undefined,
+    existing: KubeObject | undefined,
   ): void {
     const { selector, publisher } = this;
     const { namespace, collections, owner } = this.local;
     const owned = { ownerReferences: owner && [owner] };
-    if (!held) {
-      const given = Object.entries(annotations ?? {}).filter(([, value]) => value !== null);
+    if (!existing) {
+      const initialAnnotations = Object.entries(annotations ?? {}).filter(([, value]) => value !== null);
       const body = {
         apiVersion: "v1",
         kind: "Service",
-        metadata: { name, labels, annotations: Object.fromEntries(given), ...owned },
+        metadata: { name, labels, annotations: Object.fromEntries(initialAnnotations), ...owned },
         // Tunnels and slices are IPv4, whichever family the cluster prefers.
         spec: { ...spec, selector, ipFamilies: ["IPv4"] },
       };
       return publisher.send(collections.api, "POST", pathOf(localKinds.service, namespace), `Service/${name}`, body);
     }
     // A Service's first family cannot change. This one has never worked, and the next round makes it again.
-    if (digList(held.spec, "ipFamilies").join() === "IPv6") return this.remove(held);
+    if (digList(existing.spec, "ipFamilies").join() === "IPv6") return this.remove(existing);
     // A merge patch would keep a label that the pod no longer has, and the Service would select nothing.
-    const former = dig(held.spec, "selector");
+    const former = dig(existing.spec, "selector");
     const dropped = Object.fromEntries(Object.keys(isMapping(former) ? former : {}).map((key) => [key, null]));
-    publisher.patch(collections.api, localKinds.service, held, "", {
+    publisher.patch(collections.api, localKinds.service, existing, "", {
       metadata: { annotations, ...owned },
       spec: { ...spec, selector: { ...dropped, ...selector } },
     });
   }
 
-  /** Other pods' slices are theirs to tidy. */
+  /** Deletes the `services` that are not in `wanted`, except those of slices that `onlySlices` leaves to other pods. */
   removeAllBut(wanted: ReadonlySet<string>, services: readonly KubeObject[]): void {
     const { onlySlices } = this.snapshot.inputs.settings;
     for (const service of services) {

@@ -5,13 +5,13 @@ import { reachLabel, type LocalCluster } from "./local-cluster.ts";
 import { PodServices, sliceOwnerLabel } from "./pod-service.ts";
 import type { Snapshot } from "./snapshot.ts";
 
-/** Keeps a Service for each name under `reach`. */
+/** Creates or updates a Service for each name under `reach`, and deletes the others. Returns the problems found. */
 export function keepReachServices(snapshot: Snapshot, local: LocalCluster, publisher: Publisher): Problem[] {
   const { site, inputs } = snapshot;
   const collection = local.collections.get("core/reach");
   if (!collection?.isSynced || site.cluster === undefined) return [];
   const services = new PodServices(snapshot, local, publisher);
-  const held = collection.all.filter(({ metadata }) => metadata.labels?.[reachLabel] === site.cluster);
+  const existing = collection.all.filter(({ metadata }) => metadata.labels?.[reachLabel] === site.cluster);
   for (const { slice, reached } of site.translations) {
     if (reached.length === 0 || !services.canSelectPod(slice.subject, `slices.${slice.name}.reach`)) continue;
     for (const name of distinct(reached.map(({ service }) => service))) {
@@ -28,12 +28,12 @@ export function keepReachServices(snapshot: Snapshot, local: LocalCluster, publi
         name,
         { labels },
         { ports },
-        held.find(({ metadata }) => metadata.name === name),
+        existing.find(({ metadata }) => metadata.name === name),
       );
     }
   }
-  // The settings decide, so that a Service keeps its address while its slice is away.
+  // Delete by the settings, not by the running slices, so that a Service keeps its address while its slice is missing.
   const listed = [...inputs.settings.slices.values()].flatMap(({ reach }) => reach.map(({ service }) => service));
-  services.removeAllBut(new Set(listed), held);
+  services.removeAllBut(new Set(listed), existing);
   return services.problems;
 }

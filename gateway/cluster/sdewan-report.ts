@@ -14,13 +14,13 @@ import { generationOf, problemsOf, uidOf, type Snapshot } from "./snapshot.ts";
 /** Upstream's one object for all CNFs. */
 const cnfStatus = { namespace: "sdewan-system", name: "cnf-status" } as const;
 
-/** By the uid that an API server gave it. */
+/** The input resources, by their Kubernetes uid. */
 const resourcesByUid = memoize(
   ({ resources }: Inputs) => new Map(resources.map((resource) => [uidOf(resource), resource])),
 );
 
-/** Whether the object already says all that there is to say of a resource with no problem. */
-function saysInSync({ status }: KubeObject, resource: Resource): boolean {
+/** Whether the object's status already shows this generation as applied, with no message. */
+function isReportedInSync({ status }: KubeObject, resource: Resource): boolean {
   return (
     dig(status, "state") === "In Sync" &&
     dig(status, "appliedGeneration") === generationOf(resource) &&
@@ -29,9 +29,15 @@ function saysInSync({ status }: KubeObject, resource: Resource): boolean {
   );
 }
 
+function stateOf(isApplied: boolean, isSupported: boolean): string {
+  if (isApplied) return "In Sync";
+  return isSupported ? "Trying to apply" : "Idle";
+}
+
+/** Writes each SDEWAN resource's status. */
 function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Publisher): void {
   const resources = resourcesByUid(snapshot.inputs);
-  // The kernel's refusal cannot be laid at one resource's door, and none is in force while it lasts.
+  // A kernel error cannot be traced to one resource, so no resource counts as applied while it lasts.
   const unapplied = snapshot.status.ready ? undefined : "The gateway has not applied its configuration.";
   for (const { selection, items } of local.collections
     .under("inputs/")
@@ -42,7 +48,7 @@ function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Pub
       if (!resource) continue;
       const problems = problemsOf(snapshot, resource);
       const isApplied = isSupported && !unapplied && problems.every(({ severity }) => severity !== "error");
-      if (isApplied && problems.length === 0 && saysInSync(object, resource)) continue;
+      if (isApplied && problems.length === 0 && isReportedInSync(object, resource)) continue;
       const appliedGeneration = generationOf(resource);
       const time =
         dig(object.status, "appliedGeneration") === appliedGeneration
@@ -50,14 +56,14 @@ function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Pub
           : undefined;
       const stamp = publisher.stamp(resourceKey(resource), [appliedGeneration, isApplied], Infinity);
       const status = {
-        state: isApplied ? "In Sync" : isSupported ? "Trying to apply" : "Idle",
+        state: stateOf(isApplied, isSupported),
         message:
           problems
             .map(({ message }) => message)
             .join(" ")
             .slice(0, 2000) ||
           (unapplied ?? null),
-        // A refused edit leaves the generation that is still in force.
+        // After a refused edit, `appliedGeneration` keeps naming the generation that still runs.
         ...(isApplied ? { appliedGeneration, appliedTime: time ?? stamp } : {}),
       };
       publisher.patch(local.collections.api, selection.kind, object, "/status", { status });
@@ -65,6 +71,7 @@ function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Pub
   }
 }
 
+/** Writes this gateway's entry in the shared CNFStatus, and creates that object if it is missing. */
 function reportCnf({ site, status, network }: Snapshot, local: LocalCluster, publisher: Publisher): void {
   const collection = local.collections.get("cnfstatuses");
   if (!collection?.isInstalled) return;
@@ -97,14 +104,16 @@ function reportCnf({ site, status, network }: Snapshot, local: LocalCluster, pub
   const entries = digList(object.status, "information");
   const place = entries.findIndex(isOurs);
   const information = entries.filter((entry) => !isOurs(entry)).toSpliced(place < 0 ? entries.length : place, 0, ours);
-  // Every gateway writes this object, so its time moves only with what we have to say.
+  // All gateways write this object. To keep writes rare, move its time only when our entry changes, or every tenth
+  // heartbeat.
   const stamp = publisher.stamp("cnf-status", ours, 10 * heartbeatMs);
-  const held = digText(object.status, "appliedTime") ?? "";
+  const currentTime = digText(object.status, "appliedTime") ?? "";
   publisher.patch(api, localKinds.cnfStatus, object, "/status", {
-    status: { information, appliedTime: held > stamp ? held : stamp },
+    status: { information, appliedTime: currentTime > stamp ? currentTime : stamp },
   });
 }
 
+/** Writes the statuses that upstream's SDEWAN controller would: each resource's, and the CNFStatus. */
 export function reportSdewan(snapshot: Snapshot, local: LocalCluster, publisher: Publisher): void {
   reportResources(snapshot, local, publisher);
   reportCnf(snapshot, local, publisher);

@@ -20,17 +20,18 @@ const awsDefaults = {
 const awsClasses = ["service.k8s.aws/nlb", "eks.amazonaws.com/nlb"];
 
 /**
- * The annotations to merge into the Service, with null for those to remove. `needsAws` is for a UDP load balancer on
- * AWS. One that works without our defaults does not get them, as AWS would replace it, and might make it public.
+ * The annotations to merge into the Service, with null for those to remove. `needsAws` is true for a UDP load balancer
+ * on AWS. A load balancer that already works without our defaults does not get them: AWS would replace it, and might
+ * make it public.
  */
 export function annotationsFor(
   { serviceAnnotations = {}, loadBalancerClass }: ServiceOptions,
   needsAws: boolean,
-  held: KubeObject | undefined,
+  existing: KubeObject | undefined,
 ): Record<string, string | null> {
-  const present = held?.metadata.annotations ?? {};
+  const present = existing?.metadata.annotations ?? {};
   const ours = present[ownKeysAnnotation]?.split(",") ?? [];
-  const isWorking = digList(held?.status, "loadBalancer", "ingress").length > 0;
+  const isWorking = digList(existing?.status, "loadBalancer", "ingress").length > 0;
   const isInternal = `${aws}internal` in { ...present, ...serviceAnnotations };
   const isForAws = needsAws && (loadBalancerClass === undefined || awsClasses.includes(loadBalancerClass));
   const defaults = Object.entries(isForAws ? awsDefaults : {})

@@ -7,7 +7,7 @@ import type { Site } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { GatewayStatus, Status } from "../status/types.ts";
 
-/** A site that is in the kernel, the inputs that it was made from, and how it is doing. */
+/** What reports are made from: the site that is applied to the kernel, its inputs, and its status. */
 export interface Snapshot {
   inputs: Inputs;
   site: Site;
@@ -28,7 +28,7 @@ export function problemsOf({ status }: Snapshot, { origin }: Resource): Problem[
   );
 }
 
-/** Of the version that the snapshot was made from, which may be older than the server's. */
+/** The resource's generation in the snapshot. The API server may already have a newer one. */
 export function generationOf({ body }: Resource): number {
   return Number(dig(body, "metadata", "generation") ?? 0);
 }

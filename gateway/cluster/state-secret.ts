@@ -21,23 +21,29 @@ export class StateSecret {
   constructor(
     private readonly name: string,
     private readonly local: LocalCluster,
-    private readonly again: (delayMs: number) => void,
+    private readonly scheduleRound: (delayMs: number) => void,
   ) {}
 
+  /** Starts a write if one is due, and else schedules a round for when it is. A failure appears in `problems`. */
   keep(copy: StateCopy): void {
-    const cause = this.problems.length > 0 ? "failed" : isDeepStrictEqual(copy, this.saved) ? "unchanged" : "changed";
-    const waitMs = this.triedMs + pauseMs[cause] - performance.now();
-    if (waitMs > 0) return this.again(waitMs);
+    const waitMs = this.triedMs + this.pauseBeforeMs(copy) - performance.now();
+    if (waitMs > 0) return this.scheduleRound(waitMs);
     this.writing ??= this.write(copy).finally(() => {
-      [this.writing, this.triedMs] = [undefined, performance.now()];
-      this.again(0);
+      this.writing = undefined;
+      this.triedMs = performance.now();
+      this.scheduleRound(0);
     });
   }
 
-  /** Keys may have changed within the last pause. */
+  /** Writes an unsaved change without the pause, for shutdown: keys may have changed since the last write. */
   async flush(copy: StateCopy, signal: AbortSignal): Promise<void> {
     await this.writing;
     if (!isDeepStrictEqual(copy, this.saved)) await this.write(copy, signal);
+  }
+
+  private pauseBeforeMs(copy: StateCopy): number {
+    if (this.problems.length > 0) return pauseMs.failed;
+    return isDeepStrictEqual(copy, this.saved) ? pauseMs.unchanged : pauseMs.changed;
   }
 
   private async write(copy: StateCopy, signal?: AbortSignal): Promise<void> {
@@ -45,7 +51,8 @@ export class StateSecret {
     const data = { [copyKey]: (await packCopy(copy)).toString("base64") };
     try {
       await collections.api.call("PATCH", pathOf(kindOf("v1", "Secret"), namespace, this.name), { data }, signal);
-      [this.saved, this.problems] = [copy, []];
+      this.saved = copy;
+      this.problems = [];
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       // Some refusals quote the request, which holds keys.

@@ -137,7 +137,7 @@ export class ApiClients {
 
   /** The status may have changed, and with it the best WAN. */
   report(egress: Egress, hubOverWans: boolean): void {
-    this.hub?.collections.api.leaveBy(hubOverWans ? egress : defaultEgress);
+    this.hub?.collections.api.setEgress(hubOverWans ? egress : defaultEgress);
     void this.host?.tunnelsStarted().then(this.begin);
     this.again(0);
   }
@@ -162,7 +162,7 @@ export class ApiClients {
     const copied = snapshot && this.stateSecret?.flush(this.store.copy, AbortSignal.timeout(farewellMs));
     const written = Promise.all([this.publisher.settled(), copied]);
     await Promise.race([written, sleep(farewellMs / 2, undefined, { ref: false })]);
-    if (snapshot) await this.reporter?.sayStopped(snapshot, AbortSignal.timeout(farewellMs));
+    if (snapshot) await this.reporter?.reportStopped(snapshot, AbortSignal.timeout(farewellMs));
   }
 
   private again(delayMs: number): void {

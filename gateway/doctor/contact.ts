@@ -51,7 +51,7 @@ async function contact(name: string, credentials: Credentials, egress: Egress): 
     // The whole URL may hold a password.
     origin = new URL(config.getCurrentCluster()?.server ?? "").origin;
     const api = new KubeApi(name, credentials);
-    api.leaveBy(egress);
+    api.setEgress(egress);
     const dateMs = await api.dateMs();
     return { api, origin, namespace: namespaceOf(config), aheadMs: dateMs && Date.now() - dateMs };
   } catch (failure) {

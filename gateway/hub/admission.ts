@@ -14,8 +14,8 @@ import { hubKinds, isOfCluster, type HubSource } from "./hub-source.ts";
 import { admitsNamespace } from "./namespaces.ts";
 
 /**
- * What an admin wrote outranks what any worker finds: the Cluster's `spec.nodeIPs` or, where there is no Cluster and
- * so no controller to fill them in, the gateway's own addresses.
+ * The addresses that an admin has set, which take priority over detected ones. They are the Cluster's `spec.nodeIPs`.
+ * With no Cluster, there is no controller to fill in the gateway's spec, so the addresses there are the admin's.
  */
 export function pinnedAddresses(hub: HubSource, gateway: KubeObject): Address[] {
   const cluster = hub.object("cluster", hub.cluster);
@@ -30,33 +30,38 @@ const health = {
 };
 
 /**
- * The controller adds a cluster to a slice only if this is `Normal`, so it follows no WAN and no tunnel. Its time is
- * that of the last change, as each write has the controller go through all of the cluster's gateways.
+ * The Cluster's `clusterHealth`. It is always `Normal`, whatever the WANs and tunnels do, because the controller adds
+ * no other cluster to a slice. It has no heartbeat, because each write makes the controller reconcile all of the
+ * cluster's gateways.
  */
 function clusterHealthOf({ status }: KubeObject, since: string): object {
-  const isHeld = Object.entries(health).every(([key, value]) =>
+  const isUnchanged = Object.entries(health).every(([key, value]) =>
     isDeepStrictEqual(dig(status, "clusterHealth", key), value),
   );
-  return { ...health, lastUpdated: (isHeld ? digText(status, "clusterHealth", "lastUpdated") : undefined) ?? since };
+  return {
+    ...health,
+    lastUpdated: (isUnchanged ? digText(status, "clusterHealth", "lastUpdated") : undefined) ?? since,
+  };
 }
 
 /**
- * What still holds of the operator's list of namespaces, or undefined if all does. The controller gives no slice a
- * namespace that the list has in another, and puts those that it has in none into the project's default slice.
+ * The Cluster's `status.namespaces`, left by upstream's operator, without its stale entries. Undefined if none is
+ * stale. Stale entries do harm: the controller gives no slice a namespace that the list has in another slice, and puts
+ * those that it has in no slice into the project's default slice.
  */
 function keptNamespaces({ status }: KubeObject, hub: HubSource): unknown[] | undefined {
-  const held = digList(status, "namespaces");
-  if (held.length === 0 || !hub.isSynced) return undefined;
-  // Also those of other pods of this cluster.
+  const current = digList(status, "namespaces");
+  if (current.length === 0 || !hub.isSynced) return undefined;
+  // Include the slices that other pods of this cluster run.
   const configs = hub.collections.get("own/configs")?.all.filter((one) => isOfCluster("config", one, hub.cluster));
-  const kept = held.filter((entry) =>
+  const kept = current.filter((entry) =>
     configs?.some(
       (config) =>
         digText(config.spec, "sliceName") === dig(entry, "sliceName") &&
         admitsNamespace(config, digText(entry, "name")),
     ),
   );
-  return kept.length < held.length ? kept : undefined;
+  return kept.length < current.length ? kept : undefined;
 }
 
 /** Writes the Cluster's status. Returns a problem if the controller would have no address to give to peers. */
@@ -70,8 +75,8 @@ export function admitCluster(
   if (!cluster || cluster.metadata.deletionTimestamp) return [];
   if (dig(cluster.status, "isDeregisterInProgress") === true) return [];
   const addresses = dialAddresses(snapshot, local);
-  const held = digList(cluster.status, "nodeIPs");
-  if (addresses.length === 0 && held.length === 0 && digList(cluster.spec, "nodeIPs").length === 0) {
+  const current = digList(cluster.status, "nodeIPs");
+  if (addresses.length === 0 && current.length === 0 && digList(cluster.spec, "nodeIPs").length === 0) {
     if (local && !local.areNodesSettled) return [];
     const message =
       "No address is known at which peers could dial this cluster, so the controller adds it to no slice. " +
@@ -87,9 +92,10 @@ export function admitCluster(
     local?.podSubnets ?? [],
     prefixesOf(clusterDevice && network.devices.get(clusterDevice), 4).map(networkOf),
   ];
-  // Pods that share a cluster by slices would overwrite each other's addresses, so the first one's stand.
+  // Pods that share a cluster through `onlySlices` would overwrite each other's addresses, so the first ones written
+  // stay.
   const isShared = inputs.settings.onlySlices !== undefined;
-  const nodeIPs = isShared && held.length > 0 ? held : addresses;
+  const nodeIPs = isShared && current.length > 0 ? current : addresses;
   const status = {
     cniSubnet: candidates.find((list) => list.length > 0),
     nodeIPs: nodeIPs.length > 0 ? nodeIPs : undefined,
@@ -100,7 +106,8 @@ export function admitCluster(
   };
   const kept = publisher.patch(api, hubKinds.cluster, cluster, "/status", { status });
 
-  // Only a 2022 hub prunes this. On a newer one, spec.nodeIP would pin the address for good.
+  // Write the spec only on a 2022 hub, which prunes `registrationStatus`. On a newer one, `spec.nodeIP` would pin the
+  // address for good.
   if (kept === undefined || dig(kept, "status", "registrationStatus") !== null) return [];
   const spec = {
     nodeIP: (isShared ? digText(cluster.spec, "nodeIP") : undefined) ?? addresses[0],

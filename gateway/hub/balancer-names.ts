@@ -14,13 +14,16 @@ export class BalancerNames {
     this.names = new Names(memory, () => defaultEgress, onChange);
   }
 
-  /** Those that are known so far. Each round must ask for the hosts that it still needs. */
+  /** The addresses of `hosts` that are known so far. A name stays resolved only while every round asks for it. */
   addressesOf(hosts: readonly string[], subject: Subject): Address[] {
     this.wanted.push(...hosts.flatMap((name) => (parseAddress(name) ? [] : { name, isOutside: true, subject })));
     return distinct(hosts.flatMap((host) => parseAddress(host) ?? this.names.found.get(host) ?? []));
   }
 
-  /** A name that does not resolve here is no problem for a gateway that is up. */
+  /**
+   * Resolves the names that this round asked for from now on. Returns a problem for each that fails, unless its gateway
+   * is up.
+   */
   endRound(isUp: (gateway: Subject) => boolean): Problem[] {
     this.names.want(this.wanted.splice(0));
     const message =

@@ -1,5 +1,5 @@
-// A 2022 hub keeps one port and one address of a server, and with no controller nothing reaches the client at all.
-// So a server also says them in an annotation, which its client reads.
+// A server publishes its ports and addresses in an annotation too, which its client reads. The spec is not enough: a
+// 2022 hub keeps only one port and one address, and without a controller nothing copies them to the client.
 import * as z from "zod";
 import { memoize } from "../../native/collections/memoize.ts";
 import { isMapping } from "../../native/parsing/conform.ts";
@@ -12,6 +12,7 @@ export const endpointsAnnotation = "slicegate/endpoints";
 const schema = z.object({ ports: z.array(field.port).min(1), addresses: z.array(z.string()) });
 export type Endpoints = z.infer<typeof schema>;
 
+/** The node ports in a `localGatewayConfig` or `remoteGatewayConfig`: `nodePorts`, or else the older `nodePort`. */
 export function portsIn(end: unknown): unknown[] {
   const plural = digList(end, "nodePorts");
   return plural.length > 0 ? plural : [dig(end, "nodePort")].filter(Boolean);
@@ -20,22 +21,27 @@ export function portsIn(end: unknown): unknown[] {
 function joinEndpoints(gateway: KubeObject, server: KubeObject): KubeObject {
   const key = server === gateway ? "localGatewayConfig" : "remoteGatewayConfig";
   const end = dig(gateway.spec, key);
-  const told = schema.safeParse(jsonAnnotation(server, endpointsAnnotation)).data;
-  if (!told || !isMapping(end) || !isMapping(gateway.spec)) return gateway;
+  const published = schema.safeParse(jsonAnnotation(server, endpointsAnnotation)).data;
+  if (!published || !isMapping(end) || !isMapping(gateway.spec)) return gateway;
   const isPlural = digList(end, "nodePorts").length > 0;
   const fits = isPlural
-    ? String(portsIn(end)) === String(told.ports)
-    : portsIn(end).every((port) => port === told.ports[0]);
+    ? String(portsIn(end)) === String(published.ports)
+    : portsIn(end).every((port) => port === published.ports[0]);
   if (!fits) return gateway;
   const addressKey = dig(gateway.spec, "gatewayConnectivityType") === "LoadBalancer" ? "loadBalancerIps" : "nodeIps";
   const addresses =
-    server === gateway || told.addresses.length === 0 ? {} : { nodeIp: undefined, [addressKey]: told.addresses };
-  return { ...gateway, spec: { ...gateway.spec, [key]: { ...end, nodePorts: told.ports, ...addresses } } };
+    server === gateway || published.addresses.length === 0
+      ? {}
+      : { nodeIp: undefined, [addressKey]: published.addresses };
+  return { ...gateway, spec: { ...gateway.spec, [key]: { ...end, nodePorts: published.ports, ...addresses } } };
 }
 
 const joined = memoize((gateway: KubeObject) => memoize((server: KubeObject) => joinEndpoints(gateway, server)));
 
-/** The gateway with what its server's annotation adds. Where the spec names other ports, somebody chose those, and they stand. */
+/**
+ * The gateway with the ports and addresses from its server's annotation. If the spec names other ports, an admin chose
+ * them, and the annotation is ignored.
+ */
 export function withEndpoints(gateway: KubeObject, server: KubeObject | undefined): KubeObject {
   return server ? joined(gateway)(server) : gateway;
 }

@@ -21,7 +21,7 @@ export interface GatewayReport {
   peer: string | null;
   activeWan: string | null;
   conditions: Condition[];
-  /** No round trips or counters: they never stand still, and each change is a write. */
+  /** Without round-trip times or counters: they change all the time, and each change would be a write. */
   paths: { id: number; state: string; active: boolean; wan?: string }[];
   wans: { name: string; state: string }[];
   problems: string[];
@@ -31,19 +31,22 @@ function asReason(words: string): string {
   return words.replace(/(?:^|-)(\w)/g, (_, letter: string) => letter.toUpperCase());
 }
 
-/** `former` is the report before this one. Its conditions are never kept; only their times are, while they hold. */
-export function reportOn(
+/**
+ * Builds a gateway's report. `previous` is the report before it: a condition whose status is unchanged keeps its
+ * `lastTransitionTime` from there.
+ */
+export function buildGatewayReport(
   gateway: GatewayStatus | (Omit<GatewayStatus, "state"> & { state: "stopped" }),
   { wans }: Status,
   problems: readonly Problem[],
   observedGeneration: number,
-  former: unknown,
+  previous: unknown,
 ): GatewayReport {
   const { state, peer = null, paths, reason = "" } = gateway;
   const refusal = problems.find(({ severity, code }) => severity === "error" && code !== "secret-missing");
   const condition = (type: Condition["type"], holds: boolean, why: string, message: string): Condition => {
     const status = holds ? "True" : "False";
-    const before = digList(former, "conditions").find(
+    const before = digList(previous, "conditions").find(
       (one) => dig(one, "type") === type && dig(one, "status") === status,
     );
     return {
@@ -70,11 +73,14 @@ export function reportOn(
   };
 }
 
-export function formerReport(object: KubeObject): unknown {
+export function publishedReport(object: KubeObject): unknown {
   return jsonAnnotation(object, statusAnnotation);
 }
 
-/** The Event for a change between two reports, if it is worth one. Coming up for the first time passes through "down". */
+/**
+ * The Kubernetes Event for the change between two reports, if any. A gateway that has not been up yet gets no
+ * GatewayDown.
+ */
 export function eventFor(
   before: GatewayReport | undefined,
   now: GatewayReport,

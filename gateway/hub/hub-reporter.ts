@@ -2,7 +2,7 @@ import type { Problem } from "../../native/errors/problem.ts";
 import { dig } from "../../native/parsing/dig.ts";
 import { resourceKey } from "../../native/parsing/resource.ts";
 import { dialAddresses, needsService } from "../cluster/addresses.ts";
-import { Services } from "../cluster/gateway-services.ts";
+import { GatewayServices } from "../cluster/gateway-services.ts";
 import type { LocalCluster } from "../cluster/local-cluster.ts";
 import { PodServices } from "../cluster/pod-service.ts";
 import type { ServiceOptions } from "../cluster/service-options.ts";
@@ -14,53 +14,54 @@ import { ofKind } from "../slices/summary.ts";
 import { admitCluster, pinnedAddresses } from "./admission.ts";
 import { BalancerNames } from "./balancer-names.ts";
 import { endpointsAnnotation, portsIn, withEndpoints, type Endpoints } from "./endpoints.ts";
-import { eventFor, formerReport, reportOn, statusAnnotation, type GatewayReport } from "./gateway-report.ts";
+import {
+  eventFor,
+  publishedReport,
+  buildGatewayReport,
+  statusAnnotation,
+  type GatewayReport,
+} from "./gateway-report.ts";
 import { hubKinds, type HubSource } from "./hub-source.ts";
 import type { PortChange } from "./recycler-server.ts";
 import { Rotations } from "./rotations.ts";
-import { reportSlices, saySlicesStopped } from "./slice-report.ts";
+import { reportSlices, reportSlicesStopped } from "./slice-report.ts";
 import { Takeover } from "./takeover.ts";
 
 /** A flapping tunnel gets its latest Event once in this long. */
 const eventGapMs = 2000;
-/** The annotation and the real status take turns, so each beats at half the pace. */
-const beatMs = 2 * heartbeatMs;
+/** The annotation and the status subresource take turns at the heartbeat, so each has twice the period. */
+const heartbeatPeriodMs = 2 * heartbeatMs;
 /** A reader should take a report older than this for a site that has died. */
 const staleAfterSeconds = 300;
 
-interface Told {
+/** What was last reported of one gateway. */
+interface Reported {
   report: GatewayReport;
-  /** The report that the last Event spoke of. */
+  /** The report that the next Event is compared with. */
   announced?: GatewayReport;
   announcedMs: number;
 }
 
 /** The ports of a server that needs no Service. */
 function ownPorts(
-  given: number[],
+  publishedPorts: number[],
   change: PortChange | undefined,
   { resource, gateway }: Own,
   { site }: Snapshot,
 ): number[] {
-  if (given.length === 0) return gateway.paths.map(({ port }) => port);
-  if (change?.addFor === undefined) return given;
-  return [
-    ...given,
-    sparePort(
-      resourceKey(resource),
-      change.addFor,
-      site.paths.map(({ port }) => port),
-    ),
-  ];
+  if (publishedPorts.length === 0) return gateway.paths.map(({ port }) => port);
+  if (change?.addFor === undefined) return publishedPorts;
+  const usedPorts = site.paths.map(({ port }) => port);
+  return [...publishedPorts, sparePort(resourceKey(resource), change.addFor, usedPorts)];
 }
 
 /** Tells the hub where this cluster can be dialled, and how its gateways and slices are doing. */
 export class HubReporter {
   problems: Problem[] = [];
   readonly rotations: Rotations;
-  readonly balancerNames = new BalancerNames(() => this.again(0));
+  readonly balancerNames = new BalancerNames(() => this.scheduleRound(0));
   private readonly takeover: Takeover;
-  private told = new Map<unknown, Told>();
+  private reported = new Map<unknown, Reported>();
   /** Upstream's CRD prunes our status fields; ours keeps them. Unknown until one write has shown which. */
   private keepsStatus: boolean | undefined;
 
@@ -68,34 +69,38 @@ export class HubReporter {
     private readonly hub: HubSource,
     private readonly local: LocalCluster | undefined,
     private readonly publisher: Publisher,
-    private readonly again: (delayMs: number) => void,
+    private readonly scheduleRound: (delayMs: number) => void,
     private readonly serviceOptions: ServiceOptions,
   ) {
-    this.rotations = new Rotations(hub, publisher, () => again(0));
-    this.takeover = new Takeover(hub, local, publisher, again);
+    this.rotations = new Rotations(hub, publisher, () => scheduleRound(0));
+    this.takeover = new Takeover(hub, local, publisher, scheduleRound);
   }
 
-  /** Writes nothing with another cluster's credentials: `--cluster` may be a slip for a site that is at work. */
+  /**
+   * Starts the writes that bring the hub up to date with `snapshot`, and sets `problems`. With another cluster's
+   * credentials it writes nothing: `--cluster` may be mistyped, and name a site that is running.
+   */
   round(snapshot: Snapshot): void {
     const { hub, local, publisher } = this;
-    if (!hub.isIdentitySure) return;
+    if (!hub.credentialsMatchCluster) return;
     this.takeover.round(snapshot);
     const admission = admitCluster(snapshot, hub, local, publisher);
     reportSlices(snapshot, hub, local, publisher);
     const services =
-      local && new Services(hub.cluster, local, new PodServices(snapshot, local, publisher), this.serviceOptions);
-    const told = new Map<unknown, Told>();
+      local &&
+      new GatewayServices(hub.cluster, local, new PodServices(snapshot, local, publisher), this.serviceOptions);
+    const reported = new Map<unknown, Reported>();
     const gatewaysOwned = this.ownGateways(snapshot);
     this.rotations.round(snapshot, gatewaysOwned);
     for (const own of gatewaysOwned)
-      told.set(
+      reported.set(
         own.object.metadata.uid,
         this.reportGateway(own, snapshot, needsService(snapshot, local) ? services : undefined),
       );
-    this.told = told;
+    this.reported = reported;
     const gateways = hub.collections.get("own/gateways");
-    // The snapshot may be older than the hub's list, as it is in a new pod, and then does not speak of every gateway.
-    for (const gateway of gateways?.all ?? []) if (!told.has(gateway.metadata.uid)) services?.leave(gateway);
+    // The snapshot may lack gateways that the hub lists, as in a new pod. Their Services must stay.
+    for (const gateway of gateways?.all ?? []) if (!reported.has(gateway.metadata.uid)) services?.leave(gateway);
     if (gateways?.isSynced) services?.removeOthers();
     const up = gatewaysOwned
       .filter(({ gateway }) => gateway.state === "up")
@@ -104,9 +109,12 @@ export class HubReporter {
     this.problems = [...admission, ...(services?.writer.problems ?? []), ...unresolved, ...this.takeover.problems];
   }
 
-  /** The last word: a site that was stopped must not read as up until its heartbeat is missed. */
-  async sayStopped(snapshot: Snapshot, signal: AbortSignal): Promise<void> {
-    if (!this.hub.isIdentitySure) return;
+  /**
+   * Reports all gateways and slices as stopped, at shutdown. Otherwise the site would show as up until its heartbeat is
+   * missed. Failed writes are ignored.
+   */
+  async reportStopped(snapshot: Snapshot, signal: AbortSignal): Promise<void> {
+    if (!this.hub.credentialsMatchCluster) return;
     const writes = this.ownGateways(snapshot).flatMap(({ resource, object, gateway }) => {
       const stopped = {
         ...gateway,
@@ -115,12 +123,12 @@ export class HubReporter {
         paths: gateway.paths.map((path) => ({ ...path, state: "down" as const, active: false })),
       };
       const report = {
-        ...reportOn(
+        ...buildGatewayReport(
           stopped,
           snapshot.status,
           problemsOf(snapshot, resource),
           generationOf(resource),
-          formerReport(object),
+          publishedReport(object),
         ),
         heartbeat: timestamp(Date.now()),
         staleAfterSeconds,
@@ -133,7 +141,7 @@ export class HubReporter {
         ...(this.keepsStatus ? [patch("/status", { status: report })] : []),
       ];
     });
-    await Promise.allSettled([...writes, ...saySlicesStopped(snapshot, this.hub, signal)]);
+    await Promise.allSettled([...writes, ...reportSlicesStopped(snapshot, this.hub, signal)]);
   }
 
   private ownGateways({ inputs, status }: Snapshot): Own[] {
@@ -142,20 +150,24 @@ export class HubReporter {
       const gateway = status.gateways.find(
         ({ name, namespace }) => name === resource.name && namespace === this.hub.namespace,
       );
-      // A gateway that was made again under its name is not yet the one that the snapshot speaks of.
+      // A gateway that was recreated under the same name has a new uid, and the snapshot still describes the old one.
       return object && gateway && object.metadata.uid === uidOf(resource) ? [{ resource, object, gateway }] : [];
     });
   }
 
-  /** A server's ports and addresses, and the part of the spec that says them. */
+  /**
+   * A server's ports and addresses: `endpoints` for the annotation, and `end` for `spec.localGatewayConfig`. Also
+   * updates its Service.
+   */
   private endpointsOf(
     own: Own,
     snapshot: Snapshot,
-    services: Services | undefined,
+    services: GatewayServices | undefined,
   ): { endpoints?: Endpoints; end?: object } {
     const { resource, object, gateway } = own;
     if (gateway.role !== "Server" || gateway.state === "disabled") return {};
-    // The tunnels run a last good version, or one that the spec has overtaken. Following the spec would lead peers astray.
+    // The tunnels run an older version than the spec, which is refused or not applied yet. Publishing from the spec
+    // would give peers wrong endpoints.
     const isRefused = problemsOf(snapshot, resource).some(
       ({ severity, code }) => severity === "error" && !["secret-missing", "service-impossible"].includes(code),
     );
@@ -164,11 +176,11 @@ export class HubReporter {
       return {};
     }
     const change = this.rotations.portChanges.get(gateway.name);
-    const given = portsIn(dig(withEndpoints(object, object).spec, "localGatewayConfig"))
+    const publishedPorts = portsIn(dig(withEndpoints(object, object).spec, "localGatewayConfig"))
       .map(Number)
       .filter((port) => port !== change?.remove);
-    const service = services?.keep(object, given, change?.addFor !== undefined);
-    const ports = services ? (service?.ports ?? given) : ownPorts(given, change, own, snapshot);
+    const service = services?.keep(object, publishedPorts, change?.addFor !== undefined);
+    const ports = services ? (service?.ports ?? publishedPorts) : ownPorts(publishedPorts, change, own, snapshot);
     if (ports.length === 0) return {};
     const isBalanced = dig(object.spec, "gatewayConnectivityType") === "LoadBalancer";
     const isByService = services !== undefined && snapshot.inputs.settings.advertise.length === 0;
@@ -184,26 +196,26 @@ export class HubReporter {
     };
   }
 
-  private reportGateway(own: Own, snapshot: Snapshot, services: Services | undefined): Told {
+  private reportGateway(own: Own, snapshot: Snapshot, services: GatewayServices | undefined): Reported {
     const { resource, object, gateway } = own;
     const { api } = this.hub.collections;
-    const before = this.told.get(object.metadata.uid);
-    const report = reportOn(
+    const before = this.reported.get(object.metadata.uid);
+    const report = buildGatewayReport(
       gateway,
       snapshot.status,
       problemsOf(snapshot, resource),
       generationOf(resource),
-      before?.report ?? formerReport(object),
+      before?.report ?? publishedReport(object),
     );
-    const beating = (part: string, firstMs: number): object => ({
+    const withHeartbeat = (part: string, firstMs: number): object => ({
       ...report,
-      heartbeat: this.publisher.stamp(`${gateway.name} ${part}`, report, beatMs, firstMs),
+      heartbeat: this.publisher.stamp(`${gateway.name} ${part}`, report, heartbeatPeriodMs, firstMs),
       staleAfterSeconds,
     });
 
     const { endpoints, end } = this.endpointsOf(own, snapshot, services);
     const annotations = {
-      [statusAnnotation]: JSON.stringify(beating("annotation", beatMs)),
+      [statusAnnotation]: JSON.stringify(withHeartbeat("annotation", heartbeatPeriodMs)),
       [endpointsAnnotation]: endpoints && JSON.stringify(endpoints),
     };
     this.publisher.patch(api, hubKinds.gateway, object, "", {
@@ -212,18 +224,24 @@ export class HubReporter {
     });
     if (this.keepsStatus !== false) {
       const kept = this.publisher.patch(api, hubKinds.gateway, object, "/status", {
-        status: beating("status", heartbeatMs),
+        status: withHeartbeat("status", heartbeatMs),
       });
       if (kept !== undefined) this.keepsStatus = dig(kept, "status", "state") !== null;
     }
-    return this.announce(object, { announcedMs: -Infinity, ...before, report });
+    return this.postEvent(object, { announcedMs: -Infinity, ...before, report });
   }
 
-  private announce({ metadata: { name, namespace, uid } }: KubeObject, told: Told): Told {
-    const event = eventFor(told.announced, told.report);
-    const waitMs = told.announcedMs + eventGapMs - performance.now();
-    if (event && waitMs > 0) this.again(waitMs);
-    if (!event || waitMs > 0) return event ? told : { ...told, announced: told.report };
+  /**
+   * Posts an Event if the gateway's conditions have changed, at most once in `eventGapMs`. Returns the record to keep.
+   */
+  private postEvent({ metadata: { name, namespace, uid } }: KubeObject, reported: Reported): Reported {
+    const event = eventFor(reported.announced, reported.report);
+    const waitMs = reported.announcedMs + eventGapMs - performance.now();
+    if (!event) return { ...reported, announced: reported.report };
+    if (waitMs > 0) {
+      this.scheduleRound(waitMs);
+      return reported;
+    }
     const { apiVersion, kind } = hubKinds.gateway;
     const time = timestamp(Date.now());
     const body = {
@@ -235,8 +253,8 @@ export class HubReporter {
       lastTimestamp: time,
       count: 1,
     };
-    // An Event is a courtesy. One that is lost is not sent again; the annotation has the state.
+    // Events are best effort. A lost one is not sent again, as the annotation has the state.
     this.hub.collections.api.call("POST", pathOf(hubKinds.event, namespace), body).catch(() => undefined);
-    return { ...told, announced: told.report, announcedMs: performance.now() };
+    return { ...reported, announced: reported.report, announcedMs: performance.now() };
   }
 }

@@ -35,8 +35,10 @@ const ownKeys = {
 } as const;
 export type OwnKind = keyof typeof ownKeys;
 
+/** Whether a hub object belongs to the named cluster. */
 export function isOfCluster(kind: OwnKind, { metadata, spec }: KubeObject, cluster: string): boolean {
-  const [label, slice] = [metadata.labels?.[clusterLabel], digText(spec, "sliceName") ?? ""];
+  const label = metadata.labels?.[clusterLabel];
+  const slice = digText(spec, "sliceName") ?? "";
   switch (kind) {
     case "cluster":
       return metadata.name === cluster;
@@ -76,7 +78,7 @@ function trimImport({ metadata, spec }: KubeObject): KubeObject {
   return { metadata, spec: { sliceName: dig(spec, "sliceName") } };
 }
 
-/** This cluster's objects on a KubeSlice hub. */
+/** Watches this cluster's objects on a KubeSlice hub. */
 export class HubSource implements ResourceSource {
   readonly kind = "hub";
   readonly collections: Collections;
@@ -112,13 +114,13 @@ export class HubSource implements ResourceSource {
     return this.collections.lastGood;
   }
 
-  /** The hub has said which gateways and slices there are. */
+  /** Whether the hub's gateways and slice configurations have been listed. */
   get isSynced(): boolean {
     return [ownKeys.gateway, ownKeys.config].every((key) => this.collections.get(key)?.isSynced);
   }
 
-  /** Nothing says that the credentials are another cluster's. */
-  get isIdentitySure(): boolean {
+  /** False if the credentials are known to be another cluster's. */
+  get credentialsMatchCluster(): boolean {
     return (this.issuedTo ?? this.cluster) === this.cluster;
   }
 
@@ -140,15 +142,20 @@ export class HubSource implements ResourceSource {
     return this.collections.get(`secrets/${name}`)?.all[0];
   }
 
-  /** Undefined until the hub has said what there is. */
+  /** The VpnKeyRotations or WorkerSliceGwRecyclers. Undefined until they have been listed. */
   ofRotation(key: "rotations" | "recyclers"): KubeObject[] | undefined {
     const collection = this.collections.get(`keys/${key}`);
     return collection?.isSynced ? collection.all : undefined;
   }
 
+  /**
+   * Adjusts the watches, and returns this pod's slice configurations, gateways and Secrets as known so far. It does not
+   * wait.
+   */
   read({ onlySlices }: Scope): Outcome<Resource[]> {
     const { collections, cluster, namespace } = this;
-    [this.onlySlices, this.issuedTo] = [onlySlices, this.readIssuedTo()];
+    this.issuedTo = this.readIssuedTo();
+    this.onlySlices = onlySlices;
     const gateways = collections.resources("own/gateways", (gateway) => {
       const { spec } = gateway;
       if (!this.isOwn("gateway", gateway)) return undefined;
@@ -162,7 +169,7 @@ export class HubSource implements ResourceSource {
       this.isOwn("config", config) ? config : undefined,
     );
 
-    // Any worker may read every key of the project. We ask for ours alone, each by its name.
+    // The hub lets any worker read every Secret of the project. We watch only our own, each by its name.
     const names = gateways
       .map((gateway) => summarizeGateway(gateway).secretName)
       .filter((name) => /^[a-z\d.-]+$/.test(name));
@@ -196,7 +203,9 @@ export class HubSource implements ResourceSource {
     );
   }
 
-  /** The project's other Clusters are watched only while ours is missing. */
+  /**
+   * Problems with this cluster's name on the hub. The project's other Clusters are watched only while ours is missing.
+   */
   private checkRegistration(): Problem[] {
     const { collections, cluster, namespace, issuedTo } = this;
     const own = collections.get(ownKeys.cluster);
@@ -206,7 +215,8 @@ export class HubSource implements ResourceSource {
     const listed = isMissing ? collections.get("clusters") : own;
     if (!listed?.isSynced || !this.isSynced) return [];
     this.wasRegistered ||= own !== undefined && own.items.size > 0;
-    const [gateway, config] = [ownKeys.gateway, ownKeys.config].map((key) => collections.get(key)?.all);
+    const gateway = collections.get(ownKeys.gateway)?.all;
+    const config = collections.get(ownKeys.config)?.all;
     // Resources that outlive their Cluster do not make this a hub without a controller.
     const served = clustersServed({ gateway, config }, cluster).filter(
       (name) => name !== cluster || !this.wasRegistered,

@@ -20,8 +20,8 @@ export function onboardedNamespaces(
   labelled: readonly KubeObject[] | undefined,
 ): { name: string }[] | undefined {
   const slice = digText(config.spec, "sliceName");
-  const held = digList(config.status, "onboardedAppNamespaces").flatMap((entry) => digText(entry, "name") ?? []);
+  const current = digList(config.status, "onboardedAppNamespaces").flatMap((entry) => digText(entry, "name") ?? []);
   const found = labelled?.flatMap(({ metadata: { name, labels } }) => (labels?.[sliceLabel] === slice ? name : []));
-  const names = (found ?? held).filter((name) => admitsNamespace(config, name)).sort();
-  return !found && names.length === held.length ? undefined : names.map((name) => ({ name }));
+  const names = (found ?? current).filter((name) => admitsNamespace(config, name)).sort();
+  return !found && names.length === current.length ? undefined : names.map((name) => ({ name }));
 }

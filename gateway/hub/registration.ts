@@ -8,7 +8,7 @@ import { optionalKey, type Credentials } from "../kube/credentials.ts";
 import type { KubeObject } from "../kube/objects.ts";
 
 /** What the hub has, as far as it bears on this cluster's name. */
-export interface Registry {
+export interface Registration {
   cluster: string;
   namespace: string;
   /** Undefined on a hub that has no such kind. */
@@ -20,7 +20,7 @@ export interface Registry {
 }
 
 const accountPattern = /^system:serviceaccount:[^:]+:kubeslice-rbac-worker-([a-z\d.-]+)$/;
-const mostNamed = 10;
+const maxNamesInHint = 10;
 
 function subjectOf(token: string): string | undefined {
   try {
@@ -47,11 +47,11 @@ export function clusterOfCredentials(credentials: Credentials, folder: string | 
 }
 
 function hintAmong(cluster: string, names: readonly string[]): string {
-  const few = names.length > 0 && names.length <= mostNamed;
+  const few = names.length > 0 && names.length <= maxNamesInHint;
   return didYouMean(cluster, names) || (few ? ` It has ${[...names].sort().join(", ")}.` : "");
 }
 
-function whyUnknown({ cluster, namespace, clusters, served }: Registry): Problem | undefined {
+function whyUnknown({ cluster, namespace, clusters, served }: Registration): Problem | undefined {
   const subject = { object: `Cluster/${cluster}`, namespace };
   const own = clusters?.find(({ metadata }) => metadata.name === cluster);
   if (own?.metadata.deletionTimestamp)
@@ -71,10 +71,11 @@ function whyUnknown({ cluster, namespace, clusters, served }: Registry): Problem
   return problem("cluster-unknown", { object: "Site" }, message);
 }
 
-export function registrationProblems(registry: Registry): Problem[] {
-  const { cluster, namespace, issuedTo = cluster } = registry;
+/** The problems if the hub does not know this cluster's name, or the credentials are another cluster's. */
+export function registrationProblems(registration: Registration): Problem[] {
+  const { cluster, namespace, issuedTo = cluster } = registration;
   const message = `The hub's credentials were made for the cluster ${issuedTo}, and --cluster is ${cluster}. Nothing is written to the hub until one of the two is corrected.`;
   const mismatch =
     issuedTo === cluster ? [] : problem("cluster-mismatch", { object: `Cluster/${cluster}`, namespace }, message);
-  return [whyUnknown(registry) ?? [], mismatch].flat();
+  return [whyUnknown(registration) ?? [], mismatch].flat();
 }

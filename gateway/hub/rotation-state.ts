@@ -12,12 +12,13 @@ export interface Entry {
 
 const keptHistory = 5;
 
+/** Reads one VpnKeyRotation's entries, and collects one round's changes to them into a patch. */
 export class RotationState {
   /** The entries that are to be written, and those that are to go. */
   private readonly changes = new Map<string, Entry>();
   private readonly dropped: string[] = [];
 
-  /** `createdAt` is of the newest keys. */
+  /** `createdAt` is the creation time of the newest keys. */
   constructor(
     readonly object: KubeObject,
     private readonly createdAt: string,
@@ -53,16 +54,22 @@ export class RotationState {
       : { status: digText(entry, "status"), lastUpdatedTimestamp: digText(entry, "lastUpdatedTimestamp") };
   }
 
-  /** Whether the gateway's entry speaks of the newest keys. */
+  /** Whether the gateway's entry has the creation time of the newest keys. */
   isCurrent(gateway: string): boolean {
     return Date.parse(this.entry(gateway)?.lastUpdatedTimestamp ?? "") === Date.parse(this.createdAt);
   }
 
-  /** The first two phases keep the entry's time: that it is behind is how a worker knows that there is work. */
+  /**
+   * Sets a gateway's phase. The first two phases keep the entry's old time, because an old time is what tells a worker
+   * to rotate.
+   */
   set(gateway: string, status: Phase): void {
-    const held = this.entry(gateway);
+    const current = this.entry(gateway);
     const isEarly = status === "READ_IN_PROGRESS" || status === "SECRET_UPDATED";
-    if (held?.status === status && (isEarly || this.isCurrent(gateway))) return;
-    this.changes.set(gateway, { status, lastUpdatedTimestamp: isEarly ? held?.lastUpdatedTimestamp : this.createdAt });
+    if (current?.status === status && (isEarly || this.isCurrent(gateway))) return;
+    this.changes.set(gateway, {
+      status,
+      lastUpdatedTimestamp: isEarly ? current?.lastUpdatedTimestamp : this.createdAt,
+    });
   }
 }

@@ -21,7 +21,10 @@ interface Component {
 
 /** A component that is there only while the slice asks for isolation. */
 const unenforcedIsolation = { component: "namespace-isolation", componentHealthStatus: "Error" } as const;
-/** Ours, and those of upstream's operator, which nobody renews once it has gone. Any other program's are kept. */
+/**
+ * The components that we replace: our own, and those of upstream's operator, which go stale once it is removed. Other
+ * programs' components are kept.
+ */
 const workerComponents = [
   "slice-gateway",
   "gateway-tunnel",
@@ -45,14 +48,17 @@ function componentsOf(gateways: readonly GatewayStatus[], hasError: boolean): Co
     gateways.filter(({ state }) => state === "up" || state === "degraded").length,
     gateways.length,
   );
-  const isWhole = gateways.every(({ state }) => state === "up");
+  const areAllUp = gateways.every(({ state }) => state === "up");
   return [
     { component: "slice-gateway", componentHealthStatus: running === "Normal" && hasError ? "Warning" : running },
-    { component: "gateway-tunnel", componentHealthStatus: carrying === "Normal" && !isWhole ? "Warning" : carrying },
+    { component: "gateway-tunnel", componentHealthStatus: carrying === "Normal" && !areAllUp ? "Warning" : carrying },
   ];
 }
 
-/** A list may have thousands, so it is looked through only when it or the hub's object has changed. */
+/**
+ * A slice's `connectedAppPods`. There may be thousands, so they are compared only when the list or the hub's object has
+ * changed.
+ */
 const listedPods = memoize((appPods: AppPod[]) => {
   const entries = appPods.map((pod) => ({
     podName: pod.name,
@@ -68,7 +74,10 @@ const listedPods = memoize((appPods: AppPod[]) => {
   };
 });
 
-/** A slice with no network has no gateway to speak of, and one that is refused has none that runs. */
+/**
+ * Our health components for a slice. A slice without a network has no gateway components. In one that does not run,
+ * both are `Error`.
+ */
 function ownComponents(snapshot: Snapshot, resource: Resource, runs: boolean): Component[] {
   const { status } = snapshot;
   const { slice, hasNetwork } = summarizeConfig(resource);
@@ -85,6 +94,7 @@ function ownComponents(snapshot: Snapshot, resource: Resource, runs: boolean): C
   return [...componentsOf(gateways, hasError), ...isolation];
 }
 
+/** Writes each WorkerSliceConfig's status: its health, app pods and onboarded namespaces. */
 export function reportSlices(
   snapshot: Snapshot,
   hub: HubSource,
@@ -124,11 +134,12 @@ export function reportSlices(
   }
 }
 
-export function saySlicesStopped({ inputs }: Snapshot, hub: HubSource, signal: AbortSignal): Promise<unknown>[] {
+/** Sets each slice's gateway components to `Error`, at shutdown. Returns the writes in flight. */
+export function reportSlicesStopped({ inputs }: Snapshot, hub: HubSource, signal: AbortSignal): Promise<unknown>[] {
   const names = componentsOf([], false).map(({ component }) => component);
   return ofKind(inputs.resources, "WorkerSliceConfig").flatMap(({ name }) => {
-    const held = digList(hub.object("configs", name)?.status, "sliceHealth", "componentStatuses");
-    const componentStatuses = held.map((entry) => {
+    const current = digList(hub.object("configs", name)?.status, "sliceHealth", "componentStatuses");
+    const componentStatuses = current.map((entry) => {
       const component = names.find((ours) => ours === dig(entry, "component"));
       return component ? { component, componentHealthStatus: "Error" } : entry;
     });
@@ -136,6 +147,6 @@ export function saySlicesStopped({ inputs }: Snapshot, hub: HubSource, signal: A
       sliceHealth: { componentStatuses, sliceHealthStatus: "Warning", lastUpdated: timestamp(Date.now()) },
     };
     const path = `${pathOf(hubKinds.config, hub.namespace, name)}/status`;
-    return held.length > 0 ? hub.collections.api.call("PATCH", path, { status }, signal) : [];
+    return current.length > 0 ? hub.collections.api.call("PATCH", path, { status }, signal) : [];
   });
 }

@@ -8,7 +8,9 @@ function keysOf(value: unknown): string[] {
   return isMapping(value) ? Object.keys(value) : [];
 }
 
-/** Whether the controller counts the gateway among the slice's. Before it has written the mapping, any may be. */
+/**
+ * Whether the gateway is in the rotation's `clusterGatewayMapping`. True for all until the controller has written that.
+ */
 export function isMapped({ spec }: KubeObject, gateway: string): boolean {
   const mapping = dig(spec, "clusterGatewayMapping");
   return !isMapping(mapping) || Object.keys(mapping).some((cluster) => digList(mapping, cluster).includes(gateway));
@@ -20,8 +22,8 @@ export function staleEntries(rotation: KubeObject): string[] {
 }
 
 /**
- * The two clusters of this gateway, or undefined if they cannot be told. A gateway is named SLICE-CLUSTER-PEER, and
- * a cluster's name may have dashes, so `red-edge-2-cloud` can be read two ways. The reading with most support counts.
+ * The two clusters in a gateway's name, SLICE-CLUSTER-PEER. A cluster's name may have dashes, so `red-edge-2-cloud` can
+ * be split in two ways. The split that best fits the rotation's other entries and clusters wins; a tie gives undefined.
  */
 export function endsOfEntry({ spec, status }: KubeObject, name: string): { cluster: string; peer: string } | undefined {
   const start = `${digText(spec, "sliceName") ?? ""}-`;
@@ -32,7 +34,8 @@ export function endsOfEntry({ spec, status }: KubeObject, name: string): { clust
   const [best, second] = words
     .slice(1)
     .map((_, place) => {
-      const [cluster, peer] = [words.slice(0, place + 1).join("-"), words.slice(place + 1).join("-")];
+      const cluster = words.slice(0, place + 1).join("-");
+      const peer = words.slice(place + 1).join("-");
       const hasPartner = entries.includes(`${start}${peer}-${cluster}`);
       return {
         ends: { cluster, peer },

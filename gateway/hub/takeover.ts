@@ -8,7 +8,7 @@ import type { Publisher } from "../kube/publisher.ts";
 import { hubKinds, type HubSource } from "./hub-source.ts";
 import { admitsNamespace } from "./namespaces.ts";
 
-/** The operator's, by kind. The controller waits 3 minutes for each, and 10 for a Cluster's. */
+/** The finalizers of upstream's operator, by kind. The controller waits 3 minutes for each, and 10 for a Cluster's. */
 export const operatorFinalizers = {
   cluster: "worker.kubeslice.io/cluster-deregister-finalizer",
   config: "controller.kubeslice.io/hubSpokeSlice-finalizer",
@@ -17,7 +17,10 @@ export const operatorFinalizers = {
 } as const;
 export const finalizedKinds = Object.keys(operatorFinalizers) as (keyof typeof operatorFinalizers)[];
 
-/** An operator that runs puts a finalizer back at once, and we take it off again within 30 s. */
+/**
+ * The operator counts as running for this long after a finalizer came back. It restores one at once, and we remove it
+ * again within 30 s.
+ */
 const operatorQuietMs = 120_000;
 /** No export is deleted for this long after a finalizer was seen, so that an operator that runs can show itself. */
 const operatorAnswerMs = 10_000;
@@ -30,10 +33,11 @@ export function isOperatorsExport({ metadata, spec }: KubeObject): boolean {
   return metadata.name === parts.join("-");
 }
 
+/** Removes the operator's finalizers and unused service exports, and notices if the operator still runs. */
 export class Takeover {
   /** The uids of the objects that we have taken a finalizer off. */
   private readonly cleared = new Set<unknown>();
-  private returnedMs = -Infinity;
+  private finalizerReturnedMs = -Infinity;
   private finalizerSeenMs = -Infinity;
   /** By uid, since when each export has been unused without a break. */
   private unusedSinceMs = new Map<unknown, number>();
@@ -42,7 +46,7 @@ export class Takeover {
     private readonly hub: HubSource,
     private readonly local: LocalCluster | undefined,
     private readonly publisher: Publisher,
-    private readonly again: (delayMs: number) => void,
+    private readonly scheduleRound: (delayMs: number) => void,
   ) {}
 
   get problems(): Problem[] {
@@ -55,14 +59,14 @@ export class Takeover {
 
   round(snapshot: Snapshot, nowMs: number = performance.now()): void {
     this.removeFinalizers();
-    const dueMs = Math.max(this.finalizerSeenMs + operatorAnswerMs, this.returnedMs + operatorQuietMs);
+    const dueMs = Math.max(this.finalizerSeenMs + operatorAnswerMs, this.finalizerReturnedMs + operatorQuietMs);
     const exports = this.hub
       .own("serviceExport")
       .map((object) => ({ ...object.metadata, use: this.useOf(object, snapshot) }));
     this.unusedSinceMs = new Map(
       exports.filter(({ use }) => use === "unused").map(({ uid }) => [uid, this.unusedSinceMs.get(uid) ?? nowMs]),
     );
-    if (dueMs > nowMs) return this.again(dueMs - nowMs);
+    if (dueMs > nowMs) return this.scheduleRound(dueMs - nowMs);
     const { api } = this.hub.collections;
     for (const { name, uid, use } of exports) {
       if (use !== "offboarded" && nowMs - (this.unusedSinceMs.get(uid) ?? nowMs) < unusedExportMs) continue;
@@ -72,23 +76,23 @@ export class Takeover {
   }
 
   private get isOperatorRunning(): boolean {
-    return performance.now() - this.returnedMs < operatorQuietMs;
+    return performance.now() - this.finalizerReturnedMs < operatorQuietMs;
   }
 
-  /** Also from objects that are being deleted, which are the ones that wait. */
+  /** Includes objects that are being deleted, as those are the ones that a finalizer blocks. */
   private removeFinalizers(): void {
     const { hub, publisher } = this;
     for (const kind of finalizedKinds) {
       for (const object of hub.own(kind)) {
-        const { uid, finalizers: held = [] } = object.metadata;
-        const finalizers = held.filter((name) => name !== operatorFinalizers[kind]);
-        if (finalizers.length === held.length) continue;
+        const { uid, finalizers: current = [] } = object.metadata;
+        const finalizers = current.filter((name) => name !== operatorFinalizers[kind]);
+        if (finalizers.length === current.length) continue;
         this.finalizerSeenMs = performance.now();
         const patch = { metadata: { finalizers } };
         publisher.patch(hub.collections.api, hubKinds[kind], object, "", patch, {
           name: "finalizers",
           onWritten: () => {
-            if (this.cleared.has(uid)) this.returnedMs = performance.now();
+            if (this.cleared.has(uid)) this.finalizerReturnedMs = performance.now();
             this.cleared.add(uid);
           },
         });
@@ -97,8 +101,10 @@ export class Takeover {
   }
 
   /**
-   * An export of the operator's blocks the deletion of its slice, and has peers' DNS answer with addresses that went
-   * with its pods. It is unused if no app pod or `expose` entry has one of its addresses. In doubt it is kept.
+   * Classifies a ServiceExportConfig. It is "unused" if its slice is gone, or no app pod or `expose` entry has one of
+   * its addresses; "offboarded" if its namespace has left the slice; and "kept" otherwise, or when in doubt.
+   * A leftover export blocks the deletion of its slice, and makes peers' DNS answer with the addresses of pods that are
+   * gone.
    */
   private useOf(exported: KubeObject, { inputs, status }: Snapshot): "kept" | "unused" | "offboarded" {
     const { metadata, spec } = exported;

@@ -1,4 +1,4 @@
-import { digText } from "../../native/parsing/dig.ts";
+import { dig, digText } from "../../native/parsing/dig.ts";
 import { optionalKey } from "./credentials.ts";
 
 export interface OwnerReference {
@@ -8,12 +8,17 @@ export interface OwnerReference {
   uid: string;
 }
 
-/** The pod's ServiceAccount, as its token names it. What it owns outlives the pod and goes with the installation. */
+/**
+ * An owner reference to the pod's ServiceAccount, read from the token in `folder`. Undefined if the token names none.
+ * An object with this owner outlives the pod, and is deleted with the installation.
+ */
 export function accountAsOwner(folder: string): OwnerReference | undefined {
   const [, payload = ""] = optionalKey(folder, "token")?.split(".") ?? [];
   try {
     const claims: unknown = JSON.parse(Buffer.from(payload, "base64url").toString());
-    const [name, uid] = ["name", "uid"].map((key) => digText(claims, "kubernetes.io", "serviceaccount", key));
+    const account = dig(claims, "kubernetes.io", "serviceaccount");
+    const name = digText(account, "name");
+    const uid = digText(account, "uid");
     return name && uid ? { apiVersion: "v1", kind: "ServiceAccount", name, uid } : undefined;
   } catch {
     return undefined;

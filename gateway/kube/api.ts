@@ -17,7 +17,7 @@ import { Semaphore } from "../../native/timers/semaphore.ts";
 import { Connections, type Pool } from "./connections.ts";
 import { connectionOf, type Credentials } from "./credentials.ts";
 
-/** `status` is 0 when no answer came. */
+/** A failed call to an API server. `status` is the HTTP status, or 0 if no usable answer came. */
 export class ApiError extends Failure {
   constructor(
     readonly status: number,
@@ -28,15 +28,18 @@ export class ApiError extends Failure {
   }
 }
 
-const answerMs = 10_000;
-const bodyMs = 60_000;
+const headersTimeoutMs = 10_000;
+const bodyTimeoutMs = 60_000;
 /** With Node's probe interval, a silently dropped connection ends about 15 s after its last packet. */
 const keepAliveMs = 5000;
-/** A first start has a status to write for each of thousands of resources, and each call at once is a connection. */
-const callsAtOnce = 8;
+/** A first start may write thousands of statuses, and each concurrent call needs a connection of its own. */
+const maxConcurrentCalls = 8;
 
-/** Like an expired watch, it calls for a new start at once, and is no trouble. */
-const moved = new ApiError(410, "the connection moved to another WAN");
+/**
+ * Ends the calls on a WAN that was left. It has status 410, like an expired watch, so a watch restarts and reports no
+ * problem.
+ */
+const egressChanged = new ApiError(410, "the connection moved to another WAN");
 
 function socketOptions(egress: Egress): RequestOptions {
   const { localAddress } = egress;
@@ -51,14 +54,11 @@ function socketOptions(egress: Egress): RequestOptions {
 
 function asApiError(error: unknown): ApiError {
   if (error instanceof ApiError) return error;
-  const isTimeout = error instanceof Error && error.name === "AbortError";
-  return new ApiError(
-    0,
-    isTimeout ? "no answer in time" : error instanceof SyntaxError ? "the answer is not JSON" : reasonOf(error),
-  );
+  if (error instanceof Error && error.name === "AbortError") return new ApiError(0, "no answer in time");
+  return new ApiError(0, error instanceof SyntaxError ? "the answer is not JSON" : reasonOf(error));
 }
 
-async function refusalIn(response: IncomingMessage): Promise<ApiError> {
+async function readError(response: IncomingMessage): Promise<ApiError> {
   const status = response.statusCode ?? 0;
   const body = await text(response);
   const message = body.startsWith("{") ? digText(JSON.parse(body), "message") : undefined;
@@ -69,68 +69,75 @@ async function refusalIn(response: IncomingMessage): Promise<ApiError> {
   );
 }
 
-async function jsonIn(response: IncomingMessage): Promise<unknown> {
+async function readJson(response: IncomingMessage): Promise<unknown> {
   return JSON.parse(await text(response)) as unknown;
 }
 
-interface Question {
+interface ApiRequest {
   method: string;
   path: string;
   body?: unknown;
   signal?: AbortSignal;
-  /** For the answer's body. */
+  /** The time allowed for the response's body, counted from its headers. */
   deadlineMs: number;
   pool?: Pool;
 }
 
-/** One API server. Every call has a deadline of our own, and every failure is an ApiError. */
+/** A client for one Kubernetes API server. Every call has a deadline, and every failure is an ApiError. */
 export class KubeApi {
   private egress = defaultEgress;
-  private readonly underWay = new Set<AbortController>();
+  private readonly inFlight = new Set<AbortController>();
   private readonly connections = new Connections();
-  /** Apart, so that inputs never wait for reports. */
-  private readonly turns = { read: new Semaphore(callsAtOnce), write: new Semaphore(callsAtOnce) };
+  /** Reads and writes have separate limits, so that reading inputs never waits behind status writes. */
+  private readonly limiters = { read: new Semaphore(maxConcurrentCalls), write: new Semaphore(maxConcurrentCalls) };
 
   constructor(
     /** For problems: `Hub` or `LocalCluster`. */
     readonly name: string,
     private readonly credentials: Credentials,
     /** Calls wait for this. */
-    private readonly mayBegin: Promise<void> = Promise.resolve(),
+    private readonly ready: Promise<void> = Promise.resolve(),
   ) {}
 
-  /** Ends the calls that are under way by another, as their WAN may be dead. */
-  leaveBy(egress: Egress): void {
+  /** Sets the WAN that requests leave by. A change aborts the requests in flight, as their WAN may be dead. */
+  setEgress(egress: Egress): void {
     if (isDeepStrictEqual(egress, this.egress)) return;
     this.egress = egress;
-    for (const controller of this.underWay) controller.abort(moved);
+    for (const controller of this.inFlight) controller.abort(egressChanged);
   }
 
+  /**
+   * Sends one request and returns the parsed JSON. PATCH is a JSON merge patch. Throws an ApiError, also for a status
+   * of 300 or more.
+   */
   async call(
     method: "GET" | "POST" | "PATCH" | "DELETE",
     path: string,
     body?: unknown,
     signal?: AbortSignal,
   ): Promise<unknown> {
-    await this.mayBegin;
-    return this.turns[method === "GET" ? "read" : "write"].take(() =>
-      this.exchange({ method, path, body, signal, deadlineMs: bodyMs }, jsonIn),
+    await this.ready;
+    return this.limiters[method === "GET" ? "read" : "write"].take(() =>
+      this.exchange({ method, path, body, signal, deadlineMs: bodyTimeoutMs }, readJson),
     );
   }
 
-  /** A GET that is made again each `pollMs`, perhaps for ever. */
+  /** A GET on the connection that is kept open for requests that repeat every `pollMs`. */
   poll(path: string, signal: AbortSignal): Promise<unknown> {
-    return this.exchange({ method: "GET", path, signal, deadlineMs: bodyMs, pool: "poll" }, jsonIn);
+    return this.exchange({ method: "GET", path, signal, deadlineMs: bodyTimeoutMs, pool: "poll" }, readJson);
   }
 
   /** The server's clock, to the second. Undefined if a proxy has taken the header away. */
   dateMs(): Promise<number | undefined> {
-    return this.exchange({ method: "GET", path: "/api", deadlineMs: answerMs }, ({ headers }) =>
+    return this.exchange({ method: "GET", path: "/api", deadlineMs: headersTimeoutMs }, ({ headers }) =>
       Promise.resolve(Date.parse(headers.date ?? "") || undefined),
     );
   }
 
-  /** Hands over each line of the answer, until the server ends it or the deadline does. */
+  /**
+   * Runs a watch: calls `onLine` with each line of the response, parsed as JSON. Resolves when the server ends the
+   * response. Throws an ApiError if the deadline passes or the connection breaks.
+   */
   stream(
     path: string,
     deadlineMs: number,
@@ -146,14 +153,14 @@ export class KubeApi {
   }
 
   private async exchange<Value>(
-    { method, path, body, signal, deadlineMs, pool = "call" }: Question,
+    { method, path, body, signal, deadlineMs, pool = "call" }: ApiRequest,
     read: (response: IncomingMessage) => Promise<Value>,
   ): Promise<Value> {
     const controller = new AbortController();
     const abort = (): void => controller.abort();
-    let deadline = setTimeout(abort, answerMs);
+    let deadline = setTimeout(abort, headersTimeoutMs);
     signal?.addEventListener("abort", abort);
-    this.underWay.add(controller);
+    this.inFlight.add(controller);
     let response: IncomingMessage | undefined;
     try {
       // A kubeconfig's exec plugin may hang, and the deadline must cover it.
@@ -172,27 +179,28 @@ export class KubeApi {
         "content-type": contentType,
         "user-agent": "slicegate",
       };
+      const tlsAgent = (): RequestOptions["agent"] =>
+        isProxied ? options.agent : this.connections.agentFor(options, pool);
       const request = (isPlain ? plainRequest : tlsRequest)(server + path, {
         ...options,
-        agent: isPlain ? false : isProxied ? options.agent : this.connections.agentFor(options, pool),
+        agent: isPlain ? false : tlsAgent(),
         ...socketOptions(this.egress),
         method,
         headers,
         signal: controller.signal,
       });
       request.on("socket", (socket) => socket.setKeepAlive(true, keepAliveMs)).on("error", () => undefined);
-      [response] = (await once(request.end(body === undefined ? undefined : JSON.stringify(body)), "response")) as [
-        IncomingMessage,
-      ];
+      request.end(body === undefined ? undefined : JSON.stringify(body));
+      [response] = (await once(request, "response")) as [IncomingMessage];
       clearTimeout(deadline);
       deadline = setTimeout(abort, deadlineMs);
-      if (response.statusCode === 401) this.credentials.plugin?.forget();
-      if ((response.statusCode ?? 0) >= 300) throw await refusalIn(response);
+      if (response.statusCode === 401) this.credentials.plugin?.invalidate();
+      if ((response.statusCode ?? 0) >= 300) throw await readError(response);
       return await read(response);
     } catch (error) {
-      throw controller.signal.reason === moved ? moved : asApiError(error);
+      throw controller.signal.reason === egressChanged ? egressChanged : asApiError(error);
     } finally {
-      this.underWay.delete(controller);
+      this.inFlight.delete(controller);
       clearTimeout(deadline);
       signal?.removeEventListener("abort", abort);
       if (!response?.readableEnded) abort();

@@ -5,6 +5,7 @@ import { ApiError, type KubeApi } from "./api.ts";
 import { pollMs } from "./connections.ts";
 import { keyOf, pathOf, type Kind, type KubeObject } from "./objects.ts";
 
+/** Which objects to list and watch. */
 export interface Selection {
   kind: Kind;
   namespace?: string;
@@ -19,17 +20,21 @@ const pageSize = 100;
 const watchSeconds = 240;
 const backOff = { firstMs: 200, longestMs: 5000 } as const;
 /** An API server that has just started, or a proxy before it, may say 404 of objects that exist. */
-const absenceDoubtMs = 60_000;
+const notFoundGraceMs = 60_000;
 
-/** A live copy of some objects: list, then watch, and go on through anything. While the server is away it keeps what it had. */
+/**
+ * A live copy of the selected objects, like client-go's informer. It lists and then watches, from construction until
+ * `stop`, and retries after every API error. While the server is unreachable it keeps the objects it had.
+ */
 export class Collection {
   items = new Map<string, KubeObject>();
-  /** The server has told us what there is, if only that the kind is not installed. */
+  /** A list has succeeded, or the server has answered that the kind is not installed. */
   isSynced = false;
   isInstalled = false;
   /** Grows whenever the items change. */
   revision = 0;
-  trouble: ApiError | undefined;
+  /** Why the last list or watch failed. Undefined while they work. */
+  lastError: ApiError | undefined;
   private readonly stopper = new AbortController();
   private version: string | undefined;
   private missingSinceMs: number | undefined;
@@ -83,35 +88,34 @@ export class Collection {
     }
   }
 
-  /** Returns the least time to wait. */
+  /** Records a failed list or watch. Returns the least time to wait before the next try, in milliseconds. */
   private fail(error: ApiError): number {
     if (this.stopper.signal.aborted) return 0;
-    // Only an expired version needs a new list; but a server that was away may have been restored from a backup.
+    // List again after any error but throttling, not only after 410: a server that was unreachable may have been
+    // restored from a backup.
     if (error.status !== 429) this.version = undefined;
     if (error.status === 410) return 0;
     this.missingSinceMs = error.status === 404 ? (this.missingSinceMs ?? performance.now()) : undefined;
-    const isDoubted =
+    const isInGrace =
       (this.isSynced ? this.items.size > 0 : this.hadItems) &&
-      performance.now() - (this.missingSinceMs ?? 0) < absenceDoubtMs;
-    if (error.status !== 404 || isDoubted) {
-      this.setTrouble(error);
+      performance.now() - (this.missingSinceMs ?? 0) < notFoundGraceMs;
+    if (error.status !== 404 || isInGrace) {
+      this.setError(error);
       return Math.min(error.retryAfterMs, 60_000);
     }
-    const isNews = !this.isSynced || this.isInstalled || this.trouble !== undefined;
-    [this.items, this.isSynced, this.isInstalled, this.trouble] = [
-      new Map<string, KubeObject>(),
-      true,
-      false,
-      undefined,
-    ];
-    if (isNews) this.announce();
+    const hasChanged = !this.isSynced || this.isInstalled || this.lastError !== undefined;
+    this.items = new Map();
+    this.isSynced = true;
+    this.isInstalled = false;
+    this.lastError = undefined;
+    if (hasChanged) this.notifyChange();
     return pollMs;
   }
 
-  private setTrouble(trouble: ApiError | undefined): void {
-    const isNews = trouble?.message !== this.trouble?.message;
-    this.trouble = trouble;
-    if (isNews) this.onChange();
+  private setError(lastError: ApiError | undefined): void {
+    const hasChanged = lastError?.message !== this.lastError?.message;
+    this.lastError = lastError;
+    if (hasChanged) this.onChange();
   }
 
   private accept(value: unknown): KubeObject {
@@ -121,7 +125,7 @@ export class Collection {
     return this.selection.trim?.(object) ?? object;
   }
 
-  /** Takes effect only when whole: half a list would read as deletions. */
+  /** Lists all pages, and only then replaces the items: a partial list would look like deletions. */
   private async list(): Promise<void> {
     const items = new Map<string, KubeObject>();
     const { signal } = this.stopper;
@@ -135,17 +139,15 @@ export class Collection {
       for (const object of digList(page, "items").map((item) => this.accept(item))) items.set(keyOf(object), object);
     } while (digText(page, "metadata", "continue"));
     this.version = digText(page, "metadata", "resourceVersion");
-    [this.items, this.isSynced, this.isInstalled, this.trouble, this.missingSinceMs] = [
-      items,
-      true,
-      true,
-      undefined,
-      undefined,
-    ];
-    this.announce();
+    this.items = items;
+    this.isSynced = true;
+    this.isInstalled = true;
+    this.lastError = undefined;
+    this.missingSinceMs = undefined;
+    this.notifyChange();
   }
 
-  private announce(): void {
+  private notifyChange(): void {
     this.revision++;
     this.onChange();
   }
@@ -162,13 +164,14 @@ export class Collection {
       url,
       (seconds + 15) * 1000,
       this.stopper.signal,
-      () => this.setTrouble(undefined),
+      () => this.setError(undefined),
       (event) => this.apply(event),
     );
   }
 
   private apply(event: unknown): void {
-    const [type, value] = [dig(event, "type"), dig(event, "object")];
+    const type = dig(event, "type");
+    const value = dig(event, "object");
     // 410 Gone arrives this way, in an answer that began with 200.
     if (type === "ERROR")
       throw new ApiError(Number(dig(value, "code")) || 0, digText(value, "message") ?? "the watch failed");
@@ -176,9 +179,9 @@ export class Collection {
     if (type === "BOOKMARK") return;
     const object = this.accept(value);
     if (type === "DELETED") this.items.delete(keyOf(object));
-    // Most of what happens to a pod or a node is trimmed away.
+    // Most updates of a pod or a node change only fields that were trimmed away.
     else if (isDeepStrictEqual(object, this.items.get(keyOf(object)))) return;
     else this.items.set(keyOf(object), object);
-    this.announce();
+    this.notifyChange();
   }
 }

@@ -10,8 +10,11 @@ import { toResources, apiKeyPrefix } from "./resources.ts";
 
 const readAnnotations = ["slicegate/order", revocationAnnotation];
 
-/** All that bears on the gateway. Statuses and heartbeats are left out, so that they cause no pass and no write to disk. */
-function essenceOf({ kind, apiVersion }: Kind, { metadata, spec, data }: KubeObject): object {
+/**
+ * The fields of an object that affect the gateway. Status and heartbeats are left out, so that their changes cause no
+ * pass and no write to disk.
+ */
+function relevantFieldsOf({ kind, apiVersion }: Kind, { metadata, spec, data }: KubeObject): object {
   const { name, namespace, uid, generation, creationTimestamp, labels, annotations } = metadata;
   const read = Object.entries(annotations ?? {}).filter(([key]) => readAnnotations.includes(key));
   const kept = {
@@ -26,11 +29,14 @@ function essenceOf({ kind, apiVersion }: Kind, { metadata, spec, data }: KubeObj
   return JSON.parse(JSON.stringify({ apiVersion, kind, metadata: kept, spec, data })) as object;
 }
 
-/** The collections that one API server is watched for, by keys of the caller's choosing. */
+/**
+ * The watches on one API server, by keys that the caller chooses. Until a watch has synced, its resources come from the
+ * state directory.
+ */
 export class Collections {
   private readonly watched = new Map<string, Collection>();
-  /** Spares a change of one object the work on all others. */
-  private readonly made = new WeakMap<KubeObject, Resource[]>();
+  /** Each object's resources, cached so that a change to one object does not convert all others again. */
+  private readonly converted = new WeakMap<KubeObject, Resource[]>();
   private readonly revisionsRead = new WeakMap<Collection, number>();
   /** Each collection's resources, as last known. It is what the state directory keeps. */
   readonly lastGood: Map<string, Resource[]>;
@@ -43,7 +49,7 @@ export class Collections {
     this.lastGood = new Map([...stored].filter(([key]) => key.startsWith(this.storeKey(""))));
   }
 
-  /** Watches just these, among the keys that start with `prefix`. */
+  /** Among the keys that start with `prefix`, starts the watches in `wanted`, and stops and forgets all others. */
   keep(prefix: string, wanted: ReadonlyMap<string, Selection>): void {
     for (const [key, collection] of this.watched) {
       if (!key.startsWith(prefix) || wanted.has(key)) continue;
@@ -69,68 +75,76 @@ export class Collections {
     return [...this.watched].filter(([key]) => key.startsWith(prefix)).map(([, collection]) => collection);
   }
 
-  /** The server has said what is there, in this run or an earlier one. */
+  /** Whether the collection has been listed, in this run or an earlier one. */
   hasRead(key: string): boolean {
     return this.watched.get(key)?.isSynced === true || this.lastGood.has(this.storeKey(key));
   }
 
-  /** Neither the server nor the state directory has said what is there. A refusal is an answer: waiting will not help. */
+  /**
+   * Whether the collection still waits for its first list, with no stored copy. False after a 403, as waiting will not
+   * help.
+   */
   isUnknown(key: string): boolean {
     const collection = this.watched.get(key);
     return (
       collection !== undefined &&
       !collection.isSynced &&
-      collection.trouble?.status !== 403 &&
+      collection.lastError?.status !== 403 &&
       !this.lastGood.has(this.storeKey(key))
     );
   }
 
-  /** An object whose essence is unchanged is the same Resource as before. `shape` picks objects and gives their bodies. */
-  resources(key: string, shape?: (object: KubeObject) => KubeObject | undefined): Resource[] {
+  /**
+   * The collection as Resources, sorted by namespace and name, or the stored copy until it has synced. `transform` may
+   * replace an object, or drop it by returning undefined. An object whose relevant fields are unchanged gives the
+   * identical Resource as before.
+   */
+  resources(key: string, transform?: (object: KubeObject) => KubeObject | undefined): Resource[] {
     const collection = this.watched.get(key);
     const former = this.lastGood.get(this.storeKey(key)) ?? [];
-    // What a shape gives may depend on more than the collection.
-    if (!collection?.isSynced || (!shape && this.revisionsRead.get(collection) === collection.revision)) return former;
+    // A transform may depend on other collections, so an unchanged revision does not prove an unchanged result.
+    if (!collection?.isSynced || (!transform && this.revisionsRead.get(collection) === collection.revision))
+      return former;
     this.revisionsRead.set(collection, collection.revision);
     let known: Map<string, Resource> | undefined;
     const place = this.api.name === "Hub" ? "on the hub" : "in this cluster";
-    const make = (object: KubeObject): Resource[] => {
+    const convert = (object: KubeObject): Resource[] => {
       known ??= new Map(former.map((resource) => [resourceKey(resource), resource]));
       const { kind } = collection.selection;
-      const value = essenceOf(kind, object);
+      const value = relevantFieldsOf(kind, object);
       const same = known.get(`${kind.kind}/${keyOf(object)}`);
       const isSame = same && isDeepStrictEqual(same.body, value);
-      const made = isSame ? [same] : (toResources({ value, locate: () => place }, place).value ?? []);
-      this.made.set(object, made);
-      return made;
+      const converted = isSame ? [same] : (toResources({ value, locate: () => place }, place).value ?? []);
+      this.converted.set(object, converted);
+      return converted;
     };
     const resources: Resource[] = [];
     for (const name of [...collection.items.keys()].sort()) {
       const item = collection.items.get(name);
-      // What is being deleted is gone for us; its finalizers are other programs' business.
-      const object = item && !item.metadata.deletionTimestamp && (shape ? shape(item) : item);
-      if (object) resources.push(...(this.made.get(object) ?? make(object)));
+      // An object that is being deleted counts as gone. We do not wait for other programs' finalizers.
+      const object = item && !item.metadata.deletionTimestamp && (transform ? transform(item) : item);
+      if (object) resources.push(...(this.converted.get(object) ?? convert(object)));
     }
     this.lastGood.set(this.storeKey(key), resources);
     return resources;
   }
 
-  /** `optional` collections add to what we know, and may be forbidden without a word. */
+  /** The problems of the watches that fail. A 403 is not reported for the keys in `optional`. */
   problems(optional: readonly string[] = []): Problem[] {
     const subject = { object: this.api.name };
-    const troubled = [...this.watched].flatMap(([key, { trouble, selection }]) =>
-      trouble && !(trouble.status === 403 && optional.includes(key))
-        ? [{ trouble, plural: selection.kind.plural }]
+    const failing = [...this.watched].flatMap(([key, { lastError, selection }]) =>
+      lastError && !(lastError.status === 403 && optional.includes(key))
+        ? [{ lastError, plural: selection.kind.plural }]
         : [],
     );
-    const forbidden = distinct(troubled.filter(({ trouble }) => trouble.status === 403).map(({ plural }) => plural));
-    const [away] = troubled.filter(({ trouble }) => trouble.status !== 403).map(({ trouble }) => trouble);
+    const forbidden = distinct(failing.filter(({ lastError }) => lastError.status === 403).map(({ plural }) => plural));
+    const [failure] = failing.filter(({ lastError }) => lastError.status !== 403).map(({ lastError }) => lastError);
     // KubeSlice's controller deletes a Cluster's account with it.
     const renew =
       this.api.name === "Hub"
         ? "Renew them or, if this cluster's Cluster was deleted, register it again."
         : "Renew them.";
-    const going = "What was last read from it stays in use.";
+    const fallbackNote = "What was last read from it stays in use.";
     return [
       ...(forbidden.length > 0
         ? [
@@ -141,11 +155,11 @@ export class Collections {
             ),
           ]
         : []),
-      ...(away?.status === 401
-        ? [problem("api-refused", subject, `The API server does not accept the credentials. ${renew} ${going}`)]
+      ...(failure?.status === 401
+        ? [problem("api-refused", subject, `The API server does not accept the credentials. ${renew} ${fallbackNote}`)]
         : []),
-      ...(away && away.status !== 401
-        ? [problem("api-unreachable", subject, `The API server is not answering: ${away.message}. ${going}`)]
+      ...(failure && failure.status !== 401
+        ? [problem("api-unreachable", subject, `The API server is not answering: ${failure.message}. ${fallbackNote}`)]
         : []),
     ];
   }

@@ -6,9 +6,9 @@ import { isDeepStrictEqual } from "node:util";
 export const pollMs = 10_000;
 
 const pools = {
-  // Idle long enough to serve a burst of calls, and too short for the way to the server to have died unnoticed.
+  // An idle connection lasts long enough for a burst of calls, but not so long that its route could die unnoticed.
   call: { timeout: 1000 },
-  // Nothing waits for a poll, so all take turns on one connection, which lasts from each to the next.
+  // Polls are not urgent, so they share one connection, which stays open from one poll to the next.
   poll: { timeout: 1.5 * pollMs, maxSockets: 1 },
 } as const;
 
@@ -16,15 +16,15 @@ export type Pool = keyof typeof pools;
 
 /** Lets calls share connections and one parsed set of certificates, as a handshake costs ten times what a call does. */
 export class Connections {
-  private held: { keys: Pick<RequestOptions, "ca" | "cert" | "key">; agents: Record<Pool, Agent> } | undefined;
+  private cached: { keys: Pick<RequestOptions, "ca" | "cert" | "key">; agents: Record<Pool, Agent> } | undefined;
 
   agentFor({ ca, cert, key }: RequestOptions, pool: Pool): Agent {
     const keys = { ca, cert, key };
-    if (!this.held || !isDeepStrictEqual(keys, this.held.keys)) {
+    if (!this.cached || !isDeepStrictEqual(keys, this.cached.keys)) {
       const shared = { keepAlive: true, secureContext: createSecureContext(keys) };
       const agents = { call: new Agent({ ...shared, ...pools.call }), poll: new Agent({ ...shared, ...pools.poll }) };
-      this.held = { keys, agents };
+      this.cached = { keys, agents };
     }
-    return this.held.agents[pool];
+    return this.cached.agents[pool];
   }
 }

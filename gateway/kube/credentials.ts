@@ -8,7 +8,8 @@ import { ExecPlugin } from "./exec-plugin.ts";
 /** Reads its files on each call, so that a rotated token or certificate is used from the next connection on. */
 export type Credentials = (() => KubeConfig) & { plugin?: ExecPlugin };
 
-function reading<Value>(place: string, expected: string, read: () => Value): Value {
+/** Returns what `read` does. If that throws, throws a Failure that names `place` and never quotes the file. */
+function readOrFail<Value>(place: string, expected: string, read: () => Value): Value {
   try {
     return read();
   } catch (error) {
@@ -19,7 +20,7 @@ function reading<Value>(place: string, expected: string, read: () => Value): Val
 
 export function fromKubeconfig(file: string): Credentials {
   const read = (): KubeConfig =>
-    reading(file, "a kubeconfig whose current context names a cluster", () => {
+    readOrFail(file, "a kubeconfig whose current context names a cluster", () => {
       const config = new KubeConfig();
       config.loadFromFile(file);
       if (!URL.canParse(config.getCurrentCluster()?.server ?? "")) throw new Error();
@@ -42,7 +43,7 @@ function fromToken(server: string, folder: string, namespace: string | undefined
 }
 
 function readKey(folder: string, key: string): string {
-  return reading(join(folder, key), "text", () => new TextDecoder().decode(readFileSync(join(folder, key))).trim());
+  return readOrFail(join(folder, key), "text", () => new TextDecoder().decode(readFileSync(join(folder, key))).trim());
 }
 
 export function optionalKey(folder: string, key: string): string | undefined {
@@ -68,6 +69,10 @@ export function namespaceOf(config: KubeConfig): string | undefined {
   return config.getContextObject(config.getCurrentContext())?.namespace;
 }
 
+/**
+ * The server's URL and the TLS and authentication options for one request. Throws a Failure if the credentials cannot
+ * be used.
+ */
 export async function connectionOf(
   credentials: Credentials,
 ): Promise<{ server: string; options: RequestOptions; isProxied: boolean }> {
@@ -84,7 +89,10 @@ export async function connectionOf(
       `the credentials cannot be used: ${errnoOf(error) === 0 ? "a file or a plugin failed" : reasonOf(error)}`,
     );
   }
-  if (issued?.clientCertificateData) [options.cert, options.key] = [issued.clientCertificateData, issued.clientKeyData];
+  if (issued?.clientCertificateData) {
+    options.cert = issued.clientCertificateData;
+    options.key = issued.clientKeyData;
+  }
   const { server = "", proxyUrl } = config.getCurrentCluster() ?? {};
   return { server: server.replace(/\/+$/, ""), options, isProxied: Boolean(proxyUrl) };
 }

@@ -22,14 +22,14 @@ const answerSchema = z.object({
 
 export type ExecCredential = z.infer<typeof answerSchema>["status"];
 
-/** Between two runs, whether the plugin failed, the server refused its answer, or that had expired already. */
-const leastGapMs = 5000;
+/** The least time between two runs, even if the plugin failed or its credential was refused or had already expired. */
+const minIntervalMs = 5000;
 /** A credential must not expire on its way to the server. */
 const expiryMarginMs = 10_000;
-const patienceMs = 30_000;
+const pluginTimeoutMs = 30_000;
 
-async function runPlugin(written: unknown, kubeconfig: string): Promise<ExecCredential> {
-  const spec = specSchema.safeParse(written).data;
+async function runPlugin(exec: unknown, kubeconfig: string): Promise<ExecCredential> {
+  const spec = specSchema.safeParse(exec).data;
   if (!spec) throw new Failure(`${kubeconfig}: expected a command, and lists as args and env, under the user's exec`);
   const { apiVersion, command, args, env } = spec;
   const variables = {
@@ -42,7 +42,7 @@ async function runPlugin(written: unknown, kubeconfig: string): Promise<ExecCred
     const program = command.includes("/") ? resolve(dirname(kubeconfig), command) : command;
     const running = promisify(execFile)(program, args ?? [], {
       env: variables,
-      timeout: patienceMs,
+      timeout: pluginTimeoutMs,
       killSignal: "SIGKILL",
     });
     running.child.stdin?.end();
@@ -60,24 +60,27 @@ export class ExecPlugin {
 
   constructor(private readonly kubeconfig: string) {}
 
-  credential(written: unknown): Promise<ExecCredential> {
-    const spec = JSON.stringify(written);
+  /** The credential for a kubeconfig user's `exec` section, cached if possible. Rejects with a Failure. */
+  credential(exec: unknown): Promise<ExecCredential> {
+    const spec = JSON.stringify(exec);
     const { last } = this;
-    if (last?.spec === spec && (Date.now() < last.expiresMs || performance.now() < last.endMs + leastGapMs))
+    if (last?.spec === spec && (Date.now() < last.expiresMs || performance.now() < last.endMs + minIntervalMs))
       return last.answer;
-    const run = { spec, answer: runPlugin(written, this.kubeconfig), endMs: Infinity, expiresMs: 0 };
+    const run = { spec, answer: runPlugin(exec, this.kubeconfig), endMs: Infinity, expiresMs: 0 };
     void run.answer
       .then(({ expirationTimestamp }) => {
         run.expiresMs = (Date.parse(expirationTimestamp ?? "") || Infinity) - expiryMarginMs;
       })
       .catch(() => undefined)
-      .finally(() => (run.endMs = performance.now()));
+      .finally(() => {
+        run.endMs = performance.now();
+      });
     this.last = run;
     return run.answer;
   }
 
-  /** The server has refused the last answer. */
-  forget(): void {
+  /** Marks the cached credential as expired. Call it when the server answers 401. */
+  invalidate(): void {
     if (this.last) this.last.expiresMs = 0;
   }
 }

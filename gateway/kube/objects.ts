@@ -1,4 +1,4 @@
-/** The API server vouches for the metadata. All else is whatever somebody wrote. */
+/** A Kubernetes object. The API server validates the metadata; all other fields are unchecked input. */
 export interface KubeObject {
   metadata: {
     name: string;
@@ -24,18 +24,16 @@ export interface Kind {
   plural: string;
 }
 
-export function kindOf(apiVersion: string, kind: string): Kind {
-  const lower = kind.toLowerCase();
-  return {
-    kind,
-    apiVersion,
-    plural:
-      lower.endsWith("y") && !lower.endsWith("ay")
-        ? `${lower.slice(0, -1)}ies`
-        : `${lower}${lower.endsWith("s") ? "es" : "s"}`,
-  };
+function pluralOf(word: string): string {
+  if (word.endsWith("y") && !word.endsWith("ay")) return `${word.slice(0, -1)}ies`;
+  return word.endsWith("s") ? `${word}es` : `${word}s`;
 }
 
+export function kindOf(apiVersion: string, kind: string): Kind {
+  return { kind, apiVersion, plural: pluralOf(kind.toLowerCase()) };
+}
+
+/** The URL path of a collection, or of one object if `name` is given. */
 export function pathOf({ apiVersion, plural }: Kind, namespace?: string, name?: string): string {
   const steps = [...(namespace ? ["namespaces", namespace] : []), plural, ...(name ? [name] : [])];
   return `${apiVersion.includes("/") ? "/apis" : "/api"}/${apiVersion}/${steps.map(encodeURIComponent).join("/")}`;
@@ -55,7 +53,7 @@ export function jsonAnnotation(object: KubeObject | undefined, key: string): unk
   }
 }
 
-/** Kubernetes keeps whole seconds, and would hand back another text than we wrote. */
+/** An RFC 3339 time in whole seconds. Kubernetes drops fractions, so a finer time would not read back as written. */
 export function timestamp(ms: number): string {
   return new Date(ms).toISOString().replace(/\.\d+/, "");
 }

@@ -9,24 +9,25 @@ const leastGapMs = 500;
 const longestGapMs = 30_000;
 /** Just over a minute, so that no minute sees two idle writes of one object. */
 export const heartbeatMs = 63_000;
-/** Beats fall together on this grid. Each by itself would cost a round, which speaks of every object. */
-const beatGridMs = heartbeatMs / 14;
+/** Heartbeats are rounded to this grid so that several share one round, as each round goes through every object. */
+const heartbeatGridMs = heartbeatMs / 14;
 
-interface Slot {
+/** The state of the writes to one object, or to one field group of it. */
+interface WriteState {
   busy: boolean;
   notBeforeMs: number;
-  /** Writes of one and the same thing in a row: failures, or a fight with another writer. */
+  /** How often the same content was written again in a row, after failures or because another writer undoes it. */
   repeats: number;
   sent?: string;
   /** The version that the last patch was made against, and what the server kept of it. */
   done?: { basedOn?: string; kept: unknown };
-  /** The last patch that was found to be no change, in which version, and what was returned. */
-  needless?: { patch: string; version?: string; kept: unknown };
+  /** A cache: the last patch that needed no write, the object's version then, and what `patch` returned. */
+  noOp?: { patch: string; version?: string; kept: unknown };
   failure?: Problem;
 }
 
 /** Fields of an object that are written apart from the rest of ours, at a pace of their own. */
-interface Aspect {
+interface FieldGroup {
   name: string;
   onWritten(): void;
 }
@@ -37,78 +38,103 @@ function projection(value: unknown, patch: unknown): unknown {
   return Object.fromEntries(Object.entries(patch).map(([key, inner]) => [key, projection(dig(value, key), inner)]));
 }
 
-/** Writes our own fields of objects: only on change, one write at a time for each, at a bounded pace. */
+/**
+ * Writes our fields of Kubernetes objects: only on change, one write at a time for each object, and rate-limited.
+ * It works in rounds. In each, the caller states all that it wants with `patch` and `send`, then calls `endRound`.
+ * Nothing is queued: a write that is held back or fails is made when a later round asks for it again.
+ */
 export class Publisher {
-  private readonly slots = new Map<string, Slot>();
+  private readonly slots = new Map<string, WriteState>();
   private readonly stamps = new Map<string, { content: string; time: string; dueMs: number }>();
   private readonly touched = new Set<string>();
-  /** Versions of objects that we have just written to. */
-  private readonly overtaken = new Set<string>();
+  /** The object versions that one of our writes has just made stale. */
+  private readonly staleVersions = new Set<string>();
   private readonly writes = new Set<Promise<void>>();
 
   /** `again` asks for another round after the delay. */
-  constructor(private readonly again: (delayMs: number) => void) {}
+  constructor(private readonly scheduleRound: (delayMs: number) => void) {}
 
   get problems(): Problem[] {
     return [...this.slots.values()].flatMap(({ failure }) => failure ?? []);
   }
 
   /**
-   * Brings the patch's fields to its values. A field that the server prunes is not sent again and again: it is enough
-   * that the object still has what the server kept last time, which is returned.
+   * Starts a merge patch, unless the object already has the `wanted` values. Returns the patch's fields as the server
+   * is last known to have them, with null for a pruned field, or undefined if that is not known yet.
+   * A field that the server prunes is not sent again while the object still has what the server kept last time.
    */
-  patch(api: KubeApi, kind: Kind, object: KubeObject, part: "" | "/status", wanted: object, aspect?: Aspect): unknown {
+  patch(
+    api: KubeApi,
+    kind: Kind,
+    object: KubeObject,
+    part: "" | "/status",
+    wanted: object,
+    group?: FieldGroup,
+  ): unknown {
     const { name, namespace, resourceVersion, uid = "" } = object.metadata;
     const path = pathOf(kind, namespace, name) + part;
-    const slot = this.slot(`${api.name} ${path} ${uid} ${aspect?.name ?? ""}`);
+    const slot = this.slot(`${api.name} ${path} ${uid} ${group?.name ?? ""}`);
     const sent = JSON.stringify(wanted);
-    if (slot.needless?.patch === sent && slot.needless.version === resourceVersion) return slot.needless.kept;
+    if (slot.noOp?.patch === sent && slot.noOp.version === resourceVersion) return slot.noOp.kept;
     const patch = JSON.parse(sent) as { metadata?: object };
-    const held = projection(object, patch);
+    const current = projection(object, patch);
     const { done } = slot;
-    const isAsLeft =
-      done && slot.sent === sent && (done.basedOn === resourceVersion || isDeepStrictEqual(held, done.kept));
-    if (isDeepStrictEqual(held, patch) || isAsLeft) {
+    const isUnchangedSinceWrite =
+      done && slot.sent === sent && (done.basedOn === resourceVersion || isDeepStrictEqual(current, done.kept));
+    if (isDeepStrictEqual(current, patch) || isUnchangedSinceWrite) {
       slot.failure = undefined;
-      slot.needless = { patch: sent, version: resourceVersion, kept: isAsLeft ? done.kept : held };
-      return slot.needless.kept;
+      slot.noOp = { patch: sent, version: resourceVersion, kept: isUnchangedSinceWrite ? done.kept : current };
+      return slot.noOp.kept;
     }
     // One write to an object at a time, as each moves the version that the next is made against.
-    const whole = `${api.name} ${uid} ${resourceVersion ?? ""}`;
-    if (this.overtaken.has(whole)) return done?.kept;
+    const versionKey = `${api.name} ${uid} ${resourceVersion ?? ""}`;
+    if (this.staleVersions.has(versionKey)) return done?.kept;
     this.write(slot, sent, `${kind.kind}/${name}`, async () => {
-      this.overtaken.add(whole);
-      // By then the watch has brought the new version, unless the write changed nothing.
-      setTimeout(() => this.forget(whole), leastGapMs).unref();
-      // With the version, a write that others have overtaken is refused, and is made again from what they left.
+      this.staleVersions.add(versionKey);
+      // After this delay the watch has delivered the new version, unless the write changed nothing.
+      setTimeout(() => this.forget(versionKey), leastGapMs).unref();
+      // With `resourceVersion`, the server refuses the patch if another writer came first. A later round makes it
+      // again.
       const result = await api.call("PATCH", path, { ...patch, metadata: { ...patch.metadata, resourceVersion } });
       slot.done = { basedOn: resourceVersion, kept: projection(result, patch) };
-      aspect?.onWritten();
+      group?.onWritten();
     });
     return done?.kept;
   }
 
-  /** Creates or deletes an object, at the same pace. The caller stops asking once it sees the result. */
+  /**
+   * Starts creating or deleting an object, rate-limited like `patch`. Call it in each round until the watch shows the
+   * result.
+   */
   send(api: KubeApi, method: "POST" | "DELETE", path: string, subject: string, body?: object): void {
     this.write(this.slot(`${api.name} ${method} ${subject}`), subject, subject, () => api.call(method, path, body));
   }
 
-  /** A time that moves when the content changes, and else once in each period. */
+  /**
+   * A timestamp for a status field. It is renewed when `content` changes, then after `firstPeriodMs`, and from then on
+   * every `periodMs`.
+   */
   stamp(key: string, content: unknown, periodMs: number, firstPeriodMs: number = periodMs): string {
-    const [text, former, nowMs] = [JSON.stringify(content), this.stamps.get(key), performance.now()];
+    const text = JSON.stringify(content);
+    const former = this.stamps.get(key);
+    const nowMs = performance.now();
     this.touched.add(key);
     if (former?.content === text && nowMs < former.dueMs) {
-      // A beat that waited for some other round would come late, and so too close to the object's next one.
-      if (former.dueMs < Infinity) this.again(former.dueMs - nowMs);
+      // Ask for a round at the due time. Otherwise the heartbeat would be late, and too close to the object's next one.
+      if (former.dueMs < Infinity) this.scheduleRound(former.dueMs - nowMs);
       return former.time;
     }
     const time = timestamp(Date.now());
-    const dueMs = Math.round((nowMs + (former?.content === text ? periodMs : firstPeriodMs)) / beatGridMs) * beatGridMs;
+    const dueMs =
+      Math.round((nowMs + (former?.content === text ? periodMs : firstPeriodMs)) / heartbeatGridMs) * heartbeatGridMs;
     this.stamps.set(key, { content: text, time, dueMs });
     return time;
   }
 
-  /** Forgets the objects that this round did not speak of, once a fight over one would have shown. */
+  /**
+   * Drops the problems and timestamps of objects that this round did not mention. Their back-off is kept a while
+   * longer, so that it still applies if another writer undoes our change.
+   */
   endRound(): void {
     const nowMs = performance.now();
     for (const [key, slot] of this.slots) {
@@ -120,39 +146,43 @@ export class Publisher {
     this.touched.clear();
   }
 
+  /** Resolves when the writes now in flight have ended. */
   async settled(): Promise<void> {
     await Promise.all(this.writes);
   }
 
   private forget(version: string): void {
-    this.overtaken.delete(version);
-    this.again(0);
+    this.staleVersions.delete(version);
+    this.scheduleRound(0);
   }
 
-  private slot(key: string): Slot {
+  private slot(key: string): WriteState {
     const slot = this.slots.get(key) ?? { busy: false, notBeforeMs: 0, repeats: 0 };
     this.slots.set(key, slot);
     this.touched.add(key);
     return slot;
   }
 
-  private write(slot: Slot, sent: string, object: string, action: () => Promise<unknown>): void {
+  private write(slot: WriteState, sent: string, object: string, action: () => Promise<unknown>): void {
     if (slot.busy) return;
     const repeats = slot.sent === sent ? slot.repeats + 1 : 0;
     const waitMs =
       slot.notBeforeMs +
       (repeats === 0 ? 0 : Math.min(longestGapMs, leastGapMs * (2 ** (repeats - 1) - 1))) -
       performance.now();
-    if (waitMs > 0) return this.again(waitMs);
+    if (waitMs > 0) return this.scheduleRound(waitMs);
     Object.assign(slot, { busy: true, sent, repeats, done: undefined, needless: undefined });
     const write = action()
-      .then(() => void (slot.failure = undefined))
+      .then(() => {
+        slot.failure = undefined;
+      })
       .catch((error: unknown) => {
         if (!(error instanceof ApiError)) throw error;
-        // The watch tells of a conflict's cause, of a deletion and of a server that is away.
+        // These errors need no problem here: the watch shows a newer version or a deletion, and reports a server that
+        // is unreachable.
         const isLastingConflict = error.status === 409 && slot.repeats >= 3;
-        const isTold = [0, 401, 404, 409, 410, 429].includes(error.status) && !isLastingConflict;
-        slot.failure = isTold
+        const isSeenByWatch = [0, 401, 404, 409, 410, 429].includes(error.status) && !isLastingConflict;
+        slot.failure = isSeenByWatch
           ? undefined
           : problem("report-failed", { object }, `The API server refused a write: ${error.message}.`);
         if (error.status === 0 || error.status === 401) slot.repeats = Math.min(slot.repeats, 3);
@@ -160,7 +190,7 @@ export class Publisher {
       .finally(() => {
         this.writes.delete(write);
         Object.assign(slot, { busy: false, notBeforeMs: performance.now() + leastGapMs });
-        this.again(0);
+        this.scheduleRound(0);
       });
     this.writes.add(write);
   }

@@ -27,7 +27,7 @@ const extractedKinds = ["Node", "ServiceCIDR", "Service", "EndpointSlice"];
 /** Any other kind of these API groups was put here to have an effect, and so is reported. */
 const ownGroups = ["batch.sdewan.akraino.org", "networking.kubeslice.io", "multicluster.x-k8s.io"];
 
-const mostProblems = 100;
+const maxProblems = 100;
 
 const envelope = z.looseObject({
   kind: z.string(),
@@ -44,7 +44,7 @@ const identity = z.looseObject({
   }),
 });
 
-/** The resources in one document: itself, a List's items, or none if its kind is nothing to us. */
+/** The resources in one document: the document itself, a List's items, or none if we do not read its kind. */
 export function toResources({ value, locate }: ParsedDocument, file: string): Outcome<Resource[]> {
   const fileOrigin = { object: `File/${file}`, locate };
   const outer = decode(envelope, value, fileOrigin, "warn");
@@ -79,14 +79,16 @@ export function toResources({ value, locate }: ParsedDocument, file: string): Ou
   return { value: [{ kind, name, namespace, labels, body: value, origin }], problems: [] };
 }
 
+/** Parses a YAML or JSON file of Kubernetes resources. Bad input gives problems, at most `maxProblems` of them. */
 export function parseResourceFile(text: string, file: string): { resources: Resource[]; problems: Problem[] } {
   const { documents, problems } = parseDocuments(text, file);
   const parts = documents.map((document) => toResources(document, file));
   return {
     resources: parts.flatMap(({ value }) => value ?? []),
-    // Errors come first, as it is they that keep the file's last good version running.
+    // Errors come first so that the limit never drops them all: an error is what keeps the file's last good version
+    // running.
     problems: [...problems, ...parts.flatMap((part) => part.problems)]
       .sort((one, other) => Number(other.severity === "error") - Number(one.severity === "error"))
-      .slice(0, mostProblems),
+      .slice(0, maxProblems),
   };
 }

@@ -37,8 +37,9 @@ function dhParameters(): string {
   return `${x509.PemConverter.encode(new Uint8Array(der), "DH PARAMETERS")}\n`;
 }
 
+/** Makes a new CA, both ends' certificates and a tls-auth key for one pair of sites. The certificates last `days`. */
 export async function makePairKeys(serverName: string, clientName: string, days: number): Promise<PairKeys> {
-  // A day's slack at the start allows for an edge site's clock.
+  // Valid from yesterday, in case an edge site's clock is behind.
   const validity = { notBefore: new Date(Date.now() - dayMs), notAfter: new Date(Date.now() + days * dayMs) };
   const [caKeys, serverKeys, clientKeys] = await Promise.all([newKeys(), newKeys(), newKeys()]);
   const ca = await x509.X509CertificateGenerator.createSelfSigned({

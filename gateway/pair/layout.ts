@@ -30,6 +30,7 @@ export interface SitePair {
   ports: [number, number];
 }
 
+/** Gives each site its block of the slice's subnet, in the order of the request. */
 export function placeSites({ subnet, sites, maxClusters }: SliceRequest): PlacedSite[] {
   const length = lengthOf(subnet) + Math.ceil(Math.log2(maxClusters));
   return sites.map((site, index) => ({
@@ -39,16 +40,20 @@ export function placeSites({ subnet, sites, maxClusters }: SliceRequest): Placed
   }));
 }
 
-/** The earlier site of a pair is its server, unless only the later can be dialled. If neither can, there is no pair. */
+/**
+ * Pairs every two sites, and picks their ports. The earlier site is the server, unless only the later has an address.
+ * Two sites without an address get no pair.
+ */
 export function pairSites({ slice, firstPort }: SliceRequest, sites: readonly PlacedSite[]): SitePair[] {
-  // Slices that are made apart should not meet on a port of a site that they share.
+  // The default ports depend on the slice's name, so that two slices at one site are unlikely to collide.
   const base = firstPort ?? 30_000 + 2 * (createHash("sha256").update(slice).digest().readUInt16BE() % 500);
   // A pair's ports follow from its place alone, so a site added at the end moves no port.
   return sites.flatMap((later) =>
     sites.slice(0, later.index).flatMap((earlier): SitePair | [] => {
       if (earlier.addresses.length + later.addresses.length === 0) return [];
       const port = base + 2 * ((later.index * (later.index - 1)) / 2 + earlier.index);
-      const [server, client] = earlier.addresses.length > 0 ? [earlier, later] : [later, earlier];
+      const server = earlier.addresses.length > 0 ? earlier : later;
+      const client = server === earlier ? later : earlier;
       const gatewayNumber = ((later.index - 1) * (later.index - 2)) / 2 + earlier.index;
       return { server, client, gatewayNumber: Math.abs(gatewayNumber), ports: [port, port + 1] };
     }),

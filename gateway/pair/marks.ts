@@ -15,8 +15,9 @@ function unlessUnreadable<Item>(read: () => Item[]): Item[] {
 }
 
 /**
- * Gives a Secret, by its name, the mark that it has in the earlier output, so that a site that missed the revoking
- * Secret still revokes. A Secret that is not there gets the latest mark of any other.
+ * Reads the earlier output in `out`, and returns a lookup of revocation marks by Secret name. A Secret keeps its
+ * earlier mark, so that a site that missed the revoking Secret still revokes. A new Secret gets the latest mark of any
+ * other.
  */
 export function earlierMarks(out: string, fileName: string): (secretName: string) => string | undefined {
   const secrets = unlessUnreadable(() => readdirSync(out)).flatMap((site) => {

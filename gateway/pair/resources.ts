@@ -7,6 +7,7 @@ import { gatewayName, vpnAddress, type PlacedSite, type SitePair, type SliceRequ
 
 const apiVersion = "worker.kubeslice.io/v1alpha1";
 
+/** One site's WorkerSliceConfig. */
 export function sliceConfigOf({ slice, namespace, subnet, qos, protocol }: SliceRequest, site: PlacedSite): object {
   return {
     apiVersion,
@@ -44,6 +45,7 @@ function endsOf({ server, client }: SitePair, role: Role): [local: PlacedSite, r
   return role === "Server" ? [server, client] : [client, server];
 }
 
+/** The WorkerSliceGateway for one end of a pair. */
 export function gatewayOf(request: SliceRequest, pair: SitePair, role: Role): object {
   const [local, remote] = endsOf(pair, role);
   const name = gatewayName(request, local, remote);
@@ -151,7 +153,7 @@ function clientFiles(request: SliceRequest, keys: PairKeys): Record<string, stri
   };
 }
 
-/** `markOf` gives a Secret's revocation mark by its name. */
+/** The Secret with one end's keys and OpenVPN files. `markOf` gives a Secret's revocation mark by its name. */
 export function secretOf(
   request: SliceRequest,
   pair: SitePair,

@@ -110,7 +110,7 @@ test("a kubeconfig's plugin runs once for all requests, and again when its token
   const [valid, lasting, refused, expired] = plugins.map((status) => plugin(t, status));
   for (const { token } of [valid, lasting, refused, expired])
     t.deepEqual(await Promise.all([token(), token()]), ["1", "1"]);
-  refused.source.forget();
+  refused.source.invalidate();
   for (const { token } of [refused, expired]) await until("a second run", async () => (await token()) === "2");
   t.deepEqual([await valid.token(), await lasting.token()], ["1", "1"]);
 });
