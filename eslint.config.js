@@ -80,6 +80,9 @@ const importOrder = [
   ),
 ];
 
+const onlyByPorts =
+  "gateway/paths gets time, chance and the kernel only through ports.ts, so that it can be simulated.";
+
 export default tseslint.config(
   { ignores: ["dist", "native/build", ".tools"] },
   js.configs.recommended,
@@ -103,6 +106,28 @@ export default tseslint.config(
   },
   { files: ["test/**/*.ts"], extends: [tseslint.configs.recommended] },
   ...importOrder,
+  {
+    files: ["gateway/paths/**/*.ts"],
+    rules: {
+      "@typescript-eslint/no-restricted-imports": [
+        "error",
+        {
+          patterns: [
+            { regex: "^node:(?!util$)|/native/(?!net/|collections/)|/tc/", message: onlyByPorts },
+            { regex: "^\\.\\./(engines|store|sources)/", allowTypeImports: true, message: onlyByPorts },
+          ],
+        },
+      ],
+      "no-restricted-globals": [
+        "error",
+        ...["performance", "Date", "setTimeout", "setInterval", "setImmediate", "process", "crypto"].map((name) => ({
+          name,
+          message: onlyByPorts,
+        })),
+      ],
+      "no-restricted-properties": ["error", { object: "Math", property: "random", message: onlyByPorts }],
+    },
+  },
   {
     files: ["gateway/page/**/*.ts"],
     rules: {

@@ -3,6 +3,7 @@ import type { Network } from "../../native/net/network.ts";
 import { dig } from "../../native/parsing/dig.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import type { KubeObject } from "../kube/objects.ts";
+import type { GatewayState } from "../paths/state.ts";
 import type { Site } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { GatewayStatus, Status } from "../status/types.ts";
@@ -13,6 +14,8 @@ export interface Snapshot {
   site: Site;
   network: Network;
   status: Status;
+  /** The state of the paths of each gateway that runs, by its key. */
+  gateways: ReadonlyMap<string, GatewayState>;
 }
 
 /** One of this cluster's gateways: as the snapshot read it, as the hub now has it, and how it is doing. */

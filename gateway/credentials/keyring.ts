@@ -67,6 +67,7 @@ export class Keyring {
     readonly owner: string,
     profile: Profile,
     stored?: StoredKeys,
+    private readonly steadyMs: () => number = () => performance.now(),
   ) {
     const { sets = [], ports = {}, working, revocationId, removedMs } = stored ?? {};
     const [newest = newSet(profile), ...older] = sets.map((set) => ({ ...set }));
@@ -178,7 +179,7 @@ export class Keyring {
   }
 
   private followClock(wallMs: number): void {
-    const offsetMs = Math.round(wallMs - performance.now());
+    const offsetMs = Math.round(wallMs - this.steadyMs());
     const stepMs = offsetMs - (this.clockOffsetMs ??= offsetMs);
     if (Math.abs(stepMs) < leastStepMs) return;
     this.clockOffsetMs = offsetMs;

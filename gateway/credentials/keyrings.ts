@@ -8,9 +8,13 @@ export const removedKeys = { keepMs: 7 * 86_400_000, mostGateways: 256 } as cons
 export class Keyrings {
   private readonly rings = new Map<string, Keyring>();
 
-  constructor(stored: ReadonlyMap<string, StoredKeys>) {
+  /** `steadyMs` is the monotonic clock, by which steps of the wall clock are noticed. */
+  constructor(
+    stored: ReadonlyMap<string, StoredKeys>,
+    private readonly steadyMs?: () => number,
+  ) {
     for (const [key, keys] of stored)
-      if (keys.sets[0]) this.rings.set(key, new Keyring(keys.owner, keys.sets[0].profile, keys));
+      if (keys.sets[0]) this.rings.set(key, new Keyring(keys.owner, keys.sets[0].profile, keys, steadyMs));
   }
 
   get stored(): Map<string, StoredKeys> {
@@ -31,7 +35,7 @@ export class Keyrings {
   open(key: string, owner: string, profile: Profile): Keyring {
     const held = this.rings.get(key);
     const isOwn = held?.owner === owner && (held.removedMs === undefined || held.hasAsNewest(profile));
-    const ring = isOwn ? held : new Keyring(owner, profile);
+    const ring = isOwn ? held : new Keyring(owner, profile, undefined, this.steadyMs);
     ring.removedMs = undefined;
     this.rings.set(key, ring);
     return ring;

@@ -64,8 +64,8 @@ export class Daemon {
     onConflictEnded: () => this.publish(),
   });
   private readonly peerStatus = new PeerStatusServers((path) => {
-    const course = this.steerer.pilots.courseOf(path);
-    return { up: course?.isUp ?? false, rttMs: pathRoundTripMs(course) };
+    const state = this.steerer.paths.pathState(path);
+    return { up: state?.isUp ?? false, rttMs: pathRoundTripMs(state) };
   });
   /** Takes in what the API servers have sent. */
   private readonly sourceReads = new Loop(async () => {
@@ -127,7 +127,8 @@ export class Daemon {
       snapshot: () => {
         if (state.finished?.site !== state.resolved) return undefined;
         const status = this.statusReader.brief();
-        return status && { ...state.finished, network: state.network, status };
+        const gateways = this.steerer.paths.gatewayStates();
+        return status && { ...state.finished, network: state.network, status, gateways };
       },
       tunnelsStarted: () => this.tunnels.started(),
       onSources: () => this.sourceReads.request(),
@@ -201,8 +202,8 @@ export class Daemon {
     const status = this.statusReader.brief();
     if (status) this.events.observe(status);
     const { inputs, resolved } = this.state;
-    const { pilots } = this.steerer;
-    this.names.hurry(resolved.paths.flatMap((path) => (pilots.courseOf(path)?.isUp ? [] : path.pairing.hosts)));
+    const { paths } = this.steerer;
+    this.names.hurry(resolved.paths.flatMap((path) => (paths.isUp(path) ? [] : path.pairing.hosts)));
     this.parts.apiClients?.report(this.egress, inputs.settings.hubOverWans);
   }
 }

@@ -20,7 +20,7 @@ export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): P
     kernel.compareSteering(
       site.claim,
       network,
-      planSteering(site, network, health, steerer.pilots.headings, kernel.socket),
+      planSteering(site, network, health, steerer.paths.decisions, kernel.socket),
     );
   const { entries } = combine(groundwork, chains, queues, forwarding, ...Object.values(steering ?? {}));
   return {

@@ -18,7 +18,7 @@ import { limits } from "../../native/parsing/limits.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { Site } from "../site/site.ts";
-import { planPathRules, planSliceRoutes, type Heading } from "../slices/steering.ts";
+import { planPathRules, planSliceRoutes, type PathDecision } from "../slices/steering.ts";
 
 /** The monitor's verdicts. A WAN that it does not know yet, or all of them without one, is judged by its device. */
 export function healthOf(monitor: Monitor | undefined, network: Network): WanHealth {
@@ -71,14 +71,14 @@ export function planSteering(
   { claim, multiWan, host }: Site,
   network: Network,
   health: WanHealth,
-  headings: readonly Heading[],
+  decisions: readonly PathDecision[],
   socket: NetlinkSocket,
 ): Steering {
   const own = steerHostTraffic({ multiWan, host, claim, network, health }, (wan) => routesBy(wan, network, socket));
   return {
     policies: [...(routedFamilies(multiWan).length > 0 ? planPolicies(multiWan, claim, health) : []), ...own.policies],
-    rules: [...planPathRules(headings, claim), ...planSharedSources(multiWan, claim, network, health), ...own.rules],
-    routes: [...planSliceRoutes(headings, claim, network), ...own.routes],
+    rules: [...planPathRules(decisions, claim), ...planSharedSources(multiWan, claim, network, health), ...own.rules],
+    routes: [...planSliceRoutes(decisions, claim, network), ...own.routes],
     lateRoutes: own.lateRoutes,
   };
 }

@@ -1,13 +1,13 @@
 import { wanKey } from "../../cnf/routing/wans.ts";
 import type { PathNews, PathQuestion } from "../../cnf/tracking/link.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
-import type { Course } from "../paths/course.ts";
-import type { Pilots } from "../paths/pilots.ts";
+import type { PathManager } from "../paths/manager.ts";
+import type { UpPath } from "../paths/state.ts";
 import { PeerPings, type DialledPeer } from "./peer-pings.ts";
 
 /** A path and the key of the WAN that it is on. */
 interface PlacedPath {
-  course: Course;
+  up: UpPath;
   wan: string;
 }
 
@@ -27,8 +27,8 @@ const freshMs = 150;
 /** A path that is moved or given new keys is up again sooner. */
 const lostAfterMs = 2000;
 
-function dialledBy({ course: { placement }, wan }: PlacedPath): DialledPeer[] {
-  return placement.place ? [{ address: placement.place.address, wan }] : [];
+function dialledBy({ up: { address }, wan }: PlacedPath): DialledPeer[] {
+  return address ? [{ address, wan }] : [];
 }
 
 /** What the site's paths tell of its WANs. It changes nothing about a path but the pace of its probes. */
@@ -36,7 +36,7 @@ export class PathEvidence {
   private readonly histories = new Map<string, History>();
 
   constructor(
-    private readonly pilots: Pilots,
+    private readonly paths: PathManager,
     private readonly bindingOf: (wan: string) => Binding | undefined,
   ) {}
 
@@ -44,12 +44,8 @@ export class PathEvidence {
   vouchesFor(wan: string, isUrgent: boolean): boolean {
     const nowMs = performance.now();
     const own = this.upPaths().filter((path) => path.wan === wan);
-    if (isUrgent) for (const { course } of own.slice(0, mostAsked)) course.watch.hurry(nowMs);
-    return own.some(({ course: { watch, told } }) => {
-      // Behind a full queue the answers are late. A peer that reports on the path would say so if nothing reached it.
-      const isReached = !watch.isOwed(nowMs) || (told !== undefined && watch.isBusy(nowMs));
-      return isReached && (!isUrgent || nowMs - watch.liveness.heardMs < freshMs);
-    });
+    if (isUrgent) for (const { up } of own.slice(0, mostAsked)) this.paths.hurry(up.path);
+    return own.some(({ up }) => up.isReachingPeer && (!isUrgent || nowMs - up.heardMs < freshMs));
   }
 
   /** For a WAN whose probes stop at the next hop. Call it about twice a second. */
@@ -59,7 +55,7 @@ export class PathEvidence {
     this.histories.set(wan, history);
     const all = this.upPaths();
     const own = all.filter((path) => path.wan === wan);
-    if (own.length > 0) history.last = { gatewayKeys: own.map(({ course }) => course.path.gatewayKey), upMs: nowMs };
+    if (own.length > 0) history.last = { gatewayKeys: own.map(({ up }) => up.path.gatewayKey), upMs: nowMs };
     history.hasBeenUsed ||= own.length > 0 || hasRequests;
     const pathsAreElsewhere = own.length === 0 && all.length > 0;
     const peers = history.hasBeenUsed ? all.flatMap(dialledBy) : [];
@@ -82,22 +78,16 @@ export class PathEvidence {
   }
 
   private upPaths(): PlacedPath[] {
-    return this.pilots.headings.flatMap(({ path, uplink }) => {
-      const course = this.pilots.courseOf(path);
-      return course?.isUp && uplink?.wan ? { course, wan: wanKey(uplink.wan) } : [];
-    });
+    return this.paths.upPaths().flatMap((up) => (up.uplink?.wan ? { up, wan: wanKey(up.uplink.wan) } : []));
   }
 
   /** True once, when the WAN's last path has stayed down though its gateway has been up elsewhere since before. */
-  private takeLoss(history: History, up: readonly PlacedPath[], nowMs: number): boolean {
+  private takeLoss(history: History, placed: readonly PlacedPath[], nowMs: number): boolean {
     const { last } = history;
     if (!last || nowMs - last.upMs < lostAfterMs) return false;
     history.last = undefined;
-    return up.some(
-      ({ course: { path, watch } }) =>
-        last.gatewayKeys.includes(path.gatewayKey) &&
-        (watch.liveness.upSinceMs ?? Infinity) <= last.upMs &&
-        this.pilots.of(path.gatewayKey)?.courses.some(({ isUp }) => !isUp),
+    return placed.some(
+      ({ up }) => last.gatewayKeys.includes(up.path.gatewayKey) && up.upSinceMs <= last.upMs && up.isGatewayDegraded,
     );
   }
 }

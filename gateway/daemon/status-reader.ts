@@ -60,7 +60,7 @@ export class StatusReader {
       monitor: steerer.monitor,
       health: healthOf(steerer.monitor, network),
       tunnels,
-      pilots: steerer.pilots,
+      gateways: steerer.paths.gatewayStates(),
       appPods: (slice) => apiClients?.appPods(slice) ?? [],
       ready: readiness.isReady,
       kernel: { ...passes.figures, bulkQueue: kernel.shaper.bulkQueue },

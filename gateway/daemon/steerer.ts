@@ -8,15 +8,16 @@ import type { Problem } from "../../native/errors/problem.ts";
 import type { Network } from "../../native/net/network.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
-import { Pilots } from "../paths/pilots.ts";
+import { PathManager } from "../paths/manager.ts";
 import { uplinksOf } from "../paths/uplinks.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
-import type { Heading } from "../slices/steering.ts";
+import type { PathDecision } from "../slices/steering.ts";
 import type { Store } from "../store/store.ts";
 import { Flusher } from "./flusher.ts";
 import { healthOf, planSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
 import { kernelProblem, type SiteKernel } from "./kernel.ts";
+import { realPathPorts, type Followed } from "./path-ports.ts";
 import { WanEvidence } from "./wan-evidence.ts";
 
 export interface SteererParts {
@@ -37,7 +38,8 @@ export class Steerer {
   failures: string[] = [];
   readonly loop = new Loop(() => this.steer());
   readonly monitor: Monitor;
-  readonly pilots: Pilots;
+  readonly paths: PathManager;
+  private followed: Followed | undefined;
   private readonly ledger: Ledger;
   private readonly evidence: WanEvidence;
   private readonly flusher = new Flusher(() => this.loop.request());
@@ -46,8 +48,10 @@ export class Steerer {
     const { kernel, tunnels, store, isRetiring } = parts;
     this.ledger = new Ledger(parts.onRepair);
     const onChange = (): void => this.loop.request();
-    this.pilots = new Pilots({ socket: kernel.socket, tunnels, keys: store.keys, isRetiring, onChange });
-    this.evidence = new WanEvidence({ pilots: this.pilots, names: store.names, onChange });
+    const followed = (): Followed | undefined => this.followed;
+    const ports = realPathPorts({ socket: kernel.socket, tunnels, keyStore: store.keys, followed, isRetiring });
+    this.paths = new PathManager(ports, onChange);
+    this.evidence = new WanEvidence({ paths: this.paths, names: store.names, onChange });
     // A restart must not send traffic back to the WANs that were failing.
     this.monitor = new Monitor(this.evidence, onChange, store.failingWans.value);
   }
@@ -66,7 +70,7 @@ export class Steerer {
     await this.flusher.stop();
     this.monitor.watch([]);
     this.evidence.stop();
-    this.pilots.stop();
+    this.paths.stop();
   }
 
   private async steer(): Promise<void> {
@@ -82,10 +86,11 @@ export class Steerer {
       this.monitor.details(wanKey(wan))?.record.roundTrip.smoothedMs;
     const [implicitUplink] = site.roles.implicitUplinks;
     const uplinks = uplinksOf(multiWan, implicitUplink, network, withoutFaultsBeyond(health), roundTripMs);
-    this.pilots.follow(site, network, uplinks);
-    const { headings } = this.pilots;
-    const steering = planSteering(site, network, health, headings, kernel.socket);
-    this.restMeteredWans(site, health, headings);
+    this.followed = applied;
+    this.paths.follow(site, network.devices, uplinks);
+    const { decisions } = this.paths;
+    const steering = planSteering(site, network, health, decisions, kernel.socket);
+    this.restMeteredWans(site, health, decisions);
 
     let writes: Write[] = [];
     this.flusher.prepare({ multiWan, claim, health }, network);
@@ -93,7 +98,7 @@ export class Steerer {
       const { routing, policies } = kernel.compareSteering(claim, network, steering);
       this.ledger.open([...routing.entries, ...policies.entries]);
       // Routes, rules and a word to the peers take microseconds and nft milliseconds, so they go first.
-      writes = [...routing.puts, ...routing.removals, () => this.pilots.act(), ...policies.puts];
+      writes = [...routing.puts, ...routing.removals, () => this.paths.act(), ...policies.puts];
     };
     const failures = await runWrites([compare]);
     failures.push(...(await runWrites(this.ledger.booking(writes))));
@@ -104,12 +109,12 @@ export class Steerer {
     if (failures.length > 0 && this.failures.length === 0) this.parts.onRefused();
     this.failures = failures;
     store.failingWans.save(multiWan.wans.filter((wan) => health(wan).usable && !health(wan).online).map(wanKey));
-    this.pilots.save();
+    this.paths.saveKeys();
     this.parts.onSteered();
   }
 
-  private restMeteredWans({ multiWan }: Site, health: WanHealth, headings: readonly Heading[]): void {
-    const carrying = headings.flatMap(({ isActive, uplink }) => (isActive ? (uplink?.wan ?? []) : []));
+  private restMeteredWans({ multiWan }: Site, health: WanHealth, decisions: readonly PathDecision[]): void {
+    const carrying = decisions.flatMap(({ isActive, uplink }) => (isActive ? (uplink?.wan ?? []) : []));
     const busy = multiWan.wans.some(({ metered }) => metered) ? [...activeWans(multiWan, health), ...carrying] : [];
     for (const wan of multiWan.wans) this.monitor.setStandby(wanKey(wan), wan.metered && !busy.includes(wan));
   }

@@ -10,7 +10,7 @@ import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { readRuleCounts } from "../../native/nftables/counters.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import { lookUpByAnyWan } from "../../native/sockets/lookup.ts";
-import type { Pilots } from "../paths/pilots.ts";
+import type { PathManager } from "../paths/manager.ts";
 import type { Site } from "../site/site.ts";
 import type { StateFile } from "../store/state-file.ts";
 import { wanBinding } from "./health.ts";
@@ -18,7 +18,7 @@ import { PathEvidence } from "./path-evidence.ts";
 import { TargetNames, type TargetName } from "./target-names.ts";
 
 export interface WanEvidenceParts {
-  pilots: Pilots;
+  paths: PathManager;
   names: StateFile<ReadonlyMap<string, Address[]>>;
   /** A target's name has been tried, or has got an address. */
   onChange: () => void;
@@ -35,7 +35,7 @@ export class WanEvidence implements LinkSources {
 
   constructor(parts: WanEvidenceParts) {
     this.names = new TargetNames(parts.names, (target) => this.lookUp(target), parts.onChange);
-    this.paths = new PathEvidence(parts.pilots, (key) => this.bindingOf(key));
+    this.paths = new PathEvidence(parts.paths, (key) => this.bindingOf(key));
   }
 
   follow(site: Site, network: Network): void {

@@ -91,7 +91,10 @@ export class HubReporter {
       new GatewayServices(hub.cluster, local, new PodServices(snapshot, local, publisher), this.serviceOptions);
     const reported = new Map<unknown, Reported>();
     const gatewaysOwned = this.ownGateways(snapshot);
-    this.rotations.round(snapshot, gatewaysOwned);
+    this.rotations.round(
+      snapshot,
+      gatewaysOwned.map(({ resource }) => resource),
+    );
     for (const own of gatewaysOwned)
       reported.set(
         own.object.metadata.uid,

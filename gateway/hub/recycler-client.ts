@@ -12,11 +12,11 @@ export interface ClientTurn {
 export function clientTurns(recyclers: readonly Recycler[], paths: readonly LivePath[]): ClientTurn[] {
   const running = recyclers.filter(({ hasEnded, hasFailed }) => !hasEnded && !hasFailed);
   const replaced = running.map(({ clientId }) => pathNamed(paths, clientId));
-  const replacements = paths.filter((one) => !replaced.includes(one) && one.state === "up" && one.keys === "newest");
+  const replacements = paths.filter((one) => !replaced.includes(one) && one.isUp && one.hasNewestKeys);
   return running.map((recycler, index) => {
     const { asked, answered } = recycler;
     const old = replaced[index];
-    const isDone = asked === stepNumbers.create ? replacements.length > index : old?.active !== true;
+    const isDone = asked === stepNumbers.create ? replacements.length > index : old?.isActive !== true;
     return {
       recycler,
       retiring: asked >= stepNumbers.drain ? old?.path : undefined,

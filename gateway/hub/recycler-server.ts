@@ -60,12 +60,12 @@ export function serverTurn(
   if (hasEnded || !ports) return { isSpent: true };
   const old = paths.find(({ path }) => path.port === ports.old);
   const fresh = paths.find(({ path }) => path.port !== ports.old && !ports.others.includes(path.port));
-  if (hasFailed) return fresh?.state === "down" ? { ports: { remove: fresh.path.port } } : { isSpent: isFailureTold };
+  if (hasFailed) return fresh?.isUp === false ? { ports: { remove: fresh.path.port } } : { isSpent: isFailureTold };
   const { state, request } = steps[asked + 1] ?? { state: "end", request: "none" };
   const onward = (isReady: boolean): ServerTurn => (isReady && answered >= asked ? { spec: { state, request } } : {});
   if (!fresh) return { ports: { addFor: ports.old } };
-  if (asked < stepNumbers.drain) return onward(asked < stepNumbers.create || fresh.state === "up");
-  if (asked === stepNumbers.drain) return { ...onward(old?.active !== true), retiring: old?.path };
+  if (asked < stepNumbers.drain) return onward(asked < stepNumbers.create || fresh.isUp);
+  if (asked === stepNumbers.drain) return { ...onward(old?.isActive !== true), retiring: old?.path };
   // An upstream client whose port goes before it has let go of it would point its old pod at another.
   return { ...onward(!old), retiring: old?.path, ports: answered >= asked ? { remove: ports.old } : undefined };
 }

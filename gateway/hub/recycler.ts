@@ -1,9 +1,8 @@
 // A WorkerSliceGwRecycler replaces one path of a gateway by one on a new port. The server asks, and the client answers.
 import { digText } from "../../native/parsing/dig.ts";
 import type { KubeObject } from "../kube/objects.ts";
-import type { Path } from "../slices/model.ts";
+import type { PathState } from "../paths/state.ts";
 import { deploymentName } from "../slices/numbers.ts";
-import type { PathStatus } from "../status/types.ts";
 
 /** In order. The server sets `state` and `request` together, and the client's `response` lets it go on. */
 export const steps = [
@@ -43,10 +42,8 @@ export function readRecycler(object: KubeObject): Recycler {
   };
 }
 
-/** A path, with how it is doing. */
-export interface LivePath extends Pick<PathStatus, "state" | "active" | "keys"> {
-  path: Path;
-}
+/** What a recycler goes by of a path. */
+export type LivePath = Pick<PathState, "path" | "isUp" | "isActive" | "hasNewestKeys">;
 
 export function pathNamed(paths: readonly LivePath[], name: string | undefined): LivePath | undefined {
   return paths.find(({ path }) => deploymentName(path) === name);

@@ -1,12 +1,14 @@
 // Plays KubeSlice's key rotation, which is the only way that an upstream worker changes keys.
 import { digText } from "../../native/parsing/dig.ts";
 import { limits } from "../../native/parsing/limits.ts";
-import { resourceKey } from "../../native/parsing/resource.ts";
-import { uidOf, type Own, type Snapshot } from "../cluster/snapshot.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import { uidOf, type Snapshot } from "../cluster/snapshot.ts";
 import { pathOf } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
 import { askPodName } from "../sidecar/peer-status.ts";
-import type { Path } from "../slices/model.ts";
+import type { PeerKind } from "../paths/peer.ts";
+import type { Gateway, Path } from "../slices/model.ts";
+import { pathsByGateway } from "../slices/numbers.ts";
 import { summarizeGateway } from "../slices/summary.ts";
 import { hubKinds, type HubSource } from "./hub-source.ts";
 import { clientTurns } from "./recycler-client.ts";
@@ -19,7 +21,11 @@ import { entriesToDrop, isMapped } from "./stale-entries.ts";
 const podNameLifeMs = 10_000;
 
 /** One gateway's part in a round. */
-interface Party extends Own {
+interface Party {
+  resource: Resource;
+  gateway: Gateway;
+  peerKind: PeerKind | undefined;
+  hasOldKeys: boolean;
   paths: LivePath[];
   peerName: string;
   recyclers: Recycler[];
@@ -38,14 +44,15 @@ export class Rotations {
     private readonly again: () => void,
   ) {}
 
-  round(snapshot: Snapshot, gateways: readonly Own[]): void {
-    [this.retiring, this.portChanges] = [new Set(), new Map<string, PortChange>()];
+  round(snapshot: Snapshot, gateways: readonly Resource[]): void {
+    this.retiring = new Set();
+    this.portChanges = new Map();
     this.podNames = new Map(
       [...this.podNames].filter(([, { askedMs }]) => performance.now() - askedMs < podNameLifeMs),
     );
     const recyclers = this.hub.ofRotation("recyclers")?.map(readRecycler);
     if (!recyclers) return;
-    const parties = gateways.flatMap((own) => this.partyOf(own, recyclers, snapshot) ?? []);
+    const parties = gateways.flatMap((resource) => this.partyOf(resource, recyclers, snapshot) ?? []);
     for (const party of parties) this.playRecyclers(party);
     for (const recycler of recyclers.filter((one) => this.isOrphan(one))) this.remove(recycler);
 
@@ -75,18 +82,27 @@ export class Rotations {
     this.publisher.send(this.hub.collections.api, "DELETE", path, `${hubKinds.recycler.kind}/${metadata.name}`);
   }
 
-  private partyOf(own: Own, recyclers: readonly Recycler[], { site }: Snapshot): Party | undefined {
-    const { gateway, resource } = own;
-    const paths = gateway.paths.flatMap((status) => {
-      const path = site.paths.find(
-        ({ gatewayKey, port }) => gatewayKey === resourceKey(resource) && port === status.port,
-      );
-      return path ? { ...status, path } : [];
+  /** Undefined for a gateway that has no paths. A path that has not been started yet counts as down. */
+  private partyOf(resource: Resource, recyclers: readonly Recycler[], { site, gateways }: Snapshot): Party | undefined {
+    const key = resourceKey(resource);
+    const gateway = site.gateways.find((one) => one.key === key);
+    const state = gateways.get(key);
+    const paths = (pathsByGateway(site.paths).get(key) ?? []).map((path): LivePath => {
+      const live = state?.paths.find((one) => one.path.key === path.key);
+      return { isUp: false, isActive: false, hasNewestKeys: false, ...live, path };
     });
     const peerName = paths[0]?.path.pairing.remote.gatewayName;
+    if (!gateway || peerName === undefined) return undefined;
     const ends = gateway.role === "Server" ? [gateway.name, peerName] : [peerName, gateway.name];
-    const ours = recyclers.filter(({ server, client }) => server === ends[0] && client === ends[1]);
-    return peerName === undefined ? undefined : { ...own, paths, peerName, recyclers: ours };
+    return {
+      resource,
+      gateway,
+      peerKind: state?.peerKind,
+      hasOldKeys: state?.oldKeysSinceMs !== undefined,
+      paths,
+      peerName,
+      recyclers: recyclers.filter(({ server, client }) => server === ends[0] && client === ends[1]),
+    };
   }
 
   private playRecyclers({ gateway, paths, recyclers }: Party): void {
@@ -114,16 +130,15 @@ export class Rotations {
   }
 
   private advance(party: Party, state: RotationState, snapshot: Snapshot): void {
-    const { gateway, paths, peerName, recyclers } = party;
+    const { gateway, paths, peerName, peerKind, hasOldKeys, recyclers } = party;
     const { name } = gateway;
     const entry = state.entry(name);
     if (!entry) return state.set(name, "COMPLETE");
     const isPeerReady = state.entry(peerName)?.status === "SECRET_UPDATED";
     // An entry that was first made after the Secret had changed has the newest time, though the work is still to do.
-    const isOwed =
-      isPeerReady && gateway.oldKeysUntil !== undefined && gateway.role === "Server" && gateway.peerKind === "stock";
+    const isOwed = isPeerReady && hasOldKeys && gateway.role === "Server" && peerKind === "stock";
     const isBehind = !state.isCurrent(name) || isOwed;
-    const hasChanged = gateway.oldKeysUntil === undefined && paths.some((one) => one.state === "up");
+    const hasChanged = !hasOldKeys && paths.some((one) => one.isUp);
     // A rotation that failed, perhaps under the operator, would refuse the next one though the new keys work.
     if (!isBehind && entry.status === "ERROR" && hasChanged && recyclers.length === 0)
       return state.set(name, "COMPLETE");
@@ -132,11 +147,11 @@ export class Rotations {
       return state.set(name, "READ_IN_PROGRESS");
 
     // Two slicegates change keys through their tunnels, and each says when it is done.
-    if (gateway.peerKind === "slicegate")
+    if (peerKind === "slicegate")
       return state.set(name, hasChanged ? "COMPLETE" : isBehind ? "SECRET_UPDATED" : "IN_PROGRESS");
     const setBoth = (phase: "IN_PROGRESS" | "COMPLETE" | "ERROR"): void =>
       [name, peerName].forEach((end) => state.set(end, phase));
-    if (gateway.role === "Client" || gateway.peerKind === undefined)
+    if (gateway.role === "Client" || peerKind === undefined)
       return isBehind ? state.set(name, "SECRET_UPDATED") : undefined;
     if (hasChanged && recyclers.length === 0) return setBoth("COMPLETE");
     if (isBehind) return isPeerReady ? setBoth("IN_PROGRESS") : state.set(name, "SECRET_UPDATED");
@@ -145,16 +160,20 @@ export class Rotations {
   }
 
   /** The Secret is made again before the rotation's time moves, but our two watches may tell it the other way round. */
-  private hasNewSecret({ resource, gateway }: Party, formerKeysAt: string | undefined, { inputs }: Snapshot): boolean {
+  private hasNewSecret(
+    { resource, hasOldKeys }: Party,
+    formerKeysAt: string | undefined,
+    { inputs }: Snapshot,
+  ): boolean {
     const secret = this.hub.secret(summarizeGateway(resource).secretName);
     const isRead = inputs.resources.some((one) => one.kind === "Secret" && uidOf(one) === secret?.metadata.uid);
     const isOlder = Date.parse(secret?.metadata.creationTimestamp ?? "") <= Date.parse(formerKeysAt ?? "");
-    return secret !== undefined && isRead && (!isOlder || gateway.oldKeysUntil !== undefined);
+    return secret !== undefined && isRead && (!isOlder || hasOldKeys);
   }
 
   /** One path at a time, so that it is plain which new port stands for which old one. */
   private startRecycler(paths: readonly LivePath[]): void {
-    const old = paths.findLast(({ keys, state }) => keys === "old" && state === "up")?.path;
+    const old = paths.findLast(({ isUp, hasNewestKeys }) => isUp && !hasNewestKeys)?.path;
     const podName = old && this.podNameOn(old);
     const body = podName && newRecycler(old, paths, podName);
     const { api } = this.hub.collections;

@@ -3,13 +3,13 @@
 import type { LossRecord } from "./loss-record.ts";
 import { losesMore, lossShare } from "./loss-statistics.ts";
 import type { MtuWatch } from "./mtu-watch.ts";
-import type { Narrowness } from "./narrowness.ts";
+import type { MtuVerdict } from "./mtu-verdict.ts";
 
 /** A path that is up. */
 export interface Candidate {
   loss: LossRecord;
   mtu: Pick<MtuWatch, "found" | "foundMs" | "doubtedMs" | "renew">;
-  narrowness: Narrowness;
+  mtuVerdict: MtuVerdict;
   /** At either end. */
   isMetered: boolean;
   isBusy: boolean;
@@ -21,12 +21,12 @@ export const muchSlowerMs = 150;
 /** Stray losses are not worth probing the other paths for. */
 const lossesToCompare = 3;
 
-/** Whether traffic may go from one path to the other for less than a failed threshold. */
+/** Whether traffic may leave a path that still meets the thresholds for the other. It never does for a metered one. */
 function isAffordable(from: Candidate, to: Candidate): boolean {
   return from.isMetered || !to.isMetered;
 }
 
-/** Returns the paths that should be probed faster for it. */
+/** Brings the verdict on one path's loss up to date. Returns the paths to probe faster while that is open. */
 function compareLoss(path: Candidate, others: readonly Candidate[], nowMs: number): Candidate[] {
   const { loss, isMetered, isBusy } = path;
   const { suspected, fault } = loss;
@@ -50,14 +50,14 @@ function compareLoss(path: Candidate, others: readonly Candidate[], nowMs: numbe
   return loss.isResting(nowMs) ? wanted.filter((one) => one !== path && !one.isMetered) : wanted;
 }
 
-function compareMtu({ mtu, narrowness }: Candidate, others: readonly Candidate[], nowMs: number): void {
+function compareMtu({ mtu, mtuVerdict }: Candidate, others: readonly Candidate[], nowMs: number): void {
   // An idle path's figure may be old, and what has narrowed this one may have narrowed it too.
   for (const other of others) other.mtu.renew(mtu.doubtedMs);
   if (mtu.found === undefined || mtu.foundMs === undefined) return;
   const figures = others.flatMap(({ mtu: { found, foundMs = -Infinity } }) =>
     found !== undefined && foundMs > -Infinity && foundMs >= mtu.doubtedMs ? found : [],
   );
-  narrowness.review(mtu.found, figures.length > 0 ? Math.max(...figures) : undefined, nowMs);
+  mtuVerdict.review(mtu.found, figures.length > 0 ? Math.max(...figures) : undefined, nowMs);
 }
 
 export interface Outcome<Path> {
@@ -67,13 +67,13 @@ export interface Outcome<Path> {
   examined: Path[];
 }
 
-/** Brings the paths' verdicts up to date. */
+/** Takes a gateway's paths that are up, brings their verdicts on loss and MTU up to date, and says what follows. */
 export function comparePaths<Path extends Candidate>(paths: readonly Path[], nowMs: number): Outcome<Path> {
   const othersOf = (path: Path): Path[] => paths.filter((other) => other !== path);
   const examined = paths.flatMap((path) => compareLoss(path, othersOf(path), nowMs));
   for (const path of paths) compareMtu(path, othersOf(path), nowMs);
-  const isWorse = ({ loss, narrowness }: Path): boolean =>
-    loss.fault?.comparison === "worse" || narrowness.mtu !== undefined;
+  const isWorse = ({ loss, mtuVerdict }: Path): boolean =>
+    loss.fault?.comparison === "worse" || mtuVerdict.narrowMtu !== undefined;
   const avoided = paths.filter((path) => isWorse(path) && othersOf(path).some((other) => isAffordable(path, other)));
   // Avoiding all of the unmetered paths would leave the traffic to a metered one.
   const isLeftToMetered = paths.every((path) => path.isMetered || avoided.includes(path));

@@ -6,7 +6,7 @@ export interface Defect {
   reason: string;
   /** Enough to leave for a metered or a slow WAN. */
   isSevere: boolean;
-  /** Puts defects in order: the share of packets lost, or one that would be about as bad. */
+  /** Ranks defects. It is the share of packets lost or, for another kind, a share that would be about as bad. */
   harm: number;
 }
 

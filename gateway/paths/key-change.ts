@@ -6,7 +6,7 @@ export interface KeyedPath {
   port: number;
   isUp: boolean;
   /** A handshake is under way, or has just ended. */
-  isRising: boolean;
+  isComingUp: boolean;
   /** The peer says that it runs the path with keys that are not its newest. */
   isOldAtPeer: boolean;
 }
@@ -19,12 +19,15 @@ export interface KeyContext {
   peerPairId: number | undefined;
 }
 
-/** The two differ, or both ends would change in step and never meet. A server that is told need not wait longer. */
+/**
+ * How long a path that is down tries one set of keys. The two differ, or both ends would change in step and never meet.
+ * A server that hears from the client that it is back on old keys takes the client's time.
+ */
 const tryMs: Record<Role, number> = { Client: 6000, Server: 20_000 };
 const firstTryMs = 3000;
-/** Keys that both ends have and that did not work, as a clock that is wrong could cause. */
+/** The wait before keys that both ends have, and that did not work, are tried again. A wrong clock can cause that. */
 const retryMs = 10 * 60_000;
-/** Both ends must have run a path with them for this long, before its staying down speaks against them. */
+/** New keys count as failed only if both ends have run a path with them for this long, and it has stayed down. */
 const fairTrialMs = 3000;
 /** A gateway that has had only one path up for this long changes keys as one with a single port does. */
 const aloneMs = 5 * 60_000;
@@ -39,6 +42,10 @@ interface Trial {
   together?: { sinceMs: number; untilMs: number };
 }
 
+/**
+ * Moves a gateway to its newest keys without losing its last working path. Working paths change one at a time, once the
+ * peer has the keys. A path that is down tries each set in turn.
+ */
 export class KeyChange {
   private readonly trials = new Map<number, Trial>();
   private redundantMs: number | undefined;
@@ -78,6 +85,7 @@ export class KeyChange {
     return path && isSafe && !hasFailed && this.isAgreed(path.port, context) ? path.port : undefined;
   }
 
+  /** Gives the path other keys, and starts their trial. */
   change(port: number, nowMs: number, set: KeySet = this.ring.newest): void {
     this.ring.use(port, set);
     this.trials.set(port, { sinceMs: nowMs, hasChanged: true });
@@ -90,6 +98,7 @@ export class KeyChange {
     newOnly.atMs = nowMs;
   }
 
+  /** The gateway has no second path to change keys behind, and waiting for one is of no use. */
   private isAlone(nowMs: number, { paths }: KeyContext): boolean {
     return paths.length === 1 || nowMs - (this.redundantMs ?? nowMs) > aloneMs;
   }
@@ -100,32 +109,37 @@ export class KeyChange {
     return [peerPairId, pairIdOf(ring.setOf(port).profile)].includes(pairIdOf(ring.newest.profile));
   }
 
+  /**
+   * Chooses the keys of a path that is down: the newest, if the peer has just changed to them. Otherwise, after a wait,
+   * those of a working path or, with no word from the peer, the next set.
+   */
   private reviewDown(path: KeyedPath, nowMs: number, context: KeyContext): void {
     const { ring } = this;
     const { role, paths, peerPairId } = context;
-    const [{ port }, held] = [path, ring.setOf(path.port)];
+    const { port } = path;
+    const held = ring.setOf(port);
     const trial = this.trials.get(port) ?? { sinceMs: nowMs, hasChanged: false };
     this.trials.set(port, trial);
     const working = paths.find(({ isUp }) => isUp);
-    const isTold = peerPairId !== undefined && working !== undefined;
+    const isPeerHeard = peerPairId !== undefined && working !== undefined;
     const isAgreed = this.isAgreed(port, context);
-    const isOldAtPeer = isTold && path.isOldAtPeer;
-    if (isTold && !isOldAtPeer) trial.together = { sinceMs: trial.together?.sinceMs ?? nowMs, untilMs: nowMs };
-    // The peer ends its side of the tunnel as it changes, so this is how the later end follows. Any other fall is no
-    // reason to change: the new keys may be ones that have failed.
-    const isFollowing = (isTold && !isOldAtPeer) || this.isAlone(nowMs, context);
+    const isOldAtPeer = isPeerHeard && path.isOldAtPeer;
+    if (isPeerHeard && !isOldAtPeer) trial.together = { sinceMs: trial.together?.sinceMs ?? nowMs, untilMs: nowMs };
+    // The end that changes first ends the tunnel, and the other end follows here. A path that is down for any other
+    // reason keeps its keys, as the new ones may have failed before.
+    const isFollowing = (isPeerHeard && !isOldAtPeer) || this.isAlone(nowMs, context);
     if (held !== ring.newest && isAgreed && !trial.hasChanged && isFollowing) return this.change(port, nowMs);
 
     // In an outage of all paths, the last tries other keys first, and the others wait for the link to come back.
-    const isScout = paths.length > 1 && path === paths.at(-1) && !trial.hasChanged;
-    const waitMs = isScout ? firstTryMs : tryMs[isOldAtPeer ? "Client" : role];
-    if (nowMs - trial.sinceMs < waitMs || path.isRising) return;
+    const triesFirst = paths.length > 1 && path === paths.at(-1) && !trial.hasChanged;
+    const waitMs = triesFirst ? firstTryMs : tryMs[isOldAtPeer ? "Client" : role];
+    if (nowMs - trial.sinceMs < waitMs || path.isComingUp) return;
     // A port that was opened for the new keys waits for its client, however long that takes to start.
-    if (role === "Server" && working && held === ring.newest && ring.belongsToNewest(port) && !isTold) return;
-    const next = isTold ? ring.setOf(working.port) : ring.after(held);
+    if (role === "Server" && working && held === ring.newest && ring.belongsToNewest(port) && !isPeerHeard) return;
+    const next = isPeerHeard ? ring.setOf(working.port) : ring.after(held);
     if (next === held) return;
     const { sinceMs = 0, untilMs = 0 } = trial.together ?? {};
-    const wasTried = !isTold || untilMs - sinceMs >= fairTrialMs;
+    const wasTried = !isPeerHeard || untilMs - sinceMs >= fairTrialMs;
     if (held === ring.newest && peerPairId === pairIdOf(held.profile) && wasTried)
       this.failed = { set: held, untilMs: nowMs + retryMs };
     this.change(port, nowMs, next);

@@ -1,11 +1,11 @@
 import { RoundTrip } from "../../cnf/tracking/round-trip.ts";
 import type { PathOptions } from "../settings/paths.ts";
 
-/** Of probes that were due and did not come. Time alone is no proof, as this process may not have been running. */
+/** A silence counts only if this many answers were due in it. Time alone is no proof: this process may have stalled. */
 const leastMissed = 5;
 const doubtMs = 100;
 const answersToRise = 2;
-/** For a path that delivers and takes nothing. Only a peer that cannot say so needs this. */
+/** A path that delivers traffic and answers no probe is down after this long. A slicegate peer would report it sooner. */
 const unansweredMs = 3000;
 const mostAwaited = 100;
 /** A failure within this long of a return is a flap. */
@@ -37,7 +37,8 @@ export class Liveness {
     return this.roundTrip.smoothedMs ?? this.assumedMs;
   }
 
-  ask(probe: Probe): void {
+  /** Notes a probe that has been sent. Of too many, the oldest stays, as it says since when answers are overdue. */
+  expect(probe: Probe): void {
     if (this.awaited.push(probe) > mostAwaited) this.awaited.splice(1, 1)[0]?.cancel();
   }
 
@@ -45,39 +46,49 @@ export class Liveness {
     this.heardMs = Math.max(this.heardMs, atMs);
   }
 
-  /** Returns how many probes before this one were lost, as a tunnel keeps their order. A long run is an outage, not loss. */
+  /**
+   * Takes in a probe's answer, and returns how many probes were lost before it. A tunnel keeps packets in order, so all
+   * earlier ones that are unanswered are lost. A long run of them is an outage, and counts as no loss.
+   */
   answer(probe: Probe, nowMs: number): number {
     const passed = this.awaited.splice(0, this.awaited.indexOf(probe) + 1).slice(0, -1);
     for (const lost of passed) lost.cancel();
     this.roundTrip.record(nowMs - probe.sentMs);
     this.heardMs = nowMs;
     if (this.upSinceMs !== undefined) return passed.length < leastMissed ? passed.length : 0;
-    if (++this.answers >= answersToRise) [this.upSinceMs, this.trustedFromMs] = [nowMs, nowMs + this.waitMs];
+    this.answers++;
+    if (this.answers >= answersToRise) {
+      this.upSinceMs = nowMs;
+      this.trustedFromMs = nowMs + this.waitMs;
+    }
     return 0;
   }
 
   /** It has been heard since it went down, and the next answers will tell. */
-  isStirring(nowMs: number): boolean {
+  isHeardWhileDown(nowMs: number): boolean {
     return this.upSinceMs === undefined && nowMs - this.heardMs < doubtMs + this.roundTripMs;
   }
 
+  /** It has not yet worked for long enough, since it failed or moved, for traffic to return. */
   isReturning(nowMs: number): boolean {
     return nowMs < this.trustedFromMs;
   }
 
-  /** An answer is overdue. */
-  isOwed(nowMs: number): boolean {
+  isAnswerOverdue(nowMs: number): boolean {
     return nowMs - this.dueMs(this.awaited[0]) >= doubtMs;
   }
 
   /** An answer is overdue, and nothing else has come either. */
   isInDoubt(nowMs: number): boolean {
-    return this.isOwed(nowMs) && nowMs - this.heardMs >= doubtMs;
+    return this.isAnswerOverdue(nowMs) && nowMs - this.heardMs >= doubtMs;
   }
 
-  /** `isExcused`: something else accounts for missing answers. */
+  /**
+   * Whether a path that is up must go down: it has been silent for `silenceMs`, or it delivers packets and has long
+   * answered no probe. `isExcused` is asked only in the second case, and says if something else explains that.
+   */
   hasFailed(nowMs: number, { silenceMs, probeIntervalMs }: PathOptions, isExcused: () => boolean): boolean {
-    if (this.upSinceMs === undefined || !this.isOwed(nowMs)) return false;
+    if (this.upSinceMs === undefined || !this.isAnswerOverdue(nowMs)) return false;
     const overdue = this.awaited.map((probe) => this.dueMs(probe)).filter((dueMs) => dueMs < nowMs);
     const missed = overdue.filter((dueMs) => dueMs > this.heardMs - probeIntervalMs);
     const quietSinceMs = Math.max(this.heardMs, (missed[0] ?? nowMs) - probeIntervalMs);
@@ -87,8 +98,8 @@ export class Liveness {
     return isSilent || (overdue.length >= Math.min(mostAwaited / 2, unansweredMs / probeIntervalMs) && !isExcused());
   }
 
-  /** `isFault` is false for a tunnel that was ended in good order, which counts as no flap. */
-  fall(nowMs: number, { returnAfterMs }: PathOptions, isFault: boolean): void {
+  /** Each flap doubles the wait before traffic returns. `isFault` is false for a tunnel that was ended in good order. */
+  markDown(nowMs: number, { returnAfterMs }: PathOptions, isFault: boolean): void {
     if (this.upSinceMs !== undefined) {
       const isFlap = isFault && nowMs - this.trustedFromMs < steadyMs;
       this.waitMs = Math.max(returnAfterMs, isFlap ? Math.min(longestWaitMs, 2 * this.waitMs) : 0);
@@ -97,7 +108,7 @@ export class Liveness {
     this.forget();
   }
 
-  /** The path takes another way, whose round trip is only roughly known. */
+  /** The path takes another underlay, whose round trip is only roughly known. */
   move(nowMs: number, { returnAfterMs }: PathOptions, wanRoundTripMs: number): void {
     this.assumedMs = Math.max(this.roundTripMs, wanRoundTripMs);
     this.roundTrip = new RoundTrip();

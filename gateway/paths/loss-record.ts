@@ -1,5 +1,5 @@
-import { isLossy, lossShare, type Tally } from "./loss-statistics.ts";
-import { Relapses } from "./relapses.ts";
+import { isLossy, lossShare, type LossCount } from "./loss-statistics.ts";
+import { FlapDamping } from "./flap-damping.ts";
 
 /** Suspicion grows while a path loses more than this share, and credit while it loses less (two CUSUM tests). */
 const toleratedShare = 0.015;
@@ -21,26 +21,26 @@ export interface LossFault {
 }
 
 /** All since the loss that raised a suspicion. */
-interface Sample extends Tally {
+interface Sample extends LossCount {
   suspicion: number;
   /** The other paths' totals when it began. */
-  starts: WeakMap<LossRecord, Tally>;
+  starts: WeakMap<LossRecord, LossCount>;
 }
 
 /** One path's loss over a longer time than its quality window, which is too short to tell 3 % from none. */
 export class LossRecord {
   fault: LossFault | undefined;
   private sample: Sample | undefined;
-  private readonly total: Tally = { sent: 0, lost: 0 };
+  private readonly total: LossCount = { sent: 0, lost: 0 };
   private credit = 0;
   private restUntilMs = 0;
-  private readonly relapses = new Relapses(16);
+  private readonly damping = new FlapDamping(16);
   /** The slice's packet rate when the fault was found. It is forgotten at the first loss under a much lower one. */
   private faultRate: number | undefined;
   private rateLimit = { packetsPerSecond: Infinity, untilMs: 0 };
 
   /** Present while the path is suspected. */
-  get suspected(): Tally | undefined {
+  get suspected(): LossCount | undefined {
     return this.sample;
   }
 
@@ -58,23 +58,23 @@ export class LossRecord {
   }
 
   /** What another path has sent and lost during this one's sample. It counts from the first call. */
-  meanwhile(other: LossRecord): Tally {
+  meanwhile(other: LossRecord): LossCount {
     const start = this.sample?.starts.get(other) ?? { ...other.total };
     this.sample?.starts.set(other, start);
     return { sent: other.total.sent - start.sent, lost: other.total.lost - start.lost };
   }
 
   /** `packetsPerSecond` is the slice's traffic on the path. Loss that this is known to cause must be left out. */
-  add(tally: Tally, packetsPerSecond: number, nowMs: number): void {
-    this.total.sent += tally.sent;
-    this.total.lost += tally.lost;
-    this.addToSample(tally, nowMs);
-    if (this.fault) return this.addToCredit(tally, packetsPerSecond, nowMs);
+  add(count: LossCount, packetsPerSecond: number, nowMs: number): void {
+    this.total.sent += count.sent;
+    this.total.lost += count.lost;
+    this.addToSample(count, nowMs);
+    if (this.fault) return this.addToCredit(count, packetsPerSecond, nowMs);
     if (!this.sample || !isLossy(this.sample)) return;
     this.fault = { share: lossShare(this.sample), comparison: "like" };
     this.credit = 0;
     this.faultRate = packetsPerSecond >= leastLimitedRate ? packetsPerSecond : undefined;
-    this.relapses.begin(nowMs);
+    this.damping.onFault(nowMs);
   }
 
   /** Another path has turned out to lose much more, which ends a verdict that this one is the worse. */
@@ -85,7 +85,7 @@ export class LossRecord {
     this.sample = undefined;
   }
 
-  private addToSample({ sent, lost }: Tally, nowMs: number): void {
+  private addToSample({ sent, lost }: LossCount, nowMs: number): void {
     if (lost > 0) this.sample ??= { sent: 0, lost: 0, suspicion: 0, starts: new WeakMap() };
     const { sample } = this;
     if (!sample) return;
@@ -96,10 +96,10 @@ export class LossRecord {
     if (sample.sent >= longestSample || sample.suspicion <= 0) this.sample = undefined;
   }
 
-  private addToCredit({ sent, lost }: Tally, packetsPerSecond: number, nowMs: number): void {
+  private addToCredit({ sent, lost }: LossCount, packetsPerSecond: number, nowMs: number): void {
     if (lost > 0 && packetsPerSecond < (this.faultRate ?? 0) / 2) this.faultRate = undefined;
     this.credit = Math.max(0, this.credit + sent - lost / toleratedShare);
-    if (this.credit < creditToRecover * this.relapses.factor) return;
+    if (this.credit < creditToRecover * this.damping.factor) return;
     if (packetsPerSecond >= (this.faultRate ?? 0) / 2) this.faultRate = undefined;
     this.recover(nowMs);
   }
@@ -107,12 +107,12 @@ export class LossRecord {
   private recover(nowMs: number): void {
     // The loss ended just when the traffic left, so the traffic is the likely cause.
     if (this.faultRate !== undefined) {
-      const untilMs = nowMs + rateLimitMemoryMs * this.relapses.factor;
+      const untilMs = nowMs + rateLimitMemoryMs * this.damping.factor;
       this.rateLimit = { packetsPerSecond: this.faultRate / 2, untilMs };
     }
     this.fault = undefined;
     this.sample = undefined;
     this.restUntilMs = 0;
-    this.relapses.end(nowMs);
+    this.damping.onRecovery(nowMs);
   }
 }

@@ -1,16 +1,26 @@
-import { searchMtu, type Trial } from "./mtu-search.ts";
+import { mtuSearch, type TrialOutcome } from "./mtu-search.ts";
 
 const intervalMs = { usual: 10_000, sparing: 10 * 60_000 } as const;
 
+/** Sends one packet of that size, and later gives the outcome. */
+export type SendTrial = (bytes: number, onOutcome: (outcome: TrialOutcome) => void) => void;
+
+interface Search {
+  startMs: number;
+  isRunning: boolean;
+  /** It has ended with a result. */
+  isSettled: boolean;
+}
+
 /** Measures one path's MTU when it comes up or moves, and again while it is in use or is found narrow. */
 export class MtuWatch {
-  /** Undefined until a search has ended. It stands in after a move, until the next has. */
+  /** Undefined until a search has ended. After a move it stays in use until the next search has ended. */
   found: number | undefined;
   /** The start of the search that `found` is from. Undefined if the path has since moved or fallen. */
   foundMs: number | undefined;
   /** When a size that used to pass was last lost. */
   doubtedMs = -Infinity;
-  private search: { startMs: number; isSettled: boolean; isRunning: boolean } | undefined;
+  private search: Search | undefined;
   private wantedSinceMs = -Infinity;
 
   forget(): void {
@@ -23,7 +33,7 @@ export class MtuWatch {
     this.wantedSinceMs = Math.max(this.wantedSinceMs, sinceMs);
   }
 
-  /** `isSparing` is for an idle path on a metered WAN. */
+  /** Whether to start a search. `isWatched`: the path is in use or narrow. `isSparing`: it is idle on a metered WAN. */
   isDue(nowMs: number, isWatched: boolean, isSparing: boolean): boolean {
     const { search } = this;
     if (!search) return true;
@@ -33,24 +43,29 @@ export class MtuWatch {
     return isStale || search.startMs < this.wantedSinceMs;
   }
 
-  /** Resolves to whether it has found anything. */
-  async measure(trial: Trial, most: number, startMs: number): Promise<boolean> {
-    const search = (this.search = { startMs, isSettled: false as boolean, isRunning: true as boolean });
+  /** Starts a search, and calls `onFound` if it ends with a result. `forget` abandons it. */
+  measure(sendTrial: SendTrial, most: number, startMs: number, onFound: () => void): void {
+    const search: Search = { startMs, isRunning: true, isSettled: false };
+    this.search = search;
     const former = this.found ?? most;
-    const found = await searchMtu(
-      async (bytes) => {
-        const outcome = search === this.search ? await trial(bytes) : "unclear";
-        if (outcome === "lost" && bytes <= former) this.doubtedMs = startMs;
-        return outcome;
-      },
-      most,
-      former,
-    );
-    search.isSettled = found !== undefined;
+    const steps = mtuSearch(most, former);
+    const proceed = (step: IteratorResult<number, number | undefined>): void => {
+      if (search !== this.search) return;
+      if (step.done) return this.finish(search, step.value, onFound);
+      sendTrial(step.value, (outcome) => {
+        if (outcome === "lost" && step.value <= former) this.doubtedMs = startMs;
+        proceed(steps.next(outcome));
+      });
+    };
+    proceed(steps.next());
+  }
+
+  private finish(search: Search, found: number | undefined, onFound: () => void): void {
     search.isRunning = false;
-    if (search !== this.search || found === undefined) return false;
+    search.isSettled = found !== undefined;
+    if (found === undefined) return;
     this.found = found;
-    this.foundMs = startMs;
-    return true;
+    this.foundMs = search.startMs;
+    onFound();
   }
 }

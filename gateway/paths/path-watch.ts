@@ -1,17 +1,15 @@
-import { KernelError } from "../../native/errors/failure.ts";
-import type { PacketCounts } from "../../native/netlink/counters.ts";
-import type { ClassStats } from "../../tc/stats.ts";
 import type { PathOptions } from "../settings/paths.ts";
 import type { Path } from "../slices/model.ts";
 import { Liveness, type Probe } from "./liveness.ts";
 import { LossRecord } from "./loss-record.ts";
-import type { Trial } from "./mtu-search.ts";
-import { MtuWatch } from "./mtu-watch.ts";
-import { Narrowness } from "./narrowness.ts";
+import { MtuWatch, type SendTrial } from "./mtu-watch.ts";
+import { MtuVerdict } from "./mtu-verdict.ts";
 import { PathQuality } from "./path-quality.ts";
-import { ProbeLine } from "./probe-line.ts";
+import type { DeviceCounts, PathPorts, QueueState } from "./ports.ts";
+import { ProbeChannel } from "./probe-channel.ts";
 import { ProbeLoss, type SentProbe } from "./probe-loss.ts";
 import { TcpLoss } from "./tcp-loss.ts";
+import type { Uplink } from "./uplinks.ts";
 
 /** For a path whose return is being judged. */
 const judgingIntervalMs = 200;
@@ -24,8 +22,6 @@ const queueReadIntervalMs = 250;
 /** A loss is only known some time after the full queue that caused it. */
 const queueHoldMs = 500;
 
-export type QueueState = Pick<ClassStats, "drops" | "backlogBytes">;
-
 export interface WatchHost {
   /** What to tell the peer with each probe. */
   payload(): Buffer;
@@ -33,22 +29,19 @@ export interface WatchHost {
   /** The path has come up, or its MTU has been measured. */
   onNews(): void;
   isPeerLoaded(): boolean;
-  /** All of ours that the path's probes pass, summed. */
-  queues(): QueueState;
-  /** That of the tunnel's socket. */
-  socketMark(): number;
+  uplink(): Uplink | undefined;
 }
 
 /** Probes one path at the pace that its state calls for, and keeps what the probes show. */
 export class PathWatch {
   readonly liveness = new Liveness();
   quality = new PathQuality();
-  /** These two outlast a reconnection, which does not mend the line. */
+  /** These two outlast a reconnection, as that does not mend the underlay. */
   loss = new LossRecord();
-  narrowness = new Narrowness();
+  mtuVerdict = new MtuVerdict();
   readonly mtu = new MtuWatch();
   connectedMs = 0;
-  private line: ProbeLine | undefined;
+  private channel: ProbeChannel | undefined;
   private probedMs = -Infinity;
   private hurryUntilMs = 0;
   private load = { drops: 0, untilMs: 0 };
@@ -61,11 +54,12 @@ export class PathWatch {
   constructor(
     public path: Path,
     public options: PathOptions,
+    private readonly ports: Pick<PathPorts, "clock" | "probes" | "counters">,
     private readonly host: WatchHost,
   ) {}
 
   get isConnected(): boolean {
-    return this.line !== undefined;
+    return this.channel !== undefined;
   }
 
   get isUp(): boolean {
@@ -73,36 +67,37 @@ export class PathWatch {
   }
 
   isBusy(nowMs: number): boolean {
-    return this.line?.traffic.isBusy(nowMs) ?? false;
+    return this.channel?.traffic.isBusy(nowMs) ?? false;
   }
 
   isSwamped(nowMs: number): boolean {
-    return this.line?.traffic.isSwamped(nowMs) ?? false;
+    return this.channel?.traffic.isSwamped(nowMs) ?? false;
   }
 
+  /** This host's own shaping or engine has lately held up or dropped the path's packets. */
   isLoaded(nowMs: number): boolean {
     return nowMs < this.load.untilMs;
   }
 
-  /** `deviceIndex` is undefined while the tunnel is not connected. */
+  /** Starts or stops probing. `deviceIndex` is undefined while the tunnel is not connected. */
   connect(deviceIndex: number | undefined, nowMs: number): void {
-    if (deviceIndex === this.line?.deviceIndex) return;
-    this.line?.close();
-    this.line = undefined;
-    this.fall(nowMs, false);
+    if (deviceIndex === this.channel?.deviceIndex) return;
+    this.channel?.close();
+    this.channel = undefined;
+    this.markDown(nowMs, false);
     if (deviceIndex === undefined) return;
-    try {
-      this.line = new ProbeLine(this.path, deviceIndex, { onArrival: (atMs, payload) => this.hear(atMs, payload) });
-      [this.connectedMs, this.probedMs, this.quality] = [nowMs, -Infinity, new PathQuality()];
-      this.tcpLoss = new TcpLoss();
-    } catch (error) {
-      // The device went since it was listed, and the event that says so is on its way.
-      if (!(error instanceof KernelError)) throw error;
-    }
+    this.channel = ProbeChannel.open(this.path, deviceIndex, this.ports, (atMs, payload) => this.hear(atMs, payload));
+    // If the device went since it was listed, the event that says so is on its way.
+    if (!this.channel) return;
+    this.connectedMs = nowMs;
+    this.probedMs = -Infinity;
+    this.quality = new PathQuality();
+    this.tcpLoss = new TcpLoss();
   }
 
-  fall(nowMs: number, isFault: boolean): void {
-    this.liveness.fall(nowMs, this.options, isFault);
+  /** `isFault` is false for a tunnel that was ended in good order. */
+  markDown(nowMs: number, isFault: boolean): void {
+    this.liveness.markDown(nowMs, this.options, isFault);
     this.mtu.forget();
     this.probeLoss.forget();
     this.hurry(nowMs);
@@ -120,7 +115,7 @@ export class PathWatch {
   /** The path runs by another WAN or address, for which no verdict on its loss or MTU holds. */
   forgetVerdicts(): void {
     this.loss = new LossRecord();
-    this.narrowness = new Narrowness();
+    this.mtuVerdict = new MtuVerdict();
     this.mtu.forget();
   }
 
@@ -130,50 +125,57 @@ export class PathWatch {
     this.hurry(nowMs);
   }
 
+  /** Probes at full pace for a moment. With `atOnce`, the next probe does not wait for its interval. */
   hurry(nowMs: number, atOnce: boolean = false): void {
     this.hurryUntilMs = nowMs + hurryMs;
     if (atOnce) this.probedMs = -Infinity;
   }
 
-  /** Takes in all that has arrived before it judges, so a stall of this process is not read as silence. */
-  observe(counts: ReadonlyMap<number, PacketCounts>, nowMs: number, isVouchedFor: boolean): void {
-    this.line?.read(counts.get(this.line.deviceIndex), nowMs);
+  /**
+   * Marks the path down if it has failed. It first takes in all that has arrived, so a stall of this process is not read
+   * as silence. `isUpAtPeer`: the peer reports that it hears us, which excuses missing answers.
+   */
+  observe(counts: DeviceCounts, nowMs: number, isUpAtPeer: boolean): void {
+    this.channel?.read(counts.get(this.channel.deviceIndex), nowMs);
     if (this.isSwamped(nowMs)) this.load.untilMs = nowMs + loadHoldMs;
     this.noticeDrops(nowMs);
-    if (this.liveness.hasFailed(nowMs, this.options, () => isVouchedFor || this.isOverloaded(nowMs)))
-      this.fall(nowMs, true);
+    if (this.liveness.hasFailed(nowMs, this.options, () => isUpAtPeer || this.isOverloaded(nowMs)))
+      this.markDown(nowMs, true);
   }
 
   /** Sends what is due. */
   probe(nowMs: number, isMetered: boolean): void {
-    const { line } = this;
-    if (!line) return;
+    const { channel } = this;
+    if (!channel) return;
     if (nowMs + earlyMs >= this.probedMs + this.intervalMs(nowMs, isMetered)) {
       this.probedMs = nowMs;
-      if (nowMs < this.examineUntilMs) this.send(line);
-      this.ask(line);
+      if (nowMs < this.examineUntilMs) this.sendLossProbe(channel);
+      this.sendLivenessProbe(channel);
     }
-    if (this.isMtuDue(nowMs, isMetered)) void this.measureMtu(line, nowMs);
+    if (this.isMtuDue(nowMs, isMetered)) this.measureMtu(channel, nowMs);
   }
 
   sendFullSize(onAnswer: () => void): void {
-    this.line?.sendSized(this.path.mtu, onAnswer);
+    this.channel?.sendSized(this.path.mtu, onAnswer);
   }
 
-  /** A verdict may be near. */
-  isOwed(nowMs: number): boolean {
-    return this.isUp && this.liveness.isOwed(nowMs);
+  /** It is up, and may be about to go down. */
+  isAnswerOverdue(nowMs: number): boolean {
+    return this.isUp && this.liveness.isAnswerOverdue(nowMs);
   }
 
   /** It is up, and nothing but probes has passed since it was last observed. */
-  isQuiet(counts: ReadonlyMap<number, PacketCounts>, nowMs: number): boolean {
-    const own = this.line && counts.get(this.line.deviceIndex);
-    return own !== undefined && this.isUp && !this.isUrgent(nowMs) && (this.line?.traffic.surplusIn(own) ?? 1) <= 0;
+  isQuiet(counts: DeviceCounts, nowMs: number): boolean {
+    const own = this.channel && counts.get(this.channel.deviceIndex);
+    return own !== undefined && this.isUp && !this.isUrgent(nowMs) && (this.channel?.traffic.surplusIn(own) ?? 1) <= 0;
   }
 
+  /** It is probed at full pace. */
   isUrgent(nowMs: number): boolean {
     const { liveness } = this;
-    const isUncertain = this.isUp ? this.isOwed(nowMs) || this.isBusy(nowMs) : liveness.isStirring(nowMs);
+    const isUncertain = this.isUp
+      ? this.isAnswerOverdue(nowMs) || this.isBusy(nowMs)
+      : liveness.isHeardWhileDown(nowMs);
     return this.isConnected && (isUncertain || nowMs < this.hurryUntilMs);
   }
 
@@ -192,76 +194,85 @@ export class PathWatch {
   }
 
   /** Sends a probe that counts towards the path's loss. */
-  private send(line: ProbeLine, onAnswer?: () => void): void {
+  private sendLossProbe(channel: ProbeChannel, onAnswer?: () => void): void {
     const probe: SentProbe = {
-      sentMs: performance.now(),
+      sentMs: this.ports.clock.nowMs(),
       isAnswered: false,
-      cancel: line.send(this.host.payload(), () => {
+      cancel: channel.send(this.host.payload(), () => {
         probe.isAnswered = true;
         onAnswer?.();
-        this.recordLoss(probe, performance.now());
+        this.recordLoss(probe, this.ports.clock.nowMs());
       }),
     };
     this.probeLoss.add(probe);
   }
 
   /** Sends a probe that also tells whether the path works. */
-  private ask(line: ProbeLine): void {
+  private sendLivenessProbe(channel: ProbeChannel): void {
     let isAwaited = true;
-    const probe: Probe = { sentMs: performance.now(), cancel: () => (isAwaited = false) };
-    this.send(line, () => isAwaited && this.onAnswer(probe));
-    this.liveness.ask(probe);
+    const probe: Probe = { sentMs: this.ports.clock.nowMs(), cancel: () => (isAwaited = false) };
+    this.sendLossProbe(channel, () => isAwaited && this.onAnswer(probe));
+    this.liveness.expect(probe);
   }
 
   private onAnswer(probe: Probe): void {
     const { liveness, quality, options } = this;
-    const [nowMs, wasUp] = [performance.now(), this.isUp];
+    const nowMs = this.ports.clock.nowMs();
+    const wasUp = this.isUp;
     const lost = liveness.answer(probe, nowMs);
     const roundTripMs = nowMs - probe.sentMs;
-    quality.observe(roundTripMs, liveness.roundTripMs, this.line?.traffic.isHeavy ?? false);
+    quality.observe(roundTripMs, liveness.roundTripMs, this.channel?.traffic.isHeavy ?? false);
     const blamed = lost > 0 && !this.isOverloaded(nowMs) ? lost : 0;
-    for (let count = 0; count < blamed; count++) quality.add(undefined, options.quality);
+    for (let index = 0; index < blamed; index++) quality.add(undefined, options.quality);
     const isSlow = roundTripMs > (options.quality.recovery.latencyMs ?? Infinity);
     if (!isSlow || !this.isCongested(nowMs)) quality.add(roundTripMs, options.quality);
     if (this.isUp !== wasUp) this.host.onNews();
   }
 
+  /** Adds to the loss record what an answer settles, unless the slice's own load explains it. */
   private recordLoss(answered: SentProbe, nowMs: number): void {
     const { path, packetsPerSecond, loss } = this;
     const { protocol } = path.pairing;
-    if (this.line?.traffic.isHeavy && this.quality.isQueueFull(packetsPerSecond, protocol)) this.queueFullMs = nowMs;
+    if (this.channel?.traffic.isHeavy && this.quality.isQueueFull(packetsPerSecond, protocol)) this.queueFullMs = nowMs;
     const probes = this.probeLoss.settle(answered);
-    const tally = protocol === "tcp" ? this.tcpLoss.read(path, this.host.socketMark(), nowMs) : probes;
-    if (!tally || !this.isUp || nowMs - this.queueFullMs < queueHoldMs) return;
+    const count = protocol === "tcp" ? this.tcpLoss.read(path, this.ports.counters, nowMs) : probes;
+    if (!count || !this.isUp || nowMs - this.queueFullMs < queueHoldMs) return;
     // Reading our queues takes two requests, which only a loss is worth.
-    const isShaped = tally.lost > 0 ? this.isCongested(nowMs) : this.isLoaded(nowMs) || this.host.isPeerLoaded();
-    if (!isShaped && !loss.isRateLimited(packetsPerSecond, nowMs)) loss.add(tally, packetsPerSecond, nowMs);
+    const isShaped = count.lost > 0 ? this.isCongested(nowMs) : this.isLoaded(nowMs) || this.host.isPeerLoaded();
+    if (!isShaped && !loss.isRateLimited(packetsPerSecond, nowMs)) loss.add(count, packetsPerSecond, nowMs);
   }
 
   private get packetsPerSecond(): number {
-    return this.line?.traffic.packetsPerSecond ?? 0;
+    return this.channel?.traffic.packetsPerSecond ?? 0;
   }
 
-  /** Our queues can drop the answers to the peer's probes and none of our own probes. The peer must be told even then. */
+  private readQueues(): QueueState {
+    return this.ports.counters.queues(this.path, this.host.uplink());
+  }
+
+  /**
+   * Marks the path as loaded while our queues drop packets under heavy traffic. They may drop our answers to the peer's
+   * probes and none of our own probes, and the peer must still be told that load is the cause.
+   */
   private noticeDrops(nowMs: number): void {
-    if (!this.line?.traffic.isHeavy || nowMs < this.queuesReadMs + queueReadIntervalMs) return;
+    if (!this.channel?.traffic.isHeavy || nowMs < this.queuesReadMs + queueReadIntervalMs) return;
     this.queuesReadMs = nowMs;
-    const { drops } = this.host.queues();
+    const { drops } = this.readQueues();
     if (drops > this.load.drops) this.load.untilMs = nowMs + loadHoldMs;
     this.load.drops = drops;
   }
 
   /** Whether an end's own shaping holds the probes up. Delay that comes of that would be the same on any other path. */
   private isCongested(nowMs: number): boolean {
-    const { drops, backlogBytes } = this.host.queues();
+    const { drops, backlogBytes } = this.readQueues();
     if (drops > this.load.drops || backlogBytes > 0) this.load.untilMs = nowMs + loadHoldMs;
     this.load.drops = drops;
     return this.isLoaded(nowMs) || this.host.isPeerLoaded();
   }
 
-  /** For loss, a queue anywhere on the way will do, if the slice's own traffic is enough to have filled it. */
+  /** Whether the slice's own load explains a loss: it fills a queue at either end or in between, or meets a policer. */
   private isOverloaded(nowMs: number): boolean {
-    const isQueueing = this.line?.traffic.isHeavy === true && this.quality.isQueueing(this.liveness.roundTripMs);
+    const isQueueing = this.channel?.traffic.isHeavy === true && this.quality.isQueueing(this.liveness.roundTripMs);
     return this.isCongested(nowMs) || isQueueing || this.loss.isRateLimited(this.packetsPerSecond, nowMs);
   }
 
@@ -270,17 +281,17 @@ export class PathWatch {
     if (!this.isUp || this.path.pairing.protocol === "tcp") return false;
     return this.mtu.isDue(
       nowMs,
-      this.isBusy(nowMs) || this.narrowness.mtu !== undefined,
+      this.isBusy(nowMs) || this.mtuVerdict.narrowMtu !== undefined,
       isMetered && !this.isBusy(nowMs),
     );
   }
 
-  private async measureMtu(line: ProbeLine, startMs: number): Promise<void> {
-    const trial: Trial = async (bytes) => {
-      const { large, small } = await line.compare(bytes, this.liveness.roundTrip.timeoutMs);
-      if (large) return "passed";
-      return small && !this.isOverloaded(performance.now()) ? "lost" : "unclear";
-    };
-    if (await this.mtu.measure(trial, this.path.mtu, startMs)) this.host.onNews();
+  private measureMtu(channel: ProbeChannel, startMs: number): void {
+    const sendTrial: SendTrial = (bytes, onOutcome) =>
+      channel.sendPair(bytes, this.liveness.roundTrip.timeoutMs, ({ large, small }) => {
+        if (large) onOutcome("passed");
+        else onOutcome(small && !this.isOverloaded(this.ports.clock.nowMs()) ? "lost" : "unclear");
+      });
+    this.mtu.measure(sendTrial, this.path.mtu, startMs, () => this.host.onNews());
   }
 }

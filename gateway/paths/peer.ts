@@ -1,5 +1,5 @@
+import { DuplicateDetector } from "./duplicate-detector.ts";
 import { decodeReport, type PathReport, type Report } from "./report.ts";
-import { Twins } from "./twins.ts";
 
 /** `stock` is any peer that answers probes and sends no reports. */
 export type PeerKind = "slicegate" | "stock";
@@ -14,18 +14,18 @@ const reportLifeMs = 30_000;
 /** What is known of a gateway's other end. */
 export class Peer {
   kind: PeerKind | undefined;
-  readonly twins = new Twins();
+  readonly duplicates = new DuplicateDetector();
   private latest: { report: Report; serial: number; heardMs: number } | undefined;
   private anyHeardMs = -Infinity;
 
-  /** Returns whether the payload told anything new. */
+  /** Takes in a probe's payload. Returns whether it is a new report, and not a repeat, an overtaken one or a plain ping. */
   hear(payload: Buffer, nowMs: number): boolean {
     const decoded = decodeReport(payload);
     if (!decoded) return false;
     const instance = decoded.report.sender?.instance;
     // Two instances count their serials apart.
     const latest = this.latest?.report.sender?.instance === instance ? this.latest : undefined;
-    this.twins.hear(instance, nowMs);
+    this.duplicates.hear(instance, nowMs);
     this.kind = "slicegate";
     this.anyHeardMs = nowMs;
     const lead = latest ? (decoded.serial - latest.serial) & 0xffff : 1;
@@ -34,27 +34,37 @@ export class Peer {
     return lead !== 0;
   }
 
-  /** Call this for each path that is up. The peer may have been replaced whenever a tunnel connects anew. */
-  reckon(connectedMs: number, upMs: number, nowMs: number): void {
-    if (this.anyHeardMs < connectedMs && nowMs - upMs > firstReportMs) [this.kind, this.latest] = ["stock", undefined];
+  /**
+   * Call this for each path that is up. The peer is stock if no report has come since that tunnel connected. It is asked
+   * anew for each connection, as the peer may have been replaced.
+   */
+  detectStock(connectedMs: number, upSinceMs: number, nowMs: number): void {
+    if (this.anyHeardMs >= connectedMs || nowMs - upSinceMs <= firstReportMs) return;
+    this.kind = "stock";
+    this.latest = undefined;
   }
 
+  /** The latest report, unless it is too old to go by. */
   report(nowMs: number): Report | undefined {
     return this.latest && nowMs - this.latest.heardMs < reportLifeMs ? this.latest.report : undefined;
   }
 
   /** Which end has two daemons with one Secret, if either has. */
   duplicate(nowMs: number): "peer" | "local" | undefined {
-    if (this.twins.areHeard(nowMs)) return "peer";
-    return this.report(nowMs)?.sender?.hearsTwins ? "local" : undefined;
+    if (this.duplicates.areHeard(nowMs)) return "peer";
+    return this.report(nowMs)?.sender?.hearsDuplicate ? "local" : undefined;
   }
 
-  /** Old news will do for what seldom changes. */
+  reportOn(port: number, nowMs: number): PathReport | undefined {
+    return this.report(nowMs)?.paths.find((path) => path.port === port);
+  }
+
+  /** The latest report, however old. That will do for what seldom changes. */
   get lastReport(): Report | undefined {
     return this.latest?.report;
   }
-}
 
-export function pathIn(report: Report | undefined, port: number): PathReport | undefined {
-  return report?.paths.find((path) => path.port === port);
+  lastReportOn(port: number): PathReport | undefined {
+    return this.lastReport?.paths.find((path) => path.port === port);
+  }
 }

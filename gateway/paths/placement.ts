@@ -1,31 +1,33 @@
 // Where a client's path runs: by which of our WANs, and to which of the server's addresses.
 import { distinct } from "../../native/collections/diff.ts";
 import type { Address } from "../../native/net/address.ts";
+import { underlayKey } from "./underlay.ts";
 
+/** A client's underlay, with both parts known. */
 export interface Place {
-  /** A WAN's number, or `mainTableWay`. */
+  /** A WAN's number, or `mainTableUplink`. */
   wan: number;
   address: Address;
 }
 
-/** At a site with no WAN. WANs count from 1. */
-export const mainTableWay = 0;
+/** Stands for the main routing table, at a site with no WAN. WANs count from 1. */
+export const mainTableUplink = 0;
 
-export interface Choices {
-  /** Each list begins with the path's own, which together are its home. */
+export interface PlaceChoices {
+  /** The online WANs and the server's addresses, best first. The first of each make the path's home. */
   online: number[];
   addresses: Address[];
-  /** They come from a name, which may give only some of a load balancer's at a time. */
+  /** The addresses come from a name, which may give only some of a load balancer's at a time. */
   isPartial: boolean;
   /** The first address was chosen because another is poor, and so is worth a handshake. */
-  isDetour: boolean;
+  avoidsPoorAddress: boolean;
   /** WANs that fail their probes, which may be their targets' fault. */
   doubted: number[];
   /** The peer's count of its WANs' returns. */
   peerReturns?: number;
 }
 
-export interface Situation {
+export interface PathCondition {
   isUp: boolean;
   /** `answering`: a handshake is under way. */
   tunnel: "connected" | "answering" | "dialling" | "starting";
@@ -50,18 +52,15 @@ const lonePatienceMs = 1000;
 const homeWaitMs = { first: 1000, afterFailure: 5000, longest: 30 * 60_000 } as const;
 const settledMs = 60_000;
 
-function keyOf(place: Place | undefined): string {
-  return `${place?.wan ?? ""} ${place?.address ?? ""}`;
-}
-
-function homeOf({ online: [wan], addresses: [address] }: Choices): Place | undefined {
+function homeOf({ online: [wan], addresses: [address] }: PlaceChoices): Place | undefined {
   return wan === undefined || address === undefined ? undefined : { wan, address };
 }
 
-function patienceIn({ isCovered, roundTripMs }: Situation): number {
+function patienceIn({ isCovered, roundTripMs }: PathCondition): number {
   return (isCovered ? patienceMs : lonePatienceMs) + 4 * roundTripMs;
 }
 
+/** Where one path of a client runs. It tries other places while the path is down, and goes home when that may work. */
 export class Placement {
   /** Undefined while no WAN is usable. */
   place: Place | undefined;
@@ -81,98 +80,117 @@ export class Placement {
   private movedMs = 0;
 
   /** Moves a path that does not work. One that does is moved by `goHome` alone. */
-  review(nowMs: number, choices: Choices, situation: Situation): void {
+  review(nowMs: number, choices: PlaceChoices, condition: PathCondition): void {
     const { place } = this;
     const home = homeOf(choices);
-    const homeKey = `${keyOf(home)} ${choices.peerReturns ?? 0}`;
+    const homeKey = `${underlayKey(home)} ${choices.peerReturns ?? 0}`;
     const isHomeNew = homeKey !== this.homeKey;
     if (isHomeNew) {
       // A path that works is better evidence than its WAN's probes, which a step in delay can mislead for a moment.
       const waitMs = place && choices.doubted.includes(place.wan) ? homeWaitMs.afterFailure : homeWaitMs.first;
-      [this.homeKey, this.homeWaitMs, this.homeDueMs] = [homeKey, homeWaitMs.afterFailure, nowMs + waitMs];
-      [this.tried, this.slowing] = [new Set([keyOf(place)]), 1];
+      this.homeKey = homeKey;
+      this.homeWaitMs = homeWaitMs.afterFailure;
+      this.homeDueMs = nowMs + waitMs;
+      this.startRound(place, 1);
     }
-    if (!home) return void (this.place = undefined);
+    if (!home) {
+      this.place = undefined;
+      return;
+    }
 
     const hasWan = place !== undefined && [...choices.online, ...choices.doubted].includes(place.wan);
     // An address that is withdrawn and still works is left by way of a drain, if there can be one.
-    const mayStay = situation.isUp && (situation.canDrain || choices.isPartial);
+    const mayStay = condition.isUp && (condition.canDrain || choices.isPartial);
     const hasAddress = place !== undefined && (mayStay || choices.addresses.includes(place.address));
     if (!hasWan || !hasAddress) {
       const next = { wan: hasWan ? place.wan : home.wan, address: hasAddress ? place.address : home.address };
-      return this.go(next, nowMs, situation);
+      return this.go(next, nowMs, condition);
     }
-    if (situation.isUp) return this.settle(place, home, nowMs);
+    if (condition.isUp) return this.settle(place, home, nowMs);
 
-    // A place has not failed while it has not been tried. On a busy host, moving on would only start more processes.
-    if (situation.tunnel === "starting") this.downSinceMs = nowMs;
+    // The wait begins once the tunnel's process runs. On a busy host, moving on sooner would only start more processes.
+    if (condition.tunnel === "starting") this.downSinceMs = nowMs;
     this.downSinceMs ??= nowMs;
-    if (isHomeNew && place.wan !== home.wan) return this.go({ ...place, wan: home.wan }, nowMs, situation);
-    if (situation.tunnel !== "connected" && nowMs < this.nextTryMs(this.downSinceMs, false, situation)) return;
-    const next = this.nextTry(place, choices, situation);
-    if (nowMs >= this.nextTryMs(this.downSinceMs, keyOf(next) === keyOf(place), situation)) {
+    if (isHomeNew && place.wan !== home.wan) return this.go({ ...place, wan: home.wan }, nowMs, condition);
+    if (condition.tunnel !== "connected" && nowMs < this.nextTryMs(this.downSinceMs, false, condition)) return;
+    const next = this.nextTry(place, choices, condition);
+    if (nowMs >= this.nextTryMs(this.downSinceMs, underlayKey(next) === underlayKey(place), condition)) {
       this.homeDueMs = Math.max(this.homeDueMs, nowMs + this.homeWaitMs);
-      this.go(next, nowMs, situation);
+      this.go(next, nowMs, condition);
     }
   }
 
   /** Where a path that works should now move to, if anywhere. */
-  homeward(nowMs: number, choices: Choices, { isUp, canDrain }: Situation): Place | undefined {
-    const [home, { place }] = [homeOf(choices), this];
+  homeIfDue(nowMs: number, choices: PlaceChoices, { isUp, canDrain }: PathCondition): Place | undefined {
+    const { place } = this;
+    const home = homeOf(choices);
     if (!isUp || !home || !place || nowMs < this.homeDueMs) return undefined;
-    const target = canDrain || choices.isDetour ? home : { ...place, wan: home.wan };
-    return keyOf(target) === keyOf(place) ? undefined : target;
+    const target = canDrain || choices.avoidsPoorAddress ? home : { ...place, wan: home.wan };
+    return underlayKey(target) === underlayKey(place) ? undefined : target;
   }
 
-  goHome(target: Place, nowMs: number, situation: Situation): void {
+  goHome(target: Place, nowMs: number, condition: PathCondition): void {
     this.homeWaitMs = Math.min(homeWaitMs.longest, 2 * this.homeWaitMs);
-    this.go(target, nowMs, situation);
+    this.go(target, nowMs, condition);
+  }
+
+  /** From now on, only the present place counts as tried. */
+  private startRound(place: Place | undefined, slowing: number): void {
+    this.tried = new Set([underlayKey(place)]);
+    this.slowing = slowing;
   }
 
   private settle(place: Place, home: Place, nowMs: number): void {
-    [this.slowing, this.downSinceMs, this.searchMs] = [1, undefined, undefined];
-    this.tried = new Set([keyOf(place)]);
-    // Just after a move, the path is up only by the old place's answers.
+    this.downSinceMs = undefined;
+    this.searchMs = undefined;
+    this.startRound(place, 1);
+    // Just after a move the path still counts as up, which says nothing of the new place.
     if (nowMs - this.movedMs > patienceMs) this.lastWorking = place;
-    if (keyOf(place) === keyOf(home) && nowMs - this.movedMs > settledMs) this.homeWaitMs = homeWaitMs.afterFailure;
+    if (underlayKey(place) === underlayKey(home) && nowMs - this.movedMs > settledMs)
+      this.homeWaitMs = homeWaitMs.afterFailure;
   }
 
-  /** Our other WANs come before the peer's other addresses, as they need no handshake. */
-  private nextTry(place: Place, { online, doubted, addresses }: Choices, { tunnel }: Situation): Place {
+  /**
+   * The place to try next. The last that worked comes first. Our other WANs come before the peer's other addresses,
+   * as they need no handshake.
+   */
+  private nextTry(place: Place, { online, doubted, addresses }: PlaceChoices, { tunnel }: PathCondition): Place {
     const dialled = distinct([place.address, ...addresses]);
     const places = [online, doubted].flatMap((wans) =>
       dialled.flatMap((address) => wans.map((wan) => ({ wan, address }))),
     );
-    const known = places.filter((one) => keyOf(one) === keyOf(this.lastWorking) && online.includes(one.wan));
-    const untried = (): Place | undefined => [...known, ...places].find((one) => !this.tried.has(keyOf(one)));
+    const known = places.filter(
+      (one) => underlayKey(one) === underlayKey(this.lastWorking) && online.includes(one.wan),
+    );
+    const untried = (): Place | undefined => [...known, ...places].find((one) => !this.tried.has(underlayKey(one)));
     if (!untried() && this.tried.size > 1)
-      [this.tried, this.slowing] = [
-        new Set([keyOf(place)]),
-        tunnel === "connected" ? 1 : Math.min(mostSlowing, 2 * this.slowing),
-      ];
+      this.startRound(place, tunnel === "connected" ? 1 : Math.min(mostSlowing, 2 * this.slowing));
     return untried() ?? place;
   }
 
-  private nextTryMs(downSinceMs: number, staysPut: boolean, situation: Situation): number {
-    const { tunnel, connectedMs, isCovered, roundTripMs } = situation;
+  /** When to give up the present attempt. `staysPut`: there is no other place, so the next attempt is a new dial here. */
+  private nextTryMs(downSinceMs: number, staysPut: boolean, condition: PathCondition): number {
+    const { tunnel, connectedMs, isCovered, roundTripMs } = condition;
     const beganMs = Math.max(this.movedMs, connectedMs);
     const startMs = Math.max(downSinceMs, beganMs);
     if (tunnel === "answering") return startMs + attemptMs.handshake;
     if (tunnel !== "connected") return startMs + attemptMs.dial * this.slowing + 2 * roundTripMs;
-    if (staysPut) return startMs + patienceIn(situation);
+    if (staysPut) return startMs + patienceIn(condition);
     return Math.max(beganMs + attemptMs.probing + 4 * roundTripMs, downSinceMs + (isCovered ? patienceMs : 0));
   }
 
-  private go(next: Place, nowMs: number, situation: Situation): void {
-    const { floats, tunnel } = situation;
+  /** Moves the path. The tunnel dials again, unless it is UDP, only its WAN changes, and its session may still be alive. */
+  private go(next: Place, nowMs: number, condition: PathCondition): void {
+    const { floats, tunnel } = condition;
     const { place } = this;
     this.searchMs ??= nowMs;
     // A server that has lost the session, as in a power cut, answers on no WAN until it is dialled again.
-    const hasSession = tunnel === "connected" && nowMs - this.searchMs < patienceIn(situation);
+    const hasSession = tunnel === "connected" && nowMs - this.searchMs < patienceIn(condition);
     const isFloat = floats && hasSession && next.address === place?.address && next.wan !== place.wan;
     if (!isFloat) this.dials++;
     this.moves++;
-    this.tried.add(keyOf(next));
-    [this.place, this.movedMs] = [next, nowMs];
+    this.tried.add(underlayKey(next));
+    this.place = next;
+    this.movedMs = nowMs;
   }
 }

@@ -1,4 +1,4 @@
-import type { Tally } from "./loss-statistics.ts";
+import type { LossCount } from "./loss-statistics.ts";
 
 /** A probe is lost once one that was sent this much later has been answered, as jitter can change their order. */
 const reorderingMs = 200;
@@ -21,16 +21,16 @@ export class ProbeLoss {
   }
 
   /** Counts the probes that an answer to this one settles. A run of losses is one event, and counts once. */
-  settle(answered: SentProbe): Tally | undefined {
-    const tally = { sent: 0, lost: 0 };
+  settle(answered: SentProbe): LossCount | undefined {
+    const count: LossCount = { sent: 0, lost: 0 };
     for (let probe = this.open[0]; probe; probe = this.open[0]) {
       if (!probe.isAnswered && probe.sentMs > answered.sentMs - reorderingMs) break;
-      tally.sent++;
-      if (!probe.isAnswered && !this.wasLost) tally.lost++;
+      count.sent++;
+      if (!probe.isAnswered && !this.wasLost) count.lost++;
       this.wasLost = !probe.isAnswered;
       this.open.shift()?.cancel();
     }
-    return tally.sent > 0 ? tally : undefined;
+    return count.sent > 0 ? count : undefined;
   }
 
   /** What is lost in an outage or a move says nothing of the path's usual loss. */

@@ -35,7 +35,7 @@ export interface Sender {
   /** 31 random bits, the same for as long as the gateway runs. */
   instance: number;
   /** It hears two daemons in the receiver's place. */
-  hearsTwins: boolean;
+  hearsDuplicate: boolean;
 }
 
 /** More than any two WANs' places together. Every release ranks paths by both ends' costs, and so follows it. */
@@ -67,7 +67,7 @@ export function encodeReport({ wanReturns, pairId, paths, sender }: Report, seri
     bytes.writeUInt8(standings.indexOf(path.standing) | raised, offset + 2);
     bytes.writeUInt8(Math.min(path.cost, 0xff), offset + 3);
   }
-  if (sender) bytes.writeUInt32BE(sender.instance + (sender.hearsTwins ? instanceCount : 0), pathsEnd);
+  if (sender) bytes.writeUInt32BE(sender.instance + (sender.hearsDuplicate ? instanceCount : 0), pathsEnd);
   return bytes;
 }
 
@@ -94,7 +94,7 @@ export function decodeReport(bytes: Buffer): { report: Report; serial: number } 
   const report: Report = { wanReturns: bytes.readUInt8(5), pairId: bytes.readUInt32BE(6), paths };
   if (bytes.length >= pathsEnd + senderBytes) {
     const word = bytes.readUInt32BE(pathsEnd);
-    report.sender = { instance: word % instanceCount, hearsTwins: word >= instanceCount };
+    report.sender = { instance: word % instanceCount, hearsDuplicate: word >= instanceCount };
   }
   return { serial: bytes.readUInt16BE(3), report };
 }

@@ -1,21 +1,18 @@
-import type { Address } from "../../native/net/address.ts";
+import { underlayKey, type Underlay } from "./underlay.ts";
 
-/** Beside four round trips. A client dials again after 3 s, which ends the trial. */
+/** The wait for an answer, beside four round trips. It must be under 3 s, when a client dials again and ends the trial. */
 const stalledMs = 2000;
 /** Longer than a client ever waits before it tries its home again. */
 const memoryMs = 3_600_000;
 
-/** A WAN's number and, at a client, the server's address. */
-export interface StallWay {
-  wan: number | undefined;
-  address: Address | undefined;
-}
-
 /** Sends one packet of the path's full MTU. */
 export type SendFullSize = (onAnswer: () => void) => void;
 
-function keyOf({ wan, address }: StallWay): string {
-  return `${wan ?? ""} ${address ?? ""}`;
+interface Trial {
+  underlay: Underlay;
+  upSinceMs: number;
+  sentMs: number;
+  isOpen: boolean;
 }
 
 /**
@@ -23,21 +20,22 @@ function keyOf({ wan, address }: StallWay): string {
  * stalls the connection and the path goes down again while it is still empty.
  */
 export class StallCheck {
-  private trial: { way: StallWay; upSinceMs: number; sentMs: number; isOpen: boolean } | undefined;
-  private readonly stalls = new Map<string, { way: StallWay; atMs: number }>();
+  private trial: Trial | undefined;
+  private readonly stalls = new Map<string, { underlay: Underlay; atMs: number }>();
 
-  /** The ways whose last trial stalled. The path may run elsewhere by now. */
-  get stalledWays(): StallWay[] {
-    return [...this.stalls.values()].map(({ way }) => way);
+  /** The underlays whose last trial stalled. The path may run elsewhere by now. */
+  get stalled(): Underlay[] {
+    return [...this.stalls.values()].map(({ underlay }) => underlay);
   }
 
   /** Does nothing if the path has been tried since it came up. */
-  begin(way: StallWay, upSinceMs: number, send: SendFullSize, nowMs: number): void {
+  begin(underlay: Underlay, upSinceMs: number, send: SendFullSize, nowMs: number): void {
     if (this.trial?.upSinceMs === upSinceMs) return;
-    const trial = (this.trial = { way, upSinceMs, sentMs: nowMs, isOpen: true as boolean });
+    const trial: Trial = { underlay, upSinceMs, sentMs: nowMs, isOpen: true };
+    this.trial = trial;
     send(() => {
       trial.isOpen = false;
-      this.stalls.delete(keyOf(way));
+      this.stalls.delete(underlayKey(underlay));
     });
   }
 
@@ -48,6 +46,6 @@ export class StallCheck {
     if (!trial?.isOpen) return;
     if ((connectedMs ?? Infinity) > trial.sentMs) trial.isOpen = false;
     else if (nowMs - trial.sentMs > stalledMs + 4 * roundTripMs)
-      this.stalls.set(keyOf(trial.way), { way: trial.way, atMs: nowMs });
+      this.stalls.set(underlayKey(trial.underlay), { underlay: trial.underlay, atMs: nowMs });
   }
 }

@@ -1,11 +1,11 @@
-import type { PacketCounts } from "../../native/netlink/counters.ts";
+import type { PacketCounts } from "./ports.ts";
 
 const busyHoldMs = 1000;
 const swampedHoldMs = 100;
-/** Probes that are counted here before the device counts them. More than this were dropped, and never will be. */
-const mostOwed = 4;
+/** A probe is counted here before the device counts it. If the device lags by more than this, the rest were dropped. */
+const mostUncounted = 4;
 const heavyPacketsPerSecond = 50;
-/** So many have come out of the engine while a probe waited to go in. */
+/** The engine is swamped if it delivers this many packets while a probe waits for it to read the device. */
 const swampingPackets = 100;
 
 /** Tells from a tunnel device's counters whether anything arrives, and whether it carries more than probes. */
@@ -39,10 +39,12 @@ export class Traffic {
     const surplus = this.surplusIn(counts);
     this.counts = counts;
     // A TUN device counts a packet as sent when the engine takes it.
-    if (counts.sent > before.sent) [this.isProbeWaiting, this.arrivedMeanwhile] = [false, 0];
-    else if (this.isProbeWaiting) this.arrivedMeanwhile += counts.received - before.received;
+    if (counts.sent > before.sent) {
+      this.isProbeWaiting = false;
+      this.arrivedMeanwhile = 0;
+    } else if (this.isProbeWaiting) this.arrivedMeanwhile += counts.received - before.received;
     if (counts.received > before.received && this.arrivedMeanwhile >= swampingPackets) this.swampedMs = nowMs;
-    this.probePackets = Math.min(mostOwed, Math.max(0, -surplus));
+    this.probePackets = Math.min(mostUncounted, Math.max(0, -surplus));
     if (nowMs - this.second.startMs > 1000)
       this.second = { startMs: nowMs, packets: 0, packetsBefore: this.second.packets };
     if (surplus <= 0) return false;

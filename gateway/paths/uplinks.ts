@@ -6,7 +6,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import type { Address } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
-import { mainTableWay } from "./placement.ts";
+import { mainTableUplink } from "./placement.ts";
 
 export interface Uplink {
   /** Undefined at a site with no WAN, where tunnels follow the main table. */
@@ -27,6 +27,7 @@ export interface Uplinks {
   doubted: number[];
 }
 
+/** A site with no WAN has one uplink, which stands for the main routing table. */
 export function uplinksOf(
   multiWan: MultiWan,
   implicitUplink: DeviceName | undefined,
@@ -36,15 +37,15 @@ export function uplinksOf(
 ): Uplinks {
   const wans = multiWan.wans.filter(({ family, enabled }) => family === 4 && enabled);
   if (wans.length === 0) {
-    const way = {
-      number: mainTableWay,
+    const uplink = {
+      number: mainTableUplink,
       device: implicitUplink,
       addresses: [],
       isUsable: true,
       cost: 0,
       roundTripMs: 0,
     };
-    return { all: [way], online: [mainTableWay], doubted: [] };
+    return { all: [uplink], online: [mainTableUplink], doubted: [] };
   }
   const metrics = distinct(wans.map(({ metric }) => metric)).sort((one, other) => one - other);
   const all = wans.map((wan) => ({

@@ -8,7 +8,7 @@ import type { Path } from "./model.ts";
 import { pathMark, sliceTable } from "./numbers.ts";
 
 /** What has been decided for one path. */
-export interface Heading {
+export interface PathDecision {
   path: Path;
   /** Undefined while it has no way out, and without `wan` at a site where tunnels follow the main table. */
   uplink?: { wan?: NumberedWan };
@@ -17,16 +17,16 @@ export interface Heading {
   mtu: number;
 }
 
-export function planPathRules(headings: readonly Heading[], claim: Claim): Rule[] {
-  return headings.flatMap(({ path, uplink }): Rule[] => {
+export function planPathRules(decisions: readonly PathDecision[], claim: Claim): Rule[] {
+  return decisions.flatMap(({ path, uplink }): Rule[] => {
     if (path.pairing.role !== "Client" || !uplink) return [];
     const action = uplink.wan ? wanTable(claim, uplink.wan.number) : mainTable;
     return [{ family: 4, priority: rulePriority(claim, "pathToWan"), mark: pathMark(claim, path), action }];
   });
 }
 
-export function planSliceRoutes(headings: readonly Heading[], claim: Claim, network: Network): Route[] {
-  return headings
+export function planSliceRoutes(decisions: readonly PathDecision[], claim: Claim, network: Network): Route[] {
+  return decisions
     .filter(({ path, isActive }) => isActive && network.devices.get(path.device)?.up)
     .map(({ path: { device, slice, pairing, mtu: deviceMtu }, mtu }) => ({
       table: sliceTable(claim, slice),

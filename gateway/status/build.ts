@@ -5,7 +5,7 @@ import type { Problem } from "../../native/errors/problem.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
-import type { Pilots } from "../paths/pilots.ts";
+import type { GatewayState } from "../paths/state.ts";
 import type { Site } from "../site/site.ts";
 import type { Slice } from "../slices/model.ts";
 import { gatewayStatus } from "./gateways.ts";
@@ -21,7 +21,8 @@ export interface Observed {
   monitor: Monitor;
   health: WanHealth;
   tunnels: Tunnels;
-  pilots: Pilots;
+  /** Of the gateways that run, by key. */
+  gateways: ReadonlyMap<string, GatewayState>;
   appPods(slice: Slice): AppPod[];
   ready: boolean;
   kernel: Status["kernel"];
@@ -84,7 +85,7 @@ export function buildStatus(observed: Observed): Status {
       ...site.problems,
       ...site.daemonAdvice,
       ...observed.problems,
-      ...keyProblems(site, observed.pilots, Date.now()),
+      ...keyProblems(site, observed.gateways, Date.now()),
       ...liveProblems(site, network, { wans, policies, gateways, slices }),
     ],
     kernel,

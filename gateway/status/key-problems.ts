@@ -1,7 +1,6 @@
 import { problem, type Problem } from "../../native/errors/problem.ts";
-import type { Keyring } from "../credentials/keyring.ts";
 import { revocationAnnotation } from "../credentials/revocation.ts";
-import type { Pilots } from "../paths/pilots.ts";
+import type { GatewayState } from "../paths/state.ts";
 import type { KeyOptions } from "../settings/paths.ts";
 import type { Site } from "../site/site.ts";
 import type { Gateway } from "../slices/model.ts";
@@ -10,17 +9,19 @@ import type { Gateway } from "../slices/model.ts";
 const overdueMs = 86_400_000;
 
 /** When the first of a gateway's old keys go or, with no deadline set, become an error. */
-export function oldKeysEndMs({ oldSinceMs }: Keyring, { keepOldMs = overdueMs }: KeyOptions): number | undefined {
+export function oldKeysEndMs(
+  oldSinceMs: number | undefined,
+  { keepOldMs = overdueMs }: KeyOptions,
+): number | undefined {
   return oldSinceMs === undefined ? undefined : oldSinceMs + keepOldMs;
 }
 
 export function oldKeysProblems(
   { subject, peer = "the peer" }: Pick<Gateway, "subject" | "peer">,
-  ring: Keyring,
+  oldSinceMs: number | undefined,
   { keepOldMs }: KeyOptions,
   nowMs: number,
 ): Problem[] {
-  const { oldSinceMs } = ring;
   if (oldSinceMs === undefined) return [];
   const ageMs = nowMs - oldSinceMs;
   if (keepOldMs !== undefined) {
@@ -38,9 +39,8 @@ export function oldKeysProblems(
   return [{ ...problem("old-keys-in-use", subject, message), severity: isOverdue ? "error" : "warning" }];
 }
 
-export function keyProblems(site: Site, pilots: Pilots, nowMs: number): Problem[] {
-  return site.gateways.flatMap((gateway) => {
-    const ring = pilots.of(gateway.key)?.ring;
-    return ring ? oldKeysProblems(gateway, ring, site.keyOptions, nowMs) : [];
-  });
+export function keyProblems(site: Site, states: ReadonlyMap<string, GatewayState>, nowMs: number): Problem[] {
+  return site.gateways.flatMap((gateway) =>
+    oldKeysProblems(gateway, states.get(gateway.key)?.oldKeysSinceMs, site.keyOptions, nowMs),
+  );
 }

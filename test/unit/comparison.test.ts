@@ -1,11 +1,11 @@
 import test from "ava";
 import { comparePaths } from "../../gateway/paths/comparison.ts";
 import { lossDefect, mtuDefect } from "../../gateway/paths/defect.ts";
-import { Detour } from "../../gateway/paths/detour.ts";
+import { UnderlaySearch } from "../../gateway/paths/underlay-search.ts";
 import { LossRecord } from "../../gateway/paths/loss-record.ts";
 import { searchMtu } from "../../gateway/paths/mtu-search.ts";
 import { MtuWatch } from "../../gateway/paths/mtu-watch.ts";
-import { Narrowness } from "../../gateway/paths/narrowness.ts";
+import { MtuVerdict } from "../../gateway/paths/mtu-verdict.ts";
 import { Peer } from "../../gateway/paths/peer.ts";
 import { ProbeLoss } from "../../gateway/paths/probe-loss.ts";
 import { decodeReport, encodeReport } from "../../gateway/paths/report.ts";
@@ -20,7 +20,7 @@ function randomFrom(seed) {
 const newPath = (more) => ({
   loss: new LossRecord(),
   mtu: new MtuWatch(),
-  narrowness: new Narrowness(),
+  mtuVerdict: new MtuVerdict(),
   roundTripMs: 20,
   isMetered: false,
   ...more,
@@ -122,25 +122,32 @@ test("the search also finds an MTU below 576 bytes", async (t) => {
   }
 });
 
-test("a path is narrow only beside a much wider one that has been measured since", async (t) => {
-  const avoidedAfter = async (mtus, more) => {
+test("a path is narrow only beside a much wider one that has been measured since", (t) => {
+  const measure = ({ mtu }, real, startMs) =>
+    mtu.measure(
+      (bytes, onOutcome) => onOutcome(bytes <= real ? "passed" : "lost"),
+      1300,
+      startMs,
+      () => undefined,
+    );
+  const avoidedAfter = (mtus, more) => {
     const paths = [newPath(), newPath(more)];
-    for (const { mtu } of paths) await mtu.measure(carrying(1300), 1300, 0);
-    await paths[0].mtu.measure(carrying(mtus[0]), 1300, 1000);
+    for (const path of paths) measure(path, 1300, 0);
+    measure(paths[0], mtus[0], 1000);
     t.deepEqual(comparePaths(paths, 2000).avoided, []);
     t.true(paths[1].mtu.isDue(2000, false, false));
-    await paths[1].mtu.measure(carrying(mtus[1]), 1300, 2000);
+    measure(paths[1], mtus[1], 2000);
     return comparePaths(paths, 3000).avoided.map((path) => paths.indexOf(path));
   };
-  t.deepEqual(await avoidedAfter([800, 1300]), [0]);
-  t.deepEqual(await avoidedAfter([800, 800]), []);
-  t.deepEqual(await avoidedAfter([1048, 1300]), []);
-  t.deepEqual(await avoidedAfter([800, 1300], { isMetered: true }), []);
+  t.deepEqual(avoidedAfter([800, 1300]), [0]);
+  t.deepEqual(avoidedAfter([800, 800]), []);
+  t.deepEqual(avoidedAfter([1048, 1300]), []);
+  t.deepEqual(avoidedAfter([800, 1300], { isMetered: true }), []);
 });
 
-/** A client with one path, which goes where its detour wants it. Returns each move as "second WAN address". */
+/** A client with one path, which goes where its search wants it. Returns each move as "second WAN address". */
 function wander({ seconds, defectAt, isSecondMetered = false, worksAt = () => true }) {
-  const detour = new Detour();
+  const search = new UnderlaySearch();
   const uplinks = [1, 2].map((number) => ({
     number,
     roundTripMs: 20,
@@ -150,8 +157,8 @@ function wander({ seconds, defectAt, isSecondMetered = false, worksAt = () => tr
   let [way, former, sinceSecond] = [{ wan: 1, address: "a" }, undefined, 0];
   for (let second = 0; second < seconds; second++) {
     const defect = second - sinceSecond >= 10 ? defectAt(way, second) : undefined;
-    detour.review({ way, defect, isPeerMetered: false, uplinks, addresses: ["a", "b"] }, second * 1000);
-    const next = worksAt(way) ? (detour.wanted ?? { ...way, wan: 1 }) : former;
+    search.review({ underlay: way, defect, isPeerMetered: false, uplinks, addresses: ["a", "b"] }, second * 1000);
+    const next = worksAt(way) ? (search.wanted ?? { ...way, wan: 1 }) : former;
     if (next.wan === way.wan && next.address === way.address) continue;
     [former, way, sinceSecond] = [way, next, second];
     moves.push(`${second} ${way.wan}${way.address}`);
@@ -191,7 +198,7 @@ test("a way counts as stalled until a later trial passes, and not if its connect
   const stalledAfter = (startMs, send, connectedMs) => {
     check.begin(way, startMs, send, startMs);
     check.review(connectedMs, 20, startMs + 2500);
-    return check.stalledWays;
+    return check.stalled;
   };
   const [unanswered, answered] = [() => undefined, (onAnswer) => onAnswer()];
   t.deepEqual(stalledAfter(0, unanswered, undefined), []);
@@ -199,11 +206,11 @@ test("a way counts as stalled until a later trial passes, and not if its connect
   t.deepEqual(stalledAfter(20_000, answered, 20_000), []);
 });
 
-const reportOf = (instance, hearsTwins = false) => ({
+const reportOf = (instance, hearsDuplicate = false) => ({
   wanReturns: 0,
   pairId: 0,
   paths: [],
-  ...(instance && { sender: { instance, hearsTwins } }),
+  ...(instance && { sender: { instance, hearsDuplicate } }),
 });
 
 test("the sender's part follows the last release's bytes", (t) => {

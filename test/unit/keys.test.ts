@@ -35,7 +35,7 @@ test("with no deadline old keys stay, as a warning at once and an error after a 
     ring.expire(Date.now(), keepOldMs);
     const problems = oldKeysProblems(
       { subject: { object: "gateway" }, peer: "bravo" },
-      ring,
+      ring.oldSinceMs,
       { keepOldMs },
       Date.now(),
     );

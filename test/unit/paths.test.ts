@@ -3,12 +3,12 @@ import fc from "fast-check";
 import { Keyring, pairIdOf } from "../../gateway/credentials/keyring.ts";
 import { readRecycler } from "../../gateway/hub/recycler.ts";
 import { serverTurn } from "../../gateway/hub/recycler-server.ts";
-import { Course } from "../../gateway/paths/course.ts";
 import { KeyChange } from "../../gateway/paths/key-change.ts";
 import { searchMtu } from "../../gateway/paths/mtu-search.ts";
 import { PathWatch } from "../../gateway/paths/path-watch.ts";
 import { Peer } from "../../gateway/paths/peer.ts";
 import { decodeReport, encodeReport } from "../../gateway/paths/report.ts";
+import { TrackedPath } from "../../gateway/paths/tracked-path.ts";
 import { planUplinkTree } from "../../tc/plan.ts";
 import { bravoResources, siteFrom } from "../support/offline.ts";
 
@@ -46,26 +46,29 @@ test("a report keeps its bytes, and a later release may add more", (t) => {
 
 test("a report that was overtaken is passed over, and one from a peer that has restarted is not", (t) => {
   const peer = new Peer();
-  const hear = (serial, nowMs) => (
-    peer.hear(encodeReport({ ...report, wanReturns: serial }, serial), nowMs),
-    peer.report(nowMs).wanReturns
-  );
+  const hear = (serial, nowMs) => {
+    peer.hear(encodeReport({ ...report, wanReturns: serial }, serial), nowMs);
+    return peer.report(nowMs).wanReturns;
+  };
   t.deepEqual([hear(9, 0), hear(8, 100), hear(10, 200), hear(1, 5000)], [9, 9, 10, 1]);
 });
 
 test("a new tunnel that the peer has yet to find up has not failed, though traffic keeps off it", (t) => {
-  const course = new Course(Object.assign(new PathWatch(), { connectedMs: 1000 }));
-  course.tunnel = { state: "connected" };
-  course.watch.liveness.upSinceMs = 1000;
-  const failsOn = (standing, nowMs) => (course.hear({ standing }, nowMs), course.hasFailed(nowMs));
+  const path = new TrackedPath(Object.assign(new PathWatch(), { connectedMs: 1000 }));
+  path.tunnel = { state: "connected" };
+  path.watch.liveness.upSinceMs = 1000;
+  const failsOn = (standing, nowMs) => {
+    path.setPeerReport({ standing }, nowMs);
+    return path.hasFailed(nowMs);
+  };
   t.deepEqual([failsOn("down", 1010), failsOn("returning", 1020), failsOn("down", 1400)], [false, false, false]);
-  t.false(course.isUp);
+  t.false(path.isUp);
   t.deepEqual([failsOn("good", 1500), failsOn("down", 1600)], [false, true], "once the peer has had it");
 
-  course.watch.connectedMs = 10_000;
+  path.watch.connectedMs = 10_000;
   t.deepEqual([failsOn("down", 10_010), failsOn("down", 14_000)], [false, true], "when the peer never finds it up");
-  course.watch.connectedMs = 20_000;
-  course.watch.liveness.upSinceMs = undefined;
+  path.watch.connectedMs = 20_000;
+  path.watch.liveness.upSinceMs = undefined;
   t.true(failsOn("down", 20_010), "when it falls at this end");
 });
 
@@ -95,7 +98,7 @@ function simulate({ ports, works, seconds, newKeysAt = { Client: 1, Server: 1 } 
     const paths = ports.map((port) => {
       const [one, other] = ends.map(({ change }) => change.ring.setOf(port).profile.ca);
       if (one !== other || !works(port, one, nowMs / 1000)) matchedMs.set(port, nowMs);
-      return { port, isUp: nowMs - matchedMs.get(port) >= 1000, isRising: false };
+      return { port, isUp: nowMs - matchedMs.get(port) >= 1000, isComingUp: false };
     });
     const isLinked = paths.some(({ isUp }) => isUp);
     if (!isLinked) darkMs += 500;
@@ -176,7 +179,7 @@ test("the two ends find each other after an outage of any length in the middle o
 test("a failed recycler gives up its unused port, and goes once its failure has been told", (t) => {
   const metadata = { annotations: { "slicegate/ports": JSON.stringify({ old: 2, others: [1] }) } };
   const failed = readRecycler({ metadata, spec: { state: "error_state" } });
-  const paths = [1, 2, 3].map((port) => ({ path: { port }, state: port < 3 ? "up" : "down" }));
+  const paths = [1, 2, 3].map((port) => ({ path: { port }, isUp: port < 3 }));
   t.deepEqual(serverTurn(failed, paths, true), { ports: { remove: 3 } });
   t.deepEqual(
     [false, true].map((isTold) => serverTurn(failed, paths.slice(0, 2), isTold).isSpent),

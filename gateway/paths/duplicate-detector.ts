@@ -7,10 +7,10 @@ const mostInstances = 16;
 
 /**
  * Tells whether two daemons take turns as a gateway's peer. Each has a random instance id for as long as it runs, which
- * no NAT and no move between WANs changes. After a restart the former id is never heard again; with twins it returns.
+ * no NAT and no move between WANs changes. After a restart the former id is never heard again; with two daemons it returns.
  */
-export class Twins {
-  /** When each instance was last taken over from. */
+export class DuplicateDetector {
+  /** When another instance took over from each. */
   private readonly displacedMs = new Map<number | undefined, number>();
   private latest: { instance: number | undefined } | undefined;
   private returnsMs: number[] = [];

@@ -1,0 +1,137 @@
+// The real clock, sockets, counters and tunnels, for gateway/paths.
+import { randomInt } from "node:crypto";
+import { unlessRefused } from "../../native/errors/failure.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import type { Network } from "../../native/net/network.ts";
+import { readPacketCounts } from "../../native/netlink/counters.ts";
+import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { findTcpSegments, readTcpSegments } from "../../native/netlink/tcp-segments.ts";
+import { EchoSocket } from "../../native/sockets/echo.ts";
+import { Alarm } from "../../native/timers/alarm.ts";
+import { mostBurstBytes } from "../../tc/plan.ts";
+import { readClassStats } from "../../tc/stats.ts";
+import { classIds } from "../../tc/tree.ts";
+import { pushesOf } from "../engines/pushes.ts";
+import type { DesiredTunnel, Tunnels } from "../engines/tunnels.ts";
+import type {
+  Clock,
+  Counters,
+  KeyStore,
+  PathPorts,
+  ProbeTransport,
+  QueueState,
+  TunnelControl,
+  TunnelPlan,
+} from "../paths/ports.ts";
+import type { Site } from "../site/site.ts";
+import type { Path } from "../slices/model.ts";
+import { pathMark } from "../slices/numbers.ts";
+
+/** What the paths were last told to follow. */
+export interface Followed {
+  site: Site;
+  network: Network;
+}
+
+export interface PathPortsParts {
+  socket: NetlinkSocket;
+  tunnels: Tunnels;
+  keyStore: KeyStore;
+  followed: () => Followed | undefined;
+  isRetiring: (path: Path) => boolean;
+}
+
+const systemClock: Clock = {
+  nowMs: () => performance.now(),
+  wallMs: () => Date.now(),
+  alarm: (onRing) => new Alarm(onRing),
+  after: (delayMs, action) => setTimeout(action, delayMs).unref(),
+};
+
+const echoTransport: ProbeTransport = {
+  open({ device, linkLocal }, deviceIndex, onEcho) {
+    const overhear = { address: linkLocal.local, onEcho };
+    const socket = unlessRefused(() => new EchoSocket({ family: 4, device, deviceIndex }, 0, { overhear }));
+    return (
+      socket && {
+        send: (payload, onAnswer) => socket.send(linkLocal.peer, "", onAnswer, payload),
+        drain: () => socket.drain(),
+        close: () => socket.close(),
+      }
+    );
+  },
+};
+
+function kernelCounters({ socket, followed }: PathPortsParts): Counters {
+  function readClass(device: DeviceName | undefined, id: number): QueueState {
+    const index = device && followed()?.network.devices.get(device)?.index;
+    const stats = index ? unlessRefused(() => readClassStats(socket, index, id).get(id)) : undefined;
+    return stats ?? { drops: 0, backlogBytes: 0 };
+  }
+  return {
+    packets: () => unlessRefused(() => readPacketCounts(socket)) ?? new Map(),
+    queues({ device, slice }, uplink) {
+      const inTunnel = readClass(device, classIds.fast);
+      const onWan = readClass(uplink?.device, classIds.slice(slice.number));
+      return { drops: inTunnel.drops + onWan.drops, backlogBytes: inTunnel.backlogBytes + onWan.backlogBytes };
+    },
+    tcpSegments(path, id) {
+      if (id) return unlessRefused(() => readTcpSegments(id));
+      const claim = followed()?.site.claim;
+      const end = path.pairing.role === "Server" ? "local" : "remote";
+      return claim && unlessRefused(() => findTcpSegments(end, path.port, pathMark(claim, path).value));
+    },
+  };
+}
+
+/** Undefined while the path's device is not there. */
+function desiredTunnel(
+  { path, profile, dial, uplink }: TunnelPlan,
+  { site, network }: Followed,
+): DesiredTunnel | undefined {
+  const { device, port, pairing, slice } = path;
+  const live = network.devices.get(device);
+  if (!live?.isTun) return undefined;
+  const { role, protocol, local, remote } = pairing;
+  const spec = {
+    role,
+    protocol,
+    local,
+    remote,
+    profile,
+    device,
+    deviceIndex: live.index,
+    port,
+    mark: pathMark(site.claim, path).value,
+    renegotiateSeconds: site.keyOptions.renegotiateSeconds,
+    pushes: pushesOf(pairing, slice.shortKeepalive === true),
+  };
+  return { spec, dial, burstBytes: mostBurstBytes(slice, site.slices, uplink?.wan?.uploadKbps) };
+}
+
+function tunnelControl({ tunnels, followed }: PathPortsParts): TunnelControl {
+  return {
+    report: ({ key }) => tunnels.report(key),
+    run(plans) {
+      const current = followed();
+      const desired = new Map<string, DesiredTunnel>();
+      for (const plan of plans) {
+        const tunnel = current && desiredTunnel(plan, current);
+        if (tunnel) desired.set(plan.path.key, tunnel);
+      }
+      tunnels.run(desired);
+    },
+  };
+}
+
+export function realPathPorts(parts: PathPortsParts): PathPorts {
+  return {
+    clock: systemClock,
+    probes: echoTransport,
+    counters: kernelCounters(parts),
+    tunnels: tunnelControl(parts),
+    keyStore: parts.keyStore,
+    randomBelow: (count) => randomInt(count),
+    isRetiring: parts.isRetiring,
+  };
+}

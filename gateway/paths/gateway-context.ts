@@ -1,0 +1,37 @@
+import type { Network } from "../../native/net/network.ts";
+import type { PathOptions } from "../settings/paths.ts";
+import type { Peer } from "./peer.ts";
+import type { TrackedPath } from "./tracked-path.ts";
+import type { Uplinks } from "./uplinks.ts";
+
+/** What all gateways of a site share. */
+export interface SiteContext {
+  options: PathOptions;
+  uplinks: Uplinks;
+  devices: Network["devices"];
+  /** How often one of our WANs has come back online. */
+  wanReturns: number;
+}
+
+/** What the parts of `GatewayPaths` read of it. */
+export interface GatewayContext {
+  readonly site: SiteContext;
+  /** In order of their ids. */
+  readonly paths: readonly TrackedPath[];
+  /** The path that carries the traffic. */
+  readonly active: TrackedPath | undefined;
+  readonly peer: Peer;
+}
+
+export function isMetered({ site }: GatewayContext, path: TrackedPath): boolean {
+  return path.uplink(site.uplinks)?.wan?.metered === true;
+}
+
+export function isMeteredAtEitherEnd(gateway: GatewayContext, path: TrackedPath): boolean {
+  return isMetered(gateway, path) || gateway.peer.lastReportOn(path.path.port)?.metered === true;
+}
+
+/** Its WAN has no carrier, or cannot be used for another reason. */
+export function isCutOff({ site }: GatewayContext, path: TrackedPath): boolean {
+  return path.uplink(site.uplinks)?.isUsable === false;
+}

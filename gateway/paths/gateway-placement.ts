@@ -1,0 +1,127 @@
+import { parseAddress } from "../../native/net/address.ts";
+import type { TunnelReport } from "../engines/engine.ts";
+import type { PlannedChange } from "./drain.ts";
+import type { GatewayContext } from "./gateway-context.ts";
+import type { PathCondition, PlaceChoices } from "./placement.ts";
+import { othersUp, type TrackedPath } from "./tracked-path.ts";
+import { UnderlaySearch, type PoorUnderlay, type SearchContext } from "./underlay-search.ts";
+import type { Uplink } from "./uplinks.ts";
+
+function phaseOf(tunnel: TunnelReport): PathCondition["tunnel"] {
+  if (tunnel.state === "connected") return "connected";
+  if (tunnel.isStarting) return "starting";
+  return tunnel.isAnswered ? "answering" : "dialling";
+}
+
+function rotated<Item>(items: readonly Item[], steps: number): Item[] {
+  const first = steps % Math.max(1, items.length);
+  return [...items.slice(first), ...items.slice(0, first)];
+}
+
+function withFirst<Item>(items: Item[], first: Item | undefined): Item[] {
+  return first !== undefined && items.includes(first) ? [first, ...items.filter((item) => item !== first)] : items;
+}
+
+/** Decides where a client's paths run. It gives each path's `Placement` its choices, and carries out the moves. */
+export class GatewayPlacement {
+  /** Only for a client whose paths all share a WAN. */
+  private search: UnderlaySearch | undefined;
+
+  constructor(private readonly gateway: GatewayContext) {}
+
+  /** The poor underlays that the paths are being kept off. Undefined unless they all share a WAN. */
+  get avoided(): readonly PoorUnderlay[] | undefined {
+    return this.search?.avoided;
+  }
+
+  /** The WAN that a client's path has while all is well. */
+  homeUplink(path: TrackedPath): Uplink | undefined {
+    const [number] = this.choicesOf(path).online;
+    return this.gateway.site.uplinks.all.find((uplink) => uplink.number === number);
+  }
+
+  /** Moves the paths that do not work. */
+  review(nowMs: number): void {
+    const { paths, peer } = this.gateway;
+    const isClient = paths[0]?.path.pairing.role === "Client";
+    const sharesWan = isClient && (paths.length === 1 || peer.kind === "stock");
+    this.search = sharesWan ? (this.search ?? new UnderlaySearch()) : undefined;
+    this.search?.review(this.searchContext(), nowMs);
+    if (!isClient) return;
+    for (const path of paths)
+      this.move(path, nowMs, () => path.placement.review(nowMs, this.choicesOf(path), this.conditionOf(path, nowMs)));
+  }
+
+  /** The change that takes a working path back to its home, if one is due. */
+  plannedChange(path: TrackedPath, nowMs: number): PlannedChange | undefined {
+    const { placement } = path;
+    if (!placement.place) return undefined;
+    const condition = this.conditionOf(path, nowMs);
+    const home = placement.homeIfDue(nowMs, this.choicesOf(path), condition);
+    if (!home) return undefined;
+    return {
+      path,
+      needsDrain: condition.canDrain,
+      apply: () => this.move(path, nowMs, () => placement.goHome(home, nowMs, condition)),
+    };
+  }
+
+  /** Runs an action that may move the path, and then tells the path's tunnel and its probes. */
+  private move(path: TrackedPath, nowMs: number, action: () => void): void {
+    const { placement, watch } = path;
+    const { moves, dials } = placement;
+    action();
+    if (placement.dials !== dials) path.restart(nowMs);
+    if (placement.moves !== moves) watch.move(nowMs, path.uplink(this.gateway.site.uplinks)?.roundTripMs ?? 0);
+  }
+
+  /**
+   * The first path prefers the best WAN and the server's first address, and the second the next of each, so that one
+   * path is up whichever WAN fails. A stock peer sends on every path, so with one all paths prefer the best WAN. What
+   * the underlay search wants comes before both rules.
+   */
+  private choicesOf({ path: { id, pairing } }: TrackedPath): PlaceChoices {
+    const { site, peer } = this.gateway;
+    const wanted = this.search?.wanted;
+    return {
+      online: withFirst(rotated(site.uplinks.online, peer.kind === "stock" ? 0 : id), wanted?.wan),
+      doubted: site.uplinks.doubted,
+      addresses: withFirst(rotated(pairing.addresses, id), wanted?.address),
+      avoidsPoorAddress: wanted?.address !== undefined && pairing.addresses.includes(wanted.address),
+      isPartial: pairing.hosts.some((host) => parseAddress(host) === undefined),
+      peerReturns: peer.lastReport?.wanReturns,
+    };
+  }
+
+  private conditionOf(path: TrackedPath, nowMs: number): PathCondition {
+    const { paths, peer, site } = this.gateway;
+    const { tunnel, watch, isUp } = path;
+    const standbys = othersUp(paths, path);
+    return {
+      isUp,
+      tunnel: phaseOf(tunnel),
+      connectedMs: watch.connectedMs,
+      floats: path.path.pairing.protocol === "udp",
+      isCovered: standbys.some((other) => !other.watch.liveness.isInDoubt(nowMs)),
+      canDrain: peer.kind === "slicegate" && standbys.length > 0,
+      roundTripMs: Math.max(watch.liveness.roundTripMs, path.uplink(site.uplinks)?.roundTripMs ?? 0),
+    };
+  }
+
+  private searchContext(): SearchContext {
+    const { paths, site } = this.gateway;
+    const { all, online } = site.uplinks;
+    const [first] = paths;
+    const place = first?.placement.place;
+    const isSingle = paths.length === 1;
+    const isTogether = place && paths.every(({ placement }) => placement.place?.wan === place.wan);
+    const defects = paths.filter(({ isUp }) => isUp).map(({ absoluteDefect }) => absoluteDefect);
+    return {
+      underlay: isTogether ? { wan: place.wan, address: isSingle ? place.address : undefined } : undefined,
+      defect: defects.includes(undefined) ? undefined : defects[0],
+      isPeerMetered: first?.atPeer?.metered === true,
+      uplinks: online.flatMap((number) => all.filter((uplink) => uplink.number === number)),
+      addresses: isSingle ? (first?.path.pairing.addresses ?? []) : [],
+    };
+  }
+}

@@ -1,0 +1,202 @@
+import type { Network } from "../../native/net/network.ts";
+import { Keyrings } from "../credentials/keyrings.ts";
+import type { Site } from "../site/site.ts";
+import type { Path } from "../slices/model.ts";
+import { pathsByGateway } from "../slices/numbers.ts";
+import type { PathDecision } from "../slices/steering.ts";
+import type { SiteContext } from "./gateway-context.ts";
+import { GatewayPaths } from "./gateway-paths.ts";
+import type { Alarm, DeviceCounts, PathPorts, TunnelPlan } from "./ports.ts";
+import { gatewayState, pathState, upPaths, type GatewayState, type PathState, type UpPath } from "./state.ts";
+import type { TrackedPath } from "./tracked-path.ts";
+import type { Uplinks } from "./uplinks.ts";
+
+/** How often the devices' counters are read, which is how closely the start of a silence, or of traffic, is known. */
+const tickMs = { overdue: 10, busy: 50, idle: 100 } as const;
+
+export type PathSite = Pick<Site, "gateways" | "paths" | "pathOptions" | "keyOptions">;
+
+/**
+ * The entry to this folder: it runs the paths of all of a site's gateways, on one timer and one reading of the counters.
+ *
+ * When `onChange` is called, and whenever the site, its WANs or a tunnel's state changes, the owner calls `follow`,
+ * writes `decisions` to the kernel, and then calls `act` and `saveKeys`.
+ */
+export class PathManager {
+  /** By gateway key. Only those that can run. */
+  private gateways = new Map<string, GatewayPaths>();
+  private followed: { site: PathSite; uplinks: Uplinks } | undefined;
+  private wanReturns = 0;
+  private readonly regularTick: Alarm;
+  private readonly earlyTick: Alarm;
+  private readonly rings: Keyrings;
+  private savedKeys: string | undefined;
+
+  constructor(
+    private readonly ports: PathPorts,
+    private readonly onChange: () => void,
+  ) {
+    const { clock, keyStore } = ports;
+    this.regularTick = clock.alarm(() => this.tick(true));
+    this.earlyTick = clock.alarm(() => this.tick(false));
+    this.rings = new Keyrings(keyStore.value, () => clock.nowMs());
+  }
+
+  /** What steering must write: each path's WAN, which paths are active, and their MTU. */
+  get decisions(): PathDecision[] {
+    return [...this.gateways.values()].flatMap(({ paths, active, mtu, site }) =>
+      paths.map((tracked) => ({
+        path: tracked.path,
+        uplink: tracked.uplink(site.uplinks),
+        isActive: tracked === active,
+        mtu,
+      })),
+    );
+  }
+
+  /** Undefined for a gateway that does not run. */
+  gatewayState(gatewayKey: string): GatewayState | undefined {
+    const gateway = this.gateways.get(gatewayKey);
+    return gateway && gatewayState(gateway, this.ports.clock.nowMs());
+  }
+
+  /** The same for all gateways that run, by gateway key. */
+  gatewayStates(): Map<string, GatewayState> {
+    const nowMs = this.ports.clock.nowMs();
+    return new Map([...this.gateways].map(([key, gateway]) => [key, gatewayState(gateway, nowMs)]));
+  }
+
+  pathState(path: Path): PathState | undefined {
+    const gateway = this.gateways.get(path.gatewayKey);
+    const tracked = this.tracked(path);
+    return gateway && tracked && pathState(gateway, tracked, this.ports.clock.nowMs());
+  }
+
+  isUp(path: Path): boolean {
+    return this.tracked(path)?.isUp ?? false;
+  }
+
+  upPaths(): UpPath[] {
+    const nowMs = this.ports.clock.nowMs();
+    return [...this.gateways.values()].flatMap((gateway) => upPaths(gateway, nowMs));
+  }
+
+  /** Probes the path at full pace for a moment. */
+  hurry(path: Path): void {
+    this.tracked(path)?.watch.hurry(this.ports.clock.nowMs());
+  }
+
+  /** Takes in the site as it now is, and brings `decisions` up to date. It sends nothing, and starts no tunnel. */
+  follow(site: PathSite, devices: Network["devices"], uplinks: Uplinks): void {
+    const { clock } = this.ports;
+    const nowMs = clock.nowMs();
+    const wereOnline = this.followed?.uplinks.online ?? uplinks.online;
+    if (uplinks.online.some((number) => !wereOnline.includes(number))) this.wanReturns++;
+    this.followed = { site, uplinks };
+    // This comes first, so that a gateway that returns does not take up keys whose time ran out meanwhile.
+    this.rings.expire(new Set(site.gateways.map(({ key }) => key)), clock.wallMs(), site.keyOptions.keepOldMs);
+    this.followGateways(site, { options: site.pathOptions, uplinks, devices, wanReturns: this.wanReturns }, nowMs);
+    this.review([...this.gateways.values()], this.readCounts(), nowMs);
+  }
+
+  /** Sends probes, and starts, redials and ends tunnels. The kernel must have the rule of each path that has moved. */
+  act(): void {
+    this.probe(this.ports.clock.nowMs());
+    const gateways = [...this.gateways.values()];
+    for (const { paths } of gateways) for (const tracked of paths) tracked.isRestarting = false;
+    this.ports.tunnels.run(gateways.flatMap(tunnelPlans));
+  }
+
+  /** Stores the keys if they have changed, or if the last save failed. */
+  saveKeys(): void {
+    const { keyStore } = this.ports;
+    const digest = this.rings.outline;
+    if (digest !== this.savedKeys || keyStore.problem) keyStore.save(this.rings.stored);
+    this.savedKeys = digest;
+  }
+
+  /** Stops the timers and the probes. The tunnels are the owner's to stop. */
+  stop(): void {
+    this.regularTick.stop();
+    this.earlyTick.stop();
+    for (const { paths } of this.gateways.values()) for (const { watch } of paths) watch.connect(undefined, 0);
+    this.followed = undefined;
+  }
+
+  private tracked({ gatewayKey, key }: Path): TrackedPath | undefined {
+    return this.gateways.get(gatewayKey)?.paths.find(({ path }) => path.key === key);
+  }
+
+  /** A gateway keeps its state for as long as it keeps its keyring, which is while it pairs the same two ends. */
+  private followGateways(site: PathSite, context: SiteContext, nowMs: number): void {
+    const former = this.gateways;
+    this.gateways = new Map();
+    for (const { key, readiness } of site.gateways) {
+      const paths = pathsByGateway(site.paths).get(key) ?? [];
+      if (readiness.state !== "ready" || paths.length === 0) continue;
+      const { role, local, remote, profile } = readiness.pairing;
+      const ring = this.rings.open(key, [role, local.gatewayName, remote.gatewayName].join(" "), profile);
+      const kept = former.get(key);
+      const gateway =
+        kept?.ring === ring ? kept : new GatewayPaths(ring, context, this.ports, () => this.earlyTick.ringBy(0));
+      const ports = paths.map(({ port }) => port);
+      ring.follow(profile, ports, this.ports.clock.wallMs());
+      gateway.follow(paths, context, nowMs);
+      this.gateways.set(key, gateway);
+    }
+    for (const [key, gateway] of former) if (this.gateways.get(key) !== gateway) gateway.follow([], context, nowMs);
+  }
+
+  /** A regular tick reviews each gateway that is not idle. An early one reviews only those that cannot wait. */
+  private tick(isRegular: boolean): void {
+    if (!this.followed) return;
+    const nowMs = this.ports.clock.nowMs();
+    const counts = this.readCounts();
+    const due = [...this.gateways.values()].filter(({ pacing }) =>
+      isRegular ? !pacing.isIdle(counts, nowMs) : pacing.hasNews || pacing.isAnswerOverdue(nowMs),
+    );
+    if (!this.review(due, counts, nowMs)) return this.probe(nowMs);
+    // The owner's `act` sets the next tick. This one keeps the ticks going if steering fails before it gets there.
+    this.regularTick.ringBy(nowMs + tickMs.busy);
+    this.onChange();
+  }
+
+  private readCounts(): DeviceCounts {
+    return this.gateways.size > 0 ? this.ports.counters.packets() : new Map();
+  }
+
+  /** Returns whether anything has changed. */
+  private review(gateways: readonly GatewayPaths[], counts: DeviceCounts, nowMs: number): boolean {
+    const keepOldMs = this.followed?.site.keyOptions.keepOldMs;
+    let hasChanged = false;
+    for (const gateway of gateways) {
+      if (gateway.ring.older.length > 0) gateway.ring.expire(this.ports.clock.wallMs(), keepOldMs);
+      if (gateway.review(counts, nowMs)) hasChanged = true;
+    }
+    return hasChanged;
+  }
+
+  /** Sends the probes that are due, and sets the next tick. */
+  private probe(nowMs: number): void {
+    const gateways = [...this.gateways.values()];
+    if (gateways.length === 0) return;
+    for (const { pacing } of gateways) pacing.probe(nowMs);
+    const isUrgent = gateways.some(({ pacing }) => pacing.isUrgent(nowMs));
+    const busyMs = Math.min(tickMs.busy, this.followed?.site.pathOptions.probeIntervalMs ?? Infinity);
+    this.regularTick.ringBy(nowMs + (isUrgent ? busyMs : tickMs.idle));
+    if (isUrgent && gateways.some(({ pacing }) => pacing.isAnswerOverdue(nowMs)))
+      this.earlyTick.ringBy(nowMs + tickMs.overdue);
+  }
+}
+
+function tunnelPlans({ paths, ring, site }: GatewayPaths): TunnelPlan[] {
+  return paths.map((tracked) => {
+    const { path, placement } = tracked;
+    return {
+      path,
+      profile: ring.setOf(path.port).profile,
+      dial: placement.place && { address: placement.place.address, count: placement.dials },
+      uplink: tracked.uplink(site.uplinks),
+    };
+  });
+}

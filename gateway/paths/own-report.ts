@@ -1,0 +1,48 @@
+import { pairIdOf, type Keyring } from "../credentials/keyring.ts";
+import { isMetered, type GatewayContext } from "./gateway-context.ts";
+import { encodeReport, type PathReport, type Report } from "./report.ts";
+import type { TrackedPath } from "./tracked-path.ts";
+
+/** What this end tells its peer. Every probe carries the latest payload. */
+export class OwnReport {
+  payload: Buffer = Buffer.alloc(0);
+  private serial = 0;
+
+  /** `instance` is random, and tells this run of the gateway from any other. */
+  constructor(
+    private readonly gateway: GatewayContext,
+    private readonly ring: Keyring,
+    private readonly instance: number,
+  ) {}
+
+  /** Brings the payload up to date. Returns whether it has changed. */
+  update(nowMs: number): boolean {
+    const { site, paths, peer } = this.gateway;
+    const report: Report = {
+      wanReturns: site.wanReturns,
+      pairId: pairIdOf(this.ring.newest.profile),
+      paths: paths.map((path) => this.reportOn(path, nowMs)),
+      sender: { instance: this.instance, hearsDuplicate: peer.duplicates.areHeard(nowMs) },
+    };
+    if (encodeReport(report, this.serial).equals(this.payload)) return false;
+    this.serial++;
+    this.payload = encodeReport(report, this.serial);
+    return true;
+  }
+
+  private reportOn(path: TrackedPath, nowMs: number): PathReport {
+    const { gateway, ring } = this;
+    const { port } = path.path;
+    return {
+      port,
+      standing: path.reportedStanding(nowMs),
+      active: path === gateway.active,
+      // A path that is down tries one WAN after another. These two stay constant meanwhile, so that the report does.
+      metered: path.isUp && isMetered(gateway, path),
+      cost: path.isUp ? path.ownCost(gateway.site.uplinks) : 0,
+      loaded: path.watch.isLoaded(nowMs),
+      swamped: path.watch.isSwamped(nowMs),
+      oldKeys: ring.setOf(port) !== ring.newest,
+    };
+  }
+}

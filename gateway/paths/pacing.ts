@@ -1,0 +1,73 @@
+// How often a gateway's paths are probed and reviewed. `PathWatch` turns these requests into one path's interval.
+import type { PathOptions } from "../settings/paths.ts";
+import { isCutOff, isMeteredAtEitherEnd, type GatewayContext } from "./gateway-context.ts";
+import type { DeviceCounts } from "./ports.ts";
+
+/** A probe and its answer, on the wire. */
+const probeBits = 2 * 8 * 120;
+const mostProbeShare = 0.05;
+/** A gateway whose paths are good and idle is still reviewed this often, for the timers that may have run out. */
+const idleReviewMs = 1000;
+
+/**
+ * Returns the options for a path with this rate. Under a low ceiling both the interval and the silence grow: probes at
+ * full pace would be most of the traffic, and the wait behind one large packet would look like a failure.
+ */
+export function pacedFor(options: PathOptions, rateKbps: number): PathOptions {
+  const slowing = Math.max(1, probeBits / (mostProbeShare * rateKbps) / options.probeIntervalMs);
+  return { ...options, probeIntervalMs: options.probeIntervalMs * slowing, silenceMs: options.silenceMs * slowing };
+}
+
+export class Pacing {
+  /** Something has happened since the last review. */
+  hasNews = false;
+  private idleUntilMs = 0;
+
+  constructor(private readonly gateway: GatewayContext) {}
+
+  /** Whether a review can be left out, as it would find everything unchanged. */
+  isIdle(counts: DeviceCounts, nowMs: number): boolean {
+    if (this.hasNews || nowMs >= this.idleUntilMs) return false;
+    return this.gateway.paths.every(({ watch }) => watch.isQuiet(counts, nowMs));
+  }
+
+  /** Some path is probed at full pace. */
+  isUrgent(nowMs: number): boolean {
+    return this.gateway.paths.some(({ watch }) => watch.isUrgent(nowMs));
+  }
+
+  /** Some path that is up may be about to go down. */
+  isAnswerOverdue(nowMs: number): boolean {
+    return this.gateway.paths.some(({ watch }) => watch.isAnswerOverdue(nowMs));
+  }
+
+  onReviewed(nowMs: number): void {
+    const areAllGood = this.gateway.paths.every((path) => path.standing(nowMs) === "good");
+    this.idleUntilMs = areAllGood ? nowMs + idleReviewMs : 0;
+  }
+
+  /** Probes all paths at full pace for a moment. With `atOnce`, the next probe does not wait for its interval. */
+  hurry(nowMs: number, atOnce: boolean = false): void {
+    for (const { watch } of this.gateway.paths) watch.hurry(nowMs, atOnce);
+  }
+
+  /**
+   * Hurries while the active path is in doubt, so that the others' states are known when it is given up. Also hurries
+   * while a path is swamped, as the report that says so must reach the peer by another path.
+   */
+  hurryInDoubt(nowMs: number): void {
+    const { active, paths } = this.gateway;
+    const isInDoubt = active !== undefined && active.watch.isBusy(nowMs) && active.watch.liveness.isInDoubt(nowMs);
+    if (isInDoubt || paths.some(({ watch }) => watch.isSwamped(nowMs))) this.hurry(nowMs);
+  }
+
+  /**
+   * Sends the probes that are due. The link-up event can arrive after the link works. A path is not probed until it
+   * has, or the path would come up, go down and count as flapping.
+   */
+  probe(nowMs: number): void {
+    const { gateway } = this;
+    for (const path of gateway.paths)
+      if (!isCutOff(gateway, path)) path.watch.probe(nowMs, isMeteredAtEitherEnd(gateway, path));
+  }
+}
