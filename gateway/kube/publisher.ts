@@ -51,7 +51,7 @@ export class Publisher {
   private readonly staleVersions = new Set<string>();
   private readonly writes = new Set<Promise<void>>();
 
-  /** `again` asks for another round after the delay. */
+  /** `scheduleRound` asks for another round after the delay. */
   constructor(private readonly scheduleRound: (delayMs: number) => void) {}
 
   get problems(): Problem[] {
@@ -171,7 +171,11 @@ export class Publisher {
       (repeats === 0 ? 0 : Math.min(longestGapMs, leastGapMs * (2 ** (repeats - 1) - 1))) -
       performance.now();
     if (waitMs > 0) return this.scheduleRound(waitMs);
-    Object.assign(slot, { busy: true, sent, repeats, done: undefined, needless: undefined });
+    slot.busy = true;
+    slot.sent = sent;
+    slot.repeats = repeats;
+    slot.done = undefined;
+    slot.noOp = undefined;
     const write = action()
       .then(() => {
         slot.failure = undefined;
@@ -189,7 +193,8 @@ export class Publisher {
       })
       .finally(() => {
         this.writes.delete(write);
-        Object.assign(slot, { busy: false, notBeforeMs: performance.now() + leastGapMs });
+        slot.busy = false;
+        slot.notBeforeMs = performance.now() + leastGapMs;
         this.scheduleRound(0);
       });
     this.writes.add(write);
