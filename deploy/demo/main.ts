@@ -16,7 +16,7 @@ function shellWords(words: readonly string[]): string {
   return words.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(" ");
 }
 
-/** As in the daemon's pod, where `doctor` and `gather` find its inputs with no flag. */
+/** The site's SLICEGATE_ variables, as in the daemon's pod, so that `doctor` and `gather` need no flags. */
 function environmentOf({ name, files: { settings, annotations, mwan3, resources, state } }: Site): string[] {
   const values = { CONFIG: settings, ANNOTATIONS: annotations, MWAN3: mwan3, RESOURCES: resources };
   return Object.entries({ ...values, CLUSTER: name, STATE_DIR: state }).map(
@@ -74,7 +74,10 @@ async function perform(lab: Lab): Promise<TwoSites> {
   return sites;
 }
 
-/** Returns the exit status. */
+/**
+ * Runs the demo, removes its lab and ends the process. With `keep`, the lab stays until a signal. Without root it
+ * returns the exit status 1.
+ */
 export async function runDemo(keep: boolean): Promise<number> {
   if (process.getuid?.() !== 0) {
     console.error('The demo needs root to make network namespaces. Run: sudo env "PATH=$PATH" slicegate demo');

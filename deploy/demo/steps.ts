@@ -27,7 +27,8 @@ function megabits(kbps: number): string {
 export async function keepTrafficFlowing({ alpha, bravo }: TwoSites): Promise<void> {
   const port = 5301;
   await alpha.app.host.start(["iperf3", "-s", "-p", String(port), "-i", "0", "--forceflush"]).prints(/listening/);
-  // If the way goes dead, iperf3 waits for as long as TCP does. In the foreground, timeout stays in the lab's group.
+  // If the path fails, iperf3 waits as long as TCP does. `--foreground` keeps `timeout` in the process group that the
+  // lab kills.
   const send = `timeout --foreground -s KILL 15 iperf3 -c ${alpha.app.address} -p ${port} -t 8 -l 16K -C cubic -b $rate`;
   const loop = `while :; do for rate in 6M 14M 0 3M; do ${send} >/dev/null 2>&1 || sleep 1; done; done`;
   bravo.app.host.start(["sh", "-c", loop]);

@@ -45,6 +45,7 @@ function parsePcap(file: Buffer): Packet[] {
   return packets;
 }
 
+/** A tcpdump capture of the IPv4 packets on one device. */
 export class Capture {
   private constructor(
     private readonly tcpdump: Program,

@@ -1,6 +1,6 @@
 import { createRequire } from "node:module";
 
-/** The built program, as users run it. */
+/** The command line that runs the built program with these arguments. */
 export function slicegate(...args: string[]): string[] {
   return [process.execPath, createRequire(import.meta.url).resolve("#cli"), ...args];
 }

@@ -25,13 +25,13 @@ export async function buildInternet(lab: Lab): Promise<Host> {
 /** As the site sees them. */
 const directions = ["outbound", "inbound"] as const;
 
-/** A site's WAN, as its provider sees it. */
+/** The provider's side of a site's WAN, with methods that inject faults. */
 export class Uplink {
   private delayControl: string | undefined;
 
   constructor(
     readonly internet: Host,
-    /** At the site, and at the provider. */
+    /** The device at the site. `providerDevice` is its other end. */
     readonly device: string,
     readonly providerDevice: string,
     readonly address: string,
@@ -39,7 +39,7 @@ export class Uplink {
     readonly ipv6: { address: string; nextHop: string },
   ) {}
 
-  /** The carrier stays, and nothing gets through: in either direction, or in the one that is named. */
+  /** Drops all packets while the carrier stays up: in both directions, or only in the one that is named. */
   dropSilently(only?: (typeof directions)[number]): Promise<void> {
     return this.internet.nft(...(only ? [only] : directions).map((direction) => `add ${this.element(direction)}`));
   }
@@ -75,7 +75,7 @@ export class Uplink {
     );
   }
 
-  /** A modem with a slow line and a long queue, in one direction. It needs `delay` first. */
+  /** Adds a slow line with a long queue in one direction, like a modem's. Call `delay` first. */
   async queue(direction: (typeof directions)[number], rateKbps: number, queueMs: number): Promise<void> {
     const device = direction === "outbound" ? `a${this.providerDevice}` : this.providerDevice;
     const shape = ["rate", `${rateKbps}kbit`, "burst", "10kb", "latency", `${queueMs}ms`];
@@ -96,7 +96,9 @@ export class Uplink {
     const { internet, providerDevice } = this;
     const eachWay = `${roundTripMs / 2}${jitterMs > 0 ? `+${jitterMs / 2}` : ""}`;
     if (this.delayControl) return this.tuneDelayLine(`delay ${eachWay}`);
-    const [near, far, bridge] = ["a", "b", "c"].map((end) => `${end}${providerDevice}`) as [string, string, string];
+    const near = `a${providerDevice}`;
+    const far = `b${providerDevice}`;
+    const bridge = `c${providerDevice}`;
     const hub = join(internet.lab.folder, near);
     await internet.ip(
       ...[near, far].map((tap) => `tuntap add dev ${tap} mode tap`),
@@ -121,6 +123,7 @@ export class Uplink {
     return this.internet.ip(`link set dev ${this.providerDevice} down`);
   }
 
+  /** Undoes `dropSilently` and `loseCarrier`, and no other fault. */
   async restore(): Promise<void> {
     const elements = directions.map((direction) => this.element(direction));
     await this.internet.nft(...elements.flatMap((element) => [`add ${element}`, `delete ${element}`]));

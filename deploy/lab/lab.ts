@@ -3,7 +3,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Program, type ProgramOptions } from "./program.ts";
 
-/** A new namespace inherits some of this machine's settings. */
+/** Set in each new namespace, which would otherwise inherit some of them from this machine. */
 const startingSysctls = {
   "net/ipv4/ip_forward": 0,
   "net/ipv4/conf/all/rp_filter": 0,
@@ -32,7 +32,7 @@ export class Host {
   }
 
   start(command: readonly string[], options?: ProgramOptions): Program {
-    // They serve this machine's network, and Node would read them all at each start.
+    // The lab has no use for this machine's extra CA certificates, and Node would read them all at each start.
     const env = { NODE_EXTRA_CA_CERTS: undefined, ...options?.env };
     return this.lab.start([...this.enter, ...command], { ...options, env });
   }
@@ -87,19 +87,23 @@ export class Lab {
     return program;
   }
 
+  /** Creates a network namespace with only loopback. */
   async host(name: string): Promise<Host> {
     const script = `${sysctlScript(startingSysctls)}\nip link set lo up; echo ready; exec sleep infinity`;
     const holder = this.start(["unshare", "--net", "sh", "-ec", script]);
-    // Until it has said so, the process is still in this machine's namespace.
+    // Until it prints this, the process may still be in this machine's namespace.
     await holder.prints(/^ready/);
     const host = new Host(this, name, holder.pid);
     this.hosts.push(host);
     return host;
   }
 
+  /** Joins two hosts with a veth pair, and sets up both ends. */
   async link(one: LinkEnd, other: LinkEnd): Promise<void> {
-    // With one index at both ends, the kernel reports a loss of carrier up to a second late.
-    const [index, peerIndex] = [this.nextIndex++, this.nextIndex++];
+    // If both ends have the same interface index, the kernel reports a loss of carrier up to a second late.
+    const index = this.nextIndex;
+    const peerIndex = index + 1;
+    this.nextIndex += 2;
     const setUp = ({ device, addresses = [], via }: LinkEnd): string[] => [
       ...addresses.map((address) => `address add ${address} dev ${device}`),
       `link set dev ${device} up`,
@@ -112,6 +116,7 @@ export class Lab {
     await other.host.ip(...setUp(other));
   }
 
+  /** Kills all of the lab's processes, which ends its namespaces, and removes its folder. */
   async close(): Promise<void> {
     this.closed = true;
     const ending = [...this.programs].map(({ ended }) => ended);

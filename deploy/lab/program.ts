@@ -35,7 +35,9 @@ export class Program {
         this.changes.emit("change");
       });
     this.child.stdin.on("error", () => undefined).end(input);
-    this.child.on("error", (error) => (this.stderr += error.message));
+    this.child.on("error", (error) => {
+      this.stderr += error.message;
+    });
     this.ended = new Promise((resolve) => {
       this.child.on("close", (status) => {
         this.over = true;
@@ -53,13 +55,14 @@ export class Program {
     return this.stdout + this.stderr;
   }
 
-  /** Its standard output, or an error if it fails. */
+  /** Waits for the end, and returns the standard output. Throws if the exit status is not 0. */
   async succeeds(): Promise<string> {
     const status = await this.ended;
     if (status !== 0) throw new Error(`${this.command.join(" ")} ended with ${status}: ${this.output}`);
     return this.stdout;
   }
 
+  /** Waits until the output matches. Throws if the program ends first, or after 30 s. */
   async prints(pattern: RegExp): Promise<void> {
     const signal = AbortSignal.timeout(30_000);
     while (!pattern.test(this.output)) {

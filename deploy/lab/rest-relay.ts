@@ -3,10 +3,13 @@ import { Agent, get, type IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
 import type { Host } from "./lab.ts";
 
-/** The relay forks for each connection. */
+/** Reuses connections, as socat forks for each one. */
 const agent = new Agent({ keepAlive: true, maxFreeSockets: 1 });
 
-/** Leads a unix socket to a host's REST port, so that the lab still has no link to this machine's network. */
+/**
+ * Relays a unix socket to a host's REST port, so that the lab needs no link to this machine's network. Returns the
+ * socket's path.
+ */
 export async function relayRest(host: Host, socket: string): Promise<string> {
   const listen = `UNIX-LISTEN:${socket},fork,unlink-early,backlog=32`;
   await host.start(["socat", "-d", "-d", listen, "TCP:127.0.0.1:8700"]).prints(/listening on/);

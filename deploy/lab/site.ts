@@ -29,12 +29,16 @@ const wanBlocks = [
   ["203.0.113", 160],
 ] as const;
 
+/** Replaces a file atomically, so that the daemon never reads half of it. */
 export function writeWhole(file: string, text: string): void {
   writeFileSync(`${file}.new`, text);
   renameSync(`${file}.new`, file);
 }
 
-/** The kubelet's file. For the plain ASCII that the lab writes, Go's quoting is JSON's. */
+/**
+ * The annotations in the format of the kubelet's Downward API file. For the plain ASCII that the lab writes, Go quotes
+ * as JSON does.
+ */
 export function downwardApi(annotations: Record<string, unknown>): string {
   return Object.entries(annotations)
     .map(([key, value]) => `${key}=${JSON.stringify(JSON.stringify(value, undefined, 1))}`)
@@ -70,7 +74,10 @@ export class Site {
     writeWhole(this.files.mwan3, "");
   }
 
-  /** `index` is the site's place in the slice 10.1.0.0/16, whose app lies beyond the first /24 of the site's /20. */
+  /**
+   * Builds a site's hosts, links and input files, and does not start its daemon. `index` picks its /20 of the slice
+   * 10.1.0.0/16. Its app lies beyond the first /24 of that.
+   */
   static async build(
     internet: Host,
     name: string,
@@ -87,7 +94,8 @@ export class Site {
     const [block, first] = wanBlocks[index] ?? wanBlocks[0];
     const uplinks = Array.from({ length: Math.max(1, wans) }, (_, number) => {
       const device = wans === 0 ? "eth0" : `net${number < 2 ? number + 1 : number + 2}`;
-      const [ipv4, prefix6] = [first + 8 * number, `2001:db8:${index + 1}:${number + 1}:`];
+      const ipv4 = first + 8 * number;
+      const prefix6 = `2001:db8:${index + 1}:${number + 1}:`;
       const pair6 = { address: `${prefix6}:2`, nextHop: `${prefix6}:1` };
       return new Uplink(internet, device, `${name}-${device}`, `${block}.${ipv4 + 2}`, `${block}.${ipv4 + 1}`, pair6);
     });
@@ -180,10 +188,11 @@ export class Site {
 
   /** Starts the daemon and waits for nothing. `wrapper` is a command to run it under. */
   launch(flags: readonly string[] = [], wrapper: readonly string[] = []): Program {
-    return (this.daemon = this.pod.start([
+    this.daemon = this.pod.start([
       ...wrapper,
       ...slicegate("run", ...this.inputFlags, "--state-dir", this.files.state, ...flags),
-    ]));
+    ]);
+    return this.daemon;
   }
 
   /** Starts the daemon and waits until it is ready. */
@@ -200,7 +209,8 @@ export class Site {
 
   /** A unix socket that leads to the daemon's REST port. */
   restSocket(): Promise<string> {
-    return (this.relay ??= relayRest(this.pod, join(this.folder, "rest")));
+    this.relay ??= relayRest(this.pod, join(this.folder, "rest"));
+    return this.relay;
   }
 
   async get<Answer>(path: string): Promise<Answer> {
@@ -211,6 +221,10 @@ export class Site {
     return this.get("/v1/status");
   }
 
+  /**
+   * Polls the daemon until `holds` is true of its status, and returns that. At the deadline, throws with the last
+   * status and the end of the log.
+   */
   async until(what: string, holds: (status: Status) => unknown, deadlineMs?: number): Promise<Status> {
     return until(
       `${this.name} to say that ${what}`,

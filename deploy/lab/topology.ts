@@ -47,8 +47,8 @@ function isAgreed({ state, peerKind, paths }: GatewayStatus): boolean {
 }
 
 /**
- * Resolves once each end has heard that the other finds all paths up. A gateway is `up` sooner, by its own probes, and
- * until the peer's word has come it may send on another path than the best.
+ * Resolves once each end has heard that the other finds all paths up. A gateway is `up` sooner, by its own probes, but
+ * may send on a path that is not the best until the peer's report arrives.
  */
 export async function untilPaired(...sites: Site[]): Promise<void> {
   await Promise.all(
@@ -58,7 +58,7 @@ export async function untilPaired(...sites: Site[]): Promise<void> {
   );
 }
 
-/** One after another, so that a client finds its server listening. */
+/** Starts the daemons in order, so that a client finds its server listening, and waits until they are paired. */
 export async function startSites(...sites: Site[]): Promise<void> {
   for (const site of sites) await site.start();
   await untilPaired(...sites);

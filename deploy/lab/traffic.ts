@@ -80,7 +80,10 @@ export async function serve(
   return server;
 }
 
-/** What the server sends, or undefined if no connection is made. By default that is the client's address as it saw it. */
+/**
+ * Connects by TCP, and returns what the server sends, or undefined if that fails. By default `serve` sends the client's
+ * address as it saw it.
+ */
 export async function connect(from: Host, to: string, port: number, input?: string): Promise<string | undefined> {
   const client = from.start(["socat", "-t", "30", "-", `TCP:${bracketed(to)}:${port},connect-timeout=1.5`], { input });
   return (await client.ended) === 0 ? client.stdout.trim() : undefined;
@@ -116,7 +119,7 @@ export async function saturateKbps(
     "cubic",
     "--json",
   ];
-  // If the way goes dead meanwhile, iperf3 waits for as long as TCP does.
+  // If the path fails meanwhile, iperf3 waits as long as TCP does.
   const bounded = ["timeout", "--signal", "KILL", String(seconds + 15)];
   const result = JSON.parse(
     await from.run(...bounded, "iperf3", "--client", to.address, "--connect-timeout", "5000", ...options),

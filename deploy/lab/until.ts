@@ -1,11 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
-/** Polls thin out as a wait grows, which makes it at most a quarter longer. Asking for a status costs some 5 ms. */
+/** The pause between polls. It grows with the wait, as each request for a status costs about 5 ms. */
 function pauseMs(waitedMs: number): number {
   return Math.min(250, Math.max(40, waitedMs / 4));
 }
 
-/** Resolves to the first truthy value. A probe that throws has not got there yet. */
+/**
+ * Polls `probe`, and resolves to its first truthy value. A probe that throws is tried again. At the deadline, throws an
+ * error that names `what`.
+ */
 export async function until<Value>(
   what: string,
   probe: () => Value | Promise<Value>,

@@ -5,7 +5,7 @@ const tokenKey = "slicegate-token";
 
 export type Reading = { state: "answered"; status: Status } | { state: "locked" } | { state: "failed"; reason: string };
 
-/** A browser that blocks storage throws at the mere mention of it. */
+/** The tab's sessionStorage, or undefined. A browser that blocks storage throws as soon as the property is read. */
 function tabStorage(): Storage | undefined {
   try {
     return sessionStorage;
@@ -14,7 +14,7 @@ function tabStorage(): Storage | undefined {
   }
 }
 
-/** Asks the daemon. Its addresses are relative, so that the page also works under a proxy's prefix. */
+/** The page's client for the REST API. Its URLs are relative, so that the page also works under a proxy's prefix. */
 export class Client {
   private token = tabStorage()?.getItem(tokenKey) ?? undefined;
   private stream: AbortController | undefined;
@@ -24,7 +24,7 @@ export class Client {
     return this.token !== undefined;
   }
 
-  /** It stays in this tab, and is never part of an address. */
+  /** Sets the bearer token. It is stored for this tab only, and never put in a URL. */
   useToken(token: string): void {
     this.token = token;
     tabStorage()?.setItem(tokenKey, token);
@@ -42,14 +42,19 @@ export class Client {
     }
   }
 
-  /** Opens the stream where it broke off, unless it is open. EventSource would do, but cannot send a token. */
+  /**
+   * Opens the event stream after the last event seen, unless it is open. It uses fetch, as EventSource cannot send a
+   * token.
+   */
   follow(onEvents: (events: Event[]) => void): void {
     if (this.stream) return;
     this.stream = new AbortController();
     void this.readStream(this.stream.signal, onEvents)
-      // The next reading of the status tells of a failure, or opens the stream again.
+      // The next poll of the status shows the failure, or opens the stream again.
       .catch(() => undefined)
-      .finally(() => (this.stream = undefined));
+      .finally(() => {
+        this.stream = undefined;
+      });
   }
 
   unfollow(): void {
@@ -71,7 +76,7 @@ export class Client {
       unfinished = messages.pop() ?? "";
       const events: Event[] = [];
       for (const message of messages) {
-        // Not a dot: that stops at U+2028, which JSON leaves as it is.
+        // `.` would stop at U+2028, which JSON does not escape.
         const [, id, data] = /^id: (\S+)\ndata: ([^\n]+)$/.exec(message) ?? [];
         if (!id || !data) continue;
         this.lastEventId = id;

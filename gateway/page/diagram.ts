@@ -1,6 +1,6 @@
 import type { InterfaceStatus, Status, WanStatus } from "../status/types.ts";
 import { box, detail, line } from "./boxes.ts";
-import { element, show } from "./dom.ts";
+import { element, show, type Content } from "./dom.ts";
 import { counted, milliseconds } from "./format.ts";
 import { peersOf } from "./peers.ts";
 import { toneOf, worstFirst } from "./tone.ts";
@@ -8,7 +8,8 @@ import { drawWires, lookOf, type Wire } from "./wires.ts";
 
 function insideLine({ name, role, state, addresses }: InterfaceStatus, { slices }: Status): HTMLElement {
   const slice = slices.find((one) => one.interface === name);
-  const note = role === "lan" ? "LAN" : slice ? `slice ${slice.name}` : "closed";
+  const sliceNote = slice ? `slice ${slice.name}` : "closed";
+  const note = role === "lan" ? "LAN" : sliceNote;
   const value = state === "online" ? undefined : state;
   return element("div", line({ tone: toneOf(state), name, note, value }), detail(...addresses));
 }
@@ -30,24 +31,22 @@ function siteBox(status: Status): HTMLElement {
   );
 }
 
-/** A device's families share a box. */
+function wanLines({ name, device, state, reason, active, metered, rttMs, nextHop }: WanStatus): Content[] {
+  const tone = toneOf(state);
+  return [
+    state === "online"
+      ? line({ tone, name, note: active ? "active" : "standby", value: milliseconds(rttMs) })
+      : line({ tone, name, value: state }),
+    state === "offline"
+      ? detail(reason)
+      : detail(name !== device && device, nextHop && `via ${nextHop}`, metered && "metered"),
+  ];
+}
+
+/** One box for a device's IPv4 and IPv6 WANs. */
 function wanBox(device: string, wans: readonly WanStatus[]): HTMLElement {
   const [worst] = worstFirst(wans, ({ state }) => state);
-  return box(
-    `wan ${device}`,
-    toneOf(worst?.state ?? "disabled"),
-    ...wans.flatMap(({ name, state, reason, active, metered, rttMs, nextHop }) => [
-      line({
-        tone: toneOf(state),
-        name,
-        note: state === "online" ? (active ? "active" : "standby") : undefined,
-        value: state === "online" ? milliseconds(rttMs) : state,
-      }),
-      state === "offline"
-        ? detail(reason)
-        : detail(name !== device && device, nextHop && `via ${nextHop}`, metered && "metered"),
-    ]),
-  );
+  return box(`wan ${device}`, toneOf(worst?.state ?? "disabled"), ...wans.flatMap(wanLines));
 }
 
 function uplinkWires({ wans, implicitUplink }: Status): Wire[] {
@@ -63,7 +62,7 @@ function column(title: string, boxes: HTMLElement[], ifNone: string): HTMLElemen
   return element("div.column", element("h2", title), element("div.stack", ...contents));
 }
 
-/** The site, its WANs and its peers, with the peers in trouble on top. */
+/** Draws the site, its WANs and its peers, with the worst peers on top. */
 export function showDiagram(boxes: HTMLElement, wires: SVGElement, status: Status): void {
   const { wans, implicitUplink, gateways } = status;
   const uplinks = [...new Set(wans.map(({ device }) => device))].map((device) =>

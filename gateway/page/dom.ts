@@ -22,7 +22,10 @@ export function withAttributes<Kind extends Element>(target: Kind, attributes: R
   return target;
 }
 
-/** Touches only what differs, so that a selection or a scrolled table outlives the next update. */
+/**
+ * Makes `parent`'s children equal to `wanted`. It changes only what differs, so that selected text and scroll positions
+ * survive an update.
+ */
 export function show(parent: Element, wanted: readonly Node[]): void {
   const shown = [...parent.childNodes];
   for (const [index, node] of wanted.entries()) {

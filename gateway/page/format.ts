@@ -27,7 +27,7 @@ export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-export function span(ms: number): string {
+export function duration(ms: number): string {
   const minutes = Math.floor(ms / 60_000);
   if (minutes < 2) return `${Math.floor(ms / 1000)} s`;
   if (minutes < 120) return `${minutes} min`;
@@ -39,7 +39,7 @@ export function clock(time: Date): string {
 }
 
 /** With its date, unless that is today's. */
-export function moment(time: Date): string {
+export function dateTime(time: Date): string {
   const isToday = time.toDateString() === new Date().toDateString();
   return isToday
     ? clock(time)

@@ -1,8 +1,8 @@
-/** One figure of one line of a plot. */
+/** One value of one line of a plot. */
 export interface Point {
   label: string;
   value: number | undefined;
-  /** A level to compare with, and no measurement. */
+  /** Set if the line is a configured limit and not a measurement. */
   limit?: "guarantee" | "ceiling";
 }
 
@@ -11,7 +11,7 @@ export interface Trace extends Omit<Point, "value"> {
 }
 
 const keptSeconds = 300;
-/** Readings that are further apart have an outage or a sleeping tab between them, and no line may bridge that. */
+/** A longer gap between readings means an outage or a sleeping tab. The lines are broken there. */
 export const gapSeconds = 4;
 
 /** The last few minutes of some lines, which may come and go. */
@@ -31,7 +31,7 @@ export class History {
     return this.readings.map(({ seconds }) => seconds);
   }
 
-  /** Of the lines that the latest reading has. */
+  /** The values of each line that the latest reading has, with null where one is missing. */
   get traces(): Trace[] {
     return [...(this.readings.at(-1)?.points.values() ?? [])].map(({ label, limit }) => ({
       label,

@@ -1,9 +1,9 @@
 import type { Event, Problem } from "../status/types.ts";
 import { element, show, withAttributes } from "./dom.ts";
-import { moment } from "./format.ts";
+import { dateTime } from "./format.ts";
 import { toneOf, worstFirst } from "./tone.ts";
 
-const mostEvents = 500;
+const maxEvents = 500;
 
 export function showProblems(list: HTMLElement, problems: readonly Problem[]): void {
   const items = worstFirst(problems, ({ severity }) => severity).map(({ code, severity, object, namespace, message }) =>
@@ -22,8 +22,8 @@ export function addEvents(list: HTMLElement, events: readonly Event[]): void {
     const tone = type === "problem-cleared" ? "good" : toneOf(severity);
     // Other events' messages name their object.
     const about = type.startsWith("problem") && element("small", ` ${object}`);
-    const when = withAttributes(element("time", moment(new Date(time))), { datetime: time, title: time });
+    const when = withAttributes(element("time", dateTime(new Date(time))), { datetime: time, title: time });
     list.prepend(element(`li.${tone}`, when, element("span.dot"), element("span", message, about)));
   }
-  for (const old of [...list.children].slice(mostEvents)) old.remove();
+  for (const old of [...list.children].slice(maxEvents)) old.remove();
 }

@@ -2,7 +2,7 @@ import type { Status } from "../status/types.ts";
 import { Client, type Reading } from "./client.ts";
 import { showDiagram } from "./diagram.ts";
 import { byId, element, show } from "./dom.ts";
-import { moment, span } from "./format.ts";
+import { dateTime, duration } from "./format.ts";
 import { addEvents, showProblems } from "./lists.ts";
 import { Plots } from "./plots.ts";
 import { showTables } from "./tables.ts";
@@ -15,7 +15,7 @@ const client = new Client();
 const plots = new Plots();
 let last: Status | undefined;
 
-/** The tab's title and icon tell it too, for one who has several sites open. */
+/** Shows the banner. The tab's title and icon repeat it, for a user who has several sites open. */
 function showVerdict({ tone, headline, detail }: Verdict): void {
   show(part("verdict"), [
     element(`div.${tone}`, element("span.dot"), element("strong", headline), element("p", detail)),
@@ -23,7 +23,8 @@ function showVerdict({ tone, headline, detail }: Verdict): void {
   document.title = [last?.cluster, headline, "slicegate"].filter(Boolean).join(" · ");
   const fill = getComputedStyle(document.documentElement).getPropertyValue(`--${tone}`);
   const dot = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><circle cx="8" cy="8" r="6" fill="${fill}"/></svg>`;
-  const [icon, href] = [byId("icon", HTMLLinkElement), `data:image/svg+xml,${encodeURIComponent(dot)}`];
+  const icon = byId("icon", HTMLLinkElement);
+  const href = `data:image/svg+xml,${encodeURIComponent(dot)}`;
   if (icon.href !== href) icon.href = href;
 }
 
@@ -37,7 +38,7 @@ function showStatus(status: Status): void {
   part("site").hidden = false;
   show(part("cluster"), [new Text(cluster)]);
   const upMs = Date.parse(time) - Date.parse(process.started);
-  part("vitals").textContent = `up ${span(upMs)} · read at ${moment(new Date(time))}`;
+  part("vitals").textContent = `up ${duration(upMs)} · read at ${dateTime(new Date(time))}`;
   showVerdict(verdictOn(status));
   showProblems(part("problems"), problems);
   redrawDiagram();
@@ -49,7 +50,7 @@ function showReading(reading: Reading): void {
   part("site").classList.toggle("stale", reading.state !== "answered");
   part("sign-in").hidden = reading.state !== "locked";
   if (reading.state === "answered") return showStatus(reading.status);
-  const stale = last ? `Below is what it said at ${moment(new Date(last.time))}.` : "";
+  const stale = last ? `Below is what it said at ${dateTime(new Date(last.time))}.` : "";
   if (reading.state === "failed")
     return showVerdict({ tone: "bad", headline: "The daemon does not answer", detail: `${reading.reason} ${stale}` });
   showVerdict(
@@ -64,7 +65,7 @@ async function poll(): Promise<void> {
   const reading = await client.read();
   // Only a new token can change this answer.
   if (reading.state !== "locked") setTimeout(() => void poll(), pollMs);
-  // A browser has six connections for an origin, which the streams of forgotten tabs would use up.
+  // Hidden tabs close their event streams, as a browser allows only six connections to an origin.
   if (reading.state === "answered" && !document.hidden) client.follow((events) => addEvents(part("events"), events));
   else client.unfollow();
   showReading(reading);

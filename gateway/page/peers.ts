@@ -6,7 +6,7 @@ import { toneOf, worstFirst } from "./tone.ts";
 import { lookOf, type Wire } from "./wires.ts";
 
 /** With more gateways than this, those that are alike share a box and its wires. */
-const mostApart = 4;
+const maxUngrouped = 4;
 
 type Group = [GatewayStatus, ...GatewayStatus[]];
 
@@ -18,13 +18,13 @@ function wiresTo(key: string, { paths }: GatewayStatus): Wire[] {
   }));
 }
 
-function peerLine({ name, peer, slice, state, paths }: GatewayStatus, tellsState: boolean): HTMLElement {
+function peerLine({ name, peer, slice, state, paths }: GatewayStatus, showsState: boolean): HTMLElement {
   const roundTrip = milliseconds(paths.find(({ active }) => active)?.rttMs);
-  const value = tellsState && state !== "up" ? state : roundTrip;
+  const value = showsState && state !== "up" ? state : roundTrip;
   return line({
     tone: toneOf(state),
     name: peer ?? name,
-    note: slice && (tellsState ? `slice ${slice}` : slice),
+    note: slice && (showsState ? `slice ${slice}` : slice),
     value,
   });
 }
@@ -45,13 +45,13 @@ function groupBox(key: string, group: Group): HTMLElement {
   );
 }
 
-/** The peers' side of the diagram, with trouble on top. */
+/** The peers' side of the diagram, with the worst on top. */
 export function peersOf(gateways: readonly GatewayStatus[]): {
   boxes: HTMLElement[];
   wires: Wire[];
   isCrowded: boolean;
 } {
-  const isCrowded = gateways.length > mostApart;
+  const isCrowded = gateways.length > maxUngrouped;
   const groups = new Map<string, Group>();
   for (const [index, gateway] of worstFirst(gateways, ({ state }) => state).entries()) {
     const wiring = wiresTo("", gateway).map(({ from, look }) => `${from} ${look}`);

@@ -4,10 +4,10 @@ import { clock, figure } from "./format.ts";
 import type { History, Trace } from "./history.ts";
 
 const heightPx = 160;
-const leastSeconds = 30;
+const minSpanSeconds = 30;
 const paletteSize = 8;
 
-/** Asked at each drawing, so that the plots follow a change between light and dark. */
+/** A getter for a CSS colour. uPlot calls it at each drawing, so the plots follow a change between light and dark. */
 function colour(name: string): () => string {
   return () => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 }
@@ -44,7 +44,7 @@ function optionsFor(traces: readonly Trace[], width: number): uPlot.Options {
     legend: { markers: { stroke: (_, place) => `var(--${colourName(traces[place - 1] ?? {}, place - 1)})` } },
     cursor: { y: false, drag: { x: false, y: false } },
     scales: {
-      x: { range: (_, first, last) => [Math.min(first, last - leastSeconds), last] },
+      x: { range: (_, first, last) => [Math.min(first, last - minSpanSeconds), last] },
       y: { range: (_, __, most) => [0, most > 0 ? most * 1.15 : 1] },
     },
     axes: [

@@ -40,7 +40,10 @@ function uplinksOf({ wans, implicitUplink }: Status): string[] {
   return [...new Set([...wans.map(({ device }) => device), ...(implicitUplink ? [implicitUplink] : [])])];
 }
 
-/** A line for each WAN, as guarantee and ceiling hold on each. Their class counts bytes on the wire, as they do. */
+/**
+ * A slice's lines. Sending has one for each WAN, as the guarantee and the ceiling apply to each. It uses the HTB
+ * class's counter if there is one, because that counts bytes on the wire, as the limits do.
+ */
 function sliceRates({ name, qos }: SliceStatus, status: Status, meter: Meter): Point[] {
   const paths = status.gateways.flatMap((gateway) => (gateway.slice === name ? gateway.paths : []));
   const sent = uplinksOf(status).map((uplink): Point => {
@@ -66,7 +69,7 @@ function uplinkRates(uplink: string, { queues }: Status, meter: Meter): Point[] 
   ];
 }
 
-/** For each slice and each uplink, by its title. */
+/** The throughput since `before`, for each slice and each uplink, by the plot's title. */
 export function rates(before: Status | undefined, status: Status): Map<string, Point[]> {
   const meter = meterBetween(before, status);
   return new Map([

@@ -1,6 +1,6 @@
 import type { GatewayStatus, PathStatus, Status } from "../status/types.ts";
 import { element, show, withAttributes, type Content } from "./dom.ts";
-import { bytes, milliseconds, percent, rate, span } from "./format.ts";
+import { bytes, milliseconds, percent, rate, duration } from "./format.ts";
 import { toneOf, worstFirst } from "./tone.ts";
 
 function table(title: string, headings: readonly string[], rows: readonly Content[][]): HTMLElement[] {
@@ -31,7 +31,7 @@ function pathCells({ id, standing, active, wan, protocol, port, rttMs, lossPerce
 function gatewayRows(gateway: GatewayStatus, nowMs: number): Content[][] {
   const { name, role, state, failovers, certificateExpires, paths, reason } = gateway;
   const leftMs = certificateExpires === undefined ? undefined : Date.parse(certificateExpires) - nowMs;
-  const certificate = leftMs !== undefined && (leftMs > 0 ? `${span(leftMs)} left` : "expired");
+  const certificate = leftMs !== undefined && (leftMs > 0 ? `${duration(leftMs)} left` : "expired");
   const own = [element("strong", name), role, stateCell(state), failovers, certificate];
   if (paths.length === 0) return [[...own, "", "", "", "", "", reasonCell(reason)]];
   return paths.map((path, index) => [...(index === 0 ? own : own.map(() => "")), ...pathCells(path)]);

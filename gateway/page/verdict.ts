@@ -8,11 +8,11 @@ export interface Verdict {
   detail: string;
 }
 
-const mostNamed = 3;
+const maxNamed = 3;
 
 function named(things: readonly { name: string }[]): string {
-  const names = things.slice(0, mostNamed).map(({ name }) => name);
-  return names.join(", ") + (things.length > mostNamed ? ` and ${things.length - mostNamed} more` : "");
+  const names = things.slice(0, maxNamed).map(({ name }) => name);
+  return names.join(", ") + (things.length > maxNamed ? ` and ${things.length - maxNamed} more` : "");
 }
 
 function subject(noun: string, things: readonly { name: string }[]): string {
@@ -24,26 +24,29 @@ function because([first, second]: readonly { name: string; reason?: string }[]):
   return `${second ? `${first.name}: ` : "Cause: "}${first.reason.replace(/\.$/, "")}. `;
 }
 
-/** The one thing to know first. A cause comes before its effects: a WAN before the gateways that run over it. */
+/**
+ * The banner: the most important fact about the site. A cause comes before its effects, so a WAN before the gateways
+ * that run over it.
+ */
 export function verdictOn({ ready, interfaces, wans: allWans, gateways: allGateways, problems }: Status): Verdict {
   const wans = allWans.filter(({ state }) => state !== "disabled");
   const gateways = allGateways.filter(({ state }) => state !== "disabled");
   const offline = wans.filter(({ state }) => state === "offline");
-  const cut = gateways.filter(({ paths }) => !paths.some(({ state }) => state === "up"));
+  const disconnected = gateways.filter(({ paths }) => !paths.some(({ state }) => state === "up"));
   const unplugged = interfaces.filter(({ role, state }) => role !== "wan" && state !== "online");
   const degraded = gateways.filter(({ state }) => state === "degraded");
   const [worst] = worstFirst(problems, ({ severity }) => severity);
   const hasError = worst?.severity === "error";
-  const tally = [
+  const counts = [
     wans.length > 0 ? `${wans.length - offline.length} of ${counted(wans.length, "WAN")} online` : "No WAN",
     gateways.length > 0
-      ? `${gateways.length - cut.length} of ${counted(gateways.length, "gateway")} connected`
+      ? `${gateways.length - disconnected.length} of ${counted(gateways.length, "gateway")} connected`
       : "no gateway",
   ].join(", ");
   const verdict = (tone: Tone, headline: string, cause: string = ""): Verdict => ({
     tone: hasError ? "bad" : tone,
     headline,
-    detail: `${cause}${tally}.`,
+    detail: `${cause}${counts}.`,
   });
 
   if (!ready) return verdict("bad", "The inputs are not applied", worst && `${worst.message} `);
@@ -52,9 +55,14 @@ export function verdictOn({ ready, interfaces, wans: allWans, gateways: allGatew
   if (offline.length > 0) {
     const carrying = wans.filter(({ active, state }) => active && state === "online");
     const instead = carrying.length > 0 ? `; traffic takes ${named(carrying)}` : "";
-    return verdict(cut.length > 0 ? "bad" : "warn", `${subject("WAN", offline)} offline${instead}`, because(offline));
+    return verdict(
+      disconnected.length > 0 ? "bad" : "warn",
+      `${subject("WAN", offline)} offline${instead}`,
+      because(offline),
+    );
   }
-  if (cut.length > 0) return verdict("bad", `${subject("Gateway", cut)} not connected`, because(cut));
+  if (disconnected.length > 0)
+    return verdict("bad", `${subject("Gateway", disconnected)} not connected`, because(disconnected));
   if (unplugged.length > 0) return verdict("bad", `${subject("Interface", unplugged)} not online`, because(unplugged));
   if (hasError) return verdict("bad", `${worst.object} has an error`, `${worst.message} `);
   if (degraded.length > 0) return verdict("warn", `${subject("Gateway", degraded)} degraded`, because(degraded));
