@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import type { ServerResponse } from "node:http";
 import type { Event } from "../status/types.ts";
 
-export const mostStreams = 32;
+export const maxStreams = 32;
 const retryMs = 1000;
 
 export interface EventSource {
@@ -11,28 +11,31 @@ export interface EventSource {
 }
 
 /**
- * Server-sent events. A reader is only a place in the one list of recent events, so a slow one costs no memory: it
- * skips what has left the list meanwhile.
+ * Serves server-sent events. Each client has only a position in the shared list of recent events, so a slow client
+ * costs no memory: it misses the events that have left the list meanwhile.
  */
 export class EventStreams {
   private readonly responses = new Set<ServerResponse>();
-  /** Events count from 1 at each start, so a stream's ids also say which start. */
+  /** Event ids start again from 1 when the daemon restarts, so the stream's ids have this prefix. */
   private readonly run = randomBytes(4).toString("hex");
 
   constructor(
     private readonly events: EventSource,
-    /** Keeps proxies from closing a quiet stream. A reader that takes nothing from one beat to the next is dropped. */
+    /**
+     * Keeps proxies from closing a quiet stream. A client that is blocked from one heartbeat to the next is dropped.
+     */
     private readonly heartbeatMs: number = 15_000,
   ) {}
 
   get isFull(): boolean {
-    return this.responses.size >= mostStreams;
+    return this.responses.size >= maxStreams;
   }
 
+  /** Streams the events after `lastEventId` to the response, and then each new one, until the client leaves. */
   open(response: ServerResponse, lastEventId: string): void {
-    // Its close has been and gone, and nothing would free its place.
+    // Its `close` event has already fired, so nothing would ever remove it from `responses`.
     if (response.destroyed) return;
-    let sentId = this.placeOf(lastEventId);
+    let sentId = this.lastSeenId(lastEventId);
     let isStalled = false;
     const catchUp = (): void => {
       for (const event of this.events.recent) {
@@ -67,13 +70,15 @@ export class EventStreams {
     catchUp();
   }
 
-  /** Waits for no reader. */
+  /** Ends all streams at once, without flushing. */
   close(): void {
     for (const response of this.responses) response.destroy();
   }
 
-  /** An id that this start has not given out means that the reader has seen none of its events. */
-  private placeOf(lastEventId: string): number {
+  /**
+   * The id of the last event that the client has seen. It is 0 for an id that this run of the daemon has not issued.
+   */
+  private lastSeenId(lastEventId: string): number {
     const [, run = this.run, digits = "0"] = /^(?:(\w+)-)?(\d+)$/.exec(lastEventId) ?? [];
     const id = Number(digits);
     return run === this.run && id <= (this.events.recent.at(-1)?.id ?? 0) ? id : 0;

@@ -12,12 +12,12 @@ export const denials = {
   403: "Use localhost or a loopback address as the host.",
 } as const;
 
-/** The status with which to turn a request away, if any. */
+/** The HTTP status with which to refuse a request, or undefined to allow it. */
 export function denial(
   { headers, hostname }: FastifyRequest,
   token: string | undefined,
 ): keyof typeof denials | undefined {
-  // Without a token, a web page could read the answers through a name of its own that resolves to loopback.
+  // Without a token, check the Host header against DNS rebinding: a web page could point a name of its own at loopback.
   if (token === undefined) return isLoopback(hostname.toLowerCase()) ? undefined : 403;
   const [, sent = ""] = /^Bearer +(\S+)$/i.exec(headers.authorization ?? "") ?? [];
   return sameSecret(sent, token) ? undefined : 401;

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { route, type Route } from "./route.ts";
 
-/** Lets the page run its own script and style and ask its own origin, and nothing else. */
+/** A Content-Security-Policy that allows only the page's own script and style, and requests to its own origin. */
 function securityPolicy(html: string): string {
   const digestOf = (tag: string): string => {
     const [, text = ""] = new RegExp(`<${tag}[^>]*>(.*?)</${tag}>`, "s").exec(html) ?? [];
@@ -23,7 +23,10 @@ function securityPolicy(html: string): string {
   ].join("; ");
 }
 
-/** It is open because a browser cannot send a token for a page. It is the same everywhere, and asks for the token. */
+/**
+ * Serves the status page. It needs no token, as a browser cannot send one for a page. The file holds no site data, and
+ * its script asks the user for the token.
+ */
 export const pageRoute: Route = route({
   path: "/",
   operationId: "getPage",

@@ -15,15 +15,15 @@ export interface Response<Name extends SchemaName> {
   body: readonly Name[] | `text/${string}`;
 }
 
-/** The server and the OpenAPI document are both made from these. */
+/** One GET route. The server and the OpenAPI document are both made from these. */
 export interface Route<Name extends SchemaName = SchemaName> {
   path: string;
   operationId: string;
   summary: string;
-  /** It tells nothing of the site, and so needs no token. */
+  /** It needs no token, as it reveals nothing about the site. */
   isOpen?: boolean;
   /** Its answer never ends, so it has no HEAD. */
-  isEndless?: boolean;
+  isStream?: boolean;
   parameters?: Parameter[];
   responses: Record<number, Response<Name>>;
   answer(request: FastifyRequest, reply: FastifyReply): Body<NoInfer<Name>> | Promise<Body<NoInfer<Name>>>;

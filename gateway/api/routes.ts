@@ -1,10 +1,11 @@
 import type { Question } from "../daemon/explain.ts";
 import type { Explanation, PlanReport, Status } from "../status/types.ts";
-import { mostStreams, type EventSource, type EventStreams } from "./event-streams.ts";
+import { maxStreams, type EventSource, type EventStreams } from "./event-streams.ts";
 import { scraper } from "./metrics/scraper.ts";
-import { questionParameters, readQuestion } from "./question.ts";
+import { explainParameters, parseExplainQuery } from "./explain-query.ts";
 import { refuse, route, type Route } from "./route.ts";
 
+/** What the routes need of the daemon. */
 export interface Reporter {
   readonly isReady: boolean;
   readonly events: EventSource;
@@ -56,6 +57,7 @@ export function healthRoutes(reporter: Reporter): Route[] {
   ];
 }
 
+/** The routes under /v1. */
 export function reportRoutes(reporter: Reporter, streams: EventStreams): Route[] {
   return [
     route({
@@ -88,10 +90,10 @@ export function reportRoutes(reporter: Reporter, streams: EventStreams): Route[]
       path: "/v1/explain",
       operationId: "explain",
       summary: "What would carry a new connection, and why",
-      parameters: questionParameters,
+      parameters: explainParameters,
       responses: { 200: { description: "The way of its first packet.", body: ["Explanation"] }, 400: badQuery },
       answer({ query }, reply) {
-        const { value, problems } = readQuestion({ ...(query as object) });
+        const { value, problems } = parseExplainQuery({ ...(query as object) });
         return value ? reporter.explain(value) : refuse(reply, 400, problems.map(({ message }) => message).join(" "));
       },
     }),
@@ -106,7 +108,7 @@ export function reportRoutes(reporter: Reporter, streams: EventStreams): Route[]
       path: "/v1/events/stream",
       operationId: "streamEvents",
       summary: "The latest changes of state, and each new one as it comes",
-      isEndless: true,
+      isStream: true,
       parameters: [
         {
           name: "Last-Event-ID",
@@ -117,11 +119,10 @@ export function reportRoutes(reporter: Reporter, streams: EventStreams): Route[]
       ],
       responses: {
         200: { description: "Server-sent events, each with an `Event` as its data.", body: "text/event-stream" },
-        503: { description: `${mostStreams} streams are open already.`, body: ["Refusal"] },
+        503: { description: `${maxStreams} streams are open already.`, body: ["Refusal"] },
       },
       answer({ headers }, reply) {
-        if (streams.isFull)
-          return refuse(reply, 503, `${mostStreams} streams are open. Close one, or read /v1/events.`);
+        if (streams.isFull) return refuse(reply, 503, `${maxStreams} streams are open. Close one, or read /v1/events.`);
         streams.open(reply.hijack().raw, String(headers["last-event-id"] ?? ""));
         return undefined;
       },

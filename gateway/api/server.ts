@@ -13,14 +13,17 @@ import { healthRoutes, reportRoutes, type Reporter } from "./routes.ts";
 
 export type { Reporter };
 
-/** Of each port. The REST port has room for its event streams on top. */
-export const mostConnections = 64;
-/** For a request to arrive whole, and for a connection on which nothing is sent or taken. */
+/** The limit for each port. Event streams do not count towards it. */
+export const maxConnections = 64;
+/** `request` is the time for a whole request to arrive, and `silence` how long a connection may be idle. */
 const timeoutsMs = { request: 10_000, silence: 30_000 } as const;
 
 const loadOpenApi = lazily(() => import("./openapi.ts"));
 
-/** Fastify is not given the schemas: it would compile them at start-up, and drop any field that they lack. */
+/**
+ * A server for the routes, with timeouts and a connection limit. Fastify is not given the schemas: it would compile
+ * them at start-up, and drop any field that they lack.
+ */
 function serverOf(routes: readonly Route[]): FastifyInstance {
   const server = Fastify({
     forceCloseConnections: true,
@@ -29,19 +32,19 @@ function serverOf(routes: readonly Route[]): FastifyInstance {
     keepAliveTimeout: timeoutsMs.silence,
     http: { headersTimeout: timeoutsMs.request, connectionsCheckingInterval: timeoutsMs.request / 2 },
   });
-  const limit = new ConnectionLimit(mostConnections);
+  const limit = new ConnectionLimit(maxConnections);
   server.server.on("connection", (socket: Socket) => limit.add(socket));
-  // A connection that cannot be accepted, as for want of descriptors, is lost alone.
+  // A failed accept, as when file descriptors run out, must lose only that connection and not end the process.
   server.server.on("error", () => undefined);
   server.addHook("onRequest", (_, reply, done) => {
     reply.headers({ "cache-control": "no-store", "x-content-type-options": "nosniff" });
     done();
   });
   for (const one of routes)
-    server.get(one.path, { exposeHeadRoute: !one.isEndless }, (request, reply) => {
+    server.get(one.path, { exposeHeadRoute: !one.isStream }, (request, reply) => {
       const answer = one.answer(request, reply);
       // Streams have a limit of their own.
-      if (one.isEndless && reply.statusCode === 200) limit.exempt(request.socket);
+      if (one.isStream && reply.statusCode === 200) limit.exempt(request.socket);
       return answer;
     });
   return server;
@@ -52,6 +55,7 @@ export function healthServer(reporter: Reporter): FastifyInstance {
   return serverOf(healthRoutes(reporter));
 }
 
+/** The diagnostics server. Routes that are not `isOpen` need `token` or, if there is none, a loopback Host header. */
 export function restServer(reporter: Reporter, token: string | undefined): FastifyInstance {
   const streams = new EventStreams(reporter.events);
   const routes: Route[] = [
@@ -69,7 +73,7 @@ export function restServer(reporter: Reporter, token: string | undefined): Fasti
   const openPaths = new Set<string | undefined>(routes.filter(({ isOpen }) => isOpen).map(({ path }) => path));
   const server = serverOf(routes);
   server.addHook("onRequest", (request, reply, done) => {
-    // By the route that matched, as a URL has many spellings.
+    // Decide by the matched route, not by the URL, which has many spellings.
     const status = openPaths.has(request.routeOptions.url) ? undefined : denial(request, token);
     if (status === undefined) return done();
     if (status === 401) reply.header("www-authenticate", "Bearer");
@@ -82,6 +86,7 @@ export function restServer(reporter: Reporter, token: string | undefined): Fasti
   return server;
 }
 
+/** Starts listening, on both families if there is no host. Throws a Failure that names `flag` if it cannot. */
 export async function listen(server: FastifyInstance, { host, port }: ListenAddress, flag: string): Promise<void> {
   try {
     await server.listen({ host: host ?? "::", port });

@@ -9,7 +9,7 @@ import { hashedChoice, upstreamBlock } from "../slices/numbers.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import type { SliceStatus, Status } from "../status/types.ts";
 import { noSiteMemory, noSourceMemory } from "../store/memory.ts";
-import { ask } from "./client.ts";
+import { fetchJson } from "./client.ts";
 import { hasInputFlags, siteOptions, type ClientFlags, type InputFlags } from "./flags.ts";
 import { report } from "./output.ts";
 import { UsageError } from "./usage-error.ts";
@@ -34,7 +34,7 @@ interface Layout {
 /** A new pod inherits forwarding from its node, and would forward the apps' packets before it has any guard. */
 const noForwarding = { type: "tuning", sysctl: { "net.ipv4.ip_forward": "0" } };
 
-/** Left for the gateway and for `expose`. */
+/** The subnet's first addresses are kept for the gateway and for `expose`. */
 const reservedAddresses = 15;
 
 function layOut(
@@ -59,17 +59,12 @@ function forMultus(
   { type, master }: AttachmentFlags,
 ): { objects: object[]; use: string[] } {
   const routes = [{ dst: sliceSubnet, gw: gateway }];
-  // host-local knows of one node alone, as a bridge does.
-  const [link, ipam] =
+  // host-local allocates per node, which is enough for a bridge. macvlan spans nodes, and needs whereabouts.
+  const link = type === "bridge" ? { bridge: `slice${hashedChoice(slice, 1e9)}` } : { master, mode: "bridge" };
+  const ipam =
     type === "bridge"
-      ? [
-          { bridge: `slice${hashedChoice(slice, 1e9)}` },
-          { type: "host-local", ranges: [[{ subnet, rangeStart: first, rangeEnd: last }]], routes },
-        ]
-      : [
-          { master, mode: "bridge" },
-          { type: "whereabouts", range: subnet, range_start: first, range_end: last, routes },
-        ];
+      ? { type: "host-local", ranges: [[{ subnet, rangeStart: first, rangeEnd: last }]], routes }
+      : { type: "whereabouts", range: subnet, range_start: first, range_end: last, routes };
   const definition = (name: string, config: object): object => ({
     apiVersion: "k8s.cni.cncf.io/v1",
     kind: "NetworkAttachmentDefinition",
@@ -90,9 +85,10 @@ function forMultus(
 }
 
 function forOvn({ slice, sliceSubnet, subnet, gateway, first, last }: Layout): { objects: object[]; use: string[] } {
-  // OVN's own router takes the network's `gateway`, so that is another address than ours.
+  // OVN's own router takes the address in the network's `gateway` field, so that must differ from ours.
   const router = prefixFrom(addressAt(subnet, 2), lengthOf(subnet));
-  const [afterApps, end] = [addressAt(prefixFrom(last), 1), addressAt(subnet, 2 ** (32 - lengthOf(subnet)) - 1)];
+  const afterApps = addressAt(prefixFrom(last), 1);
+  const end = addressAt(subnet, 2 ** (32 - lengthOf(subnet)) - 1);
   const excludeIps = [
     `${gateway}..${addressAt(prefixFrom(first), -1)}`,
     ...(afterApps === end ? [] : [`${afterApps}..${end}`]),
@@ -127,7 +123,7 @@ function readSlices(flags: AttachmentFlags): Pick<SliceStatus, "name" | "subnet"
 export async function attachment(flags: AttachmentFlags, command: Command): Promise<number> {
   if ((flags.type === "macvlan") !== (flags.master !== undefined))
     throw new UsageError("--type macvlan and --master, the nodes' device that it lies on, go together.");
-  const status = hasInputFlags(command) ? undefined : await ask<Status>("/v1/status", "interfaces", flags);
+  const status = hasInputFlags(command) ? undefined : await fetchJson<Status>("/v1/status", "interfaces", flags);
   const slices = status?.slices ?? readSlices(flags);
   const slice = slices.find(({ name }) => name === flags.slice);
   if (!slice)

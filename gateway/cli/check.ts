@@ -91,7 +91,10 @@ function describeSite({ cluster, purpose, roles, multiWan, slices, gateways, tra
     .join("\n");
 }
 
-/** Reads the inputs as `run` would, with the annotations' addresses standing in for the devices. */
+/**
+ * `slicegate check`: reads the inputs as `run` would, for each cluster and purpose in them, without the kernel. The
+ * annotations' addresses stand in for the devices.
+ */
 export function check(flags: InputFlags & { json?: boolean }): number {
   const inputs = new InputFiles(flags, noSourceMemory).read();
   const isGiven = (flags.config ?? flags.annotations ?? flags.mwan3 ?? flags.resources) !== undefined;
@@ -100,10 +103,10 @@ export function check(flags: InputFlags & { json?: boolean }): number {
   }
   const each = (given: string | undefined, named: string[]): (string | undefined)[] =>
     given === undefined && named.length > 0 ? named : [given];
-  const nowhere = { devices: new Map(), defaultRoutes: [] };
+  const emptyNetwork = { devices: new Map(), defaultRoutes: [] };
   const sites = each(flags.cluster, clustersIn(inputs.resources)).flatMap((cluster) =>
     each(flags.purpose ?? inputs.podLabels.get(purposeLabel), purposesIn(inputs.resources)).map((purpose) =>
-      resolveSite(inputs, { ...siteOptions(flags), cluster, purpose }, nowhere, noSiteMemory, Date.now()),
+      resolveSite(inputs, { ...siteOptions(flags), cluster, purpose }, emptyNetwork, noSiteMemory, Date.now()),
     ),
   );
   const problems = distinct(

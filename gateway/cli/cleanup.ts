@@ -20,6 +20,7 @@ function claimIn(file: string | undefined): Claim {
   return resolveClaim(value).value;
 }
 
+/** `slicegate cleanup`: removes our kernel objects and restores the sysctls. Throws a Failure if a daemon runs here. */
 export async function cleanup(flags: { config?: string; stateDir: string; json?: boolean }): Promise<number> {
   await requireKernelAccess();
   if (!(await lockNamespace()))

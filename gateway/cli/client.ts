@@ -19,7 +19,10 @@ function baseUrl({ url, listen: { host = "0.0.0.0", port } }: ClientFlags): URL 
   throw new UsageError(`--url: expected an address such as http://127.0.0.1:8700, got "${written}".`);
 }
 
-/** `read` gives undefined for a body that is not ours. */
+/**
+ * GETs a path from the daemon, and returns what `read` makes of the body; `read` returns undefined to reject it. Throws
+ * NoAnswer if nothing answers, a UsageError for a bad `--url`, and a Failure for any other answer.
+ */
 export async function fetchFromDaemon<Answer>(
   path: string,
   flags: ClientFlags,
@@ -32,7 +35,7 @@ export async function fetchFromDaemon<Answer>(
   let response: IncomingMessage;
   let body: string;
   try {
-    // A connection that was kept from an earlier question may be to a daemon that has since gone.
+    // No keep-alive: a connection from an earlier request may be to a daemon that has since stopped.
     [response] = (await once(get(url, { headers, signal, agent: false }), "response")) as [IncomingMessage];
     body = await text(response);
   } catch (error) {
@@ -46,8 +49,15 @@ export async function fetchFromDaemon<Answer>(
   );
 }
 
-/** Asks the running daemon. `field` is one that its answer must have, and another server's would not. */
-export function ask<Answer extends object>(path: string, field: keyof Answer, flags: ClientFlags): Promise<Answer> {
+/**
+ * GETs JSON from the daemon. The answer must have `field`, which tells it from another server's. Throws as
+ * `fetchFromDaemon`.
+ */
+export function fetchJson<Answer extends object>(
+  path: string,
+  field: keyof Answer,
+  flags: ClientFlags,
+): Promise<Answer> {
   return fetchFromDaemon(path, flags, (body) => {
     try {
       const answer = JSON.parse(body) as Answer;
@@ -58,13 +68,16 @@ export function ask<Answer extends object>(path: string, field: keyof Answer, fl
   });
 }
 
-export function askStatus(flags: ClientFlags): Promise<Status> {
-  return ask<Status>("/v1/status", "interfaces", flags);
+export function fetchStatus(flags: ClientFlags): Promise<Status> {
+  return fetchJson<Status>("/v1/status", "interfaces", flags);
 }
 
-/** For the commands that go on without the daemon. */
+/**
+ * The daemon's status, or the Failure as a value, for commands that also work without a daemon. A UsageError is still
+ * thrown.
+ */
 export function statusOrFailure(flags: ClientFlags): Promise<Status | Failure> {
-  return askStatus(flags).catch((error: unknown) => {
+  return fetchStatus(flags).catch((error: unknown) => {
     if (error instanceof Failure && !(error instanceof UsageError)) return error;
     throw error;
   });

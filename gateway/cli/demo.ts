@@ -2,7 +2,7 @@ import { addon } from "../../native/addon/load.ts";
 
 /** The demo is a bundle of its own beside this one, so that the daemon's holds none of the lab. */
 export async function demo({ keep = false }: { keep?: boolean }): Promise<number> {
-  // Or each site's daemon would say so, after the lab has been built.
+  // Fail now if the addon is missing. Otherwise each site's daemon would, after the lab has been built.
   addon();
   const bundle = (await import(new URL("demo.js", import.meta.url).href)) as {
     runDemo(keep: boolean): Promise<number>;

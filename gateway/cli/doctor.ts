@@ -1,19 +1,19 @@
-import { observe, type Given, type DoctorContext } from "../doctor/context.ts";
-import { examine } from "../doctor/examine.ts";
+import { readContext, type DaemonFlags, type DoctorContext } from "../doctor/context.ts";
+import { runChecks } from "../doctor/run-checks.ts";
 import { statusOrFailure } from "./client.ts";
 import { doctorText } from "./doctor-text.ts";
 import { siteOptions, type ClientFlags, type InputFlags } from "./flags.ts";
 import { report } from "./output.ts";
-import { lookOfOutput } from "./terminal.ts";
+import { stdoutStyle } from "./terminal.ts";
 
-export type DoctorFlags = ClientFlags & InputFlags & Omit<Given, "restPort" | "healthPort">;
+export type DoctorFlags = ClientFlags & InputFlags & Omit<DaemonFlags, "restPort" | "healthPort">;
 
-export async function sceneOf(flags: DoctorFlags): Promise<DoctorContext> {
-  return observe({ ...flags, ...siteOptions(flags) }, await statusOrFailure(flags));
+export async function doctorContext(flags: DoctorFlags): Promise<DoctorContext> {
+  return readContext({ ...flags, ...siteOptions(flags) }, await statusOrFailure(flags));
 }
 
 export async function doctor(flags: DoctorFlags): Promise<number> {
-  const examination = await examine(await sceneOf(flags));
-  report(examination, flags.json, () => [doctorText(examination, lookOfOutput())]);
-  return examination.ok ? 0 : 1;
+  const result = await runChecks(await doctorContext(flags));
+  report(result, flags.json, () => [doctorText(result, stdoutStyle())]);
+  return result.ok ? 0 : 1;
 }

@@ -24,7 +24,10 @@ export function siteOptions({ cluster, purpose, listen, healthListen }: InputFla
   return { cluster, purpose, restPort: listen.port, healthPort: healthListen.port };
 }
 
-/** Checks a flag's value as the same value in a file would be. */
+/**
+ * A parser for a flag, which validates it by the same schema as in a file. The parser throws commander's
+ * InvalidArgumentError.
+ */
 export function checked<Value>(schema: z.ZodType<Value>): (text: string) => Value {
   return (text) => {
     const { value, problems } = decode(schema, text, { object: "", locate: () => "" }, "refuse");
@@ -43,8 +46,8 @@ const listenAddress = checked(
   field.parsedText("HOST:PORT with an IP address or no host, such as 127.0.0.1:8700", parseListenAddress),
 );
 
-function listenFlag(flags: string, description: string, standard: string): Option {
-  return runFlag(flags, description).argParser(listenAddress).default(listenAddress(standard), standard);
+function listenFlag(flags: string, description: string, defaultValue: string): Option {
+  return runFlag(flags, description).argParser(listenAddress).default(listenAddress(defaultValue), defaultValue);
 }
 
 export const flags = {
@@ -118,7 +121,10 @@ export function serviceFlags(): Option[] {
   ];
 }
 
-/** In the daemon's own pod the environment names the inputs, and it is still the daemon that is meant. */
+/**
+ * Whether an input is named on the command line. The environment does not count: in the daemon's pod it names the
+ * inputs, and the user still means the running daemon.
+ */
 export function hasInputFlags(command: Command): boolean {
   return inputFlags().some((option) => command.getOptionValueSource(option.attributeName()) === "cli");
 }

@@ -4,28 +4,28 @@ import { resolve } from "node:path";
 import { Failure, reasonOf } from "../../native/errors/failure.ts";
 import { jsonText } from "../../native/process/quoting.ts";
 import type { DoctorContext } from "../doctor/context.ts";
-import { examine } from "../doctor/examine.ts";
+import { runChecks } from "../doctor/run-checks.ts";
 import { whyUnwritable } from "../doctor/host.ts";
 import { pack, type Parts } from "../gather/archive.ts";
 import { hostParts } from "../gather/host.ts";
 import { inputParts } from "../gather/inputs.ts";
 import { secretDetector } from "../gather/secrets.ts";
-import { ask, fetchFromDaemon } from "./client.ts";
+import { fetchJson, fetchFromDaemon } from "./client.ts";
 import { doctorText } from "./doctor-text.ts";
-import { sceneOf, type DoctorFlags } from "./doctor.ts";
+import { doctorContext, type DoctorFlags } from "./doctor.ts";
 import { byteSize, counted } from "./output.ts";
 import { statusText } from "./status-text.ts";
 import { plain, printable } from "./terminal.ts";
 import { UsageError } from "./usage-error.ts";
 
-function daemonParts({ status, silence }: DoctorContext, flags: DoctorFlags): Parts {
-  // A daemon that hangs is waited for once.
-  if (!status) return { "daemon/": () => Promise.reject(silence ?? new Failure()) };
+function daemonParts({ status, statusFailure }: DoctorContext, flags: DoctorFlags): Parts {
+  // Do not ask again if the status failed: a hung daemon would cost another timeout.
+  if (!status) return { "daemon/": () => Promise.reject(statusFailure ?? new Failure()) };
   return {
     "daemon/status.json": () => status,
     "daemon/status.txt": () => statusText(status, plain),
-    "daemon/plan.json": () => ask<{ entries: unknown }>("/v1/plan", "entries", flags),
-    "daemon/events.json": () => ask<{ events: unknown }>("/v1/events", "events", flags),
+    "daemon/plan.json": () => fetchJson<{ entries: unknown }>("/v1/plan", "entries", flags),
+    "daemon/events.json": () => fetchJson<{ events: unknown }>("/v1/events", "events", flags),
     "daemon/metrics.txt": () =>
       fetchFromDaemon("/metrics", flags, (body) => (/^# TYPE /m.test(body) ? body : undefined)),
   };
@@ -34,7 +34,7 @@ function daemonParts({ status, silence }: DoctorContext, flags: DoctorFlags): Pa
 function writePrivately(file: string, bytes: Uint8Array): void {
   try {
     const descriptor = openSync(file, "w", 0o600);
-    // It tells a site's addresses and rules, and an earlier file of this name may be open to all.
+    // The archive shows a site's addresses and rules, and an existing file of this name may be world-readable.
     if (fstatSync(descriptor).isFile()) fchmodSync(descriptor, 0o600);
     writeFileSync(descriptor, bytes);
     closeSync(descriptor);
@@ -53,6 +53,10 @@ function writeOut(bytes: Uint8Array): Promise<void> {
   );
 }
 
+/**
+ * `slicegate gather`: writes doctor's report, the daemon's answers, the inputs and the kernel's state to one archive,
+ * without secrets.
+ */
 export async function gather(flags: DoctorFlags & { out?: string }): Promise<number> {
   const isPiped = flags.out === "-";
   if (isPiped && process.stdout.isTTY)
@@ -60,12 +64,12 @@ export async function gather(flags: DoctorFlags & { out?: string }): Promise<num
       "--out - writes an archive, and this is a terminal. Redirect it, and give kubectl exec no -t.",
     );
   const name = `slicegate-${new Date().toISOString().replace(/[-:]|\.\d+/g, "")}`;
-  const context = await sceneOf(flags);
-  const examination = await examine(context);
+  const context = await doctorContext(flags);
+  const doctorReport = await runChecks(context);
   const holdsSecret = secretDetector(context);
   const parts: Parts = {
-    "doctor.txt": () => doctorText(examination, plain),
-    "doctor.json": () => examination,
+    "doctor.txt": () => doctorText(doctorReport, plain),
+    "doctor.json": () => doctorReport,
     ...daemonParts(context, flags),
     ...inputParts(context, holdsSecret),
     ...hostParts(context),

@@ -13,12 +13,16 @@ import { Store } from "../store/store.ts";
 import { siteOptions, type InputFlags } from "./flags.ts";
 import { report } from "./output.ts";
 
-/** Inputs that cannot be read do not stop it: the state directory alone may say what to close. */
+/**
+ * `slicegate guard`: blocks the LANs and slices in nftables until the daemon has started. Unreadable inputs do not stop
+ * it, as the state directory alone may say what to block.
+ */
 export async function guard(flags: InputFlags & { stateDir: string; json?: boolean }): Promise<number> {
   await requireKernelAccess();
   const store = new Store(flags.stateDir);
   const inputs = new InputFiles(flags, store.sources.value, [storedSource(store.sources.value)]).read();
-  // The daemon looks for this guard only as it starts, and traffic that its own guards let through must go on.
+  // Add nothing if the daemon or its table is here. It removes this guard only as it starts, and traffic that its own
+  // rules allow must go on.
   if (isNamespaceLocked() || listTable(inputs.claim.nftTable)) {
     const nothing = { devices: [], subnets: [], problems: [] };
     return report(nothing, flags.json, () => ["The daemon or its guards are here already, so nothing is changed."]);

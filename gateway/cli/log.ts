@@ -1,7 +1,7 @@
 import { write } from "node:fs";
 import { pino, type Logger } from "pino";
 
-const mostQueuedBytes = 2 ** 20;
+const maxQueuedBytes = 2 ** 20;
 const retryMs = 100;
 
 /**
@@ -10,7 +10,7 @@ const retryMs = 100;
  */
 export class LogQueue {
   private lines: string[] = [];
-  /** With those that are being written. */
+  /** Includes the bytes that are being written. */
   private queuedBytes = 0;
   private dropped = 0;
 
@@ -22,7 +22,7 @@ export class LogQueue {
 
   write(line: string): void {
     const isIdle = this.queuedBytes === 0;
-    if (this.queuedBytes >= mostQueuedBytes) {
+    if (this.queuedBytes >= maxQueuedBytes) {
       this.dropped++;
       return;
     }
@@ -41,7 +41,10 @@ export class LogQueue {
 
   private send(bytes: Buffer): void {
     write(this.descriptor, bytes, (error, written) => {
-      if (error?.code === "EAGAIN") return void setTimeout(() => this.send(bytes), retryMs).unref();
+      if (error?.code === "EAGAIN") {
+        setTimeout(() => this.send(bytes), retryMs).unref();
+        return;
+      }
       // With the reader gone or the disk full, the lines are lost.
       const done = error ? bytes.length : written;
       this.queuedBytes -= done;

@@ -8,7 +8,7 @@ import { dscpClasses } from "../../tc/profile.ts";
 import { apiFlags, checked, flags, inputFlags, runFlag, serviceFlags } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
 
-/** Gives the exit status. Each is loaded only when it runs. */
+/** A command's implementation, which returns the exit status. Each is imported only when it runs. */
 type Action = (options: never, command: Command) => number | Promise<number>;
 
 const program = new Command("slicegate")
@@ -20,13 +20,19 @@ function command(name: string, description: string, options: Option[], load: () 
   const added = program.command(name).description(description);
   for (const option of options) added.addOption(option);
   added.action(async (values: unknown) => {
-    process.exitCode = await (await load())(values as never, added);
+    const action = await load();
+    process.exitCode = await action(values as never, added);
   });
 }
 
-function valued<Value>(spec: string, description: string, schema: z.ZodType<Value>, standard?: string): Option {
+function checkedOption<Value>(
+  spec: string,
+  description: string,
+  schema: z.ZodType<Value>,
+  defaultValue?: string,
+): Option {
   const option = new Option(spec, description).argParser(checked(schema));
-  return standard === undefined ? option : option.default(checked(schema)(standard), standard);
+  return defaultValue === undefined ? option : option.default(checked(schema)(defaultValue), defaultValue);
 }
 
 /** Lets a command that asks the daemon find it through the daemon's own environment. */
@@ -34,8 +40,8 @@ function clientFlags(): Option[] {
   return [flags.url(), flags.tokenFile(), flags.json(), flags.listen().hideHelp()];
 }
 
-/** For the commands that ask the daemon, and also look for themselves at what it was given. */
-function examinerFlags(): Option[] {
+/** The flags of `doctor` and `gather`, which ask the daemon and also read its inputs themselves. */
+function doctorFlags(): Option[] {
   const daemons = [...inputFlags(), ...apiFlags(), flags.stateDir(), flags.stateSecret()];
   return [...clientFlags(), ...daemons, flags.healthListen().hideHelp()];
 }
@@ -75,7 +81,7 @@ command(
 command(
   "doctor",
   "check the host, the API servers, each WAN and each peer, and say what to do about each fault",
-  examinerFlags(),
+  doctorFlags(),
   async () => (await import("./doctor.ts")).doctor,
 );
 command(
@@ -83,7 +89,7 @@ command(
   "write one archive for a bug report, without keys and tokens",
   [
     new Option("--out <file>", "the .tar.gz to write, or - for standard output (default: slicegate-TIME.tar.gz)"),
-    ...examinerFlags(),
+    ...doctorFlags(),
   ],
   async () => (await import("./gather.ts")).gather,
 );
@@ -99,7 +105,7 @@ command(
   [
     ...clientFlags(),
     new Option("--all", "also list what is in sync"),
-    valued(
+    checkedOption(
       "--format <text|uci>",
       "uci prints the equivalent OpenWrt network and mwan3 configuration",
       z.enum(["text", "uci"]),
@@ -129,25 +135,25 @@ command(
   "pair",
   "write a slice's resources and Secrets for two or more sites",
   [
-    valued("--slice <name>", "the slice's name", field.objectName).makeOptionMandatory(),
+    checkedOption("--slice <name>", "the slice's name", field.objectName).makeOptionMandatory(),
     new Option("--site <name[=address,…]>", "a site and the addresses that others dial it at; give it once for each")
       .argParser((site, earlier: string[] | undefined) => [...(earlier ?? []), site])
       .makeOptionMandatory(),
     new Option("--out <dir>", "gets a folder for each site").makeOptionMandatory(),
-    valued("--subnet <cidr>", "the slice's private /16", field.ipv4Subnet, "10.1.0.0/16"),
-    valued("--max-clusters <count>", "how many blocks the subnet is cut into", field.wholeNumber(2, 32), "16"),
-    valued("--protocol <udp|tcp>", "the tunnels' transport", z.enum(["udp", "tcp"]), "udp"),
-    valued(
+    checkedOption("--subnet <cidr>", "the slice's private /16", field.ipv4Subnet, "10.1.0.0/16"),
+    checkedOption("--max-clusters <count>", "how many blocks the subnet is cut into", field.wholeNumber(2, 32), "16"),
+    checkedOption("--protocol <udp|tcp>", "the tunnels' transport", z.enum(["udp", "tcp"]), "udp"),
+    checkedOption(
       "--port <number>",
       "the first server port; each pair takes two (default: from the slice's name)",
       field.wholeNumber(1024, 65534),
     ),
-    valued("--ceiling-kbps <rate>", "the most that a site sends; 0 is unshaped", field.rateKbps, "0"),
-    valued("--guaranteed-kbps <rate>", "what a site can always send", field.rateKbps, "0"),
-    valued("--priority <number>", "0 is first in line for spare rate", field.wholeNumber(0, 7), "1"),
-    valued("--dscp <class>", "Default, AF11 to AF43 or EF", z.enum(dscpClasses), "Default"),
-    valued("--namespace <name>", "the resources' namespace", field.objectName, "kubeslice-default"),
-    valued("--days <count>", "how long the certificates last", field.wholeNumber(1, 36_500), "825"),
+    checkedOption("--ceiling-kbps <rate>", "the most that a site sends; 0 is unshaped", field.rateKbps, "0"),
+    checkedOption("--guaranteed-kbps <rate>", "what a site can always send", field.rateKbps, "0"),
+    checkedOption("--priority <number>", "0 is first in line for spare rate", field.wholeNumber(0, 7), "1"),
+    checkedOption("--dscp <class>", "Default, AF11 to AF43 or EF", z.enum(dscpClasses), "Default"),
+    checkedOption("--namespace <name>", "the resources' namespace", field.objectName, "kubeslice-default"),
+    checkedOption("--days <count>", "how long the certificates last", field.wholeNumber(1, 36_500), "825"),
     new Option("--force", "replace earlier output, keys included"),
     new Option("--revoke", "with --force: mark the Secrets, so that all earlier keys end as soon as a site has them"),
     flags.json(),
@@ -158,14 +164,14 @@ command(
   "attachment",
   "print the second network that puts app pods in a slice; from the daemon or, with input flags, from those",
   [
-    valued("--slice <name>", "the slice", field.objectName).makeOptionMandatory(),
-    valued(
+    checkedOption("--slice <name>", "the slice", field.objectName).makeOptionMandatory(),
+    checkedOption(
       "--type <bridge|macvlan|ovn>",
       "a bridge on one node, macvlan across several, or a Nodus network",
       z.enum(["bridge", "macvlan", "ovn"]),
       "bridge",
     ),
-    valued("--master <device>", "the nodes' device, for macvlan", field.deviceName),
+    checkedOption("--master <device>", "the nodes' device, for macvlan", field.deviceName),
     new Option(
       "--first-block",
       "keep apps to the /24 that upstream's server passes (default: if the daemon has such a server)",

@@ -1,13 +1,13 @@
 import { hasErrors, type Problem, type Severity } from "../../native/errors/problem.ts";
 import { jsonText } from "../../native/process/quoting.ts";
-import { lookOfOutput, paint, paragraph, plain, printable, type Look, type Tone } from "./terminal.ts";
+import { stdoutStyle, paint, paragraph, plain, printable, type TextStyle, type Tone } from "./terminal.ts";
 
 export type Cell = string | number | undefined | { text: string; tone?: Tone };
 
 export const severityTones: Record<Severity, Tone> = { error: "bad", warning: "doubtful" };
 
-/** Empty if there are no rows. */
-export function table(heads: readonly string[], rows: readonly Cell[][], look: Look = plain): string {
+/** Formats rows as aligned columns, with "-" for an empty cell. Returns "" if there are no rows. */
+export function table(heads: readonly string[], rows: readonly Cell[][], style: TextStyle = plain): string {
   if (rows.length === 0) return "";
   const lines = [heads.map((text): Cell => ({ text, tone: "faint" })), ...rows].map((row) =>
     row.map((cell) => {
@@ -19,18 +19,18 @@ export function table(heads: readonly string[], rows: readonly Cell[][], look: L
   return lines
     .map((line) =>
       line
-        .map(({ text, tone }, column) => paint(text, tone, look) + " ".repeat((widths[column] ?? 0) - text.length))
+        .map(({ text, tone }, column) => paint(text, tone, style) + " ".repeat((widths[column] ?? 0) - text.length))
         .join("  ")
         .trimEnd(),
     )
     .join("\n");
 }
 
-export function describeProblems(problems: readonly Problem[], look: Look = lookOfOutput()): string {
+export function describeProblems(problems: readonly Problem[], style: TextStyle = stdoutStyle()): string {
   return problems
     .map(({ severity, code, object, message }) => {
-      const title = `${paint(severity, severityTones[severity], look)} ${printable(`${code} ${object}`)}`;
-      return `${title}\n${paragraph("  ", message, look)}`;
+      const title = `${paint(severity, severityTones[severity], style)} ${printable(`${code} ${object}`)}`;
+      return `${title}\n${paragraph("  ", message, style)}`;
     })
     .join("\n");
 }

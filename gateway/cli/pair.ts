@@ -100,7 +100,7 @@ function checkPairs(request: SliceRequest, pairs: readonly SitePair[]): void {
     throw new UsageError(`--port: ${2 * pairs.length} ports are needed. Start lower.`);
 }
 
-/** A running daemon may be watching, and must never see half a file. */
+/** Writes a YAML file atomically, as a running daemon may be watching it. */
 function writeDocuments(file: string, documents: readonly object[], mode: number): void {
   const text = documents
     .map((document) => stringify(document, { lineWidth: 0, aliasDuplicateObjects: false, version: "1.1" }))
@@ -114,6 +114,10 @@ function writeDocuments(file: string, documents: readonly object[], mode: number
   }
 }
 
+/**
+ * `slicegate pair`: writes a folder for each site, with the slice's resources and new keys. Replaces files only with
+ * `--force`.
+ */
 export async function pair(flags: PairFlags): Promise<number> {
   const request = toRequest(flags);
   const sites = placeSites(request);

@@ -7,7 +7,7 @@ import { resolveSite, type Site } from "../site/site.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import type { PlanEntry, PlanReport } from "../status/types.ts";
 import { Store } from "../store/store.ts";
-import { ask } from "./client.ts";
+import { fetchJson } from "./client.ts";
 import { hasInputFlags, siteOptions, type ClientFlags, type InputFlags } from "./flags.ts";
 import { counted, describeProblems, report } from "./output.ts";
 import { plain } from "./terminal.ts";
@@ -48,16 +48,17 @@ async function printUci(flags: PlanFlags, givenInputs: boolean): Promise<number>
   const site = givenInputs ? resolveHere(flags).site : undefined;
   const result = site
     ? { uci: reportUci(site), problems: site.problems }
-    : { ...(await ask<{ uci: string }>("/v1/plan?format=uci", "uci", flags)), problems: [] };
-  // Standard output is the file itself.
+    : { ...(await fetchJson<{ uci: string }>("/v1/plan?format=uci", "uci", flags)), problems: [] };
+  // Problems go to standard error, as standard output is the UCI file.
   if (result.problems.length > 0 && !flags.json) console.error(describeProblems(result.problems, plain));
   return report(result, flags.json, () => [result.uci.trimEnd()]);
 }
 
+/** `slicegate plan`: shows the running daemon's plan or, with input flags, a dry run on those inputs. */
 export async function plan(flags: PlanFlags, command: Command): Promise<number> {
   const givenInputs = hasInputFlags(command);
   if (flags.format === "uci") return printUci(flags, givenInputs);
-  const answer = givenInputs ? await dryRun(flags) : await ask<PlanReport>("/v1/plan", "entries", flags);
+  const answer = givenInputs ? await dryRun(flags) : await fetchJson<PlanReport>("/v1/plan", "entries", flags);
   const count = (action: PlanEntry["action"]): number =>
     answer.entries.filter((entry) => entry.action === action).length;
   return report(answer, flags.json, () => [

@@ -29,7 +29,7 @@ export interface RunFlags extends InputFlags, ApiFlags {
   logLevel: string;
 }
 
-/** A gateway that reads only files never loads the Kubernetes client. */
+/** The Kubernetes clients, or undefined for a gateway that reads only files, which then never loads their code. */
 async function connect(flags: RunFlags, store: Store): Promise<ApiClients | undefined> {
   const serviceAccount = findServiceAccount();
   if (flags.stateSecret !== undefined && (flags.kubeconfig ?? serviceAccount) === undefined)
@@ -45,15 +45,18 @@ async function chooseEngine({ engine }: RunFlags, log: Logger): Promise<Engine> 
   return engine === "openvpn" ? stock : (await import("../engines/builtin/engine.ts")).builtinEngine(stock, log);
 }
 
-/** A request to an API server that is away would otherwise keep the process for its whole deadline. */
+/** Ends the process. A request to an unreachable API server would otherwise keep it alive until its deadline. */
 async function exitNow(): Promise<void> {
   const isInFileCall = (): boolean => process.getActiveResourcesInfo().some((name) => name.startsWith("FSReq"));
   for (let tries = 0; tries < 20 && isInFileCall(); tries++) await sleep(50);
-  // An exit waits for each call that hangs on a disk or a terminal. A signal does not.
+  // `process.exit` waits for file calls that hang on a disk or a terminal. SIGKILL does not.
   if (isInFileCall()) process.kill(process.pid, "SIGKILL");
   process.exit(0);
 }
 
+/**
+ * `slicegate run`: runs the daemon and its HTTP servers until SIGTERM or SIGINT. Throws a Failure if it cannot start.
+ */
 export async function run(flags: RunFlags): Promise<number> {
   if (!isLoopback(flags.listen.host) && flags.tokenFile === undefined) {
     throw new UsageError("--listen is not on loopback, so others could read the diagnostics. Add --token-file FILE.");
@@ -80,7 +83,8 @@ export async function run(flags: RunFlags): Promise<number> {
     engine,
     log,
   });
-  const [rest, health] = [restServer(daemon, token), healthServer(daemon)];
+  const rest = restServer(daemon, token);
+  const health = healthServer(daemon);
   await listen(rest, flags.listen, "--listen");
   await listen(health, flags.healthListen, "--health-listen");
   daemon.start();

@@ -1,14 +1,14 @@
 import type { GatewayStatus, PathStatus, PolicyStatus, QueueStatus, SliceStatus, Status } from "../status/types.ts";
 import { byteSize, table, type Cell } from "./output.ts";
-import type { Look, Tone } from "./terminal.ts";
+import type { TextStyle, Tone } from "./terminal.ts";
 
-/** An earlier status, from which rates follow. */
-export interface Earlier {
+/** The previous status and its age, to compute rates from. */
+export interface PreviousStatus {
   status: Status;
   agoMs: number;
 }
 
-const mostPodsShown = 10;
+const maxPodsShown = 10;
 
 const stateTones: Partial<Record<string, Tone>> = {
   online: "good",
@@ -35,7 +35,8 @@ function pathCells(path: PathStatus): Cell[] {
   const { id, state, standing, keys, wan, rttMs, lossPercent, mtu, cipher } = path;
   const remarks = [...(["good", "down"].includes(standing) ? [] : [standing]), ...(keys === "old" ? ["old keys"] : [])];
   const text = `${id}: ${[state, ...(path.active ? ["active"] : []), ...remarks].join(", ")}`;
-  const tone = state === "down" ? "bad" : remarks.length > 0 ? "doubtful" : "good";
+  const toneIfUp = remarks.length > 0 ? "doubtful" : "good";
+  const tone = state === "down" ? "bad" : toneIfUp;
   const loss = lossPercent === undefined ? "" : `${Math.round(lossPercent)} %`;
   return [{ text, tone }, wan, milliseconds(rttMs), loss, mtu, cipher];
 }
@@ -74,24 +75,25 @@ function translationRows({ name, expose, reach }: SliceStatus): Cell[][] {
 
 function podRows({ name: slice, appPods }: SliceStatus): Cell[][] {
   const rows = appPods
-    .slice(0, mostPodsShown)
+    .slice(0, maxPodsShown)
     .map(({ namespace, name, address, interface: device }) => [slice, `${namespace}/${name}`, address, device]);
   const more = appPods.length - rows.length;
   return more > 0 ? [...rows, [slice, `and ${more} more, which --json lists`]] : rows;
 }
 
 function queueName({ class: kind, slice, gateway }: QueueStatus): string {
-  return gateway ? `${kind} lane of ${gateway}` : slice ? `${kind} ${slice}` : kind;
+  if (gateway) return `${kind} lane of ${gateway}`;
+  return slice ? `${kind} ${slice}` : kind;
 }
 
-function presentRate(queue: QueueStatus, { status, agoMs }: Earlier): string {
+function currentRate(queue: QueueStatus, { status, agoMs }: PreviousStatus): string {
   const before = status.queues.find((one) => one.device === queue.device && queueName(one) === queueName(queue));
-  // A class that was made again counts from nothing.
+  // The counter of a recreated class starts again at 0.
   const kbps = (Math.max(0, queue.sentBytes - (before?.sentBytes ?? Infinity)) * 8) / agoMs;
   return rate(kbps < 1000 ? Math.round(kbps) : Math.round(kbps / 100) * 100);
 }
 
-function queueTable(queues: readonly QueueStatus[], look: Look, earlier: Earlier | undefined): string {
+function queueTable(queues: readonly QueueStatus[], style: TextStyle, previous: PreviousStatus | undefined): string {
   const rows = queues.map((queue): Cell[] => [
     queue.device,
     queueName(queue),
@@ -100,13 +102,13 @@ function queueTable(queues: readonly QueueStatus[], look: Look, earlier: Earlier
     byteSize(queue.sentBytes),
     queue.drops,
     byteSize(queue.backlogBytes),
-    ...(earlier ? [presentRate(queue, earlier)] : []),
+    ...(previous ? [currentRate(queue, previous)] : []),
   ]);
-  const heads = ["DEVICE", "QUEUE", "SURE OF", "CEILING", "SENT", "DROPS", "WAITING", ...(earlier ? ["NOW"] : [])];
-  return table(heads, rows, look);
+  const heads = ["DEVICE", "QUEUE", "SURE OF", "CEILING", "SENT", "DROPS", "WAITING", ...(previous ? ["NOW"] : [])];
+  return table(heads, rows, style);
 }
 
-export function statusTables(status: Status, look: Look, earlier?: Earlier): string[] {
+export function statusTables(status: Status, style: TextStyle, previous?: PreviousStatus): string[] {
   const { interfaces, policies, gateways, slices, queues } = status;
   const interfaceRows = interfaces.map((one): Cell[] => {
     const { name, role, network, addresses, nextHop, metric, rttMs } = one;
@@ -115,20 +117,20 @@ export function statusTables(status: Status, look: Look, earlier?: Earlier): str
   // The default policy alone says no more than the interfaces do.
   const shownPolicies = policies.length > 1 ? policies.filter(({ inUse }) => inUse) : [];
   return [
-    table(["INTERFACE", "ROLE", "NETWORK", "STATE", "ADDRESSES", "NEXT HOP", "METRIC", "RTT"], interfaceRows, look),
-    table(["POLICY", "USES", "STANDING BY", "LAST RESORT"], shownPolicies.map(policyRow), look),
+    table(["INTERFACE", "ROLE", "NETWORK", "STATE", "ADDRESSES", "NEXT HOP", "METRIC", "RTT"], interfaceRows, style),
+    table(["POLICY", "USES", "STANDING BY", "LAST RESORT"], shownPolicies.map(policyRow), style),
     table(
       ["GATEWAY", "ROLE", "TO", "STATE", "PATH", "WAN", "RTT", "LOSS", "MTU", "CIPHER"],
       gateways.flatMap(gatewayRows),
-      look,
+      style,
     ),
     table(
       ["SLICE", "INTERFACE", "SUBNET", "GUARANTEE", "CEILING", "PRIORITY", "DSCP", "APP PODS"],
       slices.map(sliceRow),
-      look,
+      style,
     ),
-    table(["SLICE", "TRANSLATES", "TO"], slices.flatMap(translationRows), look),
-    table(["SLICE", "APP POD", "ADDRESS", "INTERFACE"], slices.flatMap(podRows), look),
-    queueTable(queues, look, earlier),
+    table(["SLICE", "TRANSLATES", "TO"], slices.flatMap(translationRows), style),
+    table(["SLICE", "APP POD", "ADDRESS", "INTERFACE"], slices.flatMap(podRows), style),
+    queueTable(queues, style, previous),
   ];
 }

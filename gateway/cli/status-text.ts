@@ -2,56 +2,60 @@ import { distinct } from "../../native/collections/diff.ts";
 import { hasErrors } from "../../native/errors/problem.ts";
 import type { Status } from "../status/types.ts";
 import { counted, describeProblems, joinSections } from "./output.ts";
-import { statusTables, type Earlier } from "./status-tables.ts";
-import { paint, paragraph, type Look } from "./terminal.ts";
+import { statusTables, type PreviousStatus } from "./status-tables.ts";
+import { paint, paragraph, type TextStyle } from "./terminal.ts";
 
-function headline({ cluster, ready, implicitUplink, wans, gateways, problems }: Status, look: Look): string {
+function headline({ cluster, ready, implicitUplink, wans, gateways, problems }: Status, style: TextStyle): string {
   const share = (all: readonly { state: string }[], noun: string, good: string): string[] => {
     const wanted = all.filter(({ state }) => state !== "disabled");
     const count = wanted.filter(({ state }) => state === good).length;
     const text = `${count} of ${counted(wanted.length, noun)} ${good}`;
-    return wanted.length === 0 ? [] : [paint(text, count === wanted.length ? "good" : "doubtful", look)];
+    return wanted.length === 0 ? [] : [paint(text, count === wanted.length ? "good" : "doubtful", style)];
   };
-  const problemTone = problems.length === 0 ? "good" : hasErrors(problems) ? "bad" : "doubtful";
+  const worstTone = hasErrors(problems) ? "bad" : "doubtful";
+  const problemTone = problems.length === 0 ? "good" : worstTone;
   const parts = [
-    paint(ready ? "ready" : "not ready", ready ? "good" : "bad", look),
-    ...(implicitUplink ? [paint(`no WAN (tunnels use ${implicitUplink})`, undefined, look)] : []),
+    paint(ready ? "ready" : "not ready", ready ? "good" : "bad", style),
+    ...(implicitUplink ? [paint(`no WAN (tunnels use ${implicitUplink})`, undefined, style)] : []),
     ...share(wans, "WAN", "online"),
     ...share(gateways, "gateway", "up"),
-    paint(problems.length === 0 ? "no problems" : counted(problems.length, "problem"), problemTone, look),
+    paint(problems.length === 0 ? "no problems" : counted(problems.length, "problem"), problemTone, style),
   ];
-  return `${paint(cluster ? `Cluster ${cluster}` : "slicegate", "strong", look)}: ${parts.join(", ")}`;
+  return `${paint(cluster ? `Cluster ${cluster}` : "slicegate", "strong", style)}: ${parts.join(", ")}`;
 }
 
-/** A path that is down while another works is no problem, and its reason would be told nowhere else. */
-function sparePathsDown({ gateways }: Status, look: Look): string {
+/**
+ * Why each path of a degraded gateway is down. That raises no problem while another path works, so it is shown only
+ * here.
+ */
+function sparePathsDown({ gateways }: Status, style: TextStyle): string {
   return gateways
     .filter(({ state }) => state === "degraded")
     .flatMap(({ name, paths }) =>
       paths.flatMap(({ id, state, reason }) =>
-        state === "down" && reason ? paragraph("", `Path ${id} of ${name} is down: ${reason}.`, look) : [],
+        state === "down" && reason ? paragraph("", `Path ${id} of ${name} is down: ${reason}.`, style) : [],
       ),
     )
     .join("\n");
 }
 
-function fallbacks({ gateways }: Status, look: Look): string {
+function fallbacks({ gateways }: Status, style: TextStyle): string {
   return gateways
     .flatMap(({ name, paths }) =>
       distinct(paths.flatMap(({ fallback }) => fallback ?? [])).map((reason) =>
-        paragraph("", `${name} runs on stock OpenVPN: ${reason}.`, look),
+        paragraph("", `${name} runs on stock OpenVPN: ${reason}.`, style),
       ),
     )
     .join("\n");
 }
 
-/** What is wrong comes first, as a short terminal cuts off the end. */
-export function statusText(status: Status, look: Look, earlier?: Earlier): string {
+/** The status as text. Problems come first, as `--watch` cuts off what does not fit the terminal. */
+export function statusText(status: Status, style: TextStyle, previous?: PreviousStatus): string {
   return joinSections([
-    headline(status, look),
-    describeProblems(status.problems, look),
-    sparePathsDown(status, look),
-    fallbacks(status, look),
-    ...statusTables(status, look, earlier),
+    headline(status, style),
+    describeProblems(status.problems, style),
+    sparePathsDown(status, style),
+    fallbacks(status, style),
+    ...statusTables(status, style, previous),
   ]);
 }

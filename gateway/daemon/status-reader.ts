@@ -4,7 +4,7 @@ import type { Tunnels } from "../engines/tunnels.ts";
 import { buildStatus } from "../status/build.ts";
 import { deviceStatuses } from "../status/devices.ts";
 import { queueStatuses } from "../status/queues.ts";
-import { unkeptServices } from "../status/slices.ts";
+import { reachServiceProblems } from "../status/slices.ts";
 import type { Status } from "../status/types.ts";
 import type { ApiClients } from "./api-clients.ts";
 import { healthOf } from "./health.ts";
@@ -66,7 +66,7 @@ export class StatusReader {
       kernel: { ...passes.figures, bulkQueue: kernel.shaper.bulkQueue },
       problems: [
         ...problemSources.flatMap(({ problems }) => problems),
-        ...(apiClients?.hasLocalApi ? [] : unkeptServices(site)),
+        ...(apiClients?.hasLocalApi ? [] : reachServiceProblems(site)),
         ...(apiClients?.problems ?? []),
       ],
     });

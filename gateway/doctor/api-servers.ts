@@ -3,14 +3,17 @@ import { Failure } from "../../native/errors/failure.ts";
 import { clustersServed } from "../hub/hub-source.ts";
 import { clusterOfCredentials, registrationProblems } from "../hub/registration.ts";
 import { ApiError } from "../kube/api.ts";
-import { hubCredentials, type Servers } from "./contact.ts";
-import type { Given, DoctorContext } from "./context.ts";
+import { hubCredentials, type ApiServers } from "./api-connections.ts";
+import type { DaemonFlags, DoctorContext } from "./context.ts";
 import { findingsOf, fromProblem, listed, Skip, type Finding, type Findings } from "./finding.ts";
 import { hubLeftovers, readProject } from "./hub-leftovers.ts";
 import { operatorLeftovers, type Membership } from "./operator-leftovers.ts";
-import { grants, refusedOf, servedResources, type Grant, type Permission } from "./permissions.ts";
+import { grants, missingPermissions, servedResources, type Grant, type Permission } from "./permissions.ts";
 
-/** Beyond the first a heartbeat on the hub may read as stale, and beyond the second a new certificate as not yet valid. */
+/**
+ * Limits for clock skew. Above `warning` a heartbeat on the hub may look stale, and above `error` a new certificate not
+ * yet valid.
+ */
 const skewMs = { warning: 60_000, error: 300_000 } as const;
 
 function describeFailure({ error }: Findings, { origin, failure }: { origin?: string; failure: Failure }): Finding {
@@ -58,25 +61,28 @@ function describeRefusals(found: Findings, origin: string, refused: readonly Per
   });
 }
 
-function issuedTo(given: Given): string | undefined {
-  const credentials = hubCredentials(given);
-  return credentials && clusterOfCredentials(credentials, given.hubKubeconfig ? undefined : given.hubCredentials);
+function issuedTo(flags: DaemonFlags): string | undefined {
+  const credentials = hubCredentials(flags);
+  return credentials && clusterOfCredentials(credentials, flags.hubKubeconfig ? undefined : flags.hubCredentials);
 }
 
-/** Reads the project once, for both checks. Undefined if there is no hub that answers, which its check says. */
+/**
+ * Reads the hub's project once, for both the hub check and the cluster check. Undefined if no hub answers, or if the
+ * namespace or the cluster's name is unknown.
+ */
 export async function membershipOf(
-  { given, status }: DoctorContext,
-  servers: Servers,
+  { flags, status }: DoctorContext,
+  servers: ApiServers,
 ): Promise<Membership | undefined> {
   const hub = await servers.hub;
   if (!hub || "failure" in hub) return undefined;
-  const namespace = given.hubNamespace ?? hub.namespace;
-  const cluster = given.cluster ?? (status?.cluster || issuedTo(given));
+  const namespace = flags.hubNamespace ?? hub.namespace;
+  const cluster = flags.cluster ?? (status?.cluster || issuedTo(flags));
   try {
     if (!namespace || !cluster) return undefined;
     const project = await readProject(hub.api, namespace);
     const isKnown = project.cluster?.some(({ metadata }) => metadata.name === cluster) ?? false;
-    return { cluster, project, isConfirmed: isKnown && (issuedTo(given) ?? cluster) === cluster };
+    return { cluster, project, isConfirmed: isKnown && (issuedTo(flags) ?? cluster) === cluster };
   } catch (error) {
     if (error instanceof Failure) return undefined;
     throw error;
@@ -84,35 +90,39 @@ export async function membershipOf(
 }
 
 function checkProject(
-  { given, status }: DoctorContext,
+  { flags, status }: DoctorContext,
   namespace: string,
   { cluster, project, isConfirmed }: Membership,
 ): Finding[] {
-  const registry = {
+  const registration = {
     cluster,
     namespace,
     clusters: project.cluster,
     served: clustersServed(project, cluster),
-    issuedTo: issuedTo(given),
+    issuedTo: issuedTo(flags),
   };
-  // A daemon has these among its problems.
-  const problems = status?.cluster === cluster ? [] : registrationProblems(registry);
+  // A running daemon already reports these as its own problems.
+  const problems = status?.cluster === cluster ? [] : registrationProblems(registration);
   return [
     ...problems.map((one): Finding => ({ ...fromProblem(one), check: "hub" })),
     ...hubLeftovers(project, isConfirmed ? cluster : undefined, Date.now()),
   ];
 }
 
+/**
+ * Checks the hub's credentials, CRDs and permissions, this cluster's registration, and what upstream's operator left
+ * there.
+ */
 export async function checkHub(
   context: DoctorContext,
-  servers: Servers,
-  joined: Promise<Membership | undefined>,
+  servers: ApiServers,
+  pendingMembership: Promise<Membership | undefined>,
 ): Promise<Finding[]> {
   const found = findingsOf("hub");
   const hub = await servers.hub;
   if (!hub) throw new Skip("Neither --hub-credentials nor --hub-kubeconfig is given.");
   if ("failure" in hub) return [describeFailure(found, hub)];
-  const namespace = context.given.hubNamespace ?? hub.namespace;
+  const namespace = context.flags.hubNamespace ?? hub.namespace;
   if (!namespace) return [found.error("The credentials name no namespace.", "Give --hub-namespace the project's.")];
   if (!(await servedResources(hub.api, "worker.kubeslice.io")).includes("workerslicegateways"))
     return [
@@ -121,17 +131,21 @@ export async function checkHub(
         "Check that it is the hub. Without KubeSlice's controller, apply deploy/crds.",
       ),
     ];
-  const [refused, membership] = await Promise.all([refusedOf(hub.api, grants.hub, namespace), joined]);
+  const [refused, membership] = await Promise.all([
+    missingPermissions(hub.api, grants.hub, namespace),
+    pendingMembership,
+  ]);
   return [
     ...describeRefusals(found, hub.origin, refused),
     ...(membership ? checkProject(context, namespace, membership) : []),
   ];
 }
 
+/** Checks this cluster's credentials and permissions, and what upstream's operator left here. */
 export async function checkCluster(
-  { given: { stateSecret } }: DoctorContext,
-  servers: Servers,
-  joined: Promise<Membership | undefined>,
+  { flags: { stateSecret } }: DoctorContext,
+  servers: ApiServers,
+  pendingMembership: Promise<Membership | undefined>,
 ): Promise<Finding[]> {
   const found = findingsOf("cluster");
   const cluster = await servers.cluster;
@@ -142,12 +156,12 @@ export async function checkCluster(
     ? [{ group: "", resources: ["secrets"], verbs: ["patch"], name: stateSecret }]
     : [];
   const refused = await Promise.all([
-    refusedOf(api, grants.clusterWide),
-    refusedOf(api, [...grants.ownNamespace, ...state], namespace),
+    missingPermissions(api, grants.clusterWide),
+    missingPermissions(api, [...grants.ownNamespace, ...state], namespace),
   ]);
   return [
     ...describeRefusals(found, origin, refused.flat()),
-    ...(await operatorLeftovers(api, namespace, await joined)),
+    ...(await operatorLeftovers(api, namespace, await pendingMembership)),
   ];
 }
 
@@ -161,11 +175,12 @@ function describeSpan(ms: number): string {
   return `${Math.round(ms / size)} ${unit}`;
 }
 
-export async function checkClock(servers: Servers): Promise<Finding[]> {
+/** Compares this host's clock with an API server's `Date` header. */
+export async function checkClock(servers: ApiServers): Promise<Finding[]> {
   const found = findingsOf("clock");
-  const contacts = await Promise.all([servers.hub, servers.cluster].filter((server) => server !== undefined));
+  const connections = await Promise.all([servers.hub, servers.cluster].filter((server) => server !== undefined));
   // The hub first: this cluster's API server may well share this host's clock.
-  const reference = contacts.find((one) => "api" in one && one.aheadMs !== undefined);
+  const reference = connections.find((one) => "api" in one && one.aheadMs !== undefined);
   if (!reference || !("api" in reference))
     throw new Skip(`No API server tells the time to compare with. Here it is ${new Date().toISOString()}.`);
   const { origin, aheadMs = 0 } = reference;

@@ -15,8 +15,8 @@ import type { Status } from "../status/types.ts";
 import { Store } from "../store/store.ts";
 import { Skip } from "./finding.ts";
 
-/** Those of the daemon's flags that say what it reads. */
-export interface Given extends InputPaths, SiteOptions, ApiFlags {
+/** The daemon's flags that name its inputs, its state and its REST address. */
+export interface DaemonFlags extends InputPaths, SiteOptions, ApiFlags {
   stateDir: string;
   stateSecret?: string;
   tokenFile?: string;
@@ -28,19 +28,20 @@ export interface Kernel {
   network: Network;
 }
 
-/** All that the checks start from. Making it writes nothing. */
+/** What every check starts from. */
 export interface DoctorContext {
-  given: Given;
-  /** The daemon's, or why there is none. */
+  flags: DaemonFlags;
+  /** The daemon's status, if it answered. */
   status?: Status;
-  silence?: Failure;
+  /** Why there is no status. */
+  statusFailure?: Failure;
   /** A daemon runs in this network namespace, whether it answers or not. */
   runsHere: boolean;
   prerequisites: Prerequisite[];
   kernel?: Kernel;
   store: Store;
   claim: Claim;
-  /** Absent if no input is named, and the site also if one cannot be read. */
+  /** Both are absent if no input is named. `site` is also absent if an input cannot be read. */
   inputs?: Inputs;
   site?: Site;
 }
@@ -55,27 +56,32 @@ function openKernel(): Kernel | undefined {
   }
 }
 
-export async function observe(given: Given, answer: Status | Failure): Promise<DoctorContext> {
+/**
+ * Reads the inputs, the state directory and the kernel, and writes nothing. `answer` is the daemon's status, or why it
+ * gave none.
+ */
+export async function readContext(flags: DaemonFlags, answer: Status | Failure): Promise<DoctorContext> {
   const status = answer instanceof Failure ? undefined : answer;
-  const [store, kernel] = [new Store(given.stateDir), openKernel()];
-  const { config, annotations, mwan3, resources, hubKubeconfig, hubCredentials, kubeconfig } = given;
+  const store = new Store(flags.stateDir);
+  const kernel = openKernel();
+  const { config, annotations, mwan3, resources, hubKubeconfig, hubCredentials, kubeconfig } = flags;
   const named = config ?? annotations ?? mwan3 ?? resources ?? hubKubeconfig ?? hubCredentials ?? kubeconfig;
   const hasInputs = named !== undefined || existsSync(defaultAnnotationsFile);
   const inputs = hasInputs
-    ? new InputFiles(given, store.sources.value, [storedSource(store.sources.value)]).read()
+    ? new InputFiles(flags, store.sources.value, [storedSource(store.sources.value)]).read()
     : undefined;
   const claim = inputs?.claim ?? store.host.value.claim ?? defaultClaim;
   const options = {
-    ...given,
-    cluster: given.cluster ?? (status?.cluster || undefined),
+    ...flags,
+    cluster: flags.cluster ?? (status?.cluster || undefined),
     names: store.names.value,
     foreignRules: kernel && inputs && listForeignRules(kernel.socket, claim, store.host.value.claim),
   };
   const network = kernel?.network ?? { devices: new Map(), defaultRoutes: [] };
   return {
-    given,
+    flags,
     status,
-    silence: answer instanceof Failure ? answer : undefined,
+    statusFailure: answer instanceof Failure ? answer : undefined,
     runsHere: isNamespaceLocked(),
     prerequisites: await surveyPrerequisites(),
     kernel,
@@ -86,12 +92,18 @@ export async function observe(given: Given, answer: Status | Failure): Promise<D
   };
 }
 
-/** As through a port-forward: the daemon that answers is not in this namespace, whose kernel says nothing of it. */
+/**
+ * Throws Skip if the daemon that answered runs in another network namespace, as through a port-forward. The kernel here
+ * says nothing about that daemon.
+ */
 export function requireDaemonsHost({ status, runsHere }: DoctorContext): void {
   if (status && !runsHere) throw new Skip("The daemon runs on another host or in a pod. Run this there.");
 }
 
-/** `needed` are names of prerequisites. */
+/**
+ * Access to the kernel. Throws Skip if the daemon runs elsewhere, or if the addon or one of the `needed` prerequisites
+ * is missing.
+ */
 export function kernelOf(context: DoctorContext, ...needed: string[]): Kernel {
   requireDaemonsHost(context);
   const lacking = context.prerequisites
@@ -102,6 +114,7 @@ export function kernelOf(context: DoctorContext, ...needed: string[]): Kernel {
   return context.kernel;
 }
 
+/** The site that the inputs describe. Throws Skip if there is none. */
 export function siteOf({ site, inputs }: DoctorContext): Site {
   if (site) return site;
   throw new Skip(

@@ -43,6 +43,7 @@ export interface Findings {
   error: Fault;
 }
 
+/** Constructors for the findings of one check and subject. */
 export function findingsOf(check: CheckName, subject?: string): Findings {
   return {
     ok: (message) => ({ check, subject, outcome: "ok", message }),
@@ -59,9 +60,10 @@ export function fromProblem({ code, severity, object, message }: Problem): Findi
 /** Ends a check that cannot be made. The message is a sentence that says why. */
 export class Skip extends Error {}
 
-const mostListed = 6;
+const maxListed = 6;
 
+/** Joins items with commas, and shortens a long list with "and N more". */
 export function listed(items: readonly string[]): string {
-  const more = items.length - mostListed;
-  return more > 1 ? `${items.slice(0, mostListed).join(", ")} and ${more} more` : items.join(", ");
+  const more = items.length - maxListed;
+  return more > 1 ? `${items.slice(0, maxListed).join(", ")} and ${more} more` : items.join(", ");
 }

@@ -5,21 +5,25 @@ import { kernelOf, type DoctorContext } from "./context.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
 import { anyForwarding, flowsOf, type NamedFlow } from "./flows.ts";
 import { layoutOf } from "./layout.ts";
-import { openingFor } from "./openings.ts";
+import { fixFor } from "./firewall-fixes.ts";
 
 function describeDrop(drop: Drop, flows: readonly NamedFlow[]): Finding {
-  const opening = openingFor(drop);
-  const { warning, error } = findingsOf("firewall", opening.owner);
+  const fix = fixFor(drop);
+  const { warning, error } = findingsOf("firewall", fix.owner);
   const where = drop.by === undefined ? `The policy of the chain ${drop.base}` : `A rule in the chain ${drop.by}`;
   const message = `${where} drops ${listed(distinct(flows.map(({ name }) => name)))}`;
   if (flows.includes(anyForwarding))
     return warning(`${message} that no rule names.`, "Give doctor the daemon's input flags to learn what to accept.");
-  const commands = distinct(flows.map((flow) => opening.command(flow)));
+  const commands = distinct(flows.map((flow) => fix.command(flow)));
   return drop.certain
-    ? error(`${message}.`, opening.remedy, commands)
-    : warning(`${message}, unless a rule that doctor cannot judge accepts it.`, opening.remedy, commands);
+    ? error(`${message}.`, fix.remedy, commands)
+    : warning(`${message}, unless a rule that doctor cannot judge accepts it.`, fix.remedy, commands);
 }
 
+/**
+ * Runs sample packets through a model of other programs' nftables and iptables rules, and reports the rules that would
+ * drop them.
+ */
 export async function checkFirewall(context: DoctorContext): Promise<Finding[]> {
   const { network } = kernelOf(context, "CAP_NET_ADMIN", "nft");
   const { tables, unread } = await readFilters();

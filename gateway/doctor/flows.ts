@@ -6,12 +6,12 @@ import type { Layout, Tunnel } from "./layout.ts";
 /** `name` completes "drops …". */
 export type NamedFlow = Flow & { name: string };
 
-/** A port that no rule singles out. */
+/** A sample packet, to a port that no rule is likely to name. */
 const sample = { family: 4, hook: "forward", protocol: "tcp", port: 54_321, state: "new" } as const;
 const arriving = { ...sample, hook: "input", to: "" } as const;
 const probeRange = knownPrefix("169.254.64.0/18");
 
-/** For a site of which nothing is known. */
+/** The one flow that is tested when the site's layout is unknown. */
 export const anyForwarding: NamedFlow = { ...sample, from: "", to: "", name: "forwarded traffic" };
 
 function bothWays(flow: NamedFlow, back: Flow["state"], name: string = flow.name): NamedFlow[] {

@@ -4,7 +4,7 @@ import { reasonOf } from "../../native/errors/failure.ts";
 import { requireDaemonsHost, type DoctorContext } from "./context.ts";
 import { findingsOf, type Finding } from "./finding.ts";
 
-/** Why not, if it is not. */
+/** Why the path cannot be written, or undefined if it can. */
 export function whyUnwritable(path: string): string | undefined {
   try {
     accessSync(path, constants.W_OK);
@@ -21,6 +21,7 @@ function checkTemporaryFolder(): Finding[] {
   return [findingsOf("host").error(message, "Set TMPDIR to a writable folder, such as /dev/shm.")];
 }
 
+/** Checks the programs and capabilities that the daemon needs. */
 export function checkHost(context: DoctorContext): Finding[] {
   requireDaemonsHost(context);
   const { prerequisites, runsHere } = context;
@@ -29,7 +30,7 @@ export function checkHost(context: DoctorContext): Finding[] {
     if (!lack) return [];
     const { warning, error } = findingsOf("host", name);
     const commands = lack.command === undefined ? undefined : [lack.command];
-    // A daemon does not start without it, so it is this command's user or PATH that differs.
+    // A running daemon must have had it to start, so only this command's user or PATH lacks it.
     return runsHere
       ? warning(`${lack.fault} The running daemon is not affected, but some checks are.`, lack.remedy, commands)
       : error(lack.fault, lack.remedy, commands);

@@ -1,4 +1,5 @@
-// What holds the hub's controller up and the daemon does not clear, as a rule because it is another cluster's.
+// Finds objects that block the hub's controller and that the daemon does not clear, usually because they are another
+// cluster's.
 import { isMapping } from "../../native/parsing/conform.ts";
 import { dig, digList, digText } from "../../native/parsing/dig.ts";
 import { hubKinds, isOfCluster } from "../hub/hub-source.ts";
@@ -15,7 +16,7 @@ const kinds = [...finalizedKinds, "serviceExport", "rotation"] as const;
 /** The project's objects. A kind that the hub lacks or refuses is absent. */
 export type Project = Partial<Record<(typeof kinds)[number], KubeObject[]>>;
 
-/** A rotation takes a few minutes where every worker is at work. */
+/** A rotation takes a few minutes if every worker runs. */
 const stalledAfterMs = 15 * 60_000;
 
 export async function readProject(api: KubeApi, namespace: string): Promise<Project> {
@@ -32,7 +33,10 @@ function statusPatch(kind: "config" | "rotation", { metadata }: KubeObject, stat
   return kubectl(metadata.namespace, "patch", resourceName(hubKinds[kind]), metadata.name, ...flags);
 }
 
-/** Another cluster's operator may need its finalizers, so those count only once their object is being deleted. */
+/**
+ * Reports the operator's finalizers. Another cluster may still run the operator, so its objects count only once they
+ * are being deleted.
+ */
 function heldByFinalizers(project: Project, cluster: string | undefined): Finding[] {
   const held = finalizedKinds.flatMap((kind) =>
     (project[kind] ?? [])
@@ -119,7 +123,10 @@ function strandedExports(project: Project): Finding[] {
   ];
 }
 
-/** `cluster` is this one, or undefined if its name is in doubt. */
+/**
+ * Warns of leftover finalizers, unfinished rotations, unfinished offboarding and stranded exports. `cluster` is this
+ * cluster's name, or undefined if that is in doubt.
+ */
 export function hubLeftovers(project: Project, cluster: string | undefined, nowMs: number): Finding[] {
   return [
     ...heldByFinalizers(project, cluster),

@@ -13,12 +13,13 @@ export interface Feature {
   use: string;
   option: string;
   module?: string;
-  /** Without it the daemon still runs every site that does not ask for that use. */
-  partial?: boolean;
+  /** Only some sites need it, so its absence is a warning. */
+  optional?: boolean;
   probe(socket: NetlinkSocket): boolean | Promise<boolean>;
 }
 
-function takes(rules: string, hook: string = "filter hook prerouting priority -300"): Feature["probe"] {
+/** A probe that asks whether the kernel would accept these nftables rules. */
+function nftAccepts(rules: string, hook: string = "filter hook prerouting priority -300"): Feature["probe"] {
   return () =>
     rehearse(`table inet slicegate_doctor { chain probe { type ${hook}; ${rules}; }; }`).then(
       () => true,
@@ -44,31 +45,37 @@ const filterHook = "filter hook forward priority 0";
 
 const features: Feature[] = [
   feature("policy routing", "WANs and slices", "IP_MULTIPLE_TABLES", undefined, hasPolicyRouting),
-  feature("nftables", "every rule", "NF_TABLES_INET", "nf_tables", takes("accept")),
-  feature("conntrack", "WANs and slices", "NFT_CT", "nft_ct", takes("ct state new ct mark set 1")),
-  feature("conntrack zones", "slices", "NF_CONNTRACK_ZONES", undefined, takes("ct original zone set 1")),
+  feature("nftables", "every rule", "NF_TABLES_INET", "nf_tables", nftAccepts("accept")),
+  feature("conntrack", "WANs and slices", "NFT_CT", "nft_ct", nftAccepts("ct state new ct mark set 1")),
+  feature("conntrack zones", "slices", "NF_CONNTRACK_ZONES", undefined, nftAccepts("ct original zone set 1")),
   feature("conntrack netlink", "failover", "NF_CT_NETLINK", "nf_conntrack_netlink", hasConntrackNetlink),
-  feature("masquerading", "LANs", "NFT_MASQ", "nft_masq", takes("masquerade", natHook)),
-  feature("fib", "WAN policies", "NFT_FIB_INET", "nft_fib_inet", takes("fib daddr type local")),
+  feature("masquerading", "LANs", "NFT_MASQ", "nft_masq", nftAccepts("masquerade", natHook)),
+  feature("fib", "WAN policies", "NFT_FIB_INET", "nft_fib_inet", nftAccepts("fib daddr type local")),
   feature("htb", "QoS", "NET_SCH_HTB", "sch_htb", (socket) => hasQdisc(socket, "htb")),
   feature("tbf", "QoS", "NET_SCH_TBF", "sch_tbf", (socket) => hasQdisc(socket, "tbf")),
   feature("bfifo", "QoS", "NET_SCH_FIFO", undefined, (socket) => hasQdisc(socket, "bfifo")),
   ...[
-    feature("NAT", "expose, reach and NAT resources", "NFT_NAT", "nft_nat", takes("snat ip to 192.0.2.1", natHook)),
+    feature(
+      "NAT",
+      "expose, reach and NAT resources",
+      "NFT_NAT",
+      "nft_nat",
+      nftAccepts("snat ip to 192.0.2.1", natHook),
+    ),
     feature(
       "numgen",
       "WANs that share by weight, and exposed Services with several pods",
       "NFT_NUMGEN",
       "nft_numgen",
-      takes("numgen random mod 2 < 1"),
+      nftAccepts("numgen random mod 2 < 1"),
     ),
-    feature("reject", "rules that reject", "NFT_REJECT_INET", "nft_reject_inet", takes("reject", filterHook)),
-  ].map((one) => ({ ...one, partial: true })),
+    feature("reject", "rules that reject", "NFT_REJECT_INET", "nft_reject_inet", nftAccepts("reject", filterHook)),
+  ].map((one): Feature => ({ ...one, optional: true })),
 ];
 
-function describeLack({ name, use, option, module, partial }: Feature): Finding {
+function describeLack({ name, use, option, module, optional }: Feature): Finding {
   const found = findingsOf("kernel", name);
-  const fault = partial ? found.warning : found.error;
+  const fault = optional ? found.warning : found.error;
   const message = `The kernel lacks ${name}, which is needed for ${use}.`;
   if (!module) return fault(message, `Boot a kernel that is built with ${option}.`);
   return fault(message, `Boot a kernel that is built with ${option}, or load its module on the host:`, [
@@ -76,10 +83,11 @@ function describeLack({ name, use, option, module, partial }: Feature): Finding 
   ]);
 }
 
+/** Probes for each kernel feature that the daemon uses. */
 export async function checkKernelFeatures(context: DoctorContext): Promise<Finding[]> {
   const { socket } = kernelOf(context, "CAP_NET_ADMIN", "nft");
   const lacking: Feature[] = [];
-  // One at a time: each holds the lock that a running daemon's failover needs, if only for a moment.
+  // Probe one at a time: each probe briefly holds a kernel lock that a running daemon needs for failover.
   for (const one of features) if (!(await one.probe(socket))) lacking.push(one);
   const has =
     lacking.length === 0

@@ -15,7 +15,7 @@ export interface Uplink {
 
 export interface Tunnel {
   device: string;
-  /** Of its slice. */
+  /** The device that attaches the tunnel's slice. */
   attachment?: string;
   isTranslated: boolean;
   remoteSubnet?: Prefix;
@@ -23,7 +23,9 @@ export interface Tunnel {
   listensOn?: { protocol: Protocol; port: number };
 }
 
-/** What is connected to what. The running daemon knows it without any flag, and the inputs without a daemon. */
+/**
+ * The site's WANs, inside devices and tunnels. It comes from the daemon's status or, without a daemon, from the inputs.
+ */
 export interface Layout {
   /** The enabled ones. */
   wans: Uplink[];
@@ -36,7 +38,8 @@ export interface Layout {
 function fromStatus({ wans, interfaces, implicitUplink, gateways, slices }: Status): Layout {
   return {
     wans: wans.flatMap(({ name, state, nextHop = "", targets, ...wan }) => {
-      const [device, family] = [parseDeviceName(wan.device), wan.family === "ipv4" ? 4 : 6] as const;
+      const device = parseDeviceName(wan.device);
+      const family = wan.family === "ipv4" ? 4 : 6;
       if (!device || state === "disabled") return [];
       return { name, device, family, nextHop: parseAddress(nextHop), targets };
     }),

@@ -5,7 +5,10 @@ import { pathOf, type Kind, type KubeObject } from "../kube/objects.ts";
 
 const pageSize = "200";
 
-/** Undefined if the server lacks the kind or refuses it. The check of permissions speaks of a refusal. */
+/**
+ * Lists all objects of a kind. Undefined if the server lacks the kind (404) or forbids it (403, which the permission
+ * check reports). Throws any other ApiError.
+ */
 export async function listObjects(
   api: KubeApi,
   kind: Kind,
@@ -27,11 +30,12 @@ export async function listObjects(
   return objects;
 }
 
+/** A kubectl command line for the user to paste, quoted for the shell. */
 export function kubectl(namespace: string | undefined, ...words: string[]): string {
   return ["kubectl", ...(namespace ? ["-n", namespace] : []), ...words].map(shellWord).join(" ");
 }
 
-/** With its group, as other projects have a Cluster and a ServiceExport too. */
+/** The kind's name for kubectl. It includes the group, as other projects have a Cluster and a ServiceExport too. */
 export function resourceName({ apiVersion, plural }: Kind): string {
   return apiVersion.includes("/") ? `${plural}.${apiVersion.replace(/\/.*/, "")}` : plural;
 }

@@ -11,12 +11,15 @@ import { addressOf, bindingTo, firstAnswer } from "./probing.ts";
 
 const ipHeaderBytes = { 4: 20, 6: 40 } as const;
 const tokenBytes = 8;
-/** How much later than the small packet behind it a large one may come. */
+/** How long to wait for the large ping's reply after the reply to the small ping that followed it. */
 const lagMs = 30;
 /** A link that loses most packets would keep the search going for minutes. */
 const searchMs = 15_000;
 
-/** The largest ping that comes back, to within 8 bytes. Undefined if small ones do not either. */
+/**
+ * The size of the largest ping that is answered, to within 8 bytes and up to `maxBytes`. Undefined if small pings get
+ * no answer either.
+ */
 async function measure(binding: Binding, target: Address, most: number): Promise<number | undefined> {
   const socket = new EchoSocket(binding, tokenBytes);
   const small = (): Promise<true | undefined> =>
@@ -26,19 +29,23 @@ async function measure(binding: Binding, target: Address, most: number): Promise
     if (performance.now() > endMs) return "unclear";
     const large = { passed: false };
     const padding = Buffer.alloc(bytes - ipHeaderBytes[binding.family] - echoHeaderBytes - tokenBytes);
-    const cancel = socket.send(target, "", () => (large.passed = true), padding);
+    const onReply = (): void => {
+      large.passed = true;
+    };
+    const cancel = socket.send(target, "", onReply, padding);
     const isAlive = await small();
     if (!large.passed) await sleep(lagMs);
     socket.drain();
     cancel();
-    return large.passed ? "passed" : isAlive ? "lost" : "unclear";
+    if (large.passed) return "passed";
+    return isAlive ? "lost" : "unclear";
   };
   const found = (await small()) && (await searchMtu(trial, most, most));
   socket.close();
   return found;
 }
 
-async function ofWan(
+async function checkWanMtu(
   context: DoctorContext,
   kernel: Kernel,
   { name, device, family, targets }: Uplink,
@@ -72,8 +79,11 @@ async function ofWan(
   );
 }
 
-/** The daemon measures an idle path only when it comes up, so its figure may be old. */
-async function ofGateway(
+/**
+ * Measures a gateway's tunnels afresh. The daemon measures an idle path only when it comes up, so its figure may be
+ * old.
+ */
+async function checkGatewayMtu(
   { network }: Kernel,
   { name, slice, paths, mtu: inUse = 0 }: GatewayStatus,
 ): Promise<Finding[]> {
@@ -100,13 +110,14 @@ async function ofGateway(
   ];
 }
 
+/** Measures the path MTU of each WAN and tunnel with pings, and warns where it is below the device's MTU. */
 export async function checkMtu(context: DoctorContext): Promise<Finding[]> {
   if (!context.status) siteOf(context);
   const kernel = kernelOf(context, "CAP_NET_ADMIN", "CAP_NET_RAW");
   const { wans = [], tunnels = [] } = layoutOf(context) ?? {};
   const findings = await Promise.all([
-    ...wans.map((wan) => ofWan(context, kernel, wan)),
-    ...(context.status?.gateways ?? []).map((gateway) => ofGateway(kernel, gateway)),
+    ...wans.map((wan) => checkWanMtu(context, kernel, wan)),
+    ...(context.status?.gateways ?? []).map((gateway) => checkGatewayMtu(kernel, gateway)),
   ]);
   const unmeasured = !context.status && tunnels.length > 0;
   return [

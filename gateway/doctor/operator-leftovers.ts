@@ -14,7 +14,7 @@ import { finalizerRemoval, kubectl, listObjects } from "./listing.ts";
 export interface Membership {
   cluster: string;
   project: Project;
-  /** The hub knows the cluster, and the credentials are not another's. Otherwise the name may be a slip. */
+  /** The hub knows the cluster, and the credentials are not another cluster's. Otherwise the name may be mistyped. */
   isConfirmed: boolean;
 }
 
@@ -50,7 +50,10 @@ function isOperator({ metadata: { name, labels } }: KubeObject): boolean {
   return name.startsWith(`${operatorName}-`) || labels?.["spoke-cluster"] !== undefined;
 }
 
-/** Its name differs between releases of the operator, and its Service between ways to install it. */
+/**
+ * Matches by name or by Service: the name differs between releases of the operator, and the Service between ways to
+ * install it.
+ */
 function isOperatorsWebhook(webhook: unknown): boolean {
   return (
     dig(webhook, "name") === "webhook.kubeslice.io" ||
@@ -73,14 +76,14 @@ async function deadWebhooks(api: KubeApi): Promise<Finding[]> {
 async function oldGateways(api: KubeApi, namespace: string): Promise<Finding[]> {
   const [pods = [], services = []] = await Promise.all([
     livePods(api, selectors.gateways),
-    // An account may be limited to its own namespace's.
+    // The account may be allowed to list Services only in its own namespace.
     listObjects(api, localKinds.service, undefined, selectors.services).then(
       (all) => all ?? listObjects(api, localKinds.service, namespace, selectors.services),
     ),
   ]);
-  const spaces = distinct([...pods, ...services].map(({ metadata }) => metadata.namespace));
-  if (spaces.length === 0) return [];
-  const commands = spaces.flatMap((space) => {
+  const namespaces = distinct([...pods, ...services].map(({ metadata }) => metadata.namespace));
+  if (namespaces.length === 0) return [];
+  const commands = namespaces.flatMap((space) => {
     const deployments = pods.flatMap(({ metadata }) =>
       metadata.namespace === space
         ? (metadata.labels?.["kubeslice.io/slice-gw-dep"] ?? metadata.name.replace(/(-[^-]+){2}$/, ""))
@@ -95,7 +98,10 @@ async function oldGateways(api: KubeApi, namespace: string): Promise<Finding[]> 
   return [findingsOf("cluster", "gateways").error(message, "Delete them:", commands)];
 }
 
-/** The account may not read Secrets, so the webhook's Service is the sign that the worker's chart is installed. */
+/**
+ * Warns if pods mount the Secret that uninstalling the worker's chart would delete. The account may not read Secrets,
+ * so the webhook's Service is taken as the sign that the chart is installed.
+ */
 async function chartsSecretInUse(api: KubeApi, namespace: string): Promise<Finding[]> {
   if (namespace !== chartSecret.namespace) return [];
   const [pods = [], services = []] = await Promise.all(
@@ -142,7 +148,10 @@ async function heldResources(api: KubeApi): Promise<Finding[]> {
   ];
 }
 
-/** The operator's policy admits namespaces by the label, so it must go first, or it would cut the namespace off. */
+/**
+ * Warns of offboarded namespaces that still have the operator's labels. The commands delete its NetworkPolicy first:
+ * that admits traffic by the label, and would cut off a namespace without it.
+ */
 async function offboardedNamespaces(api: KubeApi, { cluster, project, isConfirmed }: Membership): Promise<Finding[]> {
   if (!isConfirmed) return [];
   const labelled =
@@ -164,7 +173,10 @@ async function offboardedNamespaces(api: KubeApi, { cluster, project, isConfirme
   ];
 }
 
-/** Without a hub, an operator beside slicegate is no fault, and its gateways are not ours to replace. */
+/**
+ * Reports a running operator or, once it has stopped, what it left. Without a hub (`membership`), an operator beside
+ * slicegate is no fault, and its gateways are not reported.
+ */
 export async function operatorLeftovers(
   api: KubeApi,
   namespace: string,
@@ -172,7 +184,7 @@ export async function operatorLeftovers(
 ): Promise<Finding[]> {
   const operators = await livePods(api, selectors.operator);
   if (!operators) return [];
-  // A pod that is pending is an operator that restarts.
+  // A pending pod counts too: the operator is restarting.
   const operator = operators.find(
     (pod) => isOperator(pod) && !["Succeeded", "Failed"].includes(digText(pod.status, "phase") ?? ""),
   );

@@ -4,27 +4,31 @@ import type { Pairing } from "../slices/model.ts";
 import type { GatewayStatus } from "../status/types.ts";
 import { kernelOf, siteOf, type DoctorContext } from "./context.ts";
 import { findingsOf, Skip, type Finding } from "./finding.ts";
-import { knock, type Knock } from "./knock.ts";
+import { probeServer, type ProbeResult } from "./server-probe.ts";
 import { layoutOf } from "./layout.ts";
 import { bindingTo } from "./probing.ts";
 
-/** The best that a port's server does, at any of its addresses and by any uplink. Undefined if no route leads there. */
-async function knockOn(context: DoctorContext, pairing: Pairing, port: number): Promise<Knock | undefined> {
+/**
+ * Probes one port at each of the server's addresses, by each uplink, and returns the best result. Undefined if no route
+ * leads there.
+ */
+async function probePort(context: DoctorContext, pairing: Pairing, port: number): Promise<ProbeResult | undefined> {
   const kernel = kernelOf(context, "CAP_NET_ADMIN", "CAP_NET_RAW");
   const { wans = [], implicitUplink = "" } = layoutOf(context) ?? {};
   const devices = distinct([...wans.map(({ device }) => device), parseDeviceName(implicitUplink) ?? []].flat());
-  const knocks = pairing.addresses.flatMap((address) =>
+  const probes = pairing.addresses.flatMap((address) =>
     devices.flatMap((device) => {
       const binding = bindingTo(address, device, kernel, context.claim);
-      return binding ? knock(binding, address, port, pairing) : [];
+      return binding ? probeServer(binding, address, port, pairing) : [];
     }),
   );
-  const outcomes = await Promise.all(knocks);
+  const outcomes = await Promise.all(probes);
   return (["answered", "refused", "silent"] as const).find((outcome) => outcomes.includes(outcome));
 }
 
+/** The message and the remedy for a probe's result. */
 function adviceOn(
-  outcome: Knock,
+  outcome: ProbeResult,
   { hosts, protocol }: Pairing,
   ports: readonly number[],
   peer: string,
@@ -49,13 +53,13 @@ function adviceOn(
   }
 }
 
-/** What the server does on the worst of these ports. */
-async function askServer(
+/** Probes the ports, and returns the worst result with the ports that gave it. */
+async function probePorts(
   context: DoctorContext,
   pairing: Pairing,
   ports: number[],
-): Promise<[Knock, number[]] | undefined> {
-  const outcomes = await Promise.all(ports.map((port) => knockOn(context, pairing, port)));
+): Promise<[ProbeResult, number[]] | undefined> {
+  const outcomes = await Promise.all(ports.map((port) => probePort(context, pairing, port)));
   const worst = (["silent", "refused", "answered"] as const).find((outcome) => outcomes.includes(outcome));
   return worst && [worst, ports.filter((_, index) => outcomes[index] === worst)];
 }
@@ -76,7 +80,7 @@ async function fromDaemon(context: DoctorContext, gateway: GatewayStatus): Promi
   const usual = `Run doctor at ${peer} too, and check that ${first.protocol} port ${ports.join(", ")} reaches ${here} through its firewall and NAT.`;
   const readiness = context.site?.gateways.find((one) => one.name === name)?.readiness;
   if (role === "Server" || readiness?.state !== "ready") return [fault(message, usual)];
-  const answer = await askServer(context, readiness.pairing, ports).catch((cause: unknown) => {
+  const answer = await probePorts(context, readiness.pairing, ports).catch((cause: unknown) => {
     if (cause instanceof Skip) return undefined;
     throw cause;
   });
@@ -84,24 +88,25 @@ async function fromDaemon(context: DoctorContext, gateway: GatewayStatus): Promi
   return [fault(`${message} ${more}`.trim(), remedy)];
 }
 
-async function byKnocking(context: DoctorContext, name: string, pairing: Pairing, peer: string): Promise<Finding> {
+async function byProbing(context: DoctorContext, name: string, pairing: Pairing, peer: string): Promise<Finding> {
   const { ok, skipped, error } = findingsOf("peer", name);
   if (pairing.role === "Server")
     return skipped(`${peer} dials this site, and only a running daemon can tell if it does.`);
   // Only the daemon resolves a server's name, as it also refuses the addresses that must not be dialled.
   if (pairing.addresses.length === 0) return skipped(`No daemon has resolved ${pairing.hosts.join(", ")} yet.`);
-  const answer = await askServer(context, pairing, pairing.ports);
+  const answer = await probePorts(context, pairing, pairing.ports);
   if (!answer) return skipped("No route leads to its server before the daemon has made the WANs' routes.");
   const [message, remedy] = adviceOn(answer[0], pairing, answer[1], peer);
   return answer[0] === "answered" ? ok(message) : error(message, remedy);
 }
 
+/** Checks each gateway's peer: from the daemon's status or, without a daemon, by probing the servers. */
 export async function checkPeers(context: DoctorContext): Promise<Finding[]> {
   if (context.status)
     return (await Promise.all(context.status.gateways.map((gateway) => fromDaemon(context, gateway)))).flat();
   return Promise.all(
     siteOf(context).gateways.flatMap(({ name, readiness, peer = "the peer" }) =>
-      readiness.state === "ready" ? byKnocking(context, name, readiness.pairing, peer) : [],
+      readiness.state === "ready" ? byProbing(context, name, readiness.pairing, peer) : [],
     ),
   );
 }

@@ -13,8 +13,10 @@ export interface Grant {
 }
 
 const read = ["list", "watch"];
-const keep = [...read, "create", "patch", "delete"];
-const [worker, controller, sdewan] = ["worker.kubeslice.io", "controller.kubeslice.io", "batch.sdewan.akraino.org"];
+const manage = [...read, "create", "patch", "delete"];
+const worker = "worker.kubeslice.io";
+const controller = "controller.kubeslice.io";
+const sdewan = "batch.sdewan.akraino.org";
 const operator = "networking.kubeslice.io";
 
 export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
@@ -41,7 +43,7 @@ export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
       optional: true,
     },
   ],
-  ownNamespace: [{ group: "", resources: ["services"], verbs: keep }],
+  ownNamespace: [{ group: "", resources: ["services"], verbs: manage }],
   hub: [
     { group: worker, resources: ["workerslicegateways"], verbs: [...read, "patch"] },
     { group: worker, resources: ["workersliceconfigs"], verbs: read },
@@ -51,7 +53,7 @@ export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
     { group: "", resources: ["secrets"], verbs: read },
     { group: controller, resources: ["vpnkeyrotations"], verbs: read, optional: true },
     { group: controller, resources: ["vpnkeyrotations/status"], verbs: ["patch"], optional: true },
-    { group: worker, resources: ["workerslicegwrecyclers"], verbs: keep, optional: true },
+    { group: worker, resources: ["workerslicegwrecyclers"], verbs: manage, optional: true },
     { group: worker, resources: ["workerslicegwrecyclers/status"], verbs: ["patch"], optional: true },
     { group: worker, resources: ["workersliceconfigs"], verbs: ["patch"], optional: true },
     { group: worker, resources: ["workerserviceimports"], verbs: [...read, "patch"], optional: true },
@@ -62,15 +64,15 @@ export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
 
 export type Permission = Omit<Grant, "resources" | "verbs"> & { resource: string; verb: string; namespace?: string };
 
-/** Each request is a connection of its own. */
-const mostAtOnce = 8;
+/** Each concurrent request needs a connection of its own. */
+const maxConcurrentReviews = 8;
 
 function versionOf(group: string): string {
   if (group.endsWith(".k8s.io")) return "v1";
   return group === operator ? "v1beta1" : "v1alpha1";
 }
 
-/** With subresources, as `name/status`. Empty if the group's CRDs are not installed. */
+/** The resources of an API group, with subresources as `name/status`. Empty if the group's CRDs are not installed. */
 export async function servedResources(api: KubeApi, group: string): Promise<string[]> {
   try {
     const list = await api.call("GET", `/apis/${group}/${versionOf(group)}`);
@@ -81,8 +83,11 @@ export async function servedResources(api: KubeApi, group: string): Promise<stri
   }
 }
 
-/** A kind that the server does not have is never asked for, and a Role may list the kinds that `*` stands for. */
-async function spellOut(api: KubeApi, wanted: readonly Grant[], namespace?: string): Promise<Permission[]> {
+/**
+ * Expands grants to one permission for each resource and verb. Kinds that the server lacks are dropped. `*` becomes the
+ * kinds that it has, because a Role may list those one by one.
+ */
+async function expandGrants(api: KubeApi, wanted: readonly Grant[], namespace?: string): Promise<Permission[]> {
   const groups = [...new Set(wanted.map(({ group }) => group))].filter(Boolean);
   const served = new Map(
     await Promise.all(groups.map(async (group) => [group, await servedResources(api, group)] as const)),
@@ -105,12 +110,19 @@ async function isAllowed(api: KubeApi, { group, resource: path, verb, namespace,
   return dig(review, "status", "allowed") === true;
 }
 
-/** Asks the server, which stores nothing for it. Without a namespace, the grants are for the whole cluster. */
-export async function refusedOf(api: KubeApi, wanted: readonly Grant[], namespace?: string): Promise<Permission[]> {
-  const permissions = await spellOut(api, wanted, namespace);
+/**
+ * The permissions among `wanted` that the account lacks, by SelfSubjectAccessReview, which stores nothing. Without a
+ * namespace, it asks for the whole cluster.
+ */
+export async function missingPermissions(
+  api: KubeApi,
+  wanted: readonly Grant[],
+  namespace?: string,
+): Promise<Permission[]> {
+  const permissions = await expandGrants(api, wanted, namespace);
   const allowed: boolean[] = [];
-  for (let start = 0; start < permissions.length; start += mostAtOnce) {
-    const batch = permissions.slice(start, start + mostAtOnce);
+  for (let start = 0; start < permissions.length; start += maxConcurrentReviews) {
+    const batch = permissions.slice(start, start + maxConcurrentReviews);
     allowed.push(...(await Promise.all(batch.map((permission) => isAllowed(api, permission)))));
   }
   return permissions.filter((_, index) => !allowed[index]);

@@ -13,16 +13,20 @@ import type { Kernel } from "./context.ts";
 const tries = 4;
 const tryMs = 500;
 
-/** Undefined if no route leads there by that device, as none does by a WAN before the daemon's first start. */
+/**
+ * The socket options that send to `destination` by `device`. Undefined if no route leads there by that device, as on a
+ * WAN before the daemon's first start.
+ */
 export function bindingTo(
   destination: Address,
   device: DeviceName,
   { socket, network }: Kernel,
   claim: Claim,
 ): Binding | undefined {
-  const [family, live] = [familyOf(destination), network.devices.get(device)];
+  const family = familyOf(destination);
+  const live = network.devices.get(device);
   const [prefix] = prefixesOf(live, family);
-  // The WANs' marks are in the daemon's state directory, which may not be known. The kernel has them too.
+  // Find the WAN's mark by trying each on the kernel, as the daemon's state directory may not be known.
   const mark = [0, ...markValues(claim.wanMarkMask)].find((one) => {
     const route = lookUpRoute(socket, network, { destination, mark: one });
     return route.type === "unicast" && route.device === device;
@@ -36,7 +40,10 @@ export async function addressOf(host: string, family: Family): Promise<Address |
   return parseAddress(host) ?? parseAddress((await lookup(host, { family }).catch(() => undefined))?.address ?? "");
 }
 
-/** Sends again until something answers, and keeps listening for the earlier tries, as the link may just be slow. */
+/**
+ * Calls `send` up to `tries` times, and resolves with the first answer, or with undefined. A late answer to an earlier
+ * try counts, as the link may just be slow.
+ */
 export function firstAnswer<Answer>(send: (onAnswer: (answer: Answer) => void) => Cancel): Promise<Answer | undefined> {
   return new Promise((resolve) => {
     const cancels: Cancel[] = [];
@@ -45,12 +52,15 @@ export function firstAnswer<Answer>(send: (onAnswer: (answer: Answer) => void) =
       for (const cancel of cancels) cancel();
       resolve(answer);
     };
-    const timer = setInterval(() => (cancels.length < tries ? cancels.push(send(end)) : end()), tryMs);
+    const timer = setInterval(() => {
+      if (cancels.length < tries) cancels.push(send(end));
+      else end();
+    }, tryMs);
     cancels.push(send(end));
   });
 }
 
-/** Closes the prober. */
+/** Whether the address answers a probe. Closes the prober. */
 export async function answers(prober: Prober, address: Address, name: string = address): Promise<boolean> {
   const answer = await firstAnswer<true>((onAnswer) => prober.send(address, name, () => onAnswer(true)));
   prober.close?.();

@@ -57,7 +57,8 @@ function describeMoves(site: Site | undefined): string {
 function problemsHere(context: DoctorContext): Problem[] {
   const kernel = kernelOf(context);
   const inKernel = context.runsHere || !context.site ? usesInKernel(kernel, context.claim) : [];
-  // Without the daemon's claim, its own rules would pass for another program's.
+  // The daemon's rules were not found where expected, so we lack its `kernel` settings. Its rules would be mistaken for
+  // another program's.
   if (inKernel.length === 0 && context.status) return [];
   const uses = inKernel.length > 0 ? inKernel : siteOf(context).markUses;
   const rules = listForeignRules(kernel.socket, context.claim, context.store.host.value.claim);
@@ -65,14 +66,17 @@ function problemsHere(context: DoctorContext): Problem[] {
   return distinct([...takenMarkProblems(rules, uses), ...diverted], ({ object }) => object);
 }
 
-/** The daemon knows its servers' marks, which no rule has. The kernel is asked too, as a table may just have filled. */
+/**
+ * Finds other programs' routing rules that take our packets. It joins the daemon's problems with a fresh look at the
+ * kernel: only the daemon knows its servers' marks, and a foreign table may only just have got its routes.
+ */
 export function checkRules(context: DoctorContext): Finding[] {
-  const told = context.status?.problems.filter(({ code }) => code === "rule-foreign") ?? [];
+  const reported = context.status?.problems.filter(({ code }) => code === "rule-foreign") ?? [];
   const isRemote = context.status !== undefined && !context.runsHere;
   const found = isRemote
     ? []
-    : problemsHere(context).filter(({ object }) => !told.some((one) => one.object === object));
-  const findings = distinct([...told, ...found], ({ message }) => message).map((one): Finding => ({
+    : problemsHere(context).filter(({ object }) => !reported.some((one) => one.object === object));
+  const findings = distinct([...reported, ...found], ({ message }) => message).map((one): Finding => ({
     ...fromProblem(one),
     check: "rules",
   }));

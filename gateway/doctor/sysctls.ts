@@ -5,7 +5,7 @@ import type { HostSetting } from "../../native/converge/state.ts";
 import type { Network } from "../../native/net/network.ts";
 import { healthOf } from "../daemon/health.ts";
 import { planSite } from "../site/plan.ts";
-import { fullConnectionTable } from "../status/conntrack.ts";
+import { nearlyFullConntrack } from "../status/conntrack.ts";
 import { kernelOf, type DoctorContext } from "./context.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
 import { whyUnwritable } from "./host.ts";
@@ -18,7 +18,10 @@ function wantedSettings({ site }: DoctorContext, network: Network): HostSetting[
   return distinct([...forwarding, ...state.settings], settingKey);
 }
 
-/** `sysctl` takes slashes too, and a device's name may have a dot. */
+/**
+ * The name for `sysctl`: with dots, unless a device's name has a dot. Then it keeps its slashes, which `sysctl` takes
+ * too.
+ */
 function nameOf(setting: HostSetting): string {
   const key = settingKey(setting);
   return key.includes(".") ? key : key.replaceAll("/", ".");
@@ -29,23 +32,24 @@ function assignment(setting: HostSetting): string {
 }
 
 function checkConnectionTable(network: Network): Finding[] {
-  const { count, most } = fullConnectionTable(network) ?? {};
+  const { count, most } = nearlyFullConntrack(network) ?? {};
   if (!count || !most) return [];
   const message = `The kernel tracks ${count} connections, and drops new ones at ${most}.`;
   return [warning(message, "Raise the limit, on the host:", [`sysctl -w net.netfilter.nf_conntrack_max=${2 * most}`])];
 }
 
+/** Checks that the sysctls which the site needs are set or can be, and that the conntrack table has room. */
 export function checkSysctls(context: DoctorContext): Finding[] {
   const { network } = kernelOf(context);
   const wanted = wantedSettings(context, network);
   const wrong = wanted.filter(
     (setting) => ![undefined, setting.value, setting.unless].includes(readSetting(setting, network)),
   );
-  // Those of a device go by netlink, which a read-only /proc/sys does not hinder.
+  // Per-device settings are written by netlink, so a read-only /proc/sys does not block them.
   const stuck = wrong.filter((setting) => "sysctl" in setting && whyUnwritable(`/proc/sys/${setting.sysctl}`));
   const fault = (settings: HostSetting[], why: string, remedy: string): Finding => {
-    const held = settings.map((setting) => `${nameOf(setting)} is ${readSetting(setting, network) ?? ""}`);
-    return error(`${listed(held)}, ${why}.`, remedy, [`sysctl -w ${settings.map(assignment).join(" ")}`]);
+    const current = settings.map((setting) => `${nameOf(setting)} is ${readSetting(setting, network) ?? ""}`);
+    return error(`${listed(current)}, ${why}.`, remedy, [`sysctl -w ${settings.map(assignment).join(" ")}`]);
   };
   const judge = (): Finding => {
     if (stuck.length > 0)

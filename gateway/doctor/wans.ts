@@ -16,7 +16,10 @@ import { answers, bindingTo } from "./probing.ts";
 
 const probeNeeds = ["CAP_NET_ADMIN", "CAP_NET_RAW"];
 
-/** Undefined if it cannot be asked. A router that drops pings still answers ARP or neighbour discovery. */
+/**
+ * Whether the WAN's next hop answers, or undefined if it cannot be probed. ARP or neighbour discovery is tried too, as
+ * a router may drop pings.
+ */
 async function nextHopAnswers(
   context: DoctorContext,
   { device, nextHop }: Omit<Uplink, "targets">,
@@ -35,21 +38,23 @@ async function nextHopAnswers(
   }
 }
 
-/** `reason` is in the status's words. */
+/**
+ * The finding for an offline WAN. `reason` must be worded as in the status, because the remedy is chosen by its text.
+ */
 async function describeOutage(context: DoctorContext, wan: Omit<Uplink, "targets">, reason: string): Promise<Finding> {
   const { name, device, nextHop = "" } = wan;
   const fault = (more: string, remedy: string, commands?: string[]): Finding =>
     findingsOf("wan", name).error(`It is offline: ${reason}.${more}`, remedy, commands);
   if (reason.includes("is down")) return fault("", "Bring it up:", [`ip link set dev ${device} up`]);
   if (!reason.includes("answer")) return fault("", outageRemedy(device, reason));
-  const isNear = await nextHopAnswers(context, wan);
-  if (isNear === false)
+  const isNextHopUp = await nextHopAnswers(context, wan);
+  if (isNextHopUp === false)
     return fault(
       ` Its next hop, ${nextHop}, is silent too.`,
       `Check the modem or router on ${device}, and that ${nextHop} is its address.`,
     );
   return fault(
-    isNear ? ` Its next hop, ${nextHop}, answers, so the fault lies beyond.` : "",
+    isNextHopUp ? ` Its next hop, ${nextHop}, answers, so the fault lies beyond.` : "",
     outageRemedy(device, reason),
   );
 }
@@ -87,18 +92,19 @@ async function byProbing(context: DoctorContext, wan: NumberedWan): Promise<Find
   if (outcomes.includes(true)) return ok(`${targets(true)} answered.`);
   if (outcomes.includes(false) && !tracking.implicit)
     return describeOutage(context, wan, `${targets(false)} did not answer probes`);
-  const isNear = await nextHopAnswers(context, wan);
-  if (isNear && tracking.implicit) return ok(`Its next hop, ${nextHop}, answers.`);
+  const isNextHopUp = await nextHopAnswers(context, wan);
+  if (isNextHopUp && tracking.implicit) return ok(`Its next hop, ${nextHop}, answers.`);
   if (tracking.implicit && kernel.network.devices.get(device)?.mac === "")
     return warning(
       "It has carrier, but no next hop that answers probes.",
       `Set wans.${device}.track.targets to hosts beyond it that answer probes.`,
     );
-  if (isNear === false) return describeOutage(context, wan, "nothing answers on it");
+  if (isNextHopUp === false) return describeOutage(context, wan, "nothing answers on it");
   const beyond = "Nothing beyond can be probed before the daemon has made its routes.";
-  return isNear ? ok(`Its next hop, ${nextHop}, answers. ${beyond}`) : skipped(`It has carrier. ${beyond}`);
+  return isNextHopUp ? ok(`Its next hop, ${nextHop}, answers. ${beyond}`) : skipped(`It has carrier. ${beyond}`);
 }
 
+/** Checks each enabled WAN: from the daemon's status or, without a daemon, by probing. */
 export async function checkWans(context: DoctorContext): Promise<Finding[]> {
   const { status } = context;
   const { wans = [], implicitUplink } = layoutOf(context) ?? {};

@@ -3,7 +3,7 @@ import { createTar } from "nanotar";
 import { messageOf } from "../../native/errors/failure.ts";
 import { jsonText } from "../../native/process/quoting.ts";
 
-/** By file name. A part gives text, or a value for JSON, or undefined if there is no such thing here. */
+/** The archive's files by name. Each function returns text, a value to write as JSON, or undefined to omit the file. */
 export type Parts = Record<string, () => unknown>;
 
 export type SecretDetector = (text: string) => boolean;
@@ -16,7 +16,10 @@ export interface Packed {
 
 export const withheld = "It seems to hold a key or a token.";
 
-/** A part that fails is named with its reason in contents.json, and the rest is still packed. */
+/**
+ * Builds a .tar.gz of the parts, under `folder`. A part that throws or seems to hold a secret is left out, and
+ * contents.json says why.
+ */
 export async function pack(folder: string, parts: Parts, holdsSecret: SecretDetector): Promise<Packed> {
   const made = await Promise.all(
     Object.entries(parts).map(async ([name, make]): Promise<{ name: string; text?: string; reason?: string }> => {

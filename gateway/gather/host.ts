@@ -9,7 +9,7 @@ import { decodeQueueing } from "../../tc/codec.ts";
 import { kernelOf, requireDaemonsHost, type Kernel, type DoctorContext } from "../doctor/context.ts";
 import type { Parts } from "./archive.ts";
 
-/** Named one by one, as /proc/sys/net has keys too: those of TCP Fast Open and of IPv6's stable addresses. */
+/** An allowlist, because /proc/sys/net also has secrets: the keys of TCP Fast Open and of IPv6's stable addresses. */
 const sysctls = {
   host: [
     "ipv4/ip_forward",
@@ -70,7 +70,10 @@ function versions({ prerequisites }: DoctorContext): object {
   };
 }
 
-/** Read by netlink, from /proc and by nft, as an image has neither ip nor tc. */
+/**
+ * The versions and the kernel's state. That is read by netlink, from /proc and with nft, as the image has neither ip
+ * nor tc.
+ */
 export function hostParts(context: DoctorContext): Parts {
   const common = { "versions.json": () => versions(context) };
   if (context.status && !context.runsHere) return { ...common, "kernel/": () => requireDaemonsHost(context) };

@@ -47,7 +47,10 @@ function describeSettings(text: string): string {
   return stringify(parseDocuments(text, "").documents[0]?.value ?? {});
 }
 
-/** The same file may hold OpenWrt's `network` package, with the passwords of PPPoE and modems. */
+/**
+ * A UCI section with only its known options. The file may also hold OpenWrt's `network` package, with PPPoE and modem
+ * passwords.
+ */
 function describeSection({ packageName, type, name, options }: UciSection): string[] {
   const known = uciOptions.get(type);
   if (!known) return [];
@@ -60,22 +63,23 @@ function describeSection({ packageName, type, name, options }: UciSection): stri
   return [[...(packageName ? [`package ${shellWord(packageName)}`] : []), head, ...lines].join("\n")];
 }
 
+/** The flags, the inputs and the stored state, each reduced to fields that hold no secret. */
 export function inputParts(context: DoctorContext, holdsSecret: SecretDetector): Parts {
-  const { given, store, inputs } = context;
+  const { flags, store, inputs } = context;
   /** Where no flag names the file, the state directory has the daemon's last good version. */
   const part = (key: string, file: string | undefined, describe: (text: string) => unknown) => () => {
     const text = file === undefined ? store.sources.value.texts.get(key) : accepted(readTextFile(file));
     return text ? describe(text) : undefined;
   };
-  const annotations = given.annotations ?? (existsSync(defaultAnnotationsFile) ? defaultAnnotationsFile : undefined);
+  const annotations = flags.annotations ?? (existsSync(defaultAnnotationsFile) ? defaultAnnotationsFile : undefined);
   const { identity, allocations, nextHops, members, roles = [] } = store.site.value;
   const hasInputs = inputs !== undefined || store.sources.value.texts.size + store.sources.value.files.size > 0;
   const lacking = new Failure("No flag names any, and the state directory has none. Give the daemon's --state-dir.");
   return {
     ...(hasInputs ? {} : { "inputs/": () => Promise.reject(lacking) }),
-    "flags.json": () => Object.fromEntries(Object.entries(given).filter(([name]) => shownFlags.includes(name))),
-    "inputs/settings.yaml": part("settings", given.config, describeSettings),
-    "inputs/mwan3": part("mwan3", given.mwan3, (text) =>
+    "flags.json": () => Object.fromEntries(Object.entries(flags).filter(([name]) => shownFlags.includes(name))),
+    "inputs/settings.yaml": part("settings", flags.config, describeSettings),
+    "inputs/mwan3": part("mwan3", flags.mwan3, (text) =>
       accepted(parseMwan3Syntax(text, "")).flatMap(describeSection).join("\n\n"),
     ),
     "inputs/pod-devices.json": part("annotations", annotations, (text) =>

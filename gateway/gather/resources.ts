@@ -11,7 +11,7 @@ import { withheld, type SecretDetector } from "./archive.ts";
 const openKinds = ["WorkerSliceGateway", "WorkerSliceConfig", "Network", "ProviderNetwork", ...supportedKinds];
 const shownLabels = ["worker-cluster", "remote-cluster", "original-slice-name", "sdewanPurpose"];
 
-/** Those of the inputs, and then those that only the state directory has. */
+/** The inputs' resources, followed by the state directory's. One that both have appears more than once. */
 export function knownResources({ inputs, store }: DoctorContext): Resource[] {
   return [
     ...(inputs?.resources ?? []),
@@ -24,7 +24,8 @@ function describeKeys(secret: Resource): object {
   const { value } = readProfile(secret);
   if (!value) return {};
   const { commonName, digest, mtu, keyDirection, validFromMs, validUntilMs } = value;
-  const [validFrom, validUntil] = [validFromMs, validUntilMs].map((ms) => new Date(ms).toISOString());
+  const validFrom = new Date(validFromMs).toISOString();
+  const validUntil = new Date(validUntilMs).toISOString();
   return { summary: { commonName, validFrom, validUntil, digest, mtu, keyDirection } };
 }
 

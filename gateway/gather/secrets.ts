@@ -1,4 +1,5 @@
-// The second guard. The first is that only known fields are gathered; this catches a key that was pasted into one.
+// The second defence against leaking a secret. The first is that only known fields are gathered; this catches a key
+// that was pasted into one.
 import { join } from "node:path";
 import { isMapping } from "../../native/parsing/conform.ts";
 import { dig, digList } from "../../native/parsing/dig.ts";
@@ -11,11 +12,11 @@ import { knownResources } from "./resources.ts";
 
 /** A PEM block, the same in base64 at each of its three offsets, and a JSON web token. */
 const looksSecret = /-----BEGIN |LS0tLS1CRUdJT|0tLS0tQkVHSU4|tLS0tLUJFR0lO|eyJ[\w-]{8,}\.eyJ/;
-/** Key material is compared in pieces, as it may be cut into other lines. */
+/** Key material is compared in short pieces, as a copy may be wrapped at other places. */
 const pieceLength = 16;
 const encodedRun = new RegExp(`[A-Za-z\\d+/]{${2 * pieceLength},}`, "g");
-/** A shorter one would be found in every file by chance. */
-const leastTokenLength = 8;
+/** A shorter token would match harmless text by chance. */
+const minTokenLength = 8;
 
 function textsIn(value: unknown): string[] {
   if (typeof value === "string") return [value];
@@ -31,14 +32,18 @@ function kubeconfigUsers(file: string | undefined): unknown[] {
   return users.map((user) => dig(user, "user"));
 }
 
+/**
+ * Returns a test for text that looks like a key or a token, or that contains one of this site's tokens or part of its
+ * keys.
+ */
 export function secretDetector(context: DoctorContext): SecretDetector {
-  const { tokenFile, hubCredentials, hubKubeconfig, kubeconfig } = context.given;
+  const { tokenFile, hubCredentials, hubKubeconfig, kubeconfig } = context.flags;
   const users = [hubKubeconfig, kubeconfig].flatMap(kubeconfigUsers);
   const tokens = [
     ...[tokenFile, hubCredentials && join(hubCredentials, "token"), join(serviceAccountFolder, "token")].map(textOf),
     ...users.flatMap((user) => textsIn([dig(user, "token"), dig(user, "password")])),
   ]
-    .filter((token) => token.length >= leastTokenLength)
+    .filter((token) => token.length >= minTokenLength)
     .flatMap((token) => [token, Buffer.from(token).toString("base64").replace(/=+$/, "")]);
 
   const secrets = knownResources(context).filter(({ kind }) => kind === "Secret");

@@ -4,17 +4,21 @@ import type { Network } from "../../native/net/network.ts";
 
 const fullShare = 0.9;
 
-/** The kernel's table of connections, if it is nearly full. At the limit, new connections are dropped. */
-export function fullConnectionTable(network: Network): { count: number; most: number } | undefined {
-  const [count = 0, most = 0] = ["count", "max"].map((name) =>
-    readSetting({ sysctl: `net/netfilter/nf_conntrack_${name}`, value: 0 }, network),
-  );
+/** The conntrack table's size and limit, if it is nearly full. At the limit, the kernel drops new connections. */
+export function nearlyFullConntrack(network: Network): { count: number; most: number } | undefined {
+  const read = (name: string): number =>
+    readSetting({ sysctl: `net/netfilter/nf_conntrack_${name}`, value: 0 }, network) ?? 0;
+  const count = read("count");
+  const most = read("max");
   return most > 0 && count >= most * fullShare ? { count, most } : undefined;
 }
 
-/** The message has no count, which would make it news at each reading. */
+/**
+ * A problem if the conntrack table is nearly full. The message leaves out the count, or each reading would log a new
+ * event.
+ */
 export function conntrackProblems(network: Network): Problem[] {
-  const { most } = fullConnectionTable(network) ?? {};
+  const { most } = nearlyFullConntrack(network) ?? {};
   if (!most) return [];
   const message =
     `The table of connections is over ${100 * fullShare} % full, and at ${most} the kernel drops new ones. ` +

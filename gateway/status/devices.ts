@@ -3,6 +3,7 @@ import { readDeviceCounters } from "../../native/netlink/counters.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import type { DeviceStatus, Status } from "./types.ts";
 
+/** Reads the carrier and byte counters of the site's interfaces and tunnels. */
 export function deviceStatuses(
   { interfaces, implicitUplink, gateways }: Status,
   network: Network,

@@ -7,6 +7,7 @@ export const noDurations: Durations = {
   buckets: boundsSeconds.map((atMostSeconds) => ({ atMostSeconds, count: 0 })),
 };
 
+/** The histogram with one more observation. Its buckets are cumulative, as in Prometheus. */
 export function withDuration({ sumSeconds, buckets }: Durations, seconds: number): Durations {
   return {
     sumSeconds: sumSeconds + seconds,

@@ -46,7 +46,7 @@ function factsIn({ interfaces, policies, gateways }: Status): Map<string, Fact> 
   return facts;
 }
 
-/** Semaphore changes of the status into events and log lines, so that nothing is logged while nothing changes. */
+/** Turns changes of the status into events and log lines, so that nothing is logged while nothing changes. */
 export class EventLog {
   readonly recent: Event[] = [];
   private facts = new Map<string, Fact>();
@@ -62,11 +62,12 @@ export class EventLog {
     return () => this.listeners.delete(listener);
   }
 
-  /** Unlike the rest, a repair leaves no trace in the status. */
+  /** Records a repair of the kernel. It needs this call, because a repair does not show in the status. */
   repaired(message: string): void {
     this.add({ type: "repair", severity: "warning", object: "Kernel", message }, "warn");
   }
 
+  /** Adds an event for each state or problem that differs from the last status. */
   observe(status: Status): void {
     const facts = factsIn(status);
     for (const [key, fact] of facts) if (fact.message !== this.facts.get(key)?.message) this.add(fact, "info");
@@ -84,17 +85,18 @@ export class EventLog {
           severity === "error" ? "error" : "warn",
         );
     }
-    const standing = new Set(status.problems.map(({ code, object }) => `${code} ${object}`));
+    const current = new Set(status.problems.map(({ code, object }) => `${code} ${object}`));
     for (const { code, object } of this.problems.values()) {
-      if (!standing.has(`${code} ${object}`))
+      if (!current.has(`${code} ${object}`))
         this.add({ type: "problem-cleared", severity: "info", object, message: `${code} is cleared` }, "info");
-      standing.add(`${code} ${object}`);
+      current.add(`${code} ${object}`);
     }
     this.problems = problems;
   }
 
   private add({ type, severity, object, message }: Fact, level: "info" | "warn" | "error"): void {
-    this.recent.push({ id: ++this.lastId, time: new Date().toISOString(), type, severity, object, message });
+    this.lastId++;
+    this.recent.push({ id: this.lastId, time: new Date().toISOString(), type, severity, object, message });
     if (this.recent.length > keptEvents) this.recent.shift();
     this.log[level]({ type, object }, message);
     for (const listener of this.listeners) listener();

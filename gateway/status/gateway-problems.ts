@@ -28,7 +28,8 @@ function poorProblems(gateway: GatewayStatus): Problem[] {
     what: string,
     { wan, address, reason = "" }: Pick<PathStatus, "wan" | "address" | "reason">,
   ): Problem => {
-    const [own, far] = [wan ? `WAN ${wan}` : "this site's uplink", address ? ` at ${address}` : ""];
+    const own = wan ? `WAN ${wan}` : "this site's uplink";
+    const far = address ? ` at ${address}` : "";
     const message =
       `${what} by ${own} is poor: ${reason}. ` +
       `Check the line, modem and MTU of ${own}, and then of ${peer}'s WAN${far}.`;
@@ -53,6 +54,7 @@ function duplicateProblems(gateway: GatewayStatus): Problem[] {
   return [problem("identity-duplicate", subjectOf(gateway), `${finding} ${remedy}`)];
 }
 
+/** The problems of gateways that are down, have a poor path, or share their Secret with another daemon. */
 export function gatewayProblems(gateways: readonly GatewayStatus[]): Problem[] {
   return [downProblems, poorProblems, duplicateProblems].flatMap((problemsOf) => gateways.flatMap(problemsOf));
 }

@@ -19,10 +19,10 @@ function deviceProblems({ roles, inventory: { podDevices } }: Site, network: Net
         interfaceSubject(name),
         `There is no device ${name}. It is used as soon as it appears.`,
       );
-    const held = prefixesOf(live).map(hostOf);
+    const actual = prefixesOf(live).map(hostOf);
     const absent =
-      podDevices.find((device) => device.name === name)?.addresses.filter((address) => !held.includes(address)) ?? [];
-    const message = `The annotations give ${name} ${absent.join(", ")}, but it has ${held.join(", ") || "no address"}. The device's own is used.`;
+      podDevices.find((device) => device.name === name)?.addresses.filter((address) => !actual.includes(address)) ?? [];
+    const message = `The annotations give ${name} ${absent.join(", ")}, but it has ${actual.join(", ") || "no address"}. The device's own is used.`;
     return absent.length > 0 ? problem("address-differs", interfaceSubject(name), message) : [];
   });
 }

@@ -9,7 +9,10 @@ import type { QueueStatus } from "./types.ts";
 
 type Label = Pick<QueueStatus, "class" | "slice" | "gateway">;
 
-/** Asks the kernel about each shaped device, so this is for those who ask and not for every change of state. */
+/**
+ * Reads the HTB classes' counters. It asks the kernel about each shaped device, so call it on request and not at every
+ * change of state.
+ */
 export function queueStatuses(
   { roles, slices, paths, gateways, multiWan }: Site,
   network: Network,
@@ -25,8 +28,9 @@ export function queueStatuses(
       return stats ? { device, ...label, ...withQueueDrops(stats, id, qdiscs.get(index) ?? []) } : [];
     });
   };
-  // Without the uplink's rate, other traffic has a class only to keep its queue, and that class's rates mean nothing.
-  const sharedOut = (device: DeviceName): [number, Label][] =>
+  // Show these classes only if the WAN has `uploadKbps`. Without it they only hold a queue, and their rates mean
+  // nothing.
+  const otherClasses = (device: DeviceName): [number, Label][] =>
     multiWan.wans.some((wan) => wan.device === device && wan.uploadKbps !== undefined)
       ? [
           [classIds.bulk, { class: "other" }],
@@ -37,7 +41,7 @@ export function queueStatuses(
     ...[...roles.wans, ...roles.implicitUplinks].flatMap((device) =>
       classesOf(device, [
         ...slices.map(({ number, name }): [number, Label] => [classIds.slice(number), { class: "slice", slice: name }]),
-        ...sharedOut(device),
+        ...otherClasses(device),
       ]),
     ),
     ...paths.flatMap(({ device, slice, gatewayKey }) => {

@@ -7,7 +7,7 @@ import { upstreamBlock } from "../slices/numbers.ts";
 import { carriesAnything } from "../slices/translation.ts";
 import type { AppPod, GatewayStatus, SliceStatus } from "./types.ts";
 
-const mostNamed = 3;
+const maxNamed = 3;
 
 export function sliceStatus(slice: NumberedSlice, { translations }: Site, appPods: AppPod[]): SliceStatus {
   const { name, attachment, subnet, localSubnet, qos } = slice;
@@ -31,7 +31,7 @@ export function sliceStatus(slice: NumberedSlice, { translations }: Site, appPod
   };
 }
 
-/** Why a tunnel of the slice can carry nothing, however well it works. */
+/** Why the slice's tunnels can carry no traffic even when they are up, or undefined if they can. */
 export function whyUseless(name: string, { slices, translations }: Site): string | undefined {
   if (slices.some((slice) => slice.name === name && slice.attachment)) return undefined;
   const translation = translations.find(({ slice }) => slice.name === name);
@@ -40,8 +40,8 @@ export function whyUseless(name: string, { slices, translations }: Site): string
   return isOpen ? undefined : "nothing that its slice exposes has an address to go to, so it can carry nothing";
 }
 
-/** For a daemon that has no API server of its own cluster. */
-export function unkeptServices({ translations }: Site): Problem[] {
+/** Warns that the Services for `reach` cannot be made. For a daemon without access to its own cluster's API. */
+export function reachServiceProblems({ translations }: Site): Problem[] {
   return translations.flatMap(({ slice, reached: [first] }) => {
     if (!first) return [];
     const message = `Without this cluster's API, no Service ${first.service} is kept. Give the pod a service account, or --kubeconfig.`;
@@ -49,9 +49,9 @@ export function unkeptServices({ translations }: Site): Problem[] {
   });
 }
 
-function unattached(slice: NumberedSlice, { translations, memory }: Site): Problem[] {
+function unattachedProblems(slice: NumberedSlice, { translations, memory }: Site): Problem[] {
   const { name, subject, localSubnet } = slice;
-  // A device that is closed for the slice has a problem that says more.
+  // If the slice has a closed device, that device's problem already says more.
   const hasClosedDevice = memory.members.some((member) => member.slice === name && !member.wasAttached);
   if (carriesAnything(slice, translations) || !localSubnet || hasClosedDevice) return [];
   const message =
@@ -60,7 +60,11 @@ function unattached(slice: NumberedSlice, { translations, memory }: Site): Probl
   return [problem("slice-unattached", subject, message)];
 }
 
-function beyondUpstream(
+/**
+ * A problem if the slice uses addresses outside its first /24 while a peer runs upstream's server, which passes only
+ * that block.
+ */
+function firstBlockProblems(
   { name, subject, localSubnet }: NumberedSlice,
   status: SliceStatus | undefined,
   gateways: readonly GatewayStatus[],
@@ -75,8 +79,8 @@ function beyondUpstream(
     ...status.expose.map(({ to, address }) => ({ what: `exposed ${to}`, address })),
     ...status.reach.map(({ service, source }) => ({ what: `Service ${service}`, address: source })),
   ].filter(({ address }) => !contains(block, parseAddress(address) ?? block));
-  const named = strays.slice(0, mostNamed).map(({ what, address }) => `${what} (${address})`);
-  const more = strays.length > mostNamed ? ` and ${strays.length - mostNamed} more` : "";
+  const named = strays.slice(0, maxNamed).map(({ what, address }) => `${what} (${address})`);
+  const more = strays.length > maxNamed ? ` and ${strays.length - maxNamed} more` : "";
   const message = `${server.peer ?? "A peer"} runs upstream's server, which passes only ${block}. That leaves out ${named.join(", ")}${more}. Give them addresses there.`;
   return strays.length > 0 ? [problem("beyond-first-block", subject, message)] : [];
 }
@@ -87,7 +91,7 @@ export function sliceProblems(
   gateways: readonly GatewayStatus[],
 ): Problem[] {
   return site.slices.flatMap((slice, index) => [
-    ...unattached(slice, site),
-    ...beyondUpstream(slice, slices[index], gateways),
+    ...unattachedProblems(slice, site),
+    ...firstBlockProblems(slice, slices[index], gateways),
   ]);
 }

@@ -8,7 +8,10 @@ import { families } from "../../native/net/address.ts";
 import type { Site } from "../site/site.ts";
 import type { WanStatus } from "./types.ts";
 
-/** A sentence that says what to do about a WAN that is offline. `reason` is in the status's words. */
+/**
+ * A sentence that says what to do about an offline WAN. It is chosen by the text of `reason`, which must be worded as
+ * in the status.
+ */
 export function outageRemedy(device: string, reason: string): string {
   if (reason.includes("missing")) return `Attach ${device}, or correct its name in the settings or the annotations.`;
   if (reason.includes("is down")) return `Bring it up: ip link set dev ${device} up.`;
@@ -31,7 +34,7 @@ function problemsOf(wan: NumberedWan, status: WanStatus | undefined): Problem[] 
   const { name, device, tracking, nextHop } = wan;
   const subject = interfaceSubject(device);
   if (!wan.enabled) return [];
-  // A device that is yet to be dialled may need no next hop.
+  // A missing device may be a PPP link that has not been dialled yet, and that needs no next hop.
   if (!hasWayOut(wan) && !status?.reason?.includes("missing"))
     return [problem("next-hop-missing", subject, `WAN ${name} has no next hop. Set wans.${device}.nextHop.`)];
   const { reason, unprobed, flapping, tracker } = status ?? {};
@@ -61,7 +64,7 @@ function problemsOf(wan: NumberedWan, status: WanStatus | undefined): Problem[] 
   return problems;
 }
 
-/** Policies in use whose members are all out, in a family in which they have any. */
+/** A problem for each policy in use whose members of one address family are all out of use. */
 function strandedPolicies({ multiWan }: Site, statuses: readonly WanStatus[]): Problem[] {
   const statusOf = (wan: NumberedWan): WanStatus | undefined => statuses[multiWan.wans.indexOf(wan)];
   return policiesInUse(multiWan).flatMap((policy) => {
@@ -75,6 +78,7 @@ function strandedPolicies({ multiWan }: Site, statuses: readonly WanStatus[]): P
   });
 }
 
+/** The WANs' and policies' problems. `statuses` must be in the order of the site's WANs. */
 export function wanProblems(site: Site, statuses: readonly WanStatus[]): Problem[] {
   const { multiWan, roles } = site;
   if (multiWan.wans.length === 0 && roles.annotated.length > 0) {

@@ -66,7 +66,9 @@ function whyUnprobed(link: Link | undefined): string | undefined {
   return link?.unprobed && reasons[link.unprobed];
 }
 
-/** Shown during a hold, and between the holds of a WAN that has flapped more than once. */
+/**
+ * The WAN's flap damping. It is shown during a hold, and between the holds of a WAN that has flapped more than once.
+ */
 function flappingOf(link: Link | undefined, { online, isHeld }: LinkHealth): WanStatus["flapping"] {
   const { flaps = 0, holdMs = 0 } = link?.damping ?? {};
   return isHeld || (flaps > 1 && !online && link?.record.absence !== "confirmed")
@@ -74,6 +76,7 @@ function flappingOf(link: Link | undefined, { online, isHeld }: LinkHealth): Wan
     : undefined;
 }
 
+/** The status of each WAN, in the order of `multiWan.wans`. */
 export function wanStatuses(multiWan: MultiWan, network: Network, monitor: Monitor, health: WanHealth): WanStatus[] {
   const active = activeWans(multiWan, health);
   const used = policiesInUse(multiWan).map((policy) => ({
@@ -84,14 +87,15 @@ export function wanStatuses(multiWan: MultiWan, network: Network, monitor: Monit
     const { name, device, nextHop, metric, weight, metered, tracking } = wan;
     const link = monitor.details(wanKey(wan));
     const own = health(wan);
-    // A hold keeps traffic off a WAN only where there is another.
+    // A WAN that is held after flapping still counts as online if its family has no other.
     const hasNoOther = !multiWan.wans.some((other) => other.family === wan.family && health(other).online);
     const online = own.online || (own.isHeld && !own.faultBeyond && hasNoOther);
+    const state = online ? "online" : "offline";
     return {
       name,
       device,
       family: `ipv${wan.family}`,
-      state: wan.enabled ? (online ? "online" : "offline") : "disabled",
+      state: wan.enabled ? state : "disabled",
       reason: online ? undefined : whyOffline(wan, network, link, own),
       nextHop,
       metric,
@@ -108,7 +112,7 @@ export function wanStatuses(multiWan: MultiWan, network: Network, monitor: Monit
   });
 }
 
-/** The members of one family that share the policy's new connections, and each one's part. */
+/** The members of one family that share the policy's new connections, each with its percentage. */
 export function sharesOf(
   multiWan: MultiWan,
   policy: Policy,

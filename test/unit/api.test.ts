@@ -6,7 +6,7 @@ import { join } from "node:path";
 import test from "ava";
 import { pino } from "pino";
 import { until } from "../../deploy/lab/until.ts";
-import { EventStreams, mostStreams } from "../../gateway/api/event-streams.ts";
+import { EventStreams, maxStreams } from "../../gateway/api/event-streams.ts";
 import { scraper } from "../../gateway/api/metrics/scraper.ts";
 import { restServer } from "../../gateway/api/server.ts";
 import { noDurations, withDuration } from "../../gateway/status/durations.ts";
@@ -78,7 +78,7 @@ test("nothing piles up for a slow reader: it skips to the events that are kept",
 test("streams are limited in number, and those that nobody reads do not hold up the server's end", async (t) => {
   const { server, path, flap } = await servedLog(t);
   flap(500);
-  const streams = await Promise.all(Array.from({ length: mostStreams }, () => openStream(path)));
+  const streams = await Promise.all(Array.from({ length: maxStreams }, () => openStream(path)));
   t.true(streams.every(({ response }) => response.statusCode === 200));
   t.is((await openStream(path)).response.statusCode, 503);
   streams[0].response.destroy();

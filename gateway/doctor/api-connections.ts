@@ -12,28 +12,31 @@ import {
   type Credentials,
 } from "../kube/credentials.ts";
 import { findServiceAccount } from "../kube/service-account.ts";
-import type { Given, DoctorContext } from "./context.ts";
+import type { DaemonFlags, DoctorContext } from "./context.ts";
 
-/** A first exchange with an API server. `aheadMs` is how far this host's clock is ahead of the server's. */
-export type Contact =
+/**
+ * The result of a first request to an API server: a working client, or the failure. `aheadMs` is how far this host's
+ * clock is ahead of the server's.
+ */
+export type ApiConnection =
   { api: KubeApi; origin: string; namespace?: string; aheadMs?: number } | { origin?: string; failure: Failure };
 
 /** Undefined for a server that no flag names. */
-export type Servers = Record<"hub" | "cluster", Promise<Contact> | undefined>;
+export type ApiServers = Record<"hub" | "cluster", Promise<ApiConnection> | undefined>;
 
-export function hubCredentials({ hubKubeconfig, hubCredentials: folder }: Given): Credentials | undefined {
+export function hubCredentials({ hubKubeconfig, hubCredentials: folder }: DaemonFlags): Credentials | undefined {
   if (hubKubeconfig) return fromKubeconfig(hubKubeconfig);
   return folder ? fromHubSecret(folder) : undefined;
 }
 
-function clusterCredentials({ kubeconfig }: Given): Credentials | undefined {
+function clusterCredentials({ kubeconfig }: DaemonFlags): Credentials | undefined {
   if (kubeconfig) return fromKubeconfig(kubeconfig);
   const account = findServiceAccount();
   return account && fromServiceAccount(account.host, account.port, account.folder);
 }
 
-/** The way that the daemon takes to the hub. */
-function wayToHub({ inputs, site, status, kernel }: DoctorContext): Egress {
+/** The source address and name servers that the daemon would use to reach the hub. */
+function hubEgress({ inputs, site, status, kernel }: DoctorContext): Egress {
   if (!inputs?.settings.hubOverWans || !site || !kernel) return defaultEgress;
   const { network } = kernel;
   const ranked = rankWans(site.multiWan, 4, healthOf(undefined, network));
@@ -44,7 +47,7 @@ function wayToHub({ inputs, site, status, kernel }: DoctorContext): Egress {
   return { localAddress, nameservers: inputs.settings.nameservers };
 }
 
-async function contact(name: string, credentials: Credentials, egress: Egress): Promise<Contact> {
+async function connect(name: string, credentials: Credentials, egress: Egress): Promise<ApiConnection> {
   let origin: string | undefined;
   try {
     const config = credentials();
@@ -60,10 +63,12 @@ async function contact(name: string, credentials: Credentials, egress: Egress): 
   }
 }
 
-export function serversOf(context: DoctorContext): Servers {
-  const [hub, cluster] = [hubCredentials(context.given), clusterCredentials(context.given)];
+/** Starts connecting to the hub and to this cluster's API server, where there are credentials for them. */
+export function connectServers(context: DoctorContext): ApiServers {
+  const hub = hubCredentials(context.flags);
+  const cluster = clusterCredentials(context.flags);
   return {
-    hub: hub && contact("Hub", hub, wayToHub(context)),
-    cluster: cluster && contact("LocalCluster", cluster, defaultEgress),
+    hub: hub && connect("Hub", hub, hubEgress(context)),
+    cluster: cluster && connect("LocalCluster", cluster, defaultEgress),
   };
 }

@@ -7,20 +7,29 @@ import { opcodes, sessionIdBytes, TlsAuth } from "../engines/builtin/packet.ts";
 import type { Pairing } from "../slices/model.ts";
 import { firstAnswer } from "./probing.ts";
 
-export type Knock = "answered" | "refused" | "silent";
+export type ProbeResult = "answered" | "refused" | "silent";
 
-/** A client's first packet. A server says nothing to one that is not signed with the pair's tls-auth key. */
-function greeting(profile: Profile): Buffer {
+/** An OpenVPN client's first packet. A server ignores one that is not signed with the pair's tls-auth key. */
+function clientReset(profile: Profile): Buffer {
   const reset = { opcode: opcodes.clientReset, acks: [], message: { id: 0, payload: Buffer.alloc(0) } };
   return new TlsAuth(profile).seal({ ...reset, keyId: 0, sessionId: randomBytes(sessionIdBytes) });
 }
 
-/** Goes no further than the first answer, so that a session which runs is not replaced. */
-export async function knock(binding: Binding, address: Address, port: number, pairing: Pairing): Promise<Knock> {
+/**
+ * Tests whether an OpenVPN server answers at this address and port: by a TCP connection, or by a first packet over UDP.
+ * It never completes the handshake, which would replace a running session.
+ */
+export async function probeServer(
+  binding: Binding,
+  address: Address,
+  port: number,
+  pairing: Pairing,
+): Promise<ProbeResult> {
   const answer = await firstAnswer<object | "refused">((onAnswer) =>
     pairing.protocol === "tcp"
       ? dialTcp(binding, address, port, onAnswer)
-      : exchangeUdp(binding, address, port, greeting(pairing.profile), onAnswer),
+      : exchangeUdp(binding, address, port, clientReset(pairing.profile), onAnswer),
   );
-  return answer === undefined ? "silent" : answer === "refused" ? answer : "answered";
+  if (answer === undefined) return "silent";
+  return answer === "refused" ? answer : "answered";
 }

@@ -1,34 +1,34 @@
-// How to let a flow through another program's filter, in that program's own words.
+// Builds the command that lets a flow through another program's firewall, in that program's syntax.
 import type { Flow } from "../../native/filters/model.ts";
 import { iptablesProgram } from "../../native/filters/programs.ts";
 import type { Drop } from "../../native/filters/walk.ts";
 import { isTunnelDeviceName } from "../../native/net/device-name.ts";
 import { shellWord } from "../../native/process/quoting.ts";
 
-export interface Opening {
+export interface FirewallFix {
   /** Whose rules they are. */
   owner: string;
   remedy: string;
   command(flow: Flow): string;
 }
 
-interface Words {
+interface Syntax {
   replies: string;
   port(protocol: string, port: number): string;
   from(device: string): string;
   to(device: string): string;
-  /** Stands for all tunnels, as they come and go. */
+  /** A wildcard for all tunnel devices, as they come and go. */
   tunnels: string;
 }
 
-function matchOf({ hook, from, to, state, protocol, port }: Flow, words: Words): string {
-  if (state === "established") return words.replies;
-  if (hook === "input" && port !== undefined) return words.port(protocol, port);
-  const named = (device: string): string => (isTunnelDeviceName(device) ? words.tunnels : shellWord(device));
-  return [words.from(named(from)), ...(hook === "forward" ? [words.to(named(to))] : [])].join(" ");
+function matchOf({ hook, from, to, state, protocol, port }: Flow, syntax: Syntax): string {
+  if (state === "established") return syntax.replies;
+  if (hook === "input" && port !== undefined) return syntax.port(protocol, port);
+  const named = (device: string): string => (isTunnelDeviceName(device) ? syntax.tunnels : shellWord(device));
+  return [syntax.from(named(from)), ...(hook === "forward" ? [syntax.to(named(to))] : [])].join(" ");
 }
 
-const iptablesWords: Words = {
+const iptablesSyntax: Syntax = {
   replies: "-m conntrack --ctstate RELATED,ESTABLISHED",
   port: (protocol, port) => `-p ${protocol} --dport ${port}`,
   from: (device) => `-i ${device}`,
@@ -36,7 +36,7 @@ const iptablesWords: Words = {
   tunnels: "slg+",
 };
 
-const nftWords: Words = {
+const nftSyntax: Syntax = {
   replies: "ct state established,related",
   port: (protocol, port) => `${protocol} dport ${port}`,
   from: (device) => `iifname "${device}"`,
@@ -44,7 +44,7 @@ const nftWords: Words = {
   tunnels: "slg*",
 };
 
-const ufwWords: Words = {
+const ufwSyntax: Syntax = {
   replies: "",
   port: (protocol, port) => `${port}/${protocol}`,
   from: (device) => `in on ${device}`,
@@ -52,24 +52,27 @@ const ufwWords: Words = {
   tunnels: "slg+",
 };
 
-export function openingFor({ table, base, by }: Drop): Opening {
+/**
+ * Works out which program owns the rule that drops (nftables, ufw, Docker or iptables), and how to accept a flow there.
+ */
+export function fixFor({ table, base, by }: Drop): FirewallFix {
   const { family, name, backend, chains } = table;
   if (!backend) {
     return {
       owner: `nftables table ${family} ${name}`,
       remedy: "Accept it there, and add the same to the file or program that loads that table:",
-      command: (flow) => `nft ${shellWord(`insert rule ${family} ${name} ${base} ${matchOf(flow, nftWords)} accept`)}`,
+      command: (flow) => `nft ${shellWord(`insert rule ${family} ${name} ${base} ${matchOf(flow, nftSyntax)} accept`)}`,
     };
   }
   const program = iptablesProgram(family === "ip" ? 4 : 6, backend);
   const inserting = (chain: string) => (flow: Flow) =>
-    `${program}${name === "filter" ? "" : ` -t ${shellWord(name)}`} -I ${chain} ${matchOf(flow, iptablesWords)} -j ACCEPT`;
+    `${program}${name === "filter" ? "" : ` -t ${shellWord(name)}`} -I ${chain} ${matchOf(flow, iptablesSyntax)} -j ACCEPT`;
   const isUfws = by === undefined || by.startsWith("ufw");
   if (isUfws && [...chains.keys()].some((chain) => /^ufw6?-user-/.test(chain))) {
     const command = (flow: Flow): string =>
       flow.state === "established"
         ? inserting(base)(flow)
-        : `ufw ${flow.hook === "forward" ? "route " : ""}allow ${matchOf(flow, ufwWords)}`;
+        : `ufw ${flow.hook === "forward" ? "route " : ""}allow ${matchOf(flow, ufwSyntax)}`;
     return { owner: "ufw", remedy: "Allow it in ufw:", command };
   }
   const remedy = "Accept it there, now and at each boot:";

@@ -1,7 +1,7 @@
 import { messageOf } from "../../native/errors/failure.ts";
 import { checkClock, checkCluster, checkHub, membershipOf } from "./api-servers.ts";
 import { checkCertificates } from "./certificates.ts";
-import { serversOf } from "./contact.ts";
+import { connectServers } from "./api-connections.ts";
 import type { DoctorContext } from "./context.ts";
 import { checkDaemon, otherProblems } from "./daemon.ts";
 import { checkNames, findingsOf, Skip, type CheckName, type Finding } from "./finding.ts";
@@ -14,7 +14,7 @@ import { checkRules } from "./rules.ts";
 import { checkSysctls } from "./sysctls.ts";
 import { checkWans } from "./wans.ts";
 
-export interface Examination {
+export interface DoctorReport {
   /** No check found an error. */
   ok: boolean;
   findings: Finding[];
@@ -22,18 +22,21 @@ export interface Examination {
 
 type Check = (context: DoctorContext) => Finding[] | Promise<Finding[]>;
 
-async function run(name: CheckName, check: Check, context: DoctorContext): Promise<Finding[]> {
+async function runCheck(name: CheckName, check: Check, context: DoctorContext): Promise<Finding[]> {
   try {
     return await check(context);
   } catch (error) {
-    // This runs where things are broken, and one check that breaks with them must not hide what the others found.
+    // Doctor runs on broken hosts, so a check may throw. That must not hide what the others found.
     return [findingsOf(name).skipped(error instanceof Skip ? error.message : `It failed: ${messageOf(error)}`)];
   }
 }
 
-/** All checks run at once, so their timeouts do not add up. */
-export async function examine(context: DoctorContext): Promise<Examination> {
-  const servers = serversOf(context);
+/**
+ * Runs all checks, and returns their findings in the order of `checkNames`. They run concurrently, so their timeouts do
+ * not add up. A check that throws is reported as skipped.
+ */
+export async function runChecks(context: DoctorContext): Promise<DoctorReport> {
+  const servers = connectServers(context);
   const membership = membershipOf(context, servers);
   const checks: Record<CheckName, Check> = {
     daemon: checkDaemon,
@@ -51,6 +54,6 @@ export async function examine(context: DoctorContext): Promise<Examination> {
     mtu: checkMtu,
     problem: otherProblems,
   };
-  const findings = (await Promise.all(checkNames.map((name) => run(name, checks[name], context)))).flat();
+  const findings = (await Promise.all(checkNames.map((name) => runCheck(name, checks[name], context)))).flat();
   return { ok: findings.every(({ outcome }) => outcome !== "error"), findings };
 }

@@ -28,8 +28,8 @@ const schema = z
     error: "an address of the source's family",
   });
 
-/** From the query of /v1/explain, or the flags of the same names. */
-export function readQuestion(query: unknown): Outcome<Question> {
+/** Validates the query of /v1/explain, or the flags of the same names, and fills in the defaults. */
+export function parseExplainQuery(query: unknown): Outcome<Question> {
   return decode(schema, query, { object: "", locate: () => "" }, "refuse");
 }
 
@@ -42,7 +42,7 @@ const described: Record<keyof Question, Omit<Parameter, "name" | "in">> = {
   interface: { description: "Where it arrives, if its source does not tell.", schema: { type: "string" } },
 };
 
-export const questionParameters = Object.entries(described).map(([name, rest]): Parameter => ({
+export const explainParameters = Object.entries(described).map(([name, rest]): Parameter => ({
   name,
   in: "query",
   ...rest,
