@@ -39,7 +39,7 @@ export interface ApiFlags extends ServiceOptions {
   serviceAccount?: { host: string; port: string; folder: string };
 }
 
-/** What the apiClients needs of the daemon. */
+/** What `ApiClients` needs from the daemon. */
 export interface DaemonView {
   /** Undefined until a site is in the kernel. */
   snapshot(): Snapshot | undefined;
@@ -49,12 +49,18 @@ export interface DaemonView {
 }
 
 const roundPauseMs = 50;
-/** A round speaks of every object. At a large site, rounds back to back would take the processor from a failover. */
-const rest = { perRound: 8, mostMs: 1000 } as const;
+/**
+ * A round covers every object, so the pause after it grows with its duration. Otherwise, at a large site, rounds would
+ * take the CPU from a failover.
+ */
+const pauseAfterRound = { timesRoundDuration: 8, maxMs: 1000 } as const;
 const tickMs = 5000;
-const farewellMs = 2000;
+const shutdownTimeoutMs = 2000;
 
-/** All of the daemon's dealings with API servers. Nothing in the data plane waits for it. */
+/**
+ * The daemon's clients of the hub's and this cluster's API servers. They supply resources through `sources`, and write
+ * status back in rounds. Nothing in the data plane waits for them.
+ */
 export class ApiClients {
   readonly sources: ResourceSource[];
   readonly cluster: string | undefined;
@@ -62,9 +68,9 @@ export class ApiClients {
   private readonly local: LocalCluster | undefined;
   private readonly reporter: HubReporter | undefined;
   private readonly stateSecret: StateSecret | undefined;
-  private readonly publisher = new Publisher((delayMs) => this.again(delayMs));
+  private readonly publisher = new Publisher((delayMs) => this.scheduleRound(delayMs));
   private readonly rounds = new Loop(() => this.round());
-  private host: DaemonView | undefined;
+  private daemon: DaemonView | undefined;
   private begin: (() => void) | undefined;
   private readonly alarm = new Alarm(() => this.rounds.request());
   private reachProblems: Problem[] = [];
@@ -76,19 +82,20 @@ export class ApiClients {
     private readonly store: Store,
   ) {
     const { hubKubeconfig, hubCredentials, kubeconfig, stateSecret, serviceAccount: account } = flags;
-    // Dozens of handshakes and lists would hold up the first pass and its tunnels, which need none of them.
-    const begun = new Promise<void>((resolve) => (this.begin = resolve));
+    // Requests wait until the first tunnels have started. Dozens of handshakes and lists would delay the first pass,
+    // which needs none of them.
+    const begun = new Promise<void>((resolve) => {
+      this.begin = resolve;
+    });
     const stored = store.sources.value.files;
     const onChange = (): void => {
-      this.host?.onSources();
-      // A pass that the change calls for gets the processor first.
-      this.again(roundPauseMs);
+      this.daemon?.onSources();
+      // Wait a moment, so that the pass for this change gets the CPU first.
+      this.scheduleRound(roundPauseMs);
     };
-    const hub: Credentials | undefined = hubKubeconfig
-      ? fromKubeconfig(hubKubeconfig)
-      : hubCredentials
-        ? fromHubSecret(hubCredentials)
-        : undefined;
+    let hub: Credentials | undefined;
+    if (hubKubeconfig) hub = fromKubeconfig(hubKubeconfig);
+    else if (hubCredentials) hub = fromHubSecret(hubCredentials);
     const local = kubeconfig
       ? fromKubeconfig(kubeconfig)
       : account && fromServiceAccount(account.host, account.port, account.folder);
@@ -115,9 +122,10 @@ export class ApiClients {
         stored,
       );
     this.reporter =
-      this.hub && new HubReporter(this.hub, this.local, this.publisher, (delayMs) => this.again(delayMs), flags);
+      this.hub &&
+      new HubReporter(this.hub, this.local, this.publisher, (delayMs) => this.scheduleRound(delayMs), flags);
     if (this.local && stateSecret)
-      this.stateSecret = new StateSecret(stateSecret, this.local, (delayMs) => this.again(delayMs));
+      this.stateSecret = new StateSecret(stateSecret, this.local, (delayMs) => this.scheduleRound(delayMs));
     this.sources = [this.hub, this.local].filter((source) => source !== undefined);
   }
 
@@ -131,18 +139,21 @@ export class ApiClients {
     return this.local !== undefined;
   }
 
-  start(host: DaemonView): void {
-    this.host = host;
+  start(daemon: DaemonView): void {
+    this.daemon = daemon;
   }
 
-  /** The status may have changed, and with it the best WAN. */
+  /**
+   * Call this when the status may have changed. It schedules a round, and with `hubOverWans` moves the hub's
+   * connections to `egress`.
+   */
   report(egress: Egress, hubOverWans: boolean): void {
     this.hub?.collections.api.setEgress(hubOverWans ? egress : defaultEgress);
-    void this.host?.tunnelsStarted().then(this.begin);
-    this.again(0);
+    void this.daemon?.tunnelsStarted().then(this.begin);
+    this.scheduleRound(0);
   }
 
-  /** A recycler has asked for traffic to leave the path. */
+  /** Whether a WorkerSliceGwRecycler has asked for traffic to leave this path. */
   isRetiring(path: Path): boolean {
     return this.reporter?.rotations.retiring.has(path.key) ?? false;
   }
@@ -151,27 +162,32 @@ export class ApiClients {
     return this.local?.appPods.of(slice) ?? [];
   }
 
+  /**
+   * Stops the watches, saves the state Secret, and reports to the hub that the daemon has stopped. Each wait is
+   * bounded.
+   */
   async stop(): Promise<void> {
-    const snapshot = this.host?.snapshot();
+    const snapshot = this.daemon?.snapshot();
     this.stopped = true;
     this.alarm.stop();
     await this.rounds.stop();
     this.reporter?.balancerNames.stop();
     for (const source of [this.hub, this.local]) source?.collections.stop();
-    // A write that is under way would land after the last word. A hub that is away must not hold up the exit.
-    const copied = snapshot && this.stateSecret?.flush(this.store.copy, AbortSignal.timeout(farewellMs));
+    // Wait for writes in flight, or they could land after the final report. But an unreachable hub must not delay the
+    // exit.
+    const copied = snapshot && this.stateSecret?.flush(this.store.copy, AbortSignal.timeout(shutdownTimeoutMs));
     const written = Promise.all([this.publisher.settled(), copied]);
-    await Promise.race([written, sleep(farewellMs / 2, undefined, { ref: false })]);
-    if (snapshot) await this.reporter?.reportStopped(snapshot, AbortSignal.timeout(farewellMs));
+    await Promise.race([written, sleep(shutdownTimeoutMs / 2, undefined, { ref: false })]);
+    if (snapshot) await this.reporter?.reportStopped(snapshot, AbortSignal.timeout(shutdownTimeoutMs));
   }
 
-  private again(delayMs: number): void {
+  private scheduleRound(delayMs: number): void {
     if (!this.stopped) this.alarm.ringBy(performance.now() + delayMs);
   }
 
   private async round(): Promise<void> {
     const startMs = performance.now();
-    const snapshot = this.host?.snapshot();
+    const snapshot = this.daemon?.snapshot();
     if (snapshot) {
       this.reporter?.round(snapshot);
       if (this.local) reportSdewan(snapshot, this.local, this.publisher);
@@ -179,7 +195,12 @@ export class ApiClients {
       this.publisher.endRound();
       this.stateSecret?.keep(this.store.copy);
     }
-    this.again(tickMs);
-    await sleep(Math.max(roundPauseMs, Math.min(rest.mostMs, rest.perRound * (performance.now() - startMs))));
+    this.scheduleRound(tickMs);
+    await sleep(
+      Math.max(
+        roundPauseMs,
+        Math.min(pauseAfterRound.maxMs, pauseAfterRound.timesRoundDuration * (performance.now() - startMs)),
+      ),
+    );
   }
 }

@@ -35,7 +35,7 @@ const publishPauseMsPerPath = 2;
 export interface DaemonParts {
   options: InputPaths & SiteOptions;
   store: Store;
-  /** It has been opened, which gave `firstInputs`. */
+  /** Already opened. `firstInputs` is what its `open` returned. */
   inputWatch: InputWatch;
   firstInputs: Inputs;
   engine: Engine;
@@ -67,12 +67,15 @@ export class Daemon {
     const state = this.steerer.paths.pathState(path);
     return { up: state?.isUp ?? false, rttMs: pathRoundTripMs(state) };
   });
-  /** Takes in what the API servers have sent. */
+  /** Reads the API servers' changes into the inputs. */
   private readonly sourceReads = new Loop(async () => {
     this.accept(this.parts.inputWatch.files.refresh(this.state.inputs));
     await sleep(passPauseMs);
   });
-  /** A status covers the whole site. At a large one, making one for each path that moves would delay the others. */
+  /**
+   * Publishes the status, with a pause that grows with the site. A status covers the whole site, so at a large one,
+   * building it for each path that moves would delay the other paths.
+   */
   private readonly publishing = new Loop(async () => {
     this.publish();
     await sleep(publishPauseMsPerPath * this.state.resolved.paths.length);
@@ -142,7 +145,7 @@ export class Daemon {
     this.passes.request();
   }
 
-  /** Leaves the kernel as it is: forwarding goes on, and slices stay closed. */
+  /** Stops all loops and tunnels, and leaves the kernel as it is: forwarding goes on, and slices stay closed. */
   async stop(): Promise<void> {
     this.parts.inputWatch.stop();
     this.descriptors.stop();
@@ -178,7 +181,10 @@ export class Daemon {
     return explain({ site: applied ?? resolved, network, health, socket: this.kernel.socket }, question);
   }
 
-  /** By the best WAN, whatever the pod's default route is. */
+  /**
+   * The source address and resolvers for the daemon's own connections. They use the best WAN, whatever the pod's
+   * default route is.
+   */
   private get egress(): Egress {
     const { inputs, resolved, network } = this.state;
     const [wan] = rankWans(resolved.multiWan, 4, healthOf(this.steerer.monitor, network));
@@ -190,7 +196,7 @@ export class Daemon {
     if (this.state.accept(inputs)) this.passes.request();
   }
 
-  /** Brings the parts that work outside the kernel to a site that has been applied. */
+  /** Updates the gRPC servers, name resolution and the watch of exposed targets for a site that has been applied. */
   private async serve(site: Site): Promise<void> {
     await this.peerStatus.serve(site.paths);
     this.names.want(site.wantedNames);
@@ -203,7 +209,7 @@ export class Daemon {
     if (status) this.events.observe(status);
     const { inputs, resolved } = this.state;
     const { paths } = this.steerer;
-    this.names.hurry(resolved.paths.flatMap((path) => (paths.isUp(path) ? [] : path.pairing.hosts)));
+    this.names.refreshNow(resolved.paths.flatMap((path) => (paths.isUp(path) ? [] : path.pairing.hosts)));
     this.parts.apiClients?.report(this.egress, inputs.settings.hubOverWans);
   }
 }

@@ -2,7 +2,7 @@ import { problem, type Problem } from "../../native/errors/problem.ts";
 import { hasSpareDescriptors } from "../../native/process/descriptors.ts";
 
 const checkMs = 1000;
-/** Nobody can ask for the status while there are no descriptors, so the problem stays for a time afterwards. */
+/** The API cannot answer while there are no descriptors, so the problem stays for this long afterwards. */
 const shownMs = 60_000;
 
 /** Tells when the daemon runs out of file descriptors, and when it has them again. */

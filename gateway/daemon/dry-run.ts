@@ -8,13 +8,21 @@ import { healthOf, planSteering } from "./health.ts";
 import type { SiteKernel } from "./kernel.ts";
 import type { Steerer } from "./steerer.ts";
 
-/** Compares a site with the kernel and writes nothing. Without a steerer, what follows link health is left out. */
+/**
+ * The dry run: compares a site's plan with the kernel, and writes nothing. Without a steerer, the objects that follow
+ * link health are left out.
+ */
 export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): PlanReport {
   const held = kernel.listTable(site.claim);
   const network = kernel.network();
   const health = healthOf(steerer?.monitor, network);
   const plan = planSite(site, network, health);
-  const { groundwork, chains, queues, forwarding, problems } = kernel.comparePlan(site.claim, network, held, plan);
+  const { devicesAndRouting, chains, queues, forwarding, problems } = kernel.comparePlan(
+    site.claim,
+    network,
+    held,
+    plan,
+  );
   const steering =
     steerer &&
     kernel.compareSteering(
@@ -22,7 +30,7 @@ export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): P
       network,
       planSteering(site, network, health, steerer.paths.decisions, kernel.socket),
     );
-  const { entries } = combine(groundwork, chains, queues, forwarding, ...Object.values(steering ?? {}));
+  const { entries } = combine(devicesAndRouting, chains, queues, forwarding, ...Object.values(steering ?? {}));
   return {
     inSync: entries.every(({ action }) => action === "keep"),
     entries,
@@ -30,6 +38,7 @@ export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): P
   };
 }
 
+/** Returns the site's multi-WAN configuration as an mwan3 file. */
 export function reportUci({ multiWan, claim, roles, inventory }: Site): string {
   return exportUci(multiWan, claim, [...roles.lans, ...roles.attachments], (device) =>
     expectedPrefixes(device, inventory),

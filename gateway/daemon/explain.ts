@@ -1,4 +1,5 @@
-// Follows one new connection through the same rules that the kernel was given. For routes, it asks the kernel.
+// Traces one new connection through the same rules that the kernel was given. Routes are looked up in the kernel
+// itself.
 import type { FilterRule } from "../../cnf/firewall/model.ts";
 import { matches, type Packet } from "../../cnf/match/evaluate.ts";
 import { protocolNumbers } from "../../cnf/match/match.ts";
@@ -20,13 +21,14 @@ import { sliceMark } from "../slices/numbers.ts";
 import type { Explanation } from "../status/types.ts";
 import { sharesOf } from "../status/wans.ts";
 
+/** The first packet of the connection to explain. */
 export interface Question {
   source: Address;
   destination: Address;
   protocol: number;
   port: number;
   sourcePort: number;
-  /** Where it arrives, if the source's address does not tell. */
+  /** The device that it arrives on. By default that is inferred from the source address. */
   interface?: DeviceName;
 }
 
@@ -37,7 +39,8 @@ export interface ExplainParts {
   socket: NetlinkSocket;
 }
 
-class Journey {
+/** One packet's trace. Its methods follow the kernel's order: marks, policy, DNAT, routing, filter and SNAT. */
+class PacketTrace {
   private readonly report: Omit<Explanation, "outcome"> = { wans: [], steps: [] };
   private readonly packet: Packet;
   private isTracked = true;
@@ -59,7 +62,7 @@ class Journey {
       connectionMark: 0,
       translated: false,
     };
-    this.packet.from = question.interface ?? this.arrivalOf(source);
+    this.packet.from = question.interface ?? this.inputDeviceOf(source);
   }
 
   async follow(): Promise<Explanation> {
@@ -67,7 +70,7 @@ class Journey {
     const { roles, firewall } = this.parts.site;
     this.report.interface = packet.from;
     if (packet.from && isTunnelDeviceName(packet.from)) return this.fromTunnel();
-    this.say(packet.from ? `It arrives on ${packet.from}.` : "It is this host's own, and rules do not steer that.");
+    this.addStep(packet.from ? `It arrives on ${packet.from}.` : "It is this host's own, and rules do not steer that.");
     if (packet.from) {
       this.markOnArrival(packet.from);
       const isSteered =
@@ -85,7 +88,7 @@ class Journey {
             );
       if (forward && forward.type !== "none") {
         this.translate(forward.address ?? packet.destination, forward.ports?.[0] ?? packet.destinationPort);
-        this.say(
+        this.addStep(
           `${forward.reason} sends it to ${forward.address ?? "this host"}${forward.ports ? `, port ${forward.ports[0]}` : ""}.`,
         );
         if (!forward.address) return this.deliver();
@@ -101,12 +104,12 @@ class Journey {
     return answer.type === "unicast" ? this.send(answer) : this.refuse(answer.type);
   }
 
-  private say(step: string): void {
+  private addStep(step: string): void {
     this.report.steps.push(step);
   }
 
   private end(outcome: Explanation["outcome"], step: string): Explanation {
-    this.say(step);
+    this.addStep(step);
     return { outcome, ...this.report, wans: outcome === "wan" ? this.report.wans : [] };
   }
 
@@ -114,22 +117,23 @@ class Journey {
     return lookUpRoute(this.parts.socket, this.parts.network, { mark: 0, ...question });
   }
 
-  /** Undefined for an address of this host. */
-  private arrivalOf(source: Address): DeviceName | undefined {
+  /** Infers the device that a packet from `source` arrives on. Undefined for an address of this host. */
+  private inputDeviceOf(source: Address): DeviceName | undefined {
     const { site, network, health } = this.parts;
     const back = this.route({ destination: source });
     if (back.type === "local") return undefined;
     const viaPath = site.paths.find(({ pairing }) => contains(pairing.remote.subnet, source))?.device;
     const routed = back.type === "unicast" ? back.device : undefined;
-    // A stranger who calls a WAN's address comes by that WAN, whatever the route back says.
-    const called = site.roles.wans.find((name) =>
+    // A packet from outside to a WAN's address arrives on that WAN, whatever the route back says.
+    const addressedWan = site.roles.wans.find((name) =>
       prefixesOf(network.devices.get(name)).some((prefix) => prefix.startsWith(`${this.packet.destination}/`)),
     );
     const isKnown =
       routed !== undefined && prefixesOf(network.devices.get(routed)).some((prefix) => contains(prefix, source));
     const isInside = routed !== undefined && [...site.roles.lans, ...site.roles.attachments].includes(routed);
     const anyWan = site.multiWan.wans.find((wan) => health(wan).online)?.device;
-    return viaPath ?? (isKnown || isInside ? routed : (called ?? anyWan ?? routed));
+    if (viaPath) return viaPath;
+    return isKnown || isInside ? routed : (addressedWan ?? anyWan ?? routed);
   }
 
   private get slice(): Site["slices"][number] | undefined {
@@ -145,21 +149,22 @@ class Journey {
     const { packet, slice } = this;
     const { claim, firewall, multiWan } = this.parts.site;
     this.isTracked = !firewall.untracked.some((match) => matches(match, packet));
-    if (!this.isTracked) this.say("A NOTRACK rule matches, so no policy steers it and no NAT applies.");
+    if (!this.isTracked) this.addStep("A NOTRACK rule matches, so no policy steers it and no NAT applies.");
     if (slice && familyOf(packet.source) === 4) packet.mark = sliceMark(claim, slice).value;
     for (const { match, mark, xor } of firewall.marks) {
       if (matches(match, packet))
         packet.mark = (xor ? (packet.mark & ~mark.mask) ^ mark.value : (packet.mark & ~mark.mask) | mark.value) >>> 0;
     }
     const wan = multiWan.wans.find(({ device, family }) => device === from && family === familyOf(packet.source));
-    if (wan && this.isTracked) this.place(wanMark(claim, wan.number));
+    if (wan && this.isTracked) this.setMark(wanMark(claim, wan.number));
   }
 
-  private place(mark: Mark): void {
+  private setMark(mark: Mark): void {
     this.packet.connectionMark = mark.value;
     this.packet.mark = (this.packet.mark | packetMark(this.parts.site.claim, mark).value) >>> 0;
   }
 
+  /** Applies the first policy rule that matches, or else the default policy, and marks the packet. */
   private async steer(from: DeviceName): Promise<void> {
     const { multiWan, roles } = this.parts.site;
     const family = familyOf(this.packet.source);
@@ -169,21 +174,21 @@ class Journey {
       [...roles.lans, ...roles.attachments].includes(from) && multiWan.wans.some((wan) => wan.family === family);
     const target = rule?.target ?? (byDefault ? multiWan.defaultPolicy : undefined);
     if (!target) {
-      this.say("No rule matches, and only LANs and slices fall to the default policy.");
+      this.addStep("No rule matches, and only LANs and slices fall to the default policy.");
       return;
     }
     this.report.rule = rule?.name;
     this.report.policy = typeof target === "string" ? target : target.name;
-    this.say(
+    this.addStep(
       rule
         ? `The first rule that matches is ${rule.name} (${rule.place}), which uses ${this.report.policy}.`
         : "No rule matches, so the WANs' metrics decide.",
     );
     const verdict = typeof target === "string" ? target : await this.choose(target, rule);
-    if (verdict) this.place(verdictMark(this.parts.site.claim, verdict));
+    if (verdict) this.setMark(verdictMark(this.parts.site.claim, verdict));
   }
 
-  /** Returns the last resort if no member is left. */
+  /** Chooses among a policy's WANs and marks the packet. Returns the policy's last resort if no member is left. */
   private async choose(policy: Policy, rule: PolicyRule | undefined): Promise<Verdict | undefined> {
     const { site, health } = this.parts;
     const family = familyOf(this.packet.source);
@@ -195,7 +200,7 @@ class Journey {
       const unfit = health(wan).faultBy(policy.thresholds);
       const whyOut =
         faultBeyond ?? (isHeld ? "it keeps failing, and has not worked for long enough yet" : "it is offline");
-      this.say(`${wan.name} is not used: ${online ? (unfit ?? `its metric is ${metric}`) : whyOut}.`);
+      this.addStep(`${wan.name} is not used: ${online ? (unfit ?? `its metric is ${metric}`) : whyOut}.`);
     }
     const isPinned = (wan: NumberedWan): Promise<boolean> | false =>
       rule?.sticky !== undefined &&
@@ -203,15 +208,15 @@ class Journey {
     for (const [wan] of shares) {
       if (!(await isPinned(wan))) continue;
       shares = [[wan, 100]];
-      this.say(`The rule is sticky, and this source was last sent to ${wan.name}.`);
+      this.addStep(`The rule is sticky, and this source was last sent to ${wan.name}.`);
     }
     const [first] = shares;
     if (!first) {
-      this.say(`No member is left, so the last resort applies: ${policy.lastResort}.`);
+      this.addStep(`No member is left, so the last resort applies: ${policy.lastResort}.`);
       return policy.lastResort;
     }
     this.report.wans = shares.map(([{ name, device }, percent]) => ({ name, device, percent }));
-    this.place(wanMark(site.claim, first[0].number));
+    this.setMark(wanMark(site.claim, first[0].number));
     return undefined;
   }
 
@@ -249,6 +254,7 @@ class Journey {
     return `its gateway ${gateway.name} is ${state}`;
   }
 
+  /** Returns the final explanation if the chain drops or rejects the packet, and undefined if it passes. */
   private filter(chain: "input" | "forward" | "output" | "sliceInput" | "sliceForward"): Explanation | undefined {
     const rule = this.parts.site.firewall[chain].find(({ match }) => matches(match, this.packet));
     if (!rule || rule.verdict === "accept") return undefined;
@@ -264,6 +270,7 @@ class Journey {
     Object.assign(this.packet, { translated: true, sent, destination: address, destinationPort: port });
   }
 
+  /** Ends the trace of a packet for this host, which a `reach` entry may send on into a slice. */
   private deliver(): Explanation {
     const { from, protocol, destinationPort } = this.packet;
     const { translations, roles } = this.parts.site;
@@ -336,7 +343,10 @@ class Journey {
     );
   }
 
-  /** The firewall may treat the WANs of a shared policy differently. If it refuses all, the first speaks for them. */
+  /**
+   * Removes from the report the WANs that the firewall refuses, as it may treat a policy's WANs differently. If it
+   * refuses them all, they stay, and the caller reports the first one's refusal.
+   */
   private leaveOutRefusedWans(): void {
     const { report, packet } = this;
     const ruleFor = ({ device }: { device: string }): FilterRule | undefined =>
@@ -344,16 +354,19 @@ class Journey {
     const open = report.wans.filter((wan) => (ruleFor(wan)?.verdict ?? "accept") === "accept");
     if (!open[0]) return;
     for (const wan of report.wans.filter((one) => !open.includes(one))) {
-      this.say(`The ${wan.percent} % that draw ${wan.name} are refused: ${ruleFor(wan)?.reason ?? ""}.`);
+      this.addStep(`The ${wan.percent} % that draw ${wan.name} are refused: ${ruleFor(wan)?.reason ?? ""}.`);
     }
     report.wans = open;
-    packet.to = report.device = open[0].device as DeviceName;
+    packet.to = open[0].device as DeviceName;
+    report.device = packet.to;
   }
 
+  /** Ends the trace of a packet that is routed out of a device: a tunnel, a WAN or any other. */
   private send({ device, via, table }: Extract<RouteAnswer, { type: "unicast" }>): Explanation {
     const { packet, report } = this;
     const { paths, gateways, roles, multiWan, firewall, claim } = this.parts.site;
-    packet.to = report.device = device;
+    packet.to = device;
+    report.device = device;
     const path = paths.find((candidate) => candidate.device === device);
     if (path) {
       report.slice = path.slice.name;
@@ -381,7 +394,7 @@ class Journey {
     const refusal = this.staysInSlice() ? undefined : this.filter(packet.from ? "forward" : "output");
     if (refusal) return refusal;
     if (!byPolicy) {
-      this.say(
+      this.addStep(
         table === hostTable(claim)
           ? "The main table's way there is out, so it fails over."
           : `A route in ${table === mainTable ? "the main table" : `table ${table ?? 0}`} decides${report.wans.length > 0 ? ", as it outranks the policy" : ""}.`,
@@ -396,12 +409,12 @@ class Journey {
       : undefined;
     const isTranslated = translation !== undefined && translation.type !== "none";
     if (isTranslated)
-      this.say(
+      this.addStep(
         translation.address
           ? `${translation.reason} gives it the source ${translation.address}.`
           : "It is masqueraded.",
       );
-    else if (translation && packet.from) this.say(`It keeps its source: ${translation.reason}.`);
+    else if (translation && packet.from) this.addStep(`It keeps its source: ${translation.reason}.`);
     const closed =
       packet.from && !isTranslated && !packet.translated
         ? firewall.others.find(({ match }) => matches(match, packet))
@@ -411,13 +424,13 @@ class Journey {
     const ways = report.wans.map(({ name, percent }) =>
       percent < 100 ? `${name} (${percent} % of connections)` : name,
     );
-    return this.end(
-      wan ? "wan" : "routed",
-      `It leaves by ${ways.join(" or ") || (device ?? "another device")}${via && report.wans.every(({ percent }) => percent === 100) ? `, via ${via}` : ""}.`,
-    );
+    const exit = ways.join(" or ") || (device ?? "another device");
+    const nextHop = via && report.wans.every(({ percent }) => percent === 100) ? `, via ${via}` : "";
+    return this.end(wan ? "wan" : "routed", `It leaves by ${exit}${nextHop}.`);
   }
 }
 
+/** Says where a new connection would go and why, step by step. It sends no packet and changes nothing. */
 export function explain(parts: ExplainParts, question: Question): Promise<Explanation> {
-  return new Journey(parts, question).follow();
+  return new PacketTrace(parts, question).follow();
 }

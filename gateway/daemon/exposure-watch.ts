@@ -13,13 +13,13 @@ import { bouncesChainName, udpExposures } from "../slices/plan-translation.ts";
 import { podPorts, type Exposure, type Translation } from "../slices/translation.ts";
 
 const pauseMs = { well: 10_000, failing: 2000 } as const;
-/** A pod that is just starting or ending may miss one round. */
-const leastFailures = 2;
-/** Nothing tells that a UDP port works again, but that no more datagrams bounce. */
+/** A target is reported after this many failed rounds, as a pod that is starting or ending may miss one. */
+const minFailures = 2;
+/** A UDP target counts as failing for this long after its last ICMP error. Nothing else shows that it works again. */
 const bounceMemoryMs = 30_000;
 /** Their answers must fit the socket's buffer. */
 const probesAtOnce = 128;
-const mostNamed = 3;
+const maxNamed = 3;
 
 /** Finds the targets of `expose` that do not answer: TCP by probes, and UDP by the ICMP errors that peers get. */
 export class ExposureWatch {
@@ -47,12 +47,13 @@ export class ExposureWatch {
     );
   }
 
-  /** Call it once these translations are in the kernel. */
+  /** Sets the translations to watch. Call it once they are in the kernel. */
   follow(translations: readonly Translation[], nftTable: string): void {
     const exposedIn = (list: readonly Translation[]): Exposure[] => list.flatMap(({ exposed }) => exposed);
     if (!isDeepStrictEqual(exposedIn(translations), exposedIn(this.translations)))
       this.alarm.ringBy(performance.now() + pauseMs.failing);
-    [this.translations, this.nftTable] = [translations, nftTable];
+    this.translations = translations;
+    this.nftTable = nftTable;
   }
 
   /** A round that is under way is not waited for. */
@@ -64,13 +65,12 @@ export class ExposureWatch {
   private tcpFault({ endpoints }: Exposure): string | undefined {
     const failed = endpoints.map(describeEndpoint).flatMap((name) => {
       const { result, rounds = 0 } = this.failing.get(name) ?? {};
-      return rounds < leastFailures
-        ? []
-        : `${name} ${result === "refused" ? "refuses connections" : "does not answer"}`;
+      if (rounds < minFailures) return [];
+      return `${name} ${result === "refused" ? "refuses connections" : "does not answer"}`;
     });
     if (failed.length === 0) return undefined;
-    const more = failed.length > mostNamed ? `, and ${failed.length - mostNamed} more fail` : "";
-    return `${failed.slice(0, mostNamed).join(", ")}${more}. Check the port, the app, and that NetworkPolicies admit this pod.`;
+    const more = failed.length > maxNamed ? `, and ${failed.length - maxNamed} more fail` : "";
+    return `${failed.slice(0, maxNamed).join(", ")}${more}. Check the port, the app, and that NetworkPolicies admit this pod.`;
   }
 
   private udpFault(key: string): string | undefined {
@@ -85,7 +85,7 @@ export class ExposureWatch {
       this.countBounces();
       await this.probe();
     } catch (error) {
-      // With no socket to spare, nothing is learnt in this round.
+      // A system error, such as a lack of descriptors, only skips this round.
       if (errnoOf(error) === 0) throw error;
     }
     if (this.isStopped) return;
@@ -103,7 +103,7 @@ export class ExposureWatch {
     const failing: typeof this.failing = new Map();
     while (waiting.length > 0 && !this.isStopped) {
       const batch = waiting.splice(0, probesAtOnce);
-      // Above the ports of `reach`, of masquerading and of this host's own connections.
+      // The source port lies above those of `reach`, of masquerading and of this host's own connections.
       const results = await probePorts(batch, randomInt(podPorts.first + podPorts.count + 1, 65_536));
       for (const [index, name] of batch.map(describeEndpoint).entries()) {
         const result = results[index];
@@ -125,9 +125,10 @@ export class ExposureWatch {
       for (const [index, entry] of udpExposures(translation).entries()) {
         const key = exposureKey(translation, entry);
         const packets = counts?.[index]?.packets ?? 0;
-        // The first reading may be of an earlier run, and a chain that is written again starts at zero.
-        const former = this.bounces.get(key) ?? { packets, lastMs: -Infinity };
-        const lastMs = packets > 0 && packets !== former.packets ? nowMs : former.lastMs;
+        // The first count may come from an earlier run, and a rewritten chain starts again at zero. Neither is a new
+        // error.
+        const previous = this.bounces.get(key) ?? { packets, lastMs: -Infinity };
+        const lastMs = packets > 0 && packets !== previous.packets ? nowMs : previous.lastMs;
         bounces.set(key, { packets, lastMs: nowMs - lastMs < bounceMemoryMs ? lastMs : -Infinity });
       }
     }

@@ -9,7 +9,7 @@ import { Loop } from "../../native/timers/loop.ts";
 
 /** ICMP, UDP and ICMPv6. */
 const datagramProtocols = [1, 17, 58];
-/** How often the evidence is looked at, while connections wait on a WAN that has been left. */
+/** How often to check whether a flush is due, while connections remain on a WAN that traffic has left. */
 const reviewIntervalMs = 200;
 
 /** The destinations that a connection from this WAN can have: its own addresses, and the host's other networks. */
@@ -25,21 +25,26 @@ function isOutbound(connection: Connection, inside: readonly Prefix[]): boolean 
   return !inside.some((prefix) => contains(prefix, destination));
 }
 
-/** Flushes the connections and sticky entries that the policies have left behind, each when it is due. */
+/**
+ * Flushes conntrack entries and sticky sources from a WAN after the policies have moved off it. `Departures` decides
+ * when each flush is due.
+ */
 export class Flusher {
-  /** Of the latest try. What failed is tried again after the next steering. */
+  /** The failures of the latest try. Those flushes are tried again after the next steering. */
   failures: string[] = [];
   private readonly departures = new Departures();
-  /** Undefined while the kernel's policies may differ from those that the departures follow from. */
+  /** What the policies in the kernel were made from. Undefined while they are being written, or if that failed. */
   private settled: { situation: Situation; network: Network } | undefined;
   private prepared: Flusher["settled"];
   private early: Write[] = [];
-  /** Listing a large table takes a while, and the next failover must not wait for that. */
+  /**
+   * Runs the flushes that must list the conntrack table. That can be slow, and the next failover must not wait for it.
+   */
   private readonly listings = new Loop(() => this.flushByListing());
   private timer: NodeJS.Timeout | undefined;
 
-  /** `onNews`: steering must run, as a flush is due or `failures` has changed. */
-  constructor(private readonly onNews: () => void) {}
+  /** `requestSteering` is called when a flush is due or `failures` has changed. */
+  constructor(private readonly requestSteering: () => void) {}
 
   /** Call this before the policies are written, and then `flush` or `abandon`. */
   prepare(situation: Situation, network: Network): void {
@@ -52,8 +57,8 @@ export class Flusher {
   }
 
   /**
-   * nft takes some 10 ms to exit after its transaction has taken effect, and traffic need not wait for that.
-   * The commit may be another program's, so the same connections are flushed once more when nft has ended.
+   * Call this on an nftables commit event. It flushes at once, because nft takes about 10 ms more to exit and traffic
+   * need not wait for that. The commit may be another program's, so `flush` repeats the work when nft has ended.
    */
   onCommit(): void {
     void runWrites(this.early.splice(0));
@@ -63,7 +68,7 @@ export class Flusher {
     this.early = [];
   }
 
-  /** The policies have switched. */
+  /** Call this once the policies are written. It runs the flushes that are due, and schedules the others. */
   async flush(): Promise<void> {
     this.early = [];
     this.settled = this.prepared;
@@ -97,7 +102,7 @@ export class Flusher {
 
   private review(): void {
     const due = this.settled ? this.departures.due(this.settled.situation) : [];
-    if (due.some(({ extent }) => extent === "all")) this.onNews();
+    if (due.some(({ extent }) => extent === "all")) this.requestSteering();
     else if (due.length > 0) this.listings.request();
     this.schedule();
   }
@@ -107,9 +112,9 @@ export class Flusher {
     const due = settled ? this.departures.due(settled.situation).filter(({ extent }) => extent !== "all") : [];
     if (!settled || due.length === 0) return;
     const failures = await runWrites(due.map((departure) => () => this.forget(departure, settled.network)));
-    const isNews = failures.join() !== this.failures.join();
+    const hasChanged = failures.join() !== this.failures.join();
     this.failures = failures;
-    if (isNews) this.onNews();
+    if (hasChanged) this.requestSteering();
   }
 
   private async forget(departure: Departure, network: Network): Promise<void> {

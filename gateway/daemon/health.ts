@@ -20,12 +20,18 @@ import { classIds } from "../../tc/tree.ts";
 import type { Site } from "../site/site.ts";
 import { planPathRules, planSliceRoutes, type PathDecision } from "../slices/steering.ts";
 
-/** The monitor's verdicts. A WAN that it does not know yet, or all of them without one, is judged by its device. */
+/**
+ * Returns the WANs' health as the monitor has it. A WAN that the monitor does not know yet is judged by the state of
+ * its device, as all are if there is no monitor.
+ */
 export function healthOf(monitor: Monitor | undefined, network: Network): WanHealth {
   return (wan) => monitor?.health(wanKey(wan)) ?? presumedHealth(whyUnusable(wan, network) === undefined, wan.tracking);
 }
 
-/** For placing paths. A fault beyond the next hop is told by the paths, which must go on trying the WAN to end it. */
+/**
+ * Returns the health to use for placing paths, in which a fault beyond the next hop does not make a WAN offline. The
+ * paths are what detects such a fault, so they must keep trying the WAN to see it end.
+ */
 export function withoutFaultsBeyond(health: WanHealth): WanHealth {
   return (wan) => {
     const own = health(wan);
@@ -33,6 +39,7 @@ export function withoutFaultsBeyond(health: WanHealth): WanHealth {
   };
 }
 
+/** Returns what a probe socket needs to send through this WAN, or undefined if the WAN is unusable. */
 export function wanBinding(wan: NumberedWan, { claim }: Site, network: Network): Binding | undefined {
   const live = network.devices.get(wan.device);
   const [address] = addressesOf(wan, network);
@@ -47,6 +54,7 @@ export function wanBinding(wan: NumberedWan, { claim }: Site, network: Network):
   };
 }
 
+/** Returns what the monitor must probe: each WAN, with the thresholds of the policies that use it. */
 export function watchedLinks(site: Site, network: Network): WatchedLink[] {
   const policies = policiesInUse(site.multiWan);
   return site.multiWan.wans.map((wan) => ({
@@ -66,7 +74,10 @@ function routesBy({ device, family }: NumberedWan, network: Network, socket: Net
   return (live && unlessRefused(() => listRoutesBy(socket, live, family, limits.detours))) ?? [];
 }
 
-/** `socket` is only read from, and only while a WAN is dead. */
+/**
+ * Plans all that follows link health: the policy chains, and the rules and routes of paths and of this host's own
+ * traffic. `socket` is only read from, and only while a WAN is dead.
+ */
 export function planSteering(
   { claim, multiWan, host }: Site,
   network: Network,

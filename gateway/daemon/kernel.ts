@@ -27,7 +27,8 @@ import { SavedSysctls } from "./saved-sysctls.ts";
 
 /** A pass's changes, in the groups whose order matters. */
 export interface PassChanges {
-  groundwork: Comparison;
+  /** Devices, sysctls, routes and rules. They are added before the filter changes, and removed last. */
+  devicesAndRouting: Comparison;
   chains: Comparison;
   queues: Comparison;
   forwarding: Comparison;
@@ -37,7 +38,7 @@ export interface PassChanges {
 }
 
 export interface PassResult {
-  /** The plan's filter stands, so its tunnels may run. */
+  /** The plan's filter is in the kernel, so its tunnels may run. */
   guarded: boolean;
   forwarding: boolean;
   failures: string[];
@@ -56,7 +57,7 @@ export class SiteKernel {
   private readonly announcer = new Announcer();
   private tunDevices: TunDevice[] = [];
   private mayHaveStartGuard = true;
-  private readonly former: SavedSysctls;
+  private readonly savedSysctls: SavedSysctls;
   private readonly ledger: Ledger;
 
   constructor(
@@ -64,7 +65,7 @@ export class SiteKernel {
     onRepair: (entry: PlanEntry) => void = () => undefined,
   ) {
     this.ledger = new Ledger(onRepair);
-    this.former = new SavedSysctls(host, this.socket);
+    this.savedSysctls = new SavedSysctls(host, this.socket);
   }
 
   network(): Network {
@@ -75,7 +76,7 @@ export class SiteKernel {
     return listForeignRules(this.socket, claim, this.host.value.claim);
   }
 
-  /** Whether they are as the last pass planned them. */
+  /** Whether the tunnel devices are as the last pass planned them. */
   hasTunnelDevices(network: Network): boolean {
     return compareTunDevices(this.socket, network, this.tunDevices).entries.every(({ action }) => action === "keep");
   }
@@ -91,19 +92,20 @@ export class SiteKernel {
     held: HeldTable | undefined,
     { state, trees, forwarding, announced }: SitePlan,
   ): PassChanges {
-    // A crash between the change and the write would lose the value that cleanup restores.
-    const remember = async (former: HostSetting): Promise<void> => {
-      this.former.remember(former);
+    // Store the old value before changing it, or a crash in between would lose what `cleanup` restores.
+    const remember = async (previous: HostSetting): Promise<void> => {
+      this.savedSysctls.remember(previous);
       await stateSaved();
     };
     const devices = compareTunDevices(this.socket, network, state.tunDevices);
     const routing = compareRouting(this.socket, claim, network, state, "pass");
     const settings = compareHostSettings(this.socket, network, state.settings, remember);
-    const restoration = this.former.compareUnwanted(network, [...state.settings, ...forwarding]);
+    const restoration = this.savedSysctls.compareUnwanted(network, [...state.settings, ...forwarding]);
     const { problems, ...queues } = this.shaper.compare(network, trees);
     return {
-      // A tunnel delivers until its device has gone. The new filter knows it no more, so its rules must outlast it.
-      groundwork: {
+      // Devices are removed before routing rules. A tunnel delivers packets until its device is gone, so its rules must
+      // outlast it.
+      devicesAndRouting: {
         entries: combine(devices, settings, routing, restoration).entries,
         puts: combine(devices, settings, routing).puts,
         removals: [...devices.removals, ...routing.removals, ...restoration.puts],
@@ -118,19 +120,20 @@ export class SiteKernel {
   }
 
   /**
-   * Writes the changes in the order that keeps the site closed: groundwork, the filter, queues, forwarding, removals.
-   * If the filter is refused, nothing after it is written. `onGuarded` is called as soon as the new filter stands.
+   * Writes the changes in the order that keeps the site closed: devices and routing, the filter, queues, forwarding,
+   * removals. If the filter is refused, nothing after it is written. `onGuarded` is called as soon as the new filter
+   * is in the kernel.
    */
   async apply(
-    { groundwork, chains, queues, forwarding, announced, tunDevices }: PassChanges,
+    { devicesAndRouting, chains, queues, forwarding, announced, tunDevices }: PassChanges,
     onGuarded: () => void,
   ): Promise<PassResult> {
     this.tunDevices = tunDevices;
-    this.ledger.open(combine(groundwork, chains, queues, forwarding).entries);
+    this.ledger.open(combine(devicesAndRouting, chains, queues, forwarding).entries);
     const run = (writes: Write[]): Promise<string[]> => runWrites(this.ledger.booking(writes));
-    const early = await run(groundwork.puts);
+    const early = await run(devicesAndRouting.puts);
     const unguarded = await run(chains.puts);
-    // The old filter still stands then, and with it stays all that it guards.
+    // If the new filter was refused, the old one is still in place, and all that it guards must stay.
     if (unguarded.length > 0) return { guarded: false, forwarding: false, failures: [...early, ...unguarded] };
     onGuarded();
     const wasMissing = chains.entries.every(({ action }) => action === "add");
@@ -139,7 +142,7 @@ export class SiteKernel {
     const shaping = await run([...queues.puts, ...queues.removals]);
     const unforwarded = await run([...forwarding.puts, () => this.deleteStartGuard()]);
     if (unforwarded.length === 0) this.announcer.follow(announced);
-    const late = await run(groundwork.removals);
+    const late = await run(devicesAndRouting.removals);
     return {
       guarded: true,
       forwarding: unforwarded.length === 0,
@@ -147,6 +150,7 @@ export class SiteKernel {
     };
   }
 
+  /** Returns the writes that bring the kernel to a steering plan. Its `lateRoutes` are written after the policies. */
   compareSteering(claim: Claim, network: Network, steering: Steering): { routing: Comparison; policies: Comparison } {
     const routing = compareRouting(this.socket, claim, network, steering, "steering");
     const policies = this.policies.compare(claim.nftTable, steering.policies);
@@ -160,26 +164,33 @@ export class SiteKernel {
     };
   }
 
-  /** Records the claim in use, and removes what stands under the one before it. */
+  /**
+   * Removes what is left under the previous claim, if it differs, and then stores the new one. Returns the failures.
+   */
   async adoptClaim(claim: Claim): Promise<string[]> {
-    const former = this.host.value.claim ?? claim;
+    const previous = this.host.value.claim ?? claim;
     const leftovers = combine(
-      ...(former.routeProtocol === claim.routeProtocol
+      ...(previous.routeProtocol === claim.routeProtocol
         ? []
-        : [compareRouting(this.socket, former, this.network(), emptyState, "both")]),
-      ...(former.nftTable === claim.nftTable ? [] : [compareWithNoTable(former.nftTable, listTable(former.nftTable))]),
+        : [compareRouting(this.socket, previous, this.network(), emptyState, "both")]),
+      ...(previous.nftTable === claim.nftTable
+        ? []
+        : [compareWithNoTable(previous.nftTable, listTable(previous.nftTable))]),
     );
     const failures = await runWrites(leftovers.removals);
     if (failures.length === 0) this.host.save({ ...this.host.value, claim });
     return failures;
   }
 
-  /** All that is ours. The puts restore the host's settings and run first, so nothing is forwarded with the guards gone. */
+  /**
+   * Returns the writes that remove all that is ours, for `cleanup`. The puts restore the host's sysctls and must run
+   * first, so that nothing is forwarded once the guards are gone.
+   */
   compareWithNothing(claim: Claim): Comparison {
     const table = compareWithNoTable(claim.nftTable, listTable(claim.nftTable));
     const network = this.network();
     return combine(
-      this.former.compareAll(network),
+      this.savedSysctls.compareAll(network),
       compareRouting(this.socket, claim, network, emptyState, "both"),
       this.shaper.compare(network, []),
       compareTunDevices(this.socket, network, []),
@@ -188,7 +199,7 @@ export class SiteKernel {
     );
   }
 
-  /** Deletes the filter that stood from the boot or the pod's start until now. */
+  /** Deletes the filter that was in place from the boot, or the pod's start, until now. */
   private async deleteStartGuard(): Promise<void> {
     if (!this.mayHaveStartGuard) return;
     for (const removal of compareWithNoTable(startingTable, listTable(startingTable)).removals) await removal();

@@ -25,7 +25,10 @@ export interface NetworkWatchParts {
 export class NetworkWatch {
   readonly loop = new Loop(() => this.followChanges());
   private events: KernelWatch | undefined;
-  /** By index, since the network was last read. Undefined stands for a default route, or for any device. */
+  /**
+   * The indexes of the devices that have changed since the network was last read. Undefined stands for a default route,
+   * or for any device.
+   */
   private changedDevices = new Set<number | undefined>();
 
   constructor(private readonly parts: NetworkWatchParts) {}

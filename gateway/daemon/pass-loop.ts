@@ -11,7 +11,10 @@ import type { Repairs } from "./repairs.ts";
 /** Lets a burst of events become one pass. */
 export const passPauseMs = 50;
 const retryMs = 1000;
-/** For what no event tells: some sysctls, a certificate's date, a state directory that has room again. */
+/**
+ * A periodic pass catches what sends no event: some sysctls, a certificate's dates, and a state directory that has room
+ * again.
+ */
 const resyncMs = 30_000;
 
 export interface PassLoopParts extends PassParts {
@@ -21,14 +24,14 @@ export interface PassLoopParts extends PassParts {
 
 /** Decides when passes run: on request, soon after one that failed, and otherwise each 30 s. Never two at once. */
 export class PassLoop {
-  /** Of the last pass. */
+  /** The problems of the last pass. */
   problems: Problem[] = [];
   private readonly loop = new Loop(() => this.run());
   private nextPass: NodeJS.Timeout | undefined;
   private count = 0;
   private durations = noDurations;
   private readonly fileChanges = { read: 0, passed: 0 };
-  /** The number of the last change of the files in which no removal was waiting for its grace. */
+  /** The number of the last change of the files in which no removal was waiting for its grace period. */
   private lastFinalChange = 0;
 
   constructor(private readonly parts: PassLoopParts) {}
@@ -47,7 +50,7 @@ export class PassLoop {
     if (isFinal) this.lastFinalChange = this.fileChanges.read;
   }
 
-  /** The kernel could not be read. That stands as the only problem until a pass gets through. */
+  /** Reports that the kernel could not be read. This replaces `problems` until a pass succeeds. */
   reportFailure(failure: string): void {
     this.problems = [kernelProblem(failure)];
   }
@@ -65,7 +68,9 @@ export class PassLoop {
     const { lastFinalChange } = this;
     await repairs.during(async () => {
       try {
-        await runPass(this.parts, (problems) => (this.problems = problems));
+        await runPass(this.parts, (problems) => {
+          this.problems = problems;
+        });
       } catch (error) {
         this.reportFailure(expectedFailure(error));
       }

@@ -14,7 +14,7 @@ import { stateSaved } from "../store/disk.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import type { Store } from "../store/store.ts";
 import { healthOf } from "./health.ts";
-import { mustHoldBack } from "./hold-back.ts";
+import { mustAwaitInputs } from "./await-inputs.ts";
 import { kernelProblem, type SiteKernel } from "./kernel.ts";
 import type { NetworkWatch } from "./network-watch.ts";
 import type { Readiness } from "./readiness.ts";
@@ -32,7 +32,7 @@ export interface PassParts {
   steerer: Steerer;
   networkWatch: NetworkWatch;
   readiness: Readiness;
-  /** Starts and stops what runs beside the kernel for a site, once its filter stands and it has been steered. */
+  /** Called once a site's filter is in the kernel and it has been steered, to update the parts outside the kernel. */
   onApplied(site: Site): Promise<void>;
 }
 
@@ -42,7 +42,7 @@ export async function yieldToSteering({ networkWatch, steerer }: PassParts): Pro
   await steerer.loop.catchUp();
 }
 
-/** Runs a step of a pass. After a long one, as with thousands of rules, probes and steering go before the next. */
+/** Runs a step of a pass. After a long one, as with thousands of rules, it yields to probes and steering. */
 async function step<Value>(parts: PassParts, work: () => Value): Promise<Value> {
   const startMs = performance.now();
   const value = work();
@@ -79,11 +79,12 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
   const { claim } = inputs;
   parts.networkWatch.follow(claim);
   const held = kernel.listTable(claim);
-  if (!state.applied && mustHoldBack(inputs, held, store)) {
+  if (!state.applied && mustAwaitInputs(inputs, held, store)) {
     state.resolve();
     const message =
       "Nothing is changed until every resource can be read, as the state directory has no last good version.";
-    return onProblems([problem("inputs-awaited", { object: "Site" }, message)]);
+    onProblems([problem("inputs-awaited", { object: "Site" }, message)]);
+    return;
   }
 
   const network = state.readNetwork();
@@ -93,8 +94,8 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
     store.sources.save(sources);
     store.site.save(site.memory);
   };
-  // Decisions, such as numbers, are stored before the kernel has them, so that a restart in between makes the same.
-  // With no new ones, the kernel need not wait for the disk.
+  // Store new decisions, such as numbers, before the kernel has them, so that a restart in between makes the same ones.
+  // If there are none, the kernel need not wait for the disk.
   const hasNewDecisions = !isDeepStrictEqual(decisionsOf(site.memory), decisionsOf(store.site.value));
   if (hasNewDecisions) {
     save();
@@ -117,7 +118,7 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
     await steerer.loop.settle();
     await parts.onApplied(site);
     failures.push(...(await kernel.adoptClaim(claim)));
-    // The listing is kept until the next transaction, so the next change need not wait for it.
+    // This fills the cache of the table's listing, so the next change need not wait for it.
     kernel.listTable(claim);
   }
   await stateSaved();

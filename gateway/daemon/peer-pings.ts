@@ -9,40 +9,44 @@ export interface DialledPeer {
   wan: string;
 }
 
-export interface PingOrder {
+export interface PingInputs {
   peers: readonly DialledPeer[];
-  /** No path is up on the WAN, and some path is on another. */
+  /** No path is up on this WAN, and some path is up on another. */
   pathsAreElsewhere: boolean;
-  /** Forwarded traffic has just been answered by the WAN. */
+  /** Forwarded traffic has just had replies through this WAN. */
   hasReplies: boolean;
   isStandby: boolean;
 }
 
-/** Since the last review, a peer has answered by this WAN, or by the one that it is compared with. */
-export interface Heard {
+/**
+ * Whether a peer has answered since the last review: through this WAN, and through the one that it is compared with.
+ */
+export interface PingReplies {
   here: boolean;
   elsewhere: boolean;
 }
 
 type Pinger = Pick<EchoSocket, "send" | "close">;
 
-/** After a known peer has answered by the WAN, and after a ping to a peer that has not answered yet. */
-const restMs = { usual: 2000, standby: 10_000 } as const;
-/** Replies that come after this many missed pings were not under way when the WAN failed. */
-const leastMisses = 3;
-/** A peer's name may give ever new addresses. */
-const mostKnown = 1024;
+/** The pause after a known peer has answered through this WAN, and after a ping to a peer that has never answered. */
+const pausesMs = { usual: 2000, standby: 10_000 } as const;
+/** After this many missed pings, replies to forwarded traffic cannot be left over from before the WAN failed. */
+const minMisses = 3;
+/** Bounds `known`, as a peer's name may keep resolving to new addresses. */
+const maxKnown = 1024;
 
 /**
- * Pings the site's peers by one WAN. While its paths are down, they are pinged by a working WAN too, which tells a fault
- * of this WAN from one of the peer. Only an address that has answered by this WAN is compared in that way: a healthy
- * WAN may not lead to a peer on a private line, or to one that admits only another WAN's address.
+ * Pings the site's peers through one WAN. While its paths are down, the peers are pinged through a working WAN too,
+ * which tells a fault of this WAN from a fault of the peer.
+ *
+ * Only an address that has answered through this WAN before is compared. A healthy WAN may have no route to a peer on a
+ * private line, and a peer may accept only another WAN's address.
  */
 export class PeerPings {
   /** The addresses that have answered by the WAN, from its address `source`. */
   private readonly known = new Set<Address>();
   private source: Address | undefined;
-  private heard: Heard = { here: false, elsewhere: false };
+  private heard: PingReplies = { here: false, elsewhere: false };
   /** Reviews in a row in which a known peer answered only by the other WAN. */
   private misses = 0;
   private readonly dueMs = { known: 0, unknown: 0 };
@@ -57,26 +61,30 @@ export class PeerPings {
   ) {}
 
   /** Gives the answers since the last call, and sends the next pings. Call it about twice a second. */
-  review(order: PingOrder, nowMs: number): Heard {
+  review(inputs: PingInputs, nowMs: number): PingReplies {
     const { heard, dueMs, turns } = this;
     this.heard = { here: false, elsewhere: false };
-    this.forgetStale(order, heard);
-    const pauseMs = order.isStandby ? restMs.standby : restMs.usual;
+    this.forgetStale(inputs, heard);
+    const pauseMs = inputs.isStandby ? pausesMs.standby : pausesMs.usual;
     if (heard.here) dueMs.known = nowMs + pauseMs;
 
-    const unknown = order.peers.filter(({ address }) => !this.known.has(address));
-    const isComparing = order.pathsAreElsewhere && nowMs >= dueMs.known;
-    const known = isComparing ? order.peers.filter(({ address }) => this.known.has(address)) : [];
+    const unknown = inputs.peers.filter(({ address }) => !this.known.has(address));
+    const isComparing = inputs.pathsAreElsewhere && nowMs >= dueMs.known;
+    const known = isComparing ? inputs.peers.filter(({ address }) => this.known.has(address)) : [];
     const otherWan = known[0]?.wan;
-    const [here, elsewhere] = this.socketsOn(otherWan ? [this.wan, otherWan] : unknown.length > 0 ? [this.wan] : []);
+    const wans = otherWan || unknown.length > 0 ? [this.wan] : [];
+    if (otherWan) wans.push(otherWan);
+    const [here, elsewhere] = this.socketsOn(wans);
     // The peers take turns, as one of them may be out of this WAN's reach.
     if (here && elsewhere) {
       const compared = known.filter(({ wan }) => wan === otherWan);
-      this.ping(compared[turns.known++ % compared.length], here, elsewhere);
+      this.ping(compared[turns.known % compared.length], here, elsewhere);
+      turns.known++;
     }
     if (here && unknown.length > 0 && nowMs >= dueMs.unknown) {
       dueMs.unknown = nowMs + pauseMs;
-      this.ping(unknown[turns.unknown++ % unknown.length], here);
+      this.ping(unknown[turns.unknown % unknown.length], here);
+      turns.unknown++;
     }
     return { here: heard.here, elsewhere: heard.elsewhere && this.known.size > 0 };
   }
@@ -85,11 +93,14 @@ export class PeerPings {
     this.socketsOn([]);
   }
 
-  /** Peers that admitted one address may refuse the next. Those that are silent while traffic passes no longer admit it. */
-  private forgetStale({ pathsAreElsewhere, hasReplies }: PingOrder, heard: Heard): void {
+  /**
+   * Forgets the known peers when they may no longer accept this WAN: its address has changed, or they stay silent while
+   * other traffic gets replies. It also does so when there are too many.
+   */
+  private forgetStale({ pathsAreElsewhere, hasReplies }: PingInputs, heard: PingReplies): void {
     this.misses = heard.here || !pathsAreElsewhere ? 0 : this.misses + Number(heard.elsewhere);
     const source = this.bindingOf(this.wan)?.source?.address;
-    if (source === this.source && !(hasReplies && this.misses >= leastMisses) && this.known.size <= mostKnown) return;
+    if (source === this.source && !(hasReplies && this.misses >= minMisses) && this.known.size <= maxKnown) return;
     this.source = source;
     this.known.clear();
     this.misses = 0;
@@ -103,21 +114,23 @@ export class PeerPings {
       this.known.add(address);
       this.heard.here = true;
     });
-    elsewhere?.send(address, address, () => (this.heard.elsewhere = true));
+    elsewhere?.send(address, address, () => {
+      this.heard.elsewhere = true;
+    });
   }
 
   /** Gives a socket for each of these WANs that can have one, and closes all others. */
   private socketsOn(wans: readonly string[]): (Pinger | undefined)[] {
-    const former = this.sockets;
+    const previous = this.sockets;
     this.sockets = new Map();
     const sockets = wans.map((wan) => {
       const binding = this.bindingOf(wan);
       const key = JSON.stringify(binding);
-      const socket = binding && (former.get(key) ?? unlessRefused(() => this.open(binding)));
+      const socket = binding && (previous.get(key) ?? unlessRefused(() => this.open(binding)));
       if (socket) this.sockets.set(key, socket);
       return socket;
     });
-    for (const [key, socket] of former) if (!this.sockets.has(key)) socket.close();
+    for (const [key, socket] of previous) if (!this.sockets.has(key)) socket.close();
     return sockets;
   }
 }

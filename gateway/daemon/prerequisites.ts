@@ -7,7 +7,7 @@ import { programEnvironment } from "../../native/process/environment.ts";
 
 export interface Prerequisite {
   name: string;
-  /** Of a program. */
+  /** Only a program has one. */
   version?: string;
   lack?: { fault: string; remedy: string; command?: string };
 }
@@ -49,12 +49,13 @@ function builtAddon(): Prerequisite {
   }
 }
 
-async function program(name: string, debianPackage: string, least: [number, number]): Promise<Prerequisite> {
-  const remedy = `Install version ${least.join(".")} or later (apt-get install ${debianPackage}) and have it on PATH.`;
+async function program(name: string, debianPackage: string, minVersion: [number, number]): Promise<Prerequisite> {
+  const remedy = `Install version ${minVersion.join(".")} or later (apt-get install ${debianPackage}) and have it on PATH.`;
   try {
     const { stdout } = await promisify(execFile)(name, ["--version"], { env: programEnvironment() });
     const [version = "", major = 0, minor = 0] = /(\d+)\.(\d+)[.\d]*/.exec(stdout) ?? [];
-    const isRecent = (Number(major) - least[0] || Number(minor) - least[1]) >= 0;
+    const [minMajor, minMinor] = minVersion;
+    const isRecent = Number(major) > minMajor || (Number(major) === minMajor && Number(minor) >= minMinor);
     return { name, version, lack: isRecent ? undefined : { fault: `${name} ${version} is too old.`, remedy } };
   } catch (error) {
     return { name, lack: { fault: `${name} cannot be run: ${reasonOf(error).trim()}.`, remedy } };
@@ -68,7 +69,7 @@ function refuseIfAny(needed: readonly Prerequisite[]): void {
   if (lacks.length > 0) throw new Failure(lacks.join("\n"));
 }
 
-/** All that `run` needs of the process and its files. */
+/** Checks all that `run` needs: the addon, capabilities, the TUN device, nft and OpenVPN. A missing one has `lack`. */
 export async function surveyPrerequisites(): Promise<Prerequisite[]> {
   return [
     builtAddon(),
@@ -78,12 +79,12 @@ export async function surveyPrerequisites(): Promise<Prerequisite[]> {
   ];
 }
 
-/** For commands that only read or remove kernel state. */
+/** Throws a Failure unless the process can read and remove kernel state, which is all that some commands do. */
 export async function requireKernelAccess(): Promise<void> {
   refuseIfAny([builtAddon(), capability("NET_ADMIN"), await nft()]);
 }
 
-/** Names everything that is missing at once. */
+/** Throws a Failure that lists every missing prerequisite of `run`. */
 export async function requireAllToRun(): Promise<void> {
   refuseIfAny(await surveyPrerequisites());
 }

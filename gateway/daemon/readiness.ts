@@ -11,8 +11,9 @@ interface Pass extends Pick<PassResult, "guarded" | "forwarding"> {
 }
 
 /**
- * Whether the kernel forwards behind guards that this run put there. A refused edit leaves that as it was. What an
- * earlier run left does not count: until a pass succeeds, no tunnel runs and nothing fails over.
+ * Tracks whether the daemon is ready: the kernel forwards, behind guards that this run installed. A refused edit does
+ * not change that while the earlier guards are in place. What an earlier run left does not count, because until a pass
+ * succeeds no tunnel runs and nothing fails over.
  */
 export class Readiness {
   isReady = false;

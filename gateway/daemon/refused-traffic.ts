@@ -8,9 +8,12 @@ import { readRuleCounts } from "../../native/nftables/counters.ts";
 import type { Site } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
 
-const mostNamed = 5;
+const maxNamed = 5;
 
-/** Says so if traffic is being refused that a program installed since may need. */
+/**
+ * Returns a problem if traffic of a device with no role is being dropped only because the host did not forward before
+ * slicegate. A program that was installed since may need it.
+ */
 export function refusedOthers({ settings }: Inputs, { othersModes, claim, roles, inventory }: Site): Problem[] {
   if (settings.forwardOthers !== undefined || families.every((family) => othersModes[family] !== "none")) return [];
   const socket = new NetlinkSocket(protocols.netfilter);
@@ -26,7 +29,7 @@ export function refusedOthers({ settings }: Inputs, { othersModes, claim, roles,
     )
     .map(({ name }) => name);
   const message =
-    `Traffic of a device with no role${names.length > 0 ? ` (${names.slice(0, mostNamed).join(" or ")})` : ""} is being dropped, as this host did not forward before slicegate. ` +
+    `Traffic of a device with no role${names.length > 0 ? ` (${names.slice(0, maxNamed).join(" or ")})` : ""} is being dropped, as this host did not forward before slicegate. ` +
     "List the device under lans to route and masquerade it. Or set forwardOthers: true forwards all such devices without NAT, and false keeps this.";
   return [problem("forwarding-refused", { object: "Site" }, message)];
 }

@@ -8,7 +8,10 @@ const conflictBackOff = { firstDelayMs: 50, longestDelayMs: 10_000, steadyRunMs:
 /** A conflict ends when its kind has needed no repair for this long. */
 const conflictEndMs = 10_000;
 const repairsForProblem = 5;
-/** Reports wait this long after one that needed no repair, as when another program changes its own queues. */
+/**
+ * After a report that needed no repair, the next waits this long. Such reports come when another program changes its
+ * own queues.
+ */
 const falseAlarmMs = 250;
 const namedInEvent = 3;
 
@@ -39,7 +42,7 @@ interface KindState {
   conflict?: Conflict;
 }
 
-export interface RepairsHost {
+export interface RepairsCallbacks {
   requestPass(): void;
   onRepaired(message: string): void;
   /** A problem has cleared. */
@@ -73,7 +76,7 @@ export class Repairs {
   private isPassRunning = false;
   private timer: NodeJS.Timeout | undefined;
 
-  constructor(private readonly host: RepairsHost) {}
+  constructor(private readonly callbacks: RepairsCallbacks) {}
 
   get problems(): Problem[] {
     return [...this.kinds]
@@ -102,7 +105,7 @@ export class Repairs {
     this.schedule();
   }
 
-  /** A write has succeeded that put this right. `conclude` tells of it. */
+  /** Records a write that repaired this entry. `conclude` reports it. */
   note(entry: PlanEntry): void {
     this.repaired.push(entry);
   }
@@ -123,7 +126,8 @@ export class Repairs {
   /** Reports the noted repairs as one event. During a pass it does nothing, as the pass's end calls it. */
   conclude(): void {
     if (this.isPassRunning) return;
-    const [nowMs, entries] = [performance.now(), this.repaired.splice(0)];
+    const nowMs = performance.now();
+    const entries = this.repaired.splice(0);
     for (const kind of entries.map(kindOf)) this.stateOf(kind);
     for (const [kind, state] of this.kinds) {
       const objects = entries.filter((entry) => kindOf(entry) === kind).map(objectOf);
@@ -131,7 +135,7 @@ export class Repairs {
       else if (state.examinedMs !== undefined) state.ignoreUntilMs = nowMs + falseAlarmMs;
       state.examinedMs = undefined;
     }
-    if (entries.length > 0) this.host.onRepaired(describe(entries));
+    if (entries.length > 0) this.callbacks.onRepaired(describe(entries));
     this.schedule();
   }
 
@@ -148,13 +152,14 @@ export class Repairs {
   }
 
   private recordRepair(state: KindState, objects: string[], nowMs: number): void {
-    const conflict = (state.conflict ??= {
+    state.conflict ??= {
       objects: new Set(),
       repairs: 1,
       repairedMs: nowMs,
       backOff: new BackOff(conflictBackOff),
       waitMs: 0,
-    });
+    };
+    const { conflict } = state;
     const isAgain = objects.some((object) => conflict.objects.has(object));
     if (isAgain) conflict.repairs++;
     conflict.waitMs = isAgain ? conflict.backOff.next((state.examinedMs ?? nowMs) - conflict.repairedMs) : 0;
@@ -162,11 +167,14 @@ export class Repairs {
     for (const object of objects) conflict.objects.add(object);
   }
 
-  /** When a pass must examine the kind. Devices wait for every back-off: any conflict may restart OpenVPN, which changes them. */
+  /**
+   * Returns when a pass must examine this kind. Devices wait for every kind's back-off, because any conflict may
+   * restart OpenVPN, which changes them.
+   */
   private dueMs(kind: ObjectKindName, { reportedMs, ignoreUntilMs, conflict }: KindState, nowMs: number): number {
     if (reportedMs === undefined) return Infinity;
-    const backOffEndMs =
-      kind === "device" ? nowMs + this.retryDelayMs : conflict ? conflict.repairedMs + conflict.waitMs : 0;
+    const ownEndMs = conflict ? conflict.repairedMs + conflict.waitMs : 0;
+    const backOffEndMs = kind === "device" ? nowMs + this.retryDelayMs : ownEndMs;
     return Math.max(ignoreUntilMs, backOffEndMs);
   }
 
@@ -178,10 +186,10 @@ export class Repairs {
       conflict && reportedMs === undefined ? conflict.repairedMs + conflictEndMs : Infinity;
     const settled = [...this.kinds.values()].filter((state) => conflictEndsAtMs(state) <= nowMs);
     for (const state of settled) state.conflict = undefined;
-    if (settled.length > 0) this.host.onConflictEnded();
+    if (settled.length > 0) this.callbacks.onConflictEnded();
 
     const passDueMs = Math.min(...[...this.kinds].map(([kind, state]) => this.dueMs(kind, state, nowMs)));
-    if (passDueMs <= nowMs) return this.host.requestPass();
+    if (passDueMs <= nowMs) return this.callbacks.requestPass();
     const nextMs = Math.min(passDueMs, ...[...this.kinds.values()].map(conflictEndsAtMs));
     if (nextMs < Infinity) this.timer = setTimeout(() => this.schedule(), Math.ceil(nextMs - nowMs));
   }

@@ -7,7 +7,10 @@ import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import type { HostMemory } from "../store/memory.ts";
 import type { StateFile } from "../store/state-file.ts";
 
-/** The values that sysctls had before we changed them. A comparison's puts give them back, the last changed first. */
+/**
+ * Stores the values that sysctls had before we changed them. The puts of its comparisons restore them, in reverse
+ * order.
+ */
 export class SavedSysctls {
   constructor(
     private readonly host: StateFile<HostMemory>,
@@ -18,16 +21,19 @@ export class SavedSysctls {
     return this.host.value.formerSettings;
   }
 
-  remember(former: HostSetting): void {
-    if ("device" in former && isTunnelDeviceName(former.device)) return;
-    if (!this.all.some((known) => settingKey(known) === settingKey(former))) this.save([...this.all, former]);
+  remember(previous: HostSetting): void {
+    if ("device" in previous && isTunnelDeviceName(previous.device)) return;
+    if (!this.all.some((known) => settingKey(known) === settingKey(previous))) this.save([...this.all, previous]);
   }
 
   compareAll(network: Network): Comparison {
     return this.compare(network, this.all);
   }
 
-  /** An IPv6 WAN may come and go with its route, and other programs may have come to rely on forwarding, so that stays. */
+  /**
+   * Returns the writes that restore the sysctls that are no longer wanted. IPv6 sysctls are not restored: an IPv6 WAN
+   * may come and go with its route, and other programs may rely on forwarding by now.
+   */
   compareUnwanted(network: Network, wanted: readonly HostSetting[]): Comparison {
     const keys = new Set(wanted.map(settingKey));
     const isUnwanted = (key: string): boolean => !keys.has(key) && !key.startsWith("net/ipv6/");

@@ -4,7 +4,7 @@ import { resolveSite, type Site, type SiteOptions } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { Store } from "../store/store.ts";
 import type { SiteKernel } from "./kernel.ts";
-import { withKernelsMemory } from "./recall.ts";
+import { recoverFromKernel } from "./recovery.ts";
 
 /** What the daemon's loops share: the inputs, the network, and the site at each stage of a pass. */
 export class SiteState {
@@ -16,7 +16,7 @@ export class SiteState {
   resolved: Site;
   /** The last site whose filter is in the kernel. It lags behind `resolved` during a pass, and while nft fails. */
   applied: Site | undefined;
-  /** What the last finished pass was made from. Reports speak of this, and not of inputs that have come since. */
+  /** The inputs and the site of the last finished pass. Reports describe these, and not inputs that have come since. */
   finished: { inputs: Inputs; site: Site } | undefined;
 
   /** Throws a Failure if the first inputs are incomplete, as there is no earlier version to run on. */
@@ -49,11 +49,12 @@ export class SiteState {
     const { inputs, network, kernel } = this;
     const { site, host, names } = this.store;
     const options = { ...this.options, names: names.value, foreignRules: kernel.foreignRules(inputs.claim) };
-    // With no claim there has been a cleanup, and the host may have been set up anew since.
+    // No stored claim means that `cleanup` has run. The host may have been reconfigured since, so forget how it
+    // forwarded.
     const stored = host.value.claim ? site.value : { ...site.value, othersModes: {}, defaultsOnWans: [] };
     const memory = this.applied
       ? site.value
-      : withKernelsMemory(stored, kernel.socket, host.value.claim ?? inputs.claim, network);
+      : recoverFromKernel(stored, kernel.socket, host.value.claim ?? inputs.claim, network);
     this.resolved = resolveSite(inputs, options, network, memory, Date.now());
     return this.resolved;
   }

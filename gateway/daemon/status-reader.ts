@@ -30,7 +30,7 @@ export interface StatusParts {
 export class StatusReader {
   constructor(private readonly parts: StatusParts) {}
 
-  /** With the counters of queues and devices, which cost requests to the kernel. */
+  /** Returns the status with the counters of queues and devices, which cost requests to the kernel. */
   full(): Status {
     const { state, kernel } = this.parts;
     const status = this.withoutCounters();
@@ -41,7 +41,10 @@ export class StatusReader {
     };
   }
 
-  /** Without those counters. Undefined while there is no descriptor to read the process's own figures with. */
+  /**
+   * Returns the status without those counters, or undefined if there is no free descriptor to read the process's own
+   * usage.
+   */
   brief(): Status | undefined {
     try {
       return this.withoutCounters();

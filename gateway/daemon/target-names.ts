@@ -38,15 +38,15 @@ export class TargetNames {
   }
 
   want(targets: readonly TargetName[]): void {
-    const former = this.entries;
+    const previous = this.entries;
     this.entries = new Map(
       targets.map((target) => {
         const key = targetKey(target.name, target.family);
-        return [key, former.get(key) ?? { ...target, isTried: false }];
+        return [key, previous.get(key) ?? { ...target, isTried: false }];
       }),
     );
-    for (const [key, { timer }] of former) if (!this.entries.has(key)) clearTimeout(timer);
-    for (const [key, entry] of this.entries) if (!former.has(key)) void this.refresh(key, entry);
+    for (const [key, { timer }] of previous) if (!this.entries.has(key)) clearTimeout(timer);
+    for (const [key, entry] of this.entries) if (!previous.has(key)) void this.refresh(key, entry);
     const kept = [...this.file.value].filter(([key]) => !isTargetKey(key) || this.entries.has(key));
     if (kept.length < this.file.value.size) this.file.save(new Map(kept));
   }
@@ -59,12 +59,13 @@ export class TargetNames {
   private async refresh(key: string, entry: Entry): Promise<void> {
     const found = await this.lookUp(entry);
     if (this.entries.get(key) !== entry) return;
-    const former = this.addressOf(entry);
-    // An address stays for as long as the name has it.
-    if (found[0] && !(former && found.includes(former))) this.file.save(new Map(this.file.value).set(key, [found[0]]));
-    const isNews = !entry.isTried || (!former && found.length > 0);
+    const previous = this.addressOf(entry);
+    // Keep the address for as long as the name still resolves to it.
+    if (found[0] && !(previous && found.includes(previous)))
+      this.file.save(new Map(this.file.value).set(key, [found[0]]));
+    const hasChanged = !entry.isTried || (!previous && found.length > 0);
     entry.isTried = true;
     entry.timer = setTimeout(() => void this.refresh(key, entry), found.length > 0 ? refreshMs : retryMs);
-    if (isNews) this.onChange();
+    if (hasChanged) this.onChange();
   }
 }

@@ -66,13 +66,13 @@ export function resolveHost(
  * is not stored is read from the chain names in `held`. Without `hasRun`, forwarding that is on was turned on by
  * someone else, so a stored "none" becomes "all".
  */
-export function recallOthersModes(
+export function recoverOthersModes(
   { othersModes }: SiteMemory,
   held: HeldTable | undefined,
   hasRun: boolean,
   network: Network,
 ): SiteMemory["othersModes"] {
-  const recall = (family: Family): OthersMode | undefined => {
+  const recover = (family: Family): OthersMode | undefined => {
     const known = othersModes[family];
     if (observedMode(family, network) !== "all") return known;
     if (!hasRun) return known === "none" ? "all" : known;
@@ -80,5 +80,5 @@ export function recallOthersModes(
       held?.chains.some(({ name }) => name === modeChainName(family, mode).toString()) ?? false;
     return known ?? (["all", "none"] as const).find(isNoted) ?? "outbound";
   };
-  return { 4: recall(4), 6: recall(6) };
+  return { 4: recover(4), 6: recover(6) };
 }

@@ -43,12 +43,14 @@ function checkDates(
 ): Problem[] {
   // Warn only in the last third of its life, or a certificate made for a week would warn from its first day.
   if (nowMs >= validFromMs && validUntilMs - nowMs > Math.min(warnMs, (validUntilMs - validFromMs) / 3)) return [];
-  const [from, until] = [validFromMs, validUntilMs].map((ms) => new Date(ms).toISOString().slice(0, 10));
+  const dayOf = (ms: number): string => new Date(ms).toISOString().slice(0, 10);
+  const from = dayOf(validFromMs);
+  const until = dayOf(validUntilMs);
   if (nowMs >= validFromMs && nowMs <= validUntilMs) {
-    const message = `the certificate expires on ${until ?? ""}. Make the pair's Secrets again; the tunnels take new keys without an outage.`;
+    const message = `the certificate expires on ${until}. Make the pair's Secrets again; the tunnels take new keys without an outage.`;
     return [problemAt("certificate-expiring", secret.origin, [], message)];
   }
-  const message = `the certificate is valid from ${from ?? ""} until ${until ?? ""}. Make the pair's Secrets again, or set the clock.`;
+  const message = `the certificate is valid from ${from} until ${until}. Make the pair's Secrets again, or set the clock.`;
   return [problemAt("certificate-unfit", secret.origin, [], message)];
 }
 

@@ -62,7 +62,7 @@ export class Names {
    * Looks these names up again now, unless that was just done. Call it when a peer stops answering, as its address may
    * have changed.
    */
-  hurry(names: readonly string[]): void {
+  refreshNow(names: readonly string[]): void {
     for (const entry of names.flatMap((name) => this.entries.get(name) ?? []))
       if (performance.now() - (entry.askedMs ?? 0) > refreshMs.failed) void this.refresh(entry);
   }

@@ -1,7 +1,7 @@
 import { Failure } from "../../native/errors/failure.ts";
 import { problem } from "../../native/errors/problem.ts";
 import { endsMidLine } from "./truncation.ts";
-import type { Snapshot } from "./file-scan.ts";
+import type { Snapshot } from "./file-scanner.ts";
 import { FileVersions } from "./file-versions.ts";
 import type { GracePeriod } from "./grace.ts";
 import { singleFilesOf, type InputPaths } from "./input-paths.ts";

@@ -2,7 +2,7 @@ import { watch, type FSWatcher } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Problem } from "../../native/errors/problem.ts";
 import { Loop } from "../../native/timers/loop.ts";
-import { FileScanner } from "./file-scan.ts";
+import { FileScanner } from "./file-scanner.ts";
 import { GracePeriod, graceMs, type ReadingTime } from "./grace.ts";
 import type { InputPaths } from "./input-paths.ts";
 import type { InputFiles, Inputs } from "./inputs.ts";

@@ -60,7 +60,7 @@ function failedRead(error: unknown): Content<never> {
 export class StateFile<Value> {
   value: Value;
   /** Whether the first value came from an earlier run, through the file or the seed. */
-  readonly isRecalled: boolean;
+  readonly isRestored: boolean;
   private readonly seed: Content<Value> | undefined;
   private onDisk: Content<Value> = { state: "absent" };
   private stamp: string | undefined;
@@ -87,7 +87,7 @@ export class StateFile<Value> {
     if (this.seed?.state === "damaged") this.damagedMs = performance.now();
     const first = this.seed ?? this.onDisk;
     this.wanted = first.state === "good" ? first : undefined;
-    this.isRecalled = first.state === "good";
+    this.isRestored = first.state === "good";
     this.value = this.wanted?.value ?? codec.empty;
   }
 

@@ -1,4 +1,4 @@
-// Reads back from the kernel what an earlier run decided, for when the state directory does not say.
+// Recovers from the kernel what an earlier run decided, for when the state directory does not have it.
 import { contains, networkOf } from "../../native/net/address.ts";
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
 import { isTunnelDeviceName, loopback } from "../../native/net/device-name.ts";
@@ -8,10 +8,11 @@ import { listOwnRoutes } from "../../native/netlink/routes.ts";
 import { listOwnRules } from "../../native/netlink/rules.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { listTable } from "../../native/nftables/listing.ts";
-import { recallOthersModes } from "../site/host.ts";
+import { recoverOthersModes } from "../site/host.ts";
 import type { Member } from "../slices/members.ts";
 import type { SiteMemory } from "../store/memory.ts";
 
+/** Returns the devices that our routing rules and routes show to have been attached to a slice. */
 function membersInKernel(socket: NetlinkSocket, claim: Claim, { devices }: Network): Member[] {
   const rules = listOwnRules(socket, claim.routeProtocol);
   const routes = listOwnRoutes(socket, claim.routeProtocol, devices);
@@ -20,11 +21,12 @@ function membersInKernel(socket: NetlinkSocket, claim: Claim, { devices }: Netwo
     const own = routes.filter((route) => route.table === table);
     const subnet = own.find(({ metric }) => metric === routeMetrics.lastResort)?.destination;
     const local = own.find((route) => route.device === device);
-    // The kernel drops the route of a device that is down.
+    // The kernel deletes the routes of a device that is down, so fall back to the device's own network.
     const [network] = prefixesOf(devices.get(device), 4).map(networkOf);
     const localSubnet = local?.destination ?? network;
     if (!subnet || !localSubnet) return [];
-    // A device that was only kept ready for a slice has closed nothing beyond its own network.
+    // Only an attached device has closed ranges beyond its own network. One that was only reserved for a slice has
+    // none.
     const wasAttached = rules.some(
       ({ action, inputDevice, to }) => action === table && inputDevice === loopback && to && !contains(localSubnet, to),
     );
@@ -32,8 +34,11 @@ function membersInKernel(socket: NetlinkSocket, claim: Claim, { devices }: Netwo
   });
 }
 
-/** The memory, with what only the kernel knows: its file was lost, or could not be written. */
-export function withKernelsMemory(
+/**
+ * Returns the memory plus the members and forwarding modes that only the kernel still has, because site.json was lost
+ * or could not be written.
+ */
+export function recoverFromKernel(
   memory: SiteMemory,
   socket: NetlinkSocket,
   claim: Claim,
@@ -45,6 +50,6 @@ export function withKernelsMemory(
   return {
     ...memory,
     members: [...memory.members, ...membersInKernel(socket, claim, network).filter(isNew)],
-    othersModes: recallOthersModes(memory, held, hasRun, network),
+    othersModes: recoverOthersModes(memory, held, hasRun, network),
   };
 }
