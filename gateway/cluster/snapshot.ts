@@ -2,11 +2,10 @@ import type { Problem } from "../../native/errors/problem.ts";
 import type { Network } from "../../native/net/network.ts";
 import { dig } from "../../native/parsing/dig.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
-import type { KubeObject } from "../kube/objects.ts";
 import type { GatewayState } from "../paths/state.ts";
 import type { Site } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
-import type { GatewayStatus, Status } from "../status/types.ts";
+import type { Status } from "../status/types.ts";
 
 /** What reports are made from: the site that is applied to the kernel, its inputs, and its status. */
 export interface Snapshot {
@@ -18,13 +17,7 @@ export interface Snapshot {
   gateways: ReadonlyMap<string, GatewayState>;
 }
 
-/** One of this cluster's gateways: as the snapshot read it, as the hub now has it, and how it is doing. */
-export interface Own {
-  resource: Resource;
-  object: KubeObject;
-  gateway: GatewayStatus;
-}
-
+/** The status's problems that are about this resource. */
 export function problemsOf({ status }: Snapshot, { origin }: Resource): Problem[] {
   return status.problems.filter(
     ({ object, namespace = "" }) => object === origin.object && namespace === (origin.namespace ?? ""),

@@ -1,16 +1,17 @@
 import type { Problem } from "../../native/errors/problem.ts";
 import { dig } from "../../native/parsing/dig.ts";
-import { resourceKey } from "../../native/parsing/resource.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { dialAddresses, needsService } from "../cluster/addresses.ts";
 import { GatewayServices } from "../cluster/gateway-services.ts";
 import type { LocalCluster } from "../cluster/local-cluster.ts";
 import { PodServices } from "../cluster/pod-service.ts";
 import type { ServiceOptions } from "../cluster/service-options.ts";
-import { generationOf, problemsOf, uidOf, type Own, type Snapshot } from "../cluster/snapshot.ts";
+import { generationOf, problemsOf, uidOf, type Snapshot } from "../cluster/snapshot.ts";
 import { pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
 import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
 import { sparePort } from "../slices/numbers.ts";
 import { ofKind } from "../slices/summary.ts";
+import type { GatewayStatus } from "../status/types.ts";
 import { admitCluster, pinnedAddresses } from "./admission.ts";
 import { BalancerNames } from "./balancer-names.ts";
 import { endpointsAnnotation, portsIn, withEndpoints, type Endpoints } from "./endpoints.ts";
@@ -34,6 +35,15 @@ const heartbeatPeriodMs = 2 * heartbeatMs;
 /** A reader should take a report older than this for a site that has died. */
 const staleAfterSeconds = 300;
 
+/** One of this cluster's gateways. */
+interface OwnGateway {
+  /** As the snapshot read it. */
+  resource: Resource;
+  /** As the hub has it now. */
+  object: KubeObject;
+  gateway: GatewayStatus;
+}
+
 /** What was last reported of one gateway. */
 interface Reported {
   report: GatewayReport;
@@ -46,7 +56,7 @@ interface Reported {
 function ownPorts(
   publishedPorts: number[],
   change: PortChange | undefined,
-  { resource, gateway }: Own,
+  { resource, gateway }: OwnGateway,
   { site }: Snapshot,
 ): number[] {
   if (publishedPorts.length === 0) return gateway.paths.map(({ port }) => port);
@@ -147,7 +157,7 @@ export class HubReporter {
     await Promise.allSettled([...writes, ...reportSlicesStopped(snapshot, this.hub, signal)]);
   }
 
-  private ownGateways({ inputs, status }: Snapshot): Own[] {
+  private ownGateways({ inputs, status }: Snapshot): OwnGateway[] {
     return ofKind(inputs.resources, "WorkerSliceGateway").flatMap((resource) => {
       const object = this.hub.object("gateways", resource.name);
       const gateway = status.gateways.find(
@@ -163,7 +173,7 @@ export class HubReporter {
    * updates its Service.
    */
   private endpointsOf(
-    own: Own,
+    own: OwnGateway,
     snapshot: Snapshot,
     services: GatewayServices | undefined,
   ): { endpoints?: Endpoints; end?: object } {
@@ -199,7 +209,7 @@ export class HubReporter {
     };
   }
 
-  private reportGateway(own: Own, snapshot: Snapshot, services: GatewayServices | undefined): Reported {
+  private reportGateway(own: OwnGateway, snapshot: Snapshot, services: GatewayServices | undefined): Reported {
     const { resource, object, gateway } = own;
     const { api } = this.hub.collections;
     const before = this.reported.get(object.metadata.uid);

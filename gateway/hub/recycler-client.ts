@@ -1,14 +1,16 @@
-// The client's part of a recycler. The new path needs no deed of ours: it comes with the server's new port.
+// The client's side of a recycler. The client need not create the new path: it appears when the server publishes the
+// new port.
 import type { Path } from "../slices/model.ts";
 import { pathNamed, stepNumbers, steps, type LivePath, type Recycler } from "./recycler.ts";
 
 export interface ClientTurn {
   recycler: Recycler;
-  /** Traffic should leave it. */
+  /** The path that traffic should leave. */
   retiring?: Path;
   response?: string;
 }
 
+/** Decides what the client does next for each running recycler. It writes nothing. */
 export function clientTurns(recyclers: readonly Recycler[], paths: readonly LivePath[]): ClientTurn[] {
   const running = recyclers.filter(({ hasEnded, hasFailed }) => !hasEnded && !hasFailed);
   const replaced = running.map(({ clientId }) => pathNamed(paths, clientId));

@@ -1,4 +1,4 @@
-// The server's part of a recycler. All that it goes by is on the hub, so a restart carries on where it was.
+// The server's side of a recycler. Its progress is stored on the hub, so a restarted daemon carries on where it was.
 import * as z from "zod";
 import { jsonAnnotation } from "../kube/objects.ts";
 import type { Path } from "../slices/model.ts";
@@ -10,7 +10,7 @@ const portsAnnotation = "slicegate/ports";
 /** The port that is being replaced, and those that the gateway had beside it. */
 const portsSchema = z.object({ old: z.number(), others: z.array(z.number()) });
 
-/** What is to become of the ports that the server publishes. */
+/** A change to the ports that the server publishes. */
 export interface PortChange {
   /** Add a port that is to take this one's place. */
   addFor?: number;
@@ -19,13 +19,17 @@ export interface PortChange {
 
 export interface ServerTurn {
   ports?: PortChange;
-  /** Traffic should leave it. */
+  /** The path that traffic should leave. */
   retiring?: Path;
   spec?: { state: string; request: string };
+  /** The recycler is to be deleted. */
   isSpent?: boolean;
 }
 
-/** Undefined if the peer's pod is not named as upstream names them: the gateway, an instance and a generation. */
+/**
+ * The WorkerSliceGwRecycler that replaces the path `old`. Undefined if the peer's pod is not named as upstream names
+ * them: the gateway, an instance and a generation.
+ */
 export function newRecycler(old: Path, paths: readonly LivePath[], peerPodName: string): object | undefined {
   const { local, remote } = old.pairing;
   const ending = /^-\d+-[01](?=-|$)/.exec(peerPodName.slice(remote.gatewayName.length))?.[0];
@@ -50,22 +54,27 @@ export function newRecycler(old: Path, paths: readonly LivePath[], peerPodName: 
   };
 }
 
+/**
+ * Decides what the server does next for a recycler, and writes nothing. A failed recycler is kept until the rotation
+ * shows the error (`isFailureReported`).
+ */
 export function serverTurn(
   { object, asked, answered, hasEnded, hasFailed }: Recycler,
   paths: readonly LivePath[],
-  isFailureTold: boolean,
+  isFailureReported: boolean,
 ): ServerTurn {
   const ports = portsSchema.safeParse(jsonAnnotation(object, portsAnnotation)).data;
   // One without our annotation was left by the worker that ran here before.
   if (hasEnded || !ports) return { isSpent: true };
   const old = paths.find(({ path }) => path.port === ports.old);
   const fresh = paths.find(({ path }) => path.port !== ports.old && !ports.others.includes(path.port));
-  if (hasFailed) return fresh?.isUp === false ? { ports: { remove: fresh.path.port } } : { isSpent: isFailureTold };
+  if (hasFailed) return fresh?.isUp === false ? { ports: { remove: fresh.path.port } } : { isSpent: isFailureReported };
   const { state, request } = steps[asked + 1] ?? { state: "end", request: "none" };
   const onward = (isReady: boolean): ServerTurn => (isReady && answered >= asked ? { spec: { state, request } } : {});
   if (!fresh) return { ports: { addFor: ports.old } };
   if (asked < stepNumbers.drain) return onward(asked < stepNumbers.create || fresh.isUp);
   if (asked === stepNumbers.drain) return { ...onward(old?.isActive !== true), retiring: old?.path };
-  // An upstream client whose port goes before it has let go of it would point its old pod at another.
+  // Remove the old port only after the client has answered. Before that, an upstream client would point its old pod at
+  // another port.
   return { ...onward(!old), retiring: old?.path, ports: answered >= asked ? { remove: ports.old } : undefined };
 }

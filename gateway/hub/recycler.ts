@@ -19,7 +19,7 @@ export interface Recycler {
   /** The old path's name at each end. */
   serverId?: string;
   clientId?: string;
-  /** The places in `steps` of the request and of the response, or -1. */
+  /** The indexes in `steps` of the server's request and of the client's response, or -1. */
   asked: number;
   answered: number;
   hasEnded: boolean;
@@ -28,7 +28,8 @@ export interface Recycler {
 
 export function readRecycler(object: KubeObject): Recycler {
   const { spec, status } = object;
-  const [state, response] = [digText(spec, "state"), digText(status, "client", "response")];
+  const state = digText(spec, "state");
+  const response = digText(status, "client", "response");
   return {
     object,
     server: digText(spec, "sliceGwServer"),
@@ -42,7 +43,7 @@ export function readRecycler(object: KubeObject): Recycler {
   };
 }
 
-/** What a recycler goes by of a path. */
+/** The part of a path's state that recyclers depend on. */
 export type LivePath = Pick<PathState, "path" | "isUp" | "isActive" | "hasNewestKeys">;
 
 export function pathNamed(paths: readonly LivePath[], name: string | undefined): LivePath | undefined {

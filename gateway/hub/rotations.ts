@@ -1,4 +1,4 @@
-// Plays KubeSlice's key rotation, which is the only way that an upstream worker changes keys.
+// Implements a worker's side of KubeSlice's key rotation, which is the only way that an upstream worker changes keys.
 import { digText } from "../../native/parsing/dig.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
@@ -17,11 +17,11 @@ import { readRecycler, type LivePath, type Recycler } from "./recycler.ts";
 import { RotationState } from "./rotation-state.ts";
 import { entriesToDrop, isMapped } from "./stale-entries.ts";
 
-/** Also how soon a peer that gave no name is asked again. */
+/** How long a peer's pod name is cached. A peer that gave no name is asked again after the same time. */
 const podNameLifeMs = 10_000;
 
-/** One gateway's part in a round. */
-interface Party {
+/** What a round knows of one gateway. */
+interface Participant {
   resource: Resource;
   gateway: Gateway;
   peerKind: PeerKind | undefined;
@@ -31,8 +31,9 @@ interface Party {
   recyclers: Recycler[];
 }
 
+/** Advances this cluster's VpnKeyRotation entries and WorkerSliceGwRecyclers on the hub. */
 export class Rotations {
-  /** The keys of the paths that traffic should leave. */
+  /** The paths that traffic should leave, by `Path.key`. */
   retiring = new Set<string>();
   /** By gateway name. */
   portChanges = new Map<string, PortChange | undefined>();
@@ -41,9 +42,12 @@ export class Rotations {
   constructor(
     private readonly hub: HubSource,
     private readonly publisher: Publisher,
-    private readonly again: () => void,
+    private readonly scheduleRound: () => void,
   ) {}
 
+  /**
+   * Takes each rotation and recycler one step further, and sets `retiring` and `portChanges` for the caller to apply.
+   */
   round(snapshot: Snapshot, gateways: readonly Resource[]): void {
     this.retiring = new Set();
     this.portChanges = new Map();
@@ -52,23 +56,29 @@ export class Rotations {
     );
     const recyclers = this.hub.ofRotation("recyclers")?.map(readRecycler);
     if (!recyclers) return;
-    const parties = gateways.flatMap((resource) => this.partyOf(resource, recyclers, snapshot) ?? []);
-    for (const party of parties) this.playRecyclers(party);
+    const participants = gateways.flatMap((resource) => this.participantOf(resource, recyclers, snapshot) ?? []);
+    for (const participant of participants) this.advanceRecyclers(participant);
     for (const recycler of recyclers.filter((one) => this.isOrphan(one))) this.remove(recycler);
 
     for (const object of this.hub.ofRotation("rotations") ?? []) {
-      const [slice, createdAt] = ["sliceName", "certificateCreationTime"].map((key) => digText(object.spec, key));
+      const slice = digText(object.spec, "sliceName");
+      const createdAt = digText(object.spec, "certificateCreationTime");
       if (!createdAt || !this.hub.runsSlice(slice)) continue;
       const state = new RotationState(object, createdAt);
       for (const name of entriesToDrop(object, this.hub.cluster)) state.drop(name);
-      for (const party of parties.filter(({ gateway }) => gateway.slice === slice && isMapped(object, gateway.name)))
-        this.advance(party, state, snapshot);
+      for (const participant of participants.filter(
+        ({ gateway }) => gateway.slice === slice && isMapped(object, gateway.name),
+      ))
+        this.advance(participant, state, snapshot);
       const status = state.patch;
       if (status) this.publisher.patch(this.hub.collections.api, hubKinds.rotation, object, "/status", { status });
     }
   }
 
-  /** Whether it is of a server of ours that is gone. It would lead a later gateway of that name astray. */
+  /**
+   * Whether the recycler belongs to a server of ours that was deleted. A later gateway of the same name would act on
+   * it.
+   */
   private isOrphan({ object, server = "", client }: Recycler): boolean {
     const { hub } = this;
     const slice = digText(object.spec, "sliceName") ?? "";
@@ -83,7 +93,11 @@ export class Rotations {
   }
 
   /** Undefined for a gateway that has no paths. A path that has not been started yet counts as down. */
-  private partyOf(resource: Resource, recyclers: readonly Recycler[], { site, gateways }: Snapshot): Party | undefined {
+  private participantOf(
+    resource: Resource,
+    recyclers: readonly Recycler[],
+    { site, gateways }: Snapshot,
+  ): Participant | undefined {
     const key = resourceKey(resource);
     const gateway = site.gateways.find((one) => one.key === key);
     const state = gateways.get(key);
@@ -105,13 +119,12 @@ export class Rotations {
     };
   }
 
-  private playRecyclers({ gateway, paths, recyclers }: Party): void {
+  private advanceRecyclers({ gateway, paths, recyclers }: Participant): void {
     const { hub, publisher } = this;
     const { api } = hub.collections;
-    const retire = (path: Path | undefined): unknown => path && this.retiring.add(path.key);
     if (gateway.role === "Client") {
       for (const { recycler, retiring, response } of clientTurns(recyclers, paths)) {
-        retire(retiring);
+        if (retiring) this.retiring.add(retiring.key);
         if (response)
           publisher.patch(api, hubKinds.recycler, recycler.object, "/status", { status: { client: { response } } });
       }
@@ -119,49 +132,58 @@ export class Rotations {
     }
     const [recycler] = recyclers;
     if (!recycler) return;
-    const isFailureTold = (hub.ofRotation("rotations") ?? []).some(
+    const isFailureReported = (hub.ofRotation("rotations") ?? []).some(
       ({ status }) => digText(status, "currentRotationState", gateway.name, "status") === "ERROR",
     );
-    const { ports, retiring, spec, isSpent } = serverTurn(recycler, paths, isFailureTold);
-    retire(retiring);
+    const { ports, retiring, spec, isSpent } = serverTurn(recycler, paths, isFailureReported);
+    if (retiring) this.retiring.add(retiring.key);
     this.portChanges.set(gateway.name, ports);
     if (spec) publisher.patch(api, hubKinds.recycler, recycler.object, "", { spec });
     if (isSpent) this.remove(recycler);
   }
 
-  private advance(party: Party, state: RotationState, snapshot: Snapshot): void {
-    const { gateway, paths, peerName, peerKind, hasOldKeys, recyclers } = party;
+  /**
+   * Sets the gateway's phase in the rotation. As the server of an upstream client, it sets the client's too, and starts
+   * the recyclers.
+   */
+  private advance(participant: Participant, state: RotationState, snapshot: Snapshot): void {
+    const { gateway, paths, peerName, peerKind, hasOldKeys, recyclers } = participant;
     const { name } = gateway;
     const entry = state.entry(name);
     if (!entry) return state.set(name, "COMPLETE");
     const isPeerReady = state.entry(peerName)?.status === "SECRET_UPDATED";
-    // An entry that was first made after the Secret had changed has the newest time, though the work is still to do.
-    const isOwed = isPeerReady && hasOldKeys && gateway.role === "Server" && peerKind === "stock";
-    const isBehind = !state.isCurrent(name) || isOwed;
-    const hasChanged = !hasOldKeys && paths.some((one) => one.isUp);
-    // A rotation that failed, perhaps under the operator, would refuse the next one though the new keys work.
-    if (!isBehind && entry.status === "ERROR" && hasChanged && recyclers.length === 0)
+    // An entry that was created after the Secret changed has the newest time, although its rotation has not run yet.
+    const isStillDue = isPeerReady && hasOldKeys && gateway.role === "Server" && peerKind === "stock";
+    const isBehind = !state.isCurrent(name) || isStillDue;
+    const runsOnNewKeys = !hasOldKeys && paths.some((one) => one.isUp);
+    // Clear an old ERROR, perhaps the operator's, once the new keys work. It would block the next rotation.
+    if (!isBehind && entry.status === "ERROR" && runsOnNewKeys && recyclers.length === 0)
       return state.set(name, "COMPLETE");
     if (!isBehind && entry.status !== "IN_PROGRESS") return;
-    if (isBehind && !this.hasNewSecret(party, entry.lastUpdatedTimestamp, snapshot))
+    if (isBehind && !this.hasNewSecret(participant, entry.lastUpdatedTimestamp, snapshot))
       return state.set(name, "READ_IN_PROGRESS");
 
     // Two slicegates change keys through their tunnels, and each says when it is done.
-    if (peerKind === "slicegate")
-      return state.set(name, hasChanged ? "COMPLETE" : isBehind ? "SECRET_UPDATED" : "IN_PROGRESS");
+    if (peerKind === "slicegate") {
+      if (runsOnNewKeys) return state.set(name, "COMPLETE");
+      return state.set(name, isBehind ? "SECRET_UPDATED" : "IN_PROGRESS");
+    }
     const setBoth = (phase: "IN_PROGRESS" | "COMPLETE" | "ERROR"): void =>
       [name, peerName].forEach((end) => state.set(end, phase));
     if (gateway.role === "Client" || peerKind === undefined)
       return isBehind ? state.set(name, "SECRET_UPDATED") : undefined;
-    if (hasChanged && recyclers.length === 0) return setBoth("COMPLETE");
+    if (runsOnNewKeys && recyclers.length === 0) return setBoth("COMPLETE");
     if (isBehind) return isPeerReady ? setBoth("IN_PROGRESS") : state.set(name, "SECRET_UPDATED");
     if (recyclers.some(({ hasFailed }) => hasFailed)) return setBoth("ERROR");
     if (recyclers.length === 0 && paths.length < limits.pathsPerGateway) this.startRecycler(paths);
   }
 
-  /** The Secret is made again before the rotation's time moves, but our two watches may tell it the other way round. */
+  /**
+   * Whether the snapshot has the Secret with the new keys. The controller recreates the Secret before it updates the
+   * rotation, but our two watches may deliver those changes in either order.
+   */
   private hasNewSecret(
-    { resource, hasOldKeys }: Party,
+    { resource, hasOldKeys }: Participant,
     formerKeysAt: string | undefined,
     { inputs }: Snapshot,
   ): boolean {
@@ -171,7 +193,10 @@ export class Rotations {
     return secret !== undefined && isRead && (!isOlder || hasOldKeys);
   }
 
-  /** One path at a time, so that it is plain which new port stands for which old one. */
+  /**
+   * Creates a recycler for one path that has old keys. Only one runs at a time, so that it is clear which old port a
+   * new one replaces.
+   */
   private startRecycler(paths: readonly LivePath[]): void {
     const old = paths.findLast(({ isUp, hasNewestKeys }) => isUp && !hasNewestKeys)?.path;
     const podName = old && this.podNameOn(old);
@@ -187,6 +212,10 @@ export class Rotations {
       );
   }
 
+  /**
+   * The peer's pod name on this path, from the cache. If it is not there, asks the peer and schedules a round for the
+   * answer.
+   */
   private podNameOn(path: Path): string | undefined {
     const known = this.podNames.get(path.key);
     if (known) return known.name;
@@ -194,7 +223,7 @@ export class Rotations {
     this.podNames.set(path.key, asked);
     void askPodName(path).then((name) => {
       asked.name = name;
-      this.again();
+      this.scheduleRound();
     });
     return undefined;
   }

@@ -15,6 +15,7 @@ import { sliceStatus } from "./slices.ts";
 import type { AppPod, InterfaceStatus, Status, WanStatus } from "./types.ts";
 import { policyStatuses, wanStatuses } from "./wans.ts";
 
+/** What a status is built from. */
 export interface Observed {
   site: Site;
   network: Network;
@@ -26,8 +27,13 @@ export interface Observed {
   appPods(slice: Slice): AppPod[];
   ready: boolean;
   kernel: Status["kernel"];
-  /** Beside the site's own. */
+  /** The problems other than `site.problems`. */
   problems: Problem[];
+}
+
+function insideRole(name: DeviceName, { attachments, retired }: Site["roles"]): InterfaceStatus["role"] {
+  if (attachments.includes(name)) return "slice";
+  return retired.includes(name) ? "closed" : "lan";
 }
 
 function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }: Observed): InterfaceStatus {
@@ -42,8 +48,7 @@ function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }:
     const { state, reason, nextHop, metric, active, rttMs } = wan;
     return { ...common, role: "wan", state: live ? state : "missing", reason, nextHop, metric, active, rttMs };
   }
-  const { attachments, retired } = site.roles;
-  const role = attachments.includes(name) ? "slice" : retired.includes(name) ? "closed" : "lan";
+  const role = insideRole(name, site.roles);
   if (!live) return { ...common, role, state: "missing", reason: "the device is missing" };
   if (live.carrier) return { ...common, role, state: "online" };
   return { ...common, role, state: "offline", reason: live.up ? "there is no carrier" : "the device is down" };
@@ -58,7 +63,10 @@ function processStatus(): Status["process"] {
   };
 }
 
-/** The one status, from which the REST API, the CLI and the events all speak. */
+/**
+ * Builds the status that the REST API, the CLI and the events all use. `queues` and `devices` are left empty, as they
+ * cost requests to the kernel.
+ */
 export function buildStatus(observed: Observed): Status {
   const { site, network, ready, kernel } = observed;
   const { annotated, wans: wanDevices, lans, attachments, retired, implicitUplinks } = site.roles;

@@ -7,7 +7,10 @@ import { whyUseless } from "./slices.ts";
 import type { GatewayStatus, PathStatus } from "./types.ts";
 import { rounded } from "./wans.ts";
 
-/** It names all of the server's addresses and not the one being tried, or it would be news every few seconds. */
+/**
+ * The reason for a path that is connecting. It names all of the server's addresses, not the one being tried, or it
+ * would change every few seconds.
+ */
 function whyConnecting({ pairing: { role, protocol, hosts }, port }: Path, lastError?: string): string {
   const doing = role === "Server" ? "waiting for the client on" : `dialling ${hosts.join(", ")} on`;
   return `${doing} ${protocol} port ${port}${lastError ? `; last error: ${lastError}` : ""}`;
@@ -81,6 +84,7 @@ function pathStatus(path: Path, gateway: GatewayState | undefined, { tunnels }: 
   };
 }
 
+/** A gateway's public status, from its plan, its tunnels and its paths' state. */
 export function gatewayStatus(
   { key, name, subject, slice, role, peer, readiness }: Gateway,
   observed: Observed,

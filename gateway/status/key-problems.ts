@@ -16,6 +16,7 @@ export function oldKeysEndMs(
   return oldSinceMs === undefined ? undefined : oldSinceMs + keepOldMs;
 }
 
+/** The problem, if any, of a gateway that has kept old keys since `oldSinceMs`. */
 export function oldKeysProblems(
   { subject, peer = "the peer" }: Pick<Gateway, "subject" | "peer">,
   oldSinceMs: number | undefined,
