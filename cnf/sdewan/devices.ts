@@ -6,7 +6,7 @@ import { problemAt, type FieldPath, type Origin } from "../../native/parsing/ori
 import { deviceNames, expectedPrefixes, mainDevice, type DeviceInventory } from "../routing/inventory.ts";
 import type { SdewanReader, Spec } from "./reader.ts";
 
-/** Semaphore what a resource calls a device into that device, and reports the names that mean nothing. */
+/** Turns what a resource calls a device into that device, and reports the names that mean nothing. */
 export class DeviceFinder {
   private readonly names: Map<string, DeviceName>;
 

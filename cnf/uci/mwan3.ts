@@ -1,4 +1,4 @@
-// Semaphore an mwan3 file into the same intent that the settings and the SDEWAN resources give.
+// Turns an mwan3 file into the same intent that the settings and the SDEWAN resources give.
 import type * as z from "zod";
 import { distinct } from "../../native/collections/diff.ts";
 import { problem, refusal, type Outcome, type Problem } from "../../native/errors/problem.ts";

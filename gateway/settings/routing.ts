@@ -35,10 +35,9 @@ export const thresholds = z
   .refine(
     ({ recovery, ...failure }) =>
       measures.every((measure) => {
-        const recoversAt = recovery[measure] ?? 0;
-        const failsAt = failure[measure];
+        const recoversAt = recovery[measure];
         // A measure with no failure threshold may have no recovery threshold either.
-        return failsAt === undefined ? recoversAt <= 0 : recoversAt < failsAt;
+        return recoversAt === undefined || recoversAt < (failure[measure] ?? 0);
       }),
     {
       path: ["recovery"],

@@ -77,3 +77,9 @@ test("a quoted string may go on at any column, as kubectl allows, and an unclose
   t.is(documents[0].locate(["last"]), "s:7");
   t.regex(parseDocuments("a: 'x\nb: 'y'\n", "s").problems[0].message, /^s:1: .*Missing closing/);
 });
+
+test("a wrong threshold is one problem, and says nothing of a recovery that was not written", (t) => {
+  const { problems } = parseSettings("paths: { quality: { lossPercent: 0 } }", "s");
+  t.is(problems.length, 1);
+  t.regex(problems[0].message, /paths\.quality\.lossPercent: expected/);
+});

@@ -11,7 +11,7 @@ import test from "../support/serial.ts";
 
 const linkOptions = ["noauth", "noipv6", "noccp", "nodefaultroute", "mtu 1492", "mru 1492"];
 
-/** Semaphore the site's net2 into a line whose provider takes PPPoE on VLAN 7. Each session gets another address. */
+/** Turns the site's net2 into a line whose provider takes PPPoE on VLAN 7. Each session gets another address. */
 async function pppoeLine(site) {
   const { internet, providerDevice } = site.wan("net2");
   for (const [host, device] of [
