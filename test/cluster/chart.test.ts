@@ -185,7 +185,7 @@ test("the alerts and the dashboard use metrics that are documented, and the node
 });
 
 test("the quick start's values render, with settings that are valid", (t) => {
-  const examples = [...readFileSync("docs/quick-start.md", "utf8").matchAll(/```yaml\n(# (?:alpha|bravo)[^`]*)```/g)];
+  const examples = [...readFileSync("docs/quick-start.md", "utf8").matchAll(/```yaml\n( *# (?:alpha|bravo)[^`]*)```/g)];
   t.is(examples.length, 2);
   for (const [, values] of examples)
     t.deepEqual(parseSettings(render(t, values).find("ConfigMap").data["settings.yaml"], "docs").problems, []);

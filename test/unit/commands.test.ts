@@ -41,11 +41,12 @@ test("the reference has each of doctor's checks", (t) => {
   );
 });
 
-test("the commands on the troubleshooting page exist, with their flags", (t) => {
-  const uses = [
-    ...readFileSync("docs/troubleshooting.md", "utf8").matchAll(/(?:`|^|sudo |-- )slicegate ([a-z]+)([^`|>#\n]*)/gm),
-  ];
-  t.true(uses.length >= 5);
+test("the commands on the task pages exist, with their flags", (t) => {
+  const tasks = ["add-site", "renew-site", "revoke-site", "upgrade", "take-wan-out", "troubleshooting"];
+  const uses = tasks.flatMap((task) => [
+    ...readFileSync(`docs/${task}.md`, "utf8").matchAll(/(?:`|^ *|\$ |sudo |-- )slicegate ([a-z]+)([^`|>#\n]*)/gm),
+  ]);
+  t.true(uses.length >= 30);
   for (const [use, name, rest] of uses)
     t.true((rest.match(/--[\w-]+/g) ?? []).every((flag) => flagsOf.get(name).includes(flag)) && flagsOf.has(name), use);
 });

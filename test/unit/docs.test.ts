@@ -36,7 +36,7 @@ test("the problems page lists each code with its severity", (t) => {
 
 test("the settings in the docs are valid", (t) => {
   const examples = pages.flatMap((page) => [
-    ...readFileSync(page, "utf8").matchAll(/```yaml\n(# settings\.yaml\n[^`]*)```/g),
+    ...readFileSync(page, "utf8").matchAll(/```yaml\n( *# settings\.yaml\n[^`]*)```/g),
   ]);
   t.true(examples.length >= 2);
   for (const [, text] of examples) t.deepEqual(parseSettings(text, "docs").problems, []);

@@ -4,7 +4,7 @@ import { parse } from "yaml";
 import * as z from "zod";
 import { settingsSchema } from "../../gateway/settings/schema.ts";
 
-const pages = ["configuration", "multi-wan", "paths", "sites", "hosts"];
+const pages = ["configuration", "multi-wan", "paths", "keys", "sites", "hosts"];
 const sections = new Map(
   pages.flatMap((page) =>
     readFileSync(`docs/${page}.md`, "utf8")
@@ -22,6 +22,7 @@ const places = {
     ...["wans", "lans", "slices", "release", "onlySlices, advertise, clusterSubnets", "allowInput", "kernel"].map(
       (title) => `configuration: ${title}`,
     ),
+    "configuration: Settings",
     "sites: Sites that cannot be dialled",
     "sites: The hub over the WANs",
     "hosts: Devices with no role",
@@ -36,7 +37,7 @@ const places = {
   paths: ["paths: Probes"],
   "paths.quality": quality,
   "paths.quality.recovery": quality,
-  keys: ["paths: Changing keys"],
+  keys: ["keys: Settings"],
   allowInput: ["configuration: allowInput"],
   policies: ["multi-wan: Policies"],
   "policies.members": ["multi-wan: Policies"],
@@ -79,7 +80,7 @@ test("each setting is explained in its section", (t) => {
   for (const [path, shape] of mappings) {
     const named = places[path].flatMap((title) => [
       ...title.split(/[:,] /),
-      ...[...sections.get(title).matchAll(/`(?:keys\.)?(\w+)[`:]/g)].map(([, key]) => key),
+      ...[...sections.get(title).matchAll(/`(\w+)[`:]/g)].map(([, key]) => key),
     ]);
     const unexplained = Object.keys(shape).filter((key) => !named.includes(key));
     t.deepEqual(unexplained, [], path);
@@ -104,7 +105,9 @@ test("each key in a table is a setting, with the default and the range that stan
   }
 });
 
-test("the defaults on the paths page are the schema's", (t) => {
-  const [, example] = /```yaml\n([^`]*)```\s+These are the defaults/.exec(sections.get("paths: Paths and keys"));
-  t.deepEqual(settingsSchema.parse(parse(example)), settingsSchema.parse({}));
+test("the defaults on the pages of paths and keys are the schema's", (t) => {
+  for (const title of ["paths: Probes", "keys: Settings"]) {
+    const [, example] = /```yaml\n([^`]*)```\s+These are the defaults/.exec(sections.get(title));
+    t.deepEqual(settingsSchema.parse(parse(example)), settingsSchema.parse({}), title);
+  }
 });
