@@ -63,9 +63,12 @@ export function familiesOnWans(wans: readonly NumberedWan[], network: Network, f
   });
 }
 
-function deadWans(family: Family, { multiWan, host, health }: HostSituation): NumberedWan[] {
+/** A disabled WAN is not probed, and may be kept for this host alone. So it is dead only when it has no carrier. */
+function deadWans(family: Family, { multiWan, host, network, health }: HostSituation): NumberedWan[] {
   const working = rankWans(multiWan, family, health);
-  return working.length > 0 ? host.wans.filter((wan) => wan.family === family && !working.includes(wan)) : [];
+  const isDead = (wan: NumberedWan): boolean =>
+    wan.enabled ? !working.includes(wan) : !network.devices.get(wan.device)?.carrier;
+  return working.length > 0 ? host.wans.filter((wan) => wan.family === family && isDead(wan)) : [];
 }
 
 /** The WAN that takes the place of the main table's default route, while that is dead or gone. */

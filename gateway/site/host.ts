@@ -45,7 +45,7 @@ export function resolveHost(
     if (forwardOthers !== undefined) return forwardOthers ? "all" : "none";
     return decided(family) ?? (observedMode(family, network) === "all" ? "all" : "outbound");
   };
-  const own = wans.filter(({ enabled, device }) => enabled && (!isPod || roles.annotated.includes(device)));
+  const own = wans.filter(({ device }) => !isPod || roles.annotated.includes(device));
   const defaultsOnWans = familiesOnWans(own, network, memory.defaultsOnWans);
   const released = activeReleases(settings, memory);
   const previousLans = memory.everLans.filter((device) => !released.includes(device));

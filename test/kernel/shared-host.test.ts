@@ -3,6 +3,7 @@ import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { connect, pings, serve, untilPings } from "../../deploy/lab/traffic.ts";
+import { until } from "../../deploy/lab/until.ts";
 import { afterPass, codes, kernelState, oneSite, writeDocuments } from "../support/lab.ts";
 import { callAll, openFlow, serveMirror } from "../support/multi-wan.ts";
 import { sdewan } from "../support/offline.ts";
@@ -164,6 +165,19 @@ test("the host's own traffic and its containers' fail over, and a stall or the r
   await untilActive(site, "net2");
   t.deepEqual(await seenAs(), [second.address, second.address]);
   t.like(await site.get("/v1/plan"), { inSync: true });
+});
+
+test("the host's own traffic stays on a disabled WAN while that has carrier, and no longer", async (t) => {
+  const { internet, site, configure } = await plainHost(t);
+  const [first, second] = site.uplinks;
+  configure({ wans: { net1: { enabled: false }, net2: { track } } });
+  await Promise.all([serveMirror(internet, 80), site.start()]);
+  t.deepEqual(await callAll(site.pod, [{}]), [first.address]);
+  await first.loseCarrier();
+  await until(
+    "the host to leave by net2",
+    async () => (await callAll(site.pod, [{ waitMs: 500 }]))[0] === second.address,
+  );
 });
 
 test("a VPN's rule still comes before the failover of the host's own traffic", async (t) => {
