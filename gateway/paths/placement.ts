@@ -42,6 +42,8 @@ export interface PathCondition {
 }
 
 const attemptMs = { probing: 700, dial: 2500, handshake: 15_000 } as const;
+/** A handshake over a slower line would not end in its time. */
+const longestRoundTripMs = 5000;
 /** When every place has failed, each gets up to this many times as long. The tunnel keeps dialling meanwhile. */
 const mostSlowing = 4;
 /** A session outlives a short cut, so it is given this long unless a move could save traffic. */
@@ -131,6 +133,8 @@ export class Placement {
 
   goHome(target: Place, nowMs: number, condition: PathCondition): void {
     this.homeWaitMs = Math.min(homeWaitMs.longest, 2 * this.homeWaitMs);
+    // The place that it leaves has not failed, so it must come first if home does.
+    this.startRound(target, 1);
     this.go(target, nowMs, condition);
   }
 
@@ -175,8 +179,14 @@ export class Placement {
     const startMs = Math.max(downSinceMs, beganMs);
     if (tunnel === "answering") return startMs + attemptMs.handshake;
     if (tunnel !== "connected") return startMs + attemptMs.dial * this.slowing + 2 * roundTripMs;
-    if (staysPut) return startMs + patienceIn(condition);
-    return Math.max(beganMs + attemptMs.probing + 4 * roundTripMs, downSinceMs + (isCovered ? patienceMs : 0));
+    const dueMs = staysPut
+      ? startMs + patienceIn(condition)
+      : Math.max(beganMs + attemptMs.probing + 4 * roundTripMs, downSinceMs + (isCovered ? patienceMs : 0));
+    // No answer has measured a new tunnel's round trip, and a slow line at the server does not show in our WAN's. So
+    // its first answers may take as long as its handshake did. Otherwise it would be dialled again and again.
+    const isNew = connectedMs >= Math.max(downSinceMs, this.movedMs);
+    const handshakeMs = Math.min(longestRoundTripMs, connectedMs - Math.max(downSinceMs, this.movedMs));
+    return isNew ? Math.max(dueMs, connectedMs + handshakeMs) : dueMs;
   }
 
   /** Moves the path. The tunnel dials again, unless it is UDP, only its WAN changes, and its session may still be alive. */

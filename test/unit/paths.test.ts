@@ -1,9 +1,7 @@
 import test from "ava";
 import fc from "fast-check";
-import { Keyring, pairIdOf } from "../../gateway/credentials/keyring.ts";
 import { readRecycler } from "../../gateway/hub/recycler.ts";
 import { serverTurn } from "../../gateway/hub/recycler-server.ts";
-import { KeyChange } from "../../gateway/paths/key-change.ts";
 import { searchMtu } from "../../gateway/paths/mtu-search.ts";
 import { PathWatch } from "../../gateway/paths/path-watch.ts";
 import { Peer } from "../../gateway/paths/peer.ts";
@@ -82,98 +80,6 @@ test("the search finds any MTU to within 8 bytes, from any former one", async (t
     { seed: 1 },
   );
   t.is(await searchMtu(async () => "unclear", 1300, 1300), undefined);
-});
-
-const keysNamed = (name) => ({ ca: name, certificate: name, privateKey: name, tlsAuthKey: name, digest: "SHA256" });
-
-/** Both ends of a gateway on a simulated clock. A path is up a second after both ends have keys that `works` accepts. */
-function simulate({ ports, works, seconds, newKeysAt = { Client: 1, Server: 1 } }) {
-  const [old, fresh] = [keysNamed("old"), keysNamed("new")];
-  const ends = ["Client", "Server"].map((role) => ({ role, change: new KeyChange(new Keyring("", old)) }));
-  const matchedMs = new Map(ports.map((port) => [port, -1000]));
-  let [darkMs, degradedMs] = [0, 0];
-  for (let nowMs = 0; nowMs < seconds * 1000; nowMs += 500) {
-    for (const { role, change } of ends)
-      change.ring.follow(nowMs >= newKeysAt[role] * 1000 ? fresh : old, ports, nowMs);
-    const paths = ports.map((port) => {
-      const [one, other] = ends.map(({ change }) => change.ring.setOf(port).profile.ca);
-      if (one !== other || !works(port, one, nowMs / 1000)) matchedMs.set(port, nowMs);
-      return { port, isUp: nowMs - matchedMs.get(port) >= 1000, isComingUp: false };
-    });
-    const isLinked = paths.some(({ isUp }) => isUp);
-    if (!isLinked) darkMs += 500;
-    if (paths.some(({ isUp }) => !isUp)) degradedMs += 500;
-    for (const [index, end] of ends.entries()) {
-      const { ring } = ends[1 - index].change;
-      if (isLinked) end.told = { pairId: pairIdOf(ring.newest.profile), atMs: nowMs };
-      const context = {
-        role: end.role,
-        paths: paths.map((path) => ({ ...path, isOldAtPeer: isLinked && ring.setOf(path.port) !== ring.newest })),
-        peerPairId: nowMs - end.told?.atMs < 30_000 ? end.told.pairId : undefined,
-      };
-      end.change.review(nowMs, context);
-      const port = end.change.due(nowMs, context);
-      if (port === undefined) continue;
-      end.change.change(port, nowMs);
-      matchedMs.set(port, nowMs);
-    }
-  }
-  return { darkMs, degradedMs, oldKeys: ends.map(({ change }) => change.ring.older.length) };
-}
-
-test("keys that fail at first, as under a wrong clock, are tried again and cost no traffic", (t) => {
-  const works = (_, keys, second) => keys === "old" || second > 300;
-  const { darkMs, oldKeys } = simulate({ ports: [1, 2], works, seconds: 700 });
-  t.deepEqual({ darkMs, oldKeys }, { darkMs: 0, oldKeys: [0, 0] });
-});
-
-test("keys that reach the server just after an outage are not taken for failed when the ends try them in turns", (t) => {
-  for (let outage = 2; outage < 30; outage++) {
-    const works = (port, _, second) => second < 2 || second > outage + (port === 1 ? 3 : 0);
-    const { oldKeys } = simulate({ ports: [1, 2], works, seconds: 90, newKeysAt: { Client: 1, Server: outage + 2 } });
-    t.deepEqual(oldKeys, [0, 0], `after ${outage} s`);
-  }
-});
-
-test("keys that have failed are not taken up again each time that a path falls", (t) => {
-  const degradedMs = (falls) =>
-    simulate({
-      ports: [1, 2],
-      works: (port, keys, second) => keys === "old" && !(port === 2 && falls.includes(second)),
-      seconds: 300,
-    }).degradedMs;
-  t.true(degradedMs([]) < 10_000, "the server takes them back with the client");
-  t.is(degradedMs([60, 120, 180]) - degradedMs([]), 3000, "each fall costs one handshake");
-});
-
-test("a port that is blocked for good only delays a change of keys", (t) => {
-  const { darkMs, oldKeys } = simulate({ ports: [1, 2], works: (port) => port === 1, seconds: 1300 });
-  t.deepEqual(oldKeys, [0, 0]);
-  t.true(darkMs <= 2000, `${darkMs}`);
-});
-
-test("the two ends find each other after an outage of any length in the middle of a change", (t) => {
-  const scenario = fc.record({
-    ports: fc.constantFrom([1], [1, 2]),
-    length: fc.nat(120),
-    Client: fc.nat(200),
-    Server: fc.nat(200),
-  });
-  fc.assert(
-    fc.property(scenario, ({ ports, length, ...newKeysAt }) => {
-      const works = (_, __, second) => second < 50 || second >= 50 + length;
-      const { darkMs, oldKeys } = simulate({
-        ports,
-        works,
-        seconds: 1000,
-        newKeysAt: { Client: newKeysAt.Client + 1, Server: newKeysAt.Server + 1 },
-      });
-      const what = JSON.stringify({ ports, length, newKeysAt, darkMs });
-      t.deepEqual(oldKeys, [0, 0], what);
-      t.true(darkMs <= (length + 45) * 1000, what);
-    }),
-    { seed: 1, numRuns: 60 },
-  );
 });
 
 test("a failed recycler gives up its unused port, and goes once its failure has been told", (t) => {

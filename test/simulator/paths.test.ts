@@ -1,0 +1,6 @@
+// All cases share one process, as V8 takes seconds to make the simulation fast.
+import "./cases/failover.ts";
+import "./cases/poor-paths.ts";
+import "./cases/keys.ts";
+import "./cases/checks.ts";
+import "./cases/random.ts";
