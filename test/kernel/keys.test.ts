@@ -1,18 +1,27 @@
+// One test on the wire for each behaviour of a change of keys. test/simulator has the long waits and the outages.
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { untilPings } from "../../deploy/lab/traffic.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { keysOf, newKeys, untilKeysChanged } from "../support/keys.ts";
-import { afterPass, codes, editResources, hasProblem, tunnelsOf, stoppedSites, twoSites } from "../support/lab.ts";
+import { afterPass, codes, editResources, hasProblem, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { addSettings, keepOnePort, secretsFile } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
 import { decodeFiles, dialStockServer, encodeFiles, secretFiles, startStockServer } from "../support/stock-openvpn.ts";
 
 const holdsOldKeys = ({ gateways }) => gateways[0].oldKeysUntil;
 
-test("two sides change keys 30 s apart under traffic, with a Secret missing meanwhile, and lose nothing", async (t) => {
+/** Two sites with their tunnels up. A path with new keys is trusted sooner than by default, which only shortens the test. */
+async function twoSites(t, prepare) {
+  const sites = await stoppedSites(t);
+  for (const site of [sites.alpha, sites.bravo]) addSettings(site, { paths: { returnAfterMs: 300 } });
+  prepare?.(sites);
+  await startSites(sites.alpha, sites.bravo);
+  return sites;
+}
+
+test("two sides change keys one after the other under traffic, with a Secret missing meanwhile, and lose nothing", async (t) => {
   const { lab, alpha, bravo } = await twoSites(t);
   const oldKey = secretFiles(alpha).pkiPrivateKeyFile.split("\n")[5];
   const isStored = () => readFileSync(join(alpha.files.state, "keys.json"), "utf8").includes(oldKey);
@@ -25,8 +34,8 @@ test("two sides change keys 30 s apart under traffic, with a Secret missing mean
   t.like((await bravo.until("its Secret has gone", hasProblem("secret-missing"))).problems, [{ severity: "warning" }]);
   keys.giveTo(alpha);
   await alpha.until("it holds both sets", holdsOldKeys);
-  // The stretch between the two sides is the subject here.
-  await sleep(30_000);
+  await flows[0].flows();
+  await afterPass(alpha);
   t.is(keysOf(await alpha.status()), "up old,up old", "both paths stay up while the peer lacks the new keys");
   t.deepEqual(processes(), before);
   t.true(isStored());
@@ -66,9 +75,8 @@ test("both sets outlive a restart, and a peer that has only the new keys is foun
 });
 
 testOnce("old keys go when their time is up, with a warning ahead", async (t) => {
-  const { lab, alpha, bravo } = await twoSites(t);
+  const { lab, alpha } = await twoSites(t, (sites) => addSettings(sites.alpha, { keys: { keepOldHours: 6 / 3600 } }));
   const keys = await newKeys(lab);
-  addSettings(alpha, { keys: { keepOldHours: 8 / 3600 } });
   keys.giveTo(alpha);
   t.deepEqual(codes(await alpha.until("it holds both sets", holdsOldKeys)), []);
   const warned = await alpha.until("it warns", hasProblem("old-keys-expiring"));
@@ -78,8 +86,6 @@ testOnce("old keys go when their time is up, with a warning ahead", async (t) =>
     "they have gone",
     (status) => !holdsOldKeys(status) && keysOf(status) === "down newest,down newest",
   );
-  keys.giveTo(bravo);
-  await untilKeysChanged(alpha, bravo);
 });
 
 test("new keys that do not work never take the last working path", async (t) => {
@@ -99,9 +105,7 @@ test("new keys that do not work never take the last working path", async (t) => 
 });
 
 test("a gateway with one port changes keys once both ends have them, and TCP outlives it", async (t) => {
-  const { lab, alpha, bravo } = await stoppedSites(t);
-  keepOnePort(alpha, bravo);
-  await startSites(alpha, bravo);
+  const { lab, alpha, bravo } = await twoSites(t, (sites) => keepOnePort(sites.alpha, sites.bravo));
   const keys = await newKeys(lab);
   const flow = await tcpFlow(bravo.app.host, alpha.app);
   keys.giveTo(bravo);

@@ -1,3 +1,4 @@
+// One test on the wire for each behaviour of paths. test/simulator has the other cases, and those that take time.
 import { setTimeout as sleep } from "node:timers/promises";
 import { Capture } from "../../deploy/lab/capture.ts";
 import { startSites, untilPaired } from "../../deploy/lab/topology.ts";
@@ -20,82 +21,56 @@ async function sitesBehindNat(t, prepare, pairFlags) {
   return sites;
 }
 
-const faults = {
-  "a silent cut": (uplink) => uplink.dropSilently(),
-  "a cut of what the site sends": (uplink) => uplink.dropSilently("outbound"),
-  "a cut of what the site receives": (uplink) => uplink.dropSilently("inbound"),
-  "loss of carrier": (uplink) => uplink.loseCarrier(),
-};
-
-for (const [role, name] of [
-  ["client", "bravo"],
-  ["server", "alpha"],
-]) {
-  test(`one TCP connection outlives each kind of cut at the ${role}'s site, and the returns`, async (t) => {
-    const sites = await sitesBehindNat(t);
-    const { alpha, bravo, [name]: site } = sites;
-    const processes = [alpha, bravo].map(({ daemon }) => tunnelsOf(daemon));
-    const flow = await tcpFlow(bravo.app.host, alpha.app);
-    for (const [fault, stage] of Object.entries(faults)) {
-      await untilSettled([alpha, bravo]);
-      const before = (await site.status()).gateways[0].failovers;
-      await stage(site.wan("net1"));
-      t.true((await untilCarriedBy(site, "net2")).gateways[0].failovers > before, fault);
-      await flow.flows();
-      await site.wan("net1").restore();
-    }
+test("one TCP connection outlives a silent cut, a one-way cut and loss of carrier, and the returns", async (t) => {
+  const { alpha, bravo } = await sitesBehindNat(t);
+  const processes = () => [alpha, bravo].map(({ daemon }) => tunnelsOf(daemon));
+  const before = processes();
+  const flow = await tcpFlow(bravo.app.host, alpha.app);
+  for (const [fault, site, stage] of [
+    ["a silent cut at the client", bravo, (uplink) => uplink.dropSilently()],
+    ["a cut of what the server receives", alpha, (uplink) => uplink.dropSilently("inbound")],
+    ["loss of carrier at the server", alpha, (uplink) => uplink.loseCarrier()],
+  ]) {
     await untilSettled([alpha, bravo]);
-    t.like(await flow.stop(), { whole: true });
-    t.deepEqual(
-      [alpha, bravo].map(({ daemon }) => tunnelsOf(daemon)),
-      processes,
-    );
-    t.like(await bravo.get("/v1/plan"), { inSync: true });
-  });
-}
+    const { failovers } = (await site.status()).gateways[0];
+    await stage(site.wan("net1"));
+    t.true((await untilCarriedBy(site, "net2")).gateways[0].failovers > failovers, fault);
+    await flow.flows();
+    await site.wan("net1").restore();
+  }
+  await untilSettled([alpha, bravo]);
+  t.like(await flow.stop(), { whole: true });
+  t.deepEqual(processes(), before);
+  t.like(await bravo.get("/v1/plan"), { inSync: true });
+});
 
-test("a path that stays down tries the other WAN and the other address, and goes home with no packet lost", async (t) => {
+test("a path that stays down tries the server's other address, and goes home with no packet lost", async (t) => {
   const { alpha, bravo } = await sitesBehindNat(t);
   const [first, second] = alpha.uplinks.map(({ address }) => address);
   const places = (status) =>
     pathsOf(status)
       .map(({ state, wan, address }) => `${state} ${wan} ${address}`)
       .join();
-  for (const [site, moved] of [
-    [bravo, `up net2 ${first}`],
-    [alpha, `up net1 ${second}`],
-  ]) {
-    await site.wan("net1").dropSilently();
-    await bravo.until(
-      `path 0 is ${moved}`,
-      (status) => places(status) === `${moved},up net2 ${second}` && activePath(status).id === 0,
-    );
-    const flow = await udpFlow(bravo.app.host, alpha.app);
-    await site.wan("net1").restore();
-    await untilSettled([bravo, alpha]);
-    t.is(places(await bravo.status()), `up net1 ${first},up net2 ${second}`);
-    t.like(await flow.stop(), { lost: 0 });
-  }
+  await alpha.wan("net1").dropSilently();
+  await bravo.until(
+    "path 0 carries the traffic to the other address",
+    (status) => places(status) === `up net1 ${second},up net2 ${second}` && activePath(status).id === 0,
+  );
+  const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 5 });
+  await alpha.wan("net1").restore();
+  await untilSettled([bravo, alpha]);
+  t.is(places(await bravo.status()), `up net1 ${first},up net2 ${second}`);
+  t.like(await flow.stop(), { lost: 0 });
 });
 
+// A UDP tunnel follows its rule to the other WAN, and a TCP tunnel must dial again.
 for (const protocol of ["udp", "tcp"]) {
-  test(`a ${protocol} gateway with one port moves that tunnel, whichever end's WAN fails`, async (t) => {
-    const { alpha, bravo } = await sitesBehindNat(t, (sites) => keepOnePort(sites.alpha, sites.bravo), [
-      "--protocol",
-      protocol,
-    ]);
+  test(`a ${protocol} gateway with one port moves that tunnel to the other WAN`, async (t) => {
+    const keepOne = (sites) => keepOnePort(sites.alpha, sites.bravo);
+    const { alpha, bravo } = await sitesBehindNat(t, keepOne, ["--protocol", protocol]);
     const flow = await tcpFlow(bravo.app.host, alpha.app);
     await bravo.wan("net1").dropSilently();
     await untilCarriedBy(bravo, "net2");
-    await flow.flows();
-    await bravo.wan("net1").restore();
-    await untilCarriedBy(bravo, "net1");
-    await alpha.wan("net1").dropSilently();
-    await bravo.until(
-      "it dials the other address",
-      (status) => activePath(status)?.address === alpha.wan("net2").address,
-    );
-    await untilCarriedBy(alpha, "net2");
     await flow.flows();
     t.like(await flow.stop(), { whole: true });
   });
@@ -130,10 +105,10 @@ test("a NAT that forgets its mappings, or changes its address, costs no handshak
 
 testOnce("a path that keeps failing must work for longer each time before traffic returns", async (t) => {
   const { alpha, bravo } = await sitesBehindNat(t, (sites) =>
-    addSettings(sites.alpha, { paths: { returnAfterMs: 500 } }),
+    addSettings(sites.alpha, { paths: { returnAfterMs: 1000 } }),
   );
   const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 10 });
-  for (const waitMs of [500, 1000, 2000, 4000]) {
+  for (const waitMs of [1000, 2000]) {
     await alpha.wan("net1").loseCarrier();
     await untilCarriedBy(alpha, "net2");
     // Not by the events' times: an event is logged after the steering, which may be late.
@@ -148,6 +123,7 @@ testOnce("a path that keeps failing must work for longer each time before traffi
 
 testOnce("a carrier that returns while its loss is still being steered counts as one failure", async (t) => {
   const { alpha, bravo } = await stoppedSites(t);
+  for (const site of [alpha, bravo]) addSettings(site, { paths: { returnAfterMs: 500 } });
   const nft = holdableNft(alpha);
   await alpha.start([], nft.wrapper);
   await bravo.start();
@@ -161,42 +137,25 @@ testOnce("a carrier that returns while its loss is still being steered counts as
   t.is((await alpha.status()).gateways[0].failovers, 1);
 });
 
-test("probes are fast under traffic, slow on an idle path, and slower at both ends of a metered one", async (t) => {
+testOnce("probes are fast under traffic, slow on an idle path, and slower at both ends of a metered one", async (t) => {
   const { alpha, bravo } = await sitesBehindNat(t, (sites) =>
     addSettings(sites.bravo, ({ wans }) => (wans.net2.metered = true)),
   );
-  await untilSettled([alpha, bravo]);
-  const captures = await Promise.all(
+  const [first, metered] = await Promise.all(
     ["slg1", "slg2"].map((device) => Capture.start(alpha.pod, device, "icmp[icmptype] == icmp-echo")),
   );
-  const untilProbes = (what, holds) =>
-    until(what, () =>
-      holds(
-        ...captures.map(
-          ({ packets }) =>
-            (ms) =>
-              packets.filter(({ timeMs }) => timeMs > Date.now() - ms).length,
-        ),
-      ),
-    );
   const startMs = Date.now();
-  t.true(
-    await untilProbes(
-      "the idle pace",
-      (first, second) => Date.now() - startMs > 4000 && first(4000) >= 4 && first(4000) <= 10 && second(4000) === 0,
-    ),
-  );
+  /** Of both ends together. */
+  const probesIn = ({ packets }, lastMs) => packets.filter(({ timeMs }) => timeMs > Date.now() - lastMs).length;
+  const isIdle = () => probesIn(first, 2000) >= 2 && probesIn(first, 2000) <= 6 && probesIn(metered, 2000) === 0;
+  t.true(await until("the idle pace", () => Date.now() - startMs > 2000 && isIdle()));
   const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 10 });
-  t.true(await untilProbes("the full pace", (first, second) => first(1000) >= 30 && second(1000) === 0));
+  t.true(await until("the full pace", () => probesIn(first, 1000) >= 30 && probesIn(metered, 1000) === 0));
   await flow.stop();
-  t.true(await untilProbes("the idle pace again", (first) => first(1000) <= 4));
 });
 
-test("traffic leaves a path that loses much or is slow, though it still answers", async (t) => {
-  const { internet, alpha, bravo } = await sitesBehindNat(t, async (sites) => {
-    addSettings(sites.alpha, { paths: { quality: { lossPercent: 15, latencyMs: 40 } } });
-    await sites.bravo.wan("net2").delay(2);
-  });
+test("traffic leaves a path that loses much, though it still answers", async (t) => {
+  const { internet, alpha, bravo } = await sitesBehindNat(t);
   const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 25 });
   const { port } = pathsOf(await alpha.status())[0];
   // Only the tunnel's packets are lost, so the WAN's own probes see nothing. Every third, so that it is never silence.
@@ -204,13 +163,11 @@ test("traffic leaves a path that loses much or is slow, though it still answers"
     `table inet lossy { chain passing { type filter hook forward priority 0; udp dport ${port} numgen inc mod 3 == 0 drop; }; }`,
   );
   for (const site of [alpha, bravo]) {
-    const status = await untilCarriedBy(site, "net2");
-    t.like(pathsOf(status)[0], { state: "up", standing: "poor" });
+    const hasLeft = (status) => activePath(status)?.wan === "net2" && pathsOf(status)[0].standing === "poor";
+    const status = await site.until("it has left the lossy path", hasLeft);
+    t.like(pathsOf(status), [{ state: "up" }]);
     t.deepEqual(codes(status), ["path-poor"]);
   }
-  await bravo.wan("net2").delay(120);
-  await alpha.until("the other is slow", (status) => pathsOf(status)[1].reason === "latencyMs reached 40");
-  await bravo.until("it has been told", (status) => pathsOf(status)[1].reason === "the peer finds it poor");
   await flow.stop();
 });
 

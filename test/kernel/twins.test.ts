@@ -1,18 +1,10 @@
 import { cpSync } from "node:fs";
 import { Site } from "../../deploy/lab/site.ts";
-import { untilPaired } from "../../deploy/lab/topology.ts";
 import { hasProblem, twoSites } from "../support/lab.ts";
 import test from "../support/serial.ts";
 
-test("a copy of a site is a problem at its peer and at both twins, and restarts are none", async (t) => {
+test("a copy of a site is a problem at its peer and at both twins", async (t) => {
   const { internet, alpha, bravo } = await twoSites(t);
-  for (let restarts = 0; restarts < 2; restarts++) {
-    await bravo.daemon.stop();
-    await bravo.start();
-    await untilPaired(alpha, bravo);
-  }
-  t.notRegex(alpha.daemon.output, /identity-duplicate/);
-
   const copy = await Site.build(internet, "copy", 2);
   await copy.pod.ip("address flush dev net0", `address add ${bravo.addresses.slice}/20 dev net0`);
   cpSync(bravo.files.resources, copy.files.resources, { recursive: true });

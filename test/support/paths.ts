@@ -3,10 +3,12 @@ import { join } from "node:path";
 import { parse } from "yaml";
 import { afterPass, editResources } from "./lab.ts";
 
-/** Adds to the settings that the site has. */
+/** Adds to the settings that the site has. `edit` is an object of top-level settings, or a function that changes them. */
 export function addSettings(site, edit) {
   const settings = parse(readFileSync(site.files.settings, "utf8"));
-  site.configure(typeof edit === "function" ? (edit(settings), settings) : { ...settings, ...edit });
+  if (typeof edit === "function") edit(settings);
+  else Object.assign(settings, edit);
+  site.configure(settings);
 }
 
 export function pathsOf({ gateways }) {
