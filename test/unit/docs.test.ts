@@ -8,6 +8,7 @@ import { drawChart } from "../bench/chart.ts";
 const pages = [
   "README.md",
   "CHANGELOG.md",
+  "CONTRIBUTING.md",
   "deploy/examples/shops/README.md",
   ...readdirSync("docs").map((name) => `docs/${name}`),
 ].filter((name) => name.endsWith(".md"));
@@ -27,6 +28,23 @@ test("each link in the docs leads to a file, and to a heading in it", (t) => {
     }),
   );
   t.deepEqual(broken, []);
+});
+
+test("each source file that the docs name is there, and the architecture page has each folder", (t) => {
+  const namedIn = (page) =>
+    [...readFileSync(page, "utf8").matchAll(/`((?:gateway|native|cnf|tc|test|deploy)\/[\w./-]+)`/g)].map(
+      ([, path]) => path,
+    );
+  t.deepEqual(
+    pages.flatMap(namedIn).filter((path) => !existsSync(path)),
+    [],
+  );
+  const folders = ["gateway", "native"].flatMap((top) => readdirSync(top).map((name) => `${top}/${name}`));
+  const unnamed = folders.filter((path) => !namedIn("docs/architecture.md").includes(path));
+  t.deepEqual(
+    unnamed.filter((path) => !["native/build", "native/binding.gyp"].includes(path)),
+    [],
+  );
 });
 
 test("the problems page lists each code with its severity", (t) => {
