@@ -7,7 +7,7 @@ const [width, rowHeight, top, barsLeft, barsWidth] = [720, 30, 44, 270, 380];
 /** Plain forwarding is left out, as it is no tunnel. */
 function rowsIn(page) {
   const section = page.split("## The built-in engine")[1].split("\n## ")[0];
-  const table = /^\| Carrier[^]*?\n\n/m.exec(section)[0].trim().split("\n").slice(2);
+  const table = /^\| Contender[^]*?\n\n/m.exec(section)[0].trim().split("\n").slice(2);
   return table
     .map((line) => line.split("|").map((cell) => cell.trim()))
     .map(([, name, rate]) => ({ name, rate, mbits: Number(rate.replaceAll(",", "")) }))
