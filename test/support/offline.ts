@@ -1,11 +1,10 @@
 // For tests that need neither root nor a kernel.
 import { spawnSync } from "node:child_process";
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { stringify } from "yaml";
 import { slicegate } from "../../deploy/lab/cli.ts";
-import { makePairKeys } from "../../gateway/pair/certificates.ts";
 import { gatewayName, pairSites, placeSites } from "../../gateway/pair/layout.ts";
 import { gatewayOf, secretOf, sliceConfigOf } from "../../gateway/pair/resources.ts";
 import { resolveSite } from "../../gateway/site/site.ts";
@@ -109,6 +108,17 @@ const request = {
 };
 let made;
 
+/** Making RSA keys takes longer than most test files, so those of one run share them. */
+async function sharedKeys(serverName, clientName) {
+  const file = join(process.env.TEST_RUN_FOLDER, `${serverName}.json`);
+  if (!existsSync(file)) {
+    const { makePairKeys } = await import("../../gateway/pair/certificates.ts");
+    writeFileSync(`${file}.${process.pid}`, JSON.stringify(await makePairKeys(serverName, clientName, 30)));
+    renameSync(`${file}.${process.pid}`, file);
+  }
+  return JSON.parse(readFileSync(file, "utf8"));
+}
+
 /** Bravo's objects in a slice of three: it is alpha's client and charlie's server. Each call gives a fresh copy. */
 export async function bravoResources() {
   made ??= (async () => {
@@ -119,10 +129,9 @@ export async function bravoResources() {
       ["client", toAlpha, "Client"],
       ["server", toCharlie, "Server"],
     ]) {
-      const keys = await makePairKeys(
+      const keys = await sharedKeys(
         gatewayName(request, pair.server, pair.client),
         gatewayName(request, pair.client, pair.server),
-        30,
       );
       objects[name] = gatewayOf(request, pair, role);
       objects[`${name}Secret`] = secretOf(request, pair, role, keys);
