@@ -7,7 +7,8 @@ const mostInstances = 16;
 
 /**
  * Tells whether two daemons take turns as a gateway's peer. Each has a random instance id for as long as it runs, which
- * no NAT and no move between WANs changes. After a restart the former id is never heard again; with two daemons it returns.
+ * no NAT and no move between WANs changes. After a restart the former id is never heard again; with two daemons it
+ * returns.
  */
 export class DuplicateDetector {
   /** When another instance took over from each. */

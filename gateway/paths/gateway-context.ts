@@ -1,4 +1,5 @@
 import type { Network } from "../../native/net/network.ts";
+import type { Keyring } from "../credentials/keyring.ts";
 import type { PathOptions } from "../settings/paths.ts";
 import type { Peer } from "./peer.ts";
 import type { TrackedPath } from "./tracked-path.ts";
@@ -21,6 +22,7 @@ export interface GatewayContext {
   /** The path that carries the traffic. */
   readonly active: TrackedPath | undefined;
   readonly peer: Peer;
+  readonly ring: Keyring;
 }
 
 export function isMetered({ site }: GatewayContext, path: TrackedPath): boolean {

@@ -1,4 +1,3 @@
-import type { Keyring } from "../credentials/keyring.ts";
 import type { PlannedChange } from "./drain.ts";
 import type { GatewayContext } from "./gateway-context.ts";
 import { KeyChange, type KeyContext } from "./key-change.ts";
@@ -8,17 +7,14 @@ import { othersUp, type TrackedPath } from "./tracked-path.ts";
 export class GatewayKeys {
   private readonly change: KeyChange;
 
-  constructor(
-    private readonly gateway: GatewayContext,
-    private readonly ring: Keyring,
-  ) {
-    this.change = new KeyChange(ring);
+  constructor(private readonly gateway: GatewayContext) {
+    this.change = new KeyChange(gateway.ring);
   }
 
   /** Restarts each path that the ring has given other keys. Its old session must not count as proof that they work. */
   restartChanged(nowMs: number): void {
     for (const path of this.gateway.paths) {
-      const keys = this.ring.setOf(path.path.port);
+      const keys = this.gateway.ring.setOf(path.path.port);
       if (path.keys && path.keys !== keys) path.restart(nowMs);
       path.keys = keys;
     }

@@ -38,8 +38,8 @@ export class GatewayPaths implements GatewayContext {
     private readonly ports: PathPorts,
     private readonly requestReview: () => void,
   ) {
-    this.keys = new GatewayKeys(this, ring);
-    this.report = new OwnReport(this, ring, ports.randomBelow(instanceCount));
+    this.keys = new GatewayKeys(this);
+    this.report = new OwnReport(this, ports.randomBelow(instanceCount));
   }
 
   get mtu(): number {

@@ -94,7 +94,7 @@ export class GatewayPlacement {
   }
 
   private conditionOf(path: TrackedPath, nowMs: number): PathCondition {
-    const { paths, peer, site } = this.gateway;
+    const { paths, peer, site, ring } = this.gateway;
     const { tunnel, watch, isUp } = path;
     const standbys = othersUp(paths, path);
     return {
@@ -104,6 +104,7 @@ export class GatewayPlacement {
       floats: path.path.pairing.protocol === "udp",
       isCovered: standbys.some((other) => !other.watch.liveness.isInDoubt(nowMs)),
       canDrain: peer.kind === "slicegate" && standbys.length > 0,
+      isTryingKeys: !isUp && standbys.length === 0 && ring.older.length > 0,
       roundTripMs: Math.max(watch.liveness.roundTripMs, path.uplink(site.uplinks)?.roundTripMs ?? 0),
     };
   }

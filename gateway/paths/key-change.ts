@@ -127,7 +127,9 @@ export class KeyChange {
     if (isPeerHeard && !isOldAtPeer) trial.together = { sinceMs: trial.together?.sinceMs ?? nowMs, untilMs: nowMs };
     // The end that changes first ends the tunnel, and the other end follows here. A path that is down for any other
     // reason keeps its keys, as the new ones may have failed before.
-    const isFollowing = (isPeerHeard && !isOldAtPeer) || this.isAlone(nowMs, context);
+    // A lone path hears nothing of the peer while it is down, so it follows at each fall. One exception: on a slow line
+    // the peer reports a new tunnel down for a moment, which is no fall.
+    const isFollowing = (isPeerHeard && !isOldAtPeer) || (this.isAlone(nowMs, context) && !path.isComingUp);
     if (held !== ring.newest && isAgreed && !trial.hasChanged && isFollowing) return this.change(port, nowMs);
 
     // In an outage of all paths, the last tries other keys first, and the others wait for the link to come back.

@@ -5,7 +5,9 @@ import type { PathOptions } from "../settings/paths.ts";
 const leastMissed = 5;
 const doubtMs = 100;
 const answersToRise = 2;
-/** A path that delivers traffic and answers no probe is down after this long. A slicegate peer would report it sooner. */
+/**
+ * A path that delivers traffic and answers no probe is down after this long. A slicegate peer would report it sooner.
+ */
 const unansweredMs = 3000;
 const mostAwaited = 100;
 /** A failure within this long of a return is a flap. */
@@ -98,7 +100,9 @@ export class Liveness {
     return isSilent || (overdue.length >= Math.min(mostAwaited / 2, unansweredMs / probeIntervalMs) && !isExcused());
   }
 
-  /** Each flap doubles the wait before traffic returns. `isFault` is false for a tunnel that was ended in good order. */
+  /**
+   * Each flap doubles the wait before traffic returns. `isFault` is false for a tunnel that was ended in good order.
+   */
   markDown(nowMs: number, { returnAfterMs }: PathOptions, isFault: boolean): void {
     if (this.upSinceMs !== undefined) {
       const isFlap = isFault && nowMs - this.trustedFromMs < steadyMs;

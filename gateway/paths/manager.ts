@@ -17,7 +17,8 @@ const tickMs = { overdue: 10, busy: 50, idle: 100 } as const;
 export type PathSite = Pick<Site, "gateways" | "paths" | "pathOptions" | "keyOptions">;
 
 /**
- * The entry to this folder: it runs the paths of all of a site's gateways, on one timer and one reading of the counters.
+ * The entry to this folder: it runs the paths of all of a site's gateways, on one timer and one reading of the
+ * counters.
  *
  * When `onChange` is called, and whenever the site, its WANs or a tunnel's state changes, the owner calls `follow`,
  * writes `decisions` to the kernel, and then calls `act` and `saveKeys`.

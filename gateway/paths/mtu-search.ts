@@ -8,7 +8,9 @@ const precisionBytes = 8;
 /** Losses in a row, each beside a small probe that got through, before a size is blamed. */
 const triesToFail = 4;
 
-/** `unclear`: the small probe was lost too, or the path is overloaded, and a full byte queue drops large packets first. */
+/**
+ * `unclear`: the small probe was lost too, or the path is overloaded, and a full byte queue drops large packets first.
+ */
 export type TrialOutcome = "passed" | "lost" | "unclear";
 export type Trial = (bytes: number) => Promise<TrialOutcome>;
 
@@ -26,7 +28,9 @@ function* passes(bytes: number): Steps<boolean> {
   return undefined;
 }
 
-/** A binary search for the MTU, to within 8 bytes and up to `most`. `former` is the last result, which is tried early. */
+/**
+ * A binary search for the MTU, to within 8 bytes and up to `most`. `former` is the last result, which is tried early.
+ */
 export function* mtuSearch(most: number, former: number): Steps<number> {
   let fits = floorBytes;
   let tooLarge = most + 1;

@@ -1,4 +1,4 @@
-import { pairIdOf, type Keyring } from "../credentials/keyring.ts";
+import { pairIdOf } from "../credentials/keyring.ts";
 import { isMetered, type GatewayContext } from "./gateway-context.ts";
 import { encodeReport, type PathReport, type Report } from "./report.ts";
 import type { TrackedPath } from "./tracked-path.ts";
@@ -11,16 +11,15 @@ export class OwnReport {
   /** `instance` is random, and tells this run of the gateway from any other. */
   constructor(
     private readonly gateway: GatewayContext,
-    private readonly ring: Keyring,
     private readonly instance: number,
   ) {}
 
   /** Brings the payload up to date. Returns whether it has changed. */
   update(nowMs: number): boolean {
-    const { site, paths, peer } = this.gateway;
+    const { site, paths, peer, ring } = this.gateway;
     const report: Report = {
       wanReturns: site.wanReturns,
-      pairId: pairIdOf(this.ring.newest.profile),
+      pairId: pairIdOf(ring.newest.profile),
       paths: paths.map((path) => this.reportOn(path, nowMs)),
       sender: { instance: this.instance, hearsDuplicate: peer.duplicates.areHeard(nowMs) },
     };
@@ -31,7 +30,8 @@ export class OwnReport {
   }
 
   private reportOn(path: TrackedPath, nowMs: number): PathReport {
-    const { gateway, ring } = this;
+    const { gateway } = this;
+    const { ring } = gateway;
     const { port } = path.path;
     return {
       port,

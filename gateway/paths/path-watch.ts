@@ -132,8 +132,8 @@ export class PathWatch {
   }
 
   /**
-   * Marks the path down if it has failed. It first takes in all that has arrived, so a stall of this process is not read
-   * as silence. `isUpAtPeer`: the peer reports that it hears us, which excuses missing answers.
+   * Marks the path down if it has failed. It first takes in all that has arrived, so a stall of this process is not
+   * read as silence. `isUpAtPeer`: the peer reports that it hears us, which excuses missing answers.
    */
   observe(counts: DeviceCounts, nowMs: number, isUpAtPeer: boolean): void {
     this.channel?.read(counts.get(this.channel.deviceIndex), nowMs);

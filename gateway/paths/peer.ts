@@ -18,7 +18,9 @@ export class Peer {
   private latest: { report: Report; serial: number; heardMs: number } | undefined;
   private anyHeardMs = -Infinity;
 
-  /** Takes in a probe's payload. Returns whether it is a new report, and not a repeat, an overtaken one or a plain ping. */
+  /**
+   * Takes in a probe's payload. Returns whether it is a new report, and not a repeat, an overtaken one or a plain ping.
+   */
   hear(payload: Buffer, nowMs: number): boolean {
     const decoded = decodeReport(payload);
     if (!decoded) return false;
@@ -35,8 +37,8 @@ export class Peer {
   }
 
   /**
-   * Call this for each path that is up. The peer is stock if no report has come since that tunnel connected. It is asked
-   * anew for each connection, as the peer may have been replaced.
+   * Call this for each path that is up. The peer is stock if no report has come since that tunnel connected. It is
+   * asked anew for each connection, as the peer may have been replaced.
    */
   detectStock(connectedMs: number, upSinceMs: number, nowMs: number): void {
     if (this.anyHeardMs >= connectedMs || nowMs - upSinceMs <= firstReportMs) return;

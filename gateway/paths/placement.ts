@@ -38,6 +38,8 @@ export interface PathCondition {
   isCovered: boolean;
   /** Both ends can move the traffic off this path first, so a handshake costs nothing. */
   canDrain: boolean;
+  /** No path is up, and each tries one set of keys after another. */
+  isTryingKeys: boolean;
   roundTripMs: number;
 }
 
@@ -46,6 +48,8 @@ const attemptMs = { probing: 700, dial: 2500, handshake: 15_000 } as const;
 const longestRoundTripMs = 5000;
 /** When every place has failed, each gets up to this many times as long. The tunnel keeps dialling meanwhile. */
 const mostSlowing = 4;
+/** The fractions of its multiples are spread evenly, and never repeat. */
+const goldenRatio = (1 + Math.sqrt(5)) / 2;
 /** A session outlives a short cut, so it is given this long unless a move could save traffic. */
 const patienceMs = 3000;
 /** With no other path, traffic waits meanwhile, and the server may have lost the session in a restart. */
@@ -80,10 +84,13 @@ export class Placement {
   private homeWaitMs: number = homeWaitMs.afterFailure;
   private homeDueMs = 0;
   private movedMs = 0;
+  private reviewedMs = 0;
 
   /** Moves a path that does not work. One that does is moved by `goHome` alone. */
   review(nowMs: number, choices: PlaceChoices, condition: PathCondition): void {
     const { place } = this;
+    const sinceReviewMs = nowMs - this.reviewedMs;
+    this.reviewedMs = nowMs;
     const home = homeOf(choices);
     const homeKey = `${underlayKey(home)} ${choices.peerReturns ?? 0}`;
     const isHomeNew = homeKey !== this.homeKey;
@@ -110,9 +117,11 @@ export class Placement {
     }
     if (condition.isUp) return this.settle(place, home, nowMs);
 
-    // The wait begins once the tunnel's process runs. On a busy host, moving on sooner would only start more processes.
-    if (condition.tunnel === "starting") this.downSinceMs = nowMs;
     this.downSinceMs ??= nowMs;
+    // The wait pauses while the tunnel's process starts: on a busy host, moving on would only start more processes. It
+    // must not begin anew, as trying other keys starts the process every few seconds.
+    if (condition.tunnel === "starting")
+      this.downSinceMs = Math.min(nowMs, Math.max(this.downSinceMs, this.movedMs) + sinceReviewMs);
     if (isHomeNew && place.wan !== home.wan) return this.go({ ...place, wan: home.wan }, nowMs, condition);
     if (condition.tunnel !== "connected" && nowMs < this.nextTryMs(this.downSinceMs, false, condition)) return;
     const next = this.nextTry(place, choices, condition);
@@ -158,7 +167,7 @@ export class Placement {
    * The place to try next. The last that worked comes first. Our other WANs come before the peer's other addresses,
    * as they need no handshake.
    */
-  private nextTry(place: Place, { online, doubted, addresses }: PlaceChoices, { tunnel }: PathCondition): Place {
+  private nextTry(place: Place, { online, doubted, addresses }: PlaceChoices, condition: PathCondition): Place {
     const dialled = distinct([place.address, ...addresses]);
     const places = [online, doubted].flatMap((wans) =>
       dialled.flatMap((address) => wans.map((wan) => ({ wan, address }))),
@@ -167,12 +176,23 @@ export class Placement {
       (one) => underlayKey(one) === underlayKey(this.lastWorking) && online.includes(one.wan),
     );
     const untried = (): Place | undefined => [...known, ...places].find((one) => !this.tried.has(underlayKey(one)));
-    if (!untried() && this.tried.size > 1)
-      this.startRound(place, tunnel === "connected" ? 1 : Math.min(mostSlowing, 2 * this.slowing));
+    if (!untried() && this.tried.size > 1) this.startRound(place, this.nextSlowing(condition));
     return untried() ?? place;
   }
 
-  /** When to give up the present attempt. `staysPut`: there is no other place, so the next attempt is a new dial here. */
+  /**
+   * The pace of the next round, when every place has failed. While keys are being tried, the right place must meet the
+   * right keys at both ends. So the pace stays quick, and differs in each round, or the cycles could stay in step and
+   * never meet.
+   */
+  private nextSlowing({ tunnel, isTryingKeys }: PathCondition): number {
+    if (tunnel === "connected") return 1;
+    return isTryingKeys ? 1 + ((this.slowing + goldenRatio) % 1) : Math.min(mostSlowing, 2 * this.slowing);
+  }
+
+  /**
+   * When to give up the present attempt. `staysPut`: there is no other place, so the next attempt is a new dial here.
+   */
   private nextTryMs(downSinceMs: number, staysPut: boolean, condition: PathCondition): number {
     const { tunnel, connectedMs, isCovered, roundTripMs } = condition;
     const beganMs = Math.max(this.movedMs, connectedMs);
@@ -182,14 +202,15 @@ export class Placement {
     const dueMs = staysPut
       ? startMs + patienceIn(condition)
       : Math.max(beganMs + attemptMs.probing + 4 * roundTripMs, downSinceMs + (isCovered ? patienceMs : 0));
-    // No answer has measured a new tunnel's round trip, and a slow line at the server does not show in our WAN's. So
-    // its first answers may take as long as its handshake did. Otherwise it would be dialled again and again.
-    const isNew = connectedMs >= Math.max(downSinceMs, this.movedMs);
-    const handshakeMs = Math.min(longestRoundTripMs, connectedMs - Math.max(downSinceMs, this.movedMs));
-    return isNew ? Math.max(dueMs, connectedMs + handshakeMs) : dueMs;
+    // A tunnel that has connected since the path went down may take as long for its first answers as for its handshake.
+    // Its round trip is not known yet, and a slow line at the server does not show in our WAN's.
+    const handshakeMs = connectedMs - Math.max(downSinceMs, this.movedMs);
+    return handshakeMs < 0 ? dueMs : Math.max(dueMs, connectedMs + Math.min(longestRoundTripMs, handshakeMs));
   }
 
-  /** Moves the path. The tunnel dials again, unless it is UDP, only its WAN changes, and its session may still be alive. */
+  /**
+   * Moves the path. The tunnel dials again, unless it is UDP, only its WAN changes, and its session may still be alive.
+   */
   private go(next: Place, nowMs: number, condition: PathCondition): void {
     const { floats, tunnel } = condition;
     const { place } = this;

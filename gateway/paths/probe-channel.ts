@@ -44,7 +44,9 @@ export class ProbeChannel {
     return socket && new ProbeChannel(deviceIndex, traffic, socket, clock, onArrival);
   }
 
-  /** Takes in the socket and the device's counters. `counts` must be read first, so that its probes are in the socket. */
+  /**
+   * Takes in the socket and the device's counters. `counts` must be read first, so that its probes are in the socket.
+   */
   read(counts: PacketCounts | undefined, nowMs: number): void {
     this.socket.drain();
     // Counters do not say when a packet came. It is dated halfway since the last reading, but never far back: after a

@@ -1,6 +1,8 @@
 import { underlayKey, type Underlay } from "./underlay.ts";
 
-/** The wait for an answer, beside four round trips. It must be under 3 s, when a client dials again and ends the trial. */
+/**
+ * The wait for an answer, beside four round trips. It must be under 3 s, when a client dials again and ends the trial.
+ */
 const stalledMs = 2000;
 /** Longer than a client ever waits before it tries its home again. */
 const memoryMs = 3_600_000;

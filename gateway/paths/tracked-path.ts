@@ -111,7 +111,9 @@ export class TrackedPath {
     stallCheck.begin(this.underlay(uplinks), upSinceMs, (onAnswer) => watch.sendFullSize(onAnswer), nowMs);
   }
 
-  /** This end's own verdict. It never includes the peer's: if each repeated the other's "down", neither could end it. */
+  /**
+   * This end's own verdict. It never includes the peer's: if each repeated the other's "down", neither could end it.
+   */
   ownStanding(nowMs: number): Standing {
     const { watch } = this;
     if (!watch.isUp) return "down";

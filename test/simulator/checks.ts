@@ -1,5 +1,6 @@
 // What must hold in every run. The checks go by routes, tunnels, links and the disk, and not by what the daemons say.
 import { handshakePacketBytes } from "../../gateway/engines/protocol.ts";
+import type { Site } from "./site.ts";
 import { reaches } from "./wan.ts";
 import type { World } from "./world.ts";
 
@@ -19,7 +20,7 @@ const sampleMs = 250;
 /** How long each may go wrong without a break. All count from the last disturbance. */
 export const limitsMs = {
   /** A report that is lost is repeated with the next probe, which on an idle metered path is 10 s later. */
-  disagreement: 35_000,
+  disagreement: 15_000,
   /** A client may have to dial four places, each for 10 s. */
   outage: 60_000,
   /** Each place must also be tried with each set of keys. */
@@ -28,7 +29,10 @@ export const limitsMs = {
   keyChange: 17 * 60_000,
 };
 
-/** After `settlingMs` without a disturbance, a site may change its route or lose its traffic only so often. */
+/**
+ * After `settlingMs` without a disturbance, a site may change its route or lose its traffic only so often. The limit
+ * leaves room for five tries of a broken home, at doubling intervals, and a change of keys. Each is two moves.
+ */
 export const flapping = { settlingMs: 60_000, windowMs: 300_000, mostMoves: 12 };
 
 export class Checks {
@@ -38,10 +42,10 @@ export class Checks {
   private disturbedMs = 0;
   private hasWorkingPath = false;
   private wasPassing = false;
-  private routeChanges = 0;
-  private movesMs: number[] = [];
+  private readonly moves: { site: Site; routeChanges: number; timesMs: number[] }[];
 
   constructor(private readonly world: World) {
+    this.moves = world.sites.map((site) => ({ site, routeChanges: 0, timesMs: [] }));
     world.scheduler.every(sampleMs, () => this.sample());
   }
 
@@ -66,7 +70,7 @@ export class Checks {
   private startOver(): void {
     this.disturbedMs = this.world.disturbedMs;
     this.hasWorkingPath = this.findWorkingPath();
-    this.movesMs = [];
+    for (const moves of this.moves) moves.timesMs = [];
     for (const key of Object.keys(this.lastedMs)) this.lastedMs[key] = 0;
   }
 
@@ -92,18 +96,22 @@ export class Checks {
     return lastedMs > limitsMs[key];
   }
 
-  /** Both ends' changes within one sample count as one move, and so does the start of an outage. */
+  /** A move is a site's change to a route that passes, or the start of an outage. */
   private countMoves(isPassing: boolean): void {
-    const { client, server, nowMs } = this.world;
-    const routeChanges = client.routeChanges + server.routeChanges;
-    const hasMoved = (routeChanges !== this.routeChanges && isPassing) || (this.wasPassing && !isPassing);
-    this.routeChanges = routeChanges;
+    const { nowMs } = this.world;
+    const hasStopped = this.wasPassing && !isPassing;
     this.wasPassing = isPassing;
-    if (!hasMoved || !this.hasWorkingPath || nowMs - this.disturbedMs < flapping.settlingMs) return;
-    this.movesMs = [...this.movesMs.filter((atMs) => nowMs - atMs < flapping.windowMs), nowMs];
-    this.worst.moves = Math.max(this.worst.moves, this.movesMs.length);
-    if (this.movesMs.length > flapping.mostMoves)
-      this.fail("steadiness", `traffic has moved or stopped ${this.movesMs.length} times while nothing changed`);
+    for (const moves of this.moves) {
+      const { name, routeChanges } = moves.site;
+      const hasMoved = hasStopped || (isPassing && routeChanges !== moves.routeChanges);
+      moves.routeChanges = routeChanges;
+      if (!hasMoved || !this.hasWorkingPath || nowMs - this.disturbedMs < flapping.settlingMs) continue;
+      moves.timesMs = [...moves.timesMs.filter((atMs) => nowMs - atMs < flapping.windowMs), nowMs];
+      const count = moves.timesMs.length;
+      this.worst.moves = Math.max(this.worst.moves, count);
+      if (count > flapping.mostMoves)
+        this.fail("steadiness", `the ${name}'s traffic has moved or stopped ${count} times while nothing changed`);
+    }
   }
 
   private fail(check: CheckName, what: string): never {

@@ -94,7 +94,9 @@ function planDisturbance(random: Random, world: World, startMs: number, keys: st
 function playEpisode(random: Random, world: World, episode: number): void {
   const traffic = random.chance(0.5) ? world.startTraffic(random.pick([5, 20, 60])) : undefined;
   world.run(2 * second);
-  const endsMs = Array.from({ length: 1 + random.below(4) }, (_, index) =>
+  // Many disturbances close together meet the short timers, such as those of a drain or a handshake.
+  const count = random.chance(0.25) ? 5 + random.below(8) : 1 + random.below(4);
+  const endsMs = Array.from({ length: count }, (_, index) =>
     planDisturbance(random, world, random.spread(10, 30 * second), `keys-${episode}-${index}`),
   );
   const lengthMs = Math.max(...endsMs) + second;

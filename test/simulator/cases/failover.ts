@@ -109,7 +109,6 @@ test("a client dials again when the server has lost the session without a word",
 
 test("a path that keeps failing must work for twice as long each time, up to a minute, until it has been steady", (t) => {
   const world = settledWorld({ server: { paths: { returnAfterMs: 5000 } } });
-  world.startTraffic();
   const secondsOnTrial = () => {
     const heal = world.server.wans[0].fail({ blockedPort: 30001 });
     world.until("traffic has left", () => routes(world) === "30002,30002");

@@ -138,6 +138,38 @@ test("the two ends find each other after an outage of any length in the middle o
   }
 });
 
+test("a client that tries one set of keys after another in a long outage still tries each WAN and address", (t) => {
+  for (const [clientWan, serverWan] of [
+    [0, 0],
+    [0, 1],
+    [1, 0],
+    [1, 1],
+  ]) {
+    const world = settledWorld({ paths: 1 });
+    const { client, server } = world;
+    client.giveKeys("only the client has these");
+    server.giveKeys("only the server has these");
+    world.run(second);
+    const [clientHeals, serverHeals] = world.sites.map(({ wans }) =>
+      wans.map((wan) => wan.fail({ dropsInbound: true, isHidden: true })),
+    );
+    world.run(80 * second);
+    clientHeals[clientWan]();
+    serverHeals[serverWan]();
+    t.notThrows(() => world.until("a path is up", () => client.activeWan, 4 * minute));
+  }
+});
+
+test("a lone path over a satellite stays on its old keys once the new have failed", (t) => {
+  const world = settledWorld({ paths: 1, client: { wans: [{ delayMs: 300 }] }, server: { wans: [{}] } });
+  world.breakKeys("new");
+  giveBoth(world);
+  world.run(minute);
+  const dark = darkTime(world);
+  world.run(2 * minute);
+  t.is(dark.ms, 0);
+});
+
 test("a port that is blocked for good only delays a change of keys", (t) => {
   const world = settledWorld({ server: { wans: [{}] } });
   world.server.wans[0].fail({ blockedPort: 30002 });
