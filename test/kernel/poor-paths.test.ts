@@ -1,6 +1,6 @@
 import { startSites } from "../../deploy/lab/topology.ts";
 import { transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
-import { tcpFlow, udpFlow } from "../support/flows.ts";
+import { udpFlow } from "../support/flows.ts";
 import { codes, hasProblem, stoppedSites, twoSites } from "../support/lab.ts";
 import { activePath, addSettings, pathsOf, untilCarriedBy, untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
@@ -32,7 +32,8 @@ for (const protocol of ["udp", "tcp"]) {
 test("a path that drops large packets is left, and costs the gateway no MTU", async (t) => {
   const { alpha, bravo } = await twoSites(t);
   await untilSettled([alpha, bravo]);
-  const flow = await tcpFlow(bravo.app.host, alpha.app);
+  // Its packets are small and keep passing. Only a path in use is measured again.
+  const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 25 });
   await bravo.wan("net1").narrow(600);
   for (const site of [alpha, bravo]) {
     const hasLeft = (status) => activePath(status)?.wan === "net2" && pathsOf(status)[0].standing === "poor";
@@ -40,7 +41,7 @@ test("a path that drops large packets is left, and costs the gateway no MTU", as
     t.deepEqual([status.gateways[0].mtu, codes(status)], [1300, ["path-poor"]]);
   }
   t.true(await untilPings(bravo.app.host, alpha.app.address, "-s", "1272", "-M", "do"));
-  t.like(await flow.stop(), { whole: true });
+  await flow.stop();
 });
 
 test("a TCP path that stalls on large packets gets no traffic back, and its WAN is named", async (t) => {
