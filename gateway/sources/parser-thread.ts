@@ -19,10 +19,8 @@ function isSmall(text: string = ""): boolean {
   if (text.length > small.characters) return false;
   // An anchor can stand for a million values.
   if (/(?:^|[\s[{,])&\S/.test(text)) return false;
-  // The text is parsed again for each quoted string that runs over several lines.
-  const openQuotes = text.match(/[:-] +(?:'[^'\n]*|"(?:[^"\\\n]|\\.)*\\?)$/gm)?.length ?? 0;
   const marks = text.match(/[\n:;,[{]|[-?] /g)?.length ?? 0;
-  return marks * (1 + openQuotes) <= small.marks;
+  return marks <= small.marks;
 }
 
 /** Parses one file at a time. A large one goes to a worker thread, which is started for it. */

@@ -12,7 +12,6 @@ import {
 } from "yaml";
 import { messageOf } from "../errors/failure.ts";
 import { problem, type Problem } from "../errors/problem.ts";
-import { limits } from "./limits.ts";
 import type { FieldPath } from "./origin.ts";
 import { composeDocuments, PastLimit } from "./yaml-stream.ts";
 import { AliasExpander } from "./yaml-tree.ts";
@@ -57,8 +56,6 @@ function withoutQuotation(message: string): string {
 interface Reading {
   documents: ParsedDocument[];
   problems: Problem[];
-  /** The first. */
-  error?: YAMLError;
 }
 
 const valuesByLocator = new WeakMap<ParsedDocument["locate"], unknown>();
@@ -75,8 +72,13 @@ function located(value: unknown, file: string, lines: LineCounter, root: Node | 
   return { value, locate };
 }
 
-function parseStrictly(text: string, file: string): Reading {
-  const [lines, aliases, subject] = [new LineCounter(), new AliasExpander(), { object: `File/${file}` }];
+/** Reads YAML, and so JSON too. A broken document gives a problem and the others are still returned. */
+export function parseDocuments(written: string, file: string): Reading {
+  // The library does not take a lone CR for a line break, so a file that opens with a comment would read as empty.
+  const text = written.replace(/\r(?!\n)/g, "\n");
+  const lines = new LineCounter();
+  const aliases = new AliasExpander();
+  const subject = { object: `File/${file}` };
   const place = (offset: number): string => `${file}:${lines.linePos(offset).line || 1}`;
   const reading: Reading = { documents: [], problems: [] };
   const read = (document: Document.Parsed): void => {
@@ -88,7 +90,6 @@ function parseStrictly(text: string, file: string): Reading {
     } catch (error) {
       if (error instanceof PastLimit) throw error;
       // The library throws plain errors too, as for a merge of something that is no mapping.
-      if (error instanceof YAMLError) reading.error ??= error;
       const at = place(error instanceof YAMLError ? error.pos[0] : document.range[0]);
       const message = `${at}: expected YAML or JSON: ${withoutQuotation(messageOf(error))}.`;
       reading.problems.push(problem("syntax-invalid", subject, message));
@@ -104,36 +105,4 @@ function parseStrictly(text: string, file: string): Reading {
       problems: [problem("limit-exceeded", subject, `${place(error.offset)}: ${error.message}`)],
     };
   }
-}
-
-const mostMendings = 20;
-const restOfQuoted = { "'": /(?:[^']|'')*'/y, '"': /(?:[^"\\]|\\[^])*"/y } as const;
-
-/**
- * kubectl lets a quoted string's later lines start at any column, and manifests with JSON in them rely on that.
- * YAML does not, so such lines are indented, which changes neither the string nor a line's number.
- */
-function withQuoteIndented(text: string, { message, pos: [start] }: YAMLError): string | undefined {
-  const quote = /^Missing closing (['"])quote/.exec(message)?.[1];
-  if (quote !== "'" && quote !== '"') return undefined;
-  restOfQuoted[quote].lastIndex = start;
-  const rest = restOfQuoted[quote].exec(text.slice(0, start + 100_000))?.[0] ?? "";
-  if (!rest.includes("\n") || /^---/m.test(rest) || text.length > limits.fileBytes) return undefined;
-  return text.slice(0, start) + rest.replaceAll("\n", `\n${" ".repeat(80)}`) + text.slice(start + rest.length);
-}
-
-/** Reads YAML, and so JSON too. A broken document gives a problem and the others are still returned. */
-export function parseDocuments(written: string, file: string): { documents: ParsedDocument[]; problems: Problem[] } {
-  // The library takes a lone CR for no line break, and a file that opens with a comment would read as empty.
-  let text: string | undefined = written.replace(/\r(?!\n)/g, "\n");
-  const first = parseStrictly(text, file);
-  let last = first;
-  for (let count = 0; last.error && count < mostMendings; count++) {
-    text = withQuoteIndented(text, last.error);
-    if (text === undefined) break;
-    last = parseStrictly(text, file);
-  }
-  // If that did not help, the quote really is unclosed, and the first error is the one that says so.
-  const { documents, problems } = last.error ? first : last;
-  return { documents, problems };
 }

@@ -23,6 +23,7 @@ const anyFile = {
 const anyYaml = {
   ...anyFile,
   tokens: [/1,000,000 keys/, () => `[${filled("a,")}]`],
+  "wrong escapes": [/1,000,000 keys/, () => `a: "${"\\q".repeat(limits.fileTokens)}"`],
   documents: [/50,000 documents/, () => "---\n".repeat(200_000)],
   brackets: [/100 deep/, () => nested(400_000)],
   dashes: [/100 deep/, () => "- ".repeat(400_000)],

@@ -76,6 +76,32 @@ test("a quoted string may go on at any column, as kubectl allows, and an unclose
   t.deepEqual([documents[0].value.spec, problems], [{ config: '{ "a": 1 }', other: "x y" }, []]);
   t.is(documents[0].locate(["last"]), "s:7");
   t.regex(parseDocuments("a: 'x\nb: 'y'\n", "s").problems[0].message, /^s:1: .*Missing closing/);
+  t.regex(parseDocuments("a: 'x\n---\nb: y'\n", "s").problems[0].message, /^s:1: .*Missing closing/);
+});
+
+test("what follows an unindented quoted string is read as usual, and a later mistake is reported at its own line", (t) => {
+  const text = [
+    "a:",
+    "  - b: 'it''s",
+    "here' # a comment",
+    "    c: |",
+    "      'not",
+    "      quoted",
+    '    d: [{ e: "x\\"',
+    'y", f: 1 }, 2]',
+    "    g: plain",
+    "      text",
+    "---",
+    "h: 1",
+    "",
+  ].join("\n");
+  const first = { a: [{ b: "it's here", c: "'not\nquoted\n", d: [{ e: 'x" y', f: 1 }, 2], g: "plain text" }] };
+  for (const lineEnd of ["\n", "\r\n"]) {
+    const { documents, problems } = parseDocuments(text.replaceAll("\n", lineEnd), "s");
+    t.deepEqual([documents.map(({ value }) => value), problems], [[first, { h: 1 }], []]);
+    t.is(documents[0].locate(["a", 0, "g"]), "s:9");
+  }
+  t.regex(parseDocuments(`${text}h: 2\n`, "s").problems[0].message, /^s:13: .*this key stands twice/);
 });
 
 test("a wrong threshold is one problem, and says nothing of a recovery that was not written", (t) => {
