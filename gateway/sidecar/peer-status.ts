@@ -2,13 +2,13 @@
 import { once } from "node:events";
 import { createServer, type Server, type Socket } from "node:net";
 import type * as Grpc from "@grpc/grpc-js";
-import type * as Protobuf from "protobufjs/minimal.js";
 import { Failure } from "../../native/errors/failure.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { lazily } from "../../native/process/descriptors.ts";
 import { ConnectionLimit } from "../../native/sockets/connection-limit.ts";
 import type { Path } from "../slices/model.ts";
 import { deploymentName, peerStatusPort } from "../slices/numbers.ts";
+import type { PodStatus } from "./service.ts";
 
 /** Of all peers together. A call takes milliseconds, and a gRPC client whose connection has ended makes another. */
 const connections = { most: 64, lifeMs: 120_000 } as const;
@@ -18,82 +18,45 @@ export interface PathHealthView {
   rttMs?: number;
 }
 
-/** Only an upstream peer ever calls, so most sites never load these. */
-const loadLibraries = lazily(async (): Promise<[typeof Grpc, typeof Protobuf]> => {
-  const [grpc, protobuf] = await Promise.all([import("@grpc/grpc-js"), import("protobufjs/minimal.js")]);
-  grpc.default.setLogVerbosity(grpc.default.logVerbosity.NONE);
-  return [grpc.default, protobuf.default];
-});
-
-/** Field numbers are those of `sidecar.GwPodStatus` and `TunnelInterfaceStatus`. */
-function encodeStatus(writer: Protobuf.Writer, path: Path, { up, rttMs = 0 }: PathHealthView): Buffer {
-  const { pairing, device } = path;
-  const [text, number] = [(field: number): number => (field << 3) | 2, (field: number): number => field << 3];
-  // Upstream takes the name apart: gateway, instance, generation, and then anything.
-  writer.uint32(text(podNameField)).string(`${deploymentName(path)}-slicegate`);
-  writer.uint32(text(4)).fork();
-  writer
-    .uint32(text(1))
-    .string(device)
-    .uint32(text(2))
-    .string(pairing.local.vpnIp)
-    .uint32(text(3))
-    .string(pairing.remote.vpnIp);
-  writer
-    .uint32(number(4))
-    .uint32(Math.round(rttMs))
-    .uint32(number(8))
-    .uint32(up ? 0 : 1);
-  return Buffer.from(writer.ldelim().finish());
-}
-
-const same = (bytes: Buffer): Buffer => bytes;
-const getStatusPath = "/sidecar.GwSidecarService/GetStatus";
-const podNameField = 3;
+/** Only an upstream peer ever calls or is called, so most sites never load gRPC. */
+const loadService = lazily(() => import("./service.ts"));
 const callMs = 5000;
-/** The service's other methods change things, and are answered with UNIMPLEMENTED. */
-const service: Grpc.ServiceDefinition = {
-  GetStatus: {
-    path: getStatusPath,
-    requestStream: false,
-    responseStream: false,
-    requestSerialize: same,
-    requestDeserialize: same,
-    responseSerialize: same,
-    responseDeserialize: same,
-  },
-};
+
+function podStatusOf(path: Path, { up, rttMs = 0 }: PathHealthView): PodStatus {
+  return {
+    // Upstream takes the name apart: gateway, instance, generation, and then anything.
+    gatewayPodName: `${deploymentName(path)}-slicegate`,
+    tunnelStatus: {
+      netInterface: path.device,
+      localIP: path.pairing.local.vpnIp,
+      peerIP: path.pairing.remote.vpnIp,
+      latency: Math.round(rttMs),
+      status: up ? "UP" : "DOWN",
+    },
+  };
+}
 
 /** Asks the peer's sidecar, as ours is asked. Undefined if it gives no name. */
 export async function askPodName({ linkLocal }: Path): Promise<string | undefined> {
-  const libraries = await loadLibraries().catch(() => undefined);
-  if (!libraries) return undefined;
-  const [grpc, protobuf] = libraries;
+  const service = await loadService().catch(() => undefined);
+  if (!service) return undefined;
+  const { grpc, getStatus } = service;
   const options = { "grpc.enable_http_proxy": 0, "grpc.max_receive_message_length": 4096, "grpc.enable_channelz": 0 };
   const client = new grpc.Client(
     `ipv4:${linkLocal.peer}:${peerStatusPort}`,
     grpc.credentials.createInsecure(),
     options,
   );
-  // An answer that cannot be read fails the call.
-  const nameIn = (bytes: Buffer): string | undefined => {
-    for (const reader = protobuf.Reader.create(bytes); reader.pos < reader.len;) {
-      const tag = reader.uint32();
-      if (tag >>> 3 === podNameField) return reader.string();
-      reader.skipType(tag & 7);
-    }
-    return undefined;
-  };
   return new Promise((resolve) =>
     client.makeUnaryRequest(
-      getStatusPath,
-      same,
-      nameIn,
-      Buffer.alloc(0),
+      getStatus.path,
+      getStatus.requestSerialize,
+      getStatus.responseDeserialize,
+      {},
       { deadline: Date.now() + callMs },
-      (_, name) => {
+      (_, status) => {
         client.close();
-        resolve(name);
+        resolve(status?.gatewayPodName);
       },
     ),
   );
@@ -145,17 +108,17 @@ class Listener {
   }
 
   private async startGrpc(): Promise<{ server: Grpc.Server; injector: Grpc.ConnectionInjector }> {
-    const [grpc, protobuf] = await loadLibraries();
+    const { grpc, getStatus } = await loadService();
     const server = new grpc.Server({
       "grpc.max_concurrent_streams": 8,
       "grpc.max_receive_message_length": 1024,
       "grpc.max_connection_idle_ms": 60_000,
       "grpc.enable_channelz": 0,
     });
-    server.addService(service, {
-      GetStatus: (_: unknown, answer: (error: null, status: Buffer) => void) =>
-        answer(null, encodeStatus(protobuf.Writer.create(), this.path, this.healthOf(this.path))),
-    });
+    const answer: Grpc.handleUnaryCall<object, PodStatus> = (_, callback) =>
+      callback(null, podStatusOf(this.path, this.healthOf(this.path)));
+    // The service's other methods change things. gRPC answers them with UNIMPLEMENTED.
+    server.addService({ getStatus }, { getStatus: answer });
     return { server, injector: server.createConnectionInjector(grpc.ServerCredentials.createInsecure()) };
   }
 }
