@@ -1,3 +1,4 @@
+import { backOffMs } from "../../native/timers/back-off.ts";
 import type { Absence } from "../model.ts";
 
 /** What has been seen of one WAN since the last review. */
@@ -27,7 +28,7 @@ const pathSearchMs = 10_000;
 /** A next hop that handles IP again must do so for this long. One that answers now and then does not. */
 const verifiedMs = 3000;
 /** With no traffic on the WAN, its return may show in nothing. So it is tried again, later each time. */
-const retryMs = { first: 30_000, longest: 300_000 } as const;
+const retryBackOff = { firstDelayMs: 30_000, longestDelayMs: 300_000 } as const;
 
 /** Judges what lies beyond the next hop of a WAN whose probes do not go there. */
 export class Beyond {
@@ -37,14 +38,14 @@ export class Beyond {
   private requests = { count: 0, firstMs: 0, lastMs: -Infinity };
   private peerAnswers = { count: 0, firstMs: 0 };
   private pathLostMs: number | undefined;
-  private waitMs: number = retryMs.first;
+  private retries = 0;
   private retryAtMs = 0;
   /** When the next hop was last seen not to handle IP, since the evidence was cleared. */
   private unverifiedMs: number | undefined;
 
   review(seen: Observation, nowMs: number, flushAfterMs: number): void {
     if (seen.isAnswered || !(seen.isUnverified || seen.pathsAreElsewhere || this.fault)) {
-      this.waitMs = seen.isAnswered ? retryMs.first : this.waitMs;
+      if (seen.isAnswered) this.retries = 0;
       this.clear();
       return;
     }
@@ -54,7 +55,7 @@ export class Beyond {
     if (seen.peerAnswersElsewhere && peerAnswers.count >= leastPeerAnswers) {
       this.fault = "its paths are down, and a peer that answers by another WAN no longer answers by this one";
       this.absence = nowMs - peerAnswers.firstMs >= flushAfterMs ? "confirmed" : "suspected";
-      this.retryAtMs = nowMs + retryMs.first;
+      this.retryAtMs = nowMs + retryBackOff.firstDelayMs;
     } else if (!this.fault) this.suspect(nowMs);
     else if (nowMs >= this.retryAtMs || nowMs - (this.unverifiedMs ?? Infinity) >= verifiedMs) this.clear();
   }
@@ -78,8 +79,8 @@ export class Beyond {
     // The return of the next hop ends only a fault that began without it.
     if (this.unverifiedMs !== nowMs) this.unverifiedMs = undefined;
     this.absence = "suspected";
-    this.retryAtMs = nowMs + this.waitMs;
-    this.waitMs = Math.min(retryMs.longest, 2 * this.waitMs);
+    this.retryAtMs = nowMs + backOffMs(retryBackOff, this.retries);
+    this.retries++;
   }
 
   private clear(): void {

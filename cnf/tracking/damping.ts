@@ -1,3 +1,5 @@
+import { backOffMs } from "../../native/timers/back-off.ts";
+
 /** A failure within this long of a return is a flap. */
 const steadyMs = 60_000;
 export const longestHoldMs = 60_000;
@@ -33,6 +35,6 @@ export class Damping {
     const isFlap = this.hasFailed && firstHoldMs > 0 && nowMs - this.heldUntilMs < steadyMs;
     this.hasFailed = true;
     this.flaps = isFlap ? this.flaps + 1 : 0;
-    this.holdMs = isFlap ? Math.min(longestHoldMs, Math.max(firstHoldMs, 2 * this.holdMs)) : 0;
+    this.holdMs = isFlap ? backOffMs({ firstDelayMs: firstHoldMs, longestDelayMs: longestHoldMs }, this.flaps - 1) : 0;
   }
 }

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { dig, digList, digText } from "../../native/parsing/dig.ts";
+import { backOffMs } from "../../native/timers/back-off.ts";
 import { ApiError, type KubeApi } from "./api.ts";
 import { pollMs } from "./connections.ts";
 import { keyOf, pathOf, type Kind, type KubeObject } from "./objects.ts";
@@ -18,7 +19,7 @@ export interface Selection {
 /** A page is in memory whole, as text and as objects, before it is trimmed. */
 const pageSize = 100;
 const watchSeconds = 240;
-const backOff = { firstMs: 200, longestMs: 5000 } as const;
+const backOff = { firstDelayMs: 200, longestDelayMs: 5000 } as const;
 /** An API server that has just started, or a proxy before it, may say 404 of objects that exist. */
 const notFoundGraceMs = 60_000;
 
@@ -81,9 +82,8 @@ export class Collection {
         waitMs = this.fail(error);
       }
       // A watch that ends at once, in whatever way, must not be tried again at once.
-      this.failures = performance.now() - startMs > backOff.longestMs ? 0 : this.failures + 1;
-      const pauseMs =
-        Math.min(backOff.longestMs, backOff.firstMs * 2 ** (this.failures - 1)) * (0.5 + Math.random() / 2);
+      this.failures = performance.now() - startMs > backOff.longestDelayMs ? 0 : this.failures + 1;
+      const pauseMs = backOffMs(backOff, this.failures - 1) * (0.5 + Math.random() / 2);
       await sleep(Math.max(waitMs, pauseMs), undefined, { signal }).catch(() => undefined);
     }
   }

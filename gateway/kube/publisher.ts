@@ -2,11 +2,13 @@ import { isDeepStrictEqual } from "node:util";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { isMapping } from "../../native/parsing/conform.ts";
 import { dig } from "../../native/parsing/dig.ts";
+import { backOffMs } from "../../native/timers/back-off.ts";
 import { ApiError, type KubeApi } from "./api.ts";
 import { pathOf, timestamp, type Kind, type KubeObject } from "./objects.ts";
 
 const leastGapMs = 500;
-const longestGapMs = 30_000;
+/** The gap between writes of the same thing. */
+const repeatBackOff = { firstDelayMs: leastGapMs, longestDelayMs: 30_000 };
 /** Just over a minute, so that no minute sees two idle writes of one object. */
 export const heartbeatMs = 63_000;
 /** Heartbeats are rounded to this grid so that several share one round, as each round goes through every object. */
@@ -140,7 +142,7 @@ export class Publisher {
     for (const [key, slot] of this.slots) {
       if (slot.busy || this.touched.has(key)) continue;
       slot.failure = undefined;
-      if (nowMs > slot.notBeforeMs + longestGapMs) this.slots.delete(key);
+      if (nowMs > slot.notBeforeMs + repeatBackOff.longestDelayMs) this.slots.delete(key);
     }
     for (const key of this.stamps.keys()) if (!this.touched.has(key)) this.stamps.delete(key);
     this.touched.clear();
@@ -166,10 +168,9 @@ export class Publisher {
   private write(slot: WriteState, sent: string, object: string, action: () => Promise<unknown>): void {
     if (slot.busy) return;
     const repeats = slot.sent === sent ? slot.repeats + 1 : 0;
-    const waitMs =
-      slot.notBeforeMs +
-      (repeats === 0 ? 0 : Math.min(longestGapMs, leastGapMs * (2 ** (repeats - 1) - 1))) -
-      performance.now();
+    // `notBeforeMs` already includes the least gap.
+    const extraGapMs = repeats === 0 ? 0 : backOffMs(repeatBackOff, repeats - 1) - leastGapMs;
+    const waitMs = slot.notBeforeMs + extraGapMs - performance.now();
     if (waitMs > 0) return this.scheduleRound(waitMs);
     slot.busy = true;
     slot.sent = sent;

@@ -1,25 +1,36 @@
-interface Pace {
+// Exponential back-off.
+
+export interface BackOffRange {
   firstDelayMs: number;
   longestDelayMs: number;
-  /** A run that lasts this long wipes the slate. */
+}
+
+/** Returns the first delay, doubled that many times, but no more than the longest. */
+export function backOffMs({ firstDelayMs, longestDelayMs }: BackOffRange, doublings: number): number {
+  return Math.min(longestDelayMs, firstDelayMs * 2 ** doublings);
+}
+
+interface BackOffOptions extends BackOffRange {
+  /** After a run that lasts this long, the delay is the first one again. */
   steadyRunMs: number;
 }
 
+/** The delays between runs of something that keeps ending. Each short run doubles the delay. */
 export class BackOff {
-  private delayMs = 0;
+  private doublings = 0;
 
-  constructor(private readonly pace: Pace) {}
+  constructor(private readonly options: BackOffOptions) {}
 
-  /** How long to wait after a run that lasted `ranMs`. */
+  /** Returns how long to wait after a run that lasted `ranMs`. */
   next(ranMs: number): number {
-    const { firstDelayMs, longestDelayMs, steadyRunMs } = this.pace;
-    this.delayMs =
-      ranMs >= steadyRunMs ? firstDelayMs : Math.min(longestDelayMs, Math.max(firstDelayMs, this.delayMs * 2));
-    return this.delayMs;
+    if (ranMs >= this.options.steadyRunMs) this.doublings = 0;
+    const delayMs = backOffMs(this.options, this.doublings);
+    this.doublings++;
+    return delayMs;
   }
 }
 
-/** A process that ends by itself will likely do so again. One that was killed has nothing wrong with it. */
+/** The delays before a process is restarted. One that was killed waits less, as it is unlikely to have a fault. */
 export class RestartDelays {
   private readonly ended = new BackOff({ firstDelayMs: 100, longestDelayMs: 10_000, steadyRunMs: 10_000 });
   private readonly killed = new BackOff({ firstDelayMs: 100, longestDelayMs: 1000, steadyRunMs: 10_000 });

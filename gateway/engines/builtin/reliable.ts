@@ -1,10 +1,11 @@
+import { backOffMs } from "../../../native/timers/back-off.ts";
 import { opcodes, type ReliablePacket } from "./packet.ts";
 
 /** Messages in flight. Stock OpenVPN buffers more than this out of order, and one ack packet can list them all. */
 const sendWindow = 6;
 const receiveWindow = 12;
 const maxAcks = { alone: 8, withMessage: 4 } as const;
-const retransmitMs = { first: 500, longest: 2000 } as const;
+const retransmitBackOff = { firstDelayMs: 500, longestDelayMs: 2000 } as const;
 
 interface Outgoing {
   opcode: number;
@@ -12,7 +13,7 @@ interface Outgoing {
   payload: Buffer;
   /** When to send it next. 0 until it has been sent once. */
   dueMs: number;
-  timeoutMs: number;
+  timesSent: number;
 }
 
 export interface ReliableHost {
@@ -54,7 +55,7 @@ export class Reliable {
 
   /** Queues a message for sending. */
   push(opcode: number, payload: Buffer = Buffer.alloc(0)): void {
-    this.outgoing.push({ opcode, id: this.nextId++, payload, dueMs: 0, timeoutMs: retransmitMs.first });
+    this.outgoing.push({ opcode, id: this.nextId++, payload, dueMs: 0, timesSent: 0 });
     this.scheduleFlush(0);
   }
 
@@ -87,8 +88,8 @@ export class Reliable {
     for (const message of due) {
       const { opcode, id, payload } = message;
       this.host.send({ opcode, acks: this.received.slice(0, maxAcks.withMessage), message: { id, payload } });
-      message.dueMs = nowMs + message.timeoutMs;
-      message.timeoutMs = Math.min(retransmitMs.longest, 2 * message.timeoutMs);
+      message.dueMs = nowMs + backOffMs(retransmitBackOff, message.timesSent);
+      message.timesSent++;
     }
     const piggybackedAcks = due.length > 0 ? maxAcks.withMessage : 0;
     if (this.pendingAcks > piggybackedAcks) this.host.send({ opcode: opcodes.ack, acks: this.received });
