@@ -1,6 +1,6 @@
 import { chmodSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { build } from "esbuild";
-import { leaveOutUnused, requireLazyBuiltins } from "./left-out.ts";
+import { leaveOutKubernetesApi, requireLazyBuiltins } from "./left-out.ts";
 
 /** An entry point of the page with all that it imports, as the element that holds it. */
 async function inlined(entryPoint: string, tag: "script" | "style"): Promise<string> {
@@ -44,7 +44,9 @@ await build({
   platform: "node",
   format: "esm",
   target: "node20.19",
-  plugins: [leaveOutUnused, requireLazyBuiltins],
+  // Fastify requires these only for its default schema compilers and for `inject`, none of which we use.
+  external: ["@fastify/ajv-compiler", "@fastify/fast-json-stringify-compiler", "light-my-request"],
+  plugins: [leaveOutKubernetesApi, requireLazyBuiltins],
   // The bundled CommonJS packages call require(), which an ES module lacks.
   banner: {
     js: 'import { createRequire as makeRequire } from "node:module"; const require = makeRequire(import.meta.url);',

@@ -1,33 +1,23 @@
+// Two changes to the bundle. Each is kept because it saves 3 MiB or more of the daemon's memory.
 import type { Plugin } from "esbuild";
 
-/** By package: its imports that serve only what we never call. Node keeps all loaded source in memory, run or not. */
-const unusedImports: Record<string, string[]> = {
-  // Its own requests and generated API. node-fetch would also load `punycode`, of which Node warns.
-  "@kubernetes/client-node": ["node-fetch", "./gen/index.js"],
-  // Schema compilers, and `inject`.
-  fastify: ["@fastify/ajv-compiler", "@fastify/fast-json-stringify-compiler", "light-my-request"],
-  // Transports.
-  pino: ["thread-stream"],
-};
-
-/** Fastify calls a compiler's module at start-up for a function that it may call later; only that second call fails. */
-function standIn(name: string): string {
-  return `module.exports = () => () => { throw new Error("${name} is left out of the bundle"); };`;
-}
-
-export const leaveOutUnused: Plugin = {
-  name: "leave-out-unused",
+/**
+ * Replaces the Kubernetes client's generated API and its HTTP library with empty modules. We use only its `KubeConfig`
+ * parser, and Node keeps all loaded source in memory, run or not. node-fetch would also load `punycode`, of which Node
+ * warns.
+ */
+export const leaveOutKubernetesApi: Plugin = {
+  name: "leave-out-kubernetes-api",
   setup(build) {
-    const unmet = new Set(Object.values(unusedImports).flat());
-    build.onResolve({ filter: new RegExp(`^(${[...unmet].join("|")})$`) }, ({ path, importer }) => {
-      const owner = Object.keys(unusedImports).find((name) => importer.includes(`/node_modules/${name}/`));
-      if (!owner || !unusedImports[owner]?.includes(path)) return undefined;
-      unmet.delete(path);
+    const unseen = new Set(["node-fetch", "./gen/index.js"]);
+    build.onResolve({ filter: /^(node-fetch|\.\/gen\/index\.js)$/ }, ({ path, importer }) => {
+      if (!importer.includes("/node_modules/@kubernetes/client-node/")) return undefined;
+      unseen.delete(path);
       return { path, namespace: "left-out" };
     });
-    build.onLoad({ filter: /./, namespace: "left-out" }, ({ path }) => ({ contents: standIn(path) }));
-    // After an upgrade, a package may reach the same code by another name.
-    build.onEnd(() => ({ errors: [...unmet].map((name) => ({ text: `Nothing imports ${name} any more.` })) }));
+    build.onLoad({ filter: /./, namespace: "left-out" }, () => ({ contents: "module.exports = {};" }));
+    // After an upgrade, the package may reach the same code by another name.
+    build.onEnd(() => ({ errors: [...unseen].map((name) => ({ text: `Nothing imports ${name} any more.` })) }));
   },
 };
 

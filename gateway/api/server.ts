@@ -20,12 +20,18 @@ const timeoutsMs = { request: 10_000, silence: 30_000 } as const;
 
 const loadOpenApi = lazily(() => import("./openapi.ts"));
 
+function noSchemaCompiler(): never {
+  throw new TypeError("a route has given Fastify a schema");
+}
+
 /**
  * A server for the routes, with timeouts and a connection limit. Fastify is not given the schemas: it would compile
  * them at start-up, and drop any field that they lack.
  */
 function serverOf(routes: readonly Route[]): FastifyInstance {
   const server = Fastify({
+    // With compilers of our own, Fastify does not load its default ones.
+    schemaController: { compilersFactory: { buildValidator: noSchemaCompiler, buildSerializer: noSchemaCompiler } },
     forceCloseConnections: true,
     requestTimeout: timeoutsMs.request,
     connectionTimeout: timeoutsMs.silence,

@@ -4,6 +4,10 @@ import { familyOf, hostOf, networkOf, parseAddress, parsePrefix, type Address, t
 import { isTunnelDeviceName, loopback, parseDeviceName, type DeviceName } from "../net/device-name.ts";
 import { grouped } from "./extent.ts";
 
+// By default zod compiles each object schema to code at its first use. Most of ours parse only a few values, so that
+// costs more than it saves. The option is read when a schema is made, so it is set here, before them.
+z.config({ jitless: true });
+
 /** A schema for a string that `parse` converts. If that returns undefined, the error text is `expected`. */
 export function parsedText<Value>(expected: string, parse: (text: string) => Value | undefined): z.ZodType<Value> {
   return z.string({ error: expected }).transform((text, context) => {

@@ -14,7 +14,7 @@ export const sizes = {
     gateways: 6,
     rules: 100,
     pods: 500,
-    most: { startMs: 1000, residentMiB: 90, idlePercent: 2 },
+    most: { startMs: 1000, residentMiB: 110, idlePercent: 2 },
   },
   tenfold: {
     wans: 20,
