@@ -63,7 +63,8 @@ function frameBytes({ mtu, overheadBytes }: Link): number {
 }
 
 function htbClass({ id, rateKbps, ceilKbps, priority }: Omit<ClassSpec, "queueKbps">, link: Link): TreeNode {
-  const [rateBytes, ceilBytes] = [bytesPerSecond(rateKbps), bytesPerSecond(ceilKbps)];
+  const rateBytes = bytesPerSecond(rateKbps);
+  const ceilBytes = bytesPerSecond(ceilKbps);
   const burst = (rate: number): number => ticksToSend(Math.max(frameBytes(link), (rate * burstMs) / 1000), rate);
   return {
     handle: id,

@@ -28,7 +28,8 @@ export function readClassStats(socket: NetlinkSocket, deviceIndex: number, only?
   for (const entry of listClasses(socket, deviceIndex, only)) {
     if (!isOurHandle(entry.handle)) continue;
     const queueing = decodeQueueing(entry);
-    const [basic, queue] = [field(entry.stats, TCA_STATS.basic), field(entry.stats, TCA_STATS.queue)];
+    const basic = field(entry.stats, TCA_STATS.basic);
+    const queue = field(entry.stats, TCA_STATS.queue);
     if (queueing.kind !== "htb-class" || !basic || !queue) continue;
     classes.set(entry.handle, {
       rateKbps: Math.round(queueing.rateBytes / 125),

@@ -17,7 +17,7 @@ import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import { prefixesOf, type DefaultRoute, type Network } from "../../native/net/network.ts";
 import type { Wan } from "../model.ts";
 import type { DeviceInventory } from "./inventory.ts";
-import { hasWayOut } from "./wans.ts";
+import { hasEgress } from "./wans.ts";
 
 /** By each of the site's networks, the WAN that routes it. */
 export type Delegations = ReadonlyMap<Prefix, DeviceName>;
@@ -45,7 +45,7 @@ class Providers {
     /** The site's own global ones. */
     private readonly networks: readonly Prefix[],
   ) {
-    this.devices = wans.filter((wan) => wan.family === 6 && hasWayOut(wan)).map(({ device }) => device);
+    this.devices = wans.filter((wan) => wan.family === 6 && hasEgress(wan)).map(({ device }) => device);
     this.routes = inventory.network.defaultRoutes.filter(({ family }) => family === 6);
   }
 

@@ -18,10 +18,10 @@ import { device, hasMark, hex, isFamily, markBits, nft, rules, setMark, setOf } 
 import type { MultiWan, NumberedWan } from "../model.ts";
 import { wanMark, wanTable } from "./numbers.ts";
 import { rankWans, type WanHealth } from "./policy.ts";
-import { addressesOf, hasWayOut } from "./wans.ts";
+import { addressesOf, hasEgress } from "./wans.ts";
 
 export function sharedAddresses(wans: readonly NumberedWan[], network: Network): Address[] {
-  const all = wans.filter(hasWayOut).flatMap((wan) => addressesOf(wan, network));
+  const all = wans.filter(hasEgress).flatMap((wan) => addressesOf(wan, network));
   return distinct(all.filter((address, index) => all.indexOf(address) !== index));
 }
 
@@ -61,7 +61,8 @@ function neighbourRules(wan: NumberedWan, { wans }: MultiWan, claim: Claim, netw
   const mark = packetMark(claim, wanMark(claim, wan.number));
   const shared = sharedAddresses(wans, network);
   const planned = prefixesOf(live?.up ? live : undefined, family).flatMap((prefix): Rule[] => {
-    const [to, address] = [networkOf(prefix), hostOf(prefix)];
+    const to = networkOf(prefix);
+    const address = hostOf(prefix);
     const others = othersOn(prefix, wan, network).filter(
       (other) => familyOf(prefix) === 6 || !isFloating(other, prefix),
     );

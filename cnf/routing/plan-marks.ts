@@ -32,7 +32,7 @@ import { verdictMark, wanMark } from "./numbers.ts";
 import { routedFamilies } from "./plan-tables.ts";
 import { planTrafficChains, repliesChainName, requestsChainName } from "./plan-traffic.ts";
 import { chainNameOf, planPolicies, type WanHealth } from "./policy.ts";
-import { hasWayOut } from "./wans.ts";
+import { hasEgress } from "./wans.ts";
 
 const mostUncutRules = 128;
 const meanPieceRules = 32;
@@ -64,7 +64,9 @@ function stickyChainName(ruleNumber: number): Nft {
 
 function planSticky({ number, timeoutSeconds, policy, claim }: StickyRule): { chain: Chain; sets: NamedSet[] } {
   const parts = wansOf(policy).map((wan) => {
-    const [name, mark, source] = [stickySetName(number, wan), wanMark(claim, wan.number), nft`${ip(wan.family)} saddr`];
+    const name = stickySetName(number, wan);
+    const mark = wanMark(claim, wan.number);
+    const source = nft`${ip(wan.family)} saddr`;
     return {
       set: { name, declaration: stickySetDeclarations[wan.family] },
       recall: nft`${source} @${name} ${setMark("ct", mark)}`,
@@ -145,7 +147,7 @@ function planRules(multiWan: MultiWan, roles: Roles, claim: Claim): Required<Pic
  */
 function planPins({ wans }: MultiWan, hostFamilies: readonly Family[], claim: Claim): Chain {
   const pins = wans
-    .filter((wan) => wan.enabled && hasWayOut(wan))
+    .filter((wan) => wan.enabled && hasEgress(wan))
     .flatMap((wan) => {
       const { family, nextHop, direct } = wan;
       const leaves = nft`oifname ${device(wan.device)} ${isFamily(family)}`;
@@ -203,7 +205,7 @@ export function planWanMarks(
     stages: {
       wanMark: rules(
         ...wans
-          .filter(hasWayOut)
+          .filter(hasEgress)
           .map(
             (wan) =>
               nft`${isFresh} iifname ${device(wan.device)} ${isFamily(wan.family)} ${setMark("ct", wanMark(claim, wan.number))}`,

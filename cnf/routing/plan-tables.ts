@@ -19,7 +19,7 @@ import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from
 import type { MultiWan, NumberedWan, PolicyRule, Wan } from "../model.ts";
 import { verdictMark, wanMark, wanTable } from "./numbers.ts";
 import { sharedAddresses } from "./overlaps.ts";
-import { addressesOf, hasWayOut } from "./wans.ts";
+import { addressesOf, hasEgress } from "./wans.ts";
 
 /** The families in which marks decide anything. */
 export const routedFamilies = memoize(({ wans, rules }: MultiWan): readonly Family[] => {
@@ -67,14 +67,14 @@ function wanRoutes(wan: NumberedWan, claim: Claim, network: Network): Route[] {
   const common = { table, metric: routeMetrics.fixed, type: "unicast", device: wan.device } as const;
   const networks = distinct(prefixesOf(live, wan.family).map(networkOf));
   const connected = networks.map((destination) => ({ ...common, destination }));
-  return [end, ...connected, ...(hasWayOut(wan) ? [{ ...common, ...defaultRouteBy(wan, network) }] : [])];
+  return [end, ...connected, ...(hasEgress(wan) ? [{ ...common, ...defaultRouteBy(wan, network) }] : [])];
 }
 
 function wanRules(wan: NumberedWan, shared: readonly Address[], claim: Claim, network: Network): Rule[] {
   const { family } = wan;
   const action = wanTable(claim, wan.number);
   // What this host sends from a WAN's address leaves by that WAN: a tunnel server's answers, SSH, a ping's reply.
-  const sources = hasWayOut(wan) ? addressesOf(wan, network).filter((address) => !shared.includes(address)) : [];
+  const sources = hasEgress(wan) ? addressesOf(wan, network).filter((address) => !shared.includes(address)) : [];
   return [
     { family, priority: rulePriority(claim, "fromWan"), inputDevice: wan.device, action: mainTable },
     { family, priority: rulePriority(claim, "wanByMark"), mark: packetMark(claim, wanMark(claim, wan.number)), action },

@@ -41,7 +41,7 @@ export function wanKey({ device, family }: Pick<Wan, "device" | "family">): stri
   return `${device}/ipv${family}`;
 }
 
-export function hasWayOut({ nextHop, direct }: Egress): boolean {
+export function hasEgress({ nextHop, direct }: Egress): boolean {
   return nextHop !== undefined || direct;
 }
 
@@ -51,7 +51,7 @@ export function addressesOf({ device, family, borrowedAddress }: Wan, network: N
   return own.length > 0 || !borrowedAddress ? own : [borrowedAddress];
 }
 
-function findWayOut(
+function findEgress(
   options: WanOptions,
   family: Family,
   section: PlacedInterface | undefined,
@@ -94,7 +94,7 @@ function ipv6HopForIpv4({ nextHop = [] }: WanOptions, live: Device | undefined):
  */
 function makesWan(device: DeviceName, family: Family, way: Egress, inputs: WanInputs): boolean {
   const { inventory, former, formerWans, formerInside } = inputs;
-  if (!hasWayOut(way) || !way.learned) return hasWayOut(way);
+  if (!hasEgress(way) || !way.learned) return hasEgress(way);
   const routes = inventory.network.defaultRoutes.filter((route) => route.device === device && route.family === family);
   const hasIpv4 = expectedPrefixes(device, inventory).some((prefix) => familyOf(prefix) === 4);
   const wasOne = formerWans.includes(device) || (former.has(wanKey({ device, family })) && (family === 4 || !hasIpv4));
@@ -114,7 +114,8 @@ function trackingFor(
 ): Tracking {
   const ofFamily = (targets: string[] = []): string[] =>
     targets.filter((target) => !parseAddress(target) || target.includes(":") === (family === 6));
-  const [fromSettings, fromFile] = [ofFamily(own.targets), ofFamily(file.targets)];
+  const fromSettings = ofFamily(own.targets);
+  const fromFile = ofFamily(file.targets);
   // mwan3 runs no tracker without targets, so the timers of such a section never meant anything.
   const pace = own.pace ?? (fromFile.length > 0 ? "mwan3" : "steady");
   const { method, port, reliability, size, ttl, quality, initialState } = file;
@@ -173,14 +174,14 @@ export function resolveWans(inputs: WanInputs): Wan[] {
     const sides = families.map((family) => {
       const sections = names.placed.filter((one) => one.device === device && one.family === family);
       const section = sections.find(({ enabled }) => enabled) ?? sections[0];
-      return { family, section, way: findWayOut(options, family, section, asked.length > 0, inputs) };
+      return { family, section, way: findEgress(options, family, section, asked.length > 0, inputs) };
     });
     // A WAN with no way out yet is an IPv4 WAN that waits for one.
-    const waits = asked.includes(undefined) && !sides.some(({ way }) => hasWayOut(way));
+    const waits = asked.includes(undefined) && !sides.some(({ way }) => hasEgress(way));
     // An uplink that the settings leave out must not turn into a trusted LAN. It is filtered, and not used.
     const unlisted = inventory.listedWans !== undefined && asked.length === 0;
     const isWan = asked.length > 0 || sides.some(({ family, way }) => makesWan(device, family, way, inputs));
-    const used = sides.filter(({ family, way }) => hasWayOut(way) || asked.includes(family) || (waits && family === 4));
+    const used = sides.filter(({ family, way }) => hasEgress(way) || asked.includes(family) || (waits && family === 4));
     return { options, unlisted, sides: isWan ? used : [] };
   });
   return byDevice
@@ -211,5 +212,5 @@ export function whyUnusable(wan: Wan, network: Network): string | undefined {
   if (!device.up) return "the device is down";
   if (!device.carrier) return "there is no carrier";
   if (addressesOf(wan, network).length === 0) return `it has no IPv${wan.family} address`;
-  return hasWayOut(wan) ? undefined : "it has no next hop";
+  return hasEgress(wan) ? undefined : "it has no next hop";
 }

@@ -130,7 +130,8 @@ function addRule(spec: Spec<RuleFields>, firewall: UserFirewall, context: Firewa
     const message = `it has no effect with the target ${target}. Set the target to MARK, or remove it.`;
     reader.report("option-unsupported", spec, [set_mark ? "set_mark" : "set_xmark"], message);
   }
-  const [source, destination] = [findEnd(spec, "src", context), findEnd(spec, "dest", context)];
+  const source = findEnd(spec, "src", context);
+  const destination = findEnd(spec, "dest", context);
   const outcome = refuses(spec.fields) ? "The rule applies without them." : "The rule is not used.";
   if (extra)
     reader.report("field-unsupported", spec, ["extra"], `raw iptables arguments are not supported. ${outcome}`);

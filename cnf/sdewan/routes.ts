@@ -77,7 +77,8 @@ export function readRouteRules(reader: SdewanReader, finder: DeviceFinder, claim
       if (written && !src) return [];
       const narrowing = (prefix: Prefix | undefined): Prefix | undefined =>
         prefix && lengthOf(prefix) > 0 ? prefix : undefined;
-      const [from, to] = [narrowing(src), narrowing(dst)];
+      const from = narrowing(src);
+      const to = narrowing(dst);
       const [family = familyOf(src ?? dst ?? everything(4)), other] = distinct(
         [from, to].flatMap((prefix) => (prefix ? familyOf(prefix) : [])),
       );

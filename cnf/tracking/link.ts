@@ -26,7 +26,10 @@ export interface WatchedLink {
   thresholds: Thresholds[];
 }
 
-export type PathNews = Pick<Observation, "isAnswered" | "pathsAreElsewhere" | "hasLostPath" | "peerAnswersElsewhere">;
+export type PathObservation = Pick<
+  Observation,
+  "isAnswered" | "pathsAreElsewhere" | "hasLostPath" | "peerAnswersElsewhere"
+>;
 
 /** What the link's latest review saw of its forwarded traffic, and whether it is a metered one that carries nothing. */
 export interface PathQuestion {
@@ -44,7 +47,7 @@ export interface LinkSources {
   /** Whether a path on the link works. With `isUrgent` it must do so just now, and is probed at full pace for that. */
   pathVouches(link: WatchedLink, isUrgent: boolean): boolean;
   /** Since the last call. */
-  pathNews(link: WatchedLink, question: PathQuestion): PathNews;
+  observePaths(link: WatchedLink, question: PathQuestion): PathObservation;
 }
 
 /** Replies prove a link that is not probed only while they keep coming. */
@@ -277,7 +280,7 @@ export class Link {
       this.tracking.method === "arp" ||
       (this.running?.prober instanceof NextHopProber && !answersIp(this.router, nowMs));
     const isUnverified = !this.running || !record.everAnswered || isByArpAlone;
-    const paths = this.sources.pathNews(watched, {
+    const paths = this.sources.observePaths(watched, {
       hasRequests: reviewMeter.requests > 0,
       hasReplies: this.reviewedSign === "answered",
       isStandby: record.standby,

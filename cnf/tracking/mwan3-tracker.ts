@@ -60,7 +60,8 @@ export class Mwan3Tracker implements Tracker {
     const cancels: Cancel[] = [];
     const isComplete = (): boolean => samples.length === tracking.count && !samples.includes(undefined);
     while (address && !this.stopped && samples.length < tracking.count) {
-      const [index, sentMs] = [samples.push(undefined) - 1, performance.now()];
+      const index = samples.push(undefined) - 1;
+      const sentMs = performance.now();
       const onAnswer = (): void => {
         record.roundTrip.record((samples[index] = performance.now() - sentMs));
         if (isComplete()) this.wake?.();

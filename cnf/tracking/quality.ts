@@ -73,7 +73,7 @@ export class QualityWindow {
 }
 
 /** One set of thresholds' verdict on one link. Between failure and recovery, it stays as it is. */
-export class Judge {
+export class QualityVerdict {
   /** Why the link is bad, while it is. */
   fault: string | undefined;
   /** The rounds since it turned bad fail the thresholds by themselves, so it was no single burst. */

@@ -1,6 +1,6 @@
 import type { Absence } from "../model.ts";
 import { silentRoundMs, type Thresholds, type Tracking } from "./options.ts";
-import { Judge, QualityWindow, type Quality, type Samples } from "./quality.ts";
+import { QualityVerdict, QualityWindow, type Quality, type Samples } from "./quality.ts";
 import { RoundTrip } from "./round-trip.ts";
 import { Score } from "./score.ts";
 import type { TrafficSign } from "./traffic.ts";
@@ -38,7 +38,7 @@ export class LinkRecord {
   /** How sure it is that the link has failed, while it is offline and its probes still go unanswered. */
   absence: Absence | undefined;
   private readonly window = new QualityWindow();
-  private judges = new Map<string, { thresholds: Thresholds; judge: Judge }>();
+  private qualityVerdicts = new Map<string, { thresholds: Thresholds; verdict: QualityVerdict }>();
   /** The latest bad rounds. They are loss if the link goes on, and an outage if it does not. */
   private doubtful: Samples[][] = [];
   /** In a row, with not even a late answer. */
@@ -63,20 +63,20 @@ export class LinkRecord {
 
   /** Thresholds that were judged before keep their verdict. */
   judgeBy(all: readonly Thresholds[]): void {
-    const former = this.judges;
+    const former = this.qualityVerdicts;
     const keyed = all.map((thresholds) => [JSON.stringify(thresholds), thresholds] as const);
-    this.judges = new Map(
-      keyed.map(([key, thresholds]) => [key, former.get(key) ?? { thresholds, judge: new Judge() }]),
+    this.qualityVerdicts = new Map(
+      keyed.map(([key, thresholds]) => [key, former.get(key) ?? { thresholds, verdict: new QualityVerdict() }]),
     );
   }
 
   faultBy(thresholds: Thresholds | undefined): string | undefined {
-    return this.judgeOf(thresholds)?.fault;
+    return this.qualityVerdictOf(thresholds)?.fault;
   }
 
   /** Whether the link has gone on failing these thresholds since it first did. */
   staysPoorBy(thresholds: Thresholds | undefined): boolean {
-    return this.judgeOf(thresholds)?.isConfirmed ?? false;
+    return this.qualityVerdictOf(thresholds)?.isConfirmed ?? false;
   }
 
   quality({ reliability, window }: Tracking): Quality | undefined {
@@ -147,11 +147,11 @@ export class LinkRecord {
     if (!goesOn) return;
     for (const samples of this.doubtful.splice(0)) {
       this.window.add(samples, tracking.window);
-      const quality = this.judges.size > 0 ? this.quality(tracking) : undefined;
+      const quality = this.qualityVerdicts.size > 0 ? this.quality(tracking) : undefined;
       if (!quality) continue;
-      for (const { judge, thresholds } of this.judges.values()) {
-        judge.review(quality, thresholds, tracking.window);
-        judge.confirm(samples, thresholds, tracking);
+      for (const { verdict, thresholds } of this.qualityVerdicts.values()) {
+        verdict.review(quality, thresholds, tracking.window);
+        verdict.confirm(samples, thresholds, tracking);
       }
     }
   }
@@ -172,11 +172,15 @@ export class LinkRecord {
     else this.absence = round.isAway && this.awayMs >= tracking.flushAfterMs ? "confirmed" : "suspected";
   }
 
-  private judgeOf(thresholds: Thresholds | undefined): Judge | undefined {
-    return thresholds && this.judges.get(JSON.stringify(thresholds))?.judge;
+  private qualityVerdictOf(thresholds: Thresholds | undefined): QualityVerdict | undefined {
+    return thresholds && this.qualityVerdicts.get(JSON.stringify(thresholds))?.verdict;
   }
 
   private verdicts(): string {
-    return [this.score.online, this.everAnswered, ...[...this.judges.values()].map(({ judge }) => judge.fault)].join();
+    return [
+      this.score.online,
+      this.everAnswered,
+      ...[...this.qualityVerdicts.values()].map(({ verdict }) => verdict.fault),
+    ].join();
   }
 }

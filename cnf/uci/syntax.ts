@@ -137,7 +137,8 @@ export function parseUci(text: string): UciSection[] {
       throw refusal(`expected plain letters after ${keyword}, got "${key.slice(0, 40)}".`);
 
     if (keyword === "package") {
-      [packageName, section] = [key, undefined];
+      packageName = key;
+      section = undefined;
     } else if (keyword === "config") {
       const type = key.toLowerCase();
       const index = counts.get(`${packageName} ${type}`) ?? 0;

@@ -5,6 +5,11 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 script=$1
 
+if [[ $script != test:quick && $(id -u) != 0 ]]; then
+  echo "npm run $script needs root to make network namespaces. Run: sudo env \"PATH=\$PATH\" npm run $script" >&2
+  exit 1
+fi
+
 if ! node -e 'const [major, minor] = process.versions.node.split(".").map(Number); process.exit(major * 100 + minor >= 2019 ? 0 : 1)'; then
   echo "slicegate needs Node 20.19 or later, and this is $(node --version)." >&2
   exit 1

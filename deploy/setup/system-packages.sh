@@ -4,11 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 script=$1
 
-if [[ $(id -u) != 0 ]]; then
-  echo "npm run $script needs root to make network namespaces. Run: sudo env \"PATH=\$PATH\" npm run $script" >&2
-  exit 1
-fi
-
 # npm puts packages' own commands on PATH, and one of those is also called nft.
 system_path=$(tr : '\n' <<<"$PATH:/usr/sbin:/sbin" | grep -v node_modules | paste -sd:)
 needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux

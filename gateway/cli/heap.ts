@@ -11,7 +11,7 @@ export function keepHeapSmall(): void {
   // With so small a young generation, waking helper threads costs more than they save.
   setFlagsFromString("--no-parallel-scavenge");
   // Optimise a function only after 15 times the usual work. Otherwise code that is hot only at start-up is compiled too,
-  // which adds 10 to 30 % to a start's CPU time. V8 replaced this flag after version 11, which Node 20 has.
-  const isV8Before12 = parseInt(process.versions.v8) < 12;
-  setFlagsFromString(isV8Before12 ? "--interrupt-budget=1000000" : "--invocation-count-for-turbofan=45000");
+  // which adds 10 to 30 % to a start's CPU time. The flag has another name after Node 20.
+  const isNode20 = process.versions.node.startsWith("20.");
+  setFlagsFromString(isNode20 ? "--interrupt-budget=1000000" : "--invocation-count-for-turbofan=45000");
 }

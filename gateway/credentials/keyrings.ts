@@ -22,7 +22,7 @@ export class Keyrings {
   }
 
   /** Changes whenever `stored` does, and is far shorter. */
-  get outline(): string {
+  get digest(): string {
     return JSON.stringify(
       [...this.stored].map(([key, keys]) => [
         key,

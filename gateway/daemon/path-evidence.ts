@@ -1,5 +1,5 @@
 import { wanKey } from "../../cnf/routing/wans.ts";
-import type { PathNews, PathQuestion } from "../../cnf/tracking/link.ts";
+import type { PathObservation, PathQuestion } from "../../cnf/tracking/link.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import type { PathManager } from "../paths/manager.ts";
 import type { UpPath } from "../paths/state.ts";
@@ -49,7 +49,7 @@ export class PathEvidence {
   }
 
   /** For a WAN whose probes stop at the next hop. Call it about twice a second. */
-  newsOf(wan: string, { hasRequests, hasReplies, isStandby }: PathQuestion): PathNews {
+  observe(wan: string, { hasRequests, hasReplies, isStandby }: PathQuestion): PathObservation {
     const nowMs = performance.now();
     const history = this.histories.get(wan) ?? { hasBeenUsed: false, pings: new PeerPings(wan, this.bindingOf) };
     this.histories.set(wan, history);

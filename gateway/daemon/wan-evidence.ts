@@ -1,7 +1,7 @@
 import type { NumberedWan } from "../../cnf/model.ts";
 import { repliesChainName, requestsChainName, trafficCountsOf } from "../../cnf/routing/plan-traffic.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
-import type { LinkSources, PathNews, PathQuestion, WatchedLink } from "../../cnf/tracking/link.ts";
+import type { LinkSources, PathObservation, PathQuestion, WatchedLink } from "../../cnf/tracking/link.ts";
 import type { TrafficCounts } from "../../cnf/tracking/traffic.ts";
 import { unlessRefused } from "../../native/errors/failure.ts";
 import { parseAddress, type Address } from "../../native/net/address.ts";
@@ -83,9 +83,9 @@ export class WanEvidence implements LinkSources {
     return this.paths.vouchesFor(key, isUrgent);
   }
 
-  pathNews({ key }: WatchedLink, question: PathQuestion): PathNews {
+  observePaths({ key }: WatchedLink, question: PathQuestion): PathObservation {
     // Paths run over IPv4, and say nothing of a device's other family.
-    if (this.wans.get(key)?.family === 4) return this.paths.newsOf(key, question);
+    if (this.wans.get(key)?.family === 4) return this.paths.observe(key, question);
     return { isAnswered: false, pathsAreElsewhere: false, hasLostPath: false, peerAnswersElsewhere: false };
   }
 

@@ -17,7 +17,7 @@ const lagMs = 30;
 const searchMs = 15_000;
 
 /**
- * The size of the largest ping that is answered, to within 8 bytes and up to `maxBytes`. Undefined if small pings get
+ * The size of the largest ping that is answered, to within 8 bytes and up to `most`. Undefined if small pings get
  * no answer either.
  */
 async function measure(binding: Binding, target: Address, most: number): Promise<number | undefined> {

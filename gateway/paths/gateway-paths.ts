@@ -73,7 +73,7 @@ export class GatewayPaths implements GatewayContext {
    * the traffic. Returns whether anything has changed that steering writes or the status shows.
    */
   review(counts: DeviceCounts, nowMs: number): boolean {
-    this.pacing.hasNews = false;
+    this.pacing.needsReview = false;
     this.keys.restartChanged(nowMs);
     this.observe(counts, nowMs);
     this.compare(nowMs);
@@ -96,7 +96,7 @@ export class GatewayPaths implements GatewayContext {
       new PathWatch(path, this.site.options, ports, {
         payload: () => this.report.payload,
         onPayload: (payload) => this.hearPeer(payload, ports.clock.nowMs()),
-        onNews: () => this.onNews(),
+        onChange: () => this.onChange(),
         isPeerLoaded: () => tracked.atPeer?.loaded === true,
         uplink: () => tracked.uplink(this.site.uplinks),
       }),
@@ -104,14 +104,14 @@ export class GatewayPaths implements GatewayContext {
     return tracked;
   }
 
-  private onNews(): void {
-    this.pacing.hasNews = true;
+  private onChange(): void {
+    this.pacing.needsReview = true;
     this.requestReview();
   }
 
   /** A path that is swamped at the peer is silent though it works. A report that says so counts as a packet on it. */
   private hearPeer(payload: Buffer, nowMs: number): void {
-    if (this.peer.hear(payload, nowMs)) this.onNews();
+    if (this.peer.hear(payload, nowMs)) this.onChange();
     for (const { path, watch } of this.paths)
       if (watch.isUp && this.peer.lastReportOn(path.port)?.swamped) watch.liveness.hear(nowMs);
   }
@@ -198,7 +198,7 @@ export class GatewayPaths implements GatewayContext {
       path.checkStall(site.uplinks, isCarried && path !== active && !path.atPeer?.active, nowMs);
   }
 
-  /** Changes whenever steering must run, or the status has news. Figures such as the round trip are left out. */
+  /** Changes whenever steering must run, or the status has changed. Figures such as the round trip are left out. */
   private digestAt(nowMs: number): string {
     const { active, mtu, peer, ring, placement } = this;
     let digest = `${active?.path.port ?? ""} ${mtu} ${peer.kind ?? ""} ${peer.duplicate(nowMs) ?? ""}`;

@@ -111,7 +111,7 @@ export class PathManager {
   /** Stores the keys if they have changed, or if the last save failed. */
   saveKeys(): void {
     const { keyStore } = this.ports;
-    const digest = this.rings.outline;
+    const digest = this.rings.digest;
     if (digest !== this.savedKeys || keyStore.problem) keyStore.save(this.rings.stored);
     this.savedKeys = digest;
   }
@@ -154,7 +154,7 @@ export class PathManager {
     const nowMs = this.ports.clock.nowMs();
     const counts = this.readCounts();
     const due = [...this.gateways.values()].filter(({ pacing }) =>
-      isRegular ? !pacing.isIdle(counts, nowMs) : pacing.hasNews || pacing.isAnswerOverdue(nowMs),
+      isRegular ? !pacing.isIdle(counts, nowMs) : pacing.needsReview || pacing.isAnswerOverdue(nowMs),
     );
     if (!this.review(due, counts, nowMs)) return this.probe(nowMs);
     // The owner's `act` sets the next tick. This one keeps the ticks going if steering fails before it gets there.

@@ -20,14 +20,14 @@ export function pacedFor(options: PathOptions, rateKbps: number): PathOptions {
 
 export class Pacing {
   /** Something has happened since the last review. */
-  hasNews = false;
+  needsReview = false;
   private idleUntilMs = 0;
 
   constructor(private readonly gateway: GatewayContext) {}
 
   /** Whether a review can be left out, as it would find everything unchanged. */
   isIdle(counts: DeviceCounts, nowMs: number): boolean {
-    if (this.hasNews || nowMs >= this.idleUntilMs) return false;
+    if (this.needsReview || nowMs >= this.idleUntilMs) return false;
     return this.gateway.paths.every(({ watch }) => watch.isQuiet(counts, nowMs));
   }
 

@@ -1,5 +1,5 @@
 import type { Thresholds } from "../../cnf/tracking/options.ts";
-import { Judge, QualityWindow, type Quality } from "../../cnf/tracking/quality.ts";
+import { QualityVerdict, QualityWindow, type Quality } from "../../cnf/tracking/quality.ts";
 import type { Protocol } from "../slices/model.ts";
 
 /** With fewer, a path that loses 1 % each way would reach the default threshold by chance. */
@@ -14,7 +14,7 @@ const recentProbes = 8;
 /** One path's loss, latency and jitter, and the verdict on them. */
 export class PathQuality {
   private readonly window = new QualityWindow();
-  private readonly judge = new Judge();
+  private readonly verdict = new QualityVerdict();
   private measured: Quality | undefined;
   private probes = 0;
   private unloadedMs: number | undefined;
@@ -22,7 +22,7 @@ export class PathQuality {
 
   /** Why the path is poor, while it is. */
   get fault(): string | undefined {
-    return this.judge.fault;
+    return this.verdict.fault;
   }
 
   get figures(): Quality | undefined {
@@ -34,7 +34,7 @@ export class PathQuality {
     this.window.add([[roundTripMs]], windowProbes);
     this.measured = undefined;
     const figures = ++this.probes % probesPerReview === 0 && this.figures;
-    if (figures) this.judge.review(figures, thresholds, windowProbes / probesPerReview);
+    if (figures) this.verdict.review(figures, thresholds, windowProbes / probesPerReview);
   }
 
   /** Learns the round trip that the path has with nothing queued. */

@@ -27,7 +27,7 @@ export interface WatchHost {
   payload(): Buffer;
   onPayload(payload: Buffer): void;
   /** The path has come up, or its MTU has been measured. */
-  onNews(): void;
+  onChange(): void;
   isPeerLoaded(): boolean;
   uplink(): Uplink | undefined;
 }
@@ -226,7 +226,7 @@ export class PathWatch {
     for (let index = 0; index < blamed; index++) quality.add(undefined, options.quality);
     const isSlow = roundTripMs > (options.quality.recovery.latencyMs ?? Infinity);
     if (!isSlow || !this.isCongested(nowMs)) quality.add(roundTripMs, options.quality);
-    if (this.isUp !== wasUp) this.host.onNews();
+    if (this.isUp !== wasUp) this.host.onChange();
   }
 
   /** Adds to the loss record what an answer settles, unless the slice's own load explains it. */
@@ -292,6 +292,6 @@ export class PathWatch {
         if (large) onOutcome("passed");
         else onOutcome(small && !this.isOverloaded(this.ports.clock.nowMs()) ? "lost" : "unclear");
       });
-    this.mtu.measure(sendTrial, this.path.mtu, startMs, () => this.host.onNews());
+    this.mtu.measure(sendTrial, this.path.mtu, startMs, () => this.host.onChange());
   }
 }

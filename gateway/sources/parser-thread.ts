@@ -19,7 +19,8 @@ function isSmall(text: string = ""): boolean {
   if (text.length > small.characters) return false;
   // An anchor can stand for a million values.
   if (/(?:^|[\s[{,])&\S/.test(text)) return false;
-  const marks = text.match(/[\n:;,[{]|[-?] /g)?.length ?? 0;
+  // A backslash counts because each wrong escape makes an Error.
+  const marks = text.match(/[\n:;,[{\\]|[-?] /g)?.length ?? 0;
   return marks <= small.marks;
 }
 

@@ -1,7 +1,7 @@
 import type { NumberedWan } from "../../cnf/model.ts";
 import { policyWithoutWan } from "../../cnf/routing/policy-problems.ts";
 import { policiesInUse } from "../../cnf/routing/policy.ts";
-import { hasWayOut } from "../../cnf/routing/wans.ts";
+import { hasEgress } from "../../cnf/routing/wans.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
 import { families } from "../../native/net/address.ts";
@@ -35,7 +35,7 @@ function problemsOf(wan: NumberedWan, status: WanStatus | undefined): Problem[] 
   const subject = interfaceSubject(device);
   if (!wan.enabled) return [];
   // A missing device may be a PPP link that has not been dialled yet, and that needs no next hop.
-  if (!hasWayOut(wan) && !status?.reason?.includes("missing"))
+  if (!hasEgress(wan) && !status?.reason?.includes("missing"))
     return [problem("next-hop-missing", subject, `WAN ${name} has no next hop. Set wans.${device}.nextHop.`)];
   const { reason, unprobed, flapping, tracker } = status ?? {};
   const problems = (tracker?.targets ?? [])

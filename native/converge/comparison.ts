@@ -27,7 +27,7 @@ export interface Comparison {
 export interface ObjectKind<Item> {
   name: string;
   key(item: Item): string;
-  /** Two objects with one key are the same if this is. */
+  /** Two objects with the same key are equal if their descriptions are. */
   describe(item: Item): string;
   put(item: Item, held?: Item): void | Promise<void>;
   remove(item: Item): void;
@@ -68,7 +68,7 @@ export function combine(...comparisons: Comparison[]): Comparison {
 
 const longestTurnMs = 5;
 
-/** Runs every write, whatever became of the others, and returns why some failed. Probes get their turn meanwhile. */
+/** Runs all writes, also after one fails, and returns the failures. It yields, so that probes can run. */
 export async function runWrites(writes: readonly Write[]): Promise<string[]> {
   const failures: string[] = [];
   let turnStartMs = performance.now();

@@ -23,7 +23,7 @@ export function readSetting(setting: HostSetting, network: Network): number | un
   try {
     return Number(readFileSync(`/proc/sys/${setting.sysctl}`, "utf8"));
   } catch (error) {
-    // Taken as gone, it would be changed with its former value unknown.
+    // A shortage must not read as an absent setting, or we would change it without saving its old value.
     if (isDescriptorShortage(error)) throw error;
     return undefined;
   }

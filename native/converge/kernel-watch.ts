@@ -24,16 +24,17 @@ const NFNLGRP_NFTABLES = 7;
 /** Ends the events of each transaction. */
 const NFT_MSG_NEWGEN = 0xa0f;
 const NFT_MSG_DELTABLE = 0xa02;
-const [RTM_NEWNETCONF, RTM_DELNETCONF] = [80, 81];
+const RTM_NEWNETCONF = 80;
+const RTM_DELNETCONF = 81;
 const deviceEvents: number[] = [MessageType.NEWLINK, MessageType.DELLINK, MessageType.NEWADDR, MessageType.DELADDR];
 const routeEvents: number[] = [MessageType.NEWROUTE, MessageType.DELROUTE];
 const ruleEvents: number[] = [MessageType.NEWRULE, MessageType.DELRULE];
 
-/** The kinds of our objects that the kernel tells of apart, named as a plan's entries are. */
+/** The kinds of our objects that the kernel's events tell apart. The names match `PlanEntry.kind`. */
 export type ObjectKindName = "device" | "route" | "rule" | "chain" | "queue" | "sysctl";
 
 export interface KernelListener {
-  /** The socket whose own writes are no news. */
+  /** Events that this socket's writes cause are ignored. */
   writer: NetlinkSocket;
   /** This device or one of its addresses changed. Without an index a default route or a rule for our marks did, or events were lost. */
   onNetwork(deviceIndex?: number): void;
@@ -106,7 +107,7 @@ export class KernelWatch {
     } else if (!this.touchesOurTable || type === NFT_MSG_DELTABLE) {
       if (tableIn(data) !== this.claim.nftTable) return;
       this.touchesOurTable = true;
-      // We never delete the table in use, so this need not wait for the tally.
+      // We never delete our table, so another program did. Report it without waiting for the count of transactions.
       if (type === NFT_MSG_DELTABLE) this.listener.onTouched("chain");
     }
   }

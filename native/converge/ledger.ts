@@ -2,8 +2,8 @@ import { isPolicyChain } from "../nftables/ruleset.ts";
 import type { PlanEntry, Write } from "./comparison.ts";
 
 /**
- * Tells a repair from a change of plan, for one writer. A write repairs if it makes what already stood after the
- * writer's last round, or removes what that round neither saw nor made.
+ * Tells one writer's repairs from its planned changes. A write is a repair if it restores an object that was right
+ * after the last round, or removes one that has appeared since.
  */
 export class Ledger {
   private standing = new Set<string>();

@@ -48,12 +48,12 @@ export function compareRouting(
       put: (rule) => writeRule(socket, "add", protocol, rule),
       remove: (rule) => writeRule(socket, "delete", protocol, rule),
     },
-    // A rule that ends a lookup follows the rules that it backs up. Added alone, it would cut their traffic.
+    // Add rules in order of priority. One that ends the lookup would drop traffic until the rules before it are there.
     desired.rules.toSorted((one, other) => one.priority - other.priority),
     listOwnRules(socket, protocol)
       .filter(({ priority }) => mine(isSteeredPriority(claim, priority)))
       .reverse(),
   );
-  // A table is whole before a rule leads to it, and until none does.
+  // Add routes before the rules that lead to their table, and remove them after those rules.
   return { ...combine(routes, rules), removals: [...rules.removals, ...routes.removals] };
 }

@@ -16,13 +16,13 @@ import type { Backend } from "./programs.ts";
 export interface Flow {
   hook: "forward" | "input";
   family: Family;
-  /** Devices. An empty name is one that no rule names. */
+  /** The input and output devices. An empty name stands for a device that no rule names. */
   from: string;
   to: string;
   /** Undefined is anywhere on the internet. */
   source?: Prefix;
   destination?: Prefix;
-  /** ICMP is an echo reply. */
+  /** "icmp" stands for an echo reply. */
   protocol: "tcp" | "udp" | "icmp";
   port?: number;
   state: "new" | "established" | "untracked";

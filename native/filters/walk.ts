@@ -2,45 +2,47 @@ import type { FilterChain, FilterTable, Flow } from "./model.ts";
 
 export interface Drop {
   table: FilterTable;
-  /** The chain at the hook, and the one with the rule that drops. Without `by`, it is the first one's policy. */
+  /** `base` is the base chain, and `by` the chain whose rule drops. Without `by`, the base chain's policy drops. */
   base: string;
   by?: string;
   /** False if a rule that cannot be judged might have let the flow pass. */
   certain: boolean;
 }
 
-type Fate = "accept" | "return" | { droppedBy: string };
+type ChainResult = "accept" | "return" | { droppedBy: string };
 
 /** The kernel's own limit. */
 const deepestJump = 16;
 
-interface Journey {
+interface WalkState {
   table: FilterTable;
   flow: Flow;
   /** Chains that call each other many times over would otherwise be walked for ever. */
-  fates: Map<FilterChain, Fate>;
+  results: Map<FilterChain, ChainResult>;
   /** A rule that cannot be judged might have accepted. */
   hasDoubt: boolean;
 }
 
 /** A rule that cannot be judged is taken not to match. */
-function walk(chain: FilterChain, journey: Journey, depth: number): Fate {
-  const { table, flow, fates } = journey;
+function walk(chain: FilterChain, state: WalkState, depth: number): ChainResult {
+  const { table, flow, results } = state;
   let mayHaveReturned = false;
   for (const { conditions, verdict } of chain.rules) {
     const truths = conditions.map((condition) => condition(flow));
     if (truths.includes(false)) continue;
     const target = typeof verdict === "object" && depth < deepestJump ? table.chains.get(verdict.chain) : undefined;
-    let fate: Fate = verdict === "drop" ? { droppedBy: chain.name } : verdict === "accept" ? verdict : "return";
+    let result: ChainResult =
+      verdict === "drop" ? { droppedBy: chain.name } : verdict === "accept" ? verdict : "return";
     if (target) {
-      fate = fates.get(target) ?? walk(target, journey, depth + 1);
-      fates.set(target, fate);
+      result = results.get(target) ?? walk(target, state, depth + 1);
+      results.set(target, result);
     }
-    if (fate === "return" && typeof verdict === "object" && verdict.comesBack) continue;
-    // A chain that returns what it knows and drops the rest is a guard against odd packets, such as ufw-not-local.
-    if (!truths.includes(undefined)) return typeof fate === "object" && mayHaveReturned ? "return" : fate;
-    journey.hasDoubt ||= fate === "accept";
-    mayHaveReturned ||= fate === "return";
+    if (result === "return" && typeof verdict === "object" && verdict.comesBack) continue;
+    // If an earlier rule that we cannot evaluate may have returned, assume that it did. Chains such as ufw-not-local
+    // return normal traffic and drop the rest.
+    if (!truths.includes(undefined)) return typeof result === "object" && mayHaveReturned ? "return" : result;
+    state.hasDoubt ||= result === "accept";
+    mayHaveReturned ||= result === "return";
   }
   return "return";
 }
@@ -53,11 +55,11 @@ export function dropsOf(tables: readonly FilterTable[], flow: Flow): Drop[] {
       [...table.chains.values()]
         .filter(({ hook }) => hook === flow.hook)
         .flatMap((chain) => {
-          const journey: Journey = { table, flow, fates: new Map(), hasDoubt: false };
-          const fate = walk(chain, journey, 0);
-          const drop: Drop = { table, base: chain.name, certain: !journey.hasDoubt };
-          if (typeof fate === "object") return { ...drop, by: fate.droppedBy };
-          return fate === "return" && chain.policy === "drop" ? drop : [];
+          const state: WalkState = { table, flow, results: new Map(), hasDoubt: false };
+          const result = walk(chain, state, 0);
+          const drop: Drop = { table, base: chain.name, certain: !state.hasDoubt };
+          if (typeof result === "object") return { ...drop, by: result.droppedBy };
+          return result === "return" && chain.policy === "drop" ? drop : [];
         }),
     );
 }

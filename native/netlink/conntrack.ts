@@ -110,8 +110,8 @@ function deleteUnlessGone(socket: NetlinkSocket, operation: string, body: Body |
 }
 
 /**
- * Before Linux 5.15 a filter by status is ignored, and every connection would go. Later kernels refuse an empty
- * status mask, and the earlier find nothing with this mark.
+ * Whether the kernel can flush by status, as from Linux 5.15. Older kernels ignore that filter and would flush
+ * everything. The test is harmless: new kernels refuse its empty status mask, and on old ones its mark matches nothing.
  */
 function canFilterByStatus(): boolean {
   try {
@@ -123,8 +123,8 @@ function canFilterByStatus(): boolean {
 }
 
 /**
- * NAT is chosen at a connection's first packet. One that began while our rules were missing would leave by a WAN with
- * its private source for as long as it keeps trying. Those with no answer and no NAT have nothing to lose by this.
+ * Flushes the connections that have no reply and no NAT. NAT is chosen at the first packet, so one that began while our
+ * rules were missing would keep its private source address for as long as it keeps trying.
  */
 export function forgetUnansweredConnections(): void {
   const { seenReply, sourceNat, destinationNat } = statusBits;

@@ -30,7 +30,8 @@ function readCounters<Counts>(
   socket.scan({ operation: "read packet counters", type: RTM_GETSTATS, body: header }, (bytes, start) => {
     const at = start + countersOffset + place * counterBytes;
     if (at + 2 * counterBytes > bytes.length) return;
-    const [received, sent] = [readU64.call(bytes, at), readU64.call(bytes, at + counterBytes)];
+    const received = readU64.call(bytes, at);
+    const sent = readU64.call(bytes, at + counterBytes);
     counts.set(readU32.call(bytes, start + 4), pick(Number(received), Number(sent)));
   });
   return counts;

@@ -15,7 +15,7 @@ const IFA_F = { tentative: 0x40, permanent: 0x80 } as const;
 const IFLA_INFO_KIND = 1;
 const IFLA_INET_CONF = 1;
 const IFLA_INET6_CONF = 2;
-/** They count from 1. */
+/** The kernel's IPV4_DEVCONF_* numbers, which start at 1. */
 const optionNumbers: Record<DeviceOption, number> = {
   rp_filter: 8,
   arp_filter: 13,
@@ -46,7 +46,8 @@ function readSettings(familySpecific: Buffer | undefined): Pick<Device, "options
 
 // The library's link codec insists on the statistics' length, which grows with the kernel. Read only what we use.
 const parseDevice = decoder((message: Buffer): Device | undefined => {
-  const [index, flags] = [getU32(message.subarray(4, 8)), getU32(message.subarray(8, 12))];
+  const index = getU32(message.subarray(4, 8));
+  const flags = getU32(message.subarray(8, 12));
   const get = fields(message, linkHeaderBytes);
   const number = (value: Buffer | undefined): number => (value ? getU32(value) : 0);
   const name = parseDeviceName(textOf(get(IFLA.name)));
@@ -70,7 +71,9 @@ const parseDevice = decoder((message: Buffer): Device | undefined => {
 });
 
 const parseAddresses = parsedOnce((message): { index: number; address: DeviceAddress } | [] => {
-  const [family, length, flags] = [message.readUInt8(0), message.readUInt8(1), message.readUInt8(2)];
+  const family = message.readUInt8(0);
+  const length = message.readUInt8(1);
+  const flags = message.readUInt8(2);
   const get = fields(message, addressHeaderBytes);
   const far = get(IFA.address);
   const local = get(IFA.local) ?? far;

@@ -25,14 +25,21 @@ function instruction(code: number, operand: number = 0, ifSo: number = 0, ifNot:
   return Buffer.concat([putU16(code), Buffer.from([ifSo, ifNot]), putU32(operand)]);
 }
 
-/** Where a field of `bytes` has the byte of the given weight. BPF's wider loads would read it in network order. */
+/**
+ * Returns the offset of one byte of a field in host order, where weight 0 is the least significant. BPF's wider loads
+ * assume network order.
+ */
 function byteAt(offset: number, bytes: number, weight: number): number {
   return offset + (endianness() === "LE" ? weight : bytes - 1 - weight);
 }
 
-/** Passes all but route events, and of those the ones with our protocol, in our tables, or for a main default route. */
+/**
+ * Returns a BPF filter that drops route events, except those with our protocol, in our tables, or for a default route
+ * in the main table. Other events pass.
+ */
 export function routeEventFilter({ routeProtocol, firstTable }: Claim): Buffer {
-  const [pass, drop] = [instruction(codes.verdict, 0xffff_ffff), instruction(codes.verdict, 0)];
+  const pass = instruction(codes.verdict, 0xffff_ffff);
+  const drop = instruction(codes.verdict, 0);
   return Buffer.concat([
     instruction(codes.loadByte, byteAt(offsets.type, 2, 0)),
     instruction(codes.ifEqual, MessageType.NEWROUTE, 2),

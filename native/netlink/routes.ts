@@ -78,7 +78,7 @@ export function listDefaultRoutes(socket: NetlinkSocket, devices: Network["devic
     dumpRoutes(socket, family, { table: mainTable }, isDefault)
       .filter(isMainDefault)
       .map(parseRouteMessage)
-      // A route that we made for a user is an input already, and would feed back into itself.
+      // Skip the routes that we added for a user, or our own output would become our input.
       .filter(({ type, metric }) => type === "unicast" && metric !== routeMetrics.users)
       .sort((one, other) => one.metric - other.metric)
       .flatMap(({ protocol, hops, metric, from, source, mtu }) =>
@@ -103,7 +103,9 @@ export function hasRouteForAll(socket: NetlinkSocket, family: Family, table: num
 /** Past this many, as in a full BGP table, reading them would hold up a failover. */
 const mostRivals = 4096;
 
-/** Of the first `most` routes that were added to the main table for this device, the best for their destinations. */
+/**
+ * Reads up to `most` main-table routes through the device, and returns those that are the best to their destinations.
+ */
 export function listRoutesBy(socket: NetlinkSocket, device: Device, family: Family, most: number): StaticRoute[] {
   const list = (filter: RouteFilter, limit: number, isWanted: (length: number) => boolean): RouteMessage[] => {
     let count = 0;
@@ -139,7 +141,10 @@ function routeBody(route: Route, header: rt.Route, more: rt.RouteAttrs, ...raw: 
   ];
 }
 
-/** Adds the route, or replaces in one step the one with its key. `shared` guards a route of another program. */
+/**
+ * Adds the route, or atomically replaces the one with the same key. With `shared` it replaces nothing, as that route
+ * may be another program's.
+ */
 export function putRoute(socket: NetlinkSocket, protocol: number, route: Route, shared: boolean): void {
   const header: rt.Route = {
     protocol,

@@ -48,14 +48,14 @@ function dumpOwnRules(socket: NetlinkSocket, protocol: number): Buffer[] {
 let latest = Buffer.alloc(0);
 
 /**
- * The kernel resumes a long list by position, and does not tell when another program's change has moved the rules. One
- * of ours is then left out, or comes twice. So a list counts once it has come twice. A double would be deleted, and
- * counts only if every attempt shows it.
+ * Lists our rules. Another program's change can make a dump skip or repeat one, with no warning, so this dumps until
+ * two in a row are equal. A duplicate counts only if every attempt shows it, as the caller will delete it.
  */
 export function listOwnRules(socket: NetlinkSocket, protocol: number): Rule[] {
   let isSteady = true;
   for (let attempt = 1; ; attempt++) {
-    const [before, messages] = [latest, dumpOwnRules(socket, protocol)];
+    const before = latest;
+    const messages = dumpOwnRules(socket, protocol);
     latest = Buffer.concat(messages);
     const isRepeated = latest.equals(before);
     isSteady &&= isRepeated || attempt === 1;

@@ -45,7 +45,7 @@ export interface Request {
   type: number;
   flags?: number;
   body: Body;
-  /** Spares the copying and parsing of replies that are of no use. Some that it refuses may still come. */
+  /** Skips unwanted replies before they are copied and parsed. The caller may still get some that it refuses. */
   sieve?: Sieve;
   /** The types and the body of the two messages that enclose the request, where its subsystem wants a batch. */
   batch?: { begin: number; end: number; data: Buffer };
@@ -77,14 +77,15 @@ const errorIn = decoder(({ type, flags, data }: NetlinkMessage, operation: strin
   return new KernelError(operation, errno, text && textOf(text));
 });
 
-/** A copy of the messages that pass, and of all that tell how the dump went. */
+/** Copies the messages that the sieve accepts, and those that report an error, the end or an interruption. */
 function sift(bytes: Buffer, sieve: Sieve): Buffer {
   const kept: Buffer[] = [];
   let start = 0;
   while (start + HEADER_LENGTH <= bytes.length) {
     const end = start + align(readU32.call(bytes, start));
     if (end < start + HEADER_LENGTH || end > bytes.length) break;
-    const [type, flags] = [readU16.call(bytes, start + 4), readU16.call(bytes, start + 6)];
+    const type = readU16.call(bytes, start + 4);
+    const flags = readU16.call(bytes, start + 6);
     if (type <= messageTypes.done || sieve(bytes, start + HEADER_LENGTH, end) || flags & NLM_F_DUMP_INTR)
       kept.push(bytes.subarray(start, end));
     start = end;
@@ -119,7 +120,7 @@ export class NetlinkSocket {
     return this.exchange(request, NLM_F_ACK).replies;
   }
 
-  /** Never returns a partial list: deleting on one would remove what the kernel skipped. */
+  /** Returns the whole dump and never a part, as callers compare it with the plan. */
   dump(request: Request): Buffer[] {
     for (let attempt = 0; attempt < dumpAttempts; attempt++) {
       const { replies, interrupted } = this.exchange(request, NLM_F_DUMP);
@@ -133,7 +134,7 @@ export class NetlinkSocket {
     return this.exchange(request, NLM_F_DUMP).replies;
   }
 
-  /** Shows `look` each reply where it lies, with nothing copied. It may see one again, if the list changes meanwhile. */
+  /** Calls `look` for each reply, in the receive buffer. If the dump restarts, it sees replies again. */
   scan(request: Omit<Request, "sieve">, look: (bytes: Buffer, start: number) => void): void {
     const sieve: Sieve = (bytes, start) => {
       look(bytes, start);

@@ -1,4 +1,4 @@
-/** Long enough for the event of a transaction that has ended to have been read. */
+/** How long to wait for the event of a finished transaction. */
 const settleMs = 20;
 
 const own = { running: 0, committed: 0, onEnd: (): void => undefined };
@@ -29,7 +29,9 @@ export class CommitCounter {
     own.onEnd = () => this.settleSoon();
   }
 
-  /** Transactions that touch only other tables are counted, as ours may be among them, and are no news. */
+  /**
+   * Counts one transaction. One that touches only other tables is counted too, as it may be ours, but causes no pass.
+   */
   see(touchesOurTable: boolean): void {
     this.isOurTableTouched ||= touchesOurTable;
     this.seen++;
@@ -48,7 +50,8 @@ export class CommitCounter {
       const isForeign = this.seen > own.committed && this.isOurTableTouched;
       this.isOurTableTouched = false;
       // A transaction of ours that changed nothing made no event, and must not hide a later one.
-      this.seen = own.committed = 0;
+      this.seen = 0;
+      own.committed = 0;
       if (isForeign) this.onForeign();
     }, settleMs);
   }

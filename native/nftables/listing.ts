@@ -18,7 +18,7 @@ export interface HeldChain {
 export interface HeldTable {
   chains: HeldChain[];
   sets: string[];
-  /** Its chains are off their hooks. */
+  /** The table has the dormant flag, so no packet passes through its chains. */
   isDormant: boolean;
 }
 
@@ -103,7 +103,7 @@ function readTable(socket: NetlinkSocket, table: string): HeldTable {
   return { chains: [...chains.values()].filter((chain) => chain !== undefined), sets, isDormant };
 }
 
-/** Every transaction moves it, whoever makes it. */
+/** Returns the ruleset's generation number, which every program's transactions increase. */
 function generation(socket: NetlinkSocket): number {
   const [reply] = socket.request({ operation: "read nftables' generation", type: NFT_MSG.getGeneration, body: header });
   return numberOf(fieldOf(reply, NFTA_GEN_ID));
@@ -112,14 +112,16 @@ function generation(socket: NetlinkSocket): number {
 let latest: { table: string; generation: number; held: HeldTable | undefined } | undefined;
 
 /**
- * Undefined when the table does not exist. It is read again only after a transaction. A listing counts if there was none
- * while it was read, or if it is the same as the one before, since other programs may never pause for that long.
+ * Lists the table, or returns undefined if it is absent. The result is cached until the next transaction. A listing
+ * counts if no transaction ran during it, or if two in a row are equal, since other programs may never pause for that
+ * long.
  */
 export function listTable(table: string): HeldTable | undefined {
   const socket = new NetlinkSocket(protocols.netfilter);
   try {
     for (let attempt = 0; attempt < attempts; attempt++) {
-      const [now, before] = [generation(socket), latest?.table === table ? latest : undefined];
+      const now = generation(socket);
+      const before = latest?.table === table ? latest : undefined;
       if (before?.generation === now) return before.held;
       latest = { table, generation: now, held: unlessAbsent(() => readTable(socket, table)) };
       if (before && isDeepStrictEqual(before.held, latest.held)) return latest.held;

@@ -8,7 +8,7 @@ const maxUnindentedLength = 100_000;
 
 /** A quoted string that ends where a value may end. Other text after it suggests that its first quote is a mistake. */
 const quotedValue = /^(?:'(?:[^']|'')*'|"(?:[^"\\]|\\[^])*")(?=[ \t]*(?:[\r\n,\]}]|$)|[ \t]+#)/;
-const documentMarker = /^(?:---|\.\.\.)/m;
+const documentMarker = /^(?:---|\.\.\.)(?=\s|$)/m;
 /** These lexemes are signals to the parser, and are not in the text. */
 const signals = ["doc-mode", "scalar", "flow-error-end"];
 

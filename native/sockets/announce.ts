@@ -7,12 +7,18 @@ import { addressFamilies } from "../netlink/socket.ts";
 import { AF_PACKET, arpRequest, broadcastOn } from "./arp.ts";
 import { ignoringErrno, openBound, socketAddress, socketTypes, type Binding } from "./binding.ts";
 
-/** A switch's port may not forward yet, and a neighbour ignores news of an entry that is under a second old. */
+/**
+ * When to send announcements. They repeat because a switch port may not forward yet, and Linux ignores updates to a
+ * neighbour entry that is under a second old.
+ */
 const delaysMs = [0, 250, 1250, 3000];
-const [IPPROTO_IPV6, IPPROTO_ICMPV6, IPV6_MULTICAST_HOPS] = [41, 58, 18];
+const IPPROTO_IPV6 = 41;
+const IPPROTO_ICMPV6 = 58;
+const IPV6_MULTICAST_HOPS = 18;
 const allNodes = "ff02::1" as Address;
 /** A neighbour advertisement with the flags Router and Override, and the head of its link-layer option. */
-const [advertisementHead, macOptionHead] = [Buffer.from("88000000a0000000", "hex"), Buffer.from("0201", "hex")];
+const advertisementHead = Buffer.from("88000000a0000000", "hex");
+const macOptionHead = Buffer.from("0201", "hex");
 
 function advertise(binding: Binding, address: Address, mac: string): void {
   const socket = openBound(binding, [addressFamilies[6], socketTypes.raw, IPPROTO_ICMPV6], (opened) =>
@@ -40,7 +46,10 @@ function announce({ name, index, mac }: Device, address: Address): void {
   }
 }
 
-/** A new pod has its forerunner's addresses and another MAC. Untold, neighbours would send to the old for half a minute. */
+/**
+ * Announces the devices' addresses to their neighbours. A replacement pod has a new MAC address, and they would
+ * otherwise use the old one for about 30 s.
+ */
 export class Announcer {
   private told = new Set<string>();
 

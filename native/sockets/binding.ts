@@ -57,7 +57,7 @@ export function bpfInstruction(code: number, operand: number, skipIfNot: number 
   return Buffer.concat([putU16(code), Buffer.from([0, skipIfNot]), putU32(operand)]);
 }
 
-/** For a probe, a failure to send or an ICMP error is a loss, which its timeout tells. */
+/** Ignores send errors and ICMP errors. The probe then times out and counts as lost. */
 export function ignoringErrno<Value>(action: () => Value): Value | undefined {
   try {
     return action();

@@ -2,7 +2,7 @@ import { lookup, Resolver } from "node:dns/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { familyOf, isSpecial, parseAddress, type Address, type Family } from "../net/address.ts";
 
-/** How the daemon's own connections leave the site, where the cluster's way out will not do. */
+/** The source address and resolvers for the daemon's own connections. */
 export interface Egress {
   /** A WAN's address. What is sent from it leaves by that WAN. */
   localAddress?: Address;
@@ -12,7 +12,7 @@ export interface Egress {
 
 export const defaultEgress: Egress = { nameservers: [] };
 
-/** A name's addresses, sorted, as many servers turn their answers round. */
+/** Resolves a name. The addresses are sorted, as many DNS servers rotate them. */
 export async function lookUp(
   name: string,
   { localAddress, nameservers }: Egress,
@@ -27,7 +27,7 @@ export async function lookUp(
   return sorted(await (family === 4 ? resolver.resolve4(name) : resolver.resolve6(name)));
 }
 
-/** How long the system's resolver has to itself. */
+/** How long to wait for the system's resolver before other servers are asked too. */
 const headStartMs = 300;
 
 /**

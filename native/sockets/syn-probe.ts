@@ -29,7 +29,10 @@ const waitsMs = [100, 900, 1000];
 
 /** A classic BPF program that passes the headers of segments to this port. A raw socket would get all TCP. */
 function filterFor(port: number): Buffer {
-  const [loadIpHeaderLength, loadHalfAfterIt, jumpIfEqual, finish] = [0xb1, 0x48, 0x15, 0x06];
+  const loadIpHeaderLength = 0xb1;
+  const loadHalfAfterIt = 0x48;
+  const jumpIfEqual = 0x15;
+  const finish = 0x06;
   return Buffer.concat([
     bpfInstruction(loadIpHeaderLength, 0),
     bpfInstruction(loadHalfAfterIt, 2),
@@ -77,7 +80,8 @@ export async function probePorts(targets: readonly TcpPort[], localPort: number)
     drainSocket(socket, buffer, (packet) => {
       const segment = packet.subarray((packet.readUInt8(0) & 0x0f) * 4);
       if (segment.length < headerBytes || segment.readUInt32BE(8) !== sequence + 1) return;
-      const [address, port] = [fromBytes(packet.subarray(12, 16)), segment.readUInt16BE(0)];
+      const address = fromBytes(packet.subarray(12, 16));
+      const port = segment.readUInt16BE(0);
       const result = segment.readUInt8(13) & flags.reset ? "refused" : "open";
       for (const probe of probes) if (probe.to.address === address && probe.to.port === port) probe.result = result;
     });

@@ -187,6 +187,8 @@ test("the alerts and the dashboard use metrics that are documented, and the node
 test("the quick start's values render, with settings that are valid", (t) => {
   const examples = [...readFileSync("docs/quick-start.md", "utf8").matchAll(/```yaml\n( *# (?:alpha|bravo)[^`]*)```/g)];
   t.is(examples.length, 2);
+  const served = examples.map(([, values]) => /(?:address: |to: ")(10\.[\d.]+)/.exec(values)[1]);
+  t.deepEqual(served, ["10.1.0.10", "10.1.0.10"], "both name one address in the first site's default subnet");
   for (const [, values] of examples)
     t.deepEqual(parseSettings(render(t, values).find("ConfigMap").data["settings.yaml"], "docs").problems, []);
 });

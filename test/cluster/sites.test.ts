@@ -193,7 +193,7 @@ test("a server starts with no lease and gets one, and each end follows a new add
     wans: [{ nextHop: lease.nextHop }],
   });
 
-  // The client's new lease lies inside the slice's subnet, as a carrier's may.
+  // The client's new lease lies inside the slice's subnet, as a provider's may.
   await changeLease(bravo.wan("net1"), bravoServer, bravoClient, { address: "10.1.200.2", nextHop: "10.1.200.1" });
   await bravo.wan("net1").translate("203.0.113.10");
   await bravo.until(

@@ -107,7 +107,7 @@ testOnce(
     rival.killWithChildren();
     t.deepEqual(await differencesFrom(fresh, site.pod), []);
     t.like(await flow.stop(), { lost: 0 });
-    await site.until("there is peace", (status) => codes(status).length === 0);
+    await site.until("the conflict has ended", (status) => codes(status).length === 0);
   },
 );
 

@@ -144,7 +144,7 @@ test("targets' names are resolved by a WAN that works, and are kept across a res
 
 test("a WAN whose probe socket cannot be opened is unprobed, and traffic judges it", async (t) => {
   const counts = { requests: 0, answers: 0, youngReplies: 0, streamBytes: 0 };
-  const sources = { traffic: () => ({ ...counts, requests: ++counts.requests }), pathNews: () => ({}) };
+  const sources = { traffic: () => ({ ...counts, requests: ++counts.requests }), observePaths: () => ({}) };
   const monitor = new Monitor(sources, () => undefined);
   t.teardown(() => monitor.watch([]));
   const binding = { family: 4, device: "no-such-device", deviceIndex: 0 };

@@ -63,7 +63,7 @@ class OpenVpnTunnel implements Tunnel {
       state: "connecting",
       isStarting: phase === "starting",
       isAnswered: phase === "answered",
-      lastError: lastError,
+      lastError,
     };
   }
 
