@@ -10,11 +10,11 @@ needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute
   ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl ethtool:ethtool /usr/include/openssl/evp.h:libssl-dev)
 [[ $script == demo ]] || needs+=(conntrack:conntrack openssl:openssl vde_switch:vde-switch wirefilter:vde-wirefilter
   dnsmasq:dnsmasq-base busybox:busybox)
-[[ $script != test && $script != bench ]] || needs+=(/usr/lib/cni/bridge:containernetworking-plugins buildah:buildah
-  mmdebstrap:mmdebstrap containerd:containerd runc:runc iptables:iptables)
+[[ ! $script =~ ^(test|test:long|bench)$ ]] || needs+=(/usr/lib/cni/bridge:containernetworking-plugins iptables:iptables)
+[[ ! $script =~ ^(test:long|bench)$ ]] || needs+=(buildah:buildah mmdebstrap:mmdebstrap containerd:containerd runc:runc)
 [[ $script != test ]] || needs+=(chromium:chromium)
 [[ $script != test* ]] || needs+=(git:git)
-[[ $script != test && $script != fuzz ]] || needs+=(clang++:clang /usr/share/doc/libclang-rt-dev:libclang-rt-dev)
+[[ ! $script =~ ^(test|test:long|fuzz)$ ]] || needs+=(clang++:clang /usr/share/doc/libclang-rt-dev:libclang-rt-dev)
 [[ $script != bench ]] || needs+=(wireguard-go:wireguard-go wg:wireguard-tools)
 [[ $script != test:vm ]] || needs+=(qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap depmod:kmod xz:xz-utils
   pppd:ppp pppoe-server:pppoe)
@@ -32,4 +32,4 @@ if ((${#missing[@]} > 0)); then
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 fi
 
-[[ $script != test && $script != bench ]] || bash deploy/setup/cluster-tools.sh
+[[ ! $script =~ ^(test|test:long|bench)$ ]] || bash deploy/setup/cluster-tools.sh

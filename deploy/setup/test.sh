@@ -17,7 +17,7 @@ fi
 
 if [[ ${1:-} == long ]]; then
   ava --serial test/long/install.test.ts 'test/long/load/*.test.ts' || status=1
-  ava 'test/long/builtin-*.test.ts' || status=1
+  ava test/long/pod.test.ts 'test/long/builtin-*.test.ts' || status=1
   exit $status
 fi
 
@@ -26,23 +26,18 @@ alone=(test/load/steadiness.test.ts test/kernel/demo.test.ts)
 # These measure low rates, and need a core each.
 paired=(test/load/{qos,sharing}.test.ts)
 
-# Meanwhile the linter and the image's build, which only compute, get what those tests leave of the cores.
-scratch=$(mktemp -d)
-export TEST_IMAGES=$scratch/images
-# A session of its own, as the kernel may share the cores between sessions before it looks at a niceness.
-# If the image cannot be built here, the pod test builds it again and says why, or skips.
+# Meanwhile the linter gets what those tests leave of the cores. It has a session of its own, as the kernel may share
+# the cores between sessions before it looks at a niceness.
+log=$(mktemp)
 setsid nice -n 19 bash -ec '
   [[ ! -w /proc/self/autogroup ]] || echo 19 >/proc/self/autogroup
-  draft=$TEST_IMAGES.draft
-  { mkdir "$draft" && unshare --mount bash test/support/node/build-image.sh "$draft" && mv "$draft" "$TEST_IMAGES"; } &>/dev/null &
-  trap wait EXIT
-  npm run -s lint' >"$scratch/log" 2>&1 &
-background=$!
-trap 'kill -- -$background 2>/dev/null || true; rm -rf "$scratch"' EXIT
+  npm run -s lint' >"$log" 2>&1 &
+linter=$!
+trap 'kill -- -$linter 2>/dev/null || true; rm -f "$log"' EXIT
 
 ava --serial "${alone[@]}" || status=1
 ava --concurrency 2 "${paired[@]}" || status=1
-wait $background || status=1
-cat "$scratch/log"
 ava 'test/**/*.test.ts' '!test/long/**' "${alone[@]/#/!}" "${paired[@]/#/!}" || status=1
+wait $linter || status=1
+cat "$log"
 exit $status

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import ava from "ava";
 import fc from "fast-check";
-import { compileDriver, fuzz } from "../support/channel-programs.ts";
+import { compileDriver } from "../support/channel-programs.ts";
 import test from "../support/serial.ts";
 import { flag, largePacket, segmentsOf, ipPacket } from "../support/ip-packets.ts";
 
@@ -156,8 +156,4 @@ test("a key asks to be replaced at half of either limit, and seals nothing past 
     ]),
     [ids, ids],
   );
-});
-
-test("a short run of the fuzzer finds nothing", async (t) => {
-  t.regex(await fuzz(folder, ["-seed=1", "-runs=100000"]), /Done 100000 runs/);
 });

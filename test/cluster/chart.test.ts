@@ -1,4 +1,4 @@
-// What the chart renders. pod.test.ts installs it.
+// What the chart renders. test/long/pod.test.ts installs it.
 import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";

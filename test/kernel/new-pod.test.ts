@@ -1,4 +1,4 @@
-// What a pod that replaces another does, in namespaces. test/cluster/pod.test.ts has it on a kubelet.
+// What a pod that replaces another does, in namespaces. test/long/pod.test.ts has it on a kubelet.
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { beacon } from "../../deploy/lab/internet.ts";

@@ -1,7 +1,7 @@
 // The data channel's sources, compiled with sanitizers into programs for tests.
 import { execFile } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { promisify } from "node:util";
 import { flag, largePacket } from "./ip-packets.ts";
 
@@ -29,3 +29,15 @@ export async function fuzz(folder, flags) {
   }
   return (await run(program, [...flags, corpus], { cwd: folder, maxBuffer: Infinity })).stderr;
 }
+
+const channel = resolve("native/build/slicegate-channel");
+
+/** A command to run a daemon under, for which the data channel is that file. */
+export const withChannel = (file) => [
+  "unshare",
+  "--mount",
+  "sh",
+  "-c",
+  `mount --bind "${file}" "${channel}" && exec "$@"`,
+  "sh",
+];

@@ -76,3 +76,5 @@ export const excessiveFiles = {
 export function capped(heapMiB, seconds) {
   return ["prlimit", "--core=0", `--cpu=${seconds}`, "env", `NODE_OPTIONS=--max-old-space-size=${heapMiB}`];
 }
+
+export const excesses = ({ problems }) => problems.filter(({ code }) => code === "limit-exceeded");

@@ -52,8 +52,6 @@ export function whyNoKubelet() {
 
 /** The build alone uses this machine's network, as package managers must. It yields to the tests that run beside it. */
 export async function buildImage(lab) {
-  const { TEST_IMAGES: builtAhead } = process.env;
-  if (builtAhead && existsSync(builtAhead)) return builtAhead;
   const folder = join(lab.folder, "images");
   mkdirSync(folder);
   await lab.start(["nice", "unshare", "--mount", "bash", "test/support/node/build-image.sh", folder]).succeeds();
