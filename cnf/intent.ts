@@ -3,7 +3,7 @@ import type { Address, Family, Prefix } from "../native/net/address.ts";
 import type { DeviceName } from "../native/net/device-name.ts";
 import type { FieldPath, Origin } from "../native/parsing/origin.ts";
 import type { Match } from "./match/match.ts";
-import type { Verdict } from "./model.ts";
+import type { ExitPeer, Verdict } from "./model.ts";
 import type { Thresholds, TrackingOptions } from "./tracking/options.ts";
 
 /** A name that refers to something else, and where it stands. */
@@ -56,6 +56,8 @@ export interface LogicalInterface {
 }
 
 export interface MemberIntent extends Reference {
+  /** Present if the member is a peer, and not a WAN. */
+  peer?: ExitPeer;
   /** Undefined is each family that the name stands for. */
   family?: Family;
   metric: number;

@@ -30,7 +30,15 @@ export interface Wan {
   tracking: Tracking;
 }
 
+/** A peer in a slice, as a way to the Internet. */
+export interface ExitPeer {
+  slice: string;
+  name: string;
+}
+
 export interface NumberedWan extends Wan {
+  /** Present for one of `MultiWan.exits`. Its `device` is only a name, as its tunnel changes with the active path. */
+  peer?: ExitPeer;
   /** Gives its mark and its table. */
   number: number;
 }
@@ -68,6 +76,8 @@ export interface PolicyRule {
 
 export interface MultiWan {
   wans: NumberedWan[];
+  /** The policies' members that are peers. Each has a mark and a table as a WAN does, but carries no tunnel. */
+  exits: NumberedWan[];
   defaultPolicy: Policy;
   /** The named ones, used or not. */
   policies: Policy[];

@@ -16,7 +16,7 @@ export interface Closures {
   /** The networks that the WANs are on. */
   wanNetworks: readonly Prefix[];
   tunnels: readonly DeviceName[];
-  /** Some slice exposes a port. */
+  /** Some slice exposes a port or shares a LAN. */
   hasExposed: boolean;
 }
 

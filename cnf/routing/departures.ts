@@ -132,7 +132,7 @@ function withoutMember(place: Place, { multiWan }: Situation): Place | undefined
   if (place.kind === "wan") return { ...place, wan: { ...place.wan, enabled: false } };
   if (place.kind === "sticky") return undefined;
   const policy = policiesInUse(multiWan).find(({ failbackNumber }) => failbackNumber === place.policy.failbackNumber);
-  const wan = multiWan.wans.find((one) => wanKey(one) === wanKey(place.wan));
+  const wan = [...multiWan.wans, ...multiWan.exits].find((one) => wanKey(one) === wanKey(place.wan));
   return policy && wan && { ...place, policy, wan };
 }
 
@@ -182,7 +182,9 @@ export class Departures {
   follow(situation: Situation): void {
     const { multiWan, health } = situation;
     const former = this.entries ?? presumedEntries(situation);
-    const existing = new Map(placesOf(situation, multiWan.wans, wansOf).map((place) => [place.key, place]));
+    const existing = new Map(
+      placesOf(situation, [...multiWan.wans, ...multiWan.exits], wansOf).map((place) => [place.key, place]),
+    );
     this.entries = new Map();
     for (const [key, entry] of former) {
       const place = existing.get(key) ?? withoutMember(entry.place, situation);

@@ -8,6 +8,7 @@ import { loopback } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
 import type { Chain, NamedSet } from "../../native/nftables/ruleset.ts";
 import {
+  anyTunnel,
   device,
   devices,
   digestOf,
@@ -175,12 +176,13 @@ export function planWanMarks(
   network: Network,
   hostFamilies: readonly Family[],
 ): Fragment {
-  const { wans } = multiWan;
+  const { wans, exits } = multiWan;
   if (routedFamilies(multiWan).length === 0) return {};
   const none = wanMark(claim, 0);
   const isFresh = nft`ct state new ${hasMark("ct", none)}`;
   const wanMarks = wans.map(({ number }) => wanMark(claim, number));
-  const marks = [...wanMarks, ...verdicts.map((verdict) => verdictMark(claim, verdict))];
+  const exitMarks = exits.map(({ number }) => wanMark(claim, number));
+  const marks = [...wanMarks, ...exitMarks, ...verdicts.map((verdict) => verdictMark(claim, verdict))];
   const countReplies = (wan: NumberedWan | undefined): Nft[] =>
     wan ? [nft`iifname ${device(wan.device)} goto ${repliesChainName(wan)}`] : [];
   const countRequests = wans.map(
@@ -217,6 +219,7 @@ export function planWanMarks(
       wanUnmark: rules(
         nft`ct state new ${notWans} ${except(nft`oifname`, roles.wans.map(device))} ${markBits("ct", claim.wanMarkMask)} ${setOf(wanMarks.map(({ value }) => hex(value)))} ${setMark("ct", none)}`,
         nft`ct state new ${notWans} oifname ${devices(roles.wans)} jump pin_wan`,
+        nft`ct state new oifname != ${anyTunnel} ${markBits("ct", claim.wanMarkMask)} ${setOf(exitMarks.map(({ value }) => hex(value)))} ${setMark("ct", none)}`,
         nft`ct state new ${markBits("ct", claim.wanMarkMask)} vmap ${setOf(countRequests)}`,
       ),
     },

@@ -70,6 +70,11 @@ function wanRoutes(wan: NumberedWan, claim: Claim, network: Network): Route[] {
   return [end, ...connected, ...(hasEgress(wan) ? [{ ...common, ...defaultRouteBy(wan, network) }] : [])];
 }
 
+function markRule({ family, number }: NumberedWan, claim: Claim): Rule {
+  const mark = packetMark(claim, wanMark(claim, number));
+  return { family, priority: rulePriority(claim, "wanByMark"), mark, action: wanTable(claim, number) };
+}
+
 function wanRules(wan: NumberedWan, shared: readonly Address[], claim: Claim, network: Network): Rule[] {
   const { family } = wan;
   const action = wanTable(claim, wan.number);
@@ -77,7 +82,7 @@ function wanRules(wan: NumberedWan, shared: readonly Address[], claim: Claim, ne
   const sources = hasEgress(wan) ? addressesOf(wan, network).filter((address) => !shared.includes(address)) : [];
   return [
     { family, priority: rulePriority(claim, "fromWan"), inputDevice: wan.device, action: mainTable },
-    { family, priority: rulePriority(claim, "wanByMark"), mark: packetMark(claim, wanMark(claim, wan.number)), action },
+    markRule(wan, claim),
     ...sources.map((source) => ({
       family,
       priority: rulePriority(claim, "wanBySource"),
@@ -105,12 +110,14 @@ function familyRules(family: Family, { bypassTables }: MultiWan, claim: Claim): 
 }
 
 export function planWanTables(multiWan: MultiWan, claim: Claim, network: Network): Fragment {
-  const { wans } = multiWan;
+  const { wans, exits } = multiWan;
   const shared = sharedAddresses(wans, network);
   return {
-    routes: wans.flatMap((wan) => wanRoutes(wan, claim, network)),
+    // An exit's table gets only its last resort here. Its default route follows the gateway's active path.
+    routes: [...wans, ...exits].flatMap((wan) => wanRoutes(wan, claim, network)),
     rules: [
       ...wans.flatMap((wan) => wanRules(wan, shared, claim, network)),
+      ...exits.map((exit) => markRule(exit, claim)),
       ...routedFamilies(multiWan).flatMap((family) => familyRules(family, multiWan, claim)),
     ],
     // A strict reverse-path check drops what arrives on any WAN but the main table's.

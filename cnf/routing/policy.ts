@@ -31,13 +31,16 @@ function rankMembers(multiWan: MultiWan, policy: Policy, family: Family, health:
   // default policy, for a sole uplink, and for a next hop that nobody chose as a target and that has never answered.
   // So does a fault beyond the next hop, which no probe has shown.
   const isSole = multiWan.wans.filter((wan) => wan.enabled && wan.family === family).length === 1;
-  const doubted = usable.filter(
-    ({ wan }) =>
-      policy.isDefault ||
-      isSole ||
-      (wan.tracking.implicit && !health(wan).everAnswered) ||
-      health(wan).faultBeyond !== undefined,
-  );
+  // A peer's state is never in doubt.
+  const doubted = usable
+    .filter(({ wan }) => !wan.peer)
+    .filter(
+      ({ wan }) =>
+        policy.isDefault ||
+        isSole ||
+        (wan.tracking.implicit && !health(wan).everAnswered) ||
+        health(wan).faultBeyond !== undefined,
+    );
   return ([fit, online, held, doubted].find((members) => members.length > 0) ?? []).toSorted(
     (one, other) => one.metric - other.metric,
   );

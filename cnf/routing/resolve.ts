@@ -12,6 +12,7 @@ import type { MemberIntent, PolicyIntent, Reference, RuleIntent } from "../inten
 import { hasPorts, protocolNumbers, type AddressSet, type Match } from "../match/match.ts";
 import { verdicts, type Member, type MultiWan, type NumberedWan, type Policy, type PolicyRule } from "../model.ts";
 import { withDelegations, type Delegations } from "./delegation.ts";
+import { exitsIn } from "./exits.ts";
 import { mostFailbackPolicies, mostWans } from "./numbers.ts";
 import { memberlessPolicyProblems } from "./policy-problems.ts";
 import { resolveWans, wanKey, type WanInputs } from "./wans.ts";
@@ -38,6 +39,7 @@ function joinMembers(members: readonly Member[]): Member[] {
 class Resolver {
   readonly problems: Problem[] = [];
   readonly wans: NumberedWan[];
+  readonly exits: NumberedWan[];
   readonly delegations: Delegations;
   private readonly sets = new Map<string, AddressSet>();
 
@@ -45,15 +47,18 @@ class Resolver {
     private readonly inputs: MultiWanInputs,
     private readonly allocator: Allocator,
   ) {
-    const { wans: all, delegations } = withDelegations(resolveWans(inputs), inputs.inventory, inputs.formerDelegations);
+    const { wans, delegations } = withDelegations(resolveWans(inputs), inputs.inventory, inputs.formerDelegations);
     this.delegations = delegations;
+    const all: Omit<NumberedWan, "number">[] = [...wans, ...exitsIn(inputs.intent)];
     const most = mostWans(inputs.claim);
-    const message = `At most ${most} WANs fit, each address family counted. This one is not used.`;
+    const message = `At most ${most} WANs fit, each address family and each peer in a policy counted. This one is not used.`;
     this.problems.push(
       ...all.slice(most).map(({ device }) => problem("limit-exceeded", interfaceSubject(device), message)),
     );
     const numberOf = allocator.assign("wans", most, all.slice(0, most).map(wanKey));
-    this.wans = all.slice(0, most).map((wan) => ({ ...wan, number: numberOf(wanKey(wan)) }));
+    const numbered = all.slice(0, most).map((wan) => ({ ...wan, number: numberOf(wanKey(wan)) }));
+    this.wans = numbered.filter(({ peer }) => !peer);
+    this.exits = numbered.filter(({ peer }) => peer);
     for (const [name, prefixes] of inputs.intent.addressSets)
       this.sets.set(name, { name, prefixes: outermost(prefixes) });
   }
@@ -151,6 +156,9 @@ class Resolver {
 
   private members(member: MemberIntent): Member[] {
     const { names, inventory } = this.inputs;
+    const { metric, weight } = member;
+    if (member.peer)
+      return this.exits.filter(({ name }) => name === member.name).map((wan) => ({ wan, metric, weight }));
     const places = names.locate(member);
     if (!places)
       this.report(
@@ -163,7 +171,7 @@ class Resolver {
         this.report("value-invalid", member, `${device} is a LAN or in a slice, so it is no member.`);
       return this.wans
         .filter((wan) => wan.enabled && wan.device === device && wan.family === (family ?? wan.family))
-        .map((wan) => ({ wan, metric: member.metric, weight: member.weight }));
+        .map((wan) => ({ wan, metric, weight }));
     });
   }
 
@@ -219,7 +227,8 @@ export function resolveMultiWan(
   const resolver = new Resolver(inputs, allocator);
   const [defaultPolicy, ...policies] = resolver.policies();
   const rules = resolver.rules(policies);
-  const multiWan = { wans: resolver.wans, defaultPolicy, policies, rules, bypassTables: inputs.intent.bypassTables };
+  const { wans, exits } = resolver;
+  const multiWan = { wans, exits, defaultPolicy, policies, rules, bypassTables: inputs.intent.bypassTables };
   const problems = [...inputs.names.problems, ...resolver.problems, ...memberlessPolicyProblems(multiWan)];
   return {
     multiWan,

@@ -137,7 +137,9 @@ function trackingFor(
 /** The families of each device that something asks to use as a WAN. Undefined is whichever it has. */
 function demands({ inventory, intent, names }: WanInputs): { device: DeviceName; family?: Family }[] {
   const tracked = names.placed.filter(({ enabled, tracking }) => enabled && (tracking.targets ?? []).length > 0);
-  const members = intent.policies.flatMap((policy) => policy.members).flatMap((member) => names.locate(member) ?? []);
+  const members = intent.policies
+    .flatMap((policy) => policy.members)
+    .flatMap((member) => (member.peer ? [] : (names.locate(member) ?? [])));
   const isOff = (device: DeviceName, family?: Family): boolean =>
     names.placed.some((one) => one.device === device && one.family === family && !one.enabled);
   return [

@@ -100,16 +100,22 @@ function interfaceSection(
 }
 
 function policySections(policy: Policy, names: SectionNames): string[] {
-  const members = policy.members.map(({ wan, metric, weight }) => {
-    const wanName = names.of(wan, wan.name);
-    const wanted = `${wanName}_m${metric}_w${weight}`;
-    return { name: names.of(wanted, wanted, 64), options: { interface: wanName, metric, weight } };
-  });
+  const members = policy.members
+    .filter(({ wan }) => !wan.peer)
+    .map(({ wan, metric, weight }) => {
+      const wanName = names.of(wan, wan.name);
+      const wanted = `${wanName}_m${metric}_w${weight}`;
+      return { name: names.of(wanted, wanted, 64), options: { interface: wanName, metric, weight } };
+    });
   const own = formatSection("policy", names.of(policy, policy.name), {
     use_member: members.map(({ name }) => name),
     last_resort: policy.lastResort,
   });
-  const note = policy.thresholds ? "# mwan3 has no option for: this policy's thresholds\n" : "";
+  const beyond = [
+    ...(policy.thresholds ? ["this policy's thresholds"] : []),
+    ...policy.members.flatMap(({ wan }) => (wan.peer ? `the member ${wan.name}` : [])),
+  ];
+  const note = beyond.length > 0 ? `# mwan3 has no option for: ${beyond.join(", ")}\n` : "";
   return [...members.map(({ name, options }) => formatSection("member", name, options)), note + own];
 }
 

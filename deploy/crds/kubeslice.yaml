@@ -31,6 +31,7 @@ spec:
                 gatewayConnectivityType: { type: string, enum: [NodePort, LoadBalancer] }
                 gatewayProtocol: { type: string, enum: [UDP, TCP] }
                 gatewayNumber: { type: integer }
+                routeEntireSliceSubnet: { type: boolean }
                 gatewayCredentials: { type: object, properties: { secretName: { type: string } } }
                 localGatewayConfig:
                   type: object
@@ -66,6 +67,10 @@ spec:
                 observedGeneration: { type: integer }
                 peer: { type: string }
                 activeWan: { type: string }
+                connectionState: { type: string }
+                reason: { type: string }
+                message: { type: string }
+                lastTransitionTime: { type: string, format: date-time }
                 heartbeat: { type: string, format: date-time }
                 staleAfterSeconds: { type: integer }
                 conditions:

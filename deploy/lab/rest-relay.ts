@@ -3,8 +3,11 @@ import { Agent, get, type IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
 import type { Host } from "./lab.ts";
 
-/** Reuses connections, as socat forks for each one. */
-const agent = new Agent({ keepAlive: true, maxFreeSockets: 1 });
+/**
+ * Reuses connections, as socat forks for each one. It drops an idle one well before the daemon does: socat passes that
+ * on late, and a request sent meanwhile would fail.
+ */
+const agent = new Agent({ keepAlive: true, maxFreeSockets: 1, timeout: 15_000 });
 
 /**
  * Relays a unix socket to a host's REST port, so that the lab needs no link to this machine's network. Returns the

@@ -79,6 +79,12 @@ function describeSite({ cluster, purpose, roles, multiWan, slices, gateways, tra
     exposed: translations.flatMap(({ exposed }) =>
       exposed.map(({ address, port, protocol }) => `${address}:${port}/${protocol}`),
     ),
+    shared: slices.flatMap(
+      ({ topology }) => topology?.shares.map(({ subnet, as }) => (as === subnet ? subnet : `${subnet} as ${as}`)) ?? [],
+    ),
+    routed: slices.flatMap(
+      ({ topology }) => topology?.routes.map(({ peer, subnet }) => `${subnet} behind ${peer}`) ?? [],
+    ),
     reached: translations.flatMap(({ reached }) => reached.map(reachKey)),
     gateways: gateways.map(({ name, readiness }) => `${name} (${readiness.state})`),
   };

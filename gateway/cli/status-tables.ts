@@ -1,5 +1,5 @@
 import type { GatewayStatus, PathStatus, PolicyStatus, QueueStatus, SliceStatus, Status } from "../status/types.ts";
-import { byteSize, table, type Cell } from "./output.ts";
+import { byteSize, table, type Cell, counted } from "./output.ts";
 import type { TextStyle, Tone } from "./terminal.ts";
 
 /** The previous status and its age, to compute rates from. */
@@ -8,6 +8,7 @@ export interface PreviousStatus {
   agoMs: number;
 }
 
+const maxRoutesShown = 20;
 const maxPodsShown = 10;
 
 const stateTones: Partial<Record<string, Tone>> = {
@@ -41,8 +42,8 @@ function pathCells(path: PathStatus): Cell[] {
   return [{ text, tone }, wan, milliseconds(rttMs), loss, mtu, cipher];
 }
 
-function gatewayRows({ name, role, remoteSubnet, state, paths }: GatewayStatus): Cell[][] {
-  const own = [name, role, remoteSubnet, stateCell({ state })];
+function gatewayRows({ name, role, remoteSubnet, via, state, paths }: GatewayStatus): Cell[][] {
+  const own = [name, role, via ? `${remoteSubnet ?? ""} via ${via}`.trim() : remoteSubnet, stateCell({ state })];
   const rows = paths.map((path, index) => [...(index === 0 ? own : own.map(() => " ")), ...pathCells(path)]);
   return rows.length > 0 ? rows : [own];
 }
@@ -71,6 +72,25 @@ function translationRows({ name, expose, reach }: SliceStatus): Cell[][] {
     ...expose.map((entry) => [name, `${entry.address}:${entry.port}/${entry.protocol}`, describeTarget(entry)]),
     ...reach.map(({ service, port, protocol, to }) => [name, `Service ${service}:${port}/${protocol}`, to]),
   ];
+}
+
+function topologyRows(slice: SliceStatus): Cell[][] {
+  const { name, share, routes, transit, relay, exit, allowEntries, refusedPackets } = slice;
+  const shown = routes.slice(0, maxRoutesShown).map(({ peer, subnet }) => ["routes", `${subnet} behind ${peer}`]);
+  const rows = [
+    ...share.map(({ subnet, as, interfaces }) => [
+      "share",
+      `${subnet} on ${interfaces.join(", ")}${as === subnet ? "" : ` as ${as}`}`,
+    ]),
+    ...shown,
+    routes.length > shown.length && ["routes", `and ${routes.length - shown.length} more, which --json lists`],
+    transit && ["transit", "on"],
+    relay !== undefined && ["relay", relay],
+    exit && ["exit", "on"],
+    allowEntries !== undefined && ["allow", `${allowEntries} ${allowEntries === 1 ? "entry" : "entries"}`],
+    refusedPackets !== undefined && ["refused", counted(refusedPackets, "packet")],
+  ];
+  return rows.flatMap((row) => (row ? [[name, ...row]] : []));
 }
 
 function podRows({ name: slice, appPods }: SliceStatus): Cell[][] {
@@ -130,6 +150,7 @@ export function statusTables(status: Status, style: TextStyle, previous?: Previo
       style,
     ),
     table(["SLICE", "TRANSLATES", "TO"], slices.flatMap(translationRows), style),
+    table(["SLICE", "SETTING", "IN USE"], slices.flatMap(topologyRows), style),
     table(["SLICE", "APP POD", "ADDRESS", "INTERFACE"], slices.flatMap(podRows), style),
     queueTable(queues, style, previous),
   ];

@@ -20,7 +20,6 @@ import { DescriptorWatch } from "./descriptor-watch.ts";
 import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain, type Question } from "./explain.ts";
 import { ExposureWatch } from "./exposure-watch.ts";
-import { healthOf } from "./health.ts";
 import { SiteKernel } from "./kernel.ts";
 import { NetworkWatch } from "./network-watch.ts";
 import { PassLoop, passPauseMs } from "./pass-loop.ts";
@@ -177,7 +176,7 @@ export class Daemon {
 
   explain(question: Question): Promise<Explanation> {
     const { applied, resolved, network } = this.state;
-    const health = healthOf(this.steerer.monitor, network);
+    const health = this.steerer.health(network);
     return explain({ site: applied ?? resolved, network, health, socket: this.kernel.socket }, question);
   }
 
@@ -187,7 +186,7 @@ export class Daemon {
    */
   private get egress(): Egress {
     const { inputs, resolved, network } = this.state;
-    const [wan] = rankWans(resolved.multiWan, 4, healthOf(this.steerer.monitor, network));
+    const [wan] = rankWans(resolved.multiWan, 4, this.steerer.health(network));
     const [localAddress] = wan ? addressesOf(wan, network) : [];
     return { localAddress, nameservers: inputs.settings.nameservers };
   }

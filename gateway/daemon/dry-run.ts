@@ -15,7 +15,7 @@ import type { Steerer } from "./steerer.ts";
 export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): PlanReport {
   const held = kernel.listTable(site.claim);
   const network = kernel.network();
-  const health = healthOf(steerer?.monitor, network);
+  const health = steerer?.health(network) ?? healthOf(undefined, network);
   const plan = planSite(site, network, health);
   const { devicesAndRouting, chains, queues, forwarding, problems } = kernel.comparePlan(
     site.claim,

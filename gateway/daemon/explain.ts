@@ -8,7 +8,7 @@ import { hostTable, verdictMark, wanMark, wanTable } from "../../cnf/routing/num
 import { stickySetName } from "../../cnf/routing/plan-marks.ts";
 import { routedFamilies } from "../../cnf/routing/plan-tables.ts";
 import type { WanHealth } from "../../cnf/routing/policy.ts";
-import { contains, familyOf, type Address } from "../../native/net/address.ts";
+import { contains, familyOf, mapAddress, type Address } from "../../native/net/address.ts";
 import { packetMark, type Mark } from "../../native/net/claim.ts";
 import { isTunnelDeviceName, type DeviceName } from "../../native/net/device-name.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
@@ -17,7 +17,17 @@ import { lookUpRoute, type RouteAnswer } from "../../native/netlink/route-lookup
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { setHolds } from "../../native/nftables/program.ts";
 import type { Site } from "../site/site.ts";
+import { exitTunnels } from "../site/topology.ts";
+import type { Path } from "../slices/model.ts";
 import { sliceMark } from "../slices/numbers.ts";
+import {
+  isInSlice,
+  isLocalSource,
+  isSharedTraffic,
+  judgeArrival,
+  seenAddress,
+  isPeersOwn,
+} from "../slices/topology/judge.ts";
 import type { Explanation } from "../status/types.ts";
 import { sharesOf } from "../status/wans.ts";
 
@@ -122,7 +132,9 @@ class PacketTrace {
     const { site, network, health } = this.parts;
     const back = this.route({ destination: source });
     if (back.type === "local") return undefined;
-    const viaPath = site.paths.find(({ pairing }) => contains(pairing.remote.subnet, source))?.device;
+    const pathWith = (list: "peer" | "relayed"): Path | undefined =>
+      site.paths.find(({ allowed }) => allowed[list].some((range) => contains(range, source)));
+    const viaPath = (pathWith("peer") ?? pathWith("relayed"))?.device;
     const routed = back.type === "unicast" ? back.device : undefined;
     // A packet from outside to a WAN's address arrives on that WAN, whatever the route back says.
     const addressedWan = site.roles.wans.find((name) =>
@@ -138,11 +150,14 @@ class PacketTrace {
 
   private get slice(): Site["slices"][number] | undefined {
     const { slices, closedSlices } = this.parts.site;
-    return [...slices, ...closedSlices].find(({ attachment }) => attachment && attachment === this.packet.from);
+    return [...slices, ...closedSlices].find(
+      (slice) =>
+        (slice.attachment && slice.attachment === this.packet.from) === true || isSharedTraffic(slice, this.packet),
+    );
   }
 
   private staysInSlice(): boolean {
-    return this.slice !== undefined && contains(this.slice.subnet, this.packet.destination);
+    return this.slice !== undefined && isInSlice(this.slice, this.packet.destination);
   }
 
   private markOnArrival(from: DeviceName): void {
@@ -166,12 +181,13 @@ class PacketTrace {
 
   /** Applies the first policy rule that matches, or else the default policy, and marks the packet. */
   private async steer(from: DeviceName): Promise<void> {
-    const { multiWan, roles } = this.parts.site;
+    const { multiWan, roles, paths } = this.parts.site;
     const family = familyOf(this.packet.source);
     if (!routedFamilies(multiWan).includes(family)) return;
     const rule = multiWan.rules.find(({ match }) => matches(match, this.packet));
     const byDefault =
-      [...roles.lans, ...roles.attachments].includes(from) && multiWan.wans.some((wan) => wan.family === family);
+      [...roles.lans, ...roles.attachments, ...exitTunnels(paths)].includes(from) &&
+      multiWan.wans.some((wan) => wan.family === family);
     const target = rule?.target ?? (byDefault ? multiWan.defaultPolicy : undefined);
     if (!target) {
       this.addStep("No rule matches, and only LANs and slices fall to the default policy.");
@@ -223,30 +239,39 @@ class PacketTrace {
   private refuse(type: "unreachable" | "blackhole"): Explanation {
     const { destination } = this.packet;
     const { slices, closedSlices } = this.parts.site;
-    const slice =
-      this.slice ??
-      [...slices, ...closedSlices].find(({ closedRanges }) =>
-        closedRanges.some((range) => contains(range, destination)),
-      );
-    if (!slice || !contains(slice.subnet, destination))
+    const closes = ({ closedRanges }: Site["slices"][number]): boolean =>
+      closedRanges.some((range) => contains(range, destination));
+    const own = this.slice;
+    const slice = own && isInSlice(own, destination) ? own : [...slices, ...closedSlices].find(closes);
+    if (!slice)
       return this.end(type, type === "blackhole" ? "Routing drops it silently." : "Routing refuses it as unreachable.");
     if (closedSlices.includes(slice))
       return this.end(
         type,
-        `The destination is in ${slice.subnet}, which stays closed: its slice does not run here, and no gateway is defined for it. The status says how to open it.`,
+        `The destination is in ${contains(slice.subnet, destination) ? slice.subnet : (slice.closedRanges.find((range) => contains(range, destination)) ?? "")}, which stays closed: its slice does not run here, and no gateway is defined for it. The status says how to open it.`,
       );
     this.report.slice = slice.name;
+    const senders = [slice.attachment ?? [], slice.topology?.shares.map(({ subnet }) => subnet) ?? []].flat();
     const why =
-      this.slice || !this.packet.from
-        ? this.whyNoTunnel(slice.name)
-        : `only ${slice.attachment ?? "its attachment"} may send to it`;
+      own === slice || !this.packet.from || isTunnelDeviceName(this.packet.from)
+        ? this.whyNoTunnel(slice)
+        : `only ${senders.join(" and ") || "its attachment"} may send to it`;
     return this.end(type, `The destination is in slice ${slice.name}, and ${why}.`);
   }
 
-  private whyNoTunnel(slice: string): string {
-    const gateway = this.parts.site.gateways.find(
-      (one) => one.slice === slice && one.remoteSubnet && contains(one.remoteSubnet, this.packet.destination),
-    );
+  private whyNoTunnel({ name, topology }: Site["slices"][number]): string {
+    const { destination } = this.packet;
+    const gateways = this.parts.site.gateways.filter(({ slice }) => slice === name);
+    const behind = topology?.routes.find(({ subnet }) => contains(subnet, destination))?.peer;
+    const gateway =
+      gateways.find(({ peer, remoteSubnet }) =>
+        behind ? peer === behind : remoteSubnet && contains(remoteSubnet, destination),
+      ) ??
+      gateways.find(
+        ({ key, allowed }) =>
+          key === topology?.relay?.gatewayKey &&
+          (allowed?.relayed.some((range) => contains(range, destination)) ?? true),
+      );
     if (!gateway) return "no gateway is defined for that part of it";
     this.report.gateway = gateway.name;
     const { readiness } = gateway;
@@ -294,51 +319,129 @@ class PacketTrace {
     return (from && this.filter("input")) ?? this.end("local", "It is for this host.");
   }
 
-  private fromTunnel(): Explanation {
-    const { source, destination, from } = this.packet;
-    const path = this.parts.site.paths.find(({ device }) => device === from);
-    this.report.slice = path?.slice.name;
-    const exposure = this.parts.site.translations
-      .flatMap(({ slice, exposed }) => (slice === path?.slice ? exposed : []))
+  private async fromTunnel(): Promise<Explanation> {
+    const { packet } = this;
+    const { paths, translations, claim } = this.parts.site;
+    const path = paths.find(({ device }) => device === packet.from);
+    if (!path) return this.end("dropped", "It comes from a tunnel that no gateway uses.");
+    this.report.slice = path.slice.name;
+    const exposure = translations
+      .flatMap(({ slice, exposed }) => (slice === path.slice ? exposed : []))
       .find(
         ({ address, protocol, port }) =>
-          address === destination &&
-          protocolNumbers[protocol] === this.packet.protocol &&
-          port === this.packet.destinationPort,
+          address === packet.destination &&
+          protocolNumbers[protocol] === packet.protocol &&
+          port === packet.destinationPort,
       );
     const [endpoint, ...others] = exposure?.endpoints ?? [];
-    if (endpoint && path && contains(path.pairing.remote.subnet, source)) {
-      this.translate(endpoint.address, endpoint.port);
-      const onward = this.route({ destination: endpoint.address });
-      const choice = others.length > 0 ? `, or to another of the Service's ${others.length + 1} endpoints` : "";
-      this.packet.to = onward.type === "unicast" ? onward.device : undefined;
-      return (
-        this.filter("sliceForward") ??
-        this.end(
-          "slice",
-          `Slice ${path.slice.name} exposes that port, so it goes on to ${endpoint.address}:${endpoint.port}${choice}.`,
-        )
-      );
+    const { way, why } = judgeArrival(path, { ...packet, port: packet.destinationPort }, endpoint !== undefined);
+    if (way === "refused") return this.end("dropped", why);
+    if (why) this.addStep(why);
+    packet.mark = sliceMark(claim, path.slice).value;
+    if (way === "transit") return this.relay(path);
+    if (way === "exit") return this.toInternet(path);
+    if (!endpoint) return this.intoSite(path);
+
+    this.translate(endpoint.address, endpoint.port);
+    const onward = this.route({ destination: endpoint.address });
+    const choice = others.length > 0 ? `, or to another of the Service's ${others.length + 1} endpoints` : "";
+    packet.to = onward.type === "unicast" ? onward.device : undefined;
+    return (
+      this.filter("sliceForward") ??
+      this.end(
+        "slice",
+        `Slice ${path.slice.name} exposes that port, so it goes on to ${endpoint.address}:${endpoint.port}${choice}.`,
+      )
+    );
+  }
+
+  /** From a tunnel to the attachment, a shared LAN or this host. */
+  private intoSite({ slice }: Path): Explanation {
+    const { packet } = this;
+    const share = slice.topology?.shares.find(({ as }) => contains(as, packet.destination));
+    if (share && share.as !== share.subnet) {
+      this.translate(mapAddress(packet.destination, share.as, share.subnet), packet.destinationPort);
+      this.addStep(`${share.subnet} is shared as ${share.as}, so it is for ${packet.destination}.`);
     }
-    const isAllowed =
-      path?.slice.attachment &&
-      contains(path.pairing.remote.subnet, source) &&
-      contains(path.pairing.local.subnet, destination);
-    if (!isAllowed)
-      return this.end(
-        "dropped",
-        "It comes from a tunnel, which lets only the peer's subnet reach this cluster's part of the slice.",
-      );
-    const isOwn = this.route({ destination }).type === "local";
-    if (isOwn && this.packet.protocol !== protocolNumbers.icmp)
+    if (!share && !slice.attachment)
+      return this.end("dropped", `Slice ${slice.name} has no attachment here, and no shared LAN has that address.`);
+    const onward = this.route({ destination: packet.destination });
+    const isOwn = onward.type === "local";
+    if (isOwn && packet.protocol !== protocolNumbers.icmp && !slice.topology?.permits)
       return this.end("dropped", "From a tunnel, this host answers only ICMP.");
-    this.packet.to = isOwn ? undefined : path.slice.attachment;
-    this.report.device = this.packet.to;
+    const lan = share?.devices.find((name) => onward.type === "unicast" && name === onward.device);
+    if (share && !isOwn && !lan)
+      return this.end("unreachable", `No route leads there by ${share.devices.join(" or ")}.`);
+    packet.to = this.report.device = isOwn ? undefined : (lan ?? slice.attachment);
     return (
       this.filter(isOwn ? "sliceInput" : "sliceForward") ??
+      this.end(isOwn ? "local" : "slice", `It comes through slice ${slice.name}, to ${packet.to ?? "this host"}.`)
+    );
+  }
+
+  /** From one peer to another. */
+  private relay({ slice }: Path): Explanation {
+    const { packet, report } = this;
+    const { paths, gateways } = this.parts.site;
+    const onward = this.route({ destination: packet.destination, mark: packet.mark });
+    const path = paths.find(({ device }) => onward.type === "unicast" && device === onward.device);
+    if (!path) return this.refuse("unreachable");
+    if (!isPeersOwn(path, packet.destination))
+      return this.end("dropped", "Only this site's own relay leads there, and no packet passes two relays.");
+    packet.to = report.device = path.device;
+    report.gateway = gateways.find(({ key }) => key === path.gatewayKey)?.name;
+    return (
+      this.filter("sliceForward") ??
+      this.end("slice", `Slice ${slice.name} carries it on, as transit, through gateway ${report.gateway ?? ""}.`)
+    );
+  }
+
+  /** From a peer through this site's exit. */
+  private async toInternet({ device: from, slice }: Path): Promise<Explanation> {
+    const { packet, report } = this;
+    const { multiWan, roles } = this.parts.site;
+    this.addStep(`It comes through slice ${slice.name}, whose exit this site is.`);
+    if (this.route({ destination: packet.destination }).type === "local")
+      return this.filter("sliceInput") ?? this.end("local", "It is for this host.");
+    await this.steer(from);
+    const onward = this.route({ source: packet.source, destination: packet.destination, from, mark: packet.mark });
+    if (onward.type !== "unicast") return this.refuse(onward.type === "blackhole" ? "blackhole" : "unreachable");
+    const device = (packet.to = report.device = onward.device);
+    const isListed = slice.topology?.exit?.refused.some((range) => contains(range, packet.destination)) === true;
+    const isOutside = [...roles.wans, ...roles.implicitUplinks].some((name) => name === device);
+    if (!isOutside && (!isListed || [...roles.attachments, ...roles.retired].some((name) => name === device)))
+      return this.end("dropped", `Its route leads to ${device ?? "no WAN"}, where an exit sends nothing.`);
+    const wan = multiWan.wans.find((one) => one.device === device && one.family === 4);
+    if (wan && !report.wans.some((one) => one.device === device))
+      report.wans = [{ name: wan.name, device: wan.device, percent: 100 }];
+    return (
+      this.filter("sliceForward") ??
+      this.end(wan ? "wan" : "routed", `It is masqueraded, and leaves by ${device ?? ""}.`)
+    );
+  }
+
+  /** From this site into a tunnel. */
+  private intoTunnel(path: Path): Explanation {
+    const { packet, report } = this;
+    const { slice, allowed } = path;
+    const gateway = this.parts.site.gateways.find(({ key }) => key === path.gatewayKey);
+    report.slice = slice.name;
+    report.gateway = gateway?.name;
+    const isToExit = !isInSlice(slice, packet.destination);
+    const mapped = seenAddress(slice, packet.source);
+    const seen = isToExit && !isLocalSource(path, mapped) ? (slice.topology?.source ?? mapped) : mapped;
+    if (!isLocalSource(path, seen))
+      return this.end("dropped", `Only ${allowed.local.join(" and ")} may send into slice ${slice.name}.`);
+    if (seen !== packet.source) this.addStep(`Peers see its source as ${seen}.`);
+    if (!isPeersOwn(path, packet.destination))
+      this.addStep(
+        `It goes through ${gateway?.peer ?? "the peer"}, ${isToExit ? "as its exit to the Internet" : "the relay"}.`,
+      );
+    return (
+      this.filter(packet.from ? "sliceForward" : "output") ??
       this.end(
-        isOwn ? "local" : "slice",
-        `It comes through slice ${path.slice.name}, to ${this.report.device ?? "this host"}.`,
+        "slice",
+        `Slice ${slice.name} carries it, encrypted, through gateway ${gateway?.name ?? ""} on path ${path.id}.`,
       )
     );
   }
@@ -364,23 +467,11 @@ class PacketTrace {
   /** Ends the trace of a packet that is routed out of a device: a tunnel, a WAN or any other. */
   private send({ device, via, table }: Extract<RouteAnswer, { type: "unicast" }>): Explanation {
     const { packet, report } = this;
-    const { paths, gateways, roles, multiWan, firewall, claim } = this.parts.site;
+    const { paths, roles, multiWan, firewall, claim } = this.parts.site;
     packet.to = device;
     report.device = device;
     const path = paths.find((candidate) => candidate.device === device);
-    if (path) {
-      report.slice = path.slice.name;
-      report.gateway = gateways.find(({ key }) => key === path.gatewayKey)?.name;
-      if (!contains(path.pairing.local.subnet, packet.source))
-        return this.end("dropped", `Only ${path.pairing.local.subnet} may send into slice ${path.slice.name}.`);
-      return (
-        this.filter(packet.from ? "sliceForward" : "output") ??
-        this.end(
-          "slice",
-          `Slice ${path.slice.name} carries it, encrypted, through gateway ${report.gateway ?? ""} on path ${path.id}.`,
-        )
-      );
-    }
+    if (path) return this.intoTunnel(path);
     const isAttachment = (name: DeviceName | undefined): boolean =>
       name !== undefined && roles.attachments.includes(name);
     const isCrossing =

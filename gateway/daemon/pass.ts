@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
+import { runWrites } from "../../native/converge/comparison.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { Mark } from "../../native/net/claim.ts";
 import type { Network } from "../../native/net/network.ts";
@@ -13,12 +14,12 @@ import type { InputFiles } from "../sources/inputs.ts";
 import { stateSaved } from "../store/disk.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import type { Store } from "../store/store.ts";
-import { healthOf } from "./health.ts";
 import { mustAwaitInputs } from "./await-inputs.ts";
 import { kernelProblem, type SiteKernel } from "./kernel.ts";
 import type { NetworkWatch } from "./network-watch.ts";
 import type { Readiness } from "./readiness.ts";
 import { refusedOthers } from "./refused-traffic.ts";
+import { flushRemappedFlows } from "./remapped-flows.ts";
 import type { SiteState } from "./site-state.ts";
 import type { Steerer } from "./steerer.ts";
 
@@ -102,10 +103,11 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
     await stateSaved();
   }
 
-  const plan = await step(parts, () => planSite(site, network, healthOf(steerer.monitor, state.network)));
+  const plan = await step(parts, () => planSite(site, network, steerer.health(state.network)));
   const staleFlows = movedUdpFlows(state.applied?.translations ?? [], site.translations, claim);
   const changes = kernel.comparePlan(claim, network, held, plan);
   const unflushed: string[] = [];
+  const before = state.applied;
   const { guarded, forwarding, failures } = await kernel.apply(changes, () => {
     state.applied = site;
     // This must end before the pass removes the routes and rules that these flows still use.
@@ -116,6 +118,7 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
   if (guarded) {
     state.readNetwork();
     await steerer.loop.settle();
+    failures.push(...(await runWrites([() => flushRemappedFlows(before, site)])));
     await parts.onApplied(site);
     failures.push(...(await kernel.adoptClaim(claim)));
     // This fills the cache of the table's listing, so the next change need not wait for it.

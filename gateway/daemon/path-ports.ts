@@ -26,6 +26,7 @@ import type {
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
 import { pathMark } from "../slices/numbers.ts";
+import { allowedSources } from "../slices/topology/allowed.ts";
 
 /** What the paths were last told to follow. */
 export interface Followed {
@@ -86,7 +87,7 @@ function kernelCounters({ socket, followed }: PathPortsParts): Counters {
 
 /** Undefined while the path's device is not there. */
 function desiredTunnel(
-  { path, profile, dial, uplink }: TunnelPlan,
+  { path, profile, dial, uplink, restarts }: TunnelPlan,
   { site, network }: Followed,
 ): DesiredTunnel | undefined {
   const { device, port, pairing, slice } = path;
@@ -105,8 +106,14 @@ function desiredTunnel(
     mark: pathMark(site.claim, path).value,
     renegotiateSeconds: site.keyOptions.renegotiateSeconds,
     pushes: pushesOf(pairing, slice.shortKeepalive === true),
+    restarts,
   };
-  return { spec, dial, burstBytes: mostBurstBytes(slice, site.slices, uplink?.wan?.uploadKbps) };
+  return {
+    spec,
+    dial,
+    sources: allowedSources(path),
+    burstBytes: mostBurstBytes(slice, site.slices, uplink?.wan?.uploadKbps),
+  };
 }
 
 function tunnelControl({ tunnels, followed }: PathPortsParts): TunnelControl {

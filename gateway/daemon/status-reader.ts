@@ -5,9 +5,9 @@ import { buildStatus } from "../status/build.ts";
 import { deviceStatuses } from "../status/devices.ts";
 import { queueStatuses } from "../status/queues.ts";
 import { reachServiceProblems } from "../status/slices.ts";
+import { withRefusedCounts } from "../status/topology.ts";
 import type { Status } from "../status/types.ts";
 import type { ApiClients } from "./api-clients.ts";
-import { healthOf } from "./health.ts";
 import type { SiteKernel } from "./kernel.ts";
 import type { PassLoop } from "./pass-loop.ts";
 import type { Readiness } from "./readiness.ts";
@@ -30,12 +30,13 @@ export interface StatusParts {
 export class StatusReader {
   constructor(private readonly parts: StatusParts) {}
 
-  /** Returns the status with the counters of queues and devices, which cost requests to the kernel. */
+  /** Returns the status with the counters of queues, devices and refusals, which cost requests to the kernel. */
   full(): Status {
     const { state, kernel } = this.parts;
     const status = this.withoutCounters();
     return {
       ...status,
+      slices: withRefusedCounts(status.slices, state.resolved),
       queues: queueStatuses(state.resolved, state.network, kernel.socket),
       devices: deviceStatuses(status, state.network, kernel.socket),
     };
@@ -61,7 +62,7 @@ export class StatusReader {
       site,
       network,
       monitor: steerer.monitor,
-      health: healthOf(steerer.monitor, network),
+      health: steerer.health(network),
       tunnels,
       gateways: steerer.paths.gatewayStates(),
       appPods: (slice) => apiClients?.appPods(slice) ?? [],

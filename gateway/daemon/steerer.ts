@@ -14,6 +14,7 @@ import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
 import type { PathDecision } from "../slices/steering.ts";
 import type { Store } from "../store/store.ts";
+import { ExitHealth } from "./exit-health.ts";
 import { Flusher } from "./flusher.ts";
 import { healthOf, planSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
 import { kernelProblem, type SiteKernel } from "./kernel.ts";
@@ -42,6 +43,7 @@ export class Steerer {
   private followed: Followed | undefined;
   private readonly ledger: Ledger;
   private readonly evidence: WanEvidence;
+  private readonly exits = new ExitHealth();
   private readonly flusher = new Flusher(() => this.loop.request());
 
   constructor(private readonly parts: SteererParts) {
@@ -58,6 +60,12 @@ export class Steerer {
 
   get problems(): Problem[] {
     return this.failures.map(kernelProblem);
+  }
+
+  /** The health of the WANs, and of the peers that are members of policies. */
+  health(network: Network): WanHealth {
+    const ofWan = healthOf(this.monitor, network);
+    return (wan) => (wan.peer ? this.exits.health(wan) : ofWan(wan));
   }
 
   /** Some nftables transaction has taken effect. */
@@ -81,7 +89,7 @@ export class Steerer {
     const { claim, multiWan } = site;
     this.evidence.follow(site, network);
     this.monitor.watch(watchedLinks(site, network));
-    const health = healthOf(this.monitor, network);
+    const health = this.health(network);
     const roundTripMs = (wan: NumberedWan): number | undefined =>
       this.monitor.details(wanKey(wan))?.record.roundTrip.smoothedMs;
     const [implicitUplink] = site.roles.implicitUplinks;
@@ -89,6 +97,7 @@ export class Steerer {
     this.followed = applied;
     this.paths.follow(site, network.devices, uplinks);
     const { decisions } = this.paths;
+    this.exits.follow(multiWan.exits, decisions);
     const steering = planSteering(site, network, health, decisions, kernel.socket);
     this.restMeteredWans(site, health, decisions);
 

@@ -38,9 +38,22 @@ export function flowsOf({ wans, implicitUplink, inside, tunnels }: Layout, netwo
   );
   const through = ({ device: from, remoteSubnet: source }: Tunnel, to: string, state: Flow["state"]): NamedFlow[] =>
     bothWays({ ...sample, from, to, source, destination: subnetOn(to), state, name: `slice traffic on ${to}` }, state);
+  // Most slices are not tracked, so a rule that accepts replies does nothing for them.
+  const stateIn = ({ isTracked }: Tunnel): Flow["state"] => (isTracked ? "new" : "untracked");
+  const onward = (tunnel: Tunnel): NamedFlow[] => {
+    const common = { ...sample, from: tunnel.device, source: tunnel.remoteSubnet };
+    const other = tunnels.find(({ transit, remoteSubnet }) => transit && remoteSubnet !== tunnel.remoteSubnet);
+    const relayed = other && { ...common, to: other.device, destination: other.remoteSubnet, state: stateIn(tunnel) };
+    return [
+      ...(tunnel.transit && relayed ? [{ ...relayed, name: "transit between peers" }] : []),
+      ...(tunnel.exit ? uplinks : []).flatMap((to) =>
+        bothWays({ ...common, to, name: `peers' Internet traffic to ${to}` }, "established", "replies"),
+      ),
+    ];
+  };
   const ofTunnel = (tunnel: Tunnel): NamedFlow[] => [
-    // Traffic inside a slice is not tracked, so a rule that accepts replies does nothing for it.
-    ...(tunnel.attachment ? through(tunnel, tunnel.attachment, "untracked") : []),
+    ...[tunnel.attachment ?? [], tunnel.sharedLans].flat().flatMap((to) => through(tunnel, to, stateIn(tunnel))),
+    ...onward(tunnel),
     ...(tunnel.isTranslated && clusterDevice ? through(tunnel, clusterDevice, "new") : []),
     ...uplinks.map((from): NamedFlow => {
       const { listensOn } = tunnel;

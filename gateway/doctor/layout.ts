@@ -2,6 +2,7 @@ import { parseAddress, parsePrefix, type Address, type Family, type Prefix } fro
 import { parseDeviceName, type DeviceName } from "../../native/net/device-name.ts";
 import type { Site } from "../site/site.ts";
 import type { Protocol } from "../slices/model.ts";
+import { isAlwaysTracked } from "../slices/plan-refusals.ts";
 import type { Status } from "../status/types.ts";
 import type { DoctorContext } from "./context.ts";
 
@@ -18,6 +19,11 @@ export interface Tunnel {
   /** The device that attaches the tunnel's slice. */
   attachment?: string;
   isTranslated: boolean;
+  /** The slice has `allow` or `share`. */
+  isTracked: boolean;
+  sharedLans: string[];
+  transit: boolean;
+  exit: boolean;
   remoteSubnet?: Prefix;
   /** Set for a server. */
   listensOn?: { protocol: Protocol; port: number };
@@ -47,10 +53,16 @@ function fromStatus({ wans, interfaces, implicitUplink, gateways, slices }: Stat
     inside: interfaces.filter(({ role }) => role !== "wan").map(({ name }) => name),
     tunnels: gateways.flatMap(({ paths, role, remoteSubnet = "", slice: sliceName }) => {
       const slice = slices.find(({ name }) => name === sliceName);
+      // A daemon of an earlier release has no such field.
+      const shares = slice?.share ?? [];
       return paths.map(({ device, protocol, port }) => ({
         device,
         attachment: slice?.interface,
         isTranslated: slice !== undefined && slice.expose.length + slice.reach.length > 0,
+        isTracked: slice?.allowEntries !== undefined || shares.length > 0,
+        sharedLans: shares.flatMap(({ interfaces }) => interfaces),
+        transit: slice?.transit ?? false,
+        exit: slice?.exit ?? false,
         remoteSubnet: parsePrefix(remoteSubnet),
         listensOn: role === "Server" ? { protocol, port } : undefined,
       }));
@@ -67,6 +79,10 @@ function fromSite({ multiWan, roles, paths, translations }: Site): Layout {
       device,
       attachment: slice.attachment,
       isTranslated: translations.some((translation) => translation.slice === slice),
+      isTracked: slice.topology !== undefined && isAlwaysTracked(slice.topology),
+      sharedLans: slice.topology?.shares.flatMap(({ devices }) => devices) ?? [],
+      transit: slice.topology?.transit ?? false,
+      exit: slice.topology?.exit !== undefined,
       remoteSubnet: remote.subnet,
       listensOn: role === "Server" ? { protocol, port } : undefined,
     })),

@@ -48,6 +48,8 @@ export const remedies: Record<ProblemCode, string> = {
   "isolation-unenforced": "Keep the namespaces apart with NetworkPolicies of your own, and turn isolationEnabled off.",
   "attachment-conflict": "Set slices.<name>.interface for each slice.",
   "attachment-outside": "Give the device an address in this cluster's part of the slice, or set slices.<name>.via.",
+  "allow-removed": "Write allow again, or set allowAll: true.",
+  "peer-refuses": "Set transit or exit in that peer's settings.",
   "translation-refused": "Give that expose or reach entry an address that fits the slice.",
   "name-unresolved": "Correct the name, check the DNS, or set nameservers.",
   "target-unanswering":

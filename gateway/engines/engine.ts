@@ -1,11 +1,11 @@
 import type { ChannelStats } from "../../native/channel/messages.ts";
-import type { Address } from "../../native/net/address.ts";
+import type { Address, Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { Pairing } from "../slices/model.ts";
 import type { Pushes } from "./pushes.ts";
 
 /** The configuration of one tunnel. If any of it changes, the tunnel is restarted. */
-export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses"> {
+export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses" | "isRelay"> {
   /** A TUN device that exists and is up. */
   device: DeviceName;
   deviceIndex: number;
@@ -15,6 +15,8 @@ export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses
   renegotiateSeconds: number;
   /** The options that a server pushes. Empty for a client. */
   pushes: Pushes;
+  /** Counts the restarts that the tunnel has asked for. */
+  restarts: number;
 }
 
 /** Why the built-in engine refused a packet or a handshake. */
@@ -40,6 +42,8 @@ export type TunnelReport =
     }
   | {
       state: "connected";
+      /** It refuses some of the sources that it was last given, until it is started again. */
+      needsRestart?: boolean;
       cipher?: string;
       /** The address that a server was reached at. */
       localAddress?: Address;
@@ -52,6 +56,8 @@ export interface Tunnel {
   readonly engineStatus: EngineStatus;
   /** Limits the size of the GSO packets that the engine sends. Absent if it sends none. */
   limitBursts?(bytes: number): void;
+  /** Sets the sources that the peer's packets may have, beside its tunnel address. */
+  allowSources(sources: readonly Prefix[]): void;
   /** Makes a client drop its connection and dial this address from now on. A client is idle until the first call. */
   dial(address: Address): void;
   stop(): Promise<void>;
@@ -61,5 +67,5 @@ export interface Tunnel {
 export interface Engine {
   readonly name: string;
   /** Starts a tunnel. It reconnects until it is stopped, and calls `onChange` when its state changes. */
-  start(spec: TunnelSpec, onChange: () => void): Tunnel;
+  start(spec: TunnelSpec, sources: readonly Prefix[], onChange: () => void): Tunnel;
 }

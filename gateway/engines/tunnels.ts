@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
-import type { Address } from "../../native/net/address.ts";
+import type { Address, Prefix } from "../../native/net/address.ts";
 import type { EngineStatus, Engine, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
 
 export interface DesiredTunnel {
@@ -8,6 +8,8 @@ export interface DesiredTunnel {
   /** The server that a client dials. The client reconnects whenever `count` changes. */
   dial?: { address: Address; count: number };
   burstBytes: number;
+  /** What the peer may send from. */
+  sources: readonly Prefix[];
 }
 
 const startsPerTurn = 4;
@@ -37,11 +39,12 @@ export class Tunnels {
       this.stopping = Promise.all([this.stopping, tunnel?.stop()]);
     }
     for (const [key, wanted] of desired) {
-      const { dial, burstBytes } = wanted;
+      const { dial, burstBytes, sources } = wanted;
       const slot = this.slots.get(key) ?? this.open(key, wanted);
       if (dial && dial.count !== slot.dial?.count) slot.tunnel?.dial(dial.address);
       if (burstBytes !== slot.burstBytes) slot.tunnel?.limitBursts?.(burstBytes);
-      Object.assign(slot, { dial, burstBytes });
+      if (!isDeepStrictEqual(sources, slot.sources)) slot.tunnel?.allowSources(sources);
+      Object.assign(slot, { dial, burstBytes, sources });
     }
   }
 
@@ -68,7 +71,7 @@ export class Tunnels {
     this.slots.set(key, slot);
     this.starting = Promise.all([this.stopping, this.starting]).then(async () => {
       if (this.slots.get(key) !== slot) return;
-      slot.tunnel = this.engine.start(slot.spec, this.onChange);
+      slot.tunnel = this.engine.start(slot.spec, slot.sources, this.onChange);
       slot.tunnel.limitBursts?.(slot.burstBytes);
       if (slot.dial) slot.tunnel.dial(slot.dial.address);
       // Starting a process blocks for some milliseconds. Yield now and then, so that running tunnels' probes stay on time.

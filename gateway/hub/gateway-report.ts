@@ -73,6 +73,23 @@ export function buildGatewayReport(
   };
 }
 
+/**
+ * The status fields by which KubeSlice's controller learns that a hub-and-spoke slice has converged. A gateway is
+ * connected while any one of its paths is up.
+ */
+export function connectionStatus({ state, conditions }: GatewayReport): object {
+  const ready = conditions.find(({ type }) => type === "Ready");
+  const isConnected = ready?.status === "True";
+  const otherwise = state === "pending" ? "Pending" : "NotConnected";
+  return {
+    connectionState: isConnected ? "Connected" : otherwise,
+    reason: isConnected ? "TunnelEstablished" : ready?.reason,
+    // null removes the last failure's message.
+    message: isConnected || !ready?.message ? null : ready.message,
+    lastTransitionTime: ready?.lastTransitionTime,
+  };
+}
+
 export function publishedReport(object: KubeObject): unknown {
   return jsonAnnotation(object, statusAnnotation);
 }

@@ -16,6 +16,7 @@ import { admitCluster, pinnedAddresses } from "./admission.ts";
 import { BalancerNames } from "./balancer-names.ts";
 import { endpointsAnnotation, portsIn, withEndpoints, type Endpoints } from "./endpoints.ts";
 import {
+  connectionStatus,
   eventFor,
   publishedReport,
   buildGatewayReport,
@@ -74,6 +75,8 @@ export class HubReporter {
   private reported = new Map<unknown, Reported>();
   /** Upstream's CRD prunes our status fields; ours keeps them. Unknown until one write has shown which. */
   private keepsStatus: boolean | undefined;
+  /** Whether the CRD has `connectionState`, as that of a KubeSlice with hub-and-spoke does. */
+  private keepsConnection = false;
 
   constructor(
     private readonly hub: HubSource,
@@ -149,9 +152,10 @@ export class HubReporter {
       const path = pathOf(hubKinds.gateway, this.hub.namespace, gateway.name);
       const patch = (part: string, body: object): Promise<unknown> =>
         this.hub.collections.api.call("PATCH", path + part, body, signal);
+      const status = { ...(this.keepsStatus ? report : {}), ...connectionStatus(report) };
       return [
         patch("", { metadata: { annotations: { [statusAnnotation]: JSON.stringify(report) } } }),
-        ...(this.keepsStatus ? [patch("/status", { status: report })] : []),
+        ...(this.keepsStatus === true || this.keepsConnection ? [patch("/status", { status })] : []),
       ];
     });
     await Promise.allSettled([...writes, ...reportSlicesStopped(snapshot, this.hub, signal)]);
@@ -237,9 +241,14 @@ export class HubReporter {
     });
     if (this.keepsStatus !== false) {
       const kept = this.publisher.patch(api, hubKinds.gateway, object, "/status", {
-        status: withHeartbeat("status", heartbeatMs),
+        status: { ...withHeartbeat("status", heartbeatMs), ...connectionStatus(report) },
       });
-      if (kept !== undefined) this.keepsStatus = dig(kept, "status", "state") !== null;
+      if (kept !== undefined) {
+        this.keepsStatus = dig(kept, "status", "state") !== null;
+        this.keepsConnection = dig(kept, "status", "connectionState") !== null;
+      }
+    } else if (this.keepsConnection) {
+      this.publisher.patch(api, hubKinds.gateway, object, "/status", { status: connectionStatus(report) });
     }
     return this.postEvent(object, { announcedMs: -Infinity, ...before, report });
   }

@@ -18,14 +18,14 @@ function wiresTo(key: string, { paths }: GatewayStatus): Wire[] {
   }));
 }
 
-function peerLine({ name, peer, slice, state, paths }: GatewayStatus, showsState: boolean): HTMLElement {
+function peerLine({ name, peer, slice, state, via, paths }: GatewayStatus, showsState: boolean): HTMLElement {
   const roundTrip = milliseconds(paths.find(({ active }) => active)?.rttMs);
   const value = showsState && state !== "up" ? state : roundTrip;
   return line({
     tone: toneOf(state),
     name: peer ?? name,
     note: slice && (showsState ? `slice ${slice}` : slice),
-    value,
+    value: via ? `via ${via}` : value,
   });
 }
 

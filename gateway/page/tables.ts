@@ -1,7 +1,9 @@
-import type { GatewayStatus, PathStatus, Status } from "../status/types.ts";
+import type { GatewayStatus, PathStatus, SliceStatus, Status } from "../status/types.ts";
 import { element, show, withAttributes, type Content } from "./dom.ts";
 import { bytes, milliseconds, percent, rate, duration } from "./format.ts";
 import { toneOf, worstFirst } from "./tone.ts";
+
+const maxRoutesShown = 4;
 
 function table(title: string, headings: readonly string[], rows: readonly Content[][]): HTMLElement[] {
   const row = (tag: string, cells: readonly Content[]): HTMLElement =>
@@ -35,6 +37,21 @@ function gatewayRows(gateway: GatewayStatus, nowMs: number): Content[][] {
   const own = [element("strong", name), role, stateCell(state), failovers, certificate];
   if (paths.length === 0) return [[...own, "", "", "", "", "", reasonCell(reason)]];
   return paths.map((path, index) => [...(index === 0 ? own : own.map(() => "")), ...pathCells(path)]);
+}
+
+/** Returns no row for a slice that uses none of these settings. */
+function topologyRows(slice: SliceStatus): Content[][] {
+  const { name, share, routes, transit, relay, exit, allowEntries, refusedPackets } = slice;
+  const cells = [
+    share.map(({ subnet, as }) => (as === subnet ? subnet : `${subnet} as ${as}`)).join(", "),
+    routes.length > maxRoutesShown
+      ? `${routes.length} subnets`
+      : routes.map(({ peer, subnet }) => `${subnet} behind ${peer}`).join(", "),
+    relay ?? "",
+    [...(transit ? ["transit"] : []), ...(exit ? ["exit"] : [])].join(", "),
+  ];
+  if (allowEntries === undefined && cells.every((cell) => cell === "")) return [];
+  return [[element("strong", name), ...cells, allowEntries ?? "anything", refusedPackets]];
 }
 
 export function showTables(parent: HTMLElement, status: Status): void {
@@ -100,6 +117,11 @@ export function showTables(parent: HTMLElement, status: Status): void {
         queues.reduce((sum, { slice, drops }) => (slice === name ? sum + drops : sum), 0),
         appPods.length,
       ]),
+    ),
+    ...table(
+      "Sites and access",
+      ["Slice", "Shared LANs", "Routes", "Relay", "Offers", "Allow entries", "Refused packets"],
+      slices.flatMap(topologyRows),
     ),
   ]);
 }

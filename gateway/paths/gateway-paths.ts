@@ -10,6 +10,7 @@ import { OwnReport } from "./own-report.ts";
 import { pacedFor, Pacing } from "./pacing.ts";
 import { PathWatch } from "./path-watch.ts";
 import { Peer } from "./peer.ts";
+import { plannedRestart } from "./planned-restart.ts";
 import type { DeviceCounts, PathPorts } from "./ports.ts";
 import { instanceCount } from "./report.ts";
 import { gatewayMtu, selectPath } from "./selection.ts";
@@ -166,7 +167,11 @@ export class GatewayPaths implements GatewayContext {
   private applyPlannedChanges(nowMs: number): void {
     const keyChange = this.keys.plannedChange(nowMs);
     const changes = this.paths
-      .map((path) => (path === keyChange?.path ? keyChange : this.placement.plannedChange(path, nowMs)))
+      .map((path) =>
+        path === keyChange?.path
+          ? keyChange
+          : (this.placement.plannedChange(path, nowMs) ?? plannedRestart(this.paths, path, nowMs)),
+      )
       .filter((change) => change !== undefined);
     this.drain.review(changes, nowMs);
     for (const path of this.paths) path.isLeaving = path === this.drain.path || this.ports.isRetiring(path.path);
@@ -202,7 +207,7 @@ export class GatewayPaths implements GatewayContext {
   private digestAt(nowMs: number): string {
     const { active, mtu, peer, ring, placement } = this;
     let digest = `${active?.path.port ?? ""} ${mtu} ${peer.kind ?? ""} ${peer.duplicate(nowMs) ?? ""}`;
-    digest += ` ${ring.older.length} ${placement.avoided?.length ?? ""}`;
+    digest += ` ${ring.older.length} ${placement.avoided?.length ?? ""} ${peer.offers.transit} ${peer.offers.exit}`;
     for (const path of this.paths) {
       digest += `, ${path.standing(nowMs)} ${path.placement.moves} ${path.isRestarting} ${path.isAvoidedAtEitherEnd}`;
       digest += ` ${path.defect?.kind ?? ""} ${path.stallCheck.stalled.length}`;

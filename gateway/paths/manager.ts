@@ -45,11 +45,13 @@ export class PathManager {
 
   /** What steering must write: each path's WAN, which paths are active, and their MTU. */
   get decisions(): PathDecision[] {
-    return [...this.gateways.values()].flatMap(({ paths, active, mtu, site }) =>
+    return [...this.gateways.values()].flatMap(({ paths, active, mtu, site, peer }) =>
       paths.map((tracked) => ({
         path: tracked.path,
         uplink: tracked.uplink(site.uplinks),
         isActive: tracked === active,
+        isUp: tracked.isUp,
+        peerOffers: peer.offers,
         mtu,
       })),
     );
@@ -196,6 +198,7 @@ function tunnelPlans({ paths, ring, site }: GatewayPaths): TunnelPlan[] {
     return {
       path,
       profile: ring.setOf(path.port).profile,
+      restarts: tracked.restarts.count,
       dial: placement.place && { address: placement.place.address, count: placement.dials },
       uplink: tracked.uplink(site.uplinks),
     };

@@ -17,11 +17,13 @@ export class OwnReport {
   /** Brings the payload up to date. Returns whether it has changed. */
   update(nowMs: number): boolean {
     const { site, paths, peer, ring } = this.gateway;
+    const { transit = false, exit } = paths[0]?.path.slice.topology ?? {};
     const report: Report = {
       wanReturns: site.wanReturns,
       pairId: pairIdOf(ring.newest.profile),
       paths: paths.map((path) => this.reportOn(path, nowMs)),
       sender: { instance: this.instance, hearsDuplicate: peer.duplicates.areHeard(nowMs) },
+      offers: { transit, exit: exit !== undefined && site.uplinks.online.length > 0 },
     };
     if (encodeReport(report, this.serial).equals(this.payload)) return false;
     this.serial++;

@@ -1,3 +1,4 @@
+import { noOffers, type Offers } from "../slices/topology/model.ts";
 import { DuplicateDetector } from "./duplicate-detector.ts";
 import { decodeReport, type PathReport, type Report } from "./report.ts";
 
@@ -64,6 +65,10 @@ export class Peer {
   /** The latest report, however old. That will do for what seldom changes. */
   get lastReport(): Report | undefined {
     return this.latest?.report;
+  }
+
+  get offers(): Offers {
+    return this.lastReport?.offers ?? noOffers;
   }
 
   lastReportOn(port: number): PathReport | undefined {

@@ -73,6 +73,8 @@ export interface TunnelPlan {
   path: Path;
   /** The keys. The tunnel is started again when they change. */
   profile: Profile;
+  /** It is also started again when this changes. */
+  restarts: number;
   /** For a client that has a usable WAN. It dials again whenever `count` changes. */
   dial: { address: Address; count: number } | undefined;
   uplink: Uplink | undefined;

@@ -1,5 +1,6 @@
 // What one slicegate tells another, as the payload of its probes. Any other peer just echoes it.
 // Each report is the whole state, so a lost one needs no repeat of its own. A later release may add bytes at the end.
+import type { Offers } from "../slices/topology/model.ts";
 
 /** One end's verdict on a path, best first. Both ends go by the worse of their two. */
 export const standings = ["good", "returning", "poor", "leaving", "down"] as const;
@@ -29,6 +30,8 @@ export interface Report {
   paths: PathReport[];
   /** Absent in the first release. */
   sender?: Sender;
+  /** One byte after `sender`. Absent if the sender offers nothing. */
+  offers?: Offers;
 }
 
 export interface Sender {
@@ -45,13 +48,15 @@ const magic = Buffer.from("sg1");
 const headerBytes = 11;
 const pathBytes = 4;
 const senderBytes = 4;
+const offerFlags = { transit: 0x01, exit: 0x02 } as const;
 export const instanceCount = 2 ** 31;
 const flags = { standing: 0x07, active: 0x08, metered: 0x10, loaded: 0x20, swamped: 0x40, oldKeys: 0x80 } as const;
 
 /** `serial` grows with each change, as paths differ in delay and reports overtake each other. */
-export function encodeReport({ wanReturns, pairId, paths, sender }: Report, serial: number): Buffer {
+export function encodeReport({ wanReturns, pairId, paths, sender, offers }: Report, serial: number): Buffer {
   const pathsEnd = headerBytes + paths.length * pathBytes;
-  const bytes = Buffer.alloc(pathsEnd + (sender ? senderBytes : 0));
+  const offered = (offers?.transit ? offerFlags.transit : 0) | (offers?.exit ? offerFlags.exit : 0);
+  const bytes = Buffer.alloc(pathsEnd + (sender ? senderBytes + Math.sign(offered) : 0));
   magic.copy(bytes);
   bytes.writeUInt16BE(serial & 0xffff, 3);
   bytes.writeUInt8(wanReturns & 0xff, 5);
@@ -68,6 +73,7 @@ export function encodeReport({ wanReturns, pairId, paths, sender }: Report, seri
     bytes.writeUInt8(Math.min(path.cost, 0xff), offset + 3);
   }
   if (sender) bytes.writeUInt32BE(sender.instance + (sender.hearsDuplicate ? instanceCount : 0), pathsEnd);
+  if (sender && offered) bytes.writeUInt8(offered, pathsEnd + senderBytes);
   return bytes;
 }
 
@@ -96,5 +102,8 @@ export function decodeReport(bytes: Buffer): { report: Report; serial: number } 
     const word = bytes.readUInt32BE(pathsEnd);
     report.sender = { instance: word % instanceCount, hearsDuplicate: word >= instanceCount };
   }
+  const offered = bytes[pathsEnd + senderBytes];
+  if (offered)
+    report.offers = { transit: (offered & offerFlags.transit) !== 0, exit: (offered & offerFlags.exit) !== 0 };
   return { serial: bytes.readUInt16BE(3), report };
 }

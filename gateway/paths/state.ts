@@ -2,6 +2,7 @@
 import type { Quality } from "../../cnf/tracking/quality.ts";
 import type { Address } from "../../native/net/address.ts";
 import type { Path } from "../slices/model.ts";
+import type { Offers } from "../slices/topology/model.ts";
 import type { GatewayPaths } from "./gateway-paths.ts";
 import type { PeerKind } from "./peer.ts";
 import type { Standing } from "./report.ts";
@@ -38,6 +39,7 @@ export interface PathState {
 export interface GatewayState {
   paths: PathState[];
   peerKind: PeerKind | undefined;
+  peerOffers: Offers;
   /** Which end has two daemons with one Secret, if either has. */
   duplicate: "peer" | "local" | undefined;
   /** The underlays that traffic is kept off, and why. */
@@ -92,6 +94,7 @@ export function gatewayState(gateway: GatewayPaths, nowMs: number): GatewayState
   return {
     paths: paths.map((tracked) => pathState(gateway, tracked, nowMs)),
     peerKind: peer.kind,
+    peerOffers: peer.offers,
     duplicate: peer.duplicate(nowMs),
     avoided: [...poor, ...stalled],
     failovers,

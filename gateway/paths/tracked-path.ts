@@ -25,6 +25,8 @@ export class TrackedPath {
   keys: KeySet | undefined;
   /** It must dial again or change keys, and its tunnel has not been told yet. */
   isRestarting = false;
+  /** The restarts that its tunnel has asked for. */
+  restarts = { count: 0, lastMs: -Infinity };
   /** It works, and traffic should leave it. */
   isLeaving = false;
   /** This end finds it worse than another path, which traffic should take. */

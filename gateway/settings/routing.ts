@@ -77,12 +77,22 @@ export const track = z.object({
   quality: thresholds.optional(),
 });
 
-const member = z.object({
-  wan: z.string(),
-  family: match.family.optional(),
-  metric: field.wholeNumber(1, 256).default(1),
-  weight: field.wholeNumber(1, 1000).default(1),
-});
+const member = z
+  .object({
+    wan: z.string().optional(),
+    slice: field.objectName.optional(),
+    peer: field.objectName.optional(),
+    family: match.family.optional(),
+    metric: field.wholeNumber(1, 256).default(1),
+    weight: field.wholeNumber(1, 1000).default(1),
+  })
+  .refine(({ wan, slice, peer }) => (wan === undefined ? slice && peer : !slice && !peer), {
+    error: "either wan, or both slice and peer",
+  })
+  .refine(({ peer, family }) => !peer || family !== 6, {
+    path: ["family"],
+    error: "ipv4, as a slice carries no other",
+  });
 
 const policy = z.object({
   members: z.array(member),
@@ -124,11 +134,12 @@ export function toRoutingIntent(fields: z.infer<z.ZodObject<typeof routingFields
       name,
       origin,
       path: ["policies", name],
-      members: members.map(({ wan, ...others }, index) => ({
+      members: members.map(({ wan, slice = "", peer = "", ...others }, index) => ({
         ...others,
-        name: wan,
+        name: wan ?? `${slice}/${peer}`,
+        ...(wan === undefined ? { peer: { slice, name: peer } } : {}),
         origin,
-        path: ["policies", name, "members", index, "wan"],
+        path: ["policies", name, "members", index, wan === undefined ? "peer" : "wan"],
       })),
     })),
     rules: fields.rules.map((one, index) => {

@@ -11,8 +11,11 @@ import type { PathOptions, KeyOptions } from "./paths.ts";
 import { toRoutingIntent } from "./routing.ts";
 import { settingsSchema } from "./schema.ts";
 import { translationClashes, type SliceOptions } from "./slices.ts";
+import { topologyClashes } from "./topology.ts";
 
 export interface Settings {
+  /** Undefined if there is no file, or an empty one. */
+  origin?: Origin;
   /** Undefined leaves the choice to the annotations. */
   wans?: WanOptions[];
   lans: DeviceName[];
@@ -110,6 +113,7 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
   const { value, problems } = decode(settingsSchema, first.value, origin, "refuse");
   if (!value) return { problems };
   const settings: Settings = {
+    origin,
     wans: value.wans && Object.entries(value.wans).map(([device, wan]) => ({ ...wan, device: device as DeviceName })),
     lans: value.lans,
     release: value.release,
@@ -129,6 +133,10 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     failback: value.failback,
     kernel: value.kernel,
   };
-  const clashes = [...contradictions(settings, origin), ...translationClashes(settings.slices, origin)];
+  const clashes = [
+    ...contradictions(settings, origin),
+    ...translationClashes(settings.slices, origin),
+    ...topologyClashes(settings.slices, origin),
+  ];
   return clashes.length > 0 ? { problems: clashes.slice(0, maxProblems) } : { value: settings, problems };
 }

@@ -8,6 +8,7 @@ import { grouped } from "../../native/parsing/extent.ts";
 import * as field from "../../native/parsing/fields.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { problemAt, type Origin } from "../../native/parsing/origin.ts";
+import { topologyFields } from "./topology.ts";
 
 function hostAndPort<Host>(
   expected: string,
@@ -50,10 +51,11 @@ export const sliceOptions = z.object({
   via: field.ipv4Address.optional(),
   mtu: field.wholeNumber(leastMtu, 9000).optional(),
   shortKeepalive: z.boolean().optional(),
-  /** The source address of `reach` connections. */
+  /** The source address of `reach` connections, and of what a policy sends to a peer's exit. */
   address: field.ipv4Address.optional(),
   expose: listOf(expose),
   reach: listOf(reach),
+  ...topologyFields,
 });
 
 export type SliceOptions = z.infer<typeof sliceOptions>;

@@ -133,14 +133,14 @@ function sliceAdvice(
     if (isKnown && !prefixes.some((prefix) => contains(localSubnet, hostOf(prefix))))
       problems.push(problem("attachment-outside", subject, message));
   }
-  if ((attachment ?? expose[0] ?? reach[0]) && !gateways.some((gateway) => gateway.slice === name)) {
+  if ((attachment ?? expose[0] ?? reach[0] ?? slice.topology) && !gateways.some((gateway) => gateway.slice === name)) {
     const release = attachment
       ? ` To make ${attachment} a LAN, remove the slice and list ${attachment} under release.`
       : "";
     const message = `Slice ${name} has no gateway, so it reaches no peer. Add a WorkerSliceGateway.${release}`;
     problems.push(problem("gateway-missing", subject, message));
   }
-  if (address && reach.length === 0)
+  if (address && reach.length === 0 && !slice.topology?.usesExit)
     problems.push(
       problem("option-unsupported", subject, `slices.${name}.address has no effect without reach. Remove it.`),
     );

@@ -114,7 +114,8 @@ export function resolveClosedDevices(
   };
 }
 
-function howToRelease(device: DeviceName, { settings, memory }: RoleInputs): string {
+/** Returns the end of a sentence that says how to release the device. */
+export function howToRelease(device: DeviceName, { settings, memory }: RoleInputs): string {
   return settings.release.includes(device) && memory.spentReleases.includes(device)
     ? `take ${device} out of release in the settings, where it was before this, and then list it there again`
     : `list ${device} under release in the settings`;

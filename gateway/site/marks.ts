@@ -46,11 +46,15 @@ function wanValuesOf(uses: readonly MarkUse[]): number[] {
 }
 
 /** Returns every mark in use, with the value that follows from its number. `claim` must have no moved marks yet. */
-function usualUses({ multiWan: { wans, rules }, slices, paths }: MarkedSite, claim: Claim): MarkUse[] {
+function usualUses({ multiWan: { wans, exits, rules }, slices, paths }: MarkedSite, claim: Claim): MarkUse[] {
   const families = distinct<Family>([4, ...wans.map(({ family }) => family)]);
   const verdicts = wans.length + rules.length > 0 ? (["unreachable", "blackhole", "default"] as const) : [];
   return [
-    ...wans.map(({ family, number }): MarkUse => ({ kind: "WANs", families: [family], mark: wanMark(claim, number) })),
+    ...[...wans, ...exits].map(({ family, number }): MarkUse => ({
+      kind: "WANs",
+      families: [family],
+      mark: wanMark(claim, number),
+    })),
     ...verdicts.map((verdict): MarkUse => ({ kind: "WANs", families, mark: verdictMark(claim, verdict) })),
     ...slices.map((slice): MarkUse => ({ kind: "slices", families: [4], mark: sliceMark(claim, slice) })),
     ...paths.map((path): MarkUse => ({ kind: "tunnels", families: [4], mark: pathMark(claim, path) })),

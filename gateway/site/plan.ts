@@ -23,7 +23,9 @@ import { planSliceFilter } from "../slices/plan-filter.ts";
 import { filteredSlices, planSliceRefusals } from "../slices/plan-refusals.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
 import { planUntranslatedDrop, planTranslation } from "../slices/plan-translation.ts";
+import { planTopologies } from "../slices/topology/plan.ts";
 import type { Site } from "./site.ts";
+import { exitTunnels } from "./topology.ts";
 
 export interface SitePlan {
   state: KernelState;
@@ -136,7 +138,15 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
   const state = merge([
     planMainFirst(site, slices),
     planWanTables(multiWan, claim, network),
-    planWanMarks(multiWan, roles, claim, health, network, host.families),
+    // The default policy steers peers' Internet traffic as it does a LAN's.
+    planWanMarks(
+      multiWan,
+      { ...roles, lans: [...roles.lans, ...exitTunnels(paths)] },
+      claim,
+      health,
+      network,
+      host.families,
+    ),
     planWanClamps(multiWan.wans, network),
     planOverlaps(multiWan, claim, network),
     planHostTraffic({ multiWan, host, claim, network, health }),
@@ -148,6 +158,7 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     planSliceFilter(slices, translations, { ...context, filtered }),
     planSliceRefusals(filtered, paths, site.firewall),
     planTranslation(translations, context),
+    planTopologies(site.slices, translations, context),
     planUntranslatedDrop(site.udpPodPorts),
   ]);
   const announced = roles.annotated.flatMap((name) => network.devices.get(name) ?? []);

@@ -60,6 +60,7 @@ import {
   rolesOf,
   type RoleInputs,
 } from "./roles.ts";
+import { resolveSiteTopology, withExitsBarred } from "./topology.ts";
 
 /** What the command line adds to the input files. */
 export interface SiteOptions extends Identity {
@@ -277,9 +278,12 @@ export function resolveSite(
   };
   const resolved = resolveSlices(sliceInputs, resolution.lastGood);
   const closedDevices = resolveClosedDevices(roleInputs, sliceInputs, resolved);
-  const numbered = numberSlices([...resolved.slices, ...closedDevices.slices], allocator);
+  const attached = resolved.slices.flatMap(({ attachment }) => attachment ?? []);
+  const roles = rolesOf(roleInputs, retired, [...attached, ...closedDevices.closed.map(({ device }) => device)]);
+  const topology = resolveSiteTopology(inputs, roleInputs, sliceInputs, resolved, closedDevices.slices, roles);
+  const numbered = numberSlices([...topology.slices, ...topology.closedSlices], allocator);
   const slices = numbered.slice(0, resolved.slices.length);
-  const paths = numberPaths(resolved.gateways, slices, allocator);
+  const paths = numberPaths(topology.gateways, slices, allocator);
   const marks = avoidForeignRules({ multiWan, slices: numbered, paths }, claim, options.foreignRules ?? [], allocator);
   const translated = resolveTranslations(
     slices,
@@ -292,8 +296,6 @@ export function resolveSite(
     },
     allocator,
   );
-  const attached = slices.flatMap(({ attachment }) => attachment ?? []);
-  const roles = rolesOf(roleInputs, retired, [...attached, ...closedDevices.closed.map(({ device }) => device)]);
   const host = resolveHost(inputs, multiWan, roles, network, memory);
   const isUnsure = mayMissSlices(inputs, identity.cluster, resolved);
   const devices = reviewDevices(roleInputs, roles, closedDevices, attached, isUnsure);
@@ -320,7 +322,9 @@ export function resolveSite(
     undecided: devices.undecided,
     wanNetworks,
     tunnels: paths.map(({ device }) => device),
-    hasExposed: translated.translations.some(({ exposed }) => exposed.length > 0),
+    hasExposed:
+      translated.translations.some(({ exposed }) => exposed.length > 0) ||
+      slices.some((slice) => slice.topology?.shares.length),
   };
   return {
     ...identity,
@@ -328,7 +332,7 @@ export function resolveSite(
     markUses: marks.uses,
     inventory,
     roles,
-    multiWan,
+    multiWan: withExitsBarred(multiWan, slices, paths, roles),
     host: host.traffic,
     othersModes: host.othersModes,
     firewall: withServiceRules(
@@ -353,7 +357,7 @@ export function resolveSite(
     },
     slices,
     closedSlices: numbered.slice(slices.length),
-    gateways: resolved.gateways,
+    gateways: topology.gateways,
     paths,
     translations: translated.translations,
     udpPodPorts: translated.udpPodPorts,
@@ -369,6 +373,7 @@ export function resolveSite(
       sdewan.problems,
       routing.problems,
       resolved.problems,
+      topology.problems,
       translated.problems,
       devices.problems,
       host.problems,
@@ -386,6 +391,7 @@ export function resolveSite(
         multiWan.wans.flatMap((wan) => (wan.nextHop && wan.learned ? [[wanKey(wan), wan.nextHop] as const] : [])),
       ),
       ...closedDevices.memory,
+      ...topology.memory,
       ...devices.memory,
       ...host.memory,
       delegations: routing.delegations,

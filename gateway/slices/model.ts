@@ -3,6 +3,7 @@ import type { Address, Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 import type { Profile, Role } from "../credentials/profile.ts";
+import type { AllowedAddresses, Topology } from "./topology/model.ts";
 
 export type Protocol = "udp" | "tcp";
 
@@ -24,6 +25,8 @@ export interface Pairing {
   hosts: string[];
   addresses: Address[];
   profile: Profile;
+  /** Its resource has `routeEntireSliceSubnet`. */
+  isRelay: boolean;
 }
 
 export type Readiness =
@@ -39,6 +42,8 @@ export interface Gateway {
   peer?: string;
   remoteSubnet?: Prefix;
   readiness: Readiness;
+  /** Undefined if it does not run, or its slice has no topology. */
+  allowed?: AllowedAddresses;
 }
 
 export interface Slice {
@@ -56,10 +61,11 @@ export interface Slice {
   /** From the settings: an upstream client is pushed our keepalive, and not what its own server would push. */
   shortKeepalive?: boolean;
   /**
-   * The ranges that may be reached only through the slice's tunnels. They cover `subnet`, except where that conflicts
+   * The ranges that may be reached only through the slice's tunnels. They cover `subnet` and `routes`, except where those conflict
    * with another network of this host.
    */
   closedRanges: Prefix[];
+  topology?: Topology;
 }
 
 export interface NumberedSlice extends Slice {
@@ -86,5 +92,6 @@ export interface Path {
   /** The gateway, for problems. */
   subject: Subject;
   pairing: Pairing;
+  allowed: AllowedAddresses;
   slice: NumberedSlice;
 }

@@ -6,6 +6,7 @@ import { markWithin, packetMark, type Claim, type Mark } from "../../native/net/
 import { tunnelDeviceName } from "../../native/net/device-name.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import type { Gateway, NumberedSlice, Path, Protocol, Slice } from "./model.ts";
+import { plainAllowed } from "./topology/allowed.ts";
 
 export const linkLocalRange = knownPrefix("169.254.64.0/18");
 const firstSliceTable = 100;
@@ -30,6 +31,11 @@ export function sliceMark(claim: Claim, slice: NumberedSlice): Mark {
 /** The connection mark of what `expose` and `reach` translate. */
 export function translatedMark(claim: Claim, { number }: NumberedSlice, protocol: Protocol): Mark {
   return markWithin(claim.sliceMarkMask, firstTranslatedMarks[protocol] + number);
+}
+
+/** The connection mark of a TCP connection that tracking first saw from its server. The slice's zone tells whose it is. */
+export function reversedMark(claim: Claim): Mark {
+  return markWithin(claim.sliceMarkMask, 0x7ff);
 }
 
 export function pathMark(claim: Claim, { number }: Path): Mark {
@@ -88,10 +94,18 @@ export function numberPaths(
   slices: readonly NumberedSlice[],
   allocator: Allocator,
 ): Path[] {
-  const running = gateways.flatMap(({ key, subject, readiness, slice: name }) => {
+  const running = gateways.flatMap(({ key, subject, readiness, allowed, slice: name }) => {
     const slice = slices.find((candidate) => candidate.name === name);
     return readiness.state === "ready" && slice
-      ? [{ gatewayKey: key, subject, pairing: readiness.pairing, slice }]
+      ? [
+          {
+            gatewayKey: key,
+            subject,
+            pairing: readiness.pairing,
+            allowed: allowed ?? plainAllowed(readiness.pairing),
+            slice,
+          },
+        ]
       : [];
   });
   const portKeys = (gatewayKey: string): string[] => [0, 1].map((id) => `${gatewayKey}/${id}`);

@@ -112,6 +112,7 @@ export function readPairing(
     hosts,
     addresses,
     profile,
+    isRelay: spec.routeEntireSliceSubnet,
   };
   return { value: pairing, problems };
 }

@@ -25,10 +25,11 @@ import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange, pathMark, sliceConnectionMark, sliceMark, translatedMark, peerStatusPort } from "./numbers.ts";
 import { transitZone } from "./plan-refusals.ts";
 import { trackedArrivals, type TranslationContext } from "./plan-translation.ts";
+import { anyOf, departures, internetArrivals, sliceArrivals, sourcesOf } from "./topology/plan-tunnels.ts";
 import type { Translation } from "./translation.ts";
 
 interface FilterContext extends TranslationContext {
-  /** The slices whose traffic users' rules can refuse. */
+  /** The slices whose traffic is tracked. */
   filtered: readonly NumberedSlice[];
 }
 
@@ -57,12 +58,17 @@ interface ChainMaps {
 
 /**
  * Returns the rule that keeps traffic within a slice out of the default conntrack zone, so that two slices can use the
- * same addresses. That traffic is untracked, or has its own zone if firewall rules can refuse it. Traffic to this host
+ * same addresses. That traffic is untracked, or has its own zone if it can be refused or translated. Traffic to this host
  * is tracked as usual.
  */
 function isolateTransit(slice: NumberedSlice, { network, filtered }: FilterContext): Nft {
   const own = prefixesOf(slice.attachment && network.devices.get(slice.attachment), 4).map(hostOf);
-  return nft`ip daddr ${slice.subnet} ${except(nft`ip daddr`, own)} ${filtered.includes(slice) ? nft`ct zone set ${transitZone(slice)}` : nft`notrack`}`;
+  return nft`ip daddr ${anyOf(slice.topology?.ranges ?? [slice.subnet])} ${except(nft`ip daddr`, own)} ${filtered.includes(slice) ? nft`ct zone set ${transitZone(slice)}` : nft`notrack`}`;
+}
+
+/** Names the chain that holds that rule for a slice with a topology, whose ranges change as sites come and go. */
+function zoneChainName({ number }: NumberedSlice): Nft {
+  return nft`slice_${number}_zone`;
 }
 
 function addPath(maps: ChainMaps, path: Path, translation: Translation | undefined, context: FilterContext): void {
@@ -74,9 +80,10 @@ function addPath(maps: ChainMaps, path: Path, translation: Translation | undefin
   const arrive = [
     nft`ip saddr ${remote.vpnIp} ip daddr ${local.vpnIp} ip saddr set ${linkLocal.peer} ip daddr set ${linkLocal.local} notrack accept`,
     clamp,
-    ...(translation ? trackedArrivals(translation, remote.subnet, claim) : []),
-    isolateTransit(slice, context),
-    nft`ip saddr ${remote.subnet} ip daddr ${local.subnet} ${setMark("meta", sliceMark(claim, slice))} accept`,
+    ...internetArrivals(path, claim),
+    ...(translation ? trackedArrivals(translation, sourcesOf(path), claim) : []),
+    slice.topology ? nft`jump ${zoneChainName(slice)}` : isolateTransit(slice, context),
+    ...sliceArrivals(path, claim),
     nft`drop`,
   ];
   const leave = [
@@ -87,7 +94,7 @@ function addPath(maps: ChainMaps, path: Path, translation: Translation | undefin
     nft`tcp flags & syn == syn tcp option maxseg size set rt mtu`,
     nft`meta priority set ${classId(classIds.bulk)}`,
     nft`ip dscp { ef, cs6 } ${fast}`,
-    nft`ip saddr ${local.subnet} ip daddr ${remote.subnet} accept`,
+    ...departures(path, claim),
     nft`drop`,
   ];
   maps.arrive.push([device(path.device), { name: nft`path_${number}_arrive`, rules: arrive }]);
@@ -119,7 +126,9 @@ function addSlice(
     ? (["tcp", "udp"] as const).map((protocol) => translatedMark(claim, slice, protocol))
     : [];
   maps.restore.push(
-    ...[...translated, ...(attachment ? [connectionMark] : [])].map(({ value }): [Nft, Chain] => [hex(value), restore]),
+    ...[...translated, ...((attachment ?? slice.topology?.exit) ? [connectionMark] : [])].map(
+      ({ value }): [Nft, Chain] => [hex(value), restore],
+    ),
   );
   if (!attachment) return;
 
@@ -132,7 +141,7 @@ function addSlice(
   ];
   const forward = {
     name: nft`slice_${number}_forward`,
-    // Tunnel-to-tunnel traffic never gets here, because a tunnel's own chain accepts only this cluster's subnet.
+    // A tunnel's own chain lets tunnel-to-tunnel traffic get here only with `transit`.
     rules: [
       nft`oifname ${devices(members)} accept`,
       // This covers the whole subnet, including the parts that `closedRanges` leaves out.
@@ -204,7 +213,7 @@ function stageRules(
 }
 
 /**
- * Plans the nftables chains of all slices and paths. They let only a peer's subnet and ours through a tunnel, and drop
+ * Plans the nftables chains of all slices and paths. They let only a gateway's allowed addresses through a tunnel, and drop
  * packets for a slice that would leave by any other device.
  */
 export function planSliceFilter(
@@ -228,6 +237,12 @@ export function planSliceFilter(
       context,
     );
   const chains = [maps.arrive, maps.forward, maps.leave, maps.restore, maps.outer].flat().map(([, chain]) => chain);
+  const zones = slices
+    .filter(({ topology }) => topology)
+    .map((slice) => ({ name: zoneChainName(slice), rules: [isolateTransit(slice, context)] }));
   const sliceArrive = rules(dispatch(nft`iifname`, maps.arrive), ...retired);
-  return { chains: [...new Set(chains)], stages: { sliceArrive, ...stageRules(maps, slices, paths, roles, claim) } };
+  return {
+    chains: [...new Set(chains), ...zones],
+    stages: { sliceArrive, ...stageRules(maps, slices, paths, roles, claim) },
+  };
 }

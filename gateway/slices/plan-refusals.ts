@@ -11,12 +11,21 @@ import { devices, nft, rules, setOf, type Nft } from "../../native/nftables/synt
 import { limits } from "../../native/parsing/limits.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange } from "./numbers.ts";
+import type { Topology } from "./topology/model.ts";
 
 export function transitZone({ number }: NumberedSlice): number {
   return limits.slices + number;
 }
 
-/** Returns the slices in which a drop or reject rule can match a packet between the attachment and a tunnel. */
+/** Whether the slice needs tracking, whatever the firewall rules are. */
+export function isAlwaysTracked({ permits, shares }: Topology): boolean {
+  return permits !== undefined || shares.length > 0;
+}
+
+/**
+ * Returns the slices that must be tracked: those with `allow` or `share`, and those in which a drop or reject rule can
+ * match a packet between a tunnel and the attachment or, with `transit`, another tunnel.
+ */
 export function filteredSlices(
   slices: readonly NumberedSlice[],
   paths: readonly Path[],
@@ -24,14 +33,16 @@ export function filteredSlices(
 ): NumberedSlice[] {
   const refusals = sliceForward.filter(({ verdict, match }) => verdict !== "accept" && match.family !== 6);
   return slices.filter((slice) => {
-    const { attachment, subnet } = slice;
-    if (!attachment || refusals.length === 0) return false;
+    const { attachment, subnet, topology } = slice;
+    if (topology && isAlwaysTracked(topology)) return true;
+    if (refusals.length === 0) return false;
     const tunnels = paths.filter((path) => path.slice === slice).map(({ device }) => device);
+    const others = [...(attachment ? [attachment] : []), ...(topology?.transit ? tunnels : [])];
+    const ranges = topology?.ranges ?? [subnet];
     return refusals.some(
       ({ match: { from, to, sources = [], destinations = [] } }) =>
-        ((admitsAny(from, tunnels) && admitsAny(to, [attachment])) ||
-          (admitsAny(from, [attachment]) && admitsAny(to, tunnels))) &&
-        [...sources, ...destinations].every((clause) => mayMatchWithin(clause, subnet)),
+        ((admitsAny(from, tunnels) && admitsAny(to, others)) || (admitsAny(from, others) && admitsAny(to, tunnels))) &&
+        [...sources, ...destinations].every((clause) => ranges.some((range) => mayMatchWithin(clause, range))),
     );
   });
 }
@@ -61,7 +72,9 @@ export function planSliceRefusals(
   // Neither a WAN policy nor NAT may touch what stays in a slice.
   const spared = rules(nft`ct zone ${setOf(filtered.map(transitZone))} accept`);
   const jumps = [nft`iifname`, nft`oifname`].map((side) => nft`${isNew} ${side} ${tunnels} jump ${forward.name}`);
-  const pings = nft`${isNew} iifname ${tunnels} ip daddr != ${linkLocalRange} meta l4proto icmp jump ${input.name}`;
+  // Without `allow`, all but pings of this host are dropped anyway.
+  const only = filtered.some(({ topology }) => topology?.permits) ? nft`` : nft`meta l4proto icmp`;
+  const pings = nft`${isNew} iifname ${tunnels} ip daddr != ${linkLocalRange} ${only} jump ${input.name}`;
   return {
     chains: [forward, input].filter((chain) => chain.rules.length > 0),
     stages: {

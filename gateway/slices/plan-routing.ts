@@ -38,9 +38,10 @@ function sliceRules(slice: NumberedSlice, isUsed: boolean, claim: Claim): Rule[]
   const fromHost = rulePriority(claim, "sliceFromHost") + slice.number;
   // For replies from a WAN or the cluster, and for the kernel's own ICMP errors, only the mark identifies the slice.
   const byMark: Rule = { family, priority: rulePriority(claim, "sliceByMark"), mark: sliceMark(claim, slice), action };
-  if (!slice.attachment) return isUsed ? [byMark] : [];
+  const own = slice.closedRanges.map((to): Rule => ({ family, priority: fromHost, inputDevice: loopback, to, action }));
+  if (!slice.attachment) return isUsed ? [...(slice.topology ? own : []), byMark] : [];
   return [
-    ...slice.closedRanges.map((to): Rule => ({ family, priority: fromHost, inputDevice: loopback, to, action })),
+    ...own,
     { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice: slice.attachment, action },
     byMark,
   ];
@@ -57,6 +58,8 @@ function unfilteredRule(inputDevice: DeviceName, claim: Claim): Rule {
 
 function pathRules(path: Path, claim: Claim): Rule[] {
   const inputDevice = path.device;
+  const action = sliceTable(claim, path.slice);
+  const toTable: Rule = { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice, action };
   const unpinned: Rule = {
     family,
     priority: rulePriority(claim, "pathEnd"),
@@ -64,7 +67,9 @@ function pathRules(path: Path, claim: Claim): Rule[] {
     action: "unreachable",
   };
   return [
-    { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice, action: sliceTable(claim, path.slice) },
+    // With a topology, only the mark leads from a tunnel to the slice's table. If nftables is gone, and `allow` and the
+    // checks of transit with it, nothing is forwarded.
+    ...(path.slice.topology ? [] : [toTable]),
     { family, priority: rulePriority(claim, "tunnelEnd"), inputDevice, action: "unreachable" },
     // Only a client is pinned to a WAN. A server answers through the WAN that it was reached on.
     ...(path.pairing.role === "Client" ? [unpinned] : []),

@@ -43,7 +43,7 @@ function tunnelsOf({ slice }: Translation, paths: readonly Path[]): DeviceName[]
   return paths.filter((path) => path.slice === slice).map((path) => path.device);
 }
 
-function exposedPort({ address, protocol, port }: Exposure): Nft {
+export function exposedPort({ address, protocol, port }: Exposure): Nft {
   return nft`ip daddr ${address} ${transport(protocol)} dport ${port}`;
 }
 
@@ -111,11 +111,11 @@ function planUnreachableCounters(translation: Translation): Chain {
  */
 export function trackedArrivals(
   { slice, exposed, reached, source }: Translation,
-  remoteSubnet: Prefix,
+  peerSources: Nft,
   claim: Claim,
 ): Nft[] {
   const admit = nft`${setMark("meta", sliceMark(claim, slice))} accept`;
-  const fromPeer = nft`ip saddr ${remoteSubnet}`;
+  const fromPeer = nft`ip saddr ${peerSources}`;
   const served = exposed.filter(({ endpoints }) => endpoints.length > 0);
   const addresses = setOf([...served.map(({ address }) => address), ...(reached.length > 0 ? [source] : [])]);
   return rules(

@@ -38,6 +38,7 @@ export const gatewaySchema = z.looseObject({
     gatewayConnectivityType: z.enum(["NodePort", "LoadBalancer"]).default("NodePort"),
     gatewayProtocol: z.enum(["UDP", "TCP"]).default("UDP"),
     gatewayNumber: field.unused,
+    routeEntireSliceSubnet: z.boolean().default(false),
     gatewayCredentials: z.object({ secretName: field.objectName.optional() }).prefault({}),
     localGatewayConfig: gatewayEnd,
     remoteGatewayConfig: gatewayEnd,

@@ -1,11 +1,12 @@
 import type { NumberedWan } from "../../cnf/model.ts";
 import { wanTable } from "../../cnf/routing/numbers.ts";
-import { contains, hostOf } from "../../native/net/address.ts";
+import { contains, everything, hostOf, type Prefix } from "../../native/net/address.ts";
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
 import { mainTable, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
-import type { Path } from "./model.ts";
+import type { NumberedSlice, Path } from "./model.ts";
 import { pathMark, sliceTable } from "./numbers.ts";
+import type { Offers } from "./topology/model.ts";
 
 /** What has been decided for one path. */
 export interface PathDecision {
@@ -14,6 +15,8 @@ export interface PathDecision {
   uplink?: { wan?: NumberedWan };
   /** It carries its gateway's traffic. */
   isActive: boolean;
+  isUp: boolean;
+  peerOffers: Offers;
   mtu: number;
 }
 
@@ -25,20 +28,56 @@ export function planPathRules(decisions: readonly PathDecision[], claim: Claim):
   });
 }
 
+/** Returns the active paths whose devices can take a route. */
+function usable(decisions: readonly PathDecision[], network: Network): PathDecision[] {
+  return decisions.filter(({ path, isActive }) => isActive && network.devices.get(path.device)?.up);
+}
+
+/** Returns the active path of each slice's relay, if it is up. */
+function workingRelays(active: readonly PathDecision[]): Map<NumberedSlice, PathDecision> {
+  const relays = active.filter(({ path, isUp }) => isUp && path.allowed.relayed.length > 0);
+  return new Map(relays.map((relay) => [relay.path.slice, relay]));
+}
+
+function routeInto({ path, mtu }: PathDecision, network: Network): Omit<Route, "table" | "destination"> {
+  const { device, slice, pairing } = path;
+  return {
+    metric: routeMetrics.steered,
+    type: "unicast",
+    device,
+    // The device keeps its MTU, so that larger probes can find out when the path has widened again.
+    mtu: mtu < path.mtu ? mtu : undefined,
+    // The peer accepts only our addresses in the slice, so this host must speak from one of them.
+    source: [slice.attachment, ...(slice.topology?.shares.flatMap(({ devices }) => devices) ?? [])]
+      .flatMap((name) => prefixesOf(name && network.devices.get(name), 4).map(hostOf))
+      .find(
+        (address) =>
+          contains(pairing.local.subnet, address) || slice.topology?.ownAddresses.some(({ real }) => real === address),
+      ),
+  };
+}
+
+/**
+ * Plans the routes into the tunnels. A relay has routes for all that it may carry. A peer's own are more specific, or
+ * take their place, and are left out while its gateway is down and the relay is up. Both ends see that gateway go down,
+ * and both accept the traffic either way, so they need not agree on the moment.
+ */
 export function planSliceRoutes(decisions: readonly PathDecision[], claim: Claim, network: Network): Route[] {
-  return decisions
-    .filter(({ path, isActive }) => isActive && network.devices.get(path.device)?.up)
-    .map(({ path: { device, slice, pairing, mtu: deviceMtu }, mtu }) => ({
-      table: sliceTable(claim, slice),
-      destination: pairing.remote.subnet,
-      metric: routeMetrics.steered,
-      type: "unicast",
-      device,
-      // The device keeps its MTU, so that larger probes can find out when the path has widened again.
-      mtu: mtu < deviceMtu ? mtu : undefined,
-      // The peer accepts only our subnet, so this host must speak from its address in the slice.
-      source: prefixesOf(slice.attachment && network.devices.get(slice.attachment), 4)
-        .map(hostOf)
-        .find((address) => contains(pairing.local.subnet, address)),
-    }));
+  const active = usable(decisions, network);
+  const relays = workingRelays(active);
+  const routes = new Map<string, Route>();
+  const add = (decision: PathDecision, table: number, destinations: readonly Prefix[]): void => {
+    const way = routeInto(decision, network);
+    for (const destination of destinations) routes.set(`${table} ${destination}`, { table, destination, ...way });
+  };
+  for (const decision of active.filter(({ path }) => path.allowed.relayed.length > 0))
+    add(decision, sliceTable(claim, decision.path.slice), decision.path.allowed.relayed);
+  for (const decision of active) {
+    const { slice, allowed } = decision.path;
+    const relayed = decision.isUp ? [] : (relays.get(slice)?.path.allowed.relayed ?? []);
+    const direct = allowed.peer.filter((range) => !relayed.some((one) => contains(one, range)));
+    add(decision, sliceTable(claim, slice), direct);
+    if (allowed.exit) add(decision, wanTable(claim, allowed.exit.number), [everything(4)]);
+  }
+  return [...routes.values()];
 }

@@ -117,7 +117,14 @@ export function resolveTranslations(
   return { translations, udpPodPorts: listed.filter(({ protocol }) => protocol === "udp").map(podPortOf), problems };
 }
 
+/** Whether a shared LAN, a policy or a peer's traffic for elsewhere can use the slice. */
+export function carriesByTopology({ topology }: NumberedSlice): boolean {
+  if (!topology) return false;
+  return topology.shares.length > 0 || topology.transit || topology.exit !== undefined || topology.usesExit;
+}
+
 /** Whether anything at this site can use the slice. */
 export function carriesAnything(slice: NumberedSlice, translations: readonly Translation[]): boolean {
-  return slice.attachment !== undefined || translations.some((translation) => translation.slice === slice);
+  const isTranslated = translations.some((translation) => translation.slice === slice);
+  return slice.attachment !== undefined || isTranslated || carriesByTopology(slice);
 }

@@ -16,9 +16,10 @@ function downRemedy({ role, peer = "the peer", paths }: GatewayStatus): string {
 }
 
 function downProblems(gateway: GatewayStatus): Problem[] {
-  const { state, reason = "" } = gateway;
+  const { state, reason = "", via } = gateway;
+  const relayed = via ? ` Its traffic goes through ${via}.` : "";
   if (state !== "down") return [];
-  return [problem("gateway-down", subjectOf(gateway), `No path is up: ${reason}. ${downRemedy(gateway)}`)];
+  return [problem("gateway-down", subjectOf(gateway), `No path is up: ${reason}.${relayed} ${downRemedy(gateway)}`)];
 }
 
 /** Probes cannot tell which end's line is at fault, so both are named. */

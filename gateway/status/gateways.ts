@@ -4,6 +4,7 @@ import { pathsByGateway } from "../slices/numbers.ts";
 import type { Observed } from "./build.ts";
 import { oldKeysEndMs } from "./key-problems.ts";
 import { whyUseless } from "./slices.ts";
+import { allowedStatus, relayInUse } from "./topology.ts";
 import type { GatewayStatus, PathStatus } from "./types.ts";
 import { rounded } from "./wans.ts";
 
@@ -85,11 +86,10 @@ function pathStatus(path: Path, gateway: GatewayState | undefined, { tunnels }: 
 }
 
 /** A gateway's public status, from its plan, its tunnels and its paths' state. */
-export function gatewayStatus(
-  { key, name, subject, slice, role, peer, readiness }: Gateway,
-  observed: Observed,
-): GatewayStatus {
-  const common = { namespace: subject.namespace || undefined, slice, role, peer };
+export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStatus {
+  const { key, name, subject, slice, role, peer, readiness } = gateway;
+  const via = relayInUse(gateway, observed.site, observed.gateways);
+  const common = { namespace: subject.namespace || undefined, slice, role, peer, via };
   if (readiness.state !== "ready") return { name, ...common, ...readiness, paths: [] };
   const state = observed.gateways.get(key);
   const paths = (pathsByGateway(observed.site.paths).get(key) ?? []).map((path) => pathStatus(path, state, observed));
@@ -104,6 +104,7 @@ export function gatewayStatus(
     state: down.length === 0 && !useless ? "up" : partly,
     reason: down[0]?.reason ?? useless,
     peerKind: state?.peerKind,
+    ...allowedStatus(gateway, state),
     duplicate: state?.duplicate,
     avoided: state && avoidedUnderlays(state, observed),
     failovers: state?.failovers,

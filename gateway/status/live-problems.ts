@@ -7,6 +7,7 @@ import type { Site } from "../site/site.ts";
 import { conntrackProblems } from "./conntrack.ts";
 import { gatewayProblems } from "./gateway-problems.ts";
 import { sliceProblems } from "./slices.ts";
+import { refusingPeers } from "./topology.ts";
 import type { Status } from "./types.ts";
 import { wanProblems } from "./wan-problems.ts";
 
@@ -45,10 +46,11 @@ export function liveProblems(
   );
   return [
     ...deviceProblems(site, network),
-    ...wanProblems(site, wans),
+    ...wanProblems(site, wans, policies),
     ...degraded,
     ...sliceProblems(site, slices, gateways),
     ...conntrackProblems(network),
     ...gatewayProblems(gateways),
+    ...refusingPeers(site, gateways),
   ];
 }

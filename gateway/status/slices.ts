@@ -1,10 +1,11 @@
 import { problem, type Problem } from "../../native/errors/problem.ts";
-import { contains, parseAddress } from "../../native/net/address.ts";
+import { contains, parseAddress, parsePrefix } from "../../native/net/address.ts";
 import type { Site } from "../site/site.ts";
 import { describeEndpoint } from "../slices/endpoints.ts";
 import type { NumberedSlice } from "../slices/model.ts";
 import { upstreamBlock } from "../slices/numbers.ts";
-import { carriesAnything } from "../slices/translation.ts";
+import { carriesAnything, carriesByTopology } from "../slices/translation.ts";
+import { topologyStatus } from "./topology.ts";
 import type { AppPod, GatewayStatus, SliceStatus } from "./types.ts";
 
 const maxNamed = 3;
@@ -28,12 +29,13 @@ export function sliceStatus(slice: NumberedSlice, { translations }: Site, appPod
       endpoints: endpoints.map(describeEndpoint),
     })),
     reach: reached.map(({ to, ...rest }) => ({ ...rest, to: `${to.host}:${to.port}`, source })),
+    ...topologyStatus(slice),
   };
 }
 
 /** Why the slice's tunnels can carry no traffic even when they are up, or undefined if they can. */
 export function whyUseless(name: string, { slices, translations }: Site): string | undefined {
-  if (slices.some((slice) => slice.name === name && slice.attachment)) return undefined;
+  if (slices.some((slice) => slice.name === name && (slice.attachment ?? carriesByTopology(slice)))) return undefined;
   const translation = translations.find(({ slice }) => slice.name === name);
   if (!translation) return "its slice has no attachment, expose or reach, so it can carry nothing";
   const isOpen = translation.reached.length > 0 || translation.exposed.some(({ endpoints }) => endpoints.length > 0);
@@ -56,7 +58,7 @@ function unattachedProblems(slice: NumberedSlice, { translations, memory }: Site
   if (carriesAnything(slice, translations) || !localSubnet || hasClosedDevice) return [];
   const message =
     `No annotated device or LAN lies in ${localSubnet}, so slice ${name} carries nothing. ` +
-    `Add one ("slicegate attachment" prints it), or set interface, expose or reach under slices.${name}.`;
+    `Add one ("slicegate attachment" prints it), or set interface, share, expose or reach under slices.${name}.`;
   return [problem("slice-unattached", subject, message)];
 }
 
@@ -78,7 +80,8 @@ function firstBlockProblems(
     ...status.appPods.map((pod) => ({ what: `pod ${pod.namespace}/${pod.name}`, address: pod.address })),
     ...status.expose.map(({ to, address }) => ({ what: `exposed ${to}`, address })),
     ...status.reach.map(({ service, source }) => ({ what: `Service ${service}`, address: source })),
-  ].filter(({ address }) => !contains(block, parseAddress(address) ?? block));
+    ...status.share.map(({ subnet, as }) => ({ what: `shared ${subnet}`, address: as })),
+  ].filter(({ address }) => !contains(block, parseAddress(address) ?? parsePrefix(address) ?? block));
   const named = strays.slice(0, maxNamed).map(({ what, address }) => `${what} (${address})`);
   const more = strays.length > maxNamed ? ` and ${strays.length - maxNamed} more` : "";
   const message = `${server.peer ?? "A peer"} runs upstream's server, which passes only ${block}. That leaves out ${named.join(", ")}${more}. Give them addresses there.`;

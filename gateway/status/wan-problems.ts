@@ -6,7 +6,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
 import { families } from "../../native/net/address.ts";
 import type { Site } from "../site/site.ts";
-import type { WanStatus } from "./types.ts";
+import type { PolicyStatus, WanStatus } from "./types.ts";
 
 /**
  * A sentence that says what to do about an offline WAN. It is chosen by the text of `reason`, which must be worded as
@@ -65,12 +65,21 @@ function problemsOf(wan: NumberedWan, status: WanStatus | undefined): Problem[] 
 }
 
 /** A problem for each policy in use whose members of one address family are all out of use. */
-function strandedPolicies({ multiWan }: Site, statuses: readonly WanStatus[]): Problem[] {
+function strandedPolicies(
+  { multiWan }: Site,
+  statuses: readonly WanStatus[],
+  policies: readonly PolicyStatus[],
+): Problem[] {
   const statusOf = (wan: NumberedWan): WanStatus | undefined => statuses[multiWan.wans.indexOf(wan)];
   return policiesInUse(multiWan).flatMap((policy) => {
+    const shares = policies.find(({ name }) => name === policy.name)?.members ?? [];
+    const isUsed = (wan: NumberedWan): boolean | undefined =>
+      wan.peer
+        ? shares.some((share) => share.wan === wan.name && share.percent > 0)
+        : statusOf(wan)?.policies.includes(policy.name);
     const out = families.flatMap((family) => {
       const wans = distinct(policy.members.map(({ wan }) => wan)).filter((wan) => wan.family === family);
-      return wans.some((wan) => statusOf(wan)?.policies.includes(policy.name)) ? [] : wans.map(({ name }) => name);
+      return wans.some(isUsed) ? [] : wans.map(({ name }) => name);
     });
     const why = `${out.join(", ")} ${out.length > 1 ? "are" : "is"} offline`;
     const remedy = policy.isDefault ? "Bring a WAN back." : "Bring a member back, or add another WAN to its members.";
@@ -79,7 +88,7 @@ function strandedPolicies({ multiWan }: Site, statuses: readonly WanStatus[]): P
 }
 
 /** The WANs' and policies' problems. `statuses` must be in the order of the site's WANs. */
-export function wanProblems(site: Site, statuses: readonly WanStatus[]): Problem[] {
+export function wanProblems(site: Site, statuses: readonly WanStatus[], policies: readonly PolicyStatus[]): Problem[] {
   const { multiWan, roles } = site;
   if (multiWan.wans.length === 0 && roles.annotated.length > 0) {
     const message =
@@ -89,6 +98,6 @@ export function wanProblems(site: Site, statuses: readonly WanStatus[]): Problem
   }
   return [
     ...multiWan.wans.flatMap((wan, index) => problemsOf(wan, statuses[index])),
-    ...strandedPolicies(site, statuses),
+    ...strandedPolicies(site, statuses, policies),
   ];
 }

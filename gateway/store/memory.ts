@@ -6,7 +6,9 @@ import type { Allocations } from "../../native/net/allocator.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
+import type { TopologyOptions } from "../settings/topology.ts";
 import type { Member } from "../slices/members.ts";
+import type { GuardedRanges } from "../slices/topology/guarded.ts";
 
 /** The last version of each input file that could be read. */
 export interface SourceMemory {
@@ -31,6 +33,9 @@ export interface SiteMemory {
   members: readonly Member[];
   /** By slice, the subnets that `expose` and `reach` have been used with. */
   translated: ReadonlyMap<string, Prefix>;
+  /** By slice, the last good `share`, `routes`, `allow` and the options that go with them. */
+  topologies: ReadonlyMap<string, TopologyOptions>;
+  guarded: readonly GuardedRanges[];
   /** Undefined if site.json was written without this field. Every LAN then counts as known to be a LAN. */
   roles?: ReadonlyMap<DeviceName, PreviousRole>;
   /**
@@ -65,6 +70,8 @@ export const noSiteMemory: SiteMemory = {
   nextHops: new Map(),
   members: [],
   translated: new Map(),
+  topologies: new Map(),
+  guarded: [],
   roles: new Map(),
   spentReleases: [],
   allocations: {},

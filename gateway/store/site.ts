@@ -23,6 +23,33 @@ const member = z.object({
   wasAttached: z.boolean(),
 });
 
+const topologyOptions = z.object({
+  share: z.array(
+    z.object({ subnet: field.ipv4Subnet, as: field.ipv4Subnet.optional(), interface: field.deviceName.optional() }),
+  ),
+  routes: z.record(z.string(), z.array(field.ipv4Subnet)),
+  transit: z.boolean(),
+  relay: z.string().optional(),
+  exit: z.boolean(),
+  allow: z
+    .array(
+      z.object({
+        from: z.array(z.string()),
+        to: z.array(z.string()),
+        protocols: z.array(field.wholeNumber(0, 255)),
+        ports: z.array(z.tuple([field.wholeNumber(0, 65535), field.wholeNumber(0, 65535)])).optional(),
+      }),
+    )
+    .optional(),
+  allowAll: z.boolean(),
+});
+
+const guardedRanges = z.object({
+  slice: z.string(),
+  devices: z.array(field.deviceName),
+  ranges: z.array(field.ipv4Subnet),
+});
+
 /**
  * Derives the members for a site.json that has no `members` field, from each slice's attachment and the subnets in its
  * last good resources.
@@ -51,6 +78,8 @@ export const siteCodec: Codec<SiteMemory> = {
       attachments: mapOf(field.deviceName).prefault({}),
       members: z.array(member).optional(),
       translated: mapOf(field.ipv4Subnet).prefault({}),
+      topologies: mapOf(topologyOptions).prefault({}),
+      guarded: z.array(guardedRanges).default([]),
       roles: z
         .array(
           z.object({
@@ -77,7 +106,7 @@ export const siteCodec: Codec<SiteMemory> = {
       ...rest,
       members: members ?? membersIn(attachments, rest.objects),
     })),
-  serialise: ({ objects, identity, nextHops, members, translated, roles, delegations, ...plain }) => ({
+  serialise: ({ objects, identity, nextHops, members, translated, topologies, roles, delegations, ...plain }) => ({
     identity,
     attachments: Object.fromEntries(
       members
@@ -86,6 +115,7 @@ export const siteCodec: Codec<SiteMemory> = {
     ),
     members,
     translated: Object.fromEntries(translated),
+    topologies: Object.fromEntries(topologies),
     roles: roles && [...roles].map(([device, role]) => ({ device, ...role })),
     objects: bodiesOf(objects),
     nextHops: Object.fromEntries(nextHops),

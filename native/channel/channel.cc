@@ -44,9 +44,8 @@ std::string ConsumeString(View& body) {
 
 }  // namespace
 
-Channel::Channel(const std::string& device, uint16_t port, uint32_t mark, AllowedSources sources)
+Channel::Channel(const std::string& device, uint16_t port, uint32_t mark)
     : is_server_(port != 0),
-      sources_(sources),
       tun_(AttachTun(device)),
       socket_(port, mark),
       coalescer_(tun_.offloads, [this](std::span<const iovec> iovecs) {
@@ -131,6 +130,13 @@ void Channel::HandleCommand(Command command, View body) {
       return;
     case Command::kSetMaxGsoBytes:
       send_queue_.SetMaxGsoBytes(Get16(ConsumeBytes(body, 2).data()));
+      return;
+    case Command::kSetSources:
+      sources_.subnets.clear();
+      while (!body.empty()) {
+        const View subnet = ConsumeBytes(body, 8);
+        sources_.subnets.push_back({Get32(&subnet[0]), Get32(&subnet[4])});
+      }
       return;
     case Command::kResetSourcePort:
       socket_.ResetSourcePort();

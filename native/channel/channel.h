@@ -17,7 +17,7 @@ class Channel {
  public:
   // Opens the device and the socket, or throws. With a port it is a server, and lets its client float: data goes to the
   // address that the client last sent from. With port 0 it is a client.
-  Channel(const std::string& device, uint16_t port, uint32_t mark, AllowedSources sources);
+  Channel(const std::string& device, uint16_t port, uint32_t mark);
 
   // Returns when the daemon closes the link. Throws if the device is deleted, or a command is invalid.
   void Run();
@@ -39,7 +39,7 @@ class Channel {
   void ReportStats();
 
   const bool is_server_;
-  const AllowedSources sources_;
+  AllowedSources sources_;
   const TunDevice tun_;
   UdpSocket socket_;
   DaemonLink daemon_;

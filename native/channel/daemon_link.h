@@ -22,6 +22,7 @@ enum class Command : uint8_t {
   kSetMaxGsoBytes = 7,   // A size (2).
   kResetSourcePort = 8,  // No body.
   kSetTlsCryptKeys = 9,  // The peer's cipher key and HMAC key, or no body to clear them.
+  kSetSources = 10,      // For each allowed subnet its address (4) and netmask (4), sorted, with no overlap.
 };
 
 enum class Event : uint8_t {
@@ -48,7 +49,7 @@ class DaemonLink {
   bool HasRoom() const { return outgoing_.size() < 64 * 1024; }
 
  private:
-  std::array<uint8_t, 8192> incoming_;
+  std::array<uint8_t, 16384> incoming_;
   // How much of an incomplete command is at the start of `incoming_`.
   size_t partial_bytes_ = 0;
   std::vector<uint8_t> outgoing_;

@@ -1,16 +1,26 @@
 // The checks on every datagram from the network.
 #pragma once
 
+#include <algorithm>
+#include <vector>
+
 #include "control_auth.h"
 #include "data_key.h"
 #include "headers.h"
 
-// The source addresses that the peer's packets may have inside the tunnel, like WireGuard's AllowedIPs: its subnet and
-// its tunnel address. In host byte order.
+// The source addresses that the peer's packets may have inside the tunnel, like WireGuard's AllowedIPs.
 struct AllowedSources {
-  uint32_t subnet, mask, vpn_ip;
+  // In host byte order.
+  struct Subnet {
+    uint32_t address, mask;
+  };
+  // Sorted, and none overlaps another.
+  std::vector<Subnet> subnets;
 
-  bool Contains(uint32_t address) const { return address == vpn_ip || (address & mask) == subnet; }
+  bool Contains(uint32_t source) const {
+    const auto after = std::ranges::upper_bound(subnets, source, {}, &Subnet::address);
+    return after != subnets.begin() && (source & std::prev(after)->mask) == std::prev(after)->address;
+  }
 };
 
 // Indexed by key id.

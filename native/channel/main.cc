@@ -1,8 +1,8 @@
 // The built-in engine's OpenVPN data channel. The daemon runs one for each path:
 //
-//   slicegate-channel DEVICE PORT MARK SUBNET NETMASK VPN_IP
+//   slicegate-channel DEVICE PORT MARK
 //
-// PORT is 0 for a client. MARK is the socket's firewall mark. The last three are the peer's allowed source addresses.
+// PORT is 0 for a client. MARK is the socket's firewall mark.
 // The process opens the TUN device and the UDP socket as root, and drops its privileges before it reads a packet.
 // TLS and key negotiation run in the daemon (gateway/engines/builtin), which sends the keys on standard input.
 //
@@ -22,8 +22,6 @@ namespace {
 
 constexpr uid_t kNobody = 65534;
 
-uint32_t ParseAddress(const char* text) { return ntohl(inet_addr(text)); }
-
 // Becomes `nobody`. Changing the user from root also clears every capability.
 void DropPrivileges() {
   Checked(setgroups(0, nullptr), "give up groups");
@@ -37,13 +35,12 @@ void DropPrivileges() {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 7) throw std::runtime_error("this program is for slicegate to run");
+  if (argc != 4) throw std::runtime_error("this program is for slicegate to run");
   // The process ends when standard input closes. Ctrl-C reaches the whole process group, but the daemon still needs
   // this process to send the exit notification to the peer.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
-  const AllowedSources sources = {ParseAddress(argv[4]), ParseAddress(argv[5]), ParseAddress(argv[6])};
-  const auto channel = std::make_unique<Channel>(argv[1], std::stoul(argv[2]), std::stoul(argv[3]), sources);
+  const auto channel = std::make_unique<Channel>(argv[1], std::stoul(argv[2]), std::stoul(argv[3]));
   DropPrivileges();
   channel->Run();
   return 0;

@@ -1,5 +1,5 @@
 // Encodes the commands to the data channel process, and decodes its events. daemon_link.h defines the format.
-import { fromBytes, toBytes, type Address } from "../net/address.ts";
+import { fromBytes, netmaskOf, outermost, toBytes, type Address, type Prefix } from "../net/address.ts";
 
 /** The peer's address and port, and our address. If that is absent when sending, routing chooses one. */
 export interface Endpoints {
@@ -79,6 +79,9 @@ export const commands = {
   resetSourcePort: (): Buffer => frame(8),
   /** Sets the peer's cipher key and HMAC key for dynamic tls-crypt. With none, renegotiations use tls-auth. */
   setTlsCryptKeys: (keys: Buffer = Buffer.alloc(0)): Buffer => frame(9, keys),
+  /** Sets the source addresses that the peer's packets may have inside the tunnel. Until then there are none. */
+  setSources: (sources: readonly Prefix[]): Buffer =>
+    frame(10, ...outermost(sources).flatMap((prefix) => [toBytes(prefix), toBytes(netmaskOf(prefix))])),
 };
 
 function decodeStats(body: Buffer): ChannelStats {

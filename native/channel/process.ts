@@ -2,7 +2,6 @@ import { spawn, spawnSync, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
 import { createRequire } from "node:module";
 import { reasonOf } from "../errors/failure.ts";
-import { hostOf, netmaskOf, type Address, type Prefix } from "../net/address.ts";
 import type { DeviceName } from "../net/device-name.ts";
 import { decodeEvents, type ChannelEvent } from "./messages.ts";
 
@@ -14,8 +13,6 @@ export interface ChannelOptions {
   port: number | undefined;
   /** The firewall mark of the socket. */
   mark: number;
-  /** The source addresses that the peer's packets may have inside the tunnel. */
-  sources: { subnet: Prefix; vpnIp: Address };
 }
 
 /** The program's path, if it was built and runs on this machine. */
@@ -59,10 +56,9 @@ export class ChannelProcess {
   }
 
   private async run(program: string, options: ChannelOptions, onEvent: (event: ChannelEvent) => void): Promise<string> {
-    const { device, port = 0, mark, sources } = options;
-    const args = [device, port, mark, hostOf(sources.subnet), netmaskOf(sources.subnet), sources.vpnIp];
+    const { device, port = 0, mark } = options;
     // If the daemon is out of file descriptors, the child's streams are missing.
-    const child: ChildProcess = spawn(program, args.map(String), { env: {} });
+    const child: ChildProcess = spawn(program, [device, port, mark].map(String), { env: {} });
     this.child = child;
     let unread: Buffer = Buffer.alloc(0);
     let stderr = "";

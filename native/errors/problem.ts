@@ -45,6 +45,8 @@ export const problemCodes = {
   "forwarding-refused": "warning",
   "device-closed": "warning",
   "release-pending": "warning",
+  "allow-removed": "warning",
+  "peer-refuses": "warning",
   "translation-refused": "error",
   "name-unresolved": "warning",
   "target-unanswering": "warning",

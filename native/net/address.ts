@@ -105,6 +105,11 @@ export function addressAt(prefix: Prefix, offset: number): Address {
   return fromBytes(Buffer.from(value.toString(16).padStart(widthOf(prefix) / 4, "0"), "hex"));
 }
 
+/** Returns the address that has the same place in `to` as this one has in `from`. */
+export function mapAddress(address: Address, from: Prefix, to: Prefix): Address {
+  return addressAt(to, Number(spanOf(address).first - spanOf(from).first));
+}
+
 export function networkOf(prefix: Prefix): Prefix {
   return prefixFrom(addressAt(prefix, 0), lengthOf(prefix));
 }

@@ -41,6 +41,11 @@ const ruleOrder = {
   pathEnd: 10,
   sliceByDevice: 20,
   sliceByMark: 30,
+  /** A slice's packets for a shared LAN use the main table without its default route, or are unreachable. */
+  shared: 31,
+  sharedEnd: 32,
+  /** At an exit, the other packets from a tunnel go on to the rules for a LAN's. */
+  exit: 34,
   /** Packets from a tunnel that nftables has translated use the main table. */
   translated: 35,
   /** All other packets from a tunnel are unreachable if their slice's table has no route. */

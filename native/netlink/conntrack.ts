@@ -12,7 +12,7 @@ const IPCTNL_MSG_CT_GET = 0x101;
 const IPCTNL_MSG_CT_DELETE = 0x102;
 const CTA = { originalTuple: 1, status: 3, mark: 8, id: 12, zone: 18, markMask: 21, statusMask: 26 } as const;
 const CTA_TUPLE = { addresses: 1, protocol: 2 } as const;
-const CTA_IP = { source4: 1, destination4: 2, destination6: 4 } as const;
+const CTA_IP = { source4: 1, destination4: 2, source6: 3, destination6: 4 } as const;
 const CTA_PROTO_NUM = 1;
 const CTA_PROTO_PORT = { source: 2, destination: 3 } as const;
 const IPPROTO_UDP = 17;
@@ -45,7 +45,10 @@ export interface Connection {
   protocol: number;
   hasSourceNat: boolean;
   hasDestinationNat: boolean;
-  /** Where its first packet was sent, before any NAT. */
+  /** 0 unless both directions have this zone. */
+  zone: number;
+  /** Of its first packet, before any NAT. */
+  source(): Address;
   destination(): Address;
 }
 
@@ -54,14 +57,17 @@ const deletionOf = decoder((entry: Buffer, isChosen: (connection: Connection) =>
   const get = fields(entry, headerBytes);
   const tuple = get(CTA.originalTuple);
   const addresses = field(tuple, CTA_TUPLE.addresses);
+  const source = field(addresses, CTA_IP.source4) ?? field(addresses, CTA_IP.source6);
   const destination = field(addresses, CTA_IP.destination4) ?? field(addresses, CTA_IP.destination6);
   // Without a tuple, the request would empty the whole table.
-  if (!tuple || !destination) return undefined;
+  if (!tuple || !source || !destination) return undefined;
   const status = get(CTA.status)?.readUInt32BE() ?? 0;
   const connection = {
     protocol: field(field(tuple, CTA_TUPLE.protocol), CTA_PROTO_NUM)?.[0] ?? 0,
     hasSourceNat: (status & statusBits.sourceNat) !== 0,
     hasDestinationNat: (status & statusBits.destinationNat) !== 0,
+    zone: get(CTA.zone)?.readUInt16BE() ?? 0,
+    source: () => fromBytes(source),
     destination: () => fromBytes(destination),
   };
   if (!isChosen(connection)) return undefined;

@@ -26,9 +26,15 @@ const baseChains = [
     type: "filter",
     hook: "prerouting",
     priority: -300,
-    stages: ["sliceArrive", "translatedArrive", "untrack"],
+    stages: ["sliceArrive", "shareArrive", "translatedArrive", "untrack"],
   },
-  { name: nft`originate`, type: "filter", hook: "output", priority: -300, stages: ["sliceOriginate"] },
+  {
+    name: nft`originate`,
+    type: "filter",
+    hook: "output",
+    priority: -300,
+    stages: ["sliceOriginate", "shareOriginate"],
+  },
   { name: nft`steer_own`, type: "route", hook: "output", priority: -150, stages: ["ownMark"] },
   // Before NAT: as in mwan3, rules match the addresses that the client used.
   {
@@ -36,14 +42,14 @@ const baseChains = [
     type: "filter",
     hook: "prerouting",
     priority: -150,
-    stages: ["switchedIn", "transitSteer", "userMark", "sliceMark", "wanMark"],
+    stages: ["switchedIn", "exitAnswers", "allow", "topologySteer", "transitSteer", "userMark", "sliceMark", "wanMark"],
   },
   {
     name: nft`translate_in`,
     type: "nat",
     hook: "prerouting",
     priority: -100,
-    stages: ["switchedIn", "transitIn", "translatedIn", "destinationNat"],
+    stages: ["switchedIn", "shareIn", "transitIn", "translatedIn", "destinationNat"],
   },
   {
     name: nft`adjust`,
@@ -58,14 +64,21 @@ const baseChains = [
     type: "filter",
     hook: "input",
     priority: 0,
-    stages: ["sliceInputRefusals", "sliceInput", "earlyCalls", "input"],
+    stages: ["sliceInputRefusals", "topologyInput", "sliceInput", "earlyCalls", "input"],
   },
   {
     name: nft`filter_forward`,
     type: "filter",
     hook: "forward",
     priority: 0,
-    stages: ["switchedForward", "sliceForwardRefusals", "translatedForward", "sliceForward", "forward"],
+    stages: [
+      "switchedForward",
+      "sliceForwardRefusals",
+      "translatedForward",
+      "topologyForward",
+      "sliceForward",
+      "forward",
+    ],
   },
   { name: nft`filter_output`, type: "filter", hook: "output", priority: 0, stages: ["output"] },
   {
@@ -73,7 +86,7 @@ const baseChains = [
     type: "nat",
     hook: "postrouting",
     priority: 100,
-    stages: ["switchedOut", "transitOut", "translatedOut", "sourceNat", "hostNat"],
+    stages: ["switchedOut", "topologyOut", "transitOut", "translatedOut", "sourceNat", "hostNat"],
   },
   // After NAT: the last look at a packet before its queue.
   {

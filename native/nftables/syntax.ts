@@ -47,6 +47,9 @@ export function device(name: DeviceName): Nft {
   return new Syntax(`"${name}"`);
 }
 
+/** Matches the name of any of our tunnel devices. */
+export const anyTunnel: Nft = new Syntax('"slg*"');
+
 export function hex(value: number): Nft {
   return new Syntax(`0x${(value >>> 0).toString(16)}`);
 }

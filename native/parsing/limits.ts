@@ -20,6 +20,12 @@ export const limits = {
   /** Of `expose`, and of `reach`. */
   translationsPerSlice: 250,
   reached: 4000,
+  sharesPerSlice: 64,
+  /** Under all peers together. The built-in engine takes a gateway's sources in one command of 16 KB. */
+  routesPerSlice: 1000,
+  allowEntriesPerSlice: 5000,
+  /** The combinations of source, destination, protocol and block of ports that those entries stand for. */
+  allowElementsPerSlice: 50_000,
   /** Of the Service that one `expose` entry names. */
   endpoints: 64,
   appPodsPerSlice: 5000,

@@ -19,6 +19,7 @@ import {
 import { sizes } from "./scale/estate.ts";
 import { scaleFigures } from "./scale/figures.ts";
 import { shapingFigures } from "./shaping.ts";
+import { allowFigures, relayFigures } from "./topology.ts";
 
 const benchmarks = {
   failover: failoverFigures,
@@ -30,6 +31,8 @@ const benchmarks = {
   keys: keyFigures,
   idle: idleFigures,
   shaping: shapingFigures,
+  relay: relayFigures,
+  allow: allowFigures,
   pod: podFigures,
   restart: restartFigures,
   "stock-restart": stockRestartFigures,

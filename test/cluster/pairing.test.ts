@@ -67,6 +67,7 @@ test("with only credentials and a name, three clusters pair and the hub shows th
       ["Ready", "True", 2],
     ],
   );
+  t.is(up.status.connectionState, "Connected");
   const { nodePort, nodePorts } = up.spec.localGatewayConfig;
   t.deepEqual([nodePort, nodePorts.length], [nodePorts[0], 2]);
   const servers = await Promise.all(
@@ -90,7 +91,7 @@ test("with only credentials and a name, three clusters pair and the hub shows th
     (found) => stateIs("degraded")(found) && reportOf(found).activeWan === "net2",
   );
   t.is(await alpha.daemon.stop(), 0);
-  t.like(await api.get(gateway("red-alpha-bravo")), { status: { state: "stopped" } });
+  t.like(await api.get(gateway("red-alpha-bravo")), { status: { state: "stopped", connectionState: "NotConnected" } });
   t.is(reportOf(await api.get(gateway("red-alpha-charlie"))).state, "stopped");
   t.is((await api.get(config("red-alpha"))).status.sliceHealth.sliceHealthStatus, "Warning");
   await api.until("bravo to see it", gateway("red-bravo-alpha"), stateIs("down"));

@@ -83,6 +83,26 @@ slices:
   t.snapshot(planText(siteFrom(t, { ...pod, config, resources: Object.values(await bravoResources()) })));
 });
 
+test("a pod that shares its LAN, has routes, a relay and allow, and is both an exit and an exit's user", async (t) => {
+  const config = `${wans}
+slices:
+  red:
+    share: [{ subnet: 192.168.11.0/24, as: 10.1.17.0/24 }]
+    routes: { charlie: [172.21.0.0/16] }
+    relay: alpha
+    transit: true
+    exit: true
+    allow:
+      - { from: [alpha, charlie], to: 10.1.17.10, protocol: tcp, port: [5432, "8000:8003"] }
+      - { from: alpha, to: gateway, port: 8701 }
+      - { from: charlie, to: [alpha, 0.0.0.0/0, 192.168.11.53] }
+policies:
+  inspected: { members: [{ slice: red, peer: alpha }, { wan: net1, metric: 2 }] }
+rules: [{ protocol: tcp, destinationPort: 443, policy: inspected }]
+`;
+  t.snapshot(planText(siteFrom(t, { ...pod, config, resources: Object.values(await bravoResources()) })));
+});
+
 test("the same pod once its slice's resources have been deleted", async (t) => {
   const { memory } = siteFrom(t, { ...pod, resources: Object.values(await bravoResources()) });
   t.snapshot(planText(siteFrom(t, { ...pod, memory })));

@@ -70,7 +70,8 @@ export async function disagreements({ sites, slices, traffic }) {
 }
 
 /** With every fault undone, nothing may be left of them. */
-export async function aftermath({ sites }, { mayBeDamped = false } = {}) {
+export async function aftermath({ sites, topology, traffic }, { mayBeDamped = false } = {}) {
+  const sinceMs = steadyNowMs() - 4 * windowMs;
   const holdsOldKeys = ({ oldKeysUntil, paths }) =>
     oldKeysUntil && !(mayBeDamped && paths.some(({ standing }) => standing === "returning"));
   const ofSite = async (site) => {
@@ -82,7 +83,9 @@ export async function aftermath({ sites }, { mayBeDamped = false } = {}) {
       ...problems.filter(({ code, message }) => !isOfThePast(code, message)).map(({ message }) => message),
     ].map((sentence) => `${site.name}: ${sentence}`);
   };
-  return (await Promise.all(sites.map(ofSite))).flat();
+  const found = (await Promise.all(sites.map(ofSite))).flat();
+  const stopped = topology.flows.filter(([from, to]) => !traffic.flows(from, to, sinceMs));
+  return [...found, ...stopped.map(([from, to]) => `${from} does not reach ${to}`)];
 }
 
 /** Warnings that stay for a while after their cause has gone. */

@@ -27,7 +27,7 @@ async function startApp({ host, ...role }) {
 /** Gives the first few packets in clear text. It listens on `any`, as a device may be deleted and made again. */
 async function watchWire(host) {
   const hasMarker = `udp[8:4] = 0x${marker.toString("hex", 0, 4)}`;
-  const filter = `${hasMarker} or net 10.0.0.0/14 or net 169.254.0.0/16 or udp dst port ${fencePort}`;
+  const filter = `${hasMarker} or net 10.0.0.0/14 or net 172.20.0.0/24 or net 169.254.0.0/16 or udp dst port ${fencePort}`;
   const tcpdump = host.start(["tcpdump", "-nlq", "--immediate-mode", "-Z", "root", "-i", "any", filter]);
   await tcpdump.prints(/listening on/);
   const isFence = (line) => line.includes(`127.0.0.1.${fencePort}:`);
@@ -43,7 +43,7 @@ async function watchWire(host) {
 }
 
 /** Each app sends to its slice's other app, and each LAN host to the internet. Both also try the other slices' apps. */
-export async function startTraffic({ internet, sites, apps }) {
+export async function startTraffic({ internet, sites, apps, topology }) {
   const watches = await Promise.all([internet, ...sites.map(({ node }) => node.host)].map(watchWire));
   const addressesOf = (isWanted) => [...new Set(apps.filter(isWanted).map(({ address }) => address))];
   // What is sent to a slice that the site is not in is for the internet.
@@ -54,7 +54,10 @@ export async function startTraffic({ internet, sites, apps }) {
       name: host.name,
       network: slice.name,
       secretTargets: addressesOf((app) => app.slice === slice && app.site !== site),
-      openTargets: addressesOf((app) => app.slice.net !== slice.net && isKnownAt(site, app)),
+      openTargets: [
+        ...addressesOf((app) => app.slice.net !== slice.net && isKnownAt(site, app)),
+        ...(slice.name === "blue" ? topology.redAddresses : []),
+      ],
       address,
     })),
     ...sites.map((site) => ({
@@ -62,6 +65,7 @@ export async function startTraffic({ internet, sites, apps }) {
       name: `lan-${site.name}`,
       openTargets: [beacon.ipv4, ...addressesOf((app) => isKnownAt(site, app))],
     })),
+    ...topology.roles,
     { host: internet, name: "internet", address: beacon.ipv4 },
   ];
   const reports = new Map(await Promise.all(roles.map(async (role) => [role.name, await startApp(role)])));

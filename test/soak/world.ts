@@ -7,6 +7,7 @@ import { addSettings } from "../support/paths.ts";
 import { qosFlags } from "../support/slices.ts";
 import { stateVolume } from "../support/state-volume.ts";
 import { ownWallClock } from "../support/wall-clock.ts";
+import { addTopology, dropDirectGateway, relayedSlice } from "./topology.ts";
 import { startTraffic } from "./traffic.ts";
 
 /** The first of its sites is a slice's server. Red and blue have the same addresses, so only the gateway parts them. */
@@ -58,11 +59,15 @@ export async function buildWorld(lab) {
   const internet = await buildInternet(lab);
   const sites = await Promise.all(["alpha", "bravo", "charlie"].map((name, index) => buildSite(internet, name, index)));
   const placed = slices.map((slice) => ({ ...slice, sites: sites.filter(({ name }) => slice.sites.includes(name)) }));
-  const [apps] = await Promise.all([
+  const relayed = { ...relayedSlice, sites };
+  const [apps, spokes] = await Promise.all([
     Promise.all(placed.flatMap((slice) => slice.sites.map((site) => attachApp(site, slice)))),
-    ...placed.map((slice) => pairSlice(lab, slice, join(lab.folder, "resources"))),
+    Promise.all(sites.slice(1).map((site) => attachApp(site, relayed))),
+    ...[...placed, relayed].map((slice) => pairSlice(lab, slice, join(lab.folder, "resources"))),
   ]);
+  dropDirectGateway(sites);
+  const topology = await addTopology(sites);
   await Promise.all(sites.map((site) => site.boot()));
-  const traffic = await startTraffic({ internet, sites, apps });
-  return { lab, sites, steady: sites[1], slices: placed, traffic };
+  const traffic = await startTraffic({ internet, sites, apps: [...apps, ...spokes], topology });
+  return { lab, sites, steady: sites[1], slices: placed, topology, traffic };
 }

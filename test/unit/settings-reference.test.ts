@@ -4,7 +4,7 @@ import { parse } from "yaml";
 import * as z from "zod";
 import { settingsSchema } from "../../gateway/settings/schema.ts";
 
-const pages = ["configuration", "multi-wan", "paths", "keys", "sites", "hosts"];
+const pages = ["configuration", "multi-wan", "paths", "keys", "sites", "network", "hosts"];
 const sections = new Map(
   pages.flatMap((page) =>
     readFileSync(`docs/${page}.md`, "utf8")
@@ -31,7 +31,9 @@ const places = {
   "wans.track": ["multi-wan: Tracking"],
   "wans.track.quality": quality,
   "wans.track.quality.recovery": quality,
-  slices: ["configuration: slices", ...translation],
+  slices: ["configuration: slices", "network: Settings", ...translation],
+  "slices.share": ["network: Existing LANs"],
+  "slices.allow": ["network: Who may reach what"],
   "slices.expose": translation,
   "slices.reach": translation,
   paths: ["paths: Probes"],

@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
 import { findChannel } from "../../../native/channel/process.ts";
-import type { Address } from "../../../native/net/address.ts";
+import type { Address, Prefix } from "../../../native/net/address.ts";
 import type { EngineStatus, Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { BuiltinTunnel } from "./tunnel.ts";
 
@@ -22,6 +22,7 @@ class FallbackTunnel implements Tunnel {
 
   constructor(
     private readonly spec: TunnelSpec,
+    private sources: readonly Prefix[],
     private readonly dependencies: Dependencies,
     private readonly onChange: () => void,
   ) {
@@ -30,10 +31,10 @@ class FallbackTunnel implements Tunnel {
       const onUnsupported = (reason: string): void => {
         this.switching ??= this.switchToStock(reason);
       };
-      this.tunnel = new BuiltinTunnel(spec, { program, log, onChange, onUnsupported });
+      this.tunnel = new BuiltinTunnel(spec, sources, { program, log, onChange, onUnsupported });
     } else {
       this.fallback = program ? "the built-in engine carries only UDP" : notBuilt;
-      this.tunnel = stock.start(spec, onChange);
+      this.tunnel = stock.start(spec, sources, onChange);
     }
   }
 
@@ -48,6 +49,11 @@ class FallbackTunnel implements Tunnel {
   dial(address: Address): void {
     this.address = address;
     this.tunnel.dial(address);
+  }
+
+  allowSources(sources: readonly Prefix[]): void {
+    this.sources = sources;
+    this.tunnel.allowSources(sources);
   }
 
   limitBursts(bytes: number): void {
@@ -65,7 +71,7 @@ class FallbackTunnel implements Tunnel {
     await this.tunnel.stop();
     if (this.stopped) return;
     this.fallback = reason;
-    this.tunnel = this.dependencies.stock.start(this.spec, this.onChange);
+    this.tunnel = this.dependencies.stock.start(this.spec, this.sources, this.onChange);
     if (this.address) this.tunnel.dial(this.address);
   }
 }
@@ -76,7 +82,7 @@ export function builtinEngine(stock: Engine, log: Logger): Engine {
   if (!program) log.warn(`${notBuilt}. Tunnels run on stock OpenVPN`);
   return {
     name: "builtin",
-    start: (spec, onChange) =>
-      new FallbackTunnel(spec, { program, stock, log: log.child({ device: spec.device }) }, onChange),
+    start: (spec, sources, onChange) =>
+      new FallbackTunnel(spec, sources, { program, stock, log: log.child({ device: spec.device }) }, onChange),
   };
 }

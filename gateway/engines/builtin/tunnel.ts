@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
 import { commands, refusalNames, type ChannelEvent, type ChannelStats } from "../../../native/channel/messages.ts";
 import { ChannelProcess } from "../../../native/channel/process.ts";
-import type { Address } from "../../../native/net/address.ts";
+import { prefixFrom, type Address, type Prefix } from "../../../native/net/address.ts";
 import { RestartDelays } from "../../../native/timers/back-off.ts";
 import type { EngineStatus, Refusal, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { ControlChannel } from "./control-channel.ts";
@@ -37,6 +37,7 @@ export class BuiltinTunnel implements Tunnel {
 
   constructor(
     private readonly spec: TunnelSpec,
+    private sources: readonly Prefix[],
     private readonly host: TunnelHost,
   ) {
     void this.launch();
@@ -65,6 +66,11 @@ export class BuiltinTunnel implements Tunnel {
     this.instance?.control.dial(address);
   }
 
+  allowSources(sources: readonly Prefix[]): void {
+    this.sources = sources;
+    this.instance?.process.send(commands.setSources([...sources, prefixFrom(this.spec.remote.vpnIp)]));
+  }
+
   limitBursts(bytes: number): void {
     this.burstBytes = bytes;
     this.instance?.process.send(commands.setMaxGsoBytes(bytes));
@@ -81,7 +87,7 @@ export class BuiltinTunnel implements Tunnel {
   private async launch(): Promise<void> {
     const { spec, host } = this;
     const startMs = performance.now();
-    const options = { ...spec, port: spec.role === "Server" ? spec.port : undefined, sources: spec.remote };
+    const options = { ...spec, port: spec.role === "Server" ? spec.port : undefined };
     const process = new ChannelProcess(host.program, options, (event) => this.handleEvent(instance, event));
     const control = new ControlChannel(spec, {
       sendCommand: (command) => process.send(command),
@@ -92,6 +98,7 @@ export class BuiltinTunnel implements Tunnel {
     });
     const instance: Instance = { process, control };
     this.instance = instance;
+    this.allowSources(this.sources);
     this.limitBursts(this.burstBytes);
     if (this.address) control.dial(this.address);
 

@@ -1,5 +1,5 @@
 // Writes OpenVPN's configuration from checked values alone: numbers, addresses, names and re-encoded keys.
-import { hostOf, netmaskOf, type Address } from "../../../native/net/address.ts";
+import { hostOf, netmaskOf, lengthOf, without, type Address, type Prefix } from "../../../native/net/address.ts";
 import type { TunnelSpec } from "../engine.ts";
 import { ciphers, clientName, dialling, handshakePacketBytes, keepaliveSeconds, vpnNetmask } from "../protocol.ts";
 
@@ -62,9 +62,18 @@ function commonLines(
   ];
 }
 
-function linesForAnyClient({ remote }: TunnelSpec): string[] {
-  // Upstream's ccd file routes only the first /24 of the subnet; this routes it all.
-  return [`iroute ${hostOf(remote.subnet)} ${netmaskOf(remote.subnet)}`, `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`];
+/** A tunnel's configuration, with the sources that its process is started with. */
+export type Launch = TunnelSpec & { sources: readonly Prefix[] };
+
+/** A server takes packets from its client, and sends it packets, only for these subnets. */
+function iroutes({ sources, local }: Launch): string[] {
+  // OpenVPN takes no iroute for 0.0.0.0/0.
+  const subnets = sources.flatMap((source) => (lengthOf(source) === 0 ? without(source, [local.subnet]) : source));
+  return subnets.map((subnet) => `iroute ${hostOf(subnet)} ${netmaskOf(subnet)}`);
+}
+
+function addressLine({ remote }: TunnelSpec): string {
+  return `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`;
 }
 
 const stockKeepalive = ["ping 1", `ping-restart ${keepaliveSeconds.restart}`];
@@ -78,8 +87,8 @@ function stockPushes({ pushes }: TunnelSpec): string[] {
  * stock client or a slicegate. Both get the same pushes: a slicegate ignores them, and a stock client would recreate its
  * device if they changed between connections.
  */
-export function clientFileLines(spec: TunnelSpec, isStock: boolean): string[] {
-  return [...linesForAnyClient(spec), ...(isStock ? stockKeepalive : []), ...stockPushes(spec)];
+export function clientFileLines(spec: Launch, isStock: boolean): string[] {
+  return [...iroutes(spec), addressLine(spec), ...(isStock ? stockKeepalive : []), ...stockPushes(spec)];
 }
 
 /**
@@ -90,14 +99,18 @@ export function clientFileLines(spec: TunnelSpec, isStock: boolean): string[] {
  * The command is a constant and runs unprivileged, once for each connection. OpenVPN adds a file's name as `$0`. The
  * client's IV_GUI_VER is only compared, and never run or written.
  */
-function admissionLines(spec: TunnelSpec, { temporaryFolder, clientFolder }: Host): string[] {
+function admissionLines(spec: Launch, { temporaryFolder, clientFolder }: Host): string[] {
   const folderLine = `tmp-dir ${JSON.stringify(temporaryFolder)}`;
   if (clientFolder !== undefined)
     return ["script-security 0", folderLine, `client-config-dir ${JSON.stringify(clientFolder)}`];
   const variable = (name: string, lines: string[]): string => `setenv ${name} '${lines.join("\\n")}\\n'`;
-  const script = `[ "$IV_GUI_VER" = ${clientName} ] && FOR_STOCK=; printf %b "$FOR_ANY$FOR_STOCK" >"$0"`;
+  // A line of the configuration holds 256 characters, so each iroute has a variable of its own.
+  const routes = iroutes(spec);
+  const collect = `n=${routes.length}; while [ $n != 0 ]; do eval FOR_ANY=\\$IROUTE_$n\\$FOR_ANY; n=$((n-1)); done`;
+  const script = `${collect}; [ "$IV_GUI_VER" = ${clientName} ] && FOR_STOCK=; printf %b "$FOR_ANY$FOR_STOCK" >"$0"`;
   return [
-    variable("FOR_ANY", linesForAnyClient(spec)),
+    ...routes.map((line, index) => variable(`IROUTE_${index + 1}`, [line])),
+    variable("FOR_ANY", [addressLine(spec)]),
     variable("FOR_STOCK", [...stockKeepalive, ...stockPushes(spec)]),
     "script-security 2",
     folderLine,
@@ -105,7 +118,7 @@ function admissionLines(spec: TunnelSpec, { temporaryFolder, clientFolder }: Hos
   ];
 }
 
-function serverLines(spec: TunnelSpec, host: Host): string[] {
+function serverLines(spec: Launch, host: Host): string[] {
   const { protocol, port, local, pushes } = spec;
   return [
     "mode server",
@@ -119,6 +132,8 @@ function serverLines(spec: TunnelSpec, host: Host): string[] {
     "topology subnet",
     `ifconfig ${local.vpnIp} ${vpnNetmask}`,
     ...pushes.forAny.map((option) => `push "${option}"`),
+    // The default, 256, counts the iroutes and each host that is learnt behind them.
+    "max-routes-per-client 65536",
     ...admissionLines(spec, host),
   ];
 }
@@ -127,6 +142,8 @@ function clientLines({ protocol, port }: TunnelSpec, address: Address): string[]
   return [
     "client",
     "nobind",
+    // Through an exit, a packet may be for the server's own address. The socket's mark keeps it out of every tunnel.
+    "allow-recursive-routing",
     "script-security 0",
     "remote-cert-tls server",
     `remote ${address} ${port} ${protocol === "udp" ? "udp4" : "tcp4-client"}`,
@@ -141,7 +158,7 @@ function clientLines({ protocol, port }: TunnelSpec, address: Address): string[]
 }
 
 /** Returns the whole configuration, with its keys inline. `dialled` is a client's server, and undefined for a server. */
-export function renderConfiguration(spec: TunnelSpec, host: Host, dialled: Address | undefined): string {
+export function renderConfiguration(spec: Launch, host: Host, dialled: Address | undefined): string {
   const { ca, certificate: cert, privateKey: key, tlsAuthKey } = spec.profile;
   const blocks = Object.entries({ ca, cert, key, "tls-auth": tlsAuthKey }).map(
     ([tag, pem]) => `<${tag}>\n${pem}</${tag}>`,

@@ -2,12 +2,12 @@ import { accessSync, constants, readFileSync, statfsSync, statSync } from "node:
 import type { Logger } from "pino";
 import { addon } from "../../../native/addon/load.ts";
 import { reasonOf } from "../../../native/errors/failure.ts";
-import type { Address } from "../../../native/net/address.ts";
+import { contains, type Address, type Prefix } from "../../../native/net/address.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
 import { RestartDelays } from "../../../native/timers/back-off.ts";
 import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
 import { clientName, dialling, keepaliveSeconds } from "../protocol.ts";
-import { clientFileLines, renderConfiguration, type Host } from "./configuration.ts";
+import { clientFileLines, renderConfiguration, type Host, type Launch } from "./configuration.ts";
 import { tcpAddressFor, udpAddressFor } from "./local-address.ts";
 import { logLineIn, parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
 import { OpenVpnProcess } from "./process.ts";
@@ -23,6 +23,9 @@ class OpenVpnTunnel implements Tunnel {
   private process: OpenVpnProcess | undefined;
   private timer: NodeJS.Timeout | undefined;
   private readonly delays = new RestartDelays();
+  /** What the running process was started with. */
+  private launched: Launch;
+  private needsRestart = false;
   private idleReports = 0;
   private stopped = false;
   private connected = false;
@@ -47,17 +50,19 @@ class OpenVpnTunnel implements Tunnel {
 
   constructor(
     private readonly spec: TunnelSpec,
+    private sources: readonly Prefix[],
     private readonly host: Pick<Host, "group" | "temporaryFolder">,
     private readonly log: Logger,
     private readonly onChange: () => void,
   ) {
+    this.launched = { ...spec, sources };
     // The built-in engine may have left offloads on, and OpenVPN cannot read the large packets that they produce.
     ignoringErrno(() => addon().disableOffloads(spec.device));
     if (spec.role === "Server") void this.launch();
   }
 
   get report(): TunnelReport {
-    if (this.connected) return { state: "connected", ...this.session };
+    if (this.connected) return { state: "connected", needsRestart: this.needsRestart, ...this.session };
     const { phase, lastError } = this;
     return {
       state: "connecting",
@@ -65,6 +70,17 @@ class OpenVpnTunnel implements Tunnel {
       isAnswered: phase === "answered",
       lastError,
     };
+  }
+
+  /**
+   * Only a server checks sources, and it cannot change its iroutes while it runs. It needs a restart for new ones, and
+   * none to lose some, as the filter refuses those.
+   */
+  allowSources(sources: readonly Prefix[]): void {
+    this.sources = sources;
+    const isKnown = (source: Prefix): boolean => this.launched.sources.some((known) => contains(known, source));
+    this.needsRestart = this.spec.role === "Server" && !sources.every(isKnown);
+    if (this.needsRestart && !this.connected && this.process) this.relaunch();
   }
 
   dial(address: Address): void {
@@ -98,6 +114,8 @@ class OpenVpnTunnel implements Tunnel {
   private async launch(): Promise<void> {
     const startMs = performance.now();
     const { address } = this;
+    this.launched = { ...this.spec, sources: this.sources };
+    this.needsRestart = false;
     const usesOutput = this.endedSilently;
     let lastLine = "";
     const onLogLine = (line: string): void => {
@@ -108,9 +126,9 @@ class OpenVpnTunnel implements Tunnel {
     const process: OpenVpnProcess = new OpenVpnProcess(
       this.spec.device,
       (managementSocket, confined) => {
-        if (this.spec.role === "Server") confined?.setClientLines(clientFileLines(this.spec, this.expectsStock));
+        if (this.spec.role === "Server") confined?.setClientLines(clientFileLines(this.launched, this.expectsStock));
         const host = { ...this.host, managementSocket, usesOutput, clientFolder: confined?.clientFolder };
-        return renderConfiguration(this.spec, host, address);
+        return renderConfiguration(this.launched, host, address);
       },
       {
         onManagementLine: (line) => {
@@ -205,7 +223,7 @@ class OpenVpnTunnel implements Tunnel {
     const confined = this.process?.confined;
     if (!confined || isStock === this.expectsStock) return false;
     try {
-      confined.setClientLines(clientFileLines(this.spec, isStock));
+      confined.setClientLines(clientFileLines(this.launched, isStock));
     } catch (error) {
       this.log.warn(`the client keeps another kind's keepalive, as its file cannot be written: ${reasonOf(error)}`);
       return false;
@@ -271,6 +289,7 @@ export function openVpnEngine(log: Logger): Engine {
   const host = { group, temporaryFolder: temporaryFolder() };
   return {
     name: "openvpn",
-    start: (spec, onChange) => new OpenVpnTunnel(spec, host, log.child({ device: spec.device }), onChange),
+    start: (spec, sources, onChange) =>
+      new OpenVpnTunnel(spec, sources, host, log.child({ device: spec.device }), onChange),
   };
 }

@@ -47,6 +47,15 @@ export const gatewayStatus = z.object({
   state: z.enum(["up", "degraded", "down", "pending", "invalid", "disabled"]),
   reason: z.string().optional(),
   peerKind: z.enum(["slicegate", "stock"]).optional(),
+  peerOffers: z
+    .array(z.enum(["transit", "exit"]))
+    .optional()
+    .describe("What the peer says that it will do for this site. An older or an upstream peer says nothing."),
+  allowedSources: z
+    .array(z.string())
+    .optional()
+    .describe("What may come out of its tunnels, and so also what may be sent to."),
+  via: z.string().optional().describe("The relay that carries its traffic, while it has no working path."),
   duplicate: z.enum(["peer", "local"]).optional().describe("The end at which two daemons run with one Secret."),
   avoided: z
     .array(z.object({ wan: z.string().optional(), address: z.string().optional(), reason: z.string() }))
@@ -116,4 +125,13 @@ export const sliceStatus = z.object({
   reach: z
     .array(z.object({ service: z.string(), ...translated, podPort: count, source: z.string() }))
     .describe("`podPort` is the Service's target port, and `source` the address that the peer sees."),
+  share: z
+    .array(z.object({ subnet: z.string(), as: z.string(), interfaces: z.array(z.string()) }))
+    .describe("The shared LANs. `as` is what peers see, which is `subnet` for one that is shared as it is."),
+  routes: z.array(z.object({ peer: z.string(), subnet: z.string() })),
+  transit: z.boolean(),
+  relay: z.string().optional(),
+  exit: z.boolean(),
+  allowEntries: count.optional().describe("How many entries of `allow` are in use. Absent if peers may open anything."),
+  refusedPackets: count.optional().describe("How many packets `allow` and the exit have refused."),
 });

@@ -12,7 +12,7 @@
 namespace {
 
 using Packet = std::vector<uint8_t>;
-constexpr AllowedSources kAnySource = {0, 0, 0};
+const AllowedSources kAnySource = {{{0, 0}}};
 const Packet kCryptCipherKey(ControlAuth::kCryptKeyBytes, 2), kCryptHmacKey(ControlAuth::kCryptKeyBytes, 3);
 
 Packet Concat(std::initializer_list<View> parts) {
