@@ -15,7 +15,7 @@ const order = {
     "hub",
     "cluster sidecar",
     "status",
-    "paths",
+    "paths peers",
     "site",
     "sources engines",
     "store",

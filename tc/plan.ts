@@ -112,12 +112,12 @@ export interface ShapedTunnel {
   device: DeviceName;
   mtu: number;
   protocol: "udp" | "tcp";
-  qos: QosProfile;
+  /** 0 is unshaped. */
+  ceilingKbps: number;
 }
 
 /** Lanes are told apart before encryption: reordering after it would trip the peer's replay window. */
-export function planTunnelTree({ device, mtu, protocol, qos }: ShapedTunnel): Tree | undefined {
-  const ceilKbps = qos.ceilingKbps;
+export function planTunnelTree({ device, mtu, protocol, ceilingKbps: ceilKbps }: ShapedTunnel): Tree | undefined {
   if (ceilKbps === 0) return undefined;
   const fastKbps = ceilKbps * fastLaneShare;
   const nodes = nodesOf({ mtu, overheadBytes: wireOverheadBytes[protocol] }, ceilKbps, [

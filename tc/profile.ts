@@ -29,3 +29,8 @@ export interface QosProfile {
 }
 
 export const unshaped: QosProfile = { ceilingKbps: 0, guaranteedKbps: 0, priority: 0, dscpClass: "Default" };
+
+/** Returns the stricter of two ceilings, where 0 is none. */
+export function lowerCeiling(oneKbps: number, otherKbps: number): number {
+  return oneKbps > 0 && otherKbps > 0 ? Math.min(oneKbps, otherKbps) : oneKbps + otherKbps;
+}

@@ -1,3 +1,4 @@
+import { distinct } from "../../native/collections/diff.ts";
 import type { GatewayStatus, PathStatus, PolicyStatus, QueueStatus, SliceStatus, Status } from "../status/types.ts";
 import { byteSize, table, type Cell, counted } from "./output.ts";
 import type { TextStyle, Tone } from "./terminal.ts";
@@ -9,6 +10,7 @@ export interface PreviousStatus {
 }
 
 const maxRoutesShown = 20;
+const maxPeersNamed = 6;
 const maxPodsShown = 10;
 
 const stateTones: Partial<Record<string, Tone>> = {
@@ -74,7 +76,18 @@ function translationRows({ name, expose, reach }: SliceStatus): Cell[][] {
   ];
 }
 
-function topologyRows(slice: SliceStatus): Cell[][] {
+/** Returns each ceiling that is lower than the slice's, with the peers that have it. */
+function peerCeilings({ name, qos }: SliceStatus, gateways: readonly GatewayStatus[]): [kbps: number, peers: string][] {
+  const own = gateways.filter(
+    ({ slice, ceilingKbps }) => slice === name && ceilingKbps && ceilingKbps !== qos.ceilingKbps,
+  );
+  return distinct(own.map(({ ceilingKbps = 0 }) => ceilingKbps)).map((kbps) => {
+    const peers = own.filter(({ ceilingKbps }) => ceilingKbps === kbps).map(({ peer }) => peer);
+    return [kbps, peers.length > maxPeersNamed ? counted(peers.length, "peer") : peers.join(", ")];
+  });
+}
+
+function topologyRows(slice: SliceStatus, gateways: readonly GatewayStatus[]): Cell[][] {
   const { name, share, routes, transit, relay, exit, allowEntries, refusedPackets } = slice;
   const shown = routes.slice(0, maxRoutesShown).map(({ peer, subnet }) => ["routes", `${subnet} behind ${peer}`]);
   const rows = [
@@ -87,6 +100,7 @@ function topologyRows(slice: SliceStatus): Cell[][] {
     transit && ["transit", "on"],
     relay !== undefined && ["relay", relay],
     exit && ["exit", "on"],
+    ...peerCeilings(slice, gateways).map(([kbps, peers]) => ["peerCeilingKbps", `${rate(kbps)} to ${peers}`]),
     allowEntries !== undefined && ["allow", `${allowEntries} ${allowEntries === 1 ? "entry" : "entries"}`],
     refusedPackets !== undefined && ["refused", counted(refusedPackets, "packet")],
   ];
@@ -150,7 +164,11 @@ export function statusTables(status: Status, style: TextStyle, previous?: Previo
       style,
     ),
     table(["SLICE", "TRANSLATES", "TO"], slices.flatMap(translationRows), style),
-    table(["SLICE", "SETTING", "IN USE"], slices.flatMap(topologyRows), style),
+    table(
+      ["SLICE", "SETTING", "IN USE"],
+      slices.flatMap((slice) => topologyRows(slice, gateways)),
+      style,
+    ),
     table(["SLICE", "APP POD", "ADDRESS", "INTERFACE"], slices.flatMap(podRows), style),
     queueTable(queues, style, previous),
   ];

@@ -6,7 +6,10 @@ import type { Egress } from "../../native/sockets/lookup.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import type { Engine } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
-import { PeerStatusServers } from "../sidecar/peer-status.ts";
+import { PeerChannel } from "../peers/channel.ts";
+import { siteTopic } from "../peers/site-topic.ts";
+import { readPage } from "../sidecar/calls.ts";
+import { PeerServer } from "../sidecar/server.ts";
 import type { Site, SiteOptions } from "../site/site.ts";
 import type { InputPaths, Inputs } from "../sources/inputs.ts";
 import { Names } from "../sources/names.ts";
@@ -62,9 +65,18 @@ export class Daemon {
     onRepaired: (message) => this.events.repaired(message),
     onConflictEnded: () => this.publish(),
   });
-  private readonly peerStatus = new PeerStatusServers((path) => {
-    const state = this.steerer.paths.pathState(path);
-    return { up: state?.isUp ?? false, rttMs: pathRoundTripMs(state) };
+  private readonly channel = new PeerChannel({
+    topics: [siteTopic],
+    readPage,
+    onAnnounce: () => this.steerer.paths.announce(),
+    onRead: () => this.publishing.request(),
+  });
+  private readonly peerServer = new PeerServer({
+    healthOf: (path) => {
+      const state = this.steerer.paths.pathState(path);
+      return { up: state?.isUp ?? false, rttMs: pathRoundTripMs(state) };
+    },
+    readChannel: (path, request) => this.channel.answer(path, request),
   });
   /** Reads the API servers' changes into the inputs. */
   private readonly sourceReads = new Loop(async () => {
@@ -82,7 +94,7 @@ export class Daemon {
 
   constructor(private readonly parts: DaemonParts) {
     const { options, store, inputWatch, firstInputs, engine, apiClients, log } = parts;
-    const { repairs, readiness } = this;
+    const { repairs, readiness, channel } = this;
     const requestPass = (): void => this.passes.request();
     this.events = new EventLog(log);
     this.kernel = new SiteKernel(store.host, (entry) => repairs.note(entry));
@@ -94,6 +106,7 @@ export class Daemon {
       kernel,
       tunnels,
       store,
+      channel,
       isRetiring: (path) => apiClients?.isRetiring(path) ?? false,
       applied: () => state.applied && { site: state.applied, network: state.network },
       onRepair: (entry) => repairs.note(entry),
@@ -117,9 +130,20 @@ export class Daemon {
       onApplied: (site) => this.serve(site),
       onPassed: () => this.publish(),
     });
-    const { descriptors, passes, steerer, peerStatus, names, exposures } = this;
-    const problemSources = [descriptors, passes, inputWatch, steerer, repairs, store, peerStatus, names, exposures];
-    this.statusReader = new StatusReader({ ...core, tunnels, passes, apiClients, problemSources });
+    const { descriptors, passes, steerer, peerServer, names, exposures } = this;
+    const problemSources = [
+      descriptors,
+      passes,
+      inputWatch,
+      steerer,
+      repairs,
+      store,
+      peerServer,
+      channel,
+      names,
+      exposures,
+    ];
+    this.statusReader = new StatusReader({ ...core, tunnels, channel, passes, apiClients, problemSources });
   }
 
   start(): void {
@@ -153,9 +177,10 @@ export class Daemon {
     this.exposures.stop();
     const lastReport = this.parts.apiClients?.stop();
     await this.steerer.stop();
+    await this.channel.stop();
     await this.publishing.stop();
     this.repairs.stop();
-    await Promise.all([lastReport, this.tunnels.stop(), this.peerStatus.serve([])]);
+    await Promise.all([lastReport, this.tunnels.stop(), this.peerServer.stop()]);
   }
 
   get isReady(): boolean {
@@ -197,7 +222,7 @@ export class Daemon {
 
   /** Updates the gRPC servers, name resolution and the watch of exposed targets for a site that has been applied. */
   private async serve(site: Site): Promise<void> {
-    await this.peerStatus.serve(site.paths);
+    await this.peerServer.serve(site.paths);
     this.names.want(site.wantedNames);
     this.exposures.follow(site.translations, site.claim.nftTable);
   }

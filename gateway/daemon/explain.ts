@@ -437,6 +437,10 @@ class PacketTrace {
       this.addStep(
         `It goes through ${gateway?.peer ?? "the peer"}, ${isToExit ? "as its exit to the Internet" : "the relay"}.`,
       );
+    if (path.ceilingKbps !== slice.qos.ceilingKbps)
+      this.addStep(
+        `peerCeilingKbps lets this site send at most ${path.ceilingKbps} kbit/s to ${gateway?.peer ?? "the peer"}.`,
+      );
     return (
       this.filter(packet.from ? "sliceForward" : "output") ??
       this.end(

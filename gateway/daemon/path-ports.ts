@@ -14,6 +14,7 @@ import { classIds } from "../../tc/tree.ts";
 import { pushesOf } from "../engines/pushes.ts";
 import type { DesiredTunnel, Tunnels } from "../engines/tunnels.ts";
 import type {
+  ChannelPort,
   Clock,
   Counters,
   KeyStore,
@@ -38,6 +39,7 @@ export interface PathPortsParts {
   socket: NetlinkSocket;
   tunnels: Tunnels;
   keyStore: KeyStore;
+  channel: ChannelPort;
   followed: () => Followed | undefined;
   isRetiring: (path: Path) => boolean;
 }
@@ -138,6 +140,7 @@ export function realPathPorts(parts: PathPortsParts): PathPorts {
     counters: kernelCounters(parts),
     tunnels: tunnelControl(parts),
     keyStore: parts.keyStore,
+    channel: parts.channel,
     randomBelow: (count) => randomInt(count),
     isRetiring: parts.isRetiring,
   };

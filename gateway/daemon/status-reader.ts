@@ -1,6 +1,8 @@
 import type { Problem } from "../../native/errors/problem.ts";
 import { isDescriptorShortage } from "../../native/process/descriptors.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
+import type { PeerChannel } from "../peers/channel.ts";
+import { siteKey, siteTopic } from "../peers/site-topic.ts";
 import { buildStatus } from "../status/build.ts";
 import { deviceStatuses } from "../status/devices.ts";
 import { queueStatuses } from "../status/queues.ts";
@@ -19,6 +21,7 @@ export interface StatusParts {
   kernel: SiteKernel;
   steerer: Steerer;
   tunnels: Tunnels;
+  channel: PeerChannel;
   passes: PassLoop;
   readiness: Readiness;
   apiClients: ApiClients | undefined;
@@ -56,7 +59,7 @@ export class StatusReader {
   }
 
   private withoutCounters(): Status {
-    const { state, kernel, steerer, tunnels, passes, readiness, apiClients, problemSources } = this.parts;
+    const { state, kernel, steerer, tunnels, channel, passes, readiness, apiClients, problemSources } = this.parts;
     const { resolved: site, network } = state;
     return buildStatus({
       site,
@@ -65,6 +68,7 @@ export class StatusReader {
       health: steerer.health(network),
       tunnels,
       gateways: steerer.paths.gatewayStates(),
+      peerSite: ({ key }) => channel.heard(key, siteTopic).get(siteKey),
       appPods: (slice) => apiClients?.appPods(slice) ?? [],
       ready: readiness.isReady,
       kernel: { ...passes.figures, bulkQueue: kernel.shaper.bulkQueue },

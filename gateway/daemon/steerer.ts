@@ -10,6 +10,8 @@ import { Loop } from "../../native/timers/loop.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import { PathManager } from "../paths/manager.ts";
 import { uplinksOf } from "../paths/uplinks.ts";
+import type { PeerChannel } from "../peers/channel.ts";
+import { siteKey, siteRecord, siteTopic } from "../peers/site-topic.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
 import type { PathDecision } from "../slices/steering.ts";
@@ -25,6 +27,7 @@ export interface SteererParts {
   kernel: SiteKernel;
   tunnels: Tunnels;
   store: Store;
+  channel: PeerChannel;
   isRetiring: (path: Path) => boolean;
   /** The site whose guards stand, and the network as last read. */
   applied(): { site: Site; network: Network } | undefined;
@@ -47,11 +50,18 @@ export class Steerer {
   private readonly flusher = new Flusher(() => this.loop.request());
 
   constructor(private readonly parts: SteererParts) {
-    const { kernel, tunnels, store, isRetiring } = parts;
+    const { kernel, tunnels, store, channel, isRetiring } = parts;
     this.ledger = new Ledger(parts.onRepair);
     const onChange = (): void => this.loop.request();
     const followed = (): Followed | undefined => this.followed;
-    const ports = realPathPorts({ socket: kernel.socket, tunnels, keyStore: store.keys, followed, isRetiring });
+    const ports = realPathPorts({
+      socket: kernel.socket,
+      tunnels,
+      keyStore: store.keys,
+      channel,
+      followed,
+      isRetiring,
+    });
     this.paths = new PathManager(ports, onChange);
     this.evidence = new WanEvidence({ paths: this.paths, names: store.names, onChange });
     // A restart must not send traffic back to the WANs that were failing.
@@ -94,6 +104,7 @@ export class Steerer {
       this.monitor.details(wanKey(wan))?.record.roundTrip.smoothedMs;
     const [implicitUplink] = site.roles.implicitUplinks;
     const uplinks = uplinksOf(multiWan, implicitUplink, network, withoutFaultsBeyond(health), roundTripMs);
+    if (site !== this.followed?.site) this.followChannel(site);
     this.followed = applied;
     this.paths.follow(site, network.devices, uplinks);
     const { decisions } = this.paths;
@@ -120,6 +131,12 @@ export class Steerer {
     store.failingWans.save(multiWan.wans.filter((wan) => health(wan).usable && !health(wan).online).map(wanKey));
     this.paths.saveKeys();
     this.parts.onSteered();
+  }
+
+  private followChannel({ gateways, slices }: Site): void {
+    const { channel } = this.parts;
+    channel.follow(gateways);
+    for (const slice of slices) channel.tell(slice.name, siteTopic, siteKey, siteRecord(slice));
   }
 
   private restMeteredWans({ multiWan }: Site, health: WanHealth, decisions: readonly PathDecision[]): void {

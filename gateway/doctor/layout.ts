@@ -53,7 +53,6 @@ function fromStatus({ wans, interfaces, implicitUplink, gateways, slices }: Stat
     inside: interfaces.filter(({ role }) => role !== "wan").map(({ name }) => name),
     tunnels: gateways.flatMap(({ paths, role, remoteSubnet = "", slice: sliceName }) => {
       const slice = slices.find(({ name }) => name === sliceName);
-      // A daemon of an earlier release has no such field.
       const shares = slice?.share ?? [];
       return paths.map(({ device, protocol, port }) => ({
         device,

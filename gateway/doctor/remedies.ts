@@ -49,7 +49,7 @@ export const remedies: Record<ProblemCode, string> = {
   "attachment-conflict": "Set slices.<name>.interface for each slice.",
   "attachment-outside": "Give the device an address in this cluster's part of the slice, or set slices.<name>.via.",
   "allow-removed": "Write allow again, or set allowAll: true.",
-  "peer-refuses": "Set transit or exit in that peer's settings.",
+  "peer-refuses": "Set transit, exit or share in that peer's settings.",
   "translation-refused": "Give that expose or reach entry an address that fits the slice.",
   "name-unresolved": "Correct the name, check the DNS, or set nameservers.",
   "target-unanswering":
@@ -85,6 +85,7 @@ export const remedies: Record<ProblemCode, string> = {
   "api-refused": "Renew the credentials, and grant the account what deploy/rbac.yaml lists.",
   "report-failed": "Grant the account what deploy/rbac.yaml lists, and check the server's admission webhooks.",
   "service-impossible": "Give the pod a service account, and its labels in the Downward API volume.",
+  "peer-channel-failed": "See the peer's problems, and let TCP port 5000 through the tunnel.",
   "peer-status-failed": "Stop the program that holds TCP port 5000, or bind it to one address.",
   "state-unusable": "Give --state-dir a writable folder with free space, on a disk that answers.",
   "descriptors-exhausted": "Raise the daemon's limit on open files (LimitNOFILE), or the host's fs.file-max.",

@@ -5,7 +5,7 @@ import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { uidOf, type Snapshot } from "../cluster/snapshot.ts";
 import { pathOf } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
-import { askPodName } from "../sidecar/peer-status.ts";
+import { askPodName } from "../sidecar/calls.ts";
 import type { PeerKind } from "../paths/peer.ts";
 import type { Gateway, Path } from "../slices/model.ts";
 import { pathsByGateway } from "../slices/numbers.ts";

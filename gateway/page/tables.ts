@@ -31,10 +31,17 @@ function pathCells({ id, standing, active, wan, protocol, port, rttMs, lossPerce
 }
 
 function gatewayRows(gateway: GatewayStatus, nowMs: number): Content[][] {
-  const { name, role, state, failovers, certificateExpires, paths, reason } = gateway;
+  const { name, role, state, failovers, ceilingKbps, certificateExpires, paths, reason } = gateway;
   const leftMs = certificateExpires === undefined ? undefined : Date.parse(certificateExpires) - nowMs;
   const certificate = leftMs !== undefined && (leftMs > 0 ? `${duration(leftMs)} left` : "expired");
-  const own = [element("strong", name), role, stateCell(state), failovers, certificate];
+  const own = [
+    element("strong", name),
+    role,
+    stateCell(state),
+    failovers,
+    ceilingKbps ? rate(ceilingKbps) : "",
+    certificate,
+  ];
   if (paths.length === 0) return [[...own, "", "", "", "", "", reasonCell(reason)]];
   return paths.map((path, index) => [...(index === 0 ? own : own.map(() => "")), ...pathCells(path)]);
 }
@@ -64,6 +71,7 @@ export function showTables(parent: HTMLElement, status: Status): void {
         "Role",
         "State",
         "Failovers",
+        "Ceiling",
         "Certificate",
         "Path",
         "Path state",

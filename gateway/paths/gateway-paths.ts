@@ -40,7 +40,7 @@ export class GatewayPaths implements GatewayContext {
     private readonly requestReview: () => void,
   ) {
     this.keys = new GatewayKeys(this);
-    this.report = new OwnReport(this, ports.randomBelow(instanceCount));
+    this.report = new OwnReport(this, ports.randomBelow(instanceCount), ports.channel);
   }
 
   get mtu(): number {
@@ -56,7 +56,7 @@ export class GatewayPaths implements GatewayContext {
     this.paths = paths.map((path) => {
       const tracked = former.get(path.key) ?? this.track(path);
       former.delete(path.key);
-      const ceilingKbps = path.slice.qos.ceilingKbps || Infinity;
+      const ceilingKbps = path.ceilingKbps || Infinity;
       const uploadKbps = tracked.uplink(site.uplinks)?.wan?.uploadKbps ?? Infinity;
       tracked.watch.path = path;
       tracked.watch.options = pacedFor(site.options, Math.min(ceilingKbps, uploadKbps));
@@ -85,6 +85,7 @@ export class GatewayPaths implements GatewayContext {
     this.checkStalls(nowMs);
     if (this.report.update(nowMs)) this.pacing.hurry(nowMs, true);
     this.pacing.onReviewed(nowMs);
+    this.informChannel();
 
     const before = this.digest;
     this.digest = this.digestAt(nowMs);
@@ -201,6 +202,12 @@ export class GatewayPaths implements GatewayContext {
     const isCarried = peer.kind === "slicegate" && active?.isUp === true;
     for (const path of this.paths)
       path.checkStall(site.uplinks, isCarried && path !== active && !path.atPeer?.active, nowMs);
+  }
+
+  private informChannel(): void {
+    const { paths, active, peer } = this;
+    const working = active?.isUp ? active.path : undefined;
+    if (paths[0]) this.ports.channel.observe(paths[0].path.gatewayKey, working, peer.announced);
   }
 
   /** Changes whenever steering must run, or the status has changed. Figures such as the round trip are left out. */

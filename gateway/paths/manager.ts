@@ -89,6 +89,12 @@ export class PathManager {
     this.tracked(path)?.watch.hurry(this.ports.clock.nowMs());
   }
 
+  /** Tells the peers at once that `ChannelPort.revision` has changed. */
+  announce(): void {
+    for (const { pacing } of this.gateways.values()) pacing.needsReview = true;
+    if (this.followed) this.earlyTick.ringBy(0);
+  }
+
   /** Takes in the site as it now is, and brings `decisions` up to date. It sends nothing, and starts no tunnel. */
   follow(site: PathSite, devices: Network["devices"], uplinks: Uplinks): void {
     const { clock } = this.ports;

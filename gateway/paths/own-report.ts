@@ -1,5 +1,6 @@
 import { pairIdOf } from "../credentials/keyring.ts";
 import { isMetered, type GatewayContext } from "./gateway-context.ts";
+import type { ChannelPort } from "./ports.ts";
 import { encodeReport, type PathReport, type Report } from "./report.ts";
 import type { TrackedPath } from "./tracked-path.ts";
 
@@ -12,18 +13,23 @@ export class OwnReport {
   constructor(
     private readonly gateway: GatewayContext,
     private readonly instance: number,
+    private readonly channel: ChannelPort,
   ) {}
 
   /** Brings the payload up to date. Returns whether it has changed. */
   update(nowMs: number): boolean {
     const { site, paths, peer, ring } = this.gateway;
-    const { transit = false, exit } = paths[0]?.path.slice.topology ?? {};
+    const slice = paths[0]?.path.slice;
+    const { transit = false, exit } = slice?.topology ?? {};
     const report: Report = {
       wanReturns: site.wanReturns,
       pairId: pairIdOf(ring.newest.profile),
       paths: paths.map((path) => this.reportOn(path, nowMs)),
       sender: { instance: this.instance, hearsDuplicate: peer.duplicates.areHeard(nowMs) },
-      offers: { transit, exit: exit !== undefined && site.uplinks.online.length > 0 },
+      extension: {
+        offers: { transit, exit: exit !== undefined && site.uplinks.online.length > 0 },
+        channelRevision: slice ? this.channel.revision(slice.name) : 0,
+      },
     };
     if (encodeReport(report, this.serial).equals(this.payload)) return false;
     this.serial++;

@@ -68,7 +68,13 @@ export class Peer {
   }
 
   get offers(): Offers {
-    return this.lastReport?.offers ?? noOffers;
+    return this.lastReport?.extension?.offers ?? noOffers;
+  }
+
+  /** Changes whenever the peer has something new on the peer channel. Undefined if it has no channel. */
+  get announced(): string | undefined {
+    const { sender, extension } = this.lastReport ?? {};
+    return sender && extension && `${sender.instance} ${extension.channelRevision}`;
   }
 
   lastReportOn(port: number): PathReport | undefined {

@@ -94,12 +94,21 @@ export interface KeyStore {
   save(keys: ReadonlyMap<string, StoredKeys>): void;
 }
 
+/** The peer channel. Probes tell a peer when to read it. */
+export interface ChannelPort {
+  /** Changes whenever this site has something new for the slice's peers. */
+  revision(slice: string): number;
+  /** Called at each review with the gateway's active path, if it is up, and with `Peer.announced`. */
+  observe(gatewayKey: string, path: Path | undefined, announced: string | undefined): void;
+}
+
 export interface PathPorts {
   clock: Clock;
   probes: ProbeTransport;
   counters: Counters;
   tunnels: TunnelControl;
   keyStore: KeyStore;
+  channel: ChannelPort;
   /** A random whole number from 0 to `count - 1`. */
   randomBelow(count: number): number;
   /** Whether key rotation has asked for traffic to leave the path. */

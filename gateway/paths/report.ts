@@ -30,8 +30,8 @@ export interface Report {
   paths: PathReport[];
   /** Absent in the first release. */
   sender?: Sender;
-  /** One byte after `sender`. Absent if the sender offers nothing. */
-  offers?: Offers;
+  /** Three bytes after `sender`, from a sender that has the peer channel. */
+  extension?: { offers: Offers; channelRevision: number };
 }
 
 export interface Sender {
@@ -48,15 +48,16 @@ const magic = Buffer.from("sg1");
 const headerBytes = 11;
 const pathBytes = 4;
 const senderBytes = 4;
+const extensionBytes = 3;
 const offerFlags = { transit: 0x01, exit: 0x02 } as const;
 export const instanceCount = 2 ** 31;
 const flags = { standing: 0x07, active: 0x08, metered: 0x10, loaded: 0x20, swamped: 0x40, oldKeys: 0x80 } as const;
 
 /** `serial` grows with each change, as paths differ in delay and reports overtake each other. */
-export function encodeReport({ wanReturns, pairId, paths, sender, offers }: Report, serial: number): Buffer {
+export function encodeReport({ wanReturns, pairId, paths, sender, extension }: Report, serial: number): Buffer {
   const pathsEnd = headerBytes + paths.length * pathBytes;
-  const offered = (offers?.transit ? offerFlags.transit : 0) | (offers?.exit ? offerFlags.exit : 0);
-  const bytes = Buffer.alloc(pathsEnd + (sender ? senderBytes + Math.sign(offered) : 0));
+  const senderEnd = pathsEnd + (sender ? senderBytes : 0);
+  const bytes = Buffer.alloc(senderEnd + (sender && extension ? extensionBytes : 0));
   magic.copy(bytes);
   bytes.writeUInt16BE(serial & 0xffff, 3);
   bytes.writeUInt8(wanReturns & 0xff, 5);
@@ -73,7 +74,11 @@ export function encodeReport({ wanReturns, pairId, paths, sender, offers }: Repo
     bytes.writeUInt8(Math.min(path.cost, 0xff), offset + 3);
   }
   if (sender) bytes.writeUInt32BE(sender.instance + (sender.hearsDuplicate ? instanceCount : 0), pathsEnd);
-  if (sender && offered) bytes.writeUInt8(offered, pathsEnd + senderBytes);
+  if (sender && extension) {
+    const { transit, exit } = extension.offers;
+    bytes.writeUInt8((transit ? offerFlags.transit : 0) | (exit ? offerFlags.exit : 0), senderEnd);
+    bytes.writeUInt16BE(extension.channelRevision & 0xffff, senderEnd + 1);
+  }
   return bytes;
 }
 
@@ -98,12 +103,15 @@ export function decodeReport(bytes: Buffer): { report: Report; serial: number } 
     };
   });
   const report: Report = { wanReturns: bytes.readUInt8(5), pairId: bytes.readUInt32BE(6), paths };
-  if (bytes.length >= pathsEnd + senderBytes) {
+  const senderEnd = pathsEnd + senderBytes;
+  if (bytes.length >= senderEnd) {
     const word = bytes.readUInt32BE(pathsEnd);
     report.sender = { instance: word % instanceCount, hearsDuplicate: word >= instanceCount };
   }
-  const offered = bytes[pathsEnd + senderBytes];
-  if (offered)
-    report.offers = { transit: (offered & offerFlags.transit) !== 0, exit: (offered & offerFlags.exit) !== 0 };
+  if (bytes.length >= senderEnd + extensionBytes) {
+    const bits = bytes.readUInt8(senderEnd);
+    const offers = { transit: (bits & offerFlags.transit) !== 0, exit: (bits & offerFlags.exit) !== 0 };
+    report.extension = { offers, channelRevision: bytes.readUInt16BE(senderEnd + 1) };
+  }
   return { serial: bytes.readUInt16BE(3), report };
 }

@@ -39,7 +39,11 @@ export interface TopologyOptions {
   exit: boolean;
   allow?: AllowEntry[];
   allowAll: boolean;
+  /** By peer, or under `everyPeer`. 0 is no ceiling of its own. */
+  peerCeilingKbps: Record<string, number>;
 }
+
+export const everyPeer = "*";
 
 export const noTopologyOptions: TopologyOptions = {
   share: [],
@@ -47,6 +51,7 @@ export const noTopologyOptions: TopologyOptions = {
   transit: false,
   exit: false,
   allowAll: false,
+  peerCeilingKbps: {},
 };
 
 /** Refuses an optional key that is written with no value. Taking it for an absent one would open more than was meant. */
@@ -105,6 +110,10 @@ const allow = z
     ...(port ? { ports: port } : {}),
   }));
 
+const peerOrEvery = field.parsedText(`a peer's name, or "${everyPeer}"`, (text) =>
+  text === everyPeer ? text : field.objectName.safeParse(text).data,
+);
+
 export const topologyFields = {
   share: z.array(share).check(field.atMost(limits.sharesPerSlice, "entries")).default([]),
   routes: z
@@ -119,13 +128,21 @@ export const topologyFields = {
   exit: z.boolean().default(false),
   allow: z.array(allow).check(field.atMost(limits.allowEntriesPerSlice, "entries")).optional(),
   allowAll: z.boolean().default(false),
+  peerCeilingKbps: z
+    .record(peerOrEvery as z.ZodType<string, string>, field.rateKbps)
+    .refine((ceilings) => Object.keys(ceilings).length <= limits.gateways + 1, {
+      error: `at most ${limits.gateways} peers`,
+      params: { isLimit: true },
+    })
+    .default({}),
 };
 
 /** Picks these options from a slice's. An `allow` that is written with no value is an empty list, and admits nothing. */
 export function topologyOptionsOf(options: TopologyOptions): TopologyOptions {
-  const { share, routes, transit, relay, exit, allowAll } = options;
+  const { share, routes, transit, exit, allowAll, peerCeilingKbps } = options;
   const allow = "allow" in options ? { allow: options.allow ?? [] } : {};
-  return { share, routes, transit, ...(relay === undefined ? {} : { relay }), exit, ...allow, allowAll };
+  const relay = options.relay === undefined ? {} : { relay: options.relay };
+  return { share, routes, transit, ...relay, exit, ...allow, allowAll, peerCeilingKbps };
 }
 
 /** A subnet in the settings, and where it stands. */

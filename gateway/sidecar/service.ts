@@ -1,6 +1,7 @@
-// The part of KubeSlice's gateway sidecar service that slicegate calls and serves.
+// The gRPC methods on a tunnel's address: one of KubeSlice's gateway sidecar service, and the peer channel.
 import grpc from "@grpc/grpc-js";
 import protobuf from "protobufjs";
+import { page, readRequest, type Page, type ReadRequest } from "../peers/protocol.ts";
 
 grpc.setLogVerbosity(grpc.logVerbosity.NONE);
 
@@ -40,4 +41,15 @@ export const getStatus: grpc.MethodDefinition<object, PodStatus> = {
   requestDeserialize: () => ({}),
   responseSerialize: (status) => Buffer.from(podStatus.encode(podStatus.fromObject(status)).finish()),
   responseDeserialize: (bytes) => podStatus.toObject(podStatus.decode(bytes), { longs: Number, enums: String }),
+};
+
+/** Its messages are JSON. One that is invalid fails the call. */
+export const readChannel: grpc.MethodDefinition<ReadRequest, Page> = {
+  path: "/slicegate.v1.PeerChannel/Read",
+  requestStream: false,
+  responseStream: false,
+  requestSerialize: (request) => Buffer.from(JSON.stringify(request)),
+  requestDeserialize: (bytes) => readRequest.parse(JSON.parse(bytes.toString())),
+  responseSerialize: (answer) => Buffer.from(JSON.stringify(answer)),
+  responseDeserialize: (bytes) => page.parse(JSON.parse(bytes.toString())),
 };

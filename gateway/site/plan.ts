@@ -112,7 +112,7 @@ function planTrees(
     }),
   );
   const tunnels = planTunnelTrees(
-    paths.map(({ device, mtu, pairing: { protocol }, slice: { qos } }) => ({ device, mtu, protocol, qos })),
+    paths.map(({ device, mtu, pairing: { protocol }, ceilingKbps }) => ({ device, mtu, protocol, ceilingKbps })),
   );
   return {
     trees: [...uplinks.map(({ tree }) => tree), ...tunnels].filter((tree) => tree !== undefined),

@@ -44,6 +44,8 @@ export interface Gateway {
   readiness: Readiness;
   /** Undefined if it does not run, or its slice has no topology. */
   allowed?: AllowedAddresses;
+  /** From the settings. 0 or undefined is no ceiling but the slice's. */
+  peerCeilingKbps?: number;
 }
 
 export interface Slice {
@@ -93,5 +95,7 @@ export interface Path {
   subject: Subject;
   pairing: Pairing;
   allowed: AllowedAddresses;
+  /** The lower of the slice's ceiling and the peer's. 0 is unshaped. */
+  ceilingKbps: number;
   slice: NumberedSlice;
 }

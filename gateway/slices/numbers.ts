@@ -5,6 +5,7 @@ import type { Allocator } from "../../native/net/allocator.ts";
 import { markWithin, packetMark, type Claim, type Mark } from "../../native/net/claim.ts";
 import { tunnelDeviceName } from "../../native/net/device-name.ts";
 import { limits } from "../../native/parsing/limits.ts";
+import { lowerCeiling } from "../../tc/profile.ts";
 import type { Gateway, NumberedSlice, Path, Protocol, Slice } from "./model.ts";
 import { plainAllowed } from "./topology/allowed.ts";
 
@@ -94,7 +95,7 @@ export function numberPaths(
   slices: readonly NumberedSlice[],
   allocator: Allocator,
 ): Path[] {
-  const running = gateways.flatMap(({ key, subject, readiness, allowed, slice: name }) => {
+  const running = gateways.flatMap(({ key, subject, readiness, allowed, peerCeilingKbps = 0, slice: name }) => {
     const slice = slices.find((candidate) => candidate.name === name);
     return readiness.state === "ready" && slice
       ? [
@@ -103,6 +104,7 @@ export function numberPaths(
             subject,
             pairing: readiness.pairing,
             allowed: allowed ?? plainAllowed(readiness.pairing),
+            ceilingKbps: lowerCeiling(slice.qos.ceilingKbps, peerCeilingKbps),
             slice,
           },
         ]

@@ -4,7 +4,7 @@ import type { Fragment } from "../../native/converge/state.ts";
 import { hostOf, outermost } from "../../native/net/address.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/net/device-name.ts";
-import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { leastMtu, prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Chain, StageRules } from "../../native/nftables/ruleset.ts";
 import {
   classId,
@@ -34,6 +34,7 @@ interface FilterContext extends TranslationContext {
 }
 
 const ipAndTcpHeaderBytes = 40;
+const fast = nft`meta priority set ${classId(classIds.fast)}`;
 
 function clampTo(mtu: number): Nft {
   const mss = mtu - ipAndTcpHeaderBytes;
@@ -76,7 +77,6 @@ function addPath(maps: ChainMaps, path: Path, translation: Translation | undefin
   const { number, slice, linkLocal, pairing } = path;
   const { local, remote } = pairing;
   const clamp = clampTo(path.mtu);
-  const fast = nft`meta priority set ${classId(classIds.fast)}`;
   const arrive = [
     nft`ip saddr ${remote.vpnIp} ip daddr ${local.vpnIp} ip saddr set ${linkLocal.peer} ip daddr set ${linkLocal.local} notrack accept`,
     clamp,
@@ -87,7 +87,7 @@ function addPath(maps: ChainMaps, path: Path, translation: Translation | undefin
     nft`drop`,
   ];
   const leave = [
-    nft`ip saddr ${linkLocal.local} ip daddr ${linkLocal.peer} ip saddr set ${local.vpnIp} ip daddr set ${remote.vpnIp} ${fast} accept`,
+    nft`ip saddr ${linkLocal.local} ip daddr ${linkLocal.peer} ip saddr set ${local.vpnIp} ip daddr set ${remote.vpnIp} accept`,
     clamp,
     // The route has the path MTU that was found. A stock peer does no such search, so its hosts learn the MTU from this
     // clamp.
@@ -177,7 +177,12 @@ function stageRules(
   const claimed = slices.map(({ attachment }) => attachment);
   const closed = setOf(outermost(slices.flatMap(({ closedRanges }) => closedRanges)));
   return {
-    sliceOriginate: rules(nft`ip daddr ${linkLocalRange} oifname ${tunnels} notrack`),
+    sliceOriginate: rules(
+      // Probes take the fast lane. gRPC does not, as a long answer would crowd them out.
+      nft`ip daddr ${linkLocalRange} oifname ${tunnels} notrack meta l4proto icmp ${fast}`,
+      // Only the slices' routes have the path MTU that was found, so gRPC uses packets that fit any path.
+      nft`ip daddr ${linkLocalRange} oifname ${tunnels} ${clampTo(leastMtu)}`,
+    ),
     sliceMark: rules(nft`ct state untracked accept`, dispatch(markBits("ct", claim.sliceMarkMask), maps.restore)),
     sliceInput: rules(
       // Later rules would accept these too. This is a shortcut, because every packet of a UDP tunnel passes here.

@@ -6,12 +6,14 @@ import type { DeviceName } from "../../native/net/device-name.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import type { GatewayState } from "../paths/state.ts";
+import type { SiteRecord } from "../peers/site-topic.ts";
 import type { Site } from "../site/site.ts";
-import type { Slice } from "../slices/model.ts";
+import type { Gateway, Slice } from "../slices/model.ts";
 import { gatewayStatus } from "./gateways.ts";
 import { keyProblems } from "./key-problems.ts";
 import { liveProblems } from "./live-problems.ts";
 import { sliceStatus } from "./slices.ts";
+import { unsharedRoutes } from "./topology.ts";
 import type { AppPod, InterfaceStatus, Status, WanStatus } from "./types.ts";
 import { policyStatuses, wanStatuses } from "./wans.ts";
 
@@ -24,6 +26,8 @@ export interface Observed {
   tunnels: Tunnels;
   /** Of the gateways that run, by key. */
   gateways: ReadonlyMap<string, GatewayState>;
+  /** What the gateway's peer has told of itself. */
+  peerSite(gateway: Gateway): SiteRecord | undefined;
   appPods(slice: Slice): AppPod[];
   ready: boolean;
   kernel: Status["kernel"];
@@ -95,6 +99,7 @@ export function buildStatus(observed: Observed): Status {
       ...observed.problems,
       ...keyProblems(site, observed.gateways, Date.now()),
       ...liveProblems(site, network, { wans, policies, gateways, slices }),
+      ...site.gateways.flatMap((gateway) => unsharedRoutes(gateway, observed)),
     ],
     kernel,
     process: processStatus(),

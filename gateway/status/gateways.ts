@@ -92,7 +92,8 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
   const common = { namespace: subject.namespace || undefined, slice, role, peer, via };
   if (readiness.state !== "ready") return { name, ...common, ...readiness, paths: [] };
   const state = observed.gateways.get(key);
-  const paths = (pathsByGateway(observed.site.paths).get(key) ?? []).map((path) => pathStatus(path, state, observed));
+  const planned = pathsByGateway(observed.site.paths).get(key) ?? [];
+  const paths = planned.map((path) => pathStatus(path, state, observed));
   const down = paths.filter(({ state }) => state === "down");
   const partly = down.length < paths.length ? "degraded" : "down";
   const useless = whyUseless(slice, observed.site);
@@ -104,6 +105,8 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
     state: down.length === 0 && !useless ? "up" : partly,
     reason: down[0]?.reason ?? useless,
     peerKind: state?.peerKind,
+    peerVersion: observed.peerSite(gateway)?.version,
+    ceilingKbps: planned[0]?.ceilingKbps,
     ...allowedStatus(gateway, state),
     duplicate: state?.duplicate,
     avoided: state && avoidedUnderlays(state, observed),

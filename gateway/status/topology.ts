@@ -1,6 +1,7 @@
 // The status of what a slice does beyond joining two parts: shared LANs, routes, transit, exits and `allow`.
 import { unlessRefused } from "../../native/errors/failure.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
+import { overlaps } from "../../native/net/address.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { readRuleCounts } from "../../native/nftables/counters.ts";
 import type { GatewayState } from "../paths/state.ts";
@@ -8,6 +9,7 @@ import type { Site } from "../site/site.ts";
 import type { Gateway, NumberedSlice } from "../slices/model.ts";
 import { allowedSources, plainAllowed } from "../slices/topology/allowed.ts";
 import { refusedChainName } from "../slices/topology/plan-allow.ts";
+import type { Observed } from "./build.ts";
 import type { GatewayStatus, SliceStatus } from "./types.ts";
 
 type SliceFields = Pick<SliceStatus, "share" | "routes" | "transit" | "relay" | "exit" | "allowEntries">;
@@ -84,4 +86,16 @@ export function refusingPeers({ gateways, slices }: Site, statuses: readonly Gat
     ];
     return messages.flatMap((message) => (message ? problem("peer-refuses", subject, message) : []));
   });
+}
+
+/** Returns a problem if the gateway has `routes` that its peer says it does not carry. An exit may carry any. */
+export function unsharedRoutes(gateway: Gateway, observed: Observed): Problem[] {
+  const { key, subject, slice, peer = "", allowed, remoteSubnet } = gateway;
+  const told = observed.peerSite(gateway)?.subnets;
+  if (!allowed || !told || observed.gateways.get(key)?.peerOffers.exit) return [];
+  const unshared = allowed.peer.filter((route) => route !== remoteSubnet && !told.some((one) => overlaps(one, route)));
+  const [first] = unshared;
+  const more = unshared.length > 1 ? ` and ${unshared.length - 1} more` : "";
+  const message = `slices.${slice}.routes sends ${first ?? ""}${more} to ${peer}, which drops that traffic. List the subnet under slices.${slice}.share there, without as, or remove the route.`;
+  return first ? [problem("peer-refuses", subject, message)] : [];
 }

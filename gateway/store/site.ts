@@ -42,6 +42,7 @@ const topologyOptions = z.object({
     )
     .optional(),
   allowAll: z.boolean(),
+  peerCeilingKbps: z.record(z.string(), z.int().nonnegative()),
 });
 
 const guardedRanges = z.object({

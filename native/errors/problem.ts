@@ -80,6 +80,7 @@ export const problemCodes = {
   "report-failed": "warning",
   "service-impossible": "error",
   "peer-status-failed": "warning",
+  "peer-channel-failed": "warning",
   "state-unusable": "warning",
   "file-unsettled": "warning",
   "descriptors-exhausted": "error",

@@ -8,7 +8,8 @@ import test from "../support/serial.ts";
 /** As KubeSlice's, whose gateways have a status of these fields and none of ours. */
 function hubAndSpokeCrds() {
   const crds = ownCrds();
-  const { status } = crds.find(({ spec }) => spec.names.kind === "WorkerSliceGateway").spec.versions[0].schema.openAPIV3Schema.properties;
+  const { status } = crds.find(({ spec }) => spec.names.kind === "WorkerSliceGateway").spec.versions[0].schema
+    .openAPIV3Schema.properties;
   const { connectionState, reason, message, lastTransitionTime } = status.properties;
   status.properties = { connectionState, reason, message, lastTransitionTime };
   return crds;
@@ -20,7 +21,8 @@ test("spokes follow routeEntireSliceSubnet, only the relay's settings give trans
   const [alpha, bravo, charlie] = sites;
   await api.create(...objects.filter(({ metadata }) => !/bravo-charlie|charlie-bravo/.test(metadata.name)));
   const untilState = async (name, state) =>
-    (await api.until(`${name} to be ${state}`, gateway(name), ({ status }) => status?.connectionState === state)).status;
+    (await api.until(`${name} to be ${state}`, gateway(name), ({ status }) => status?.connectionState === state))
+      .status;
   await bravo.start(hubFlags);
   await untilState("red-bravo-alpha", "Pending");
   await Promise.all([alpha, charlie].map((site) => site.start(hubFlags)));
@@ -30,7 +32,9 @@ test("spokes follow routeEntireSliceSubnet, only the relay's settings give trans
   t.is(connected.reason, "TunnelEstablished");
 
   const flag = (routeEntireSliceSubnet) =>
-    Promise.all(["bravo", "charlie"].map((name) => api.patch(gateway(`red-${name}-alpha`), { spec: { routeEntireSliceSubnet } })));
+    Promise.all(
+      ["bravo", "charlie"].map((name) => api.patch(gateway(`red-${name}-alpha`), { spec: { routeEntireSliceSubnet } })),
+    );
   await flag(true);
   await Promise.all([bravo, charlie].map((site) => site.until("its relay refuses", hasProblem("peer-refuses"))));
   t.false(await pings(bravo.app.host, charlie.app.address));

@@ -39,11 +39,11 @@ test("idle connections are bounded and ended, and keep out neither the kubelet n
   const { alpha, bravo } = await twoSites(t);
   const stream = bravo.pod.start(["curl", "--noproxy", "*", "-sN", "http://127.0.0.1:8700/v1/events/stream"]);
   await stream.prints(/net1 is online/);
-  const tunnelAddress = /(169\.254\.[\d.]+):5000/.exec(await bravo.pod.run("ss", "-Hltn"))[1];
+  const [, tunnelAddress] = /peer (169\.254\.[\d.]+)/.exec(await alpha.pod.run("ip", "-4", "address"));
   const [health, rest] = await Promise.all([
     holdConnections(bravo.pod, "127.0.0.1", 8701, 300),
     holdConnections(bravo.pod, "127.0.0.1", 8700, 300),
-    holdConnections(bravo.pod, tunnelAddress, 5000, 300),
+    holdConnections(alpha.pod, tunnelAddress, 5000, 300),
   ]);
   t.true(readdirSync(`/proc/${bravo.daemon.pid}/fd`).length < 300);
   t.is((await request(bravo.pod, "http://127.0.0.1:8701/readyz")).status, 200);

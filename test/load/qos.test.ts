@@ -3,7 +3,9 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { untilPaired } from "../../deploy/lab/topology.ts";
 import { pings, saturateKbps, transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
+import { explain, setOptions } from "../support/chain.ts";
 import { afterPass, hasProblem, oneSite, tunnelsOf, setQos, stoppedSites, twoSites } from "../support/lab.ts";
+import { activePath } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
 import { near, wireRatesKbps } from "../support/slices.ts";
 
@@ -27,6 +29,19 @@ test("the wire rate is within 5 % of the ceiling both ways, and follows an edit 
   t.true((await measureWireKbps(bravo, alpha)) > 25_000, "no ceiling is unshaped");
   t.deepEqual(tunnelsOf(bravo.daemon), processes);
   t.like(await bravo.get("/v1/plan"), { inSync: true, problems: [] });
+});
+
+test("a peer has its own ceiling, on each path, and inside the slice's", async (t) => {
+  const { alpha, bravo } = await twoSites(t, ["--ceiling-kbps", "12000"]);
+  await setOptions(alpha, { peerCeilingKbps: { "*": 1000, bravo: 6000 } });
+  await setOptions(bravo, { peerCeilingKbps: { "*": 50_000 } });
+  near(t, await measureWireKbps(bravo, alpha), 12_000);
+  await alpha.wan("net1").loseCarrier();
+  await alpha.until("it is on net2", (status) => activePath(status)?.wan === "net2");
+  const [kbps] = await wireRatesKbps(alpha.wan("net2"), ["udp"], () => saturateKbps(alpha.app.host, bravo.app, 4));
+  near(t, kbps, 6000);
+  t.regex(await alpha.cli("status").succeeds(), /red +peerCeilingKbps +6 Mbit\/s to bravo/);
+  t.regex((await explain(alpha, alpha.app.address, bravo.app.address)).steps.join(), /at most 6000 kbit\/s to bravo/);
 });
 
 test("a slice keeps its guarantee against other traffic on its uplink", async (t) => {

@@ -114,6 +114,7 @@ export class Daemon {
       },
       keyStore: site.keyStore,
       randomBelow: (count) => random.below(count),
+      channel: { revision: () => 0, observe: () => undefined },
       isRetiring: () => false,
     };
   }

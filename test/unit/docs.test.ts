@@ -9,7 +9,7 @@ const pages = [
   "README.md",
   "CHANGELOG.md",
   "CONTRIBUTING.md",
-  "deploy/examples/shops/README.md",
+  ...readdirSync("deploy/examples").map((name) => `deploy/examples/${name}/README.md`),
   ...readdirSync("docs").map((name) => `docs/${name}`),
 ].filter((name) => name.endsWith(".md"));
 

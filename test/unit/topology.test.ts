@@ -54,6 +54,7 @@ test("bad input is a problem that names its line, and what ran keeps running", a
     ["routes: { alhpa: [172.21.0.0/16] }", /no gateway of slice red leads to alhpa\. Did you mean "?alpha/],
     ["relay: bravo", /relay: bravo is this site, which would be a loop/],
     ["relay: delta", /leads to delta/],
+    ["peerCeilingKbps: { delta: 100 }", /peerCeilingKbps\.delta: no gateway/],
     ["allow: [{ from: delta, to: 10.1.17.10 }]", /allow\[0\]\.from: no gateway/],
   ];
   for (const [line, expected] of cases) {
@@ -258,14 +259,31 @@ test("blocks of ports cover a range exactly", (t) => {
   t.notThrows(() => fc.assert(fc.property(port, port, port, covers)));
 });
 
-test("offers are one more byte of a report, which is absent from a site that offers nothing", (t) => {
+test("offers and the channel's revision extend a report, and leave what the last release reads as it was", (t) => {
   const report = { wanReturns: 0, pairId: 1, paths: [], sender: { instance: 7, hearsDuplicate: false } };
-  const [plain, none, exit] = [undefined, { transit: false, exit: false }, { transit: false, exit: true }].map(
-    (offers) => encodeReport({ ...report, offers }, 1),
-  );
-  t.deepEqual([none, exit.subarray(0, -1)], [plain, plain]);
+  const extension = { offers: { transit: false, exit: true }, channelRevision: 513 };
+  const [plain, extended] = [report, { ...report, extension }].map((one) => encodeReport(one, 1));
+  t.deepEqual(extended.subarray(0, plain.length), plain);
   t.deepEqual(
-    [plain, exit].map((bytes) => decodeReport(bytes).report.offers),
-    [undefined, { transit: false, exit: true }],
+    [plain, extended].map((bytes) => decodeReport(bytes).report.extension),
+    [undefined, extension],
   );
+});
+
+test("a peer's ceiling lies inside the slice's, and makes no slice tracked", async (t) => {
+  const ceilings = async (line, bandwidthCeilingKbps) => {
+    const edit = (objects) => {
+      Object.assign(objects.config.spec.qosProfileDetails, { bandwidthCeilingKbps, bandwidthGuaranteedKbps: 0 });
+      return objects;
+    };
+    const site = await bravo(t, ["interface: lan1", `peerCeilingKbps: ${line}`], { edit });
+    t.is(topologyOf(site), undefined);
+    return ["alpha", "charlie"].map(
+      (peer) => site.paths.find(({ gatewayKey }) => gatewayKey.endsWith(peer)).ceilingKbps,
+    );
+  };
+  t.deepEqual(await ceilings('{ "*": 1000, alpha: "5000" }', 0), [5000, 1000]);
+  t.deepEqual(await ceilings('{ "*": 1000, alpha: 5000 }', 2000), [2000, 1000]);
+  t.deepEqual(await ceilings('{ "*": 1000, alpha: 0 }', 0), [0, 1000]);
+  t.deepEqual(await ceilings("{ charlie: 300 }", 2000), [2000, 300]);
 });

@@ -77,6 +77,8 @@ export const catalogue: readonly Family[] = [
     ({ failovers }) => failovers ?? 0),
   ofGateway("slicegate_gateway_relayed", "1 if the relay carries the gateway's traffic.",
     ({ via }) => via !== undefined),
+  ofGateway("slicegate_gateway_ceiling_bytes_per_second", "The most that is sent to the peer, if there is a ceiling.",
+    ({ ceilingKbps = 0 }) => bytesPerSecond(ceilingKbps) || undefined),
   ofGateway("slicegate_certificate_expiry_timestamp_seconds", "When the gateway's certificate expires.",
     ({ certificateExpires }) => timestamp(certificateExpires)),
 

@@ -1,4 +1,4 @@
-// Checks one slice's `share`, `routes`, `relay` and `allow` against the slice, its peers and this host's networks.
+// Checks one slice's `share`, `routes`, `relay`, `allow` and `peerCeilingKbps` against the slice, its peers and this host's networks.
 import { distinct } from "../../../native/collections/diff.ts";
 import type { ProblemCode } from "../../../native/errors/problem.ts";
 import {
@@ -21,7 +21,7 @@ import { grouped } from "../../../native/parsing/extent.ts";
 import { limits } from "../../../native/parsing/limits.ts";
 import { didYouMean } from "../../../native/parsing/near-miss.ts";
 import type { FieldPath } from "../../../native/parsing/origin.ts";
-import type { AllowEntry, ShareEntry, TopologyOptions } from "../../settings/topology.ts";
+import { everyPeer, type AllowEntry, type ShareEntry, type TopologyOptions } from "../../settings/topology.ts";
 import type { Slice } from "../model.ts";
 import type { LocalNetwork } from "../slice-config.ts";
 import type { Permit, Share, Topology } from "./model.ts";
@@ -77,7 +77,10 @@ function unknownPeer(name: string, path: FieldPath, { peers, slice }: Surroundin
   return { key: `${String(path[0])} peer ${name}`, code: "reference-unknown", path, message };
 }
 
-function lansOf({ subnet, interface: chosen }: ShareEntry, { lans, networks, seesDevices }: Surroundings): DeviceName[] {
+function lansOf(
+  { subnet, interface: chosen }: ShareEntry,
+  { lans, networks, seesDevices }: Surroundings,
+): DeviceName[] {
   if (chosen) return lans.includes(chosen) ? [chosen] : [];
   return lans.filter((lan) => {
     const own = networks.filter(({ device }) => device === lan);
@@ -216,6 +219,9 @@ export function checkOptions(options: TopologyOptions, around: Surroundings): Ch
   const routes = checkRoutes(options, around, faults);
   const relay = checkRelay(options, around, faults);
   const permits = options.allow && checkAllow(options.allow, routes, shares, around, faults);
+  for (const peer of Object.keys(options.peerCeilingKbps))
+    if (peer !== everyPeer && !around.peers.has(peer))
+      faults.push(unknownPeer(peer, ["peerCeilingKbps", peer], around, "Name a peer that has a gateway here."));
   return { shares, routes, relay, permits, faults };
 }
 

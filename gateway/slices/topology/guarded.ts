@@ -43,7 +43,9 @@ function inUse({ name, subnet, attachment, topology, closedRanges }: Slice, opti
   const closed = new Set(closedRanges);
   // A route that was refused when it was written has carried nothing.
   const routes = Object.values(options?.routes ?? {}).flatMap((subnets) =>
-    subnets.filter((route) => closed.has(route) || closedRanges.some((range) => contains(route, range) && !contains(subnet, range))),
+    subnets.filter(
+      (route) => closed.has(route) || closedRanges.some((range) => contains(route, range) && !contains(subnet, range)),
+    ),
   );
   return {
     slice: name,

@@ -20,7 +20,7 @@ import { prefixesOf, type Network } from "../../../native/net/network.ts";
 import { limits } from "../../../native/parsing/limits.ts";
 import type { Origin } from "../../../native/parsing/origin.ts";
 import type { SliceOptions } from "../../settings/slices.ts";
-import { noTopologyOptions, topologyOptionsOf, type TopologyOptions } from "../../settings/topology.ts";
+import { everyPeer, noTopologyOptions, topologyOptionsOf, type TopologyOptions } from "../../settings/topology.ts";
 import type { Gateway, Slice } from "../model.ts";
 import type { LocalNetwork } from "../slice-config.ts";
 import { topologyAdvice } from "./advice.ts";
@@ -180,6 +180,13 @@ function closedRoutes({ options, checked }: ChosenOptions, { needed, formerRoute
   return [...checked.routes.map(({ subnet }) => subnet), ...stopped.flatMap((subnet) => without(subnet, holes))];
 }
 
+/** Returns the gateway with its lists and its peer's ceiling, or as it is if it has neither. */
+function completed(gateway: Gateway, allowed: AllowedAddresses | undefined, options?: TopologyOptions): Gateway {
+  const ceilings = new Map(Object.entries(options?.peerCeilingKbps ?? {}));
+  const peerCeilingKbps = ceilings.get(gateway.peer ?? everyPeer) ?? ceilings.get(everyPeer);
+  return allowed || peerCeilingKbps ? { ...gateway, allowed, peerCeilingKbps } : gateway;
+}
+
 /**
  * Checks the slices' options, and returns the slices and gateways with what follows from them. A slice that uses none
  * of them, and its gateways, are returned as they are.
@@ -228,9 +235,7 @@ export function resolveTopologies(
   const absent = [...inputs.previous].filter(([name, { allow }]) => !options.has(name) && allow);
   return {
     slices: resolved,
-    gateways: gateways.map((gateway) =>
-      allowed.has(gateway.key) ? { ...gateway, allowed: allowed.get(gateway.key) } : gateway,
-    ),
+    gateways: gateways.map((gateway) => completed(gateway, allowed.get(gateway.key), options.get(gateway.slice))),
     options: new Map([...options, ...absent.slice(0, limits.slices)]),
     problems,
   };

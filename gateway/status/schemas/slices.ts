@@ -47,6 +47,8 @@ export const gatewayStatus = z.object({
   state: z.enum(["up", "degraded", "down", "pending", "invalid", "disabled"]),
   reason: z.string().optional(),
   peerKind: z.enum(["slicegate", "stock"]).optional(),
+  peerVersion: z.string().optional().describe("As the peer tells it. An older or an upstream peer tells none."),
+  ceilingKbps: count.optional().describe("The lower of the slice's ceiling and the peer's. 0 is unshaped."),
   peerOffers: z
     .array(z.enum(["transit", "exit"]))
     .optional()
