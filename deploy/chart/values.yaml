@@ -28,7 +28,10 @@ pairSecret: ""
 # If those files make this site a server and the pod has no WAN, a Service brings the tunnels to it.
 # The daemon keeps those of a hub's gateways, for which only annotations and loadBalancerClass count.
 service:
-  # The ports that `slicegate pair` printed. For a NodePort, give it --port from 30000 to 32766.
+  # Whether to read the ports from the pairSecret, at each install and upgrade. auto does so if the pod has no WAN.
+  findPorts: auto
+  # Where Helm cannot ask the cluster, as under helm template or Argo CD, give the range that `slicegate pair` printed,
+  # such as [30100-30199], and its protocol. A NodePort must lie from 30000 to 32767.
   ports: []
   protocol: UDP
   # NodePort or LoadBalancer.

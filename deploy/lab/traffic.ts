@@ -20,13 +20,13 @@ export function untilPings(from: Host, to: string, ...options: string[]): Promis
   return until(`${from.name} to reach ${to}`, () => pings(from, to, ...options));
 }
 
-/** One flow of pings, every 10 ms or so, for measuring how long traffic stops. */
+/** One flow of pings, by default every 10 ms or so, for measuring how long traffic stops. */
 export class PingStream {
   private readonly ping: Program;
 
-  constructor(from: Host, to: string) {
+  constructor(from: Host, to: string, intervalMs: number = 10) {
     // Bounded by a count: with a deadline, ping would stop at the first ICMP error.
-    this.ping = from.start(["ping", "-n", "-D", "-i", "0.01", "-c", "15000", to]);
+    this.ping = from.start(["ping", "-n", "-D", "-i", String(intervalMs / 1000), "-c", "15000", to]);
   }
 
   private get replyTimesMs(): number[] {

@@ -35,6 +35,10 @@ function checkedOption<Value>(
   return defaultValue === undefined ? option : option.default(checked(schema)(defaultValue), defaultValue);
 }
 
+function repeated(spec: string, description: string): Option {
+  return new Option(spec, description).argParser((text, earlier: string[] | undefined) => [...(earlier ?? []), text]);
+}
+
 /** Lets a command that asks the daemon find it through the daemon's own environment. */
 function clientFlags(): Option[] {
   return [flags.url(), flags.tokenFile(), flags.json(), flags.listen().hideHelp()];
@@ -131,31 +135,50 @@ command(
   ],
   async () => (await import("./explain.ts")).explain,
 );
+// No flag has a default here: one that is left out keeps what the slice's layout has.
 command(
   "pair",
-  "write a slice's resources and Secrets for two or more sites",
+  "write a slice's resources and Secrets for its sites, and later add, remove or renew one",
   [
     checkedOption("--slice <name>", "the slice's name", field.objectName).makeOptionMandatory(),
-    new Option("--site <name[=address,…]>", "a site and the addresses that others dial it at; give it once for each")
-      .argParser((site, earlier: string[] | undefined) => [...(earlier ?? []), site])
-      .makeOptionMandatory(),
-    new Option("--out <dir>", "gets a folder for each site").makeOptionMandatory(),
-    checkedOption("--subnet <cidr>", "the slice's private /16", field.ipv4Subnet, "10.1.0.0/16"),
-    checkedOption("--max-clusters <count>", "how many blocks the subnet is cut into", field.wholeNumber(2, 32), "16"),
-    checkedOption("--protocol <udp|tcp>", "the tunnels' transport", z.enum(["udp", "tcp"]), "udp"),
+    new Option("--out <dir>", "holds the slice's layout, and a folder for each site").makeOptionMandatory(),
+    repeated(
+      "--site <name[=address,…]>",
+      "a site of a new slice, and the addresses that others dial it at; once for each",
+    ),
+    repeated("--add <name[=address,…]>", "add a site; once for each"),
+    repeated("--remove <name>", "remove a site, which revokes its keys"),
+    repeated("--renew <name|all>", "give a site's pairs new keys"),
+    new Option("--revoke", "with --renew or --force: the earlier keys end as soon as a site has the new ones"),
+    new Option("--relay <name>", "the site through which the others reach each other"),
+    new Option("--no-relay", "have no relay"),
+    checkedOption(
+      "--block <length>",
+      "the size of a new site's part of the subnet, such as 22 (default: 20 while plenty is free, then 24)",
+      field.parsedText("a prefix length from 17 to 24", (text) => {
+        const length = /^\/?(1[7-9]|2[0-4])$/.exec(text)?.[1];
+        return length === undefined ? undefined : Number(length);
+      }),
+    ),
+    checkedOption("--subnet <cidr>", "the slice's private /16 (default: 10.1.0.0/16)", field.ipv4Subnet),
+    checkedOption(
+      "--max-clusters <count>",
+      "how many blocks a new subnet is cut into (default: 16)",
+      field.wholeNumber(2, 256),
+    ),
+    checkedOption("--protocol <udp|tcp>", "the tunnels' transport (default: udp)", z.enum(["udp", "tcp"])),
     checkedOption(
       "--port <number>",
       "the first server port; each pair takes two (default: from the slice's name)",
       field.wholeNumber(1024, 65534),
     ),
-    checkedOption("--ceiling-kbps <rate>", "the most that a site sends; 0 is unshaped", field.rateKbps, "0"),
-    checkedOption("--guaranteed-kbps <rate>", "what a site can always send", field.rateKbps, "0"),
-    checkedOption("--priority <number>", "0 is first in line for spare rate", field.wholeNumber(0, 7), "1"),
-    checkedOption("--dscp <class>", "Default, AF11 to AF43 or EF", z.enum(dscpClasses), "Default"),
-    checkedOption("--namespace <name>", "the resources' namespace", field.objectName, "kubeslice-default"),
-    checkedOption("--days <count>", "how long the certificates last", field.wholeNumber(1, 36_500), "825"),
-    new Option("--force", "replace earlier output, keys included"),
-    new Option("--revoke", "with --force: mark the Secrets, so that all earlier keys end as soon as a site has them"),
+    checkedOption("--ceiling-kbps <rate>", "the most that a site sends (default: 0, unshaped)", field.rateKbps),
+    checkedOption("--guaranteed-kbps <rate>", "what a site can always send (default: 0)", field.rateKbps),
+    checkedOption("--priority <number>", "0 is first in line for spare rate (default: 1)", field.wholeNumber(0, 7)),
+    checkedOption("--dscp <class>", "Default, AF11 to AF43 or EF (default: Default)", z.enum(dscpClasses)),
+    checkedOption("--namespace <name>", "the resources' namespace (default: kubeslice-default)", field.objectName),
+    checkedOption("--days <count>", "how long new certificates last (default: 825)", field.wholeNumber(1, 36_500)),
+    new Option("--force", "with --site, on a slice that exists: add the new sites or, if none is new, renew all keys"),
     flags.json(),
   ],
   async () => (await import("./pair.ts")).pair,

@@ -1,186 +1,160 @@
-import { existsSync, mkdirSync, renameSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { stringify } from "yaml";
+import { join } from "node:path";
 import { parseTarget } from "../../cnf/tracking/targets.ts";
-import { Failure, reasonOf } from "../../native/errors/failure.ts";
-import { familyOf, isPrivate, lengthOf, parseAddress, type Prefix } from "../../native/net/address.ts";
+import { distinct } from "../../native/collections/diff.ts";
+import type { Prefix } from "../../native/net/address.ts";
 import type { DscpClass } from "../../tc/profile.ts";
-import { makePairKeys } from "../pair/certificates.ts";
-import { gatewayName, pairSites, placeSites, type SitePair, type SliceRequest } from "../pair/layout.ts";
-import { earlierMarks } from "../pair/marks.ts";
-import { gatewayOf, secretOf, sliceConfigOf } from "../pair/resources.ts";
-import { mayDial } from "../slices/gateway-rules.ts";
+import { planRun, type FleetPlan } from "../pair/fleet.ts";
+import { layoutFileOf, readLayout } from "../pair/held.ts";
+import { isSiteName, siteAddressForm } from "../pair/layout-rules.ts";
+import { portsOf, type DraftSite } from "../pair/layout.ts";
+import { RequestError, type FleetRequest } from "../pair/request.ts";
+import { Transaction } from "../pair/transaction.ts";
 import { report, table } from "./output.ts";
+import { closingAdvice, notesOn } from "./pair-notes.ts";
 import { UsageError } from "./usage-error.ts";
 
+/** A flag that is not given is undefined, so that the layout's value stays. */
 export interface PairFlags {
   slice: string;
-  site: string[];
   out: string;
-  subnet: Prefix;
-  namespace: string;
-  maxClusters: number;
-  protocol: "udp" | "tcp";
+  site?: string[];
+  add?: string[];
+  remove?: string[];
+  renew?: string[];
+  relay?: string | false;
+  block?: number;
+  subnet?: Prefix;
+  namespace?: string;
+  maxClusters?: number;
+  protocol?: "udp" | "tcp";
   port?: number;
-  ceilingKbps: number;
-  guaranteedKbps: number;
-  priority: number;
-  dscp: DscpClass;
-  days: number;
+  ceilingKbps?: number;
+  guaranteedKbps?: number;
+  priority?: number;
+  dscp?: DscpClass;
+  days?: number;
   force?: boolean;
   revoke?: boolean;
   json?: boolean;
 }
 
-const longestCommonName = 64;
+/** The keys of this many pairs take some seconds. */
+const manyPairs = 20;
 
-function parseSite(text: string, subnet: Prefix): SliceRequest["sites"][number] {
-  const [, name, list = ""] = /^([a-z\d](?:[a-z\d-]*[a-z\d])?)(?:=(.+))?$/.exec(text) ?? [];
-  if (!name)
+function parseSite(flag: string, text: string): DraftSite {
+  const [, name = "", list = ""] = /^([^=]*)(?:=(.+))?$/.exec(text) ?? [];
+  if (!isSiteName(name))
     throw new UsageError(
-      `--site ${text}: expected NAME or NAME=ADDRESS[,ADDRESS], the name in lower-case letters, digits and -.`,
+      `${flag} ${text}: expected NAME or NAME=ADDRESS[,ADDRESS], the name in lower-case letters, digits and -. ` +
+        `Give ${flag} once for each site.`,
     );
-  const addresses = list
-    .split(",")
-    .filter((word) => word !== "")
-    .map((word) => {
-      const host = parseTarget(word.trim());
-      const address = parseAddress(host ?? "");
-      if (host && (!address || (familyOf(address) === 4 && mayDial(address, subnet)))) return host;
-      throw new UsageError(
-        `--site ${text}: expected a host name or an IPv4 address that the other sites can dial, outside the slice, got "${word}".`,
-      );
-    });
-  return { name, addresses };
+  const words = list.split(",").filter((word) => word !== "");
+  const addresses = words.map((word) => {
+    const host = parseTarget(word.trim());
+    if (host) return host;
+    throw new UsageError(`${flag} ${text}: expected ${siteAddressForm}, got "${word}".`);
+  });
+  return { name, addresses: distinct(addresses) };
 }
 
-function toRequest(flags: PairFlags): SliceRequest {
-  const { subnet, maxClusters, ceilingKbps, guaranteedKbps, priority } = flags;
-  if (lengthOf(subnet) !== 16 || !isPrivate(subnet))
-    throw new UsageError("--subnet: expected a private /16, such as 10.1.0.0/16.");
-  const sites = flags.site.map((text) => parseSite(text, subnet));
-  const undialled = sites.filter(({ addresses }) => addresses.length === 0).map(({ name }) => name);
-  const faults: [boolean, string][] = [
+function given<Fields extends object>(fields: Fields): Partial<Fields> {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as Partial<Fields>;
+}
+
+function toRequest(flags: PairFlags): FleetRequest {
+  const { namespace, protocol, days, ceilingKbps, guaranteedKbps, priority, force, revoke } = flags;
+  const namesOf = (lists?: string[]): string[] | undefined =>
+    lists && distinct(lists.flatMap((list) => list.split(",")));
+  const sites = flags.site?.map((text) => parseSite("--site", text));
+  const add = flags.add?.map((text) => parseSite("--add", text));
+  const [remove, renew] = [namesOf(flags.remove), namesOf(flags.renew)];
+  const names = (sites ?? add ?? []).map(({ name }) => name);
+  const faults: [unknown, string][] = [
+    [sites && (add ?? remove ?? renew), "--site lists all sites. Leave it out with --add, --remove and --renew."],
     [
-      flags.revoke === true && !flags.force,
-      "--revoke ends all earlier keys, so it needs new ones in their place. Add --force.",
+      revoke && sites && !force,
+      "--revoke ends all earlier keys, so it needs new ones in their place. Add --force, or use --renew without --site.",
     ],
-    [sites.length < 2, "Give --site once for each of two or more sites."],
-    [sites.length > maxClusters, `${sites.length} sites need --max-clusters ${sites.length} or more.`],
-    [new Set(sites.map(({ name }) => name)).size < sites.length, "Two sites have one name. Give each its own."],
     [
-      undialled.length === sites.length,
-      `${undialled.join(" and ")} have no address, so they cannot reach each other. Give --site NAME=ADDRESS.`,
+      revoke && !(sites ?? renew ?? remove),
+      "--revoke ends a site's earlier keys, so it needs new ones in their place. Add --renew NAME, or --renew all.",
     ],
-    [ceilingKbps > 0 && guaranteedKbps > ceilingKbps, "--guaranteed-kbps must not be above --ceiling-kbps."],
+    [force && !sites, "--force goes with --site. For new keys, use --renew NAME or --renew all."],
+    [sites && sites.length < 2, "Give --site once for each of two or more sites."],
+    [new Set(names).size < names.length, "Two sites have one name. Give each its own."],
+    [add && names.includes("all"), "--add all: --renew takes that name for every site. Choose another."],
   ];
   const fault = faults.find(([holds]) => holds);
   if (fault) throw new UsageError(fault[1]);
   return {
-    ...flags,
-    sites,
-    firstPort: flags.port,
-    qos: { ceilingKbps, guaranteedKbps, priority, dscpClass: flags.dscp },
+    ...{ slice: flags.slice, sites, add, remove, renew, revoke, relay: flags.relay },
+    ...{ blockLength: flags.block, maxClusters: flags.maxClusters, subnet: flags.subnet, firstPort: flags.port },
+    settings: given({ namespace, protocol, days }),
+    qos: given({ ceilingKbps, guaranteedKbps, priority, dscpClass: flags.dscp }),
   };
 }
 
-function checkPairs(request: SliceRequest, pairs: readonly SitePair[]): void {
-  const names = pairs.flatMap(({ server, client }) => [
-    gatewayName(request, server, client),
-    gatewayName(request, client, server),
-  ]);
-  const long = names.find((name) => name.length > longestCommonName);
-  if (long)
-    throw new UsageError(
-      `The gateway name ${long} is longer than a certificate's ${longestCommonName} characters. Use shorter names.`,
-    );
-  const twice = names.find((name, index) => names.indexOf(name) < index);
-  if (twice) throw new UsageError(`Two gateways would be called ${twice}. Rename a site.`);
-  if (pairs.some(({ ports }) => ports[1] > 65535))
-    throw new UsageError(`--port: ${2 * pairs.length} ports are needed. Start lower.`);
-}
-
-/** Writes a YAML file atomically, as a running daemon may be watching it. */
-function writeDocuments(file: string, documents: readonly object[], mode: number): void {
-  const text = documents
-    .map((document) => stringify(document, { lineWidth: 0, aliasDuplicateObjects: false, version: "1.1" }))
-    .join("---\n");
+async function plan({ out, force = false }: PairFlags, request: FleetRequest): Promise<FleetPlan> {
   try {
-    mkdirSync(dirname(file), { recursive: true });
-    writeFileSync(`${file}.new`, text, { mode });
-    renameSync(`${file}.new`, file);
+    return await planRun(out, request, force, (pairs) => {
+      if (pairs >= manyPairs && process.stderr.isTTY) console.error(`Making keys for ${pairs} pairs…`);
+    });
   } catch (error) {
-    throw new Failure(`Cannot write ${file}: ${reasonOf(error)}. Give --out a writable folder.`);
+    throw error instanceof RequestError ? new UsageError(error.message) : error;
   }
 }
 
-/**
- * `slicegate pair`: writes a folder for each site, with the slice's resources and new keys. Replaces files only with
- * `--force`.
- */
 export async function pair(flags: PairFlags): Promise<number> {
+  const { out, slice } = flags;
   const request = toRequest(flags);
-  const sites = placeSites(request);
-  const pairs = pairSites(request, sites);
-  checkPairs(request, pairs);
-  const secretsName = `${flags.slice}.secrets.yaml`;
-  const filesOf = (site: string): [string, string] => [
-    join(flags.out, site, `${flags.slice}.yaml`),
-    join(flags.out, site, secretsName),
-  ];
-  const taken = sites.flatMap(({ name }) => filesOf(name)).find((file) => existsSync(file));
-  if (taken && !flags.force)
-    throw new Failure(`${taken} exists. --force replaces it, with new keys that every site must then be given.`);
+  const transaction = await Transaction.open(out, slice);
+  const interrupted = transaction.request;
+  // A repeat of the interrupted run has nothing left to do but to report.
+  const finished = interrupted === JSON.stringify(request) ? readLayout(out, slice)?.draft : undefined;
+  const planned = finished ? undefined : await plan(flags, request);
+  if (planned) transaction.commit(planned.writes, JSON.stringify(request));
+  const { protocol, relay, sites = [], pairs = [] } = planned?.layout ?? finished ?? {};
 
-  const revokedAt = new Date().toISOString();
-  const markOf = flags.revoke ? (): string => revokedAt : earlierMarks(flags.out, secretsName);
-  const keyed = await Promise.all(
-    pairs.map(async (sitePair) => {
-      const { server, client } = sitePair;
-      return {
-        sitePair,
-        keys: await makePairKeys(
-          gatewayName(request, server, client),
-          gatewayName(request, client, server),
-          request.days,
-        ),
-      };
-    }),
-  );
-  const written = sites.map((site) => {
-    const own = keyed
-      .filter(({ sitePair }) => sitePair.server === site || sitePair.client === site)
-      .map((entry) => ({ ...entry, role: entry.sitePair.server === site ? ("Server" as const) : ("Client" as const) }));
-    const [resourceFile, secretFile] = filesOf(site.name);
-    writeDocuments(
-      secretFile,
-      own.map(({ sitePair, role, keys }) => secretOf(request, sitePair, role, keys, markOf)),
-      0o600,
-    );
-    writeDocuments(
-      resourceFile,
-      [sliceConfigOf(request, site), ...own.map(({ sitePair, role }) => gatewayOf(request, sitePair, role))],
-      0o644,
-    );
-    const ports = own.flatMap(({ sitePair, role }) => (role === "Server" ? sitePair.ports : []));
-    return { name: site.name, subnet: site.subnet, ports, folder: dirname(resourceFile) };
+  const listed = sites.map(({ name, block }) => {
+    const served = pairs.filter(({ server }) => server === name);
+    const ports = served.flatMap(portsOf).sort((one, other) => one - other);
+    const portRange = ports.length > 0 ? `${ports[0]}-${ports.at(-1)}` : undefined;
+    return { name, subnet: block, ports, portRange, folder: join(out, name) };
   });
-
-  const result = { slice: flags.slice, protocol: flags.protocol, sites: written, problems: [] };
-  const rows = written.map(({ name, subnet, ports, folder }) => [
-    name,
-    subnet,
-    ports.length > 0 ? `${flags.protocol} ${ports.join(", ")}` : "",
-    folder,
+  const changes = transaction.changes.map(({ file, action }) => ({ file: join(out, file), action }));
+  const notes = [
+    ...(interrupted === undefined
+      ? []
+      : ["An earlier run was interrupted. It is now finished, and its files are listed."]),
+    ...(planned ? notesOn(planned, request) : []),
+  ];
+  const result = {
+    slice,
+    protocol,
+    relay,
+    layout: layoutFileOf(out, slice),
+    sites: listed,
+    changes,
+    notes,
+    problems: [],
+  };
+  const status = report(result, flags.json, () => [
+    table(
+      ["SITE", "SUBNET", "LISTENS ON", "FOLDER"],
+      listed.map(({ name, subnet, portRange, folder }) => [
+        name,
+        subnet,
+        portRange && `${protocol} ${portRange}`,
+        folder,
+      ]),
+    ),
+    table(
+      ["FILE", "CHANGE"],
+      changes.map(({ file, action }) => [file, action]),
+    ),
+    ...notes,
+    closingAdvice(transaction.changes),
   ]);
-  return report(result, flags.json, () => [
-    table(["SITE", "SUBNET", "LISTENS ON", "FOLDER"], rows),
-    sites.filter(({ addresses }) => addresses.length === 0).length > 1
-      ? "Sites with no address are not paired with each other."
-      : "",
-    flags.revoke
-      ? "A site ends all earlier keys as soon as it has its new folder. Each pair is then down until both ends have theirs."
-      : "",
-    "Each folder holds that site's private keys. Copy it there, and run:\n  slicegate run --resources FOLDER --cluster SITE",
-  ]);
+  transaction.close();
+  return status;
 }

@@ -2,7 +2,7 @@ import { siteOf, type DoctorContext } from "./context.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
 
 const remedy =
-  'For files, run "slicegate pair --force" with the first flags, and give each site its own. On a hub, rotate the slice\'s keys.';
+  'For files, run "slicegate pair --renew all", and give each site its own. On a hub, rotate the slice\'s keys.';
 
 function expiriesOf(context: DoctorContext): { name: string; endMs: number }[] {
   if (context.status)

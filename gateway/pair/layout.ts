@@ -1,69 +1,103 @@
-// Lays a slice out as KubeSlice's controller does: a block of the subnet for each site, and a full mesh.
+// A slice's layout: all that `pair` must remember between runs. It holds no secret.
 import { createHash } from "node:crypto";
 import { addressAt, lengthOf, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 
-export interface SliceRequest {
-  slice: string;
-  namespace: string;
-  subnet: Prefix;
-  /** A site with no address can only dial. */
-  sites: { name: string; addresses: string[] }[];
-  maxClusters: number;
-  protocol: "udp" | "tcp";
-  firstPort?: number;
-  qos: QosProfile;
-  days: number;
-}
+export const maxSites = 250;
 
-export interface PlacedSite {
+export interface LayoutSite {
   name: string;
+  /** Where the others dial it, best first. A site with none can only dial. */
   addresses: string[];
-  index: number;
-  subnet: Prefix;
+  /** Its part of the slice's subnet. */
+  block: Prefix;
+  /** Where it differs from the slice's. */
+  qos?: Partial<QosProfile>;
 }
 
 export interface SitePair {
-  server: PlacedSite;
-  client: PlacedSite;
-  gatewayNumber: number;
-  ports: [number, number];
+  server: string;
+  client: string;
+  /** The first of the server's two ports. */
+  port: number;
+  /** The revocation mark of the pair's Secrets. */
+  revokedAt?: string;
 }
 
-/** Gives each site its block of the slice's subnet, in the order of the request. */
-export function placeSites({ subnet, sites, maxClusters }: SliceRequest): PlacedSite[] {
-  const length = lengthOf(subnet) + Math.ceil(Math.log2(maxClusters));
-  return sites.map((site, index) => ({
-    ...site,
-    index,
-    subnet: prefixFrom(addressAt(subnet, index * 2 ** (32 - length)), length),
-  }));
+/** What a removed site had and no other site has been given yet. */
+export interface RemovedSite {
+  name: string;
+  block?: Prefix;
+  pairs: SitePair[];
 }
 
-/**
- * Pairs every two sites, and picks their ports. The earlier site is the server, unless only the later has an address.
- * Two sites without an address get no pair.
- */
-export function pairSites({ slice, firstPort }: SliceRequest, sites: readonly PlacedSite[]): SitePair[] {
-  // The default ports depend on the slice's name, so that two slices at one site are unlikely to collide.
-  const base = firstPort ?? 30_000 + 2 * (createHash("sha256").update(slice).digest().readUInt16BE() % 500);
-  // A pair's ports follow from its place alone, so a site added at the end moves no port.
-  return sites.flatMap((later) =>
-    sites.slice(0, later.index).flatMap((earlier): SitePair | [] => {
-      if (earlier.addresses.length + later.addresses.length === 0) return [];
-      const port = base + 2 * ((later.index * (later.index - 1)) / 2 + earlier.index);
-      const server = earlier.addresses.length > 0 ? earlier : later;
-      const client = server === earlier ? later : earlier;
-      const gatewayNumber = ((later.index - 1) * (later.index - 2)) / 2 + earlier.index;
-      return { server, client, gatewayNumber: Math.abs(gatewayNumber), ports: [port, port + 1] };
-    }),
-  );
+export interface Layout {
+  slice: string;
+  namespace: string;
+  subnet: Prefix;
+  /** The prefix length of a new site's block, while plenty of the subnet is free. */
+  blockLength: number;
+  protocol: "udp" | "tcp";
+  firstPort: number;
+  /** How long new certificates last. */
+  days: number;
+  qos: QosProfile;
+  relay?: string;
+  sites: LayoutSite[];
+  pairs: SitePair[];
+  /** The longest gone first. */
+  removed: RemovedSite[];
 }
 
-export function vpnAddress({ subnet }: SliceRequest, end: "network" | "server" | "client"): Address {
-  return addressAt(subnet, 255 * 256 + ["network", "server", "client"].indexOf(end));
+export type DraftSite = Omit<LayoutSite, "block"> & { block?: Prefix };
+
+/** A layout whose new sites have no block and no pairs yet. */
+export type Draft = Omit<Layout, "sites"> & { sites: DraftSite[] };
+
+/** It depends on the slice's name, so that two slices at one site are unlikely to collide. */
+export function defaultFirstPort(slice: string): number {
+  return 30_000 + 2 * (createHash("sha256").update(slice).digest().readUInt16BE() % 500);
 }
 
-export function gatewayName({ slice }: SliceRequest, local: PlacedSite, remote: PlacedSite): string {
-  return `${slice}-${local.name}-${remote.name}`;
+export function portsOf({ port }: SitePair): [number, number] {
+  return [port, port + 1];
+}
+
+export function hasSite({ server, client }: SitePair, name: string): boolean {
+  return server === name || client === name;
+}
+
+/** The same for two sites in either order. */
+export function pairKey(one: string, other: string): string {
+  return one < other ? `${one} ${other}` : `${other} ${one}`;
+}
+
+/** Where a block starts in the slice's /16. */
+export function thirdOctet(block: Prefix): number {
+  return Number(block.split(".")[2]);
+}
+
+/** The block's place among those of its size, which KubeSlice calls the cluster's octet. */
+export function blockIndex(block: Prefix): number {
+  return thirdOctet(block) >> (24 - lengthOf(block));
+}
+
+/** KubeSlice's number for a pair. It is not unique, and only names files. */
+export function gatewayNumber(one: Prefix, other: Prefix): number {
+  const indexes = [blockIndex(one), blockIndex(other)];
+  const high = Math.max(...indexes);
+  return Math.abs(((high - 1) * (high - 2)) / 2 + Math.min(...indexes));
+}
+
+/** The last /24 of the slice. Every pair has its two tunnel addresses there. */
+export function tunnelNetwork(subnet: Prefix): Prefix {
+  return prefixFrom(addressAt(subnet, 255 * 256), 24);
+}
+
+export function vpnAddress(subnet: Prefix, end: "network" | "server" | "client"): Address {
+  return addressAt(tunnelNetwork(subnet), ["network", "server", "client"].indexOf(end));
+}
+
+export function gatewayName(slice: string, local: string, remote: string): string {
+  return `${slice}-${local}-${remote}`;
 }

@@ -1,14 +1,16 @@
 // The objects that KubeSlice's controller and certificate generator would make, so that their gateway runs on these too.
 import { hostOf, netmaskOf } from "../../native/net/address.ts";
 import type { Role } from "../credentials/profile.ts";
-import { revocationAnnotation } from "../credentials/revocation.ts";
 import type { PairKeys } from "./certificates.ts";
-import { gatewayName, vpnAddress, type PlacedSite, type SitePair, type SliceRequest } from "./layout.ts";
+import { blockIndex, gatewayName, gatewayNumber, hasSite, portsOf, vpnAddress } from "./layout.ts";
+import type { Layout, LayoutSite, SitePair } from "./layout.ts";
 
 const apiVersion = "worker.kubeslice.io/v1alpha1";
 
 /** One site's WorkerSliceConfig. */
-export function sliceConfigOf({ slice, namespace, subnet, qos, protocol }: SliceRequest, site: PlacedSite): object {
+export function sliceConfigOf(layout: Layout, site: LayoutSite): object {
+  const { slice, namespace, subnet, protocol } = layout;
+  const qos = { ...layout.qos, ...site.qos };
   return {
     apiVersion,
     kind: "WorkerSliceConfig",
@@ -20,8 +22,8 @@ export function sliceConfigOf({ slice, namespace, subnet, qos, protocol }: Slice
     spec: {
       sliceName: slice,
       sliceSubnet: subnet,
-      clusterSubnetCIDR: site.subnet,
-      octet: site.index,
+      clusterSubnetCIDR: site.block,
+      octet: blockIndex(site.block),
       sliceType: "Application",
       sliceIpamType: "Local",
       sliceGatewayProvider: {
@@ -41,38 +43,55 @@ export function sliceConfigOf({ slice, namespace, subnet, qos, protocol }: Slice
   };
 }
 
-function endsOf({ server, client }: SitePair, role: Role): [local: PlacedSite, remote: PlacedSite] {
+/** A pair's two sites, as the end with this role sees them. */
+function endsOf({ sites }: Layout, pair: SitePair, role: Role): [local: LayoutSite, remote: LayoutSite] {
+  const [server, client] = [pair.server, pair.client].map((name) => sites.find((site) => site.name === name));
+  if (!server || !client) throw new TypeError(`the layout lacks ${pair.server} or ${pair.client}`);
   return role === "Server" ? [server, client] : [client, server];
 }
 
+/** The pairs that a site is in, each with its role there. */
+export function endsAt({ pairs }: Layout, site: string): { pair: SitePair; role: Role }[] {
+  return pairs
+    .filter((pair) => hasSite(pair, site))
+    .map((pair) => ({ pair, role: pair.server === site ? "Server" : "Client" }));
+}
+
+/** All that a site's resource file holds. */
+export function resourcesOf(layout: Layout, site: LayoutSite): object[] {
+  const gateways = endsAt(layout, site.name).map(({ pair, role }) => gatewayOf(layout, pair, role));
+  return [sliceConfigOf(layout, site), ...gateways];
+}
+
 /** The WorkerSliceGateway for one end of a pair. */
-export function gatewayOf(request: SliceRequest, pair: SitePair, role: Role): object {
-  const [local, remote] = endsOf(pair, role);
-  const name = gatewayName(request, local, remote);
+export function gatewayOf(layout: Layout, pair: SitePair, role: Role): object {
+  const [local, remote] = endsOf(layout, pair, role);
+  const name = gatewayName(layout.slice, local.name, remote.name);
   // Upstream's old workers read only the singular fields and its new ones only the plural.
-  const end = (site: PlacedSite, other: PlacedSite): object => ({
+  const end = (site: LayoutSite, other: LayoutSite): object => ({
     clusterName: site.name,
-    gatewayName: gatewayName(request, site, other),
-    gatewaySubnet: site.subnet,
-    vpnIp: vpnAddress(request, site === pair.server ? "server" : "client"),
+    gatewayName: gatewayName(layout.slice, site.name, other.name),
+    gatewaySubnet: site.block,
+    vpnIp: vpnAddress(layout.subnet, site.name === pair.server ? "server" : "client"),
     ...(site.addresses.length > 0 ? { nodeIp: site.addresses[0], nodeIps: site.addresses } : {}),
-    ...(site === pair.server ? { nodePort: pair.ports[0], nodePorts: pair.ports } : {}),
+    ...(site.name === pair.server ? { nodePort: pair.port, nodePorts: portsOf(pair) } : {}),
   });
-  const labels = { "original-slice-name": request.slice, "worker-cluster": local.name, "remote-cluster": remote.name };
+  const labels = { "original-slice-name": layout.slice, "worker-cluster": local.name, "remote-cluster": remote.name };
   return {
     apiVersion,
     kind: "WorkerSliceGateway",
-    metadata: { name, namespace: request.namespace, labels },
+    metadata: { name, namespace: layout.namespace, labels },
     spec: {
-      sliceName: request.slice,
+      sliceName: layout.slice,
       gatewayType: "OpenVPN",
       gatewayHostType: role,
       gatewayConnectivityType: "NodePort",
-      gatewayProtocol: request.protocol.toUpperCase(),
-      gatewayNumber: pair.gatewayNumber,
+      gatewayProtocol: layout.protocol.toUpperCase(),
+      gatewayNumber: gatewayNumber(local.block, remote.block),
       gatewayCredentials: { secretName: name },
       localGatewayConfig: end(local, remote),
       remoteGatewayConfig: end(remote, local),
+      ...(remote.name === layout.relay ? { routeEntireSliceSubnet: true } : {}),
     },
   };
 }
@@ -81,7 +100,7 @@ function lines(...items: string[]): string {
   return `${items.join("\n")}\n`;
 }
 
-function sharedDirectives({ protocol }: SliceRequest): string[] {
+function sharedDirectives({ protocol }: Layout): string[] {
   return [
     "dev tun",
     `proto ${protocol}`,
@@ -95,19 +114,16 @@ function sharedDirectives({ protocol }: SliceRequest): string[] {
   ];
 }
 
-function serverFiles(
-  request: SliceRequest,
-  { server, client, gatewayNumber }: SitePair,
-  keys: PairKeys,
-): Record<string, string> {
+function serverFiles(layout: Layout, pair: SitePair, keys: PairKeys): Record<string, string> {
+  const [server, client] = endsOf(layout, pair, "Server");
   // Upstream's worker mounts the Secret's keys under these names.
-  const stem = `${server.name}-${request.slice}-${gatewayNumber}.vpn.aveshasystems.com`;
+  const stem = `${server.name}-${layout.slice}-${gatewayNumber(server.block, client.block)}.vpn.aveshasystems.com`;
   return {
     ovpnConfigFile: lines(
-      `server ${vpnAddress(request, "network")} 255.255.255.0`,
+      `server ${vpnAddress(layout.subnet, "network")} 255.255.255.0`,
       "topology subnet",
       "port 11194",
-      ...sharedDirectives(request),
+      ...sharedDirectives(layout),
       "keepalive 10 60",
       "txqueuelen 5000",
       "ca /etc/openvpn/pki/ca.crt",
@@ -121,8 +137,8 @@ function serverFiles(
       "verb 3",
     ),
     ccdFile: lines(
-      `iroute ${hostOf(client.subnet)} ${netmaskOf(client.subnet)}`,
-      `ifconfig-push ${vpnAddress(request, "client")} 255.255.255.0`,
+      `iroute ${hostOf(client.block)} ${netmaskOf(client.block)}`,
+      `ifconfig-push ${vpnAddress(layout.subnet, "client")} 255.255.255.0`,
     ),
     pkiCACertFile: keys.ca,
     pkiDhPemFile: keys.dhParameters,
@@ -132,7 +148,7 @@ function serverFiles(
   };
 }
 
-function clientFiles(request: SliceRequest, keys: PairKeys): Record<string, string> {
+function clientFiles(layout: Layout, keys: PairKeys): Record<string, string> {
   const inline = {
     key: keys.client.privateKey,
     cert: keys.client.certificate,
@@ -146,29 +162,22 @@ function clientFiles(request: SliceRequest, keys: PairKeys): Record<string, stri
       "nobind",
       "remote-cert-tls server",
       "resolv-retry infinite",
-      ...sharedDirectives(request),
+      ...sharedDirectives(layout),
       "key-direction 1",
       ...blocks,
     ),
   };
 }
 
-/** The Secret with one end's keys and OpenVPN files. `markOf` gives a Secret's revocation mark by its name. */
-export function secretOf(
-  request: SliceRequest,
-  pair: SitePair,
-  role: Role,
-  keys: PairKeys,
-  markOf?: (name: string) => string | undefined,
-): object {
-  const name = gatewayName(request, ...endsOf(pair, role));
-  const mark = markOf?.(name);
-  const annotations = mark === undefined ? undefined : { [revocationAnnotation]: mark };
-  const files = role === "Server" ? serverFiles(request, pair, keys) : clientFiles(request, keys);
+/** The Secret with one end's keys and OpenVPN files. */
+export function secretOf(layout: Layout, pair: SitePair, role: Role, keys: PairKeys): object {
+  const [local, remote] = endsOf(layout, pair, role);
+  const name = gatewayName(layout.slice, local.name, remote.name);
+  const files = role === "Server" ? serverFiles(layout, pair, keys) : clientFiles(layout, keys);
   return {
     apiVersion: "v1",
     kind: "Secret",
-    metadata: { name, namespace: request.namespace, annotations },
+    metadata: { name, namespace: layout.namespace },
     type: "Opaque",
     data: Object.fromEntries(Object.entries(files).map(([key, text]) => [key, Buffer.from(text).toString("base64")])),
   };

@@ -51,7 +51,7 @@ function duplicateProblems(gateway: GatewayStatus): Problem[] {
       : `Another daemon runs with this gateway's Secret, and ${peer} hears both in turn.`;
   const remedy =
     "If one is a copy, stop it and pair it under a name of its own. If the Secret was stolen, replace the keys with " +
-    `pair --force --revoke, or on a hub replace the Secrets and annotate them with ${revocationAnnotation}=TIME.`;
+    `pair --renew SITE --revoke, or on a hub replace the Secrets and annotate them with ${revocationAnnotation}=TIME.`;
   return [problem("identity-duplicate", subjectOf(gateway), `${finding} ${remedy}`)];
 }
 

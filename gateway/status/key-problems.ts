@@ -35,7 +35,7 @@ export function oldKeysProblems(
   const isOverdue = ageMs >= overdueMs;
   const message =
     `The new keys do not work on every path ${isOverdue ? "after more than a day" : "yet"}, so the old ones stay valid. ` +
-    `Give ${peer} its new Secret. To end the old keys now, use pair --force --revoke, or annotate this gateway's ` +
+    `Give ${peer} its new Secret. To end the old keys now, use pair --renew SITE --revoke, or annotate this gateway's ` +
     `Secret with ${revocationAnnotation}=TIME.`;
   return [{ ...problem("old-keys-in-use", subject, message), severity: isOverdue ? "error" : "warning" }];
 }

@@ -3,6 +3,7 @@ import { availableParallelism, cpus, release } from "node:os";
 import { Lab } from "../../deploy/lab/lab.ts";
 import { engineFigures } from "./engine/figures.ts";
 import { failoverFigures } from "./failover.ts";
+import { fleetFigures } from "./fleet.ts";
 import { hubFigures } from "./hub.ts";
 import { lineFigures } from "./lines.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
@@ -42,6 +43,7 @@ const benchmarks = {
   churn: churnFigures,
   usual: (newLab) => scaleFigures(newLab, sizes.usual),
   tenfold: (newLab) => scaleFigures(newLab, sizes.tenfold),
+  fleet: fleetFigures,
   engine: engineFigures,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);

@@ -6,10 +6,10 @@ import test from "ava";
 import { parse, parseAllDocuments, stringify } from "yaml";
 import { downwardApi } from "../../deploy/lab/site.ts";
 import { parseSettings } from "../../gateway/settings/settings.ts";
-import { toolsEnv } from "../support/api-server.ts";
+import { ApiServer, toolsEnv } from "../support/api-server.ts";
 import { addNetwork } from "../support/cni.ts";
 import { newLab, readDocuments } from "../support/lab.ts";
-import { folderWith, siteFrom } from "../support/offline.ts";
+import { cli, folderWith, siteFrom } from "../support/offline.ts";
 
 const run = (command, args, cwd) =>
   spawnSync(command, args, { encoding: "utf8", env: { ...process.env, ...toolsEnv }, cwd });
@@ -101,6 +101,7 @@ test("a wrong value is refused by its name", (t) => {
     [{ hub: { secret: "a", kubeconfigSecret: "b" } }, /Give one/],
     [{ hub: { kubeconfigSecret: "b" } }, /needs cluster/],
     [{ service: { annotations: { "a b": "c" } } }, /a b/],
+    [{ service: { ports: ["30101-30100"] } }, /service\.ports: expected a port, or a range/],
     [{ defaultCIDR: "10.0.0.0/8; reboot" }, /defaultCIDR/],
     [{ settings: { wans: { wan0: null, lte0: {} } } }, /would rank as lte0, wan0/],
     [{ settings: { WANs: { wan0: { Metric: 1 }, lte0: {} } } }, /Give a metric to lte0 /],
@@ -213,3 +214,31 @@ test("the chart's version is the package's, and its page has every value", (t) =
     [],
   );
 });
+
+test.serial(
+  "the Service has the ports of the pairSecret's servers, unless the pod has a WAN or others are given",
+  async (t) => {
+    const out = folderWith(t);
+    const sites = ["--site", "depot=192.0.2.9", "--site", "cloud=192.0.2.2", "--site", "shop", "--out", out];
+    t.is(cli(["pair", "--slice", "red", "--port", "30100", ...sites]).status, 0);
+    t.is(cli(["pair", "--slice", "blue", "--port", "30104", "--protocol", "tcp", ...sites.slice(2)]).status, 0);
+    const api = await ApiServer.start(newLab(t));
+    for (const site of ["cloud", "shop"])
+      await api.kubectl("create", "secret", "generic", site, "--from-file", join(out, site));
+    const portsWith = async (values) => {
+      const folder = folderWith(t, { "values.yaml": stringify({ pairSecret: "cloud", ...values }) });
+      const env = { ...toolsEnv, KUBECONFIG: api.kubeconfig("admin", { token: "admin-token" }), HOME: folder };
+      const helm = ["helm", "template", "edge", "deploy/chart", "--dry-run=server", "-f", join(folder, "values.yaml")];
+      const objects = parseAllDocuments(await api.host.start(helm, { env }).succeeds()).map((one) => one.toJS());
+      const ports = objects.find((object) => object?.kind === "Service")?.spec.ports;
+      t.is(new Set(ports?.map(({ name }) => name)).size, ports?.length ?? 0);
+      return ports?.map(({ protocol, nodePort }) => `${nodePort}/${protocol}`).join();
+    };
+    const wans = "wans: { net1: { nextHop: 192.0.2.1 } }\n";
+    t.is(await portsWith({}), "30104/TCP,30104/UDP,30105/TCP,30105/UDP");
+    t.is(await portsWith({ pairSecret: "shop" }), undefined);
+    t.is(await portsWith({ settings: wans }), undefined);
+    t.is(await portsWith({ settings: `${wans}onlySlices: red`, service: { findPorts: true } }), "30104/UDP,30105/UDP");
+    t.is(await portsWith({ service: { ports: ["30200-30202", 30300] } }), "30200/UDP,30201/UDP,30202/UDP,30300/UDP");
+  },
+);

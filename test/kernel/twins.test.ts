@@ -17,6 +17,6 @@ test("a copy of a site is a problem at its peer and at both twins", async (t) =>
     const { problems } = await site.until("there are twins", hasProblem("identity-duplicate"), 60_000);
     const { message } = problems.find(({ code }) => code === "identity-duplicate");
     t.regex(message, finding);
-    t.regex(message, /stop it .* pair --force --revoke/);
+    t.regex(message, /stop it .* pair --renew SITE --revoke/);
   }
 });

@@ -101,7 +101,7 @@ test("with no hub, it serves a peer from pair's files, as the quick start has it
   t.teardown(() => rmSync(atBravo, { recursive: true }));
   await api.kubectl("create", "secret", "generic", "slices", "--from-file", join(out, "alpha"));
   const settings = { slices: { blue: { expose: [{ ...translations.red.expose[0], address: "10.2.0.10" }] } } };
-  await site.install({ pairSecret: "slices", service: { ports: [30100, 30101] }, settings });
+  await site.install({ pairSecret: "slices", settings });
   const isUp = ({ gateways }) => gateways[0]?.state === "up";
   t.like(await untilStatus(await cluster.untilPod(gatewayPod), "its gateway is up", isUp), {
     gateways: [{ name: "blue-alpha-bravo" }],

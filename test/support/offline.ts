@@ -5,7 +5,8 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { stringify } from "yaml";
 import { slicegate } from "../../deploy/lab/cli.ts";
-import { gatewayName, pairSites, placeSites } from "../../gateway/pair/layout.ts";
+import { gatewayName } from "../../gateway/pair/layout.ts";
+import { applyRequest } from "../../gateway/pair/request.ts";
 import { gatewayOf, secretOf, sliceConfigOf } from "../../gateway/pair/resources.ts";
 import { resolveSite } from "../../gateway/site/site.ts";
 import { InputFiles } from "../../gateway/sources/inputs.ts";
@@ -98,11 +99,8 @@ export function siteFrom(
 
 const request = {
   slice: "red",
-  namespace: "demo",
-  subnet: "10.1.0.0/16",
+  settings: { namespace: "demo" },
   sites: ["alpha", "bravo", "charlie"].map((name, index) => ({ name, addresses: [`192.0.2.${index + 1}`] })),
-  maxClusters: 16,
-  protocol: "udp",
   firstPort: 30001,
   qos: { ceilingKbps: 20_000, guaranteedKbps: 10_000, priority: 1, dscpClass: "AF11" },
 };
@@ -122,19 +120,19 @@ async function sharedKeys(serverName, clientName) {
 /** Bravo's objects in a slice of three: it is alpha's client and charlie's server. Each call gives a fresh copy. */
 export async function bravoResources() {
   made ??= (async () => {
-    const sites = placeSites(request);
-    const [toAlpha, , toCharlie] = pairSites(request, sites);
-    const objects = { config: sliceConfigOf(request, sites[1]) };
+    const { layout } = applyRequest(undefined, request, "");
+    const [toAlpha, , toCharlie] = layout.pairs;
+    const objects = { config: sliceConfigOf(layout, layout.sites[1]) };
     for (const [name, pair, role] of [
       ["client", toAlpha, "Client"],
       ["server", toCharlie, "Server"],
     ]) {
       const keys = await sharedKeys(
-        gatewayName(request, pair.server, pair.client),
-        gatewayName(request, pair.client, pair.server),
+        gatewayName("red", pair.server, pair.client),
+        gatewayName("red", pair.client, pair.server),
       );
-      objects[name] = gatewayOf(request, pair, role);
-      objects[`${name}Secret`] = secretOf(request, pair, role, keys);
+      objects[name] = gatewayOf(layout, pair, role);
+      objects[`${name}Secret`] = secretOf(layout, pair, role, keys);
     }
     return JSON.stringify(objects);
   })();

@@ -76,6 +76,9 @@ test("wrong usage exits with 2 and says what to do", (t) => {
     [[...pair, "--site", "alpha", "--site", "bravo"], /have no address/],
     [[...pair, "--site", "../alpha=192.0.2.2", "--site", "bravo"], /expected NAME/],
     [[...pair, "--site", "alpha=127.0.0.1", "--site", "bravo"], /can dial/],
+    [[...pair, ...sites, "--add", "delta"], /Leave it out with --add/],
+    [[...pair, "--revoke"], /Add --renew NAME/],
+    [[...pair, "--add", "delta", "--block", "25"], /prefix length from 17 to 24/],
     [[...pair, ...sites, "--dscp", "AF14"], /Expected one of Default, AF11.*Did you mean/],
     [[...pair, ...sites, "--subnet", "198.51.0.0/16"], /private \/16/],
   ];

@@ -1,4 +1,4 @@
-import { readdirSync, rmSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { Keyring } from "../../gateway/credentials/keyring.ts";
@@ -123,7 +123,7 @@ test("pair --revoke needs --force, and its mark is carried on until the next", (
     cli(["pair", "--slice", "red", "--site", "alpha=192.0.2.2", "--site", "bravo", "--out", out, ...more]);
   const marksAfter = (...flags) => {
     t.is(pair(...flags).status, 0);
-    const secrets = readdirSync(out).flatMap((site) => readDocuments(join(out, site, "red.secrets.yaml")));
+    const secrets = ["alpha", "bravo"].flatMap((site) => readDocuments(join(out, site, "red.secrets.yaml")));
     return [...new Set(secrets.map(({ metadata }) => metadata.annotations?.["slicegate/revoked-at"]))];
   };
   const refused = pair("--revoke");

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
 import { parseAllDocuments } from "yaml";
@@ -109,7 +109,7 @@ test("pair links sites with no address to a host name and not to each other, and
       .status,
     0,
   );
-  const checked = readdirSync(out).map((name) =>
+  const checked = ["cloud", "one", "two"].map((name) =>
     JSON.parse(cli(["check", "--json", "--resources", join(out, name)]).stdout),
   );
   t.deepEqual(

@@ -49,7 +49,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The certificate of {{ $labels.gateway }} ends within three days."
-          description: Rotate the slice's keys on the hub, or run slicegate pair --force.
+          description: Rotate the slice's keys on the hub, or run slicegate pair --renew all.
       - alert: SlicegateProblem
         expr: sum by (job, code) (slicegate_problems{job="JOB", severity="error"}) > 0
         for: 5m

@@ -1,17 +1,19 @@
 {{/*
 As JSON: the annotations of the chart's own Service. Without AWS's three, it would get a classic load balancer, which
 has no UDP. One that works without them does not get them, as AWS would replace it, and might make it public.
+Takes the root, and whether any port is UDP.
 */}}
 {{- define "slicegate.serviceAnnotations" -}}
-{{- $service := .Values.service -}}
+{{- $root := index . 0 -}}
+{{- $service := $root.Values.service -}}
 {{- $annotations := include "slicegate.texts" $service.annotations | fromJson -}}
 {{- $mayBeAws := has ($service.loadBalancerClass | default "") (list "" "service.k8s.aws/nlb" "eks.amazonaws.com/nlb") -}}
-{{- if and (eq $service.type "LoadBalancer") (eq (upper $service.protocol) "UDP") $mayBeAws -}}
-  {{- $isAws := or (contains "-eks" .Capabilities.KubeVersion.Version) $service.loadBalancerClass -}}
+{{- if and (eq $service.type "LoadBalancer") (index . 1) $mayBeAws -}}
+  {{- $isAws := or (contains "-eks" $root.Capabilities.KubeVersion.Version) $service.loadBalancerClass -}}
   {{- range (lookup "v1" "Node" "" "").items -}}
     {{- if hasPrefix "aws://" ((.spec).providerID | default "") }}{{ $isAws = true }}{{ end -}}
   {{- end -}}
-  {{- $held := lookup "v1" "Service" (include "slicegate.namespace" .) (include "slicegate.name" .) -}}
+  {{- $held := lookup "v1" "Service" (include "slicegate.namespace" $root) (include "slicegate.name" $root) -}}
   {{- $present := ($held.metadata).annotations | default dict -}}
   {{- $aws := "service.beta.kubernetes.io/aws-load-balancer-" -}}
   {{- $defaults := dict "type" "external" "nlb-target-type" "ip" "scheme" "internet-facing" -}}

@@ -1,27 +1,31 @@
-{{- with .Values.service }}
-{{- if .ports }}
-{{- $service := . }}
+{{- $ports := dict }}
+{{- range include "slicegate.servicePorts" . | fromJsonArray }}
+{{- $_ := set $ports (printf "%05d %s" (int .port) .protocol) . }}
+{{- end }}
+{{- if $ports }}
+{{- $service := .Values.service }}
+{{- $hasUdp := contains "UDP" (keys $ports | join "") }}
 apiVersion: v1
 kind: Service
-{{ include "slicegate.metadata" (list $ "" dict) }}
-  annotations: {{ include "slicegate.serviceAnnotations" $ }}
+{{ include "slicegate.metadata" (list . "" dict) }}
+  annotations: {{ include "slicegate.serviceAnnotations" (list . $hasUdp) }}
 spec:
-  type: {{ .type }}
-  {{- if and .loadBalancerClass (eq .type "LoadBalancer") }}
-  loadBalancerClass: {{ .loadBalancerClass | quote }}
+  type: {{ $service.type }}
+  {{- if and $service.loadBalancerClass (eq $service.type "LoadBalancer") }}
+  loadBalancerClass: {{ $service.loadBalancerClass | quote }}
   {{- end }}
   # Tunnels are IPv4, whichever family the cluster prefers.
   ipFamilies: [IPv4]
   selector:
-    {{- include "slicegate.selector" $ | nindent 4 }}
+    {{- include "slicegate.selector" . | nindent 4 }}
   ports:
-    {{- range .ports }}
-    - name: tunnel-{{ int . }}
-      protocol: {{ upper $service.protocol }}
-      port: {{ int . }}
+    {{- range $ports }}
+    {{- $isTwin := and (eq .protocol "TCP") (hasKey $ports (printf "%05d UDP" (int .port))) }}
+    - name: tunnel-{{ int .port }}{{ if $isTwin }}-tcp{{ end }}
+      protocol: {{ .protocol | quote }}
+      port: {{ int .port }}
       {{- if eq $service.type "NodePort" }}
-      nodePort: {{ int . }}
+      nodePort: {{ int .port }}
       {{- end }}
     {{- end }}
-{{- end }}
 {{- end }}

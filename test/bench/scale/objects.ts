@@ -1,6 +1,7 @@
 // What an API server holds for a site of a given size.
 import { makePairKeys } from "../../../gateway/pair/certificates.ts";
-import { gatewayName, pairSites, placeSites } from "../../../gateway/pair/layout.ts";
+import { gatewayName } from "../../../gateway/pair/layout.ts";
+import { applyRequest } from "../../../gateway/pair/request.ts";
 import { gatewayOf, secretOf, sliceConfigOf } from "../../../gateway/pair/resources.ts";
 import { namespace } from "../../support/hub.ts";
 import { sdewan } from "../../support/offline.ts";
@@ -16,24 +17,27 @@ export function addressIn(slice, siteIndex, nth) {
 export async function sliceObjects(slice, sites) {
   const request = {
     slice: sliceName(slice),
-    namespace,
+    settings: { namespace },
     subnet: `${addressIn(slice, 0, 0)}/16`,
     sites: sites.map(({ name, uplinks }) => ({ name, addresses: uplinks.slice(0, 2).map(({ address }) => address) })),
-    maxClusters: 16,
-    protocol: "udp",
     firstPort: 30_000 + 20 * slice,
     qos: { ceilingKbps: 20_000, guaranteedKbps: 2000, priority: 1, dscpClass: "Default" },
   };
-  const placed = placeSites(request);
-  const objects = placed.map((site) => [sliceConfigOf(request, site)]);
-  const pairs = pairSites(request, placed)
-    .filter(({ server }) => server.index === 0)
+  const { layout } = applyRequest(undefined, request, "");
+  const objects = layout.sites.map((site) => [sliceConfigOf(layout, site)]);
+  const objectsOf = (site) => objects[sites.findIndex(({ name }) => name === site)];
+  const pairs = layout.pairs
+    .filter(({ server }) => server === sites[0].name)
     .map((pair) => (slice % 2 === 0 ? pair : { ...pair, server: pair.client, client: pair.server }));
   for (const pair of pairs) {
     const { server, client } = pair;
-    const keys = await makePairKeys(gatewayName(request, server, client), gatewayName(request, client, server), 365);
-    objects[server.index].push(gatewayOf(request, pair, "Server"), secretOf(request, pair, "Server", keys));
-    objects[client.index].push(gatewayOf(request, pair, "Client"), secretOf(request, pair, "Client", keys));
+    const keys = await makePairKeys(
+      gatewayName(layout.slice, server, client),
+      gatewayName(layout.slice, client, server),
+      365,
+    );
+    objectsOf(server).push(gatewayOf(layout, pair, "Server"), secretOf(layout, pair, "Server", keys));
+    objectsOf(client).push(gatewayOf(layout, pair, "Client"), secretOf(layout, pair, "Client", keys));
   }
   return objects;
 }

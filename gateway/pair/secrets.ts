@@ -1,0 +1,96 @@
+// Which pairs keep their keys, and the Secrets that each site then has.
+import { isMapping } from "../../native/parsing/conform.ts";
+import { dig, digText } from "../../native/parsing/dig.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
+import { pairIdOf } from "../credentials/keyring.ts";
+import { readProfile, type Role } from "../credentials/profile.ts";
+import { revocationAnnotation, revocationMarkOf } from "../credentials/revocation.ts";
+import { makePairKeys, type PairKeys } from "./certificates.ts";
+import { gatewayName, type Layout, type SitePair } from "./layout.ts";
+import { endsAt, secretOf } from "./resources.ts";
+import type { HeldFiles } from "./site-files.ts";
+
+const roles = ["Server", "Client"] as const;
+
+function siteOf({ server, client }: SitePair, role: Role): string {
+  return role === "Server" ? server : client;
+}
+
+function protocolOf({ body }: Resource): string | undefined {
+  const encoded = Buffer.from(digText(body, "data", "ovpnConfigFile") ?? "", "base64").toString();
+  return /^proto (udp|tcp)/m.exec(digText(body, "stringData", "ovpnConfigFile") ?? encoded)?.[1];
+}
+
+function withMetadata(body: unknown, namespace: string, mark: string | undefined): object {
+  const fieldsOf = (value: unknown): object => (isMapping(value) ? value : {});
+  const annotations = { ...fieldsOf(dig(body, "metadata", "annotations")), [revocationAnnotation]: mark };
+  const metadata = { ...fieldsOf(dig(body, "metadata")), namespace, ...(mark === undefined ? {} : { annotations }) };
+  return { ...fieldsOf(body), metadata };
+}
+
+/** The Secrets of a layout's pairs: those that the sites' files hold, and new ones in place of some. */
+export class FleetSecrets {
+  private readonly made = new Map<SitePair, PairKeys>();
+
+  /** `revoked` holds the pairs whose mark is new in this run. */
+  constructor(
+    private readonly layout: Layout,
+    private readonly files: HeldFiles,
+    private readonly revoked: ReadonlySet<SitePair>,
+  ) {}
+
+  /**
+   * Whether the pair can keep its keys: each end's Secret is there and sound, and the two belong together. An end at
+   * one of the `absent` sites is not looked at.
+   */
+  canKeep(pair: SitePair, absent: ReadonlySet<string>): boolean {
+    const pairIds = roles
+      .filter((role) => !absent.has(siteOf(pair, role)))
+      .map((role) => {
+        const secret = this.held(pair, role);
+        const profile = secret && readProfile(secret).value;
+        if (!profile || profile.commonName !== secret.name || protocolOf(secret) !== this.layout.protocol) return NaN;
+        // A Secret from before the mark, as out of a backup, holds the keys that were revoked.
+        return (revocationMarkOf(secret.body) ?? "") < (pair.revokedAt ?? "") ? NaN : pairIdOf(profile);
+      });
+    return pairIds.every((id) => id === pairIds[0]);
+  }
+
+  async renew(pairs: readonly SitePair[]): Promise<void> {
+    const { days } = this.layout;
+    const queue = [...pairs];
+    const work = async (): Promise<void> => {
+      for (let pair = queue.pop(); pair; pair = queue.pop())
+        this.made.set(pair, await makePairKeys(this.nameOf(pair, "Server"), this.nameOf(pair, "Client"), days));
+    };
+    // Two pairs at a time keep Node's four worker threads busy.
+    await Promise.all([work(), work()]);
+  }
+
+  /** All that a site's file of Secrets holds. Each of its pairs must have been renewed, or be one that can be kept. */
+  of(site: string): object[] {
+    const { layout } = this;
+    return endsAt(layout, site).map(({ pair, role }) => {
+      const keys = this.made.get(pair);
+      const held = this.held(pair, role)?.body;
+      if (!keys) return withMetadata(held, layout.namespace, undefined);
+      // New keys carry the latest mark on, so that a site that missed the revoking Secret still revokes. That may be
+      // one that was put on the Secret by hand.
+      const marks = [pair.revokedAt, this.revoked.has(pair) ? undefined : revocationMarkOf(held)];
+      const mark = marks
+        .filter((one) => one !== undefined)
+        .sort()
+        .at(-1);
+      return withMetadata(secretOf(layout, pair, role, keys), layout.namespace, mark);
+    });
+  }
+
+  private nameOf(pair: SitePair, role: Role): string {
+    return gatewayName(this.layout.slice, siteOf(pair, role), role === "Server" ? pair.client : pair.server);
+  }
+
+  private held(pair: SitePair, role: Role): Resource | undefined {
+    const name = this.nameOf(pair, role);
+    return this.files.get(siteOf(pair, role))?.secrets?.resources.find((secret) => secret.name === name);
+  }
+}
