@@ -10,6 +10,7 @@ import { counted } from "./output.ts";
 
 /** Kubernetes allows this for one Secret. */
 const secretBytes = 2 ** 20;
+const lastNodePort = 32_767;
 const littleRoom = 16;
 
 function some(names: readonly string[]): string {
@@ -17,12 +18,15 @@ function some(names: readonly string[]): string {
 }
 
 function notesOnKeys(
-  { before, layout, repaired }: FleetPlan,
+  { before, layout, repaired, away, writes }: FleetPlan,
   { revoke, renew, sites }: FleetRequest,
 ): (string | false)[] {
   const repairs = repaired.map(({ server, client }) => `${server} with ${client}`);
   const hasNewProtocol = before !== undefined && before.protocol !== layout.protocol;
+  const withoutKeys = distinct(writes.map(({ file }) => dirname(file))).filter((site) => away.has(site));
   return [
+    withoutKeys.length > 0 &&
+      `The Secrets of ${some(withoutKeys)} are not here. Keep the ones that are at the sites. If those are lost, use --renew.`,
     revoke === true &&
       (renew ?? sites) !== undefined &&
       "A site ends the earlier keys as soon as it has its new files. Each pair is then down until both ends have theirs.",
@@ -33,7 +37,7 @@ function notesOnKeys(
       `Each pair has new keys for ${layout.protocol}, and is down from when one end has them until both have.`,
     !hasNewProtocol &&
       repairs.length > 0 &&
-      `These pairs have new keys, as their Secrets were missing, damaged or out of date: ${some(repairs)}.`,
+      `These pairs have new keys, as their Secrets were not here, or out of date: ${some(repairs)}.`,
   ];
 }
 
@@ -57,6 +61,10 @@ function notesOnSites(
       (hasGrown || relay !== undefined) &&
       `${layout.relay} relays only if its own settings allow it:\n  slices: { ${slice}: { transit: true } }`,
     before?.relay !== undefined && layout.relay === undefined && "The slice now has no relay. Name one with --relay.",
+    hasGrown &&
+      layout.firstPort <= lastNodePort &&
+      layout.pairs.some(({ port }) => port >= lastNodePort) &&
+      `Some ports are above ${lastNodePort}, which a NodePort Service cannot have. Give those servers a WAN or a load balancer.`,
     hasGrown && room < littleRoom && `The slice has room for ${counted(room, "more site")}.`,
   ];
 }
@@ -87,7 +95,11 @@ export function closingAdvice(changes: readonly FileChange[]): string {
     distinct(changes.filter(({ action }) => action === wanted).map(({ file }) => dirname(file))).filter(
       (folder) => folder !== ".",
     );
-  const changed = sitesWith("changed");
+  const hasNewKeys = (site: string): boolean =>
+    changes.some(
+      ({ file, action }) => action === "created" && dirname(file) === site && file.endsWith(".secrets.yaml"),
+    );
+  const changed = [...sitesWith("changed"), ...sitesWith("created").filter((site) => !hasNewKeys(site))];
   const created = sitesWith("created").filter((site) => !changed.includes(site));
   const lines = [
     changed.length > 0 &&

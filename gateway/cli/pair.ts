@@ -82,7 +82,11 @@ function toRequest(flags: PairFlags): FleetRequest {
     [force && !sites, "--force goes with --site. For new keys, use --renew NAME or --renew all."],
     [sites && sites.length < 2, "Give --site once for each of two or more sites."],
     [new Set(names).size < names.length, "Two sites have one name. Give each its own."],
-    [add && names.includes("all"), "--add all: --renew takes that name for every site. Choose another."],
+    [flags.block && flags.maxClusters, "--block and --max-clusters both size the sites' blocks. Give one of them."],
+    [
+      flags.slice.endsWith(".secrets"),
+      "--slice: the files of such a name would be another slice's Secrets. Choose another.",
+    ],
   ];
   const fault = faults.find(([holds]) => holds);
   if (fault) throw new UsageError(fault[1]);
@@ -104,6 +108,12 @@ async function plan({ out, force = false }: PairFlags, request: FleetRequest): P
   }
 }
 
+/** Returns the runs of sorted ports. There is one, unless sites were removed or the folder was taken up. */
+function rangesOf(ports: readonly number[]): string[] {
+  const lasts = ports.filter((port, index) => ports[index + 1] !== port + 1);
+  return ports.filter((port, index) => ports[index - 1] !== port - 1).map((first, index) => `${first}-${lasts[index]}`);
+}
+
 export async function pair(flags: PairFlags): Promise<number> {
   const { out, slice } = flags;
   const request = toRequest(flags);
@@ -118,8 +128,7 @@ export async function pair(flags: PairFlags): Promise<number> {
   const listed = sites.map(({ name, block }) => {
     const served = pairs.filter(({ server }) => server === name);
     const ports = served.flatMap(portsOf).sort((one, other) => one - other);
-    const portRange = ports.length > 0 ? `${ports[0]}-${ports.at(-1)}` : undefined;
-    return { name, subnet: block, ports, portRange, folder: join(out, name) };
+    return { name, subnet: block, ports, portRanges: rangesOf(ports), folder: join(out, name) };
   });
   const changes = transaction.changes.map(({ file, action }) => ({ file: join(out, file), action }));
   const notes = [
@@ -141,10 +150,10 @@ export async function pair(flags: PairFlags): Promise<number> {
   const status = report(result, flags.json, () => [
     table(
       ["SITE", "SUBNET", "LISTENS ON", "FOLDER"],
-      listed.map(({ name, subnet, portRange, folder }) => [
+      listed.map(({ name, subnet, portRanges, folder }) => [
         name,
         subnet,
-        portRange && `${protocol} ${portRange}`,
+        portRanges.length > 0 ? `${protocol} ${portRanges.join(", ")}` : undefined,
         folder,
       ]),
     ),

@@ -27,6 +27,7 @@ import { SiteKernel } from "./kernel.ts";
 import { NetworkWatch } from "./network-watch.ts";
 import { PassLoop, passPauseMs } from "./pass-loop.ts";
 import { Readiness } from "./readiness.ts";
+import { RemappedFlows } from "./remapped-flows.ts";
 import { Repairs } from "./repairs.ts";
 import { SiteState } from "./site-state.ts";
 import { StatusReader } from "./status-reader.ts";
@@ -126,6 +127,7 @@ export class Daemon {
       ...core,
       store,
       files: inputWatch.files,
+      remappedFlows: new RemappedFlows(store.site.value.topologies),
       networkWatch: this.networkWatch,
       onApplied: (site) => this.serve(site),
       onPassed: () => this.publish(),

@@ -19,7 +19,7 @@ import { kernelProblem, type SiteKernel } from "./kernel.ts";
 import type { NetworkWatch } from "./network-watch.ts";
 import type { Readiness } from "./readiness.ts";
 import { refusedOthers } from "./refused-traffic.ts";
-import { flushRemappedFlows } from "./remapped-flows.ts";
+import type { RemappedFlows } from "./remapped-flows.ts";
 import type { SiteState } from "./site-state.ts";
 import type { Steerer } from "./steerer.ts";
 
@@ -31,6 +31,7 @@ export interface PassParts {
   files: InputFiles;
   kernel: SiteKernel;
   steerer: Steerer;
+  remappedFlows: RemappedFlows;
   networkWatch: NetworkWatch;
   readiness: Readiness;
   /** Called once a site's filter is in the kernel and it has been steered, to update the parts outside the kernel. */
@@ -107,7 +108,6 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
   const staleFlows = movedUdpFlows(state.applied?.translations ?? [], site.translations, claim);
   const changes = kernel.comparePlan(claim, network, held, plan);
   const unflushed: string[] = [];
-  const before = state.applied;
   const { guarded, forwarding, failures } = await kernel.apply(changes, () => {
     state.applied = site;
     // This must end before the pass removes the routes and rules that these flows still use.
@@ -118,7 +118,7 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
   if (guarded) {
     state.readNetwork();
     await steerer.loop.settle();
-    failures.push(...(await runWrites([() => flushRemappedFlows(before, site)])));
+    failures.push(...(await runWrites([() => parts.remappedFlows.flush(site)])));
     await parts.onApplied(site);
     failures.push(...(await kernel.adoptClaim(claim)));
     // This fills the cache of the table's listing, so the next change need not wait for it.

@@ -1,34 +1,41 @@
-import { contains, type Prefix } from "../../native/net/address.ts";
+import { isWithin, type Prefix } from "../../native/net/address.ts";
 import { forgetChosenConnections } from "../../native/netlink/conntrack.ts";
 import type { Site } from "../site/site.ts";
 import { transitZone } from "../slices/plan-refusals.ts";
+import type { SiteMemory } from "../store/memory.ts";
 
-/** Returns each map of a shared LAN, under a key that changes with it. */
-function mapsOf({ slices }: Site): Map<string, { zone: number; ranges: Prefix[] }> {
-  return new Map(
-    slices.flatMap((slice) =>
-      (slice.topology?.shares ?? []).map(({ subnet, as }) => {
-        const zone = transitZone(slice);
-        return [`${zone} ${subnet} ${as}`, { zone, ranges: [subnet, as] }] as const;
-      }),
-    ),
-  );
-}
+/** By slice, each shared LAN and what peers see in its place. */
+type Shares = ReadonlyMap<string, readonly { subnet: Prefix; as?: Prefix }[]>;
 
 /**
  * Flushes the connections of each shared LAN whose map has come, gone or changed. The kernel chooses NAT at a
  * connection's first packet, so a flow that keeps sending would keep its old address.
  */
-export async function flushRemappedFlows(before: Site | undefined, now: Site): Promise<void> {
-  if (!before) return;
-  const [old, current] = [mapsOf(before), mapsOf(now)];
-  const changed = [...old, ...current].flatMap(([key, map]) => (old.has(key) && current.has(key) ? [] : map));
-  if (changed.length === 0) return;
-  await forgetChosenConnections({ value: 0, mask: 0 }, (connection) =>
-    changed.some(
-      ({ zone, ranges }) =>
-        connection.zone === zone &&
-        ranges.some((range) => contains(range, connection.source()) || contains(range, connection.destination())),
-    ),
-  );
+export class RemappedFlows {
+  /** The maps that the kernel's connections follow. */
+  private flushed: Shares;
+
+  /** `stored` is what the last daemon ran, as the settings may have changed while none did. */
+  constructor(stored: SiteMemory["topologies"]) {
+    this.flushed = new Map([...stored].map(([slice, { share }]) => [slice, share]));
+  }
+
+  /** If it throws, the next call tries again. */
+  async flush({ slices }: Site): Promise<void> {
+    const shares: Shares = new Map(slices.map(({ name, topology }) => [name, topology?.shares ?? []]));
+    const changed = new Map<number, Prefix[]>();
+    for (const slice of slices) {
+      const before = this.flushed.get(slice.name) ?? [];
+      const now = shares.get(slice.name) ?? [];
+      const maps = [...before, ...now].map(({ subnet, as = subnet }) => [subnet, as]);
+      const once = maps.filter((map) => maps.filter((other) => other.join() === map.join()).length === 1);
+      if (once.length > 0) changed.set(transitZone(slice), once.flat());
+    }
+    if (changed.size > 0)
+      await forgetChosenConnections({ value: 0, mask: 0 }, (connection) => {
+        const ranges = changed.get(connection.zone) ?? [];
+        return isWithin(ranges, connection.source()) || isWithin(ranges, connection.destination());
+      });
+    this.flushed = shares;
+  }
 }

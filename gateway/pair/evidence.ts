@@ -85,12 +85,13 @@ export function evidenceOf(slice: string, files: HeldFiles): Evidence {
   return evidence;
 }
 
-/** Whether a site's two files are whole, and have no trace of its gateway to `peer`. */
+/** Whether a site's files are whole, and have no trace of its gateway to `peer`. Its Secrets may be away. */
 function hasDropped(slice: string, files: HeldFiles, site: string, peer: string): boolean {
   const name = gatewayName(slice, site, peer);
   return fileKinds.every((kind) => {
     const held = files.get(site)?.[kind];
-    return held?.isDamaged === false && held.resources.every((resource) => resource.name !== name);
+    if (!held) return kind === "secrets";
+    return !held.isDamaged && held.resources.every((resource) => resource.name !== name);
   });
 }
 

@@ -1,8 +1,9 @@
 // One run of `pair`: from the request and what `--out` holds, to the files that must change.
-import { isDeepStrictEqual } from "node:util";
+import { join } from "node:path";
 import { Failure } from "../../native/errors/failure.ts";
 import { differenceOf } from "./difference.ts";
-import { layoutFileOf, portsOfOtherSlices, readHeldSlice, type HeldSlice } from "./held.ts";
+import { evidenceOf } from "./evidence.ts";
+import { layoutFileOf, portsOfOtherSlices, readHeldSlice, readLayout, type HeldSlice } from "./held.ts";
 import { formatLayout } from "./layout-file.ts";
 import { pairKey, type Draft, type Layout, type SitePair } from "./layout.ts";
 import { applyRequest, type FleetRequest } from "./request.ts";
@@ -19,6 +20,8 @@ export interface FleetPlan {
   isTakenUp: boolean;
   /** The pairs that get new keys without being asked to, as their Secrets cannot be kept. */
   repaired: SitePair[];
+  /** The sites whose Secrets are not under `--out`, and stay so. */
+  away: ReadonlySet<string>;
   writes: FileWrite[];
 }
 
@@ -36,34 +39,43 @@ function refuseWrongRun(out: string, { slice, sites }: FleetRequest, force: bool
 }
 
 /**
- * Returns the sites whose folders were taken away, as to keep their keys off this machine, and for which this run has
- * no news. They are left alone. A run that names no site makes every folder again.
+ * Returns the sites whose Secrets are not here, as when they are kept off this machine. They keep their keys, unless
+ * the slice's namespace or protocol has changed, which a Secret names.
  */
-function untouchedAbsentSites(request: FleetRequest, { draft, files }: HeldSlice, layout: Layout): Set<string> {
-  if (!draft || !(request.sites ?? request.add ?? request.remove ?? request.renew)) return new Set();
-  const before = { ...draft, sites: draft.sites.flatMap(({ block, ...site }) => (block ? { ...site, block } : [])) };
-  const untouched = before.sites.filter((was) => {
-    const site = files.has(was.name) ? undefined : layout.sites.find(({ name }) => name === was.name);
-    return site && isDeepStrictEqual(resourcesOf(before, was), resourcesOf(layout, site));
-  });
-  return new Set(untouched.map(({ name }) => name));
+function sitesWithKeysAway({ files }: HeldSlice, { slice, sites, namespace, protocol }: Layout): Set<string> {
+  const { configs, pairs } = evidenceOf(slice, files);
+  const areOutdated =
+    configs.some((one) => one.namespace !== namespace) || pairs.some((one) => one.protocol !== protocol);
+  return new Set(sites.flatMap(({ name }) => (areOutdated || files.get(name)?.secrets ? [] : name)));
 }
 
-/** Returns the pairs that need new keys, and takes their sites out of `absent`, as those get their files again. */
+/** Throws if a pair that was not asked to have new keys has a Secret that cannot be read. It may only be encrypted. */
+function refuseUnreadable(out: string, slice: string, secrets: FleetSecrets, pairs: readonly SitePair[]): void {
+  for (const pair of pairs) {
+    const site = secrets.unreadableAt(pair);
+    if (site !== undefined)
+      throw new Failure(
+        `${join(out, siteFile(slice, site, "secrets"))} has no usable keys for ${pair.server} with ${pair.client}. If it is ` +
+          `encrypted, decrypt it first. If it is damaged, add --renew ${site}, which gives that site new keys.`,
+      );
+  }
+}
+
+/** Returns the pairs that need new keys, and takes their sites out of `away`, as those get whole new Secrets. */
 function pairsToRenew(
   layout: Layout,
   secrets: FleetSecrets,
   asked: readonly SitePair[],
-  absent: Set<string>,
+  away: Set<string>,
 ): SitePair[] {
   const renewed = new Set(asked);
-  for (let count = -1; count !== absent.size;) {
-    count = absent.size;
+  for (let count = -1; count !== away.size;) {
+    count = away.size;
     for (const pair of layout.pairs) {
-      if (!renewed.has(pair) && secrets.canKeep(pair, absent)) continue;
+      if (!renewed.has(pair) && secrets.canKeep(pair, away)) continue;
       renewed.add(pair);
-      absent.delete(pair.server);
-      absent.delete(pair.client);
+      away.delete(pair.server);
+      away.delete(pair.client);
     }
   }
   return [...renewed];
@@ -74,19 +86,19 @@ function siteWrites(
   layout: Layout,
   { files }: HeldSlice,
   secrets: FleetSecrets,
-  absent: ReadonlySet<string>,
+  away: ReadonlySet<string>,
 ): FileWrite[] {
   const { slice, sites } = layout;
-  const changed = sites
-    .filter(({ name }) => !absent.has(name))
-    .flatMap((site) =>
-      fileKinds.flatMap((kind): FileWrite | [] => {
-        const [file, held] = [siteFile(slice, site.name, kind), files.get(site.name)?.[kind]];
-        const wanted = kind === "secrets" ? secrets.of(site.name) : resourcesOf(layout, site);
-        if (held && !differenceOf(file, held, wanted)) return [];
-        return { file, text: formatDocuments(wanted), isSecret: kind === "secrets" };
-      }),
-    );
+  const changed = sites.flatMap((site) =>
+    fileKinds.flatMap((kind): FileWrite | [] => {
+      if (kind === "secrets" && away.has(site.name)) return [];
+      const file = siteFile(slice, site.name, kind);
+      const held = files.get(site.name)?.[kind];
+      const wanted = kind === "secrets" ? secrets.of(site.name) : resourcesOf(layout, site);
+      if (held && !differenceOf(file, held, wanted)) return [];
+      return { file, text: formatDocuments(wanted), isSecret: kind === "secrets" };
+    }),
+  );
   const deleted = [...files]
     .filter(([name]) => sites.every((site) => site.name !== name))
     .flatMap(([name, held]) =>
@@ -105,22 +117,30 @@ export async function planRun(
   force: boolean,
   onKeys: (pairs: number) => void,
 ): Promise<FleetPlan> {
-  const now = new Date().toISOString();
-  const held = readHeldSlice(out, request.slice, request.sites !== undefined, now);
+  const { slice } = request;
+  const held = readHeldSlice(out, request);
   refuseWrongRun(out, request, force, held);
-  const busy = portsOfOtherSlices(out, request.slice, request.settings?.protocol ?? held.draft?.protocol ?? "udp");
-  const { layout, renewed } = applyRequest(held.draft, request, now, busy);
+  const protocol = request.settings?.protocol ?? held.draft?.protocol ?? "udp";
+  const names = [held.draft?.sites, request.sites, request.add].flatMap((sites = []) => sites.map(({ name }) => name));
+  const busy = portsOfOtherSlices(out, slice, protocol, names);
+  const { layout, renewed } = applyRequest(held.draft, request, held.mark, busy);
 
-  const asked = layout.pairs.filter(({ server, client }) => renewed.has(pairKey(server, client)));
-  const secrets = new FleetSecrets(layout, held.files, new Set(asked.filter(({ revokedAt }) => revokedAt === now)));
-  const absent = untouchedAbsentSites(request, held, layout);
-  const toRenew = pairsToRenew(layout, secrets, asked, absent);
+  const revoked = new Set(layout.pairs.filter(({ revokedAt }) => revokedAt === held.mark));
+  const asked = layout.pairs.filter((pair) => revoked.has(pair) || renewed.has(pairKey(pair.server, pair.client)));
+  const secrets = new FleetSecrets(layout, held.files, revoked);
+  const away = sitesWithKeysAway(held, layout);
+  const toRenew = pairsToRenew(layout, secrets, asked, away);
+  const repaired = toRenew.slice(asked.length);
+  refuseUnreadable(out, slice, secrets, repaired);
   onKeys(toRenew.length);
   await secrets.renew(toRenew);
+  // Making keys can take minutes, and the lock does not hold between containers or against an editor.
+  if (readLayout(out, slice)?.text !== held.written?.text)
+    throw new Failure(`${layoutFileOf(out, slice)} was changed meanwhile. Nothing is written. Run this again.`);
 
-  const writes = siteWrites(layout, held, secrets, absent);
+  const writes = siteWrites(layout, held, secrets, away);
   if (!held.written || formatLayout(held.written.draft) !== formatLayout(layout))
-    writes.push({ file: layout.slice + layoutSuffix, text: formatLayout(layout, held.written?.text) });
+    writes.push({ file: slice + layoutSuffix, text: formatLayout(layout, held.written?.text) });
   const isTakenUp = held.draft !== undefined && !held.written;
-  return { before: held.draft, layout, isTakenUp, repaired: toRenew.slice(asked.length), writes };
+  return { before: held.draft, layout, isTakenUp, repaired, away, writes };
 }

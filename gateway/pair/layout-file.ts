@@ -1,5 +1,5 @@
 // The layout as YAML, which people may edit.
-import { Document, isMap, isNode, isScalar, isSeq, parseDocument, visit, type Node } from "yaml";
+import { Document, isMap, isNode, isScalar, isSeq, parseAllDocuments, visit, type Node } from "yaml";
 import * as z from "zod";
 import { parseTarget } from "../../cnf/tracking/targets.ts";
 import { Failure } from "../../native/errors/failure.ts";
@@ -125,7 +125,7 @@ function copyComments(from: Document, to: Document): void {
 }
 
 /** Returns the layout's text, with a line for each site and pair. The comments of `previous` are kept. */
-export function formatLayout(layout: Draft, previous?: string): string {
+export function formatLayout(layout: Draft, previous: string = ""): string {
   const unlessEmpty = <Item>(items: Item[]): Item[] | undefined => (items.length > 0 ? items : undefined);
   const { slice, namespace, subnet, blockLength, protocol, firstPort, days, qos, relay } = layout;
   const document = new Document(
@@ -151,6 +151,7 @@ export function formatLayout(layout: Draft, previous?: string): string {
     },
   });
   document.commentBefore = heading;
-  if (previous !== undefined) copyComments(parseDocument(previous.replace(/\r\n?/g, "\n")), document);
+  const former = parseAllDocuments(previous.replace(/\r\n?/g, "\n")).find(({ contents }) => isMap(contents));
+  if (former) copyComments(former, document);
   return document.toString({ lineWidth: 0 });
 }

@@ -7,7 +7,7 @@ import type { FieldPath } from "../../native/parsing/origin.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 import { mayDial } from "../slices/gateway-rules.ts";
 import { smallestBlockLength } from "./blocks.ts";
-import { gatewayName, maxSites, pairKey, portsOf, tunnelNetwork, type Draft } from "./layout.ts";
+import { gatewayName, maxSites, pairKey, portsOf, tunnelNetwork, type Draft, type SitePair } from "./layout.ts";
 import { wantedPairs } from "./ports.ts";
 
 export interface Fault {
@@ -71,7 +71,7 @@ function checkBlocks({ sites, removed, subnet }: Draft, refuse: Refuse): void {
 function checkPairs({ sites, pairs }: Draft, refuse: Refuse): void {
   const indexes = new Map(sites.map(({ name }, index) => [name, index]));
   const paired = new Set<string>();
-  const listeners = new Map<string, string>();
+  const listeners = new Map<string, SitePair>();
   const withoutAddress = new Set<number>();
   for (const [index, pair] of pairs.entries()) {
     const { server, client } = pair;
@@ -83,11 +83,17 @@ function checkPairs({ sites, pairs }: Draft, refuse: Refuse): void {
     if (paired.has(pairKey(server, client)))
       refuse(["pairs", index], `${server} and ${client} are paired twice. Delete one pair.`);
     paired.add(pairKey(server, client));
-    const keys = portsOf(pair).map((port) => `${server} ${port}`);
-    const rival = keys.map((key) => listeners.get(key)).find((name) => name !== undefined && name !== client);
-    if (rival) refuse(["pairs", index, "port"], `${server} listens there for ${rival}. Each pair takes two ports.`);
-    for (const key of keys) listeners.set(key, client);
     const place = indexes.get(server);
+    // Two servers at one address cannot share a port either.
+    const hosts = [server, ...(sites[place ?? -1]?.addresses ?? [])];
+    const keys = hosts.flatMap((host) => portsOf(pair).map((port) => `${host} ${port}`));
+    const rival = keys.map((key) => listeners.get(key)).find((other) => other !== undefined);
+    if (rival)
+      refuse(
+        ["pairs", index, "port"],
+        `${rival.server} listens there for ${rival.client}. Each pair takes two ports of its server's address.`,
+      );
+    for (const key of keys) listeners.set(key, pair);
     if (place === undefined || sites[place]?.addresses.length !== 0 || withoutAddress.has(place)) continue;
     withoutAddress.add(place);
     const message = `${server} needs an address, as ${client} dials it and a pair's ports never move. Give it one, or --remove it and --add it again.`;

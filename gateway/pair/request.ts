@@ -5,7 +5,7 @@ import { didYouMean } from "../../native/parsing/near-miss.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 import { placeSites, withEqualBlocks } from "./blocks.ts";
 import { layoutFaults } from "./layout-rules.ts";
-import { defaultFirstPort, hasSite, pairKey, type Draft, type DraftSite, type Layout } from "./layout.ts";
+import { defaultFirstPort, hasSite, pairKey, portsOf, type Draft, type DraftSite, type Layout } from "./layout.ts";
 import { addPairs, type BusyPorts } from "./ports.ts";
 
 /** The request is wrong in itself, whatever the folder holds. */
@@ -118,10 +118,20 @@ function withSites(draft: Draft, { sites = [], add = [] }: FleetRequest): Draft 
 function refuseUnsound(draft: Draft, hasNewSites: boolean): void {
   const [fault] = layoutFaults(draft);
   if (fault) throw new RequestError(fault.message.replace(/^(the|two|a|expected) /, (word) => capitalized(word)));
+  if (draft.sites.some(({ name, block }) => name === "all" && !block))
+    throw new RequestError("A site cannot be called all, as --renew takes that name for every site. Choose another.");
   if (hasNewSites && draft.sites.every(({ addresses }) => addresses.length === 0)) {
     const names = draft.sites.map(({ name }) => name).join(" and ");
     throw new RequestError(`${names} have no address, so they cannot reach each other. Give one as NAME=ADDRESS.`);
   }
+}
+
+function refuseBusyPorts({ pairs, protocol }: Draft, busy: BusyPorts): void {
+  const pair = pairs.find((one) => portsOf(one).some((port) => busy.get(one.server)?.includes(port)));
+  if (pair)
+    throw new Failure(
+      `--protocol ${protocol}: ${pair.server} has ${protocol} port ${pair.port} for another slice, and ports never move. Leave the flag out.`,
+    );
 }
 
 function capitalized(text: string): string {
@@ -149,6 +159,7 @@ export function applyRequest(
   if (blockLength !== undefined && !hasNewSites && blockLength !== draft.blockLength)
     throw new Failure("--block sizes a new site's block, and this run adds no site. A site's block never moves.");
   refuseUnsound(draft, hasNewSites);
+  if (draft.protocol !== held?.protocol) refuseBusyPorts(draft, busy);
 
   if (!held && blockLength === undefined) draft = withEqualBlocks(draft, request.maxClusters !== undefined);
   const { sites, removed: afterBlocks } = placeSites(draft, blockLength);

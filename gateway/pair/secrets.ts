@@ -41,11 +41,11 @@ export class FleetSecrets {
 
   /**
    * Whether the pair can keep its keys: each end's Secret is there and sound, and the two belong together. An end at
-   * one of the `absent` sites is not looked at.
+   * one of the `away` sites is not looked at.
    */
-  canKeep(pair: SitePair, absent: ReadonlySet<string>): boolean {
+  canKeep(pair: SitePair, away: ReadonlySet<string>): boolean {
     const pairIds = roles
-      .filter((role) => !absent.has(siteOf(pair, role)))
+      .filter((role) => !away.has(siteOf(pair, role)))
       .map((role) => {
         const secret = this.held(pair, role);
         const profile = secret && readProfile(secret).value;
@@ -54,6 +54,15 @@ export class FleetSecrets {
         return (revocationMarkOf(secret.body) ?? "") < (pair.revokedAt ?? "") ? NaN : pairIdOf(profile);
       });
     return pairIds.every((id) => id === pairIds[0]);
+  }
+
+  /** Returns the site, if any, whose file is damaged or has a Secret for the pair that cannot be used. */
+  unreadableAt(pair: SitePair): string | undefined {
+    const role = roles.find((one) => {
+      const secret = this.held(pair, one);
+      return secret ? !readProfile(secret).value : this.files.get(siteOf(pair, one))?.secrets?.isDamaged;
+    });
+    return role && siteOf(pair, role);
   }
 
   async renew(pairs: readonly SitePair[]): Promise<void> {
@@ -67,10 +76,16 @@ export class FleetSecrets {
     await Promise.all([work(), work()]);
   }
 
-  /** All that a site's file of Secrets holds. Each of its pairs must have been renewed, or be one that can be kept. */
-  of(site: string): object[] {
+  /**
+   * Returns all that a site's file of Secrets holds, with the objects that its user has added. Each of its pairs must
+   * have been renewed, or be one that can be kept.
+   */
+  of(site: string): unknown[] {
     const { layout } = this;
-    return endsAt(layout, site).map(({ pair, role }) => {
+    const isOurs = ({ kind, name }: Resource): boolean =>
+      kind === "Secret" && name.startsWith(`${layout.slice}-${site}-`);
+    const others = this.files.get(site)?.secrets?.resources.filter((held) => held.kind !== "" && !isOurs(held)) ?? [];
+    const ours = endsAt(layout, site).map(({ pair, role }) => {
       const keys = this.made.get(pair);
       const held = this.held(pair, role)?.body;
       if (!keys) return withMetadata(held, layout.namespace, undefined);
@@ -83,6 +98,7 @@ export class FleetSecrets {
         .at(-1);
       return withMetadata(secretOf(layout, pair, role, keys), layout.namespace, mark);
     });
+    return [...ours, ...others.map(({ body }) => body)];
   }
 
   private nameOf(pair: SitePair, role: Role): string {

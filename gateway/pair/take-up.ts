@@ -20,6 +20,7 @@ import { wantedPairs } from "./ports.ts";
 import type { HeldFiles } from "./site-files.ts";
 
 const dayMs = 86_400_000;
+const firstUserPort = 1024;
 
 function commonest<Item>(items: readonly Item[]): Item | undefined {
   const countOf = (item: Item): number => items.filter((other) => isDeepStrictEqual(item, other)).length;
@@ -73,7 +74,9 @@ function firstPortOf(sites: readonly LayoutSite[], pairs: readonly SitePair[]): 
     const high = Math.max(...ends);
     return port - high * (high - 1) - 2 * Math.min(...ends);
   });
-  return new Set(bases).size > 1 ? pairs.reduce((least, { port }) => Math.min(least, port), Infinity) : bases[0];
+  const [base] = bases;
+  const isUsual = bases.every((other) => other === base && other >= firstUserPort);
+  return isUsual ? base : pairs.reduce((least, { port }) => Math.min(least, port), Infinity);
 }
 
 /** How long the first usable certificate was made for. It is valid from the day before. */

@@ -76,7 +76,7 @@ const parties = z
     field.parsedText("a peer's name, an IPv4 address, or a subnet such as 10.1.16.0/20 with host bits zero", (text) => {
       const address = field.ipv4Address.safeParse(text).data;
       if (address) return prefixFrom(address);
-      return (/^[\d./]+$/.test(text) ? field.ipv4Subnet : field.objectName).safeParse(text).data;
+      return (/^\d+\.[\d./]+$/.test(text) ? field.ipv4Subnet : field.objectName).safeParse(text).data;
     }),
   )
   .refine((list) => list.length > 0, { error: "at least one peer, address or subnet" });

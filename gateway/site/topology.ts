@@ -2,14 +2,14 @@
 import type { MultiWan, Policy, PolicyRule } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
-import { familyOf, networkOf, parseAddress } from "../../native/net/address.ts";
+import { familyOf, hostOf, networkOf, parseAddress, prefixFrom } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
 import type { Gateway, Path, Slice } from "../slices/model.ts";
 import type { ResolvedSlices, SliceInputs } from "../slices/resolve.ts";
-import { neededAddress, type NeededRange } from "../slices/topology/check.ts";
+import { openRanges, reservedAddress, type ReservedRange } from "../slices/topology/check.ts";
 import { resolveGuards } from "../slices/topology/guarded.ts";
 import { resolveTopologies } from "../slices/topology/resolve.ts";
 import type { Inputs } from "../sources/inputs.ts";
@@ -27,29 +27,35 @@ export interface SiteTopology {
 }
 
 /** Returns the ranges that this host needs outside the slices. */
-function neededRanges(
+function reservedRanges(
   { networks }: SliceInputs,
   { wans }: MultiWan,
   gateways: readonly Gateway[],
   { clusterResolvers, settings }: Inputs,
-): NeededRange[] {
+): ReservedRange[] {
   const ranges = [
     ...networks.map(({ device, prefix, isWan }) => ({
       prefix: networkOf(prefix),
       what: device ? `the network of ${isWan ? "WAN " : ""}${device}` : "the cluster's range",
+      beyondWan: isWan ? prefixFrom(hostOf(prefix)) : undefined,
     })),
+    ...[...settings.slices].flatMap(([slice, { share }]) =>
+      share.map(({ subnet }) => ({ prefix: subnet, what: `a LAN that slice ${slice} shares` })),
+    ),
     ...wans.flatMap(({ name, nextHop, tracking }) => [
-      ...(nextHop ? [neededAddress(nextHop, `the next hop of WAN ${name}`)] : []),
+      ...(nextHop ? [reservedAddress(nextHop, `the next hop of WAN ${name}`)] : []),
       ...tracking.targets
         .flatMap((target) => parseAddress(target) ?? [])
-        .map((target) => neededAddress(target, `which WAN ${name} probes`)),
+        .map((target) => reservedAddress(target, `which WAN ${name} probes`)),
     ]),
     ...gateways.flatMap(({ name, readiness }) =>
       readiness.state === "ready"
-        ? readiness.pairing.addresses.map((address) => neededAddress(address, `which gateway ${name} dials`))
+        ? readiness.pairing.addresses.map((address) => reservedAddress(address, `which gateway ${name} dials`))
         : [],
     ),
-    ...[...clusterResolvers, ...settings.nameservers].map((address) => neededAddress(address, "this host's resolver")),
+    ...[...clusterResolvers, ...settings.nameservers].map((address) =>
+      reservedAddress(address, "this host's resolver"),
+    ),
   ];
   return ranges.filter(({ prefix }) => familyOf(prefix) === 4);
 }
@@ -77,7 +83,7 @@ export function resolveSiteTopology(
   { lans }: Roles,
 ): SiteTopology {
   const { settings, memory, multiWan, inventory } = roleInputs;
-  const needed = neededRanges(sliceInputs, multiWan, gateways, inputs);
+  const reserved = reservedRanges(sliceInputs, multiWan, gateways, inputs);
   const resolved = resolveTopologies(slices, gateways, {
     cluster: sliceInputs.cluster,
     options: settings.slices,
@@ -86,7 +92,10 @@ export function resolveSiteTopology(
     formerRoutes: memory.guarded.flatMap(({ slice, ranges }) => ranges.map((range) => ({ slice, range }))),
     lans,
     networks: sliceInputs.networks,
-    needed: [...needed, ...slices.map(({ name, subnet }) => ({ prefix: subnet, what: `the subnet of slice ${name}` }))],
+    reserved: [
+      ...reserved,
+      ...slices.map(({ name, subnet }) => ({ prefix: subnet, what: `the subnet of slice ${name}` })),
+    ],
     exits: multiWan.exits,
     network: inventory.network,
   });
@@ -94,10 +103,10 @@ export function resolveSiteTopology(
   const guards = resolveGuards({
     previous: memory.guarded,
     slices: resolved.slices,
-    running: resolved.options,
+    carried: resolved.carried,
     written: new Map([...settings.slices].filter(([name]) => isSelected(name, settings))),
     closed: closed.flatMap(({ closedRanges }) => closedRanges),
-    needed: [...needed.map(({ prefix }) => prefix), ...shared],
+    reserved: [...openRanges(reserved), ...shared],
     released: activeReleases(settings, memory),
     howToRelease: (device) => howToRelease(device, roleInputs),
   });

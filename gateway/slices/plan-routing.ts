@@ -1,7 +1,7 @@
 // The first of a slice's two guards: its traffic is routed by its own table, which leads to a tunnel or nowhere.
 import { distinct } from "../../native/collections/diff.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
-import { overlaps } from "../../native/net/address.ts";
+import { anyOverlap, type Prefix } from "../../native/net/address.ts";
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
 import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
@@ -32,6 +32,11 @@ function sliceRoutes(slice: NumberedSlice, claim: Claim, network: Network): Rout
   ];
 }
 
+/** Whether this host itself can send into the slice. */
+function hasOwnAddress({ attachment, topology }: NumberedSlice): boolean {
+  return attachment !== undefined || (topology?.ownAddresses.length ?? 0) > 0;
+}
+
 function sliceRules(slice: NumberedSlice, isUsed: boolean, claim: Claim): Rule[] {
   const action = sliceTable(claim, slice);
   // If two slices have the same subnet, this host's own traffic uses the first slice that it has an address in.
@@ -39,7 +44,7 @@ function sliceRules(slice: NumberedSlice, isUsed: boolean, claim: Claim): Rule[]
   // For replies from a WAN or the cluster, and for the kernel's own ICMP errors, only the mark identifies the slice.
   const byMark: Rule = { family, priority: rulePriority(claim, "sliceByMark"), mark: sliceMark(claim, slice), action };
   const own = slice.closedRanges.map((to): Rule => ({ family, priority: fromHost, inputDevice: loopback, to, action }));
-  if (!slice.attachment) return isUsed ? [...(slice.topology ? own : []), byMark] : [];
+  if (!slice.attachment) return isUsed ? [...(hasOwnAddress(slice) ? own : []), byMark] : [];
   return [
     ...own,
     { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice: slice.attachment, action },
@@ -85,8 +90,10 @@ function sliceSettings(slices: readonly NumberedSlice[], { paths, network, roles
     ...network.defaultRoutes.map(({ device }) => device),
     ...roles.lans.filter((name) => network.devices.has(name)),
   ];
-  const shareSubnet = attached.some((one) =>
-    attached.some((other) => one !== other && overlaps(one.subnet, other.subnet)),
+  const carrying = slices.filter((slice) => attached.includes(slice) || slice.topology);
+  const rangesOf = ({ subnet, topology }: NumberedSlice): Prefix[] => topology?.ranges ?? [subnet];
+  const shareSubnet = carrying.some((one, index) =>
+    carrying.slice(index + 1).some((other) => anyOverlap(rangesOf(one), rangesOf(other))),
   );
   return [
     // Loose reverse-path filtering: traffic may arrive on any path, not only on the one that the route back takes.

@@ -128,6 +128,14 @@ export function overlaps(one: Prefix, other: Prefix): boolean {
   return contains(one, other) || contains(other, one);
 }
 
+export function anyOverlap(some: readonly Prefix[], others: readonly Prefix[]): boolean {
+  return some.some((one) => others.some((other) => overlaps(one, other)));
+}
+
+export function isWithin(ranges: readonly Prefix[], value: Address | Prefix): boolean {
+  return ranges.some((range) => contains(range, value));
+}
+
 /** Returns the networks, sorted, without those that lie inside another. nftables refuses a set whose ranges overlap. */
 export function outermost(prefixes: readonly Prefix[]): Prefix[] {
   const keyed = prefixes.map(networkOf).map((prefix) => {

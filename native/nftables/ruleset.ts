@@ -49,7 +49,7 @@ const baseChains = [
     type: "nat",
     hook: "prerouting",
     priority: -100,
-    stages: ["switchedIn", "shareIn", "transitIn", "translatedIn", "destinationNat"],
+    stages: ["switchedIn", "shareIn", "transitIn", "translatedIn", "exitIn", "destinationNat"],
   },
   {
     name: nft`adjust`,

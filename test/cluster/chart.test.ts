@@ -216,7 +216,7 @@ test("the chart's version is the package's, and its page has every value", (t) =
 });
 
 test.serial(
-  "the Service has the ports of the pairSecret's servers, unless the pod has a WAN or others are given",
+  "the Service has the ports of the pairSecret's servers, unless the pod has a WAN, beside those that are given",
   async (t) => {
     const out = folderWith(t);
     const sites = ["--site", "depot=192.0.2.9", "--site", "cloud=192.0.2.2", "--site", "shop", "--out", out];
@@ -239,6 +239,13 @@ test.serial(
     t.is(await portsWith({ pairSecret: "shop" }), undefined);
     t.is(await portsWith({ settings: wans }), undefined);
     t.is(await portsWith({ settings: `${wans}onlySlices: red`, service: { findPorts: true } }), "30104/UDP,30105/UDP");
-    t.is(await portsWith({ service: { ports: ["30200-30202", 30300] } }), "30200/UDP,30201/UDP,30202/UDP,30300/UDP");
+    t.is(
+      await portsWith({ settings: wans, service: { ports: ["30200-30201", 30300] } }),
+      "30200/UDP,30201/UDP,30300/UDP",
+    );
+    t.is(
+      await portsWith({ settings: "onlySlices: red", service: { ports: [30100, 30104] } }),
+      "30100/UDP,30104/UDP,30105/UDP",
+    );
   },
 );

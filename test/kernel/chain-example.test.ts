@@ -75,6 +75,7 @@ test("the retail chain works as its page says", async (t) => {
   const servers = [
     [cloud, 5432],
     [cloud, 22],
+    [cloud, 9100],
     [warehouse, 443],
     [shop2, 9100],
     [shop2, 22],
@@ -92,10 +93,11 @@ test("the retail chain works as its page says", async (t) => {
     ["172.21.0.10", 443],
     ["10.1.3.10", 9100],
     ["10.1.0.5", 22],
+    ["10.1.0.5", 9100],
     ["10.1.3.10", 22],
   ];
   const answers = await Promise.all(calls.map(([address, port]) => connect(shop1.host, address, port)));
-  t.deepEqual(answers, ["10.1.2.10", "10.1.2.10", "10.1.2.10", undefined, undefined]);
+  t.deepEqual(answers, ["10.1.2.10", "10.1.2.10", "10.1.2.10", undefined, undefined, undefined]);
   t.is(await connect(warehouse.host, "10.1.3.10", 9100), "172.21.0.10");
   t.regex(
     await cloud.host.run("curl", "--noproxy", "*", "-sm", "10", "http://10.1.2.1:8701/metrics"),

@@ -2,9 +2,11 @@ import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
-import { startSites } from "../../deploy/lab/topology.ts";
+import { pairArguments, startSites } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve } from "../../deploy/lab/traffic.ts";
-import { afterPass, editResources, stoppedSites, twoSites } from "../support/lab.ts";
+import { afterPass, editResources, hasProblem, stoppedSites, twoSites } from "../support/lab.ts";
+import { runPairOnce } from "../support/pair-once.ts";
+import { addSettings } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
 import { secretFiles, startStockClient } from "../support/stock-openvpn.ts";
 import { marker, markerFlags, watchDevice, watchForClearText } from "../support/wire.ts";
@@ -206,4 +208,30 @@ testOnce("with its state lost and a resource file broken, the daemon leaves the 
   t.deepEqual((await leaks(bravo, alpha)).leaked, []);
   writeFileSync(file, good);
   await bravo.until("it is ready", ({ ready }) => ready);
+});
+
+testOnce("a shared LAN and an attachment with the same addresses stay in their own slices", async (t) => {
+  const { lab, alpha, bravo } = await stoppedSites(t);
+  await runPairOnce(lab, [...pairArguments([alpha, bravo], "blue"), "--port", "31000"]);
+  const allow = [
+    { from: "bravo", to: "gateway", port: 22 },
+    { from: "bravo", to: "10.1.0.0/20" },
+  ];
+  addSettings(alpha, { slices: { blue: { share: [{ subnet: "192.168.10.0/24", as: "10.1.9.0/24" }], allow } } });
+  addSettings(bravo, { slices: { blue: { share: [{ subnet: "192.168.11.0/24", as: "10.1.25.0/24" }] } } });
+  await startSites(alpha, bravo);
+  await Promise.all([
+    serve(alpha.app.host, 80, "echo red"),
+    serve(alpha.lan.host, 80, "echo blue"),
+    serve(alpha.pod, 22),
+  ]);
+  const hosts = [bravo.app.host, bravo.lan.host];
+  t.deepEqual(await Promise.all(hosts.map((host) => connect(host, "10.1.9.10", 80))), ["red", "blue"]);
+  // The gateway's own replies go to one address in both slices.
+  t.deepEqual(await Promise.all([pings(hosts[0], "10.1.0.1"), pings(hosts[1], "10.1.9.1")]), [true, true]);
+  t.is(await connect(bravo.lan.host, "10.1.9.1", 22), "10.1.25.10");
+
+  addSettings(alpha, ({ slices }) => (slices.blue.allow[0].protocol = "udp"));
+  const { problems } = await alpha.until("it refuses UDP", hasProblem("value-invalid"));
+  t.regex(problems[0].message, /slice red has the same addresses/);
 });

@@ -177,13 +177,14 @@ const read = (written) => parseLayout(written, "red.layout", "red").draft;
 test("a layout that another tool has saved means the same, and comments outlive a change", (t) => {
   for (const saved of [
     text.replaceAll("\n", "\r\n"),
+    `---\n${text}---\n`,
     JSON.stringify(parse(text)),
     stringify(parse(text, { version: "1.1" }), { version: "1.1", sortMapEntries: true }),
     text.replace(`"${now}"`, "2026-01-02 03:04:05.670000+00:00").replace("[ 192.0.2.2 ]", "192.0.2.2"),
   ])
     t.deepEqual(read(saved), read(text));
   const noted = text.replace("days: 825", "days: 825 # audit").replace("  - { name: shop1", "  # High Street\n$&");
-  const changed = formatLayout(after(read(noted), { remove: ["no"] }), noted);
+  const changed = formatLayout(after(read(noted), { remove: ["no"] }), `${noted}---\n`);
   t.regex(changed, /days: 825 # audit\n[^]*# High Street\n {2}- { name: shop1/);
 });
 

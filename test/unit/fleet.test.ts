@@ -7,7 +7,8 @@ import { readDocuments } from "../support/lab.ts";
 import { cli, folderWith } from "../support/offline.ts";
 import test from "../support/serial.ts";
 
-const sites = ["--site", "cloud=192.0.2.2", "--site", "shop1", "--site", "shop2"];
+const flagsOfTwo = ["--site", "cloud=192.0.2.2", "--site", "shop1"];
+const sites = [...flagsOfTwo, "--site", "shop2"];
 const both = (...names) => names.flatMap((name) => [`${name}/red.secrets.yaml`, `${name}/red.yaml`]);
 const secretsOf = (...names) => names.map((name) => `${name}/red.secrets.yaml`);
 let made;
@@ -111,7 +112,7 @@ test("a folder with no layout is taken up as it is, unless an edit of its files 
   refuses(/cloud\/red\.yaml:\d+: spec\.gatewayConnectivityType: .*cannot keep that/, "--add", "shop3");
   edit("cloud/red.yaml", "LoadBalancer\n", "NodePort\n");
   refuses(/would move the servers' ports.*30100/, "--add", "shop3", "--port", "31000");
-  t.deepEqual(changes("--add", "shop3"), both("cloud", "shop3"));
+  t.deepEqual(changes("--add", "shop3"), [...both("cloud"), "shop2/red.yaml", ...both("shop3")]);
   t.regex(filesIn(out)["red.layout"], /name: shop1, block: 10\.1\.16\.0\/20, qos: { ceilingKbps: 700 }/);
 
   cpSync(join(out, "shop1"), join(out, ".shop1"), { recursive: true });
@@ -121,17 +122,43 @@ test("a folder with no layout is taken up as it is, unless an edit of its files 
   refuses(/pairs shop1 with cloud, whose own files do not.*has left the slice/);
 });
 
-test("lost, damaged and revoked Secrets are replaced, and a folder that was taken away is left alone", (t) => {
-  const { out, changes, edit, remove, secrets } = fleet(t);
-  remove("shop1");
-  t.deepEqual(changes("--renew", "shop2", "--revoke"), secretsOf("cloud", "shop2"));
-  t.deepEqual(changes(), ["cloud/red.secrets.yaml", ...both("shop1")]);
-  edit("shop1/red.secrets.yaml", /.{200}\n$/, "");
-  t.deepEqual(changes(), secretsOf("cloud", "shop1"));
+test("the files that release 0.1.0 wrote are taken up unchanged, and a user's own are left alone", (t) => {
+  const own = { "values/red.yaml": "cluster: cloud\n", "cloud/notes.txt": "the rack by the door\n" };
+  const out = folderWith(t, { ...filesIn("test/unit/fixtures/pair-0.1.0"), ...own });
+  const before = filesIn(out);
+  const { sites, changes } = JSON.parse(cli(["pair", "--slice", "red", "--out", out, "--json"]).stdout);
+  t.deepEqual(changes, [{ file: join(out, "red.layout"), action: "created" }]);
+  t.like(filesIn(out), before);
+  t.deepEqual(sites[0].portRanges, ["30100-30103", "30106-30107"]);
+
+  rmSync(join(out, "red.layout"));
+  const blue = cli(["pair", "--slice", "blue", "--out", out, "--json", "--port", "30100", ...flagsOfTwo]);
+  t.deepEqual(JSON.parse(blue.stdout).sites[0].ports, [30104, 30105], "another slice keeps off its ports");
+});
+
+test("a site whose Secrets are kept elsewhere gets its edits, and keeps its keys", (t) => {
+  const { changes, edit, remove } = fleet(t);
+  remove("shop1", "shop2/red.secrets.yaml");
+  t.deepEqual(changes("--days", "400"), ["shop1/red.yaml"]);
+  edit("red.layout", "192.0.2.2", "192.0.2.3");
+  t.deepEqual(changes(), ["cloud/red.yaml", "shop1/red.yaml", "shop2/red.yaml"]);
+  t.deepEqual(changes("--renew", "shop1"), secretsOf("cloud", "shop1"));
+});
+
+test("Secrets that cannot be read are replaced only on request, and revoked ones never come back", (t) => {
+  const { out, changes, refuses, edit, secrets } = fleet(t);
+  edit("red.layout", "port: 30100", 'port: 30100, revokedAt: "2999-01-01T00:00:00.000Z"');
+  edit("cloud/red.secrets.yaml", /$/, "---\nkind: Secret\nmetadata: { name: mine }\n");
+  t.deepEqual(changes("--renew", "shop1,shop2", "--revoke"), secretsOf("cloud", "shop1", "shop2"));
+  t.is(markOf(secrets("cloud")[0]), "2999-01-01T00:00:00.001Z", "a mark never goes back");
+  t.like(secrets("cloud")[2], { metadata: { name: "mine" } });
+  edit("shop1/red.secrets.yaml", /ovpnConfigFile: .*/, "ovpnConfigFile: ENC[AES256_GCM,data:abc]");
+  refuses(/shop1\/red\.secrets\.yaml has no usable keys.*decrypt it.*--renew shop1/, "--add", "shop3");
+  t.deepEqual(changes("--renew", "shop1"), secretsOf("cloud", "shop1"));
 
   const mark = markOf(secrets("cloud")[1]);
   for (const file of secretsOf("cloud", "shop1", "shop2")) writeFileSync(join(out, file), made[file]);
-  t.deepEqual(changes(), secretsOf("cloud", "shop2"), "a backup does not bring revoked keys back");
+  t.deepEqual(changes(), secretsOf("cloud", "shop1", "shop2"), "a backup does not bring revoked keys back");
   t.is(markOf(secrets("cloud")[1]), mark);
 
   changes("--remove", "shop1");

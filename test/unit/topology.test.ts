@@ -160,22 +160,32 @@ test("nothing that the hub says routes beyond the slice's subnet, or gives one p
   t.deepEqual(topologyOf(site).permits[0].sources, []);
 });
 
-test("a route runs on around a lease that lands in it, and stays closed once it is removed", async (t) => {
+test("a route keeps its traffic when a lease or the hub puts an address in it, and stays closed once it is removed", async (t) => {
   const options = [share, "routes: { alpha: [172.21.0.0/16] }"];
   const before = await bravo(t, options);
   const network = networkWith({ ...devices, eth1: ["172.21.9.2/24"] }, [{ ...uplink[0], via: "172.21.9.1" }]);
   const leased = await bravo(t, options, { before, network });
   const reaches = (site, address) => sourcesOf(site, "alpha").some((range) => contains(range, address));
   t.deepEqual(
-    [reaches(leased, "172.21.8.1"), reaches(leased, "172.21.9.1"), isClosed(leased, "172.21.9.1")],
-    [true, false, false],
+    ["172.21.9.1", "172.21.9.2", "172.21.9.10"].map((address) => [reaches(leased, address), isClosed(leased, address)]),
+    [
+      [true, false],
+      [true, false],
+      [true, true],
+    ],
+    "only this host's own address and next hop are open, and the slice's traffic for them stays in the tunnel",
   );
   t.like(leased.problems, [{ code: "subnet-refused" }]);
+  const edit = (objects) => {
+    objects.client.spec.remoteGatewayConfig.nodeIps.push("172.21.0.10");
+    return objects;
+  };
+  const dialled = await bravo(t, options, { before, edit });
+  t.deepEqual([reaches(dialled, "172.21.0.10"), dialled.problems.map(({ code }) => code)], [true, ["subnet-refused"]]);
+  const withoutPeer = ({ config, server, serverSecret }) => ({ config, server, serverSecret });
+  t.true(isClosed(await bravo(t, options, { edit: withoutPeer }), "172.21.8.1"), "also before its peer has come");
 
-  const peerGone = await bravo(t, options, {
-    before,
-    edit: ({ config, server, serverSecret }) => ({ config, server, serverSecret }),
-  });
+  const peerGone = await bravo(t, options, { before, edit: withoutPeer });
   t.true(isClosed(peerGone, "172.21.8.1"));
   const allGone = await bravo(t, [], { before: peerGone, edit: () => ({}) });
   t.deepEqual(
@@ -185,6 +195,15 @@ test("a route runs on around a lease that lands in it, and stays closed once it 
   const released = await bravo(t, [], { before: allGone, edit: () => ({}), more: "release: [lan0]\n" });
   t.deepEqual([released.closedSlices, released.memory.guarded], [[], []]);
   t.true(isClosed(await bravo(t, options, { edit: () => ({}) }), "10.1.0.5"), "and before the slice has ever come");
+});
+
+test("the hub cannot choose the relay by taking away the one that the settings name", async (t) => {
+  const edit = ({ config, server, serverSecret }) => {
+    server.spec.routeEntireSliceSubnet = true;
+    return { config, server, serverSecret };
+  };
+  t.is(topologyOf(await bravo(t, [share], { edit })).relay.peer, "charlie");
+  t.is(topologyOf(await bravo(t, [share, "relay: alpha"], { edit })).relay, undefined);
 });
 
 test("a peer's own routes give way to the relay only while it is down and the relay is up", async (t) => {

@@ -39,7 +39,7 @@ ask, as under `helm template`. The files of Secrets are not decoded.
 {{- toJson $ports -}}
 {{- end -}}
 
-{{/* As a JSON list of {port, protocol}: the ports of the chart's Service. Those in the values come before the Secret's. */}}
+{{/* As a JSON list of {port, protocol}: the ports of the chart's Service. They are those in the values, and the Secret's. */}}
 {{- define "slicegate.servicePorts" -}}
 {{- $service := .Values.service | default dict -}}
 {{- $ports := list -}}
@@ -56,9 +56,8 @@ ask, as under `helm template`. The files of Secrets are not decoded.
 {{- end -}}
 {{- $finds := toString $service.findPorts -}}
 {{- $finds = or (eq $finds "true") (and (eq $finds "auto") (not (include "slicegate.hasWan" .))) -}}
-{{- if and (not $ports) .Values.pairSecret $finds -}}
-  {{- include "slicegate.pairedPorts" . -}}
-{{- else -}}
-  {{- toJson $ports -}}
+{{- if and .Values.pairSecret $finds -}}
+  {{- $ports = concat $ports (include "slicegate.pairedPorts" . | fromJsonArray) -}}
 {{- end -}}
+{{- toJson $ports -}}
 {{- end -}}

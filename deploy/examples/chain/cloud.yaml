@@ -10,5 +10,7 @@ slices:
     allow:
       - { from: [10.1.0.0/16, warehouse], to: 10.1.0.5, port: 5432 }
       # What the cloud relays must be listed too. The site at the far end has its own list.
-      - { from: [10.1.0.0/16, warehouse], to: 10.1.0.0/16, port: 9100 }
+      - from: [10.1.0.0/16, warehouse]
+        to: [10.1.2.0/23, 10.1.4.0/22, 10.1.8.0/21] # the subnets of up to 14 shops, and not the cloud's own
+        port: 9100
       - { from: 10.1.0.0/16, to: 172.21.0.10, port: 443 }

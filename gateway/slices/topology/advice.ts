@@ -1,20 +1,16 @@
 // Finds `allow` entries that are valid but can match nothing.
 import type { Problem } from "../../../native/errors/problem.ts";
-import { contains, overlaps, type Prefix } from "../../../native/net/address.ts";
+import { anyOverlap, contains } from "../../../native/net/address.ts";
 import { maxProblems } from "../../../native/parsing/decode.ts";
 import { problemAt, type Origin } from "../../../native/parsing/origin.ts";
 import type { TopologyOptions } from "../../settings/topology.ts";
 import { localRanges, remoteRanges } from "./allowed.ts";
-import type { Surroundings } from "./check.ts";
+import type { CheckContext } from "./check.ts";
 import type { Permit, Topology } from "./model.ts";
-
-function meets(some: readonly Prefix[], others: readonly Prefix[]): boolean {
-  return some.some((one) => others.some((other) => overlaps(one, other)));
-}
 
 /** Returns a warning for each `allow` entry that has no effect. */
 export function topologyAdvice(
-  { slice, seesDevices }: Surroundings,
+  { slice, seesDevices }: CheckContext,
   topology: Topology,
   { allow = [] }: TopologyOptions,
   origin: Origin,
@@ -22,13 +18,13 @@ export function topologyAdvice(
   const { permits = [], shares, transit, exit, ownAddresses } = topology;
   const [local, remote] = [localRanges(slice.localSubnet, topology), remoteRanges(slice, topology)];
   const whyIneffective = ({ index, sources, destinations, opensGateway }: Permit): string | undefined => {
-    if (sources.length > 0 && !meets(sources, remote))
+    if (sources.length > 0 && !anyOverlap(sources, remote))
       return "no peer has such a source. Give the addresses that the peer has in the slice, or list them under routes.";
     if (opensGateway && seesDevices && ownAddresses.length === 0)
       return "this host has no address in the slice. Give it one on the slice's interface, or share a LAN that it is on.";
     if (allow[index]?.to.includes("internet") && !exit) return "this site is no exit. Set exit: true.";
-    if (destinations.length === 0 || meets(destinations, local)) return undefined;
-    if (meets(destinations, remote))
+    if (destinations.length === 0 || anyOverlap(destinations, local)) return undefined;
+    if (anyOverlap(destinations, remote))
       return transit
         ? undefined
         : "its destination is at another site, and this one carries no transit. Set transit: true.";

@@ -2,12 +2,13 @@
 // gone. Its hosts go on sending there, and that would leave by a WAN in clear text.
 import { distinct } from "../../../native/collections/diff.ts";
 import { interfaceSubject, problem, type Problem } from "../../../native/errors/problem.ts";
-import { contains, without, type Prefix } from "../../../native/net/address.ts";
+import { without, type Prefix } from "../../../native/net/address.ts";
 import type { DeviceName } from "../../../native/net/device-name.ts";
 import { unshaped } from "../../../tc/profile.ts";
 import type { TopologyOptions } from "../../settings/topology.ts";
 import type { Slice } from "../model.ts";
 import { guessedSubnet } from "../slice-config.ts";
+import { isRoutable } from "./check.ts";
 
 /** Ranges that some devices have reached through a slice. They are stored. */
 export interface GuardedRanges {
@@ -19,14 +20,14 @@ export interface GuardedRanges {
 export interface GuardInputs {
   previous: readonly GuardedRanges[];
   slices: readonly Slice[];
-  /** The options that run, by slice. */
-  running: ReadonlyMap<string, TopologyOptions>;
+  /** For each slice that runs, the routes that it carries or has carried. */
+  carried: ReadonlyMap<string, readonly Prefix[]>;
   /** The options as written, of the slices that this daemon is to run. */
   written: ReadonlyMap<string, TopologyOptions>;
   /** What other placeholders keep closed already. */
   closed: readonly Prefix[];
   /** What this host needs, and so must stay open. */
-  needed: readonly Prefix[];
+  reserved: readonly Prefix[];
   released: readonly DeviceName[];
   howToRelease(device: DeviceName): string;
 }
@@ -38,15 +39,8 @@ export interface ResolvedGuards {
   memory: GuardedRanges[];
 }
 
-function inUse({ name, subnet, attachment, topology, closedRanges }: Slice, options?: TopologyOptions): GuardedRanges {
+function inUse({ name, subnet, attachment, topology }: Slice, routes: readonly Prefix[] = []): GuardedRanges {
   const lans = topology?.shares.flatMap(({ devices }) => devices) ?? [];
-  const closed = new Set(closedRanges);
-  // A route that was refused when it was written has carried nothing.
-  const routes = Object.values(options?.routes ?? {}).flatMap((subnets) =>
-    subnets.filter(
-      (route) => closed.has(route) || closedRanges.some((range) => contains(route, range) && !contains(subnet, range)),
-    ),
-  );
   return {
     slice: name,
     devices: distinct([...(attachment && routes.length > 0 ? [attachment] : []), ...lans]),
@@ -56,7 +50,10 @@ function inUse({ name, subnet, attachment, topology, closedRanges }: Slice, opti
 
 /** Returns what the settings tell of a slice that is not there, for a host that has nothing stored. */
 function expectedRanges({ share, routes }: TopologyOptions): Prefix[] {
-  return [...share.flatMap(({ as }) => (as ? guessedSubnet(as) : [])), ...Object.values(routes).flat()];
+  return [
+    ...share.flatMap(({ as }) => (as ? guessedSubnet(as) : [])),
+    ...Object.values(routes).flat().filter(isRoutable),
+  ];
 }
 
 /**
@@ -64,9 +61,9 @@ function expectedRanges({ share, routes }: TopologyOptions): Prefix[] {
  * that used it has been released.
  */
 export function resolveGuards(inputs: GuardInputs): ResolvedGuards {
-  const { previous, slices, running, written, released } = inputs;
-  const current = slices.map((slice) => inUse(slice, running.get(slice.name)));
-  const holes = [...inputs.needed, ...inputs.closed, ...slices.flatMap(({ closedRanges }) => closedRanges)];
+  const { previous, slices, carried, written, released } = inputs;
+  const current = slices.map((slice) => inUse(slice, carried.get(slice.name)));
+  const holes = [...inputs.reserved, ...inputs.closed, ...slices.flatMap(({ closedRanges }) => closedRanges)];
   const problems: Problem[] = [];
   const memory: GuardedRanges[] = [];
   const placeholders: Slice[] = [];
@@ -86,7 +83,7 @@ export function resolveGuards(inputs: GuardInputs): ResolvedGuards {
 
     const stale = left.filter((range) => without(range, holes).length > 0);
     const options = written.get(name);
-    const expected = options && !running.has(name) && !before ? expectedRanges(options) : [];
+    const expected = options && !carried.has(name) && !before ? expectedRanges(options) : [];
     const closedRanges = distinct([...stale, ...expected].flatMap((range) => without(range, holes)));
     const [subnet] = closedRanges;
     if (subnet)

@@ -1,5 +1,5 @@
 // What the filter does with a connection's first packet in a tunnel, for `explain`. It follows `plan-tunnels.ts`.
-import { contains, mapAddress, type Address, type Prefix } from "../../../native/net/address.ts";
+import { contains, isWithin, mapAddress, type Address } from "../../../native/net/address.ts";
 import type { DeviceName } from "../../../native/net/device-name.ts";
 import type { NumberedSlice, Path } from "../model.ts";
 import { remoteRanges } from "./allowed.ts";
@@ -8,10 +8,6 @@ import { permitMatches, permitsFor, type Request } from "./permits.ts";
 
 /** `why` is a sentence. */
 export type Arrival = { way: "refused"; why: string } | { way: "local" | "transit" | "exit"; why?: string };
-
-function isWithin(ranges: readonly Prefix[], address: Address): boolean {
-  return ranges.some((range) => contains(range, address));
-}
 
 function wayOf({ slice, allowed }: Path, { source, destination }: Request): Arrival {
   const { topology } = slice;

@@ -3,7 +3,7 @@ import type { Problem } from "../../../native/errors/problem.ts";
 import { keptRunning } from "../../../native/parsing/last-good.ts";
 import { problemAt, type Origin } from "../../../native/parsing/origin.ts";
 import type { TopologyOptions } from "../../settings/topology.ts";
-import { checkOptions, type CheckedOptions, type Surroundings } from "./check.ts";
+import { checkOptions, type CheckedOptions, type CheckContext } from "./check.ts";
 
 export interface ChosenOptions {
   /** To remember as the last good ones. */
@@ -21,13 +21,13 @@ export interface ChosenOptions {
 export function chooseOptions(
   written: TopologyOptions,
   previous: TopologyOptions | undefined,
-  around: Surroundings,
+  context: CheckContext,
   origin: Origin,
 ): ChosenOptions {
-  const place = ["slices", around.slice.name];
+  const place = ["slices", context.slice.name];
   const keepsAllow = previous?.allow !== undefined && !written.allow && !written.allowAll;
   const options = keepsAllow ? { ...written, allow: previous.allow } : written;
-  const checked = checkOptions(options, around);
+  const checked = checkOptions(options, context);
   const kept = `allow has been removed, and its last list stays in use. Write it again, or set allowAll: true to let peers open anything.`;
   const problems = [
     ...(keepsAllow ? [problemAt("allow-removed", origin, place, kept)] : []),
@@ -35,7 +35,7 @@ export function chooseOptions(
   ];
   if (!previous || checked.faults.length === 0) return { options, checked, problems };
 
-  const fallback = checkOptions(previous, around);
+  const fallback = checkOptions(previous, context);
   const known = new Set(fallback.faults.map(({ key }) => key));
   return checked.faults.every(({ key }) => known.has(key))
     ? { options, checked, problems }

@@ -46,8 +46,7 @@ export interface Topology {
   usesExit: boolean;
   /** Undefined if peers may open anything. */
   permits?: Permit[];
-  /** `allowAll` is set. */
-  isOpened: boolean;
+  allowAll: boolean;
   /** Every address that the slice carries: its subnet, `routes`, and the LANs that are shared as they are. */
   ranges: Prefix[];
   /** The attachment's come first. */

@@ -1,5 +1,5 @@
 // What an `allow` list means. The kernel's sets and `explain` are both made from the functions here.
-import { contains, prefixFrom, type Address, type Prefix } from "../../../native/net/address.ts";
+import { isWithin, prefixFrom, type Address } from "../../../native/net/address.ts";
 import { protocolNumbers } from "../../../cnf/match/match.ts";
 import type { Permit, Topology } from "./model.ts";
 
@@ -9,10 +9,6 @@ export interface Request {
   destination: Address;
   protocol: number;
   port: number;
-}
-
-function isWithin(ranges: readonly Prefix[], value: Address | Prefix): boolean {
-  return ranges.some((range) => contains(range, value));
 }
 
 /** Returns the permits that open this host, with its addresses as their destinations. */

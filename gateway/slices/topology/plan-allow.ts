@@ -5,7 +5,7 @@ import { hostOf, lengthOf, netmaskOf, type Prefix } from "../../../native/net/ad
 import type { Claim } from "../../../native/net/claim.ts";
 import { hasMark, hex, markBits, nft, rules, setMark, setOf, type Nft } from "../../../native/nftables/syntax.ts";
 import type { NumberedSlice } from "../model.ts";
-import { reversedMark } from "../numbers.ts";
+import { reversedMark, translatedMark } from "../numbers.ts";
 import { remoteRanges } from "./allowed.ts";
 import type { Permit, Topology } from "./model.ts";
 import { gatewayPermits, generalPermits, listedPermits, portBlocks, type PortBlock } from "./permits.ts";
@@ -120,7 +120,7 @@ export function planAllow(
   const reversed = hasMark("ct", reversedMark(claim));
   const isFromServer = nft`ct state new tcp flags & syn == 0 tcp sport < ${firstClientPort} tcp dport >= ${firstClientPort}`;
   const reverse = nft`${isFromServer} ${markBits("ct", claim.sliceMarkMask)} == 0 ${setMark("ct", reversedMark(claim))}`;
-  const toHost = nft`ip daddr ${setOf(ownAddresses.map(({ seen }) => seen))}`;
+  const ownSeen = setOf(ownAddresses.map(({ seen }) => seen));
   const admit = admitWith([
     // Only for transit, which is judged as a reply on its way out.
     ...(transit ? [nft`ip daddr ${setOf(remoteRanges(slice, topology))} ${reverse}`] : []),
@@ -129,18 +129,33 @@ export function planAllow(
     nft`${isReply} ${markBits("ct", claim.sliceMarkMask)} != ${hex(reversedMark(claim).value)} return`,
     ...toListed,
     ...exposedPorts.map((port) => nft`${port} goto ${requests.name}`),
-    nft`${toHost} meta l4proto != icmp goto ${gateway.name}`,
+    nft`ip daddr ${ownSeen} meta l4proto != icmp goto ${gateway.name}`,
     nft`goto ${requests.name}`,
   ]);
+  // A reply is judged by the same list as its request, or a wider entry would keep the server's packets flowing.
+  const listedReplies = only(nft`listed_replies`, listedPermits(topology), ofReply);
+  const gatewayReplies = only(nft`gateway_replies`, gatewayPermits(topology), ofReply);
+  const anyReplies = {
+    name: nft`slice_${number}_any_replies`,
+    rules: rules(
+      ...(exit ? [nft`ip saddr != ${setOf(ranges)} ip saddr ${setOf(exit.refused)} goto ${listedReplies.name}`] : []),
+      ...(["tcp", "udp"] as const).map(
+        (protocol) => nft`${hasMark("ct", translatedMark(claim, slice, protocol))} goto ${replies.name}`,
+      ),
+      nft`ip saddr ${ownSeen} meta l4proto != icmp goto ${gatewayReplies.name}`,
+      nft`goto ${replies.name}`,
+    ),
+  };
   const answer = {
     name: answerChainName(slice),
     rules: [
       spared,
       reverse,
       nft`${reversed} ${isReply} return`,
-      nft`${reversed} goto ${replies.name}`,
-      nft`${isReply} goto ${replies.name}`,
+      nft`${reversed} goto ${anyReplies.name}`,
+      nft`${isReply} goto ${anyReplies.name}`,
     ],
   };
-  return [refused, ...(exit ? [listed] : []), requests, replies, gateway, admit, answer];
+  const ofExit = exit ? [listed, listedReplies] : [];
+  return [refused, ...ofExit, requests, replies, gateway, gatewayReplies, anyReplies, admit, answer];
 }

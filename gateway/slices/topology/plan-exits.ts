@@ -32,7 +32,8 @@ export function planOwnExit(slice: NumberedSlice, topology: Topology, context: T
   const own = paths.filter((path) => path.slice === slice).map((path) => path.device);
   const tunnels = devices(own);
   const isOurs = hasMark("ct", sliceConnectionMark(claim, slice));
-  const outbound = nft`iifname ${tunnels} ${isOurs} ct direction original`;
+  const untranslated = nft`ct status & dnat == 0`;
+  const outbound = nft`iifname ${tunnels} ${isOurs} ct direction original ${untranslated}`;
   const closed = [...roles.attachments, ...roles.retired, ...paths.map((path) => path.device)];
   const listed = listedPermits(topology).flatMap(({ destinations }) => destinations);
   const opened = exit.ownAddresses.filter(
@@ -45,7 +46,9 @@ export function planOwnExit(slice: NumberedSlice, topology: Topology, context: T
         nft`iifname ${tunnels} ip daddr ${setOf(ranges)} ip saddr ${setOf(ranges)} ct direction original accept`,
         nft`iifname ${tunnels} ct state new ${setMark("ct", sliceConnectionMark(claim, slice))}`,
       ],
-      topologyInput: [nft`iifname ${tunnels} ip daddr ${setOf(opened)} accept`],
+      // What an exit refuses is judged before NAT, so neither our port forwards nor another program's may apply.
+      exitIn: [nft`${outbound} ip daddr != ${setOf(ranges)} accept`],
+      topologyInput: [nft`iifname ${tunnels} ip daddr ${setOf(opened)} ${untranslated} accept`],
       topologyForward: [
         nft`${outbound} oifname ${devices([...roles.wans, ...roles.implicitUplinks])} accept`,
         nft`${outbound} ip daddr ${setOf(exit.refused)} ${except(nft`oifname`, closed.map(device))} accept`,

@@ -92,11 +92,17 @@ export function departures(path: Path, claim: Claim): Nft[] {
   ];
 }
 
-/** Plans the chains that the rules above jump to. */
-export function planSharedChains(slice: NumberedSlice, { transit, exit, ranges }: Topology, claim: Claim): Chain[] {
+/** Plans the chains that the rules above jump to. `tunnels` is the set of the slice's tunnel devices. */
+export function planSharedChains(
+  slice: NumberedSlice,
+  { transit, exit, ranges }: Topology,
+  tunnels: Nft,
+  claim: Claim,
+): Chain[] {
   const all = setOf(ranges);
   const onward = { name: onwardChainName(slice), rules: [nft`ip daddr ${all} ${admit(slice, claim)}`] };
-  const relayed = { name: relayedChainName(slice), rules: [nft`ip saddr ${all} accept`] };
+  // Only a tunnel's own chain has checked the source. A host on the attachment could give any.
+  const relayed = { name: relayedChainName(slice), rules: [nft`iifname ${tunnels} ip saddr ${all} accept`] };
   const toInternet = {
     name: exitChainName(slice),
     // As for an attachment, only the original direction has the zone: a reply arrives on a WAN.

@@ -17,9 +17,9 @@ import { planSharedChains } from "./plan-tunnels.ts";
 export type TopologyPart = Pick<Fragment, "stages" | "chains" | "routes" | "rules" | "settings">;
 
 /** What peers may send to this host beyond pings. `plan-allow.ts` has judged each such packet before it gets here. */
-function inputRules({ permits, ownAddresses, isOpened }: Topology, tunnels: Nft): Nft[] {
+function inputRules({ permits, ownAddresses, allowAll }: Topology, tunnels: Nft): Nft[] {
   // The connections that `to: gateway` let in must end with it.
-  if (isOpened) return [nft`iifname ${tunnels} ct direction original meta l4proto != icmp drop`];
+  if (allowAll) return [nft`iifname ${tunnels} ct direction original meta l4proto != icmp drop`];
   return permits ? [nft`iifname ${tunnels} ip daddr ${setOf(ownAddresses.map(({ real }) => real))} accept`] : [];
 }
 
@@ -35,7 +35,7 @@ function partsOf(
   const served = translation?.exposed.filter(({ endpoints }) => endpoints.length > 0) ?? [];
   const allow = planAllow(slice, topology, served.map(exposedPort), claim);
   const common: TopologyPart = {
-    chains: [...allow, ...planSharedChains(slice, topology, claim)],
+    chains: [...allow, ...planSharedChains(slice, topology, tunnels, claim)],
     stages: {
       allow: allow.length > 0 ? [nft`iifname ${tunnels} jump ${admitChainName(slice)}`] : [],
       topologyInput: inputRules(topology, tunnels),

@@ -4,6 +4,7 @@ import { distinct } from "../../../native/collections/diff.ts";
 import { problem, type Problem } from "../../../native/errors/problem.ts";
 import {
   addressAt,
+  anyOverlap,
   contains,
   familyOf,
   hostOf,
@@ -25,7 +26,7 @@ import type { Gateway, Slice } from "../model.ts";
 import type { LocalNetwork } from "../slice-config.ts";
 import { topologyAdvice } from "./advice.ts";
 import { localRanges, remoteRanges } from "./allowed.ts";
-import { nonPublicRanges, type NeededRange, type Surroundings } from "./check.ts";
+import { isRoutable, nonPublicRanges, openRanges, type ReservedRange, type CheckContext } from "./check.ts";
 import { chooseOptions, type ChosenOptions } from "./last-good.ts";
 import type { AllowedAddresses, OwnAddress, Share, Topology } from "./model.ts";
 
@@ -41,7 +42,7 @@ export interface TopologyInputs {
   lans: readonly DeviceName[];
   networks: readonly LocalNetwork[];
   /** What no route may take: this host's networks, the slices' subnets, and what tunnels and probes are sent to. */
-  needed: readonly NeededRange[];
+  reserved: readonly ReservedRange[];
   /** The policies' members that are peers. */
   exits: readonly NumberedWan[];
   network: Network;
@@ -52,10 +53,12 @@ export interface ResolvedTopologies {
   gateways: Gateway[];
   /** For the next `previous`. */
   options: Map<string, TopologyOptions>;
+  /** By slice, the routes that are written and that run or have run. */
+  carried: Map<string, Prefix[]>;
   problems: Problem[];
 }
 
-type PlacedSlice = Surroundings["slice"];
+type PlacedSlice = CheckContext["slice"];
 
 /**
  * Returns each peer's part of the slice. A gateway that does not run has not been checked, so its part counts only if
@@ -81,12 +84,12 @@ function gatewayTo(peer: string, gateways: readonly Gateway[]): Gateway | undefi
   return all.find(({ readiness }) => readiness.state === "ready") ?? all[0];
 }
 
-/** Returns the gateway that the settings name, or else the first that has `routeEntireSliceSubnet`. */
+/** Returns the gateway that the settings name. Only if they name none, it is the first with `routeEntireSliceSubnet`. */
 function chooseRelay(named: string | undefined, gateways: readonly Gateway[], problems: Problem[]): Topology["relay"] {
   const flagged = gateways.filter(({ readiness }) => readiness.state === "ready" && readiness.pairing.isRelay);
   const relay = named === undefined ? flagged[0] : gatewayTo(named, gateways);
   for (const { subject } of flagged.filter((gateway) => gateway !== relay)) {
-    const message = `routeEntireSliceSubnet has no effect here, as the slice has one relay and that is ${relay?.peer ?? ""}. Remove one.`;
+    const message = `routeEntireSliceSubnet has no effect here, as the slice has one relay and that is ${named ?? relay?.peer ?? ""}. Remove one.`;
     problems.push(problem("option-unsupported", subject, message));
   }
   return relay?.peer === undefined ? undefined : { peer: relay.peer, gatewayKey: relay.key };
@@ -137,7 +140,7 @@ function topologyOf(
     exit: exit ? exitOf(shares, inputs) : undefined,
     usesExit,
     permits,
-    isOpened: allowAll,
+    allowAll,
     ranges: outermost([slice.subnet, ...routes.map(({ subnet }) => subnet), ...shares.map(({ as }) => as)]),
     ownAddresses,
     source:
@@ -171,17 +174,20 @@ function allowedOf(
   });
 }
 
-/** Returns the routes as they are written, around what they must not take. They stay closed even if they do not run. */
-function closedRoutes({ options, checked }: ChosenOptions, { needed, formerRoutes }: Surroundings): Prefix[] {
-  const holes = needed.map(({ prefix }) => prefix);
-  const stopped = Object.values(options.routes).flatMap((subnets) =>
-    subnets.filter((subnet) => formerRoutes.includes(subnet)),
-  );
-  return [...checked.routes.map(({ subnet }) => subnet), ...stopped.flatMap((subnet) => without(subnet, holes))];
+function writtenRoutes({ routes }: TopologyOptions = noTopologyOptions): Prefix[] {
+  return Object.values(routes).flat().filter(isRoutable);
+}
+
+/** Returns the name of another slice whose subnet or routes overlap this one's. */
+function twinOf(slice: Slice, slices: readonly Slice[], { options }: TopologyInputs): string | undefined {
+  const rangesOf = ({ name, subnet }: Slice): Prefix[] => [subnet, ...writtenRoutes(options.get(name))];
+  if (!options.get(slice.name)?.allow) return undefined;
+  const own = rangesOf(slice);
+  return slices.find((other) => other !== slice && anyOverlap(own, rangesOf(other)))?.name;
 }
 
 /** Returns the gateway with its lists and its peer's ceiling, or as it is if it has neither. */
-function completed(gateway: Gateway, allowed: AllowedAddresses | undefined, options?: TopologyOptions): Gateway {
+function withPeerOptions(gateway: Gateway, allowed: AllowedAddresses | undefined, options?: TopologyOptions): Gateway {
   const ceilings = new Map(Object.entries(options?.peerCeilingKbps ?? {}));
   const peerCeilingKbps = ceilings.get(gateway.peer ?? everyPeer) ?? ceilings.get(everyPeer);
   return allowed || peerCeilingKbps ? { ...gateway, allowed, peerCeilingKbps } : gateway;
@@ -199,7 +205,9 @@ export function resolveTopologies(
   const problems: Problem[] = [];
   const allowed = new Map<string, AllowedAddresses>();
   const options = new Map<string, TopologyOptions>();
-  const sharedElsewhere: Surroundings["sharedElsewhere"][number][] = [];
+  const carried = new Map<string, Prefix[]>();
+  const open = openRanges(inputs.reserved);
+  const sharedElsewhere: CheckContext["sharedElsewhere"][number][] = [];
 
   const resolved = slices.map((plain): Slice => {
     const { name, localSubnet } = plain;
@@ -207,24 +215,30 @@ export function resolveTopologies(
     const slice = { ...plain, localSubnet };
     const own = gateways.filter((gateway) => gateway.slice === name);
     const written = inputs.options.get(name);
-    const around: Surroundings = {
+    const context: CheckContext = {
       ...inputs,
       slice,
       seesDevices: inputs.network.devices.size > 0,
       peers: peersOf(slice, own),
       exposedAddresses: written?.expose.map(({ address }) => address) ?? [],
       sharedElsewhere,
+      twin: twinOf(plain, slices, inputs),
       formerRoutes: inputs.formerRoutes.flatMap((route) => (route.slice === name ? route.range : [])),
     };
     const current = written ? topologyOptionsOf(written) : noTopologyOptions;
-    const chosen = chooseOptions(current, inputs.previous.get(name), around, inputs.origin);
+    const chosen = chooseOptions(current, inputs.previous.get(name), context, inputs.origin);
     options.set(name, chosen.options);
     problems.push(...chosen.problems);
-    const topology = topologyOf(slice, chosen, chooseRelay(chosen.checked.relay, own, problems), inputs);
-    const closedRanges = distinct([...plain.closedRanges, ...closedRoutes(chosen, around)]);
+    const topology = topologyOf(slice, chosen, chooseRelay(chosen.options.relay, own, problems), inputs);
+    // A route is closed even while it does not run, as when its peer has not come yet.
+    const routes = writtenRoutes(chosen.options);
+    const closedRanges = distinct([...plain.closedRanges, ...routes.flatMap((route) => without(route, open))]);
+    const running = chosen.checked.routes.map(({ subnet }) => subnet);
+    const hasRun = (route: Prefix): boolean => context.formerRoutes.includes(route) || running.includes(route);
+    carried.set(name, routes.filter(hasRun));
     if (!topology) return closedRanges.length > plain.closedRanges.length ? { ...plain, closedRanges } : plain;
 
-    if (chosen.problems.length === 0) problems.push(...topologyAdvice(around, topology, current, inputs.origin));
+    if (chosen.problems.length === 0) problems.push(...topologyAdvice(context, topology, current, inputs.origin));
     sharedElsewhere.push(...topology.shares.map(({ subnet }) => ({ slice: name, subnet, ranges: topology.ranges })));
     const isRelayNamed = chosen.checked.relay !== undefined;
     for (const [key, lists] of allowedOf(slice, topology, own, isRelayNamed, inputs.exits)) allowed.set(key, lists);
@@ -235,8 +249,9 @@ export function resolveTopologies(
   const absent = [...inputs.previous].filter(([name, { allow }]) => !options.has(name) && allow);
   return {
     slices: resolved,
-    gateways: gateways.map((gateway) => completed(gateway, allowed.get(gateway.key), options.get(gateway.slice))),
+    gateways: gateways.map((gateway) => withPeerOptions(gateway, allowed.get(gateway.key), options.get(gateway.slice))),
     options: new Map([...options, ...absent.slice(0, limits.slices)]),
+    carried,
     problems,
   };
 }
