@@ -219,6 +219,7 @@ testOnce("a shared LAN and an attachment with the same addresses stay in their o
   ];
   addSettings(alpha, { slices: { blue: { share: [{ subnet: "192.168.10.0/24", as: "10.1.9.0/24" }], allow } } });
   addSettings(bravo, { slices: { blue: { share: [{ subnet: "192.168.11.0/24", as: "10.1.25.0/24" }] } } });
+  for (const site of [alpha, bravo]) addSettings(site, ({ slices }) => (slices.red = { interface: "net0" }));
   await startSites(alpha, bravo);
   await Promise.all([
     serve(alpha.app.host, 80, "echo red"),
