@@ -9,6 +9,7 @@ import { parseMetrics, valuesOf } from "../support/metrics.ts";
 import { addSettings, untilSettled } from "../support/paths.ts";
 import { request } from "../support/requests.ts";
 import test from "../support/serial.ts";
+import { setOptions } from "../support/chain.ts";
 import { qosFlags } from "../support/slices.ts";
 
 /** As Prometheus does it: from the cluster's network, with no token. */
@@ -25,6 +26,7 @@ function untilScraped(site, what, holds) {
 
 test("the metrics follow traffic, a failover and the removal of a slice", async (t) => {
   const { alpha, bravo } = await twoSites(t, qosFlags(8000, 4000));
+  await setOptions(bravo, { allow: [{ from: "alpha", to: bravo.app.address }] });
   await untilSettled([bravo]);
   // UDP far above the ceiling, so that the queue must drop.
   await Promise.all([

@@ -105,8 +105,12 @@ test("probes and EF take the fast lane, and the rest the bulk lane", async (t) =
     (await bravo.node.host.start(["tc", "qdisc", "add", "dev", "lo", "root", "fq_codel"]).ended) === 0;
   t.is((await bravo.status()).kernel.bulkQueue, hasFairQueue ? "fq_codel" : "bfifo");
   t.is((await bravo.pod.run("tc", "qdisc", "show", "dev", "slg1")).includes("fq_codel"), hasFairQueue);
+  // The sites' first calls on the peer channel take the bulk lane.
+  for (const site of [alpha, bravo])
+    await site.until("it has read its peer", ({ gateways }) => gateways[0].peerVersion);
+  const bulkBytes = await sentBytes(3);
   await burst("0xb8");
-  t.true((await sentBytes(2)) > 50_000 && (await sentBytes(3)) < 1000);
+  t.true((await sentBytes(2)) > 50_000 && (await sentBytes(3)) - bulkBytes < 1000);
   await burst("0");
   t.true((await sentBytes(2)) < 100_000 && (await sentBytes(3)) > 50_000);
 });

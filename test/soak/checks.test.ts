@@ -58,7 +58,8 @@ test("the leak check sees an attachment that has become a masqueraded LAN", asyn
 
   await alpha.pod.ip("link delete app1");
   await afterPass(alpha);
-  addSettings(alpha, { release: ["net0"] });
+  // The shared LAN has used the same range, and keeps it closed too.
+  addSettings(alpha, { release: ["net0", "shop0"] });
   const masqueraded = new RegExp(`^clear text on internet: .* ${alpha.wan("net1").address}\\.\\d+ > 10\\.1\\.16\\.10`);
   for (const pattern of [masqueraded, /^across slices: lan-alpha reached red-alpha/])
     await until(`the check to find ${pattern}`, async () => (await leaks(world)).some((line) => pattern.test(line)));

@@ -85,7 +85,11 @@ test("52 WANs fit beside Cilium, and more keep marks of their own, with a proble
 });
 
 test("beside Tailscale, a slice also avoids the mark that it masquerades", (t) => {
-  const site = { multiWan: { wans: [], rules: [] }, slices: [3, 4, 8].map((number) => ({ number })), paths: [] };
+  const site = {
+    multiWan: { wans: [], exits: [], rules: [] },
+    slices: [3, 4, 8].map((number) => ({ number })),
+    paths: [],
+  };
   const avoided = avoidForeignRules(site, defaultClaim, [rule(0x8_0000, 0xff_0000)], new Allocator({}));
   t.deepEqual([moves(avoided), avoided.problems], [["40000>7ff0000", "80000>7fe0000"], []]);
 });

@@ -16,7 +16,12 @@ allowInput: [{ port: 22, protocol: tcp }]
 `;
 
 test("settings as people save them give the same result as clean ones", (t) => {
-  const expected = parseSettings(clean, "s");
+  // The origin knows the lines, which differ.
+  const read = (text) => {
+    const { value, problems } = parseSettings(text, "s");
+    return { value: { ...value, origin: undefined }, problems };
+  };
+  const expected = read(clean);
   t.like(expected, {
     problems: [],
     value: { lans: ["net3"], wans: [{ device: "net1", uploadKbps: 100_000 }, { name: "lte" }] },
@@ -29,7 +34,7 @@ test("settings as people save them give the same result as clean ones", (t) => {
     clean.replace("[net3]", "net3").replace("[203.0.113.1]", "203.0.113.1"),
     `${clean}kernel:\n`,
   ];
-  for (const text of variants) t.deepEqual(parseSettings(text, "s"), expected);
+  for (const text of variants) t.deepEqual(read(text), expected);
 });
 
 test("a mistake in the settings names the line, the field, what was expected and a near miss", (t) => {

@@ -97,7 +97,11 @@ test("an app pod beyond the first /24 is a problem with an upstream server only"
     address,
   }));
   const problemsWith = (role, peerKind) =>
-    sliceProblems(site, [{ appPods, expose: [], reach: [] }], [{ slice: "red", peer: "alpha", role, peerKind }]);
+    sliceProblems(
+      site,
+      [{ appPods, expose: [], reach: [], share: [] }],
+      [{ slice: "red", peer: "alpha", role, peerKind }],
+    );
   t.regex(problemsWith("Client", "stock")[0].message, /leaves out pod shop\/web1 \(10\.1\.17\.9\)\./);
   t.deepEqual([...problemsWith("Client", "slicegate"), ...problemsWith("Server", "stock")], []);
 });

@@ -313,7 +313,7 @@ test("a guarantee above the ceiling is a problem, and the ceiling holds", async 
 });
 
 test("an unknown field of a newer hub is a warning, and an expired certificate an error", async (t) => {
-  const newer = await bravo(t, ({ client }) => (client.spec.routeEntireSliceSubnet = true));
+  const newer = await bravo(t, ({ client }) => (client.spec.fieldOfTomorrow = true));
   t.deepEqual([states(newer), newer.problems.map(({ severity }) => severity)], [["ready", "ready"], ["warning"]]);
   t.deepEqual(codes(await bravo(t, undefined, { nowMs: Date.now() + 31 * 86_400_000 })), ["certificate-unfit"]);
 });

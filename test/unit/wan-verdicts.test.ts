@@ -145,6 +145,7 @@ const members = wans.map((wan) => ({ wan, metric: wan.number, weight: 1 }));
 const policy = { name: "voice", members, lastResort: "unreachable", thresholds, failbackNumber: 1 };
 const multiWan = {
   wans,
+  exits: [],
   defaultPolicy: { members, isDefault: true },
   policies: [policy],
   rules: [{ match: {}, target: policy }],
