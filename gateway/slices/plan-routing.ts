@@ -53,6 +53,22 @@ function sliceRules(slice: NumberedSlice, isUsed: boolean, claim: Claim): Rule[]
 }
 
 /**
+ * Lets the kernel answer ARP on an attachment whose addresses an earlier slice has too. It answers only if it has a
+ * route back to the asker, and would look for that in the earlier slice's table.
+ */
+function arpRules(slice: NumberedSlice, slices: readonly NumberedSlice[], claim: Claim): Rule[] {
+  const { attachment, localSubnet, number } = slice;
+  if (!attachment || !localSubnet) return [];
+  const rivals = slices.filter((other) => other.number < number && anyOverlap(other.closedRanges, [localSubnet]));
+  const [first] = rivals.filter(hasOwnAddress).sort((one, other) => one.number - other.number);
+  // An attachment with the same addresses gives a route back, which is enough.
+  const isShadowed = first && !(first.attachment && first.localSubnet === localSubnet);
+  const within = { from: localSubnet, to: localSubnet, inputDevice: loopback };
+  const priority = rulePriority(claim, "sliceFromHost");
+  return isShadowed ? [{ family, priority, ...within, action: sliceTable(claim, slice) }] : [];
+}
+
+/**
  * Makes an attachment's unmarked packets unreachable. nftables marks all that an attachment may send; if nftables is
  * gone, those packets would follow the default route in clear text.
  */
@@ -130,6 +146,7 @@ export function planSliceRouting(
     routes: slices.flatMap((slice) => sliceRoutes(slice, claim, network)),
     rules: [
       ...slices.flatMap((slice) => sliceRules(slice, carriesAnything(slice, translations), claim)),
+      ...slices.flatMap((slice) => arpRules(slice, slices, claim)),
       ...unfiltered,
       ...paths.flatMap((path) => pathRules(path, claim)),
       ...closed.map((to): Rule => ({

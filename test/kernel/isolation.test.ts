@@ -227,6 +227,9 @@ testOnce("a shared LAN and an attachment with the same addresses stay in their o
     serve(alpha.pod, 22),
   ]);
   const hosts = [bravo.app.host, bravo.lan.host];
+  const arping = hosts[0].start(["busybox", "arping", "-c", "1", "-w", "1", "-I", "eth0", bravo.addresses.slice]);
+  await arping.ended;
+  t.regex(arping.stdout, /Unicast reply/, "the second slice's attachment finds its gateway");
   t.deepEqual(await Promise.all(hosts.map((host) => connect(host, "10.1.9.10", 80))), ["red", "blue"]);
   // The gateway's own replies go to one address in both slices.
   t.deepEqual(await Promise.all([pings(hosts[0], "10.1.0.1"), pings(hosts[1], "10.1.9.1")]), [true, true]);

@@ -174,7 +174,9 @@ test("traffic leaves a path that loses much, though it still answers", async (t)
 test("large transfers cross a narrow underlay that drops ICMP", async (t) => {
   const { alpha, bravo } = await sitesBehindNat(t, (sites) => sites.bravo.wan("net1").narrow(1100));
   for (const site of [alpha, bravo]) {
-    const { gateways } = await site.until("it has found the MTU", (status) => pathsOf(status).every(({ mtu }) => mtu));
+    // On a busy machine the first path may come up by the other WAN, and keeps that figure until it has gone home.
+    const isMeasured = ([first, second]) => first.mtu < 1300 && second.mtu > first.mtu;
+    const { gateways } = await site.until("it has found both MTUs", (status) => isMeasured(pathsOf(status)));
     const [narrow, wide] = gateways[0].paths.map(({ mtu }) => mtu);
     // IPv4, UDP and OpenVPN add 52 bytes.
     t.true(narrow <= 1048 && narrow >= 1040, `${narrow}`);
