@@ -17,7 +17,7 @@ fi
 
 if [[ ${1:-} == long ]]; then
   ava --serial test/long/install.test.ts 'test/long/load/*.test.ts' || status=1
-  ava test/long/pod.test.ts 'test/long/builtin-*.test.ts' || status=1
+  ava 'test/long/*.test.ts' '!test/long/install.test.ts' || status=1
   exit $status
 fi
 

@@ -5,10 +5,10 @@ import { until } from "../../deploy/lab/until.ts";
 import { afterPass, newLab } from "../support/lab.ts";
 import { addSettings } from "../support/paths.ts";
 import test from "../support/serial.ts";
-import { Chaos } from "./chaos.ts";
-import { judgeFlatness, sampleOf } from "./flatness.ts";
-import { aftermath, disagreements, drift, lasting, leaks } from "./invariants.ts";
-import { buildWorld } from "./world.ts";
+import { Chaos } from "../soak/chaos.ts";
+import { judgeFlatness, sampleOf } from "../soak/flatness.ts";
+import { aftermath, disagreements, drift, lasting, leaks } from "../soak/invariants.ts";
+import { buildWorld } from "../soak/world.ts";
 
 test("a false status, a leftover, clear text and a packet across slices are each found", async (t) => {
   const world = await buildWorld(newLab(t));
