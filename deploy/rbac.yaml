@@ -16,11 +16,14 @@ rules:
       resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations],
       verbs: [list],
     }
+  - { apiGroups: [networking.kubeslice.io], resources: [slices, slicegateways], verbs: [list] }
   - {
-      apiGroups: [networking.kubeslice.io],
-      resources: [slices, slicegateways, serviceexports, serviceimports],
-      verbs: [list],
+      apiGroups: [multicluster.x-k8s.io, networking.kubeslice.io],
+      resources: [serviceexports, serviceimports],
+      verbs: [list, watch],
     }
+  - { apiGroups: [multicluster.x-k8s.io, networking.kubeslice.io], resources: [serviceexports/status], verbs: [patch] }
+  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -51,6 +54,26 @@ rules:
     }
   - { apiGroups: [worker.kubeslice.io], resources: [workerslicegwrecyclers/status], verbs: [patch] }
   - { apiGroups: [worker.kubeslice.io], resources: [workerserviceimports], verbs: [list, watch, patch] }
-  - { apiGroups: [controller.kubeslice.io], resources: [serviceexportconfigs], verbs: [list, watch, delete] }
+  - {
+      apiGroups: [controller.kubeslice.io],
+      resources: [serviceexportconfigs],
+      verbs: [list, watch, create, patch, delete],
+    }
   - { apiGroups: [""], resources: [secrets], verbs: [list, watch] }
   - { apiGroups: [""], resources: [events], verbs: [create] }
+---
+# All that it writes in a slice's namespace. Bind this with a RoleBinding in each, which covers only that namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: { name: slicegate-imports }
+rules:
+  - { apiGroups: [""], resources: [services], verbs: [create, patch, delete] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [create, patch, delete] }
+  - {
+      apiGroups: [multicluster.x-k8s.io, networking.kubeslice.io],
+      resources: [serviceimports],
+      verbs: [create, patch, delete],
+    }
+  - { apiGroups: [multicluster.x-k8s.io, networking.kubeslice.io], resources: [serviceimports/status], verbs: [patch] }
+  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, patch, delete] }
+  - { apiGroups: [""], resources: [namespaces], verbs: [patch] }

@@ -50,6 +50,13 @@ hub:
   # The project's namespace on the hub. By default the credentials'.
   namespace: ""
 
+# Services by name. See docs/services.md.
+services:
+  # Where the daemon may write imports and NetworkPolicies: a list of namespaces that exist, all, or auto.
+  # auto is all with a hub, which can add a namespace at any time, and else what the settings list under `namespaces`.
+  # If there is any, the chart also makes the Service for the daemon's DNS.
+  namespaces: auto
+
 # Multus attachments, as names or as entries of its JSON form. They become net1, net2 and so on.
 # One with a next-hop, or listed under settings.wans, is a WAN. Their IPAM must add no default route.
 #   - { name: fibre, next-hop: 192.0.2.1 }

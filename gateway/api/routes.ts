@@ -1,5 +1,5 @@
 import type { Question } from "../daemon/explain.ts";
-import type { Explanation, PlanReport, Status } from "../status/types.ts";
+import type { Explanation, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import { maxStreams, type EventSource, type EventStreams } from "./event-streams.ts";
 import { scraper } from "./metrics/scraper.ts";
 import { explainParameters, parseExplainQuery } from "./explain-query.ts";
@@ -10,6 +10,7 @@ export interface Reporter {
   readonly isReady: boolean;
   readonly events: EventSource;
   status(): Status;
+  services(): ServiceStatus[];
   plan(): PlanReport;
   uci(): string;
   explain(question: Question): Promise<Explanation>;
@@ -66,6 +67,13 @@ export function reportRoutes(reporter: Reporter, streams: EventStreams): Route[]
       summary: "Interfaces, WANs, gateways, slices, queues and problems",
       responses: { 200: { description: "The status.", body: ["Status"] } },
       answer: () => reporter.status(),
+    }),
+    route({
+      path: "/v1/services",
+      operationId: "listServices",
+      summary: "The services that have a name here, with the sites that export each",
+      responses: { 200: { description: "All of them.", body: ["ServiceList"] } },
+      answer: () => ({ services: reporter.services() }),
     }),
     route({
       path: "/v1/plan",

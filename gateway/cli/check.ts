@@ -67,7 +67,16 @@ function summarise({ cluster, purpose, roles, multiWan, slices, gateways }: Site
   };
 }
 
-function describeSite({ cluster, purpose, roles, multiWan, slices, gateways, translations }: Site): string {
+function describeSite({
+  cluster,
+  purpose,
+  roles,
+  multiWan,
+  slices,
+  gateways,
+  translations,
+  namespaceGroups,
+}: Site): string {
   const lists = {
     WANs: multiWan.wans.map(
       ({ name, nextHop, enabled }) => name + (nextHop ? ` via ${nextHop}` : "") + (enabled ? "" : " (disabled)"),
@@ -78,6 +87,12 @@ function describeSite({ cluster, purpose, roles, multiWan, slices, gateways, tra
     slices: slices.map(({ name, attachment }) => (attachment ? `${name} on ${attachment}` : name)),
     exposed: translations.flatMap(({ exposed }) =>
       exposed.map(({ address, port, protocol }) => `${address}:${port}/${protocol}`),
+    ),
+    named: translations.flatMap(({ named }) =>
+      named.map(({ name = "", port, protocol }) => `${name}:${port}/${protocol}`),
+    ),
+    namespaces: namespaceGroups.flatMap(({ slice, members, isIsolated }) =>
+      members.map((name) => `${name} in ${slice}${isIsolated ? " (isolated)" : ""}`),
     ),
     shared: slices.flatMap(
       ({ topology }) => topology?.shares.map(({ subnet, as }) => (as === subnet ? subnet : `${subnet} as ${as}`)) ?? [],

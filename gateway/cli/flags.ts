@@ -9,6 +9,7 @@ import type { InputPaths } from "../sources/inputs.ts";
 export interface InputFlags extends InputPaths {
   cluster?: string;
   purpose?: string;
+  release?: string;
   listen: ListenAddress;
   healthListen: ListenAddress;
 }
@@ -20,8 +21,8 @@ export interface ClientFlags {
   json?: boolean;
 }
 
-export function siteOptions({ cluster, purpose, listen, healthListen }: InputFlags): SiteOptions {
-  return { cluster, purpose, restPort: listen.port, healthPort: healthListen.port };
+export function siteOptions({ cluster, purpose, release, listen, healthListen }: InputFlags): SiteOptions {
+  return { cluster, purpose, release, restPort: listen.port, healthPort: healthListen.port };
 }
 
 /**
@@ -65,6 +66,10 @@ export const flags = {
   stateDir: (): Option => runFlag("--state-dir <dir>", "last good inputs and keys").default("/var/lib/slicegate"),
   stateSecret: (): Option =>
     runFlag("--state-secret <name>", "a Secret in the pod's namespace to keep a copy of the state in").argParser(
+      checked(field.objectName),
+    ),
+  release: (): Option =>
+    runFlag("--release <name>", "the chart's Deployment, whose Service NAME-dns leads to this pod").argParser(
       checked(field.objectName),
     ),
   listen: (): Option =>

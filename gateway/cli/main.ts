@@ -61,6 +61,7 @@ command(
       .default("openvpn"),
     flags.stateDir(),
     flags.stateSecret(),
+    flags.release(),
     ...serviceFlags(),
     runFlag("--state-seed <dir>", "that Secret, mounted; it fills a state directory that is empty"),
     flags.listen(),
@@ -81,6 +82,23 @@ command(
   "show WANs, gateways, paths, queues, app pods and problems",
   [...clientFlags(), new Option("--watch", "go on showing it, until Ctrl-C")],
   async () => (await import("./status.ts")).status,
+);
+command(
+  "services",
+  "list the services that have a name here, with the sites that export each",
+  clientFlags(),
+  async () => (await import("./services.ts")).services,
+);
+command(
+  "dns",
+  "print the command that makes the cluster's CoreDNS ask the daemon for the slices' names",
+  [
+    new Option("--custom", "use the ConfigMap coredns-custom, as k3s and AKS need"),
+    flags.release().makeOptionMandatory(),
+    checkedOption("--namespace <name>", "the release's namespace (default: this pod's)", field.dnsLabel),
+    ...clientFlags(),
+  ],
+  async () => (await import("./dns.ts")).dns,
 );
 command(
   "doctor",

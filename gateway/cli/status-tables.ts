@@ -1,6 +1,7 @@
 import { distinct } from "../../native/collections/diff.ts";
 import type { GatewayStatus, PathStatus, PolicyStatus, QueueStatus, SliceStatus, Status } from "../status/types.ts";
 import { byteSize, table, type Cell, counted } from "./output.ts";
+import { serviceTable } from "./services.ts";
 import type { TextStyle, Tone } from "./terminal.ts";
 
 /** The previous status and its age, to compute rates from. */
@@ -107,6 +108,34 @@ function topologyRows(slice: SliceStatus, gateways: readonly GatewayStatus[]): C
   return rows.flatMap((row) => (row ? [[name, ...row]] : []));
 }
 
+function namespaceRows(slice: SliceStatus): Cell[][] {
+  const {
+    name,
+    namespaces,
+    isolationEnabled,
+    isolatedPackets,
+    allowedNamespaces,
+    serviceAddresses,
+    aliases,
+    spread,
+    services,
+  } = slice;
+  const lists = Object.entries({ namespaces, allowedNamespaces, aliases, spread });
+  const rows = [
+    ...lists.map(
+      ([key, list]) =>
+        list.length > 0 && [key, list.length > maxPeersNamed ? `${list.length}, which --json lists` : list.join(", ")],
+    ),
+    isolationEnabled && [
+      "isolationEnabled",
+      `on${isolatedPackets ? `, and ${counted(isolatedPackets, "packet")} refused` : ""}`,
+    ],
+    serviceAddresses !== undefined && ["serviceAddresses", serviceAddresses],
+    services.known > services.first.length && ["services", `${services.known}, which "slicegate services" lists`],
+  ];
+  return rows.flatMap((row) => (row ? [[name, ...row]] : []));
+}
+
 function podRows({ name: slice, appPods }: SliceStatus): Cell[][] {
   const rows = appPods
     .slice(0, maxPodsShown)
@@ -143,7 +172,7 @@ function queueTable(queues: readonly QueueStatus[], style: TextStyle, previous: 
 }
 
 export function statusTables(status: Status, style: TextStyle, previous?: PreviousStatus): string[] {
-  const { interfaces, policies, gateways, slices, queues } = status;
+  const { interfaces, policies, gateways, slices, dns, queues } = status;
   const interfaceRows = interfaces.map((one): Cell[] => {
     const { name, role, network, addresses, nextHop, metric, rttMs } = one;
     return [name, role, network, stateCell(one), addresses.join(" "), nextHop, metric, milliseconds(rttMs)];
@@ -166,7 +195,16 @@ export function statusTables(status: Status, style: TextStyle, previous?: Previo
     table(["SLICE", "TRANSLATES", "TO"], slices.flatMap(translationRows), style),
     table(
       ["SLICE", "SETTING", "IN USE"],
-      slices.flatMap((slice) => topologyRows(slice, gateways)),
+      slices.flatMap((slice) => [...topologyRows(slice, gateways), ...namespaceRows(slice)]),
+      style,
+    ),
+    serviceTable(
+      slices.flatMap(({ services }) => services.first),
+      style,
+    ),
+    table(
+      ["DNS ON", "ADDRESS", "PORT"],
+      dns.listeners.map((one) => [one.interface, one.address, one.port]),
       style,
     ),
     table(["SLICE", "APP POD", "ADDRESS", "INTERFACE"], slices.flatMap(podRows), style),

@@ -15,7 +15,7 @@ interface Attachment {
   device?: string;
 }
 
-function attachmentsOf(pod: KubeObject): Attachment[] {
+export function attachmentsOf(pod: KubeObject): Attachment[] {
   const { labels, annotations = {} } = pod.metadata;
   const nsm = parseAddress(labels?.["kubeslice.io/nsmIP"] ?? "");
   const written = Object.entries(annotations).map(([key, value = ""]) => [key, { value, line: 0 }] as const);

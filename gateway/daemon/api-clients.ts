@@ -6,11 +6,14 @@ import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import { LocalCluster } from "../cluster/local-cluster.ts";
 import { keepReachServices } from "../cluster/reach-services.ts";
+import { Release } from "../cluster/release.ts";
 import { reportSdewan } from "../cluster/sdewan-report.ts";
 import type { ServiceOptions } from "../cluster/service-options.ts";
+import { ClusterServices } from "../cluster/services/cluster-services.ts";
 import type { Snapshot } from "../cluster/snapshot.ts";
 import { StateSecret } from "../cluster/state-secret.ts";
 import { HubReporter } from "../hub/hub-reporter.ts";
+import { HubServices } from "../hub/hub-services.ts";
 import { HubSource } from "../hub/hub-source.ts";
 import { clusterOfCredentials } from "../hub/registration.ts";
 import { accountAsOwner } from "../kube/account.ts";
@@ -24,10 +27,12 @@ import {
   type Credentials,
 } from "../kube/credentials.ts";
 import { Publisher } from "../kube/publisher.ts";
+import type { ServiceView } from "../services/model.ts";
 import type { Path, Slice } from "../slices/model.ts";
 import type { ResourceSource } from "../sources/source.ts";
 import type { AppPod } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
+import type { ServiceClients } from "./services/directory.ts";
 
 export interface ApiFlags extends ServiceOptions {
   cluster?: string;
@@ -36,6 +41,7 @@ export interface ApiFlags extends ServiceOptions {
   hubNamespace?: string;
   kubeconfig?: string;
   stateSecret?: string;
+  release?: string;
   serviceAccount?: { host: string; port: string; folder: string };
 }
 
@@ -56,6 +62,8 @@ const roundPauseMs = 50;
 const pauseAfterRound = { timesRoundDuration: 8, maxMs: 1000 } as const;
 const tickMs = 5000;
 const shutdownTimeoutMs = 2000;
+/** With the other waits, it fits the 10 s that the chart gives a pod to stop. */
+const withdrawalTimeoutMs = 5000;
 
 /**
  * The daemon's clients of the hub's and this cluster's API servers. They supply resources through `sources`, and write
@@ -68,6 +76,8 @@ export class ApiClients {
   private readonly local: LocalCluster | undefined;
   private readonly reporter: HubReporter | undefined;
   private readonly stateSecret: StateSecret | undefined;
+  private readonly release: Release | undefined;
+  private services: ServiceClients = {};
   private readonly publisher = new Publisher((delayMs) => this.scheduleRound(delayMs));
   private readonly rounds = new Loop(() => this.round());
   private daemon: DaemonView | undefined;
@@ -126,6 +136,8 @@ export class ApiClients {
       new HubReporter(this.hub, this.local, this.publisher, (delayMs) => this.scheduleRound(delayMs), flags);
     if (this.local && stateSecret)
       this.stateSecret = new StateSecret(stateSecret, this.local, (delayMs) => this.scheduleRound(delayMs));
+    if (this.local && flags.release)
+      this.release = new Release(this.local.collections.api, this.local.namespace, flags.release);
     this.sources = [this.hub, this.local].filter((source) => source !== undefined);
   }
 
@@ -137,6 +149,18 @@ export class ApiClients {
 
   get hasLocalApi(): boolean {
     return this.local !== undefined;
+  }
+
+  /** Makes the clients of services by name, which have watches and queues of their own. `stop` stops them. */
+  connectServices(view: ServiceView): ServiceClients {
+    const { hub, local, release, store } = this;
+    const stored = store.exports.isRestored ? store.exports.value : undefined;
+    this.services = {
+      cluster:
+        local && new ClusterServices({ api: local.collections.api, home: local.namespace, release, stored, view }),
+      hub: hub && new HubServices(hub, store.imports.value.hub, view),
+    };
+    return this.services;
   }
 
   start(daemon: DaemonView): void {
@@ -173,12 +197,22 @@ export class ApiClients {
     await this.rounds.stop();
     this.reporter?.balancerNames.stop();
     for (const source of [this.hub, this.local]) source?.collections.stop();
+    for (const client of [this.services.cluster, this.services.hub]) client?.stop();
+    const withdrawn = this.withdrawExports();
     // Wait for writes in flight, or they could land after the final report. But an unreachable hub must not delay the
     // exit.
     const copied = snapshot && this.stateSecret?.flush(this.store.copy, AbortSignal.timeout(shutdownTimeoutMs));
     const written = Promise.all([this.publisher.settled(), copied]);
     await Promise.race([written, sleep(shutdownTimeoutMs / 2, undefined, { ref: false })]);
     if (snapshot) await this.reporter?.reportStopped(snapshot, AbortSignal.timeout(shutdownTimeoutMs));
+    await withdrawn;
+  }
+
+  /** Takes this cluster's exports off the hub if the release is being uninstalled. They stay for a pod that follows. */
+  private async withdrawExports(): Promise<void> {
+    const { hub } = this.services;
+    if (hub?.hasExports && (await this.release?.isGone(AbortSignal.timeout(shutdownTimeoutMs))))
+      await hub.withdraw(AbortSignal.timeout(withdrawalTimeoutMs));
   }
 
   private scheduleRound(delayMs: number): void {

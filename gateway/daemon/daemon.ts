@@ -3,10 +3,12 @@ import type { Logger } from "pino";
 import { rankWans } from "../../cnf/routing/policy.ts";
 import { addressesOf } from "../../cnf/routing/wans.ts";
 import type { Egress } from "../../native/sockets/lookup.ts";
+import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import type { Engine } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
 import { PeerChannel } from "../peers/channel.ts";
+import { exportersTopic, servicesTopic } from "../peers/service-topics.ts";
 import { siteTopic } from "../peers/site-topic.ts";
 import { readPage } from "../sidecar/calls.ts";
 import { PeerServer } from "../sidecar/server.ts";
@@ -16,7 +18,8 @@ import { Names } from "../sources/names.ts";
 import type { InputWatch } from "../sources/watch.ts";
 import { EventLog } from "../status/events.ts";
 import { pathRoundTripMs } from "../status/gateways.ts";
-import type { Explanation, PlanReport, Status } from "../status/types.ts";
+import { serviceStatuses } from "../status/services.ts";
+import type { Explanation, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
 import type { ApiClients } from "./api-clients.ts";
 import { DescriptorWatch } from "./descriptor-watch.ts";
@@ -29,11 +32,14 @@ import { PassLoop, passPauseMs } from "./pass-loop.ts";
 import { Readiness } from "./readiness.ts";
 import { RemappedFlows } from "./remapped-flows.ts";
 import { Repairs } from "./repairs.ts";
+import { Directory } from "./services/directory.ts";
 import { SiteState } from "./site-state.ts";
 import { StatusReader } from "./status-reader.ts";
 import { Steerer } from "./steerer.ts";
 
 const publishPauseMsPerPath = 2;
+/** Services may change many times a second, and only their problems need publishing. */
+const servicesPublishMs = 500;
 
 export interface DaemonParts {
   options: InputPaths & SiteOptions;
@@ -57,6 +63,7 @@ export class Daemon {
   private readonly networkWatch: NetworkWatch;
   private readonly passes: PassLoop;
   private readonly names: Names;
+  private readonly directory: Directory;
   private readonly statusReader: StatusReader;
   private readonly readiness = new Readiness();
   private readonly descriptors = new DescriptorWatch(() => this.passes.request());
@@ -67,10 +74,13 @@ export class Daemon {
     onConflictEnded: () => this.publish(),
   });
   private readonly channel = new PeerChannel({
-    topics: [siteTopic],
+    topics: [siteTopic, servicesTopic, exportersTopic],
     readPage,
     onAnnounce: () => this.steerer.paths.announce(),
-    onRead: () => this.publishing.request(),
+    onRead: (gateway, changes) => {
+      this.directory.onRead(gateway, changes);
+      this.publishing.request();
+    },
   });
   private readonly peerServer = new PeerServer({
     healthOf: (path) => {
@@ -93,6 +103,8 @@ export class Daemon {
     await sleep(publishPauseMsPerPath * this.state.resolved.paths.length);
   });
 
+  private readonly publishingSoon = new Alarm(() => this.publishing.request());
+
   constructor(private readonly parts: DaemonParts) {
     const { options, store, inputWatch, firstInputs, engine, apiClients, log } = parts;
     const { repairs, readiness, channel } = this;
@@ -114,8 +126,16 @@ export class Daemon {
       onRefused: () => repairs.report("chain"),
       onSteered: () => {
         repairs.conclude();
+        this.directory.onSteered();
         this.publishing.request();
       },
+    });
+    this.directory = new Directory({
+      store,
+      channel,
+      connect: (view) => apiClients?.connectServices(view) ?? {},
+      gatewayStates: () => this.steerer.paths.gatewayStates(),
+      onChange: () => this.publishingSoon.ringBy(performance.now() + servicesPublishMs),
     });
     const core = { state, kernel, steerer: this.steerer, repairs, readiness };
     this.networkWatch = new NetworkWatch({
@@ -132,7 +152,7 @@ export class Daemon {
       onApplied: (site) => this.serve(site),
       onPassed: () => this.publish(),
     });
-    const { descriptors, passes, steerer, peerServer, names, exposures } = this;
+    const { descriptors, passes, steerer, peerServer, names, exposures, directory } = this;
     const problemSources = [
       descriptors,
       passes,
@@ -145,7 +165,7 @@ export class Daemon {
       names,
       exposures,
     ];
-    this.statusReader = new StatusReader({ ...core, tunnels, channel, passes, apiClients, problemSources });
+    this.statusReader = new StatusReader({ ...core, tunnels, channel, passes, apiClients, directory, problemSources });
   }
 
   start(): void {
@@ -177,9 +197,11 @@ export class Daemon {
     await Promise.all([this.networkWatch.stop(), this.passes.stop(), this.sourceReads.stop()]);
     this.names.stop();
     this.exposures.stop();
+    await this.directory.stop();
     const lastReport = this.parts.apiClients?.stop();
     await this.steerer.stop();
     await this.channel.stop();
+    this.publishingSoon.stop();
     await this.publishing.stop();
     this.repairs.stop();
     await Promise.all([lastReport, this.tunnels.stop(), this.peerServer.stop()]);
@@ -193,6 +215,10 @@ export class Daemon {
     return this.statusReader.full();
   }
 
+  services(): ServiceStatus[] {
+    return serviceStatuses(this.directory.catalog.services.values(), (key) => this.directory.clusterIp(key));
+  }
+
   plan(): PlanReport {
     return reportPlan(this.kernel, this.state.resolved, this.steerer);
   }
@@ -204,7 +230,8 @@ export class Daemon {
   explain(question: Question): Promise<Explanation> {
     const { applied, resolved, network } = this.state;
     const health = this.steerer.health(network);
-    return explain({ site: applied ?? resolved, network, health, socket: this.kernel.socket }, question);
+    const { socket } = this.kernel;
+    return explain({ site: applied ?? resolved, network, health, socket, services: this.directory }, question);
   }
 
   /**
@@ -222,11 +249,12 @@ export class Daemon {
     if (this.state.accept(inputs)) this.passes.request();
   }
 
-  /** Updates the gRPC servers, name resolution and the watch of exposed targets for a site that has been applied. */
+  /** Updates the gRPC servers, name resolution, the watch of exposed targets and the services for a site that has been applied. */
   private async serve(site: Site): Promise<void> {
     await this.peerServer.serve(site.paths);
     this.names.want(site.wantedNames);
     this.exposures.follow(site.translations, site.claim.nftTable);
+    await this.directory.follow(site, this.state.network);
   }
 
   /** The status may have changed. Tells the event log and the API servers, and resolves silent peers' names again. */

@@ -28,8 +28,17 @@ import {
   seenAddress,
   isPeersOwn,
 } from "../slices/topology/judge.ts";
+import type { Share } from "../slices/topology/model.ts";
 import type { Explanation } from "../status/types.ts";
 import { sharesOf } from "../status/wans.ts";
+import {
+  describeMatch,
+  findExport,
+  findImport,
+  whyIsolated,
+  type ExplainedServices,
+  type Match,
+} from "./services/explain.ts";
 
 /** The first packet of the connection to explain. */
 export interface Question {
@@ -47,6 +56,7 @@ export interface ExplainParts {
   network: Network;
   health: WanHealth;
   socket: NetlinkSocket;
+  services: ExplainedServices;
 }
 
 /** One packet's trace. Its methods follow the kernel's order: marks, policy, DNAT, routing, filter and SNAT. */
@@ -81,6 +91,8 @@ class PacketTrace {
     this.report.interface = packet.from;
     if (packet.from && isTunnelDeviceName(packet.from)) return this.fromTunnel();
     this.addStep(packet.from ? `It arrives on ${packet.from}.` : "It is this host's own, and rules do not steer that.");
+    const named = this.serviceCalled();
+    if (named) return this.toService(named);
     if (packet.from) {
       this.markOnArrival(packet.from);
       const isSteered =
@@ -295,12 +307,54 @@ class PacketTrace {
     Object.assign(this.packet, { translated: true, sent, destination: address, destinationPort: port });
   }
 
+  private get isFromCluster(): boolean {
+    const { from } = this.packet;
+    const { wans, lans, attachments } = this.parts.site.roles;
+    return from !== undefined && ![...wans, ...lans, ...attachments].includes(from);
+  }
+
+  /** Returns the import that a pod calls, or the export of this site that a host in the slice does. */
+  private serviceCalled(): Match | undefined {
+    const { packet, parts } = this;
+    if (this.isFromCluster) return findImport(parts.services, packet);
+    const isSharing = ({ devices, subnet }: Share): boolean =>
+      devices.some((name) => name === packet.from) && contains(subnet, packet.source);
+    const inside = parts.site.slices.filter(
+      ({ attachment, topology }) =>
+        (packet.from && attachment === packet.from) === true || topology?.shares.some(isSharing),
+    );
+    return inside.map(({ name }) => findExport(parts.services, name, packet)).find(Boolean);
+  }
+
+  /** Returns the final explanation if isolation keeps the address on that device out of the slice. */
+  private isolate(slice: string, device: DeviceName | undefined, address: Address): Explanation | undefined {
+    const why = whyIsolated(this.parts.services, this.parts.site, slice, device, address);
+    return why === undefined ? undefined : this.end("dropped", why);
+  }
+
+  private toService(match: Match): Explanation {
+    const { packet, report } = this;
+    const { claim, slices, paths } = this.parts.site;
+    const [target] = match.forward.targets;
+    const slice = slices.find(({ name }) => name === match.service.slice);
+    report.slice = match.service.slice;
+    if (!target || !slice) return this.end("dropped", describeMatch(match));
+    this.translate(target.address, target.port);
+    const onward = this.route({ destination: target.address, mark: sliceMark(claim, slice).value });
+    packet.to = report.device = onward.type === "unicast" ? onward.device : undefined;
+    const isFromTunnel = paths.some(({ device }) => device === packet.from);
+    const isTunnelled = isFromTunnel || paths.some(({ device }) => device === packet.to);
+    return (
+      (isFromTunnel ? undefined : this.isolate(slice.name, packet.from, packet.source)) ??
+      (isTunnelled ? this.filter("sliceForward") : undefined) ??
+      this.end(packet.to ? "slice" : "unreachable", describeMatch(match))
+    );
+  }
+
   /** Ends the trace of a packet for this host, which a `reach` entry may send on into a slice. */
   private deliver(): Explanation {
     const { from, protocol, destinationPort } = this.packet;
-    const { translations, roles } = this.parts.site;
-    const isFromCluster = from !== undefined && ![...roles.wans, ...roles.lans, ...roles.attachments].includes(from);
-    for (const { slice, reached } of isFromCluster ? translations : []) {
+    for (const { slice, reached } of this.isFromCluster ? this.parts.site.translations : []) {
       const entry = reached.find(
         (one) => protocolNumbers[one.protocol] === protocol && one.podPort === destinationPort,
       );
@@ -309,6 +363,7 @@ class PacketTrace {
       this.translate(entry.to.host, entry.to.port);
       this.packet.to = this.parts.site.paths.find((path) => path.slice === slice)?.device;
       return (
+        this.isolate(slice.name, from, this.packet.source) ??
         this.filter("sliceForward") ??
         this.end(
           "slice",
@@ -340,6 +395,8 @@ class PacketTrace {
     packet.mark = sliceMark(claim, path.slice).value;
     if (way === "transit") return this.relay(path);
     if (way === "exit") return this.toInternet(path);
+    const named = endpoint ? undefined : findExport(this.parts.services, path.slice.name, packet);
+    if (named) return this.toService(named);
     if (!endpoint) return this.intoSite(path);
 
     this.translate(endpoint.address, endpoint.port);
@@ -374,6 +431,7 @@ class PacketTrace {
       return this.end("unreachable", `No route leads there by ${share.devices.join(" or ")}.`);
     packet.to = this.report.device = isOwn ? undefined : (lan ?? slice.attachment);
     return (
+      this.isolate(slice.name, packet.to, packet.destination) ??
       this.filter(isOwn ? "sliceInput" : "sliceForward") ??
       this.end(isOwn ? "local" : "slice", `It comes through slice ${slice.name}, to ${packet.to ?? "this host"}.`)
     );
@@ -442,6 +500,7 @@ class PacketTrace {
         `peerCeilingKbps lets this site send at most ${path.ceilingKbps} kbit/s to ${gateway?.peer ?? "the peer"}.`,
       );
     return (
+      (packet.from === slice.attachment ? this.isolate(slice.name, packet.from, packet.source) : undefined) ??
       this.filter(packet.from ? "sliceForward" : "output") ??
       this.end(
         "slice",

@@ -10,7 +10,7 @@ import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import { describeEndpoint, type Endpoint } from "../slices/endpoints.ts";
 import { bouncesChainName, udpExposures } from "../slices/plan-translation.ts";
-import { podPorts, type Exposure, type Translation } from "../slices/translation.ts";
+import { podPorts, type ResolvedExpose, type Translation } from "../slices/translation.ts";
 
 const pauseMs = { well: 10_000, failing: 2000 } as const;
 /** A target is reported after this many failed rounds, as a pod that is starting or ending may miss one. */
@@ -37,11 +37,11 @@ export class ExposureWatch {
 
   get problems(): Problem[] {
     return this.translations.flatMap((translation) =>
-      translation.exposed.flatMap((entry) => {
+      watchedEntries(translation).flatMap((entry) => {
         const { name, subject } = translation.slice;
         const { address, port, protocol, to } = entry;
         const fault = protocol === "tcp" ? this.tcpFault(entry) : this.udpFault(exposureKey(translation, entry));
-        const message = `Slice ${name} exposes ${to.host}:${to.port} as ${address}:${port}/${protocol}, and ${fault ?? ""}`;
+        const message = `Slice ${name} exposes ${to.host}:${to.port} as ${address ?? entry.name ?? ""}:${port}/${protocol}, and ${fault ?? ""}`;
         return fault ? problem("target-unanswering", subject, message) : [];
       }),
     );
@@ -49,7 +49,7 @@ export class ExposureWatch {
 
   /** Sets the translations to watch. Call it once they are in the kernel. */
   follow(translations: readonly Translation[], nftTable: string): void {
-    const exposedIn = (list: readonly Translation[]): Exposure[] => list.flatMap(({ exposed }) => exposed);
+    const exposedIn = (list: readonly Translation[]): ResolvedExpose[] => list.flatMap(watchedEntries);
     if (!isDeepStrictEqual(exposedIn(translations), exposedIn(this.translations)))
       this.alarm.ringBy(performance.now() + pauseMs.failing);
     this.translations = translations;
@@ -62,7 +62,7 @@ export class ExposureWatch {
     this.alarm.stop();
   }
 
-  private tcpFault({ endpoints }: Exposure): string | undefined {
+  private tcpFault({ endpoints }: ResolvedExpose): string | undefined {
     const failed = endpoints.map(describeEndpoint).flatMap((name) => {
       const { result, rounds = 0 } = this.failing.get(name) ?? {};
       if (rounds < minFailures) return [];
@@ -90,12 +90,12 @@ export class ExposureWatch {
     }
     if (this.isStopped) return;
     if (!isDeepStrictEqual(before, this.problems)) this.onChange();
-    if (this.translations.some(({ exposed }) => exposed.length > 0))
+    if (this.translations.flatMap(watchedEntries).length > 0)
       this.alarm.ringBy(performance.now() + (this.failing.size > 0 ? pauseMs.failing : pauseMs.well));
   }
 
   private async probe(): Promise<void> {
-    const tcp = this.translations.flatMap(({ exposed }) => exposed.filter(({ protocol }) => protocol === "tcp"));
+    const tcp = this.translations.flatMap(watchedEntries).filter(({ protocol }) => protocol === "tcp");
     const waiting: Endpoint[] = distinct(
       tcp.flatMap(({ endpoints }) => endpoints),
       describeEndpoint,
@@ -137,6 +137,11 @@ export class ExposureWatch {
   }
 }
 
-function exposureKey({ slice }: Translation, { address, port, to }: Exposure): string {
-  return `${slice.name} ${address}:${port} ${to.host}:${to.port}`;
+/** An entry with no address has no counter of ICMP errors, so only its TCP targets are watched. */
+function watchedEntries({ exposed, named }: Translation): ResolvedExpose[] {
+  return [...exposed, ...named.filter(({ address, protocol }) => !address && protocol === "tcp")];
+}
+
+function exposureKey({ slice }: Translation, { address, port, to }: ResolvedExpose): string {
+  return `${slice.name} ${address ?? ""}:${port} ${to.host}:${to.port}`;
 }

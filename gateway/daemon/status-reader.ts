@@ -6,6 +6,7 @@ import { siteKey, siteTopic } from "../peers/site-topic.ts";
 import { buildStatus } from "../status/build.ts";
 import { deviceStatuses } from "../status/devices.ts";
 import { queueStatuses } from "../status/queues.ts";
+import { withIsolatedCounts } from "../status/services.ts";
 import { reachServiceProblems } from "../status/slices.ts";
 import { withRefusedCounts } from "../status/topology.ts";
 import type { Status } from "../status/types.ts";
@@ -13,6 +14,7 @@ import type { ApiClients } from "./api-clients.ts";
 import type { SiteKernel } from "./kernel.ts";
 import type { PassLoop } from "./pass-loop.ts";
 import type { Readiness } from "./readiness.ts";
+import type { Directory } from "./services/directory.ts";
 import type { SiteState } from "./site-state.ts";
 import type { Steerer } from "./steerer.ts";
 
@@ -25,6 +27,7 @@ export interface StatusParts {
   passes: PassLoop;
   readiness: Readiness;
   apiClients: ApiClients | undefined;
+  directory: Directory;
   /** The parts of the daemon that have problems of their own, in the order in which the status lists those. */
   problemSources: readonly { readonly problems: readonly Problem[] }[];
 }
@@ -39,7 +42,7 @@ export class StatusReader {
     const status = this.withoutCounters();
     return {
       ...status,
-      slices: withRefusedCounts(status.slices, state.resolved),
+      slices: withIsolatedCounts(withRefusedCounts(status.slices, state.resolved), state.resolved),
       queues: queueStatuses(state.resolved, state.network, kernel.socket),
       devices: deviceStatuses(status, state.network, kernel.socket),
     };
@@ -70,6 +73,7 @@ export class StatusReader {
       gateways: steerer.paths.gatewayStates(),
       peerSite: ({ key }) => channel.heard(key, siteTopic).get(siteKey),
       appPods: (slice) => apiClients?.appPods(slice) ?? [],
+      services: this.parts.directory,
       ready: readiness.isReady,
       kernel: { ...passes.figures, bulkQueue: kernel.shaper.bulkQueue },
       problems: [

@@ -16,6 +16,9 @@ import { grants, missingPermissions, servedResources, type Grant, type Permissio
  */
 const skewMs = { warning: 60_000, error: 300_000 } as const;
 
+/** Each costs about twenty requests. A write that is refused in another is a problem of the daemon's. */
+const mostNamespacesChecked = 5;
+
 function describeFailure({ error }: Findings, { origin, failure }: { origin?: string; failure: Failure }): Finding {
   if (!origin || !(failure instanceof ApiError))
     return error(
@@ -143,7 +146,7 @@ export async function checkHub(
 
 /** Checks this cluster's credentials and permissions, and what upstream's operator left here. */
 export async function checkCluster(
-  { flags: { stateSecret } }: DoctorContext,
+  { flags: { stateSecret }, status }: DoctorContext,
   servers: ApiServers,
   pendingMembership: Promise<Membership | undefined>,
 ): Promise<Finding[]> {
@@ -158,6 +161,9 @@ export async function checkCluster(
   const refused = await Promise.all([
     missingPermissions(api, grants.clusterWide),
     missingPermissions(api, [...grants.ownNamespace, ...state], namespace),
+    ...(status?.slices.flatMap(({ namespaces }) => namespaces) ?? [])
+      .slice(0, mostNamespacesChecked)
+      .map((name) => missingPermissions(api, grants.sliceNamespace, name)),
   ]);
   return [
     ...describeRefusals(found, origin, refused.flat()),

@@ -16,6 +16,7 @@ export const checkNames = [
   "wan",
   "peer",
   "mtu",
+  "names",
   "problem",
 ] as const;
 

@@ -57,7 +57,7 @@ function fromStatus({ wans, interfaces, implicitUplink, gateways, slices }: Stat
       return paths.map(({ device, protocol, port }) => ({
         device,
         attachment: slice?.interface,
-        isTranslated: slice !== undefined && slice.expose.length + slice.reach.length > 0,
+        isTranslated: slice !== undefined && slice.expose.length + slice.reach.length + slice.services.known > 0,
         isTracked: slice?.allowEntries !== undefined || shares.length > 0,
         sharedLans: shares.flatMap(({ interfaces }) => interfaces),
         transit: slice?.transit ?? false,

@@ -13,13 +13,15 @@ export interface Grant {
 }
 
 const read = ["list", "watch"];
-const manage = [...read, "create", "patch", "delete"];
+const write = ["create", "patch", "delete"];
+const manage = [...read, ...write];
 const worker = "worker.kubeslice.io";
 const controller = "controller.kubeslice.io";
 const sdewan = "batch.sdewan.akraino.org";
 const operator = "networking.kubeslice.io";
+const serviceGroups = ["multicluster.x-k8s.io", operator];
 
-export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
+export const grants: Record<"clusterWide" | "ownNamespace" | "hub" | "sliceNamespace", Grant[]> = {
   clusterWide: [
     { group: "", resources: ["pods", "namespaces"], verbs: read },
     { group: "", resources: ["nodes"], verbs: read, optional: true },
@@ -36,12 +38,12 @@ export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
       verbs: ["list"],
       optional: true,
     },
-    {
-      group: operator,
-      resources: ["slices", "slicegateways", "serviceexports", "serviceimports"],
-      verbs: ["list"],
-      optional: true,
-    },
+    { group: operator, resources: ["slices", "slicegateways"], verbs: ["list"], optional: true },
+    ...serviceGroups.flatMap((group) => [
+      { group, resources: ["serviceexports", "serviceimports"], verbs: read, optional: true },
+      { group, resources: ["serviceexports/status"], verbs: ["patch"], optional: true },
+    ]),
+    { group: "networking.k8s.io", resources: ["networkpolicies"], verbs: read, optional: true },
   ],
   ownNamespace: [{ group: "", resources: ["services"], verbs: manage }],
   hub: [
@@ -57,9 +59,19 @@ export const grants: Record<"clusterWide" | "ownNamespace" | "hub", Grant[]> = {
     { group: worker, resources: ["workerslicegwrecyclers/status"], verbs: ["patch"], optional: true },
     { group: worker, resources: ["workersliceconfigs"], verbs: ["patch"], optional: true },
     { group: worker, resources: ["workerserviceimports"], verbs: [...read, "patch"], optional: true },
-    { group: controller, resources: ["serviceexportconfigs"], verbs: [...read, "delete"], optional: true },
+    { group: controller, resources: ["serviceexportconfigs"], verbs: manage, optional: true },
     { group: "", resources: ["events"], verbs: ["create"], optional: true },
   ],
+  sliceNamespace: [
+    { group: "", resources: ["services"], verbs: write },
+    { group: "discovery.k8s.io", resources: ["endpointslices"], verbs: write },
+    ...serviceGroups.flatMap((group) => [
+      { group, resources: ["serviceimports"], verbs: write },
+      { group, resources: ["serviceimports/status"], verbs: ["patch"] },
+    ]),
+    { group: "networking.k8s.io", resources: ["networkpolicies"], verbs: write },
+    { group: "", resources: ["namespaces"], verbs: ["patch"] },
+  ].map((grant) => ({ ...grant, optional: true })),
 };
 
 export type Permission = Omit<Grant, "resources" | "verbs"> & { resource: string; verb: string; namespace?: string };

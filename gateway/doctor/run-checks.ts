@@ -11,6 +11,7 @@ import { checkKernelFeatures } from "./kernel-features.ts";
 import { checkMtu } from "./mtu.ts";
 import { checkPeers } from "./peers.ts";
 import { checkRules } from "./rules.ts";
+import { checkServices } from "./services.ts";
 import { checkSysctls } from "./sysctls.ts";
 import { checkWans } from "./wans.ts";
 
@@ -52,6 +53,7 @@ export async function runChecks(context: DoctorContext): Promise<DoctorReport> {
     wan: checkWans,
     peer: checkPeers,
     mtu: checkMtu,
+    names: checkServices,
     problem: otherProblems,
   };
   const findings = (await Promise.all(checkNames.map((name) => runCheck(name, checks[name], context)))).flat();

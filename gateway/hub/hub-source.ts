@@ -24,6 +24,8 @@ export const hubKinds = {
 } as const;
 
 export const clusterLabel = "worker-cluster";
+/** On the ServiceExportConfigs that slicegate keeps. It holds the cluster's name. */
+export const exportLabel = "slicegate/export";
 
 /** The collection of each kind whose objects are one cluster's. */
 const ownKeys = {
@@ -73,9 +75,11 @@ function trimToName({ metadata: { name, namespace } }: KubeObject): KubeObject {
   return { metadata: { name, namespace } };
 }
 
-/** An import lists the endpoints of all clusters, which change often and are of no use here. */
+/** Only an import's finalizers matter here. Without one it is kept without its version, so its changes cause no round. */
 function trimImport({ metadata, spec }: KubeObject): KubeObject {
-  return { metadata, spec: { sliceName: dig(spec, "sliceName") } };
+  const { name, namespace, labels, finalizers = [] } = metadata;
+  const isHeld = finalizers.some((finalizer) => finalizer.startsWith("controller.kubeslice.io/"));
+  return { metadata: isHeld ? metadata : { name, namespace, labels }, spec: { sliceName: dig(spec, "sliceName") } };
 }
 
 /** Watches this cluster's objects on a KubeSlice hub. */
@@ -189,7 +193,11 @@ export class HubSource implements ResourceSource {
     const labelSelector = `${clusterLabel}=${cluster}`;
     const leftovers = new Map<string, Selection>([
       [ownKeys.serviceImport, { kind: hubKinds.serviceImport, namespace, labelSelector, trim: trimImport }],
-      [ownKeys.serviceExport, { kind: hubKinds.serviceExport, namespace, labelSelector }],
+      // Those that slicegate keeps are no leftovers.
+      [
+        ownKeys.serviceExport,
+        { kind: hubKinds.serviceExport, namespace, labelSelector: `${labelSelector},!${exportLabel}` },
+      ],
     ]);
     collections.keep("operator/", isRegistered ? leftovers : new Map());
     const problems = [...collections.problems([...rotation.keys(), ...leftovers.keys()]), ...this.checkRegistration()];

@@ -1,4 +1,4 @@
-// Which namespaces are in a slice. Upstream's operator labels them as the hub says; here, their owners do.
+// What the hub is told of a slice's namespaces. One counts once it has the slice's label, whoever has set that.
 import { dig, digList, digText } from "../../native/parsing/dig.ts";
 import { sliceLabel } from "../cluster/app-pods.ts";
 import type { KubeObject } from "../kube/objects.ts";

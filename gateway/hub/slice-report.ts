@@ -4,7 +4,7 @@ import { memoize } from "../../native/collections/memoize.ts";
 import { dig, digList, digText } from "../../native/parsing/dig.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import type { LocalCluster } from "../cluster/local-cluster.ts";
-import { problemsOf, type Snapshot } from "../cluster/snapshot.ts";
+import type { Snapshot } from "../cluster/snapshot.ts";
 import { pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
 import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
 import { ofKind, summarizeConfig } from "../slices/summary.ts";
@@ -20,7 +20,7 @@ interface Component {
 }
 
 /** A component that is there only while the slice asks for isolation. */
-const unenforcedIsolation = { component: "namespace-isolation", componentHealthStatus: "Error" } as const;
+const isolationComponent = "namespace-isolation";
 /**
  * The components that we replace: our own, and those of upstream's operator, which go stale once it is removed. Other
  * programs' components are kept.
@@ -28,7 +28,7 @@ const unenforcedIsolation = { component: "namespace-isolation", componentHealthS
 const workerComponents = [
   "slice-gateway",
   "gateway-tunnel",
-  unenforcedIsolation.component,
+  isolationComponent,
   "dns",
   "slice-router",
   "egress",
@@ -81,8 +81,16 @@ const listedPods = memoize((appPods: AppPod[]) => {
 function ownComponents(snapshot: Snapshot, resource: Resource, runs: boolean): Component[] {
   const { status } = snapshot;
   const { slice, hasNetwork } = summarizeConfig(resource);
-  const isUnisolated = problemsOf(snapshot, resource).some(({ code }) => code === "isolation-unenforced");
-  const isolation = isUnisolated ? [unenforcedIsolation] : [];
+  const group = snapshot.site.namespaceGroups.find((one) => one.slice === slice);
+  const isUnenforced =
+    !snapshot.inputs.hasClusterApi ||
+    status.problems.some(
+      ({ code, object, namespace }) =>
+        code === "isolation-unenforced" && group?.members.includes(namespace ?? object.replace("Namespace/", "")),
+    );
+  const isolation: Component[] = group?.isIsolated
+    ? [{ component: isolationComponent, componentHealthStatus: isUnenforced ? "Error" : "Normal" }]
+    : [];
   if (!hasNetwork) return isolation;
   if (!runs) return componentsOf([], false).map(({ component }) => ({ component, componentHealthStatus: "Error" }));
   const hasError = status.problems.some(

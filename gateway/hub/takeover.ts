@@ -117,6 +117,6 @@ export class Takeover {
     if (!slice || !this.local?.knowsPods) return "kept";
     const served = [...slice.appPods, ...(inputs.settings.slices.get(name)?.expose ?? [])];
     const addresses = digList(spec, "serviceDiscoveryEndpoints").map((endpoint) => digText(endpoint, "nsmIp"));
-    return served.some(({ address }) => addresses.includes(address)) ? "kept" : "unused";
+    return served.some(({ address }) => address !== undefined && addresses.includes(address)) ? "kept" : "unused";
   }
 }

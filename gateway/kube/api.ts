@@ -173,11 +173,14 @@ export class KubeApi {
       signal?.throwIfAborted();
       const isPlain = server.startsWith("http:");
       const contentType = method === "PATCH" ? "application/merge-patch+json" : "application/json";
+      const content = body === undefined ? undefined : JSON.stringify(body);
       const headers = {
         ...(options.headers as OutgoingHttpHeaders | undefined),
         accept: "application/json",
         "content-type": contentType,
         "user-agent": "slicegate",
+        // Node sends a DELETE's body only if it is told its length.
+        ...(content === undefined ? {} : { "content-length": Buffer.byteLength(content) }),
       };
       const tlsAgent = (): RequestOptions["agent"] =>
         isProxied ? options.agent : this.connections.agentFor(options, pool);
@@ -190,7 +193,7 @@ export class KubeApi {
         signal: controller.signal,
       });
       request.on("socket", (socket) => socket.setKeepAlive(true, keepAliveMs)).on("error", () => undefined);
-      request.end(body === undefined ? undefined : JSON.stringify(body));
+      request.end(content);
       [response] = (await once(request, "response")) as [IncomingMessage];
       clearTimeout(deadline);
       deadline = setTimeout(abort, deadlineMs);

@@ -14,6 +14,8 @@ export interface Selection {
   labelSelector?: string;
   /** Drops what is not needed of a large object. */
   trim?: (object: KubeObject) => KubeObject;
+  /** Called for each object that has come, changed or gone, before `onChange`. */
+  onObject?: (object: KubeObject | undefined, former: KubeObject | undefined) => void;
 }
 
 /** A page is in memory whole, as text and as objects, before it is trimmed. */
@@ -104,7 +106,7 @@ export class Collection {
       return Math.min(error.retryAfterMs, 60_000);
     }
     const hasChanged = !this.isSynced || this.isInstalled || this.lastError !== undefined;
-    this.items = new Map();
+    this.replaceItems(new Map());
     this.isSynced = true;
     this.isInstalled = false;
     this.lastError = undefined;
@@ -139,12 +141,21 @@ export class Collection {
       for (const object of digList(page, "items").map((item) => this.accept(item))) items.set(keyOf(object), object);
     } while (digText(page, "metadata", "continue"));
     this.version = digText(page, "metadata", "resourceVersion");
-    this.items = items;
+    this.replaceItems(items);
     this.isSynced = true;
     this.isInstalled = true;
     this.lastError = undefined;
     this.missingSinceMs = undefined;
     this.notifyChange();
+  }
+
+  private replaceItems(items: Map<string, KubeObject>): void {
+    const former = this.items;
+    const { onObject } = this.selection;
+    this.items = items;
+    if (!onObject) return;
+    for (const [key, object] of former) if (!items.has(key)) onObject(undefined, object);
+    for (const [key, object] of items) onObject(object, former.get(key));
   }
 
   private notifyChange(): void {
@@ -178,10 +189,12 @@ export class Collection {
     this.version = digText(value, "metadata", "resourceVersion") ?? this.version;
     if (type === "BOOKMARK") return;
     const object = this.accept(value);
+    const former = this.items.get(keyOf(object));
     if (type === "DELETED") this.items.delete(keyOf(object));
     // Most updates of a pod or a node change only fields that were trimmed away.
-    else if (isDeepStrictEqual(object, this.items.get(keyOf(object)))) return;
+    else if (isDeepStrictEqual(object, former)) return;
     else this.items.set(keyOf(object), object);
+    this.selection.onObject?.(type === "DELETED" ? undefined : object, former);
     this.notifyChange();
   }
 }

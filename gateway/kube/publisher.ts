@@ -35,7 +35,7 @@ interface FieldGroup {
 }
 
 /** The object's values at the patch's fields. A merge patch's null is an absent field. */
-function projection(value: unknown, patch: unknown): unknown {
+export function projection(value: unknown, patch: unknown): unknown {
   if (!isMapping(patch)) return value ?? null;
   return Object.fromEntries(Object.entries(patch).map(([key, inner]) => [key, projection(dig(value, key), inner)]));
 }

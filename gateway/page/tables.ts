@@ -1,4 +1,4 @@
-import type { GatewayStatus, PathStatus, SliceStatus, Status } from "../status/types.ts";
+import type { GatewayStatus, PathStatus, ServiceStatus, SliceStatus, Status } from "../status/types.ts";
 import { element, show, withAttributes, type Content } from "./dom.ts";
 import { bytes, milliseconds, percent, rate, duration } from "./format.ts";
 import { toneOf, worstFirst } from "./tone.ts";
@@ -61,8 +61,46 @@ function topologyRows(slice: SliceStatus): Content[][] {
   return [[element("strong", name), ...cells, allowEntries ?? "anything", refusedPackets]];
 }
 
+function namespaceRows(slice: SliceStatus): Content[][] {
+  const {
+    name,
+    namespaces,
+    isolationEnabled,
+    allowedNamespaces,
+    isolatedPackets,
+    serviceAddresses,
+    aliases,
+    services,
+  } = slice;
+  if (namespaces.length + services.known === 0 && !isolationEnabled) return [];
+  const callers = isolationEnabled ? ["its namespaces", ...allowedNamespaces].join(", ") : "any pod";
+  const counts = [services.known, services.exported, services.unavailable];
+  return [
+    [
+      element("strong", name),
+      namespaces.join(", "),
+      callers,
+      isolatedPackets,
+      ...counts,
+      serviceAddresses,
+      aliases.join(", "),
+    ],
+  ];
+}
+
+function serviceRows({ slice, name, ports, service, spread, sites }: ServiceStatus): Content[][] {
+  const own = [element("strong", name), slice, ports.join(", "), service, spread ? "spread" : "nearest"];
+  return sites.map(({ name: site, state, active, rttMs, addresses }, index) => [
+    ...(index === 0 ? own : own.map(() => "")),
+    site,
+    stateCell(state === "unknown" ? "pending" : state, active),
+    milliseconds(rttMs),
+    addresses.length === 1 ? addresses[0] : `${addresses.length} endpoints`,
+  ]);
+}
+
 export function showTables(parent: HTMLElement, status: Status): void {
-  const { time, gateways, interfaces, devices, wans, policies, slices, queues } = status;
+  const { time, gateways, interfaces, devices, wans, policies, slices, dns, queues } = status;
   show(parent, [
     ...table(
       "Gateways",
@@ -130,6 +168,31 @@ export function showTables(parent: HTMLElement, status: Status): void {
       "Sites and access",
       ["Slice", "Shared LANs", "Routes", "Relay", "Offers", "Allow entries", "Refused packets"],
       slices.flatMap(topologyRows),
+    ),
+    ...table(
+      "Namespaces",
+      [
+        "Slice",
+        "Namespaces",
+        "May call",
+        "Refused packets",
+        "Services",
+        "Exported",
+        "Unavailable",
+        "Addresses",
+        "Aliases under",
+      ],
+      slices.flatMap(namespaceRows),
+    ),
+    ...table(
+      "Services",
+      ["Name", "Slice", "Ports", "Service", "Goes to", "Site", "State", "Round trip", "Address"],
+      slices.flatMap(({ services }) => services.first.flatMap(serviceRows)),
+    ),
+    ...table(
+      "DNS",
+      ["Interface", "Address", "Port"],
+      dns.listeners.map((one) => [element("strong", one.interface), one.address, one.port]),
     ),
   ]);
 }

@@ -5,6 +5,7 @@ import * as field from "../../native/parsing/fields.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { keys, paths } from "./paths.ts";
 import { routingFields, track } from "./routing.ts";
+import { dns } from "./services.ts";
 import { sliceOptions } from "./slices.ts";
 
 const wan = z.object({
@@ -71,6 +72,7 @@ export const settingsSchema = z.object({
   slices: z.record(z.string(), sliceOptions.prefault({})).default({}),
   paths,
   keys,
+  dns,
   onlySlices: z.array(field.objectName).optional(),
   peers: z.array(field.objectName).optional(),
   dialOnly: z.boolean().default(false),

@@ -10,6 +10,7 @@ import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
 import type { PathOptions, KeyOptions } from "./paths.ts";
 import { toRoutingIntent } from "./routing.ts";
 import { settingsSchema } from "./schema.ts";
+import { serviceClashes, type DnsOptions } from "./services.ts";
 import { translationClashes, type SliceOptions } from "./slices.ts";
 import { topologyClashes } from "./topology.ts";
 
@@ -26,6 +27,7 @@ export interface Settings {
   slices: ReadonlyMap<string, SliceOptions>;
   paths: PathOptions;
   keys: KeyOptions;
+  dns: DnsOptions;
   /** The slices to run. Undefined is all of them. */
   onlySlices?: string[];
   /** The clusters to pair with. Undefined is all of them. */
@@ -42,7 +44,7 @@ export interface Settings {
   kernel: z.infer<typeof settingsSchema>["kernel"];
 }
 
-const { kernel, paths, keys } = settingsSchema.parse({});
+const { kernel, paths, keys, dns } = settingsSchema.parse({});
 
 export const defaultSettings: Settings = {
   lans: [],
@@ -58,6 +60,7 @@ export const defaultSettings: Settings = {
   failback: false,
   paths,
   keys,
+  dns,
   kernel,
 };
 
@@ -121,6 +124,7 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     slices: new Map(Object.entries(value.slices)),
     paths: value.paths,
     keys: value.keys,
+    dns: value.dns,
     onlySlices: value.onlySlices,
     peers: value.peers,
     dialOnly: value.dialOnly,
@@ -136,6 +140,7 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
   const clashes = [
     ...contradictions(settings, origin),
     ...translationClashes(settings.slices, origin),
+    ...serviceClashes(settings.slices, origin),
     ...topologyClashes(settings.slices, origin),
   ];
   return clashes.length > 0 ? { problems: clashes.slice(0, maxProblems) } : { value: settings, problems };

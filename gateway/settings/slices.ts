@@ -8,6 +8,7 @@ import { grouped } from "../../native/parsing/extent.ts";
 import * as field from "../../native/parsing/fields.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { problemAt, type Origin } from "../../native/parsing/origin.ts";
+import { serviceFields, serviceName } from "./services.ts";
 import { topologyFields } from "./topology.ts";
 
 function hostAndPort<Host>(
@@ -24,12 +25,18 @@ function hostAndPort<Host>(
 
 const protocol = z.enum(["tcp", "udp"]).default("tcp");
 
-const expose = z.object({
-  address: field.ipv4Address,
-  port: field.port,
-  protocol,
-  to: hostAndPort("a name or an IPv4 address, and a port, such as web.shop.svc:8080", parseTarget),
-});
+const expose = z
+  .object({
+    name: serviceName.optional(),
+    address: field.ipv4Address.optional(),
+    port: field.port,
+    protocol,
+    to: hostAndPort("a name or an IPv4 address, and a port, such as web.shop.svc:8080", parseTarget),
+  })
+  .refine(({ name, address }) => (name ?? address) !== undefined, {
+    path: ["address"],
+    error: "an IPv4 address in the slice, unless the entry has a name",
+  });
 
 const reach = z.object({
   service: field.parsedText(
@@ -55,6 +62,7 @@ export const sliceOptions = z.object({
   address: field.ipv4Address.optional(),
   expose: listOf(expose),
   reach: listOf(reach),
+  ...serviceFields,
   ...topologyFields,
 });
 
@@ -77,8 +85,8 @@ export function translationClashes(slices: ReadonlyMap<string, SliceOptions>, or
         problems.push(problemAt("value-invalid", origin, ["slices", slice, list, index], message));
       seen.add(`${slice} ${what}`);
     };
-    for (const [index, entry] of options.expose.entries())
-      claim("expose", index, `${entry.address}:${entry.port}/${entry.protocol}`);
+    for (const [index, { name, address, port, protocol }] of options.expose.entries())
+      for (const host of [address, name]) if (host) claim("expose", index, `${host}:${port}/${protocol}`);
     for (const [index, entry] of options.reach.entries()) {
       const owner = owners.get(entry.service) ?? slice;
       owners.set(entry.service, owner);

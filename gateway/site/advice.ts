@@ -124,7 +124,7 @@ function sliceAdvice(
   gateways: readonly Gateway[],
 ): Problem[] {
   const { name, subject, attachment, localSubnet, via } = slice;
-  const { address, reach = [], expose = [] } = settings.slices.get(name) ?? {};
+  const { address, reach = [], expose = [], namespaces = [] } = settings.slices.get(name) ?? {};
   const problems: Problem[] = [];
   if (attachment && localSubnet && !via) {
     const prefixes = expectedPrefixes(attachment, inventory);
@@ -133,7 +133,10 @@ function sliceAdvice(
     if (isKnown && !prefixes.some((prefix) => contains(localSubnet, hostOf(prefix))))
       problems.push(problem("attachment-outside", subject, message));
   }
-  if ((attachment ?? expose[0] ?? reach[0] ?? slice.topology) && !gateways.some((gateway) => gateway.slice === name)) {
+  if (
+    (attachment ?? expose[0] ?? reach[0] ?? namespaces[0] ?? slice.topology) &&
+    !gateways.some((gateway) => gateway.slice === name)
+  ) {
     const release = attachment
       ? ` To make ${attachment} a LAN, remove the slice and list ${attachment} under release.`
       : "";

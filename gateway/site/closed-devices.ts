@@ -44,7 +44,7 @@ export function isPresent(device: DeviceName, { network, podDevices }: DeviceInv
 }
 
 /**
- * Returns, by slice, the subnets that stay closed for as long as the settings have `expose` or `reach` entries for
+ * Returns, by slice, the subnets that stay closed for as long as the settings have `expose`, `reach` or `namespaces` for
  * them. Such a slice may have no device whose membership could keep its subnet closed.
  */
 function translatedSubnets(slices: readonly Slice[], { settings, memory }: RoleInputs): Map<string, Prefix> {
@@ -52,8 +52,8 @@ function translatedSubnets(slices: readonly Slice[], { settings, memory }: RoleI
     closedRanges.length > 0 ? [[name, subnet] as const] : [],
   );
   const isUsed = (name: string): boolean => {
-    const { expose = [], reach = [] } = settings.slices.get(name) ?? {};
-    return expose.length + reach.length > 0;
+    const { expose = [], reach = [], namespaces = [] } = settings.slices.get(name) ?? {};
+    return expose.length + reach.length + namespaces.length > 0;
   };
   return new Map([...memory.translated, ...running].filter(([name]) => isUsed(name)));
 }

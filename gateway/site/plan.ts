@@ -20,6 +20,7 @@ import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
 import type { NumberedSlice } from "../slices/model.ts";
 import { planSliceFilter } from "../slices/plan-filter.ts";
+import { planIsolation } from "../slices/plan-isolation.ts";
 import { filteredSlices, planSliceRefusals } from "../slices/plan-refusals.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
 import { planUntranslatedDrop, planTranslation } from "../slices/plan-translation.ts";
@@ -159,6 +160,7 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     planSliceRefusals(filtered, paths, site.firewall),
     planTranslation(translations, context),
     planTopologies(site.slices, translations, context),
+    planIsolation(site.isolations, claim),
     planUntranslatedDrop(site.udpPodPorts),
   ]);
   const announced = roles.annotated.flatMap((name) => network.devices.get(name) ?? []);

@@ -30,7 +30,9 @@ import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import type { PathOptions, KeyOptions } from "../settings/paths.ts";
 import { hasLeft, type Member } from "../slices/members.ts";
 import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
+import { resolveNamespaces, type NamespaceGroup } from "../slices/namespaces.ts";
 import { numberPaths, numberSlices } from "../slices/numbers.ts";
+import type { Isolation } from "../slices/plan-isolation.ts";
 import { resolveSlices, type ResolvedSlices, type SliceInputs } from "../slices/resolve.ts";
 import { withServiceRules } from "../slices/service-rules.ts";
 import type { LocalNetwork } from "../slices/slice-config.ts";
@@ -60,12 +62,15 @@ import {
   rolesOf,
   type RoleInputs,
 } from "./roles.ts";
+import { namespaceAdvice, resolveSurroundings, type ServiceSurroundings } from "./services.ts";
 import { resolveSiteTopology, withExitsBarred } from "./topology.ts";
 
 /** What the command line adds to the input files. */
 export interface SiteOptions extends Identity {
   restPort: number;
   healthPort: number;
+  /** The name of the chart's Deployment. The chart also has a Service for the daemon's DNS. */
+  release?: string;
   /** What host names have resolved to. */
   names?: ReadonlyMap<string, Address[]>;
   /** Other programs' routing rules that come before ours. */
@@ -89,6 +94,10 @@ export interface Site extends Identity {
   gateways: Gateway[];
   paths: Path[];
   translations: Translation[];
+  /** Of every slice, also those with no network. */
+  namespaceGroups: NamespaceGroup[];
+  isolations: Isolation[];
+  services: ServiceSurroundings;
   /** The pod's ports for every UDP `reach` in the settings, whether its slice is there or not. */
   udpPodPorts: number[];
   clusterNetworks: Prefix[];
@@ -285,6 +294,8 @@ export function resolveSite(
   const slices = numbered.slice(0, resolved.slices.length);
   const paths = numberPaths(topology.gateways, slices, allocator);
   const marks = avoidForeignRules({ multiWan, slices: numbered, paths }, claim, options.foreignRules ?? [], allocator);
+  const namespaces = resolveNamespaces(resolved.profiles, settings.slices, memory.isolated);
+  const { hasClusterApi, inPod } = inputs;
   const translated = resolveTranslations(
     slices,
     {
@@ -292,7 +303,8 @@ export function resolveSite(
       names: options.names ?? new Map(),
       services: inputs.exposedServices,
       network,
-      inPod: inputs.inPod,
+      inPod,
+      withNamespaces: namespaces.groups.flatMap(({ slice, members }) => (hasClusterApi && members[0] ? slice : [])),
     },
     allocator,
   );
@@ -303,7 +315,8 @@ export function resolveSite(
   const serverPorts = paths.flatMap(({ pairing: { role, protocol }, port }) =>
     role === "Server" ? [{ protocol, port }] : [],
   );
-  const inputPolicy = { ...options, tunnels: serverPorts, open: settings.allowInput, inPod: inputs.inPod };
+  const inputPolicy = { ...options, tunnels: serverPorts, open: settings.allowInput, inPod };
+  const services = resolveSurroundings(inputs, inputPolicy, { slices, roles, network });
   const users = readFirewall({
     reader: sdewan,
     finder,
@@ -323,7 +336,7 @@ export function resolveSite(
     wanNetworks,
     tunnels: paths.map(({ device }) => device),
     hasExposed:
-      translated.translations.some(({ exposed }) => exposed.length > 0) ||
+      translated.translations.some(({ exposed, hasServices }) => hasServices || exposed.length > 0) ||
       slices.some((slice) => slice.topology?.shares.length),
   };
   return {
@@ -360,10 +373,15 @@ export function resolveSite(
     gateways: topology.gateways,
     paths,
     translations: translated.translations,
+    namespaceGroups: namespaces.groups,
+    isolations: slices
+      .filter(({ name }) => (inPod || hasClusterApi) && namespaces.isolated.has(name))
+      .map((slice) => ({ slice, coversAttachment: hasClusterApi })),
+    services: services.value,
     udpPodPorts: translated.udpPodPorts,
     clusterNetworks: inputs.clusterNetworks,
     wantedNames: namesIn(slices, paths, inputs),
-    daemonAdvice: daemonAdviceOn(inputs, slices),
+    daemonAdvice: [...daemonAdviceOn(inputs, slices), ...namespaceAdvice(inputs, namespaces.groups)],
     nameservers: settings.nameservers,
     pathOptions: settings.paths,
     keyOptions: settings.keys,
@@ -374,7 +392,9 @@ export function resolveSite(
       routing.problems,
       resolved.problems,
       topology.problems,
+      namespaces.problems,
       translated.problems,
+      services.problems,
       devices.problems,
       host.problems,
       marks.problems,
@@ -392,6 +412,7 @@ export function resolveSite(
       ),
       ...closedDevices.memory,
       ...topology.memory,
+      isolated: namespaces.isolated,
       ...devices.memory,
       ...host.memory,
       delegations: routing.delegations,

@@ -1,4 +1,5 @@
 // Where the connections to an exposed port go.
+import { hash } from "node:crypto";
 import { distinct } from "../../native/collections/diff.ts";
 import { parseAddress, type Address } from "../../native/net/address.ts";
 import { limits } from "../../native/parsing/limits.ts";
@@ -51,6 +52,13 @@ export interface DestinationInputs {
 
 export function describeEndpoint({ address, port }: Endpoint): string {
   return `${address}:${port}`;
+}
+
+/** Rendezvous hashing: a bucket keeps its endpoint when others go. `endpoints` must not be empty. */
+export function endpointOfBucket(endpoints: readonly Endpoint[], bucket: number): Endpoint {
+  return endpoints
+    .map((endpoint) => ({ endpoint, rank: hash("sha1", `${bucket} ${describeEndpoint(endpoint)}`) }))
+    .reduce((best, other) => (other.rank > best.rank ? other : best)).endpoint;
 }
 
 /**

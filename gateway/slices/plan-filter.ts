@@ -24,6 +24,7 @@ import { classIds } from "../../tc/tree.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange, pathMark, sliceConnectionMark, sliceMark, translatedMark, peerStatusPort } from "./numbers.ts";
 import { transitZone } from "./plan-refusals.ts";
+import { attachmentArrival } from "./plan-services.ts";
 import { trackedArrivals, type TranslationContext } from "./plan-translation.ts";
 import { anyOf, departures, internetArrivals, sliceArrivals, sourcesOf } from "./topology/plan-tunnels.ts";
 import type { Translation } from "./translation.ts";
@@ -105,7 +106,7 @@ function addSlice(
   maps: ChainMaps,
   slice: NumberedSlice,
   paths: readonly Path[],
-  isTranslated: boolean,
+  translation: Translation | undefined,
   context: FilterContext,
 ): void {
   const { claim } = context;
@@ -122,7 +123,7 @@ function addSlice(
   const mark = sliceMark(claim, slice);
   const connectionMark = sliceConnectionMark(claim, slice);
   const restore = { name: nft`slice_${number}_mark`, rules: [setMark("meta", mark)] };
-  const translated = isTranslated
+  const translated = translation
     ? (["tcp", "udp"] as const).map((protocol) => translatedMark(claim, slice, protocol))
     : [];
   maps.restore.push(
@@ -135,6 +136,7 @@ function addSlice(
   const members = [attachment, ...paths.map((path) => path.device)];
   const arrive = [
     nft`meta nfproto ipv4 ${setMark("meta", mark)}`,
+    ...(translation?.hasServices ? [attachmentArrival(slice)] : []),
     nft`${isolateTransit(slice, context)} accept`,
     // Only the original direction has the zone, because a reply arrives on a WAN, where its slice is not known yet.
     nft`ct original zone set ${number}`,
@@ -238,7 +240,7 @@ export function planSliceFilter(
       maps,
       slice,
       paths.filter((path) => path.slice === slice),
-      translationOf(slice) !== undefined,
+      translationOf(slice),
       context,
     );
   const chains = [maps.arrive, maps.forward, maps.leave, maps.restore, maps.outer].flat().map(([, chain]) => chain);

@@ -1,6 +1,5 @@
 // The NAT for `expose` and `reach`. Its connections are tracked, unlike most traffic through a tunnel. The tunnel's
 // side of each is in the slice's conntrack zone, so a peer of another slice with the same addresses cannot answer it.
-import { hash } from "node:crypto";
 import type { Roles } from "../../cnf/roles.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
 import { knownPrefix, outermost, type Prefix } from "../../native/net/address.ts";
@@ -8,7 +7,7 @@ import { rulePriority, type Claim, type Mark } from "../../native/net/claim.ts";
 import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
 import { mainTable, type Rule } from "../../native/net/routing.ts";
-import type { Chain } from "../../native/nftables/ruleset.ts";
+import type { Chain, NamedSet } from "../../native/nftables/ruleset.ts";
 import {
   devices,
   except,
@@ -22,9 +21,10 @@ import {
   type Nft,
 } from "../../native/nftables/syntax.ts";
 import { limits } from "../../native/parsing/limits.ts";
-import { describeEndpoint, type Endpoint } from "./endpoints.ts";
+import { endpointOfBucket, type Endpoint } from "./endpoints.ts";
 import type { Path } from "./model.ts";
 import { sliceMark, translatedMark } from "./numbers.ts";
+import { planServices, serviceArrivals } from "./plan-services.ts";
 import { podPorts, type Exposure, type Translation } from "./translation.ts";
 
 /** Where a cluster's pods and nodes may be, beside the ranges that it is known to have. */
@@ -39,19 +39,17 @@ export interface TranslationContext {
   clusterNetworks: readonly Prefix[];
 }
 
+/** Returns the sources that count as this cluster's, on a device that has no role. */
+export function clusterSources(clusterNetworks: readonly Prefix[]): Prefix[] {
+  return outermost([...insideRanges, ...clusterNetworks.filter((range) => !range.includes(":"))]);
+}
+
 function tunnelsOf({ slice }: Translation, paths: readonly Path[]): DeviceName[] {
   return paths.filter((path) => path.slice === slice).map((path) => path.device);
 }
 
 export function exposedPort({ address, protocol, port }: Exposure): Nft {
   return nft`ip daddr ${address} ${transport(protocol)} dport ${port}`;
-}
-
-/** Rendezvous hashing: a bucket keeps its endpoint when others go. */
-function endpointOfBucket(endpoints: readonly Endpoint[], bucket: number): Endpoint {
-  return endpoints
-    .map((endpoint) => ({ endpoint, rank: hash("sha1", `${bucket} ${describeEndpoint(endpoint)}`) }))
-    .reduce((best, other) => (other.rank > best.rank ? other : best)).endpoint;
 }
 
 /**
@@ -110,7 +108,7 @@ function planUnreachableCounters(translation: Translation): Chain {
  * own chain, before the rule that leaves the slice's other traffic untracked.
  */
 export function trackedArrivals(
-  { slice, exposed, reached, source }: Translation,
+  { slice, exposed, reached, source, hasServices }: Translation,
   peerSources: Nft,
   claim: Claim,
 ): Nft[] {
@@ -125,6 +123,7 @@ export function trackedArrivals(
         nft`${fromPeer} ip saddr ${to.host} ip daddr ${source} ${transport(protocol)} sport ${to.port} ct reply zone set ${slice.number} ${admit}`,
     ),
     nft`${fromPeer} ip daddr ${addresses} icmp type destination-unreachable ct zone set ${slice.number} ${admit}`,
+    ...(hasServices ? serviceArrivals(slice).map((match) => nft`${fromPeer} ${match} ${admit}`) : []),
   );
 }
 
@@ -150,15 +149,17 @@ export function planTranslation(
     ...roles.retired,
     ...paths.map((path) => path.device),
   ];
-  const inside = setOf(outermost([...insideRanges, ...clusterNetworks.filter((range) => !range.includes(":"))]));
+  const inside = setOf(clusterSources(clusterNetworks));
   const fromCluster = nft`${except(nft`iifname`, ours.map(device))} ip saddr ${inside} fib daddr type local`;
   const stages = {
     translatedArrive: [] as Nft[],
+    translatedSteer: [] as Nft[],
     translatedIn: [] as Nft[],
     translatedForward: [] as Nft[],
     translatedOut: [] as Nft[],
   };
   const chains: Chain[] = [];
+  const sets: NamedSet[] = [];
 
   for (const translation of translations) {
     const { slice, exposed, reached, source } = translation;
@@ -183,6 +184,13 @@ export function planTranslation(
       );
       stages.translatedIn.push(nft`${call} ${marking(protocol)} dnat ip to ${to.host}:${to.port}`);
     }
+    if (translation.hasServices) {
+      const services = planServices(slice, tunnels, fromCluster, claim);
+      chains.push(...services.chains);
+      sets.push(...services.sets);
+      for (const stage of ["translatedSteer", "translatedIn", "translatedForward", "translatedOut"] as const)
+        stages[stage].push(...services.stages[stage]);
+    }
     for (const protocol of protocols) {
       const isOurs = hasMark("ct", translatedMark(claim, slice, protocol));
       stages.translatedForward.push(nft`${isOurs} iifname ${tunnels} accept`, nft`${isOurs} oifname ${tunnels} accept`);
@@ -203,6 +211,7 @@ export function planTranslation(
   );
   return {
     chains,
+    sets,
     stages: Object.fromEntries(Object.entries(stages).map(([stage, list]) => [stage, rules(...list)])),
     // Translated packets that miss the slice's table use the main table. Only nftables sets this mark, so the rule
     // matches nothing if nftables is gone.

@@ -21,11 +21,12 @@ import { findAttachment, liesWithin, type InsideDevice } from "./attachments.ts"
 import { resolveGateways } from "./gateways.ts";
 import type { Member, SliceSummary } from "./members.ts";
 import type { Gateway, Pairing, Slice } from "./model.ts";
+import type { SliceProfile } from "./namespaces.ts";
 import type { CertificateDates } from "./pairing.ts";
 import {
-  checkNoNetwork,
   checkSliceConfig,
   guessedSubnet,
+  readNoNetwork,
   readSliceConfig,
   whySubnetRefused,
   type LocalNetwork,
@@ -56,6 +57,8 @@ export interface ResolvedSlices {
   gateways: Gateway[];
   /** For every slice whose subnet is known, even if the slice is refused. */
   summaries: SliceSummary[];
+  /** Of every slice, also those with no network. */
+  profiles: SliceProfile[];
   /** A resource of this cluster is too broken to tell its slice's subnet. */
   isPartial: boolean;
   problems: Problem[];
@@ -145,7 +148,7 @@ function foreignNetworks(inputs: SliceInputs, ours: ClusterResources): LocalNetw
  */
 function isConfirmedLocally(name: string, subnet: Prefix, ours: ClusterResources, inputs: SliceInputs): boolean {
   const { interface: chosen, expose = [], reach = [] } = inputs.options.get(name) ?? {};
-  const addresses = [...expose.map(({ address }) => address), ...reach.map(({ to }) => to.host)];
+  const addresses = [...expose.flatMap(({ address }) => address ?? []), ...reach.map(({ to }) => to.host)];
   const parts = partsOf(name, subnet, ours);
   return (
     addresses.some((address) => contains(subnet, address)) ||
@@ -329,7 +332,12 @@ function attachSlices(
  */
 export function resolveSlices(inputs: SliceInputs, lastGood: LastGood<Resource[]>): ResolvedSlices {
   const ours = selectClusterResources(inputs, lastGood);
-  const problems = ours.withoutNetwork.flatMap(({ resource }) => checkNoNetwork(resource));
+  const withoutNetwork = ours.withoutNetwork.map(({ slice, resource }) => ({
+    name: slice,
+    subject: resource.origin,
+    ...readNoNetwork(resource),
+  }));
+  const problems = withoutNetwork.flatMap((config) => config.problems);
   const all = sliceCandidates(ours, inputs, lastGood, problems);
   const message = `One daemon runs at most ${limits.slices} slices. Share them among several.`;
   problems.push(...all.slice(limits.slices).map(({ subject }) => problem("limit-exceeded", subject, message)));
@@ -345,5 +353,9 @@ export function resolveSlices(inputs: SliceInputs, lastGood: LastGood<Resource[]
   const isPartial = [...ours.configs, ...gateways].some(
     ({ slice }) => ![...all.map(({ name }) => name), ...summaries.map((summary) => summary.slice)].includes(slice),
   );
-  return { slices, gateways, summaries, isPartial, problems };
+  const profiles = distinct(
+    [...candidates, ...withoutNetwork.map(({ name, subject, value }) => ({ name, subject, profile: value }))],
+    ({ name }) => name,
+  );
+  return { slices, gateways, summaries, profiles, isPartial, problems };
 }

@@ -60,6 +60,9 @@ export const gatewaySummary = z.looseObject({
   }),
 });
 
+// The names are checked one by one later, so that a bad one does not stop the slice.
+const namespaceNames = z.array(text).default([]);
+
 const toggle = z.looseObject({ enabled: z.boolean().default(false) }).prefault({});
 const istioGateways = z.looseObject({ ingress: toggle, egress: toggle });
 
@@ -84,7 +87,13 @@ export const sliceConfigSchema = z.looseObject({
     sliceType: field.unused,
     sliceIpamType: field.unused,
     sliceGatewayProvider: field.unused,
-    namespaceIsolationProfile: z.looseObject({ isolationEnabled: z.boolean().default(false) }).prefault({}),
+    namespaceIsolationProfile: z
+      .object({
+        isolationEnabled: z.boolean().default(false),
+        applicationNamespaces: namespaceNames,
+        allowedNamespaces: namespaceNames,
+      })
+      .prefault({}),
     externalGatewayConfig: z
       .looseObject({ ...istioGateways.shape, nsIngress: toggle, vpcServiceAccess: istioGateways.prefault({}) })
       .prefault({}),
@@ -100,3 +109,5 @@ export const noNetworkSchema = z.looseObject({
 export const sliceConfigSummary = z.looseObject({
   spec: z.looseObject({ sliceName: text, sliceSubnet: text, overlayNetworkDeploymentMode: text }),
 });
+
+export type NamespaceProfile = z.infer<typeof noNetworkSchema>["spec"]["namespaceIsolationProfile"];

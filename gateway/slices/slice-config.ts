@@ -18,12 +18,14 @@ import { decode } from "../../native/parsing/decode.ts";
 import { problemAt, type Origin } from "../../native/parsing/origin.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import type { QosProfile } from "../../tc/profile.ts";
-import { noNetworkSchema, sliceConfigSchema } from "./schemas.ts";
+import { noNetworkSchema, sliceConfigSchema, type NamespaceProfile } from "./schemas.ts";
 
 export interface SliceConfig {
   subnet: Prefix;
   localSubnet?: Prefix;
   qos: QosProfile;
+  /** Absent if the slice has no valid WorkerSliceConfig. */
+  profile?: NamespaceProfile;
 }
 
 /** A network that this host is on, and that is no slice's. */
@@ -59,19 +61,10 @@ export function whySubnetRefused(subnet: Prefix, networks: readonly LocalNetwork
   );
 }
 
-function unmetIsolation(spec: z.infer<typeof noNetworkSchema>["spec"], origin: Origin): Problem[] {
-  const message =
-    "it is not enforced, so any pod can reach the slice's namespaces. Write NetworkPolicies for them, and turn it off.";
-  const path = ["spec", "namespaceIsolationProfile", "isolationEnabled"];
-  return spec.namespaceIsolationProfile.isolationEnabled
-    ? [problemAt("isolation-unenforced", origin, path, message)]
-    : [];
-}
-
-/** A `no-network` slice gives the gateway nothing to run, but it may ask for isolation. */
-export function checkNoNetwork({ body, origin }: Resource): Problem[] {
+/** A `no-network` slice gives the gateway nothing to run, but it has namespaces, and may isolate them. */
+export function readNoNetwork({ body, origin }: Resource): Outcome<NamespaceProfile> {
   const { value, problems } = decode(noNetworkSchema, body, origin, "warn");
-  return [...problems, ...(value ? unmetIsolation(value.spec, origin) : [])];
+  return { value: value?.spec.namespaceIsolationProfile, problems };
 }
 
 /**
@@ -79,11 +72,11 @@ export function checkNoNetwork({ body, origin }: Resource): Problem[] {
  */
 function unsupportedFeatures(spec: z.infer<typeof sliceConfigSchema>["spec"], origin: Origin): Problem[] {
   const { ingress, egress, nsIngress, vpcServiceAccess: vpc } = spec.externalGatewayConfig;
-  const problems = unmetIsolation(spec, origin);
+  const problems: Problem[] = [];
   const report = (code: ProblemCode, path: string[], message: string): unknown =>
     problems.push(problemAt(code, origin, ["spec", ...path], message));
   if ([ingress, egress, nsIngress, vpc.ingress, vpc.egress].some(({ enabled }) => enabled)) {
-    const message = "no ingress or egress gateway is made. Use expose and reach in the settings, and turn it off.";
+    const message = "no Istio ingress or egress gateway is made. A ServiceExport needs none, so turn it off.";
     report("option-unsupported", ["externalGatewayConfig"], message);
   }
   if (spec.overlayNetworkDeploymentMode?.toLowerCase() === "multi-network") {
@@ -113,7 +106,8 @@ export const readSliceConfig = memoize(({ body, origin }: Resource): Outcome<Sli
   const byOctet =
     octet && lengthOf(subnet) === sliceLength ? prefixFrom(addressAt(subnet, octet * 256), 24) : undefined;
   const localSubnet = [clusterSubnetCIDR, byOctet].find((candidate) => candidate && contains(subnet, candidate));
-  return { value: { subnet, localSubnet, qos: { ceilingKbps, guaranteedKbps, priority, dscpClass } }, problems };
+  const qos = { ceilingKbps, guaranteedKbps, priority, dscpClass };
+  return { value: { subnet, localSubnet, qos, profile: value.spec.namespaceIsolationProfile }, problems };
 });
 
 /**

@@ -8,7 +8,10 @@ import { destinationOf, type ExposedServices, type Destination } from "./endpoin
 import type { NumberedSlice, Protocol } from "./model.ts";
 import { hashedChoice } from "./numbers.ts";
 
-export type Exposure = SliceOptions["expose"][number] & Omit<Destination, "fault">;
+/** An `expose` entry, and where it leads. */
+export type ResolvedExpose = SliceOptions["expose"][number] & Omit<Destination, "fault">;
+
+export type Exposure = ResolvedExpose & { address: Address };
 
 export type Reach = SliceOptions["reach"][number] & {
   /** Where the Service sends its connections in this pod. */
@@ -18,7 +21,12 @@ export type Reach = SliceOptions["reach"][number] & {
 /** One slice's accepted `expose` and `reach` entries. */
 export interface Translation {
   slice: NumberedSlice;
+  /** The entries that have an address. */
   exposed: Exposure[];
+  /** The entries that have a name, with or without an address. */
+  named: ResolvedExpose[];
+  /** Services by name may use the slice. Their addresses and ports are no part of the plan. */
+  hasServices: boolean;
   reached: Reach[];
   /** The source address that peers see on `reached` connections. */
   source: Address;
@@ -31,6 +39,8 @@ export interface TranslationInputs {
   services: ExposedServices;
   network: Network;
   inPod: boolean;
+  /** The slices that have namespaces in a cluster whose API is at hand. */
+  withNamespaces: readonly string[];
 }
 
 /**
@@ -38,6 +48,12 @@ export interface TranslationInputs {
  * connections is never taken for a connection to a Service.
  */
 export const podPorts = { first: 61_000, count: 4500 } as const;
+
+/**
+ * The pod's ports for imported services. They are told from other traffic only after connection tracking, so they need
+ * not lie above the ephemeral ports.
+ */
+export const importPorts = { first: 2000, last: 7999 } as const;
 
 export function reachKey({ service, port, protocol }: { service: string; port: number; protocol: Protocol }): string {
   return `${service}:${port}/${protocol}`;
@@ -66,7 +82,7 @@ function whyNotReached(
  */
 export function resolveTranslations(
   slices: readonly NumberedSlice[],
-  { options, names, services, network, inPod }: TranslationInputs,
+  { options, names, services, network, inPod, withNamespaces }: TranslationInputs,
   allocator: Allocator,
 ): { translations: Translation[]; udpPodPorts: number[]; problems: Problem[] } {
   const problems: Problem[] = [];
@@ -91,7 +107,7 @@ export function resolveTranslations(
       if (reason) problems.push(problem("translation-refused", subject, `slices.${name}.${place}: ${reason}`));
       return !reason;
     };
-    const exposed = expose.flatMap((entry, index): Exposure[] => {
+    const entries = expose.flatMap((entry, index): ResolvedExpose[] => {
       const service = services.get(entry.to.host);
       const resolved = names.get(entry.to.host) ?? [];
       const { fault, ...destination } = destinationOf(entry, { service, resolved, isOwn, isAllowed });
@@ -99,7 +115,7 @@ export function resolveTranslations(
       const whyForbidden =
         forbidden &&
         `${forbidden.address} is loopback, link-local, multicast or inside a slice. Name a Service of this cluster.`;
-      if (!admits(`expose[${index}]`, whyNotLocal(entry.address, slice) ?? whyForbidden)) return [];
+      if (!admits(`expose[${index}]`, (entry.address && whyNotLocal(entry.address, slice)) ?? whyForbidden)) return [];
       if (fault) problems.push(problem("target-unanswering", subject, `slices.${name}.expose[${index}]: ${fault}`));
       return [{ ...entry, ...destination }];
     });
@@ -112,7 +128,11 @@ export function resolveTranslations(
       const isAdmitted = admits(`reach[${index}]`, whyNotReached(entry, slice, inPod));
       if (isAdmitted && hasSource) reached.push(entry);
     }
-    return exposed.length + reached.length > 0 ? [{ slice, exposed, reached, source }] : [];
+    const exposed = entries.filter((entry): entry is Exposure => entry.address !== undefined);
+    const named = entries.filter((entry) => entry.name !== undefined);
+    const hasServices = named.length > 0 || withNamespaces.includes(name);
+    const isUsed = hasServices || exposed.length + reached.length > 0;
+    return isUsed ? [{ slice, exposed, named, hasServices, reached, source }] : [];
   });
   return { translations, udpPodPorts: listed.filter(({ protocol }) => protocol === "udp").map(podPortOf), problems };
 }

@@ -50,6 +50,8 @@ export interface Inputs {
   /** As `partial`, but only for the sources that can hold slices. */
   slicesUnread: boolean;
   hasHub: boolean;
+  /** The daemon has credentials for this cluster's API server, whether or not that answers. */
+  hasClusterApi: boolean;
 }
 
 /** A single file is left out if no flag names it and it is not there. */
@@ -204,6 +206,10 @@ export class InputFiles {
       partial: this.sources.some(({ isPartial }) => isPartial),
       slicesUnread: this.sources.some(({ kind, isPartial }) => isPartial && kind !== "cluster"),
       hasHub: this.sources.some(({ kind }) => kind === "hub"),
+      hasClusterApi: this.sources.some(
+        ({ kind, lastGood }) =>
+          kind === "cluster" || [...lastGood.keys()].some((key) => key.startsWith(`${apiKeyPrefix}LocalCluster/`)),
+      ),
       complete: rest.files.complete && readings.every(({ value }) => value !== undefined),
     };
   }

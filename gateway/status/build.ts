@@ -12,6 +12,7 @@ import type { Gateway, Slice } from "../slices/model.ts";
 import { gatewayStatus } from "./gateways.ts";
 import { keyProblems } from "./key-problems.ts";
 import { liveProblems } from "./live-problems.ts";
+import { dnsStatus, serviceProblems, type ObservedServices } from "./services.ts";
 import { sliceStatus } from "./slices.ts";
 import { unsharedRoutes } from "./topology.ts";
 import type { AppPod, InterfaceStatus, Status, WanStatus } from "./types.ts";
@@ -29,6 +30,7 @@ export interface Observed {
   /** What the gateway's peer has told of itself. */
   peerSite(gateway: Gateway): SiteRecord | undefined;
   appPods(slice: Slice): AppPod[];
+  services: ObservedServices;
   ready: boolean;
   kernel: Status["kernel"];
   /** The problems other than `site.problems`. */
@@ -77,7 +79,7 @@ export function buildStatus(observed: Observed): Status {
   const wans = wanStatuses(site.multiWan, network, observed.monitor, observed.health);
   const policies = policyStatuses(site.multiWan, observed.health);
   const gateways = site.gateways.map((gateway) => gatewayStatus(gateway, observed));
-  const slices = site.slices.map((slice) => sliceStatus(slice, site, observed.appPods(slice)));
+  const slices = site.slices.map((slice) => sliceStatus(slice, site, observed.appPods(slice), observed.services));
   return {
     cluster: site.cluster ?? "",
     purpose: site.purpose,
@@ -91,14 +93,16 @@ export function buildStatus(observed: Observed): Status {
     implicitUplink: implicitUplinks[0],
     gateways,
     slices,
+    dns: dnsStatus(observed.services),
     queues: [],
     devices: [],
     problems: [
       ...site.problems,
       ...site.daemonAdvice,
       ...observed.problems,
+      ...serviceProblems(observed.services),
       ...keyProblems(site, observed.gateways, Date.now()),
-      ...liveProblems(site, network, { wans, policies, gateways, slices }),
+      ...liveProblems(site, network, { wans, policies, gateways, slices }, observed.services),
       ...site.gateways.flatMap((gateway) => unsharedRoutes(gateway, observed)),
     ],
     kernel,

@@ -6,6 +6,7 @@ import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Site } from "../site/site.ts";
 import { conntrackProblems } from "./conntrack.ts";
 import { gatewayProblems } from "./gateway-problems.ts";
+import type { ObservedServices } from "./services.ts";
 import { sliceProblems } from "./slices.ts";
 import { refusingPeers } from "./topology.ts";
 import type { Status } from "./types.ts";
@@ -32,6 +33,7 @@ export function liveProblems(
   site: Site,
   network: Network,
   { wans, policies, gateways, slices }: Pick<Status, "wans" | "policies" | "gateways" | "slices">,
+  services: ObservedServices,
 ): Problem[] {
   const degraded = policies.flatMap(({ name, members }) =>
     members.flatMap(({ wan, unfit }) =>
@@ -48,7 +50,7 @@ export function liveProblems(
     ...deviceProblems(site, network),
     ...wanProblems(site, wans, policies),
     ...degraded,
-    ...sliceProblems(site, slices, gateways),
+    ...sliceProblems(site, slices, gateways, services),
     ...conntrackProblems(network),
     ...gatewayProblems(gateways),
     ...refusingPeers(site, gateways),

@@ -5,12 +5,19 @@ import { describeEndpoint } from "../slices/endpoints.ts";
 import type { NumberedSlice } from "../slices/model.ts";
 import { upstreamBlock } from "../slices/numbers.ts";
 import { carriesAnything, carriesByTopology } from "../slices/translation.ts";
+import { handedOut, sliceServices, type ObservedServices } from "./services.ts";
 import { topologyStatus } from "./topology.ts";
 import type { AppPod, GatewayStatus, SliceStatus } from "./types.ts";
 
 const maxNamed = 3;
 
-export function sliceStatus(slice: NumberedSlice, { translations }: Site, appPods: AppPod[]): SliceStatus {
+export function sliceStatus(
+  slice: NumberedSlice,
+  site: Site,
+  appPods: AppPod[],
+  services: ObservedServices,
+): SliceStatus {
+  const { translations } = site;
   const { name, attachment, subnet, localSubnet, qos } = slice;
   const { exposed = [], reached = [], source = "" } = translations.find((one) => one.slice === slice) ?? {};
   return {
@@ -30,6 +37,7 @@ export function sliceStatus(slice: NumberedSlice, { translations }: Site, appPod
     })),
     reach: reached.map(({ to, ...rest }) => ({ ...rest, to: `${to.host}:${to.port}`, source })),
     ...topologyStatus(slice),
+    ...sliceServices(name, site, services),
   };
 }
 
@@ -38,7 +46,10 @@ export function whyUseless(name: string, { slices, translations }: Site): string
   if (slices.some((slice) => slice.name === name && (slice.attachment ?? carriesByTopology(slice)))) return undefined;
   const translation = translations.find(({ slice }) => slice.name === name);
   if (!translation) return "its slice has no attachment, expose or reach, so it can carry nothing";
-  const isOpen = translation.reached.length > 0 || translation.exposed.some(({ endpoints }) => endpoints.length > 0);
+  const isOpen =
+    translation.hasServices ||
+    translation.reached.length > 0 ||
+    translation.exposed.some(({ endpoints }) => endpoints.length > 0);
   return isOpen ? undefined : "nothing that its slice exposes has an address to go to, so it can carry nothing";
 }
 
@@ -58,7 +69,7 @@ function unattachedProblems(slice: NumberedSlice, { translations, memory }: Site
   if (carriesAnything(slice, translations) || !localSubnet || hasClosedDevice) return [];
   const message =
     `No annotated device or LAN lies in ${localSubnet}, so slice ${name} carries nothing. ` +
-    `Add one ("slicegate attachment" prints it), or set interface, share, expose or reach under slices.${name}.`;
+    `Add one ("slicegate attachment" prints it), or set interface, share, namespaces, expose or reach under slices.${name}.`;
   return [problem("slice-unattached", subject, message)];
 }
 
@@ -70,6 +81,7 @@ function firstBlockProblems(
   { name, subject, localSubnet }: NumberedSlice,
   status: SliceStatus | undefined,
   gateways: readonly GatewayStatus[],
+  services: ObservedServices,
 ): Problem[] {
   const server = gateways.find(
     ({ slice, role, peerKind }) => slice === name && role === "Client" && peerKind === "stock",
@@ -81,6 +93,7 @@ function firstBlockProblems(
     ...status.expose.map(({ to, address }) => ({ what: `exposed ${to}`, address })),
     ...status.reach.map(({ service, source }) => ({ what: `Service ${service}`, address: source })),
     ...status.share.map(({ subnet, as }) => ({ what: `shared ${subnet}`, address: as })),
+    ...handedOut(name, services),
   ].filter(({ address }) => !contains(block, parseAddress(address) ?? parsePrefix(address) ?? block));
   const named = strays.slice(0, maxNamed).map(({ what, address }) => `${what} (${address})`);
   const more = strays.length > maxNamed ? ` and ${strays.length - maxNamed} more` : "";
@@ -92,9 +105,10 @@ export function sliceProblems(
   site: Site,
   slices: readonly SliceStatus[],
   gateways: readonly GatewayStatus[],
+  services: ObservedServices,
 ): Problem[] {
   return site.slices.flatMap((slice, index) => [
     ...unattachedProblems(slice, site),
-    ...firstBlockProblems(slice, slices[index], gateways),
+    ...firstBlockProblems(slice, slices[index], gateways, services),
   ]);
 }

@@ -8,6 +8,7 @@ import type { DeviceName } from "../../native/net/device-name.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import type { TopologyOptions } from "../settings/topology.ts";
 import type { Member } from "../slices/members.ts";
+import type { IsolationMemory } from "../slices/namespaces.ts";
 import type { GuardedRanges } from "../slices/topology/guarded.ts";
 
 /** The last version of each input file that could be read. */
@@ -36,6 +37,7 @@ export interface SiteMemory {
   /** By slice, the last good `share`, `routes`, `allow` and the options that go with them. */
   topologies: ReadonlyMap<string, TopologyOptions>;
   guarded: readonly GuardedRanges[];
+  isolated: IsolationMemory;
   /** Undefined if site.json was written without this field. Every LAN then counts as known to be a LAN. */
   roles?: ReadonlyMap<DeviceName, PreviousRole>;
   /**
@@ -72,6 +74,7 @@ export const noSiteMemory: SiteMemory = {
   translated: new Map(),
   topologies: new Map(),
   guarded: [],
+  isolated: new Map(),
   roles: new Map(),
   spentReleases: [],
   allocations: {},

@@ -81,6 +81,7 @@ export const siteCodec: Codec<SiteMemory> = {
       translated: mapOf(field.ipv4Subnet).prefault({}),
       topologies: mapOf(topologyOptions).prefault({}),
       guarded: z.array(guardedRanges).default([]),
+      isolated: mapOf(z.enum(["settings", "resource"])).prefault({}),
       roles: z
         .array(
           z.object({
@@ -107,7 +108,18 @@ export const siteCodec: Codec<SiteMemory> = {
       ...rest,
       members: members ?? membersIn(attachments, rest.objects),
     })),
-  serialise: ({ objects, identity, nextHops, members, translated, topologies, roles, delegations, ...plain }) => ({
+  serialise: ({
+    objects,
+    identity,
+    nextHops,
+    members,
+    translated,
+    topologies,
+    isolated,
+    roles,
+    delegations,
+    ...plain
+  }) => ({
     identity,
     attachments: Object.fromEntries(
       members
@@ -117,6 +129,7 @@ export const siteCodec: Codec<SiteMemory> = {
     members,
     translated: Object.fromEntries(translated),
     topologies: Object.fromEntries(topologies),
+    isolated: Object.fromEntries(isolated),
     roles: roles && [...roles].map(([device, role]) => ({ device, ...role })),
     objects: bodiesOf(objects),
     nextHops: Object.fromEntries(nextHops),

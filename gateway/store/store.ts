@@ -9,6 +9,7 @@ import { keysCodec } from "./keys.ts";
 import { failingCodec, namesCodec } from "./health-and-names.ts";
 import { noHostMemory, noSourceMemory, type HostMemory, type SiteMemory, type SourceMemory } from "./memory.ts";
 import { bodiesOf, resources } from "./resources.ts";
+import { exportsCodec, importsCodec, leasesCodec } from "./services.ts";
 import { siteCodec } from "./site.ts";
 import { mapOf, StateFile, type Codec } from "./state-file.ts";
 
@@ -35,6 +36,9 @@ const hostCodec: Codec<HostMemory> = {
   serialise: (memory) => memory,
 };
 
+/** Peers decide how large imports.json is. They must not be able to crowd the keys out of the Secret. */
+const mostCopiedImportBytes = 600_000;
+
 /** The state directory. Opening it writes nothing. */
 export class Store {
   readonly sources: StateFile<SourceMemory>;
@@ -43,6 +47,9 @@ export class Store {
   readonly failingWans: StateFile<typeof failingCodec.empty>;
   readonly keys: StateFile<typeof keysCodec.empty>;
   readonly names: StateFile<typeof namesCodec.empty>;
+  readonly leases: StateFile<typeof leasesCodec.empty>;
+  readonly imports: StateFile<typeof importsCodec.empty>;
+  readonly exports: StateFile<typeof exportsCodec.empty>;
 
   /** `seed` is the copy of the state that the previous pod left. */
   constructor(folder: string, seed: StateCopy = {}) {
@@ -54,19 +61,24 @@ export class Store {
     this.failingWans = open("health.json", failingCodec);
     this.keys = open("keys.json", keysCodec);
     this.names = open("names.json", namesCodec);
+    this.leases = open("leases.json", leasesCodec);
+    this.imports = open("imports.json", importsCodec);
+    this.exports = open("exports.json", exportsCodec);
   }
 
   /**
    * The files for the pod that replaces this one. host.json and health.json are left out, as they are true only of this
-   * network namespace.
+   * network namespace. So is exports.json, which changes with every endpoint, and which a new pod reads anew.
    */
   get copy(): StateCopy {
-    const files = [this.sources, this.site, this.keys, this.names];
+    const imports = (this.imports.text?.length ?? 0) <= mostCopiedImportBytes ? [this.imports] : [];
+    const services = [this.leases, ...imports].filter(({ text }) => text !== undefined);
+    const files = [this.sources, this.site, this.keys, this.names, ...services];
     return Object.fromEntries(files.map(({ path, text }) => [basename(path), text]));
   }
 
   get problems(): Problem[] {
     const files = [this.sources, this.site, this.host, this.failingWans, this.keys, this.names];
-    return files.flatMap(({ problem }) => problem ?? []);
+    return [...files, this.leases, this.imports, this.exports].flatMap(({ problem }) => problem ?? []);
   }
 }

@@ -46,8 +46,8 @@ type DesiredTable = Pick<KernelState, "chains" | "sets">;
 /** nft has no quotes for names. */
 const plainName = /^[a-z]\w*$/i;
 
-function addSetCommand(table: string, { name, declaration }: NamedSet): string {
-  return `add set inet ${table} ${name.toString()} { ${declaration.toString()} }`;
+function addSetCommand(table: string, { name, declaration, isMap }: NamedSet): string {
+  return `add ${isMap ? "map" : "set"} inet ${table} ${name.toString()} { ${declaration.toString()} }`;
 }
 
 function addChainCommand(table: string, { name, hook }: HeldChain): string {

@@ -10,7 +10,16 @@ import { addressFamilies, attributes, NetlinkSocket, protocols, type Body } from
 
 const IPCTNL_MSG_CT_GET = 0x101;
 const IPCTNL_MSG_CT_DELETE = 0x102;
-const CTA = { originalTuple: 1, status: 3, mark: 8, id: 12, zone: 18, markMask: 21, statusMask: 26 } as const;
+const CTA = {
+  originalTuple: 1,
+  replyTuple: 2,
+  status: 3,
+  mark: 8,
+  id: 12,
+  zone: 18,
+  markMask: 21,
+  statusMask: 26,
+} as const;
 const CTA_TUPLE = { addresses: 1, protocol: 2 } as const;
 const CTA_IP = { source4: 1, destination4: 2, source6: 3, destination6: 4 } as const;
 const CTA_PROTO_NUM = 1;
@@ -50,6 +59,15 @@ export interface Connection {
   /** Of its first packet, before any NAT. */
   source(): Address;
   destination(): Address;
+  hasReply: boolean;
+  /** Where its packets go after NAT. Undefined unless it is IPv4 and has ports. */
+  endpoint(): { address: Address; port: number } | undefined;
+}
+
+function sourceIn(tuple: Buffer | undefined): ReturnType<Connection["endpoint"]> {
+  const address = field(field(tuple, CTA_TUPLE.addresses), CTA_IP.source4);
+  const port = field(field(tuple, CTA_TUPLE.protocol), CTA_PROTO_PORT.source);
+  return address && port && { address: fromBytes(address), port: port.readUInt16BE() };
 }
 
 /** The body of the request that deletes a listed connection, if `isChosen` takes it. */
@@ -69,6 +87,8 @@ const deletionOf = decoder((entry: Buffer, isChosen: (connection: Connection) =>
     zone: get(CTA.zone)?.readUInt16BE() ?? 0,
     source: () => fromBytes(source),
     destination: () => fromBytes(destination),
+    hasReply: (status & statusBits.seenReply) !== 0,
+    endpoint: () => sourceIn(get(CTA.replyTuple)),
   };
   if (!isChosen(connection)) return undefined;
   // The id spares a newer connection that has taken the same tuple meanwhile.

@@ -120,6 +120,28 @@ export class NetlinkSocket {
     return this.exchange(request, NLM_F_ACK).replies;
   }
 
+  /**
+   * Sends the requests as one transaction, which takes effect whole or not at all. Together they must fit the socket's
+   * send buffer, of about 200 kB.
+   */
+  transact(
+    operation: string,
+    batch: NonNullable<Request["batch"]>,
+    requests: readonly Omit<Request, "operation">[],
+  ): void {
+    const seq = (this.sequence = (this.sequence % 0x7fff_ffff) + 1);
+    const message = (type: number, flags: number, data: Buffer): Uint8Array[] =>
+      formatMessage({ type, flags: flags | NLM_F_REQUEST, seq, port: 0, data });
+    const parts = requests.flatMap(({ type, flags = 0, body }) => message(type, flags, encode(body)));
+    const whole = [...message(batch.begin, 0, batch.data), ...parts, ...message(batch.end, 0, batch.data)];
+    this.socket.send(Buffer.concat(whole), kernelAddress);
+    // No acknowledgement is asked for, so only errors come back.
+    const replies: NetlinkMessage[] = [];
+    for (let part = this.read(); part; part = this.read()) replies.push(...part.filter((reply) => reply.seq === seq));
+    const [error] = replies.flatMap((reply) => errorIn(reply, operation) ?? []);
+    if (error) throw error;
+  }
+
   /** Returns the whole dump and never a part, as callers compare it with the plan. */
   dump(request: Request): Buffer[] {
     for (let attempt = 0; attempt < dumpAttempts; attempt++) {

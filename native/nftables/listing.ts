@@ -34,8 +34,8 @@ const NFTA_SET = { name: 2, flags: 3 } as const;
 const NFTA_GEN_ID = 1;
 /** A chain that is written inside a rule, and goes with it. */
 const NFT_CHAIN_BINDING = 0x4;
-/** Anonymous sets, and maps of values or of objects. */
-const notNamedSet = 0x1 | 0x8 | 0x40;
+/** Anonymous sets, and maps of objects. */
+const notNamedSet = 0x1 | 0x40;
 const commentTag = 0;
 const hookNames = ["prerouting", "input", "forward", "output", "postrouting", "ingress"];
 /** `struct nfgenmsg`, for the family inet. */

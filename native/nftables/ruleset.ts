@@ -13,10 +13,11 @@ export interface Chain {
   rules: Nft[];
 }
 
-/** A set is known by its name alone: one that exists is left as it is, with the elements that packets gave it. */
+/** A set is known by its name alone: one that exists is left as it is, with the elements that it has got since. */
 export interface NamedSet {
   name: Nft;
   declaration: Nft;
+  isMap?: boolean;
 }
 
 const baseChains = [
@@ -42,7 +43,17 @@ const baseChains = [
     type: "filter",
     hook: "prerouting",
     priority: -150,
-    stages: ["switchedIn", "exitAnswers", "allow", "topologySteer", "transitSteer", "userMark", "sliceMark", "wanMark"],
+    stages: [
+      "switchedIn",
+      "exitAnswers",
+      "allow",
+      "topologySteer",
+      "transitSteer",
+      "userMark",
+      "sliceMark",
+      "translatedSteer",
+      "wanMark",
+    ],
   },
   {
     name: nft`translate_in`,
@@ -73,6 +84,7 @@ const baseChains = [
     priority: 0,
     stages: [
       "switchedForward",
+      "isolation",
       "sliceForwardRefusals",
       "translatedForward",
       "topologyForward",

@@ -68,5 +68,22 @@ export const objectName: z.ZodType<string> = parsedText(
   (text) => (/^[a-z\d]([a-z\d.-]{0,251}[a-z\d])?$/.test(text) ? text : undefined),
 );
 
+export function isDnsLabel(text: string): boolean {
+  return /^[a-z\d]([a-z\d-]{0,61}[a-z\d])?$/.test(text);
+}
+
+/** The name of a namespace, a Service or a pod's host. */
+export const dnsLabel: z.ZodType<string> = parsedText("a name of up to 63 lower-case letters, digits and -", (text) =>
+  isDnsLabel(text) ? text : undefined,
+);
+
+/** Returns the name in lower case and without a final dot, or undefined if it is no host name. */
+export function parseDnsName(text: string): string | undefined {
+  const name = text.toLowerCase().replace(/\.$/, "");
+  return name.length <= 253 && name.split(".").every(isDnsLabel) ? name : undefined;
+}
+
+export const dnsName: z.ZodType<string> = parsedText("a DNS name such as db.example.internal", parseDnsName);
+
 /** A known key that has no bearing on the gateway. */
 export const unused = z.unknown().optional();

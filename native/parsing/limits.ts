@@ -26,8 +26,18 @@ export const limits = {
   allowEntriesPerSlice: 5000,
   /** The combinations of source, destination, protocol and block of ports that those entries stand for. */
   allowElementsPerSlice: 50_000,
-  /** Of the Service that one `expose` entry names. */
+  /** That one translated port leads to. */
   endpoints: 64,
+  /** Under `namespaces`, and under `allowedNamespaces`. */
+  namespacesPerSlice: 250,
+  /** That one site exports, and that are taken from one peer or from the hub. */
+  services: 5000,
+  /** Of one service at one site. */
+  endpointsPerService: 1000,
+  portsPerService: 32,
+  aliasesPerService: 8,
+  /** Of a ServiceExport's `exportedLabels`, and of its `exportedAnnotations`, as JSON. */
+  exportedBytes: 1024,
   appPodsPerSlice: 5000,
   fileBytes: 8 * 1024 * 1024,
   /** With the next two, this stops a file within `fileBytes`, but of very many small parts, from taking gigabytes. */

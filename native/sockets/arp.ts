@@ -4,7 +4,7 @@ import { fromBytes, toBytes, type Address } from "../net/address.ts";
 import { drainSocket, ignoringErrno, openBound, socketTypes, type Binding } from "./binding.ts";
 
 export const AF_PACKET = 17;
-const ethernetTypeArp = Buffer.from("0806", "hex");
+export const ethernetTypeArp = Buffer.from("0806", "hex");
 /** Ethernet and IPv4, their address lengths, and the operation. */
 const requestHead = Buffer.from("0001080006040001", "hex");
 const replyHead = Buffer.from("0001080006040002", "hex");

@@ -25,10 +25,10 @@ export class ApiServer {
   links = 0;
 
   /** `forPods` is for a server that has a node. */
-  static async start(lab, { forPods = false } = {}) {
+  static async start(lab, { forPods = false, name = "api" } = {}) {
     const api = new ApiServer();
-    const host = await lab.host("api");
-    const folder = join(lab.folder, "api");
+    const host = await lab.host(name);
+    const folder = join(lab.folder, name);
     Object.assign(api, { lab, host, folder, forPods });
     mkdirSync(folder);
     await host.ip(`address add ${address}/32 dev lo`);

@@ -33,8 +33,10 @@ export async function startHub(
   { crds = ownCrds(), workerRules, forPods, localNamespace = "default" } = {},
 ) {
   const api = await ApiServer.start(lab, { forPods });
-  const [clusterRole, localRole, hubRole] = readDocuments("deploy/rbac.yaml");
+  const [clusterRole, localRole, hubRole, importsRole] = readDocuments("deploy/rbac.yaml");
   await api.create(namespaceObject(namespace), ...crds, clusterRole, binding("slicegate", "local"));
+  // As the chart has it with a hub.
+  await api.create(importsRole, binding("slicegate-imports", "local"));
   if (localNamespace !== "default") await api.create(namespaceObject(localNamespace));
   // A pod brings its own account.
   if (!forPods)

@@ -62,5 +62,5 @@ test("doctor asks for what deploy/rbac.yaml grants", (t) => {
   const granted = readDocuments("deploy/rbac.yaml").map(({ rules }) =>
     spelt(rules.filter((rule) => !rule.resourceNames)),
   );
-  t.deepEqual([grants.clusterWide, grants.ownNamespace, grants.hub].map(spelt), granted);
+  t.deepEqual([grants.clusterWide, grants.ownNamespace, grants.hub, grants.sliceNamespace].map(spelt), granted);
 });

@@ -45,6 +45,7 @@ The flags of `run`. They are variables, so that `kubectl exec … slicegate doct
   "HUB_NAMESPACE" $hub.namespace
   "STATE_DIR" "/dev/shm/slicegate"
   "STATE_SECRET" (printf "%s-state" (include "slicegate.name" .))
+  "RELEASE" (include "slicegate.name" .)
   "STATE_SEED" "/etc/slicegate/seed"
   "SERVICE_ANNOTATIONS" (ternary (include "slicegate.texts" $service.annotations) "" (not (empty $service.annotations)))
   "LOAD_BALANCER_CLASS" $service.loadBalancerClass

@@ -21,3 +21,16 @@
   {{- fail (printf "settings.wans: Helm sorts a map's keys, so the WANs would rank as %s, whatever order you wrote. Give a metric to %s (1 is the best), or pass the settings as text with --set-file." (join ", " $enabled) (join ", " $unranked)) -}}
 {{- end -}}
 {{- end -}}
+
+{{/* As a JSON list: what the settings list under any slice's `namespaces`. */}}
+{{- define "slicegate.namespacesInSettings" -}}
+{{- $slices := (include "slicegate.settings" . | fromJson).slices -}}
+{{- $found := list -}}
+{{- range ternary $slices dict (kindIs "map" $slices) -}}
+  {{- $listed := (include "slicegate.lowerKeys" . | fromJson).namespaces | default list -}}
+  {{- range ternary $listed (list $listed) (kindIs "slice" $listed) -}}
+    {{- if not (hasPrefix "kube-" (toString .)) }}{{ $found = append $found (trim (toString .)) }}{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- $found | uniq | sortAlpha | toJson -}}
+{{- end -}}

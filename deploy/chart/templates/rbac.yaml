@@ -22,7 +22,10 @@ rules:
   - { apiGroups: [batch.sdewan.akraino.org], resources: ["*/status"], verbs: [patch] }
   - { apiGroups: [batch.sdewan.akraino.org], resources: [cnfstatuses], verbs: [create] }
   - { apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations], verbs: [list] }
-  - { apiGroups: [networking.kubeslice.io], resources: [slices, slicegateways, serviceexports, serviceimports], verbs: [list] }
+  - { apiGroups: [networking.kubeslice.io], resources: [slices, slicegateways], verbs: [list] }
+  - { apiGroups: [multicluster.x-k8s.io, networking.kubeslice.io], resources: [serviceexports, serviceimports], verbs: [list, watch] }
+  - { apiGroups: [multicluster.x-k8s.io, networking.kubeslice.io], resources: [serviceexports/status], verbs: [patch] }
+  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -39,6 +42,8 @@ kind: Role
 rules:
   - { apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete] }
   - { apiGroups: [""], resources: [secrets], resourceNames: [{{ printf "%s-state" $name | quote }}], verbs: [patch] }
+  # A pod that is told to stop looks here whether the release has gone, and then withdraws its exports from the hub.
+  - { apiGroups: [apps], resources: [deployments], resourceNames: [{{ $name | quote }}], verbs: [get] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -3,6 +3,7 @@ import type { TrackerStatus, WanStatus } from "../../status/types.ts";
 import type { Family } from "./family.ts";
 import {
   ofDaemon,
+  ofDnsResponses,
   ofGateway,
   ofGatewayState,
   ofInterface,
@@ -128,6 +129,23 @@ export const catalogue: readonly Family[] = [
     ({ allowEntries }) => allowEntries),
   ofSlice("slicegate_slice_refused_packets_total", "Packets that allow or the exit has refused.",
     ({ refusedPackets }) => refusedPackets),
+  ofSlice("slicegate_slice_namespaces", "How many of the cluster's namespaces the slice has.",
+    ({ namespaces }) => namespaces.length),
+  ofSlice("slicegate_slice_isolated", "1 if only those and the allowed namespaces may use the slice.",
+    ({ isolationEnabled }) => isolationEnabled),
+  ofSlice("slicegate_slice_isolated_packets_total", "Packets that isolation has refused.",
+    ({ isolatedPackets }) => isolatedPackets),
+  ofSlice("slicegate_slice_services", "How many services have a name in the slice.",
+    ({ services }) => services.known),
+  ofSlice("slicegate_slice_exported_services", "How many of them this site exports.",
+    ({ services }) => services.exported),
+  ofSlice("slicegate_slice_unavailable_services", "How many have no ready endpoint at a site that can be reached.",
+    ({ services }) => services.unavailable),
+
+  ofDaemon("slicegate_dns_listeners", "At how many addresses the daemon answers DNS.",
+    ({ dns }) => dns.listeners.length),
+  ofDnsResponses("slicegate_dns_responses_total", "DNS responses with this code.",
+    ([, count]) => count),
 
   ofDaemon("process_start_time_seconds", "When the daemon started.",
     ({ process }) => timestamp(process.started)),

@@ -86,3 +86,5 @@ export const ofQueue = metricsOf(({ queues }) => queues, {
 export const ofSlice = metricsOf(({ slices }) => slices, { slice: ({ name }) => name });
 
 export const ofProblems = metricsOf(problemCounts, { code: ({ code }) => code, severity: ({ severity }) => severity });
+
+export const ofDnsResponses = metricsOf(({ dns }) => Object.entries(dns.responses), { code: ([code]) => code });

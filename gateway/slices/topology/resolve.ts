@@ -220,7 +220,7 @@ export function resolveTopologies(
       slice,
       seesDevices: inputs.network.devices.size > 0,
       peers: peersOf(slice, own),
-      exposedAddresses: written?.expose.map(({ address }) => address) ?? [],
+      exposedAddresses: written?.expose.flatMap(({ address }) => address ?? []) ?? [],
       sharedElsewhere,
       twin: twinOf(plain, slices, inputs),
       formerRoutes: inputs.formerRoutes.flatMap((route) => (route.slice === name ? route.range : [])),

@@ -2,6 +2,7 @@ import * as z from "zod";
 import type { PlanEntry } from "../../../native/converge/comparison.ts";
 import { deviceStatus, interfaceStatus, policyStatus, trackerStatus, wanStatus } from "./links.ts";
 import { count, problem, time, type ShapeOf } from "./parts.ts";
+import { dnsStatus, serviceStatus } from "./services.ts";
 import { appPod, gatewayStatus, pathStatus, queueStatus, sliceStatus } from "./slices.ts";
 
 const durations = z.object({
@@ -20,6 +21,7 @@ const status = z.object({
   implicitUplink: z.string().optional().describe("With no WAN, the default route's device."),
   gateways: z.array(gatewayStatus),
   slices: z.array(sliceStatus),
+  dns: dnsStatus,
   queues: z.array(queueStatus),
   devices: z.array(deviceStatus),
   problems: z.array(problem),
@@ -78,6 +80,8 @@ export const schemas = {
   PathStatus: pathStatus,
   SliceStatus: sliceStatus,
   AppPod: appPod,
+  ServiceStatus: serviceStatus,
+  ServiceList: z.object({ services: z.array(serviceStatus) }),
   QueueStatus: queueStatus,
   Durations: durations,
   Problem: problem,

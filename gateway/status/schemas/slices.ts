@@ -3,6 +3,7 @@ import { dscpClasses, type QosProfile } from "../../../tc/profile.ts";
 import type { ClassStats } from "../../../tc/stats.ts";
 import { standings } from "../../paths/report.ts";
 import { count, time, type ShapeOf } from "./parts.ts";
+import { sliceServices } from "./services.ts";
 
 const sessionBytes = count.optional().describe("Of the present connection.");
 
@@ -122,7 +123,7 @@ export const sliceStatus = z.object({
       z.object({ address: z.string(), ...translated, target: z.string().optional(), endpoints: z.array(z.string()) }),
     )
     .describe(
-      "As in the settings, but for the entries that are refused. `target` is what `to` resolves to, and `endpoints` are where new connections go.",
+      "As in the settings, but for the entries that are refused or have no address. `target` is what `to` resolves to, and `endpoints` are where new connections go.",
     ),
   reach: z
     .array(z.object({ service: z.string(), ...translated, podPort: count, source: z.string() }))
@@ -136,4 +137,5 @@ export const sliceStatus = z.object({
   exit: z.boolean(),
   allowEntries: count.optional().describe("How many entries of `allow` are in use. Absent if peers may open anything."),
   refusedPackets: count.optional().describe("How many packets `allow` and the exit have refused."),
+  ...sliceServices,
 });

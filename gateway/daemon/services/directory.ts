@@ -1,0 +1,318 @@
+import { problem, type Problem } from "../../../native/errors/problem.ts";
+import type { Address } from "../../../native/net/address.ts";
+import type { Network } from "../../../native/net/network.ts";
+import { Alarm } from "../../../native/timers/alarm.ts";
+import { Loop } from "../../../native/timers/loop.ts";
+import { TimeSlice } from "../../../native/timers/time-slice.ts";
+import type { ClusterServices } from "../../cluster/services/cluster-services.ts";
+import { DnsServer } from "../../dns/server.ts";
+import { lookUpName, type Records } from "../../dns/zones.ts";
+import type { HubServices } from "../../hub/hub-services.ts";
+import type { GatewayState } from "../../paths/state.ts";
+import type { PeerChannel } from "../../peers/channel.ts";
+import type { Changes } from "../../peers/inbox.ts";
+import { exportersTopic } from "../../peers/service-topics.ts";
+import { Catalog } from "../../services/catalog.ts";
+import { parseServiceId, serviceId, type ServiceView } from "../../services/model.ts";
+import type { Scope } from "../../services/scope.ts";
+import type { Site } from "../../site/site.ts";
+import type { Gateway } from "../../slices/model.ts";
+import type { Store } from "../../store/store.ts";
+import { admittedAddresses, Askers } from "./askers.ts";
+import { Distances } from "./distances.ts";
+import { Exchange } from "./exchange.ts";
+import { Neighbours } from "./neighbours.ts";
+import { Saver } from "./saver.ts";
+import { scopesOf } from "./scopes.ts";
+import { Translator } from "./translator.ts";
+
+/** Round trips change, and addresses come free, without an event. */
+const tickMs = 1000;
+const retryMs = 10_000;
+/** The most names that are worked out before the kernel gets them. */
+const batchSize = 50;
+/** A daemon with no stored imports removes none for this long, unless it has heard every peer. */
+const settlingMs = 60_000;
+
+export interface ServiceClients {
+  cluster?: ClusterServices;
+  hub?: HubServices;
+}
+
+export interface DirectoryParts {
+  store: Store;
+  channel: PeerChannel;
+  /** Makes the clients of the API servers that the daemon has. */
+  connect(view: ServiceView): ServiceClients;
+  gatewayStates(): ReadonlyMap<string, GatewayState>;
+  /** The status may have changed. */
+  onChange(): void;
+}
+
+/**
+ * Runs services by name. It has a loop of its own, which works out only the names that something has touched, and
+ * gives each to the kernel, then to the peers, and then to the API servers. It starts no pass, and yields to probes.
+ */
+export class Directory {
+  readonly catalog: Catalog;
+  readonly dns: DnsServer;
+  /** By slice, the address that peers see on calls to imports. It is undefined if one is needed and none is free. */
+  readonly sources = new Map<string, Address | undefined>();
+  askers: Askers | undefined;
+  private readonly clients: ServiceClients;
+  private readonly distances = new Distances(performance.now());
+  private readonly exchange: Exchange;
+  private readonly translator = new Translator();
+  private readonly neighbours = new Neighbours((slice, address) => this.giveUp(slice, address));
+  private readonly savers: Record<"leases" | "imports" | "exports", Pick<Saver<unknown>, "touch" | "flush">>;
+  private readonly loop = new Loop(() => this.run());
+  private readonly tick = new Alarm(() => this.loop.request());
+  private applied: { site: Site; network: Network } | undefined;
+  private followed: typeof this.applied;
+  private scopes = new Map<string, Scope>();
+  /** The ids of the names to work out again. */
+  private readonly stale = new Set<string>();
+  /** The slices in which an exporter's distance may have changed. */
+  private readonly moved = new Set<string>();
+  /** The slices whose exports, and whose imports, are all in the catalog. */
+  private complete = { exports: new Set<string>(), imports: new Set<string>() };
+  private readonly startMs = performance.now();
+  private retriedMs = this.startMs;
+  private leaseRevision: number;
+
+  constructor(private readonly parts: DirectoryParts) {
+    const { store, channel } = parts;
+    const catalog = new Catalog(store.leases.value, this.startMs);
+    this.catalog = catalog;
+    this.leaseRevision = catalog.leaseRevision;
+    this.exchange = new Exchange(channel, this.distances, store.imports.value.peers);
+    this.clients = parts.connect({
+      service: (id) => catalog.services.get(id),
+      keysIn: (slice, namespace) => [...catalog.idsIn(slice, namespace)].map((id) => parseServiceId(id).key),
+      exportedIds: () => [...catalog.services].flatMap(([id, { placement }]) => (placement ? id : [])),
+      knowsExports: (slice) => this.complete.exports.has(slice),
+      knowsImports: (slice) => this.complete.imports.has(slice),
+      onChange: () => this.loop.request(),
+      onProblems: () => parts.onChange(),
+    });
+    const { cluster, hub } = this.clients;
+    const records: Records = { catalog, clusterIp: (key) => cluster?.clusterIp(key) };
+    this.dns = new DnsServer((listener, source, name, type) => {
+      const asker = this.askers?.of(listener, source);
+      const isStranger = !asker || (asker.slices.length === 0 && !asker.isCluster);
+      return isStranger ? { code: "REFUSED", answers: [], authorities: [] } : lookUpName(name, type, asker, records);
+    });
+    this.savers = {
+      leases: new Saver(store.leases, 500, () => catalog.storedLeases(performance.now())),
+      imports: new Saver(store.imports, 2000, () => ({ peers: this.exchange.stored, hub: hub?.offers ?? new Map() })),
+      exports: new Saver(store.exports, 5000, () => cluster?.memory ?? store.exports.value),
+    };
+  }
+
+  get problems(): Problem[] {
+    const { cluster, hub } = this.clients;
+    const sourceless = [...this.scopes.values()].flatMap(({ slice, subject }) => {
+      const message = `No address of slice ${slice} is free for pods' calls to other sites. Give slices.${slice}.serviceAddresses a subnet that no host uses.`;
+      return this.sources.has(slice) && !this.sources.get(slice) ? problem("import-refused", subject, message) : [];
+    });
+    return [sourceless, ...[this.translator, this.dns, cluster, hub].map((part) => part?.problems ?? [])].flat();
+  }
+
+  clusterIp(key: string): Address | undefined {
+    return this.clients.cluster?.clusterIp(key);
+  }
+
+  /** Takes in a site whose filter is in the kernel. Resolves once the kernel also has its services. */
+  follow(site: Site, network: Network): Promise<void> {
+    this.applied = { site, network };
+    return this.loop.settle();
+  }
+
+  /** A gateway may have come up or gone down. */
+  onSteered(): void {
+    if (this.isInUse) this.loop.request();
+  }
+
+  onRead({ key, slice }: Gateway, changes: Changes): void {
+    this.exchange.onRead(key, changes);
+    if (changes.has(exportersTopic.name)) this.moved.add(slice);
+    this.loop.request();
+  }
+
+  /** Leaves the kernel's sets as they are, and saves the state. */
+  async stop(): Promise<void> {
+    await this.loop.stop();
+    this.tick.stop();
+    this.dns.serve([]);
+    this.neighbours.stop();
+    for (const saver of Object.values(this.savers)) saver.flush();
+    await this.translator.stop();
+  }
+
+  private get isInUse(): boolean {
+    return (
+      this.catalog.services.size > 0 || [...this.scopes.values()].some(({ transit, hasSets }) => transit || hasSets)
+    );
+  }
+
+  private giveUp(slice: string, address: Address): void {
+    this.catalog.avoid(slice, address);
+    for (const [id, service] of this.catalog.services) if (service.slice === slice) this.stale.add(id);
+    this.loop.request();
+  }
+
+  private async run(): Promise<void> {
+    const { applied, catalog } = this;
+    if (!applied) return;
+    const isNew = applied !== this.followed;
+    this.followed = applied;
+    if (isNew) this.followSite(applied.site, applied.network);
+    await this.readInputs(applied.site, isNew);
+    // What arrives while the names are worked out is not in them, so this is judged first.
+    const complete = this.judgeCompleteness();
+    const hadWork = this.stale.size > 0;
+    await this.updateNames();
+    if (hadWork || isNew) this.updateAddresses(applied.site, applied.network);
+    await this.translator.write(true);
+    // No query is answered before the stored names are back.
+    if (isNew) this.dns.serve(applied.site.services.listeners);
+
+    const hasGrown = (["exports", "imports"] as const).some((kind) =>
+      [...complete[kind]].some((one) => !this.complete[kind].has(one)),
+    );
+    this.complete = complete;
+    for (const scope of this.scopes.values())
+      this.exchange.tellExporters(scope, complete.exports.has(scope.slice), this.clients.hub !== undefined);
+    if (hasGrown) for (const client of [this.clients.cluster, this.clients.hub]) client?.publishAll();
+    if (catalog.leaseRevision !== this.leaseRevision) this.savers.leases.touch();
+    this.leaseRevision = catalog.leaseRevision;
+    if (hadWork) this.parts.onChange();
+    if (this.isInUse || this.translator.problems.length > 0) this.tick.ringBy(performance.now() + tickMs);
+  }
+
+  private followSite(site: Site, network: Network): void {
+    const { cluster, hub } = this.clients;
+    const former = this.scopes;
+    this.scopes = scopesOf(site, network, former);
+    this.translator.follow(site);
+    cluster?.follow(site);
+    hub?.follow();
+    const changed = [...former.keys(), ...this.scopes.keys()].filter(
+      (slice) => former.get(slice) !== this.scopes.get(slice),
+    );
+    if (changed.length === 0) return;
+    const named = [...this.scopes.values()].flatMap(({ slice, named }) =>
+      [...named.keys()].map((key) => serviceId(slice, key)),
+    );
+    const ids = [
+      ...this.catalog.services.keys(),
+      ...named,
+      ...(cluster?.ids ?? []),
+      ...this.exchange.ids,
+      ...(hub?.offers.keys() ?? []),
+    ];
+    for (const id of ids) if (changed.includes(parseServiceId(id).slice)) this.stale.add(id);
+  }
+
+  /** Takes in what the gateways, the peers and the API servers have to say, and marks the names that it touches. */
+  private async readInputs(site: Site, isNew: boolean): Promise<void> {
+    const { stale, savers, scopes } = this;
+    const { cluster, hub } = this.clients;
+    const local = await cluster?.read();
+    if (local?.hasChanged) savers.exports.touch();
+    if (isNew || local?.havePodsChanged) this.admitPods(site);
+
+    const nowMs = performance.now();
+    const gateways = this.distances.follow(this.parts.gatewayStates(), nowMs);
+    for (const { slice, peers } of scopes.values())
+      if (peers.some(({ gatewayKey }) => gateways.has(gatewayKey))) this.moved.add(slice);
+    const affected =
+      this.moved.size > 0 ? [...this.catalog.services].filter(([, { slice }]) => this.moved.has(slice)) : [];
+    // A name with another site to turn to comes first.
+    for (const [id, { sites }] of affected) if (sites.length > 1) stale.add(id);
+    for (const [id, { sites }] of affected) if (sites[0]?.source !== "local") stale.add(id);
+    // What the relay has told of a site counts once the gateway to that site is down.
+    if ([...this.moved].some((slice) => scopes.get(slice)?.relay)) for (const id of this.exchange.ids) stale.add(id);
+    this.moved.clear();
+
+    const remote = [...this.exchange.read(scopes, nowMs), ...((await hub?.read()) ?? [])];
+    if (remote.length > 0) savers.imports.touch();
+    for (const id of [...(local?.ids ?? []), ...remote]) stale.add(id);
+    if (nowMs - this.retriedMs < retryMs) return;
+    this.retriedMs = nowMs;
+    for (const id of this.catalog.problems.keys()) stale.add(id);
+  }
+
+  private admitPods(site: Site): void {
+    const podAddresses = (namespace: string): readonly Address[] => this.clients.cluster?.podAddresses(namespace) ?? [];
+    this.askers = new Askers(site, podAddresses);
+    for (const group of site.namespaceGroups)
+      this.translator.setAdmitted(group.slice, group.isIsolated ? admittedAddresses(group, podAddresses) : []);
+  }
+
+  private judgeCompleteness(): Directory["complete"] {
+    const { cluster, hub } = this.clients;
+    const exporting = [...this.scopes.values()].filter(({ namespaces }) => !namespaces?.length || cluster?.isLoaded);
+    const hasWaited = performance.now() - this.startMs > settlingMs;
+    const importing = exporting.filter(
+      (scope) => hasWaited || (this.exchange.hasHeardAll(scope) && hub?.isLoaded !== false),
+    );
+    const namesOf = (scopes: Scope[]): Set<string> => new Set(scopes.map(({ slice }) => slice));
+    return { exports: namesOf(exporting), imports: namesOf(importing) };
+  }
+
+  /** The kernel gets a name first, so that nobody is told of a port that is still closed. */
+  private async updateNames(): Promise<void> {
+    const { catalog, exchange, translator } = this;
+    const { cluster, hub } = this.clients;
+    const time = new TimeSlice();
+    const ids = [...this.stale];
+    this.stale.clear();
+    while (ids.length > 0) {
+      const batch = ids.splice(0, batchSize).map((id) => ({ id, ...parseServiceId(id) }));
+      for (const { id, slice, key } of batch) {
+        const scope = this.scopes.get(slice);
+        const former = catalog.services.get(id);
+        const remote = scope ? exchange.offersOf(scope, key, hub?.offers.get(id) ?? {}) : [];
+        const service = catalog.update(id, { scope, exported: cluster?.exportOf(key), remote }, performance.now());
+        translator.setService(slice, id, service, former);
+        await time.pause();
+      }
+      await translator.write(false);
+      for (const { id, slice, key } of batch) {
+        exchange.tell(slice, key, this.scopes.get(slice), catalog.services.get(id)?.placement?.offer);
+        cluster?.publish(key);
+        hub?.publish(id);
+        await time.pause();
+      }
+    }
+  }
+
+  /** Holds each slice's source address while pods can call another site, and answers ARP for all that is handed out. */
+  private updateAddresses({ slices }: Site, network: Network): void {
+    const leased = new Map<string, Address[]>();
+    const calling = new Set<string>();
+    for (const { slice, placement, isImported, sites } of this.catalog.services.values()) {
+      const addresses = leased.get(slice) ?? [];
+      if (placement)
+        addresses.push(...placement.leased, ...(placement.exported.address ? [placement.exported.address] : []));
+      leased.set(slice, addresses);
+      if (isImported && sites.some(({ source }) => source !== "local")) calling.add(slice);
+    }
+    for (const slice of new Set([...this.scopes.keys(), ...this.sources.keys(), ...this.neighbours.slices])) {
+      const source = this.catalog.holdSource(
+        slice,
+        calling.has(slice) ? this.scopes.get(slice) : undefined,
+        performance.now(),
+      );
+      if (calling.has(slice)) this.sources.set(slice, source);
+      else this.sources.delete(slice);
+      this.translator.setSource(slice, source);
+      const attachment = slices.find(({ name }) => name === slice)?.attachment;
+      this.neighbours.follow(slice, attachment && network.devices.get(attachment), [
+        ...(leased.get(slice) ?? []),
+        ...(source ? [source] : []),
+      ]);
+    }
+  }
+}

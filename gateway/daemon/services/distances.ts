@@ -1,0 +1,40 @@
+import type { GatewayState } from "../../paths/state.ts";
+import { distancesMs } from "../../services/model.ts";
+
+/** For this long after a start, a gateway that has not come up yet is not taken for dead. */
+const startingMs = 15_000;
+/** A round trip counts as changed only beyond both of these, or two sites that are as near would take turns. */
+const hysteresis = { leastMs: 2, ratio: 0.2 } as const;
+
+/** How far each gateway's peer is, by the round trip of its active path. */
+export class Distances {
+  private byGateway = new Map<string, number>();
+  private readonly wereUp = new Set<string>();
+
+  constructor(private readonly startMs: number) {}
+
+  of(gatewayKey: string): number {
+    return this.byGateway.get(gatewayKey) ?? distancesMs.down;
+  }
+
+  isUp(gatewayKey: string): boolean {
+    return this.of(gatewayKey) < distancesMs.unknown;
+  }
+
+  /** Takes in the gateways that run. Returns the keys of those whose distance has changed. */
+  follow(states: ReadonlyMap<string, GatewayState>, nowMs: number): Set<string> {
+    const former = this.byGateway;
+    this.byGateway = new Map([...states].map(([key, state]) => [key, this.measure(key, state, nowMs)]));
+    return new Set([...former.keys(), ...states.keys()].filter((key) => former.get(key) !== this.byGateway.get(key)));
+  }
+
+  private measure(key: string, { paths }: GatewayState, nowMs: number): number {
+    const path = paths.find(({ isUp, isActive }) => isUp && isActive) ?? paths.find(({ isUp }) => isUp);
+    if (!path)
+      return !this.wereUp.has(key) && nowMs - this.startMs < startingMs ? distancesMs.unknown : distancesMs.down;
+    this.wereUp.add(key);
+    const [formerMs, measuredMs] = [this.of(key), Math.min(60_000, Math.round(path.roundTripMs ?? 0))];
+    const isAsBefore = Math.abs(measuredMs - formerMs) <= Math.max(hysteresis.leastMs, hysteresis.ratio * measuredMs);
+    return isAsBefore ? formerMs : measuredMs;
+  }
+}

@@ -1,0 +1,153 @@
+// Reads and writes the elements of sets and maps over netlink. A change takes well under a millisecond, where starting
+// `nft` takes tens, and more as the table grows.
+import { endianness } from "node:os";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { putString } from "netlink/dist/structs.js";
+import type { Address } from "../net/address.ts";
+import { decoder } from "../netlink/decoder.ts";
+import { field } from "../netlink/fields.ts";
+import { attributes, NetlinkSocket, protocols, writeFlags, type Request } from "../netlink/socket.ts";
+import { countingCommit } from "./commits.ts";
+import { batch } from "./delete-table.ts";
+
+/** A key or a value as the kernel's bytes, one character for each. Each field of a concatenation fills four. */
+export type Packed = string;
+
+/** A set's elements have an empty value. */
+export type Elements = ReadonlyMap<Packed, Packed>;
+
+export interface SetChange {
+  set: string;
+  removed: Packed[];
+  added: [key: Packed, value: Packed][];
+}
+
+/** The most elements of one `SetChange`'s list, as an attribute's length has 16 bits. */
+const elementsPerMessage = 1000;
+const NFT_MSG = { newElements: 0xa0c, getElements: 0xa0d, deleteElements: 0xa0e } as const;
+const NFTA_SET_ELEM_LIST = { table: 1, set: 2, elements: 3 } as const;
+const NFTA_LIST_ELEM = 1;
+const NFTA_SET_ELEM = { key: 1, data: 2 } as const;
+const NFTA_DATA_VALUE = 1;
+const NLA_F_NESTED = 0x8000;
+const attributeHeaderBytes = 4;
+/** `struct nfgenmsg`, for the family inet. */
+const header = Buffer.from([1, 0, 0, 0]);
+const isLittleEndian = endianness() === "LE";
+
+/** One field of a key or a value. `place` is what `numgen` and `jhash` give, which is in the host's byte order. */
+export type Field = Address | { port: number } | { protocol: number } | { place: number };
+
+function bytesOf(one: Field): number[] {
+  if (typeof one === "string") return one.split(".").map(Number);
+  if ("port" in one) return [one.port >> 8, one.port & 0xff, 0, 0];
+  if ("protocol" in one) return [one.protocol, 0, 0, 0];
+  const bytes = [one.place & 0xff, one.place >> 8, 0, 0];
+  return isLittleEndian ? bytes : bytes.reverse();
+}
+
+/** Packs IPv4 addresses and numbers into a key or a value. A protocol that stands alone is one byte. */
+export function pack(...fields: Field[]): Packed {
+  const [first, second] = fields;
+  if (typeof first === "object" && "protocol" in first && !second) return String.fromCharCode(first.protocol);
+  return String.fromCharCode(...fields.flatMap(bytesOf));
+}
+
+function attribute(type: number, content: string): string {
+  const length = attributeHeaderBytes + content.length;
+  const [lengthBytes, typeBytes] = [length, type].map((value) => {
+    const bytes = [value & 0xff, value >> 8];
+    return String.fromCharCode(...(isLittleEndian ? bytes : bytes.reverse()));
+  });
+  return `${lengthBytes ?? ""}${typeBytes ?? ""}${content}${"\0".repeat(-length & 3)}`;
+}
+
+function elementAttribute(key: Packed, value: Packed = ""): string {
+  const nested = (type: number, bytes: Packed): string =>
+    attribute(type | NLA_F_NESTED, attribute(NFTA_DATA_VALUE, bytes));
+  const content = nested(NFTA_SET_ELEM.key, key) + (value && nested(NFTA_SET_ELEM.data, value));
+  return attribute(NFTA_LIST_ELEM | NLA_F_NESTED, content);
+}
+
+function naming(table: string, set: string): Request["body"][] {
+  return [header, attributes([NFTA_SET_ELEM_LIST.table, putString(table)], [NFTA_SET_ELEM_LIST.set, putString(set)])];
+}
+
+function messagesOf(table: string, set: string, type: number, elements: string[]): Omit<Request, "operation">[] {
+  const flags = type === NFT_MSG.newElements ? writeFlags.create : 0;
+  return Array.from({ length: Math.ceil(elements.length / elementsPerMessage) }, (_, index) => {
+    const part = elements.slice(index * elementsPerMessage, (index + 1) * elementsPerMessage).join("");
+    const list = Buffer.from(attribute(NFTA_SET_ELEM_LIST.elements | NLA_F_NESTED, part), "latin1");
+    return { type, flags, body: [...naming(table, set), list].flat() };
+  });
+}
+
+const readInto = decoder((elements: Map<Packed, Packed>, message: Buffer): void => {
+  const list = field(message, NFTA_SET_ELEM_LIST.elements, header.length);
+  let start = 0;
+  for (let item = field(list, NFTA_LIST_ELEM); item; item = field(list, NFTA_LIST_ELEM, start)) {
+    start += attributeHeaderBytes + item.length;
+    const key = field(field(item, NFTA_SET_ELEM.key), NFTA_DATA_VALUE);
+    const value = field(field(item, NFTA_SET_ELEM.data), NFTA_DATA_VALUE);
+    if (key) elements.set(key.toString("latin1"), value?.toString("latin1") ?? "");
+  }
+});
+
+/** Keeps one socket open, because closing one waits until the kernel has freed what its transactions removed. */
+export class ElementSocket {
+  private socket: NetlinkSocket | undefined;
+
+  /** Lists a set a part at a time, and lets other work run in between. Throws a KernelError if there is none. */
+  async list(table: string, set: string): Promise<Map<Packed, Packed>> {
+    const elements = new Map<Packed, Packed>();
+    const request = { operation: `list the set ${set}`, type: NFT_MSG.getElements, body: naming(table, set).flat() };
+    await this.using(async (socket) => {
+      for (const part of socket.dumpInParts(request)) {
+        for (const message of part) readInto(elements, message);
+        await nextTurn();
+      }
+    });
+    return elements;
+  }
+
+  /** Applies the changes as one transaction, of at most about 4,000 elements. A changed value is in both lists. */
+  write(table: string, changes: readonly SetChange[]): Promise<void> {
+    const requests = changes.flatMap(({ set, removed, added }) => [
+      ...messagesOf(
+        table,
+        set,
+        NFT_MSG.deleteElements,
+        removed.map((key) => elementAttribute(key)),
+      ),
+      ...messagesOf(
+        table,
+        set,
+        NFT_MSG.newElements,
+        added.map(([key, value]) => elementAttribute(key, value)),
+      ),
+    ]);
+    return countingCommit(() =>
+      this.using(async (socket) => {
+        socket.transact("change the services' sets", batch, requests);
+        // The transaction's events must be read while it counts as running, or it would pass for another program's.
+        await nextTurn();
+        await nextTurn();
+      }),
+    );
+  }
+
+  close(): void {
+    this.socket?.close();
+    this.socket = undefined;
+  }
+
+  /** After an error the socket may be in the middle of a listing, so it is not used again. */
+  private async using(work: (socket: NetlinkSocket) => Promise<void>): Promise<void> {
+    try {
+      await work((this.socket ??= new NetlinkSocket(protocols.netfilter)));
+    } catch (error) {
+      this.close();
+      throw error;
+    }
+  }
+}
