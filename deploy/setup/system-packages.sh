@@ -9,7 +9,7 @@ system_path=$(tr : '\n' <<<"$PATH:/usr/sbin:/sbin" | grep -v node_modules | past
 needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute2 nsenter:util-linux
   ping:iputils-ping iperf3:iperf3 tcpdump:tcpdump socat:socat curl:curl ethtool:ethtool /usr/include/openssl/evp.h:libssl-dev)
 [[ $script == demo ]] || needs+=(conntrack:conntrack openssl:openssl vde_switch:vde-switch wirefilter:vde-wirefilter
-  dnsmasq:dnsmasq-base busybox:busybox)
+  dig:bind9-dnsutils dnsmasq:dnsmasq-base busybox:busybox)
 [[ ! $script =~ ^(test|test:long|bench)$ ]] || needs+=(/usr/lib/cni/bridge:containernetworking-plugins iptables:iptables)
 [[ ! $script =~ ^(test:long|bench)$ ]] || needs+=(buildah:buildah mmdebstrap:mmdebstrap containerd:containerd runc:runc)
 [[ $script != test ]] || needs+=(chromium:chromium)

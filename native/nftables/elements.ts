@@ -2,11 +2,10 @@
 // `nft` takes tens, and more as the table grows.
 import { endianness } from "node:os";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { putString } from "netlink/dist/structs.js";
 import type { Address } from "../net/address.ts";
 import { decoder } from "../netlink/decoder.ts";
 import { field } from "../netlink/fields.ts";
-import { attributes, NetlinkSocket, protocols, writeFlags, type Request } from "../netlink/socket.ts";
+import { NetlinkSocket, protocols, writeFlags, type Request } from "../netlink/socket.ts";
 import { countingCommit } from "./commits.ts";
 import { batch } from "./delete-table.ts";
 
@@ -69,16 +68,17 @@ function elementAttribute(key: Packed, value: Packed = ""): string {
   return attribute(NFTA_LIST_ELEM | NLA_F_NESTED, content);
 }
 
-function naming(table: string, set: string): Request["body"][] {
-  return [header, attributes([NFTA_SET_ELEM_LIST.table, putString(table)], [NFTA_SET_ELEM_LIST.set, putString(set)])];
+/** Returns a request about one set. `rest` are its further attributes. */
+function bodyOf(table: string, set: string, rest: string = ""): Buffer {
+  const names = attribute(NFTA_SET_ELEM_LIST.table, `${table}\0`) + attribute(NFTA_SET_ELEM_LIST.set, `${set}\0`);
+  return Buffer.concat([header, Buffer.from(names + rest, "latin1")]);
 }
 
 function messagesOf(table: string, set: string, type: number, elements: string[]): Omit<Request, "operation">[] {
   const flags = type === NFT_MSG.newElements ? writeFlags.create : 0;
   return Array.from({ length: Math.ceil(elements.length / elementsPerMessage) }, (_, index) => {
     const part = elements.slice(index * elementsPerMessage, (index + 1) * elementsPerMessage).join("");
-    const list = Buffer.from(attribute(NFTA_SET_ELEM_LIST.elements | NLA_F_NESTED, part), "latin1");
-    return { type, flags, body: [...naming(table, set), list].flat() };
+    return { type, flags, body: bodyOf(table, set, attribute(NFTA_SET_ELEM_LIST.elements | NLA_F_NESTED, part)) };
   });
 }
 
@@ -100,7 +100,7 @@ export class ElementSocket {
   /** Lists a set a part at a time, and lets other work run in between. Throws a KernelError if there is none. */
   async list(table: string, set: string): Promise<Map<Packed, Packed>> {
     const elements = new Map<Packed, Packed>();
-    const request = { operation: `list the set ${set}`, type: NFT_MSG.getElements, body: naming(table, set).flat() };
+    const request = { operation: `list the set ${set}`, type: NFT_MSG.getElements, body: bodyOf(table, set) };
     await this.using(async (socket) => {
       for (const part of socket.dumpInParts(request)) {
         for (const message of part) readInto(elements, message);

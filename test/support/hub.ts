@@ -30,9 +30,9 @@ export function namespaceObject(name, labels) {
 export async function startHub(
   lab,
   sites,
-  { crds = ownCrds(), workerRules, forPods, localNamespace = "default" } = {},
+  { crds = ownCrds(), workerRules, forPods, name, localNamespace = "default" } = {},
 ) {
-  const api = await ApiServer.start(lab, { forPods });
+  const api = await ApiServer.start(lab, { forPods, name });
   const [clusterRole, localRole, hubRole, importsRole] = readDocuments("deploy/rbac.yaml");
   await api.create(namespaceObject(namespace), ...crds, clusterRole, binding("slicegate", "local"));
   // As the chart has it with a hub.
