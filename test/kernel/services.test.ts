@@ -35,7 +35,10 @@ test("a named expose entry is all that another site's hosts need to call it", as
   t.regex(address, /^10\.1\.0\.([2-9]|1[0-5])$/, "the addresses that an attachment's apps never get");
   t.is(await connect(east.app.host, address, 80), "cloud");
   t.falsy(await connect(east.app.host, address, 8080), "only the exported port is open");
-  t.regex((await explain(cloud, east.app.address, address)).steps.join(" "), /service orders\.retail, so it goes on to 10\.244\.0\.1:8080/);
+  t.regex(
+    (await explain(cloud, east.app.address, address)).steps.join(" "),
+    /service orders\.retail, so it goes on to 10\.244\.0\.1:8080/,
+  );
 
   t.deepEqual((await client.ask("Orders.RETAIL.svc.clusterset.local", "A", "+tcp")).answers, [address]);
   t.deepEqual((await client.ask(`_tcp-80._tcp.${name}`, "SRV")).answers, [`0 1 80 ${name}.`]);
@@ -65,17 +68,34 @@ test("a shared LAN gets answers, and no WAN, peer or other LAN does", async (t) 
   const onLan = askerAt(east.lan.host, east.addresses.lan);
   const all = { dns: { interfaces: ["net0", "net1", "net3"] } };
   await setOptions(east, {}, all);
-  t.deepEqual((await east.status()).problems.map(({ code, object }) => `${code} ${object}`), ["dns-failed Interface/net1", "dns-failed Interface/net3"]);
+  t.deepEqual(
+    (await east.status()).problems.map(({ code, object }) => `${code} ${object}`),
+    ["dns-failed Interface/net1", "dns-failed Interface/net3"],
+  );
   const { address: wan } = east.wan("net1");
   await internet.ip(`route add ${east.addresses.slice} via ${wan}`);
   // Without the filter, only the sockets themselves keep the WAN out.
   await setOptions(east, {}, { allowInput: [{ port: 53, protocol: "udp" }, { port: 53 }] });
-  const strangers = [[internet, wan], [internet, east.addresses.slice], [cloud.app.host, east.addresses.slice], [east.lan.host, east.addresses.slice]];
-  const responses = await Promise.all(strangers.flatMap(([host, server]) => ["+notcp", "+tcp"].map((way) => dig(host, server, name, "A", way))));
-  t.deepEqual(responses.filter(({ status }) => status), []);
+  const strangers = [
+    [internet, wan],
+    [internet, east.addresses.slice],
+    [cloud.app.host, east.addresses.slice],
+    [east.lan.host, east.addresses.slice],
+  ];
+  const responses = await Promise.all(
+    strangers.flatMap(([host, server]) => ["+notcp", "+tcp"].map((way) => dig(host, server, name, "A", way))),
+  );
+  t.deepEqual(
+    responses.filter(({ status }) => status),
+    [],
+  );
 
   const share = [{ subnet: "192.168.1.0/25", as: "10.1.17.0/25" }];
-  await setOptions(east, { share, expose: [orders(east, { name: "till.retail" })] }, { dns: { interfaces: ["net0", "net3"] }, allowInput: [] });
+  await setOptions(
+    east,
+    { share, expose: [orders(east, { name: "till.retail" })] },
+    { dns: { interfaces: ["net0", "net3"] }, allowInput: [] },
+  );
   await onLan.untilAnswered(name, 80, "cloud");
   await onLan.untilAnswered("till.retail.svc.slice.local", 80, "east");
   await east.lan.host.ip("address add 192.168.1.200/24 dev eth0");
@@ -124,7 +144,10 @@ test("the local exporter comes first, then the nearest, and a dead site leaves t
   await Promise.all(cloud.uplinks.map((uplink) => uplink.delay(0)));
   await setWans(west, "dropSilently");
   await client.untilAnswered(name, 80, "cloud");
-  t.like((await serviceAt(east, "orders.retail")).sites, [{ name: "cloud", active: true }, { name: "west", state: "down" }]);
+  t.like((await serviceAt(east, "orders.retail")).sites, [
+    { name: "cloud", active: true },
+    { name: "west", state: "down" },
+  ]);
   await setWans(west, "restore");
   await untilPaired(...sites);
 });
@@ -139,7 +162,10 @@ test("through a relay, a site hears of an exporter that it cannot reach itself, 
   ]);
   const stock = "stock.retail.svc.slice.local";
   await client.untilAnswered(stock, 80, "west");
-  await until("the relay's word to count", async () => (await serviceAt(east, "stock.retail")).sites[0].source === "relay");
+  await until(
+    "the relay's word to count",
+    async () => (await serviceAt(east, "stock.retail")).sites[0].source === "relay",
+  );
   await setOptions(west, { relay: "cloud", expose: [orders(west)] });
   await until("the name to go", async () => (await client.ask(stock)).status === "NXDOMAIN");
   await client.untilAnswered(name, 80, "west");
@@ -155,7 +181,9 @@ test("through a relay, a site hears of an exporter that it cannot reach itself, 
 test("names and translations outlast a restart at either end, and another program's flush", async (t) => {
   await appAt(east).untilAnswered(name, 80, "cloud");
   const [address] = await appAt(east).untilAddresses(name);
-  const { sites: [exporter] } = await serviceAt(east, "orders.retail");
+  const {
+    sites: [exporter],
+  } = await serviceAt(east, "orders.retail");
   await Promise.all([east.daemon.stop(), cloud.daemon.stop()]);
   await east.start();
   t.like((await serviceAt(east, "orders.retail")).sites, [{ addresses: exporter.addresses }], "its peer is away");

@@ -29,12 +29,25 @@ export function endpointSliceOf(name, ports, endpoints, namespace) {
 }
 
 export function podOf(name, podIP, { ready = true, ...metadata } = {}, namespace) {
-  const status = { phase: "Running", podIP, podIPs: [{ ip: podIP }], conditions: [{ type: "Ready", status: ready ? "True" : "False" }] };
-  return objectOf("v1", "Pod", name, { metadata, spec: { containers: [{ name: "c", image: "none" }] }, status }, namespace);
+  const status = {
+    phase: "Running",
+    podIP,
+    podIPs: [{ ip: podIP }],
+    conditions: [{ type: "Ready", status: ready ? "True" : "False" }],
+  };
+  return objectOf(
+    "v1",
+    "Pod",
+    name,
+    { metadata, spec: { containers: [{ name: "c", image: "none" }] }, status },
+    namespace,
+  );
 }
 
 export function conditionsOf({ status }) {
-  return Object.fromEntries((status?.conditions ?? []).map(({ type, status, reason }) => [type, `${status} ${reason}`]));
+  return Object.fromEntries(
+    (status?.conditions ?? []).map(({ type, status, reason }) => [type, `${status} ${reason}`]),
+  );
 }
 
 export function untilGone(api, object) {

@@ -7,11 +7,15 @@ export async function dig(host, server, name, type = "A", ...options) {
   const run = host.start(["dig", "-r", `@${server}`, "+time=1", "+tries=1", ...options, name, type]);
   await run.ended;
   const section = (title) =>
-    (new RegExp(`;; ${title} SECTION:\\n((?:.+\\n)+)`).exec(run.stdout)?.[1].trim().split("\n") ?? []).map((line) => line.split(/\s+/));
+    (new RegExp(`;; ${title} SECTION:\\n((?:.+\\n)+)`).exec(run.stdout)?.[1].trim().split("\n") ?? []).map((line) =>
+      line.split(/\s+/),
+    );
   return {
     status: /status: (\w+)/.exec(run.stdout)?.[1],
     flags: /flags: ([\w ]*);/.exec(run.stdout)?.[1].split(" "),
-    answers: section("ANSWER").map((fields) => fields.slice(4).join(" ")).sort(),
+    answers: section("ANSWER")
+      .map((fields) => fields.slice(4).join(" "))
+      .sort(),
     authority: section("AUTHORITY").map(([owner, , , kind]) => `${owner} ${kind}`),
   };
 }
@@ -34,8 +38,19 @@ export function askerAt(host, server) {
     ask,
     call,
     untilAddresses: async (name, count = 1) =>
-      (await wait(`${name} to have ${count} addresses`, () => ask(name), ({ status, answers }) => status && answers.length === count)).answers,
-    untilAnswered: (name, port, answer) => wait(`${name} to lead to ${answer}`, () => call(name, port), (said) => said === answer),
+      (
+        await wait(
+          `${name} to have ${count} addresses`,
+          () => ask(name),
+          ({ status, answers }) => status && answers.length === count,
+        )
+      ).answers,
+    untilAnswered: (name, port, answer) =>
+      wait(
+        `${name} to lead to ${answer}`,
+        () => call(name, port),
+        (said) => said === answer,
+      ),
   };
 }
 
