@@ -1,10 +1,13 @@
 // What the demo shows. Every figure is measured as it runs, and a step throws if its figure is wrong.
+import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { parse } from "yaml";
 import { Capture, median, wireRateKbps } from "../lab/capture.ts";
 import { beacon } from "../lab/internet.ts";
-import { activeWan } from "../lab/site.ts";
+import { activeWan, type Site } from "../lab/site.ts";
 import type { TwoSites } from "../lab/topology.ts";
-import { pingMs, PingStream, saturateKbps, transfersWhole } from "../lab/traffic.ts";
+import { connect, pingMs, PingStream, saturateKbps, serve, transfersWhole } from "../lab/traffic.ts";
+import { until } from "../lab/until.ts";
 
 const ceilingKbps = 20_000;
 const dscp = { name: "AF41", value: 34 };
@@ -21,6 +24,16 @@ function expect(holds: boolean, failure: string): asserts holds {
 
 function megabits(kbps: number): string {
   return `${(kbps / 1000).toFixed(2)} Mbit/s`;
+}
+
+function addSettings(site: Site, more: object): void {
+  site.configure({ ...(parse(readFileSync(site.files.settings, "utf8")) as object), ...more });
+}
+
+/** Asks the site's daemon for a name's address, from the site's app. Rejects if there is none. */
+async function lookUp({ app, addresses }: Site, name: string): Promise<string> {
+  const script = `dns.setServers(["${addresses.slice}"]); dns.promises.resolve4("${name}").then(([first]) => console.log(first))`;
+  return (await app.host.run(process.execPath, "--eval", script)).trim();
 }
 
 /** Sends below the guarantee, above it and against the ceiling in turn, until the lab closes. */
@@ -49,6 +62,22 @@ export const steps: Step[] = [
       say(`ping ${bravo.app.address} -> ${alpha.app.address}: ${roundTripMs} ms`);
       expect(await transfersWhole(bravo.app.host, alpha.app), "a TCP transfer did not arrive whole");
       say("2 MB over TCP arrived with the right checksum");
+    },
+  },
+  {
+    title: "A call by name",
+    async show({ alpha, bravo }, say) {
+      const name = "orders.retail.svc.slice.local";
+      const to = `${alpha.lan.address}:8080`;
+      await serve(alpha.lan.host, 8080, "echo 3 open orders");
+      addSettings(bravo, { dns: { interfaces: ["net0"] } });
+      addSettings(alpha, { slices: { red: { expose: [{ name: "orders.retail", port: 80, to }] } } });
+      say(`alpha exposes ${to}, on its LAN, as orders.retail`);
+      const address = await until(`bravo to answer for ${name}`, () => lookUp(bravo, name));
+      say(`the app at bravo looks up ${name}: ${address}`);
+      const answer = await connect(bravo.app.host, address, 80);
+      expect(answer !== undefined, `${name} did not answer on port 80`);
+      say(`it calls port 80, and gets "${answer}"`);
     },
   },
   {

@@ -7,7 +7,7 @@ PATH=$PATH:$tools/bin
 
 declare -A packages=([etcd]=etcd [kube-apiserver]=kubernetes-server [kubectl]=kubernetes-client [grpcurl]=grpcurl
   [kube-controller-manager]=kubernetes-server [kube-scheduler]=kubernetes-server [kube-proxy]=kubernetes-server
-  [kubelet]=kubernetes-server [helm]=kubernetes-helm)
+  [kubelet]=kubernetes-server [helm]=kubernetes-helm [coredns]=coredns)
 image_node=$(sed -nE 's/^ARG BASE=node:([0-9]+)-.*/\1/p' Dockerfile)
 missing=()
 for program in "${!packages[@]}"; do command -v "$program" >/dev/null || missing+=("$program"); done
@@ -48,6 +48,11 @@ from_makers() {
       base=https://github.com/fullstorydev/grpcurl/releases/download/v1.9.3 name=grpcurl_1.9.3_linux_${arch/amd64/x86_64}
       download "$base/$name.tar.gz" "$base/grpcurl_1.9.3_checksums.txt"
       tar -xzf "$tools/$name.tar.gz" -C "$tools/bin" grpcurl
+      ;;
+    coredns)
+      base=https://github.com/coredns/coredns/releases/download/v1.12.2 name=coredns_1.12.2_linux_$arch.tgz
+      download "$base/$name" "$base/$name.sha256"
+      tar -xzf "$tools/$name" -C "$tools/bin" coredns
       ;;
     helm)
       base=https://get.helm.sh name=helm-v3.19.0-linux-$arch.tar.gz

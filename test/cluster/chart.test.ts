@@ -185,13 +185,12 @@ test("the alerts and the dashboard use metrics that are documented, and the node
   t.like(spec.nodeSelector, find("NodeFeatureRule").spec.rules[0].labels);
 });
 
-test("the quick start's values render, with settings that are valid", (t) => {
-  const examples = [...readFileSync("docs/quick-start.md", "utf8").matchAll(/```yaml\n( *# (?:alpha|bravo)[^`]*)```/g)];
-  t.is(examples.length, 2);
-  const served = examples.map(([, values]) => /(?:address: |to: ")(10\.[\d.]+)/.exec(values)[1]);
-  t.deepEqual(served, ["10.1.0.10", "10.1.0.10"], "both name one address in the first site's default subnet");
-  for (const [, values] of examples)
-    t.deepEqual(parseSettings(render(t, values).find("ConfigMap").data["settings.yaml"], "docs").problems, []);
+test("the quick start's values render, with valid settings and a role in their namespace alone", (t) => {
+  const [, values] = /```yaml\n( *# values.yaml[^`]*)```/.exec(readFileSync("docs/quick-start.md", "utf8"));
+  const { find, objects } = render(t, values);
+  t.deepEqual(parseSettings(find("ConfigMap").data["settings.yaml"], "docs").problems, []);
+  const bindings = objects.filter((object) => object?.roleRef?.name.endsWith(".imports"));
+  t.deepEqual(bindings.map(({ kind, metadata }) => `${kind} ${metadata.namespace}`), ["RoleBinding shop"]);
 });
 
 test("the EMCO add-on holds the chart, and a profile with the given values", (t) => {

@@ -4,9 +4,11 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { activeWan } from "../../deploy/lab/site.ts";
 import { connect, serve } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
+import { behindService, endpointSliceOf, serviceOf, untilGone } from "../support/exports.ts";
 import { tcpFlow } from "../support/flows.ts";
-import { buildHub, namespace, reportOf } from "../support/hub.ts";
-import { codes, newLab, tunnelsOf } from "../support/lab.ts";
+import { buildHub, namespace, namespaceObject, reportOf, startHub } from "../support/hub.ts";
+import { codes, newLab, readDocuments, tunnelsOf } from "../support/lab.ts";
+import { askerAt, serviceAt } from "../support/names.ts";
 import { activePath, addSettings, pathsOf, untilCarriedBy } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { changeLease, leaseAddresses, serveLease, serveNames, withClusterDns } from "../support/services.ts";
@@ -28,50 +30,69 @@ async function behindLoadBalancer(cloud) {
       { host: node, device, addresses: [`${uplink.address}/29`] },
       { host: internet, device: uplink.providerDevice, addresses: [`${uplink.nextHop}/29`] },
     );
-  await node.ip(`route replace default via ${nextHop}`, "address add 10.96.0.10/32 dev lo");
+  await node.ip(`route replace default via ${nextHop}`);
   await node.sysctl({ "net/ipv4/ip_forward": 1 });
   await node.nft(
     `table ip balancer { chain in { type nat hook prerouting priority -100; udp dport 30000-32767 iifname "out*" dnat to ${cloud.addresses.cluster}; }; }`,
   );
 }
 
-test("the example: three shops behind NAT, with DHCP and no way out but their WANs, call an app in the cloud", async (t) => {
+test("the example: three shops behind NAT, with DHCP and no way out but their WANs, call an app in the cloud by name", async (t) => {
   const hub = await buildHub(newLab(t), { names: ["cloud", "shop1", "shop2", "shop3"] });
   const { api, internet, sites, objects, gateway, config, localFlags } = hub;
   const [cloud, ...shops] = sites;
+  const [shop] = shops;
+  // The hub's API server is also the cloud's own. Only the first shop has one.
+  await shop.pod.ip("link delete api0");
+  const local = await startHub(hub.lab, [shop], { crds: [], name: "shop-api" });
+  await local.api.create(namespaceObject("retail"));
   const [balancer, nextBalancer] = cloud.uplinks;
   await behindLoadBalancer(cloud);
-  await serveNames(cloud.node.host, { "orders.retail.svc": "10.96.0.10", "balancer.test": balancer.address });
+  await serveNames(cloud.node.host, { "balancer.test": balancer.address });
   const server = await serve(cloud.node.host, 8080, "echo an order");
   const publicDns = await serveNames(internet, { "hub.test": hubAddress, "balancer.test": balancer.address });
   const credentials = await api.publish(internet, hubAddress, namespace);
-  for (const [index, shop] of shops.entries()) {
-    await shop.pod.ip("link delete net0", "link delete net3");
+  for (const [index, one] of shops.entries()) {
+    await one.pod.ip("link delete net0", "link delete net3");
     await Promise.all(
-      shop.uplinks.flatMap((uplink, place) => [
+      one.uplinks.flatMap((uplink, place) => [
         serveLease(uplink),
         uplink.translate(`203.0.113.${10 + 2 * index + place}`),
       ]),
     );
-    await leaseAddresses(shop);
+    await leaseAddresses(one);
   }
-  for (const site of sites) {
-    copyFileSync(`deploy/examples/shops/${site === cloud ? "cloud" : "shop"}.yaml`, site.files.settings);
-    writeFileSync(join(site.folder, "labels"), `app="slicegate-${site.name}"`);
+  cloud.configure({});
+  for (const { files } of shops) copyFileSync("deploy/examples/shops/shop.yaml", files.settings);
+  for (const { name, folder } of sites) {
+    writeFileSync(join(folder, "labels"), `app="slicegate-${name}"`);
+    config(`red-${name}`).spec.namespaceIsolationProfile = { applicationNamespaces: ["retail"] };
   }
   for (const { spec } of objects.filter(
     ({ kind, metadata }) => kind === "WorkerSliceGateway" && metadata.name.includes("cloud"),
   ))
     spec.gatewayConnectivityType = "LoadBalancer";
-  await api.create(...objects);
+  await api.create(...objects, namespaceObject("retail"), ...readDocuments("deploy/crds/services.yaml"));
+  await api.create(
+    serviceOf("orders", { ports: [{ port: 80, targetPort: 8080 }] }),
+    endpointSliceOf("orders", [{ port: 8080 }], [cloud.node.address]),
+    ...readDocuments("deploy/examples/shops/export.yaml"),
+  );
   await cloud.start([...hub.hubFlags, ...localFlags], withClusterDns(cloud));
-  // All share one API server, where only one can have a Service called orders.
-  for (const shop of shops)
-    await shop.start(["--hub-credentials", credentials, ...(shop === shops[0] ? localFlags : [])]);
+  await shop.start(["--hub-credentials", credentials, ...local.localFlags, "--release", "slicegate"]);
+  for (const one of shops.slice(1)) await one.start(["--hub-credentials", credentials]);
   for (const { name } of shops) {
     const service = serviceNamed(`slicegate-red-cloud-${name}`);
     await api.until("the cloud's Service", service, ({ spec }) => spec.type === "LoadBalancer");
     await api.patch(service, { status: { loadBalancer: { ingress: [{ hostname: "balancer.test" }] } } }, "/status");
+  }
+
+  // The other shops have no cluster to import into, and are given the address.
+  for (const one of shops.slice(1)) {
+    const { sites: [{ addresses }] } = await until("the export", () => serviceAt(one, "orders.retail"));
+    addSettings(one, { slices: { red: { reach: [{ service: "orders", port: 80, to: `${addresses[0]}:80` }] } } });
+    const { slices } = await one.until("it reaches the address", (status) => status.slices[0].reach.length > 0);
+    await until("its call", () => connect(one.node.host, one.addresses.cluster, slices[0].reach[0].podPort));
   }
 
   for (const { name } of sites)
@@ -80,7 +101,6 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
       config(`red-${name}`),
       ({ status }) => status?.sliceHealth?.sliceHealthStatus === "Normal",
     );
-  const [shop] = shops;
   for (const one of shops) {
     const status = await one.until("it is paired with the cloud", ({ gateways }) => gateways[0]?.state === "up");
     t.deepEqual(
@@ -100,18 +120,12 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
     (found) => reportOf(found).state === "disabled",
   );
 
-  const { spec } = await api.until("the shop's Service", serviceNamed("orders"), (found) => found.spec.ports);
-  t.like(spec, { selector: { app: "slicegate-shop1" }, ports: [{ port: 80, protocol: "TCP" }] });
-  const orders = (from) => ({
-    host: cloud.node.host,
-    address: "10.96.0.10",
-    port: 8080,
-    dialled: [from.addresses.cluster, spec.ports[0].targetPort],
-  });
-  for (const one of shops) t.is(await connect(one.node.host, ...orders(one).dialled), "an order");
+  const [clusterIp] = await askerAt(shop.node.host, shop.addresses.cluster).untilAddresses("orders.retail.svc.slice.local");
+  const dialled = await until("the import's endpoints", () => behindService(local.api, clusterIp, 80));
+  t.is(await connect(shop.node.host, ...dialled), "an order");
   await server.stop();
 
-  const flow = await tcpFlow(shop.node.host, orders(shop));
+  const flow = await tcpFlow(shop.node.host, { ...cloud.node, port: 8080, dialled });
   await shop.wan("net1").dropSilently();
   await api.until(
     "the hub to hear of it over LTE",
@@ -131,13 +145,8 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
   t.like(await flow.stop(), { whole: true });
 
   addSettings(shops[1], { peers: ["cluod"] });
-  addSettings(shop, { slices: {} });
-  await until("the Service to go", () =>
-    api.get(serviceNamed("orders")).then(
-      () => false,
-      (error) => /NotFound/.test(error.message),
-    ),
-  );
+  await api.patch(config("red-shop1"), { spec: { namespaceIsolationProfile: { applicationNamespaces: null } } });
+  await untilGone(local.api, serviceOf("orders-slice"));
   for (const [what, name] of [
     ["a slice that carries nothing", "red-shop1"],
     ["a slice whose every pair a slip has disabled", "red-shop2"],

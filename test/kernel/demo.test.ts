@@ -37,7 +37,7 @@ test("the demo passes, can be explored with --keep, and leaves nothing behind", 
   const caller = await lab.host("caller");
   const demo = caller.start(slicegate("demo", "--keep"));
   await until("the demo to end its steps", () => /Hosts: |failed/.test(demo.output), 120_000);
-  t.regex(demo.output, /All 5 steps passed/);
+  t.regex(demo.output, /All 6 steps passed/);
   const [, on] = /(\S+\/on) bravo slicegate status/.exec(demo.stdout);
   t.regex(await lab.start([on, "bravo", "slicegate", "status"]).succeeds(), /Cluster bravo: ready/);
   const gather = lab.start([on, "bravo", "slicegate", "gather", "--json"], { cwd: dirname(on) });
@@ -60,14 +60,14 @@ test("the demo passes, can be explored with --keep, and leaves nothing behind", 
 test("Ctrl-C in the middle of the demo leaves nothing behind", async (t) => {
   const lab = newLab(t);
   const demo = lab.start(slicegate("demo"));
-  await demo.prints(/3\. The ceiling/);
+  await demo.prints(/3\. A call by name/);
   await interruptLeavingNothing(t, lab, demo, 130);
 });
 
 test("the demo fails when a step fails", async (t) => {
   const lab = newLab(t);
   const demo = lab.start(slicegate("demo"));
-  await demo.prints(/3\. The ceiling/);
+  await demo.prints(/3\. A call by name/);
   const daemons = childrenOf(demo).filter(
     (pid) => isRunning(pid) && readFileSync(`/proc/${pid}/cmdline`, "utf8").includes("--state-dir"),
   );

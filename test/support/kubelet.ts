@@ -58,7 +58,7 @@ export async function buildImage(lab) {
   return folder;
 }
 
-function writeConfiguration(folder, api) {
+function writeConfiguration(folder, api, kubeletOptions) {
   const write = (name, text, mode) => writeFileSync(join(folder, name), text, { mode });
   for (const name of ["cni", "plugins", "networks"]) mkdirSync(join(folder, name), { recursive: true });
   for (const name of readdirSync(plugins)) symlinkSync(join(plugins, name), join(folder, "plugins", name));
@@ -100,6 +100,7 @@ function writeConfiguration(folder, api) {
     authorization: { mode: "AlwaysAllow" },
     evictionHard: { "memory.available": "1Mi" },
     syncFrequency: "1s",
+    ...kubeletOptions,
   };
   write("kubelet.yaml", stringify(kubelet));
 }
@@ -111,9 +112,9 @@ export class Cluster {
     Object.assign(this, { api, host, groups, folder: join(api.lab.folder, "node") });
   }
 
-  async start(images) {
+  async start(images, kubeletOptions) {
     const { api, host } = this;
-    writeConfiguration(this.folder, api);
+    writeConfiguration(this.folder, api, kubeletOptions);
     const [, address] = /inet ([\d.]+)/.exec(await host.run("ip", "address", "show", "api0"));
     await host.sysctl({ "net/ipv4/ip_forward": 1 });
     await host.nft(
@@ -165,9 +166,29 @@ export class Cluster {
       .join("\n");
   }
 
-  helm(...args) {
+  /** Runs a command as the cluster's admin. */
+  run(command, cwd) {
     const env = { ...toolsEnv, KUBECONFIG: join(this.folder, "kubeconfig"), HOME: this.folder };
-    return this.api.host.start(["helm", ...args], { env }).succeeds();
+    return this.api.host.start(command, { env, cwd }).succeeds();
+  }
+
+  helm(...args) {
+    return this.run(["helm", ...args]);
+  }
+
+  /** Starts a pod of the gateway's image, labelled `app=NAME`. By default it answers on port 8080 with its name. */
+  async startPod(name, { labels, namespace = "default", ...metadata } = {}, container = {}, spec = {}) {
+    const script = `require("net").createServer((socket) => socket.on("error", () => {}).end("${name}")).listen(8080)`;
+    const usual = { name, image: `${image.repository}:${image.tag}`, imagePullPolicy: "Never", args: ["node", "-e", script] };
+    const pod = {
+      apiVersion: "v1",
+      kind: "Pod",
+      metadata: { name, namespace, labels: { app: name, ...labels }, ...metadata },
+      spec: { containers: [{ ...usual, ...container }], ...spec },
+    };
+    await this.api.until("its account", { ...pod, kind: "ServiceAccount", metadata: { name: "default", namespace } }, Boolean);
+    await this.api.create(pod);
+    return this.untilPod(`app=${name}`);
   }
 
   /** Resolves to the one ready pod that the selector finds, once it satisfies the condition. */

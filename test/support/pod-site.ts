@@ -108,24 +108,14 @@ export async function buildPodSite(lab, onCluster) {
       return daemonOf(await cluster.untilPod(gatewayPod, hasRestarted));
     },
     /** A pod that answers on port 8080 with its name. */
-    async startApp(name, networks) {
-      const script = `require("net").createServer((socket) => socket.on("error", () => {}).end("${name}")).listen(8080)`;
-      const container = {
+    startApp: (name, networks) =>
+      cluster.startPod(
         name,
-        image: `${image.repository}:${image.tag}`,
-        imagePullPolicy: "Never",
-        args: ["node", "-e", script],
-      };
-      const labels = { app: name, ...(networks && { "kubeslice.io/slice": "red" }) };
-      const annotations = networks && { "k8s.v1.cni.cncf.io/networks": JSON.stringify(networks) };
-      await api.create(
-        core("Pod", name, {
-          metadata: { name, namespace: "default", labels, annotations },
-          spec: { containers: [container] },
-        }),
-      );
-      return cluster.untilPod(`app=${name}`);
-    },
+        networks && {
+          labels: { "kubeslice.io/slice": "red" },
+          annotations: { "k8s.v1.cni.cncf.io/networks": JSON.stringify(networks) },
+        },
+      ),
     /** Pods reach their own API by its Service's address, so this leaves them that. */
     setHubAway: (isAway) =>
       node.nft(

@@ -6,6 +6,3 @@ dialOnly: true
 peers: [cloud]
 hubOverWans: true
 nameservers: [203.0.113.1]
-slices:
-  red:
-    reach: [{ service: orders, port: 80, to: "10.1.0.10:80" }]
