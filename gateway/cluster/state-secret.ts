@@ -2,10 +2,11 @@ import { isDeepStrictEqual } from "node:util";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { ApiError } from "../kube/api.ts";
 import { kindOf, pathOf } from "../kube/objects.ts";
-import { copyKey, packCopy, type StateCopy } from "../store/copy.ts";
+import { copyKey, importsFile, packWithinSecret, type StateCopy } from "../store/copy.ts";
 import type { LocalCluster } from "./local-cluster.ts";
 
-const pauseMs = { changed: 500, failed: 5000, unchanged: 300_000 } as const;
+/** The imports change with every endpoint of every peer, so a change to those alone waits. */
+const pauseMs = { changed: 500, failed: 5000, imports: 30_000, unchanged: 300_000 } as const;
 
 /**
  * Keeps a copy of the state in a Secret of this cluster, for the pod that replaces this one. It only ever patches that
@@ -15,6 +16,7 @@ const pauseMs = { changed: 500, failed: 5000, unchanged: 300_000 } as const;
 export class StateSecret {
   problems: Problem[] = [];
   private saved: StateCopy | undefined;
+  private hasFailed = false;
   private triedMs = -Infinity;
   private writing: Promise<void> | undefined;
 
@@ -42,24 +44,31 @@ export class StateSecret {
   }
 
   private pauseBeforeMs(copy: StateCopy): number {
-    if (this.problems.length > 0) return pauseMs.failed;
-    return isDeepStrictEqual(copy, this.saved) ? pauseMs.unchanged : pauseMs.changed;
+    if (this.hasFailed) return pauseMs.failed;
+    const changed = Object.keys(copy).filter((name) => copy[name] !== this.saved?.[name]);
+    if (changed.length === 0) return pauseMs.unchanged;
+    return changed.every((name) => name === importsFile) ? pauseMs.imports : pauseMs.changed;
   }
 
   private async write(copy: StateCopy, signal?: AbortSignal): Promise<void> {
     const { namespace, collections } = this.local;
-    const data = { [copyKey]: (await packCopy(copy)).toString("base64") };
+    const { packed, leftOut } = await packWithinSecret(copy);
+    const data = { [copyKey]: packed.toString("base64") };
+    const subject = { object: `Secret/${this.name}`, namespace };
     try {
       await collections.api.call("PATCH", pathOf(kindOf("v1", "Secret"), namespace, this.name), { data }, signal);
       this.saved = copy;
-      this.problems = [];
+      this.hasFailed = false;
+      const message = `The copy of the state lacks ${leftOut.join(" and ")}, so a new pod knows no other site's service until it hears of it again. ${tooLarge}`;
+      this.problems = leftOut.length > 0 ? [problem("state-unusable", subject, message, "warning")] : [];
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       // Some refusals quote the request, which holds keys.
       const reason =
         remedies[error.status] ?? `The API server ${error.status ? `answers ${error.status}` : "is away"}.`;
       const message = `The state cannot be copied to the Secret ${this.name}, so a new pod would start from older state or none. ${reason}`;
-      this.problems = [problem("state-unusable", { object: `Secret/${this.name}`, namespace }, message)];
+      this.hasFailed = true;
+      this.problems = [problem("state-unusable", subject, message)];
     }
   }
 }

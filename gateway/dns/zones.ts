@@ -23,7 +23,7 @@ export interface Records {
 }
 
 export interface Reply {
-  code: "NOERROR" | "NXDOMAIN" | "REFUSED";
+  code: "NOERROR" | "NXDOMAIN" | "REFUSED" | "SERVFAIL";
   answers: Answer[];
   authorities: Answer[];
 }

@@ -121,8 +121,7 @@ export class Collection {
   }
 
   private accept(value: unknown): KubeObject {
-    if (!digText(value, "metadata", "name")) throw new ApiError(0, "the answer is no Kubernetes object");
-    const object = value as KubeObject;
+    const object = asObject(value);
     delete object.metadata.managedFields;
     return this.selection.trim?.(object) ?? object;
   }
@@ -197,4 +196,10 @@ export class Collection {
     this.selection.onObject?.(type === "DELETED" ? undefined : object, former);
     this.notifyChange();
   }
+}
+
+/** Throws an ApiError if the server's answer is no object. */
+export function asObject(answer: unknown): KubeObject {
+  if (!digText(answer, "metadata", "name")) throw new ApiError(0, "the answer is no Kubernetes object");
+  return answer as KubeObject;
 }

@@ -2,6 +2,7 @@ import { hash } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
 import { ApiError, type KubeApi } from "./api.ts";
 import { pathOf, type Kind, type KubeObject } from "./objects.ts";
+import { asObject } from "./collection.ts";
 import { projection } from "./publisher.ts";
 
 /** Our fields of an object, as a merge patch: null stands for a field that must be absent. */
@@ -33,7 +34,7 @@ export class ObjectWriter {
     const owner = await this.ownerIn(namespace ?? "");
     const metadata = { ...fields.metadata, name, ownerReferences: owner && [owner] };
     const body = withoutNulls({ apiVersion: kind.apiVersion, kind: kind.kind, ...fields, metadata });
-    const created = (await this.api.call("POST", pathOf(kind, namespace), body)) as KubeObject;
+    const created = asObject(await this.api.call("POST", pathOf(kind, namespace), body));
     this.notePruning(`${created.metadata.uid ?? ""} `, JSON.parse(JSON.stringify(fields)), created);
     return created;
   }
@@ -46,7 +47,7 @@ export class ObjectWriter {
     const key = `${uid} ${part}`;
     if (isDeepStrictEqual(current, patch) || this.pruned.get(key) === digestOf(patch, current)) return held;
     const body = { ...patch, metadata: { ...patch.metadata, resourceVersion } };
-    const patched = (await this.api.call("PATCH", pathOf(kind, namespace, name) + part, body)) as KubeObject;
+    const patched = asObject(await this.api.call("PATCH", pathOf(kind, namespace, name) + part, body));
     this.notePruning(key, patch, patched);
     return patched;
   }

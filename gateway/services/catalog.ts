@@ -2,7 +2,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import { problem, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
 import { importPorts } from "../slices/translation.ts";
-import { deriveServices } from "./derive.ts";
+import { deriveServices, portKinds, type PortKind } from "./derive.ts";
 import { Leases, type Pool } from "./leases.ts";
 import { mergeOffers } from "./merge.ts";
 import {
@@ -14,7 +14,7 @@ import {
   type SiteOffer,
 } from "./model.ts";
 import { leaseNames, placeExport, translatedProtocol } from "./place.ts";
-import { isWithin, rangeOf, toAddress, toNumber } from "./ranges.ts";
+import { isWithin, rangeOf, toAddress, toNumber, type Range } from "./ranges.ts";
 import type { Scope } from "./scope.ts";
 import { isAliasAllowed, vetOffer } from "./vetting.ts";
 
@@ -36,6 +36,10 @@ export interface NameInputs {
 type Report = (code: ProblemCode, message: string) => void;
 
 const noPool: Pool = { ranges: [], isTaken: () => true };
+const portRanges: Record<PortKind, Range> = {
+  service: [importPorts.first, importPorts.firstForPods - 1],
+  pod: [importPorts.firstForPods, importPorts.last],
+};
 
 /** Leaves out the backends that no export may lead to. An address in this site's part is the app's own in the slice. */
 function withAllowedBackends(exported: LocalExport, { localSubnet, forbidden, addresses }: Scope): LocalExport {
@@ -113,7 +117,7 @@ export class Catalog {
       problems.push(problem(code, { object: `Service/${name}`, namespace }, message));
     const service = this.resolve(id, inputs, nowMs, report);
     if (!service?.placement) this.holdAddresses(slice, id, [], undefined, nowMs);
-    if (!service?.isImported) this.ports.hold(id, [], noPool, nowMs);
+    if (!service?.isImported) for (const kind of portKinds) this.ports.hold(`${id} ${kind}`, [], noPool, nowMs);
 
     const aliases = service?.aliases ?? [];
     for (const alias of this.services.get(id)?.aliases ?? [])
@@ -186,7 +190,8 @@ export class Catalog {
       sites,
       placement,
       isSpread:
-        sites.some(({ offer }) => offer.spread) ||
+        // A peer cannot draw this site's callers away from its own export.
+        (placement ? placement.offer.spread === true : sites.some(({ offer }) => offer.spread)) ||
         scope.spread.some((one) => ["*", `${name}.${namespace}`].includes(one)),
       aliases: asked.filter((alias) => isAliasAllowed(scope, alias)),
       isImported: isMember && scope.hasSets && scope.podAddress !== undefined,
@@ -226,21 +231,18 @@ export class Catalog {
     report: Report,
   ): Service["derived"] {
     if (!service.isImported || !scope.podAddress) return [];
-    const pool: Pool = {
-      ranges: [[importPorts.first, importPorts.last]],
-      isTaken: (port) => scope.takenPorts.includes(port),
-    };
+    const isTaken = (port: number): boolean => scope.takenPorts.includes(port);
     if (service.ports.length === 0 && service.sites.some(({ source }) => source !== "local"))
       report(
         "import-refused",
         "It has no port, so pods on the cluster network cannot call it. List its ports in the exported Service.",
       );
-    return deriveServices(service, scope.podAddress, (names) => {
-      const held = this.ports.hold(id, names, pool, nowMs);
+    return deriveServices(service, scope.podAddress, (names, kind) => {
+      const held = this.ports.hold(`${id} ${kind}`, names, { ranges: [portRanges[kind]], isTaken }, nowMs);
       if (held.size < names.length)
         report(
           "limit-exceeded",
-          `The ports from ${importPorts.first} to ${importPorts.last} of this pod are all in use by imports, so some of its ports are closed. Share the slices among several pods with onlySlices.`,
+          `The ports from ${portRanges[kind].join(" to ")} of this pod are all in use by imports, so pods cannot call some of its ${kind === "pod" ? "pods by their own names" : "ports"}. Share the slices among several pods with onlySlices.`,
         );
       return held;
     });

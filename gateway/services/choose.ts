@@ -20,8 +20,8 @@ function chooseAmong({ sites, isSpread }: Choice, isFit: (site: SiteOffer) => bo
 }
 
 /**
- * Returns the sites whose addresses the service's name has in the slice. An address must do for every port, so a site
- * that has them all comes first. A headless service has the pods of every site.
+ * Returns the sites whose addresses the service's name has in the slice. An address must do for every port, so
+ * among the other sites, one that has them all comes first. A headless service has the pods of every site.
  */
 export function sitesInUse(service: Choice): SiteOffer[] {
   const hasEndpoints = ({ offer }: SiteOffer): boolean => offer.endpoints.length > 0;
@@ -29,7 +29,8 @@ export function sitesInUse(service: Choice): SiteOffer[] {
   const whole = chooseAmong(
     service,
     (site) =>
-      hasEndpoints(site) && service.ports.every((port) => site.offer.ports.some((one) => isSamePort(one, port))),
+      hasEndpoints(site) &&
+      (site.source === "local" || service.ports.every((port) => site.offer.ports.some((one) => isSamePort(one, port)))),
   );
   return whole.length > 0 ? whole : chooseAmong(service, hasEndpoints);
 }

@@ -26,6 +26,10 @@ export function podServiceName(name: string, site: string, label: string): strin
 type Draft = Omit<DerivedService, "ports" | "forwards"> & { ports: { port: ServicePort; targets: Endpoint[] }[] };
 type Import = Omit<Service, "derived">;
 
+/** A port is for the service as a whole, or for one of its pods. */
+export const portKinds = ["service", "pod"] as const;
+export type PortKind = (typeof portKinds)[number];
+
 /** Every pod of a headless service is called by its own name. Of other services, only a StatefulSet's are. */
 function isCalledAlone({ traits }: Import, { hostname }: SiteEndpoint): boolean {
   return traits?.isHeadless === true || /-\d+$/.test(hostname ?? "");
@@ -60,21 +64,22 @@ function draftsOf(service: Import): Draft[] {
 
 /**
  * Plans an import's Services, and where this pod sends their connections. `lease` gives the pod's ports by name, and
- * may leave some out.
+ * may leave some out. A Service that gets no port is left out too.
  */
 export function deriveServices(
   service: Import,
   podAddress: Address,
-  lease: (names: string[]) => ReadonlyMap<string, number>,
+  lease: (names: string[], kind: PortKind) => ReadonlyMap<string, number>,
 ): DerivedService[] {
   const drafts = draftsOf(service);
   const leaseName = (name: string, { port, protocol }: ServicePort): string => `${name}:${port}/${protocol}`;
-  const podPorts = lease(
-    drafts.flatMap(({ name, ports }) =>
-      ports.flatMap(({ port }) => (translatedProtocol(port) ? leaseName(name, port) : [])),
-    ),
-  );
-  return drafts.map(({ name, pod, ports }) => ({
+  const namesOf = (kind: PortKind): string[] =>
+    drafts
+      .filter(({ pod }) => kind === (pod ? "pod" : "service"))
+      .flatMap(({ name, ports }) => ports.flatMap(({ port }) => (translatedProtocol(port) ? leaseName(name, port) : [])));
+  const podPorts = new Map(portKinds.flatMap((kind) => [...lease(namesOf(kind), kind)]));
+  const served = drafts.filter(({ name, ports }) => ports.some(({ port }) => podPorts.has(leaseName(name, port))));
+  return served.map(({ name, pod, ports }) => ({
     name,
     pod,
     ports: ports.map(({ port }) => ({ port, podPort: podPorts.get(leaseName(name, port)) })),

@@ -4,7 +4,7 @@ import type { OwnedElements } from "../../native/converge/set-elements.ts";
 import type { Address } from "../../native/net/address.ts";
 import { pack, type Packed } from "../../native/nftables/elements.ts";
 import { limits } from "../../native/parsing/limits.ts";
-import { endpointOfBucket, type Endpoint } from "../slices/endpoints.ts";
+import { endpointsByBucket, type Endpoint } from "../slices/endpoints.ts";
 import { firstAffinityPlace, firstPlace, type ServiceSets } from "../slices/plan-services.ts";
 import type { Forward, Placement } from "./model.ts";
 
@@ -15,8 +15,7 @@ export function packEndpoint({ address, port }: Endpoint): Packed {
 /** Returns the endpoint for each of the forward's places, and the first of those. */
 function placesOf({ targets, hasAffinity }: Forward): [first: number, Endpoint[]] {
   if (!hasAffinity || targets.length < 2) return [firstPlace(targets.length), targets];
-  const buckets = Array.from({ length: limits.endpoints }, (_, bucket) => endpointOfBucket(targets, bucket));
-  return [firstAffinityPlace, buckets];
+  return [firstAffinityPlace, endpointsByBucket(targets, limits.endpoints)];
 }
 
 function forwardElements(

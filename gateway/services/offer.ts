@@ -10,10 +10,7 @@ export const servicePort = z.object({
   name: z.union([z.literal(""), field.dnsLabel]),
   protocol: z.enum(["TCP", "UDP", "SCTP"]),
   port: field.port,
-  appProtocol: z
-    .string()
-    .regex(/^[\w./-]{1,100}$/)
-    .optional(),
+  appProtocol: z.string().max(100).refine(field.isQualifiedName).optional(),
 });
 
 export const exportedMetadata = z

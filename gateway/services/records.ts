@@ -7,6 +7,8 @@ import { description, siteEndpoint, type Offer } from "./offer.ts";
 /** With the largest description, this many of the largest endpoints fit one record. */
 const endpointsPerPart = 48;
 const mostParts = Math.ceil(limits.endpointsPerService / endpointsPerPart);
+/** Of withdrawn records that wait for their peer's word. One that never gives it must not be able to fill the memory. */
+const mostUnconfirmedBytes = 4 * 1024 * 1024;
 
 /** One record. Only an offer's first part has its description. */
 export const part = z.object({
@@ -43,14 +45,15 @@ function parseRecordKey(text: string): { site: string; key: string; index: numbe
 export class PeerOffers {
   /** By the service's key, and then by site. */
   private readonly services = new Map<string, Map<string, (Part | undefined)[]>>();
-  private readonly unconfirmed = new Set<string>();
+  /** By record key, the size of each that is kept though it is not told. */
+  private readonly unconfirmed = new Map<string, number>();
 
   constructor(
     readonly slice: string,
     readonly peer: string,
     stored: Readonly<Record<string, Part>> = {},
   ) {
-    for (const [text, value] of Object.entries(stored)) if (this.put(text, value)) this.unconfirmed.add(text);
+    for (const [text, value] of Object.entries(stored)) if (this.put(text, value)) this.doubt(text);
   }
 
   get isEmpty(): boolean {
@@ -87,16 +90,21 @@ export class PeerOffers {
       const value = told.get(text);
       if (value) keys.add(this.put(text, value));
       if (value) this.unconfirmed.delete(text);
-      else this.unconfirmed.add(text);
+      else this.doubt(text);
     }
-    // A peer that never says so must not be able to fill the memory.
-    const isOverfull = this.unconfirmed.size > 2 * limits.services;
-    for (const text of this.unconfirmed) {
+    const isOverfull = [...this.unconfirmed.values()].reduce((sum, bytes) => sum + bytes, 0) > mostUnconfirmedBytes;
+    for (const text of this.unconfirmed.keys()) {
       if (!isOverfull && !isComplete(text.slice(0, text.indexOf("/")))) continue;
       this.unconfirmed.delete(text);
       keys.add(this.put(text, undefined));
     }
     return new Set([...keys].filter((key) => key !== undefined));
+  }
+
+  private doubt(text: string): void {
+    const { site = "", key = "", index = 0 } = parseRecordKey(text) ?? {};
+    const held = this.services.get(key)?.get(site)?.[index];
+    if (held) this.unconfirmed.set(text, Buffer.byteLength(JSON.stringify(held)));
   }
 
   /** Returns the service's key, or undefined if the record's is malformed. */

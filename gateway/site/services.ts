@@ -22,7 +22,7 @@ export interface DnsListener {
   isCluster: boolean;
 }
 
-export interface ServiceSurroundings {
+export interface ServiceContext {
   options: ReadonlyMap<string, SliceOptions>;
   onlySlices?: readonly string[];
   /** Some slices may be missing only because their resources cannot be read. */
@@ -30,6 +30,8 @@ export interface ServiceSurroundings {
   hasClusterApi: boolean;
   /** This pod's address on the cluster network. Without one, nothing is imported into the cluster. */
   podAddress?: Address;
+  /** A label by which a NetworkPolicy can leave this pod out. */
+  podLabel?: [key: string, value: string];
   /** The ports that the daemon listens on, or that the settings open. */
   takenPorts: number[];
   /** This host's IPv4 addresses. */
@@ -45,6 +47,7 @@ interface Layout {
 
 /** The chart's Service leads to this port, whatever the settings say. */
 const chartDnsPort = 53;
+const nameLabels = ["app", "app.kubernetes.io/name"];
 
 /** Returns the pod's device on the cluster network, unless that has been given a role. */
 function clusterDevice({ roles, network }: Layout): DeviceName | undefined {
@@ -60,11 +63,11 @@ function optionProblems({ name, subject, localSubnet }: Slice, { settings }: Inp
   return [problem("translation-refused", subject, message)];
 }
 
-export function resolveSurroundings(
+export function resolveServiceContext(
   inputs: Inputs,
   { restPort, healthPort, tunnels, open, release }: InputPolicy & { release?: string },
   layout: Layout,
-): Required<Outcome<ServiceSurroundings>> {
+): Required<Outcome<ServiceContext>> {
   const { settings, inPod, hasClusterApi } = inputs;
   const { slices, roles, network } = layout;
   const addressesOf = (name: DeviceName | undefined): Address[] =>
@@ -116,6 +119,7 @@ export function resolveSurroundings(
     isPartial: inputs.slicesUnread,
     hasClusterApi,
     podAddress: addressesOf(cluster)[0],
+    podLabel: [...inputs.podLabels].find(([key]) => nameLabels.includes(key)),
     takenPorts: [restPort, healthPort, peerStatusPort, ...[...tunnels, ...open, ...listeners].map(({ port }) => port)],
     ownAddresses: [...network.devices.keys()].flatMap(addressesOf),
     listeners,
@@ -123,12 +127,17 @@ export function resolveSurroundings(
   return { value, problems };
 }
 
-/** Warns of what cannot act without the cluster's API. Only a daemon knows whether it has that. */
+/** Warns of what cannot act without the cluster's API or its network. Only a daemon knows whether it has those. */
 export function namespaceAdvice(
   { settings, hasClusterApi, inPod }: Inputs,
   groups: readonly NamespaceGroup[],
+  { podAddress }: ServiceContext,
 ): Problem[] {
-  if (hasClusterApi) return [];
+  if (hasClusterApi)
+    return groups.flatMap(({ slice, subject, members }) => {
+      const message = `Nothing is imported into the namespaces of slice ${slice}, as pods cannot call this daemon: it is no pod, or its cluster network is a WAN or a LAN. Run it as a pod with a cluster network of its own, or give the apps addresses in the slice.`;
+      return members.length > 0 && !podAddress ? problem("import-refused", subject, message, "warning") : [];
+    });
   const remedy = "Give the daemon a service account or --kubeconfig";
   return groups.flatMap(({ slice, subject, isIsolated }) => {
     const { namespaces, isolationEnabled } = settings.slices.get(slice) ?? {};

@@ -62,7 +62,7 @@ import {
   rolesOf,
   type RoleInputs,
 } from "./roles.ts";
-import { namespaceAdvice, resolveSurroundings, type ServiceSurroundings } from "./services.ts";
+import { namespaceAdvice, resolveServiceContext, type ServiceContext } from "./services.ts";
 import { resolveSiteTopology, withExitsBarred } from "./topology.ts";
 
 /** What the command line adds to the input files. */
@@ -97,7 +97,7 @@ export interface Site extends Identity {
   /** Of every slice, also those with no network. */
   namespaceGroups: NamespaceGroup[];
   isolations: Isolation[];
-  services: ServiceSurroundings;
+  services: ServiceContext;
   /** The pod's ports for every UDP `reach` in the settings, whether its slice is there or not. */
   udpPodPorts: number[];
   clusterNetworks: Prefix[];
@@ -316,7 +316,7 @@ export function resolveSite(
     role === "Server" ? [{ protocol, port }] : [],
   );
   const inputPolicy = { ...options, tunnels: serverPorts, open: settings.allowInput, inPod };
-  const services = resolveSurroundings(inputs, inputPolicy, { slices, roles, network });
+  const services = resolveServiceContext(inputs, inputPolicy, { slices, roles, network });
   const users = readFirewall({
     reader: sdewan,
     finder,
@@ -381,7 +381,7 @@ export function resolveSite(
     udpPodPorts: translated.udpPodPorts,
     clusterNetworks: inputs.clusterNetworks,
     wantedNames: namesIn(slices, paths, inputs),
-    daemonAdvice: [...daemonAdviceOn(inputs, slices), ...namespaceAdvice(inputs, namespaces.groups)],
+    daemonAdvice: [...daemonAdviceOn(inputs, slices), ...namespaceAdvice(inputs, namespaces.groups, services.value)],
     nameservers: settings.nameservers,
     pathOptions: settings.paths,
     keyOptions: settings.keys,

@@ -54,11 +54,22 @@ export function describeEndpoint({ address, port }: Endpoint): string {
   return `${address}:${port}`;
 }
 
-/** Rendezvous hashing: a bucket keeps its endpoint when others go. `endpoints` must not be empty. */
-export function endpointOfBucket(endpoints: readonly Endpoint[], bucket: number): Endpoint {
-  return endpoints
-    .map((endpoint) => ({ endpoint, rank: hash("sha1", `${bucket} ${describeEndpoint(endpoint)}`) }))
-    .reduce((best, other) => (other.rank > best.rank ? other : best)).endpoint;
+/** An integer hash in which every bit of the value reaches the high bits. */
+function scatter(value: number): number {
+  const once = Math.imul(value ^ (value >>> 16), 0x9e3779b1);
+  return Math.imul(once ^ (once >>> 15), 0x9e3779b1) >>> 0;
+}
+
+/**
+ * Returns an endpoint for each of `count` buckets, by rendezvous hashing: a bucket keeps its endpoint when others go.
+ * `endpoints` must not be empty.
+ */
+export function endpointsByBucket(endpoints: readonly Endpoint[], count: number): Endpoint[] {
+  const seeded = endpoints.map((endpoint) => ({ endpoint, seed: hash("sha1", endpoint.address, "buffer").readInt32BE() }));
+  return Array.from({ length: count }, (_, bucket) => {
+    const rankOf = ({ seed }: { seed: number }): number => scatter(seed ^ scatter(bucket));
+    return seeded.reduce((best, other) => (rankOf(other) > rankOf(best) ? other : best)).endpoint;
+  });
 }
 
 /**

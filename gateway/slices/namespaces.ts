@@ -10,7 +10,8 @@ import type { NamespaceProfile } from "./schemas.ts";
 export interface SliceProfile {
   name: string;
   subject: Subject;
-  profile?: NamespaceProfile;
+  /** Absent while the slice has no WorkerSliceConfig. */
+  profile?: NamespaceProfile | "unreadable";
 }
 
 /** One slice's namespaces. */
@@ -22,6 +23,8 @@ export interface NamespaceGroup {
   /** With isolation, these may call into the slice too. */
   allowed: string[];
   isIsolated: boolean;
+  /** The resource that lists its members is missing or unreadable, so a namespace that is absent may not have left. */
+  isPartial: boolean;
 }
 
 /** The cluster's DNS asks for all pods, and mostly runs here. It is told names, and gains no way into a slice. */
@@ -50,16 +53,18 @@ function validNames(
   return valid.slice(0, limits.namespacesPerSlice);
 }
 
-/** Isolation ends only when an input says so. It outlasts a setting that is removed, and a resource that is missing. */
+/**
+ * Isolation ends only when an input says so. It outlasts a key that is removed and a resource that is missing, and a
+ * resource that cannot be read counts as asking for it.
+ */
 function isolationSource(
   setting: boolean | undefined,
-  profile: NamespaceProfile | undefined,
+  profile: SliceProfile["profile"],
   previous: "settings" | "resource" | undefined,
 ): "settings" | "resource" | undefined {
   if (setting !== undefined) return setting ? "settings" : undefined;
-  if (!profile) return previous;
-  if (profile.isolationEnabled) return "resource";
-  return previous === "settings" ? previous : undefined;
+  if (profile === "unreadable" || profile?.isolationEnabled) return "resource";
+  return profile?.isolationEnabled === false && previous === "resource" ? undefined : previous;
 }
 
 /**
@@ -73,9 +78,11 @@ export function resolveNamespaces(
 ): { groups: NamespaceGroup[]; isolated: IsolationMemory; problems: Problem[] } {
   const problems: Problem[] = [];
   const owners = new Map([...options].flatMap(([slice, { namespaces = [] }]) => namespaces.map((one) => [one, slice])));
-  // A slice that the settings still name may be absent only for a moment.
-  const isolated = new Map([...previous].filter(([slice]) => options.has(slice)));
-  const groups = profiles.map(({ name: slice, subject, profile }): NamespaceGroup => {
+  // An absent slice's gateways may return before its WorkerSliceConfig does.
+  const absent = [...previous].filter(([slice]) => !profiles.some(({ name }) => name === slice));
+  const isolated = new Map(absent.slice(-limits.slices));
+  const groups = profiles.map(({ name: slice, subject, profile: read }): NamespaceGroup => {
+    const profile = read === "unreadable" ? undefined : read;
     const { namespaces, allowedNamespaces, isolationEnabled } = options.get(slice) ?? {};
     const listed = namespaces ?? profile?.applicationNamespaces ?? [];
     const members = validNames(listed, "applicationNamespaces", subject, problems).filter((name) => {
@@ -87,11 +94,12 @@ export function resolveNamespaces(
       problems.push(problem("namespace-refused", subject, message));
       return false;
     });
-    const source = isolationSource(isolationEnabled, profile, previous.get(slice));
+    const source = isolationSource(isolationEnabled, read, previous.get(slice));
     if (source) isolated.set(slice, source);
-    else isolated.delete(slice);
-    if (source === "settings" && isolationEnabled === undefined) {
-      const message = `slices.${slice}.isolationEnabled was removed, and the slice stays isolated. Set it to false to open the slice to every pod.`;
+    const isKept = source === "settings" || (source && profile && !profile.isolationEnabled);
+    if (isKept && isolationEnabled === undefined) {
+      const key = source === "settings" ? `slices.${slice}` : "spec.namespaceIsolationProfile";
+      const message = `${key}.isolationEnabled was removed, and the slice stays isolated. Set it to false to open the slice to every pod.`;
       problems.push(problem("isolation-removed", subject, message));
     }
     if (allowedNamespaces && !source) {
@@ -100,7 +108,8 @@ export function resolveNamespaces(
     }
     const guests = allowedNamespaces ?? profile?.allowedNamespaces ?? [];
     const allowed = validNames(guests, "allowedNamespaces", subject, problems);
-    return { slice, subject, members, allowed, isIsolated: source !== undefined };
+    const isPartial = source !== undefined && !namespaces && !profile;
+    return { slice, subject, members, allowed, isIsolated: source !== undefined, isPartial };
   });
   return { groups, isolated, problems };
 }

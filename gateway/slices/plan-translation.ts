@@ -21,7 +21,7 @@ import {
   type Nft,
 } from "../../native/nftables/syntax.ts";
 import { limits } from "../../native/parsing/limits.ts";
-import { endpointOfBucket, type Endpoint } from "./endpoints.ts";
+import { endpointsByBucket, type Endpoint } from "./endpoints.ts";
 import type { Path } from "./model.ts";
 import { sliceMark, translatedMark } from "./numbers.ts";
 import { planServices, serviceArrivals } from "./plan-services.ts";
@@ -63,7 +63,7 @@ function dnatTo({ endpoints, protocol, hasAffinity }: Exposure): Nft {
   const choice = (selector: Nft, targets: [key: Nft, Endpoint][]): Nft =>
     nft`dnat ip addr . port to ${selector} map ${setOf(targets.map(([key, { address, port }]) => nft`${key} : ${address} . ${port}`))}`;
   const buckets = (keyOf: (bucket: number) => Nft): [Nft, Endpoint][] =>
-    Array.from({ length: limits.endpoints }, (_, bucket) => [keyOf(bucket), endpointOfBucket(endpoints, bucket)]);
+    endpointsByBucket(endpoints, limits.endpoints).map((endpoint, bucket) => [keyOf(bucket), endpoint]);
   const mask = limits.endpoints - 1;
   if (hasAffinity)
     return choice(

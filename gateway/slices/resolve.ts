@@ -26,7 +26,7 @@ import type { CertificateDates } from "./pairing.ts";
 import {
   checkSliceConfig,
   guessedSubnet,
-  readNoNetwork,
+  readProfile,
   readSliceConfig,
   whySubnetRefused,
   type LocalNetwork,
@@ -176,11 +176,12 @@ function sliceCandidates(
     hasRun || (subnet && isConfirmedLocally(name, subnet, ours, inputs))
       ? foreign.filter(({ isWan }) => !isWan)
       : foreign;
-  const addUnshaped = (name: string, subject: Subject, subnet: Prefix): unknown =>
+  const addUnshaped = (name: string, subject: Subject, subnet: Prefix, config?: Resource): unknown =>
     candidates.set(name, {
       name,
       subject,
       subnet,
+      profile: config && readProfile(config).value,
       qos: unshaped,
       runs: !whySubnetRefused(subnet, conflictingNetworks(name, subnet)),
     });
@@ -212,7 +213,7 @@ function sliceCandidates(
     });
     problems.push(...found);
     if (value) candidates.set(value.name, { ...value, subject: resource.origin, runs: true });
-    else if (slice && subnet) addUnshaped(slice, resource.origin, subnet);
+    else if (slice && subnet) addUnshaped(slice, resource.origin, subnet, resource);
   }
 
   for (const { slice, localSubnet, cluster = "CLUSTER" } of [...ours.previousGateways, ...ours.gateways]) {
@@ -335,7 +336,7 @@ export function resolveSlices(inputs: SliceInputs, lastGood: LastGood<Resource[]
   const withoutNetwork = ours.withoutNetwork.map(({ slice, resource }) => ({
     name: slice,
     subject: resource.origin,
-    ...readNoNetwork(resource),
+    ...readProfile(resource),
   }));
   const problems = withoutNetwork.flatMap((config) => config.problems);
   const all = sliceCandidates(ours, inputs, lastGood, problems);

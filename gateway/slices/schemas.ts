@@ -89,7 +89,7 @@ export const sliceConfigSchema = z.looseObject({
     sliceGatewayProvider: field.unused,
     namespaceIsolationProfile: z
       .object({
-        isolationEnabled: z.boolean().default(false),
+        isolationEnabled: z.boolean().optional(),
         applicationNamespaces: namespaceNames,
         allowedNamespaces: namespaceNames,
       })

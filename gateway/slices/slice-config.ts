@@ -18,14 +18,15 @@ import { decode } from "../../native/parsing/decode.ts";
 import { problemAt, type Origin } from "../../native/parsing/origin.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import type { QosProfile } from "../../tc/profile.ts";
-import { noNetworkSchema, sliceConfigSchema, type NamespaceProfile } from "./schemas.ts";
+import type { SliceProfile } from "./namespaces.ts";
+import { noNetworkSchema, sliceConfigSchema } from "./schemas.ts";
 
 export interface SliceConfig {
   subnet: Prefix;
   localSubnet?: Prefix;
   qos: QosProfile;
-  /** Absent if the slice has no valid WorkerSliceConfig. */
-  profile?: NamespaceProfile;
+  /** Absent if the slice has no WorkerSliceConfig. */
+  profile?: SliceProfile["profile"];
 }
 
 /** A network that this host is on, and that is no slice's. */
@@ -61,10 +62,10 @@ export function whySubnetRefused(subnet: Prefix, networks: readonly LocalNetwork
   );
 }
 
-/** A `no-network` slice gives the gateway nothing to run, but it has namespaces, and may isolate them. */
-export function readNoNetwork({ body, origin }: Resource): Outcome<NamespaceProfile> {
+/** Reads only a WorkerSliceConfig's namespaces: for a `no-network` slice, or where another of its fields is refused. */
+export function readProfile({ body, origin }: Resource): Required<Outcome<SliceProfile["profile"]>> {
   const { value, problems } = decode(noNetworkSchema, body, origin, "warn");
-  return { value: value?.spec.namespaceIsolationProfile, problems };
+  return { value: value?.spec.namespaceIsolationProfile ?? "unreadable", problems };
 }
 
 /**

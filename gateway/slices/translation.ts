@@ -51,9 +51,10 @@ export const podPorts = { first: 61_000, count: 4500 } as const;
 
 /**
  * The pod's ports for imported services. They are told from other traffic only after connection tracking, so they need
- * not lie above the ephemeral ports.
+ * not lie above the ephemeral ports. Those from `firstForPods` on are for the names of single pods. Each of these needs
+ * a Service, so their number is also what keeps a peer's endpoints from using up the cluster's Service addresses.
  */
-export const importPorts = { first: 2000, last: 7999 } as const;
+export const importPorts = { first: 2000, firstForPods: 7000, last: 7999 } as const;
 
 export function reachKey({ service, port, protocol }: { service: string; port: number; protocol: Protocol }): string {
   return `${service}:${port}/${protocol}`;

@@ -9,12 +9,29 @@ import * as z from "zod";
 export type StateCopy = Partial<Record<string, string>>;
 
 export const copyKey = "state.json.br";
+export const importsFile = "imports.json";
+const maxPackedBytes = 1024 * 1024;
 const maxUnpackedBytes = 64 * 1024 * 1024;
 
 /** Compresses the copy, as a Secret holds only 1 MiB. The files repeat each other, so a large window helps. */
 export function packCopy(copy: StateCopy): Promise<Buffer> {
   const params = { [constants.BROTLI_PARAM_QUALITY]: 5, [constants.BROTLI_PARAM_LGWIN]: 22 };
   return promisify(brotliCompress)(JSON.stringify(copy), { params });
+}
+
+/**
+ * Packs the copy within what a Secret holds, if leaving out the files of services does that. Peers decide how large
+ * those are, and must not be able to crowd out the keys.
+ */
+export async function packWithinSecret(copy: StateCopy): Promise<{ packed: Buffer; leftOut: string[] }> {
+  const leftOut: string[] = [];
+  let packed = await packCopy(copy);
+  for (const name of [importsFile, "leases.json"]) {
+    if (packed.length <= maxPackedBytes) break;
+    leftOut.push(name);
+    packed = await packCopy(Object.fromEntries(Object.entries(copy).filter(([key]) => !leftOut.includes(key))));
+  }
+  return { packed, leftOut };
 }
 
 /**

@@ -36,9 +36,6 @@ const hostCodec: Codec<HostMemory> = {
   serialise: (memory) => memory,
 };
 
-/** Peers decide how large imports.json is. They must not be able to crowd the keys out of the Secret. */
-const mostCopiedImportBytes = 600_000;
-
 /** The state directory. Opening it writes nothing. */
 export class Store {
   readonly sources: StateFile<SourceMemory>;
@@ -71,8 +68,7 @@ export class Store {
    * network namespace. So is exports.json, which changes with every endpoint, and which a new pod reads anew.
    */
   get copy(): StateCopy {
-    const imports = (this.imports.text?.length ?? 0) <= mostCopiedImportBytes ? [this.imports] : [];
-    const services = [this.leases, ...imports].filter(({ text }) => text !== undefined);
+    const services = [this.leases, this.imports].filter(({ text }) => text !== undefined);
     const files = [this.sources, this.site, this.keys, this.names, ...services];
     return Object.fromEntries(files.map(({ path, text }) => [basename(path), text]));
   }

@@ -72,6 +72,16 @@ export function isDnsLabel(text: string): boolean {
   return /^[a-z\d]([a-z\d-]{0,61}[a-z\d])?$/.test(text);
 }
 
+export function isLabelValue(text: string): boolean {
+  return /^([A-Za-z\d]([\w.-]{0,61}[A-Za-z\d])?)?$/.test(text);
+}
+
+/** Whether Kubernetes takes the text as a label's key: a name, after an optional domain and a slash. */
+export function isQualifiedName(text: string): boolean {
+  const [name = "", domain, more] = text.split("/").reverse();
+  return name !== "" && isLabelValue(name) && more === undefined && (domain === undefined || parseDnsName(domain) === domain);
+}
+
 /** The name of a namespace, a Service or a pod's host. */
 export const dnsLabel: z.ZodType<string> = parsedText("a name of up to 63 lower-case letters, digits and -", (text) =>
   isDnsLabel(text) ? text : undefined,

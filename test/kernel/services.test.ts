@@ -130,7 +130,7 @@ test("the local exporter comes first, then the nearest, and a dead site leaves t
   const client = appAt(east);
   await Promise.all([setOptions(east, { expose: [orders(east)] }), setOptions(west, { expose: [orders(west)] })]);
   await until("all three exports", async () => (await serviceAt(east, "orders.retail")).sites.length === 3);
-  t.is(await client.call(name, 80), "cloud", "only it has both of the service's ports");
+  t.is(await client.call(name, 80), "east", "a peer's extra port does not draw callers away");
   t.deepEqual(codes(await east.status()), ["export-conflict"]);
   await setOptions(cloud, { expose: [orders(cloud)] });
   await client.untilAnswered(name, 80, "east");

@@ -161,12 +161,14 @@ export class ClusterServices {
     const scope = {
       members: new Map(members),
       slices: namespaceGroups.map(({ slice }) => slice),
+      localSubnets: slices.flatMap(({ localSubnet }) => localSubnet ?? []),
       isAlone: services.onlySlices === undefined,
     };
     this.reader.follow(scope, podNamespaces);
     const essence = (one: Site | undefined): unknown => [
       one?.namespaceGroups.map((group) => ({ ...group, subject: undefined })),
       one?.services.isPartial,
+      [...(one?.services.options ?? [])].map(([slice, { isolationEnabled }]) => [slice, isolationEnabled]),
     ];
     if (!isDeepStrictEqual(essence(former), essence(site))) this.publishAll();
   }
@@ -235,10 +237,12 @@ export class ClusterServices {
     return group && this.parts.view.service(serviceId(group.slice, key));
   }
 
-  /** False for another pod's slice, and while slices may be missing only because they cannot be read. */
+  /** False for another pod's slice, and while a slice or its namespaces may be missing only for a moment. */
   private mayUndo(slice: string | undefined): boolean {
     const { services, namespaceGroups = [] } = this.site ?? {};
-    if (namespaceGroups.some((group) => group.slice === slice)) return true;
+    const group = namespaceGroups.find((one) => one.slice === slice);
+    if (group) return !group.isPartial;
+    if (services?.options.get(slice ?? "")?.isolationEnabled) return false;
     return services !== undefined && !services.isPartial && (services.onlySlices?.includes(slice ?? "") ?? true);
   }
 
@@ -264,7 +268,7 @@ export class ClusterServices {
       group: this.groups.get(name),
       policies: watches.of("policy")?.isSynced ? watches.of("policy")?.in(name) : undefined,
       cluster: site.cluster,
-      home: this.parts.home,
+      home: { namespace: this.parts.home, label: site.services.podLabel },
       mayUndo: (slice) => this.mayUndo(slice),
     });
   }

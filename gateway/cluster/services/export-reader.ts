@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Address, Prefix } from "../../../native/net/address.ts";
+import { contains, type Address, type Prefix } from "../../../native/net/address.ts";
 import { digText } from "../../../native/parsing/dig.ts";
 import { limits } from "../../../native/parsing/limits.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
@@ -22,6 +22,8 @@ export interface ExportScope {
   /** By namespace. */
   members: ReadonlyMap<string, { slice: string; localSubnet: Prefix | undefined }>;
   slices: readonly string[];
+  /** This site's part of each slice. */
+  localSubnets: readonly Prefix[];
   /** No other pod of this cluster runs a slice, so an export outside all of ours is in none. */
   isAlone: boolean;
 }
@@ -39,7 +41,7 @@ export class ExportReader {
   /** Of each ServiceExport that is ours to report on. */
   readonly readings = new Map<string, Readings>();
   readonly podAddresses: Map<string, Address[]>;
-  private scope: ExportScope = { members: new Map(), slices: [], isAlone: false };
+  private scope: ExportScope = { members: new Map(), slices: [], localSubnets: [], isAlone: false };
   private readonly stale = new Set<string>();
   /** By namespace. */
   private readonly changedPods = new Map<string, KubeObject[]>();
@@ -75,6 +77,7 @@ export class ExportReader {
       if (!this.watches.podsIn(namespace)?.isSynced) this.changedPods.set(namespace, []);
     if (isDeepStrictEqual(scope, this.scope)) return;
     this.scope = scope;
+    for (const namespace of podNamespaces) if (!this.changedPods.has(namespace)) this.changedPods.set(namespace, []);
     for (const key of [...this.exports.keys(), ...this.exportKeys()]) this.stale.add(key);
   }
 
@@ -125,7 +128,9 @@ export class ExportReader {
       if (!watch) continue;
       const addresses = [...watch.all].flatMap(({ data }) => {
         const { address, others } = data as PodFacts;
-        return address ? [address, ...others] : others;
+        // A pod's owner can write any address into its labels, so only one in a slice counts.
+        const inSlices = others.filter((other) => this.scope.localSubnets.some((subnet) => contains(subnet, other)));
+        return address ? [address, ...inSlices] : inSlices;
       });
       hasChanged ||= !isDeepStrictEqual(addresses, this.podAddresses.get(namespace));
       this.podAddresses.set(namespace, addresses);

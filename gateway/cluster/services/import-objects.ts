@@ -1,5 +1,6 @@
 // The objects that stand for an import in its namespace.
 import type { Address } from "../../../native/net/address.ts";
+import { isLabelValue, isQualifiedName } from "../../../native/parsing/fields.ts";
 import type { Wanted } from "../../kube/object-writer.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { isReachable } from "../../services/choose.ts";
@@ -20,8 +21,6 @@ const derivedAnnotation = "multicluster.kubernetes.io/derived-service";
 const exportedAnnotation = "slicegate/exported";
 /** An exporter may not set keys that Kubernetes, KubeSlice or slicegate acts on. */
 const reservedKey = /(^|\.)(kubernetes\.io|k8s\.io|x-k8s\.io|kubeslice\.io|slicegate)\//;
-const qualifiedName = /^([a-z\d]([a-z\d.-]{0,251}[a-z\d])?\/)?[A-Za-z\d]([\w.-]{0,61}[A-Za-z\d])?$/;
-const labelValue = /^([A-Za-z\d]([\w.-]{0,61}[A-Za-z\d])?)?$/;
 
 /** One import, and what is known of its Services so far. */
 export interface Import {
@@ -110,7 +109,7 @@ function siteSlice(one: Import, from: SiteOffer): Wanted {
   );
   const labels = {
     [mcsLabels.service]: name,
-    [mcsLabels.site]: site,
+    [mcsLabels.site]: isLabelValue(site) ? site : null,
     [serviceNameLabel]: traits?.isHeadless ? derivedName(name) : null,
   };
   return endpointSlice(one, derivedName(name, `site ${site}`), labels, listed, endpoints);
@@ -131,9 +130,9 @@ function exportedFields(
   former: readonly string[],
   isLabel: boolean,
 ): Record<string, string | null> {
-  const isAllowed = (key: string): boolean => qualifiedName.test(key) && !reservedKey.test(key);
+  const isAllowed = (key: string): boolean => isQualifiedName(key) && !reservedKey.test(key);
   const entries = Object.entries(given).filter(
-    ([key, value]) => isAllowed(key) && (!isLabel || labelValue.test(value)),
+    ([key, value]) => isAllowed(key) && (!isLabel || isLabelValue(value)),
   );
   return { ...Object.fromEntries(former.filter(isAllowed).map((key) => [key, null])), ...Object.fromEntries(entries) };
 }

@@ -13,6 +13,13 @@ import { managedLabel, onboardedAnnotation, serviceKinds } from "./kinds.ts";
 /** Upstream's policy always admits these. Without the first, a pod could not even resolve a name. */
 const alwaysAllowed = ["kube-system", "kubeslice-system", "istio-system"];
 
+/** The gateway's own pod, which the apps must reach. */
+export interface Home {
+  namespace: string;
+  /** One of its labels, if those are known. */
+  label?: [key: string, value: string];
+}
+
 export interface NamespaceJob {
   namespace: KubeObject;
   /** Undefined if it is in no slice. */
@@ -20,28 +27,28 @@ export interface NamespaceJob {
   /** Undefined while they cannot be listed. */
   policies: readonly KubeObject[] | undefined;
   cluster: string;
-  /** The gateway's own namespace, which the apps must reach. */
-  home: string;
+  home: Home;
   /** Whether what was done here for that slice may be undone. */
   mayUndo: (slice: string | undefined) => boolean;
 }
 
 /**
  * Returns upstream's policy, under upstream's name. It selects namespaces by their names and not by the slice's label,
- * which a namespace's owner may be able to set.
+ * which a namespace's owner may be able to set. It leaves out the gateway's pod, which must reach its peers.
  */
 export function wantedPolicy(
   { slice, members, allowed }: NamespaceGroup,
   namespace: string,
   cluster: string,
-  home: string,
+  home: Home,
 ): Wanted {
-  const values = distinct([...members, ...allowed, ...alwaysAllowed, home]).sort();
+  const [key, value] = (namespace === home.namespace ? home.label : undefined) ?? [];
+  const values = distinct([...members, ...allowed, ...alwaysAllowed, home.namespace]).sort();
   const peers = [
     { namespaceSelector: { matchExpressions: [{ key: "kubernetes.io/metadata.name", operator: "In", values }] } },
   ];
   const spec = {
-    podSelector: { matchLabels: null, matchExpressions: null },
+    podSelector: { matchLabels: null, matchExpressions: key ? [{ key, operator: "NotIn", values: [value] }] : null },
     policyTypes: ["Ingress", "Egress"],
     ingress: [{ from: peers }],
     egress: [{ to: peers }],
@@ -75,7 +82,12 @@ export async function writeNamespace(writer: ObjectWriter, job: NamespaceJob): P
   const { name } = namespace.metadata;
   const problems: Problem[] = [];
   const isOurs = ({ metadata }: KubeObject): boolean => metadata.labels?.[managedLabel] === cluster;
-  const wanted = group?.isIsolated && policies ? wantedPolicy(group, name, cluster, home) : undefined;
+  const wouldCutOff = name === home.namespace && !home.label;
+  if (group?.isIsolated && wouldCutOff) {
+    const message = `${name} is the gateway's own namespace, and gets no NetworkPolicy, which would cut the gateway off. Give its pod the label app.kubernetes.io/name and the downwardAPI file labels, or move it.`;
+    problems.push(problem("isolation-unenforced", { object: `Namespace/${name}` }, message));
+  }
+  const wanted = group?.isIsolated && policies && !wouldCutOff ? wantedPolicy(group, name, cluster, home) : undefined;
   const held = policies?.find(({ metadata }) => metadata.name === wanted?.name);
   let hasWritten = false;
   if (group && held && !isOurs(held) && !isOperators(held, group.slice)) {

@@ -99,8 +99,11 @@ export class Directory {
     const records: Records = { catalog, clusterIp: (key) => cluster?.clusterIp(key) };
     this.dns = new DnsServer((listener, source, name, type) => {
       const asker = this.askers?.of(listener, source);
-      const isStranger = !asker || (asker.slices.length === 0 && !asker.isCluster);
-      return isStranger ? { code: "REFUSED", answers: [], authorities: [] } : lookUpName(name, type, asker, records);
+      if (!asker || (asker.slices.length === 0 && !asker.isCluster)) return { code: "REFUSED", answers: [], authorities: [] };
+      const reply = lookUpName(name, type, asker, records);
+      // Until a new pod has read its cluster, a name that it lacks may well exist.
+      const isInDoubt = reply.code === "NXDOMAIN" && this.complete.exports.size < this.scopes.size;
+      return isInDoubt ? { code: "SERVFAIL", answers: [], authorities: [] } : reply;
     });
     this.savers = {
       leases: new Saver(store.leases, 500, () => catalog.storedLeases(performance.now())),
