@@ -76,7 +76,9 @@ export function deriveServices(
   const namesOf = (kind: PortKind): string[] =>
     drafts
       .filter(({ pod }) => kind === (pod ? "pod" : "service"))
-      .flatMap(({ name, ports }) => ports.flatMap(({ port }) => (translatedProtocol(port) ? leaseName(name, port) : [])));
+      .flatMap(({ name, ports }) =>
+        ports.flatMap(({ port }) => (translatedProtocol(port) ? leaseName(name, port) : [])),
+      );
   const podPorts = new Map(portKinds.flatMap((kind) => [...lease(namesOf(kind), kind)]));
   const served = drafts.filter(({ name, ports }) => ports.some(({ port }) => podPorts.has(leaseName(name, port))));
   return served.map(({ name, pod, ports }) => ({

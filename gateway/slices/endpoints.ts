@@ -65,7 +65,10 @@ function scatter(value: number): number {
  * `endpoints` must not be empty.
  */
 export function endpointsByBucket(endpoints: readonly Endpoint[], count: number): Endpoint[] {
-  const seeded = endpoints.map((endpoint) => ({ endpoint, seed: hash("sha1", endpoint.address, "buffer").readInt32BE() }));
+  const seeded = endpoints.map((endpoint) => ({
+    endpoint,
+    seed: hash("sha1", endpoint.address, "buffer").readInt32BE(),
+  }));
   return Array.from({ length: count }, (_, bucket) => {
     const rankOf = ({ seed }: { seed: number }): number => scatter(seed ^ scatter(bucket));
     return seeded.reduce((best, other) => (rankOf(other) > rankOf(best) ? other : best)).endpoint;

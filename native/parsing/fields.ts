@@ -79,7 +79,9 @@ export function isLabelValue(text: string): boolean {
 /** Whether Kubernetes takes the text as a label's key: a name, after an optional domain and a slash. */
 export function isQualifiedName(text: string): boolean {
   const [name = "", domain, more] = text.split("/").reverse();
-  return name !== "" && isLabelValue(name) && more === undefined && (domain === undefined || parseDnsName(domain) === domain);
+  return (
+    name !== "" && isLabelValue(name) && more === undefined && (domain === undefined || parseDnsName(domain) === domain)
+  );
 }
 
 /** The name of a namespace, a Service or a pod's host. */

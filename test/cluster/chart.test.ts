@@ -190,7 +190,10 @@ test("the quick start's values render, with valid settings and a role in their n
   const { find, objects } = render(t, values);
   t.deepEqual(parseSettings(find("ConfigMap").data["settings.yaml"], "docs").problems, []);
   const bindings = objects.filter((object) => object?.roleRef?.name.endsWith(".imports"));
-  t.deepEqual(bindings.map(({ kind, metadata }) => `${kind} ${metadata.namespace}`), ["RoleBinding shop"]);
+  t.deepEqual(
+    bindings.map(({ kind, metadata }) => `${kind} ${metadata.namespace}`),
+    ["RoleBinding shop"],
+  );
 });
 
 test("the EMCO add-on holds the chart, and a profile with the given values", (t) => {

@@ -89,7 +89,9 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
 
   // The other shops have no cluster to import into, and are given the address.
   for (const one of shops.slice(1)) {
-    const { sites: [{ addresses }] } = await until("the export", () => serviceAt(one, "orders.retail"));
+    const {
+      sites: [{ addresses }],
+    } = await until("the export", () => serviceAt(one, "orders.retail"));
     addSettings(one, { slices: { red: { reach: [{ service: "orders", port: 80, to: `${addresses[0]}:80` }] } } });
     const { slices } = await one.until("it reaches the address", (status) => status.slices[0].reach.length > 0);
     await until("its call", () => connect(one.node.host, one.addresses.cluster, slices[0].reach[0].podPort));
@@ -120,7 +122,9 @@ test("the example: three shops behind NAT, with DHCP and no way out but their WA
     (found) => reportOf(found).state === "disabled",
   );
 
-  const [clusterIp] = await askerAt(shop.node.host, shop.addresses.cluster).untilAddresses("orders.retail.svc.slice.local");
+  const [clusterIp] = await askerAt(shop.node.host, shop.addresses.cluster).untilAddresses(
+    "orders.retail.svc.slice.local",
+  );
   const dialled = await until("the import's endpoints", () => behindService(local.api, clusterIp, 80));
   t.is(await connect(shop.node.host, ...dialled), "an order");
   await server.stop();

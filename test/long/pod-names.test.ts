@@ -29,7 +29,8 @@ let lab, api, cluster, bravo, charlie, member, stranger, values;
 const shell = (script) => cluster.run(["bash", "-ec", script], lab.folder);
 const ordersAt = ({ node }) => ({ expose: [{ name: "orders.shop", port: 80, to: `${node.address}:8080` }] });
 /** Calls by the C library's resolver, and resolves to what the server says, or to nothing. */
-const call = (pod, name) => cluster.exec(pod, "bash", "-c", `timeout 2 bash -c 'cat </dev/tcp/${name}/80' 2>/dev/null; true`);
+const call = (pod, name) =>
+  cluster.exec(pod, "bash", "-c", `timeout 2 bash -c 'cat </dev/tcp/${name}/80' 2>/dev/null; true`);
 const untilGets = (pod, name, answer) =>
   until(`${name} to lead to ${answer}`, async () => (await call(pod, name)).trim() === answer, 60_000);
 
@@ -43,9 +44,13 @@ async function install(change = () => undefined) {
 async function startCoreDns() {
   const inSystem = (kind, name, more) => objectOf("v1", kind, name, more, "kube-system");
   const ports = ["UDP", "TCP"].map((protocol) => ({ name: protocol.toLowerCase(), protocol, port: 53 }));
-  await shell("kubectl create clusterrolebinding coredns --clusterrole cluster-admin --serviceaccount kube-system:default");
+  await shell(
+    "kubectl create clusterrolebinding coredns --clusterrole cluster-admin --serviceaccount kube-system:default",
+  );
   await api.create(
-    inSystem("ConfigMap", "coredns", { data: { Corefile: ".:53 {\n    reload 2s 1s\n    kubernetes cluster.local\n}\n" } }),
+    inSystem("ConfigMap", "coredns", {
+      data: { Corefile: ".:53 {\n    reload 2s 1s\n    kubernetes cluster.local\n}\n" },
+    }),
     inSystem("Service", "kube-dns", { spec: { clusterIP: resolverIp, selector: { app: "coredns" }, ports } }),
   );
   const volumes = [
@@ -62,10 +67,15 @@ if (!reason)
     t.timeout(15 * 60_000);
     lab = new Lab();
     const internet = await buildInternet(lab);
-    const sites = await Promise.all(["alpha", "bravo", "charlie"].map((name, index) => Site.build(internet, name, index)));
+    const sites = await Promise.all(
+      ["alpha", "bravo", "charlie"].map((name, index) => Site.build(internet, name, index)),
+    );
     const [{ pod: node, uplinks }] = sites;
     [, bravo, charlie] = sites;
-    const [images, server] = await Promise.all([buildImage(lab), startHub(lab, [sites[0]], { crds: [], forPods: true })]);
+    const [images, server] = await Promise.all([
+      buildImage(lab),
+      startHub(lab, [sites[0]], { crds: [], forPods: true }),
+    ]);
     ({ api } = server);
     await node.ip("link delete eth0", "link delete net0", `route add default via ${uplinks[0].nextHop}`);
     cluster = new Cluster(api, node);
@@ -79,7 +89,9 @@ if (!reason)
     ]);
 
     const [, ...pair] = blockWith("slicegate pair").trim().split(" ");
-    await lab.start(slicegate(...pair, "--site", `charlie=${charlie.uplinks[0].address}`), { cwd: lab.folder }).succeeds();
+    await lab
+      .start(slicegate(...pair, "--site", `charlie=${charlie.uplinks[0].address}`), { cwd: lab.folder })
+      .succeeds();
     for (const site of [bravo, charlie]) {
       site.files.resources = join(lab.folder, "sites", site.name);
       writeOptions(site, {}, { dns: { interfaces: ["net0"] } });
@@ -114,7 +126,10 @@ test("a pod calls another site's service with no change to DNS, and by the stand
   await untilGets(member, "web.shop.svc.cluster.local", "web");
   const pod = await cluster.untilPod(gatewayPod);
   const { findings } = JSON.parse(await cluster.exec(pod, "sh", "-c", "slicegate doctor --json; true"));
-  t.deepEqual(findings.filter(({ outcome }) => outcome !== "ok"), []);
+  t.deepEqual(
+    findings.filter(({ outcome }) => outcome !== "ok"),
+    [],
+  );
 });
 
 test("the app moves to a third site, and its name follows, also through a new pod", async (t) => {

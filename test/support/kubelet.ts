@@ -179,14 +179,23 @@ export class Cluster {
   /** Starts a pod of the gateway's image, labelled `app=NAME`. By default it answers on port 8080 with its name. */
   async startPod(name, { labels, namespace = "default", ...metadata } = {}, container = {}, spec = {}) {
     const script = `require("net").createServer((socket) => socket.on("error", () => {}).end("${name}")).listen(8080)`;
-    const usual = { name, image: `${image.repository}:${image.tag}`, imagePullPolicy: "Never", args: ["node", "-e", script] };
+    const usual = {
+      name,
+      image: `${image.repository}:${image.tag}`,
+      imagePullPolicy: "Never",
+      args: ["node", "-e", script],
+    };
     const pod = {
       apiVersion: "v1",
       kind: "Pod",
       metadata: { name, namespace, labels: { app: name, ...labels }, ...metadata },
       spec: { containers: [{ ...usual, ...container }], ...spec },
     };
-    await this.api.until("its account", { ...pod, kind: "ServiceAccount", metadata: { name: "default", namespace } }, Boolean);
+    await this.api.until(
+      "its account",
+      { ...pod, kind: "ServiceAccount", metadata: { name: "default", namespace } },
+      Boolean,
+    );
     await this.api.create(pod);
     return this.untilPod(`app=${name}`);
   }

@@ -1,9 +1,10 @@
+import { randomBytes } from "node:crypto";
 import { mkdirSync, readFileSync, rmSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { brotliDecompressSync } from "node:zlib";
 import test from "ava";
 import { until } from "../../deploy/lab/until.ts";
 import { Keyring } from "../../gateway/credentials/keyring.ts";
-import { packCopy, readCopy } from "../../gateway/store/copy.ts";
+import { packCopy, packWithinSecret, readCopy } from "../../gateway/store/copy.ts";
 import { stateSaved } from "../../gateway/store/disk.ts";
 import { Store } from "../../gateway/store/store.ts";
 import { folderWith } from "../support/offline.ts";
@@ -104,6 +105,19 @@ test("a copy of format 1 opens whole, and today's copy is packed the same way", 
   const unpacked = (bytes) => JSON.parse(brotliDecompressSync(bytes).toString());
   t.deepEqual(unpacked(await packCopy(store.copy)), unpacked(packed));
   t.is(readCopy(folderWith(t, { "state.json.br": packed.subarray(0, 60) })), undefined);
+});
+
+test("peers' services cannot crowd the keys out of the Secret, and stay in it while they compress", async (t) => {
+  const kept = async (imports) => {
+    const { packed, leftOut } = await packWithinSecret({
+      "keys.json": "{}",
+      "leases.json": "{}",
+      "imports.json": imports,
+    });
+    return [Object.keys(readCopy(folderWith(t, { "state.json.br": packed }))), leftOut];
+  };
+  t.deepEqual(await kept("10.1.0.5 ".repeat(300_000)), [["keys.json", "leases.json", "imports.json"], []]);
+  t.deepEqual(await kept(randomBytes(1_100_000).toString("base64")), [["keys.json", "leases.json"], ["imports.json"]]);
 });
 
 /** The file of names in a new state directory. */

@@ -131,9 +131,7 @@ function exportedFields(
   isLabel: boolean,
 ): Record<string, string | null> {
   const isAllowed = (key: string): boolean => isQualifiedName(key) && !reservedKey.test(key);
-  const entries = Object.entries(given).filter(
-    ([key, value]) => isAllowed(key) && (!isLabel || isLabelValue(value)),
-  );
+  const entries = Object.entries(given).filter(([key, value]) => isAllowed(key) && (!isLabel || isLabelValue(value)));
   return { ...Object.fromEntries(former.filter(isAllowed).map((key) => [key, null])), ...Object.fromEntries(entries) };
 }
 

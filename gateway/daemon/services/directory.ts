@@ -99,7 +99,8 @@ export class Directory {
     const records: Records = { catalog, clusterIp: (key) => cluster?.clusterIp(key) };
     this.dns = new DnsServer((listener, source, name, type) => {
       const asker = this.askers?.of(listener, source);
-      if (!asker || (asker.slices.length === 0 && !asker.isCluster)) return { code: "REFUSED", answers: [], authorities: [] };
+      if (!asker || (asker.slices.length === 0 && !asker.isCluster))
+        return { code: "REFUSED", answers: [], authorities: [] };
       const reply = lookUpName(name, type, asker, records);
       // Until a new pod has read its cluster, a name that it lacks may well exist.
       const isInDoubt = reply.code === "NXDOMAIN" && this.complete.exports.size < this.scopes.size;
