@@ -6,6 +6,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { seriesLabels } from "../../gateway/api/metrics/catalogue.ts";
 import { oneSite, twoSites, writeDocuments } from "../support/lab.ts";
 import { parseMetrics, valuesOf } from "../support/metrics.ts";
+import { askerAt } from "../support/names.ts";
 import { addSettings, untilSettled } from "../support/paths.ts";
 import { request } from "../support/requests.ts";
 import test from "../support/serial.ts";
@@ -26,7 +27,11 @@ function untilScraped(site, what, holds) {
 
 test("the metrics follow traffic, a failover and the removal of a slice", async (t) => {
   const { alpha, bravo } = await twoSites(t, qosFlags(8000, 4000));
-  await setOptions(bravo, { allow: [{ from: "alpha", to: bravo.app.address }] });
+  // Some series exist only with these settings.
+  const expose = [{ name: "web.shop", port: 80, to: `${bravo.node.address}:8080` }];
+  const allow = [{ from: "alpha", to: bravo.app.address }];
+  await setOptions(bravo, { allow, isolationEnabled: true, expose }, { dns: { interfaces: ["net0"] } });
+  await askerAt(bravo.app.host, bravo.addresses.slice).untilAddresses("web.shop.svc.slice.local");
   await untilSettled([bravo]);
   // UDP far above the ceiling, so that the queue must drop.
   await Promise.all([
@@ -43,6 +48,12 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
   t.deepEqual(values("gateway_up", { gateway: "red-bravo-alpha", slice: "red", peer: "alpha" }), [1]);
   t.deepEqual(values("slice_ceiling_bytes_per_second", { slice: "red" }), [1_000_000]);
   t.deepEqual(values("slice_guarantee_bytes_per_second", { slice: "red" }), [500_000]);
+  t.deepEqual(
+    ["isolated", "services", "exported_services", "unavailable_services"].flatMap((name) => values(`slice_${name}`)),
+    [1, 1, 1, 0],
+  );
+  t.deepEqual(values("dns_listeners"), [1]);
+  t.true(values("dns_responses_total", { code: "NOERROR" })[0] > 0);
   t.true(values("queue_sent_bytes_total", { device: "net1", slice: "red" })[0] > 200_000);
   t.true(values("queue_dropped_packets_total", { class: "bulk", gateway: "red-bravo-alpha" })[0] > 0);
   t.true(values("interface_received_bytes_total", { device: "net0" })[0] > 2_000_000);

@@ -5,7 +5,7 @@ import { slicegate } from "../../deploy/lab/cli.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { openPage } from "../support/browser.ts";
 import { oneSite, readDocuments, twoSites, writeDocuments } from "../support/lab.ts";
-import { untilSettled } from "../support/paths.ts";
+import { addSettings, untilSettled } from "../support/paths.ts";
 import { request } from "../support/requests.ts";
 import test from "../support/serial.ts";
 import { qosFlags } from "../support/slices.ts";
@@ -65,6 +65,12 @@ test("the page follows a failover, keeps names as text, and says when the daemon
   await shows(page, "#events", "wan net1 is offline");
   await until("the rate on net2 to be plotted", () => isAtCeiling("net2"));
   await bravo.wan("net1").restore();
+
+  const expose = [{ name: "web.shop", port: 80, to: `${bravo.node.address}:8080` }];
+  addSettings(bravo, { slices: { red: { expose, aliases: ["shop.internal"] } }, dns: { interfaces: ["net0"] } });
+  await shows(page, "#tables section", /^Namespaces.*any pod.*shop\.internal/);
+  await shows(page, "#tables section", /^Services.*web\.shop.*80\/TCP.*bravo/);
+  await shows(page, "#tables section", new RegExp(`^DNS.*net0${bravo.addresses.slice}53`));
 
   const hostile = `<img src=x onerror="document.title='owned'"></script><b>\u2028${"long".repeat(40)}`;
   addGateways(bravo, [hostile, ...Array.from({ length: 22 }, (_, index) => `shop-${index}`)]);

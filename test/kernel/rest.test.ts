@@ -16,6 +16,7 @@ const telling = [
   "/metrics",
   "/openapi.json",
   "/v1/status",
+  "/v1/services",
   "/v1/plan",
   "/v1/explain",
   "/v1/events",
@@ -41,12 +42,14 @@ test("two sites' answers fit the OpenAPI document, before and during an outage",
   addSettings(bravo, {
     slices: {
       red: {
-        expose: [{ address: "10.1.31.10", port: 80, to: `${bravo.node.address}:8080` }],
+        expose: [{ name: "web.shop", address: "10.1.31.10", port: 80, to: `${bravo.node.address}:8080` }],
         reach: [{ service: "db", port: 5432, to: `${alpha.app.address}:5432` }],
       },
     },
+    dns: { interfaces: ["net0"] },
   });
   await startSites(alpha, bravo);
+  await until("the service to reach alpha", async () => (await alpha.get("/v1/services")).services.length === 1);
   const document = await bravo.get("/openapi.json");
   t.deepEqual(Object.keys(document.paths).sort(), [...telling, ...open].sort());
   const asked = {
@@ -54,6 +57,7 @@ test("two sites' answers fit the OpenAPI document, before and during an outage",
     "/readyz": 200,
     "/openapi.json": 200,
     "/v1/status": 200,
+    "/v1/services": 200,
     "/v1/events": 200,
     "/v1/plan": 200,
     "/v1/plan?format=uci": 200,
@@ -134,7 +138,7 @@ test("with a token, whatever tells of the site wants it, and the health port has
   t.deepEqual(await statuses(site.pod, local, telling, "Authorization: Bearer a-test-toke"), all(telling, 401));
   t.deepEqual(await statuses(host, rest, open), all(open, 200));
   const bearer = "Authorization: Bearer a-test-token";
-  t.deepEqual(await statuses(host, rest, telling.slice(0, -1), bearer), [200, 200, 200, 200, 400, 200]);
+  t.deepEqual(await statuses(host, rest, telling.slice(0, -1), bearer), [200, 200, 200, 200, 200, 400, 200]);
   await follow(site, bearer).prints(/net1 is online/);
 
   t.deepEqual(await statuses(host, health, [...telling, ...open]), [200, ...all(telling.slice(1), 404), 200, 200, 404]);

@@ -4,7 +4,7 @@ import { parse } from "yaml";
 import * as z from "zod";
 import { settingsSchema } from "../../gateway/settings/schema.ts";
 
-const pages = ["configuration", "multi-wan", "paths", "keys", "sites", "network", "hosts"];
+const pages = ["configuration", "multi-wan", "paths", "keys", "sites", "network", "hosts", "services", "namespaces"];
 const sections = new Map(
   pages.flatMap((page) =>
     readFileSync(`docs/${page}.md`, "utf8")
@@ -31,7 +31,7 @@ const places = {
   "wans.track": ["multi-wan: Tracking"],
   "wans.track.quality": quality,
   "wans.track.quality.recovery": quality,
-  slices: ["configuration: slices", "network: Settings", ...translation],
+  slices: ["configuration: slices", "network: Settings", "services: Settings", "namespaces: Settings", ...translation],
   "slices.share": ["network: Existing LANs"],
   "slices.allow": ["network: Who may reach what"],
   "slices.expose": translation,
@@ -40,6 +40,7 @@ const places = {
   "paths.quality": quality,
   "paths.quality.recovery": quality,
   keys: ["keys: Settings"],
+  dns: ["services: dns"],
   allowInput: ["configuration: allowInput"],
   policies: ["multi-wan: Policies"],
   "policies.members": ["multi-wan: Policies"],
