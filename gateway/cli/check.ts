@@ -36,7 +36,7 @@ function describeMatch({
 }
 
 /** What was understood, for `--json`. */
-function summarise({ cluster, purpose, roles, multiWan, slices, gateways }: Site): object {
+function summarise({ cluster, purpose, roles, multiWan, slices, gateways, namespaceGroups }: Site): object {
   return {
     cluster,
     purpose,
@@ -62,7 +62,13 @@ function summarise({ cluster, purpose, roles, multiWan, slices, gateways }: Site
       policy: typeof target === "string" ? target : target.name,
       stickySeconds: sticky?.timeoutSeconds,
     })),
-    slices: slices.map(({ name, subnet, attachment, qos }) => ({ name, subnet, interface: attachment, qos })),
+    slices: slices.map(({ name, subnet, attachment, qos }) => {
+      const { members, allowed, isIsolated } = namespaceGroups.find(({ slice }) => slice === name) ?? {};
+      const namespaces = members?.length
+        ? { namespaces: members, isolationEnabled: isIsolated, allowedNamespaces: allowed }
+        : {};
+      return { name, subnet, interface: attachment, qos, ...namespaces };
+    }),
     gateways: gateways.map(({ name, role, readiness }) => ({ name, role, state: readiness.state })),
   };
 }

@@ -25,6 +25,7 @@ function daemonParts({ status, statusFailure }: DoctorContext, flags: DoctorFlag
     "daemon/status.json": () => status,
     "daemon/status.txt": () => statusText(status, plain),
     "daemon/plan.json": () => fetchJson<{ entries: unknown }>("/v1/plan", "entries", flags),
+    "daemon/services.json": () => fetchJson<{ services: unknown }>("/v1/services", "services", flags),
     "daemon/events.json": () => fetchJson<{ events: unknown }>("/v1/events", "events", flags),
     "daemon/metrics.txt": () =>
       fetchFromDaemon("/metrics", flags, (body) => (/^# TYPE /m.test(body) ? body : undefined)),

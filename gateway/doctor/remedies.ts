@@ -44,7 +44,8 @@ export const remedies: Record<ProblemCode, string> = {
   "conntrack-full": "Raise net.netfilter.nf_conntrack_max on the host, or find who opens the connections.",
   "slice-config-missing": "Add the slice's WorkerSliceConfig for this cluster.",
   "slice-unknown": "Correct the slice's name in the settings, or add its resources.",
-  "slice-unattached": "Give the pod a device in the slice, or set interface, expose or reach for the slice.",
+  "slice-unattached":
+    "Give the pod a device in the slice, or set interface, namespaces, expose or reach for the slice.",
   "isolation-unenforced":
     "Give the daemon this cluster's API, and the right to write NetworkPolicies in the slice's namespaces.",
   "isolation-removed": "Set isolationEnabled again: to true, or to false to open the slice.",

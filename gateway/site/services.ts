@@ -129,7 +129,7 @@ export function resolveServiceContext(
 
 /** Warns of what cannot act without the cluster's API or its network. Only a daemon knows whether it has those. */
 export function namespaceAdvice(
-  { settings, hasClusterApi, inPod }: Inputs,
+  { settings, hasClusterApi }: Inputs,
   groups: readonly NamespaceGroup[],
   { podAddress }: ServiceContext,
 ): Problem[] {
@@ -140,12 +140,12 @@ export function namespaceAdvice(
     });
   const remedy = "Give the daemon a service account or --kubeconfig";
   return groups.flatMap(({ slice, subject, isIsolated }) => {
-    const { namespaces, isolationEnabled } = settings.slices.get(slice) ?? {};
+    const { namespaces } = settings.slices.get(slice) ?? {};
     const unused = `slices.${slice}.namespaces has no effect without a cluster's API. ${remedy}, or remove it.`;
     const unenforced = `Slice ${slice} is isolated, but without a cluster's API no pod's namespace is known. So reach admits no pod, and the attachment admits all. ${remedy}, or set slices.${slice}.isolationEnabled to false.`;
     return [
       ...(namespaces ? [problem("option-unsupported", subject, unused)] : []),
-      ...(isIsolated && (inPod || isolationEnabled) ? [problem("isolation-unenforced", subject, unenforced)] : []),
+      ...(isIsolated ? [problem("isolation-unenforced", subject, unenforced)] : []),
     ];
   });
 }

@@ -23,6 +23,11 @@ export interface NamespaceGroup {
   /** With isolation, these may call into the slice too. */
   allowed: string[];
   isIsolated: boolean;
+  /**
+   * They come from KubeSlice's resource, and get its label. Those from the settings do not: the right to remove a label
+   * would go together with the namespace's entry there.
+   */
+  isLabelled: boolean;
   /** The resource that lists its members is missing or unreadable, so a namespace that is absent may not have left. */
   isPartial: boolean;
 }
@@ -109,7 +114,7 @@ export function resolveNamespaces(
     const guests = allowedNamespaces ?? profile?.allowedNamespaces ?? [];
     const allowed = validNames(guests, "allowedNamespaces", subject, problems);
     const isPartial = source !== undefined && !namespaces && !profile;
-    return { slice, subject, members, allowed, isIsolated: source !== undefined, isPartial };
+    return { slice, subject, members, allowed, isIsolated: source !== undefined, isLabelled: !namespaces, isPartial };
   });
   return { groups, isolated, problems };
 }

@@ -470,11 +470,8 @@ test("names and translations outlast a restart with the API server away, and a d
   t.like(await bravo.api.get(importOf("witness")), { metadata: { uid }, spec: { ips: [clusterIp] } });
 });
 
-test("a namespace that leaves the slice loses its label, its imports and its exports", async (t) => {
-  const retail = namespaceObject("retail");
-  t.is((await alpha.api.get(retail)).metadata.labels["kubeslice.io/slice"], "red");
+test("a namespace that leaves the slice loses its imports and its exports", async (t) => {
   await setOptions(alpha, {});
-  await alpha.api.until("the label to go", retail, ({ metadata }) => !metadata.labels["kubeslice.io/slice"]);
   await untilCondition(alpha, "witness", "Valid", "False NotInSlice");
   for (const { api } of both)
     await Promise.all([untilGone(api, importOf("witness")), untilGone(api, serviceOf("witness-slice"))]);

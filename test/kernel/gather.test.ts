@@ -71,6 +71,7 @@ test("the archive has what a bug report needs and no key, with the daemon up or 
     "versions.json": /"openvpn": "2\./,
     "doctor.txt": /^ok +wan net1/m,
     "daemon/plan.json": /"inSync"/,
+    "daemon/services.json": /"services"/,
     "daemon/events.json": /gateway red-bravo-alpha is up/,
     "inputs/settings.yaml": /uploadKbps: 100000/,
     "inputs/mwan3": /config interface dsl\n\toption device net9/,

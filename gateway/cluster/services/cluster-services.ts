@@ -154,14 +154,16 @@ export class ClusterServices {
       hubPorts ? "kubeSliceExport" : "mcsExport",
     );
     this.watches.keep(kinds, podNamespaces, distinct(hadKinds));
+    // With no attachment, a pod's label may still name the address that KubeSlice once gave it, which leads nowhere.
+    const attached = slices.filter(({ attachment }) => attachment);
     const members = [...this.groups].map(
       ([name, { slice }]) =>
-        [name, { slice, localSubnet: slices.find((one) => one.name === slice)?.localSubnet }] as const,
+        [name, { slice, localSubnet: attached.find((one) => one.name === slice)?.localSubnet }] as const,
     );
     const scope = {
       members: new Map(members),
       slices: namespaceGroups.map(({ slice }) => slice),
-      localSubnets: slices.flatMap(({ localSubnet }) => localSubnet ?? []),
+      localSubnets: attached.flatMap(({ localSubnet }) => localSubnet ?? []),
       isAlone: services.onlySlices === undefined,
     };
     this.reader.follow(scope, podNamespaces);

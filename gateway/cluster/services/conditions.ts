@@ -45,6 +45,8 @@ function readiness({ exported }: Reading, service: Service | undefined): Conditi
   if (!exported) return { type, holds: false, reason: "Failed", message: "It is not valid." };
   if (!service || !placement)
     return { type, holds: false, reason: "Pending", message: `Slice ${exported.slice} does not run here.` };
+  if (placement.exported.createdMs !== exported.createdMs)
+    return { type, holds: false, reason: "Failed", message: "An expose entry of the settings has its name." };
   if (placement.lacksAddress)
     return { type, holds: false, reason: "Failed", message: `No address of slice ${exported.slice} is free for it.` };
   return { type, holds: true, reason: "Exported", message: `It is exported into slice ${exported.slice}.` };

@@ -64,7 +64,8 @@ function isOperators({ spec }: KubeObject, slice: string): boolean {
 }
 
 /** A label that somebody else has set to this slice is left to them, and is not removed later. */
-async function keepLabel(writer: ObjectWriter, { namespace, group, mayUndo }: NamespaceJob): Promise<boolean> {
+async function keepLabel(writer: ObjectWriter, { namespace, group: own, mayUndo }: NamespaceJob): Promise<boolean> {
+  const group = own?.isLabelled ? own : undefined;
   const { labels, annotations } = namespace.metadata;
   const onboarded = annotations?.[onboardedAnnotation];
   const isDue = group ? labels?.[sliceLabel] !== group.slice : onboarded !== undefined && mayUndo(onboarded);
