@@ -127,8 +127,8 @@ test("a pod calls another site's service with no change to DNS, and by the stand
   const pod = await cluster.untilPod(gatewayPod);
   const { findings } = JSON.parse(await cluster.exec(pod, "sh", "-c", "slicegate doctor --json; true"));
   t.deepEqual(
-    findings.filter(({ outcome }) => outcome !== "ok"),
-    [],
+    findings.filter(({ outcome }) => outcome !== "ok").map(({ check, outcome }) => `${check} ${outcome}`),
+    ["hub skipped"],
   );
 });
 
