@@ -6,7 +6,7 @@ import { familyOf } from "../../native/net/address.ts";
 import { parseDeviceName } from "../../native/net/device-name.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import * as field from "../../native/parsing/fields.ts";
-import type { Question } from "../daemon/explain.ts";
+import type { Question } from "../daemon/explain/trace.ts";
 import type { Parameter } from "./route.ts";
 
 const defaults = { protocol: "tcp", port: 443, sourcePort: 50_000 } as const;

@@ -1,4 +1,4 @@
-import type { Question } from "../daemon/explain.ts";
+import type { Question } from "../daemon/explain/trace.ts";
 import type { Explanation, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import { maxStreams, type EventSource, type EventStreams } from "./event-streams.ts";
 import { scraper } from "./metrics/scraper.ts";

@@ -1,0 +1,84 @@
+// What marks and policies do with the packet.
+import { matches } from "../../../cnf/match/evaluate.ts";
+import type { NumberedWan, Policy, PolicyRule, Verdict } from "../../../cnf/model.ts";
+import { verdictMark, wanMark } from "../../../cnf/routing/numbers.ts";
+import { stickySetName } from "../../../cnf/routing/plan-marks.ts";
+import { routedFamilies } from "../../../cnf/routing/plan-tables.ts";
+import { familyOf } from "../../../native/net/address.ts";
+import { type DeviceName } from "../../../native/net/device-name.ts";
+import { setHolds } from "../../../native/nftables/program.ts";
+import { exitTunnels } from "../../site/topology.ts";
+import { sliceMark } from "../../slices/numbers.ts";
+import { sharesOf } from "../../status/wans.ts";
+import type { Trace } from "./trace.ts";
+
+export function markOnArrival(trace: Trace, from: DeviceName): void {
+  const { packet, slice } = trace;
+  const { claim, firewall, multiWan } = trace.parts.site;
+  trace.isTracked = !firewall.untracked.some((match) => matches(match, packet));
+  if (!trace.isTracked) trace.addStep("A NOTRACK rule matches, so no policy steers it and no NAT applies.");
+  if (slice && familyOf(packet.source) === 4) packet.mark = sliceMark(claim, slice).value;
+  for (const { match, mark, xor } of firewall.marks) {
+    if (matches(match, packet))
+      packet.mark = (xor ? (packet.mark & ~mark.mask) ^ mark.value : (packet.mark & ~mark.mask) | mark.value) >>> 0;
+  }
+  const wan = multiWan.wans.find(({ device, family }) => device === from && family === familyOf(packet.source));
+  if (wan && trace.isTracked) trace.setMark(wanMark(claim, wan.number));
+}
+
+/** Applies the first policy rule that matches, or else the default policy, and marks the packet. */
+export async function steer(trace: Trace, from: DeviceName): Promise<void> {
+  const { multiWan, roles, paths } = trace.parts.site;
+  const family = familyOf(trace.packet.source);
+  if (!routedFamilies(multiWan).includes(family)) return;
+  const rule = multiWan.rules.find(({ match }) => matches(match, trace.packet));
+  const byDefault =
+    [...roles.lans, ...roles.attachments, ...exitTunnels(paths)].includes(from) &&
+    multiWan.wans.some((wan) => wan.family === family);
+  const target = rule?.target ?? (byDefault ? multiWan.defaultPolicy : undefined);
+  if (!target) {
+    trace.addStep("No rule matches, and only LANs and slices fall to the default policy.");
+    return;
+  }
+  trace.report.rule = rule?.name;
+  trace.report.policy = typeof target === "string" ? target : target.name;
+  trace.addStep(
+    rule
+      ? `The first rule that matches is ${rule.name} (${rule.place}), which uses ${trace.report.policy}.`
+      : "No rule matches, so the WANs' metrics decide.",
+  );
+  const verdict = typeof target === "string" ? target : await choose(trace, target, rule);
+  if (verdict) trace.setMark(verdictMark(trace.parts.site.claim, verdict));
+}
+
+/** Chooses among a policy's WANs and marks the packet. Returns the policy's last resort if no member is left. */
+async function choose(trace: Trace, policy: Policy, rule: PolicyRule | undefined): Promise<Verdict | undefined> {
+  const { site, health } = trace.parts;
+  const family = familyOf(trace.packet.source);
+  let shares = [...sharesOf(site.multiWan, policy, { family }, health)];
+  for (const { wan, metric } of policy.members.filter(
+    (member) => member.wan.family === family && !shares.some(([used]) => used === member.wan),
+  )) {
+    const { online, isHeld, faultBeyond } = health(wan);
+    const unfit = health(wan).faultBy(policy.thresholds);
+    const whyOut =
+      faultBeyond ?? (isHeld ? "it keeps failing, and has not worked for long enough yet" : "it is offline");
+    trace.addStep(`${wan.name} is not used: ${online ? (unfit ?? `its metric is ${metric}`) : whyOut}.`);
+  }
+  const isPinned = (wan: NumberedWan): Promise<boolean> | false =>
+    rule?.sticky !== undefined &&
+    setHolds(site.claim.nftTable, stickySetName(rule.sticky.number, wan), trace.packet.source);
+  for (const [wan] of shares) {
+    if (!(await isPinned(wan))) continue;
+    shares = [[wan, 100]];
+    trace.addStep(`The rule is sticky, and this source was last sent to ${wan.name}.`);
+  }
+  const [first] = shares;
+  if (!first) {
+    trace.addStep(`No member is left, so the last resort applies: ${policy.lastResort}.`);
+    return policy.lastResort;
+  }
+  trace.report.wans = shares.map(([{ name, device }, percent]) => ({ name, device, percent }));
+  trace.setMark(wanMark(site.claim, first[0].number));
+  return undefined;
+}
