@@ -137,7 +137,11 @@ export function check(flags: InputFlags & { json?: boolean }): number {
     ),
   );
   const problems = distinct(
-    sites.flatMap((site) => site.problems),
+    // With no slice among the resources, those that the settings name may come from a hub.
+    sites.flatMap(({ problems: found, slices, daemonAdvice }) => [
+      ...found,
+      ...daemonAdvice.filter(({ code }) => code === "slice-unknown" && slices.length > 0),
+    ]),
     (problem) => JSON.stringify(problem),
   );
   const errors = problems.filter(({ severity }) => severity === "error").length;

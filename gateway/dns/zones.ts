@@ -102,8 +102,9 @@ class ServiceRecords {
 
   private addressOf({ site, source }: SiteOffer, endpoint: SiteEndpoint): Address | undefined {
     const { namespace, name, placement } = this.service;
-    if (!this.asker.isCluster) return endpoint.address;
-    if (source === "local") return placement?.backendAt.get(endpoint.address)?.address;
+    const backend = source === "local" ? placement?.backendAt.get(endpoint.address) : undefined;
+    if (!this.asker.isCluster) return backend?.isOnLan ? backend.address : endpoint.address;
+    if (source === "local") return backend?.address;
     return this.records.clusterIp(`${namespace}/${podServiceName(name, site, hostLabel(endpoint))}`);
   }
 

@@ -14,7 +14,7 @@ function checkSlice({ name, services: { known, exported, unavailable, first } }:
   return [
     warning(
       `${unavailable} of its services have no ready endpoint at a site that can be reached: ${listed(names)}.`,
-      "Check their pods' readiness, and the gateways to their sites, which this lists:",
+      "Check the exporters' apps, and the gateways to their sites, which this lists:",
       ["slicegate services"],
     ),
   ];

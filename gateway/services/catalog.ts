@@ -213,7 +213,7 @@ export class Catalog {
     if (placement.lacksAddress)
       report(
         "export-refused",
-        `No address of slice ${scope.slice} is free for it, or for some of its pods. Give slices.${scope.slice}.serviceAddresses a larger subnet that no host uses.`,
+        `No address of slice ${scope.slice} is free for it, or for some of its pods. Give slices.${scope.slice}.serviceAddresses a larger subnet that no host or share uses. A host on a shared LAN needs no address if it is exposed on its own port.`,
       );
     if (placement.leased.length > 0 && !exported.ports.every(translatedProtocol))
       report(

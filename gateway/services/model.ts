@@ -13,6 +13,8 @@ const backend = z.object({
   address: field.ipv4Address,
   /** Its own address in the slice, if it has one. */
   sliceAddress: field.ipv4Address.optional(),
+  /** It is on a shared LAN, whose own hosts call it at `address`. */
+  isOnLan: z.boolean().optional(),
   hostname: field.dnsLabel.optional(),
   isReady: z.boolean(),
   ports: portNumbers,

@@ -1,9 +1,11 @@
 // What a slice's services depend on, apart from the services themselves. It is plain data, so two can be compared.
+import { isDeepStrictEqual } from "node:util";
 import { distinct } from "../../native/collections/diff.ts";
 import type { Subject } from "../../native/errors/problem.ts";
 import {
   contains,
   knownPrefix,
+  mapAddress,
   networkOf,
   overlaps,
   without,
@@ -14,7 +16,7 @@ import type { SliceOptions } from "../settings/slices.ts";
 import type { Gateway, Slice } from "../slices/model.ts";
 import { upstreamBlock } from "../slices/numbers.ts";
 import type { ResolvedExpose, Translation } from "../slices/translation.ts";
-import type { LocalExport } from "./model.ts";
+import type { Backend, LocalExport } from "./model.ts";
 import { portName, type ServicePort } from "./offer.ts";
 import { rangeOf, type Range } from "./ranges.ts";
 
@@ -106,7 +108,21 @@ function takenRanges({ slice, gateways, translation, options, ownAddresses, onLi
   return [...distinct(single).map(rangeOf), ...edges, ...(slice.topology?.shares.map(({ as }) => rangeOf(as)) ?? [])];
 }
 
-function namedExport(slice: string, entries: readonly ResolvedExpose[]): LocalExport {
+/**
+ * Returns the host of a shared LAN that can be exported as it is, at its mapped address: it serves all the entries, on
+ * their own ports. An attachment cannot reach a LAN, so its hosts would need a translated address.
+ */
+function sharedHost({ attachment, topology }: Slice, entries: readonly ResolvedExpose[]): Backend | undefined {
+  const address = entries[0]?.endpoints[0]?.address;
+  const share = address && topology?.shares.find(({ subnet, as }) => as !== subnet && contains(subnet, address));
+  const isPlain = ({ address: chosen, port, endpoints }: ResolvedExpose): boolean =>
+    !chosen && isDeepStrictEqual(endpoints, [{ address, port }]);
+  if (!address || !share || attachment || !entries.every(isPlain)) return undefined;
+  const sliceAddress = mapAddress(address, share.subnet, share.as);
+  return { address, sliceAddress, isOnLan: true, isReady: true, ports: entries.map(({ port }) => port) };
+}
+
+function namedExport(slice: Slice, entries: readonly ResolvedExpose[]): LocalExport {
   const ports = entries.map(({ protocol, port }): ServicePort => {
     const unnamed = { name: "", protocol: protocol === "tcp" ? "TCP" : "UDP", port } as const;
     return { ...unnamed, name: portName(unnamed) };
@@ -118,7 +134,8 @@ function namedExport(slice: string, entries: readonly ResolvedExpose[]): LocalEx
       ports: ports.map((_, place) => (place === index ? port : 0)),
     })),
   );
-  return { slice, ports, backends, address: entries[0]?.address };
+  const host = sharedHost(slice, entries);
+  return { slice: slice.name, ports, backends: host ? [host] : backends, address: entries[0]?.address };
 }
 
 function namedExports({ slice, translation }: ScopeInputs): Map<string, LocalExport> {
@@ -127,7 +144,7 @@ function namedExports({ slice, translation }: ScopeInputs): Map<string, LocalExp
     distinct(entries.map(({ name }) => name ?? "")).map((written) => [
       written.split(".").reverse().join("/"),
       namedExport(
-        slice.name,
+        slice,
         entries.filter(({ name }) => name === written),
       ),
     ]),

@@ -4,7 +4,7 @@ import * as match from "../../cnf/match/fields.ts";
 import { hasPorts, protocolNumbers } from "../../cnf/match/match.ts";
 import { parsePorts } from "../../cnf/match/terms.ts";
 import type { Problem } from "../../native/errors/problem.ts";
-import { lengthOf, overlaps, prefixFrom, type Prefix } from "../../native/net/address.ts";
+import { lengthOf, overlaps, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { grouped } from "../../native/parsing/extent.ts";
 import * as field from "../../native/parsing/fields.ts";
@@ -66,9 +66,9 @@ function notEmpty(key: string): z.core.$ZodCheck<object> {
 const share = z
   .object({ subnet: field.ipv4Subnet, as: field.ipv4Subnet.optional(), interface: field.deviceName.optional() })
   .check(notEmpty("as"))
-  .refine(({ subnet, as = subnet }) => lengthOf(as) === lengthOf(subnet), {
-    path: ["as"],
-    error: "a subnet of the same length as the LAN's, as they are mapped one to one",
+  .check(({ value: { subnet, as = subnet }, issues }) => {
+    const message = `a /${lengthOf(subnet)} like the LAN's subnet, as they are mapped one to one`;
+    if (lengthOf(as) !== lengthOf(subnet)) issues.push({ code: "custom", path: ["as"], input: as, message });
   });
 
 const parties = z
@@ -151,17 +151,24 @@ interface Listed {
   path: FieldPath;
 }
 
-function overlapsIn(list: readonly Listed[], origin: Origin): Problem[] {
-  return list.flatMap(({ subnet, path }, index) => {
-    const rival = list.find((other, place) => place < index && overlaps(other.subnet, subnet));
-    if (!rival) return [];
-    const message = `${subnet} overlaps ${rival.subnet} at ${origin.locate(rival.path)}. Each address can lead to one place only.`;
-    return problemAt("value-invalid", origin, path, message);
-  });
+/** The addresses in the slice that other settings take. */
+interface OwnAddresses {
+  expose: readonly { address?: Address }[];
+  serviceAddresses?: Prefix;
+}
+
+function overlapWith(others: readonly Listed[], { subnet, path }: Listed, origin: Origin): Problem[] {
+  const rival = others.find((other) => overlaps(other.subnet, subnet));
+  if (!rival) return [];
+  const message = `${subnet} overlaps ${rival.subnet} at ${origin.locate(rival.path)}. Each address can lead to one place only.`;
+  return [problemAt("value-invalid", origin, path, message)];
 }
 
 /** Returns the problems that need no more than the settings to see: overlapping subnets, and options that contradict. */
-export function topologyClashes(slices: ReadonlyMap<string, TopologyOptions>, origin: Origin): Problem[] {
+export function topologyClashes(
+  slices: ReadonlyMap<string, TopologyOptions & OwnAddresses>,
+  origin: Origin,
+): Problem[] {
   return [...slices].flatMap(([slice, options]) => {
     const { share, routes, allow, allowAll } = topologyOptionsOf(options);
     const at = (...path: PropertyKey[]): FieldPath => ["slices", slice, ...path];
@@ -175,6 +182,17 @@ export function topologyClashes(slices: ReadonlyMap<string, TopologyOptions>, or
       ),
     ];
     const both = problemAt("value-invalid", origin, at("allowAll"), "it would undo allow. Remove one of the two.");
-    return [...overlapsIn(listed, origin), ...(allow && allowAll ? [both] : [])];
+    const { expose, serviceAddresses } = options;
+    const own = [
+      ...expose.flatMap(({ address }, index) =>
+        address ? { subnet: prefixFrom(address), path: at("expose", index, "address") } : [],
+      ),
+      ...(serviceAddresses ? [{ subnet: serviceAddresses, path: at("serviceAddresses") }] : []),
+    ];
+    return [
+      ...listed.flatMap((one, index) => overlapWith(listed.slice(0, index), one, origin)),
+      ...own.flatMap((one) => overlapWith(listed, one, origin)),
+      ...(allow && allowAll ? [both] : []),
+    ];
   });
 }

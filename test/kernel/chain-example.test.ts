@@ -8,6 +8,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { separate } from "../support/chain.ts";
 import { fleetIn } from "../support/fleet.ts";
 import { newLab } from "../support/lab.ts";
+import { askerAt } from "../support/names.ts";
 import test from "../support/serial.ts";
 
 const example = (file) => readFileSync(`deploy/examples/chain/${file}`, "utf8");
@@ -52,7 +53,11 @@ test("the retail chain works as its page says", async (t) => {
       ["192.168.1.1", "192.168.1.10", 24],
     );
   const sites = await Promise.all([
-    buildHost(internet, "cloud", example("cloud.yaml"), { eth0: "192.0.2" }, ["172.20.0.1", "172.20.0.5", 24]),
+    buildHost(internet, "cloud", `${example("cloud.yaml")}dns: { interfaces: [lan0] }`, { eth0: "192.0.2" }, [
+      "172.20.0.1",
+      "172.20.0.5",
+      24,
+    ]),
     buildHost(internet, "warehouse", example("warehouse.yaml"), { eth0: "198.51.100" }, [
       "172.21.0.1",
       "172.21.0.10",
@@ -98,6 +103,13 @@ test("the retail chain works as its page says", async (t) => {
   ];
   const answers = await Promise.all(calls.map(([address, port]) => connect(shop1.host, address, port)));
   t.deepEqual(answers, ["10.1.2.10", "10.1.2.10", "10.1.2.10", undefined, undefined, undefined]);
+  const db = "db.retail.svc.slice.local";
+  t.deepEqual(await askerAt(shop1.host, "192.168.1.1").untilAddresses(db), ["10.1.0.5"]);
+  t.deepEqual(
+    await askerAt(cloud.host, "172.20.0.1").untilAddresses(db),
+    ["172.20.0.5"],
+    "its own LAN calls it directly",
+  );
   t.is(await connect(warehouse.host, "10.1.3.10", 9100), "172.21.0.10");
   t.regex(
     await cloud.host.run("curl", "--noproxy", "*", "-sm", "10", "http://10.1.2.1:8701/metrics"),

@@ -4,6 +4,7 @@ lans: [lan0] # 172.20.0.1/24
 slices:
   red:
     share: [{ subnet: 172.20.0.0/24, as: 10.1.0.0/24 }]
+    expose: [{ name: db.retail, port: 5432, to: "172.20.0.5:5432" }] # gives the database a name
     routes: { warehouse: [172.21.0.0/16] }
     transit: true
     peerCeilingKbps: { "*": 10000, warehouse: 50000 }

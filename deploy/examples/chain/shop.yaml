@@ -2,6 +2,7 @@ wans:
   fibre: { track: { targets: [203.0.113.1] } }
   lte: { metered: true, track: { targets: [203.0.113.1] } }
 lans: [lan0] # 192.168.1.1/24
+dns: { interfaces: [lan0] }
 slices:
   red:
     share: [{ subnet: 192.168.1.0/24, as: 10.1.2.0/24 }] # shop1's subnet, as pair printed it

@@ -116,7 +116,7 @@ export class Directory {
   get problems(): Problem[] {
     const { cluster, hub } = this.clients;
     const sourceless = [...this.scopes.values()].flatMap(({ slice, subject }) => {
-      const message = `No address of slice ${slice} is free for pods' calls to other sites. Give slices.${slice}.serviceAddresses a subnet that no host uses.`;
+      const message = `No address of slice ${slice} is free for pods' calls to other sites. Give slices.${slice}.serviceAddresses a subnet that no host or share uses.`;
       return this.sources.has(slice) && !this.sources.get(slice) ? problem("import-refused", subject, message) : [];
     });
     return [sourceless, ...[this.translator, this.dns, cluster, hub].map((part) => part?.problems ?? [])].flat();

@@ -83,7 +83,13 @@ export interface CheckedOptions extends Pick<Topology, "shares" | "routes" | "pe
 }
 
 function unknownPeer(name: string, path: FieldPath, { peers, slice }: CheckContext, remedy: string): Fault {
-  const message = `no gateway of slice ${slice.name} leads to ${name}.${didYouMean(name, [...peers.keys()]) || ` ${remedy}`}`;
+  // A site that differs only in its number is another site. Naming it would give it a removed site's access.
+  const stem = (site: string): string => site.replace(/\d+/g, "");
+  const hint = didYouMean(
+    name,
+    [...peers.keys()].filter((peer) => stem(peer) !== stem(name)),
+  );
+  const message = `no gateway of slice ${slice.name} leads to ${name}.${hint || ` If that site was removed, take it out. ${remedy}`}`;
   return { key: `${String(path[0])} peer ${name}`, code: "reference-unknown", path, message };
 }
 
