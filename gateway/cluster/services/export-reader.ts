@@ -41,6 +41,8 @@ export class ExportReader {
   /** Of each ServiceExport that is ours to report on. */
   readonly readings = new Map<string, Readings>();
   readonly podAddresses: Map<string, Address[]>;
+  /** The last `read` had all the lists. One that has come since is not in `exports` yet. */
+  hasReadAll = false;
   private scope: ExportScope = { members: new Map(), slices: [], localSubnets: [], isAlone: false };
   private readonly stale = new Set<string>();
   /** By namespace. */
@@ -98,7 +100,8 @@ export class ExportReader {
     const havePodsChanged = this.readPods();
     const ids: string[] = [];
     const time = new TimeSlice();
-    for (const key of this.isListed ? [...this.stale] : []) {
+    const { isListed } = this;
+    for (const key of isListed ? [...this.stale] : []) {
       this.stale.delete(key);
       const [former, readings] = [this.exports.get(key), this.readExports(key)];
       const exported = readings.mcsExport?.exported ?? readings.kubeSliceExport?.exported;
@@ -111,6 +114,7 @@ export class ExportReader {
       } else this.onRead(key);
       await time.pause();
     }
+    this.hasReadAll = isListed;
     return { ids, havePodsChanged };
   }
 

@@ -173,7 +173,7 @@ export class Directory {
     if (isNew) this.followSite(applied.site, applied.network);
     await this.readInputs(applied.site, isNew);
     // What arrives while the names are worked out is not in them, so this is judged first.
-    const complete = this.judgeCompleteness();
+    const complete = this.judgeCompleteness(applied.site);
     const hadWork = this.stale.size > 0;
     await this.updateNames();
     if (hadWork || isNew) this.updateAddresses(applied.site, applied.network);
@@ -254,9 +254,13 @@ export class Directory {
       this.translator.setAdmitted(group.slice, group.isIsolated ? admittedAddresses(group, podAddresses) : []);
   }
 
-  private judgeCompleteness(): Directory["complete"] {
+  private judgeCompleteness({ services }: Site): Directory["complete"] {
     const { cluster, hub } = this.clients;
-    const exporting = [...this.scopes.values()].filter(({ namespaces }) => !namespaces?.length || cluster?.isLoaded);
+    const exporting = [...this.scopes.values()].filter(({ slice, namespaces }) => {
+      if (namespaces?.length) return cluster?.isLoaded;
+      // After a start with no state, a slice's gateways may be read before the resource that lists its namespaces.
+      return !namespaces || !services.isPartial || this.complete.exports.has(slice);
+    });
     const hasWaited = performance.now() - this.startMs > settlingMs;
     const importing = exporting.filter(
       (scope) => hasWaited || (this.exchange.hasHeardAll(scope) && hub?.isLoaded !== false),
