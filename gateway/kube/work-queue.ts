@@ -33,6 +33,7 @@ export class WorkQueue {
   private readonly waiting = new Set<string>();
   private readonly rests = new Map<string, Rest>();
   private readonly faults = new Map<string, Problem[]>();
+  private readonly jobs = new Set<Promise<void>>();
   private running = 0;
   private isStopped = false;
 
@@ -44,6 +45,10 @@ export class WorkQueue {
 
   get problems(): Problem[] {
     return [...this.faults.values()].flat();
+  }
+
+  hasProblems(key: string): boolean {
+    return this.faults.has(key);
   }
 
   add(key: string): void {
@@ -59,6 +64,11 @@ export class WorkQueue {
     for (const { timer } of this.rests.values()) clearTimeout(timer);
   }
 
+  /** Resolves when the jobs that now run have ended. */
+  async settled(): Promise<void> {
+    await Promise.allSettled(this.jobs);
+  }
+
   private async work(): Promise<void> {
     const time = new TimeSlice();
     this.running++;
@@ -67,7 +77,10 @@ export class WorkQueue {
     for (const key of this.waiting) {
       if (this.isStopped) break;
       this.waiting.delete(key);
-      await this.runOne(key);
+      const job = this.runOne(key);
+      this.jobs.add(job);
+      await job;
+      this.jobs.delete(job);
       await time.pause();
     }
     this.running--;

@@ -78,7 +78,7 @@ export class ClusterServices {
 
   /** Whether this cluster's exports are known, from the API server or from the last run. */
   get isLoaded(): boolean {
-    return this.parts.stored !== undefined || this.reader.isListed;
+    return this.parts.stored !== undefined || this.reader.hasReadAll;
   }
 
   get ids(): string[] {
@@ -197,7 +197,8 @@ export class ClusterServices {
         ?.in(key)
         .some((object) => this.isOurs(object)),
     );
-    if (isHeld || this.reader.readings.has(key) || this.serviceOf(namespace, key)) this.queue.add(key);
+    const isKnown = isHeld || this.reader.readings.has(key) || this.queue.hasProblems(key);
+    if (isKnown || this.serviceOf(namespace, key)) this.queue.add(key);
     this.parts.view.onProblems();
   }
 
