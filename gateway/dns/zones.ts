@@ -135,10 +135,11 @@ class ServiceRecords {
   }
 }
 
-function startOfAuthority(zone: string): Answer {
+/** `owner` is the zone, or an alias. That may be too long to have names under it. */
+function startOfAuthority(zone: string, owner: string = zone): Answer {
   const timers = { serial: 1, refresh: 7200, retry: 1800, expire: 86_400, minimum: ttlSeconds.changing };
   return {
-    name: zone,
+    name: owner,
     type: "SOA",
     ttl: ttlSeconds.changing,
     data: { mname: `ns.dns.${zone}`, rname: `hostmaster.${zone}`, ...timers },
@@ -194,5 +195,5 @@ export function lookUpName(name: string, type: string, asker: Asker, records: Re
   if (!service) return { code: "REFUSED", answers: [], authorities: [] };
   const base = `${service.name}.${service.namespace}.svc.${zones[0]}`;
   const answers = new ServiceRecords(service, asker, records).at(name, "", base, type) ?? [];
-  return { code: "NOERROR", answers, authorities: answers.length > 0 ? [] : [startOfAuthority(lower)] };
+  return { code: "NOERROR", answers, authorities: answers.length > 0 ? [] : [startOfAuthority(zones[0], lower)] };
 }
