@@ -1,16 +1,18 @@
+import { once } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import { problem, type Problem } from "../../native/errors/problem.ts";
-import { digText } from "../../native/parsing/dig.ts";
+import { digList, digText } from "../../native/parsing/dig.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { TimeSlice } from "../../native/timers/time-slice.ts";
+import { ApiError } from "../kube/api.ts";
 import { GroupedWatch } from "../kube/grouped-watch.ts";
 import { ObjectWriter } from "../kube/object-writer.ts";
-import type { KubeObject } from "../kube/objects.ts";
+import { pathOf, type KubeObject } from "../kube/objects.ts";
 import { WorkQueue, type JobResult } from "../kube/work-queue.ts";
-import { parseServiceId, type ServiceView } from "../services/model.ts";
+import { parseServiceId, type Placement, type Service, type ServiceView } from "../services/model.ts";
 import type { Offer } from "../services/offer.ts";
 import type { ImportMemory } from "../store/services.ts";
-import { clusterLabel, hubKinds, type HubSource } from "./hub-source.ts";
+import { clusterLabel, exportLabel, hubKinds, type HubSource } from "./hub-source.ts";
 import { exportConfigOf, exportNames, hubServiceId, isOurExport, readHubImport } from "./service-objects.ts";
 
 const idle: JobResult = { hasWritten: false, problems: [] };
@@ -56,8 +58,11 @@ export class HubServices {
     return this.stored.size > 0 || (this.watches?.imports.isSettled ?? false);
   }
 
+  /** Whether the hub has an export of this pod, or is about to. */
   get hasExports(): boolean {
-    return [...(this.watches?.exports.all ?? [])].some((object) => this.isOurs(object));
+    const watch = this.watches?.exports;
+    if (!watch?.isInstalled) return false;
+    return this.view.exportedIds().length > 0 || [...watch.all].some((object) => this.isOurs(object));
   }
 
   get problems(): Problem[] {
@@ -96,7 +101,11 @@ export class HubServices {
     const { imports, exports } = this.watches ?? {};
     const slices = this.hub.own("config").map(({ spec }) => digText(spec, "sliceName"));
     const standing = [exports?.isInstalled, this.hub.isSynced, ...slices].join();
-    if (standing !== this.standing) this.publishAll();
+    if (standing !== this.standing) {
+      this.publishAll();
+      // `onlySlices` may have given this pod a slice, or taken one.
+      for (const id of imports?.groupNames ?? []) this.stale.add(id);
+    }
     this.standing = standing;
     const changed: string[] = [];
     const time = new TimeSlice();
@@ -117,7 +126,8 @@ export class HubServices {
   /** This site's export of the service may have changed. */
   publish(id: string): void {
     const { exports } = this.watches ?? {};
-    if (exports?.isInstalled && (this.view.service(id)?.placement ?? exports.in(id)[0])) this.queue.add(id);
+    const isDue = this.queue.hasProblems(id) || (this.view.service(id)?.placement ?? exports?.in(id)[0]);
+    if (exports?.isInstalled && isDue) this.queue.add(id);
   }
 
   publishAll(): void {
@@ -129,10 +139,27 @@ export class HubServices {
     for (const watch of Object.values(this.watches ?? {})) watch.stop();
   }
 
-  /** Deletes all of this pod's exports, as a slice cannot be deleted while one remains. Call it after `stop`. */
+  /**
+   * Deletes all of this pod's exports, as a slice cannot be deleted while one remains. Call it after `stop`. It lists
+   * them again, since the watch has not seen the last writes.
+   */
   async withdraw(signal: AbortSignal): Promise<void> {
-    const ours = [...(this.watches?.exports.all ?? [])].filter((object) => this.isOurs(object));
+    await Promise.race([this.queue.settled(), once(signal, "abort")]);
+    const all = await this.listExports({ labelSelector: `${exportLabel}=${this.hub.cluster}` }, signal).catch(
+      (error: unknown) => {
+        if (!(error instanceof ApiError)) throw error;
+        return [...(this.watches?.exports.all ?? [])];
+      },
+    );
+    const ours = all.filter((object) => this.isOurs(object));
     await Promise.allSettled(ours.map((object) => this.writer.remove(hubKinds.serviceExport, object, signal)));
+  }
+
+  private async listExports(selector: Record<string, string>, signal?: AbortSignal): Promise<KubeObject[]> {
+    const { collections, namespace } = this.hub;
+    const path = `${pathOf(hubKinds.serviceExport, namespace)}?${new URLSearchParams(selector).toString()}`;
+    const items = digList(await collections.api.call("GET", path, undefined, signal), "items");
+    return items.filter((item) => digText(item, "metadata", "name") !== undefined) as KubeObject[];
   }
 
   private isOurs(object: KubeObject): boolean {
@@ -172,25 +199,47 @@ export class HubServices {
     const watch = this.watches?.exports;
     if (!watch?.isInstalled || !hub.credentialsMatchCluster) return idle;
     const service = view.service(id);
-    const { slice } = parseServiceId(id);
+    const { slice, namespace, name } = parseServiceId(id);
     const isOnHub = hub.own("config").some(({ spec }) => digText(spec, "sliceName") === slice);
-    if (service?.placement && isOnHub) {
-      const names = exportNames(service, hub.cluster);
-      const held = watch.in(id).find(({ metadata }) => names.includes(metadata.name));
-      if (held?.metadata.deletionTimestamp) return idle;
-      const name = held?.metadata.name ?? (watch.get(`${hub.namespace}/${names[0]}`) ? names[1] : names[0]);
-      const fields = exportConfigOf(service, service.placement, hub.cluster);
-      return {
-        ...idle,
-        hasWritten:
-          (await writer.put({ kind: hubKinds.serviceExport, namespace: hub.namespace, name, fields }, held)) !== held,
-      };
-    }
+    const placement = isOnHub ? service?.placement : undefined;
+    // Upstream's worker reads the first port of every import.
+    const hasNoPort = placement?.offer.ports.length === 0;
+    if (service && placement && !hasNoPort)
+      return { ...idle, hasWritten: await this.putExport(id, service, placement, watch.in(id)) };
     const isGone = isOnHub ? view.knowsExports(slice) : hub.isSynced;
     const leftovers = watch
       .in(id)
       .filter((object) => isGone && this.isOurs(object) && !object.metadata.deletionTimestamp);
     for (const object of leftovers) await writer.remove(hubKinds.serviceExport, object);
-    return { ...idle, hasWritten: leftovers.length > 0 };
+    const message = "It has no port, which KubeSlice's own workers need, so it is not on the hub. List its ports.";
+    const problems = hasNoPort ? [problem("export-refused", { object: `Service/${name}`, namespace }, message)] : [];
+    return { hasWritten: leftovers.length > 0, problems };
+  }
+
+  /** Returns whether it has written. `watched` are the objects that the watch has for this service. */
+  private async putExport(
+    id: string,
+    service: Service,
+    placement: Placement,
+    watched: readonly KubeObject[],
+  ): Promise<boolean> {
+    const { cluster, namespace } = this.hub;
+    const fields = exportConfigOf(service, placement, cluster);
+    const put = async (name: string, held: KubeObject | undefined): Promise<boolean> =>
+      !held?.metadata.deletionTimestamp &&
+      (await this.writer.put({ kind: hubKinds.serviceExport, namespace, name, fields }, held)) !== held;
+    const [usual, spare] = exportNames(service, cluster);
+    const held = watched.find(({ metadata }) => [usual, spare].includes(metadata.name));
+    if (held) return put(held.metadata.name, held);
+    try {
+      return await put(usual, undefined);
+    } catch (error) {
+      if (!(error instanceof ApiError) || error.status !== 409) throw error;
+      // Hyphens let two services share a name, also those of two clusters, and the watch has only this cluster's.
+      const [holder] = await this.listExports({ fieldSelector: `metadata.name=${usual}` });
+      if (!holder) throw error;
+      const isSame = hubServiceId(holder) === id && digText(holder.spec, "sourceCluster") === cluster;
+      return isSame ? put(usual, holder) : put(spare, undefined);
+    }
   }
 }

@@ -12,6 +12,7 @@ import {
   hostLabel,
   hubPort,
   portsFromHub,
+  servicePort,
   type HubPort,
   type Offer,
   type SiteEndpoint,
@@ -38,6 +39,11 @@ const hubEndpoint = z.object({
   port: field.wholeNumber(0, 65535).optional(),
 });
 
+/** The hub takes any text as a protocol, and people who write an export by hand use lower case. */
+const writtenPort = hubPort.extend({
+  protocol: z.string().toUpperCase().pipe(servicePort.shape.protocol).default("TCP"),
+});
+
 /**
  * Reads a WorkerServiceImport's offers, by site. `isWhole` is false if something in it is invalid or over a limit, and
  * left out. An endpoint's `dnsName` is not read: its exporter could write any name there.
@@ -51,7 +57,9 @@ export function readHubImport(
     endpoints: digList(spec, "serviceDiscoveryEndpoints"),
     aliases: digList(spec, "aliases"),
   };
-  const declared = written.ports.slice(0, limits.portsPerService).flatMap((port) => hubPort.safeParse(port).data ?? []);
+  const declared = written.ports
+    .slice(0, limits.portsPerService)
+    .flatMap((port) => writtenPort.safeParse(port).data ?? []);
   const listed = written.endpoints.flatMap((endpoint) => hubEndpoint.safeParse(endpoint).data ?? []);
   const aliases = written.aliases
     .slice(0, limits.aliasesPerService)
@@ -64,7 +72,8 @@ export function readHubImport(
   let isWhole =
     declared.length === written.ports.length &&
     listed.length === written.endpoints.length &&
-    aliases.length === written.aliases.length;
+    aliases.length === written.aliases.length &&
+    sites.length <= limits.gateways;
   const offers = sites.slice(0, limits.gateways).map((site): [string, Offer] => {
     const own = listed.filter((endpoint) => endpoint.cluster === site);
     isWhole &&= own.length <= limits.endpointsPerService;
@@ -82,13 +91,15 @@ export function readHubImport(
   return { offers: Object.fromEntries(offers), isWhole };
 }
 
-/** The hub has one list of ports for all endpoints, and upstream's clients dial those. They are the first endpoint's. */
+/**
+ * The hub has one list of ports for all endpoints, and upstream's clients dial those. Each has the number of the first
+ * endpoint that serves it.
+ */
 function declaredPorts({ exported, offer }: Placement): HubPort[] {
-  const [first = {}] = offer.endpoints;
   return (
     exported.hubPorts ??
     offer.ports.map((own) => {
-      const port = dialledPort(offer, first, own) || own.port;
+      const port = offer.endpoints.map((endpoint) => dialledPort(offer, endpoint, own)).find(Boolean) ?? own.port;
       return {
         name: own.name || undefined,
         protocol: own.protocol,
@@ -97,6 +108,14 @@ function declaredPorts({ exported, offer }: Placement): HubPort[] {
       };
     })
   );
+}
+
+/** Leaves out the endpoints that serve a port under another number than the declared one. */
+function declaredEndpoints({ exported, offer }: Placement, declared: readonly HubPort[]): SiteEndpoint[] {
+  const fits = (endpoint: SiteEndpoint): boolean =>
+    offer.ports.every((own, index) => [declared[index]?.port, 0].includes(dialledPort(offer, endpoint, own)));
+  // Every endpoint of a KubeSlice export serves the ports that it declares.
+  return distinct(exported.hubPorts ? offer.endpoints : offer.endpoints.filter(fits), ({ address }) => address);
 }
 
 /** Returns upstream's name for the export, and a second for when that is another service's. */
@@ -114,17 +133,20 @@ export function exportConfigOf(
   const { slice, namespace, name } = service;
   const { offer } = placement;
   const ports = declaredPorts(placement);
-  const dials = ({ ports: numbers = offer.ports.map(({ port }) => port) }: SiteEndpoint): boolean =>
-    ports.every(({ port, protocol }) =>
-      offer.ports.some((one, index) => one.protocol === protocol && [port, 0].includes(numbers[index] ?? 0)),
-    );
-  const endpoints = offer.endpoints.filter(dials).map((endpoint) => ({
-    podName: endpoint.hostname ?? sharedPodName + hostLabel(endpoint),
-    cluster,
-    nsmIp: endpoint.address,
-    dnsName: `${hostLabel(endpoint)}.${cluster}.${name}.${namespace}.svc.${zones[0]}`,
-    port: ports[0]?.port,
-  }));
+  const taken = new Set<string | undefined>();
+  const endpoints = declaredEndpoints(placement, ports).map(({ address, hostname: own }) => {
+    // Upstream makes an object of each `podName`, and Kubernetes lets pods share a host name.
+    const hostname = taken.has(own) ? undefined : own;
+    const label = hostLabel({ address, hostname });
+    taken.add(own);
+    return {
+      podName: hostname ?? sharedPodName + label,
+      cluster,
+      nsmIp: address,
+      dnsName: `${label}.${cluster}.${name}.${namespace}.svc.${zones[0]}`,
+      port: ports[0]?.port,
+    };
+  });
   const labels = {
     "original-slice-name": slice,
     [clusterLabel]: cluster,
@@ -138,7 +160,7 @@ export function exportConfigOf(
     sourceCluster: cluster,
     sliceName: slice,
     serviceDiscoveryEndpoints: endpoints.length > 0 ? endpoints : null,
-    serviceDiscoveryPorts: ports.length > 0 ? ports : null,
+    serviceDiscoveryPorts: ports,
     aliases: offer.aliases ?? null,
   };
   return { metadata: { labels }, spec };
