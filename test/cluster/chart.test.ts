@@ -83,11 +83,12 @@ test.serial(
   },
 );
 
-test("its roles are those of rbac.yaml, and may patch one Secret", (t) => {
+test("its roles are those of rbac.yaml, and may patch one Secret and read one Deployment", (t) => {
   const { find } = render(t, {});
   const [clusterRole, role] = readDocuments("deploy/rbac.yaml");
   const secret = { apiGroups: [""], resources: ["secrets"], resourceNames: ["edge-slicegate-state"], verbs: ["patch"] };
-  t.deepEqual([find("ClusterRole").rules, find("Role").rules], [clusterRole.rules, [...role.rules, secret]]);
+  const own = { apiGroups: ["apps"], resources: ["deployments"], resourceNames: ["edge-slicegate"], verbs: ["get"] };
+  t.deepEqual([find("ClusterRole").rules, find("Role").rules], [clusterRole.rules, [...role.rules, secret, own]]);
   t.deepEqual(find("Deployment").spec.strategy, { type: "Recreate" });
 });
 

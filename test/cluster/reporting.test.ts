@@ -85,8 +85,8 @@ test("app pods and SDEWAN resources are read from the cluster and reported back,
   const isolation = ({ status }) =>
     status.sliceHealth.componentStatuses.find(({ component }) => component === "namespace-isolation");
   await api.patch(config("red-alpha"), { spec: { namespaceIsolationProfile: { isolationEnabled: true } } });
-  const unisolated = await api.until("isolation to be reported", config("red-alpha"), isolation);
-  t.is(isolation(unisolated).componentHealthStatus, "Error");
+  const isolated = await api.until("isolation to be reported", config("red-alpha"), isolation);
+  t.is(isolation(isolated).componentHealthStatus, "Normal");
   await api.patch(config("red-alpha"), { spec: { namespaceIsolationProfile: { isolationEnabled: false } } });
   await api.until("the report to go", config("red-alpha"), (object) => !isolation(object));
 

@@ -59,7 +59,6 @@ const reported = [
   [{ settings: { slices: { red: { address: "10.1.16.9" } } } }, "option-unsupported", /without reach/],
   [configured({ externalGatewayConfig: { egress: { enabled: true } } }), "option-unsupported", /egress/],
   [configured({ overlayNetworkDeploymentMode: "multi-network" }), "option-unsupported", /multi-network/],
-  [configured({ namespaceIsolationProfile: { isolationEnabled: "true" } }), "isolation-unenforced", /NetworkPolicies/],
   [{ edit: (objects) => delete objects.client && delete objects.server }, "gateway-missing", /list net0 under release/],
   [
     { settings: { slices: { red: { interface: "net3" } } } },
@@ -116,6 +115,17 @@ test("a daemon with no hub reports the settings that need one, and the slices th
     daemonAdvice.map(({ code }) => code),
     ["slice-unknown", "option-unsupported", "option-unsupported"],
   );
+});
+
+test("a daemon with no cluster's API reports the namespaces and the isolation that need one", async (t) => {
+  const settings = { slices: { red: { namespaces: ["retail"], isolationEnabled: true } } };
+  const { daemonAdvice } = await siteWith(t, { settings });
+  t.deepEqual(
+    daemonAdvice.map(({ code }) => code),
+    ["option-unsupported", "isolation-unenforced"],
+  );
+  const asked = await siteWith(t, configured({ namespaceIsolationProfile: { isolationEnabled: "true" } }));
+  t.like(asked.namespaceGroups, [{ slice: "red", isIsolated: true }]);
 });
 
 test("a ServiceExport among the files is reported, and another program's kind is not", async (t) => {
