@@ -147,7 +147,9 @@ export class KubeApi {
   ): Promise<void> {
     return this.exchange({ method: "GET", path, signal, deadlineMs }, async (response) => {
       onOpen();
-      for await (const line of createInterface({ input: response })) if (line !== "") onLine(JSON.parse(line));
+      // When `onLine` throws, the loop stops listening, and the error of the aborted response would end the process.
+      const lines = createInterface({ input: response }).on("error", () => undefined);
+      for await (const line of lines) if (line !== "") onLine(JSON.parse(line));
       if (!response.complete) throw new ApiError(0, "the connection broke");
     });
   }

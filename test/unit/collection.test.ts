@@ -60,6 +60,18 @@ test("410 in a watch brings a new list, and a bookmark moves the version", async
   );
 });
 
+test("an error or rubbish in a watch that the server keeps open brings a new list, and no crash", async (t) => {
+  const keptOpen = (line) => (response) => response.write(`${line}\n`);
+  const { held } = await play(t, [
+    list(["a"]),
+    keptOpen(JSON.stringify({ type: "ERROR", object: { code: 410 } })),
+    list(["b"]),
+    keptOpen("<html>"),
+    list(["c"]),
+  ]);
+  t.deepEqual([...new Set(held)], ["a", "b", "c"]);
+});
+
 test("429 is waited out as the server asks, and neither it, a 404, rubbish nor half a list deletes anything", async (t) => {
   const rubbish = (response) => response.end("<html>");
   const { requests, held } = await play(t, [
