@@ -55,6 +55,8 @@ export class ClusterServices {
   private readonly imported = new Map<string, ReadonlySet<string | undefined>>();
   private hasObjects: boolean;
   private hasMemoryChanged = false;
+  /** The last run's exports stand in for the lists, until those have first been read. */
+  private reliesOnStored: boolean;
   /** Which watches had their lists when the queue was last filled. */
   private listedKinds = "";
 
@@ -62,6 +64,7 @@ export class ClusterServices {
     const { api, release, view } = parts;
     this.stored = parts.stored ?? noMemory;
     this.hasObjects = this.stored.hasObjects;
+    this.reliesOnStored = parts.stored !== undefined;
     this.watches = new ServiceWatches(api, {
       onObject: (kind, group) => this.onObject(kind, group),
       onPod: (pod) => this.reader.touchPod(pod),
@@ -78,7 +81,7 @@ export class ClusterServices {
 
   /** Whether this cluster's exports are known, from the API server or from the last run. */
   get isLoaded(): boolean {
-    return this.parts.stored !== undefined || this.reader.hasReadAll;
+    return this.reliesOnStored || this.reader.hasReadAll;
   }
 
   get ids(): string[] {
@@ -183,6 +186,7 @@ export class ClusterServices {
     if (listedKinds !== this.listedKinds) this.publishAll();
     this.listedKinds = listedKinds;
     const result = await this.reader.read();
+    if (this.reader.hasReadAll) this.reliesOnStored = false;
     const hasChanged = this.hasMemoryChanged || result.havePodsChanged || result.ids.length > 0;
     this.hasMemoryChanged = false;
     return { ...result, hasChanged };
