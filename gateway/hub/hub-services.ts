@@ -5,6 +5,7 @@ import { digList, digText } from "../../native/parsing/dig.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { TimeSlice } from "../../native/timers/time-slice.ts";
 import { ApiError } from "../kube/api.ts";
+import { asObject } from "../kube/collection.ts";
 import { GroupedWatch } from "../kube/grouped-watch.ts";
 import { ObjectWriter } from "../kube/object-writer.ts";
 import { pathOf, type KubeObject } from "../kube/objects.ts";
@@ -158,8 +159,7 @@ export class HubServices {
   private async listExports(selector: Record<string, string>, signal?: AbortSignal): Promise<KubeObject[]> {
     const { collections, namespace } = this.hub;
     const path = `${pathOf(hubKinds.serviceExport, namespace)}?${new URLSearchParams(selector).toString()}`;
-    const items = digList(await collections.api.call("GET", path, undefined, signal), "items");
-    return items.filter((item) => digText(item, "metadata", "name") !== undefined) as KubeObject[];
+    return digList(await collections.api.call("GET", path, undefined, signal), "items").map(asObject);
   }
 
   private isOurs(object: KubeObject): boolean {
