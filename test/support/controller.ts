@@ -80,7 +80,7 @@ function refuse(isWrong, message) {
 
 /** `objects` are what `pair` made for a slice of all sites. A slice gets those of its clusters. */
 export class Controller {
-  /** Each slice's SliceConfig: `clusters`, `applicationNamespaces`, and `mode`. */
+  /** Each slice's SliceConfig: `clusters`, `applicationNamespaces`, `allowedNamespaces`, `isolationEnabled` and `mode`. */
   slices = new Map();
 
   constructor(t, { api, objects }) {
@@ -170,7 +170,7 @@ export class Controller {
     await this.api.delete(hubObject("Cluster", name));
   }
 
-  async reconcile(name, { clusters, applicationNamespaces, mode }) {
+  async reconcile(name, { clusters, applicationNamespaces, allowedNamespaces = [], isolationEnabled = false, mode }) {
     const { api } = this;
     const made = (kind, objectName) =>
       this.objects.find((one) => one.kind === kind && one.metadata.name === objectName);
@@ -185,7 +185,8 @@ export class Controller {
           overlayNetworkDeploymentMode: mode,
           // It leaves an empty list out.
           namespaceIsolationProfile: {
-            isolationEnabled: false,
+            isolationEnabled,
+            allowedNamespaces: allowedNamespaces.length > 0 ? allowedNamespaces : null,
             applicationNamespaces: applicationNamespaces.length > 0 ? applicationNamespaces : null,
           },
         },
