@@ -13,7 +13,16 @@ import { noDurations, withDuration } from "../../gateway/status/durations.ts";
 import { EventLog } from "../../gateway/status/events.ts";
 import { streamedEvents } from "../support/requests.ts";
 
-const emptySite = { interfaces: [], wans: [], policies: [], gateways: [], slices: [], queues: [], problems: [] };
+const emptySite = {
+  interfaces: [],
+  wans: [],
+  policies: [],
+  gateways: [],
+  slices: [],
+  queues: [],
+  problems: [],
+  dns: { listeners: [], responses: {} },
+};
 
 function newSocketPath(t) {
   const folder = mkdtempSync(join(tmpdir(), "slicegate-api-"));

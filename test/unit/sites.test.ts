@@ -85,7 +85,7 @@ test("slips in expose and reach name their line", (t) => {
   );
 });
 
-test("an app pod beyond the first /24 is a problem with an upstream server only", async (t) => {
+test("an app pod or an export beyond the first /24 is a problem with an upstream server only", async (t) => {
   const { config, client, clientSecret } = await bravoResources();
   const site = siteFrom(t, {
     config: "slices: { red: { interface: net0 } }",
@@ -96,13 +96,19 @@ test("an app pod beyond the first /24 is a problem with an upstream server only"
     name: `web${index}`,
     address,
   }));
+  const exported = { slice: "red", name: "orders", namespace: "shop", placement: { leased: ["10.1.18.9"] } };
+  const services = { catalog: { services: new Map([["red/shop/orders", exported]]) }, sources: new Map() };
   const problemsWith = (role, peerKind) =>
     sliceProblems(
       site,
       [{ appPods, expose: [], reach: [], share: [] }],
       [{ slice: "red", peer: "alpha", role, peerKind }],
+      services,
     );
-  t.regex(problemsWith("Client", "stock")[0].message, /leaves out pod shop\/web1 \(10\.1\.17\.9\)\./);
+  t.regex(
+    problemsWith("Client", "stock")[0].message,
+    /leaves out pod shop\/web1 \(10\.1\.17\.9\), export orders\.shop \(10\.1\.18\.9\)\./,
+  );
   t.deepEqual([...problemsWith("Client", "slicegate"), ...problemsWith("Server", "stock")], []);
 });
 
