@@ -141,7 +141,7 @@ async function checkKubeSlice(t, api, year) {
   // Each generation gets groups of its own, so that one server holds both.
   const prefix = `of${year}.`;
   const hubCrds = crdsIn(`kubeslice/crds-${year}`).filter(({ spec }) => spec.names.kind === "ServiceExportConfig");
-  for (const { metadata, spec, ...crd } of [...hubCrds, ...crdsIn(`services/kubeslice-${year}`)])
+  for (const { spec, ...crd } of [...hubCrds, ...crdsIn(`services/kubeslice-${year}`)])
     await api.create({
       ...crd,
       metadata: { name: `${spec.names.plural}.${prefix}${spec.group}` },
