@@ -6,13 +6,14 @@ import { KernelError } from "../../native/errors/failure.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
 import { addressFamilies } from "../../native/netlink/socket.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import { openBound, socketAddress, socketTypes } from "../../native/sockets/binding.ts";
 import { ConnectionLimit } from "../../native/sockets/connection-limit.ts";
 import type { DnsListener } from "../site/services.ts";
 import { respond, responseCodes, sizes, type ResponseCode } from "./messages.ts";
 import type { Reply } from "./zones.ts";
 
-const connections = { most: 128, idleMs: 10_000 } as const;
+const connections = { most: limits.dnsConnections, idleMs: 10_000 } as const;
 const lengthBytes = 2;
 const SOL_SOCKET = 1;
 const SO_REUSEADDR = 2;

@@ -105,7 +105,10 @@ export class WorkQueue {
     else this.faults.delete(key);
     if (this.isStopped) return;
     const isDone = result?.problems.length === 0;
-    if (result && !result.hasWritten) return this.wake(key, rest, isDone);
+    if (result && !result.hasWritten) {
+      this.wake(key, rest, isDone);
+      return;
+    }
     const range = result ? rests : retries;
     rest.timer = setTimeout(
       () => this.wake(key, rest, isDone, result === undefined),

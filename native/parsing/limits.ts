@@ -38,6 +38,8 @@ export const limits = {
   aliasesPerService: 8,
   /** Of a ServiceExport's `exportedLabels`, and of its `exportedAnnotations`, as JSON. */
   exportedBytes: 1024,
+  /** Open TCP connections to the daemon's DNS. */
+  dnsConnections: 128,
   appPodsPerSlice: 5000,
   fileBytes: 8 * 1024 * 1024,
   /** With the next two, this stops a file within `fileBytes`, but of very many small parts, from taking gigabytes. */
