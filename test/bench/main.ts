@@ -19,6 +19,7 @@ import {
 } from "./recovery.ts";
 import { sizes } from "./scale/estate.ts";
 import { scaleFigures } from "./scale/figures.ts";
+import { nameFigures, serviceFigures } from "./services/figures.ts";
 import { shapingFigures } from "./shaping.ts";
 import { allowFigures, relayFigures } from "./topology.ts";
 
@@ -44,6 +45,9 @@ const benchmarks = {
   usual: (newLab) => scaleFigures(newLab, sizes.usual),
   tenfold: (newLab) => scaleFigures(newLab, sizes.tenfold),
   fleet: fleetFigures,
+  names: nameFigures,
+  services: (newLab) => serviceFigures(newLab, false),
+  "attached-services": (newLab) => serviceFigures(newLab, true),
   engine: engineFigures,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);
