@@ -22,8 +22,12 @@ async function dialImport({ api, node }, name) {
   return startClient(node.host, "dial", { address, port });
 }
 
-function untilAnswered(dialler, by, sinceMs) {
-  return dialler.untilLine(`an answer by ${by}`, (line) => line.by === by && line.atMs > sinceMs);
+function isBy({ address, sliceAddress }, answer) {
+  return answer !== undefined && [address, sliceAddress].includes(answer.by);
+}
+
+function untilAnswered(dialler, server, sinceMs) {
+  return dialler.untilLine(`an answer by ${server.address}`, (line) => isBy(server, line) && line.atMs > sinceMs);
 }
 
 /** Writes what the kubelet and then the EndpointSlice controller would, so that only this pod of the app is ready. */
@@ -39,9 +43,11 @@ async function readyOnly(api, { pods, slice }, chosen) {
 }
 
 /** Gives two of the app's pods a server, and leaves one ready, so that each call shows which that is. */
-export async function bringToLife({ exporter }, app, isAttached) {
-  const { host } = isAttached ? exporter.app : exporter.node;
-  await host.ip(...app.pods.slice(0, 2).map(({ reachedAt }) => `address add ${reachedAt}/32 dev eth0`));
+export async function bringToLife({ exporter }, app) {
+  for (const { address, sliceAddress } of app.pods.slice(0, 2)) {
+    await exporter.node.host.ip(`address add ${address}/32 dev eth0`);
+    if (sliceAddress) await exporter.app.host.ip(`address add ${sliceAddress}/32 dev eth0`);
+  }
   await readyOnly(exporter.api, app, app.pods[0]);
 }
 
@@ -78,14 +84,14 @@ async function lateProbesDuring(sites, work) {
 export async function* endpointFigures({ exporter, importer }, app) {
   const sites = [exporter, importer];
   const diallers = await Promise.all(sites.map((site) => dialImport(site, app.name)));
-  await Promise.all(diallers.map((dialler) => untilAnswered(dialler, app.pods[0].reachedAt, 0)));
+  await Promise.all(diallers.map((dialler) => untilAnswered(dialler, app.pods[0], 0)));
   const [samples, writesMs] = [[[], []], []];
   const change = async (pod) => {
     await sleep(300 + Math.random() * 200);
     const { startMs, writtenMs } = await readyOnly(exporter.api, app, pod);
     writesMs.push(writtenMs - startMs);
     for (const [index, dialler] of diallers.entries())
-      samples[index].push((await untilAnswered(dialler, pod.reachedAt, startMs)).atMs - startMs);
+      samples[index].push((await untilAnswered(dialler, pod, startMs)).atMs - startMs);
   };
   const calm = await lateProbesDuring(sites, () => sleep(3000));
   const late = await lateProbesDuring(sites, async () => {
@@ -122,11 +128,11 @@ export async function* deathFigures({ sites, exporter, importer, standby }, apps
     gapsMs = await repeat(runs, async () => {
       await untilPaired(...sites);
       await sleep(1000 + Math.random() * 500);
-      const isBack = ({ lines }) => lines().at(-1)?.by === app.pods[0].reachedAt;
+      const isBack = ({ lines }) => isBy(app.pods[0], lines().at(-1));
       await until("calls to reach the exporter", () => diallers.every(isBack));
       const cutMs = Date.now();
       await setWans("dropSilently");
-      const moves = await Promise.all(diallers.map((dialler) => untilAnswered(dialler, standby.node.address, cutMs)));
+      const moves = await Promise.all(diallers.map((dialler) => untilAnswered(dialler, standby.node, cutMs)));
       await setWans("restore");
       return moves.map(({ atMs, formerMs }) => atMs - formerMs);
     });

@@ -112,7 +112,7 @@ export async function* nameFigures(newLab) {
   const clusters = await buildClusters(await newLab());
   const app = appOf(0, false);
   await clusters.exporter.api.create(...app.pods.map(({ object }) => object), app.service, app.slice, app.exported);
-  await bringToLife(clusters, app, false);
+  await bringToLife(clusters, app);
   yield* exportFigures(clusters, 1, 10);
   yield* deathFigures(clusters, [app], 5);
 }
@@ -128,7 +128,7 @@ export async function* serviceFigures(newLab, isAttached) {
   const gainedMiB = (field) => both.map(({ daemon }, index) => memoryMiB(daemon.pid, field) - emptyMiB[index]);
 
   yield* firstImportFigures(clusters, apps);
-  await bringToLife(clusters, called, isAttached);
+  await bringToLife(clusters, called);
   yield* endpointFigures(clusters, called);
   yield* queryFigures(clusters, apps);
   yield* passFigures(both);

@@ -16,7 +16,7 @@ export function appOf(index, isAttached) {
     const sliceAddress = isAttached ? addressAt("10.1.0.0/18", offset) : undefined;
     const labels = { app: name, "pod-template-hash": "7d9f8c6b5d", "kubeslice.io/nsmIP": sliceAddress };
     const pod = `${name}-7d9f8c6b5d-x${place}kqz`;
-    return { pod, address, reachedAt: sliceAddress ?? address, object: podOf(pod, address, { labels }) };
+    return { pod, address, sliceAddress, object: podOf(pod, address, { labels }) };
   });
   return {
     name,
