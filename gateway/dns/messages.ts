@@ -1,5 +1,7 @@
 // Turns a query's bytes into a response's. Anyone on a LAN can send these, so nothing in a query is believed.
-import dnsPacket, { type Answer, type DecodedPacket, type OptAnswer, type Packet } from "dns-packet";
+import dnsPacket, { type Answer, type DecodedPacket, type OptAnswer, type Packet, type Question } from "dns-packet";
+import type { Address } from "../../native/net/address.ts";
+import { toNumber } from "../services/ranges.ts";
 import type { Reply } from "./zones.ts";
 
 export const responseCodes = {
@@ -31,6 +33,13 @@ export const sizes = {
 const flagBits = { response: 0x8000, opcode: 0x7800 } as const;
 /** A question's type and class, and the name's first length and final zero. */
 const questionOverheadBytes = 6;
+const answerCountAt = 6;
+const addressRecord = {
+  /** The pointer to the question's name, the type A, the class IN, the TTL, the address's length and the address. */
+  template: Buffer.from(["c00c", "0001", "0001", "00000000", "0004", "00000000"].join(""), "hex"),
+  ttlAt: 6,
+  addressAt: 12,
+} as const;
 
 /** A response with no question, for a query that cannot be understood. */
 function bare(query: Buffer, code: ResponseCode): Response {
@@ -62,19 +71,37 @@ function isFaithful(name: string, query: Buffer): boolean {
   return query[at] === 0;
 }
 
+/**
+ * Encodes a record of the name that was asked. An A record points to the question for its name (RFC 1035, 4.1.4), which
+ * dns-packet cannot do. With the name written out, 512 bytes would hold only about eight addresses.
+ */
+function encodeAnswer(answer: Answer): Buffer {
+  if (answer.type !== "A") return dnsPacket.encode({ answers: [answer] }).subarray(sizes.header);
+  const bytes = Buffer.from(addressRecord.template);
+  bytes.writeUInt32BE(answer.ttl ?? 0, addressRecord.ttlAt);
+  bytes.writeUInt32BE(toNumber(answer.data as Address), addressRecord.addressAt);
+  return bytes;
+}
+
 /** Encodes as many answers as fit. If that is not all, the client is told to ask again over TCP. */
 function encodeWithin(
-  packet: Packet & { flags: number; answers: Answer[] },
+  packet: Packet & { flags: number; questions: Question[]; answers: Answer[] },
   mostBytes: number,
   isStream: boolean,
 ): Buffer {
-  let room = mostBytes - dnsPacket.encodingLength({ ...packet, answers: [] });
-  const count = packet.answers.findIndex(
-    (answer) => (room -= dnsPacket.encodingLength({ answers: [answer] }) - sizes.header) < 0,
-  );
-  if (count < 0 && room >= 0) return dnsPacket.encode(packet);
-  const flags = packet.flags | (isStream ? 0 : dnsPacket.TRUNCATED_RESPONSE);
-  return dnsPacket.encode({ ...packet, flags, answers: packet.answers.slice(0, Math.max(0, count)), authorities: [] });
+  const records = packet.answers.map(encodeAnswer);
+  let others = dnsPacket.encode({ ...packet, answers: [] });
+  let room = mostBytes - others.length;
+  const count = records.findIndex(({ length }) => (room -= length) < 0);
+  if (room < 0) {
+    const flags = packet.flags | (isStream ? 0 : dnsPacket.TRUNCATED_RESPONSE);
+    others = dnsPacket.encode({ ...packet, flags, answers: [], authorities: [] });
+    records.length = Math.max(0, count);
+  }
+  if (records.length === 0) return others;
+  others.writeUInt16BE(records.length, answerCountAt);
+  const questionEnd = sizes.header + (packet.questions[0]?.name.length ?? 0) + questionOverheadBytes;
+  return Buffer.concat([others.subarray(0, questionEnd), ...records, others.subarray(questionEnd)]);
 }
 
 /**
