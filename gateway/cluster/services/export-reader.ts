@@ -8,14 +8,14 @@ import { serviceId, type LocalExport } from "../../services/model.ts";
 import type { ClusterMemory } from "../../store/services.ts";
 import { isAnothers } from "./conditions.ts";
 import { readKubeSliceExport, readMcsExport, selectorOf, type Reading } from "./exports.ts";
-import { managedLabel, type PodFacts } from "./kinds.ts";
+import { managedLabel, type EndpointFacts, type PodFacts } from "./kinds.ts";
 import type { ServiceWatches } from "./watches.ts";
 
 export const exportKinds = ["mcsExport", "kubeSliceExport"] as const;
 export type ExportKind = (typeof exportKinds)[number];
 export type Readings = Partial<Record<ExportKind, Reading>>;
 
-/** Past this many changed pods of a namespace, reading all its exports again is quicker than finding theirs. */
+/** Past this many changed pods of a namespace, reading all its selectors again is quicker than finding theirs. */
 const mostPodsTraced = 32;
 
 export interface ExportScope {
@@ -89,7 +89,7 @@ export class ExportReader {
   touchPod(pod: KubeObject): void {
     const { namespace = "" } = pod.metadata;
     const pods = this.changedPods.get(namespace) ?? [];
-    if (pods.length <= mostPodsTraced) pods.push(pod);
+    pods.push(pod);
     this.changedPods.set(namespace, pods);
   }
 
@@ -144,8 +144,13 @@ export class ExportReader {
     const isMany = pods.length > mostPodsTraced;
     const keysOf = (kind: ExportKind): string[] =>
       this.watches.of(kind)?.groupNames.filter((key) => key.startsWith(`${namespace}/`)) ?? [];
-    if (isMany || pods.some(({ data }) => (data as PodFacts).others.length > 0))
-      for (const key of keysOf("mcsExport")) this.stale.add(key);
+    const attached = new Set<string | undefined>(
+      pods.flatMap(({ metadata, data }) => ((data as PodFacts).others.length > 0 ? metadata.name : [])),
+    );
+    const listsOne = ({ data = [] }: KubeObject): boolean =>
+      (data as EndpointFacts[]).some(({ pod }) => attached.has(pod));
+    for (const key of attached.size > 0 ? keysOf("mcsExport") : [])
+      if (this.watches.of("endpointSlice")?.in(key).some(listsOne)) this.stale.add(key);
     for (const key of keysOf("kubeSliceExport")) {
       const object = this.watches.of("kubeSliceExport")?.get(key);
       const selects = object && selectorOf(object);
