@@ -2,6 +2,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import { problem, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
 import { importPorts } from "../slices/translation.ts";
+import { nearestFirst } from "./choose.ts";
 import { deriveServices, portKinds, type PortKind } from "./derive.ts";
 import { Leases, type Pool } from "./leases.ts";
 import { mergeOffers } from "./merge.ts";
@@ -168,7 +169,7 @@ export class Catalog {
     if (placement)
       sites.push({ site: scope.site, offer: placement.offer, distanceMs: distancesMs.local, source: "local" });
     if (sites.length === 0) return undefined;
-    sites.sort((one, other) => one.distanceMs - other.distanceMs || (one.site < other.site ? -1 : 1));
+    sites.sort(nearestFirst);
 
     const merged = mergeOffers(sites);
     if (placement && merged.conflicts.length > 0)

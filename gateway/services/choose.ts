@@ -11,6 +11,24 @@ export function isReachable({ distanceMs }: SiteOffer): boolean {
   return distanceMs < distancesMs.down;
 }
 
+export function nearestFirst(one: SiteOffer, other: SiteOffer): number {
+  return one.distanceMs - other.distanceMs || (one.site < other.site ? -1 : 1);
+}
+
+/**
+ * Gives a service's sites their new distances. Returns whether that can change a choice: a site has come up or gone
+ * down, or they are no longer nearest first. Most changes of a round trip do neither.
+ */
+export function takeDistances(sites: readonly SiteOffer[], distanceTo: (site: string) => number): boolean {
+  let hasChanged = false;
+  for (const site of sites.filter(({ source }) => source !== "local")) {
+    const distanceMs = distanceTo(site.site);
+    hasChanged ||= distanceMs !== site.distanceMs && Math.max(distanceMs, site.distanceMs) >= distancesMs.unknown;
+    site.distanceMs = distanceMs;
+  }
+  return hasChanged || sites.toSorted(nearestFirst).some((site, index) => site !== sites[index]);
+}
+
 /** Returns the nearest site that is fit or, to spread, all of them. One in doubt counts only if no other does. */
 function chooseAmong({ sites, isSpread }: Choice, isFit: (site: SiteOffer) => boolean): SiteOffer[] {
   const fit = sites.filter((site) => isReachable(site) && isFit(site));

@@ -13,6 +13,7 @@ import type { PeerChannel } from "../../peers/channel.ts";
 import type { Changes } from "../../peers/inbox.ts";
 import { exportersTopic } from "../../peers/service-topics.ts";
 import { Catalog } from "../../services/catalog.ts";
+import { takeDistances } from "../../services/choose.ts";
 import { parseServiceId, serviceId, type ServiceView } from "../../services/model.ts";
 import type { Scope } from "../../services/scope.ts";
 import type { Site } from "../../site/site.ts";
@@ -227,24 +228,37 @@ export class Directory {
     if (isNew || local?.havePodsChanged) this.admitPods(site);
 
     const nowMs = performance.now();
-    const gateways = this.distances.follow(this.parts.gatewayStates(), nowMs);
-    for (const { slice, peers } of scopes.values())
-      if (peers.some(({ gatewayKey }) => gateways.has(gatewayKey))) this.moved.add(slice);
-    const affected =
-      this.moved.size > 0 ? [...this.catalog.services].filter(([, { slice }]) => this.moved.has(slice)) : [];
-    // A name with another site to turn to comes first.
-    for (const [id, { sites }] of affected) if (sites.length > 1) stale.add(id);
-    for (const [id, { sites }] of affected) if (sites[0]?.source !== "local") stale.add(id);
-    // What the relay has told of a site counts once the gateway to that site is down.
-    if ([...this.moved].some((slice) => scopes.get(slice)?.relay)) for (const id of this.exchange.ids) stale.add(id);
-    this.moved.clear();
-
+    this.followDistances(nowMs);
     const remote = [...this.exchange.read(scopes, nowMs), ...((await hub?.read()) ?? [])];
     if (remote.length > 0) savers.imports.touch();
     for (const id of [...(local?.ids ?? []), ...remote]) stale.add(id);
     if (nowMs - this.retriedMs < retryMs) return;
     this.retriedMs = nowMs;
     for (const id of this.catalog.problems.keys()) stale.add(id);
+  }
+
+  /** Marks the names for which the gateways' new distances may change the choice of a site. */
+  private followDistances(nowMs: number): void {
+    const { catalog, distances, exchange, moved, scopes, stale } = this;
+    const gateways = distances.follow(this.parts.gatewayStates(), nowMs);
+    let hasSourceChanged = false;
+    for (const { slice, peers, relay } of scopes.values())
+      for (const { gatewayKey } of peers) {
+        const change = gateways.get(gatewayKey);
+        if (change) moved.add(slice);
+        if (change && relay) hasSourceChanged ||= change.wasUp !== distances.isUp(gatewayKey);
+      }
+    if (moved.size === 0) return;
+    const affected = [...catalog.services].filter(([, { slice, sites }]) => {
+      const scope = moved.has(slice) ? scopes.get(slice) : undefined;
+      return scope && takeDistances(sites, (site) => exchange.distanceTo(scope, site));
+    });
+    // A name with another site to turn to comes first.
+    for (const [id, { sites }] of affected) if (sites.length > 1) stale.add(id);
+    for (const [id] of affected) stale.add(id);
+    // What the relay has told of a site counts once the gateway to that site is down.
+    if (hasSourceChanged) for (const id of exchange.ids) stale.add(id);
+    moved.clear();
   }
 
   private admitPods(site: Site): void {

@@ -21,11 +21,12 @@ export class Distances {
     return this.of(gatewayKey) < distancesMs.unknown;
   }
 
-  /** Takes in the gateways that run. Returns the keys of those whose distance has changed. */
-  follow(states: ReadonlyMap<string, GatewayState>, nowMs: number): Set<string> {
+  /** Takes in the gateways that run. Returns those whose distance has changed, by key, and whether each was up. */
+  follow(states: ReadonlyMap<string, GatewayState>, nowMs: number): Map<string, { wasUp: boolean }> {
     const former = this.byGateway;
     this.byGateway = new Map([...states].map(([key, state]) => [key, this.measure(key, state, nowMs)]));
-    return new Set([...former.keys(), ...states.keys()].filter((key) => former.get(key) !== this.byGateway.get(key)));
+    const changed = [...former.keys(), ...states.keys()].filter((key) => former.get(key) !== this.byGateway.get(key));
+    return new Map(changed.map((key) => [key, { wasUp: (former.get(key) ?? distancesMs.down) < distancesMs.unknown }]));
   }
 
   private measure(key: string, { paths }: GatewayState, nowMs: number): number {

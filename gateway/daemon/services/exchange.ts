@@ -169,7 +169,7 @@ export class Exchange {
     return site !== relay?.site && !peers.some((peer) => peer.site === site && this.distances.isUp(peer.gatewayKey));
   }
 
-  private distanceTo({ peers, relay }: Scope, site: string): number {
+  distanceTo({ peers, relay }: Scope, site: string): number {
     const directMs = Math.min(
       ...peers.flatMap((peer) => (peer.site === site ? this.distances.of(peer.gatewayKey) : [])),
     );
