@@ -40,8 +40,7 @@ const programs = {
   async echo({ port }) {
     const socket = createSocket({ type: "udp4", lookup: (address, _, done) => done(null, address, 4) });
     socket.on("message", (bytes, from) => socket.send(bytes, from.port, from.address));
-    await once(socket.bind(port, "0.0.0.0"), "listening");
-    print("started");
+    socket.on("listening", () => print("started")).bind(port, "0.0.0.0");
   },
 
   /** Asks for each name in turn until it has an address, and prints when it had. */

@@ -59,12 +59,12 @@ async function* firstImportFigures({ exporter, importer }, apps) {
 
 async function* queryFigures({ exporter, importer }, apps) {
   const names = apps.map(({ name }) => fullName(name));
-  const echo = await startClient(importer.pod, "echo", { port: echoPort });
+  const echo = await startClient(importer.node.host, "echo", { port: echoPort });
   const cases = {
     "a host at the exporter": hostAt(exporter),
     "a host at the importer": hostAt(importer),
     "a pod at the importer": podAt(importer),
-    "a bare Node echo": { ...podAt(importer), port: echoPort, isEcho: true },
+    "a bare Node echo": { host: importer.pod, server: importer.node.address, port: echoPort, isEcho: true },
   };
   for (const [who, { host, ...target }] of Object.entries(cases)) {
     const load = async (more) => (await startClient(host, "load", { port: 53, names, ...target, ...more })).lines()[0];
