@@ -1,11 +1,21 @@
 // IPv4 addresses as plain numbers. Thousands are checked here, which the functions of `address.ts` would be slow for.
 import { lengthOf, type Address, type Prefix } from "../../native/net/address.ts";
 
+const zeroCode = "0".charCodeAt(0);
+
 /** Both ends are included. */
 export type Range = readonly [first: number, last: number];
 
+/** It reads the digits itself, as splitting the text takes several times as long. */
 export function toNumber(address: Address | Prefix): number {
-  return address.split(/[./]/, 4).reduce((sum, part) => sum * 256 + Number(part), 0);
+  let [sum, part] = [0, 0];
+  for (let at = 0; at < address.length && address[at] !== "/"; at++) {
+    if (address[at] === ".") {
+      sum = sum * 256 + part;
+      part = 0;
+    } else part = part * 10 + address.charCodeAt(at) - zeroCode;
+  }
+  return sum * 256 + part;
 }
 
 export function toAddress(value: number): Address {

@@ -1,10 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
-import { contains, type Address, type Prefix } from "../../../native/net/address.ts";
+import type { Address, Prefix } from "../../../native/net/address.ts";
 import { digText } from "../../../native/parsing/dig.ts";
 import { limits } from "../../../native/parsing/limits.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { serviceId, type LocalExport } from "../../services/model.ts";
+import { isWithin, rangeOf, toNumber } from "../../services/ranges.ts";
 import type { ClusterMemory } from "../../store/services.ts";
 import { isAnothers } from "./conditions.ts";
 import { readKubeSliceExport, readMcsExport, selectorOf, type Reading } from "./exports.ts";
@@ -126,17 +127,25 @@ export class ExportReader {
       if (watch && !watch.isSynced) continue;
       this.changedPods.delete(namespace);
       if (!watch) continue;
-      const addresses = [...watch.all].flatMap(({ data }) => {
-        const { address, others } = data as PodFacts;
-        // A pod's owner can write any address into its labels, so only one in a slice counts.
-        const inSlices = others.filter((other) => this.scope.localSubnets.some((subnet) => contains(subnet, other)));
-        return address ? [address, ...inSlices] : inSlices;
-      });
-      hasChanged ||= !isDeepStrictEqual(addresses, this.podAddresses.get(namespace));
+      const [former, addresses] = [this.podAddresses.get(namespace), this.addressesOf(watch.all)];
+      hasChanged ||= former?.length !== addresses.length || addresses.some((one, index) => one !== former[index]);
       this.podAddresses.set(namespace, addresses);
       this.touchExportsOf(namespace, pods);
     }
     return hasChanged;
+  }
+
+  /** This goes through thousands of pods whenever one changes. */
+  private addressesOf(pods: Iterable<KubeObject>): Address[] {
+    const inSlices = this.scope.localSubnets.map(rangeOf);
+    const addresses: Address[] = [];
+    for (const { data } of pods) {
+      const { address, others } = data as PodFacts;
+      if (address) addresses.push(address);
+      // A pod's owner can write any address into its labels, so only one in a slice counts.
+      for (const other of others) if (isWithin(inSlices, toNumber(other))) addresses.push(other);
+    }
+    return addresses;
   }
 
   /** A Service's own endpoints tell of its pods, but for their addresses in the slice. */

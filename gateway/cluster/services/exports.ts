@@ -2,7 +2,7 @@
 import * as z from "zod";
 import { distinct } from "../../../native/collections/diff.ts";
 import { memoize } from "../../../native/collections/memoize.ts";
-import { contains, type Address, type Prefix } from "../../../native/net/address.ts";
+import type { Address, Prefix } from "../../../native/net/address.ts";
 import { dig, digList, digText } from "../../../native/parsing/dig.ts";
 import * as field from "../../../native/parsing/fields.ts";
 import { limits } from "../../../native/parsing/limits.ts";
@@ -16,6 +16,7 @@ import {
   type HubPort,
   type ServicePort,
 } from "../../services/offer.ts";
+import { isWithin, rangeOf, toNumber } from "../../services/ranges.ts";
 import { spreadAnnotation, type EndpointFacts, type PodFacts } from "./kinds.ts";
 
 /** Why an export is not valid, or a part of it has no effect. `reason` is for its condition. */
@@ -40,7 +41,8 @@ function refused(reason: string, message: string): Reading {
 }
 
 function sliceAddressOf(pod: KubeObject | undefined, { localSubnet }: ExportPlace): Address | undefined {
-  return localSubnet && (pod?.data as PodFacts | undefined)?.others.find((address) => contains(localSubnet, address));
+  const { others = [] } = (pod?.data as PodFacts | undefined) ?? {};
+  return localSubnet && others.find((address) => isWithin([rangeOf(localSubnet)], toNumber(address)));
 }
 
 /** Adds what both kinds of export have, and keeps the backends within the limit, those that are ready first. */

@@ -121,7 +121,8 @@ export function trimMemberPod(pod: KubeObject): KubeObject {
   );
   const data: PodFacts = {
     address,
-    others: attached.flatMap((one) => (one.address === address || one.address.includes(":") ? [] : one.address)),
+    // `map` makes an array of just the right size. That of `flatMap` has room for 17, which every pod would keep.
+    others: attached.filter((one) => one.address !== address && !one.address.includes(":")).map((one) => one.address),
     isReady: isReady && !deletionTimestamp,
     isStateful: labels?.["statefulset.kubernetes.io/pod-name"] !== undefined,
   };
