@@ -49,16 +49,16 @@ function bytesOf(one: Field): number[] {
 export function pack(...fields: Field[]): Packed {
   const [first, second] = fields;
   if (typeof first === "object" && "protocol" in first && !second) return String.fromCharCode(first.protocol);
-  return String.fromCharCode(...fields.flatMap(bytesOf));
+  return fields.reduce<Packed>((packed, one) => packed + String.fromCharCode(...bytesOf(one)), "");
+}
+
+function hostOrder16(value: number): string {
+  return isLittleEndian ? String.fromCharCode(value & 0xff, value >> 8) : String.fromCharCode(value >> 8, value & 0xff);
 }
 
 function attribute(type: number, content: string): string {
   const length = attributeHeaderBytes + content.length;
-  const [lengthBytes, typeBytes] = [length, type].map((value) => {
-    const bytes = [value & 0xff, value >> 8];
-    return String.fromCharCode(...(isLittleEndian ? bytes : bytes.reverse()));
-  });
-  return `${lengthBytes ?? ""}${typeBytes ?? ""}${content}${"\0".repeat(-length & 3)}`;
+  return hostOrder16(length) + hostOrder16(type) + content + "\0".repeat(-length & 3);
 }
 
 function elementAttribute(key: Packed, value: Packed = ""): string {
