@@ -6,7 +6,7 @@ import { KernelError } from "../../native/errors/failure.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
 import { addressFamilies } from "../../native/netlink/socket.ts";
-import { openBound, socketAddress, socketTypes } from "../../native/sockets/binding.ts";
+import { ignoringErrno, openBound, socketAddress, socketTypes } from "../../native/sockets/binding.ts";
 import { ConnectionLimit } from "../../native/sockets/connection-limit.ts";
 import type { DnsListener } from "../site/services.ts";
 import { respond, responseCodes, sizes, type ResponseCode } from "./messages.ts";
@@ -16,6 +16,9 @@ const connections = { most: 128, idleMs: 10_000 } as const;
 const lengthBytes = 2;
 const SOL_SOCKET = 1;
 const SO_REUSEADDR = 2;
+const SO_RCVBUFFORCE = 33;
+/** About 2,500 queries can wait while the daemon does other work. The default holds 250, which are 25 ms of a busy site. */
+const receiveBufferBytes = 1024 * 1024;
 
 export type LookUp = (listener: DnsListener, source: Address, name: string, type: string) => Reply;
 
@@ -30,6 +33,8 @@ interface Sockets {
 function bind({ device, deviceIndex, address, port }: DnsListener, type: "stream" | "datagram"): number {
   return openBound({ family: 4, device, deviceIndex }, [addressFamilies[4], socketTypes[type], 0], (socket) => {
     if (type === "stream") socket.setOption(SOL_SOCKET, SO_REUSEADDR, putU32(1));
+    // A user namespace may not do this, and keeps the default.
+    else ignoringErrno(() => socket.setOption(SOL_SOCKET, SO_RCVBUFFORCE, putU32(receiveBufferBytes)));
     socket.bind(socketAddress(address, port));
   }).release();
 }
