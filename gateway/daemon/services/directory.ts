@@ -1,3 +1,4 @@
+import { distinct } from "../../../native/collections/diff.ts";
 import { problem, type Problem } from "../../../native/errors/problem.ts";
 import type { Address } from "../../../native/net/address.ts";
 import type { Network } from "../../../native/net/network.ts";
@@ -75,6 +76,8 @@ export class Directory {
   private readonly stale = new Set<string>();
   /** The slices in which an exporter's distance may have changed. */
   private readonly moved = new Set<string>();
+  /** A gateway may have come up or gone down since the distances were read. */
+  private hasSteered = false;
   /** The slices whose exports, and whose imports, are all in the catalog. */
   private complete = { exports: new Set<string>(), imports: new Set<string>() };
   private readonly startMs = performance.now();
@@ -135,6 +138,7 @@ export class Directory {
 
   /** A gateway may have come up or gone down. */
   onSteered(): void {
+    this.hasSteered = true;
     if (this.isInUse) this.loop.request();
   }
 
@@ -175,8 +179,8 @@ export class Directory {
     await this.readInputs(applied.site, isNew);
     // What arrives while the names are worked out is not in them, so this is judged first.
     const complete = this.judgeCompleteness();
-    const hadWork = this.stale.size > 0;
-    await this.updateNames();
+    const updated = await this.updateNames();
+    const hadWork = updated.size > 0;
     if (hadWork || isNew) this.updateAddresses(applied.site, applied.network);
     await this.translator.write(true);
     // No query is answered before the stored names are back.
@@ -188,6 +192,7 @@ export class Directory {
     this.complete = complete;
     for (const scope of this.scopes.values())
       this.exchange.tellExporters(scope, complete.exports.has(scope.slice), this.clients.hub !== undefined);
+    await this.publish(updated);
     if (hasGrown) for (const client of [this.clients.cluster, this.clients.hub]) client?.publishAll();
     if (catalog.leaseRevision !== this.leaseRevision) this.savers.leases.touch();
     this.leaseRevision = catalog.leaseRevision;
@@ -240,6 +245,7 @@ export class Directory {
   /** Marks the names for which the gateways' new distances may change the choice of a site. */
   private followDistances(nowMs: number): void {
     const { catalog, distances, exchange, moved, scopes, stale } = this;
+    this.hasSteered = false;
     const gateways = distances.follow(this.parts.gatewayStates(), nowMs);
     let hasSourceChanged = false;
     for (const { slice, peers, relay } of scopes.values())
@@ -279,12 +285,13 @@ export class Directory {
     return { exports: namesOf(exporting), imports: namesOf(importing) };
   }
 
-  /** The kernel gets a name first, so that nobody is told of a port that is still closed. */
-  private async updateNames(): Promise<void> {
+  /** Returns the ids that it has worked out. The kernel gets a name first, so that nobody is told of a closed port. */
+  private async updateNames(): Promise<Set<string>> {
     const { catalog, exchange, translator } = this;
     const { cluster, hub } = this.clients;
     const time = new TimeSlice();
-    const ids = [...this.stale];
+    const updated = new Set<string>();
+    let ids = [...this.stale];
     this.stale.clear();
     while (ids.length > 0) {
       const batch = ids.splice(0, batchSize).map((id) => ({ id, ...parseServiceId(id) }));
@@ -299,10 +306,26 @@ export class Directory {
       await translator.write(false);
       for (const { id, slice, key } of batch) {
         exchange.tell(slice, key, this.scopes.get(slice), catalog.services.get(id)?.placement?.offer);
-        cluster?.publish(key);
-        hub?.publish(id);
+        updated.add(id);
         await time.pause();
       }
+      // A failover does not wait for the rest.
+      if (!this.hasSteered) continue;
+      this.followDistances(performance.now());
+      ids = distinct([...this.stale, ...ids]);
+      this.stale.clear();
+    }
+    return updated;
+  }
+
+  /** This comes last, as the work of the API servers' writers would slow a failover and a start. */
+  private async publish(ids: Iterable<string>): Promise<void> {
+    const { cluster, hub } = this.clients;
+    const time = new TimeSlice();
+    for (const id of ids) {
+      cluster?.publish(parseServiceId(id).key);
+      hub?.publish(id);
+      await time.pause();
     }
   }
 
