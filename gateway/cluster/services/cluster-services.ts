@@ -105,7 +105,9 @@ export class ClusterServices {
   get problems(): Problem[] {
     const forbidden = this.groups.size > 0 ? this.watches.forbidden : [];
     const message = `The account may not list and watch ${forbidden.join(", ")}, which a slice's namespaces need. Grant that in its ClusterRole.`;
-    const faulty = [...this.reader.readings].filter(([, readings]) => exportKinds.some((kind) => readings[kind]?.fault));
+    const faulty = [...this.reader.readings].filter(([, readings]) =>
+      exportKinds.some((kind) => readings[kind]?.fault),
+    );
     const faults = faulty.flatMap(([key, readings]) =>
       exportKinds.flatMap((kind) => {
         const fault = readings[kind]?.fault;

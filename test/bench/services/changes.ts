@@ -32,7 +32,8 @@ function untilAnswered(dialler, server, sinceMs) {
 
 /** Writes what the kubelet and then the EndpointSlice controller would, so that only this pod of the app is ready. */
 async function readyOnly(api, { pods, slice }, chosen) {
-  const setReady = (pod, ready) => api.patch(pod.object, { status: podOf("", pod.address, { ready }).status }, "/status");
+  const setReady = (pod, ready) =>
+    api.patch(pod.object, { status: podOf("", pod.address, { ready }).status }, "/status");
   for (const pod of pods.filter((one) => (one.ready ?? true) !== (one === chosen))) {
     pod.ready = pod === chosen;
     await setReady(pod, pod.ready);
@@ -141,5 +142,5 @@ export async function* deathFigures({ sites, exporter, importer, standby }, apps
   const [byName, byImport] = [0, 1].map((index) => gapsMs.map((gaps) => gaps[index]));
   yield atMost("a silent death to a call elsewhere, by name", byName, "ms", 1000);
   yield atMost("the same, through an import", byImport, "ms", 1000);
-  yield atMost("the importer's longest stall meanwhile", [stallMs], "ms");
+  yield { title: "the importer's longest stall meanwhile", measured: `${stallMs.toFixed(0)} ms` };
 }

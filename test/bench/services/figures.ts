@@ -33,7 +33,10 @@ function untilCalm(sites) {
 async function* firstImportFigures({ exporter, importer }, apps) {
   const { api } = exporter;
   await exporter.daemon.stop();
-  await restorePods(api, apps.flatMap(({ pods }) => pods.map(({ object }) => object)));
+  await restorePods(
+    api,
+    apps.flatMap(({ pods }) => pods.map(({ object }) => object)),
+  );
   const objects = apps.flatMap(({ service, slice, exported }) => [service, slice, exported]);
   const createAll = async () => {
     while (objects.length > 0) await api.create(objects.pop());
