@@ -459,6 +459,8 @@ test("names and translations outlast a restart with the API server away, and a d
   // Alpha now knows none of its exports, and bravo must not take that for their end.
   await alpha.daemon.stop();
   rmSync(alpha.files.state, { recursive: true });
+  // As in a new pod. Beside an earlier run's table, a daemon with no state would wait for the API server.
+  await alpha.pod.nft("delete table inet slicegate");
   await startDaemon(alpha, ["--kubeconfig", join(alpha.api.folder, "expired")]);
   await bravo.daemon.stop();
   await startDaemon(bravo);
