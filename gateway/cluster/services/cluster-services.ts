@@ -204,6 +204,12 @@ export class ClusterServices {
     this.parts.view.onProblems();
   }
 
+  /** Only which of its sites are up may have changed. A headless service's objects show that, and KubeSlice's import. */
+  publishReachability(key: string): void {
+    const service = this.serviceOf(key.slice(0, key.indexOf("/")), key);
+    if (service?.traits?.isHeadless || this.watches.of("kubeSliceImport")?.get(key)) this.publish(key);
+  }
+
   publishAll(): void {
     const namespaces = this.watches.of("namespace")?.groupNames ?? [];
     for (const namespace of namespaces) this.queue.add(namespace);

@@ -36,6 +36,9 @@ const batchSize = 50;
 /** A daemon with no stored imports removes none for this long, unless it has heard every peer. */
 const settlingMs = 60_000;
 
+/** The ids of the names that one run has worked out, by why it did. */
+type Updated = Record<"changed" | "rerouted", Set<string>>;
+
 export interface ServiceClients {
   cluster?: ClusterServices;
   hub?: HubServices;
@@ -74,6 +77,8 @@ export class Directory {
   private scopes = new Map<string, Scope>();
   /** The ids of the names to work out again. */
   private readonly stale = new Set<string>();
+  /** Likewise, those for which only the choice of a site may have changed. They go first. */
+  private readonly rerouted = new Set<string>();
   /** The slices in which an exporter's distance may have changed. */
   private readonly moved = new Set<string>();
   /** A gateway may have come up or gone down since the distances were read. */
@@ -180,7 +185,7 @@ export class Directory {
     // What arrives while the names are worked out is not in them, so this is judged first.
     const complete = this.judgeCompleteness();
     const updated = await this.updateNames();
-    const hadWork = updated.size > 0;
+    const hadWork = updated.changed.size + updated.rerouted.size > 0;
     if (hadWork || isNew) this.updateAddresses(applied.site, applied.network);
     await this.translator.write(true);
     // No query is answered before the stored names are back.
@@ -244,7 +249,7 @@ export class Directory {
 
   /** Marks the names for which the gateways' new distances may change the choice of a site. */
   private followDistances(nowMs: number): void {
-    const { catalog, distances, exchange, moved, scopes, stale } = this;
+    const { catalog, distances, exchange, moved, rerouted, scopes, stale } = this;
     this.hasSteered = false;
     const gateways = distances.follow(this.parts.gatewayStates(), nowMs);
     let hasSourceChanged = false;
@@ -260,8 +265,8 @@ export class Directory {
       return scope && takeDistances(sites, (site) => exchange.distanceTo(scope, site));
     });
     // A name with another site to turn to comes first.
-    for (const [id, { sites }] of affected) if (sites.length > 1) stale.add(id);
-    for (const [id] of affected) stale.add(id);
+    for (const [id, { sites }] of affected) if (sites.length > 1) rerouted.add(id);
+    for (const [id] of affected) rerouted.add(id);
     // What the relay has told of a site counts once the gateway to that site is down.
     if (hasSourceChanged) for (const id of exchange.ids) stale.add(id);
     moved.clear();
@@ -286,13 +291,12 @@ export class Directory {
   }
 
   /** Returns the ids that it has worked out. The kernel gets a name first, so that nobody is told of a closed port. */
-  private async updateNames(): Promise<Set<string>> {
+  private async updateNames(): Promise<Updated> {
     const { catalog, exchange, translator } = this;
     const { cluster, hub } = this.clients;
     const time = new TimeSlice();
-    const updated = new Set<string>();
-    let ids = [...this.stale];
-    this.stale.clear();
+    const updated: Updated = { changed: new Set(), rerouted: new Set() };
+    let ids = this.takeMarked([], updated);
     while (ids.length > 0) {
       const batch = ids.splice(0, batchSize).map((id) => ({ id, ...parseServiceId(id) }));
       for (const { id, slice, key } of batch) {
@@ -306,23 +310,33 @@ export class Directory {
       await translator.write(false);
       for (const { id, slice, key } of batch) {
         exchange.tell(slice, key, this.scopes.get(slice), catalog.services.get(id)?.placement?.offer);
-        updated.add(id);
         await time.pause();
       }
       // A failover does not wait for the rest.
       if (!this.hasSteered) continue;
       this.followDistances(performance.now());
-      ids = distinct([...this.stale, ...ids]);
-      this.stale.clear();
+      ids = this.takeMarked(ids, updated);
     }
     return updated;
   }
 
+  /** Returns the marked ids with those that are `waiting`, in the order to work them out, and notes them in `updated`. */
+  private takeMarked(waiting: readonly string[], updated: Updated): string[] {
+    const { rerouted, stale } = this;
+    const ids = distinct([...rerouted, ...waiting, ...stale]);
+    for (const id of rerouted) updated.rerouted.add(id);
+    for (const id of stale) updated.changed.add(id);
+    rerouted.clear();
+    stale.clear();
+    return ids;
+  }
+
   /** This comes last, as the work of the API servers' writers would slow a failover and a start. */
-  private async publish(ids: Iterable<string>): Promise<void> {
+  private async publish({ changed, rerouted }: Updated): Promise<void> {
     const { cluster, hub } = this.clients;
     const time = new TimeSlice();
-    for (const id of ids) {
+    for (const id of rerouted) cluster?.publishReachability(parseServiceId(id).key);
+    for (const id of changed) {
       cluster?.publish(parseServiceId(id).key);
       hub?.publish(id);
       await time.pause();
