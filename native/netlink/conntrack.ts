@@ -99,30 +99,45 @@ const deletionOf = decoder((entry: Buffer, isChosen: (connection: Connection) =>
   return [entry.subarray(0, headerBytes), attributes([CTA.originalTuple | NLA_F_NESTED, tuple], ...identity)];
 });
 
+/** The two sockets of `forgetChosenConnections`. They are opened when first used. */
+export class FlushSockets {
+  private sockets: Partial<Record<"lister" | "deleter", NetlinkSocket>> = {};
+
+  get(role: "lister" | "deleter"): NetlinkSocket {
+    return (this.sockets[role] ??= new NetlinkSocket(protocols.netfilter));
+  }
+
+  close(): void {
+    for (const socket of Object.values(this.sockets)) socket.close();
+    this.sockets = {};
+  }
+}
+
 /**
  * Forgets those of the connections with this mark that `isChosen` takes. Only recent kernels can flush by more than
  * the mark, so they are listed and deleted one by one. Other work runs after each part of the list, which is 32 KB.
+ * Give it `kept` just after an nftables transaction: closing a socket blocks until the kernel has freed what that removed.
  */
 export async function forgetChosenConnections(
   { value, mask }: Mark,
   isChosen: (connection: Connection) => boolean,
+  kept?: FlushSockets,
 ): Promise<void> {
   const operation = `forget connections marked 0x${value.toString(16)}`;
   const body = [Buffer.alloc(headerBytes), attributes([CTA.mark, putU32be(value)], [CTA.markMask, putU32be(mask)])];
-  const sockets: NetlinkSocket[] = [];
-  const open = (): NetlinkSocket => {
-    const socket = new NetlinkSocket(protocols.netfilter);
-    sockets.push(socket);
-    return socket;
-  };
+  const sockets = kept ?? new FlushSockets();
   try {
-    const deleter = open();
-    for (const part of open().dumpInParts({ operation, type: IPCTNL_MSG_CT_GET, body })) {
+    const deleter = sockets.get("deleter");
+    for (const part of sockets.get("lister").dumpInParts({ operation, type: IPCTNL_MSG_CT_GET, body })) {
       for (const entry of part) deleteUnlessGone(deleter, operation, deletionOf(entry, isChosen));
       await nextTurn();
     }
+  } catch (error) {
+    // The lister may be in the middle of its list.
+    sockets.close();
+    throw error;
   } finally {
-    for (const socket of sockets) socket.close();
+    if (!kept) sockets.close();
   }
 }
 

@@ -3,7 +3,7 @@ import { protocolNumbers } from "../../../cnf/match/match.ts";
 import { SetElements, type OwnedElements } from "../../../native/converge/set-elements.ts";
 import type { Problem } from "../../../native/errors/problem.ts";
 import type { Address } from "../../../native/net/address.ts";
-import { forgetChosenConnections } from "../../../native/netlink/conntrack.ts";
+import { FlushSockets, forgetChosenConnections, type Connection } from "../../../native/netlink/conntrack.ts";
 import type { Packed } from "../../../native/nftables/elements.ts";
 import { expectedFailure } from "../../../native/process/descriptors.ts";
 import { Loop } from "../../../native/timers/loop.ts";
@@ -41,6 +41,7 @@ export class Translator {
   /** By slice and protocol, the endpoints that have lost their place: before the write, and after it. */
   private leaving: [slice: string, Protocol, Set<Packed>][] = [];
   private readonly left = new Map<string, Record<Protocol, Set<Packed>>>();
+  private readonly flushSockets = new FlushSockets();
   private readonly flushes = new Loop(() => this.flush());
 
   /** Takes in a site whose filter is in the kernel. Its sets may be new, or another program may have changed them. */
@@ -110,6 +111,7 @@ export class Translator {
   async stop(): Promise<void> {
     await this.flushes.stop();
     this.elements.close();
+    this.flushSockets.close();
   }
 
   private want(slice: string, owner: string, elements: OwnedElements): void {
@@ -133,11 +135,13 @@ export class Translator {
       const slice = site?.slices.find((one) => one.name === name);
       for (const protocol of protocols.filter((one) => left[one].size > 0)) {
         if (!site || !slice) continue;
-        await forgetChosenConnections(translatedMark(site.claim, slice, protocol), (connection) => {
+        const hasLeft = (connection: Connection): boolean => {
           const endpoint =
             connection.protocol === protocolNumbers.udp || !connection.hasReply ? connection.endpoint() : undefined;
           return endpoint !== undefined && left[protocol].has(packEndpoint(endpoint));
-        }).catch((error: unknown) => {
+        };
+        const mark = translatedMark(site.claim, slice, protocol);
+        await forgetChosenConnections(mark, hasLeft, this.flushSockets).catch((error: unknown) => {
           this.problems = [kernelProblem(expectedFailure(error))];
         });
       }
