@@ -1,6 +1,5 @@
 // The records of slice.local and clusterset.local, as the Multi-Cluster Services DNS specification 1.0.0 has them.
 import type { Answer } from "dns-packet";
-import { distinct } from "../../native/collections/diff.ts";
 import type { Address } from "../../native/net/address.ts";
 import type { Catalog } from "../services/catalog.ts";
 import { isReachable, sitesInUse } from "../services/choose.ts";
@@ -86,7 +85,11 @@ class ServiceRecords {
       const address = records.clusterIp(`${service.namespace}/${derivedName(service.name)}`);
       return address ? [address] : [];
     }
-    return distinct(this.hosts(sitesInUse(service)).map(({ address }) => address));
+    // This is the usual query, and it needs none of the names that `hosts` makes.
+    const addresses = new Set<Address | undefined>();
+    for (const site of sitesInUse(service))
+      for (const endpoint of site.offer.endpoints) addresses.add(this.addressOf(site, endpoint));
+    return [...addresses].filter((address) => address !== undefined);
   }
 
   /** Returns those sites' endpoints that the asker can reach, or with `only` those of one name. */
