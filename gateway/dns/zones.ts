@@ -1,6 +1,5 @@
 // The records of slice.local and clusterset.local, as the Multi-Cluster Services DNS specification 1.0.0 has them.
 import type { Answer } from "dns-packet";
-import { distinct } from "../../native/collections/diff.ts";
 import type { Address } from "../../native/net/address.ts";
 import type { Catalog } from "../services/catalog.ts";
 import { isReachable, sitesInUse } from "../services/choose.ts";
@@ -86,7 +85,11 @@ class ServiceRecords {
       const address = records.clusterIp(`${service.namespace}/${derivedName(service.name)}`);
       return address ? [address] : [];
     }
-    return distinct(this.hosts(sitesInUse(service)).map(({ address }) => address));
+    // This is the usual query, and it needs none of the names that `hosts` makes.
+    const addresses = new Set<Address | undefined>();
+    for (const site of sitesInUse(service))
+      for (const endpoint of site.offer.endpoints) addresses.add(this.addressOf(site, endpoint));
+    return [...addresses].filter((address) => address !== undefined);
   }
 
   /** Returns those sites' endpoints that the asker can reach, or with `only` those of one name. */
@@ -161,18 +164,15 @@ function inZone(name: string, zone: string, type: string, asker: Asker, records:
   if (namespace === undefined) return [];
   const { services } = records.catalog;
   for (const slice of asker.slices) {
-    if (own === undefined) {
-      for (const id of records.catalog.idsIn(slice, namespace)) if (isVisible(services.get(id), asker)) return [];
-      continue;
+    const ids = own === undefined ? records.catalog.idsIn(slice, namespace) : [serviceId(slice, `${namespace}/${own}`)];
+    for (const id of ids) {
+      const service = services.get(id);
+      if (!isVisible(service, asker)) continue;
+      // A namespace's name exists, with no records, while it has a service.
+      if (own === undefined) return [];
+      const base = `${own}.${namespace}.svc.${zone}`;
+      return new ServiceRecords(service, asker, records).at(name, labels.join("."), base, type);
     }
-    const service = services.get(serviceId(slice, `${namespace}/${own}`));
-    if (isVisible(service, asker))
-      return new ServiceRecords(service, asker, records).at(
-        name,
-        labels.join("."),
-        `${own}.${namespace}.svc.${zone}`,
-        type,
-      );
   }
   return undefined;
 }

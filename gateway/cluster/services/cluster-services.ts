@@ -108,7 +108,10 @@ export class ClusterServices {
   get problems(): Problem[] {
     const forbidden = this.groups.size > 0 ? this.watches.forbidden : [];
     const message = `The account may not list and watch ${forbidden.join(", ")}, which a slice's namespaces need. Grant that in its ClusterRole.`;
-    const faults = [...this.reader.readings].flatMap(([key, readings]) =>
+    const faulty = [...this.reader.readings].filter(([, readings]) =>
+      exportKinds.some((kind) => readings[kind]?.fault),
+    );
+    const faults = faulty.flatMap(([key, readings]) =>
       exportKinds.flatMap((kind) => {
         const fault = readings[kind]?.fault;
         const [namespace, name = ""] = key.split("/");
@@ -204,6 +207,12 @@ export class ClusterServices {
     const isKnown = isHeld || this.reader.readings.has(key) || this.queue.hasProblems(key);
     if (isKnown || this.serviceOf(namespace, key)) this.queue.add(key);
     this.parts.view.onProblems();
+  }
+
+  /** Only which of its sites are up may have changed. A headless service's objects show that, and KubeSlice's import. */
+  publishReachability(key: string): void {
+    const service = this.serviceOf(key.slice(0, key.indexOf("/")), key);
+    if (service?.traits?.isHeadless || this.watches.of("kubeSliceImport")?.get(key)) this.publish(key);
   }
 
   publishAll(): void {

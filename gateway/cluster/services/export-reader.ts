@@ -1,21 +1,22 @@
 import { isDeepStrictEqual } from "node:util";
-import { contains, type Address, type Prefix } from "../../../native/net/address.ts";
+import type { Address, Prefix } from "../../../native/net/address.ts";
 import { digText } from "../../../native/parsing/dig.ts";
 import { limits } from "../../../native/parsing/limits.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
 import type { KubeObject } from "../../kube/objects.ts";
 import { serviceId, type LocalExport } from "../../services/model.ts";
+import { isWithin, rangeOf, toNumber } from "../../services/ranges.ts";
 import type { ClusterMemory } from "../../store/services.ts";
 import { isAnothers } from "./conditions.ts";
 import { readKubeSliceExport, readMcsExport, selectorOf, type Reading } from "./exports.ts";
-import { managedLabel, type PodFacts } from "./kinds.ts";
+import { managedLabel, type EndpointFacts, type PodFacts } from "./kinds.ts";
 import type { ServiceWatches } from "./watches.ts";
 
 export const exportKinds = ["mcsExport", "kubeSliceExport"] as const;
 export type ExportKind = (typeof exportKinds)[number];
 export type Readings = Partial<Record<ExportKind, Reading>>;
 
-/** Past this many changed pods of a namespace, reading all its exports again is quicker than finding theirs. */
+/** Past this many changed pods of a namespace, reading all its selectors again is quicker than finding theirs. */
 const mostPodsTraced = 32;
 
 export interface ExportScope {
@@ -91,7 +92,7 @@ export class ExportReader {
   touchPod(pod: KubeObject): void {
     const { namespace = "" } = pod.metadata;
     const pods = this.changedPods.get(namespace) ?? [];
-    if (pods.length <= mostPodsTraced) pods.push(pod);
+    pods.push(pod);
     this.changedPods.set(namespace, pods);
   }
 
@@ -130,17 +131,25 @@ export class ExportReader {
       if (watch && !watch.isSynced) continue;
       this.changedPods.delete(namespace);
       if (!watch) continue;
-      const addresses = [...watch.all].flatMap(({ data }) => {
-        const { address, others } = data as PodFacts;
-        // A pod's owner can write any address into its labels, so only one in a slice counts.
-        const inSlices = others.filter((other) => this.scope.localSubnets.some((subnet) => contains(subnet, other)));
-        return address ? [address, ...inSlices] : inSlices;
-      });
-      hasChanged ||= !isDeepStrictEqual(addresses, this.podAddresses.get(namespace));
+      const [former, addresses] = [this.podAddresses.get(namespace), this.addressesOf(watch.all)];
+      hasChanged ||= former?.length !== addresses.length || addresses.some((one, index) => one !== former[index]);
       this.podAddresses.set(namespace, addresses);
       this.touchExportsOf(namespace, pods);
     }
     return hasChanged;
+  }
+
+  /** This goes through thousands of pods whenever one changes. */
+  private addressesOf(pods: Iterable<KubeObject>): Address[] {
+    const inSlices = this.scope.localSubnets.map(rangeOf);
+    const addresses: Address[] = [];
+    for (const { data } of pods) {
+      const { address, others } = data as PodFacts;
+      if (address) addresses.push(address);
+      // A pod's owner can write any address into its labels, so only one in a slice counts.
+      for (const other of others) if (isWithin(inSlices, toNumber(other))) addresses.push(other);
+    }
+    return addresses;
   }
 
   /** A Service's own endpoints tell of its pods, but for their addresses in the slice. */
@@ -148,8 +157,13 @@ export class ExportReader {
     const isMany = pods.length > mostPodsTraced;
     const keysOf = (kind: ExportKind): string[] =>
       this.watches.of(kind)?.groupNames.filter((key) => key.startsWith(`${namespace}/`)) ?? [];
-    if (isMany || pods.some(({ data }) => (data as PodFacts).others.length > 0))
-      for (const key of keysOf("mcsExport")) this.stale.add(key);
+    const attached = new Set<string | undefined>(
+      pods.flatMap(({ metadata, data }) => ((data as PodFacts).others.length > 0 ? metadata.name : [])),
+    );
+    const listsOne = ({ data = [] }: KubeObject): boolean =>
+      (data as EndpointFacts[]).some(({ pod }) => attached.has(pod));
+    for (const key of attached.size > 0 ? keysOf("mcsExport") : [])
+      if (this.watches.of("endpointSlice")?.in(key).some(listsOne)) this.stale.add(key);
     for (const key of keysOf("kubeSliceExport")) {
       const object = this.watches.of("kubeSliceExport")?.get(key);
       const selects = object && selectorOf(object);

@@ -1,3 +1,4 @@
+import { distinct } from "../../../native/collections/diff.ts";
 import { problem, type Problem } from "../../../native/errors/problem.ts";
 import type { Address } from "../../../native/net/address.ts";
 import type { Network } from "../../../native/net/network.ts";
@@ -13,6 +14,7 @@ import type { PeerChannel } from "../../peers/channel.ts";
 import type { Changes } from "../../peers/inbox.ts";
 import { exportersTopic } from "../../peers/service-topics.ts";
 import { Catalog } from "../../services/catalog.ts";
+import { takeDistances } from "../../services/choose.ts";
 import { parseServiceId, serviceId, type ServiceView } from "../../services/model.ts";
 import type { Scope } from "../../services/scope.ts";
 import type { Site } from "../../site/site.ts";
@@ -33,6 +35,9 @@ const retryMs = 10_000;
 const batchSize = 50;
 /** A daemon with no stored imports removes none for this long, unless it has heard every peer. */
 const settlingMs = 60_000;
+
+/** The ids of the names that one run has worked out, by why it did. */
+type Updated = Record<"changed" | "rerouted", Set<string>>;
 
 export interface ServiceClients {
   cluster?: ClusterServices;
@@ -72,8 +77,12 @@ export class Directory {
   private scopes = new Map<string, Scope>();
   /** The ids of the names to work out again. */
   private readonly stale = new Set<string>();
+  /** Likewise, those for which only the choice of a site may have changed. They go first. */
+  private readonly rerouted = new Set<string>();
   /** The slices in which an exporter's distance may have changed. */
   private readonly moved = new Set<string>();
+  /** A gateway may have come up or gone down since the distances were read. */
+  private hasSteered = false;
   /** The slices whose exports, and whose imports, are all in the catalog. */
   private complete = { exports: new Set<string>(), imports: new Set<string>() };
   private readonly startMs = performance.now();
@@ -134,6 +143,7 @@ export class Directory {
 
   /** A gateway may have come up or gone down. */
   onSteered(): void {
+    this.hasSteered = true;
     if (this.isInUse) this.loop.request();
   }
 
@@ -174,8 +184,8 @@ export class Directory {
     await this.readInputs(applied.site, isNew);
     // What arrives while the names are worked out is not in them, so this is judged first.
     const complete = this.judgeCompleteness(applied.site);
-    const hadWork = this.stale.size > 0;
-    await this.updateNames();
+    const updated = await this.updateNames();
+    const hadWork = updated.changed.size + updated.rerouted.size > 0;
     if (hadWork || isNew) this.updateAddresses(applied.site, applied.network);
     await this.translator.write(true);
     // No query is answered before the stored names are back.
@@ -187,6 +197,7 @@ export class Directory {
     this.complete = complete;
     for (const scope of this.scopes.values())
       this.exchange.tellExporters(scope, complete.exports.has(scope.slice), this.clients.hub !== undefined);
+    await this.publish(updated);
     if (hasGrown) for (const client of [this.clients.cluster, this.clients.hub]) client?.publishAll();
     if (catalog.leaseRevision !== this.leaseRevision) this.savers.leases.touch();
     this.leaseRevision = catalog.leaseRevision;
@@ -227,24 +238,38 @@ export class Directory {
     if (isNew || local?.havePodsChanged) this.admitPods(site);
 
     const nowMs = performance.now();
-    const gateways = this.distances.follow(this.parts.gatewayStates(), nowMs);
-    for (const { slice, peers } of scopes.values())
-      if (peers.some(({ gatewayKey }) => gateways.has(gatewayKey))) this.moved.add(slice);
-    const affected =
-      this.moved.size > 0 ? [...this.catalog.services].filter(([, { slice }]) => this.moved.has(slice)) : [];
-    // A name with another site to turn to comes first.
-    for (const [id, { sites }] of affected) if (sites.length > 1) stale.add(id);
-    for (const [id, { sites }] of affected) if (sites[0]?.source !== "local") stale.add(id);
-    // What the relay has told of a site counts once the gateway to that site is down.
-    if ([...this.moved].some((slice) => scopes.get(slice)?.relay)) for (const id of this.exchange.ids) stale.add(id);
-    this.moved.clear();
-
+    this.followDistances(nowMs);
     const remote = [...this.exchange.read(scopes, nowMs), ...((await hub?.read()) ?? [])];
     if (remote.length > 0) savers.imports.touch();
     for (const id of [...(local?.ids ?? []), ...remote]) stale.add(id);
     if (nowMs - this.retriedMs < retryMs) return;
     this.retriedMs = nowMs;
     for (const id of this.catalog.problems.keys()) stale.add(id);
+  }
+
+  /** Marks the names for which the gateways' new distances may change the choice of a site. */
+  private followDistances(nowMs: number): void {
+    const { catalog, distances, exchange, moved, rerouted, scopes, stale } = this;
+    this.hasSteered = false;
+    const gateways = distances.follow(this.parts.gatewayStates(), nowMs);
+    let hasSourceChanged = false;
+    for (const { slice, peers, relay } of scopes.values())
+      for (const { gatewayKey } of peers) {
+        const change = gateways.get(gatewayKey);
+        if (change) moved.add(slice);
+        if (change && relay) hasSourceChanged ||= change.wasUp !== distances.isUp(gatewayKey);
+      }
+    if (moved.size === 0) return;
+    const affected = [...catalog.services].filter(([, { slice, sites }]) => {
+      const scope = moved.has(slice) ? scopes.get(slice) : undefined;
+      return scope && takeDistances(sites, (site) => exchange.distanceTo(scope, site));
+    });
+    // A name with another site to turn to comes first.
+    for (const [id, { sites }] of affected) if (sites.length > 1) rerouted.add(id);
+    for (const [id] of affected) rerouted.add(id);
+    // What the relay has told of a site counts once the gateway to that site is down.
+    if (hasSourceChanged) for (const id of exchange.ids) stale.add(id);
+    moved.clear();
   }
 
   private admitPods(site: Site): void {
@@ -269,13 +294,13 @@ export class Directory {
     return { exports: namesOf(exporting), imports: namesOf(importing) };
   }
 
-  /** The kernel gets a name first, so that nobody is told of a port that is still closed. */
-  private async updateNames(): Promise<void> {
+  /** Returns the ids that it has worked out. The kernel gets a name first, so that nobody is told of a closed port. */
+  private async updateNames(): Promise<Updated> {
     const { catalog, exchange, translator } = this;
     const { cluster, hub } = this.clients;
     const time = new TimeSlice();
-    const ids = [...this.stale];
-    this.stale.clear();
+    const updated: Updated = { changed: new Set(), rerouted: new Set() };
+    let ids = this.takeMarked([], updated);
     while (ids.length > 0) {
       const batch = ids.splice(0, batchSize).map((id) => ({ id, ...parseServiceId(id) }));
       for (const { id, slice, key } of batch) {
@@ -289,10 +314,36 @@ export class Directory {
       await translator.write(false);
       for (const { id, slice, key } of batch) {
         exchange.tell(slice, key, this.scopes.get(slice), catalog.services.get(id)?.placement?.offer);
-        cluster?.publish(key);
-        hub?.publish(id);
         await time.pause();
       }
+      // A failover does not wait for the rest.
+      if (!this.hasSteered) continue;
+      this.followDistances(performance.now());
+      ids = this.takeMarked(ids, updated);
+    }
+    return updated;
+  }
+
+  /** Returns the marked ids with those that are `waiting`, in the order to work them out, and notes them in `updated`. */
+  private takeMarked(waiting: readonly string[], updated: Updated): string[] {
+    const { rerouted, stale } = this;
+    const ids = distinct([...rerouted, ...waiting, ...stale]);
+    for (const id of rerouted) updated.rerouted.add(id);
+    for (const id of stale) updated.changed.add(id);
+    rerouted.clear();
+    stale.clear();
+    return ids;
+  }
+
+  /** This comes last, as the work of the API servers' writers would slow a failover and a start. */
+  private async publish({ changed, rerouted }: Updated): Promise<void> {
+    const { cluster, hub } = this.clients;
+    const time = new TimeSlice();
+    for (const id of rerouted) cluster?.publishReachability(parseServiceId(id).key);
+    for (const id of changed) {
+      cluster?.publish(parseServiceId(id).key);
+      hub?.publish(id);
+      await time.pause();
     }
   }
 
