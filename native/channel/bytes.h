@@ -12,6 +12,7 @@ using View = std::span<const uint8_t>;
 
 inline uint16_t Get16(const uint8_t* at) { return static_cast<uint16_t>(at[0] << 8 | at[1]); }
 inline uint32_t Get32(const uint8_t* at) { return uint32_t{Get16(at)} << 16 | Get16(at + 2); }
+inline uint64_t Get64(const uint8_t* at) { return uint64_t{Get32(at)} << 32 | Get32(at + 4); }
 
 inline void Put16(uint8_t* at, size_t value) {
   at[0] = static_cast<uint8_t>(value >> 8);
@@ -21,6 +22,11 @@ inline void Put16(uint8_t* at, size_t value) {
 inline void Put32(uint8_t* at, uint32_t value) {
   Put16(at, value >> 16);
   Put16(at + 2, value);
+}
+
+inline void Put64(uint8_t* at, uint64_t value) {
+  Put32(at, static_cast<uint32_t>(value >> 32));
+  Put32(at + 4, static_cast<uint32_t>(value));
 }
 
 // Adds the carries back in, until the sum fits in 16 bits.

@@ -31,6 +31,8 @@ View ConsumeBytes(View& body, size_t bytes) {
 
 uint8_t ConsumeByte(View& body) { return ConsumeBytes(body, 1)[0]; }
 
+SessionId ConsumeSessionId(View& body) { return Get64(ConsumeBytes(body, sizeof(SessionId)).data()); }
+
 Endpoints ConsumeEndpoints(View& body) {
   const View bytes = ConsumeBytes(body, kEndpointsBytes);
   return {htonl(Get32(&bytes[0])), htonl(Get32(&bytes[4])), htons(Get16(&bytes[8]))};
@@ -110,6 +112,7 @@ void Channel::HandleCommand(Command command, View body) {
     case Command::kSetPeer:
       send_queue_.Flush();
       peer_ = ConsumeEndpoints(body);
+      control_filter_.SetActive(ConsumeSessionId(body));
       // A kPeerFloated for the previous client may still be in the pipe. Send another, so that the last one is right.
       is_float_unreported_ = is_server_;
       return;
@@ -138,9 +141,18 @@ void Channel::HandleCommand(Command command, View body) {
         sources_.subnets.push_back({Get32(&subnet[0]), Get32(&subnet[4])});
       }
       return;
-    case Command::kResetSourcePort:
+    case Command::kDial:
+      control_filter_.Dial(ConsumeSessionId(body));
       socket_.ResetSourcePort();
       return;
+    case Command::kListen: {
+      control_filter_.Listen(ConsumeBytes(body, ControlFilter::kSecretBytes).first<ControlFilter::kSecretBytes>());
+      const View replay_id = ConsumeBytes(body, 8);
+      if (!control_auth_.SetAnswerKey(body, replay_id)) {
+        throw std::runtime_error("the tls-auth key has a wrong size; build slicegate again");
+      }
+      return;
+    }
     case Command::kSetTlsCryptKeys:
       if (!control_auth_.SetTlsCryptKeys(body)) {
         throw std::runtime_error("the tls-crypt keys have a wrong size; build slicegate again");
@@ -200,11 +212,32 @@ void Channel::HandleDatagram(Bytes datagram, const Endpoints& from) {
   } else if (IsDrop(kind)) {
     dropped_[static_cast<size_t>(kind)]++;
   } else if (kind == InboundKind::kControl) {
-    if (!control_limiter_.Allow(datagram, from == peer_)) {
+    HandleControlPacket(datagram, from);
+  }
+}
+
+void Channel::HandleControlPacket(View packet, const Endpoints& from) {
+  // The filter must not start a session that the daemon never hears of.
+  if (!daemon_.HasRoom()) return;
+  const ControlFields fields = control_auth_.FieldsOf(packet);
+  const Clock::time_point now = Clock::now();
+  switch (control_filter_.Judge(fields, from, now)) {
+    case ControlFilter::Verdict::kDrop:
       dropped_[static_cast<size_t>(InboundKind::kReplayed)]++;
-    } else if (daemon_.HasRoom()) {
-      daemon_.QueueEvent(Event::kControlPacket, EncodeEndpoints(from), datagram);
+      return;
+    case ControlFilter::Verdict::kAnswer: {
+      const SessionId cookie = control_filter_.CookieFor(fields.sender_id, from, now);
+      const std::vector<uint8_t> answer = control_auth_.AnswerReset(cookie, fields.sender_id);
+      const UdpSocket::GsoBatch datagram[] = {{answer, answer.size()}};
+      if (!answer.empty()) socket_.Send(datagram, from);
+      return;
     }
+    case ControlFilter::Verdict::kNewSession:
+      daemon_.QueueEvent(Event::kNewSession, EncodeEndpoints(from), packet);
+      return;
+    case ControlFilter::Verdict::kForward:
+      daemon_.QueueEvent(Event::kControlPacket, EncodeEndpoints(from), packet);
+      return;
   }
 }
 
@@ -215,12 +248,12 @@ void Channel::FloatPeer(uint8_t key_id, const Endpoints& from) {
   peer_generation_ = key_generations_[key_id];
   if (from == peer_) return;
   peer_ = from;
+  control_filter_.MoveActive(from);
   is_float_unreported_ = true;
 }
 
 void Channel::ReportStats() {
   stats_due_ = Clock::now() + std::chrono::seconds(1);
-  control_limiter_.StartInterval();
   if (!daemon_.HasRoom()) return;
   are_stats_unreported_ = false;
   std::array<uint64_t, 2 + kDropReasons> counters = {received_bytes_, sent_bytes_};

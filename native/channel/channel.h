@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "coalesce.h"
-#include "control_rate_limiter.h"
+#include "control_filter.h"
 #include "daemon_link.h"
 #include "inbound.h"
 #include "send_queue.h"
@@ -33,6 +33,8 @@ class Channel {
   void SendData(View payload);
   // Passes a datagram from the network to the TUN device or the daemon, or counts it as dropped.
   void HandleDatagram(Bytes datagram, const Endpoints& from);
+  // Passes an authentic control packet to the daemon, answers it, or counts it as a replay.
+  void HandleControlPacket(View packet, const Endpoints& from);
   // Moves the peer to the source of a data packet that is authentic and the newest under its key.
   void FloatPeer(uint8_t key_id, const Endpoints& from);
   // Sends the counters, and names the keys that need replacing. Runs at most once a second, and only after traffic.
@@ -44,7 +46,7 @@ class Channel {
   UdpSocket socket_;
   DaemonLink daemon_;
   ControlAuth control_auth_;
-  ControlRateLimiter control_limiter_;
+  ControlFilter control_filter_;
 
   KeySlots keys_;
   std::optional<uint8_t> send_key_id_;

@@ -14,23 +14,25 @@
 enum class Command : uint8_t {
   kSetTlsAuthKey = 0,    // The digest's name, and the peer's HMAC key.
   kSendControl = 1,      // Endpoints, and a control packet.
-  kSetPeer = 2,          // Endpoints, to which data packets go.
+  kSetPeer = 2,          // Endpoints, to which data packets go, and our id (8) of the session that carries them.
   kInstallKey = 3,       // The cipher's name, the key id (1), the peer id (3) and the key material.
   kSetSendKey = 4,       // A key id (1).
   kDeleteKey = 5,        // A key id (1).
   kSendPing = 6,         // No body.
   kSetMaxGsoBytes = 7,   // A size (2).
-  kResetSourcePort = 8,  // No body.
+  kDial = 8,             // Our id (8) of a client's new session.
   kSetTlsCryptKeys = 9,  // The peer's cipher key and HMAC key, or no body to clear them.
   kSetSources = 10,      // For each allowed subnet its address (4) and netmask (4), sorted, with no overlap.
+  kListen = 11,          // The secret for cookies (32), the replay id of answers (8), and our HMAC key.
 };
 
 enum class Event : uint8_t {
   kReady = 0,          // Whether TSO, USO, GSO and GRO are on (1 each).
-  kControlPacket = 1,  // Endpoints, and an authentic control packet.
+  kControlPacket = 1,  // Endpoints, and a control packet that is authentic and fresh.
   kPeerFloated = 2,    // The client's new endpoints.
   kRekeyNeeded = 3,    // A key id (1).
   kStats = 4,          // Totals (8 each): bytes received, bytes sent, and packets dropped for each reason.
+  kNewSession = 5,     // Like kControlPacket, for the first packet in which a client echoes a cookie.
 };
 
 class DaemonLink {

@@ -7,7 +7,7 @@
 // TLS and key negotiation run in the daemon (gateway/engines/builtin), which sends the keys on standard input.
 //
 //   from the network   udp_socket > inbound > data_key (decrypt) > coalesce > TUN device
-//                                           > control_auth > control_rate_limiter > daemon_link
+//                                           > control_auth > control_filter > daemon_link
 //   to the network     TUN device > segment > data_key (encrypt) > send_queue > udp_socket
 #include <grp.h>
 #include <sys/prctl.h>

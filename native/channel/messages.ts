@@ -27,9 +27,17 @@ export interface ChannelStats {
   refused: Record<(typeof refusalNames)[number], number>;
 }
 
+/** A control packet that is authentic and fresh. */
+export interface ControlEvent {
+  packet: Buffer;
+  endpoints: Endpoints;
+  /** It is the first in which a client echoes one of our cookies. */
+  isNewSession: boolean;
+}
+
 export type ChannelEvent =
   | { type: "ready"; offloads: string[] }
-  | { type: "control"; packet: Buffer; endpoints: Endpoints }
+  | ({ type: "control" } & ControlEvent)
   | { type: "floated"; endpoints: Endpoints }
   | { type: "rekey"; keyId: number }
   | { type: "stats"; stats: ChannelStats };
@@ -64,8 +72,8 @@ export const commands = {
   /** Sets the HMAC key that the peer signs its control packets with. */
   setTlsAuthKey: (digest: string, key: Buffer): Buffer => frame(0, encodeString(digest), key),
   sendControl: (packet: Buffer, endpoints: Endpoints): Buffer => frame(1, encodeEndpoints(endpoints), packet),
-  /** Sets where data packets go. A server changes that itself when its client floats. */
-  setPeer: (endpoints: Endpoints): Buffer => frame(2, encodeEndpoints(endpoints)),
+  /** Sets where data packets go, and names their session by our id. A server follows its client when that floats. */
+  setPeer: (endpoints: Endpoints, sessionId: Buffer): Buffer => frame(2, encodeEndpoints(endpoints), sessionId),
   /** Starts to accept packets under a key. Never install a key twice: its packet ids, and so its nonces, would repeat. */
   installKey: ({ cipher, id, peerId, material }: DataKey): Buffer =>
     frame(3, encodeString(cipher), bigEndian(id, 1), bigEndian(peerId, 3), material),
@@ -75,13 +83,15 @@ export const commands = {
   sendPing: (): Buffer => frame(6),
   /** Limits how many bytes the kernel gets as one GSO packet. */
   setMaxGsoBytes: (bytes: number): Buffer => frame(7, bigEndian(Math.min(Math.floor(bytes), 0xffff), 2)),
-  /** Makes a client send from a new port. */
-  resetSourcePort: (): Buffer => frame(8),
+  /** Makes a client send from a new port, and accept control packets only for the session with this id of ours. */
+  dial: (sessionId: Buffer): Buffer => frame(8, sessionId),
   /** Sets the peer's cipher key and HMAC key for dynamic tls-crypt. With none, renegotiations use tls-auth. */
   setTlsCryptKeys: (keys: Buffer = Buffer.alloc(0)): Buffer => frame(9, keys),
   /** Sets the source addresses that the peer's packets may have inside the tunnel. Until then there are none. */
   setSources: (sources: readonly Prefix[]): Buffer =>
     frame(10, ...outermost(sources).flatMap((prefix) => [toBytes(prefix), toBytes(netmaskOf(prefix))])),
+  /** Makes a server answer hard resets with cookies. Its answers have that replay id, and are signed with that key. */
+  listen: (cookieSecret: Buffer, replayId: Buffer, key: Buffer): Buffer => frame(11, cookieSecret, replayId, key),
 };
 
 function decodeStats(body: Buffer): ChannelStats {
@@ -93,8 +103,10 @@ function decodeStats(body: Buffer): ChannelStats {
 /** Returns undefined for an unknown type or a wrong length. */
 function decodeEvent(type: number, body: Buffer): ChannelEvent | undefined {
   if (type === 0) return { type: "ready", offloads: offloadNames.filter((_, index) => body[index] === 1) };
-  if (type === 1 && body.length > endpointsBytes)
-    return { type: "control", endpoints: decodeEndpoints(body), packet: body.subarray(endpointsBytes) };
+  if ((type === 1 || type === 5) && body.length > endpointsBytes) {
+    const packet = body.subarray(endpointsBytes);
+    return { type: "control", endpoints: decodeEndpoints(body), packet, isNewSession: type === 5 };
+  }
   if (type === 2 && body.length === endpointsBytes) return { type: "floated", endpoints: decodeEndpoints(body) };
   if (type === 3 && body.length === 1) return { type: "rekey", keyId: body.readUInt8() };
   if (type === 4 && body.length === statsBytes) return { type: "stats", stats: decodeStats(body) };

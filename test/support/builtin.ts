@@ -8,15 +8,20 @@ import { appInFirstBlock } from "./upstream-site.ts";
 export const builtin = ["--engine", "builtin"];
 export const pathOf = async (site) => pathsOf(await site.status())[0];
 
-/** `role` is ours. With `proxyMode`, the client dials that program, in that manner. Our daemon runs; the peer does not yet. */
-export async function facingStock(t, role, { filesFor = ownFiles, settings = {}, proxyMode, wrapper, program } = {}) {
+/**
+ * `role` is ours. Our daemon runs; the peer does not yet. With `proxyMode`, the client dials udp-proxy.mjs in that mode.
+ * `proxyFor` gives another such program, and its last arguments.
+ */
+export async function facingStock(t, role, options = {}) {
+  const { filesFor = ownFiles, settings = {}, proxyMode, proxyFor, wrapper, program } = options;
   const sites = await stoppedSites(t);
   const { internet, alpha, bravo } = sites;
   const isServer = role === "Server";
   const [own, peer] = isServer ? [alpha, bravo] : [bravo, alpha];
   const files = await filesFor(alpha, bravo);
   const [server, port] = [alpha.wan("net1").address, 11194];
-  const address = proxyMode ? beacon.ipv4 : server;
+  const [proxy, ...proxyArgs] = proxyFor?.(files, own.folder) ?? (proxyMode ? ["udp-proxy.mjs", proxyMode] : []);
+  const address = proxy ? beacon.ipv4 : server;
   useFiles(own, isServer ? files.server : files.client);
   addSettings(own, settings);
   keepOnePort(own);
@@ -26,8 +31,8 @@ export async function facingStock(t, role, { filesFor = ownFiles, settings = {},
       : dialStockServer({ wan: () => ({ address }) })(gateway),
   );
   const between =
-    proxyMode &&
-    internet.start([process.execPath, "test/builtin/programs/udp-proxy.mjs", address, server, String(port), proxyMode]);
+    proxy &&
+    internet.start([process.execPath, `test/builtin/programs/${proxy}`, address, server, String(port), ...proxyArgs]);
   await between?.prints(/listening/);
   const apps = { client: await appInFirstBlock(bravo), server: alpha.app };
   await own.start(builtin, wrapper);

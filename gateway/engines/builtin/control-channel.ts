@@ -1,14 +1,14 @@
 import { randomBytes } from "node:crypto";
-import { commands, type Endpoints } from "../../../native/channel/messages.ts";
+import { commands, type ControlEvent, type Endpoints } from "../../../native/channel/messages.ts";
 import type { Address } from "../../../native/net/address.ts";
 import type { Refusal, TunnelSpec } from "../engine.ts";
 import { dialling } from "../protocol.ts";
-import { keyIdOf, sessionIdBytes, TlsAuth } from "./packet.ts";
-import { HandshakeCookies } from "./handshake-cookies.ts";
+import { keyIdOf, sessionIdBytes, TlsAuth, type ControlPacket } from "./packet.ts";
 import { Session, type SessionEnd, type SessionHost } from "./session.ts";
 
 /** How many sessions may be in their first handshake at once. Starting one takes the tls-auth key. */
 const maxPendingSessions = 4;
+const cookieSecretBytes = 32;
 
 export interface ControlHost extends Pick<SessionHost, "sendCommand" | "debug"> {
   /** `active` has changed. */
@@ -19,7 +19,7 @@ export interface ControlHost extends Pick<SessionHost, "sendCommand" | "debug"> 
 
 /**
  * OpenVPN's control channel for one data channel process: authenticates control packets, passes each to its session,
- * and as a client dials until a session is established.
+ * and as a client dials until a session is established. The process drops replays, and answers a client's first packet.
  *
  * The sessions end with the process. A new process starts its packet ids at 1, so it must never get an old key.
  */
@@ -28,8 +28,6 @@ export class ControlChannel {
   active: Session | undefined;
   private sessions: Session[] = [];
   private readonly sessionHost: SessionHost;
-  /** Only a server has them. */
-  private readonly cookies: HandshakeCookies | undefined;
   private address: Address | undefined;
   private timer: NodeJS.Timeout | undefined;
   private isClosed = false;
@@ -47,25 +45,23 @@ export class ControlChannel {
       onEstablished: (session) => this.onEstablished(session),
       onEnded: (session, ending) => this.onEnded(session, ending),
     };
-    this.cookies = spec.role === "Server" ? new HandshakeCookies(this.sessionHost) : undefined;
     host.sendCommand(commands.setTlsAuthKey(auth.digest, auth.receivingKey));
+    if (spec.role === "Server")
+      host.sendCommand(commands.listen(randomBytes(cookieSecretBytes), auth.reserveReplayId(), auth.sendingKey));
   }
 
   /** True for a client whose server has answered its first packet. */
   get isAnswered(): boolean {
-    return !this.cookies && this.sessions[0]?.peerId !== undefined;
+    return this.sessionHost.spec.role === "Client" && this.sessions[0]?.peerId !== undefined;
   }
 
   /** Ends every session, and starts a new one with this server from a new source port. */
   dial(address: Address): void {
     this.endAll();
     this.address = address;
-    this.host.sendCommand(commands.resetSourcePort());
-    const session = new Session(
-      this.sessionHost,
-      { address, port: this.sessionHost.spec.port },
-      randomBytes(sessionIdBytes),
-    );
+    const ownId = randomBytes(sessionIdBytes);
+    this.host.sendCommand(commands.dial(ownId));
+    const session = new Session(this.sessionHost, { address, port: this.sessionHost.spec.port }, ownId);
     this.sessions = [session];
     this.timer = setTimeout(() => {
       if (session.peerId === undefined) session.end({});
@@ -73,20 +69,13 @@ export class ControlChannel {
   }
 
   /** Handles a control packet from the data channel. On a server, it may start a session. */
-  receive(bytes: Buffer, endpoints: Endpoints): void {
+  receive({ packet: bytes, endpoints, isNewSession }: ControlEvent): void {
     if (this.isClosed) return;
     const crypt = keyIdOf(bytes) > 0 ? this.active?.crypt : undefined;
     const packet = (crypt ?? this.sessionHost.auth).open(bytes);
     if (typeof packet === "string") return this.host.onRefused(packet);
-    const session =
-      this.sessions.find((candidate) => candidate.owns(packet, endpoints)) ?? this.cookies?.receive(packet, endpoints);
-    if (session === "answered") return;
-    if (session && !this.sessions.includes(session)) {
-      // At the limit, the oldest pending session makes room.
-      const pending = this.sessions.filter((other) => other !== this.active);
-      pending.at(-maxPendingSessions)?.end({});
-      this.sessions.push(session);
-    }
+    if (isNewSession) this.accept(packet, endpoints);
+    const session = this.sessions.find((candidate) => candidate.owns(packet, endpoints));
     // An authentic packet that belongs to no session is from one that has ended, so it counts as a replay.
     if (!session?.receive(packet)) this.host.onRefused("replayed");
   }
@@ -102,6 +91,15 @@ export class ControlChannel {
   close(): void {
     this.isClosed = true;
     this.endAll();
+  }
+
+  /** Starts a server's session. Our id for it is the cookie that the packet echoes. */
+  private accept({ sessionId, peerSessionId }: ControlPacket, endpoints: Endpoints): void {
+    if (!peerSessionId || this.sessionHost.spec.role !== "Server") return;
+    // At the limit, the oldest pending session makes room.
+    const pending = this.sessions.filter((other) => other !== this.active);
+    pending.at(-maxPendingSessions)?.end({});
+    this.sessions.push(new Session(this.sessionHost, endpoints, Buffer.from(peerSessionId), Buffer.from(sessionId)));
   }
 
   private endAll(): void {

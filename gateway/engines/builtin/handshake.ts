@@ -43,7 +43,7 @@ export class Handshake {
     readonly keyId: number,
     private readonly host: HandshakeHost,
   ) {
-    // A server has exchanged the hard resets before this object exists. See HandshakeCookies.
+    // A server's data channel has exchanged the hard resets before this object exists. See control_filter.h.
     const skipsResets = keyId === 0 && host.tls.role === "Server";
     this.reliable = new Reliable(
       {

@@ -86,12 +86,16 @@ export function parseParts({ header, replayId, body }: PacketParts): OpenedPacke
 export class PacketWriter {
   private sent: ReplayId = { seconds: Math.floor(Date.now() / 1000) >>> 0, count: 0 };
 
-  write({ opcode, keyId, sessionId, acks, peerSessionId, message }: ControlPacket): PacketParts {
+  nextReplayId(): Buffer {
     const { seconds, count } = this.sent;
     this.sent = count < 0xffff_ffff ? { seconds, count: count + 1 } : { seconds: seconds + 1, count: 1 };
+    return Buffer.concat([bigEndian(this.sent.count, 4), bigEndian(this.sent.seconds, 4)]);
+  }
+
+  write({ opcode, keyId, sessionId, acks, peerSessionId, message }: ControlPacket): PacketParts {
     return {
       header: Buffer.concat([bigEndian((opcode << 3) | keyId, 1), sessionId]),
-      replayId: Buffer.concat([bigEndian(this.sent.count, 4), bigEndian(this.sent.seconds, 4)]),
+      replayId: this.nextReplayId(),
       body: Buffer.concat([
         bigEndian(acks.length, 1),
         ...acks.map((id) => bigEndian(id, 4)),
@@ -107,7 +111,7 @@ export class TlsAuth {
   readonly digest: Profile["digest"];
   readonly staticKey: Buffer;
   readonly receivingKey: Buffer;
-  private readonly sendingKey: Buffer;
+  readonly sendingKey: Buffer;
   private readonly writer = new PacketWriter();
 
   constructor({ tlsAuthKey, digest, keyDirection }: Pick<Profile, "tlsAuthKey" | "digest" | "keyDirection">) {
@@ -123,6 +127,11 @@ export class TlsAuth {
 
   get overheadBytes(): number {
     return framingBytes + macBytes[this.digest];
+  }
+
+  /** Returns a replay id that is lower than that of every packet which is sealed later. */
+  reserveReplayId(): Buffer {
+    return this.writer.nextReplayId();
   }
 
   /** Encodes and signs a packet. */

@@ -215,7 +215,7 @@ export class Session {
     if (negotiated.usesTlsCrypt)
       this.crypt = new TlsCrypt(this.handshake.exportTlsCryptKeys(), this.host.auth.staticKey);
     this.host.sendCommand(commands.setTlsCryptKeys(this.crypt?.receivingKeys));
-    this.host.sendCommand(commands.setPeer(this.endpoints));
+    this.host.sendCommand(commands.setPeer(this.endpoints, this.ownId));
     this.keys.install(this.handshake.exportDataKey(negotiated));
     this.keys.useNewest();
   }

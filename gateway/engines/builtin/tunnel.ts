@@ -119,7 +119,7 @@ export class BuiltinTunnel implements Tunnel {
         this.offloads = event.offloads;
         return;
       case "control":
-        return instance.control.receive(event.packet, event.endpoints);
+        return instance.control.receive(event);
       case "floated":
         if (active) active.endpoints = event.endpoints;
         return this.host.onChange();

@@ -1,11 +1,11 @@
 // The libFuzzer target for all code of the data channel that parses packets. The input's first byte chooses the test.
 #include <fuzzer/FuzzedDataProvider.h>
 
+#include <bit>
 #include <cassert>
 #include <vector>
 
 #include "../../../native/channel/coalesce.h"
-#include "../../../native/channel/control_rate_limiter.h"
 #include "../../../native/channel/inbound.h"
 #include "../../../native/channel/segment.h"
 
@@ -93,7 +93,7 @@ Packet WrapTlsCrypt(View header, View replay_id, View body) {
 }
 
 // Any control packet from the peer, under both tls-auth and tls-crypt. Only the wrapping that its key id calls for may
-// pass, only within the size limits, only unchanged, and only once.
+// pass, only within the size limits, and only unchanged. Its fields must be read as they were written.
 void FuzzControlPacket(FuzzedDataProvider& input) {
   Receiver receiver(input.ConsumeIntegral<uint8_t>());
   const auto flipped = input.ConsumeIntegral<uint16_t>();
@@ -114,8 +114,9 @@ void FuzzControlPacket(FuzzedDataProvider& input) {
   const bool has_valid_size = !body.empty() && right.size() <= ControlAuth::kMaxControlBytes;
   assert(receiver.Receive(right).kind == (has_valid_size ? InboundKind::kControl : InboundKind::kBadTlsAuth));
   if (!has_valid_size) return;
-  ControlRateLimiter limiter;
-  assert(limiter.Allow(right, true) && !limiter.Allow(right, true));
+  const ControlFields fields = receiver.control_auth.FieldsOf(right);
+  assert(fields.opcode == opcode && fields.key_id == key_id && fields.sender_id == Get64(&header[1]));
+  assert(std::rotl(fields.replay_id, 32) == Get64(replay_id.data()));
 }
 
 // Equal, except that a checksum of 0xffff may have become 0. In one's complement, both are zero.
