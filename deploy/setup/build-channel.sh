@@ -12,5 +12,5 @@ flags=(-std=c++20 -O3 -flto -Wall -Wextra -Wconversion -fstack-protector-strong 
   -D_GLIBCXX_ASSERTIONS -fPIE -pie "-Wl,-z,relro,-z,now")
 if ! output=$("${CXX:-g++}" "${flags[@]}" channel/*.cc -lcrypto -o "$program" 2>&1); then
   echo "$output" | head -n 5 >&2
-  echo "The built-in engine did not compile, so tunnels will run on stock OpenVPN. It needs g++ 10 or later and libssl-dev." >&2
+  echo "The built-in engine did not compile, so tunnels will run on stock OpenVPN. It needs x86-64 or arm64, g++ 10 or later and libssl-dev." >&2
 fi

@@ -3,7 +3,8 @@
 //   slicegate-channel DEVICE PORT MARK
 //
 // PORT is 0 for a client. MARK is the socket's firewall mark.
-// The process opens the TUN device and the UDP socket as root, and drops its privileges before it reads a packet.
+// The process opens the TUN device and the UDP socket as root. Before it reads a packet, it drops its privileges and
+// limits its system calls.
 // TLS and key negotiation run in the daemon (gateway/engines/builtin), which sends the keys on standard input.
 //
 //   from the network   udp_socket > inbound > data_key (decrypt) > coalesce > TUN device
@@ -17,6 +18,7 @@
 #include <cstdio>
 
 #include "channel.h"
+#include "seccomp.h"
 
 namespace {
 
@@ -42,6 +44,9 @@ int main(int argc, char** argv) try {
   std::signal(SIGPIPE, SIG_IGN);
   const auto channel = std::make_unique<Channel>(argv[1], std::stoul(argv[2]), std::stoul(argv[3]));
   DropPrivileges();
+  // OpenSSL would read its configuration and load its providers at its first use, when no file can be opened any more.
+  if (OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, nullptr) != 1) throw std::runtime_error("cannot start OpenSSL");
+  InstallSeccompFilter();
   channel->Run();
   return 0;
 } catch (const std::exception& error) {
