@@ -1,42 +1,15 @@
-import "reflect-metadata";
-import { KeyObject, randomBytes } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import * as x509 from "@peculiar/x509";
 import { pings, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { formatStaticKey } from "../../gateway/credentials/key-material.ts";
 import { facingStock, pathOf } from "../support/builtin.ts";
+import { clientAuth, cRLSign, issue, keyUsageLookalike, serverAuth } from "../support/certificates.ts";
 import { udpFlow } from "../support/flows.ts";
 import { tunnelsOf } from "../support/lab.ts";
 import test from "../support/serial.ts";
 import { ownFiles } from "../support/stock-openvpn.ts";
-
-const algorithm = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
-const daysFromNow = (days) => new Date(Date.now() + days * 86_400_000);
-const { serverAuth, clientAuth } = x509.ExtendedKeyUsage;
-const { digitalSignature, keyCertSign, cRLSign } = x509.KeyUsageFlags;
-
-/** With no issuer, it is a CA. */
-async function issue({ name, issuer, purpose, usage = issuer ? digitalSignature : keyCertSign, days = 30 }) {
-  const keys = await crypto.subtle.generateKey(algorithm, true, ["sign", "verify"]);
-  const certificate = await x509.X509CertificateGenerator.create({
-    subject: `CN=${name}`,
-    issuer: `CN=${issuer?.name ?? name}`,
-    notBefore: daysFromNow(-9),
-    notAfter: daysFromNow(days),
-    publicKey: keys.publicKey,
-    signingKey: (issuer?.keys ?? keys).privateKey,
-    signingAlgorithm: algorithm,
-    extensions: [
-      new x509.BasicConstraintsExtension(!issuer),
-      ...(usage ? [new x509.KeyUsagesExtension(usage)] : []),
-      ...(purpose ? [new x509.ExtendedKeyUsageExtension([purpose])] : []),
-    ],
-  });
-  const key = KeyObject.from(keys.privateKey).export({ type: "pkcs8", format: "pem" });
-  return { name, keys, key, cert: `${certificate.toString("pem")}\n` };
-}
 
 /** Both sides' files, with certificates of `ca` that `change` may spoil. */
 async function reissued({ server, client }, ca, { tlsAuth = server.pkiTAKeyFile, ...change } = {}) {
@@ -102,6 +75,7 @@ test("a peer with a wrong CA, name or key usage, an expired certificate or anoth
     await refuses({ days: -1 }, "certificate", /CERT_HAS_EXPIRED/);
     await refuses({ purpose: undefined }, "certificate", /key usage is not/);
     await refuses({ usage: cRLSign }, "certificate", /INVALID_PURPOSE/);
+    await refuses({ usage: 0, extensions: [keyUsageLookalike] }, "certificate", /key usage is not/);
     await lab.startPeer();
     await untilPings(apps.client.host, apps.server.address);
   };

@@ -3,15 +3,18 @@ import { constants } from "node:crypto";
 import { Duplex } from "node:stream";
 import { connect, createServer, DEFAULT_CIPHERS, type SecureContextOptions, type TLSSocket } from "node:tls";
 import { messageOf } from "../../../native/errors/failure.ts";
+import { keyUsagesOf, type KeyUsage } from "../../credentials/key-usage.ts";
+import type { Role } from "../../credentials/profile.ts";
 import type { TunnelSpec } from "../engine.ts";
 
-/** By our role: the extended key usage that the peer's certificate must have (RFC 5280, section 4.2.1.12). */
-const peerPurposes = { Client: ["server", "1.3.6.1.5.5.7.3.1"], Server: ["client", "1.3.6.1.5.5.7.3.2"] } as const;
 /**
- * The OID of the key usage extension, in DER. The extension must be present. Node does not expose it, so the raw
- * certificate is searched. If it is present, OpenSSL has already checked its bits.
+ * By our role: the extended key usage that the peer's certificate must have (RFC 5280, section 4.2.1.12), and the key
+ * usages that go with it, of which it needs one. OpenSSL checks the same, but accepts a certificate that lacks them.
  */
-const keyUsageId = Buffer.from("0603551d0f", "hex");
+const peerPurposes: Record<Role, { name: string; id: string; usages: KeyUsage[] }> = {
+  Client: { name: "server", id: "1.3.6.1.5.5.7.3.1", usages: ["digitalSignature", "keyEncipherment", "keyAgreement"] },
+  Server: { name: "client", id: "1.3.6.1.5.5.7.3.2", usages: ["digitalSignature", "keyAgreement"] },
+};
 
 export interface TlsOptions extends Pick<TunnelSpec, "role" | "profile" | "remote"> {
   /** In a renegotiation: the fingerprint of the certificate that the peer started the session with. It must not change. */
@@ -30,10 +33,11 @@ export interface TlsStreamHost {
 function certificateError(socket: TLSSocket, { role, remote, fingerprint }: TlsOptions): string | undefined {
   if (!socket.authorized) return String(socket.authorizationError);
   const { subject, ext_key_usage: extended, raw, fingerprint256 } = socket.getPeerCertificate();
-  const [purpose, purposeId] = peerPurposes[role];
+  const purpose = peerPurposes[role];
   if (subject.CN !== remote.gatewayName) return `it is not for ${remote.gatewayName}`;
   if (fingerprint && fingerprint !== fingerprint256) return "it has changed within the session";
-  return raw.includes(keyUsageId) && extended?.includes(purposeId) ? undefined : `its key usage is not a ${purpose}'s`;
+  const isFit = extended?.includes(purpose.id) && keyUsagesOf(raw).some((usage) => purpose.usages.includes(usage));
+  return isFit ? undefined : `its key usage is not a ${purpose.name}'s`;
 }
 
 /** One TLS connection, whose records are carried by the host and not by a socket. Both ends present a certificate. */
