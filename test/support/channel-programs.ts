@@ -19,7 +19,8 @@ export const compileDriver = (folder) => compile(join(folder, "driver"), ["test/
 /** Resolves to libFuzzer's log, and rejects with it if it finds a fault. */
 export async function fuzz(folder, flags) {
   const options = { compiler: "clang++", sanitizers: "fuzzer,address,undefined" };
-  const program = await compile(join(folder, "fuzz"), ["test/builtin/programs/fuzz.cc", ...parts], options);
+  const sources = ["test/builtin/programs/fuzz.cc", "native/channel/control_filter.cc", ...parts];
+  const program = await compile(join(folder, "fuzz"), sources, options);
   const corpus = join(folder, "corpus");
   mkdirSync(corpus);
   for (const [family, transport] of [4, 6].flatMap((family) => ["tcp", "udp"].map((name) => [family, name]))) {

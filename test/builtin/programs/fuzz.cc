@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "../../../native/channel/coalesce.h"
+#include "../../../native/channel/control_filter.h"
 #include "../../../native/channel/inbound.h"
 #include "../../../native/channel/segment.h"
 
@@ -119,6 +120,72 @@ void FuzzControlPacket(FuzzedDataProvider& input) {
   assert(std::rotl(fields.replay_id, 32) == Get64(replay_id.data()));
 }
 
+// A server's filter over time. Clients connect and talk, while an attacker floods it with what they have sent, from any
+// address. No replay may reach the daemon, and no packet of a client may be dropped.
+void FuzzControlFilter(FuzzedDataProvider& input) {
+  using Verdict = ControlFilter::Verdict;
+  struct Client {
+    SessionId id, cookie;
+    Endpoints address;
+    uint64_t last_replay_ids[2];
+  };
+  const auto any_address = [&] { return Endpoints{input.ConsumeIntegralInRange<in_addr_t>(1, 2), 0, input.ConsumeBool()}; };
+  std::optional<ControlFilter> filter;
+  std::optional<Client> client;
+  std::vector<ControlFields> recorded;
+  ControlFilter::Clock::time_point now(std::chrono::hours(1));
+  uint8_t restarts = 0;
+  SessionId last_id = 0;
+
+  const auto restart = [&] {
+    filter.emplace().Listen(std::array<uint8_t, ControlFilter::kSecretBytes>{++restarts});
+    client.reset();
+  };
+  const auto send = [&](uint8_t opcode, bool is_encrypted, Verdict expected) {
+    const ControlFields packet = {opcode, is_encrypted, client->id, ++client->last_replay_ids[is_encrypted], is_encrypted,
+                                  opcode == kClientResetOpcode || is_encrypted ? std::nullopt : std::optional(client->cookie)};
+    // Copies from other addresses may overtake it.
+    for (in_port_t copies = input.ConsumeIntegralInRange<in_port_t>(0, 3); copies > 0; copies--) {
+      const Verdict verdict = filter->Judge(packet, {3, 0, copies}, now);
+      assert(verdict == Verdict::kDrop || verdict == Verdict::kAnswer);
+    }
+    assert(filter->Judge(packet, client->address, now) == expected);
+    recorded.push_back(packet);
+  };
+
+  restart();
+  for (int steps = 0; steps < 100 && input.remaining_bytes() > 0; steps++) {
+    const auto step = input.ConsumeIntegralInRange(0, 5);
+    if (step == 0) {
+      // Its clock may show any time.
+      const uint64_t timestamp = uint64_t{input.ConsumeIntegral<uint32_t>()} << 32;
+      client = {++last_id, 0, any_address(), {timestamp, timestamp}};
+      send(kClientResetOpcode, false, Verdict::kAnswer);
+      client->cookie = filter->CookieFor(client->id, client->address, now);
+      now += std::chrono::seconds(input.ConsumeIntegralInRange(0, 30));
+      send(4, false, Verdict::kNewSession);
+      filter->SetActive(client->cookie);
+    } else if (step == 1 && client) {
+      send(4, input.ConsumeBool(), Verdict::kForward);
+    } else if (step == 2 && client) {
+      client->address = any_address();
+      filter->MoveActive(client->address);
+    } else if (step == 3 && !recorded.empty()) {
+      const ControlFields packet = recorded[input.ConsumeIntegralInRange<size_t>(0, recorded.size() - 1)];
+      const Endpoints from = any_address();
+      const Verdict first = filter->Judge(packet, from, now);
+      assert(first == Verdict::kDrop || (first == Verdict::kAnswer && packet.opcode == kClientResetOpcode));
+      // Now and then, more than the rate limit.
+      const int copies = input.ConsumeIntegral<uint8_t>() == 1 ? 600 : 1;
+      for (int count = 0; count < copies; count++) assert(filter->Judge(packet, from, now) == Verdict::kDrop);
+    } else if (step == 4) {
+      now += std::chrono::seconds(input.ConsumeIntegralInRange(0, 70));
+    } else if (step == 5) {
+      restart();
+    }
+  }
+}
+
 // Equal, except that a checksum of 0xffff may have become 0. In one's complement, both are zero.
 bool AreEquivalent(const Packet& one, const Packet& other) {
   if (one.size() != other.size()) return false;
@@ -177,7 +244,7 @@ void FuzzOffloads(FuzzedDataProvider& input) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size == 0) return 0;
   FuzzedDataProvider input(data + 1, size - 1);
-  switch (data[0] % 4) {
+  switch (data[0] % 5) {
     case 0:
       FuzzUnauthenticated(input);
       break;
@@ -186,6 +253,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       break;
     case 2:
       FuzzOffloads(input);
+      break;
+    case 3:
+      FuzzControlFilter(input);
       break;
     default:
       FuzzControlPacket(input);
