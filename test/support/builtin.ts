@@ -13,7 +13,7 @@ export const pathOf = async (site) => pathsOf(await site.status())[0];
  * `proxyFor` gives another such program, and its last arguments.
  */
 export async function facingStock(t, role, options = {}) {
-  const { filesFor = ownFiles, settings = {}, proxyMode, proxyFor, wrapper, program } = options;
+  const { filesFor = ownFiles, settings = {}, engine = "builtin", proxyMode, proxyFor, wrapper, program } = options;
   const sites = await stoppedSites(t);
   const { internet, alpha, bravo } = sites;
   const isServer = role === "Server";
@@ -35,7 +35,7 @@ export async function facingStock(t, role, options = {}) {
     internet.start([process.execPath, `test/builtin/programs/${proxy}`, address, server, String(port), ...proxyArgs]);
   await between?.prints(/listening/);
   const apps = { client: await appInFirstBlock(bravo), server: alpha.app };
-  await own.start(builtin, wrapper);
+  await own.start(["--engine", engine], wrapper);
   return {
     ...sites,
     own,
