@@ -82,7 +82,12 @@ export class TlsStream {
   }
 
   receiveRecords(bytes: Buffer): void {
-    this.transport.push(bytes);
+    try {
+      this.transport.push(bytes);
+    } catch (error) {
+      // Node throws if it decrypts a record after the socket was destroyed.
+      this.fail(error);
+    }
   }
 
   /**

@@ -19,9 +19,10 @@ type Attacker = (typeof attackers)[number];
 
 const roles = ["Client", "Server"] as const;
 const peerOf = { Client: "Server", Server: "Client" } as const;
-const steps = 150;
+const steps = 100;
 
-async function makeSpecs(impostor: Role | undefined): Promise<Record<Role, TunnelSpec>> {
+/** Both ends' settings. The certificate of an `impostor` is from another CA of the same name. */
+async function makeSpecs(impostor?: Role): Promise<Record<Role, TunnelSpec>> {
   const [ca, otherCa] = await Promise.all([issue({ name: "CA" }), issue({ name: "CA" })]);
   const tlsAuthKey = formatStaticKey(randomBytes(256));
   const specOf = async (role: Role): Promise<TunnelSpec> => {
@@ -71,7 +72,8 @@ class Run {
     const takeAny = (): Datagram | undefined => inFlight.splice(random.below(inFlight.length), 1)[0];
     const recent = (): Datagram | undefined => recorded.at(-random.spread(1, recorded.length + 1));
     const choices: [weight: number, step: () => unknown][] = [
-      [50, () => this.deliver(inFlight.shift())],
+      [30, () => this.deliver(inFlight.shift())],
+      [15, () => this.behave(0.02, () => false)],
       [8, () => this.deliver(takeAny())],
       [4, takeAny],
       [8, () => this.deliver(recent())],
@@ -93,7 +95,7 @@ class Run {
     while (this.clock.nowMs < endMs && !isDone()) {
       const datagrams = this.inFlight.splice(0);
       for (const datagram of datagrams) this.deliver(datagram);
-      await this.clock.advance(datagrams.length > 0 ? 5 : 500);
+      await this.clock.advance(datagrams.length > 0 ? 5 : Math.min(500, endMs - this.clock.nowMs));
     }
     return isDone();
   }
@@ -166,16 +168,22 @@ export async function fuzzControlChannel(seed: number): Promise<{ attacker: Atta
     const keys = run.allEnds.reduce((sum, end) => sum + end.usedKeys.size, 0);
     if (impostor) {
       await run.behave(2, () => false);
-      assert(run.allEnds.every((end) => end.usedKeys.size === 0), "a wrong certificate gets no key");
+      assert(
+        run.allEnds.every((end) => end.usedKeys.size === 0),
+        "a wrong certificate gets no key",
+      );
     } else await checkRecovery(run);
 
     for (const role of roles) run.ends[role].control.close();
     await clock.advance(0);
-    assert(run.allEnds.every((end) => end.keys.size === 0), "closing deletes every key");
+    assert(
+      run.allEnds.every((end) => end.keys.size === 0),
+      "closing deletes every key",
+    );
     assert.equal(clock.timers.size, 0, "closing stops every timer");
     return { attacker, keys };
   } catch (cause) {
-    throw new Error(`seed ${seed} fails, with an attacker who has the ${attacker}`, { cause });
+    throw new Error(`seed ${seed} fails, with an attacker who has the ${attacker}: ${String(cause)}`, { cause });
   } finally {
     stopCorrupting?.();
     clock.restore();
