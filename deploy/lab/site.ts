@@ -195,11 +195,11 @@ export class Site {
     return this.daemon;
   }
 
-  /** Starts the daemon and waits until it is ready. */
+  /** Starts the daemon and waits until it is ready, and has ended a pass. */
   async start(flags: readonly string[] = [], wrapper: readonly string[] = []): Promise<Program> {
     const daemon = this.launch(flags, wrapper);
     await daemon.prints(/"started"/);
-    await this.until("it is ready", ({ ready }) => ready);
+    await this.until("it is ready", ({ ready, kernel }) => ready && kernel.passes > 0);
     return daemon;
   }
 

@@ -124,10 +124,11 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
     // This fills the cache of the table's listing, so the next change need not wait for it.
     kernel.listTable(claim);
   }
-  await stateSaved();
 
   onProblems([...plan.problems, ...changes.problems, ...refusedOthers(inputs, site), ...failures.map(kernelProblem)]);
   parts.readiness.follow({ claim, plan, guarded, forwarding }, kernel, state.network);
+  // Readiness does not wait for this. At a start, the writes queue behind the start of every tunnel.
+  await stateSaved();
   state.finished = { inputs, site };
   // A rule drops what removed tunnels still deliver. Once their devices have gone, another pass removes it.
   const retiredIn = (seen: Network): number => retiredTunnels(site.paths, seen).length;

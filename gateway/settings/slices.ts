@@ -85,8 +85,10 @@ export function translationClashes(slices: ReadonlyMap<string, SliceOptions>, or
         problems.push(problemAt("value-invalid", origin, ["slices", slice, list, index], message));
       seen.add(`${slice} ${what}`);
     };
-    for (const [index, { name, address, port, protocol }] of options.expose.entries())
-      for (const host of [address, name]) if (host) claim("expose", index, `${host}:${port}/${protocol}`);
+    for (const [index, { name, address, port, protocol }] of options.expose.entries()) {
+      const hosts = [address, name].filter((host) => host !== undefined);
+      for (const host of hosts) claim("expose", index, `${host}:${port}/${protocol}`);
+    }
     for (const [index, entry] of options.reach.entries()) {
       const owner = owners.get(entry.service) ?? slice;
       owners.set(entry.service, owner);

@@ -9,6 +9,7 @@ import { pings, PingStream, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { addressAt, lengthOf } from "../../native/net/address.ts";
 import { fleetIn } from "../support/fleet.ts";
+import { addSettings } from "../support/paths.ts";
 import { atMost } from "./figures.ts";
 
 /** BENCH_SITES tries it at another size. */
@@ -17,6 +18,8 @@ const rounds = 3;
 const pingIntervalMs = 50;
 /** A loss could come after the change itself, as from the pass that follows a removal. */
 const settleMs = 3000;
+/** At the default pace, the probes of fifty daemons would fill a small machine. */
+const paths = { probeIntervalMs: 1000, silenceMs: 5000 };
 
 /** A site with one uplink and one app. The lab's `Site` has addresses for only four. */
 async function buildShop(internet, { name, subnet }, index) {
@@ -32,13 +35,14 @@ async function buildShop(internet, { name, subnet }, index) {
     { host: pod, device: "net0", addresses: [`${gateway}/${lengthOf(subnet)}`] },
     { host: app, device: "eth0", addresses: [`${address}/${lengthOf(subnet)}`], via: gateway },
   );
-  const [resources, annotations, state] = ["resources", "annotations", "state"].map((part) =>
+  const [resources, annotations, state, config] = ["resources", "annotations", "state", "settings.yaml"].map((part) =>
     join(lab.folder, name, part),
   );
   mkdirSync(resources, { recursive: true });
   const nfn = { type: "ovn4nfv", interface: [{ name: "red", interface: "net0", ipAddress: gateway }] };
   writeWhole(annotations, downwardApi({ "k8s.plugin.opnfv.org/nfn-network": nfn }));
-  const run = slicegate("run", "--resources", resources, "--annotations", annotations, "--state-dir", state);
+  writeWhole(config, JSON.stringify({ paths }));
+  const run = slicegate("run", "--config", config, "--resources", resources, "--annotations", annotations, "--state-dir", state);
   return { name, address, files: { resources }, start: () => pod.start(run).prints(/"started"/) };
 }
 
@@ -53,6 +57,7 @@ export async function* fleetFigures(newLab) {
     ...names.flatMap((name) => ["--site", name]),
   );
   giveTo(cloud);
+  addSettings(cloud, { paths });
   await cloud.start();
   const others = [];
   for (const [index, site] of sites.slice(1).entries()) {

@@ -1,7 +1,7 @@
 import { untilPaired } from "../../deploy/lab/topology.ts";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
 import { buildHub, namespace } from "../support/hub.ts";
-import { keysOf, newKeys, storedKeySets } from "../support/keys.ts";
+import { keysOf, newKeys, untilStoredKeySets } from "../support/keys.ts";
 import { hasProblem, newLab } from "../support/lab.ts";
 import test from "../support/serial.ts";
 
@@ -24,5 +24,5 @@ test("an annotation on the hub's Secret locks out a site that still has the old 
   await alpha.until("the old keys have gone", (status) => keysOf(status) === "down newest,down newest", 10_000);
   await bravo.until("it is cut off", ({ gateways }) => gateways[0].state === "down");
   t.false(await pings(bravo.app.host, alpha.app.address));
-  t.deepEqual(storedKeySets(alpha), [1]);
+  await untilStoredKeySets(alpha, [1]);
 });

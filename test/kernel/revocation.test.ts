@@ -2,7 +2,6 @@ import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeWhole } from "../../deploy/lab/site.ts";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
-import { until } from "../../deploy/lab/until.ts";
 import { udpFlow } from "../support/flows.ts";
 import { keysOf, newKeys, storedKeySets, untilKeysChanged } from "../support/keys.ts";
 import { afterPass, editResources, hasProblem, tunnelsOf, twoSites } from "../support/lab.ts";
@@ -18,7 +17,7 @@ test("revoking ends a connected site's keys in seconds, and the next change of k
   await alpha.until("only the new keys are left", isLockedOut, 10_000);
   await bravo.until("it is cut off", ({ gateways }) => gateways[0].state === "down", 10_000);
   t.false(await pings(bravo.app.host, alpha.app.address));
-  t.deepEqual(storedKeySets(alpha), [1]);
+  await untilStoredKeySets(alpha, [1]);
   await flow.stop();
 
   revoking.giveTo(bravo);
@@ -40,7 +39,7 @@ testOnce("a site that was stopped, and missed the revoking Secret, revokes with 
   (await newKeys(lab, ["--force"], out)).giveTo(bravo);
   await bravo.start();
   t.true(isLockedOut(await bravo.status()));
-  t.deepEqual(storedKeySets(bravo), [1]);
+  await untilStoredKeySets(bravo, [1]);
   t.false(await pings(alpha.app.host, bravo.app.address));
 });
 
@@ -86,5 +85,5 @@ testOnce("old keys outlive their gateway and a restart, and can be revoked meanw
   editResources(alpha, "Secret", ({ metadata }) => (metadata.annotations = { "slicegate/revoked-at": 1 }));
   writeWhole(file, text);
   await alpha.until("only the new keys are left", isLockedOut);
-  await until("the state directory to have only those", () => storedKeySets(alpha).join() === "1");
+  await untilStoredKeySets(alpha, [1]);
 });

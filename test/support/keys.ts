@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { writeWhole } from "../../deploy/lab/site.ts";
+import { until } from "../../deploy/lab/until.ts";
 import { readDocuments } from "./lab.ts";
 import { runPairOnce } from "./pair-once.ts";
 import { pathsOf, secretsFile } from "./paths.ts";
@@ -26,6 +27,11 @@ export async function newKeys(lab, flags = [], out = join(lab.folder, `keys-${++
 export function storedKeySets(site) {
   const { gateways } = JSON.parse(readFileSync(join(site.files.state, "keys.json"), "utf8"));
   return Object.values(gateways).map(({ sets }) => sets.length);
+}
+
+/** The state directory is written in the background, so a busy disk leaves it behind the status. */
+export function untilStoredKeySets(site, counts) {
+  return until(`${site.name} to store ${counts} sets of keys`, () => storedKeySets(site).join() === counts.join());
 }
 
 export function keysOf(status) {

@@ -7,7 +7,7 @@ import { until } from "../../../deploy/lab/until.ts";
 import { behindService, endpointsIn, podOf, serviceOf } from "../../support/exports.ts";
 import { addSettings } from "../../support/paths.ts";
 import { atMost, repeat } from "../figures.ts";
-import { awaitNames, hostAt, podAt, stallsDuring, startClient } from "./clusters.ts";
+import { awaitNames, hostAt, podAt, stallsDuring, startClient, untilCalm } from "./clusters.ts";
 import { appOf, fullName, http } from "./objects.ts";
 
 const probeIntervalMs = 200;
@@ -107,7 +107,10 @@ export async function* endpointFigures({ exporter, importer }, app) {
   yield atMost("probes late at both, with no change", calm.flat(), "ms");
 }
 
-/** The standby exports the last of `apps` too, and the very last is called. */
+/**
+ * The standby exports the last of `apps` too, and the very last is called. One more cut comes first, while the importer
+ * is still writing those exports to its API server.
+ */
 export async function* deathFigures({ sites, exporter, importer, standby }, apps, runs) {
   const app = apps.at(-1);
   const { port } = http;
@@ -126,8 +129,11 @@ export async function* deathFigures({ sites, exporter, importer, standby }, apps
   const setWans = (action) => Promise.all(exporter.uplinks.map((uplink) => uplink[action]()));
   let gapsMs;
   const [stallMs] = await stallsDuring([importer], async () => {
-    gapsMs = await repeat(runs, async () => {
+    let isFirst = true;
+    gapsMs = await repeat(1 + runs, async () => {
       await untilPaired(...sites);
+      if (!isFirst) await untilCalm([importer]);
+      isFirst = false;
       await sleep(1000 + Math.random() * 500);
       const isBack = ({ lines }) => isBy(app.pods[0], lines().at(-1));
       await until("calls to reach the exporter", () => diallers.every(isBack));
@@ -139,8 +145,9 @@ export async function* deathFigures({ sites, exporter, importer, standby }, apps
     });
   });
   await Promise.all(diallers.map(({ program }) => program.stop()));
-  const [byName, byImport] = [0, 1].map((index) => gapsMs.map((gaps) => gaps[index]));
+  const [byName, byImport] = [0, 1].map((index) => gapsMs.slice(1).map((gaps) => gaps[index]));
   yield atMost("a silent death to a call elsewhere, by name", byName, "ms", 1000);
   yield atMost("the same, through an import", byImport, "ms", 1000);
+  yield atMost("the same, just after the standby's exports", [gapsMs[0][1]], "ms", 1000);
   yield { title: "the importer's longest stall meanwhile", measured: `${stallMs.toFixed(0)} ms` };
 }

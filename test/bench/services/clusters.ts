@@ -8,6 +8,7 @@ import { writeOptions } from "../../support/chain.ts";
 import { namespaceObject, startHub } from "../../support/hub.ts";
 import { readDocuments } from "../../support/lab.ts";
 import { withoutFlapHold } from "../../support/multi-wan.ts";
+import { cpuSeconds } from "../processes.ts";
 import { fullName, http } from "./objects.ts";
 
 const standbyRoundTripMs = 40;
@@ -25,6 +26,17 @@ export async function startClient(host, name, options) {
   const untilLine = (what, holds, deadlineMs) =>
     until(what, () => lines().find(holds) ?? Promise.reject(new Error(program.output.slice(-500))), deadlineMs);
   return { program, lines, untilLine };
+}
+
+/** Resolves once the daemons have used under a tenth of a core each for half a second. */
+export function untilCalm(sites) {
+  const used = () => sites.reduce((sum, { daemon }) => sum + cpuSeconds(daemon.pid), 0);
+  const isCalm = async () => {
+    const before = used();
+    await sleep(500);
+    return used() - before < 0.05 * sites.length;
+  };
+  return until("the daemons to be calm", isCalm, 180_000);
 }
 
 /** The two kinds of DNS client at a site. */

@@ -1,10 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { untilPaired } from "../../../deploy/lab/topology.ts";
-import { until } from "../../../deploy/lab/until.ts";
 import { afterPass } from "../../support/lab.ts";
-import { cpuSeconds, memoryMiB } from "../processes.ts";
+import { memoryMiB } from "../processes.ts";
 import { bringToLife, deathFigures, endpointFigures, exportFigures } from "./changes.ts";
-import { awaitNames, buildClusters, hostAt, podAt, stallsDuring, startClient, startDaemon } from "./clusters.ts";
+import { awaitNames, buildClusters, hostAt, podAt, stallsDuring, startClient, startDaemon, untilCalm } from "./clusters.ts";
 import { appOf, fullName, restorePods } from "./objects.ts";
 
 /** BENCH_SERVICES tries it at another size, up to 1,400. */
@@ -17,17 +15,6 @@ const atBoth = (title, values, unit, most) => ({
   measured: `${values.map((value) => value.toFixed(0)).join(" and ")} ${unit}`,
   ...(most ? { target: `at most ${most} ${unit}`, met: Math.max(...values) <= most } : {}),
 });
-
-/** Resolves once the daemons have used under a tenth of a core each for half a second. */
-function untilCalm(sites) {
-  const used = () => sites.reduce((sum, { daemon }) => sum + cpuSeconds(daemon.pid), 0);
-  const isCalm = async () => {
-    const before = used();
-    await sleep(500);
-    return used() - before < 0.05 * sites.length;
-  };
-  return until("the daemons to be calm", isCalm, 180_000);
-}
 
 /** The exporter starts in a cluster that is full of exports, and the importer has none of them yet. */
 async function* firstImportFigures({ exporter, importer }, apps) {
@@ -139,6 +126,6 @@ export async function* serviceFigures(newLab, isAttached) {
   yield atBoth("RSS gained", gainedMiB("VmRSS"), "MiB", 60);
   yield atBoth("RSS gained at the peak", gainedMiB("VmHWM"), "MiB");
   yield* exportFigures(clusters, serviceCount, 4);
-  yield* deathFigures(clusters, apps, 3);
+  yield* deathFigures(clusters, apps, 4);
   yield* restartFigures(clusters, called);
 }
