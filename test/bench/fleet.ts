@@ -97,7 +97,11 @@ export async function* fleetFigures(newLab) {
       giveTo(last);
       await last.start();
     }
-    samples.added.push(await lostDuring(() => (giveTo(cloud), untilPings(cloud.app.host, last.address))));
+    const untilJoined = async () => {
+      giveTo(cloud);
+      await until("the new shop to answer", () => pings(cloud.app.host, last.address), 180_000);
+    };
+    samples.added.push(await lostDuring(untilJoined));
 
     await pair("--remove", "last");
     const untilCutOff = async () => {
