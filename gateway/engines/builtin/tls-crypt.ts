@@ -26,7 +26,9 @@ function tagOf(keys: Buffer, { header, replayId, body }: PacketParts): Buffer {
 
 /** In counter mode, this decrypts as well. */
 function encrypt(keys: Buffer, tag: Buffer, bytes: Buffer): Buffer {
-  return createCipheriv("aes-256-ctr", keys.subarray(0, keyBytes), tag.subarray(0, ivBytes)).update(bytes);
+  const cipher = createCipheriv("aes-256-ctr", keys.subarray(0, keyBytes), tag.subarray(0, ivBytes));
+  // `final` gives no bytes. It wipes OpenSSL's copy of the key, which would otherwise wait for the garbage collector.
+  return Buffer.concat([cipher.update(bytes), cipher.final()]);
 }
 
 /** The server's end of dynamic tls-crypt. Our client does not offer the feature. */
