@@ -42,7 +42,17 @@ async function buildShop(internet, { name, subnet }, index) {
   const nfn = { type: "ovn4nfv", interface: [{ name: "red", interface: "net0", ipAddress: gateway }] };
   writeWhole(annotations, downwardApi({ "k8s.plugin.opnfv.org/nfn-network": nfn }));
   writeWhole(config, JSON.stringify({ paths }));
-  const run = slicegate("run", "--config", config, "--resources", resources, "--annotations", annotations, "--state-dir", state);
+  const run = slicegate(
+    "run",
+    "--config",
+    config,
+    "--resources",
+    resources,
+    "--annotations",
+    annotations,
+    "--state-dir",
+    state,
+  );
   return { name, address, files: { resources }, start: () => pod.start(run).prints(/"started"/) };
 }
 

@@ -2,7 +2,16 @@ import { untilPaired } from "../../../deploy/lab/topology.ts";
 import { afterPass } from "../../support/lab.ts";
 import { memoryMiB } from "../processes.ts";
 import { bringToLife, deathFigures, endpointFigures, exportFigures } from "./changes.ts";
-import { awaitNames, buildClusters, hostAt, podAt, stallsDuring, startClient, startDaemon, untilCalm } from "./clusters.ts";
+import {
+  awaitNames,
+  buildClusters,
+  hostAt,
+  podAt,
+  stallsDuring,
+  startClient,
+  startDaemon,
+  untilCalm,
+} from "./clusters.ts";
 import { appOf, fullName, restorePods } from "./objects.ts";
 
 /** BENCH_SERVICES tries it at another size, up to 1,400. */
