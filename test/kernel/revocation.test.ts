@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { writeWhole } from "../../deploy/lab/site.ts";
 import { pings, untilPings } from "../../deploy/lab/traffic.ts";
 import { udpFlow } from "../support/flows.ts";
-import { keysOf, newKeys, storedKeySets, untilKeysChanged } from "../support/keys.ts";
+import { keysOf, newKeys, storedKeySets, untilKeysChanged, untilStoredKeySets } from "../support/keys.ts";
 import { afterPass, editResources, hasProblem, tunnelsOf, twoSites } from "../support/lab.ts";
 import test, { testOnce } from "../support/serial.ts";
 
