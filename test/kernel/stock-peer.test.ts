@@ -65,7 +65,8 @@ test("a server's push adds no route and no address", async (t) => {
   await startStockServer(alpha, files);
   await bravo.start(["--log-level", "debug"]);
   await bravo.untilGatewaysUp();
-  t.regex(bravo.daemon.output, /PUSH_REPLY.*redirect-gateway/);
+  // The log is written in the background.
+  await bravo.daemon.prints(/PUSH_REPLY.*redirect-gateway/);
   t.notRegex(
     await bravo.pod.run("sh", "-c", "ip route show table all; ip address"),
     /192\.168\.77|0\.0\.0\.0\/1\b|fd77|10\.1\.255|mtu 600/,
