@@ -3,6 +3,8 @@ import { createTar } from "nanotar";
 import { messageOf } from "../../native/errors/failure.ts";
 import { jsonText } from "../../native/process/quoting.ts";
 
+const recordBytes = 10_240;
+
 /** The archive's files by name. Each function returns text, a value to write as JSON, or undefined to omit the file. */
 export type Parts = Record<string, () => unknown>;
 
@@ -41,5 +43,6 @@ export async function pack(folder: string, parts: Parts, holdsSecret: SecretDete
     entries.map(({ name, text }) => ({ name: `${folder}/${name}`, data: `${text}\n` })),
     { attrs: { mode: "644", uid: 0, gid: 0 } },
   );
-  return { bytes: gzipSync(tar), files, leftOut };
+  // An archive must end with two zero blocks. nanotar only pads its last record, which can leave fewer, so one more follows.
+  return { bytes: gzipSync(Buffer.concat([tar, Buffer.alloc(recordBytes)])), files, leftOut };
 }

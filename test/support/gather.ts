@@ -5,8 +5,7 @@ import { slicegate } from "../../deploy/lab/cli.ts";
 /** Runs gather as through kubectl exec, and unpacks what it wrote with the system's tar. */
 export async function gather(site, flags = [], wrapper = []) {
   const folder = mkdtempSync(join(site.folder, "gathered-"));
-  // With -m, tar cannot warn of a time in the future, on the stream that has the summary.
-  const script = 'set -o pipefail; "$@" | tar -xzm --strip-components 1 -C "$0"';
+  const script = 'set -o pipefail; "$@" | tar -xz --strip-components 1 -C "$0"';
   const program = site.pod.start([
     "bash",
     "-c",
