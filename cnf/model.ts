@@ -105,6 +105,8 @@ export interface LinkHealth {
   /** Why it is not online though its probes pass, if they stop at the next hop and the way beyond seems dead. */
   faultBeyond?: string;
   everAnswered: boolean;
+  /** It has used up its `monthlyMegabytes`. That says nothing of whether it works. */
+  isOverBudget?: boolean;
   /** Undefined while it works, and while it is only presumed not to. */
   absence?: Absence;
   /** How long it has been seen to work. Undefined while it is only presumed to. */

@@ -3,7 +3,13 @@ import type { Keyring } from "../credentials/keyring.ts";
 import type { Path } from "../slices/model.ts";
 import { comparePaths } from "./comparison.ts";
 import { Drain } from "./drain.ts";
-import { isCutOff, isMeteredAtEitherEnd, type GatewayContext, type SiteContext } from "./gateway-context.ts";
+import {
+  isCutOff,
+  isMeteredAtEitherEnd,
+  meteringOf,
+  type GatewayContext,
+  type SiteContext,
+} from "./gateway-context.ts";
 import { GatewayKeys } from "./gateway-keys.ts";
 import { GatewayPlacement } from "./gateway-placement.ts";
 import { OwnReport } from "./own-report.ts";
@@ -218,6 +224,8 @@ export class GatewayPaths implements GatewayContext {
     for (const path of this.paths) {
       digest += `, ${path.standing(nowMs)} ${path.placement.moves} ${path.isRestarting} ${path.isAvoidedAtEitherEnd}`;
       digest += ` ${path.defect?.kind ?? ""} ${path.stallCheck.stalled.length}`;
+      const { isMetered, isOverBudget } = meteringOf(this, path);
+      digest += ` ${isMetered} ${isOverBudget}`;
     }
     return digest;
   }

@@ -4,7 +4,7 @@ import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
 import { pathsByGateway } from "../slices/numbers.ts";
 import type { PathDecision } from "../slices/steering.ts";
-import type { SiteContext } from "./gateway-context.ts";
+import { meteringOf, type SiteContext } from "./gateway-context.ts";
 import { GatewayPaths } from "./gateway-paths.ts";
 import type { Alarm, DeviceCounts, PathPorts, TunnelPlan } from "./ports.ts";
 import { gatewayState, pathState, upPaths, type GatewayState, type PathState, type UpPath } from "./state.ts";
@@ -45,16 +45,18 @@ export class PathManager {
 
   /** What steering must write: each path's WAN, which paths are active, and their MTU. */
   get decisions(): PathDecision[] {
-    return [...this.gateways.values()].flatMap(({ paths, active, mtu, site, peer }) =>
-      paths.map((tracked) => ({
+    return [...this.gateways.values()].flatMap((gateway) => {
+      const { paths, active, mtu, site, peer } = gateway;
+      return paths.map((tracked) => ({
         path: tracked.path,
         uplink: tracked.uplink(site.uplinks),
         isActive: tracked === active,
         isUp: tracked.isUp,
+        ...meteringOf(gateway, tracked),
         peerOffers: peer.offers,
         mtu,
-      })),
-    );
+      }));
+    });
   }
 
   /** Undefined for a gateway that does not run. */
@@ -198,7 +200,8 @@ export class PathManager {
   }
 }
 
-function tunnelPlans({ paths, ring, site }: GatewayPaths): TunnelPlan[] {
+function tunnelPlans(gateway: GatewayPaths): TunnelPlan[] {
+  const { paths, ring, site } = gateway;
   return paths.map((tracked) => {
     const { path, placement } = tracked;
     return {
@@ -207,6 +210,7 @@ function tunnelPlans({ paths, ring, site }: GatewayPaths): TunnelPlan[] {
       restarts: tracked.restarts.count,
       dial: placement.place && { address: placement.place.address, count: placement.dials },
       uplink: tracked.uplink(site.uplinks),
+      ...meteringOf(gateway, tracked),
     };
   });
 }

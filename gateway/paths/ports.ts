@@ -78,6 +78,10 @@ export interface TunnelPlan {
   /** For a client that has a usable WAN. It dials again whenever `count` changes. */
   dial: { address: Address; count: number } | undefined;
   uplink: Uplink | undefined;
+  /** Its WAN at either end is metered. */
+  isMetered: boolean;
+  /** Its WAN at either end has used up its `monthlyMegabytes`. */
+  isOverBudget: boolean;
 }
 
 export interface TunnelControl {

@@ -18,7 +18,7 @@ export interface PathReport {
   swamped: boolean;
   /** The sender has newer keys than those that it runs the path with. */
   oldKeys: boolean;
-  /** The place of the path's WAN in the sender's order of preference, plus `avoidedCost` if it avoids the path. */
+  /** The place of the path's WAN in the sender's order of preference, plus `avoidedCost` or `overBudgetCost`. */
   cost: number;
 }
 
@@ -43,6 +43,12 @@ export interface Sender {
 
 /** More than any two WANs' places together. Every release ranks paths by both ends' costs, and so follows it. */
 export const avoidedCost = 0x80;
+/** For a path whose WAN has used up its month's bytes. A place is less than 0x40, so the sum keeps both bits. */
+export const overBudgetCost = 0xc0;
+
+export function isOverBudgetCost(cost: number): boolean {
+  return cost >= overBudgetCost;
+}
 
 const magic = Buffer.from("sg1");
 const headerBytes = 11;

@@ -3,6 +3,7 @@ import type { Quality } from "../../cnf/tracking/quality.ts";
 import type { Address } from "../../native/net/address.ts";
 import type { Path } from "../slices/model.ts";
 import type { Offers } from "../slices/topology/model.ts";
+import { meteringOf } from "./gateway-context.ts";
 import type { GatewayPaths } from "./gateway-paths.ts";
 import type { PeerKind } from "./peer.ts";
 import type { Standing } from "./report.ts";
@@ -24,6 +25,10 @@ export interface PathState {
   defect: string | undefined;
   /** One of the ends finds another path much better. */
   isAvoided: boolean;
+  /** Its WAN at either end is metered. */
+  isMetered: boolean;
+  /** Its WAN at either end has used up its `monthlyMegabytes`. */
+  isOverBudget: boolean;
   /** The WAN that it is on. A client's path that is down tries one after another, so there this is its home. */
   uplink: Uplink | undefined;
   /** The server's address that a client dials. */
@@ -76,6 +81,7 @@ export function pathState(gateway: GatewayPaths, tracked: TrackedPath, nowMs: nu
     standing: tracked.standing(nowMs),
     defect: tracked.defect?.reason,
     isAvoided: tracked.isAvoidedAtEitherEnd,
+    ...meteringOf(gateway, tracked),
     uplink: isSearching ? placement.homeUplink(tracked) : tracked.uplink(site.uplinks),
     address: tracked.placement.place?.address,
     roundTripMs: isUp ? watch.liveness.roundTrip.smoothedMs : undefined,

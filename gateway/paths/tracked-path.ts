@@ -5,7 +5,7 @@ import { lossDefect, mtuDefect, thresholdDefect, type Defect } from "./defect.ts
 import { isMuchNarrower } from "./mtu-verdict.ts";
 import type { PathWatch } from "./path-watch.ts";
 import { Placement } from "./placement.ts";
-import { avoidedCost, standings, type PathReport, type Standing } from "./report.ts";
+import { avoidedCost, isOverBudgetCost, overBudgetCost, standings, type PathReport, type Standing } from "./report.ts";
 import { StallCheck } from "./stall-check.ts";
 import { underlayKey, type Underlay } from "./underlay.ts";
 import type { Uplink, Uplinks } from "./uplinks.ts";
@@ -53,7 +53,8 @@ export class TrackedPath {
   }
 
   get isAvoidedAtEitherEnd(): boolean {
-    return this.isAvoided || (this.atPeer?.cost ?? 0) >= avoidedCost;
+    const cost = this.atPeer?.cost ?? 0;
+    return this.isAvoided || (cost >= avoidedCost && !isOverBudgetCost(cost));
   }
 
   /** The worst defect that this end finds. Loss or narrowness that the gateway's other paths share is none. */
@@ -81,7 +82,8 @@ export class TrackedPath {
 
   /** This end's part of the cost, which ranks paths of equal standing. */
   ownCost(uplinks: Uplinks): number {
-    return (this.uplink(uplinks)?.cost ?? 0) + (this.isAvoided ? avoidedCost : 0);
+    const { cost = 0, isOverBudget = false } = this.uplink(uplinks) ?? {};
+    return cost + (isOverBudget ? overBudgetCost : this.isAvoided ? avoidedCost : 0);
   }
 
   /** A handshake is under way, or has just ended. */

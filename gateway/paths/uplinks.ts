@@ -15,6 +15,7 @@ export interface Uplink {
   device?: DeviceName;
   addresses: Address[];
   isUsable: boolean;
+  isOverBudget: boolean;
   /** 0 for the WANs of the lowest metric, 1 for the next, and so on. */
   cost: number;
   roundTripMs: number;
@@ -42,6 +43,7 @@ export function uplinksOf(
       device: implicitUplink,
       addresses: [],
       isUsable: true,
+      isOverBudget: false,
       cost: 0,
       roundTripMs: 0,
     };
@@ -54,6 +56,7 @@ export function uplinksOf(
     device: wan.device,
     addresses: addressesOf(wan, network),
     isUsable: health(wan).usable,
+    isOverBudget: health(wan).isOverBudget === true,
     cost: metrics.indexOf(wan.metric),
     roundTripMs: roundTripMs(wan) ?? 0,
   }));

@@ -16,6 +16,10 @@ export interface PathDecision {
   /** It carries its gateway's traffic. */
   isActive: boolean;
   isUp: boolean;
+  /** Its WAN at either end is metered. */
+  isMetered: boolean;
+  /** Its WAN at either end has used up its `monthlyMegabytes`. */
+  isOverBudget: boolean;
   peerOffers: Offers;
   mtu: number;
 }
