@@ -15,7 +15,6 @@ needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute
 [[ $script != test ]] || needs+=(chromium:chromium)
 [[ $script != test* ]] || needs+=(git:git)
 [[ ! $script =~ ^(test|test:long|fuzz)$ ]] || needs+=(clang++:clang /usr/share/doc/libclang-rt-dev:libclang-rt-dev)
-[[ $script != bench ]] || needs+=(wireguard-go:wireguard-go wg:wireguard-tools)
 [[ $script != test:vm ]] || needs+=(qemu-system-x86_64:qemu-system-x86 mmdebstrap:mmdebstrap depmod:kmod xz:xz-utils
   pppd:ppp pppoe-server:pppoe)
 missing=()
