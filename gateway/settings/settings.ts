@@ -7,6 +7,7 @@ import type { DeviceName } from "../../native/net/device-name.ts";
 import { decode, maxProblems } from "../../native/parsing/decode.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
 import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
+import { classClashes } from "./classes.ts";
 import type { PathOptions, KeyOptions } from "./paths.ts";
 import { toRoutingIntent } from "./routing.ts";
 import { settingsSchema } from "./schema.ts";
@@ -142,6 +143,7 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     ...translationClashes(settings.slices, origin),
     ...serviceClashes(settings.slices, origin),
     ...topologyClashes(settings.slices, origin),
+    ...classClashes(settings.slices, settings.routing.addressSets, origin),
   ];
   return clashes.length > 0 ? { problems: clashes.slice(0, maxProblems) } : { value: settings, problems };
 }

@@ -8,6 +8,7 @@ import { grouped } from "../../native/parsing/extent.ts";
 import * as field from "../../native/parsing/fields.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { problemAt, type Origin } from "../../native/parsing/origin.ts";
+import { classFields } from "./classes.ts";
 import { serviceFields, serviceName } from "./services.ts";
 import { topologyFields } from "./topology.ts";
 
@@ -64,6 +65,7 @@ export const sliceOptions = z.object({
   reach: listOf(reach),
   ...serviceFields,
   ...topologyFields,
+  ...classFields,
 });
 
 export type SliceOptions = z.infer<typeof sliceOptions>;

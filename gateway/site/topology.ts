@@ -7,6 +7,7 @@ import type { DeviceName } from "../../native/net/device-name.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
+import { resolveClasses } from "../slices/classes.ts";
 import type { Gateway, Path, Slice } from "../slices/model.ts";
 import type { ResolvedSlices, SliceInputs } from "../slices/resolve.ts";
 import { openRanges, reservedAddress, type ReservedRange } from "../slices/topology/check.ts";
@@ -116,11 +117,18 @@ export function resolveSiteTopology(
     .map(({ subject }) =>
       problem("limit-exceeded", subject, `There is no room to keep its ranges closed, beside ${limits.slices} slices.`),
     );
+  const classified = resolveClasses(resolved.slices, settings);
   return {
-    slices: resolved.slices,
+    slices: classified.slices,
     gateways: resolved.gateways,
     closedSlices: [...closed, ...guards.slices.slice(0, room)],
-    problems: [...resolved.problems, ...unknownExits(inputs, gateways), ...guards.problems, ...crowded],
+    problems: [
+      ...resolved.problems,
+      ...unknownExits(inputs, gateways),
+      ...guards.problems,
+      ...crowded,
+      ...classified.problems,
+    ],
     memory: { topologies: resolved.options, guarded: guards.memory },
   };
 }

@@ -6,6 +6,7 @@ import { contains, networkOf, overlaps, privateRanges, without, type Prefix } fr
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { unshaped } from "../../tc/profile.ts";
 import type { SliceOptions } from "../settings/slices.ts";
+import { noClasses } from "./classes.ts";
 import type { Member } from "./members.ts";
 import type { Slice } from "./model.ts";
 import type { LocalNetwork } from "./slice-config.ts";
@@ -77,6 +78,7 @@ export function closedSlices(inputs: ClosedInputs): Slice[] {
       attachment: device,
       via,
       closedRanges: distinct([localSubnet, ...rest]),
+      ...noClasses,
     };
   });
   const subnetOnly = (name: string, subject: Slice["subject"], subnet: Prefix): Slice => ({
@@ -85,6 +87,7 @@ export function closedSlices(inputs: ClosedInputs): Slice[] {
     subnet,
     qos: unshaped,
     closedRanges: freePartOf(subnet, undefined, inputs),
+    ...noClasses,
   });
   return [
     ...withDevices,

@@ -3,6 +3,7 @@ import type { Address, Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 import type { Profile, Role } from "../credentials/profile.ts";
+import type { MultipathMode, TrafficClass } from "./classes.ts";
 import type { AllowedAddresses, Topology } from "./topology/model.ts";
 
 export type Protocol = "udp" | "tcp";
@@ -68,6 +69,9 @@ export interface Slice {
    */
   closedRanges: Prefix[];
   topology?: Topology;
+  /** How the traffic that is in no class uses a gateway's paths. */
+  multipath: MultipathMode;
+  classes: TrafficClass[];
 }
 
 export interface NumberedSlice extends Slice {

@@ -18,6 +18,7 @@ import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { unshaped } from "../../tc/profile.ts";
 import type { SliceOptions } from "../settings/slices.ts";
 import { findAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
+import { noClasses } from "./classes.ts";
 import { resolveGateways } from "./gateways.ts";
 import type { Member, SliceSummary } from "./members.ts";
 import type { Gateway, Pairing, Slice } from "./model.ts";
@@ -323,6 +324,7 @@ function attachSlices(
       mtu: inputs.options.get(name)?.mtu,
       shortKeepalive: inputs.options.get(name)?.shortKeepalive,
       closedRanges: closedRangesOf(request, localSubnet, others, ours, inputs),
+      ...noClasses,
     };
   });
 }

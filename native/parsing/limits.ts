@@ -26,6 +26,9 @@ export const limits = {
   allowEntriesPerSlice: 5000,
   /** The combinations of source, destination, protocol and block of ports that those entries stand for. */
   allowElementsPerSlice: 50_000,
+  classesPerSlice: 32,
+  /** Of addresses or ports, once negations and sets are resolved. */
+  rangesPerClassField: 1024,
   /** That one translated port leads to. */
   endpoints: 64,
   /** Under `namespaces`, and under `allowedNamespaces`. */

@@ -177,7 +177,7 @@ export class Site {
       addresses,
       profile: { ca: secret, tlsAuthKey: secret, digest: "SHA256" },
     };
-    const slice = { qos: { ceilingKbps: 0 } };
+    const slice = { qos: { ceilingKbps: 0 }, multipath: "failover", classes: [] };
     return {
       gateways: [{ key: gatewayKey, readiness: { state: "ready", pairing } }],
       paths: world.ports.map((port, id) => {

@@ -4,7 +4,18 @@ import { parse } from "yaml";
 import * as z from "zod";
 import { settingsSchema } from "../../gateway/settings/schema.ts";
 
-const pages = ["configuration", "multi-wan", "paths", "keys", "sites", "network", "hosts", "services", "namespaces"];
+const pages = [
+  "configuration",
+  "multi-wan",
+  "paths",
+  "keys",
+  "sites",
+  "network",
+  "hosts",
+  "services",
+  "namespaces",
+  "multipath",
+];
 const sections = new Map(
   pages.flatMap((page) =>
     readFileSync(`docs/${page}.md`, "utf8")
@@ -31,7 +42,15 @@ const places = {
   "wans.track": ["multi-wan: Tracking"],
   "wans.track.quality": quality,
   "wans.track.quality.recovery": quality,
-  slices: ["configuration: slices", "network: Settings", "services: Settings", "namespaces: Settings", ...translation],
+  slices: [
+    "configuration: slices",
+    "network: Settings",
+    "services: Settings",
+    "namespaces: Settings",
+    "multipath: Settings",
+    ...translation,
+  ],
+  "slices.classes": ["multipath: Classes"],
   "slices.share": ["network: Existing LANs"],
   "slices.allow": ["network: Who may reach what"],
   "slices.expose": translation,

@@ -6,6 +6,7 @@ import { without, type Prefix } from "../../../native/net/address.ts";
 import type { DeviceName } from "../../../native/net/device-name.ts";
 import { unshaped } from "../../../tc/profile.ts";
 import type { TopologyOptions } from "../../settings/topology.ts";
+import { noClasses } from "../classes.ts";
 import type { Slice } from "../model.ts";
 import { guessedSubnet } from "../slice-config.ts";
 import { isRoutable } from "./check.ts";
@@ -93,6 +94,7 @@ export function resolveGuards(inputs: GuardInputs): ResolvedGuards {
         subnet,
         qos: unshaped,
         closedRanges,
+        ...noClasses,
       });
     for (const device of stale.length > 0 ? waiting : []) {
       const message = `${device} reached ${stale.join(", ")} through slice ${name}, which no longer carries that, so it stays unreachable. Restore it or, to let that traffic leave by the WANs in clear text, ${inputs.howToRelease(device)}.`;
