@@ -1,5 +1,5 @@
 import { constants } from "node:os";
-import { combine, compare, type Comparison, type ObjectKind } from "../native/converge/comparison.ts";
+import { combine, compare, type Comparison, type ObjectKind, type Write } from "../native/converge/comparison.ts";
 import { errnoOf, messageOf } from "../native/errors/failure.ts";
 import { interfaceSubject, problem, type Problem } from "../native/errors/problem.ts";
 import type { DeviceName } from "../native/net/device-name.ts";
@@ -14,6 +14,7 @@ import {
 } from "../native/netlink/traffic-control.ts";
 import { decodeQueueing, encodeNode } from "./codec.ts";
 import { withDefaultQueue } from "./default-queue.ts";
+import { Ifbs } from "./ifb.ts";
 import { isOurHandle, rootHandle, rootParent, type Tree, type TreeNode } from "./tree.ts";
 
 function describeNode(device: DeviceName, { handle, parent, queueing }: TreeNode): string {
@@ -42,7 +43,11 @@ export class Shaper {
   /** What the kernel listed when it last had just these nodes. The same bytes need not be decoded again. */
   private readonly inSync = new WeakMap<Tree, { listing: string; hasFairQueue?: boolean; comparison: Comparison }>();
 
-  constructor(private readonly socket: NetlinkSocket) {}
+  private readonly ifbs: Ifbs;
+
+  constructor(private readonly socket: NetlinkSocket) {
+    this.ifbs = new Ifbs(socket);
+  }
 
   /** What queues the bulk lane, once there is one. */
   get bulkQueue(): "fq_codel" | "bfifo" | undefined {
@@ -55,7 +60,7 @@ export class Shaper {
     const desired = new Map(trees.map((tree) => [tree.device, tree]));
     const problems: Problem[] = [];
     const comparisons = [...new Set([...desired.keys(), ...network.devices.keys()])].flatMap((device) => {
-      const index = network.devices.get(device)?.index ?? 0;
+      const index = (network.devices.get(device) ?? network.ifbs?.get(device))?.index ?? 0;
       const held = qdiscs.get(index) ?? [];
       // The kernel's own default has no handle.
       const root = held.find(({ parent, handle }) => parent === rootParent && handle !== 0);
@@ -70,7 +75,13 @@ export class Shaper {
       problems.push(problem("qdisc-foreign", interfaceSubject(device), message));
       return [];
     });
-    return { ...combine(...comparisons), problems };
+    const whole = this.ifbs.compareAround(combine(...comparisons), network, trees, qdiscs);
+    return { ...whole, problems: [...problems, ...whole.problems] };
+  }
+
+  /** Returns the writes that let traffic pass the IFBs that are missing or down, or undefined if none is. */
+  bypassBrokenIfbs(network: Network): Write[] | undefined {
+    return this.ifbs.isAnyBroken(network) ? this.ifbs.bypassBroken(network, listQdiscs(this.socket)) : undefined;
   }
 
   private compareOwnTree(device: DeviceName, planned: Tree | undefined, index: number, qdiscs: TcEntry[]): Comparison {

@@ -1,4 +1,5 @@
 import type { DeviceName } from "../native/net/device-name.ts";
+import type { Nft } from "../native/nftables/syntax.ts";
 
 /** "SG". A root qdisc with this handle is ours. */
 export const rootHandle = 0x5347_0000;
@@ -59,10 +60,25 @@ export interface TreeNode {
   queueing: Queueing;
 }
 
+/** All that these devices send passes the IFB, with its `meta priority`, and then each device's own queues. */
+export interface EgressFeed {
+  hook: "egress";
+  devices: DeviceName[];
+}
+
+/** What the device receives passes the IFB if one of the rules matches. A rule may set `meta priority`. */
+export interface IngressFeed {
+  hook: "ingress";
+  device: DeviceName;
+  rules: Nft[];
+}
+
 export interface Tree {
   device: DeviceName;
   /** It also carries traffic that has nothing to do with a slice. */
   isShared: boolean;
+  /** With this, `device` is an `ifbName`, and the shaper makes that device and its redirects. */
+  feed?: EgressFeed | IngressFeed;
   /** Parents first. */
   nodes: TreeNode[];
 }

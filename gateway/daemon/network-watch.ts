@@ -1,3 +1,4 @@
+import { runWrites } from "../../native/converge/comparison.ts";
 import { KernelWatch } from "../../native/converge/kernel-watch.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import { isTunnelDeviceName } from "../../native/net/device-name.ts";
@@ -57,6 +58,19 @@ export class NetworkWatch {
     return this.loop.stop();
   }
 
+  /** Traffic is lost while it is redirected to a broken IFB, so that ends at once. The repair may wait for a back-off. */
+  private async bypassBrokenIfbs(): Promise<void> {
+    const { state, kernel, repairs } = this.parts;
+    try {
+      const writes = kernel.shaper.bypassBrokenIfbs(state.network);
+      if (!writes) return;
+      for (const failure of await runWrites(writes)) this.parts.onFailure(failure);
+    } catch (error) {
+      this.parts.onFailure(expectedFailure(error));
+    }
+    repairs.report("device");
+  }
+
   private async followChanges(): Promise<void> {
     const { state, kernel, steerer, repairs } = this.parts;
     const changed = this.changedDevices;
@@ -67,6 +81,7 @@ export class NetworkWatch {
     } catch (error) {
       this.parts.onFailure(expectedFailure(error));
     }
+    await this.bypassBrokenIfbs();
     await steerer.loop.settle();
     // A change to a tunnel device may be damage, whose repair is paced. A change to any other is an input.
     const devices = [...before.devices.values(), ...state.network.devices.values()];

@@ -30,7 +30,7 @@ export interface ObjectKind<Item> {
   /** Two objects with the same key are equal if their descriptions are. */
   describe(item: Item): string;
   put(item: Item, held?: Item): void | Promise<void>;
-  remove(item: Item): void;
+  remove(item: Item): void | Promise<void>;
 }
 
 export function planEntry(kind: string, desired: string | undefined, actual: string | undefined): PlanEntry {

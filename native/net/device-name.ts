@@ -19,3 +19,13 @@ export function tunnelDeviceName(pathNumber: number): DeviceName {
 export function isTunnelDeviceName(name: string): boolean {
   return /^slg\d+$/.test(name);
 }
+
+/** Names an IFB device for what it queues, such as `slgdown1`. */
+export function ifbName(purpose: "down" | "up", number: number): DeviceName {
+  return `slg${purpose}${number}` as DeviceName;
+}
+
+/** IFB devices with such a name are ours to delete. */
+export function isIfbName(name: string): boolean {
+  return /^slg(down|up)\d+$/.test(name);
+}

@@ -24,6 +24,7 @@ export interface Device {
   queueLength: number;
   isTun: boolean;
   isBridge: boolean;
+  isIfb?: boolean;
   /** It has no ARP, as with PPP or a raw-IP modem, so a route through it needs no next hop. */
   isPointToPoint: boolean;
   up: boolean;
@@ -59,6 +60,8 @@ export interface StaticRoute {
 /** A snapshot of the host's devices and default routes, which planning takes as given. */
 export interface Network {
   devices: ReadonlyMap<DeviceName, Device>;
+  /** Our IFB devices. They only hold queues, and are not among `devices`, so no planner takes one for a network. */
+  ifbs?: ReadonlyMap<DeviceName, Device>;
   /** Those of the main table, best first. */
   defaultRoutes: readonly DefaultRoute[];
 }

@@ -62,6 +62,7 @@ const parseDevice = decoder((message: Buffer): Device | undefined => {
     queueLength: number(get(IFLA.queueLength)),
     isTun: kind === "tun",
     isBridge: kind === "bridge",
+    isIfb: kind === "ifb",
     isPointToPoint,
     up: (flags & IFF.up) !== 0,
     carrier: (flags & IFF.lowerUp) !== 0,
@@ -113,6 +114,17 @@ export function bringUp(socket: NetlinkSocket, name: DeviceName, mtu: number, qu
   const up = { flags: { up: true }, change: { up: true } } as const;
   const body = byName(name, up, [IFLA.mtu, putU32(mtu)], [IFLA.queueLength, putU32(queueLength)]);
   socket.request({ operation: `bring up ${name}`, type: rt.MessageType.SETLINK, body });
+}
+
+/** Makes an IFB device that is up, or brings up the one that is there. */
+export function putIfb(socket: NetlinkSocket, name: DeviceName): void {
+  const up = { flags: { up: true }, change: { up: true } } as const;
+  socket.request({
+    operation: `create ${name}, which needs the kernel's ifb module`,
+    type: rt.MessageType.NEWLINK,
+    flags: writeFlags.create,
+    body: byName(name, up, [IFLA.linkInfo, attributes([IFLA_INFO_KIND, putString("ifb")])]),
+  });
 }
 
 export function setDeviceOption(socket: NetlinkSocket, name: DeviceName, option: DeviceOption, value: number): void {

@@ -1,3 +1,4 @@
+import { isIfbName } from "../net/device-name.ts";
 import type { Network } from "../net/network.ts";
 import { listDevices } from "./devices.ts";
 import { listDefaultRoutes } from "./routes.ts";
@@ -5,5 +6,7 @@ import type { NetlinkSocket } from "./socket.ts";
 
 export function readNetwork(socket: NetlinkSocket): Network {
   const devices = listDevices(socket);
-  return { devices, defaultRoutes: listDefaultRoutes(socket, devices) };
+  const ifbs = new Map([...devices].filter(([name, { isIfb }]) => isIfb && isIfbName(name)));
+  for (const name of ifbs.keys()) devices.delete(name);
+  return { devices, ifbs, defaultRoutes: listDefaultRoutes(socket, devices) };
 }

@@ -22,9 +22,15 @@ export interface HeldTable {
   isDormant: boolean;
 }
 
-const NFT_MSG = { getTable: 0xa01, getChain: 0xa04, getRule: 0xa07, getSet: 0xa0a, getGeneration: 0xa10 } as const;
+export const NFT_MSG = {
+  getTable: 0xa01,
+  getChain: 0xa04,
+  getRule: 0xa07,
+  getSet: 0xa0a,
+  getGeneration: 0xa10,
+} as const;
 /** The first attribute of every kind of object. */
-const NFTA_TABLE = 1;
+export const NFTA_TABLE = 1;
 const NFTA_TABLE_FLAGS = 2;
 const NFT_TABLE_F_DORMANT = 0x1;
 const NFTA_CHAIN = { name: 3, hook: 4, policy: 5, type: 7, flags: 10 } as const;
@@ -42,7 +48,8 @@ const hookNames = ["prerouting", "input", "forward", "output", "postrouting", "i
 const header = Buffer.from([1, 0, 0, 0]);
 const attempts = 20;
 
-const fieldOf = (message: Buffer | undefined, type: number): Buffer | undefined => field(message, type, header.length);
+export const fieldOf = (message: Buffer | undefined, type: number): Buffer | undefined =>
+  field(message, type, header.length);
 const numberOf = decoder((value: Buffer | undefined): number => value?.readInt32BE() ?? 0);
 
 function hookOf(chain: Buffer): string {
@@ -55,9 +62,13 @@ function hookOf(chain: Buffer): string {
 }
 
 /** nft writes a rule's comment first in its user data: a byte for the tag, one for the length, and the text. */
-function commentOf(rule: Buffer): string {
+export function commentOf(rule: Buffer): string {
   const data = fieldOf(rule, NFTA_RULE.userData);
   return data?.[0] === commentTag ? data.toString("utf8", 2, 1 + (data[1] ?? 0)) : "";
+}
+
+export function isDormantTable(table: Buffer | undefined): boolean {
+  return (numberOf(fieldOf(table, NFTA_TABLE_FLAGS)) & NFT_TABLE_F_DORMANT) !== 0;
 }
 
 /** What the request gives, or undefined if its object does not exist. */
@@ -74,7 +85,7 @@ function unlessAbsent<Value>(read: () => Value): Value | undefined {
 function readTable(socket: NetlinkSocket, table: string): HeldTable {
   const request = { operation: `list table ${table}`, body: [header, attributes([NFTA_TABLE, putString(table)])] };
   const [own] = socket.request({ ...request, type: NFT_MSG.getTable });
-  const isDormant = (numberOf(fieldOf(own, NFTA_TABLE_FLAGS)) & NFT_TABLE_F_DORMANT) !== 0;
+  const isDormant = isDormantTable(own);
   const chains = new Map<string, HeldChain | undefined>();
   const keep = (chain: Buffer): void => {
     const name = textOf(fieldOf(chain, NFTA_CHAIN.name));

@@ -5,6 +5,7 @@ import { Failure, messageOf } from "../errors/failure.ts";
 import type { Address } from "../net/address.ts";
 import { programEnvironment } from "../process/environment.ts";
 import { countingCommit } from "./commits.ts";
+import type { TableFamily } from "./delete-table.ts";
 import { spool } from "./script-input.ts";
 import { nft, type Nft } from "./syntax.ts";
 
@@ -46,8 +47,8 @@ let hasCrashed = false;
  * nft reads every table's sets before it acts, and older versions crash at a set that nft 1.1.2 or later has made. If
  * the last command lists one table, it reads only that one. The listing takes time, so it is added only after a crash.
  */
-async function runOnTable(table: string, commands: readonly string[]): Promise<void> {
-  const withListing = (): Promise<void> => runNft([...commands, `list table inet ${table}`]);
+async function runOnTable(table: string, commands: readonly string[], family: TableFamily = "inet"): Promise<void> {
+  const withListing = (): Promise<void> => runNft([...commands, `list table ${family} ${table}`]);
   if (hasCrashed) return withListing();
   try {
     await runNft(commands);
@@ -59,8 +60,8 @@ async function runOnTable(table: string, commands: readonly string[]): Promise<v
 }
 
 /** All of the commands take effect at once, or none does. They concern only `table`, and leave it in place. */
-export async function transact(table: string, commands: readonly string[]): Promise<void> {
-  await countingCommit(() => runOnTable(table, commands));
+export async function transact(table: string, commands: readonly string[], family?: TableFamily): Promise<void> {
+  await countingCommit(() => runOnTable(table, commands, family));
 }
 
 export async function flushSets(table: string, sets: readonly Nft[]): Promise<void> {

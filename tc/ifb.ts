@@ -1,0 +1,81 @@
+// An IFB device queues other devices' packets in a tree of its own, and then hands them back. The kernel drops what is
+// redirected to an IFB that is missing or down, so a redirect is made last, and removed first.
+import { combine, compare, type Comparison, type Write } from "../native/converge/comparison.ts";
+import type { Problem } from "../native/errors/problem.ts";
+import type { DeviceName } from "../native/net/device-name.ts";
+import type { Device, Network } from "../native/net/network.ts";
+import { deleteDevice, putIfb } from "../native/netlink/devices.ts";
+import type { NetlinkSocket } from "../native/netlink/socket.ts";
+import type { TcEntry } from "../native/netlink/traffic-control.ts";
+import { compareEgressRedirects } from "./egress-redirects.ts";
+import { compareIngressRedirects } from "./ingress-redirects.ts";
+import type { Tree } from "./tree.ts";
+
+function compareDevices(socket: NetlinkSocket, network: Network, names: readonly DeviceName[]): Comparison {
+  return compare<Pick<Device, "name" | "up">>(
+    {
+      name: "device",
+      key: ({ name }) => name,
+      describe: ({ name, up }) => `${name} ifb ${up ? "up" : "down"}`,
+      put: ({ name }) => putIfb(socket, name),
+      remove: ({ name }) => deleteDevice(socket, name),
+    },
+    names.map((name) => ({ name, up: true })),
+    [...(network.ifbs?.values() ?? [])],
+  );
+}
+
+/** Keeps the IFB devices and their redirects as the trees with a `feed` ask. */
+export class Ifbs {
+  private planned: DeviceName[] = [];
+  /** False once a comparison has found no IFB and no redirect, so that a site without any does not look again. */
+  private mayHaveRedirects = true;
+
+  constructor(private readonly socket: NetlinkSocket) {}
+
+  /** Returns `queues`, which is the comparison of the trees, with the writes that must come before and after it. */
+  compareAround(
+    queues: Comparison,
+    network: Network,
+    trees: readonly Tree[],
+    qdiscs: ReadonlyMap<number, TcEntry[]>,
+  ): Comparison & { problems: Problem[] } {
+    const fed = trees.filter(({ feed }) => feed);
+    this.planned = fed.map(({ device }) => device);
+    const devices = compareDevices(this.socket, network, this.planned);
+    if (devices.entries.length === 0 && !this.mayHaveRedirects) return { ...queues, problems: [] };
+    const egress = compareEgressRedirects(this.socket, network, fed, qdiscs);
+    const ingress = compareIngressRedirects(this.socket, network, fed, qdiscs);
+    const redirects = combine(egress, ingress);
+    this.mayHaveRedirects = devices.entries.length + redirects.entries.length > 0;
+
+    let unwritten = redirects.puts.length + redirects.removals.length;
+    const counted = (write: Write): Write =>
+      Object.assign(async () => {
+        await write();
+        unwritten--;
+      }, write);
+    // After a failure, a redirect may still lead to an IFB that is no longer planned. The pass is tried again.
+    const ifUnused = (write: Write): Write => Object.assign(() => (unwritten === 0 ? write() : undefined), write);
+    return {
+      entries: combine(devices, queues, redirects).entries,
+      puts: [...devices.puts, ...queues.puts, ...redirects.puts.map(counted)],
+      removals: [...redirects.removals.map(counted), ...queues.removals, ...devices.removals.map(ifUnused)],
+      problems: [...egress.problems, ...ingress.problems],
+    };
+  }
+
+  /** Whether a planned IFB is missing or down. */
+  isAnyBroken(network: Network): boolean {
+    return this.planned.some((name) => network.ifbs?.get(name)?.up !== true);
+  }
+
+  /** Returns the writes that remove the redirects to IFBs that are missing or down. Their packets then pass unshaped. */
+  bypassBroken(network: Network, qdiscs: ReadonlyMap<number, TcEntry[]>): Write[] {
+    const spared = [...(network.ifbs?.values() ?? [])].filter(({ up }) => up).map(({ name }) => name);
+    return combine(
+      compareEgressRedirects(this.socket, network, [], qdiscs, spared),
+      compareIngressRedirects(this.socket, network, [], qdiscs, spared),
+    ).removals;
+  }
+}
