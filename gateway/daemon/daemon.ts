@@ -113,7 +113,7 @@ export class Daemon {
     this.events = new EventLog(log);
     this.kernel = new SiteKernel(store.host, (entry) => repairs.note(entry));
     this.state = new SiteState(firstInputs, options, store, this.kernel);
-    this.tunnels = new Tunnels(engine, () => this.steerer.loop.request());
+    this.tunnels = new Tunnels(engine, (pathKey) => this.steerer.paths.onTunnelChange(pathKey));
     this.names = new Names(store.names, () => this.egress, requestPass);
     const { kernel, state, tunnels } = this;
     this.steerer = new Steerer({

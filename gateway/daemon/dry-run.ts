@@ -4,9 +4,10 @@ import { combine } from "../../native/converge/comparison.ts";
 import { planSite } from "../site/plan.ts";
 import type { Site } from "../site/site.ts";
 import type { PlanReport } from "../status/types.ts";
-import { healthOf, planSteering } from "./health.ts";
+import { healthOf, planWanSteering } from "./health.ts";
 import type { SiteKernel } from "./kernel.ts";
 import type { Steerer } from "./steerer.ts";
+import { SteeringPlan } from "./steering-plan.ts";
 
 /**
  * The dry run: compares a site's plan with the kernel, and writes nothing. Without a steerer, the objects that follow
@@ -28,7 +29,8 @@ export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): P
     kernel.compareSteering(
       site.claim,
       network,
-      planSteering(site, network, health, steerer.paths.decisions, kernel.socket),
+      new SteeringPlan(site, network, planWanSteering(site, network, health, kernel.socket), steerer.paths.decisions)
+        .whole,
     );
   const { entries } = combine(devicesAndRouting, chains, queues, forwarding, ...Object.values(steering ?? {}));
   return {

@@ -9,18 +9,17 @@ export class ExitHealth {
   /** By the member's number. */
   private states = new Map<number, { isOnline: boolean; sinceMs: number }>();
 
+  /** Takes in the site's exits, and the decisions for all paths. */
   follow(exits: readonly NumberedWan[], decisions: readonly PathDecision[]): void {
-    const former = this.states;
-    this.states = new Map(
-      exits.map(({ number }) => {
-        const isOnline = decisions.some(
-          ({ path, isActive, isUp, peerOffers }) =>
-            path.allowed.exit?.number === number && isActive && isUp && peerOffers.exit,
-        );
-        const state = former.get(number);
-        return [number, state?.isOnline === isOnline ? state : { isOnline, sinceMs: performance.now() }];
-      }),
-    );
+    const offline = { isOnline: false, sinceMs: performance.now() };
+    this.states = new Map(exits.map(({ number }) => [number, this.states.get(number) ?? offline]));
+    for (const { number } of exits) this.judge(number, decisions);
+  }
+
+  /** Takes in the decisions for all paths of some gateways. Returns whether an exit has come or gone. */
+  update(decisions: readonly PathDecision[]): boolean {
+    const numbers = new Set(decisions.flatMap(({ path }) => path.allowed.exit?.number ?? []));
+    return [...numbers].filter((number) => this.judge(number, decisions)).length > 0;
   }
 
   health({ number, tracking }: NumberedWan): LinkHealth {
@@ -37,5 +36,16 @@ export class ExitHealth {
       faultBy: () => undefined,
       staysPoorBy: () => false,
     };
+  }
+
+  /** Returns whether the exit's state has changed. */
+  private judge(number: number, decisions: readonly PathDecision[]): boolean {
+    const isOnline = decisions.some(
+      ({ path, isActive, isUp, peerOffers }) =>
+        path.allowed.exit?.number === number && isActive && isUp && peerOffers.exit,
+    );
+    if (this.states.get(number)?.isOnline === isOnline) return false;
+    this.states.set(number, { isOnline, sinceMs: performance.now() });
+    return true;
   }
 }

@@ -18,7 +18,6 @@ import { limits } from "../../native/parsing/limits.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { Site } from "../site/site.ts";
-import { planPathRules, planSliceRoutes, type PathDecision } from "../slices/steering.ts";
 
 /**
  * Returns the WANs' health as the monitor has it. A WAN that the monitor does not know yet is judged by the state of
@@ -75,21 +74,19 @@ function routesBy({ device, family }: NumberedWan, network: Network, socket: Net
 }
 
 /**
- * Plans all that follows link health: the policy chains, and the rules and routes of paths and of this host's own
- * traffic. `socket` is only read from, and only while a WAN is dead.
+ * Plans what follows the WANs' health: the policy chains, and the rules and routes of this host's own traffic. `socket`
+ * is only read from, and only while a WAN is dead.
  */
-export function planSteering(
+export function planWanSteering(
   { claim, multiWan, host }: Site,
   network: Network,
   health: WanHealth,
-  decisions: readonly PathDecision[],
   socket: NetlinkSocket,
 ): Steering {
   const own = steerHostTraffic({ multiWan, host, claim, network, health }, (wan) => routesBy(wan, network, socket));
   return {
+    ...own,
     policies: [...(routedFamilies(multiWan).length > 0 ? planPolicies(multiWan, claim, health) : []), ...own.policies],
-    rules: [...planPathRules(decisions, claim), ...planSharedSources(multiWan, claim, network, health), ...own.rules],
-    routes: [...planSliceRoutes(decisions, claim, network), ...own.routes],
-    lateRoutes: own.lateRoutes,
+    rules: [...planSharedSources(multiWan, claim, network, health), ...own.rules],
   };
 }

@@ -3,8 +3,14 @@ import { combine, runWrites, type Comparison, type PlanEntry, type Write } from 
 import { compareHostSettings } from "../../native/converge/host-settings.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
 import { PolicyChains } from "../../native/converge/policy-chains.ts";
-import { compareRouting } from "../../native/converge/routing.ts";
-import { emptyState, type HostSetting, type Steering, type TunDevice } from "../../native/converge/state.ts";
+import { compareRouting, compareWithHeldRouting } from "../../native/converge/routing.ts";
+import {
+  emptyState,
+  type HostSetting,
+  type Routing,
+  type Steering,
+  type TunDevice,
+} from "../../native/converge/state.ts";
 import { compareTunDevices } from "../../native/converge/tun-devices.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { Claim } from "../../native/net/claim.ts";
@@ -150,9 +156,19 @@ export class SiteKernel {
     };
   }
 
-  /** Returns the writes that bring the kernel to a steering plan. Its `lateRoutes` are written after the policies. */
-  compareSteering(claim: Claim, network: Network, steering: Steering): { routing: Comparison; policies: Comparison } {
-    const routing = compareRouting(this.socket, claim, network, steering, "steering");
+  /**
+   * Returns the writes that bring the kernel to a steering plan. Its `lateRoutes` are written after the policies. With
+   * `written`, the plan is a part that takes the place of those routes and rules, and the kernel is not read.
+   */
+  compareSteering(
+    claim: Claim,
+    network: Network,
+    steering: Steering,
+    written?: Routing,
+  ): { routing: Comparison; policies: Comparison } {
+    const routing = written
+      ? compareWithHeldRouting(this.socket, claim, steering, written)
+      : compareRouting(this.socket, claim, network, steering, "steering");
     const policies = this.policies.compare(claim.nftTable, steering.policies);
     const described = steering.lateRoutes.map(describeRoute);
     const late = routing.puts.filter(({ entries = [] }) =>

@@ -82,7 +82,7 @@ export class NetworkWatch {
       this.parts.onFailure(expectedFailure(error));
     }
     await this.bypassBrokenIfbs();
-    await steerer.loop.settle();
+    await steerer.audit();
     // A change to a tunnel device may be damage, whose repair is paced. A change to any other is an input.
     const devices = [...before.devices.values(), ...state.network.devices.values()];
     if (changed.has(undefined) || devices.some(({ name, index }) => changed.has(index) && !isTunnelDeviceName(name)))

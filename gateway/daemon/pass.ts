@@ -41,7 +41,7 @@ export interface PassParts {
 /** Resolves once a failover that is under way has been written. */
 export async function yieldToSteering({ networkWatch, steerer }: PassParts): Promise<void> {
   await networkWatch.loop.catchUp();
-  await steerer.loop.catchUp();
+  await steerer.catchUp();
 }
 
 /** Runs a step of a pass. After a long one, as with thousands of rules, it yields to probes and steering. */
@@ -117,7 +117,7 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
   if (!hasNewDecisions) save();
   if (guarded) {
     state.readNetwork();
-    await steerer.loop.settle();
+    await steerer.audit();
     failures.push(...(await runWrites([() => parts.remappedFlows.flush(site)])));
     await parts.onApplied(site);
     failures.push(...(await kernel.adoptClaim(claim)));

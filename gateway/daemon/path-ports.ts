@@ -119,17 +119,22 @@ function desiredTunnel(
 }
 
 function tunnelControl({ tunnels, followed }: PathPortsParts): TunnelControl {
+  const desired = new Map<string, DesiredTunnel>();
+  function update(plans: readonly TunnelPlan[]): void {
+    const current = followed();
+    for (const plan of plans) {
+      const tunnel = current && desiredTunnel(plan, current);
+      if (tunnel) desired.set(plan.path.key, tunnel);
+    }
+    tunnels.run(desired);
+  }
   return {
     report: ({ key }) => tunnels.report(key),
     run(plans) {
-      const current = followed();
-      const desired = new Map<string, DesiredTunnel>();
-      for (const plan of plans) {
-        const tunnel = current && desiredTunnel(plan, current);
-        if (tunnel) desired.set(plan.path.key, tunnel);
-      }
-      tunnels.run(desired);
+      desired.clear();
+      update(plans);
     },
+    update,
   };
 }
 

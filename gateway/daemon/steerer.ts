@@ -4,23 +4,24 @@ import { wanKey } from "../../cnf/routing/wans.ts";
 import { Monitor } from "../../cnf/tracking/monitor.ts";
 import { runWrites, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
+import type { Routing, Steering } from "../../native/converge/state.ts";
 import type { Problem } from "../../native/errors/problem.ts";
 import type { Network } from "../../native/net/network.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import { PathManager } from "../paths/manager.ts";
-import { uplinksOf } from "../paths/uplinks.ts";
+import { uplinksOf, type Uplinks } from "../paths/uplinks.ts";
 import type { PeerChannel } from "../peers/channel.ts";
 import { siteKey, siteRecord, siteTopic } from "../peers/site-topic.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
-import type { PathDecision } from "../slices/steering.ts";
 import type { Store } from "../store/store.ts";
 import { ExitHealth } from "./exit-health.ts";
 import { Flusher } from "./flusher.ts";
-import { healthOf, planSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
+import { healthOf, planWanSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
 import { kernelProblem, type SiteKernel } from "./kernel.ts";
 import { realPathPorts, type Followed } from "./path-ports.ts";
+import { SteeringPlan } from "./steering-plan.ts";
 import { WanEvidence } from "./wan-evidence.ts";
 
 export interface SteererParts {
@@ -37,22 +38,30 @@ export interface SteererParts {
   onSteered(): void;
 }
 
-/** Writes a change of link health to the kernel: policies, routes into tunnels, flushes. It never waits for a pass. */
+/**
+ * Writes a change of link health to the kernel: policies, routes into tunnels, flushes. It never waits for a pass.
+ *
+ * A round plans only the fragments that have changed, and compares them with what was last written. An audit plans all,
+ * and compares that with the kernel.
+ */
 export class Steerer {
   failures: string[] = [];
-  readonly loop = new Loop(() => this.steer());
   readonly monitor: Monitor;
   readonly paths: PathManager;
+  private readonly loop = new Loop(() => this.steer());
   private followed: Followed | undefined;
+  /** What the kernel holds. Undefined if that is in doubt, and the next round must be an audit. */
+  private written: SteeringPlan | undefined;
+  private haveWansChanged = false;
   private readonly ledger: Ledger;
   private readonly evidence: WanEvidence;
   private readonly exits = new ExitHealth();
-  private readonly flusher = new Flusher(() => this.loop.request());
+  private readonly flusher = new Flusher(() => this.onWanChange());
 
   constructor(private readonly parts: SteererParts) {
     const { kernel, tunnels, store, channel, isRetiring } = parts;
     this.ledger = new Ledger(parts.onRepair);
-    const onChange = (): void => this.loop.request();
+    const onChange = (): void => this.onWanChange();
     const followed = (): Followed | undefined => this.followed;
     const ports = realPathPorts({
       socket: kernel.socket,
@@ -62,7 +71,7 @@ export class Steerer {
       followed,
       isRetiring,
     });
-    this.paths = new PathManager(ports, onChange);
+    this.paths = new PathManager(ports, () => this.loop.request());
     this.evidence = new WanEvidence({ paths: this.paths, names: store.names, onChange });
     // A restart must not send traffic back to the WANs that were failing.
     this.monitor = new Monitor(this.evidence, onChange, store.failingWans.value);
@@ -76,6 +85,23 @@ export class Steerer {
   health(network: Network): WanHealth {
     const ofWan = healthOf(this.monitor, network);
     return (wan) => (wan.peer ? this.exits.health(wan) : ofWan(wan));
+  }
+
+  /** Resolves once all steering has been compared with the kernel, and written. */
+  audit(): Promise<void> {
+    this.written = undefined;
+    return this.loop.settle();
+  }
+
+  /** Resolves once the changes that are known by now have been written. */
+  catchUp(): Promise<void> {
+    return this.loop.catchUp();
+  }
+
+  /** Call this when `health` may give another answer for some WAN, or a flush is due. */
+  onWanChange(): void {
+    this.haveWansChanged = true;
+    this.loop.request();
   }
 
   /** Some nftables transaction has taken effect. */
@@ -92,45 +118,91 @@ export class Steerer {
   }
 
   private async steer(): Promise<void> {
-    const { kernel, store } = this.parts;
     const applied = this.parts.applied();
     if (!applied) return;
+    const { written, haveWansChanged } = this;
+    this.haveWansChanged = false;
+    if (written?.site === applied.site && written.network === applied.network)
+      await this.steerChanges(written, haveWansChanged);
+    else await this.steerAll(applied);
+    this.paths.saveKeys();
+    this.parts.onSteered();
+  }
+
+  private async steerAll(applied: Followed): Promise<void> {
     const { site, network } = applied;
-    const { claim, multiWan } = site;
+    this.followWans(applied);
+    if (site !== this.followed?.site) this.followChannel(site);
+    this.followed = applied;
+    this.paths.follow(site, network.devices, this.uplinks(applied));
+    const { decisions } = this.paths;
+    this.exits.follow(site.multiWan.exits, decisions);
+    this.written = new SteeringPlan(site, network, this.planWans(applied), decisions);
+    this.restMeteredWans(applied);
+    const failures = await this.write(applied, this.written.whole);
+    if (failures.length > 0) this.written = undefined;
+    await this.concludeWans(applied, failures);
+  }
+
+  private async steerChanges(plan: SteeringPlan, haveWansChanged: boolean): Promise<void> {
+    if (haveWansChanged) this.followWans(plan);
+    const decisions = this.paths.update(this.uplinks(plan));
+    const wans = this.exits.update(decisions) || haveWansChanged ? this.planWans(plan) : undefined;
+    const { before, after } = plan.change(decisions, wans);
+    this.restMeteredWans(plan);
+    const failures = await this.write(plan, after, before);
+    if (failures.length > 0) {
+      // Another program may have changed what was written. The audit repairs that, or reports what still fails.
+      this.flusher.abandon();
+      this.written = undefined;
+      this.loop.request();
+    } else if (wans) await this.concludeWans(plan, []);
+  }
+
+  private followWans({ site, network }: Followed): void {
     this.evidence.follow(site, network);
     this.monitor.watch(watchedLinks(site, network));
-    const health = this.health(network);
+  }
+
+  private uplinks({ site, network }: Followed): Uplinks {
     const roundTripMs = (wan: NumberedWan): number | undefined =>
       this.monitor.details(wanKey(wan))?.record.roundTrip.smoothedMs;
     const [implicitUplink] = site.roles.implicitUplinks;
-    const uplinks = uplinksOf(multiWan, implicitUplink, network, withoutFaultsBeyond(health), roundTripMs);
-    if (site !== this.followed?.site) this.followChannel(site);
-    this.followed = applied;
-    this.paths.follow(site, network.devices, uplinks);
-    const { decisions } = this.paths;
-    this.exits.follow(multiWan.exits, decisions);
-    const steering = planSteering(site, network, health, decisions, kernel.socket);
-    this.restMeteredWans(site, health, decisions);
+    return uplinksOf(site.multiWan, implicitUplink, network, withoutFaultsBeyond(this.health(network)), roundTripMs);
+  }
 
+  /** Plans the WANs' fragment, and the flushes that follow it. Call `concludeWans` once it has been written. */
+  private planWans({ site, network }: Followed): Steering {
+    const health = this.health(network);
+    this.flusher.prepare({ multiWan: site.multiWan, claim: site.claim, health }, network);
+    return planWanSteering(site, network, health, this.parts.kernel.socket);
+  }
+
+  /** Writes the whole plan, or a part in the place of `before`. Returns the failures. */
+  private async write({ site, network }: Followed, steering: Steering, before?: Routing): Promise<string[]> {
     let writes: Write[] = [];
-    this.flusher.prepare({ multiWan, claim, health }, network);
     const compare = (): void => {
-      const { routing, policies } = kernel.compareSteering(claim, network, steering);
-      this.ledger.open([...routing.entries, ...policies.entries]);
+      const { routing, policies } = this.parts.kernel.compareSteering(site.claim, network, steering, before);
+      const entries = [...routing.entries, ...policies.entries];
+      if (before) this.ledger.openPart(entries);
+      else this.ledger.open(entries);
       // Routes, rules and a word to the peers take microseconds and nft milliseconds, so they go first.
       writes = [...routing.puts, ...routing.removals, () => this.paths.act(), ...policies.puts];
     };
     const failures = await runWrites([compare]);
-    failures.push(...(await runWrites(this.ledger.booking(writes))));
+    return [...failures, ...(await runWrites(this.ledger.booking(writes)))];
+  }
+
+  private async concludeWans({ site, network }: Followed, refused: readonly string[]): Promise<void> {
     // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
-    if (failures.length === 0) await this.flusher.flush();
+    if (refused.length === 0) await this.flusher.flush();
     else this.flusher.abandon();
-    failures.push(...this.flusher.failures);
+    const failures = [...refused, ...this.flusher.failures];
     if (failures.length > 0 && this.failures.length === 0) this.parts.onRefused();
     this.failures = failures;
-    store.failingWans.save(multiWan.wans.filter((wan) => health(wan).usable && !health(wan).online).map(wanKey));
-    this.paths.saveKeys();
-    this.parts.onSteered();
+    const health = this.health(network);
+    const failing = site.multiWan.wans.filter((wan) => health(wan).usable && !health(wan).online);
+    this.parts.store.failingWans.save(failing.map(wanKey));
   }
 
   private followChannel({ gateways, slices }: Site): void {
@@ -139,9 +211,11 @@ export class Steerer {
     for (const slice of slices) channel.tell(slice.name, siteTopic, siteKey, siteRecord(slice));
   }
 
-  private restMeteredWans({ multiWan }: Site, health: WanHealth, decisions: readonly PathDecision[]): void {
-    const carrying = decisions.flatMap(({ isActive, uplink }) => (isActive ? (uplink?.wan ?? []) : []));
-    const busy = multiWan.wans.some(({ metered }) => metered) ? [...activeWans(multiWan, health), ...carrying] : [];
+  private restMeteredWans({ site: { multiWan }, network }: Followed): void {
+    const carrying = (): NumberedWan[] =>
+      this.paths.decisions.flatMap(({ isActive, uplink }) => (isActive ? (uplink?.wan ?? []) : []));
+    const hasMetered = multiWan.wans.some(({ metered }) => metered);
+    const busy = hasMetered ? [...activeWans(multiWan, this.health(network)), ...carrying()] : [];
     for (const wan of multiWan.wans) this.monitor.setStandby(wanKey(wan), wan.metered && !busy.includes(wan));
   }
 }

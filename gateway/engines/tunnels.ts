@@ -28,7 +28,7 @@ export class Tunnels {
 
   constructor(
     private readonly engine: Engine,
-    private readonly onChange: () => void,
+    private readonly onChange: (key: string) => void,
   ) {}
 
   /** Stops the tunnels that are gone or have a new spec, and starts the missing ones. Returns without waiting for that. */
@@ -71,7 +71,7 @@ export class Tunnels {
     this.slots.set(key, slot);
     this.starting = Promise.all([this.stopping, this.starting]).then(async () => {
       if (this.slots.get(key) !== slot) return;
-      slot.tunnel = this.engine.start(slot.spec, slot.sources, this.onChange);
+      slot.tunnel = this.engine.start(slot.spec, slot.sources, () => this.onChange(key));
       slot.tunnel.limitBursts?.(slot.burstBytes);
       if (slot.dial) slot.tunnel.dial(slot.dial.address);
       // Starting a process blocks for some milliseconds. Yield now and then, so that running tunnels' probes stay on time.

@@ -98,6 +98,13 @@ export class GatewayPaths implements GatewayContext {
     return this.digest !== before;
   }
 
+  /** The tunnels are being given their plans, with any restart that was due. */
+  onTunnelsTold(): void {
+    // If the next review restarts the same path again, that must count as a change.
+    if (this.paths.some(({ isRestarting }) => isRestarting)) this.digest = "";
+    for (const path of this.paths) path.isRestarting = false;
+  }
+
   private track(path: Path): TrackedPath {
     const { ports } = this;
     const tracked: TrackedPath = new TrackedPath(
@@ -223,7 +230,7 @@ export class GatewayPaths implements GatewayContext {
     digest += ` ${ring.older.length} ${placement.avoided?.length ?? ""} ${peer.offers.transit} ${peer.offers.exit}`;
     for (const path of this.paths) {
       digest += `, ${path.standing(nowMs)} ${path.placement.moves} ${path.isRestarting} ${path.isAvoidedAtEitherEnd}`;
-      digest += ` ${path.defect?.kind ?? ""} ${path.stallCheck.stalled.length}`;
+      digest += ` ${path.defect?.kind ?? ""} ${path.stallCheck.stalled.length} ${path.uplink(this.site.uplinks)?.number ?? ""}`;
       const { isMetered, isOverBudget } = meteringOf(this, path);
       digest += ` ${isMetered} ${isOverBudget}`;
     }

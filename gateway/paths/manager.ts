@@ -9,7 +9,7 @@ import { GatewayPaths } from "./gateway-paths.ts";
 import type { Alarm, DeviceCounts, PathPorts, TunnelPlan } from "./ports.ts";
 import { gatewayState, pathState, upPaths, type GatewayState, type PathState, type UpPath } from "./state.ts";
 import type { TrackedPath } from "./tracked-path.ts";
-import type { Uplinks } from "./uplinks.ts";
+import { areAlike, type Uplinks } from "./uplinks.ts";
 
 /** How often the devices' counters are read, which is how closely the start of a silence, or of traffic, is known. */
 const tickMs = { overdue: 10, busy: 50, idle: 100 } as const;
@@ -20,14 +20,20 @@ export type PathSite = Pick<Site, "gateways" | "paths" | "pathOptions" | "keyOpt
  * The entry to this folder: it runs the paths of all of a site's gateways, on one timer and one reading of the
  * counters.
  *
- * When `onChange` is called, and whenever the site, its WANs or a tunnel's state changes, the owner calls `follow`,
- * writes `decisions` to the kernel, and then calls `act` and `saveKeys`.
+ * When the site or its devices change, the owner calls `follow` and writes `decisions` to the kernel. When `onChange` is
+ * called or the WANs change, it calls `update` and writes what that returns. After either it calls `act` and `saveKeys`.
  */
 export class PathManager {
   /** By gateway key. Only those that can run. */
   private gateways = new Map<string, GatewayPaths>();
-  private followed: { site: PathSite; uplinks: Uplinks } | undefined;
-  private wanReturns = 0;
+  private byPathKey = new Map<string, GatewayPaths>();
+  private followed: { site: PathSite; context: SiteContext } | undefined;
+  /** Those whose decisions have not been given out since they changed. */
+  private readonly changed = new Set<GatewayPaths>();
+  /** Those of them whose tunnels have changed since their last review. */
+  private readonly unreviewed = new Set<GatewayPaths>();
+  /** Those whose decisions have been given out, and whose tunnels `act` has not told yet. */
+  private untold: Set<GatewayPaths> | "all" = new Set();
   private readonly regularTick: Alarm;
   private readonly earlyTick: Alarm;
   private readonly rings: Keyrings;
@@ -45,18 +51,7 @@ export class PathManager {
 
   /** What steering must write: each path's WAN, which paths are active, and their MTU. */
   get decisions(): PathDecision[] {
-    return [...this.gateways.values()].flatMap((gateway) => {
-      const { paths, active, mtu, site, peer } = gateway;
-      return paths.map((tracked) => ({
-        path: tracked.path,
-        uplink: tracked.uplink(site.uplinks),
-        isActive: tracked === active,
-        isUp: tracked.isUp,
-        ...meteringOf(gateway, tracked),
-        peerOffers: peer.offers,
-        mtu,
-      }));
-    });
+    return [...this.gateways.values()].flatMap(decisionsOf);
   }
 
   /** Undefined for a gateway that does not run. */
@@ -97,25 +92,59 @@ export class PathManager {
     if (this.followed) this.earlyTick.ringBy(0);
   }
 
+  /** The state of the path's tunnel has changed. */
+  onTunnelChange(pathKey: string): void {
+    const gateway = this.byPathKey.get(pathKey);
+    if (!gateway) return;
+    this.changed.add(gateway);
+    this.unreviewed.add(gateway);
+    this.onChange();
+  }
+
   /** Takes in the site as it now is, and brings `decisions` up to date. It sends nothing, and starts no tunnel. */
   follow(site: PathSite, devices: Network["devices"], uplinks: Uplinks): void {
     const { clock } = this.ports;
     const nowMs = clock.nowMs();
-    const wereOnline = this.followed?.uplinks.online ?? uplinks.online;
-    if (uplinks.online.some((number) => !wereOnline.includes(number))) this.wanReturns++;
-    this.followed = { site, uplinks };
+    const { uplinks: former = uplinks, wanReturns = 0 } = this.followed?.context ?? {};
+    const hasReturned = uplinks.online.some((number) => !former.online.includes(number));
+    const context = { options: site.pathOptions, uplinks, devices, wanReturns: wanReturns + Number(hasReturned) };
+    this.followed = { site, context };
     // This comes first, so that a gateway that returns does not take up keys whose time ran out meanwhile.
     this.rings.expire(new Set(site.gateways.map(({ key }) => key)), clock.wallMs(), site.keyOptions.keepOldMs);
-    this.followGateways(site, { options: site.pathOptions, uplinks, devices, wanReturns: this.wanReturns }, nowMs);
+    this.followGateways(site, context, nowMs);
     this.review([...this.gateways.values()], this.readCounts(), nowMs);
+    this.changed.clear();
+    this.unreviewed.clear();
+    this.untold = "all";
+  }
+
+  /**
+   * Returns the decisions for all paths of the gateways that have changed since `follow` or the last call. A change of
+   * the uplinks concerns every gateway. It sends nothing, and starts no tunnel.
+   */
+  update(uplinks: Uplinks): PathDecision[] {
+    if (!this.followed) return [];
+    const { site, context } = this.followed;
+    if (!areAlike(uplinks, context.uplinks)) {
+      this.follow(site, context.devices, uplinks);
+      return this.decisions;
+    }
+    context.uplinks = uplinks;
+    if (this.unreviewed.size > 0) this.review([...this.unreviewed], this.readCounts(), this.ports.clock.nowMs());
+    const changed = [...this.changed];
+    this.changed.clear();
+    if (this.untold !== "all") for (const gateway of changed) this.untold.add(gateway);
+    return changed.flatMap(decisionsOf);
   }
 
   /** Sends probes, and starts, redials and ends tunnels. The kernel must have the rule of each path that has moved. */
   act(): void {
+    const { untold } = this;
+    this.untold = new Set();
     this.probe(this.ports.clock.nowMs());
-    const gateways = [...this.gateways.values()];
-    for (const { paths } of gateways) for (const tracked of paths) tracked.isRestarting = false;
-    this.ports.tunnels.run(gateways.flatMap(tunnelPlans));
+    const gateways = [...(untold === "all" ? this.gateways.values() : untold)];
+    for (const gateway of gateways) gateway.onTunnelsTold();
+    this.ports.tunnels[untold === "all" ? "run" : "update"](gateways.flatMap(tunnelPlans));
   }
 
   /** Stores the keys if they have changed, or if the last save failed. */
@@ -142,6 +171,7 @@ export class PathManager {
   private followGateways(site: PathSite, context: SiteContext, nowMs: number): void {
     const former = this.gateways;
     this.gateways = new Map();
+    this.byPathKey = new Map();
     for (const { key, readiness } of site.gateways) {
       const paths = pathsByGateway(site.paths).get(key) ?? [];
       if (readiness.state !== "ready" || paths.length === 0) continue;
@@ -154,6 +184,7 @@ export class PathManager {
       ring.follow(profile, ports, this.ports.clock.wallMs());
       gateway.follow(paths, context, nowMs);
       this.gateways.set(key, gateway);
+      for (const path of paths) this.byPathKey.set(path.key, gateway);
     }
     for (const [key, gateway] of former) if (this.gateways.get(key) !== gateway) gateway.follow([], context, nowMs);
   }
@@ -182,7 +213,10 @@ export class PathManager {
     let hasChanged = false;
     for (const gateway of gateways) {
       if (gateway.ring.older.length > 0) gateway.ring.expire(this.ports.clock.wallMs(), keepOldMs);
-      if (gateway.review(counts, nowMs)) hasChanged = true;
+      this.unreviewed.delete(gateway);
+      if (!gateway.review(counts, nowMs)) continue;
+      this.changed.add(gateway);
+      hasChanged = true;
     }
     return hasChanged;
   }
@@ -198,6 +232,19 @@ export class PathManager {
     if (isUrgent && gateways.some(({ pacing }) => pacing.isAnswerOverdue(nowMs)))
       this.earlyTick.ringBy(nowMs + tickMs.overdue);
   }
+}
+
+function decisionsOf(gateway: GatewayPaths): PathDecision[] {
+  const { paths, active, mtu, site, peer } = gateway;
+  return paths.map((tracked) => ({
+    path: tracked.path,
+    uplink: tracked.uplink(site.uplinks),
+    isActive: tracked === active,
+    isUp: tracked.isUp,
+    ...meteringOf(gateway, tracked),
+    peerOffers: peer.offers,
+    mtu,
+  }));
 }
 
 function tunnelPlans(gateway: GatewayPaths): TunnelPlan[] {

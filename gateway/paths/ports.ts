@@ -88,6 +88,8 @@ export interface TunnelControl {
   report(path: Path): TunnelReport;
   /** Keeps exactly these tunnels running. */
   run(plans: readonly TunnelPlan[]): void;
+  /** Gives some of them new plans, and leaves the others as they are. */
+  update(plans: readonly TunnelPlan[]): void;
 }
 
 /** The keys that outlast a restart, by gateway key. */

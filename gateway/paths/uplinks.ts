@@ -1,4 +1,5 @@
 // The site's IPv4 WANs, as paths see them.
+import { isDeepStrictEqual } from "node:util";
 import type { MultiWan, NumberedWan } from "../../cnf/model.ts";
 import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { addressesOf } from "../../cnf/routing/wans.ts";
@@ -26,6 +27,15 @@ export interface Uplinks {
   /** Numbers: those that tunnels should take, best first, and the other usable ones. */
   online: number[];
   doubted: number[];
+}
+
+/** Whether the two differ in no more than their round trips, which call for no new decision. */
+export function areAlike(one: Uplinks, other: Uplinks): boolean {
+  const settled = (uplinks: Uplinks): Uplinks => ({
+    ...uplinks,
+    all: uplinks.all.map((uplink) => ({ ...uplink, roundTripMs: 0 })),
+  });
+  return isDeepStrictEqual(settled(one), settled(other));
 }
 
 /** A site with no WAN has one uplink, which stands for the main routing table. */

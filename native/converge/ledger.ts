@@ -15,19 +15,17 @@ export class Ledger {
 
   /** Begins a round with all that it has compared. */
   open(entries: readonly PlanEntry[]): void {
-    const { standing, seen } = this;
-    // A pass lists a policy chain only when it makes or removes it.
-    const isStray = ({ actual = "" }: PlanEntry): boolean => seen?.has(actual) === false && !isPolicyChain(actual);
-    const isDamaged = (entry: PlanEntry): boolean =>
-      entry.desired === undefined ? isStray(entry) : entry.action !== "keep" && standing.has(entry.desired);
-    this.damaged = new Set(entries.filter(isDamaged));
+    this.findDamage(entries);
     this.standing = new Set();
     this.seen = new Set();
-    for (const entry of entries) {
-      const { action, desired, actual } = entry;
-      if (desired !== undefined && (action === "keep" || this.damaged.has(entry))) this.standing.add(desired);
-      for (const text of [desired, actual]) if (text !== undefined) this.seen.add(text);
-    }
+    this.enter(entries);
+  }
+
+  /** Begins a round that has compared only some objects. What is known of the others stays. */
+  openPart(entries: readonly PlanEntry[]): void {
+    this.findDamage(entries);
+    for (const { actual } of entries) if (actual !== undefined) this.standing.delete(actual);
+    this.enter(entries);
   }
 
   isRepair(entry: PlanEntry): boolean {
@@ -43,5 +41,22 @@ export class Ledger {
         if (this.isRepair(entry)) this.onRepair(entry);
       }
     });
+  }
+
+  private findDamage(entries: readonly PlanEntry[]): void {
+    const { standing, seen } = this;
+    // A pass lists a policy chain only when it makes or removes it.
+    const isStray = ({ actual = "" }: PlanEntry): boolean => seen?.has(actual) === false && !isPolicyChain(actual);
+    const isDamaged = (entry: PlanEntry): boolean =>
+      entry.desired === undefined ? isStray(entry) : entry.action !== "keep" && standing.has(entry.desired);
+    this.damaged = new Set(entries.filter(isDamaged));
+  }
+
+  private enter(entries: readonly PlanEntry[]): void {
+    for (const entry of entries) {
+      const { action, desired, actual } = entry;
+      if (desired !== undefined && (action === "keep" || this.damaged.has(entry))) this.standing.add(desired);
+      for (const text of [desired, actual]) if (text !== undefined) this.seen?.add(text);
+    }
   }
 }

@@ -7,6 +7,7 @@ import { deleteRoute, listOwnRoutes, putRoute } from "../netlink/routes.ts";
 import { listOwnRules, writeRule } from "../netlink/rules.ts";
 import type { NetlinkSocket } from "../netlink/socket.ts";
 import { combine, compare, type Comparison } from "./comparison.ts";
+import type { Routing } from "./state.ts";
 
 /** Each route and rule has one writer, so that a pass that began before a failover cannot undo it. */
 export type Writer = "pass" | "steering" | "both";
@@ -20,25 +21,43 @@ function removeRoute(socket: NetlinkSocket, protocol: number, route: Route): voi
   }
 }
 
+function byPriority(one: Rule, other: Rule): number {
+  return one.priority - other.priority;
+}
+
 export function compareRouting(
   socket: NetlinkSocket,
   claim: Claim,
   { devices }: Network,
-  desired: { routes: Route[]; rules: Rule[] },
+  desired: Routing,
   writer: Writer,
 ): Comparison {
   const protocol = claim.routeProtocol;
   const mine = (steered: boolean): boolean => writer === "both" || steered === (writer === "steering");
+  return compareWithHeldRouting(socket, claim, desired, {
+    routes: listOwnRoutes(socket, protocol, devices).filter(({ metric }) => mine(metric === routeMetrics.steered)),
+    rules: listOwnRules(socket, protocol).filter(({ priority }) => mine(isSteeredPriority(claim, priority))),
+  });
+}
+
+/** The same for a caller that knows what the kernel holds. It reads nothing. */
+export function compareWithHeldRouting(
+  socket: NetlinkSocket,
+  claim: Claim,
+  desired: Routing,
+  held: Routing,
+): Comparison {
+  const protocol = claim.routeProtocol;
   const routes = compare<Route>(
     {
       name: "route",
       key: routeKey,
       describe: describeRoute,
-      put: (route, held) => putRoute(socket, protocol, route, !held && route.metric === routeMetrics.users),
+      put: (route, former) => putRoute(socket, protocol, route, !former && route.metric === routeMetrics.users),
       remove: (route) => removeRoute(socket, protocol, route),
     },
     desired.routes,
-    listOwnRoutes(socket, protocol, devices).filter(({ metric }) => mine(metric === routeMetrics.steered)),
+    held.routes,
   );
   const rules = compare<Rule>(
     {
@@ -49,10 +68,8 @@ export function compareRouting(
       remove: (rule) => writeRule(socket, "delete", protocol, rule),
     },
     // Add rules in order of priority. One that ends the lookup would drop traffic until the rules before it are there.
-    desired.rules.toSorted((one, other) => one.priority - other.priority),
-    listOwnRules(socket, protocol)
-      .filter(({ priority }) => mine(isSteeredPriority(claim, priority)))
-      .reverse(),
+    desired.rules.toSorted(byPriority),
+    held.rules.toSorted(byPriority).reverse(),
   );
   // Add routes before the rules that lead to their table, and remove them after those rules.
   return { ...combine(routes, rules), removals: [...rules.removals, ...routes.removals] };

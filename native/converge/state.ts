@@ -30,10 +30,13 @@ export interface Fragment {
 /** All fragments merged. `chains` includes the base chains. */
 export type KernelState = Required<Omit<Fragment, "stages">>;
 
-/** The few entries that follow link health. */
-export interface Steering {
+export interface Routing {
   routes: Route[];
   rules: Rule[];
+}
+
+/** The few entries that follow link health. */
+export interface Steering extends Routing {
   policies: Chain[];
   /** Those of `routes` that need the policies, and are put after them. */
   lateRoutes: Route[];

@@ -1,10 +1,12 @@
 // What must hold in every run. The checks go by routes, tunnels, links and the disk, and not by what the daemons say.
+import { isDeepStrictEqual } from "node:util";
 import { handshakePacketBytes } from "../../gateway/engines/protocol.ts";
+import type { PathDecision } from "../../gateway/slices/steering.ts";
 import type { Site } from "./site.ts";
 import { reaches } from "./wan.ts";
 import type { World } from "./world.ts";
 
-export type CheckName = "agreement" | "steadiness" | "reachability" | "key change";
+export type CheckName = "agreement" | "steadiness" | "reachability" | "key change" | "steering";
 
 export class Violation extends Error {
   constructor(
@@ -47,6 +49,16 @@ export class Checks {
   constructor(private readonly world: World) {
     this.moves = world.sites.map((site) => ({ site, routeChanges: 0, timesMs: [] }));
     world.scheduler.every(sampleMs, () => this.sample());
+  }
+
+  /** Steering writes a gateway only when the paths say that it has changed, so they must say so of every change. */
+  compareDecisions(written: readonly PathDecision[], current: readonly PathDecision[]): void {
+    const isSame = (one, other, field) =>
+      field === "uplink" ? one.uplink?.number === other.uplink?.number : isDeepStrictEqual(one[field], other[field]);
+    for (const [id, decision] of current.entries())
+      for (const field in decision)
+        if (!isSame(decision, written[id], field))
+          this.fail("steering", `${field} of path ${id} has changed unwritten`);
   }
 
   private sample(): void {

@@ -1,5 +1,6 @@
-import { PathManager } from "../../gateway/paths/manager.ts";
+import { PathManager, type PathSite } from "../../gateway/paths/manager.ts";
 import type { Alarm, PathPorts } from "../../gateway/paths/ports.ts";
+import type { PathDecision } from "../../gateway/slices/steering.ts";
 import { EchoSocket } from "./echo.ts";
 import type { Site } from "./site.ts";
 
@@ -16,6 +17,9 @@ export class Daemon {
   private stalledUntilMs = 0;
   private isSteeringDue = false;
   private hasEnded = false;
+  private followed: PathSite | undefined;
+  /** The decisions for the site's one gateway, as they were last given out. */
+  private written: PathDecision[] = [];
 
   constructor(readonly site: Site) {
     this.startMs = site.world.scheduler.nowMs;
@@ -49,8 +53,15 @@ export class Daemon {
     this.after(steeringMs, () => {
       const { site, paths } = this;
       this.isSteeringDue = false;
-      paths.follow(site.model, site.devices, site.uplinks);
-      site.steer(paths.decisions);
+      if (site.model === this.followed) {
+        const changed = paths.update(site.uplinks);
+        if (changed.length > 0) this.written = changed;
+      } else {
+        this.followed = site.model;
+        paths.follow(site.model, site.devices, site.uplinks);
+        this.written = paths.decisions;
+      }
+      site.steer(this.written);
       paths.act();
       paths.saveKeys();
     });
@@ -76,6 +87,7 @@ export class Daemon {
           if (pending !== own) return;
           pending = undefined;
           onRing();
+          if (!this.isSteeringDue) this.site.world.checks.compareDecisions(this.written, this.paths.decisions);
         });
       },
       stop: () => {
@@ -87,6 +99,7 @@ export class Daemon {
   private ports(): PathPorts {
     const { site } = this;
     const { scheduler, random } = site.world;
+    const tell = (plans) => plans.forEach((plan) => site.tunnelOn(plan.path.port).follow(plan));
     return {
       clock: {
         nowMs: () => this.nowMs(),
@@ -110,7 +123,8 @@ export class Daemon {
       },
       tunnels: {
         report: ({ port }) => site.tunnelOn(port).report,
-        run: (plans) => plans.forEach((plan) => site.tunnelOn(plan.path.port).follow(plan)),
+        run: tell,
+        update: tell,
       },
       keyStore: site.keyStore,
       randomBelow: (count) => random.below(count),

@@ -112,7 +112,7 @@ export class Tunnel {
   }
 
   private endSession(phase: Tunnel["phase"]): void {
-    if (this.isConnected) this.site.daemon?.requestSteering();
+    if (this.isConnected) this.site.daemon?.paths.onTunnelChange(`${this.port}`);
     this.session = undefined;
     this.phase = phase;
   }
@@ -182,7 +182,8 @@ export class Tunnel {
 
   private connect(session: Session): void {
     // The engine tells of a new connection only if it was not connected, or is now reached at another address.
-    if (!this.isConnected || session.serverWan !== this.session.serverWan) this.site.daemon?.requestSteering();
+    if (!this.isConnected || session.serverWan !== this.session.serverWan)
+      this.site.daemon?.paths.onTunnelChange(`${this.port}`);
     this.session = session;
     this.phase = "connected";
     this.handshakes++;
