@@ -58,6 +58,10 @@ function mayNotImport(folder, forbidden, exceptions = []) {
       "no-restricted-syntax": [
         "error",
         { selector: `ImportExpression[source.value=/${regex.replaceAll("/", "\\u002f")}/]`, message },
+        {
+          selector: ":matches(:function, ClassBody) CallExpression[callee.name='incremental']",
+          message: "Call incremental at the top of a module, where its function can read only its arguments.",
+        },
         { selector: "SequenceExpression", message: "Write separate statements." },
       ],
     },

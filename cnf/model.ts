@@ -74,17 +74,28 @@ export interface PolicyRule {
   sticky?: { timeoutSeconds: number; number: number };
 }
 
-export interface MultiWan {
+/** The part of the model that stays the same when a rule or a policy is edited. */
+export interface WanLinks {
   wans: NumberedWan[];
   /** The policies' members that are peers. Each has a mark and a table as a WAN does, but carries no tunnel. */
   exits: NumberedWan[];
+  /** Their routes, but for default ones, outrank the policies as the main table's do. */
+  bypassTables: number[];
+  /** The families in which marks decide anything. */
+  families: Family[];
+}
+
+/** Only `withRules` sets `rules`, as other fields follow from them. */
+export interface MultiWan extends WanLinks {
   defaultPolicy: Policy;
   /** The named ones, used or not. */
   policies: Policy[];
   /** The first that matches wins. */
   rules: PolicyRule[];
-  /** Their routes, but for default ones, outrank the policies as the main table's do. */
-  bypassTables: number[];
+  /** The default policy and those that a rule uses. */
+  policiesInUse: Policy[];
+  /** The families in which a rule matches everything, so that nothing is left for the default policy. */
+  familiesCaughtWhole: Family[];
 }
 
 export interface PortOpening {

@@ -133,14 +133,7 @@ function conditionsOf(match: Match): Choices {
   return rules(...product([heads, directions, [commonParts(match)]]));
 }
 
-/** Nearly every match is the same object as in the last pass, with the same statement. */
-const lastRendered = new WeakMap<Match, { statement: string; rendered: Nft[] }>();
-
 /** The rules that run `statement` on just what the match matches. */
 export function renderMatch(match: Match, statement: Nft): Nft[] {
-  const last = lastRendered.get(match);
-  if (last?.statement === statement.toString()) return last.rendered;
-  const rendered = rules(...conditionsOf(match).map((condition) => sequence([condition, statement])));
-  lastRendered.set(match, { statement: statement.toString(), rendered });
-  return rendered;
+  return rules(...conditionsOf(match).map((condition) => sequence([condition, statement])));
 }

@@ -7,7 +7,7 @@ import type { MultiWan, NumberedWan, Policy } from "../model.ts";
 import { presumedHealth } from "../tracking/monitor.ts";
 import { placementMark, wanMark } from "./numbers.ts";
 import { stickySetName, wansOf } from "./plan-marks.ts";
-import { activeMembers, activeWans, policiesInUse, rankWans, type WanHealth } from "./policy.ts";
+import { activeMembers, activeWans, rankWans, type WanHealth } from "./policy.ts";
 import { wanKey } from "./wans.ts";
 
 /** Where connections or sticky sources may be: on a WAN, there by a policy with failback, or there by a sticky rule. */
@@ -48,7 +48,7 @@ function placesOf(
     const mark = wanMark(claim, wan.number);
     return { kind: "wan", key: keyOf(mark), wan, mark };
   });
-  const byFailback = policiesInUse(multiWan).flatMap((policy) =>
+  const byFailback = multiWan.policiesInUse.flatMap((policy) =>
     (policy.failbackNumber ? wansIn(policy) : []).map((wan): Place => {
       const mark = placementMark(claim, wan.number, policy.failbackNumber);
       return { kind: "failback", key: keyOf(mark), wan, mark, policy };
@@ -68,7 +68,7 @@ function placesOf(
 function placesInUse(situation: Situation): Place[] {
   const { multiWan, health } = situation;
   const active = new Map(
-    policiesInUse(multiWan).map((policy) => [
+    multiWan.policiesInUse.map((policy) => [
       policy,
       families.flatMap((family) => activeMembers(multiWan, policy, family, health)).map(({ wan }) => wan),
     ]),
@@ -131,7 +131,7 @@ function presumedEntries(situation: Situation): Map<string, Entry> {
 function withoutMember(place: Place, { multiWan }: Situation): Place | undefined {
   if (place.kind === "wan") return { ...place, wan: { ...place.wan, enabled: false } };
   if (place.kind === "sticky") return undefined;
-  const policy = policiesInUse(multiWan).find(({ failbackNumber }) => failbackNumber === place.policy.failbackNumber);
+  const policy = multiWan.policiesInUse.find(({ failbackNumber }) => failbackNumber === place.policy.failbackNumber);
   const wan = [...multiWan.wans, ...multiWan.exits].find((one) => wanKey(one) === wanKey(place.wan));
   return policy && wan && { ...place, policy, wan };
 }
@@ -148,7 +148,7 @@ function judge({ place, isStopgap }: Entry, { multiWan, health }: Situation): Pa
     // With nowhere else to go, a connection can only gain by waiting for the carrier.
     const hasElsewhere =
       multiWan.wans.some((other) => other.family === wan.family && health(other).usable) ||
-      policiesInUse(multiWan).some(({ lastResort }) => lastResort === "default");
+      multiWan.policiesInUse.some(({ lastResort }) => lastResort === "default");
     if (!wan.enabled || (!usable && hasElsewhere)) return { extent: "all", isFinal: true };
     const isProven = absence === "confirmed" && hasSuccessor(wan, activeWans(multiWan, health), health);
     // It is not final, as the carrier may yet go.

@@ -15,7 +15,7 @@ import { packetMark, rulePriority, type Claim } from "../../native/net/claim.ts"
 import { prefixesOf, type Device, type Network } from "../../native/net/network.ts";
 import type { Rule } from "../../native/net/routing.ts";
 import { device, hasMark, hex, isFamily, markBits, nft, rules, setMark, setOf } from "../../native/nftables/syntax.ts";
-import type { MultiWan, NumberedWan } from "../model.ts";
+import type { MultiWan, NumberedWan, WanLinks } from "../model.ts";
 import { wanMark, wanTable } from "./numbers.ts";
 import { rankWans, type WanHealth } from "./policy.ts";
 import { addressesOf, hasEgress } from "./wans.ts";
@@ -54,7 +54,7 @@ function arpSettings(wan: NumberedWan, network: Network): HostSetting[] {
   });
 }
 
-function neighbourRules(wan: NumberedWan, { wans }: MultiWan, claim: Claim, network: Network): Rule[] {
+function neighbourRules(wan: NumberedWan, { wans }: WanLinks, claim: Claim, network: Network): Rule[] {
   const { family } = wan;
   const live = network.devices.get(wan.device);
   const action = wanTable(claim, wan.number);
@@ -105,7 +105,7 @@ function planOwnMarks(wans: readonly NumberedWan[], claim: Claim, network: Netwo
   };
 }
 
-export function planOverlaps(multiWan: MultiWan, claim: Claim, network: Network): Fragment {
+export function planOverlaps(multiWan: WanLinks, claim: Claim, network: Network): Fragment {
   const { wans } = multiWan;
   return {
     settings: wans.flatMap((wan) => (wan.family === 4 ? arpSettings(wan, network) : [])),

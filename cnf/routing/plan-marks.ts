@@ -1,6 +1,6 @@
 // Gives each connection its WAN. Only a connection's first packet walks the rules; the rest copy its mark.
 import { distinct } from "../../native/collections/diff.ts";
-import { memoizeList } from "../../native/collections/memoize.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment } from "../../native/converge/state.ts";
 import { familyOf, type Family } from "../../native/net/address.ts";
 import { packetMark, type Claim } from "../../native/net/claim.ts";
@@ -27,12 +27,11 @@ import {
 } from "../../native/nftables/syntax.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { namedSets, renderMatch } from "../match/render.ts";
-import { verdicts, type MultiWan, type NumberedWan, type Policy, type PolicyRule } from "../model.ts";
+import { verdicts, type MultiWan, type NumberedWan, type Policy, type PolicyRule, type WanLinks } from "../model.ts";
 import type { Roles } from "../roles.ts";
 import { verdictMark, wanMark } from "./numbers.ts";
-import { routedFamilies } from "./plan-tables.ts";
 import { planTrafficChains, repliesChainName, requestsChainName } from "./plan-traffic.ts";
-import { chainNameOf, planPolicies, type WanHealth } from "./policy.ts";
+import { chainNameOf } from "./policy.ts";
 import { hasEgress } from "./wans.ts";
 
 const mostUncutRules = 128;
@@ -86,11 +85,22 @@ function planSticky({ number, timeoutSeconds, policy, claim }: StickyRule): { ch
   return { chain: { name: stickyChainName(number), rules: chainRules }, sets: parts.map(({ set }) => set) };
 }
 
-/** A policy chain's name stands for its WANs. */
-const planStickies = memoizeList(
-  ({ number, timeoutSeconds, policy, claim }: StickyRule) =>
-    [number, timeoutSeconds, chainNameOf(policy), claim.wanMarkMask].join(),
-  planSticky,
+/** What one of the user's rules adds. */
+interface PlannedRule {
+  rules: Nft[];
+  sticky?: { chain: Chain; sets: NamedSet[] };
+}
+
+const planRule = incremental(
+  ({ match, target, sticky }: PolicyRule, claim: Claim): PlannedRule => {
+    if (typeof target === "string")
+      return { rules: renderMatch(match, nft`${setMark("ct", verdictMark(claim, target))} return`) };
+    return {
+      rules: renderMatch(match, nft`goto ${sticky ? stickyChainName(sticky.number) : chainNameOf(target)}`),
+      sticky: sticky && planSticky({ policy: target, claim, ...sticky }),
+    };
+  },
+  ({ name }) => name,
 );
 
 /** Whether a piece ends with this rule. The rule's own text decides, so that one more rule moves no other piece's ends. */
@@ -112,26 +122,20 @@ function inPieces(all: Nft[], claim: Claim): { pieces: Chain[]; walk: Nft[] } {
   return { pieces, walk: pieces.flatMap(({ name }) => [nft`jump ${name}`, chosen]) };
 }
 
-function planRules(multiWan: MultiWan, roles: Roles, claim: Claim): Required<Pick<Fragment, "chains" | "sets">> {
-  const planned = multiWan.rules.flatMap(({ match, target, sticky }) =>
-    renderMatch(
-      match,
-      typeof target === "string"
-        ? nft`${setMark("ct", verdictMark(claim, target))} return`
-        : nft`goto ${sticky ? stickyChainName(sticky.number) : chainNameOf(target)}`,
-    ),
-  );
-  const stickies = planStickies(
-    multiWan.rules.flatMap(({ target, sticky }) =>
-      sticky && typeof target !== "string" ? { policy: target, claim, ...sticky } : [],
-    ),
-  );
+/** Plans the chain `choose_wan`, which has the user's rules and then the default policy. */
+export function planWanRules(multiWan: MultiWan, roles: Roles, claim: Claim): Fragment {
+  if (multiWan.families.length === 0) return {};
+  const planned = multiWan.rules.map((rule) => planRule(rule, claim));
+  const stickies = planned.map(({ sticky }) => sticky).filter((sticky) => sticky !== undefined);
   // Other programs' networks on this host, such as Docker's, follow only the rules that a user wrote.
   const rest = rules(
     nft`iifname ${devices([...roles.lans, ...roles.attachments])} goto ${chainNameOf(multiWan.defaultPolicy)}`,
   );
   const addressSets = distinct(multiWan.rules.flatMap(({ match }) => match.destinationSet ?? [])).flatMap(namedSets);
-  const { pieces, walk } = inPieces(planned, claim);
+  const { pieces, walk } = inPieces(
+    planned.flatMap((rule) => rule.rules),
+    claim,
+  );
   const byName = ({ name }: { name: Nft }): string => name.toString();
   return {
     chains: [
@@ -146,7 +150,7 @@ function planRules(multiWan: MultiWan, roles: Roles, claim: Claim): Required<Pic
  * A connection belongs to the WAN that it leaves by. A static route may have chosen another than its policy did. One
  * that only follows the main table's default route must stay when that fails over, as its NAT would not survive a move.
  */
-function planPins({ wans }: MultiWan, hostFamilies: readonly Family[], claim: Claim): Chain {
+function planPins({ wans }: WanLinks, hostFamilies: readonly Family[], claim: Claim): Chain {
   const pins = wans
     .filter((wan) => wan.enabled && hasEgress(wan))
     .flatMap((wan) => {
@@ -164,20 +168,16 @@ function planPins({ wans }: MultiWan, hostFamilies: readonly Family[], claim: Cl
   return { name: nft`pin_wan`, rules: [nft`${hasMark("ct", verdictMark(claim, "default"))} return`, ...pins] };
 }
 
-/**
- * `health` is for the first content of a policy chain; from then on steering keeps it. `network` tells a WAN's
- * neighbours from the hosts beyond its next hop.
- */
+/** `network` tells a WAN's neighbours from the hosts beyond its next hop. */
 export function planWanMarks(
-  multiWan: MultiWan,
+  multiWan: WanLinks,
   roles: Roles,
   claim: Claim,
-  health: WanHealth,
   network: Network,
   hostFamilies: readonly Family[],
 ): Fragment {
   const { wans, exits } = multiWan;
-  if (routedFamilies(multiWan).length === 0) return {};
+  if (multiWan.families.length === 0) return {};
   const none = wanMark(claim, 0);
   const isFresh = nft`ct state new ${hasMark("ct", none)}`;
   const wanMarks = wans.map(({ number }) => wanMark(claim, number));
@@ -194,16 +194,12 @@ export function planWanMarks(
     rules: [setMark("meta", packetMark(claim, mark)), ...countReplies(wans[index])],
   }));
   const notWans = except(nft`iifname`, [loopback, ...roles.wans].map(device));
-  const { chains, sets } = planRules(multiWan, roles, claim);
   return {
     chains: [
       ...wans.flatMap((wan) => planTrafficChains(wan, network)),
       ...markChains,
       planPins(multiWan, hostFamilies, claim),
-      ...planPolicies(multiWan, claim, health),
-      ...chains,
     ],
-    sets,
     stages: {
       wanMark: rules(
         ...wans

@@ -1,11 +1,9 @@
 // Gives each WAN its routing table, and each mark its rule.
 import { distinct } from "../../native/collections/diff.ts";
-import { memoize } from "../../native/collections/memoize.ts";
 import type { Fragment } from "../../native/converge/state.ts";
 import {
   contains,
   everything,
-  families,
   familyOf,
   isLinkLocal,
   networkOf,
@@ -16,24 +14,10 @@ import {
 import { packetMark, rulePriority, type Claim } from "../../native/net/claim.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
 import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/net/routing.ts";
-import type { MultiWan, NumberedWan, PolicyRule, Wan } from "../model.ts";
+import type { NumberedWan, Wan, WanLinks } from "../model.ts";
 import { verdictMark, wanMark, wanTable } from "./numbers.ts";
 import { sharedAddresses } from "./overlaps.ts";
 import { addressesOf, hasEgress } from "./wans.ts";
-
-/** The families in which marks decide anything. */
-export const routedFamilies = memoize(({ wans, rules }: MultiWan): readonly Family[] => {
-  // A kernel may have no IPv6, so that takes a WAN or a rule that speaks of it.
-  const speaksOf = (family: Family, { match }: PolicyRule): boolean =>
-    family === 4 ||
-    match.family === 6 ||
-    [match.sources, match.destinations].some((clauses) =>
-      clauses?.some((clause) => clause.some(({ address }) => familyOf(address) === 6)),
-    );
-  return families.filter(
-    (family) => wans.some((wan) => wan.family === family) || rules.some((rule) => speaksOf(family, rule)),
-  );
-});
 
 /** The MTU of the main table's default route by this WAN, as a lease or a router advertisement may set one. */
 export function routeMtuOf({ device, family }: Wan, network: Network): number | undefined {
@@ -92,7 +76,7 @@ function wanRules(wan: NumberedWan, shared: readonly Address[], claim: Claim, ne
   ];
 }
 
-function familyRules(family: Family, { bypassTables }: MultiWan, claim: Claim): Rule[] {
+function familyRules(family: Family, { bypassTables }: WanLinks, claim: Claim): Rule[] {
   return [
     ...(["unreachable", "blackhole"] as const).map((action) => ({
       family,
@@ -109,7 +93,7 @@ function familyRules(family: Family, { bypassTables }: MultiWan, claim: Claim): 
   ];
 }
 
-export function planWanTables(multiWan: MultiWan, claim: Claim, network: Network): Fragment {
+export function planWanTables(multiWan: WanLinks, claim: Claim, network: Network): Fragment {
   const { wans, exits } = multiWan;
   const shared = sharedAddresses(wans, network);
   return {
@@ -118,7 +102,7 @@ export function planWanTables(multiWan: MultiWan, claim: Claim, network: Network
     rules: [
       ...wans.flatMap((wan) => wanRules(wan, shared, claim, network)),
       ...exits.map((exit) => markRule(exit, claim)),
-      ...routedFamilies(multiWan).flatMap((family) => familyRules(family, multiWan, claim)),
+      ...multiWan.families.flatMap((family) => familyRules(family, multiWan, claim)),
     ],
     // A strict reverse-path check drops what arrives on any WAN but the main table's.
     settings: distinct(wans.map(({ device }) => device))

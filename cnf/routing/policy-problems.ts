@@ -1,6 +1,5 @@
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { MultiWan, Policy, Verdict } from "../model.ts";
-import { policiesInUse } from "./policy.ts";
 
 const outcomes: Record<Verdict, string> = {
   unreachable: "is refused",
@@ -16,7 +15,7 @@ export function policyWithoutWan({ name, lastResort }: Policy, why: string, reme
 
 /** The policies in use that have no enabled member, whatever the links' health. A site may have no WAN at all. */
 export function memberlessPolicyProblems(multiWan: MultiWan): Problem[] {
-  return policiesInUse(multiWan)
+  return multiWan.policiesInUse
     .filter(({ members, isDefault }) => members.length === 0 && (!isDefault || multiWan.wans.length > 0))
     .map((policy) =>
       policy.isDefault

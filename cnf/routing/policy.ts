@@ -1,24 +1,13 @@
 // Which WANs a policy uses, given their health.
 import { distinct } from "../../native/collections/diff.ts";
-import { memoize } from "../../native/collections/memoize.ts";
 import { families, type Family } from "../../native/net/address.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import { policyChainName, type Chain } from "../../native/nftables/ruleset.ts";
 import { hasMark, isFamily, nft, setMark, type Nft } from "../../native/nftables/syntax.ts";
-import { isCatchAll } from "../match/evaluate.ts";
 import type { LinkHealth, Member, MultiWan, NumberedWan, Policy } from "../model.ts";
 import { placementMark, verdictMark, wanMark } from "./numbers.ts";
 
 export type WanHealth = (wan: NumberedWan) => LinkHealth;
-
-/** The default policy and those that a rule uses. */
-export const policiesInUse = memoize(({ defaultPolicy, rules }: MultiWan): readonly Policy[] =>
-  distinct([defaultPolicy, ...rules.flatMap(({ target }) => (typeof target === "string" ? [] : [target]))]),
-);
-
-const familiesCaughtWhole = memoize(({ rules }: MultiWan) =>
-  families.filter((family) => rules.some(({ match }) => isCatchAll(match, family))),
-);
 
 /** The members that may carry traffic, best first. */
 function rankMembers(multiWan: MultiWan, policy: Policy, family: Family, health: WanHealth): Member[] {
@@ -59,22 +48,22 @@ export function rankWans(multiWan: MultiWan, family: Family, health: WanHealth):
 
 /** The WANs that some policy sends new connections to. */
 export function activeWans(multiWan: MultiWan, health: WanHealth): NumberedWan[] {
-  const policies = policiesInUse(multiWan);
+  const policies = multiWan.policiesInUse;
   return distinct(
     families
       .flatMap((family) =>
         policies
-          .filter(({ isDefault }) => !isDefault || !familiesCaughtWhole(multiWan).includes(family))
+          .filter(({ isDefault }) => !isDefault || !multiWan.familiesCaughtWhole.includes(family))
           .flatMap((policy) => activeMembers(multiWan, policy, family, health)),
       )
       .map(({ wan }) => wan),
   );
 }
 
-export const chainNameOf = memoize(({ members, lastResort, thresholds, failbackNumber, isDefault }: Policy): Nft => {
+export function chainNameOf({ members, lastResort, thresholds, failbackNumber, isDefault }: Policy): Nft {
   const placed = members.map(({ wan, metric, weight }) => [wan.number, wan.family, metric, weight]);
   return policyChainName([placed, lastResort, thresholds, failbackNumber, isDefault]);
-});
+}
 
 function familyRules(active: readonly Member[], policy: Policy, family: Family, claim: Claim): Nft[] {
   const place = ({ wan }: Member): Nft =>
@@ -94,7 +83,7 @@ function familyRules(active: readonly Member[], policy: Policy, family: Family, 
 }
 
 export function planPolicies(multiWan: MultiWan, claim: Claim, health: WanHealth): Chain[] {
-  const chains = policiesInUse(multiWan).map((policy) => {
+  const chains = multiWan.policiesInUse.map((policy) => {
     // The default policy has no say in a family with no WAN, which is left to the main table.
     const routed = families.filter((family) => !policy.isDefault || multiWan.wans.some((wan) => wan.family === family));
     const rules = routed.flatMap((family) => {

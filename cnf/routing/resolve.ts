@@ -16,6 +16,7 @@ import { exitsIn } from "./exits.ts";
 import { mostFailbackPolicies, mostWans } from "./numbers.ts";
 import { memberlessPolicyProblems } from "./policy-problems.ts";
 import { resolveWans, wanKey, type WanInputs } from "./wans.ts";
+import { withRules } from "./with-rules.ts";
 
 export interface MultiWanInputs extends WanInputs {
   claim: Claim;
@@ -214,7 +215,7 @@ class Resolver {
       );
       if (protocols.length === 0) return undefined;
     }
-    // The same object as in the last pass need not be rendered again.
+    // The same object as in the last pass is the quickest to compare.
     const isAsWritten = !from && !destinationSet && protocols.join() === (match.protocols ?? []).join();
     return isAsWritten ? match : { ...match, protocols, from, destinationSet };
   }
@@ -228,7 +229,7 @@ export function resolveMultiWan(
   const [defaultPolicy, ...policies] = resolver.policies();
   const rules = resolver.rules(policies);
   const { wans, exits } = resolver;
-  const multiWan = { wans, exits, defaultPolicy, policies, rules, bypassTables: inputs.intent.bypassTables };
+  const multiWan = withRules({ wans, exits, defaultPolicy, policies, bypassTables: inputs.intent.bypassTables }, rules);
   const problems = [...inputs.names.problems, ...resolver.problems, ...memberlessPolicyProblems(multiWan)];
   return {
     multiWan,

@@ -8,7 +8,6 @@ import { protocolName } from "../match/fields.ts";
 import type { AddressClause } from "../match/match.ts";
 import { describePorts, describeTerm } from "../match/terms.ts";
 import type { MultiWan, NumberedWan, Policy, PolicyRule } from "../model.ts";
-import { policiesInUse } from "../routing/policy.ts";
 import { completeTracking } from "../tracking/options.ts";
 import { formatSection } from "./syntax.ts";
 
@@ -165,7 +164,7 @@ export function exportUci(
       .filter((device) => !wans.some((wan) => wan.device === device))
       .map((device) => networkSection(interfaceOf(device), device, prefixesOf(device))),
   ];
-  const returning = policiesInUse(multiWan)
+  const returning = multiWan.policiesInUse
     .filter(({ failbackNumber }) => failbackNumber)
     .flatMap(({ members }) => members.map(({ wan }) => wan));
   const hasRest = distinct(wans.map(({ family }) => family)).some(

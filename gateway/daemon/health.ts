@@ -3,8 +3,7 @@ import type { NumberedWan } from "../../cnf/model.ts";
 import { steerHostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { wanMark } from "../../cnf/routing/numbers.ts";
 import { planSharedSources } from "../../cnf/routing/overlaps.ts";
-import { routedFamilies } from "../../cnf/routing/plan-tables.ts";
-import { planPolicies, policiesInUse, type WanHealth } from "../../cnf/routing/policy.ts";
+import { planPolicies, type WanHealth } from "../../cnf/routing/policy.ts";
 import { addressesOf, wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
 import type { WatchedLink } from "../../cnf/tracking/link.ts";
 import { presumedHealth, type Monitor } from "../../cnf/tracking/monitor.ts";
@@ -55,7 +54,7 @@ export function wanBinding(wan: NumberedWan, { claim }: Site, network: Network):
 
 /** Returns what the monitor must probe: each WAN, with the thresholds of the policies that use it. */
 export function watchedLinks(site: Site, network: Network): WatchedLink[] {
-  const policies = policiesInUse(site.multiWan);
+  const policies = site.multiWan.policiesInUse;
   return site.multiWan.wans.map((wan) => ({
     key: wanKey(wan),
     binding: wanBinding(wan, site, network),
@@ -86,7 +85,7 @@ export function planWanSteering(
   const own = steerHostTraffic({ multiWan, host, claim, network, health }, (wan) => routesBy(wan, network, socket));
   return {
     ...own,
-    policies: [...(routedFamilies(multiWan).length > 0 ? planPolicies(multiWan, claim, health) : []), ...own.policies],
+    policies: [...(multiWan.families.length > 0 ? planPolicies(multiWan, claim, health) : []), ...own.policies],
     rules: [...planSharedSources(multiWan, claim, network, health), ...own.rules],
   };
 }

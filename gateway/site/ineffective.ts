@@ -10,6 +10,7 @@ import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
 import type { UsersRouting } from "../../cnf/sdewan/routes.ts";
 import { distinct } from "../../native/collections/diff.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import {
   contains,
@@ -23,11 +24,37 @@ import {
 import { problemAt, type Origin } from "../../native/parsing/origin.ts";
 import type { Slice } from "../slices/model.ts";
 
+/** A slice's closed ranges, or some of them. */
+type SliceRanges = Pick<Slice, "name" | "attachment" | "closedRanges">;
+
+interface Ranges {
+  whole: SliceRanges[];
+  /** Without this cluster's part. */
+  peers: SliceRanges[];
+}
+
+const withoutPart = incremental(
+  (part: Prefix | undefined, ranges: readonly Prefix[]): Prefix[] =>
+    ranges.flatMap((range) => without(range, part ? [part] : [])),
+  (part) => part,
+);
+
+function rangesOf(slices: readonly Slice[]): Ranges {
+  return {
+    whole: slices.map(({ name, attachment, closedRanges }) => ({ name, attachment, closedRanges })),
+    peers: slices.map(({ name, attachment, closedRanges, localSubnet }) => ({
+      name,
+      attachment,
+      closedRanges: withoutPart(localSubnet, closedRanges),
+    })),
+  };
+}
+
 /** The slice that holds all of the match's destinations. */
 function sliceOfDestinations(
   { destinations = [], destinationSet }: Match,
-  slices: readonly Slice[],
-): Slice | undefined {
+  slices: readonly SliceRanges[],
+): SliceRanges | undefined {
   const set = destinationSet?.prefixes ?? [];
   return slices.find(
     ({ closedRanges }) =>
@@ -36,23 +63,9 @@ function sliceOfDestinations(
   );
 }
 
-/** Returns the slices with this cluster's part removed from their closed ranges. */
-function peersParts(slices: readonly Slice[]): Slice[] {
-  return slices.map((slice) => ({
-    ...slice,
-    closedRanges: slice.closedRanges.flatMap((range) => without(range, slice.localSubnet ? [slice.localSubnet] : [])),
-  }));
-}
-
 /** The slice whose peers have all of the match's sources. */
-function sliceOfSources({ sources = [] }: Match, slices: readonly Slice[]): Slice | undefined {
-  return peersParts(slices).find(({ closedRanges }) =>
-    sources.some((clause) => matchesOnlyWithin(clause, closedRanges)),
-  );
-}
-
-function sliceOf(match: Match, slices: readonly Slice[]): Slice | undefined {
-  return sliceOfDestinations(match, slices) ?? sliceOfSources(match, slices);
+function sliceOfSources({ sources = [] }: Match, { peers }: Ranges): SliceRanges | undefined {
+  return peers.find(({ closedRanges }) => sources.some((clause) => matchesOnlyWithin(clause, closedRanges)));
 }
 
 function familiesOf({ family, sources = [], destinations = [] }: Match): Family[] {
@@ -69,6 +82,16 @@ function report(origin: Origin | undefined, reason: string | undefined): Problem
   return origin && reason ? [problemAt("rule-ineffective", origin, [], reason)] : [];
 }
 
+/** What can be said of a policy rule without looking at the others. */
+const judgeRule = incremental(
+  (_name: string, match: Match, ranges: Ranges): { slice?: SliceRanges; own: Family[]; catches: Family[] } => {
+    const own = familiesOf(match);
+    const slice = sliceOfDestinations(match, ranges.whole) ?? sliceOfSources(match, ranges);
+    return { slice, own, catches: own.filter((family) => isCatchAll(match, family)) };
+  },
+  (name) => name,
+);
+
 /**
  * Reports WAN policy rules that match only a slice's traffic, mix families, or come after a rule that matches
  * everything.
@@ -79,13 +102,13 @@ export function ineffectivePolicyRules(
   slices: readonly Slice[],
 ): Problem[] {
   const origins = new Map(intent.rules.map((rule) => [rule.name, rule]));
+  const ranges = rangesOf(slices);
   const caught = new Map<Family, string>();
   return rules.flatMap(({ name, match }) => {
-    const slice = sliceOf(match, slices);
-    const own = familiesOf(match);
+    const { slice, own, catches } = judgeRule(name, match, ranges);
     const [family] = own;
     const earlier = family && own.every((one) => caught.has(one)) ? caught.get(family) : undefined;
-    for (const one of own) if (!caught.has(one) && isCatchAll(match, one)) caught.set(one, name);
+    for (const one of catches) if (!caught.has(one)) caught.set(one, name);
     const reason = [
       slice &&
         `it can only match traffic of slice ${slice.name}, which takes its tunnels and no policy. Remove it; the WANs' metrics choose a tunnel's WAN.`,
@@ -97,14 +120,16 @@ export function ineffectivePolicyRules(
   });
 }
 
-function whyNatIneffective({ match, address, type }: NatRule, slices: readonly Slice[]): string | undefined {
+function whyNatIneffective({ match, address, type }: NatRule, slices: Ranges): string | undefined {
   const target = type === "dnat" && address ? prefixFrom(address) : undefined;
-  const entered = target && slices.find(({ closedRanges }) => closedRanges.some((range) => contains(range, target)));
+  const entered =
+    target && slices.whole.find(({ closedRanges }) => closedRanges.some((range) => contains(range, target)));
   const isFromInside = entered?.attachment !== undefined && admitsAny(match.from, [entered.attachment]);
   if (entered && !isFromInside)
     return `it forwards into slice ${entered.name}, which nothing can open. Remove it, or give the app an address on a LAN.`;
   // A port forward may match this host's own address in the slice, so for DNAT only the peers' parts count.
-  const slice = sliceOf(match, type === "dnat" ? peersParts(slices) : slices);
+  const slice =
+    sliceOfDestinations(match, type === "dnat" ? slices.peers : slices.whole) ?? sliceOfSources(match, slices);
   return (
     slice &&
     `it can only match traffic of slice ${slice.name}, which NAT never changes. Remove it, or use slices.${slice.name}.expose.`
@@ -119,14 +144,14 @@ function whyFilterIneffective(
   { match, verdict }: FilterRule,
   isExcepted: boolean,
   { attachments }: Roles,
-  slices: readonly Slice[],
+  slices: Ranges,
   hasExposed: boolean,
 ): string | undefined {
   if (familiesOf(match).length === 0) return mixedFamilies;
   const isToAttachments =
     match.to !== undefined && match.to.length > 0 && match.to.every((name) => attachments.includes(name));
   const isFromOutside = !match.orFromTunnel && match.from !== undefined && !admitsAny(match.from, attachments);
-  const entered = sliceOfDestinations(match, slices);
+  const entered = sliceOfDestinations(match, slices.whole);
   const fromPeers = sliceOfSources(match, slices);
   if (fromPeers && match.from && !match.orFromTunnel)
     return `its sources are peers in slice ${fromPeers.name}, and their tunnels are in no such zone. Set src to "*".`;
@@ -141,15 +166,34 @@ function whyFilterIneffective(
 }
 
 /** The same for a rule that lacks `src` or `dest`, and so is about this host itself. Peers can only ping this host. */
-function whyOwnRuleIneffective({ match }: FilterRule, isInput: boolean, slices: readonly Slice[]): string | undefined {
+function whyOwnRuleIneffective({ match }: FilterRule, isInput: boolean, slices: Ranges): string | undefined {
   if (familiesOf(match).length === 0) return mixedFamilies;
   if (isInput && match.protocols?.every((number) => number === protocolNumbers.icmp)) return undefined;
-  const slice = sliceOfSources(match, slices) ?? (isInput ? sliceOfDestinations(match, peersParts(slices)) : undefined);
+  const slice = sliceOfSources(match, slices) ?? (isInput ? sliceOfDestinations(match, slices.peers) : undefined);
   return (
     slice &&
     `without both src and dest it is about this host's own traffic, and not that of the peers in slice ${slice.name}. Set both to "*".`
   );
 }
+
+const judgeFirewall = incremental(
+  (user: UserFirewall, roles: Roles, slices: Ranges, hasExposed: boolean): Problem[] => {
+    const forward = [...user.forward, ...user.forwardPolicies];
+    const lastRefusal = forward.findLastIndex(({ verdict }) => verdict !== "accept");
+    const problems = [
+      ...forward.flatMap((rule, index) =>
+        report(rule.origin, whyFilterIneffective(rule, index < lastRefusal, roles, slices, hasExposed)),
+      ),
+      ...user.input.flatMap((rule) => report(rule.origin, whyOwnRuleIneffective(rule, true, slices))),
+      ...user.output.flatMap((rule) => report(rule.origin, whyOwnRuleIneffective(rule, false, slices))),
+      ...[...user.destinationNat, ...user.sourceNat].flatMap((rule) =>
+        report(rule.origin, whyNatIneffective(rule, slices)),
+      ),
+    ];
+    // One resource may have become several rules.
+    return distinct(problems, (one) => JSON.stringify(one));
+  },
+);
 
 /** Reports filter and NAT rules that have no effect, mostly because of how slices are isolated. */
 export function ineffectiveFirewallRules(
@@ -158,20 +202,7 @@ export function ineffectiveFirewallRules(
   slices: readonly Slice[],
   hasExposed: boolean,
 ): Problem[] {
-  const forward = [...user.forward, ...user.forwardPolicies];
-  const lastRefusal = forward.findLastIndex(({ verdict }) => verdict !== "accept");
-  const problems = [
-    ...forward.flatMap((rule, index) =>
-      report(rule.origin, whyFilterIneffective(rule, index < lastRefusal, roles, slices, hasExposed)),
-    ),
-    ...user.input.flatMap((rule) => report(rule.origin, whyOwnRuleIneffective(rule, true, slices))),
-    ...user.output.flatMap((rule) => report(rule.origin, whyOwnRuleIneffective(rule, false, slices))),
-    ...[...user.destinationNat, ...user.sourceNat].flatMap((rule) =>
-      report(rule.origin, whyNatIneffective(rule, slices)),
-    ),
-  ];
-  // One resource may have become several rules.
-  return distinct(problems, (one) => JSON.stringify(one));
+  return judgeFirewall(user, roles, rangesOf(slices), hasExposed);
 }
 
 /** Reports users' routes and routing rules that lead into a slice, whose own routing comes first. */

@@ -1,14 +1,15 @@
 import { planOthers } from "../../cnf/firewall/others.ts";
 import { planFirewall } from "../../cnf/firewall/plan.ts";
 import { planSwitched } from "../../cnf/firewall/switched.ts";
+import type { WanLinks } from "../../cnf/model.ts";
 import { planForwarding } from "../../cnf/routing/forwarding.ts";
 import { planHostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { planOverlaps } from "../../cnf/routing/overlaps.ts";
 import { planWanClamps } from "../../cnf/routing/plan-clamps.ts";
-import { planWanMarks } from "../../cnf/routing/plan-marks.ts";
-import { planWanTables, routedFamilies } from "../../cnf/routing/plan-tables.ts";
-import type { WanHealth } from "../../cnf/routing/policy.ts";
-import { memoizeList } from "../../native/collections/memoize.ts";
+import { planWanMarks, planWanRules } from "../../cnf/routing/plan-marks.ts";
+import { planWanTables } from "../../cnf/routing/plan-tables.ts";
+import { planPolicies, type WanHealth } from "../../cnf/routing/policy.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment, HostSetting, KernelState } from "../../native/converge/state.ts";
 import type { Problem } from "../../native/errors/problem.ts";
 import { families } from "../../native/net/address.ts";
@@ -85,17 +86,32 @@ function merge(fragments: readonly Fragment[]): KernelState {
 
 /** Lets connected networks and static routes win over the rules that follow, with no copy of them to keep current. */
 function planMainFirst({ claim, multiWan }: Site, slices: readonly NumberedSlice[]): Fragment {
-  const used = families.filter(
-    (family) => routedFamilies(multiWan).includes(family) || (family === 4 && slices.length > 0),
-  );
+  const used = families.filter((family) => multiWan.families.includes(family) || (family === 4 && slices.length > 0));
   const priority = rulePriority(claim, "mainButDefault");
   return { rules: used.map((family): Rule => ({ family, priority, action: mainTable, suppressedLength: 0 })) };
 }
 
-const planUplinkTrees = memoizeList(JSON.stringify, (given: Parameters<typeof planUplinkTree>) =>
-  planUplinkTree(...given),
-);
-const planTunnelTrees = memoizeList(JSON.stringify, planTunnelTree);
+/**
+ * The planners that a pass runs again only when their arguments have changed. So give each no more than it needs. Those
+ * of the rules and the slices go on to do the same for each rule, slice and path.
+ */
+const plan = {
+  wanTables: incremental(planWanTables),
+  wanMarks: incremental(planWanMarks),
+  wanRules: incremental(planWanRules),
+  wanClamps: incremental(planWanClamps),
+  overlaps: incremental(planOverlaps),
+  switched: incremental(planSwitched),
+  firewall: incremental(planFirewall),
+  sliceRouting: incremental(planSliceRouting),
+  sliceFilter: incremental(planSliceFilter),
+  sliceRefusals: incremental(planSliceRefusals),
+  translation: incremental(planTranslation),
+  topologies: incremental(planTopologies),
+  isolation: incremental(planIsolation),
+  uplinkTree: incremental(planUplinkTree, ({ device }) => device),
+  tunnelTree: incremental(planTunnelTree, ({ device }) => device),
+};
 
 /** Plans the HTB tree of each uplink and each tunnel. */
 function planTrees(
@@ -105,15 +121,13 @@ function planTrees(
   const carried = slices
     .filter((slice) => paths.some((path) => path.slice === slice))
     .map(({ number, qos }) => ({ number, qos }));
-  const uplinks = planUplinkTrees(
-    [...roles.wans, ...roles.implicitUplinks].flatMap((device) => {
-      const mtu = network.devices.get(device)?.mtu;
-      const uploadKbps = wans.find((wan) => wan.device === device)?.uploadKbps;
-      return mtu === undefined ? [] : [[{ device, mtu, uploadKbps }, carried]];
-    }),
-  );
-  const tunnels = planTunnelTrees(
-    paths.map(({ device, mtu, pairing: { protocol }, ceilingKbps }) => ({ device, mtu, protocol, ceilingKbps })),
+  const uplinks = [...roles.wans, ...roles.implicitUplinks].flatMap((device) => {
+    const mtu = network.devices.get(device)?.mtu;
+    const uploadKbps = wans.find((wan) => wan.device === device)?.uploadKbps;
+    return mtu === undefined ? [] : plan.uplinkTree({ device, mtu, uploadKbps }, carried);
+  });
+  const tunnels = paths.map(({ device, mtu, pairing: { protocol }, ceilingKbps }) =>
+    plan.tunnelTree({ device, mtu, protocol, ceilingKbps }),
   );
   return {
     trees: [...uplinks.map(({ tree }) => tree), ...tunnels].filter((tree) => tree !== undefined),
@@ -123,12 +137,14 @@ function planTrees(
 
 /**
  * Returns the kernel state that a site needs: devices, routes, rules, nftables, queues and sysctls. It is pure, so the
- * daemon, the dry run, the REST API and the tests all get the same plan. The result shares cached values, and must not
- * be changed.
+ * daemon, the dry run, the REST API and the tests all get the same plan. Within a `ResultCache`, a fragment whose inputs are
+ * unchanged has the very same objects as in the last plan. The result must not be changed.
  */
 export function planSite(site: Site, network: Network, health: WanHealth): SitePlan {
   const { claim, roles, multiWan, host, usersRouting, paths, translations, clusterNetworks } = site;
   const slices = [...site.slices, ...site.closedSlices];
+  const { wans, exits, bypassTables } = multiWan;
+  const links: WanLinks = { wans, exits, bypassTables, families: multiWan.families };
   const context = { paths, roles, claim, network, clusterNetworks };
   const filtered = filteredSlices(site.slices, paths, site.firewall);
   // The kernel takes no route through a device that is down, or has no address yet.
@@ -138,29 +154,25 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     prefixesOf(network.devices.get(device)).length > 0;
   const state = merge([
     planMainFirst(site, slices),
-    planWanTables(multiWan, claim, network),
+    plan.wanTables(links, claim, network),
+    plan.wanMarks(links, roles, claim, network, host.families),
+    // `health` gives a policy chain its first content. From then on steering keeps it.
+    { chains: links.families.length > 0 ? planPolicies(multiWan, claim, health) : [] },
     // The default policy steers peers' Internet traffic as it does a LAN's.
-    planWanMarks(
-      multiWan,
-      { ...roles, lans: [...roles.lans, ...exitTunnels(paths)] },
-      claim,
-      health,
-      network,
-      host.families,
-    ),
-    planWanClamps(multiWan.wans, network),
-    planOverlaps(multiWan, claim, network),
+    plan.wanRules(multiWan, { ...roles, lans: [...roles.lans, ...exitTunnels(paths)] }, claim),
+    plan.wanClamps(multiWan.wans, network),
+    plan.overlaps(links, claim, network),
     planHostTraffic({ multiWan, host, claim, network, health }),
-    planSwitched(roles, network),
+    plan.switched(roles, network),
     planOthers(site.othersModes, site.firewall.others),
     { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
-    planFirewall(site.firewall),
-    planSliceRouting(slices, translations, context),
-    planSliceFilter(slices, translations, { ...context, filtered }),
-    planSliceRefusals(filtered, paths, site.firewall),
-    planTranslation(translations, context),
-    planTopologies(site.slices, translations, context),
-    planIsolation(site.isolations, claim),
+    plan.firewall(site.firewall),
+    plan.sliceRouting(slices, translations, context),
+    plan.sliceFilter(slices, translations, { ...context, filtered }),
+    plan.sliceRefusals(filtered, paths, site.firewall),
+    plan.translation(translations, context),
+    plan.topologies(site.slices, translations, context),
+    plan.isolation(site.isolations, claim),
     planUntranslatedDrop(site.udpPodPorts),
   ]);
   const announced = roles.annotated.flatMap((name) => network.devices.get(name) ?? []);

@@ -1,6 +1,7 @@
 // Gives the slices' topologies what they need to know of the rest of the site.
 import type { MultiWan, Policy, PolicyRule } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
+import { withRules } from "../../cnf/routing/with-rules.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { familyOf, hostOf, networkOf, parseAddress, prefixFrom } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
@@ -170,5 +171,5 @@ export function withExitsBarred(
     narrowed.set(target, policy);
     return [{ ...rule, match: { ...match, from }, target: policy, sticky: undefined }, rule];
   });
-  return { ...multiWan, rules };
+  return withRules(multiWan, rules);
 }

@@ -1,7 +1,8 @@
 // The second of a slice's two guards, in nftables, with the tunnels' address mapping, MSS clamp and classification.
 import type { Roles } from "../../cnf/roles.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment } from "../../native/converge/state.ts";
-import { hostOf, outermost } from "../../native/net/address.ts";
+import { hostOf, outermost, type Address } from "../../native/net/address.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/net/device-name.ts";
 import { leastMtu, prefixesOf, type Network } from "../../native/net/network.ts";
@@ -34,6 +35,14 @@ interface FilterContext extends TranslationContext {
   filtered: readonly NumberedSlice[];
 }
 
+/** What the chains of one slice and its paths depend on, beside themselves. A change to any of it plans them again. */
+interface SliceContext {
+  claim: Claim;
+  isFiltered: boolean;
+  /** This host's, on the attachment. */
+  own: Address[];
+}
+
 const ipAndTcpHeaderBytes = 40;
 const fast = nft`meta priority set ${classId(classIds.fast)}`;
 
@@ -63,9 +72,8 @@ interface ChainMaps {
  * same addresses. That traffic is untracked, or has its own zone if it can be refused or translated. Traffic to this host
  * is tracked as usual.
  */
-function isolateTransit(slice: NumberedSlice, { network, filtered }: FilterContext): Nft {
-  const own = prefixesOf(slice.attachment && network.devices.get(slice.attachment), 4).map(hostOf);
-  return nft`ip daddr ${anyOf(slice.topology?.ranges ?? [slice.subnet])} ${except(nft`ip daddr`, own)} ${filtered.includes(slice) ? nft`ct zone set ${transitZone(slice)}` : nft`notrack`}`;
+function isolateTransit(slice: NumberedSlice, { own, isFiltered }: SliceContext): Nft {
+  return nft`ip daddr ${anyOf(slice.topology?.ranges ?? [slice.subnet])} ${except(nft`ip daddr`, own)} ${isFiltered ? nft`ct zone set ${transitZone(slice)}` : nft`notrack`}`;
 }
 
 /** Names the chain that holds that rule for a slice with a topology, whose ranges change as sites come and go. */
@@ -73,7 +81,7 @@ function zoneChainName({ number }: NumberedSlice): Nft {
   return nft`slice_${number}_zone`;
 }
 
-function addPath(maps: ChainMaps, path: Path, translation: Translation | undefined, context: FilterContext): void {
+function addPath(maps: ChainMaps, path: Path, translation: Translation | undefined, context: SliceContext): void {
   const { claim } = context;
   const { number, slice, linkLocal, pairing } = path;
   const { local, remote } = pairing;
@@ -107,7 +115,7 @@ function addSlice(
   slice: NumberedSlice,
   paths: readonly Path[],
   translation: Translation | undefined,
-  context: FilterContext,
+  context: SliceContext,
 ): void {
   const { claim } = context;
   const { number, attachment, qos } = slice;
@@ -153,6 +161,44 @@ function addSlice(
   };
   maps.arrive.push([device(attachment), { name: nft`slice_${number}_arrive`, rules: arrive }]);
   maps.forward.push(...members.map((member): [Nft, Chain] => [device(member), forward]));
+}
+
+function noChains(): ChainMaps {
+  return { arrive: [], forward: [], leave: [], restore: [], outer: [] };
+}
+
+function joinChains(parts: readonly ChainMaps[]): ChainMaps {
+  const maps = noChains();
+  for (const name of Object.keys(maps) as (keyof ChainMaps)[]) maps[name] = parts.flatMap((part) => part[name]);
+  return maps;
+}
+
+const planPath = incremental(
+  (path: Path, translation: Translation | undefined, context: SliceContext): ChainMaps => {
+    const maps = noChains();
+    addPath(maps, path, translation, context);
+    return maps;
+  },
+  ({ key }) => key,
+);
+
+const planSlice = incremental(
+  (
+    slice: NumberedSlice,
+    paths: readonly Path[],
+    translation: Translation | undefined,
+    context: SliceContext,
+  ): ChainMaps => {
+    const maps = noChains();
+    addSlice(maps, slice, paths, translation, context);
+    return maps;
+  },
+  ({ name }) => name,
+);
+
+function contextOf(slice: NumberedSlice, { claim, network, filtered }: FilterContext): SliceContext {
+  const own = prefixesOf(slice.attachment && network.devices.get(slice.attachment), 4).map(hostOf);
+  return { claim, isFiltered: filtered.includes(slice), own };
 }
 
 /**
@@ -231,22 +277,17 @@ export function planSliceFilter(
   const { paths, roles, claim, network } = context;
   const retired = rules(nft`iifname ${devices(retiredTunnels(paths, network))} drop`);
   if (slices.length + roles.attachments.length === 0) return { stages: { sliceArrive: retired } };
-  const maps: ChainMaps = { arrive: [], forward: [], leave: [], restore: [], outer: [] };
   const translationOf = (slice: NumberedSlice): Translation | undefined =>
     translations.find((one) => one.slice === slice);
-  for (const path of paths) addPath(maps, path, translationOf(path.slice), context);
-  for (const slice of slices)
-    addSlice(
-      maps,
-      slice,
-      paths.filter((path) => path.slice === slice),
-      translationOf(slice),
-      context,
-    );
+  const pathsOf = (slice: NumberedSlice): Path[] => paths.filter((path) => path.slice === slice);
+  const maps = joinChains([
+    ...paths.map((path) => planPath(path, translationOf(path.slice), contextOf(path.slice, context))),
+    ...slices.map((slice) => planSlice(slice, pathsOf(slice), translationOf(slice), contextOf(slice, context))),
+  ]);
   const chains = [maps.arrive, maps.forward, maps.leave, maps.restore, maps.outer].flat().map(([, chain]) => chain);
   const zones = slices
     .filter(({ topology }) => topology)
-    .map((slice) => ({ name: zoneChainName(slice), rules: [isolateTransit(slice, context)] }));
+    .map((slice) => ({ name: zoneChainName(slice), rules: [isolateTransit(slice, contextOf(slice, context))] }));
   const sliceArrive = rules(dispatch(nft`iifname`, maps.arrive), ...retired);
   return {
     chains: [...new Set(chains), ...zones],

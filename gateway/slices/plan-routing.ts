@@ -1,5 +1,6 @@
 // The first of a slice's two guards: its traffic is routed by its own table, which leads to a tunnel or nowhere.
 import { distinct } from "../../native/collections/diff.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
 import { anyOverlap, type Prefix } from "../../native/net/address.ts";
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
@@ -97,6 +98,8 @@ function pathRules(path: Path, claim: Claim): Rule[] {
   ];
 }
 
+const planPathRules = incremental(pathRules, ({ key }) => key);
+
 /** Returns the sysctls and device options that routing by slice needs. */
 function sliceSettings(slices: readonly NumberedSlice[], { paths, network, roles }: TranslationContext): HostSetting[] {
   const attached = slices.filter(({ attachment }) => attachment && network.devices.has(attachment));
@@ -148,7 +151,7 @@ export function planSliceRouting(
       ...slices.flatMap((slice) => sliceRules(slice, carriesAnything(slice, translations), claim)),
       ...slices.flatMap((slice) => arpRules(slice, slices, claim)),
       ...unfiltered,
-      ...paths.flatMap((path) => pathRules(path, claim)),
+      ...paths.flatMap((path) => planPathRules(path, claim)),
       ...closed.map((to): Rule => ({
         family,
         priority: rulePriority(claim, "sliceClosed"),

@@ -1,6 +1,5 @@
 import type { NumberedWan } from "../../cnf/model.ts";
 import { policyWithoutWan } from "../../cnf/routing/policy-problems.ts";
-import { policiesInUse } from "../../cnf/routing/policy.ts";
 import { hasEgress } from "../../cnf/routing/wans.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
@@ -71,7 +70,7 @@ function strandedPolicies(
   policies: readonly PolicyStatus[],
 ): Problem[] {
   const statusOf = (wan: NumberedWan): WanStatus | undefined => statuses[multiWan.wans.indexOf(wan)];
-  return policiesInUse(multiWan).flatMap((policy) => {
+  return multiWan.policiesInUse.flatMap((policy) => {
     const shares = policies.find(({ name }) => name === policy.name)?.members ?? [];
     const isUsed = (wan: NumberedWan): boolean | undefined =>
       wan.peer

@@ -1,5 +1,5 @@
 import type { LinkHealth, MultiWan, NumberedWan, Policy } from "../../cnf/model.ts";
-import { activeMembers, activeWans, policiesInUse, type WanHealth } from "../../cnf/routing/policy.ts";
+import { activeMembers, activeWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
 import type { Link } from "../../cnf/tracking/link.ts";
 import type { Monitor } from "../../cnf/tracking/monitor.ts";
@@ -79,7 +79,7 @@ function flappingOf(link: Link | undefined, { online, isHeld }: LinkHealth): Wan
 /** The status of each WAN, in the order of `multiWan.wans`. */
 export function wanStatuses(multiWan: MultiWan, network: Network, monitor: Monitor, health: WanHealth): WanStatus[] {
   const active = activeWans(multiWan, health);
-  const used = policiesInUse(multiWan).map((policy) => ({
+  const used = multiWan.policiesInUse.map((policy) => ({
     name: policy.name,
     wans: families.flatMap((family) => activeMembers(multiWan, policy, family, health)).map(({ wan }) => wan),
   }));
@@ -125,7 +125,7 @@ export function sharesOf(
 }
 
 export function policyStatuses(multiWan: MultiWan, health: WanHealth): PolicyStatus[] {
-  const used = policiesInUse(multiWan);
+  const used = multiWan.policiesInUse;
   return distinct([...multiWan.policies, multiWan.defaultPolicy])
     .filter((policy) => !policy.isDefault || policy.members.length > 0)
     .map((policy) => ({

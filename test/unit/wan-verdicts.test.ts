@@ -1,5 +1,6 @@
 import { Departures } from "../../cnf/routing/departures.ts";
 import { activeMembers } from "../../cnf/routing/policy.ts";
+import { withRules } from "../../cnf/routing/with-rules.ts";
 import { Beyond } from "../../cnf/tracking/beyond.ts";
 import { Damping } from "../../cnf/tracking/damping.ts";
 import { answersIp, unknownRouter } from "../../cnf/tracking/next-hop.ts";
@@ -143,13 +144,9 @@ const wans = [1, 2].map((number) => ({
 }));
 const members = wans.map((wan) => ({ wan, metric: wan.number, weight: 1 }));
 const policy = { name: "voice", members, lastResort: "unreachable", thresholds, failbackNumber: 1 };
-const multiWan = {
-  wans,
-  exits: [],
-  defaultPolicy: { members, isDefault: true },
-  policies: [policy],
-  rules: [{ match: {}, target: policy }],
-};
+const multiWan = withRules({ wans, exits: [], defaultPolicy: { members, isDefault: true }, policies: [policy] }, [
+  { match: {}, target: policy },
+]);
 
 function healthOf(step) {
   const usual = { usable: true, online: false, faultBy: () => undefined, staysPoorBy: () => false };

@@ -3,7 +3,6 @@ import { matches } from "../../../cnf/match/evaluate.ts";
 import type { NumberedWan, Policy, PolicyRule, Verdict } from "../../../cnf/model.ts";
 import { verdictMark, wanMark } from "../../../cnf/routing/numbers.ts";
 import { stickySetName } from "../../../cnf/routing/plan-marks.ts";
-import { routedFamilies } from "../../../cnf/routing/plan-tables.ts";
 import { familyOf } from "../../../native/net/address.ts";
 import { type DeviceName } from "../../../native/net/device-name.ts";
 import { setHolds } from "../../../native/nftables/program.ts";
@@ -30,7 +29,7 @@ export function markOnArrival(trace: Trace, from: DeviceName): void {
 export async function steer(trace: Trace, from: DeviceName): Promise<void> {
   const { multiWan, roles, paths } = trace.parts.site;
   const family = familyOf(trace.packet.source);
-  if (!routedFamilies(multiWan).includes(family)) return;
+  if (!multiWan.families.includes(family)) return;
   const rule = multiWan.rules.find(({ match }) => matches(match, trace.packet));
   const byDefault =
     [...roles.lans, ...roles.attachments, ...exitTunnels(paths)].includes(from) &&
