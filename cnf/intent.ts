@@ -19,6 +19,9 @@ export interface WanOptions {
   name?: string;
   enabled?: boolean;
   metered?: boolean;
+  monthlyMegabytes?: number;
+  monthlyWarnPercent?: number;
+  monthStartDay?: number;
   nextHop?: Address[];
   routedPrefixes?: Prefix[];
   metric?: number;

@@ -3,6 +3,14 @@ import type { DeviceName } from "../native/net/device-name.ts";
 import type { Match } from "./match/match.ts";
 import type { Thresholds, Tracking } from "./tracking/options.ts";
 
+/** How a device's bytes are counted, and how many it may carry. */
+export interface Allowance {
+  /** The day of the month on which the count starts again. */
+  startDay: number;
+  budgetBytes?: number;
+  warnPercent: number;
+}
+
 /** One address family of an uplink device, as an mwan3 interface is. */
 export interface Wan {
   name: string;
@@ -13,6 +21,7 @@ export interface Wan {
   /** It has a next hop, and the settings list WANs without it. */
   unlisted: boolean;
   metered: boolean;
+  allowance: Allowance;
   /** An IPv4 WAN's may be an IPv6 address (RFC 8950). */
   nextHop?: Address;
   /** The next hop was learnt from a default route, or is the link's peer. */

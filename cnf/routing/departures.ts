@@ -139,7 +139,8 @@ function withoutMember(place: Place, { multiWan }: Situation): Place | undefined
 /** What may be flushed now of a place that has been left, and whether that is the end of it. */
 function judge({ place, isStopgap }: Entry, { multiWan, health }: Situation): Partial<Omit<Departure, "place">> {
   const { wan } = place;
-  const { usable, online, absence } = health(wan);
+  const { usable, online, absence, isOverBudget } = health(wan);
+  if (isOverBudget) return { extent: "all", isFinal: true };
   if (place.kind === "sticky") {
     const isGone = isFitFor(place.policy, wan, health) || hasFailedFor(place.policy, wan, health);
     return { extent: isGone ? "all" : undefined, isFinal: isGone };

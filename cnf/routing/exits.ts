@@ -1,6 +1,7 @@
 import { distinct } from "../../native/collections/diff.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { RoutingIntent } from "../intent.ts";
+import { allowanceOf } from "../metering/budget.ts";
 import type { ExitPeer, Wan } from "../model.ts";
 import { completeTracking } from "../tracking/options.ts";
 
@@ -18,6 +19,7 @@ export function exitsIn({ policies }: RoutingIntent): (Wan & { peer: ExitPeer })
     enabled: true,
     unlisted: false,
     metered: false,
+    allowance: allowanceOf({}),
     learned: false,
     direct: true,
     routedPrefixes: [],

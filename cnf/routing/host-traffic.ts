@@ -63,11 +63,13 @@ export function familiesOnWans(wans: readonly NumberedWan[], network: Network, f
   });
 }
 
-/** A disabled WAN is not probed, and may be kept for this host alone. So it is dead only when it has no carrier. */
+/** A disabled WAN is not probed, and may be kept for this host alone. So it is dead only with no carrier or no budget left. */
 function deadWans(family: Family, { multiWan, host, network, health }: HostSituation): NumberedWan[] {
   const working = rankWans(multiWan, family, health);
   const isDead = (wan: NumberedWan): boolean =>
-    wan.enabled ? !working.includes(wan) : !network.devices.get(wan.device)?.carrier;
+    wan.enabled
+      ? !working.includes(wan)
+      : !network.devices.get(wan.device)?.carrier || health(wan).isOverBudget === true;
   return working.length > 0 ? host.wans.filter((wan) => wan.family === family && isDead(wan)) : [];
 }
 

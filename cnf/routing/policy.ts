@@ -11,7 +11,9 @@ export type WanHealth = (wan: NumberedWan) => LinkHealth;
 
 /** The members that may carry traffic, best first. */
 function rankMembers(multiWan: MultiWan, policy: Policy, family: Family, health: WanHealth): Member[] {
-  const usable = policy.members.filter(({ wan }) => wan.family === family && health(wan).usable);
+  const usable = policy.members.filter(
+    ({ wan }) => wan.family === family && health(wan).usable && !health(wan).isOverBudget,
+  );
   const online = usable.filter(({ wan }) => health(wan).online);
   const fit = online.filter(({ wan }) => !health(wan).faultBy(policy.thresholds));
   // A WAN that flaps is better than none.
@@ -41,9 +43,14 @@ export function activeMembers(multiWan: MultiWan, policy: Policy, family: Family
   return ranked.filter(({ metric }) => metric === ranked[0]?.metric);
 }
 
-/** The WANs that tunnels may take, best first. */
+/** The WANs that this host's own traffic may take, best first. */
 export function rankWans(multiWan: MultiWan, family: Family, health: WanHealth): NumberedWan[] {
   return rankMembers(multiWan, multiWan.defaultPolicy, family, health).map(({ wan }) => wan);
+}
+
+/** The WANs that tunnels may take, best first. A budget has no say, as tunnels stay up past it. */
+export function rankTunnelWans(multiWan: MultiWan, health: WanHealth): NumberedWan[] {
+  return rankWans(multiWan, 4, (wan) => ({ ...health(wan), isOverBudget: false }));
 }
 
 /** The WANs that some policy sends new connections to. */

@@ -14,6 +14,7 @@ import type { DeviceName } from "../../native/net/device-name.ts";
 import { prefixesOf, type Device, type Network } from "../../native/net/network.ts";
 import { routeFamily, type Route } from "../../native/net/routing.ts";
 import type { RoutingIntent, WanOptions } from "../intent.ts";
+import { allowanceOf } from "../metering/budget.ts";
 import type { Wan } from "../model.ts";
 import { completeTracking, type Tracking, type TrackingOptions } from "../tracking/options.ts";
 import type { InterfaceNames, PlacedInterface } from "./interfaces.ts";
@@ -197,7 +198,8 @@ export function resolveWans(inputs: WanInputs): Wan[] {
         family,
         enabled: options.enabled ?? section?.enabled ?? !unlisted,
         unlisted: unlisted && !section,
-        metered: options.metered ?? false,
+        metered: options.metered ?? options.monthlyMegabytes !== undefined,
+        allowance: allowanceOf(options),
         metric: options.metric ?? position + 1,
         weight: options.weight ?? 1,
         uploadKbps: options.uploadKbps,

@@ -10,7 +10,7 @@ import { Mwan3Tracker } from "./mwan3-tracker.ts";
 import { answersIp, hasNeighbours, NextHopProber, unknownRouter, type RouterTraits } from "./next-hop.ts";
 import { completeTracking, type ProbeMethod, type Thresholds, type Tracking } from "./options.ts";
 import { openProber, type Prober } from "./probes.ts";
-import { LinkRecord } from "./record.ts";
+import { LinkRecord, type Demand } from "./record.ts";
 import { SteadyTracker } from "./steady-tracker.ts";
 import { targetOf, type Target } from "./targets.ts";
 import type { Tracker } from "./tracker.ts";
@@ -150,10 +150,11 @@ export class Link {
     this.start();
   }
 
-  setStandby(standby: boolean): void {
-    if (this.record.standby === standby) return;
-    this.record.standby = standby;
-    if (!standby) this.running?.tracker.hurry();
+  setDemand(demand: Demand): void {
+    const { record, tracking } = this;
+    const pauseMs = record.pauseMs(tracking);
+    record.demand = demand;
+    if (record.pauseMs(tracking) < pauseMs) this.running?.tracker.hurry();
   }
 
   /** Looks at what the probes cannot see. Call it about twice a second. */

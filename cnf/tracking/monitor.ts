@@ -1,6 +1,7 @@
 import type { LinkHealth } from "../model.ts";
 import { Link, type LinkSources, type WatchedLink } from "./link.ts";
 import type { Tracking } from "./options.ts";
+import type { Demand } from "./record.ts";
 
 const reviewIntervalMs = 500;
 
@@ -38,8 +39,8 @@ export class Monitor {
     }
   }
 
-  setStandby(key: string, standby: boolean): void {
-    this.links.get(key)?.setStandby(standby);
+  setDemand(key: string, demand: Demand): void {
+    this.links.get(key)?.setDemand(demand);
   }
 
   health(key: string): LinkHealth | undefined {

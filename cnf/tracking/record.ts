@@ -7,6 +7,9 @@ import type { TrafficSign } from "./traffic.ts";
 
 export type TargetState = "up" | "down" | "skipped";
 
+/** How much a metered link is used: not at all, for stray packets, or more. Any other link's is always `full`. */
+export type Demand = "none" | "little" | "full";
+
 /** What else shows that a link works. It is asked after each round that went unanswered. */
 export interface Witness {
   /** What has passed since it was last asked. */
@@ -17,6 +20,8 @@ export interface Witness {
 
 /** How long traffic may stand in for targets that somebody chose. After that they count as dead. */
 const excuseMs = 3000;
+/** For a metered link that carries little, unless its `standbyIntervalMs` is shorter. */
+const littleUsedIntervalMs = 3000;
 /** Timers are late on a busy host. */
 const slackMs = 100;
 
@@ -31,8 +36,7 @@ export class LinkRecord {
   readonly roundTrip = new RoundTrip();
   targets: TargetState[] = [];
   everAnswered = false;
-  /** Metered, and carrying nothing. */
-  standby = false;
+  demand: Demand = "full";
   /** The link may have nothing that answers probes. Until a round is good, bad ones do not count. */
   mayBeDeaf = false;
   /** How sure it is that the link has failed, while it is offline and its probes still go unanswered. */
@@ -53,6 +57,10 @@ export class LinkRecord {
     private readonly witness?: Witness,
   ) {
     this.score = new Score(online);
+  }
+
+  get standby(): boolean {
+    return this.demand === "none";
   }
 
   /** How long the link has been seen to work. Undefined unless its latest round shows that it does. */
@@ -132,12 +140,14 @@ export class LinkRecord {
     if (this.verdicts() !== before) this.onVerdict();
   }
 
-  /** A standby link is probed at full pace while its state is in doubt. */
+  /** A metered link is probed at full pace while its state is in doubt. */
   pauseMs(tracking: Tracking): number {
     const { state, pause, lost } = this.score;
     const isOut = state === "offline" || (lost > 0 && state === "connecting");
     const settled = state === "online" || (isOut && (this.absence === "confirmed" || !this.last.isAway));
-    return this.standby && settled ? tracking.standbyIntervalMs : tracking[pause];
+    if (!settled || this.demand === "full") return tracking[pause];
+    if (this.standby) return tracking.standbyIntervalMs;
+    return Math.max(tracking[pause], Math.min(tracking.standbyIntervalMs, littleUsedIntervalMs));
   }
 
   /** An outage is the score's business. In the window it would pass for a lossy link long after its end. */

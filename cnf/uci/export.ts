@@ -56,7 +56,7 @@ function networkSection(name: string, device: DeviceName, prefixes: readonly Pre
 
 function interfaceSection(
   name: string,
-  { enabled, family, tracking, metered }: NumberedWan,
+  { enabled, family, tracking, metered, allowance }: NumberedWan,
   failback: boolean,
 ): string {
   const { quality } = tracking;
@@ -94,6 +94,7 @@ function interfaceSection(
     tracking.flapHoldMs !== standard.flapHoldMs && `a hold of ${tracking.flapHoldMs} ms after a flap`,
     quality?.failure.jitterMs !== undefined && "a limit on jitter",
     metered && "slow probes on standby",
+    allowance.budgetBytes !== undefined && "a monthly budget",
   ].filter(Boolean);
   return beyond.length > 0 ? `# mwan3 has no option for: ${beyond.join(", ")}\n${section}` : section;
 }

@@ -22,6 +22,8 @@ const stateTones: Partial<Record<string, Tone>> = {
   disabled: "faint",
 };
 
+const budgetTones = { within: "good", near: "doubtful", over: "bad" } as const;
+
 function milliseconds(ms: number | undefined): string {
   return ms === undefined ? "" : `${ms.toFixed(1)} ms`;
 }
@@ -37,7 +39,11 @@ function stateCell({ state, active }: { state: string; active?: boolean }): Cell
 
 function pathCells(path: PathStatus): Cell[] {
   const { id, state, standing, keys, wan, rttMs, lossPercent, mtu, cipher } = path;
-  const remarks = [...(["good", "down"].includes(standing) ? [] : [standing]), ...(keys === "old" ? ["old keys"] : [])];
+  const remarks = [
+    ...(["good", "down"].includes(standing) ? [] : [standing]),
+    ...(keys === "old" ? ["old keys"] : []),
+    ...(path.overBudget ? ["over budget"] : []),
+  ];
   const text = `${id}: ${[state, ...(path.active ? ["active"] : []), ...remarks].join(", ")}`;
   const toneIfUp = remarks.length > 0 ? "doubtful" : "good";
   const tone = state === "down" ? "bad" : toneIfUp;
@@ -49,6 +55,19 @@ function gatewayRows({ name, role, remoteSubnet, via, state, paths }: GatewaySta
   const own = [name, role, via ? `${remoteSubnet ?? ""} via ${via}`.trim() : remoteSubnet, stateCell({ state })];
   const rows = paths.map((path, index) => [...(index === 0 ? own : own.map(() => " ")), ...pathCells(path)]);
   return rows.length > 0 ? rows : [own];
+}
+
+function usageRows(wans: Status["wans"]): Cell[][] {
+  const shown = wans.filter(({ metered, usage }) => metered || usage.budget);
+  return distinct(shown, ({ device }) => device).map(({ name, usage }) => {
+    const { receivedBytes, sentBytes, budget, monthEnd } = usage;
+    const used = budget && {
+      text: `${Math.floor((100 * (receivedBytes + sentBytes)) / budget.bytes)} %, ${budget.state} budget`,
+      tone: budgetTones[budget.state],
+    };
+    const sizes = [byteSize(receivedBytes), byteSize(sentBytes), budget && byteSize(budget.bytes)];
+    return [name, ...sizes, used, monthEnd.slice(0, 10)];
+  });
 }
 
 function policyRow({ name, members, lastResort }: PolicyStatus): Cell[] {
@@ -181,6 +200,7 @@ export function statusTables(status: Status, style: TextStyle, previous?: Previo
   const shownPolicies = policies.length > 1 ? policies.filter(({ inUse }) => inUse) : [];
   return [
     table(["INTERFACE", "ROLE", "NETWORK", "STATE", "ADDRESSES", "NEXT HOP", "METRIC", "RTT"], interfaceRows, style),
+    table(["METERED WAN", "RECEIVED", "SENT", "BUDGET", "USED", "MONTH ENDS"], usageRows(status.wans), style),
     table(["POLICY", "USES", "STANDING BY", "LAST RESORT"], shownPolicies.map(policyRow), style),
     table(
       ["GATEWAY", "ROLE", "TO", "STATE", "PATH", "WAN", "RTT", "LOSS", "MTU", "CIPHER"],

@@ -2,11 +2,11 @@ import { isDeepStrictEqual } from "node:util";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { ApiError } from "../kube/api.ts";
 import { kindOf, pathOf } from "../kube/objects.ts";
-import { copyKey, importsFile, packWithinSecret, type StateCopy } from "../store/copy.ts";
+import { copyKey, importsFile, packWithinSecret, usageFile, type StateCopy } from "../store/copy.ts";
 import type { LocalCluster } from "./local-cluster.ts";
 
-/** The imports change with every endpoint of every peer, so a change to those alone waits. */
-const pauseMs = { changed: 500, failed: 5000, imports: 30_000, unchanged: 300_000 } as const;
+/** The imports change with every endpoint of every peer, and the counts with traffic, so those alone wait. */
+const pauseMs = { changed: 500, failed: 5000, minor: 30_000, unchanged: 300_000 } as const;
 
 /**
  * Keeps a copy of the state in a Secret of this cluster, for the pod that replaces this one. It only ever patches that
@@ -47,7 +47,7 @@ export class StateSecret {
     if (this.hasFailed) return pauseMs.failed;
     const changed = Object.keys(copy).filter((name) => copy[name] !== this.saved?.[name]);
     if (changed.length === 0) return pauseMs.unchanged;
-    return changed.every((name) => name === importsFile) ? pauseMs.imports : pauseMs.changed;
+    return changed.every((name) => name === importsFile || name === usageFile) ? pauseMs.minor : pauseMs.changed;
   }
 
   private async write(copy: StateCopy, signal?: AbortSignal): Promise<void> {

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
-import { rankWans } from "../../cnf/routing/policy.ts";
+import { rankTunnelWans } from "../../cnf/routing/policy.ts";
 import { addressesOf } from "../../cnf/routing/wans.ts";
 import type { Egress } from "../../native/sockets/lookup.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
@@ -125,6 +125,7 @@ export class Daemon {
       applied: () => state.applied && { site: state.applied, network: state.network },
       onRepair: (entry) => repairs.note(entry),
       onRefused: () => repairs.report("chain"),
+      onBudgetBlock: requestPass,
       onSteered: () => {
         repairs.conclude();
         this.directory.onSteered();
@@ -198,6 +199,8 @@ export class Daemon {
     await Promise.all([this.networkWatch.stop(), this.passes.stop(), this.sourceReads.stop()]);
     this.names.stop();
     this.exposures.stop();
+    // The Secret's last copy must have the last counts.
+    this.steerer.usage.stop();
     await this.directory.stop();
     const lastReport = this.parts.apiClients?.stop();
     await this.steerer.stop();
@@ -241,9 +244,11 @@ export class Daemon {
    */
   private get egress(): Egress {
     const { inputs, resolved, network } = this.state;
-    const [wan] = rankWans(resolved.multiWan, 4, this.steerer.health(network));
+    const { usage } = this.steerer;
+    const ranked = rankTunnelWans(resolved.multiWan, this.steerer.health(network));
+    const wan = ranked.find((one) => !usage.isOverBudget(one)) ?? ranked[0];
     const [localAddress] = wan ? addressesOf(wan, network) : [];
-    return { localAddress, nameservers: inputs.settings.nameservers };
+    return { localAddress, nameservers: inputs.settings.nameservers, isOverBudget: wan && usage.isOverBudget(wan) };
   }
 
   private accept(inputs: Inputs): void {

@@ -2,8 +2,9 @@ import type { LinkHealth, NumberedWan } from "../../cnf/model.ts";
 import type { PathDecision } from "../slices/steering.ts";
 
 /**
- * The health of the policy members that are peers. One is online while a path of its gateway is up and the peer says
- * that it is an exit. As with a WAN, new connections move at once, and old ones only once the state has lasted.
+ * The health of the policy members that are peers. One is online while a path of its gateway is up and within budget,
+ * and the peer says that it is an exit. As with a WAN, new connections move at once, and old ones only once the state
+ * has lasted.
  */
 export class ExitHealth {
   /** By the member's number. */
@@ -41,8 +42,8 @@ export class ExitHealth {
   /** Returns whether the exit's state has changed. */
   private judge(number: number, decisions: readonly PathDecision[]): boolean {
     const isOnline = decisions.some(
-      ({ path, isActive, isUp, peerOffers }) =>
-        path.allowed.exit?.number === number && isActive && isUp && peerOffers.exit,
+      ({ path, isActive, isUp, isOverBudget, peerOffers }) =>
+        path.allowed.exit?.number === number && isActive && isUp && !isOverBudget && peerOffers.exit,
     );
     if (this.states.get(number)?.isOnline === isOnline) return false;
     this.states.set(number, { isOnline, sinceMs: performance.now() });

@@ -39,6 +39,7 @@ export class StatusReader {
   /** Returns the status with the counters of queues, devices and refusals, which cost requests to the kernel. */
   full(): Status {
     const { state, kernel } = this.parts;
+    this.parts.steerer.usage.read();
     const status = this.withoutCounters();
     return {
       ...status,
@@ -69,6 +70,7 @@ export class StatusReader {
       network,
       monitor: steerer.monitor,
       health: steerer.health(network),
+      monthCount: (wan) => steerer.usage.countOf(wan),
       tunnels,
       gateways: steerer.paths.gatewayStates(),
       peerSite: ({ key }) => channel.heard(key, siteTopic).get(siteKey),

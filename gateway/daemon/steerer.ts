@@ -5,8 +5,10 @@ import { Monitor } from "../../cnf/tracking/monitor.ts";
 import { runWrites, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
 import type { Routing, Steering } from "../../native/converge/state.ts";
+import { unlessRefused } from "../../native/errors/failure.ts";
 import type { Problem } from "../../native/errors/problem.ts";
 import type { Network } from "../../native/net/network.ts";
+import { readDeviceCounters, readPacketCounts } from "../../native/netlink/counters.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import { PathManager } from "../paths/manager.ts";
@@ -20,8 +22,10 @@ import { ExitHealth } from "./exit-health.ts";
 import { Flusher } from "./flusher.ts";
 import { healthOf, planWanSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
 import { kernelProblem, type SiteKernel } from "./kernel.ts";
+import { MeteredProbes } from "./metered-probes.ts";
 import { realPathPorts, type Followed } from "./path-ports.ts";
 import { SteeringPlan } from "./steering-plan.ts";
+import { UsageMeter } from "./usage-meter.ts";
 import { WanEvidence } from "./wan-evidence.ts";
 
 export interface SteererParts {
@@ -36,6 +40,8 @@ export interface SteererParts {
   /** A write has failed, after a round in which none did. Only a pass tries again. */
   onRefused(): void;
   onSteered(): void;
+  /** A WAN has gone over its budget, or is no longer. Its filter is a pass's to write. */
+  onBudgetBlock(): void;
 }
 
 /**
@@ -48,6 +54,7 @@ export class Steerer {
   failures: string[] = [];
   readonly monitor: Monitor;
   readonly paths: PathManager;
+  readonly usage: UsageMeter;
   private readonly loop = new Loop(() => this.steer());
   private followed: Followed | undefined;
   /** What the kernel holds. Undefined if that is in doubt, and the next round must be an audit. */
@@ -55,6 +62,7 @@ export class Steerer {
   private haveWansChanged = false;
   private readonly ledger: Ledger;
   private readonly evidence: WanEvidence;
+  private readonly meteredProbes: MeteredProbes;
   private readonly exits = new ExitHealth();
   private readonly flusher = new Flusher(() => this.onWanChange());
 
@@ -75,6 +83,15 @@ export class Steerer {
     this.evidence = new WanEvidence({ paths: this.paths, names: store.names, onChange });
     // A restart must not send traffic back to the WANs that were failing.
     this.monitor = new Monitor(this.evidence, onChange, store.failingWans.value);
+    this.meteredProbes = new MeteredProbes(this.monitor, () => unlessRefused(() => readPacketCounts(kernel.socket)));
+    this.usage = new UsageMeter({
+      file: store.usage,
+      readCounters: () => unlessRefused(() => readDeviceCounters(kernel.socket)),
+      onChange: (hasBlockChanged) => {
+        onChange();
+        if (hasBlockChanged) parts.onBudgetBlock();
+      },
+    });
   }
 
   get problems(): Problem[] {
@@ -84,7 +101,10 @@ export class Steerer {
   /** The health of the WANs, and of the peers that are members of policies. */
   health(network: Network): WanHealth {
     const ofWan = healthOf(this.monitor, network);
-    return (wan) => (wan.peer ? this.exits.health(wan) : ofWan(wan));
+    return (wan) => {
+      if (wan.peer) return this.exits.health(wan);
+      return this.usage.isOverBudget(wan) ? { ...ofWan(wan), isOverBudget: true } : ofWan(wan);
+    };
   }
 
   /** Resolves once all steering has been compared with the kernel, and written. */
@@ -112,6 +132,8 @@ export class Steerer {
   async stop(): Promise<void> {
     await this.loop.stop();
     await this.flusher.stop();
+    this.usage.stop();
+    this.meteredProbes.stop();
     this.monitor.watch([]);
     this.evidence.stop();
     this.paths.stop();
@@ -131,6 +153,7 @@ export class Steerer {
 
   private async steerAll(applied: Followed): Promise<void> {
     const { site, network } = applied;
+    this.usage.follow(site.multiWan.wans, network.devices);
     this.followWans(applied);
     if (site !== this.followed?.site) this.followChannel(site);
     this.followed = applied;
@@ -216,6 +239,6 @@ export class Steerer {
       this.paths.decisions.flatMap(({ isActive, uplink }) => (isActive ? (uplink?.wan ?? []) : []));
     const hasMetered = multiWan.wans.some(({ metered }) => metered);
     const busy = hasMetered ? [...activeWans(multiWan, this.health(network)), ...carrying()] : [];
-    for (const wan of multiWan.wans) this.monitor.setStandby(wanKey(wan), wan.metered && !busy.includes(wan));
+    this.meteredProbes.follow(multiWan.wans, busy, network.devices);
   }
 }

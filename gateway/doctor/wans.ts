@@ -1,3 +1,5 @@
+import { bytesPerMegabyte } from "../../cnf/metering/budget.ts";
+import { totalBytes } from "../../cnf/metering/count.ts";
 import type { NumberedWan } from "../../cnf/model.ts";
 import { addressesOf, whyUnusable } from "../../cnf/routing/wans.ts";
 import { hasNeighbours } from "../../cnf/tracking/next-hop.ts";
@@ -62,14 +64,18 @@ async function describeOutage(context: DoctorContext, wan: Omit<Uplink, "targets
 function fromDaemon(
   context: DoctorContext,
   wan: Uplink,
-  { state, reason = "", active, rttMs, unprobed, flapping }: WanStatus,
+  { state, reason = "", active, rttMs, unprobed, flapping, usage }: WanStatus,
 ): Finding | Promise<Finding> {
   // The problem wan-flapping says more, with its remedy.
   if (flapping?.isHeld) return findingsOf("wan", wan.name).ok("It answers again, after failing repeatedly.");
   if (state !== "online") return describeOutage(context, wan, reason);
   const answering =
     rttMs === undefined || unprobed ? "" : `; ${wan.targets.join(", ")} answered in ${rttMs.toFixed(1)} ms`;
-  return findingsOf("wan", wan.name).ok(`It is online${active ? " and active" : ""}${answering}.`);
+  const megabytes = (bytes: number): number => Math.floor(bytes / bytesPerMegabyte);
+  const used = usage.budget
+    ? ` It has used ${megabytes(totalBytes(usage))} of its ${megabytes(usage.budget.bytes)} MB this month.`
+    : "";
+  return findingsOf("wan", wan.name).ok(`It is online${active ? " and active" : ""}${answering}.${used}`);
 }
 
 async function byProbing(context: DoctorContext, wan: NumberedWan): Promise<Finding> {

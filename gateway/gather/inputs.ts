@@ -94,6 +94,7 @@ export function inputParts(context: DoctorContext, holdsSecret: SecretDetector):
       roles: Object.fromEntries(roles),
       host: store.host.value,
       failingWans: store.failingWans.value,
+      usage: Object.fromEntries(store.usage.value),
       names: Object.fromEntries(store.names.value),
       problems: store.problems,
     }),

@@ -1,7 +1,7 @@
 import type { InterfaceStatus, Status, WanStatus } from "../status/types.ts";
 import { box, detail, line } from "./boxes.ts";
 import { element, show, type Content } from "./dom.ts";
-import { counted, milliseconds } from "./format.ts";
+import { counted, figure, milliseconds } from "./format.ts";
 import { peersOf } from "./peers.ts";
 import { toneOf, worstFirst } from "./tone.ts";
 import { drawWires, lookOf, type Wire } from "./wires.ts";
@@ -31,15 +31,25 @@ function siteBox(status: Status): HTMLElement {
   );
 }
 
-function wanLines({ name, device, state, reason, active, metered, rttMs, nextHop }: WanStatus): Content[] {
-  const tone = toneOf(state);
+function usageLine({ metered, usage: { receivedBytes, sentBytes, budget } }: WanStatus): Content {
+  const used = figure((receivedBytes + sentBytes) / 1e6);
+  if (budget) return detail(`${used} of ${budget.bytes / 1e6} MB this month`);
+  return metered && detail(`${used} MB this month`);
+}
+
+function wanLines(wan: WanStatus): Content[] {
+  const { name, device, state, reason, active, metered, rttMs, nextHop, usage } = wan;
+  const budget = usage.budget?.state ?? "within";
+  const tone = state === "online" && budget !== "within" ? "warn" : toneOf(state);
+  const use = budget === "over" ? "over budget" : active ? "active" : "standby";
   return [
     state === "online"
-      ? line({ tone, name, note: active ? "active" : "standby", value: milliseconds(rttMs) })
+      ? line({ tone, name, note: use, value: milliseconds(rttMs) })
       : line({ tone, name, value: state }),
     state === "offline"
       ? detail(reason)
       : detail(name !== device && device, nextHop && `via ${nextHop}`, metered && "metered"),
+    usageLine(wan),
   ];
 }
 

@@ -25,7 +25,9 @@ function reasonCell(reason: string | undefined): Content {
   return reason && element("span.reason", reason);
 }
 
-function pathCells({ id, standing, active, wan, protocol, port, rttMs, lossPercent, reason }: PathStatus): Content[] {
+function pathCells(path: PathStatus): Content[] {
+  const { id, standing, active, wan, protocol, port, rttMs, lossPercent, overBudget } = path;
+  const reason = path.reason ?? (overBudget ? "its WAN here or at the peer is over its budget" : undefined);
   const state = stateCell(standing === "good" ? "up" : standing, active);
   return [`${id} · ${protocol} ${port}`, state, wan, milliseconds(rttMs), percent(lossPercent), reasonCell(reason)];
 }

@@ -6,6 +6,7 @@ import { Drain } from "./drain.ts";
 import {
   isCutOff,
   isMeteredAtEitherEnd,
+  isOverBudgetAtEitherEnd,
   meteringOf,
   type GatewayContext,
   type SiteContext,
@@ -143,6 +144,7 @@ export class GatewayPaths implements GatewayContext {
     tracked.tunnel = tracked.isRestarting ? { state: "connecting" } : this.ports.tunnels.report(path);
     const device = tracked.tunnel.state === "connected" ? this.site.devices.get(path.device) : undefined;
     watch.connect(device?.index, nowMs);
+    watch.isMetered = isMeteredAtEitherEnd(this, tracked);
     watch.observe(counts, nowMs, tracked.atPeer !== undefined && tracked.isUp);
     tracked.followUnderlay(this.site.uplinks);
     if (watch.isUp && isCutOff(this, tracked)) watch.markDown(nowMs, true);
@@ -169,8 +171,8 @@ export class GatewayPaths implements GatewayContext {
         mtu: path.watch.mtu,
         mtuVerdict: path.watch.mtuVerdict,
         roundTripMs: path.watch.liveness.roundTripMs,
-        isMetered: isMeteredAtEitherEnd(this, path),
-        isBusy: path.watch.isBusy(nowMs),
+        isMetered: path.watch.isMetered,
+        isBusy: path.watch.isInDemand(nowMs),
       }));
     const { avoided, examined } = comparePaths(candidates, nowMs);
     for (const path of this.paths) path.isAvoided = avoided.some((one) => one.path === path);
@@ -198,6 +200,7 @@ export class GatewayPaths implements GatewayContext {
         path,
         standing: path.standing(nowMs),
         cost: path.ownCost(this.site.uplinks) + (path.atPeer?.cost ?? 0),
+        isOverBudget: isOverBudgetAtEitherEnd(this, path),
         isConnected: path.watch.isConnected,
         heardMs: path.watch.liveness.heardMs,
         isActive: path === this.active,

@@ -3,6 +3,7 @@ import type { TunnelReport } from "../engines/engine.ts";
 import type { PlannedChange } from "./drain.ts";
 import type { GatewayContext } from "./gateway-context.ts";
 import type { PathCondition, PlaceChoices } from "./placement.ts";
+import { SpentAddresses } from "./spent-addresses.ts";
 import { othersUp, type TrackedPath } from "./tracked-path.ts";
 import { UnderlaySearch, type PoorUnderlay, type SearchContext } from "./underlay-search.ts";
 import type { Uplink } from "./uplinks.ts";
@@ -22,10 +23,15 @@ function withFirst<Item>(items: Item[], first: Item | undefined): Item[] {
   return first !== undefined && items.includes(first) ? [first, ...items.filter((item) => item !== first)] : items;
 }
 
+function withLast<Item>(items: Item[], isLast: (item: Item) => boolean): Item[] {
+  return items.toSorted((one, other) => Number(isLast(one)) - Number(isLast(other)));
+}
+
 /** Decides where a client's paths run. It gives each path's `Placement` its choices, and carries out the moves. */
 export class GatewayPlacement {
   /** Only for a client whose paths all share a WAN. */
   private search: UnderlaySearch | undefined;
+  private readonly spent = new SpentAddresses();
 
   constructor(private readonly gateway: GatewayContext) {}
 
@@ -48,6 +54,7 @@ export class GatewayPlacement {
     this.search = sharesWan ? (this.search ?? new UnderlaySearch()) : undefined;
     this.search?.review(this.searchContext(), nowMs);
     if (!isClient) return;
+    this.spent.review(this.gateway, nowMs);
     for (const path of paths)
       this.move(path, nowMs, () => path.placement.review(nowMs, this.choicesOf(path), this.conditionOf(path, nowMs)));
   }
@@ -79,15 +86,24 @@ export class GatewayPlacement {
    * The first path prefers the best WAN and the server's first address, and the second the next of each, so that one
    * path is up whichever WAN fails. A stock peer sends on every path, so with one all paths prefer the best WAN. What
    * the underlay search wants comes before both rules.
+   *
+   * WANs that are over their budgets keep their paths, so that nothing is interrupted. Only if that would leave the
+   * gateway no other does its first path move.
    */
   private choicesOf({ path: { id, pairing } }: TrackedPath): PlaceChoices {
-    const { site, peer } = this.gateway;
+    const { site, peer, paths } = this.gateway;
     const wanted = this.search?.wanted;
+    const [turn, homeCount] = peer.kind === "stock" ? [0, 1] : [id, paths.length];
+    const isSpent = (wan: number): boolean => site.uplinks.all.some((one) => one.number === wan && one.isOverBudget);
+    const wans = withFirst(rotated(site.uplinks.online, turn), wanted?.wan);
+    const addresses = withFirst(rotated(pairing.addresses, id), wanted?.address);
+    const avoidsSpent = id === 0 && addresses.some((address) => this.spent.has(address));
+    const isStranded = avoidsSpent || (turn === 0 && wans.slice(0, homeCount).every(isSpent));
     return {
-      online: withFirst(rotated(site.uplinks.online, peer.kind === "stock" ? 0 : id), wanted?.wan),
+      online: isStranded ? withLast(wans, isSpent) : wans,
       doubted: site.uplinks.doubted,
-      addresses: withFirst(rotated(pairing.addresses, id), wanted?.address),
-      avoidsPoorAddress: wanted?.address !== undefined && pairing.addresses.includes(wanted.address),
+      addresses: avoidsSpent ? withLast(addresses, (address) => this.spent.has(address)) : addresses,
+      avoidsPoorAddress: avoidsSpent || (wanted?.address !== undefined && pairing.addresses.includes(wanted.address)),
       isPartial: pairing.hosts.some((host) => parseAddress(host) === undefined),
       peerReturns: peer.lastReport?.wanReturns,
     };
@@ -121,8 +137,8 @@ export class GatewayPlacement {
       underlay: isTogether ? { wan: place.wan, address: isSingle ? place.address : undefined } : undefined,
       defect: defects.includes(undefined) ? undefined : defects[0],
       isPeerMetered: first?.atPeer?.metered === true,
-      uplinks: online.flatMap((number) => all.filter((uplink) => uplink.number === number)),
-      addresses: isSingle ? (first?.path.pairing.addresses ?? []) : [],
+      uplinks: online.flatMap((number) => all.filter((uplink) => uplink.number === number && !uplink.isOverBudget)),
+      addresses: isSingle ? (first?.path.pairing.addresses ?? []).filter((address) => !this.spent.has(address)) : [],
     };
   }
 }

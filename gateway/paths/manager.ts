@@ -9,7 +9,7 @@ import { GatewayPaths } from "./gateway-paths.ts";
 import type { Alarm, DeviceCounts, PathPorts, TunnelPlan } from "./ports.ts";
 import { gatewayState, pathState, upPaths, type GatewayState, type PathState, type UpPath } from "./state.ts";
 import type { TrackedPath } from "./tracked-path.ts";
-import { areAlike, type Uplinks } from "./uplinks.ts";
+import { areAlike, hasWanReturned, type Uplinks } from "./uplinks.ts";
 
 /** How often the devices' counters are read, which is how closely the start of a silence, or of traffic, is known. */
 const tickMs = { overdue: 10, busy: 50, idle: 100 } as const;
@@ -106,7 +106,7 @@ export class PathManager {
     const { clock } = this.ports;
     const nowMs = clock.nowMs();
     const { uplinks: former = uplinks, wanReturns = 0 } = this.followed?.context ?? {};
-    const hasReturned = uplinks.online.some((number) => !former.online.includes(number));
+    const hasReturned = hasWanReturned(former, uplinks);
     const context = { options: site.pathOptions, uplinks, devices, wanReturns: wanReturns + Number(hasReturned) };
     this.followed = { site, context };
     // This comes first, so that a gateway that returns does not take up keys whose time ran out meanwhile.

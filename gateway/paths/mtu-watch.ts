@@ -33,7 +33,7 @@ export class MtuWatch {
     this.wantedSinceMs = Math.max(this.wantedSinceMs, sinceMs);
   }
 
-  /** Whether to start a search. `isWatched`: the path is in use or narrow. `isSparing`: it is idle on a metered WAN. */
+  /** Whether to start a search. `isWatched`: the path is in use or narrow. `isSparing`: it is metered and little used. */
   isDue(nowMs: number, isWatched: boolean, isSparing: boolean): boolean {
     const { search } = this;
     if (!search) return true;

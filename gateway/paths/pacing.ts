@@ -1,6 +1,6 @@
 // How often a gateway's paths are probed and reviewed. `PathWatch` turns these requests into one path's interval.
 import type { PathOptions } from "../settings/paths.ts";
-import { isCutOff, isMeteredAtEitherEnd, type GatewayContext } from "./gateway-context.ts";
+import { isCutOff, type GatewayContext } from "./gateway-context.ts";
 import type { DeviceCounts } from "./ports.ts";
 
 /** A probe and its answer, on the wire. */
@@ -67,7 +67,6 @@ export class Pacing {
    */
   probe(nowMs: number): void {
     const { gateway } = this;
-    for (const path of gateway.paths)
-      if (!isCutOff(gateway, path)) path.watch.probe(nowMs, isMeteredAtEitherEnd(gateway, path));
+    for (const path of gateway.paths) if (!isCutOff(gateway, path)) path.watch.probe(nowMs);
   }
 }

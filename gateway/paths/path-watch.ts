@@ -21,6 +21,8 @@ const loadHoldMs = 1000;
 const queueReadIntervalMs = 250;
 /** A loss is only known some time after the full queue that caused it. */
 const queueHoldMs = 500;
+/** On a metered path, how many packets of traffic this end sends for each probe, and for each MTU search. */
+const meteredPackets = { probe: 3, mtuSearch: 300 } as const;
 
 export interface WatchHost {
   /** What to tell the peer with each probe. */
@@ -41,8 +43,12 @@ export class PathWatch {
   mtuVerdict = new MtuVerdict();
   readonly mtu = new MtuWatch();
   connectedMs = 0;
+  /** At either end. */
+  isMetered = false;
   private channel: ProbeChannel | undefined;
   private probedMs = -Infinity;
+  /** `sentPackets` at the last probe, and at the last MTU search. */
+  private sentAt = { probe: 0, mtuSearch: 0 };
   private hurryUntilMs = 0;
   private load = { drops: 0, untilMs: 0 };
   private queuesReadMs = -Infinity;
@@ -70,6 +76,11 @@ export class PathWatch {
     return this.channel?.traffic.isBusy(nowMs) ?? false;
   }
 
+  /** Its traffic is worth probes at full pace. On a metered path, stray packets are not. */
+  isInDemand(nowMs: number): boolean {
+    return this.isMetered ? (this.channel?.traffic.isSteady(nowMs) ?? false) : this.isBusy(nowMs);
+  }
+
   isSwamped(nowMs: number): boolean {
     return this.channel?.traffic.isSwamped(nowMs) ?? false;
   }
@@ -91,6 +102,7 @@ export class PathWatch {
     if (!this.channel) return;
     this.connectedMs = nowMs;
     this.probedMs = -Infinity;
+    this.sentAt = { probe: 0, mtuSearch: 0 };
     this.quality = new PathQuality();
     this.tcpLoss = new TcpLoss();
   }
@@ -144,15 +156,16 @@ export class PathWatch {
   }
 
   /** Sends what is due. */
-  probe(nowMs: number, isMetered: boolean): void {
+  probe(nowMs: number): void {
     const { channel } = this;
     if (!channel) return;
-    if (nowMs + earlyMs >= this.probedMs + this.intervalMs(nowMs, isMetered)) {
+    if (nowMs + earlyMs >= this.probedMs + this.intervalMs(nowMs)) {
       this.probedMs = nowMs;
+      this.sentAt.probe = this.sentPackets;
       if (nowMs < this.examineUntilMs) this.sendLossProbe(channel);
       this.sendLivenessProbe(channel);
     }
-    if (this.isMtuDue(nowMs, isMetered)) this.measureMtu(channel, nowMs);
+    if (this.isMtuDue(nowMs)) this.measureMtu(channel, nowMs);
   }
 
   sendFullSize(onAnswer: () => void): void {
@@ -174,18 +187,28 @@ export class PathWatch {
   isUrgent(nowMs: number): boolean {
     const { liveness } = this;
     const isUncertain = this.isUp
-      ? this.isAnswerOverdue(nowMs) || this.isBusy(nowMs)
+      ? this.isAnswerOverdue(nowMs) || this.isInDemand(nowMs)
       : liveness.isHeardWhileDown(nowMs);
     return this.isConnected && (isUncertain || nowMs < this.hurryUntilMs);
   }
 
-  private intervalMs(nowMs: number, isMetered: boolean): number {
+  private intervalMs(nowMs: number): number {
+    const { isMetered } = this;
     const { probeIntervalMs, idleIntervalMs, meteredIntervalMs } = this.options;
-    if (this.isUrgent(nowMs)) return probeIntervalMs;
+    if (this.isUrgent(nowMs) || (isMetered && this.hasEarned("probe"))) return probeIntervalMs;
     const isReturning = this.isUp && this.liveness.isReturning(nowMs);
     const isPoor = this.quality.fault !== undefined || this.loss.fault?.comparison === "worse";
     const isJudged = isReturning || (this.isUp && !isMetered && isPoor);
     return Math.max(probeIntervalMs, isJudged ? judgingIntervalMs : isMetered ? meteredIntervalMs : idleIntervalMs);
+  }
+
+  private get sentPackets(): number {
+    return this.channel?.traffic.sentPackets ?? 0;
+  }
+
+  /** Whether a metered path has carried enough since the last of these for the next. */
+  private hasEarned(what: keyof typeof meteredPackets): boolean {
+    return this.sentPackets - this.sentAt[what] >= meteredPackets[what];
   }
 
   private hear(atMs: number, payload: Buffer | undefined): void {
@@ -276,17 +299,18 @@ export class PathWatch {
     return this.isCongested(nowMs) || isQueueing || this.loss.isRateLimited(this.packetsPerSecond, nowMs);
   }
 
-  private isMtuDue(nowMs: number, isMetered: boolean): boolean {
+  private isMtuDue(nowMs: number): boolean {
     // In a TCP tunnel, a packet that is too large would hold up all that follow it.
     if (!this.isUp || this.path.pairing.protocol === "tcp") return false;
     return this.mtu.isDue(
       nowMs,
       this.isBusy(nowMs) || this.mtuVerdict.narrowMtu !== undefined,
-      isMetered && !this.isBusy(nowMs),
+      this.isMetered && !this.hasEarned("mtuSearch"),
     );
   }
 
   private measureMtu(channel: ProbeChannel, startMs: number): void {
+    this.sentAt.mtuSearch = this.sentPackets;
     const sendTrial: SendTrial = (bytes, onOutcome) =>
       channel.sendPair(bytes, this.liveness.roundTrip.timeoutMs, ({ large, small }) => {
         if (large) onOutcome("passed");

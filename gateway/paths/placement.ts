@@ -19,7 +19,7 @@ export interface PlaceChoices {
   addresses: Address[];
   /** The addresses come from a name, which may give only some of a load balancer's at a time. */
   isPartial: boolean;
-  /** The first address was chosen because another is poor, and so is worth a handshake. */
+  /** The first address was chosen because another is poor or over its budget, and so is worth a handshake. */
   avoidsPoorAddress: boolean;
   /** WANs that fail their probes, which may be their targets' fault. */
   doubted: number[];

@@ -37,8 +37,7 @@ export class ProbeChannel {
   ): ProbeChannel | undefined {
     const traffic = new Traffic();
     const socket = probes.open(path, deviceIndex, (request) => {
-      // The kernel answers a request, which makes two packets.
-      traffic.countProbePackets(request ? 2 : 1);
+      traffic.countProbeReceived(request !== undefined);
       onArrival(clock.nowMs(), request);
     });
     return socket && new ProbeChannel(deviceIndex, traffic, socket, clock, onArrival);

@@ -7,6 +7,8 @@ export interface SelectablePath {
   standing: Standing;
   /** The sum of the two ends' costs. */
   cost: number;
+  /** At either end. */
+  isOverBudget: boolean;
   isConnected: boolean;
   /** When anything last arrived on it. */
   heardMs: number;
@@ -22,8 +24,17 @@ function firstBy<Path>(paths: readonly Path[], compare: (one: Path, other: Path)
   return paths.toSorted(compare)[0];
 }
 
+/**
+ * A path that is over its budget comes after all that can carry every class of traffic, however poor. It comes before
+ * one that is leaving, whose drain could otherwise never end.
+ */
+function tierOf({ standing, isOverBudget }: SelectablePath): number {
+  return standing === "leaving" || standing === "down" ? 2 : Number(isOverBudget);
+}
+
 function byPreference(one: SelectablePath, other: SelectablePath): number {
-  return standings.indexOf(one.standing) - standings.indexOf(other.standing) || one.cost - other.cost;
+  const byStanding = standings.indexOf(one.standing) - standings.indexOf(other.standing);
+  return tierOf(one) - tierOf(other) || byStanding || one.cost - other.cost;
 }
 
 function lastHeardMs({ heardMs, isActive }: SelectablePath): number {
@@ -31,8 +42,8 @@ function lastHeardMs({ heardMs, isActive }: SelectablePath): number {
 }
 
 /**
- * Returns the path that is to carry the traffic: the one with the best standing, then the lowest cost, then the first
- * in the list. Both ends have the same figures, and so select the same path.
+ * Returns the path that is to carry the traffic: one within its budget, then the best standing, then the lowest cost,
+ * then the first in the list. Both ends have the same figures, and so select the same path.
  *
  * If all are down, it returns the connected path that was heard last, as the peer may just not answer probes. If none
  * is connected, it returns undefined.

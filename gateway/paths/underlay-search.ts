@@ -18,7 +18,7 @@ export interface SearchContext {
   /** What is wrong with all of those that are up. */
   defect: Defect | undefined;
   isPeerMetered: boolean;
-  /** The online WANs, best first. */
+  /** The online WANs that are within their budgets, best first. */
   uplinks: readonly Uplink[];
   /** Those of the server's that an underlay may have. */
   addresses: readonly Address[];

@@ -1,7 +1,7 @@
 // The site's IPv4 WANs, as paths see them.
 import { isDeepStrictEqual } from "node:util";
 import type { MultiWan, NumberedWan } from "../../cnf/model.ts";
-import { rankWans, type WanHealth } from "../../cnf/routing/policy.ts";
+import { rankTunnelWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { addressesOf } from "../../cnf/routing/wans.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import type { Address } from "../../native/net/address.ts";
@@ -38,6 +38,16 @@ export function areAlike(one: Uplinks, other: Uplinks): boolean {
   return isDeepStrictEqual(settled(one), settled(other));
 }
 
+/** Whether some WAN has come back online, or is no longer over its budget. */
+export function hasWanReturned(before: Uplinks, after: Uplinks): boolean {
+  const wasOverBudget = (number: number): boolean =>
+    before.all.some((one) => one.number === number && one.isOverBudget);
+  return (
+    after.online.some((number) => !before.online.includes(number)) ||
+    after.all.some(({ number, isOverBudget }) => !isOverBudget && wasOverBudget(number))
+  );
+}
+
 /** A site with no WAN has one uplink, which stands for the main routing table. */
 export function uplinksOf(
   multiWan: MultiWan,
@@ -70,7 +80,7 @@ export function uplinksOf(
     cost: metrics.indexOf(wan.metric),
     roundTripMs: roundTripMs(wan) ?? 0,
   }));
-  const online = rankWans(multiWan, 4, health).map(({ number }) => number);
+  const online = rankTunnelWans(multiWan, health).map(({ number }) => number);
   return {
     all,
     online,

@@ -76,6 +76,15 @@ function wanAdvice(settings: Settings, { wans }: MultiWan): Problem[] {
   });
 }
 
+function budgetAdvice({ wans = [] }: Settings): Problem[] {
+  return wans
+    .filter(({ monthlyMegabytes, monthlyWarnPercent }) => monthlyWarnPercent && !monthlyMegabytes)
+    .map(({ device }) => {
+      const message = `wans.${device}.monthlyWarnPercent has no effect without monthlyMegabytes. Set that, or remove it.`;
+      return problem("option-unsupported", interfaceSubject(device), message);
+    });
+}
+
 /**
  * Warns of LANs that may be IPv6 uplinks. A router advertisement alone does not make a device a WAN, so an IPv6 uplink
  * with a static address is taken for a LAN.
@@ -161,6 +170,7 @@ export function adviceOn(
 ): Problem[] {
   return [
     ...wanAdvice(settings, multiWan),
+    ...budgetAdvice(settings),
     ...likelyUplinks(settings, inventory, lans),
     ...movedDefaultRoutes(inventory),
     ...unknownSlices(settings, slices),

@@ -2,6 +2,7 @@ import { planOthers } from "../../cnf/firewall/others.ts";
 import { planFirewall } from "../../cnf/firewall/plan.ts";
 import { planSwitched } from "../../cnf/firewall/switched.ts";
 import type { WanLinks } from "../../cnf/model.ts";
+import { planBudgetFilter } from "../../cnf/metering/plan-filter.ts";
 import { planForwarding } from "../../cnf/routing/forwarding.ts";
 import { planHostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { planOverlaps } from "../../cnf/routing/overlaps.ts";
@@ -20,6 +21,7 @@ import { assembleBaseChains } from "../../native/nftables/ruleset.ts";
 import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
 import type { NumberedSlice } from "../slices/model.ts";
+import { pathMark } from "../slices/numbers.ts";
 import { planSliceFilter } from "../slices/plan-filter.ts";
 import { planIsolation } from "../slices/plan-isolation.ts";
 import { filteredSlices, planSliceRefusals } from "../slices/plan-refusals.ts";
@@ -164,6 +166,7 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     plan.overlaps(links, claim, network),
     planHostTraffic({ multiWan, host, claim, network, health }),
     plan.switched(roles, network),
+    planBudgetFilter({ multiWan, host, claim, network, health }, () => paths.map((path) => pathMark(claim, path))),
     planOthers(site.othersModes, site.firewall.others),
     { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
     plan.firewall(site.firewall),

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
-import { lookUp, defaultEgress, type Egress } from "../../native/sockets/lookup.ts";
+import { lookUp, lookUpByAnyWan, defaultEgress, type Egress } from "../../native/sockets/lookup.ts";
 import { isTargetKey } from "../store/health-and-names.ts";
 import type { StateFile } from "../store/state-file.ts";
 
@@ -22,6 +22,15 @@ interface Entry {
   askedMs?: number;
   isBusy?: boolean;
   hasFailed?: boolean;
+}
+
+/** Throws if the name does not resolve. */
+async function resolve(name: string, egress: Egress): Promise<Address[]> {
+  const { localAddress, nameservers, isOverBudget } = egress;
+  if (!isOverBudget || !localAddress || nameservers.length > 0) return lookUp(name, egress);
+  const addresses = await lookUpByAnyWan(name, 4, [localAddress], nameservers);
+  if (addresses.length === 0) throw new Error(`${name} has no address`);
+  return addresses;
 }
 
 /** Keeps host names resolved. The addresses are stored, so a restart does not depend on DNS. */
@@ -78,7 +87,7 @@ export class Names {
     entry.isBusy = true;
     entry.askedMs = performance.now();
     const { name, isOutside } = entry.wanted;
-    const answer = await lookUp(name, isOutside ? this.egress() : defaultEgress).catch((error: unknown) =>
+    const answer = await resolve(name, isOutside ? this.egress() : defaultEgress).catch((error: unknown) =>
       // Forget a deleted Service's address: another Service may get it, and must not be exposed in its place.
       !isOutside && (error as NodeJS.ErrnoException).code === "ENOTFOUND" ? [] : undefined,
     );

@@ -1,3 +1,5 @@
+import type { MonthCount } from "../../cnf/metering/count.ts";
+import type { Wan } from "../../cnf/model.ts";
 import type { WanHealth } from "../../cnf/routing/policy.ts";
 import type { Monitor } from "../../cnf/tracking/monitor.ts";
 import { distinct } from "../../native/collections/diff.ts";
@@ -24,6 +26,7 @@ export interface Observed {
   network: Network;
   monitor: Monitor;
   health: WanHealth;
+  monthCount: (wan: Wan) => MonthCount;
   tunnels: Tunnels;
   /** Of the gateways that run, by key. */
   gateways: ReadonlyMap<string, GatewayState>;
@@ -76,7 +79,7 @@ function processStatus(): Status["process"] {
 export function buildStatus(observed: Observed): Status {
   const { site, network, ready, kernel } = observed;
   const { annotated, wans: wanDevices, lans, attachments, retired, implicitUplinks } = site.roles;
-  const wans = wanStatuses(site.multiWan, network, observed.monitor, observed.health);
+  const wans = wanStatuses(site.multiWan, network, observed.monitor, observed.health, observed.monthCount);
   const policies = policyStatuses(site.multiWan, observed.health);
   const gateways = site.gateways.map((gateway) => gatewayStatus(gateway, observed));
   const slices = site.slices.map((slice) => sliceStatus(slice, site, observed.appPods(slice), observed.services));

@@ -77,6 +77,8 @@ function pathStatus(path: Path, gateway: GatewayState | undefined, { tunnels }: 
     standing: shownStanding(state),
     reason: connecting ?? whyNotGood(state),
     active: state.isActive,
+    metered: state.isMetered,
+    overBudget: state.isOverBudget,
     rttMs: pathRoundTripMs(state),
     lossPercent: quality && rounded(quality.lossPercent),
     jitterMs: quality && rounded(quality.jitterMs),

@@ -10,6 +10,7 @@ import type { ObservedServices } from "./services.ts";
 import { sliceProblems } from "./slices.ts";
 import { refusingPeers } from "./topology.ts";
 import type { Status } from "./types.ts";
+import { budgetProblems, gatewayBudgetProblems } from "./usage.ts";
 import { wanProblems } from "./wan-problems.ts";
 
 function deviceProblems({ roles, inventory: { podDevices } }: Site, network: Network): Problem[] {
@@ -49,10 +50,12 @@ export function liveProblems(
   return [
     ...deviceProblems(site, network),
     ...wanProblems(site, wans, policies),
+    ...budgetProblems(wans),
     ...degraded,
     ...sliceProblems(site, slices, gateways, services),
     ...conntrackProblems(network),
     ...gatewayProblems(gateways),
+    ...gatewayBudgetProblems(gateways),
     ...refusingPeers(site, gateways),
   ];
 }

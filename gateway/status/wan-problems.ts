@@ -80,7 +80,9 @@ function strandedPolicies(
       const wans = distinct(policy.members.map(({ wan }) => wan)).filter((wan) => wan.family === family);
       return wans.some(isUsed) ? [] : wans.map(({ name }) => name);
     });
-    const why = `${out.join(", ")} ${out.length > 1 ? "are" : "is"} offline`;
+    const hasSpent = statuses.some(({ name, usage }) => out.includes(name) && usage.budget?.state === "over");
+    const state = hasSpent ? (out.length > 1 ? "offline or over budget" : "over budget") : "offline";
+    const why = `${out.join(", ")} ${out.length > 1 ? "are" : "is"} ${state}`;
     const remedy = policy.isDefault ? "Bring a WAN back." : "Bring a member back, or add another WAN to its members.";
     return out.length > 0 ? policyWithoutWan(policy, why, remedy) : [];
   });

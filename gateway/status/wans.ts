@@ -1,3 +1,4 @@
+import type { MonthCount } from "../../cnf/metering/count.ts";
 import type { LinkHealth, MultiWan, NumberedWan, Policy } from "../../cnf/model.ts";
 import { activeMembers, activeWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
@@ -7,6 +8,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import { families } from "../../native/net/address.ts";
 import type { Network } from "../../native/net/network.ts";
 import type { PolicyStatus, TrackerStatus, WanStatus } from "./types.ts";
+import { usageStatus } from "./usage.ts";
 
 export function rounded(value: number): number {
   return Math.round(value * 100) / 100;
@@ -77,7 +79,13 @@ function flappingOf(link: Link | undefined, { online, isHeld }: LinkHealth): Wan
 }
 
 /** The status of each WAN, in the order of `multiWan.wans`. */
-export function wanStatuses(multiWan: MultiWan, network: Network, monitor: Monitor, health: WanHealth): WanStatus[] {
+export function wanStatuses(
+  multiWan: MultiWan,
+  network: Network,
+  monitor: Monitor,
+  health: WanHealth,
+  countOf: (wan: NumberedWan) => MonthCount,
+): WanStatus[] {
   const active = activeWans(multiWan, health);
   const used = multiWan.policiesInUse.map((policy) => ({
     name: policy.name,
@@ -101,6 +109,7 @@ export function wanStatuses(multiWan: MultiWan, network: Network, monitor: Monit
       metric,
       weight,
       metered,
+      usage: usageStatus(wan, countOf(wan)),
       active: active.includes(wan),
       targets: tracking.targets,
       rttMs: roundTripMs(monitor, wanKey(wan)),

@@ -10,6 +10,7 @@ export type StateCopy = Partial<Record<string, string>>;
 
 export const copyKey = "state.json.br";
 export const importsFile = "imports.json";
+export const usageFile = "usage.json";
 const maxPackedBytes = 1024 * 1024;
 const maxUnpackedBytes = 64 * 1024 * 1024;
 

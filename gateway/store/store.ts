@@ -4,7 +4,7 @@ import type { Problem } from "../../native/errors/problem.ts";
 import * as field from "../../native/parsing/fields.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
-import type { StateCopy } from "./copy.ts";
+import { usageFile, type StateCopy } from "./copy.ts";
 import { keysCodec } from "./keys.ts";
 import { failingCodec, namesCodec } from "./health-and-names.ts";
 import { noHostMemory, noSourceMemory, type HostMemory, type SiteMemory, type SourceMemory } from "./memory.ts";
@@ -12,6 +12,7 @@ import { bodiesOf, resources } from "./resources.ts";
 import { exportsCodec, importsCodec, leasesCodec } from "./services.ts";
 import { siteCodec } from "./site.ts";
 import { mapOf, StateFile, type Codec } from "./state-file.ts";
+import { usageCodec } from "./usage.ts";
 
 const sourcesCodec: Codec<SourceMemory> = {
   empty: noSourceMemory,
@@ -44,6 +45,7 @@ export class Store {
   readonly failingWans: StateFile<typeof failingCodec.empty>;
   readonly keys: StateFile<typeof keysCodec.empty>;
   readonly names: StateFile<typeof namesCodec.empty>;
+  readonly usage: StateFile<typeof usageCodec.empty>;
   readonly leases: StateFile<typeof leasesCodec.empty>;
   readonly imports: StateFile<typeof importsCodec.empty>;
   readonly exports: StateFile<typeof exportsCodec.empty>;
@@ -58,6 +60,7 @@ export class Store {
     this.failingWans = open("health.json", failingCodec);
     this.keys = open("keys.json", keysCodec);
     this.names = open("names.json", namesCodec);
+    this.usage = open(usageFile, usageCodec);
     this.leases = open("leases.json", leasesCodec);
     this.imports = open("imports.json", importsCodec);
     this.exports = open("exports.json", exportsCodec);
@@ -68,13 +71,13 @@ export class Store {
    * network namespace. So is exports.json, which changes with every endpoint, and which a new pod reads anew.
    */
   get copy(): StateCopy {
-    const services = [this.leases, this.imports].filter(({ text }) => text !== undefined);
-    const files = [this.sources, this.site, this.keys, this.names, ...services];
+    const optional = [this.usage, this.leases, this.imports].filter(({ text }) => text !== undefined);
+    const files = [this.sources, this.site, this.keys, this.names, ...optional];
     return Object.fromEntries(files.map(({ path, text }) => [basename(path), text]));
   }
 
   get problems(): Problem[] {
     const files = [this.sources, this.site, this.host, this.failingWans, this.keys, this.names];
-    return [...files, this.leases, this.imports, this.exports].flatMap(({ problem }) => problem ?? []);
+    return [...files, this.usage, this.leases, this.imports, this.exports].flatMap(({ problem }) => problem ?? []);
   }
 }

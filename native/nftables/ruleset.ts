@@ -62,6 +62,9 @@ const baseChains = [
     priority: -100,
     stages: ["switchedIn", "shareIn", "transitIn", "translatedIn", "exitIn", "destinationNat"],
   },
+  // These two exist only while a WAN is over its budget. No rule in another chain can open such a WAN.
+  { name: nft`budget_forward`, type: "filter", hook: "forward", priority: -160, stages: ["budgetForward"] },
+  { name: nft`budget_output`, type: "filter", hook: "output", priority: -10, stages: ["budgetOutput"] },
   {
     name: nft`adjust`,
     type: "filter",

@@ -8,6 +8,8 @@ export interface Egress {
   localAddress?: Address;
   /** Empty for the system's own resolver. */
   nameservers: readonly Address[];
+  /** That WAN is over its budget, so the main table may lead to a dead one instead. */
+  isOverBudget?: boolean;
 }
 
 export const defaultEgress: Egress = { nameservers: [] };

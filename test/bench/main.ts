@@ -7,6 +7,7 @@ import { fleetFigures } from "./fleet.ts";
 import { hubFigures } from "./hub.ts";
 import { lineFigures } from "./lines.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
+import { meteredFigures } from "./metered.ts";
 import { idleFigures, keyFigures, pathFigures } from "./paths.ts";
 import { podFigures } from "./pod.ts";
 import {
@@ -32,6 +33,7 @@ const benchmarks = {
   paths: pathFigures,
   keys: keyFigures,
   idle: idleFigures,
+  metered: meteredFigures,
   shaping: shapingFigures,
   relay: relayFigures,
   allow: allowFigures,

@@ -1,6 +1,7 @@
 // All cases share one process, as V8 takes seconds to make the simulation fast.
 import "./cases/failover.ts";
 import "./cases/poor-paths.ts";
+import "./cases/metered.ts";
 import "./cases/keys.ts";
 import "./cases/checks.ts";
 import "./cases/random.ts";

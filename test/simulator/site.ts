@@ -88,12 +88,13 @@ export class Site {
 
   /** As `uplinksOf` gives them: if no WAN is online, all usable ones are tried. */
   get uplinks(): Uplinks {
-    const all = this.wans.map(({ number, name, address, metered, tracked, delayMs }) => ({
+    const all = this.wans.map(({ number, name, address, metered, isOverBudget, tracked, delayMs }) => ({
       wan: { number, metered },
       number,
       device: name,
       addresses: [address],
       isUsable: tracked.isUsable,
+      isOverBudget,
       cost: number - 1,
       roundTripMs: 2 * delayMs,
     }));
@@ -131,6 +132,12 @@ export class Site {
   crashTunnel(port: number): void {
     this.world.disturb(`${this.name}'s tunnel ${port} crashes`);
     this.tunnelOn(port).crash();
+  }
+
+  setOverBudget(number: number, isOverBudget: boolean): void {
+    this.world.disturb(`${this.name}'s net${number} is ${isOverBudget ? "over" : "within"} its budget`);
+    this.wans[number - 1].isOverBudget = isOverBudget;
+    this.daemon?.requestSteering();
   }
 
   giveKeys(name: string): void {

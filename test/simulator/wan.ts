@@ -27,6 +27,7 @@ export interface WanFault {
 export class Wan {
   readonly name: string;
   readonly metered: boolean;
+  isOverBudget = false;
   /** What the daemon knows of it, which follows the truth after a while. */
   readonly tracked = { isUsable: true, isOnline: true };
   /** What its faults add up to. */

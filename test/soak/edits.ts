@@ -2,6 +2,7 @@
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeWhole } from "../../deploy/lab/site.ts";
+import { flood } from "../support/flows.ts";
 import { afterPass, editResources, readDocuments, writeDocuments } from "../support/lab.ts";
 import { addSettings } from "../support/paths.ts";
 import { pairSlice } from "./world.ts";
@@ -31,6 +32,22 @@ function editWan({ sites }, dice) {
   const options = { uploadKbps: dice.pick([30_000, 100_000]), metric: dice.pick([1, 2, 3]) };
   const apply = () => addSettings(site, ({ wans }) => Object.assign(wans[device], options));
   return { site, text: `${device} has ${JSON.stringify(options)}`, uses: ["settings"], apply };
+}
+
+/** One WAN goes over a budget. The site's other WAN must carry everything meanwhile, and so is not cut. */
+function spendBudget({ sites }, dice) {
+  const [site, device] = [dice.pick(sites), dice.pick(["net1", "net2"])];
+  const budget = { monthlyMegabytes: 1, monthlyWarnPercent: dice.pick([1, 80]), monthStartDay: dice.pick([1, 15, 31]) };
+  return {
+    site,
+    text: `${device} uses up ${JSON.stringify(budget)}`,
+    uses: ["settings", "net1", "net2"],
+    async apply() {
+      await flood(site.wan(device).internet, site.wan(device), { seconds: 0.5, kbps: 30_000, bytes: 1200 });
+      addSettings(site, ({ wans }) => Object.assign(wans[device], budget));
+    },
+    undo: () => addSettings(site, ({ wans }) => Object.assign(wans[device], { monthlyMegabytes: 1e6, metered: false })),
+  };
 }
 
 function removeSlice(world, dice) {
@@ -126,4 +143,4 @@ function breakFile(world, dice) {
   };
 }
 
-export const edits = [editQos, editWan, removeSlice, removeInputs, newKeys, breakFile];
+export const edits = [editQos, editWan, spendBudget, removeSlice, removeInputs, newKeys, breakFile];

@@ -23,6 +23,18 @@ groups:
         annotations:
           summary: "WAN {{ $labels.wan }} is offline."
           description: slicegate status gives the reason.
+      - alert: SlicegateWanNearBudget
+        expr: slicegate_wan_near_budget{job="JOB"} == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "WAN {{ $labels.wan }} has nearly used up its monthly budget."
+          description: Move traffic off it, or raise its monthlyMegabytes.
+      - alert: SlicegateWanOverBudget
+        expr: slicegate_wan_over_budget{job="JOB"} == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "WAN {{ $labels.wan }} has used up its monthly budget, and is closed to most traffic."
+          description: To open it before the month ends, raise its monthlyMegabytes.
       - alert: SlicegateGatewayDown
         expr: slicegate_gateway_up{job="JOB"} == 0
         for: 2m

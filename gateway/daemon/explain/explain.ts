@@ -8,6 +8,7 @@ import { isTunnelDeviceName, type DeviceName } from "../../../native/net/device-
 import { mainTable } from "../../../native/net/routing.ts";
 import { type RouteAnswer } from "../../../native/netlink/route-lookup.ts";
 import type { Explanation } from "../../status/types.ts";
+import { refuseOverBudget } from "./budget.ts";
 import { markOnArrival, steer } from "./policy.ts";
 import { deliver, serviceCalled, toService } from "./services.ts";
 import { fromTunnel, intoTunnel, refuse } from "./slices.ts";
@@ -49,7 +50,8 @@ function send(trace: Trace, { device, via, table }: Extract<RouteAnswer, { type:
   const wan = multiWan.wans.find((one) => one.device === device && one.family === familyOf(packet.source));
   const byPolicy = report.wans.length > 0 && wan !== undefined && table === wanTable(claim, wan.number);
   if (byPolicy) leaveOutRefusedWans(trace);
-  const refusal = trace.staysInSlice() ? undefined : trace.filter(packet.from ? "forward" : "output");
+  const refusal =
+    refuseOverBudget(trace) ?? (trace.staysInSlice() ? undefined : trace.filter(packet.from ? "forward" : "output"));
   if (refusal) return refusal;
   if (!byPolicy) {
     trace.addStep(
@@ -125,6 +127,6 @@ export async function explain(parts: ExplainParts, question: Question): Promise<
     from: packet.from,
     mark: packet.mark,
   });
-  if (answer.type === "local") return deliver(trace);
+  if (answer.type === "local") return refuseOverBudget(trace) ?? deliver(trace);
   return answer.type === "unicast" ? send(trace, answer) : refuse(trace, answer.type);
 }

@@ -58,11 +58,12 @@ async function choose(trace: Trace, policy: Policy, rule: PolicyRule | undefined
   for (const { wan, metric } of policy.members.filter(
     (member) => member.wan.family === family && !shares.some(([used]) => used === member.wan),
   )) {
-    const { online, isHeld, faultBeyond } = health(wan);
+    const { online, isHeld, faultBeyond, isOverBudget } = health(wan);
     const unfit = health(wan).faultBy(policy.thresholds);
     const whyOut =
       faultBeyond ?? (isHeld ? "it keeps failing, and has not worked for long enough yet" : "it is offline");
-    trace.addStep(`${wan.name} is not used: ${online ? (unfit ?? `its metric is ${metric}`) : whyOut}.`);
+    const why = online ? (unfit ?? `its metric is ${metric}`) : whyOut;
+    trace.addStep(`${wan.name} is not used: ${isOverBudget ? "it has used up its monthlyMegabytes" : why}.`);
   }
   const isPinned = (wan: NumberedWan): Promise<boolean> | false =>
     rule?.sticky !== undefined &&

@@ -8,6 +8,7 @@ import { sliceMark } from "../../slices/numbers.ts";
 import { isInSlice, isLocalSource, judgeArrival, seenAddress, isPeersOwn } from "../../slices/topology/judge.ts";
 import type { Explanation } from "../../status/types.ts";
 import { findExport } from "../services/explain.ts";
+import { refuseOverBudget } from "./budget.ts";
 import { steer } from "./policy.ts";
 import { toService } from "./services.ts";
 import type { Trace } from "./trace.ts";
@@ -153,6 +154,7 @@ async function toInternet(trace: Trace, { device: from, slice }: Path): Promise<
   if (wan && !report.wans.some((one) => one.device === device))
     report.wans = [{ name: wan.name, device: wan.device, percent: 100 }];
   return (
+    refuseOverBudget(trace) ??
     trace.filter("sliceForward") ??
     trace.end(wan ? "wan" : "routed", `It is masqueraded, and leaves by ${device ?? ""}.`)
   );

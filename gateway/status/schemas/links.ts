@@ -1,6 +1,7 @@
 import * as z from "zod";
+import { budgetStates } from "../../../cnf/metering/budget.ts";
 import type { DeviceCounters } from "../../../native/netlink/counters.ts";
-import { count, type ShapeOf } from "./parts.ts";
+import { count, time, type ShapeOf } from "./parts.ts";
 
 const reason = z.string().optional().describe("Why it is not online.");
 
@@ -45,6 +46,18 @@ export const trackerStatus = z
   })
   .describe("`state`, `score`, `lost` and `turn` are as mwan3 reports them.");
 
+const usage = z
+  .object({
+    monthStart: time,
+    monthEnd: time,
+    ...counters,
+    budget: z
+      .object({ bytes: count, warnPercent: count, state: z.enum(budgetStates) })
+      .optional()
+      .describe("For both directions together. `near`: `warnPercent` of it has been used."),
+  })
+  .describe("What the device has carried this month, in both address families.");
+
 export const wanStatus = z
   .object({
     name: z.string(),
@@ -57,6 +70,7 @@ export const wanStatus = z
     weight: z.int(),
     active: z.boolean(),
     metered: z.boolean(),
+    usage,
     targets: z.array(z.string()),
     rttMs: z.number().optional(),
     policies: z.array(z.string()).describe("The policies in use that send new connections here."),

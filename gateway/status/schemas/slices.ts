@@ -21,6 +21,8 @@ export const pathStatus = z.object({
   standing: z.enum(standings).describe("The worse of the two ends' verdicts. Traffic takes the path with the best."),
   reason: z.string().optional(),
   active: z.boolean(),
+  metered: z.boolean().optional().describe("Its WAN at either end is metered."),
+  overBudget: z.boolean().optional().describe("Its WAN at either end has used up its `monthlyMegabytes`."),
   rttMs: z.number().optional(),
   lossPercent: z.number().optional(),
   jitterMs: z.number().optional(),
