@@ -1,5 +1,14 @@
 import { constants } from "node:os";
-import { combine, compare, type Comparison, type ObjectKind, type Write } from "../native/converge/comparison.ts";
+import { isSameData } from "../native/collections/incremental.ts";
+import {
+  combine,
+  compare,
+  dropped,
+  nothingCompared,
+  type Comparison,
+  type ObjectKind,
+  type Write,
+} from "../native/converge/comparison.ts";
 import { errnoOf, messageOf } from "../native/errors/failure.ts";
 import { interfaceSubject, problem, type Problem } from "../native/errors/problem.ts";
 import type { DeviceName } from "../native/net/device-name.ts";
@@ -36,13 +45,34 @@ function nodesFor({ isShared, nodes }: Tree, qdiscs: readonly TcEntry[]): TreeNo
   return isShared ? withDefaultQueue(nodes, qdiscs) : nodes;
 }
 
+/** Returns the nodes that differ, or undefined if the trees differ in more than their nodes' numbers. */
+function retunedNodes(
+  { nodes: old, ...before }: Tree,
+  { nodes, ...after }: Tree,
+): Record<"before" | "after", TreeNode[]> | undefined {
+  const isInPlace = ({ handle, parent, queueing }: TreeNode, index: number): boolean =>
+    handle === old[index]?.handle && parent === old[index].parent && queueing.kind === old[index].queueing.kind;
+  if (!isSameData(before, after) || nodes.length !== old.length || !nodes.every(isInPlace)) return undefined;
+  const differs = nodes.map(({ queueing }, index) => !isSameData(queueing, old[index]?.queueing));
+  const differing = (list: TreeNode[]): TreeNode[] => list.filter((_, index) => differs[index]);
+  // The kernel may have another kind in the place of a WAN's fq_codel.
+  const isFair = (node: TreeNode): boolean => node.queueing.kind === "fq_codel";
+  return after.isShared && differing(nodes).some(isFair)
+    ? undefined
+    : { before: differing(old), after: differing(nodes) };
+}
+
+/** What a comparison of the trees has found, apart from their differences. */
+export interface QueueFindings {
+  problems: Problem[];
+  /** False if some tree cannot be made now. */
+  isComplete: boolean;
+}
+
 /** Keeps the devices' queueing trees as planned, changing them in place. */
 export class Shaper {
   /** Unknown until the kernel has been asked for one. */
   private hasFairQueue: boolean | undefined;
-  /** What the kernel listed when it last had just these nodes. The same bytes need not be decoded again. */
-  private readonly inSync = new WeakMap<Tree, { listing: string; hasFairQueue?: boolean; comparison: Comparison }>();
-
   private readonly ifbs: Ifbs;
 
   constructor(private readonly socket: NetlinkSocket) {
@@ -55,19 +85,25 @@ export class Shaper {
     return this.hasFairQueue ? "fq_codel" : "bfifo";
   }
 
-  compare(network: Network, trees: readonly Tree[]): Comparison & { problems: Problem[] } {
+  /** Compares the trees with the kernel's. With `only`, it looks at those devices and at the IFBs' redirects. */
+  compare(network: Network, trees: readonly Tree[], only?: readonly DeviceName[]): Comparison & QueueFindings {
     const qdiscs = listQdiscs(this.socket);
     const desired = new Map(trees.map((tree) => [tree.device, tree]));
     const problems: Problem[] = [];
-    const comparisons = [...new Set([...desired.keys(), ...network.devices.keys()])].flatMap((device) => {
+    const waiting: DeviceName[] = [];
+    const comparisons = (only ?? [...new Set([...desired.keys(), ...network.devices.keys()])]).flatMap((device) => {
       const index = (network.devices.get(device) ?? network.ifbs?.get(device))?.index ?? 0;
       const held = qdiscs.get(index) ?? [];
       // The kernel's own default has no handle.
       const root = held.find(({ parent, handle }) => parent === rootParent && handle !== 0);
       const tree = desired.get(device);
       if (root?.handle === rootHandle) return this.compareOwnTree(device, tree, index, held);
+      if (!tree) return [];
       // A device gets its default when it first comes up, and until then there is no telling what that is.
-      if (!tree || (tree.isShared && held.every(({ parent }) => parent !== rootParent))) return [];
+      if (tree.isShared && held.every(({ parent }) => parent !== rootParent)) {
+        waiting.push(device);
+        return [];
+      }
       if (!root) return this.compareTree(device, nodesFor(tree, held), []);
       const message =
         `${device} has another program's ${root.kind} qdisc, so guarantees do not hold there. ` +
@@ -76,7 +112,39 @@ export class Shaper {
       return [];
     });
     const whole = this.ifbs.compareAround(combine(...comparisons), network, trees, qdiscs);
-    return { ...whole, problems: [...problems, ...whole.problems] };
+    problems.push(...whole.problems);
+    return { ...whole, problems, isComplete: problems.length + waiting.length === 0 };
+  }
+
+  /**
+   * The same for a kernel that has been brought to `written`. Where only rates and limits change, it reads nothing.
+   * Otherwise it reads the devices whose trees change.
+   */
+  compareChange(
+    network: Network,
+    written: QueueFindings & { trees: readonly Tree[] },
+    trees: readonly Tree[],
+  ): Comparison & QueueFindings {
+    const { problems, isComplete } = written;
+    const before = new Map(written.trees.map((tree) => [tree.device, tree]));
+    const after = new Map(trees.map((tree) => [tree.device, tree]));
+    const changed = [...new Set([...after.keys(), ...before.keys()])].filter(
+      (device) => before.get(device) !== after.get(device),
+    );
+    if (changed.length === 0) return { ...nothingCompared, problems, isComplete };
+    const retuned = changed.flatMap((device) => {
+      const [old, tree] = [before.get(device), after.get(device)];
+      const nodes = old && tree && retunedNodes(old, tree);
+      return nodes ? this.compareTree(device, nodes.after, nodes.before) : [];
+    });
+    if (isComplete && retuned.length === changed.length) return { ...combine(...retuned), problems, isComplete };
+    const read = this.compare(network, trees, isComplete ? changed : undefined);
+    // A queue goes with its class or its device, and then has no entry of its own.
+    const former = changed.flatMap((device) => {
+      const old = before.get(device);
+      return old?.nodes.map((node) => describeNode(device, node)) ?? [];
+    });
+    return { ...read, ...combine(dropped("queue", former), read) };
   }
 
   /** Returns the writes that let traffic pass the IFBs that are missing or down, or undefined if none is. */
@@ -87,18 +155,9 @@ export class Shaper {
   private compareOwnTree(device: DeviceName, planned: Tree | undefined, index: number, qdiscs: TcEntry[]): Comparison {
     const classes = listClasses(this.socket, index).filter(({ handle }) => isOurHandle(handle));
     const entries = [...qdiscs, ...classes].filter(({ handle }) => handle !== 0);
-    const listing = entries
-      .map(({ handle, parent, kind, options }) => `${handle} ${parent} ${kind} ${options?.toString("latin1") ?? ""}`)
-      .join();
-    const known = planned && this.inSync.get(planned);
-    if (known?.listing === listing && known.hasFairQueue === this.hasFairQueue) return known.comparison;
-
     const held = entries.map(toNode);
     if (held.some(({ queueing }) => queueing.kind === "fq_codel")) this.hasFairQueue = true;
-    const comparison = this.compareTree(device, planned && nodesFor(planned, qdiscs), held);
-    if (planned && comparison.entries.every(({ action }) => action === "keep"))
-      this.inSync.set(planned, { listing, hasFairQueue: this.hasFairQueue, comparison });
-    return comparison;
+    return this.compareTree(device, planned && nodesFor(planned, qdiscs), held);
   }
 
   private compareTree(device: DeviceName, planned: TreeNode[] | undefined, held: TreeNode[]): Comparison {

@@ -114,7 +114,11 @@ export class Daemon {
     this.kernel = new SiteKernel(store.host, (entry) => repairs.note(entry));
     this.state = new SiteState(firstInputs, options, store, this.kernel);
     this.tunnels = new Tunnels(engine, (pathKey) => this.steerer.paths.onTunnelChange(pathKey));
-    this.names = new Names(store.names, () => this.egress, requestPass);
+    this.names = new Names(
+      store.names,
+      () => this.egress,
+      () => this.passes.requestChange(),
+    );
     const { kernel, state, tunnels } = this;
     this.steerer = new Steerer({
       kernel,
@@ -252,7 +256,7 @@ export class Daemon {
   }
 
   private accept(inputs: Inputs): void {
-    if (this.state.accept(inputs)) this.passes.request();
+    if (this.state.accept(inputs)) this.passes.requestChange();
   }
 
   /** Updates the gRPC servers, name resolution, the watch of exposed targets and the services for a site that has been applied. */

@@ -1,7 +1,17 @@
-import { compareTable, compareWithNoTable } from "../../native/converge/chains.ts";
-import { combine, runWrites, type Comparison, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
-import { compareHostSettings } from "../../native/converge/host-settings.ts";
+import { isSameData } from "../../native/collections/incremental.ts";
+import { compareTable, compareTablePart, compareWithNoTable } from "../../native/converge/chains.ts";
+import {
+  combine,
+  dropped,
+  nothingCompared,
+  runWrites,
+  type Comparison,
+  type PlanEntry,
+  type Write,
+} from "../../native/converge/comparison.ts";
+import { compareHostSettings, describeSetting } from "../../native/converge/host-settings.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
+import { changeBetween } from "../../native/converge/plan-change.ts";
 import { PolicyChains } from "../../native/converge/policy-chains.ts";
 import { compareRouting, compareWithHeldRouting } from "../../native/converge/routing.ts";
 import {
@@ -23,7 +33,7 @@ import { readNetwork } from "../../native/netlink/network.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { listTable, type HeldTable } from "../../native/nftables/listing.ts";
 import { Announcer } from "../../native/sockets/announce.ts";
-import { Shaper } from "../../tc/shaper.ts";
+import { Shaper, type QueueFindings } from "../../tc/shaper.ts";
 import type { SitePlan } from "../site/plan.ts";
 import { startingTable } from "../site/start-guard.ts";
 import { stateSaved } from "../store/disk.ts";
@@ -38,9 +48,28 @@ export interface PassChanges {
   chains: Comparison;
   queues: Comparison;
   forwarding: Comparison;
-  announced: SitePlan["announced"];
-  tunDevices: TunDevice[];
   problems: Problem[];
+  /** What the kernel will hold afterwards. */
+  target: Written;
+  /** False if only what differs from the last plan has been compared. */
+  isWhole: boolean;
+}
+
+/** A plan that the kernel has been brought to. */
+interface Written {
+  claim: Claim;
+  plan: SitePlan;
+  queues: QueueFindings;
+}
+
+/** The comparisons that can be narrowed to what has changed. */
+interface Compared {
+  devices: Comparison;
+  /** `restoration` has the writes for the sysctls that are no longer wanted. */
+  sysctls: Record<"settings" | "forwarding" | "restoration", Comparison>;
+  routing: Comparison;
+  chains: Comparison;
+  queues: Comparison & QueueFindings;
 }
 
 export interface PassResult {
@@ -62,6 +91,8 @@ export class SiteKernel {
   private readonly policies = new PolicyChains();
   private readonly announcer = new Announcer();
   private tunDevices: TunDevice[] = [];
+  /** Undefined before the first pass, and after one in which a write failed. */
+  private written: Written | undefined;
   private mayHaveStartGuard = true;
   private readonly savedSysctls: SavedSysctls;
   private readonly ledger: Ledger;
@@ -92,37 +123,44 @@ export class SiteKernel {
   }
 
   /** Reads what the kernel holds, and returns the writes that would bring it to the plan. It writes nothing. */
-  comparePlan(
-    claim: Claim,
-    network: Network,
-    held: HeldTable | undefined,
-    { state, trees, forwarding, announced }: SitePlan,
-  ): PassChanges {
-    // Store the old value before changing it, or a crash in between would lose what `cleanup` restores.
-    const remember = async (previous: HostSetting): Promise<void> => {
-      this.savedSysctls.remember(previous);
-      await stateSaved();
-    };
-    const devices = compareTunDevices(this.socket, network, state.tunDevices);
-    const routing = compareRouting(this.socket, claim, network, state, "pass");
-    const settings = compareHostSettings(this.socket, network, state.settings, remember);
-    const restoration = this.savedSysctls.compareUnwanted(network, [...state.settings, ...forwarding]);
-    const { problems, ...queues } = this.shaper.compare(network, trees);
-    return {
-      // Devices are removed before routing rules. A tunnel delivers packets until its device is gone, so its rules must
-      // outlast it.
-      devicesAndRouting: {
-        entries: combine(devices, settings, routing, restoration).entries,
-        puts: combine(devices, settings, routing).puts,
-        removals: [...devices.removals, ...routing.removals, ...restoration.puts],
-      },
+  comparePlan(claim: Claim, network: Network, held: HeldTable | undefined, plan: SitePlan): PassChanges {
+    const { state, trees } = plan;
+    const compared = {
+      devices: compareTunDevices(this.socket, network, state.tunDevices),
+      sysctls: this.compareSysctls(network, plan),
+      routing: compareRouting(this.socket, claim, network, state, "pass"),
       chains: compareTable(claim.nftTable, state, held),
-      queues,
-      forwarding: compareHostSettings(this.socket, network, forwarding, remember),
-      announced,
-      tunDevices: state.tunDevices,
-      problems,
+      queues: this.shaper.compare(network, trees),
     };
+    return { ...this.inOrder(claim, plan, compared), isWhole: true };
+  }
+
+  /** Whether `compareChange` may be used: the last pass has written all of its plan, under this claim. */
+  knowsState(claim: Claim): boolean {
+    return isSameData(claim, this.written?.claim);
+  }
+
+  /**
+   * Returns the writes that lead from the last pass's plan to this one. It looks only at the fragments that differ, and
+   * trusts that nobody else has touched the kernel.
+   */
+  compareChange(network: Network, plan: SitePlan): PassChanges {
+    if (!this.written) throw new Error("there is no plan to compare with");
+    const { claim, plan: last, queues } = this.written;
+    const { state, forwarding } = plan;
+    const { before, after } = changeBetween(last.state, state);
+    const hasSameDevices = isSameData(last.state.tunDevices, state.tunDevices);
+    const hasSameSysctls = isSameData([last.state.settings, last.forwarding], [state.settings, forwarding]);
+    const untouched = { settings: nothingCompared, forwarding: nothingCompared, restoration: nothingCompared };
+    this.policies.keepOnly(last.state.chains);
+    const compared = {
+      devices: hasSameDevices ? nothingCompared : compareTunDevices(this.socket, network, state.tunDevices),
+      sysctls: hasSameSysctls ? untouched : this.compareSysctls(network, plan, last),
+      routing: compareWithHeldRouting(this.socket, claim, after, before),
+      chains: compareTablePart(claim.nftTable, before, after),
+      queues: this.shaper.compareChange(network, { ...queues, trees: last.trees }, plan.trees),
+    };
+    return { ...this.inOrder(claim, plan, compared), isWhole: false };
   }
 
   /**
@@ -131,29 +169,30 @@ export class SiteKernel {
    * is in the kernel.
    */
   async apply(
-    { devicesAndRouting, chains, queues, forwarding, announced, tunDevices }: PassChanges,
+    { devicesAndRouting, chains, queues, forwarding, target, isWhole }: PassChanges,
     onGuarded: () => void,
   ): Promise<PassResult> {
-    this.tunDevices = tunDevices;
-    this.ledger.open(combine(devicesAndRouting, chains, queues, forwarding).entries);
+    this.written = undefined;
+    this.tunDevices = target.plan.state.tunDevices;
+    const { entries } = combine(devicesAndRouting, chains, queues, forwarding);
+    if (isWhole) this.ledger.open(entries);
+    else this.ledger.openPart(entries);
     const run = (writes: Write[]): Promise<string[]> => runWrites(this.ledger.booking(writes));
     const early = await run(devicesAndRouting.puts);
     const unguarded = await run(chains.puts);
     // If the new filter was refused, the old one is still in place, and all that it guards must stay.
     if (unguarded.length > 0) return { guarded: false, forwarding: false, failures: [...early, ...unguarded] };
     onGuarded();
-    const wasMissing = chains.entries.every(({ action }) => action === "add");
+    const wasMissing = isWhole && chains.entries.every(({ action }) => action === "add");
     if (wasMissing || chains.entries.some((entry) => this.ledger.isRepair(entry)))
       early.push(...(await runWrites([forgetUnansweredConnections])));
     const shaping = await run([...queues.puts, ...queues.removals]);
     const unforwarded = await run([...forwarding.puts, () => this.deleteStartGuard()]);
-    if (unforwarded.length === 0) this.announcer.follow(announced);
+    if (unforwarded.length === 0) this.announcer.follow(target.plan.announced);
     const late = await run(devicesAndRouting.removals);
-    return {
-      guarded: true,
-      forwarding: unforwarded.length === 0,
-      failures: [...early, ...shaping, ...unforwarded, ...late],
-    };
+    const failures = [...early, ...shaping, ...unforwarded, ...late];
+    if (failures.length === 0) this.written = target;
+    return { guarded: true, forwarding: unforwarded.length === 0, failures };
   }
 
   /**
@@ -213,6 +252,40 @@ export class SiteKernel {
       table,
       compareWithNoTable(startingTable, listTable(startingTable)),
     );
+  }
+
+  private compareSysctls(network: Network, { state, forwarding }: SitePlan, last?: SitePlan): Compared["sysctls"] {
+    // Store the old value before changing it, or a crash in between would lose what `cleanup` restores.
+    const remember = async (previous: HostSetting): Promise<void> => {
+      this.savedSysctls.remember(previous);
+      await stateSaved();
+    };
+    const former = last ? [...last.state.settings, ...last.forwarding].map(describeSetting) : [];
+    return {
+      settings: combine(dropped("sysctl", former), compareHostSettings(this.socket, network, state.settings, remember)),
+      forwarding: compareHostSettings(this.socket, network, forwarding, remember),
+      restoration: this.savedSysctls.compareUnwanted(network, [...state.settings, ...forwarding]),
+    };
+  }
+
+  private inOrder(claim: Claim, plan: SitePlan, compared: Compared): Omit<PassChanges, "isWhole"> {
+    const { devices, sysctls, routing, chains } = compared;
+    const { settings, forwarding, restoration } = sysctls;
+    const { problems, isComplete, ...queues } = compared.queues;
+    return {
+      // Devices are removed before routing rules. A tunnel delivers packets until its device is gone, so its rules must
+      // outlast it.
+      devicesAndRouting: {
+        entries: combine(devices, settings, routing, restoration).entries,
+        puts: combine(devices, settings, routing).puts,
+        removals: [...devices.removals, ...routing.removals, ...restoration.puts],
+      },
+      chains,
+      queues,
+      forwarding,
+      problems,
+      target: { claim, plan, queues: { problems, isComplete } },
+    };
   }
 
   /** Deletes the filter that was in place from the boot, or the pod's start, until now. */

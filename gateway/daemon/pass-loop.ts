@@ -12,7 +12,7 @@ import type { Repairs } from "./repairs.ts";
 export const passPauseMs = 50;
 const retryMs = 1000;
 /**
- * A periodic pass catches what sends no event: some sysctls, a certificate's dates, and a state directory that has room
+ * A periodic audit catches what sends no event: some sysctls, a certificate's dates, and a state directory that has room
  * again.
  */
 const resyncMs = 30_000;
@@ -22,13 +22,18 @@ export interface PassLoopParts extends PassParts {
   onPassed(): void;
 }
 
-/** Decides when passes run: on request, soon after one that failed, and otherwise each 30 s. Never two at once. */
+/**
+ * Decides when passes run, and which are audits. An audit runs on request, soon after a pass that failed, and at least
+ * each 30 s, however many other passes there are. Never two passes at once.
+ */
 export class PassLoop {
   /** The problems of the last pass. */
   problems: Problem[] = [];
   private readonly loop = new Loop(() => this.run());
-  private nextPass: NodeJS.Timeout | undefined;
+  private nextAudit: NodeJS.Timeout | undefined;
+  private isAuditDue = true;
   private count = 0;
+  private audits = 0;
   private durations = noDurations;
   private readonly fileChanges = { read: 0, passed: 0 };
   /** The number of the last change of the files in which no removal was waiting for its grace period. */
@@ -36,11 +41,23 @@ export class PassLoop {
 
   constructor(private readonly parts: PassLoopParts) {}
 
-  get figures(): Pick<Status["kernel"], "passes" | "passDurations" | "fileChanges"> {
-    return { passes: this.count, passDurations: this.durations, fileChanges: { ...this.fileChanges } };
+  get figures(): Pick<Status["kernel"], "passes" | "audits" | "passDurations" | "fileChanges"> {
+    return {
+      passes: this.count,
+      audits: this.audits,
+      passDurations: this.durations,
+      fileChanges: { ...this.fileChanges },
+    };
   }
 
+  /** Asks for an audit. */
   request(): void {
+    this.isAuditDue = true;
+    this.loop.request();
+  }
+
+  /** Asks for a pass because an input has changed, with no reason to doubt what the kernel holds. */
+  requestChange(): void {
     this.loop.request();
   }
 
@@ -57,18 +74,20 @@ export class PassLoop {
 
   async stop(): Promise<void> {
     await this.loop.stop();
-    clearTimeout(this.nextPass);
+    clearTimeout(this.nextAudit);
   }
 
   private async run(): Promise<void> {
     const { repairs, steerer } = this.parts;
-    clearTimeout(this.nextPass);
     await yieldToSteering(this.parts);
     const startMs = performance.now();
     const { lastFinalChange } = this;
+    let isAudit = this.isAuditDue || repairs.hasReports;
+    this.isAuditDue = false;
+    if (isAudit) clearTimeout(this.nextAudit);
     await repairs.during(async () => {
       try {
-        await runPass(this.parts, (problems) => {
+        isAudit = await runPass(this.parts, isAudit, (problems) => {
           this.problems = problems;
         });
       } catch (error) {
@@ -77,10 +96,15 @@ export class PassLoop {
     });
     this.durations = withDuration(this.durations, (performance.now() - startMs) / 1000);
     this.count++;
+    if (isAudit) this.audits++;
     this.fileChanges.passed = lastFinalChange;
     this.parts.onPassed();
     const hasFailed = steerer.failures.length > 0 || this.problems.some(({ code }) => code === "kernel-refused");
-    this.nextPass = setTimeout(() => this.request(), hasFailed ? Math.max(retryMs, repairs.retryDelayMs) : resyncMs);
+    this.isAuditDue ||= hasFailed;
+    if (isAudit || hasFailed) {
+      clearTimeout(this.nextAudit);
+      this.nextAudit = setTimeout(() => this.request(), hasFailed ? Math.max(retryMs, repairs.retryDelayMs) : resyncMs);
+    }
     await sleep(passPauseMs);
   }
 }

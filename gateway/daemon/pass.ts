@@ -6,7 +6,6 @@ import type { Mark } from "../../native/net/claim.ts";
 import type { Network } from "../../native/net/network.ts";
 import { forgetConnections } from "../../native/netlink/conntrack.ts";
 import { expectedFailure } from "../../native/process/descriptors.ts";
-import { planSite } from "../site/plan.ts";
 import type { Site } from "../site/site.ts";
 import { retiredTunnels } from "../slices/plan-filter.ts";
 import { movedUdpFlows } from "../slices/plan-translation.ts";
@@ -15,7 +14,7 @@ import { stateSaved } from "../store/disk.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import type { Store } from "../store/store.ts";
 import { mustAwaitInputs } from "./await-inputs.ts";
-import { kernelProblem, type SiteKernel } from "./kernel.ts";
+import { kernelProblem, type PassChanges, type SiteKernel } from "./kernel.ts";
 import type { NetworkWatch } from "./network-watch.ts";
 import type { Readiness } from "./readiness.ts";
 import { refusedOthers } from "./refused-traffic.ts";
@@ -71,25 +70,41 @@ function flushFlows(mark: Mark): string[] {
   }
 }
 
+/** Whether the writes may change what `SiteState.readNetwork` gives. */
+function touchesDevices({ devicesAndRouting, queues, forwarding }: PassChanges): boolean {
+  return [devicesAndRouting, queues, forwarding].some(({ entries }) =>
+    entries.some(({ kind, action }) => action !== "keep" && (kind === "device" || kind === "sysctl")),
+  );
+}
+
 /**
  * Resolves the inputs to a site, plans it, and writes to the kernel what differs. Gives `onProblems` what the pass
  * found and which writes were refused. Throws a Failure if the kernel cannot be read.
+ *
+ * An audit works everything out anew, and compares all of it with the kernel. Any other pass plans the fragments whose
+ * inputs have changed, and compares them with the last plan. Returns whether it was an audit, or had to become one.
  */
-export async function runPass(parts: PassParts, onProblems: (problems: Problem[]) => void): Promise<void> {
+export async function runPass(
+  parts: PassParts,
+  isAuditDue: boolean,
+  onProblems: (problems: Problem[]) => void,
+): Promise<boolean> {
   const { state, store, kernel, steerer } = parts;
   const { inputs } = state;
   const { claim } = inputs;
   parts.networkWatch.follow(claim);
-  const held = kernel.listTable(claim);
+  const isAudit = isAuditDue || !kernel.knowsState(claim);
+  if (isAudit) state.forgetResults();
+  const held = isAudit ? kernel.listTable(claim) : undefined;
   if (!state.applied && mustAwaitInputs(inputs, held, store)) {
     state.resolve();
     const message =
       "Nothing is changed until every resource can be read, as the state directory has no last good version.";
     onProblems([problem("inputs-awaited", { object: "Site" }, message)]);
-    return;
+    return isAudit;
   }
 
-  const network = state.readNetwork();
+  const network = isAudit ? state.readNetwork() : state.network;
   const sources = parts.files.memory;
   const site = await step(parts, () => state.resolve());
   const save = (): void => {
@@ -104,25 +119,27 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
     await stateSaved();
   }
 
-  const plan = await step(parts, () => planSite(site, network, steerer.health(state.network)));
+  const plan = await step(parts, () => state.plan(site, network, steerer.health(state.network)));
   const staleFlows = movedUdpFlows(state.applied?.translations ?? [], site.translations, claim);
-  const changes = kernel.comparePlan(claim, network, held, plan);
+  const changes = isAudit ? kernel.comparePlan(claim, network, held, plan) : kernel.compareChange(network, plan);
   const unflushed: string[] = [];
   const { guarded, forwarding, failures } = await kernel.apply(changes, () => {
     state.applied = site;
     // This must end before the pass removes the routes and rules that these flows still use.
     unflushed.push(...staleFlows.flatMap(flushFlows));
   });
+  // The kernel may not have been as the last pass left it. The audit mends that, or reports what still fails.
+  if (!isAudit && failures.length > 0) return runPass(parts, true, onProblems);
   failures.push(...unflushed);
   if (!hasNewDecisions) save();
   if (guarded) {
-    state.readNetwork();
+    if (isAudit || touchesDevices(changes)) state.readNetwork();
     await steerer.audit();
     failures.push(...(await runWrites([() => parts.remappedFlows.flush(site)])));
     await parts.onApplied(site);
     failures.push(...(await kernel.adoptClaim(claim)));
-    // This fills the cache of the table's listing, so the next change need not wait for it.
-    kernel.listTable(claim);
+    // Steering compares with this listing, and a repair may have made the table anew.
+    if (isAudit) kernel.listTable(claim);
   }
 
   onProblems([...plan.problems, ...changes.problems, ...refusedOthers(inputs, site), ...failures.map(kernelProblem)]);
@@ -132,5 +149,6 @@ export async function runPass(parts: PassParts, onProblems: (problems: Problem[]
   state.finished = { inputs, site };
   // A rule drops what removed tunnels still deliver. Once their devices have gone, another pass removes it.
   const retiredIn = (seen: Network): number => retiredTunnels(site.paths, seen).length;
-  if (retiredIn(state.network) < retiredIn(network)) await runPass(parts, onProblems);
+  if (retiredIn(state.network) < retiredIn(network)) await runPass(parts, failures.length > 0, onProblems);
+  return isAudit;
 }

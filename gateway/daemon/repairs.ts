@@ -97,6 +97,11 @@ export class Repairs {
     return Math.max(0, Math.max(...endsMs) - performance.now());
   }
 
+  /** Whether some report waits for a pass. */
+  get hasReports(): boolean {
+    return [...this.kinds.values()].some(({ reportedMs }) => reportedMs !== undefined);
+  }
+
   /** The kernel says that something of this kind may have been touched. */
   report(kind: ObjectKindName): void {
     const state = this.stateOf(kind);

@@ -1,5 +1,9 @@
+import type { WanHealth } from "../../cnf/routing/policy.ts";
+import { ResultCache } from "../../native/collections/incremental.ts";
 import { Failure } from "../../native/errors/failure.ts";
+import type { ForeignRule } from "../../native/net/foreign-rule.ts";
 import type { Network } from "../../native/net/network.ts";
+import { planSite, type SitePlan } from "../site/plan.ts";
 import { resolveSite, type Site, type SiteOptions } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { Store } from "../store/store.ts";
@@ -18,6 +22,8 @@ export class SiteState {
   applied: Site | undefined;
   /** The inputs and the site of the last finished pass. Reports describe these, and not inputs that have come since. */
   finished: { inputs: Inputs; site: Site } | undefined;
+  private cache = new ResultCache();
+  private foreignRules: ForeignRule[] | undefined;
 
   /** Throws a Failure if the first inputs are incomplete, as there is no earlier version to run on. */
   constructor(
@@ -44,18 +50,29 @@ export class SiteState {
     return this.network;
   }
 
+  /** For an audit: the next `resolve` and `plan` reuse nothing, and other programs' rules are read again. */
+  forgetResults(): void {
+    this.cache = new ResultCache();
+    this.foreignRules = undefined;
+  }
+
   /** Makes `resolved` anew from the inputs and the network. It writes nothing. */
   resolve(): Site {
     const { inputs, network, kernel } = this;
     const { site, host, names } = this.store;
-    const options = { ...this.options, names: names.value, foreignRules: kernel.foreignRules(inputs.claim) };
+    this.foreignRules ??= kernel.foreignRules(inputs.claim);
+    const options = { ...this.options, names: names.value, foreignRules: this.foreignRules };
     // No stored claim means that `cleanup` has run. The host may have been reconfigured since, so forget how it
     // forwarded.
     const stored = host.value.claim ? site.value : { ...site.value, othersModes: {}, defaultsOnWans: [] };
     const memory = this.applied
       ? site.value
       : recoverFromKernel(stored, kernel.socket, host.value.claim ?? inputs.claim, network);
-    this.resolved = resolveSite(inputs, options, network, memory, Date.now());
+    this.resolved = this.cache.during(() => resolveSite(inputs, options, network, memory, Date.now()));
     return this.resolved;
+  }
+
+  plan(site: Site, network: Network, health: WanHealth): SitePlan {
+    return this.cache.during(() => planSite(site, network, health));
   }
 }

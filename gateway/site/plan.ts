@@ -54,6 +54,9 @@ function unique<Item>(items: Item[], keyOf: (item: Item) => string): Item[] {
   return items;
 }
 
+const uniqueRoutes = incremental((routes: Route[]): Route[] => unique(routes, routeKey));
+const uniqueRules = incremental((rules: Rule[]): Rule[] => unique(rules, describeRule));
+
 /** Joins the planners' fragments into one desired state. Throws if two of them plan the same object. */
 function merge(fragments: readonly Fragment[]): KernelState {
   const stages = unique(
@@ -70,14 +73,8 @@ function merge(fragments: readonly Fragment[]): KernelState {
       ({ name }) => name,
     ),
     settings: fragments.flatMap((fragment) => fragment.settings ?? []),
-    routes: unique(
-      fragments.flatMap((fragment) => fragment.routes ?? []),
-      routeKey,
-    ),
-    rules: unique(
-      fragments.flatMap((fragment) => fragment.rules ?? []),
-      describeRule,
-    ),
+    routes: uniqueRoutes(fragments.flatMap((fragment) => fragment.routes ?? [])),
+    rules: uniqueRules(fragments.flatMap((fragment) => fragment.rules ?? [])),
     sets: unique(
       fragments.flatMap((fragment) => fragment.sets ?? []),
       ({ name }) => name.toString(),

@@ -15,7 +15,7 @@ type Data<Value> = Value extends string | number | boolean | undefined
         : { [Field in keyof Value]: Field extends "locate" ? Value[Field] : Data<Value[Field]> };
 
 /** Compares data by value. It looks at a pair of objects once, however many values share them. */
-export class Equality {
+class Equality {
   private readonly same = new Map<object, object>();
   private readonly different = new Map<object, object>();
 
@@ -51,6 +51,11 @@ export class Equality {
       this.holdsForEach(Object.values(one), Object.values(other))
     );
   }
+}
+
+/** Whether two values hold the same data. It is quickest where they share objects. */
+export function isSameData(one: unknown, other: unknown): boolean {
+  return new Equality().holds(one, other);
 }
 
 interface Call {

@@ -1,4 +1,3 @@
-import { memoize } from "../collections/memoize.ts";
 import { Failure } from "../errors/failure.ts";
 import { deleteTable } from "../nftables/delete-table.ts";
 import type { HeldChain, HeldTable } from "../nftables/listing.ts";
@@ -20,10 +19,10 @@ export function asHeld({ name, hook, rules }: Chain): HeldChain {
   };
 }
 
-export const describeChain = memoize(
-  ({ name, hook, comments }: HeldChain): string =>
-    `${name}: ${comments.length} ${comments.length === 1 ? "rule" : "rules"}, digest ${digestOf([hook, comments]).toString()}`,
-);
+export function describeChain({ name, hook, comments }: HeldChain): string {
+  const count = `${comments.length} ${comments.length === 1 ? "rule" : "rules"}`;
+  return `${name}: ${count}, digest ${digestOf([hook, comments]).toString()}`;
+}
 
 function isSame(one: HeldChain, other: HeldChain): boolean {
   return (
@@ -67,8 +66,12 @@ function replaceTable(table: string, { chains, sets }: DesiredTable): Promise<vo
   ]);
 }
 
-/** Rewrites only what differs, in one transaction. A policy chain is filled here only when it is new. */
-export function compareTable(table: string, desired: DesiredTable, held: HeldTable | undefined): Comparison {
+/** What makes `held` into `desired`. `strays` names the chains and sets that go. */
+function tableCommands(
+  table: string,
+  desired: DesiredTable,
+  held: HeldTable | undefined,
+): { entries: PlanEntry[]; commands: string[]; strays: string[] } {
   const entries: PlanEntry[] = [];
   const declarations: string[] = [];
   const fills: string[] = [];
@@ -86,8 +89,12 @@ export function compareTable(table: string, desired: DesiredTable, held: HeldTab
     const partner = unmatched.get(wanted.name);
     unmatched.delete(wanted.name);
     if (partner && isPolicyChain(wanted.name)) continue;
-    const description = describeChain(partner && isSame(wanted, partner) ? partner : wanted);
-    const entry = planEntry("chain", description, partner && describeChain(partner));
+    const description = describeChain(wanted);
+    const entry = planEntry(
+      "chain",
+      description,
+      partner && (isSame(wanted, partner) ? description : describeChain(partner)),
+    );
     const place = `inet ${table} ${wanted.name}`;
     // A chain's hook cannot be changed in place.
     if (partner && partner.hook !== wanted.hook) declarations.push(`flush chain ${place}`, `delete chain ${place}`);
@@ -107,7 +114,12 @@ export function compareTable(table: string, desired: DesiredTable, held: HeldTab
     ...extra.map(({ name }) => `delete chain inet ${table} ${name}`),
     ...[...staleSets].map((name) => `delete set inet ${table} ${name}`),
   ];
-  const strays = [...extra.map(({ name }) => name), ...staleSets];
+  return { entries, commands, strays: [...extra.map(({ name }) => name), ...staleSets] };
+}
+
+/** Rewrites only what differs, in one transaction. A policy chain is filled here only when it is new. */
+export function compareTable(table: string, desired: DesiredTable, held: HeldTable | undefined): Comparison {
+  const { entries, commands, strays } = tableCommands(table, desired, held);
   const write = async (): Promise<void> => {
     if (!strays.every((name) => plainName.test(name))) return replaceTable(table, desired);
     try {
@@ -123,6 +135,18 @@ export function compareTable(table: string, desired: DesiredTable, held: HeldTab
   const flag = planEntry("table", undefined, "flag dormant");
   const wake = writeFor([flag], () => transact(table, [`add table inet ${table}`]));
   return { entries: [flag, ...entries], puts: [wake, ...puts], removals: [] };
+}
+
+/** The same for a part of a table that is known to hold `before`. It fails if the table is gone. */
+export function compareTablePart(table: string, before: DesiredTable, after: DesiredTable): Comparison {
+  const sets = before.sets.map(({ name }) => name.toString());
+  const { entries, commands } = tableCommands(table, after, {
+    chains: before.chains.map(asHeld),
+    sets,
+    isDormant: false,
+  });
+  const puts = commands.length > 0 ? [writeFor(entries, () => transact(table, commands))] : [];
+  return { entries, puts, removals: [] };
 }
 
 export function compareWithNoTable(table: string, held: HeldTable | undefined): Comparison {

@@ -24,6 +24,13 @@ export interface Comparison {
   removals: Write[];
 }
 
+export const nothingCompared: Comparison = { entries: [], puts: [], removals: [] };
+
+/** For objects that are no longer planned and need no write, so that a ledger can forget them. */
+export function dropped(kind: string, descriptions: readonly string[]): Comparison {
+  return { ...nothingCompared, entries: descriptions.map((actual) => planEntry(kind, undefined, actual)) };
+}
+
 export interface ObjectKind<Item> {
   name: string;
   key(item: Item): string;

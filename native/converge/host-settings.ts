@@ -13,7 +13,7 @@ export function settingKey(setting: HostSetting): string {
 }
 
 /** As `sysctl` spells it, with dots and slashes swapped. */
-function describe(setting: HostSetting): string {
+export function describeSetting(setting: HostSetting): string {
   return `${settingKey(setting).replace(/[./]/g, (mark) => (mark === "/" ? "." : "/"))}=${setting.value}`;
 }
 
@@ -35,7 +35,7 @@ function writeSetting(socket: NetlinkSocket, setting: HostSetting): void {
     writeFileSync(`/proc/sys/${setting.sysctl}`, String(setting.value));
   } catch (error) {
     throw new Failure(
-      `set ${describe(setting)}: ${reasonOf(error)}. Run the pod privileged, or set this in an init container`,
+      `set ${describeSetting(setting)}: ${reasonOf(error)}. Run the pod privileged, or set this in an init container`,
     );
   }
 }
@@ -54,7 +54,7 @@ export function compareHostSettings(
     {
       name: "sysctl",
       key: settingKey,
-      describe,
+      describe: describeSetting,
       put: async (setting, held) => {
         if (held) await beforeChange(held);
         writeSetting(socket, setting);

@@ -1,8 +1,12 @@
-import { listTable, type HeldTable } from "../nftables/listing.ts";
+import { listTable, type HeldChain, type HeldTable } from "../nftables/listing.ts";
 import { transact } from "../nftables/program.ts";
-import type { Chain } from "../nftables/ruleset.ts";
+import { isPolicyChain, type Chain } from "../nftables/ruleset.ts";
 import { asHeld, describeChain, fillCommands } from "./chains.ts";
 import { planEntry, writeFor, type Comparison } from "./comparison.ts";
+
+function describePolicies(chains: readonly HeldChain[]): Map<string, string> {
+  return new Map(chains.filter(({ name }) => isPolicyChain(name)).map((chain) => [chain.name, describeChain(chain)]));
+}
 
 /**
  * The one writer of the policy chains' rules. A failover has no time to list the table first, so this compares with
@@ -15,8 +19,14 @@ export class PolicyChains {
   /** Lists the table, and learns from the listing unless a write of ours is under way. */
   list(table: string): HeldTable | undefined {
     const held = listTable(table);
-    if (this.writesRunning === 0) this.known = new Map(held?.chains.map((chain) => [chain.name, describeChain(chain)]));
+    if (this.writesRunning === 0) this.known = describePolicies(held?.chains ?? []);
     return held;
+  }
+
+  /** For a pass that lists nothing. A chain that has gone must be forgotten, as it may come back with other rules. */
+  keepOnly(chains: readonly Chain[]): void {
+    const kept = new Set(chains.map(({ name }) => name.toString()));
+    for (const name of this.known.keys()) if (!kept.has(name)) this.known.delete(name);
   }
 
   compare(table: string, desired: readonly Chain[]): Comparison {

@@ -27,6 +27,7 @@ const status = z.object({
   problems: z.array(problem),
   kernel: z.object({
     passes: count.describe("How often the plan has been compared with the kernel and applied."),
+    audits: count.describe("How many of those passes compared everything, and not only what an edit had changed."),
     passDurations: durations,
     fileChanges: z
       .object({ read: count, passed: count })
