@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Logger } from "pino";
 import { rankTunnelWans } from "../../cnf/routing/policy.ts";
 import { addressesOf } from "../../cnf/routing/wans.ts";
+import { isSameData } from "../../native/collections/incremental.ts";
 import type { Egress } from "../../native/sockets/lookup.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
@@ -190,6 +191,8 @@ export class Daemon {
     this.descriptors.start();
     this.parts.inputWatch.start((inputs, isFinal) => {
       this.passes.countFileChange(isFinal);
+      // A file that is touched, and says what it said before, is the way to ask for an audit.
+      if (isSameData(inputs, state.inputs)) this.passes.request();
       this.accept(inputs);
     });
     this.sourceReads.request();

@@ -11,6 +11,7 @@ import {
   hasProblem,
   kernelState,
   oneSite,
+  setQos,
   tunnelsOf,
   stoppedSites,
   twoSites,
@@ -56,7 +57,10 @@ test("a second pass writes nothing, and the same check sees a pass that does", a
   await afterPass(bravo);
   const before = stateTimes();
   const writes = await watchWrites(bravo.pod);
+  const counts = async () => (await bravo.status()).kernel;
+  const { audits } = await counts();
   await afterPass(bravo);
+  t.true((await counts()).audits >= audits + 2, "a touched file asks for an audit");
   t.deepEqual(await writes(), []);
   t.deepEqual(stateTimes(), before);
   t.regex(await bravo.cli("plan").succeeds(), /The kernel holds what is desired: \d+ objects/);
@@ -65,6 +69,19 @@ test("a second pass writes nothing, and the same check sees a pass that does", a
   bravo.configure({ wans: { net2: { uploadKbps: 50_000 } } });
   await afterPass(bravo);
   t.regex((await later()).join("\n"), /Deleted.*lookup 21001[^]*class htb[^]*add rule inet slicegate/);
+
+  // An edit that meets a due audit is part of it, so this may take more than one.
+  let bandwidthGuaranteedKbps = 3000;
+  await until("an edit to be applied by a pass that is no audit", async () => {
+    const earlier = await counts();
+    setQos(bravo, { bandwidthGuaranteedKbps: ++bandwidthGuaranteedKbps });
+    const { kernel } = await bravo.until(
+      "a pass",
+      ({ kernel }) => kernel.fileChanges.passed > earlier.fileChanges.read,
+    );
+    return kernel.passes > earlier.passes && kernel.audits === earlier.audits;
+  });
+  t.regex(await bravo.pod.run("tc", "class", "show", "dev", "net2"), RegExp(`rate ${bandwidthGuaranteedKbps}Kbit`));
 });
 
 for (const signal of ["SIGTERM", "SIGKILL"]) {
