@@ -8,8 +8,7 @@ import { afterPass } from "../support/lab.ts";
 import { addSettings, untilSettled } from "../support/paths.ts";
 import { atMost, repeat } from "./figures.ts";
 
-/** Long enough for one MTU search at each end. */
-const seconds = Number(process.env.METERED_SECONDS ?? 300);
+const seconds = 120;
 /** No probe has this size, so the pings can be told apart on the wire. */
 const pingBytes = 500;
 
@@ -17,6 +16,8 @@ const pingBytes = 500;
 async function probeFigure({ internet, alpha, bravo }) {
   await bravo.wan("net1").loseCarrier();
   await untilSettled([bravo], "net2,net2");
+  // An MTU search comes after every 300 packets. These bring the next one into the capture, which then overstates them.
+  await bravo.app.host.run("ping", "-n", "-c", "230", "-i", "0.01", alpha.app.address);
   const ping = bravo.app.host.start(["ping", "-n", "-s", String(pingBytes), alpha.app.address]);
   await sleep(10_000);
   const capture = await Capture.start(internet, bravo.wan("net2").providerDevice, "ip", 64);
@@ -26,10 +27,11 @@ async function probeFigure({ internet, alpha, bravo }) {
   const probes = packets.filter(({ wireBytes }) => wireBytes < pingBytes || wireBytes > pingBytes + 150);
   if (Math.abs(packets.length - probes.length - 2 * seconds) > seconds / 10) throw new Error("The pings did not pass.");
   const perDay = (some) => (some.reduce((sum, { wireBytes }) => sum + wireBytes, 0) * 86_400) / seconds / 1e6;
+  const mtu = perDay(probes.filter(({ wireBytes }) => wireBytes > pingBytes));
   const own = perDay(probes.filter(({ bytes }) => bytes[9] === 1));
   return {
     title: "probes on a metered WAN in use, one ping a second",
-    measured: `${perDay(probes).toFixed(1)} MB a day, of which ${own.toFixed(1)} the WAN's own`,
+    measured: `${perDay(probes).toFixed(1)} MB a day: ${own.toFixed(1)} the WAN's own, ${mtu.toFixed(1)} for the MTU`,
     target: "at most 30 MB a day",
     met: perDay(probes) <= 30,
   };

@@ -30,6 +30,7 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
   // Some series exist only with these settings.
   const expose = [{ name: "web.shop", port: 80, to: `${bravo.node.address}:8080` }];
   const allow = [{ from: "alpha", to: bravo.app.address }];
+  addSettings(bravo, ({ wans }) => Object.assign(wans.net1, { monthlyMegabytes: 1000, metered: false }));
   await setOptions(bravo, { allow, isolationEnabled: true, expose }, { dns: { interfaces: ["net0"] } });
   await askerAt(bravo.app.host, bravo.addresses.slice).untilAddresses("web.shop.svc.slice.local");
   await untilSettled([bravo]);
@@ -45,6 +46,8 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
     new Map([...seriesLabels].filter(([name]) => name !== "slicegate_problems" || values("problems").length > 0)),
   );
   t.deepEqual(values("ready"), [1]);
+  t.deepEqual(values("wan_budget_bytes"), [1e9]);
+  t.true(values("wan_month_bytes", { wan: "net1" })[0] > 200_000);
   t.deepEqual(values("gateway_up", { gateway: "red-bravo-alpha", slice: "red", peer: "alpha" }), [1]);
   t.deepEqual(values("slice_ceiling_bytes_per_second", { slice: "red" }), [1_000_000]);
   t.deepEqual(values("slice_guarantee_bytes_per_second", { slice: "red" }), [500_000]);

@@ -37,13 +37,15 @@ function editWan({ sites }, dice) {
 /** One WAN goes over a budget. The site's other WAN must carry everything meanwhile, and so is not cut. */
 function spendBudget({ sites }, dice) {
   const [site, device] = [dice.pick(sites), dice.pick(["net1", "net2"])];
+  const uplink = site.wan(device);
   const budget = { monthlyMegabytes: 1, monthlyWarnPercent: dice.pick([1, 80]), monthStartDay: dice.pick([1, 15, 31]) };
   return {
     site,
     text: `${device} uses up ${JSON.stringify(budget)}`,
     uses: ["settings", "net1", "net2"],
     async apply() {
-      await flood(site.wan(device).internet, site.wan(device), { seconds: 0.5, kbps: 30_000, bytes: 1200 });
+      // The watch for leaks has the usual port for itself.
+      await flood(uplink.internet, uplink, { seconds: 0.5, kbps: 30_000, bytes: 1200, port: 19 });
       addSettings(site, ({ wans }) => Object.assign(wans[device], budget));
     },
     undo: () => addSettings(site, ({ wans }) => Object.assign(wans[device], { monthlyMegabytes: 1e6, metered: false })),

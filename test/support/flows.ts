@@ -91,10 +91,10 @@ export async function blastKbps(from, to, { seconds, kbps, bytes = 1200, tos = 0
 }
 
 /** For a way that may be full already: `blastKbps` opens with one datagram, and fails if that is lost. */
-export function flood(from, to, { seconds, kbps, bytes }) {
+export function flood(from, to, { seconds, kbps, bytes, port = 9 }) {
   const script = `const [socket, data, startMs] = [require("dgram").createSocket("udp4"), Buffer.alloc(${bytes}), performance.now()];
     let sent = 0;
-    setInterval(() => { for (; sent < ((performance.now() - startMs) * ${kbps}) / 8 / ${bytes}; sent++) socket.send(data, 9, "${to.address}"); }, 1);
+    setInterval(() => { for (; sent < ((performance.now() - startMs) * ${kbps}) / 8 / ${bytes}; sent++) socket.send(data, ${port}, "${to.address}"); }, 1);
     setTimeout(process.exit, ${seconds * 1000});`;
   return from.run(process.execPath, "-e", script);
 }

@@ -11,13 +11,13 @@ export function refuseOverBudget(trace: Trace): Explanation | undefined {
   const { site, network, health } = trace.parts;
   const { from, to, source, destination, protocol, destinationPort } = trace.packet;
   const situation = { host: site.host, network, health };
-  const isClosed = (device: DeviceName | undefined, far: Address): device is DeviceName =>
-    device !== undefined &&
+  const isClosed = (device: DeviceName, far: Address): boolean =>
     closedDevices(situation).includes(device) &&
     !linkPrefixes(device, situation).some((prefix) => contains(prefix, far));
   const why = (device: DeviceName): string => `${device} has used up wans.${device}.monthlyMegabytes`;
-  if (isClosed(from, source)) return trace.end("dropped", `${why(from)}, so nothing that comes by it is answered.`);
-  if (!isClosed(to, destination)) return undefined;
+  if (from && isClosed(from, source))
+    return trace.end("dropped", `${why(from)}, so nothing that comes by it is answered.`);
+  if (!to || !isClosed(to, destination)) return undefined;
   const isUdp = protocol === protocolNumbers.udp;
   const isUpkeep =
     (destinationPort === upkeepPorts.dns && (isUdp || protocol === protocolNumbers.tcp)) ||
