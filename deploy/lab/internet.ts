@@ -46,7 +46,7 @@ export class Uplink {
 
   /** Drops this share of what the site sends, at random. 0 ends it. */
   lose(percent: number): Promise<void> {
-    const rule = `iifname "${this.providerDevice}" meta l4proto != icmpv6 numgen random mod 100 < ${percent} drop`;
+    const rule = `iifname ${this.routerDevices} meta l4proto != icmpv6 numgen random mod 100 < ${percent} drop`;
     return this.setTable(
       "loss",
       percent > 0 ? `chain arriving { type filter hook prerouting priority 0; ${rule}; };` : "",
@@ -139,8 +139,12 @@ export class Uplink {
   }
 
   private element(direction: (typeof directions)[number]): string {
-    // With a delay, the router is on the far end of the delay line.
-    return `element inet faults ${direction} { "${this.providerDevice}", "b${this.providerDevice}" }`;
+    return `element inet faults ${direction} ${this.routerDevices}`;
+  }
+
+  /** As an nftables set. With a delay, the router is on the far end of the delay line. */
+  private get routerDevices(): string {
+    return `{ "${this.providerDevice}", "b${this.providerDevice}" }`;
   }
 
   private setTable(purpose: string, chains: string): Promise<void> {

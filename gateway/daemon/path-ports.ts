@@ -89,7 +89,7 @@ function kernelCounters({ socket, followed }: PathPortsParts): Counters {
 
 /** Undefined while the path's device is not there. */
 function desiredTunnel(
-  { path, profile, dial, uplink, restarts }: TunnelPlan,
+  { path, profile, dial, uplink, restarts, standbyRank: rank, mtu, isMetered, isOverBudget }: TunnelPlan,
   { site, network }: Followed,
 ): DesiredTunnel | undefined {
   const { device, port, pairing, slice } = path;
@@ -102,6 +102,7 @@ function desiredTunnel(
     local,
     remote,
     profile,
+    gatewayKey: path.gatewayKey,
     device,
     deviceIndex: live.index,
     port,
@@ -114,7 +115,11 @@ function desiredTunnel(
     spec,
     dial,
     sources: allowedSources(path),
-    burstBytes: mostBurstBytes(slice, site.slices, uplink?.wan?.uploadKbps),
+    sending: {
+      burstBytes: mostBurstBytes(slice, site.slices, uplink?.wan?.uploadKbps),
+      standby: { rank, mtu, isMetered, isOverBudget },
+      classes: { multipath: slice.multipath, classes: slice.classes },
+    },
   };
 }
 

@@ -1,11 +1,13 @@
-import type { ChannelStats } from "../../native/channel/messages.ts";
+import type { ChannelStats, Standby } from "../../native/channel/messages.ts";
 import type { Address, Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
-import type { Pairing } from "../slices/model.ts";
+import type { Pairing, Slice } from "../slices/model.ts";
 import type { Pushes } from "./pushes.ts";
 
 /** The configuration of one tunnel. If any of it changes, the tunnel is restarted. */
 export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses" | "isRelay"> {
+  /** The same for all paths of a gateway. */
+  gatewayKey: string;
   /** A TUN device that exists and is up. */
   device: DeviceName;
   deviceIndex: number;
@@ -19,11 +21,21 @@ export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses
   restarts: number;
 }
 
+export type SliceClasses = Pick<Slice, "multipath" | "classes">;
+
+/** How the built-in engine sends on a tunnel. It changes with no restart. */
+export interface Sending {
+  /** The largest GSO packet. */
+  burstBytes: number;
+  standby: Standby;
+  classes: SliceClasses;
+}
+
 /** Why the built-in engine refused a packet or a handshake. */
 export type Refusal = keyof ChannelStats["refused"] | "certificate";
 
 /** Which engine runs a tunnel now, and what it reports of itself. */
-export interface EngineStatus {
+export interface EngineStatus extends Partial<Pick<ChannelStats, "queueDrops" | "copies" | "repairs" | "lateCopies">> {
   engine: string;
   /** Why that is not the engine that was asked for. */
   fallback?: string;
@@ -49,13 +61,15 @@ export type TunnelReport =
       localAddress?: Address;
       receivedBytes: number;
       sentBytes: number;
+      /** "ready" if the session can carry `duplicate` and `resend`, or why the peer cannot. Absent on stock OpenVPN. */
+      multipath?: string;
     };
 
 export interface Tunnel {
   readonly report: TunnelReport;
   readonly engineStatus: EngineStatus;
-  /** Limits the size of the GSO packets that the engine sends. Absent if it sends none. */
-  limitBursts?(bytes: number): void;
+  /** Absent on stock OpenVPN, which sends each packet once and as it comes. */
+  setSending?(sending: Sending): void;
   /** Sets the sources that the peer's packets may have, beside its tunnel address. */
   allowSources(sources: readonly Prefix[]): void;
   /** Makes a client drop its connection and dial this address from now on. A client is idle until the first call. */

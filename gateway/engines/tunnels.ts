@@ -1,13 +1,13 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Address, Prefix } from "../../native/net/address.ts";
-import type { EngineStatus, Engine, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
+import type { EngineStatus, Engine, Sending, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
 
 export interface DesiredTunnel {
   spec: TunnelSpec;
   /** The server that a client dials. The client reconnects whenever `count` changes. */
   dial?: { address: Address; count: number };
-  burstBytes: number;
+  sending: Sending;
   /** What the peer may send from. */
   sources: readonly Prefix[];
 }
@@ -39,12 +39,12 @@ export class Tunnels {
       this.stopping = Promise.all([this.stopping, tunnel?.stop()]);
     }
     for (const [key, wanted] of desired) {
-      const { dial, burstBytes, sources } = wanted;
+      const { dial, sending, sources } = wanted;
       const slot = this.slots.get(key) ?? this.open(key, wanted);
       if (dial && dial.count !== slot.dial?.count) slot.tunnel?.dial(dial.address);
-      if (burstBytes !== slot.burstBytes) slot.tunnel?.limitBursts?.(burstBytes);
+      if (!isDeepStrictEqual(sending, slot.sending)) slot.tunnel?.setSending?.(sending);
       if (!isDeepStrictEqual(sources, slot.sources)) slot.tunnel?.allowSources(sources);
-      Object.assign(slot, { dial, burstBytes, sources });
+      Object.assign(slot, { dial, sending, sources });
     }
   }
 
@@ -72,7 +72,7 @@ export class Tunnels {
     this.starting = Promise.all([this.stopping, this.starting]).then(async () => {
       if (this.slots.get(key) !== slot) return;
       slot.tunnel = this.engine.start(slot.spec, slot.sources, () => this.onChange(key));
-      slot.tunnel.limitBursts?.(slot.burstBytes);
+      slot.tunnel.setSending?.(slot.sending);
       if (slot.dial) slot.tunnel.dial(slot.dial.address);
       // Starting a process blocks for some milliseconds. Yield now and then, so that running tunnels' probes stay on time.
       this.opened++;

@@ -235,7 +235,7 @@ export class GatewayPaths implements GatewayContext {
       digest += `, ${path.standing(nowMs)} ${path.placement.moves} ${path.isRestarting} ${path.isAvoidedAtEitherEnd}`;
       digest += ` ${path.defect?.kind ?? ""} ${path.stallCheck.stalled.length} ${path.uplink(this.site.uplinks)?.number ?? ""}`;
       const { isMetered, isOverBudget } = meteringOf(this, path);
-      digest += ` ${isMetered} ${isOverBudget}`;
+      digest += ` ${isMetered} ${isOverBudget} ${path.mtu}`;
     }
     return digest;
   }

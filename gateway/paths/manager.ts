@@ -7,6 +7,7 @@ import type { PathDecision } from "../slices/steering.ts";
 import { meteringOf, type SiteContext } from "./gateway-context.ts";
 import { GatewayPaths } from "./gateway-paths.ts";
 import type { Alarm, DeviceCounts, PathPorts, TunnelPlan } from "./ports.ts";
+import { standbyOrder } from "./standby.ts";
 import { gatewayState, pathState, upPaths, type GatewayState, type PathState, type UpPath } from "./state.ts";
 import type { TrackedPath } from "./tracked-path.ts";
 import { areAlike, hasWanReturned, type Uplinks } from "./uplinks.ts";
@@ -140,11 +141,12 @@ export class PathManager {
   /** Sends probes, and starts, redials and ends tunnels. The kernel must have the rule of each path that has moved. */
   act(): void {
     const { untold } = this;
+    const nowMs = this.ports.clock.nowMs();
     this.untold = new Set();
-    this.probe(this.ports.clock.nowMs());
+    this.probe(nowMs);
     const gateways = [...(untold === "all" ? this.gateways.values() : untold)];
     for (const gateway of gateways) gateway.onTunnelsTold();
-    this.ports.tunnels[untold === "all" ? "run" : "update"](gateways.flatMap(tunnelPlans));
+    this.ports.tunnels[untold === "all" ? "run" : "update"](gateways.flatMap((gateway) => tunnelPlans(gateway, nowMs)));
   }
 
   /** Stores the keys if they have changed, or if the last save failed. */
@@ -247,8 +249,9 @@ function decisionsOf(gateway: GatewayPaths): PathDecision[] {
   }));
 }
 
-function tunnelPlans(gateway: GatewayPaths): TunnelPlan[] {
+function tunnelPlans(gateway: GatewayPaths, nowMs: number): TunnelPlan[] {
   const { paths, ring, site } = gateway;
+  const standbys = standbyOrder(gateway, nowMs);
   return paths.map((tracked) => {
     const { path, placement } = tracked;
     return {
@@ -257,6 +260,8 @@ function tunnelPlans(gateway: GatewayPaths): TunnelPlan[] {
       restarts: tracked.restarts.count,
       dial: placement.place && { address: placement.place.address, count: placement.dials },
       uplink: tracked.uplink(site.uplinks),
+      standbyRank: standbys.indexOf(tracked) + 1,
+      mtu: tracked.mtu,
       ...meteringOf(gateway, tracked),
     };
   });

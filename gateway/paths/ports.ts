@@ -78,6 +78,9 @@ export interface TunnelPlan {
   /** For a client that has a usable WAN. It dials again whenever `count` changes. */
   dial: { address: Address; count: number } | undefined;
   uplink: Uplink | undefined;
+  /** Its place among the paths that may carry copies and repairs, from 1. 0 if it may not. */
+  standbyRank: number;
+  mtu: number;
   /** Its WAN at either end is metered. */
   isMetered: boolean;
   /** Its WAN at either end has used up its `monthlyMegabytes`. */

@@ -28,6 +28,12 @@ interface Addon {
   createTun(name: string): void;
   /** Turns off a device's checksum offload, and with it TSO and USO, so that its reader gets ordinary packets. */
   disableOffloads(name: string): void;
+  /** Opens a TUN device that exists, with the offloads that the kernel has. They stay on after it is closed. */
+  attachTun(name: string): { descriptor: number; hasTso: boolean; hasUso: boolean };
+  /** Returns two Unix sockets that are connected to each other. The caller must close both. */
+  socketPair(): [number, number];
+  /** Sends copies of two descriptors through such a socket. */
+  sendDescriptors(socket: number, first: number, second: number): void;
 }
 
 /** The nearest folder with a package.json, which is where Node looks up `#addon`. */

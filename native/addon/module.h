@@ -10,3 +10,9 @@ Napi::Function DefineSocket(Napi::Env env);
 void CreateTun(const Napi::CallbackInfo& info);
 // Turns off checksum offload on the named device, like `ethtool -K NAME tx off`. That also ends TSO and USO.
 void DisableOffloads(const Napi::CallbackInfo& info);
+// Opens the existing TUN device of that name with virtio headers, and turns on the offloads that the kernel has.
+Napi::Value AttachTun(const Napi::CallbackInfo& info);
+// Returns the descriptors of two Unix sockets that are connected to each other.
+Napi::Value SocketPair(const Napi::CallbackInfo& info);
+// Sends copies of two descriptors, the second and third arguments, through such a socket. Never blocks.
+void SendDescriptors(const Napi::CallbackInfo& info);

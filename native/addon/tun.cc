@@ -40,6 +40,24 @@ void CreateTun(const Napi::CallbackInfo& info) {
   CloseAndCheck(info, fd, ioctl(fd, TUNSETIFF, &request) == 0 && ioctl(fd, TUNSETPERSIST, 1) == 0);
 }
 
+Napi::Value AttachTun(const Napi::CallbackInfo& info) {
+  ifreq request = RequestFor(info);
+  // TUNSETIFF creates a device that is missing, and the daemon's firewall rules would not cover that one.
+  if (if_nametoindex(request.ifr_name) == 0) throw SystemError(info.Env(), "if_nametoindex", errno);
+  request.ifr_flags = IFF_TUN | IFF_NO_PI | IFF_VNET_HDR;
+  const int fd = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+  if (fd < 0) throw SystemError(info.Env(), "open /dev/net/tun", errno);
+  if (ioctl(fd, TUNSETIFF, &request) < 0) CloseAndCheck(info, fd, false);
+  // Linux 6.2's TUN_F_USO4 and TUN_F_USO6, which older headers lack.
+  constexpr unsigned kTcp = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6, kUdp = 0x20 | 0x40;
+  const bool has_uso = ioctl(fd, TUNSETOFFLOAD, kTcp | kUdp) == 0;
+  Napi::Object attached = Napi::Object::New(info.Env());
+  attached.Set("descriptor", fd);
+  attached.Set("hasTso", has_uso || ioctl(fd, TUNSETOFFLOAD, kTcp) == 0);
+  attached.Set("hasUso", has_uso);
+  return attached;
+}
+
 void DisableOffloads(const Napi::CallbackInfo& info) {
   ifreq request = RequestFor(info);
   ethtool_value off{ETHTOOL_STXCSUM, 0};

@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <vector>
 
 using Bytes = std::span<uint8_t>;
 using View = std::span<const uint8_t>;
+using Packet = std::vector<uint8_t>;
 
 inline uint16_t Get16(const uint8_t* at) { return static_cast<uint16_t>(at[0] << 8 | at[1]); }
 inline uint32_t Get32(const uint8_t* at) { return uint32_t{Get16(at)} << 16 | Get16(at + 2); }

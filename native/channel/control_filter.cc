@@ -26,7 +26,7 @@ void ControlFilter::MoveActive(const Endpoints& to) {
   }
 }
 
-ControlFilter::Verdict ControlFilter::Judge(const ControlFields& packet, const Endpoints& from, Clock::time_point now) {
+ControlFilter::Verdict ControlFilter::Judge(const ControlFields& packet, const Endpoints& from, Time now) {
   const auto session = std::ranges::find(sessions_, packet.sender_id, &Session::peer_id);
   const bool is_known = session != sessions_.end();
   if (packet.opcode == kClientResetOpcode) return is_server_ && !is_known ? JudgeReset(packet, from, now) : Verdict::kDrop;
@@ -47,7 +47,7 @@ ControlFilter::Verdict ControlFilter::Judge(const ControlFields& packet, const E
   return Verdict::kForward;
 }
 
-SessionId ControlFilter::CookieFor(SessionId client_id, const Endpoints& from, Clock::time_point now) const {
+SessionId ControlFilter::CookieFor(SessionId client_id, const Endpoints& from, Time now) const {
   std::array<uint8_t, 22> text;
   Put64(&text[0], client_id);
   Put32(&text[8], from.remote_address);
@@ -61,7 +61,7 @@ SessionId ControlFilter::CookieFor(SessionId client_id, const Endpoints& from, C
 }
 
 // There is no rate limit here, as replays could fill it. Instead, each reset is answered for only a short time.
-ControlFilter::Verdict ControlFilter::JudgeReset(const ControlFields& packet, const Endpoints& from, Clock::time_point now) {
+ControlFilter::Verdict ControlFilter::JudgeReset(const ControlFields& packet, const Endpoints& from, Time now) {
   if (packet.key_id != 0) return Verdict::kDrop;
   // To forget a reset means to answer it again. That is better than to refuse a new one.
   if (resets_.size() > kMaxResets) resets_.clear();
@@ -72,14 +72,14 @@ ControlFilter::Verdict ControlFilter::JudgeReset(const ControlFields& packet, co
   return Verdict::kAnswer;
 }
 
-bool ControlFilter::StartsSession(const ControlFields& packet, const Endpoints& from, Clock::time_point now) const {
+bool ControlFilter::StartsSession(const ControlFields& packet, const Endpoints& from, Time now) const {
   if (packet.key_id != 0 || !packet.receiver_id) return false;
   if (!is_server_) return packet.opcode == kServerResetOpcode && packet.receiver_id == dialling_id_;
   return packet.receiver_id == CookieFor(packet.sender_id, from, now) ||
          packet.receiver_id == CookieFor(packet.sender_id, from, now - kCookieSlot);
 }
 
-ControlFilter::Session& ControlFilter::AddSession(const ControlFields& packet, const Endpoints& from, Clock::time_point now) {
+ControlFilter::Session& ControlFilter::AddSession(const ControlFields& packet, const Endpoints& from, Time now) {
   // After two slots, a session's cookie has expired and the daemon has given up on its first handshake.
   const auto is_inactive = [this](const Session& session) { return session.own_id != active_id_; };
   std::erase_if(sessions_, [&](const Session& session) { return is_inactive(session) && now - session.started > 2 * kCookieSlot; });
@@ -87,7 +87,7 @@ ControlFilter::Session& ControlFilter::AddSession(const ControlFields& packet, c
   return sessions_.emplace_back(Session{*packet.receiver_id, packet.sender_id, from, now});
 }
 
-bool ControlFilter::RateLimit::Take(Clock::time_point now) {
+bool ControlFilter::RateLimit::Take(Time now) {
   if (now >= second_ends) *this = {now + std::chrono::seconds(1), 0};
   return packets++ < kMaxPacketsPerSecond;
 }

@@ -11,17 +11,16 @@
 // SYN cookies. No decision compares the peer's timestamps with a clock, or needs state from before a restart.
 #pragma once
 
-#include <chrono>
 #include <deque>
 #include <map>
 
+#include "clock.h"
 #include "control_auth.h"
 #include "replay_window.h"
 #include "udp_socket.h"
 
 class ControlFilter {
  public:
-  using Clock = std::chrono::steady_clock;
   static constexpr size_t kSecretBytes = 32;
 
   enum class Verdict {
@@ -43,9 +42,9 @@ class ControlFilter {
   void MoveActive(const Endpoints& to);
 
   // Judges a packet that has passed ControlAuth::Verify. Only a fresh packet counts against a rate limit.
-  Verdict Judge(const ControlFields& packet, const Endpoints& from, Clock::time_point now);
+  Verdict Judge(const ControlFields& packet, const Endpoints& from, Time now);
   // Returns the session id with which a server answers that client's hard reset.
-  SessionId CookieFor(SessionId client_id, const Endpoints& from, Clock::time_point now) const;
+  SessionId CookieFor(SessionId client_id, const Endpoints& from, Time now) const;
 
  private:
   // A cookie is valid in the time slot in which it was made, and in the next.
@@ -59,27 +58,27 @@ class ControlFilter {
   struct Session {
     SessionId own_id, peer_id;
     Endpoints endpoints;
-    Clock::time_point started;
+    Time started;
     // tls-auth and tls-crypt each count their own packets.
     ReplayWindow auth_window = {}, crypt_window = {};
   };
 
   struct SeenReset {
-    Clock::time_point first_seen;
+    Time first_seen;
     Endpoints last_answered;
   };
 
   // Protects the daemon from a holder of the tls-auth key, who can make any number of fresh packets.
   struct RateLimit {
-    bool Take(Clock::time_point now);
+    bool Take(Time now);
 
-    Clock::time_point second_ends;
+    Time second_ends;
     size_t packets = 0;
   };
 
-  Verdict JudgeReset(const ControlFields& packet, const Endpoints& from, Clock::time_point now);
-  bool StartsSession(const ControlFields& packet, const Endpoints& from, Clock::time_point now) const;
-  Session& AddSession(const ControlFields& packet, const Endpoints& from, Clock::time_point now);
+  Verdict JudgeReset(const ControlFields& packet, const Endpoints& from, Time now);
+  bool StartsSession(const ControlFields& packet, const Endpoints& from, Time now) const;
+  Session& AddSession(const ControlFields& packet, const Endpoints& from, Time now);
 
   bool is_server_ = false;
   std::array<uint8_t, kSecretBytes> secret_{};

@@ -1,4 +1,4 @@
-// The virtio, IP, TCP and UDP headers, as far as segmenting and coalescing need them.
+// The virtio, IP, TCP and UDP headers, as far as the data channel needs them.
 #pragma once
 
 #include "bytes.h"
@@ -27,8 +27,9 @@ constexpr size_t kMaxPacketBytes = 65535;
 
 // In these namespaces, a constant that is named for a field is its offset in the header.
 namespace ip4 {
-constexpr size_t kMinBytes = 20, kLength = 2, kId = 4, kFragment = 6, kProtocol = 9, kChecksum = 10, kSource = 12;
-constexpr uint16_t kDontFragment = 0x4000;
+constexpr size_t kMinBytes = 20, kTrafficClass = 1, kLength = 2, kId = 4, kFragment = 6, kProtocol = 9, kChecksum = 10,
+                 kSource = 12, kDestination = 16;
+constexpr uint16_t kDontFragment = 0x4000, kMoreFragments = 0x2000, kFragmentOffset = 0x1fff;
 inline size_t HeaderBytes(const uint8_t* packet) { return (packet[0] & 0xfu) * 4; }
 }  // namespace ip4
 
@@ -55,4 +56,13 @@ inline void SetIpLength(uint8_t* packet, size_t length) {
   Put16(packet + ip4::kLength, length);
   Put16(packet + ip4::kChecksum, 0);
   Put16(packet + ip4::kChecksum, Checksum(OnesComplementSum({packet, ip4::HeaderBytes(packet)})));
+}
+
+// Sets an IPv4 packet's ECN field to "congestion experienced" (RFC 3168). Returns false if its sender does not use ECN.
+inline bool MarkCongestion(Bytes packet) {
+  constexpr uint8_t kEcn = 3;
+  if ((packet[ip4::kTrafficClass] & kEcn) == 0) return false;
+  packet[ip4::kTrafficClass] |= kEcn;
+  SetIpLength(packet.data(), Get16(&packet[ip4::kLength]));
+  return true;
 }

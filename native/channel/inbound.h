@@ -6,7 +6,7 @@
 
 #include "control_auth.h"
 #include "data_key.h"
-#include "headers.h"
+#include "frames.h"
 
 // The source addresses that the peer's packets may have inside the tunnel, like WireGuard's AllowedIPs.
 struct AllowedSources {
@@ -17,7 +17,10 @@ struct AllowedSources {
   // Sorted, and none overlaps another.
   std::vector<Subnet> subnets;
 
-  bool Contains(uint32_t source) const {
+  // False for anything but an IPv4 packet.
+  bool Allows(View packet) const {
+    if (packet.size() < ip4::kMinBytes || IpVersion(&packet[0]) != 4) return false;
+    const uint32_t source = Get32(&packet[ip4::kSource]);
     const auto after = std::ranges::upper_bound(subnets, source, {}, &Subnet::address);
     return after != subnets.begin() && (source & std::prev(after)->mask) == std::prev(after)->address;
   }
@@ -36,6 +39,7 @@ enum class InboundKind : uint8_t {
   kControl,      // An authentic control packet, for the daemon.
   kPing,         // An authentic keepalive.
   kIpPacket,     // An authentic IP packet, for the TUN device.
+  kFrames,       // Authentic multipath frames. The source of a packet in them is still to be checked.
 };
 constexpr size_t kDropReasons = static_cast<size_t>(InboundKind::kControl);
 inline bool IsDrop(InboundKind kind) { return static_cast<size_t>(kind) < kDropReasons; }
@@ -86,7 +90,6 @@ inline Inbound AuthenticateDatagram(Bytes datagram, const ControlAuth& control_a
   const Bytes payload = datagram.subspan(kDataHeaderBytes);
   const bool is_newest = result == DataKey::OpenResult::kNewest;
   if (std::ranges::equal(payload, kPingPayload)) return {InboundKind::kPing, payload, is_newest};
-  const bool is_ip4 = payload.size() >= ip4::kMinBytes && IpVersion(&payload[0]) == 4;
-  const bool is_allowed = is_ip4 && sources.Contains(Get32(&payload[ip4::kSource]));
-  return {is_allowed ? InboundKind::kIpPacket : InboundKind::kWrongSource, payload, is_newest};
+  if (StartsWithFrame(payload)) return {InboundKind::kFrames, payload, is_newest};
+  return {sources.Allows(payload) ? InboundKind::kIpPacket : InboundKind::kWrongSource, payload, is_newest};
 }

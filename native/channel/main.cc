@@ -1,23 +1,20 @@
-// The built-in engine's OpenVPN data channel. The daemon runs one for each path:
+// The built-in engine's OpenVPN data channel. The daemon runs one for each gateway, and gives it the paths' devices and
+// sockets as they come. TLS and key negotiation run in the daemon (gateway/engines/builtin), which sends the keys on
+// standard input. Before it reads anything, the process drops its privileges and limits its system calls.
 //
-//   slicegate-channel DEVICE PORT MARK
-//
-// PORT is 0 for a client. MARK is the socket's firewall mark.
-// The process opens the TUN device and the UDP socket as root. Before it reads a packet, it drops its privileges and
-// limits its system calls.
-// TLS and key negotiation run in the daemon (gateway/engines/builtin), which sends the keys on standard input.
-//
-//   from the network   udp_socket > inbound > data_key (decrypt) > coalesce > TUN device
+//   from the network   udp_socket > inbound > data_key (decrypt) > multipath_receiver > coalesce > TUN device
 //                                           > control_auth > control_filter > daemon_link
-//   to the network     TUN device > segment > data_key (encrypt) > send_queue > udp_socket
+//   to the network     TUN device > classes > segment > fair_queue > multipath_sender > data_key (encrypt)
+//                                 > send_queue > udp_socket
 #include <grp.h>
+#include <malloc.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 
-#include "channel.h"
+#include "gateway.h"
 #include "seccomp.h"
 
 namespace {
@@ -37,17 +34,21 @@ void DropPrivileges() {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 4) throw std::runtime_error("this program is for slicegate to run");
+  if (argc != 2 || std::string(argv[1]) != "serve") throw std::runtime_error("this program is for slicegate to run");
   // The process ends when standard input closes. Ctrl-C reaches the whole process group, but the daemon still needs
   // this process to send the exit notification to the peer.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGPIPE, SIG_IGN);
-  const auto channel = std::make_unique<Channel>(argv[1], std::stoul(argv[2]), std::stoul(argv[3]));
+#ifdef M_TRIM_THRESHOLD
+  // The queues grow and empty all the time. Giving their memory back each time would cost a page fault for each packet.
+  mallopt(M_TRIM_THRESHOLD, 4 * 1024 * 1024);
+#endif
+  const auto gateway = std::make_unique<Gateway>();
   DropPrivileges();
   // OpenSSL would read its configuration and load its providers at its first use, when no file can be opened any more.
   if (OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CONFIG, nullptr) != 1) throw std::runtime_error("cannot start OpenSSL");
   InstallSeccompFilter();
-  channel->Run();
+  gateway->Run();
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -1,18 +1,36 @@
 import { spawn, spawnSync, type ChildProcess } from "node:child_process";
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
+import { closeSync } from "node:fs";
 import { createRequire } from "node:module";
-import { reasonOf } from "../errors/failure.ts";
-import type { DeviceName } from "../net/device-name.ts";
-import { decodeEvents, type ChannelEvent } from "./messages.ts";
+import { addon } from "../addon/load.ts";
+import { Failure, reasonOf } from "../errors/failure.ts";
+import type { Address } from "../net/address.ts";
+import { addressTo, commands, decodeEvents, instanceBytes, slots, type PathEvent } from "./messages.ts";
+import type { PathDescriptors } from "./path-descriptors.ts";
 
 const stopGraceMs = 2000;
 
-export interface ChannelOptions {
-  device: DeviceName;
-  /** The UDP port to listen on. Undefined for a client. */
-  port: number | undefined;
-  /** The firewall mark of the socket. */
-  mark: number;
+/** Why a path has closed. */
+export interface PathEnding {
+  reason: string;
+  /** Its process was killed by a signal. */
+  wasKilled: boolean;
+}
+
+/** The daemon's end of one path in a data channel process. */
+export interface ChannelPath {
+  /** Resolves once the process has let go of the device and the socket. Never rejects. */
+  readonly closed: Promise<PathEnding>;
+  /** Sends one of `commands`, unless the path has closed. The buffer is then wiped, as it may hold a key. */
+  send(command: Buffer): void;
+  /** Closes the path, and ends the process if it was the last. A process that does not answer is killed. */
+  close(): Promise<void>;
+}
+
+interface OpenPath {
+  onEvent(event: PathEvent): void;
+  onClosed(ending: PathEnding): void;
 }
 
 /** The program's path, if it was built and runs on this machine. */
@@ -26,51 +44,102 @@ export function findChannel(): string | undefined {
   }
 }
 
-/** One data channel process. It exits when its standard input closes, so even kill -9 of the daemon leaves no orphan. */
+/**
+ * One gateway's data channel process. It ends with its last path. It also exits when its standard input closes, so even
+ * kill -9 of the daemon leaves no orphan.
+ */
 export class ChannelProcess {
-  /** Resolves to a message that says why the process ended. Never rejects. */
-  readonly ended: Promise<string>;
-  private child: ChildProcess | undefined;
+  /** Names this process to the peer, which numbers packets for each process anew. */
+  readonly instance = randomBytes(instanceBytes);
+  /** Resolves when the process has ended. Never rejects. */
+  readonly ended: Promise<void>;
+  /** False once it is ending. A new path then needs a new process. */
+  isServing = true;
+  private readonly child: ChildProcess;
+  private readonly descriptorSocket: number;
+  private readonly paths = new Map<number, OpenPath>();
 
-  constructor(program: string, options: ChannelOptions, onEvent: (event: ChannelEvent) => void) {
-    this.ended = this.run(program, options, onEvent).catch(
-      (error: unknown) => `the data channel did not start: ${reasonOf(error)}`,
-    );
+  /** Throws if the daemon is out of file descriptors. */
+  constructor(program: string) {
+    const [ours, theirs] = addon().socketPair();
+    this.descriptorSocket = ours;
+    try {
+      this.child = spawn(program, ["serve"], { env: {}, stdio: ["pipe", "pipe", "pipe", theirs] });
+    } catch (error) {
+      closeSync(ours);
+      throw error;
+    } finally {
+      closeSync(theirs);
+    }
+    this.ended = this.run()
+      .catch((error: unknown) => `the data channel did not start: ${reasonOf(error)}`)
+      .then((reason) => this.onEnded(reason));
   }
 
-  get wasKilled(): boolean {
-    return typeof this.child?.signalCode === "string";
+  /** Gives the process copies of a path's descriptors. `peerAddress` is the peer's tunnel address. May throw. */
+  open(descriptors: PathDescriptors, peerAddress: Address, onEvent: OpenPath["onEvent"]): ChannelPath {
+    const slot = slots.find((candidate) => !this.paths.has(candidate));
+    if (slot === undefined) throw new Failure("the data channel has no room for another path");
+    try {
+      addon().sendDescriptors(this.descriptorSocket, descriptors.device, descriptors.socket);
+    } catch (error) {
+      this.stopIfIdle();
+      throw error;
+    }
+    const path: OpenPath = { onEvent, onClosed: () => undefined };
+    const closed = new Promise<PathEnding>((resolve) => (path.onClosed = resolve));
+    this.paths.set(slot, path);
+    const send = (command: Buffer): void => {
+      const stdin = this.paths.get(slot) === path ? this.child.stdin : undefined;
+      if (stdin) stdin.write(addressTo(slot, command), () => command.fill(0));
+      else command.fill(0);
+    };
+    send(commands.openPath(peerAddress, descriptors.offloads));
+    const close = async (): Promise<void> => {
+      send(commands.closePath());
+      const deadline = setTimeout(() => this.child.kill("SIGKILL"), stopGraceMs);
+      await closed;
+      if (!this.isServing) await this.ended;
+      clearTimeout(deadline);
+    };
+    return { closed, send, close };
   }
 
-  /** Sends one of `commands`. The buffer is wiped once it is written, as it may hold a key. */
-  send(command: Buffer): void {
-    if (this.child?.stdin) this.child.stdin.write(command, () => command.fill(0));
-    else command.fill(0);
-  }
-
-  async stop(): Promise<void> {
-    this.child?.stdin?.end();
-    const deadline = setTimeout(() => this.child?.kill("SIGKILL"), stopGraceMs);
-    await this.ended;
-    clearTimeout(deadline);
-  }
-
-  private async run(program: string, options: ChannelOptions, onEvent: (event: ChannelEvent) => void): Promise<string> {
-    const { device, port = 0, mark } = options;
-    // If the daemon is out of file descriptors, the child's streams are missing.
-    const child: ChildProcess = spawn(program, [device, port, mark].map(String), { env: {} });
-    this.child = child;
+  /** Resolves to why the process has ended. */
+  private async run(): Promise<string> {
+    const { child } = this;
     let unread: Buffer = Buffer.alloc(0);
     let stderr = "";
-    // A broken pipe means that the process is ending, which `ended` reports.
+    // A broken pipe means that the process is ending. If the daemon is out of file descriptors, the streams are missing.
     for (const stream of [child.stdin, child.stdout, child.stderr]) stream?.on("error", () => undefined);
     child.stdout?.on("data", (bytes: Buffer) => {
       const { events, rest } = decodeEvents(Buffer.concat([unread, bytes]));
       unread = rest;
-      events.forEach(onEvent);
+      for (const { slot, event } of events)
+        if (event.type === "closed") this.onPathClosed(slot, event.reason);
+        else this.paths.get(slot)?.onEvent(event);
     });
     child.stderr?.on("data", (bytes: Buffer) => (stderr = (stderr + bytes.toString()).slice(0, 200)));
     await once(child, "close");
     return stderr.trim() || `the data channel ended with ${child.signalCode ?? `status ${child.exitCode ?? 0}`}`;
+  }
+
+  private onPathClosed(slot: number, reason: string): void {
+    this.paths.get(slot)?.onClosed({ reason, wasKilled: false });
+    this.paths.delete(slot);
+    this.stopIfIdle();
+  }
+
+  private stopIfIdle(): void {
+    if (this.paths.size > 0) return;
+    this.isServing = false;
+    this.child.stdin?.end();
+  }
+
+  private onEnded(reason: string): void {
+    this.isServing = false;
+    closeSync(this.descriptorSocket);
+    for (const path of this.paths.values()) path.onClosed({ reason, wasKilled: this.child.signalCode !== null });
+    this.paths.clear();
   }
 }

@@ -6,6 +6,7 @@
 #include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -23,10 +24,11 @@ constexpr uint32_t kAuditArchitecture = AUDIT_ARCH_AARCH64;
 #error "The built-in engine has a seccomp filter only for x86-64 and arm64."
 #endif
 
-// These are allowed with any arguments. None of them makes a file descriptor, so the process keeps the five that it has.
+// These are allowed with any arguments. Only recvmsg() makes a file descriptor, and only one that the daemon sends.
 constexpr uint32_t kAllowedCalls[] = {
     // Packets, and the link to the daemon. connect() gives up a client's port. musl's sendmmsg() calls sendmsg().
-    SYS_read, SYS_write, SYS_writev, SYS_recvmmsg, SYS_sendmmsg, SYS_sendmsg, SYS_connect, SYS_ppoll,
+    SYS_read, SYS_write, SYS_writev, SYS_recvmmsg, SYS_recvmsg, SYS_sendmmsg, SYS_sendmsg, SYS_connect, SYS_getsockopt,
+    SYS_ppoll,
 #ifdef SYS_poll
     SYS_poll,
 #endif
@@ -77,7 +79,15 @@ inline void InstallSeccompFilter() {
     finish(kRefuse);
     finish(kAllow);
   }
-  // A signal may go only to this process, as abort() sends it. Every other path's process has the same user.
+  // The only socket option that may be set is the size of the send buffer.
+  if_equal(SYS_setsockopt, 6);
+  load(offsetof(seccomp_data, args[1]));
+  if_equal(SOL_SOCKET, 3);
+  load(offsetof(seccomp_data, args[2]));
+  if_equal(SO_SNDBUF, 1);
+  finish(kAllow);
+  finish(kRefuse);
+  // A signal may go only to this process, as abort() sends it. Every other gateway's process has the same user.
   if_equal(SYS_tgkill, 3);
   load(offsetof(seccomp_data, args[0]));
   if_equal(static_cast<uint32_t>(getpid()), 1);

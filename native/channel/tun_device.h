@@ -1,31 +1,51 @@
 #pragma once
 
-#include <fcntl.h>
-#include <linux/if_tun.h>
-#include <net/if.h>
-#include <sys/ioctl.h>
+#include <optional>
 
-#include "system_call.h"
-#include "headers.h"
+#include "coalesce.h"
+#include "descriptor.h"
 
-struct TunDevice {
-  int fd;
-  TunOffloads offloads;
+// A path's TUN device, which the daemon has opened with virtio headers.
+class TunDevice {
+ public:
+  struct Read {
+    VirtioHeader header;
+    // With TSO or USO, up to 64 KiB. It is valid until the next read of any device.
+    Bytes packet;
+  };
+
+  TunDevice(Descriptor device, TunOffloads offloads)
+      : device_(std::move(device)), coalescer_(offloads, [this](std::span<const iovec> iovecs) {
+          // The write fails while the device is down. That counts as packet loss.
+          [[maybe_unused]] const ssize_t written = writev(fd(), iovecs.data(), static_cast<int>(iovecs.size()));
+        }) {}
+  TunDevice(const TunDevice&) = delete;
+
+  int fd() const { return device_.fd(); }
+
+  // Returns nothing if no packet is waiting.
+  std::optional<Read> ReadPacket() const {
+    // The extra byte shows that a packet was too long.
+    static struct {
+      VirtioHeader header;
+      std::array<uint8_t, kMaxPacketBytes + 1> packet;
+    } buffer;
+    const ssize_t count = read(fd(), &buffer, sizeof buffer) - ssize_t{sizeof(VirtioHeader)};
+    if (count <= 0) return std::nullopt;
+    return Read{buffer.header, Bytes(buffer.packet).first(std::min(static_cast<size_t>(count), buffer.packet.size()))};
+  }
+
+  // The packet's memory must stay valid until the next Flush, and may be changed.
+  void Write(Bytes packet) { coalescer_.Add(packet); }
+  void WriteOwned(Packet packet) { Write(unflushed_.emplace_back(std::move(packet))); }
+
+  void Flush() {
+    coalescer_.Flush();
+    unflushed_.clear();
+  }
+
+ private:
+  Descriptor device_;
+  Coalescer coalescer_;
+  std::vector<Packet> unflushed_;
 };
-
-// Opens the existing TUN device `name`, and turns on the offloads that the kernel has. Throws on failure.
-// The offloads stay on after this process ends. The daemon turns them off before stock OpenVPN gets the device.
-inline TunDevice AttachTun(const std::string& name) {
-  // TUNSETIFF creates a device that is missing, and the daemon's firewall rules would not cover that one.
-  Checked(if_nametoindex(name.c_str()) == 0 ? -1 : 0, "find " + name);
-  const int fd = Checked(open("/dev/net/tun", O_RDWR | O_NONBLOCK), "open /dev/net/tun");
-  ifreq request{};
-  request.ifr_flags = IFF_TUN | IFF_NO_PI | IFF_VNET_HDR;
-  name.copy(request.ifr_name, IFNAMSIZ - 1);
-  Checked(ioctl(fd, TUNSETIFF, &request), "attach to " + name);
-  // Linux 6.2's TUN_F_USO4 and TUN_F_USO6, which older headers lack.
-  constexpr unsigned kTcp = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6, kUdp = 0x20 | 0x40;
-  const bool udp = ioctl(fd, TUNSETOFFLOAD, kTcp | kUdp) == 0;
-  const bool tcp = udp || ioctl(fd, TUNSETOFFLOAD, kTcp) == 0;
-  return {fd, {tcp, udp}};
-}

@@ -1,16 +1,13 @@
 #include "udp_socket.h"
 
 #include <netinet/udp.h>
+#include <poll.h>
 
 #include <algorithm>
 
 #include "system_call.h"
 
 namespace {
-
-constexpr int kBufferBytes = 2 * 1024 * 1024;
-
-int SetOption(int fd, int level, int name, int value) { return setsockopt(fd, level, name, &value, sizeof value); }
 
 // The memory that a msghdr points to, except for the payload.
 struct MessageStorage {
@@ -54,25 +51,24 @@ Value ReadCmsg(msghdr& message, int level, int type) {
 
 }  // namespace
 
-UdpSocket::UdpSocket(uint16_t port, uint32_t mark) {
-  fd_ = Checked(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0), "open a UDP socket");
-  Checked(SetOption(fd_, SOL_SOCKET, SO_MARK, static_cast<int>(mark)), "mark the socket");
-  // The FORCE options pass the sysctl limits, but are refused in a user namespace.
-  if (SetOption(fd_, SOL_SOCKET, SO_RCVBUFFORCE, kBufferBytes) < 0) SetOption(fd_, SOL_SOCKET, SO_RCVBUF, kBufferBytes);
-  if (SetOption(fd_, SOL_SOCKET, SO_SNDBUFFORCE, kBufferBytes) < 0) SetOption(fd_, SOL_SOCKET, SO_SNDBUF, kBufferBytes);
-  has_gso_ = SetOption(fd_, SOL_UDP, UDP_SEGMENT, 0) == 0;
-  has_gro_ = SetOption(fd_, SOL_UDP, UDP_GRO, 1) == 0;
-  if (port == 0) return;
-  // A server must answer from the address that the client sent to, like OpenVPN's --multihome.
-  Checked(SetOption(fd_, IPPROTO_IP, IP_PKTINFO, 1), "ask for datagrams' addresses");
-  const sockaddr_in any = {AF_INET, htons(port), {}, {}};
-  Checked(bind(fd_, reinterpret_cast<const sockaddr*>(&any), sizeof any), "listen on UDP port " + std::to_string(port));
+size_t UdpSocket::ResizeSendBuffer(size_t bytes) const {
+  auto value = static_cast<int>(bytes);
+  socklen_t length = sizeof value;
+  // The kernel limits the value to wmem_max, and then doubles it. A socket is writable while half of that is free.
+  Checked(setsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &value, length), "size the send buffer");
+  Checked(getsockopt(fd(), SOL_SOCKET, SO_SNDBUF, &value, &length), "size the send buffer");
+  return static_cast<size_t>(value) / 2;
+}
+
+bool UdpSocket::IsWritable() const {
+  pollfd request = {fd(), POLLOUT, 0};
+  return poll(&request, 1, 0) == 1;
 }
 
 void UdpSocket::ResetSourcePort() const {
   // Connecting to AF_UNSPEC disconnects the socket, which releases a port that the kernel chose.
   const sockaddr unspecified = {AF_UNSPEC, {}};
-  Checked(connect(fd_, &unspecified, sizeof unspecified), "give up the socket's port");
+  Checked(connect(fd(), &unspecified, sizeof unspecified), "give up the socket's port");
 }
 
 void UdpSocket::Receive(const std::function<void(Bytes, const Endpoints&)>& on_datagram) {
@@ -81,7 +77,7 @@ void UdpSocket::Receive(const std::function<void(Bytes, const Endpoints&)>& on_d
   for (size_t index = 0; index < kReceiveBuffers; index++) {
     messages[index].msg_hdr = storage[index].MakeHeader(buffers_[index], sizeof MessageStorage::cmsgs);
   }
-  const auto count = static_cast<size_t>(std::max(0, recvmmsg(fd_, messages.data(), kReceiveBuffers, 0, nullptr)));
+  const auto count = static_cast<size_t>(std::max(0, recvmmsg(fd(), messages.data(), kReceiveBuffers, 0, nullptr)));
   for (size_t index = 0; index < count; index++) {
     auto& [message, length] = messages[index];
     const sockaddr_in& from = storage[index].address;
@@ -109,7 +105,7 @@ void UdpSocket::Send(std::span<const GsoBatch> batches, const Endpoints& endpoin
     if (bytes.size() > segment_bytes) AddCmsg(message, SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(segment_bytes));
   }
   for (size_t next = 0; next < batches.size();) {
-    const int sent = sendmmsg(fd_, &messages[next], static_cast<unsigned>(batches.size() - next), 0);
+    const int sent = sendmmsg(fd(), &messages[next], static_cast<unsigned>(batches.size() - next), 0);
     if (sent > 0) {
       next += static_cast<size_t>(sent);
       continue;

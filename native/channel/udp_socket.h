@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "bytes.h"
+#include "descriptor.h"
 
 // The addresses of a datagram, in network byte order. If `local_address` is 0 when sending, routing chooses one.
 struct Endpoints {
@@ -27,16 +28,18 @@ class UdpSocket {
   static constexpr size_t kMaxGsoSegments = 64;
   static constexpr size_t kMaxSendBatches = 64;
 
-  // With port 0, the kernel chooses one at the first send. Throws on failure.
-  UdpSocket(uint16_t port, uint32_t mark);
+  // Takes a socket that the daemon has set up: see path-descriptors.ts.
+  UdpSocket(Descriptor socket, bool has_gso) : socket_(std::move(socket)), has_gso_(has_gso) {}
 
-  int fd() const { return fd_; }
+  int fd() const { return socket_.fd(); }
   bool has_gso() const { return has_gso_; }
-  bool has_gro() const { return has_gro_; }
 
+  // Sets SO_SNDBUF, and returns how much may be sent each time that the socket is writable, as the kernel counts it.
+  size_t ResizeSendBuffer(size_t bytes) const;
+  bool IsWritable() const;
   // Has the kernel choose a new source port at the next send, so that a NAT treats a new session as a new flow.
   void ResetSourcePort() const;
-  // Calls `on_datagram` for each datagram of one recvmmsg(). Their memory stays valid until the next call.
+  // Calls `on_datagram` for each datagram of one recvmmsg(). Their memory stays valid until the next call on any socket.
   void Receive(const std::function<void(Bytes, const Endpoints&)>& on_datagram);
   // Sends up to kMaxSendBatches. Never blocks: what the kernel refuses is dropped.
   void Send(std::span<const GsoBatch> batches, const Endpoints& endpoints) const;
@@ -44,8 +47,9 @@ class UdpSocket {
  private:
   static constexpr size_t kReceiveBuffers = 16;
 
-  int fd_;
-  bool has_gso_, has_gro_;
-  // Left uninitialised, so that only the pages that datagrams are written to take memory.
-  std::array<std::array<uint8_t, 65536>, kReceiveBuffers> buffers_;
+  // All paths share these. Only the pages that datagrams are written to take memory.
+  static inline std::array<std::array<uint8_t, 65536>, kReceiveBuffers> buffers_;
+
+  Descriptor socket_;
+  bool has_gso_;
 };

@@ -32,8 +32,13 @@ export class BackOff {
 
 /** The delays before a process is restarted. One that was killed waits less, as it is unlikely to have a fault. */
 export class RestartDelays {
-  private readonly ended = new BackOff({ firstDelayMs: 100, longestDelayMs: 10_000, steadyRunMs: 10_000 });
-  private readonly killed = new BackOff({ firstDelayMs: 100, longestDelayMs: 1000, steadyRunMs: 10_000 });
+  private readonly ended: BackOff;
+  private readonly killed: BackOff;
+
+  constructor(firstDelayMs: number = 100) {
+    this.ended = new BackOff({ firstDelayMs, longestDelayMs: 10_000, steadyRunMs: 10_000 });
+    this.killed = new BackOff({ firstDelayMs, longestDelayMs: 1000, steadyRunMs: 10_000 });
+  }
 
   next({ wasKilled }: { wasKilled: boolean }, ranMs: number): number {
     return (wasKilled ? this.killed : this.ended).next(ranMs);

@@ -8,6 +8,7 @@ import { hubFigures } from "./hub.ts";
 import { lineFigures } from "./lines.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
 import { meteredFigures } from "./metered.ts";
+import { cutFigures, killedProcessFigures, lossFigures, lossyStreamFigures, unshapedFigures } from "./multipath.ts";
 import { idleFigures, keyFigures, pathFigures } from "./paths.ts";
 import { podFigures } from "./pod.ts";
 import {
@@ -51,6 +52,11 @@ const benchmarks = {
   services: (newLab) => serviceFigures(newLab, false),
   "attached-services": (newLab) => serviceFigures(newLab, true),
   engine: engineFigures,
+  "engine-kill": killedProcessFigures,
+  "multipath-cut": cutFigures,
+  "multipath-loss": lossFigures,
+  "multipath-tcp": lossyStreamFigures,
+  "multipath-rate": unshapedFigures,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);
 if (chosen.some((name) => !(name in benchmarks))) {

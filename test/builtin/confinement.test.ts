@@ -7,7 +7,6 @@ test("the data channel can open nothing, run nothing and signal nobody, and surv
   const library = join(lab.folder, "system-calls.so");
   const host = await lab.host("gateway");
   await host.run("gcc", "-shared", "-fPIC", "test/builtin/programs/system-calls.c", "-o", library);
-  await host.ip("tuntap add dev tun0 mode tun");
   // As in a pod with the profile net-admin, it starts with few capabilities and can gain none.
   const asInPod = ["setpriv", "--no-new-privs", "--bounding-set", "-all,+net_admin,+setuid,+setgid"];
   const callsOf = async (...command: string[]): Promise<Record<string, string[]>> => {
@@ -18,14 +17,37 @@ test("the data channel can open nothing, run nothing and signal nobody, and surv
     return byOutcome;
   };
 
-  t.deepEqual(await callsOf(resolve("native/build/slicegate-channel"), "tun0", "1194", "0"), {
-    done: ["map-data", "signal-self"],
-    refused: ["open", "socket", "ioctl", "prctl", "fork", "execve", "map-code", "make-code", "signal-other"],
+  t.deepEqual(await callsOf(resolve("native/build/slicegate-channel"), "serve"), {
+    done: ["size-buffer", "map-data", "signal-self"],
+    refused: [
+      "open",
+      "socket",
+      "other-option",
+      "ioctl",
+      "prctl",
+      "fork",
+      "execve",
+      "map-code",
+      "make-code",
+      "signal-other",
+    ],
   });
   t.deepEqual(
     await callsOf("true"),
     {
-      done: ["open", "socket", "ioctl", "prctl", "fork", "map-code", "map-data", "make-code", "signal-self"],
+      done: [
+        "open",
+        "socket",
+        "size-buffer",
+        "other-option",
+        "ioctl",
+        "prctl",
+        "fork",
+        "map-code",
+        "map-data",
+        "make-code",
+        "signal-self",
+      ],
       failed: ["execve", "signal-other"],
     },
     "another program is refused nothing",

@@ -157,3 +157,113 @@ test("a key asks to be replaced at half of either limit, and seals nothing past 
     [ids, ids],
   );
 });
+
+test("a numbered packet is as long as it was, and is restored whole, also where its number wraps", (t) => {
+  const packet = "4500001c000140004011269b0a01000a0a01002a0001000200080000";
+  const cases = [
+    [0x12345678, 0x12345000],
+    [2 ** 32 + 5, 2 ** 32 - 9],
+    [2 ** 32 - 5, 2 ** 32 + 9],
+  ];
+  t.deepEqual(
+    ask(
+      "number",
+      cases.map((numbers) => [packet, ...numbers]),
+    ),
+    [
+      ["e500123400014000401156780a01000a0a01002a0001000200080000", String(0x12345678), packet],
+      ["e500000000014000401100050a01000a0a01002a0001000200080000", String(2 ** 32 + 5), packet],
+      ["e500ffff000140004011fffb0a01000a0a01002a0001000200080000", String(2 ** 32 - 5), packet],
+    ],
+  );
+});
+
+const near = { oneWayMs: 5 };
+const far = { oneWayMs: 30 };
+const cut = { cutAtMs: 5000, cutForMs: 9000 };
+
+/** Plays 10 s of a steady flow of 1,000-byte packets that is routed to the first line. */
+function play(mode, protocol, packetsPerSecond, ...lines) {
+  const words = lines.flatMap(({ oneWayMs, lossPercent = 0, kbps = 1e6, cutAtMs = 0, cutForMs = 0 }) => [
+    oneWayMs,
+    lossPercent,
+    kbps,
+    cutAtMs,
+    cutForMs,
+  ]);
+  const [lost, repeated, reordered, gapMs, delayMs, ...shares] = ask("multipath", [
+    [mode, protocol, packetsPerSecond, ...words],
+  ])[0].map(Number);
+  return { lost, repeated, reordered, gapMs, delayMs, shares };
+}
+
+test("a cut loses nothing, and pauses a flow for the paths' difference in delay, or with resend for a timeout more", (t) => {
+  for (const [first, second] of [
+    [near, far],
+    [far, near],
+  ])
+    for (const [mode, mostGapMs] of [
+      ["duplicate", 10 + 25],
+      ["resend", 100 + 2 * first.oneWayMs],
+    ]) {
+      const result = play(mode, "udp", 200, { ...first, ...cut }, second);
+      t.like(result, { lost: 0, repeated: 0 });
+      t.true(result.gapMs <= mostGapMs, JSON.stringify(result));
+    }
+});
+
+test("resend uses the second path only after a fault, and stops again", (t) => {
+  const calm = play("resend", "udp", 200, near, far);
+  t.true(calm.shares[0] < 1.02 && calm.shares[1] === 0, JSON.stringify(calm));
+  const blip = play("resend", "udp", 200, { ...near, cutAtMs: 2000, cutForMs: 300 }, far);
+  t.true(blip.lost === 0 && blip.shares[1] > 0.03 && blip.shares[1] < 0.12, JSON.stringify(blip));
+});
+
+test("5 % loss on both paths is repaired, and TCP gets its packets in order", (t) => {
+  const lossy = { lossPercent: 5 };
+  for (const mode of ["duplicate", "resend"]) {
+    t.like(play(mode, "udp", 200, { ...near, ...lossy }, { ...far, ...lossy }), { lost: 0, repeated: 0 });
+    t.like(play(mode, "tcp", 2000, { ...far, ...lossy }, { ...near, ...lossy }), {
+      lost: 0,
+      repeated: 0,
+      reordered: 0,
+    });
+  }
+});
+
+test("the loss of a line that is full is left for TCP to see, and holds nothing up for long", (t) => {
+  const result = play("resend", "tcp", 1300, { ...near, kbps: 10_000 }, far);
+  t.true(result.lost > 300 && result.shares[1] < 0.02 && result.delayMs < 200, JSON.stringify(result));
+});
+
+test("a slow second path is given only the copies that it can carry, and never holds up the first", (t) => {
+  const result = play("duplicate", "tcp", 5000, far, { ...near, kbps: 4000 });
+  t.like(result, { lost: 0, reordered: 0 });
+  t.true(result.delayMs <= 32 && result.shares[1] > 0.05 && result.shares[1] < 0.15, JSON.stringify(result));
+});
+
+test("after both paths were away for longer than packets are kept, TCP does not wait for them", (t) => {
+  const away = { cutAtMs: 2000, cutForMs: 3000 };
+  const result = play("resend", "tcp", 200, { ...near, ...away }, { ...far, ...away });
+  t.true(result.gapMs < 3300 && result.shares[0] + result.shares[1] < 2.5, JSON.stringify(result));
+});
+
+/** Plays 10 s of flows into a line of 1,000 packets a second. */
+function share(...flows) {
+  const numbers = ask("queue", [flows.flat()])[0].map(Number);
+  return flows.map((_, index) => ({ sent: numbers[2 * index], waitMs: numbers[2 * index + 1] }));
+}
+
+test("in the queue a small flow waits for no large one, and large ones share equally and wait a bounded time", (t) => {
+  const [call, flood, bulk] = share(["bulk", 50], ["bulk", 5000], ["bulk", 600]);
+  t.true(call.sent === 499 && call.waitMs <= 2, JSON.stringify(call));
+  t.true(Math.abs(flood.sent - bulk.sent) < 100 && flood.waitMs <= 200, JSON.stringify([flood, bulk]));
+  t.true(bulk.sent > 4600);
+});
+
+test("the fast lane passes any number of flows, and a flood in it leaves them 70 %", (t) => {
+  const [video] = share(["fast", 250], ...Array.from({ length: 40 }, () => ["bulk", 100]));
+  t.true(video.sent === 2499 && video.waitMs <= 1, JSON.stringify(video));
+  const [, bulk] = share(["fast", 5000], ["bulk", 5000]);
+  t.true(Math.abs(bulk.sent - 7000) < 50, JSON.stringify(bulk));
+});

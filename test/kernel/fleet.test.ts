@@ -6,7 +6,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { fleetIn } from "../support/fleet.ts";
 import { udpFlow } from "../support/flows.ts";
 import { storedKeySets } from "../support/keys.ts";
-import { hasProblem, newLab, tunnelsOf } from "../support/lab.ts";
+import { hasProblem, newLab, processesOfGateway, tunnelsOf } from "../support/lab.ts";
 import test from "../support/serial.ts";
 
 const isDown = ({ gateways }) => gateways[0].state === "down";
@@ -62,5 +62,9 @@ test("a removed site is cut off whatever keys it holds, also under a name that i
   await stolen.stop();
 
   t.like(await bystander.stop(), { lost: 0 });
-  t.is(tunnels.filter((pid) => tunnelsOf(cloud.daemon).includes(pid)).length, 2, "shop1's tunnels never restarted");
+  t.is(
+    tunnels.filter((pid) => tunnelsOf(cloud.daemon).includes(pid)).length,
+    processesOfGateway,
+    "shop1's tunnels never restarted",
+  );
 });

@@ -10,7 +10,7 @@ import { endings, killOpenVpns, sendMarked, shaped } from "../support/faults.ts"
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { differencesFrom, driftOf, settledSnapshot } from "../support/kernel-state.ts";
 import { holdableNft } from "../support/holdable-nft.ts";
-import { editResources, oneSite, tunnelsOf, stoppedSites } from "../support/lab.ts";
+import { editResources, oneSite, processesOfGateway, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { addSettings, pathsOf } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
 import { watchForClearText } from "../support/wire.ts";
@@ -169,7 +169,7 @@ test("OpenVPN is killed ten times running at both ends, and then the server is a
   t.deepEqual(await traffic.finish(), unharmed);
   for (const [index, site] of [alpha, bravo].entries()) {
     t.deepEqual(await differencesFrom(fresh[index], site.pod, { deadlineMs: 90_000 }), []);
-    t.is(tunnelsOf(site.daemon).length, 2);
+    t.is(tunnelsOf(site.daemon).length, processesOfGateway);
   }
 });
 

@@ -5,7 +5,16 @@ import { Site } from "../../deploy/lab/site.ts";
 import { pairSites, startSites, untilPaired } from "../../deploy/lab/topology.ts";
 import { connect, pings, serve, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { codes, editResources, engine, newLab, tunnelsOf, stoppedSites, twoSites } from "../support/lab.ts";
+import {
+  codes,
+  editResources,
+  engine,
+  newLab,
+  processesOfGateway,
+  tunnelsOf,
+  stoppedSites,
+  twoSites,
+} from "../support/lab.ts";
 import test, { testOnce } from "../support/serial.ts";
 
 test("ping and TCP pass both ways between apps beyond the first /24, with their own addresses", async (t) => {
@@ -155,12 +164,15 @@ test("OpenVPN runs as nobody, and is started again when it is killed", async (t)
   const { alpha, bravo } = await twoSites(t);
   for (const site of [alpha, bravo]) {
     const pids = tunnelsOf(site.daemon);
-    t.is(pids.length, 2);
+    t.is(pids.length, processesOfGateway);
     for (const pid of pids) t.regex(readFileSync(`/proc/${pid}/status`, "utf8"), /^Uid:\t65534\t65534/m);
   }
   const killed = tunnelsOf(bravo.daemon);
   for (const pid of killed) process.kill(pid, "SIGKILL");
-  await until("new processes", () => tunnelsOf(bravo.daemon).filter((pid) => !killed.includes(pid)).length === 2);
+  await until(
+    "new processes",
+    () => tunnelsOf(bravo.daemon).filter((pid) => !killed.includes(pid)).length === processesOfGateway,
+  );
   await bravo.untilGatewaysUp();
   t.true(await untilPings(bravo.app.host, alpha.app.address));
 });

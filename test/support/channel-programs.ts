@@ -6,7 +6,9 @@ import { promisify } from "node:util";
 import { flag, largePacket } from "./ip-packets.ts";
 
 const run = promisify(execFile);
-const parts = ["coalesce", "data_key", "segment"].map((name) => `native/channel/${name}.cc`);
+const parts = ["coalesce", "data_key", "fair_queue", "frames", "multipath_receiver", "multipath_sender", "segment"].map(
+  (name) => `native/channel/${name}.cc`,
+);
 
 export async function compile(program, sources, { compiler = "g++", sanitizers = "address,undefined" } = {}) {
   const flags = ["-std=c++20", "-O1", "-D_GLIBCXX_ASSERTIONS", `-fsanitize=${sanitizers}`, "-fno-sanitize-recover=all"];
@@ -19,7 +21,12 @@ export const compileDriver = (folder) => compile(join(folder, "driver"), ["test/
 /** Resolves to libFuzzer's log, and rejects with it if it finds a fault. */
 export async function fuzz(folder, flags) {
   const options = { compiler: "clang++", sanitizers: "fuzzer,address,undefined" };
-  const sources = ["test/builtin/programs/fuzz.cc", "native/channel/control_filter.cc", ...parts];
+  const sources = [
+    "test/builtin/programs/fuzz.cc",
+    "test/builtin/programs/fuzz_multipath.cc",
+    "native/channel/control_filter.cc",
+    ...parts,
+  ];
   const program = await compile(join(folder, "fuzz"), sources, options);
   const corpus = join(folder, "corpus");
   mkdirSync(corpus);

@@ -2,7 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { until } from "../../deploy/lab/until.ts";
-import { tunnelsOf } from "./lab.ts";
+import { processesOfGateway, tunnelsOf } from "./lab.ts";
 import { marker } from "./wire.ts";
 
 export const shaped = ["--ceiling-kbps", "20000", "--guaranteed-kbps", "10000"];
@@ -38,7 +38,7 @@ export function sendMarked(site, peer) {
 }
 
 /** Kills each of the daemon's OpenVPNs, once it has `count` that are not in `killed`. */
-export async function killOpenVpns(daemon, killed, count = 2) {
+export async function killOpenVpns(daemon, killed, count = processesOfGateway) {
   const living = () => tunnelsOf(daemon).filter((pid) => !killed.has(pid));
   await until("OpenVPN to run", () => living().length === count);
   for (const pid of living()) {

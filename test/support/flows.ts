@@ -55,25 +55,27 @@ export function tcpFlow(from, to) {
 
 /**
  * Numbered datagrams, echoed. Ping would slow down while replies are missing, and cannot count the last ones lost.
- * `stop` gives `{ sent, lost, longestGapMs }`.
+ * `stop` gives `{ sent, lost, repeated, longestGapMs }`.
  */
-export function udpFlow(from, to, { intervalMs = 2, lingerMs = 500 } = {}) {
+export function udpFlow(from, to, { intervalMs = 2, lingerMs = 500, bytes = 0 } = {}) {
   const open = `const socket = require("dgram").createSocket({ type: "udp4", recvBufferSize: 1 << 22 }).on("error", () => {});`;
   return startFlow(
     from,
     to,
     `${open} socket.on("message", (data, from) => socket.send(data, from.port, from.address)).bind(port, address, () => console.log("listening"));`,
     `${open} let [sent, echoed, lastMs, longestGapMs] = [0, 0, 0, 0];
-    socket.on("message", () => {
+    const seen = new Set();
+    socket.on("message", (data) => {
+      seen.add(Number(data));
       const nowMs = performance.now();
       if (lastMs) longestGapMs = Math.max(longestGapMs, nowMs - lastMs);
       lastMs = nowMs;
       if (++echoed % 25 === 0) console.log(echoed);
     });
-    const pump = setInterval(() => socket.send(String(sent++), port, address), ${intervalMs});
+    const pump = setInterval(() => socket.send(String(sent++).padEnd(${bytes}), port, address), ${intervalMs});
     process.on("SIGINT", () => {
       clearInterval(pump);
-      setTimeout(() => { console.log(JSON.stringify({ sent, lost: sent - echoed, longestGapMs })); process.exit(); }, ${lingerMs});
+      setTimeout(() => { console.log(JSON.stringify({ sent, lost: sent - seen.size, repeated: echoed - seen.size, longestGapMs })); process.exit(); }, ${lingerMs});
     });`,
   );
 }

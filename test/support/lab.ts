@@ -9,6 +9,8 @@ import { pairOnce } from "./pair-once.ts";
 
 /** What the daemons of this test file run on. test/builtin/choose-engine.ts sets it. */
 export const engine = process.env.SLICEGATE_ENGINE ?? "openvpn";
+/** How many processes carry a gateway with two paths. */
+export const processesOfGateway = engine === "builtin" ? 1 : 2;
 
 export function newLab(t) {
   const lab = new Lab();

@@ -10,7 +10,7 @@ import { Session, type SessionEnd, type SessionHost } from "./session.ts";
 const maxPendingSessions = 4;
 const cookieSecretBytes = 32;
 
-export interface ControlHost extends Pick<SessionHost, "sendCommand" | "debug"> {
+export interface ControlHost extends Pick<SessionHost, "instance" | "sendCommand" | "sendPacket" | "debug"> {
   /** `active` has changed. */
   onChange(): void;
   onEnded(ending: SessionEnd): void;
@@ -18,10 +18,10 @@ export interface ControlHost extends Pick<SessionHost, "sendCommand" | "debug"> 
 }
 
 /**
- * OpenVPN's control channel for one data channel process: authenticates control packets, passes each to its session,
+ * OpenVPN's control channel for one path in a data channel process: authenticates control packets, passes each to its session,
  * and as a client dials until a session is established. The process drops replays, and answers a client's first packet.
  *
- * The sessions end with the process. A new process starts its packet ids at 1, so it must never get an old key.
+ * The sessions end with that path. A new one starts its packet ids at 1, so it must never get an old key.
  */
 export class ControlChannel {
   /** The session that carries traffic. */
@@ -40,7 +40,9 @@ export class ControlChannel {
     this.sessionHost = {
       spec,
       auth,
+      instance: host.instance,
       sendCommand: (command) => host.sendCommand(command),
+      sendPacket: (packet, endpoints) => host.sendPacket(packet, endpoints),
       debug: (message) => host.debug(message),
       onEstablished: (session) => this.onEstablished(session),
       onEnded: (session, ending) => this.onEnded(session, ending),
@@ -80,11 +82,11 @@ export class ControlChannel {
     if (!session?.receive(packet)) this.host.onRefused("replayed");
   }
 
-  /** Sends the peer an exit notification, and ends every session. */
-  async notifyAndClose(): Promise<void> {
+  /** Sends the peer an exit notification, and ends every session. `isListening`: a server can take a new one at once. */
+  async notifyAndClose(isListening: boolean = false): Promise<void> {
     await this.active?.finishRenegotiation();
     this.isClosed = true;
-    await this.active?.notifyAndClose();
+    await this.active?.notifyAndClose(isListening);
     this.close();
   }
 
@@ -118,7 +120,8 @@ export class ControlChannel {
     const { address } = this;
     this.sessions = this.sessions.filter((other) => other !== session);
     clearTimeout(this.timer);
-    if (address && !this.isClosed) this.timer = setTimeout(() => this.dial(address), dialling.pauseMs);
+    const pauseMs = ending.isServerBack ? 0 : dialling.pauseMs;
+    if (address && !this.isClosed) this.timer = setTimeout(() => this.dial(address), pauseMs);
     this.host.onEnded(ending);
     if (session !== this.active) return;
     this.active = undefined;

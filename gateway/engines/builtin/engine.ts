@@ -1,13 +1,15 @@
 import type { Logger } from "pino";
 import { findChannel } from "../../../native/channel/process.ts";
 import type { Address, Prefix } from "../../../native/net/address.ts";
-import type { EngineStatus, Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
+import type { EngineStatus, Engine, Sending, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
+import { GatewayProcesses } from "./processes.ts";
 import { BuiltinTunnel } from "./tunnel.ts";
 
 const notBuilt = "the built-in engine is not built; install libssl-dev, and run slicegate's install script again";
 
 interface Dependencies {
-  program: string | undefined;
+  /** Undefined if the engine is not built. */
+  processes: GatewayProcesses | undefined;
   stock: Engine;
   log: Logger;
 }
@@ -26,14 +28,14 @@ class FallbackTunnel implements Tunnel {
     private readonly dependencies: Dependencies,
     private readonly onChange: () => void,
   ) {
-    const { program, stock, log } = dependencies;
-    if (program && spec.protocol === "udp") {
+    const { processes, stock, log } = dependencies;
+    if (processes && spec.protocol === "udp") {
       const onUnsupported = (reason: string): void => {
         this.switching ??= this.switchToStock(reason);
       };
-      this.tunnel = new BuiltinTunnel(spec, sources, { program, log, onChange, onUnsupported });
+      this.tunnel = new BuiltinTunnel(spec, sources, { processes, log, onChange, onUnsupported });
     } else {
-      this.fallback = program ? "the built-in engine carries only UDP" : notBuilt;
+      this.fallback = processes ? "the built-in engine carries only UDP" : notBuilt;
       this.tunnel = stock.start(spec, sources, onChange);
     }
   }
@@ -56,8 +58,8 @@ class FallbackTunnel implements Tunnel {
     this.tunnel.allowSources(sources);
   }
 
-  limitBursts(bytes: number): void {
-    this.tunnel.limitBursts?.(bytes);
+  setSending(sending: Sending): void {
+    this.tunnel.setSending?.(sending);
   }
 
   async stop(): Promise<void> {
@@ -80,9 +82,10 @@ class FallbackTunnel implements Tunnel {
 export function builtinEngine(stock: Engine, log: Logger): Engine {
   const program = findChannel();
   if (!program) log.warn(`${notBuilt}. Tunnels run on stock OpenVPN`);
+  const processes = program === undefined ? undefined : new GatewayProcesses(program);
   return {
     name: "builtin",
     start: (spec, sources, onChange) =>
-      new FallbackTunnel(spec, sources, { program, stock, log: log.child({ device: spec.device }) }, onChange),
+      new FallbackTunnel(spec, sources, { processes, stock, log: log.child({ device: spec.device }) }, onChange),
   };
 }

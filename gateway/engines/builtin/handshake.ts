@@ -3,7 +3,7 @@ import { readKeyExchange, writeKeyExchange } from "./key-exchange.ts";
 import { opcodes, type ReliablePacket } from "./packet.ts";
 import { Reliable } from "./reliable.ts";
 import { TlsStream, type TlsOptions } from "./tls-stream.ts";
-import { clientPeerInfo, type NegotiatedOptions } from "./negotiation.ts";
+import type { NegotiatedOptions } from "./negotiation.ts";
 
 const maxUnreadBytes = 16 * 1024;
 
@@ -11,6 +11,8 @@ export interface HandshakeHost {
   tls: TlsOptions;
   /** The most bytes of TLS records that one control packet carries. */
   payloadBytes: number;
+  /** What a client says of itself. */
+  peerInfo: string;
   send(packet: ReliablePacket): void;
   /** The peer's certificate is verified. Our key exchange is not sent yet, so the peer cannot use the new keys yet. */
   onSecure(fingerprint: string): void;
@@ -106,7 +108,7 @@ export class Handshake {
       },
       onSecure: (fingerprint) => {
         host.onSecure(fingerprint);
-        if (host.tls.role === "Client") void this.write(writeKeyExchange("Client", clientPeerInfo));
+        if (host.tls.role === "Client") void this.write(writeKeyExchange("Client", host.peerInfo));
       },
       onData: (bytes) => this.read(bytes),
       onFailure: (reason, isCertificateError) => host.onFailure(reason, isCertificateError),

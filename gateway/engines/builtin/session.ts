@@ -7,6 +7,7 @@ import { Handshake } from "./handshake.ts";
 import { opcodes, type ControlPacket, type ReliablePacket, type ReplayId, type TlsAuth } from "./packet.ts";
 import { ControlReplayWindow } from "./replay.ts";
 import {
+  clientPeerInfo,
   negotiateWithClient,
   readPushReply,
   writePushReply,
@@ -24,19 +25,26 @@ const handshakeMs = { first: 30_000, later: 60_000 } as const;
 const keySwitch = { repeats: 3, pauseMs: 150 } as const;
 const maxPushedOptions = 1000;
 const exitNotifyMs = 100;
+/** Stock OpenVPN only logs the word after the comma. */
+const restartAtOnce = "RESTART,listening";
 const renegotiationWait = { polls: 300, pauseMs: 10 } as const;
 
 export interface SessionEnd extends Partial<Unsupported> {
   /** Absent if the session ended normally. */
   error?: string;
   isCertificateError?: boolean;
+  /** The server has ended the session, and says that it is listening again already. */
+  isServerBack?: boolean;
 }
 
 export interface SessionHost {
   spec: TunnelSpec;
   auth: TlsAuth;
+  /** The id of the data channel process. */
+  instance: Buffer;
   /** Sends a command to the data channel. */
   sendCommand(command: Buffer): void;
+  sendPacket(packet: Buffer, endpoints: Endpoints): void;
   debug(message: string): void;
   /** The session is about to install its first key. The data channel serves one session, so the previous one must end. */
   onEstablished(session: Session): void;
@@ -110,11 +118,15 @@ export class Session {
     }
   }
 
-  /** Sends the exit notification (`cc-exit`) once, without waiting for an ack, and ends the session. */
-  async notifyAndClose(): Promise<void> {
+  /**
+   * Sends the exit notification (`cc-exit`) once, without waiting for an ack, and ends the session.
+   * `isListening`: a server can take a new session at once.
+   */
+  async notifyAndClose(isListening: boolean): Promise<void> {
+    const restart = isListening ? restartAtOnce : "RESTART";
     if (this.negotiated && this.handshake.hasPeerKeyExchange) {
       await Promise.race([
-        this.handshake.sendText(this.host.spec.role === "Client" ? "EXIT" : "RESTART"),
+        this.handshake.sendText(this.host.spec.role === "Client" ? "EXIT" : restart),
         sleep(exitNotifyMs),
       ]);
       if (!this.hasEnded) this.handshake.reliable.flush();
@@ -141,6 +153,7 @@ export class Session {
     const handshake: Handshake = new Handshake(keyId, {
       tls: { ...spec, fingerprint: this.fingerprint },
       payloadBytes: handshakePacketBytes - ipAndUdpBytes - this.wrapperFor(keyId).overheadBytes,
+      peerInfo: clientPeerInfo(this.host.instance),
       send: (packet) => this.send(keyId, packet),
       onSecure: (fingerprint) => {
         this.fingerprint = fingerprint;
@@ -169,7 +182,7 @@ export class Session {
 
   private send(keyId: number, packet: ReliablePacket): void {
     const bytes = this.wrapperFor(keyId).seal({ ...packet, keyId, sessionId: this.ownId, peerSessionId: this.peerId });
-    this.host.sendCommand(commands.sendControl(bytes, this.endpoints));
+    this.host.sendPacket(bytes, this.endpoints);
   }
 
   /** After the first key exchange, a client asks for the server's options, and a server chooses and pushes them. */
@@ -187,13 +200,14 @@ export class Session {
     }
     // The renegotiation timer starts only in `onComplete`. A renegotiation would stop the push reply's retransmission.
     this.establish(negotiated);
-    void this.handshake.sendText(writePushReply(spec, negotiated));
+    void this.handshake.sendText(writePushReply(spec, negotiated, this.host.instance));
   }
 
   /** Handles a control message. Unknown ones are ignored. */
   private handleText(text: string): void {
     const [word, ...options] = text.split(",");
-    if (word === "EXIT" || word === "RESTART" || word === "HALT") return this.end({});
+    if (word === "EXIT" || word === "RESTART" || word === "HALT")
+      return this.end({ isServerBack: text === restartAtOnce });
     if (this.host.spec.role === "Server") return;
     if (word === "AUTH_FAILED") return this.end({ error: "the server refused us with AUTH_FAILED" });
     if (word !== "PUSH_REPLY" || this.negotiated) return;
@@ -216,6 +230,7 @@ export class Session {
       this.crypt = new TlsCrypt(this.handshake.exportTlsCryptKeys(), this.host.auth.staticKey);
     this.host.sendCommand(commands.setTlsCryptKeys(this.crypt?.receivingKeys));
     this.host.sendCommand(commands.setPeer(this.endpoints, this.ownId));
+    this.host.sendCommand(commands.setPeerInstance(negotiated.peerInstance));
     this.keys.install(this.handshake.exportDataKey(negotiated));
     this.keys.useNewest();
   }

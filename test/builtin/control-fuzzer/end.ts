@@ -7,7 +7,7 @@ import type { Endpoints } from "../../../native/channel/messages.ts";
 import { fromBytes } from "../../../native/net/address.ts";
 
 /** `Command` in daemon_link.h. */
-const commandTypes = { sendControl: 1, installKey: 3, setSendKey: 4, deleteKey: 5 } as const;
+const commandTypes = { installKey: 3, setSendKey: 4, deleteKey: 5 } as const;
 export const endpoints: Endpoints = { address: fromBytes(Buffer.from([192, 0, 2, 1])), port: 1194 };
 
 /**
@@ -32,7 +32,9 @@ export class End {
     this.auth = new TlsAuth(spec.profile);
     const ignore = (): void => undefined;
     this.control = new ControlChannel(spec, {
+      instance: randomBytes(8),
       sendCommand: (command) => this.obey(command),
+      sendPacket: (packet) => this.send(packet),
       debug: ignore,
       onChange: ignore,
       onEnded: ignore,
@@ -72,8 +74,7 @@ export class End {
   }
 
   private obey(command: Buffer): void {
-    const [type, body] = [command[0], command.subarray(3)];
-    if (type === commandTypes.sendControl) this.send(body.subarray(10));
+    const [type, body] = [command[1], command.subarray(4)];
     if (type === commandTypes.installKey) this.install(body[1 + body[0]], body.subarray(-80).toString("hex"));
     if (type === commandTypes.setSendKey) {
       assert(this.keys.has(body[0]), "it sends only with an installed key");

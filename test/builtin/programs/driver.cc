@@ -4,6 +4,8 @@
 //   window ID...                 prints 1 for each packet id that the replay window accepts, and 0 for the others
 //   limit PACKETS BLOCKS BYTES   encrypts packets of BYTES with a key of those limits, and prints their packet ids,
 //                                each with an "r" if the key needs replacing by then
+//   number PACKET NUMBER NEAR    prints the numbered packet, and then the number and the packet that it is read as
+//   multipath ..., queue ...     see simulations.h
 #include <iostream>
 #include <sstream>
 #include <vector>
@@ -11,10 +13,9 @@
 #include "../../../native/channel/coalesce.h"
 #include "../../../native/channel/data_key.h"
 #include "../../../native/channel/segment.h"
+#include "simulations.h"
 
 namespace {
-
-using Packet = std::vector<uint8_t>;
 
 Packet FromHex(const std::string& text) {
   const auto digit = [&](size_t at) { return text[at] <= '9' ? text[at] - '0' : text[at] - 'a' + 10; };
@@ -70,6 +71,18 @@ void RunLimit(std::istream& words) {
     if (key->Seal(packet, sealed.data())) std::cout << Get32(&sealed[4]) << (key->NeedsRekey() ? "r " : " ");
 }
 
+void RunNumber(std::istream& words) {
+  std::string word;
+  Number number, near;
+  words >> word >> number >> near;
+  Packet packet = FromHex(word);
+  NumberPacket(packet, number, {Mode::kDuplicate});
+  Print(packet);
+  std::cout << ' ' << DecodeNumbered(packet, near).value().number << ' ';
+  Print(packet);
+  std::cout << ' ';
+}
+
 }  // namespace
 
 int main() {
@@ -81,6 +94,9 @@ int main() {
     else if (verb == "coalesce") RunCoalesce(words);
     else if (verb == "window") RunWindow(words);
     else if (verb == "limit") RunLimit(words);
+    else if (verb == "number") RunNumber(words);
+    else if (verb == "multipath") SimulateMultipath(words);
+    else if (verb == "queue") SimulateQueue(words);
     else return 2;
   }
 }

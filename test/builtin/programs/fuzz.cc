@@ -9,10 +9,10 @@
 #include "../../../native/channel/control_filter.h"
 #include "../../../native/channel/inbound.h"
 #include "../../../native/channel/segment.h"
+#include "fuzz_multipath.h"
 
 namespace {
 
-using Packet = std::vector<uint8_t>;
 const AllowedSources kAnySource = {{{0, 0}}};
 const Packet kCryptCipherKey(ControlAuth::kCryptKeyBytes, 2), kCryptHmacKey(ControlAuth::kCryptKeyBytes, 3);
 
@@ -133,7 +133,7 @@ void FuzzControlFilter(FuzzedDataProvider& input) {
   std::optional<ControlFilter> filter;
   std::optional<Client> client;
   std::vector<ControlFields> recorded;
-  ControlFilter::Clock::time_point now(std::chrono::hours(1));
+  Time now(std::chrono::hours(1));
   uint8_t restarts = 0;
   SessionId last_id = 0;
 
@@ -244,7 +244,7 @@ void FuzzOffloads(FuzzedDataProvider& input) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (size == 0) return 0;
   FuzzedDataProvider input(data + 1, size - 1);
-  switch (data[0] % 5) {
+  switch (data[0] % 8) {
     case 0:
       FuzzUnauthenticated(input);
       break;
@@ -256,6 +256,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       break;
     case 3:
       FuzzControlFilter(input);
+      break;
+    case 4:
+      FuzzFrames(input);
+      break;
+    case 5:
+      FuzzMultipath(input);
+      break;
+    case 6:
+      FuzzQueue(input);
       break;
     default:
       FuzzControlPacket(input);

@@ -21,6 +21,10 @@ static void Report(const char* call, long result) {
 __attribute__((destructor)) static void TryCalls(void) {
   Report("open", open("/dev/null", O_RDONLY));
   Report("socket", socket(AF_INET, SOCK_DGRAM, 0));
+  // Node makes a child's standard error a Unix socket.
+  const int value = 65536;
+  Report("size-buffer", setsockopt(STDERR_FILENO, SOL_SOCKET, SO_SNDBUF, &value, sizeof value));
+  Report("other-option", setsockopt(STDERR_FILENO, SOL_SOCKET, SO_RCVBUF, &value, sizeof value));
   Report("ioctl", ioctl(STDERR_FILENO, FIOCLEX));
   Report("prctl", prctl(PR_SET_DUMPABLE, 1));
   const pid_t child = fork();

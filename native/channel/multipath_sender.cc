@@ -1,0 +1,241 @@
+#include "multipath_sender.h"
+
+#include <netinet/in.h>
+
+#include "multipath_receiver.h"
+
+namespace {
+
+uint8_t BitOf(Slot slot) { return static_cast<uint8_t>(1 << slot); }
+
+bool HasArrived(const Ack& ack, Number number) {
+  const auto range = std::ranges::upper_bound(ack.missing, number, {}, &NumberRange::end);
+  return number < ack.known_until && (range == ack.missing.end() || number < range->first);
+}
+
+}  // namespace
+
+bool MultipathSender::HasRoom(Slot slot) {
+  if (paths_.HasRoom(slot)) return true;
+  states_[slot].was_full = true;
+  if (states_[slot].timeouts == 0) return false;
+  const std::optional<Slot> other = OtherPath(slot, 0, OnMetered::kWithinBudget);
+  return other && states_[*other].timeouts == 0 && paths_.HasRoom(*other);
+}
+
+void MultipathSender::Send(Slot slot, Packet packet, const Policy& policy, Time now) {
+  const Number number = next();
+  const bool is_tcp = packet[ip4::kProtocol] == IPPROTO_TCP;
+  NumberPacket(packet, number, policy);
+  kept_bytes_ += packet.size() + sizeof(Kept);
+  Kept& kept = kept_.emplace_back(Kept{std::move(packet), now, policy.on_metered, is_tcp, slot, slot});
+  repair_credit_ = std::min(kMaxRepairCredit, repair_credit_ + kRepairShare);
+  Transmit(slot, number, kept, now);
+
+  const PathState& state = states_[slot];
+  // Loss alone does not make TCP go twice. A repair serves it as well, at a small part of the cost.
+  const bool is_distrusted = state.timeouts > 0 || now < state.copies_all_until || (!is_tcp && now < state.copies_datagrams_until);
+  if (policy.mode == Mode::kDuplicate || is_distrusted) SendCopy(slot, number, kept, now);
+  if (kept_bytes_ > kMaxKeptBytes) Expire(now);
+}
+
+void MultipathSender::SendCopy(Slot slot, Number number, Kept& kept, Time now) {
+  const std::optional<Slot> other = OtherPath(slot, kept.payload.size(), kept.on_metered);
+  if (!other) return;
+  // A copy never waits. One that is left out can still be made up for by a repair.
+  PathState& second = states_[*other];
+  const bool is_window_full = kept.is_tcp && states_[slot].timeouts == 0 && second.unacked_bytes >= second.copy_window;
+  if (is_window_full || !paths_.HasRoom(*other)) return;
+  Transmit(*other, number, kept, now);
+  second.counters.copies++;
+}
+
+void MultipathSender::Transmit(Slot slot, Number number, Kept& kept, Time now) {
+  PathState& state = states_[slot];
+  kept.in_flight |= BitOf(slot);
+  kept.last_sent_on = slot;
+  state.unacked.push_back({number, kept.payload.size(), now});
+  state.unacked_bytes += kept.payload.size();
+  paths_.Transmit(slot, kept.payload);
+}
+
+std::optional<Slot> MultipathSender::OtherPath(Slot slot, size_t bytes, OnMetered on_metered) const {
+  std::optional<Slot> best;
+  std::pair<bool, uint8_t> best_order;
+  for (Slot other = 0; other < kSlots; other++) {
+    const std::optional<uint8_t> rank = other == slot ? std::nullopt : paths_.RankOf(other, bytes, on_metered);
+    if (!rank) continue;
+    const std::pair order(states_[other].timeouts > 0, *rank);
+    if (best && order >= best_order) continue;
+    best = other;
+    best_order = order;
+  }
+  return best;
+}
+
+MultipathSender::Kept* MultipathSender::Find(Number number) {
+  if (number < first_kept_ || number >= next()) return nullptr;
+  Kept& kept = kept_[number - first_kept_];
+  return kept.payload.empty() ? nullptr : &kept;
+}
+
+void MultipathSender::OnAck(Slot slot, const Ack& ack, Time now) {
+  if (ack.known_until > next()) return;
+  PathState& state = states_[slot];
+  if (state.timeouts > 0) state.copies_all_until = now + kDistrust;
+  state.timeouts = 0;
+  state.last_ack = now;
+  if (std::exchange(state.was_full, false)) state.last_full = now;
+  Settle(slot, ack, now);
+
+  const Number arrived_until = ack.missing.empty() ? ack.known_until : ack.missing.front().first;
+  while (first_kept_ < arrived_until) DropFirstKept();
+  // The peer waits for packets that are no longer kept.
+  if (arrived_until < first_kept_ && !ack.missing.empty()) paths_.Transmit(slot, EncodeVoid({arrived_until, first_kept_}));
+  for (const NumberRange& range : ack.missing) {
+    for (Number number = std::max(range.first, first_kept_); number < range.end; number++) {
+      Kept* const kept = Find(number);
+      if (kept && kept->in_flight == 0 && !kept->awaits_repair) OnLoss(number, *kept, now);
+    }
+  }
+}
+
+void MultipathSender::Settle(Slot slot, const Ack& ack, Time now) {
+  PathState& state = states_[slot];
+  const auto last = std::ranges::find(state.unacked, ack.last, &Transmission::number);
+  if (last == state.unacked.end()) return;
+  if (const Duration round_trip = now - last->sent - ack.delay; round_trip > Duration::zero()) state.delay.Record(round_trip, now);
+  const size_t bytes_before = state.unacked_bytes;
+  for (auto count = last - state.unacked.begin() + 1; count > 0; count--) {
+    const Number number = state.unacked.front().number;
+    const bool was_in_flight = state.timed_out == 0;
+    DropFirstUnacked(state);
+    Kept* const kept = Find(number);
+    if (kept == nullptr) continue;
+    if (was_in_flight) kept->in_flight &= static_cast<uint8_t>(~BitOf(slot));
+    if (HasArrived(ack, number)) Replace(*kept, {});
+    else if (number < ack.known_until && !IsCongested(state, now)) state.copies_datagrams_until = now + kDistrust;
+  }
+  AdjustCopyWindow(state, bytes_before, now);
+}
+
+bool MultipathSender::IsCongested(const PathState& state, Time now) const {
+  // If the socket has been full, the narrowest place is this host's, and the fair queue's CoDel tells TCP.
+  return state.delay.standing() > kCongestedQueue && now - state.last_full > kDistrust;
+}
+
+void MultipathSender::AdjustCopyWindow(PathState& state, size_t bytes_before, Time now) {
+  if (state.delay.standing() > kCopyQueue && now >= state.next_window_cut) {
+    state.copy_window = std::max(kLeastCopyWindow, std::min(state.copy_window, bytes_before) * 7 / 10);
+    state.next_window_cut = now + state.delay.smoothed();
+  } else if (state.delay.queued() < kCopyQueue && 2 * bytes_before >= state.copy_window) {
+    state.copy_window += (bytes_before - state.unacked_bytes) / 2;
+  }
+}
+
+void MultipathSender::OnLoss(Number number, Kept& kept, Time now) {
+  const bool is_signal = kept.is_tcp && IsCongested(states_[kept.routed_to], now);
+  if (is_signal || repair_credit_ < 1 || kept.repairs >= kMaxRepairs) {
+    // The peer holds TCP back until it has this number. The void ends that wait.
+    Replace(kept, EncodeVoid({number, number + 1}));
+    kept.is_tcp = false;
+  } else {
+    repair_credit_--;
+  }
+  QueueRepair(number, kept);
+}
+
+void MultipathSender::QueueRepair(Number number, Kept& kept) {
+  kept.awaits_repair = true;
+  (kept.is_tcp ? tcp_repairs_ : repairs_).push_back(number);
+}
+
+void MultipathSender::GiveUpInFlight(Slot slot) {
+  PathState& state = states_[slot];
+  for (; state.timed_out < state.unacked.size(); state.timed_out++) {
+    const Number number = state.unacked[state.timed_out].number;
+    Kept* const kept = Find(number);
+    if (kept == nullptr) continue;
+    kept->in_flight &= static_cast<uint8_t>(~BitOf(slot));
+    if (kept->in_flight != 0 || kept->awaits_repair || kept->repairs >= kMaxRepairs) continue;
+    kept->last_sent_on = slot;
+    QueueRepair(number, *kept);
+  }
+}
+
+void MultipathSender::Forget(Slot slot) {
+  GiveUpInFlight(slot);
+  const Counters counters = states_[slot].counters;
+  states_[slot] = {};
+  states_[slot].counters = counters;
+}
+
+Time MultipathSender::TimeoutOf(const PathState& state) const {
+  if (state.timed_out == state.unacked.size()) return kNever;
+  const Time ack_expected = std::max(state.unacked[state.timed_out].sent + state.delay.smoothed(), state.last_ack);
+  const Duration patience = MultipathReceiver::kMaxAckDelay + std::max(kLeastSlack, 4 * state.delay.variation());
+  // The wait grows with each timeout, so that a gateway whose paths have all stalled does not fill them with repairs.
+  return ack_expected + patience * (1 + std::min(state.timeouts, 3u));
+}
+
+Time MultipathSender::deadline() const {
+  Time deadline = kept_.empty() ? kNever : kept_.front().sent + kLifetime;
+  for (const PathState& state : states_) deadline = std::min(deadline, TimeoutOf(state));
+  return deadline;
+}
+
+void MultipathSender::Run(Time now) {
+  for (Slot slot = 0; slot < kSlots; slot++) {
+    if (now < TimeoutOf(states_[slot])) continue;
+    states_[slot].timeouts++;
+    GiveUpInFlight(slot);
+  }
+  Expire(now);
+  SendRepairs(repairs_, now);
+  SendRepairs(tcp_repairs_, now);
+}
+
+void MultipathSender::SendRepairs(std::deque<Number>& repairs, Time now) {
+  for (; !repairs.empty(); repairs.pop_front()) {
+    Kept* const kept = Find(repairs.front());
+    if (kept == nullptr) continue;
+    const Slot slot = RepairPath(*kept);
+    if (!paths_.HasRoom(slot)) return;
+    kept->awaits_repair = false;
+    kept->repairs = std::min<uint8_t>(kept->repairs + 1, kMaxRepairs);
+    Transmit(slot, repairs.front(), *kept, now);
+    states_[slot].counters.repairs++;
+  }
+}
+
+Slot MultipathSender::RepairPath(const Kept& kept) const {
+  const Slot failed = kept.last_sent_on;
+  const std::optional<Slot> other = OtherPath(failed, kept.payload.size(), kept.on_metered);
+  if (!other) return kept.routed_to;
+  const bool is_failed_better = states_[*other].timeouts > 0 && states_[failed].timeouts == 0 &&
+                                paths_.RankOf(failed, kept.payload.size(), kept.on_metered);
+  return is_failed_better ? failed : *other;
+}
+
+void MultipathSender::Replace(Kept& kept, Packet payload) {
+  kept_bytes_ = kept_bytes_ - kept.payload.size() + payload.size();
+  kept.payload = std::move(payload);
+}
+
+void MultipathSender::DropFirstKept() {
+  kept_bytes_ -= kept_.front().payload.size() + sizeof(Kept);
+  kept_.pop_front();
+  first_kept_++;
+}
+
+void MultipathSender::DropFirstUnacked(PathState& state) {
+  state.unacked_bytes -= state.unacked.front().bytes;
+  state.unacked.pop_front();
+  if (state.timed_out > 0) state.timed_out--;
+}
+
+void MultipathSender::Expire(Time now) {
+  while (!kept_.empty() && (kept_bytes_ > kMaxKeptBytes || now >= kept_.front().sent + kLifetime)) DropFirstKept();
+  for (PathState& state : states_)
+    while (state.timed_out > 0 && now >= state.unacked.front().sent + 2 * kLifetime) DropFirstUnacked(state);
+}
