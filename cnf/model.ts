@@ -34,6 +34,8 @@ export interface Wan {
   borrowedAddress?: Address;
   /** In the default policy. */
   metric: number;
+  /** The settings give the metric. Otherwise it is the WAN's place among the others. */
+  isMetricGiven?: boolean;
   weight: number;
   uploadKbps?: number;
   tracking: Tracking;

@@ -201,6 +201,7 @@ export function resolveWans(inputs: WanInputs): Wan[] {
         metered: options.metered ?? options.monthlyMegabytes !== undefined,
         allowance: allowanceOf(options),
         metric: options.metric ?? position + 1,
+        isMetricGiven: options.metric !== undefined,
         weight: options.weight ?? 1,
         uploadKbps: options.uploadKbps,
         tracking: trackingFor(options.track ?? {}, section?.tracking ?? {}, family, way.nextHop),

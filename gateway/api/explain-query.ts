@@ -7,6 +7,7 @@ import { parseDeviceName } from "../../native/net/device-name.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import * as field from "../../native/parsing/fields.ts";
 import type { Question } from "../daemon/explain/trace.ts";
+import { dscp } from "../settings/classes.ts";
 import type { Parameter } from "./route.ts";
 
 const defaults = { protocol: "tcp", port: 443, sourcePort: 50_000 } as const;
@@ -21,6 +22,7 @@ const schema = z
       .default(protocolNumbers[defaults.protocol]),
     port: field.port.default(defaults.port),
     sourcePort: field.port.default(defaults.sourcePort),
+    dscp: dscp.default(0),
     interface: field.parsedText("a device's name", parseDeviceName).optional(),
   })
   .refine(({ source, destination }) => familyOf(source) === familyOf(destination), {
@@ -39,6 +41,7 @@ const described: Record<keyof Question, Omit<Parameter, "name" | "in">> = {
   protocol: { description: "A name or a number.", schema: { type: "string", default: defaults.protocol } },
   port: { description: "The destination's.", schema: { type: "integer", default: defaults.port } },
   sourcePort: { description: "The source's.", schema: { type: "integer", default: defaults.sourcePort } },
+  dscp: { description: "A code point, or a name such as EF.", schema: { type: "string", default: "0" } },
   interface: { description: "Where it arrives, if its source does not tell.", schema: { type: "string" } },
 };
 

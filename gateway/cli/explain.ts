@@ -5,7 +5,7 @@ import type { ClientFlags } from "./flags.ts";
 import { report } from "./output.ts";
 import { UsageError } from "./usage-error.ts";
 
-const keys = ["source", "destination", "protocol", "port", "sourcePort", "interface"] as const;
+const keys = ["source", "destination", "protocol", "port", "sourcePort", "dscp", "interface"] as const;
 
 export async function explain(flags: ClientFlags & Partial<Record<(typeof keys)[number], string>>): Promise<number> {
   const query = keys.flatMap((key) => (flags[key] === undefined ? [] : [[key, flags[key]]]));

@@ -148,6 +148,7 @@ command(
     new Option("--protocol <name>", "tcp, udp, icmp or a number (default: tcp)"),
     new Option("--port <number>", "the destination port (default: 443)"),
     new Option("--source-port <number>", "(default: 50000)"),
+    new Option("--dscp <value>", "a number, or a name such as EF (default: 0)"),
     new Option("--interface <device>", "where it arrives (default: by the source's address)"),
     ...clientFlags(),
   ],

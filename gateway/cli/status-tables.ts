@@ -3,6 +3,7 @@ import type { GatewayStatus, PathStatus, PolicyStatus, QueueStatus, SliceStatus,
 import { byteSize, table, type Cell, counted } from "./output.ts";
 import { serviceTable } from "./services.ts";
 import type { TextStyle, Tone } from "./terminal.ts";
+import { trafficTable } from "./traffic-table.ts";
 
 /** The previous status and its age, to compute rates from. */
 export interface PreviousStatus {
@@ -212,6 +213,7 @@ export function statusTables(status: Status, style: TextStyle, previous?: Previo
       slices.map(sliceRow),
       style,
     ),
+    trafficTable(status, style),
     table(["SLICE", "TRANSLATES", "TO"], slices.flatMap(translationRows), style),
     table(
       ["SLICE", "SETTING", "IN USE"],

@@ -131,6 +131,7 @@ export class Daemon {
       onRepair: (entry) => repairs.note(entry),
       onRefused: () => repairs.report("chain"),
       onBudgetBlock: requestPass,
+      onPathMoved: requestPass,
       onSteered: () => {
         repairs.conclude();
         this.directory.onSteered();
@@ -242,7 +243,11 @@ export class Daemon {
     const { applied, resolved, network } = this.state;
     const health = this.steerer.health(network);
     const { socket } = this.kernel;
-    return explain({ site: applied ?? resolved, network, health, socket, services: this.directory }, question);
+    const paths = { tunnels: this.tunnels, gatewayState: (key: string) => this.steerer.paths.gatewayState(key) };
+    return explain(
+      { site: applied ?? resolved, network, health, socket, services: this.directory, ...paths },
+      question,
+    );
   }
 
   /**

@@ -17,7 +17,7 @@ export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): P
   const held = kernel.listTable(site.claim);
   const network = kernel.network();
   const health = steerer?.health(network) ?? healthOf(undefined, network);
-  const plan = planSite(site, network, health);
+  const plan = planSite(site, network, health, steerer?.pathWans.value);
   const { devicesAndRouting, chains, queues, forwarding, problems } = kernel.comparePlan(
     site.claim,
     network,

@@ -9,6 +9,7 @@ import {
   type PlanEntry,
   type Write,
 } from "../../native/converge/comparison.ts";
+import { EgressTables } from "../../native/converge/egress-tables.ts";
 import { compareHostSettings, describeSetting } from "../../native/converge/host-settings.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
 import { changeBetween } from "../../native/converge/plan-change.ts";
@@ -70,6 +71,7 @@ interface Compared {
   routing: Comparison;
   chains: Comparison;
   queues: Comparison & QueueFindings;
+  redirects: Comparison;
 }
 
 export interface PassResult {
@@ -88,6 +90,7 @@ export function kernelProblem(failure: string): Problem {
 export class SiteKernel {
   readonly socket = new NetlinkSocket(protocols.route);
   readonly shaper = new Shaper(this.socket);
+  readonly egressTables = new EgressTables(this.socket);
   private readonly policies = new PolicyChains();
   private readonly announcer = new Announcer();
   private tunDevices: TunDevice[] = [];
@@ -131,6 +134,7 @@ export class SiteKernel {
       routing: compareRouting(this.socket, claim, network, state, "pass"),
       chains: compareTable(claim.nftTable, state, held),
       queues: this.shaper.compare(network, trees),
+      redirects: this.egressTables.compare(network, plan.egressTables),
     };
     return { ...this.inOrder(claim, plan, compared), isWhole: true };
   }
@@ -151,6 +155,7 @@ export class SiteKernel {
     const { before, after } = changeBetween(last.state, state);
     const hasSameDevices = isSameData(last.state.tunDevices, state.tunDevices);
     const hasSameSysctls = isSameData([last.state.settings, last.forwarding], [state.settings, forwarding]);
+    const hasSameRedirects = hasSameDevices && isSameData(last.egressTables, plan.egressTables);
     const untouched = { settings: nothingCompared, forwarding: nothingCompared, restoration: nothingCompared };
     this.policies.keepOnly(last.state.chains);
     const compared = {
@@ -159,6 +164,7 @@ export class SiteKernel {
       routing: compareWithHeldRouting(this.socket, claim, after, before),
       chains: compareTablePart(claim.nftTable, before, after),
       queues: this.shaper.compareChange(network, { ...queues, trees: last.trees }, plan.trees),
+      redirects: hasSameRedirects ? nothingCompared : this.egressTables.compare(network, plan.egressTables),
     };
     return { ...this.inOrder(claim, plan, compared), isWhole: false };
   }
@@ -247,6 +253,7 @@ export class SiteKernel {
     return combine(
       this.savedSysctls.compareAll(network),
       compareRouting(this.socket, claim, network, emptyState, "both"),
+      this.egressTables.compare(network, []),
       this.shaper.compare(network, []),
       compareTunDevices(this.socket, network, []),
       table,
@@ -269,7 +276,7 @@ export class SiteKernel {
   }
 
   private inOrder(claim: Claim, plan: SitePlan, compared: Compared): Omit<PassChanges, "isWhole"> {
-    const { devices, sysctls, routing, chains } = compared;
+    const { devices, sysctls, routing, chains, redirects } = compared;
     const { settings, forwarding, restoration } = sysctls;
     const { problems, isComplete, ...queues } = compared.queues;
     return {
@@ -281,7 +288,8 @@ export class SiteKernel {
         removals: [...devices.removals, ...routing.removals, ...restoration.puts],
       },
       chains,
-      queues,
+      // A redirect is made after its IFB, and removed before it.
+      queues: { ...combine(queues, redirects), removals: [...redirects.removals, ...queues.removals] },
       forwarding,
       problems,
       target: { claim, plan, queues: { problems, isComplete } },

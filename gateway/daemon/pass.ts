@@ -119,7 +119,9 @@ export async function runPass(
     await stateSaved();
   }
 
-  const plan = await step(parts, () => state.plan(site, network, steerer.health(state.network)));
+  const plan = await step(parts, () =>
+    state.plan(site, network, steerer.health(state.network), steerer.pathWans.value),
+  );
   const staleFlows = movedUdpFlows(state.applied?.translations ?? [], site.translations, claim);
   const changes = isAudit ? kernel.comparePlan(claim, network, held, plan) : kernel.compareChange(network, plan);
   const unflushed: string[] = [];

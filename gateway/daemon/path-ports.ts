@@ -24,9 +24,10 @@ import type {
   TunnelControl,
   TunnelPlan,
 } from "../paths/ports.ts";
+import { allWansIfb, gatewayIfb } from "../site/plan-shared-queues.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
-import { pathMark } from "../slices/numbers.ts";
+import { pathMark, pathsByGateway } from "../slices/numbers.ts";
 import { allowedSources } from "../slices/topology/allowed.ts";
 
 /** What the paths were last told to follow. */
@@ -42,6 +43,7 @@ export interface PathPortsParts {
   channel: ChannelPort;
   followed: () => Followed | undefined;
   isRetiring: (path: Path) => boolean;
+  canRedirect: () => boolean | undefined;
 }
 
 const systemClock: Clock = {
@@ -67,16 +69,21 @@ const echoTransport: ProbeTransport = {
 
 function kernelCounters({ socket, followed }: PathPortsParts): Counters {
   function readClass(device: DeviceName | undefined, id: number): QueueState {
-    const index = device && followed()?.network.devices.get(device)?.index;
+    const network = followed()?.network;
+    const index = device && (network?.devices.get(device) ?? network?.ifbs?.get(device))?.index;
     const stats = index ? unlessRefused(() => readClassStats(socket, index, id).get(id)) : undefined;
     return stats ?? { drops: 0, backlogBytes: 0 };
   }
   return {
     packets: () => unlessRefused(() => readPacketCounts(socket)) ?? new Map(),
-    queues({ device, slice }, uplink) {
-      const inTunnel = readClass(device, classIds.fast);
-      const onWan = readClass(uplink?.device, classIds.slice(slice.number));
-      return { drops: inTunnel.drops + onWan.drops, backlogBytes: inTunnel.backlogBytes + onWan.backlogBytes };
+    queues({ device, slice, gatewayKey }, uplink) {
+      const siblings = pathsByGateway(followed()?.site.paths ?? []).get(gatewayKey);
+      const passed = [
+        ...[device, siblings && gatewayIfb(siblings)].map((name) => readClass(name, classIds.fast)),
+        ...[uplink?.device, allWansIfb].map((name) => readClass(name, classIds.slice(slice.number))),
+      ];
+      const sum = (name: keyof QueueState): number => passed.reduce((total, queue) => total + queue[name], 0);
+      return { drops: sum("drops"), backlogBytes: sum("backlogBytes") };
     },
     tcpSegments(path, id) {
       if (id) return unlessRefused(() => readTcpSegments(id));
@@ -153,5 +160,6 @@ export function realPathPorts(parts: PathPortsParts): PathPorts {
     channel: parts.channel,
     randomBelow: (count) => randomInt(count),
     isRetiring: parts.isRetiring,
+    canRedirect: parts.canRedirect,
   };
 }

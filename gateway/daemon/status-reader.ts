@@ -5,6 +5,7 @@ import type { PeerChannel } from "../peers/channel.ts";
 import { siteKey, siteTopic } from "../peers/site-topic.ts";
 import { buildStatus } from "../status/build.ts";
 import { deviceStatuses } from "../status/devices.ts";
+import { ceilingsApartProblem, withMeteredCounts } from "../status/multipath.ts";
 import { queueStatuses } from "../status/queues.ts";
 import { withIsolatedCounts } from "../status/services.ts";
 import { reachServiceProblems } from "../status/slices.ts";
@@ -43,7 +44,10 @@ export class StatusReader {
     const status = this.withoutCounters();
     return {
       ...status,
-      slices: withIsolatedCounts(withRefusedCounts(status.slices, state.resolved), state.resolved),
+      slices: withIsolatedCounts(
+        withRefusedCounts(withMeteredCounts(status.slices, state.resolved), state.resolved),
+        state.resolved,
+      ),
       queues: queueStatuses(state.resolved, state.network, kernel.socket),
       devices: deviceStatuses(status, state.network, kernel.socket),
     };
@@ -80,6 +84,7 @@ export class StatusReader {
       kernel: { ...passes.figures, bulkQueue: kernel.shaper.bulkQueue },
       problems: [
         ...problemSources.flatMap(({ problems }) => problems),
+        ...(kernel.egressTables.works("ceilings") === false ? [ceilingsApartProblem] : []),
         ...(apiClients?.hasLocalApi ? [] : reachServiceProblems(site)),
         ...(apiClients?.problems ?? []),
       ],

@@ -18,12 +18,14 @@ import { siteKey, siteRecord, siteTopic } from "../peers/site-topic.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
 import type { Store } from "../store/store.ts";
+import { AssignmentWriter } from "./assignment-writer.ts";
 import { ExitHealth } from "./exit-health.ts";
 import { Flusher } from "./flusher.ts";
 import { healthOf, planWanSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
 import { kernelProblem, type SiteKernel } from "./kernel.ts";
 import { MeteredProbes } from "./metered-probes.ts";
 import { realPathPorts, type Followed } from "./path-ports.ts";
+import { PathWanRecord } from "./path-wans.ts";
 import { SteeringPlan } from "./steering-plan.ts";
 import { UsageMeter } from "./usage-meter.ts";
 import { WanEvidence } from "./wan-evidence.ts";
@@ -39,6 +41,8 @@ export interface SteererParts {
   onRepair: (entry: PlanEntry) => void;
   /** A write has failed, after a round in which none did. Only a pass tries again. */
   onRefused(): void;
+  /** What a pass plans from `pathWans` has changed. */
+  onPathMoved(): void;
   onSteered(): void;
   /** A WAN has gone over its budget, or is no longer. Its filter is a pass's to write. */
   onBudgetBlock(): void;
@@ -55,6 +59,7 @@ export class Steerer {
   readonly monitor: Monitor;
   readonly paths: PathManager;
   readonly usage: UsageMeter;
+  readonly pathWans = new PathWanRecord(() => this.parts.onPathMoved());
   private readonly loop = new Loop(() => this.steer());
   private followed: Followed | undefined;
   /** What the kernel holds. Undefined if that is in doubt, and the next round must be an audit. */
@@ -64,6 +69,7 @@ export class Steerer {
   private readonly evidence: WanEvidence;
   private readonly meteredProbes: MeteredProbes;
   private readonly exits = new ExitHealth();
+  private readonly assignments = new AssignmentWriter();
   private readonly flusher = new Flusher(() => this.onWanChange());
 
   constructor(private readonly parts: SteererParts) {
@@ -78,6 +84,7 @@ export class Steerer {
       channel,
       followed,
       isRetiring,
+      canRedirect: () => kernel.egressTables.works("paths"),
     });
     this.paths = new PathManager(ports, () => this.loop.request());
     this.evidence = new WanEvidence({ paths: this.paths, names: store.names, onChange });
@@ -137,6 +144,7 @@ export class Steerer {
     this.monitor.watch([]);
     this.evidence.stop();
     this.paths.stop();
+    this.assignments.close();
   }
 
   private async steer(): Promise<void> {
@@ -160,9 +168,12 @@ export class Steerer {
     this.paths.follow(site, network.devices, this.uplinks(applied));
     const { decisions } = this.paths;
     this.exits.follow(site.multiWan.exits, decisions);
+    this.pathWans.keep(site.paths);
+    this.pathWans.update(decisions);
     this.written = new SteeringPlan(site, network, this.planWans(applied), decisions);
     this.restMeteredWans(applied);
-    const failures = await this.write(applied, this.written.whole);
+    const assigned = this.assignments.writeAll(site, decisions);
+    const failures = [...(await this.write(applied, this.written.whole)), ...(await assigned())];
     if (failures.length > 0) this.written = undefined;
     await this.concludeWans(applied, failures);
   }
@@ -170,10 +181,12 @@ export class Steerer {
   private async steerChanges(plan: SteeringPlan, haveWansChanged: boolean): Promise<void> {
     if (haveWansChanged) this.followWans(plan);
     const decisions = this.paths.update(this.uplinks(plan));
+    this.pathWans.update(decisions);
     const wans = this.exits.update(decisions) || haveWansChanged ? this.planWans(plan) : undefined;
     const { before, after } = plan.change(decisions, wans);
     this.restMeteredWans(plan);
-    const failures = await this.write(plan, after, before);
+    const assigned = this.assignments.writeChanges(plan.site, decisions);
+    const failures = [...(await this.write(plan, after, before)), ...(await assigned())];
     if (failures.length > 0) {
       // Another program may have changed what was written. The audit repairs that, or reports what still fails.
       this.flusher.abandon();
@@ -236,7 +249,7 @@ export class Steerer {
 
   private restMeteredWans({ site: { multiWan }, network }: Followed): void {
     const carrying = (): NumberedWan[] =>
-      this.paths.decisions.flatMap(({ isActive, uplink }) => (isActive ? (uplink?.wan ?? []) : []));
+      this.paths.decisions.flatMap(({ isCarrying, uplink }) => (isCarrying ? (uplink?.wan ?? []) : []));
     const hasMetered = multiWan.wans.some(({ metered }) => metered);
     const busy = hasMetered ? [...activeWans(multiWan, this.health(network)), ...carrying()] : [];
     this.meteredProbes.follow(multiWan.wans, busy, network.devices);

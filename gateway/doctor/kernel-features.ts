@@ -19,9 +19,13 @@ export interface Feature {
 }
 
 /** A probe that asks whether the kernel would accept these nftables rules. */
-function nftAccepts(rules: string, hook: string = "filter hook prerouting priority -300"): Feature["probe"] {
+function nftAccepts(
+  rules: string,
+  hook: string = "filter hook prerouting priority -300",
+  family: string = "inet",
+): Feature["probe"] {
   return () =>
-    rehearse(`table inet slicegate_doctor { chain probe { type ${hook}; ${rules}; }; }`).then(
+    rehearse(`table ${family} slicegate_doctor { chain probe { type ${hook}; ${rules}; }; }`).then(
       () => true,
       (error: unknown) => {
         if (error instanceof Failure) return false;
@@ -68,6 +72,14 @@ const features: Feature[] = [
       "NFT_NUMGEN",
       "nft_numgen",
       nftAccepts("numgen random mod 2 < 1"),
+    ),
+    feature("flow hashes", "multipath: balance", "NFT_HASH", "nft_hash", nftAccepts("symhash mod 2 < 1")),
+    feature(
+      "egress redirects",
+      "balance, onMetered and ceilings over several WANs, from Linux 5.17",
+      "NFT_FWD_NETDEV",
+      "nft_fwd_netdev",
+      nftAccepts("fwd to lo", "filter hook egress device lo priority 0", "netdev"),
     ),
     feature("reject", "rules that reject", "NFT_REJECT_INET", "nft_reject_inet", nftAccepts("reject", filterHook)),
   ].map((one): Feature => ({ ...one, optional: true })),

@@ -87,6 +87,9 @@ export const remedies: Record<ProblemCode, string> = {
   "identity-duplicate":
     'Stop one of the two sites. If its keys were stolen, run "slicegate pair --renew SITE --revoke".',
   "path-poor": "Check that WAN's line, modem and MTU, and then the peer's.",
+  "multipath-unavailable": "Remove the cause that it names, or set multipath to failover.",
+  "metered-refused": "Bring an unmetered WAN back, or change the class's onMetered.",
+  "ceiling-per-wan": "Boot Linux 5.17 or later, with nft_fwd_netdev, and restart the daemon.",
   "guarantee-above-ceiling": "Lower bandwidthGuaranteedKbps, or raise bandwidthCeilingKbps.",
   "guarantee-needs-upload": "Set wans.<device>.uploadKbps to what the line carries.",
   "guarantees-scaled": "Lower the slices' guarantees, or raise wans.<device>.uploadKbps if the line is faster.",

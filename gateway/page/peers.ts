@@ -32,7 +32,9 @@ function peerLine({ name, peer, slice, state, via, paths }: GatewayStatus, shows
 function groupBox(key: string, group: Group): HTMLElement {
   const [first] = group;
   const { state, reason, remoteSubnet, paths } = first;
-  const wan = paths.find((path) => path.active && path.state === "up")?.wan;
+  const wan = [...new Set(paths.flatMap((path) => (path.active && path.state === "up" ? (path.wan ?? []) : [])))].join(
+    " and ",
+  );
   const over = wan && `over ${wan}`;
   if (group.length === 1)
     return box(key, toneOf(state), peerLine(first, true), reason ? detail(reason) : detail(remoteSubnet, over));

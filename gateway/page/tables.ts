@@ -63,6 +63,22 @@ function topologyRows(slice: SliceStatus): Content[][] {
   return [[element("strong", name), ...cells, allowEntries ?? "anything", refusedPackets]];
 }
 
+function trafficRows({ name, slice, traffic = [] }: GatewayStatus, slices: readonly SliceStatus[]): Content[][] {
+  const classes = slices.find((one) => one.name === slice)?.classes;
+  return traffic.map(({ class: className, multipath, wanted, reason, paths, refused }, index) => {
+    const { fastLane, onMetered } = classes?.find((one) => one.name === className) ?? {};
+    return [
+      index === 0 ? element("strong", name) : "",
+      className ?? "other traffic",
+      wanted ? `${multipath}, not ${wanted}` : multipath,
+      fastLane ? "yes" : "",
+      onMetered,
+      refused ? "refused" : paths.map(({ id, percent: share }) => `${id} (${share} %)`).join(", "),
+      reasonCell(reason),
+    ];
+  });
+}
+
 function namespaceRows(slice: SliceStatus): Content[][] {
   const {
     name,
@@ -165,6 +181,11 @@ export function showTables(parent: HTMLElement, status: Status): void {
         queues.reduce((sum, { slice, drops }) => (slice === name ? sum + drops : sum), 0),
         appPods.length,
       ]),
+    ),
+    ...table(
+      "Classes",
+      ["Gateway", "Class", "Multipath", "Fast lane", "On metered", "Paths", "Reason"],
+      gateways.flatMap((gateway) => trafficRows(gateway, slices)),
     ),
     ...table(
       "Sites and access",

@@ -36,7 +36,7 @@ export class Drain {
     if (!change || !this.current) return;
 
     const { path } = change;
-    if (path === this.gateway.active || path.atPeer?.active) this.current.emptySinceMs = nowMs;
+    if (path.isCarrying || path.atPeer?.active) this.current.emptySinceMs = nowMs;
     else if (nowMs - this.current.emptySinceMs > emptyMs + 2 * path.watch.liveness.roundTripMs) {
       change.apply();
       this.current = undefined;

@@ -13,6 +13,8 @@ export interface SiteContext {
   devices: Network["devices"];
   /** How often one of our WANs has come back online. */
   wanReturns: number;
+  /** See `PathPorts.canRedirect`. */
+  canRedirect: boolean | undefined;
 }
 
 /** What the parts of `GatewayPaths` read of it. */

@@ -11,6 +11,7 @@ import {
   type GatewayContext,
   type SiteContext,
 } from "./gateway-context.ts";
+import { GatewayAssignments } from "./gateway-assignments.ts";
 import { GatewayKeys } from "./gateway-keys.ts";
 import { GatewayPlacement } from "./gateway-placement.ts";
 import { OwnReport } from "./own-report.ts";
@@ -32,6 +33,7 @@ export class GatewayPaths implements GatewayContext {
   readonly peer = new Peer();
   readonly pacing = new Pacing(this);
   readonly placement = new GatewayPlacement(this);
+  readonly traffic = new GatewayAssignments(this);
   private readonly drain = new Drain(this);
   private readonly keys: GatewayKeys;
   private readonly report: OwnReport;
@@ -195,20 +197,21 @@ export class GatewayPaths implements GatewayContext {
   }
 
   private select(nowMs: number): void {
-    const selected = selectPath(
-      this.paths.map((path) => ({
-        path,
-        standing: path.standing(nowMs),
-        cost: path.ownCost(this.site.uplinks) + (path.atPeer?.cost ?? 0),
-        isOverBudget: isOverBudgetAtEitherEnd(this, path),
-        isConnected: path.watch.isConnected,
-        heardMs: path.watch.liveness.heardMs,
-        isActive: path === this.active,
-      })),
-    );
-    this.active = selected?.path;
+    const candidates = this.paths.map((path) => ({
+      path,
+      standing: path.standing(nowMs),
+      cost: path.ownCost(this.site.uplinks) + (path.atPeer?.cost ?? 0),
+      isOverBudget: isOverBudgetAtEitherEnd(this, path),
+      isConnected: path.watch.isConnected,
+      heardMs: path.watch.liveness.heardMs,
+      isActive: path === this.active,
+    }));
+    const others = this.paths.filter((path) => path.isCarrying && path !== this.active);
+    this.active = selectPath(candidates)?.path;
+    this.traffic.review(candidates, this.mtu);
     if (!this.active?.isUp) return;
-    if (this.lastWorking !== this.active && this.lastWorking?.hasFailed(nowMs)) this.failovers++;
+    const hasActiveFailed = this.lastWorking !== this.active && this.lastWorking?.hasFailed(nowMs) === true;
+    if (hasActiveFailed || others.some((path) => !path.isCarrying && path.hasFailed(nowMs))) this.failovers++;
     this.lastWorking = this.active;
   }
 
@@ -217,7 +220,7 @@ export class GatewayPaths implements GatewayContext {
     const { active, peer, site } = this;
     const isCarried = peer.kind === "slicegate" && active?.isUp === true;
     for (const path of this.paths)
-      path.checkStall(site.uplinks, isCarried && path !== active && !path.atPeer?.active, nowMs);
+      path.checkStall(site.uplinks, isCarried && !path.isCarrying && !path.atPeer?.active, nowMs);
   }
 
   private informChannel(): void {
@@ -231,6 +234,7 @@ export class GatewayPaths implements GatewayContext {
     const { active, mtu, peer, ring, placement } = this;
     let digest = `${active?.path.port ?? ""} ${mtu} ${peer.kind ?? ""} ${peer.duplicate(nowMs) ?? ""}`;
     digest += ` ${ring.older.length} ${placement.avoided?.length ?? ""} ${peer.offers.transit} ${peer.offers.exit}`;
+    digest += ` ${this.traffic.digest}`;
     for (const path of this.paths) {
       digest += `, ${path.standing(nowMs)} ${path.placement.moves} ${path.isRestarting} ${path.isAvoidedAtEitherEnd}`;
       digest += ` ${path.defect?.kind ?? ""} ${path.stallCheck.stalled.length} ${path.uplink(this.site.uplinks)?.number ?? ""}`;

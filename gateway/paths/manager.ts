@@ -108,7 +108,13 @@ export class PathManager {
     const nowMs = clock.nowMs();
     const { uplinks: former = uplinks, wanReturns = 0 } = this.followed?.context ?? {};
     const hasReturned = hasWanReturned(former, uplinks);
-    const context = { options: site.pathOptions, uplinks, devices, wanReturns: wanReturns + Number(hasReturned) };
+    const context = {
+      options: site.pathOptions,
+      uplinks,
+      devices,
+      wanReturns: wanReturns + Number(hasReturned),
+      canRedirect: this.ports.canRedirect(),
+    };
     this.followed = { site, context };
     // This comes first, so that a gateway that returns does not take up keys whose time ran out meanwhile.
     this.rings.expire(new Set(site.gateways.map(({ key }) => key)), clock.wallMs(), site.keyOptions.keepOldMs);
@@ -237,11 +243,13 @@ export class PathManager {
 }
 
 function decisionsOf(gateway: GatewayPaths): PathDecision[] {
-  const { paths, active, mtu, site, peer } = gateway;
+  const { paths, traffic, mtu, site, peer } = gateway;
   return paths.map((tracked) => ({
     path: tracked.path,
     uplink: tracked.uplink(site.uplinks),
-    isActive: tracked === active,
+    isActive: tracked === traffic.routed,
+    isCarrying: tracked.isCarrying,
+    assignments: traffic.assignments,
     isUp: tracked.isUp,
     ...meteringOf(gateway, tracked),
     peerOffers: peer.offers,

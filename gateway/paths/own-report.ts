@@ -1,7 +1,8 @@
 import { pairIdOf } from "../credentials/keyring.ts";
+import { hasMode } from "../slices/path-uses.ts";
 import { isMetered, type GatewayContext } from "./gateway-context.ts";
 import type { ChannelPort } from "./ports.ts";
-import { encodeReport, type PathReport, type Report } from "./report.ts";
+import { encodeReport, type PathReport, type Report, type ReportedEnd } from "./report.ts";
 import type { TrackedPath } from "./tracked-path.ts";
 
 /** What this end tells its peer. Every probe carries the latest payload. */
@@ -37,6 +38,19 @@ export class OwnReport {
     return true;
   }
 
+  /** This end of the path, for what the peer sends. It too stays constant while the path is down. */
+  private endOf(path: TrackedPath): ReportedEnd {
+    const uplink = path.watch.isUp ? path.uplink(this.gateway.site.uplinks) : undefined;
+    const { weight = 1, uploadKbps } = uplink?.wan ?? {};
+    return {
+      wan: uplink?.number ?? 0,
+      tier: uplink?.tier ?? 0,
+      weight,
+      rateKbps: uploadKbps,
+      isRateGuessed: true,
+    };
+  }
+
   private reportOn(path: TrackedPath, nowMs: number): PathReport {
     const { gateway } = this;
     const { ring } = gateway;
@@ -44,13 +58,14 @@ export class OwnReport {
     return {
       port,
       standing: path.reportedStanding(nowMs),
-      active: path === gateway.active,
+      active: path.isCarrying,
       // A path that is down tries one WAN after another. These two stay constant meanwhile, so that the report does.
       metered: path.isUp && isMetered(gateway, path),
       cost: path.isUp ? path.ownCost(gateway.site.uplinks) : 0,
       loaded: path.watch.isLoaded(nowMs),
       swamped: path.watch.isSwamped(nowMs),
       oldKeys: ring.setOf(port) !== ring.newest,
+      end: hasMode(path.path.slice, "balance") ? this.endOf(path) : undefined,
     };
   }
 }

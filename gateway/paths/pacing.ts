@@ -52,12 +52,14 @@ export class Pacing {
   }
 
   /**
-   * Hurries while the active path is in doubt, so that the others' states are known when it is given up. Also hurries
+   * Hurries while a path that carries traffic is in doubt, so that the others' states are known when it is given up. Also hurries
    * while a path is swamped, as the report that says so must reach the peer by another path.
    */
   hurryInDoubt(nowMs: number): void {
-    const { active, paths } = this.gateway;
-    const isInDoubt = active !== undefined && active.watch.isBusy(nowMs) && active.watch.liveness.isInDoubt(nowMs);
+    const { paths } = this.gateway;
+    const isInDoubt = paths.some(
+      ({ isCarrying, watch }) => isCarrying && watch.isBusy(nowMs) && watch.liveness.isInDoubt(nowMs),
+    );
     if (isInDoubt || paths.some(({ watch }) => watch.isSwamped(nowMs))) this.hurry(nowMs);
   }
 

@@ -122,4 +122,6 @@ export interface PathPorts {
   randomBelow(count: number): number;
   /** Whether key rotation has asked for traffic to leave the path. */
   isRetiring(path: Path): boolean;
+  /** Whether packets can take another path than the route's. False if the kernel cannot do that, undefined until it does. */
+  canRedirect(): boolean | undefined;
 }

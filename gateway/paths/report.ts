@@ -1,6 +1,7 @@
 // What one slicegate tells another, as the payload of its probes. Any other peer just echoes it.
 // Each report is the whole state, so a lost one needs no repeat of its own. A later release may add bytes at the end.
 import type { Offers } from "../slices/topology/model.ts";
+import type { PathEnd } from "./balance.ts";
 
 /** One end's verdict on a path, best first. Both ends go by the worse of their two. */
 export const standings = ["good", "returning", "poor", "leaving", "down"] as const;
@@ -20,7 +21,12 @@ export interface PathReport {
   oldKeys: boolean;
   /** The place of the path's WAN in the sender's order of preference, plus `avoidedCost` or `overBudgetCost`. */
   cost: number;
+  /** From a sender that balances. It has one for every path, or for none. */
+  end?: ReportedEnd;
 }
+
+/** The sender's end of a path. `wan` is its WAN's number, and the rate comes back rounded to within 0.1 %. */
+export type ReportedEnd = PathEnd & { wan: number };
 
 export interface Report {
   /** Counts the returns of the sender's WANs. When it moves, an address that failed is worth another try. */
@@ -50,14 +56,45 @@ export function isOverBudgetCost(cost: number): boolean {
   return cost >= overBudgetCost;
 }
 
+/** Returns the WAN's place alone. */
+export function placeOfCost(cost: number): number {
+  return cost & ~overBudgetCost;
+}
+
 const magic = Buffer.from("sg1");
 const headerBytes = 11;
 const pathBytes = 4;
 const senderBytes = 4;
 const extensionBytes = 3;
 const offerFlags = { transit: 0x01, exit: 0x02 } as const;
+/** Beside the offers: the extension is followed by each path's end. */
+const hasEndsFlag = 0x80;
+const endBytes = 6;
+/** A rate travels as its logarithm in 15 bits, with this many steps to a doubling. 0 is no rate. */
+const rateSteps = 1024;
+const rateGuessedFlag = 0x8000;
 export const instanceCount = 2 ** 31;
 const flags = { standing: 0x07, active: 0x08, metered: 0x10, loaded: 0x20, swamped: 0x40, oldKeys: 0x80 } as const;
+
+function encodeEnd({ wan, tier, weight, rateKbps, isRateGuessed }: ReportedEnd): Buffer {
+  const bytes = Buffer.from([wan, tier, 0, 0, 0, 0]);
+  bytes.writeUInt16BE(weight, 2);
+  if (rateKbps)
+    bytes.writeUInt16BE(Math.round(Math.log2(rateKbps) * rateSteps) | (isRateGuessed ? rateGuessedFlag : 0), 4);
+  return bytes;
+}
+
+function decodeEnd(bytes: Buffer): ReportedEnd {
+  const word = bytes.readUInt16BE(4);
+  const steps = word & ~rateGuessedFlag;
+  return {
+    wan: bytes.readUInt8(0),
+    tier: bytes.readUInt8(1),
+    weight: Math.max(1, bytes.readUInt16BE(2)),
+    rateKbps: steps > 0 ? Math.round(2 ** (steps / rateSteps)) : undefined,
+    isRateGuessed: word !== steps,
+  };
+}
 
 /** `serial` grows with each change, as paths differ in delay and reports overtake each other. */
 export function encodeReport({ wanReturns, pairId, paths, sender, extension }: Report, serial: number): Buffer {
@@ -82,8 +119,11 @@ export function encodeReport({ wanReturns, pairId, paths, sender, extension }: R
   if (sender) bytes.writeUInt32BE(sender.instance + (sender.hearsDuplicate ? instanceCount : 0), pathsEnd);
   if (sender && extension) {
     const { transit, exit } = extension.offers;
-    bytes.writeUInt8((transit ? offerFlags.transit : 0) | (exit ? offerFlags.exit : 0), senderEnd);
+    const ends = paths.flatMap(({ end }) => (end ? encodeEnd(end) : []));
+    const offers = (transit ? offerFlags.transit : 0) | (exit ? offerFlags.exit : 0);
+    bytes.writeUInt8(offers | (ends.length > 0 ? hasEndsFlag : 0), senderEnd);
     bytes.writeUInt16BE(extension.channelRevision & 0xffff, senderEnd + 1);
+    if (ends.length > 0) return Buffer.concat([bytes, ...ends]);
   }
   return bytes;
 }
@@ -118,6 +158,9 @@ export function decodeReport(bytes: Buffer): { report: Report; serial: number } 
     const bits = bytes.readUInt8(senderEnd);
     const offers = { transit: (bits & offerFlags.transit) !== 0, exit: (bits & offerFlags.exit) !== 0 };
     report.extension = { offers, channelRevision: bytes.readUInt16BE(senderEnd + 1) };
+    const ends = bytes.subarray(senderEnd + extensionBytes);
+    if ((bits & hasEndsFlag) !== 0 && ends.length >= count * endBytes)
+      for (const [index, path] of paths.entries()) path.end = decodeEnd(ends.subarray(index * endBytes));
   }
   return { serial: bytes.readUInt16BE(3), report };
 }

@@ -2,8 +2,10 @@
 import type { Quality } from "../../cnf/tracking/quality.ts";
 import type { Address } from "../../native/net/address.ts";
 import type { Path } from "../slices/model.ts";
+import type { Assignment } from "../slices/path-uses.ts";
 import type { Offers } from "../slices/topology/model.ts";
 import { meteringOf } from "./gateway-context.ts";
+import type { BalanceObstacle } from "./gateway-assignments.ts";
 import type { GatewayPaths } from "./gateway-paths.ts";
 import type { PeerKind } from "./peer.ts";
 import type { Standing } from "./report.ts";
@@ -17,7 +19,7 @@ export interface PathState {
   isUp: boolean;
   /** It answers our probes. It is still down if the peer says so. */
   isAnswering: boolean;
-  /** It carries its gateway's traffic. */
+  /** It carries its gateway's traffic, or some of it. */
   isActive: boolean;
   /** The worse of the two ends' standings. */
   standing: Standing;
@@ -49,6 +51,10 @@ export interface GatewayState {
   duplicate: "peer" | "local" | undefined;
   /** The underlays that traffic is kept off, and why. */
   avoided: { underlay: Underlay; reason: string }[];
+  /** The number of the path that the route leads into, and where the traffic goes that the route does not serve. */
+  routed: number | undefined;
+  assignments: readonly Assignment[];
+  balanceObstacle: BalanceObstacle | undefined;
   failovers: number;
   mtu: number;
   /** When the first of its old key sets was superseded, by the wall clock. Undefined if it has only the newest. */
@@ -77,7 +83,7 @@ export function pathState(gateway: GatewayPaths, tracked: TrackedPath, nowMs: nu
     path,
     isUp,
     isAnswering: watch.isUp,
-    isActive: tracked === gateway.active,
+    isActive: tracked.isCarrying,
     standing: tracked.standing(nowMs),
     defect: tracked.defect?.reason,
     isAvoided: tracked.isAvoidedAtEitherEnd,
@@ -103,6 +109,9 @@ export function gatewayState(gateway: GatewayPaths, nowMs: number): GatewayState
     peerOffers: peer.offers,
     duplicate: peer.duplicate(nowMs),
     avoided: [...poor, ...stalled],
+    routed: gateway.traffic.routed?.path.number,
+    assignments: gateway.traffic.assignments,
+    balanceObstacle: gateway.traffic.obstacle,
     failovers,
     mtu,
     oldKeysSinceMs: ring.oldSinceMs,

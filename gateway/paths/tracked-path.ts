@@ -27,6 +27,8 @@ export class TrackedPath {
   isRestarting = false;
   /** The restarts that its tunnel has asked for. */
   restarts = { count: 0, lastMs: -Infinity };
+  /** It is the active path, or another that some of the traffic takes. */
+  isCarrying = false;
   /** It works, and traffic should leave it. */
   isLeaving = false;
   /** This end finds it worse than another path, which traffic should take. */

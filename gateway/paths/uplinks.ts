@@ -19,6 +19,8 @@ export interface Uplink {
   isOverBudget: boolean;
   /** 0 for the WANs of the lowest metric, 1 for the next, and so on. */
   cost: number;
+  /** The same for `balance`, to which WANs with no metric of their own are alike. */
+  tier: number;
   roundTripMs: number;
 }
 
@@ -48,6 +50,15 @@ export function hasWanReturned(before: Uplinks, after: Uplinks): boolean {
   );
 }
 
+/**
+ * A default metric is only a WAN's place in the list, and would leave `balance` a single WAN. So those WANs share the
+ * best of their metrics, the metered ones apart from the others.
+ */
+function balanceMetric(wan: NumberedWan, wans: readonly NumberedWan[]): number {
+  const alike = wans.filter((other) => !other.isMetricGiven && other.metered === wan.metered);
+  return wan.isMetricGiven ? wan.metric : Math.min(...alike.map(({ metric }) => metric));
+}
+
 /** A site with no WAN has one uplink, which stands for the main routing table. */
 export function uplinksOf(
   multiWan: MultiWan,
@@ -65,6 +76,7 @@ export function uplinksOf(
       isUsable: true,
       isOverBudget: false,
       cost: 0,
+      tier: 0,
       roundTripMs: 0,
     };
     return { all: [uplink], online: [mainTableUplink], doubted: [] };
@@ -78,6 +90,7 @@ export function uplinksOf(
     isUsable: health(wan).usable,
     isOverBudget: health(wan).isOverBudget === true,
     cost: metrics.indexOf(wan.metric),
+    tier: metrics.indexOf(balanceMetric(wan, wans)),
     roundTripMs: roundTripMs(wan) ?? 0,
   }));
   const online = rankTunnelWans(multiWan, health).map(({ number }) => number);

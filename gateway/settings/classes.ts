@@ -20,6 +20,7 @@ import { limits } from "../../native/parsing/limits.ts";
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { problemAt, type Origin } from "../../native/parsing/origin.ts";
 import { dscpValues } from "../../tc/profile.ts";
+import { protocols } from "./topology.ts";
 
 export const multipathModes = ["failover", "balance", "resend", "duplicate"] as const;
 export type MultipathMode = (typeof multipathModes)[number];
@@ -56,10 +57,13 @@ const dscpNames = new Map<string, number>([
   ...Array.from({ length: 8 }, (_, selector): [string, number] => [`cs${selector}`, selector * 8]),
 ]);
 
-const dscps = match.listOf(
-  "a code point from 0 to 63, or a name such as EF, AF41 or CS5",
-  (word) => dscpNames.get(word.toLowerCase()) ?? (/^\d+$/.test(word) && Number(word) < 64 ? Number(word) : undefined),
-);
+const dscpExpected = "a code point from 0 to 63, or a name such as EF, AF41 or CS5";
+
+function parseDscp(word: string): number | undefined {
+  return dscpNames.get(word.toLowerCase()) ?? (/^\d+$/.test(word) && Number(word) < 64 ? Number(word) : undefined);
+}
+
+export const dscp = field.parsedText(dscpExpected, parseDscp);
 
 const addresses = match.addressClause.refine(
   (terms) => terms.every((term) => familyOf(term.address) === 4 && asPrefix(term) !== undefined),
@@ -68,14 +72,14 @@ const addresses = match.addressClause.refine(
 
 const matchFields = {
   family: match.family.refine((family) => family !== 6, { error: "ipv4, as a slice carries no other" }).optional(),
-  protocol: match.protocols.optional(),
+  protocol: protocols.optional(),
   interface: field.deviceName.optional(),
   source: addresses.optional(),
   sourcePort: match.ports.optional(),
   destination: addresses.optional(),
   destinationPort: match.ports.optional(),
   destinationSet: z.string().optional(),
-  dscp: dscps.optional(),
+  dscp: match.listOf(dscpExpected, parseDscp).optional(),
 };
 
 const trafficClass = z

@@ -91,7 +91,7 @@ const portRanges = z
   .refine((lists) => lists.length > 0, { error: "at least one port" })
   .transform((lists) => lists.flat());
 
-const protocols = z
+export const protocols = z
   .array(z.string())
   .refine((names) => names.length > 0 && !names.includes(""), { error: "at least one protocol, or all" })
   .pipe(match.protocols as z.ZodType<number[], string[]>);

@@ -17,23 +17,27 @@ import { families } from "../../native/net/address.ts";
 import { rulePriority } from "../../native/net/claim.ts";
 import { prefixesOf, type Device, type Network } from "../../native/net/network.ts";
 import { describeRule, mainTable, routeKey, type Route, type Rule } from "../../native/net/routing.ts";
+import type { EgressTable } from "../../native/nftables/egress-tables.ts";
 import { assembleBaseChains } from "../../native/nftables/ruleset.ts";
 import { planTunnelTree, planUplinkTree } from "../../tc/plan.ts";
 import type { Tree } from "../../tc/tree.ts";
 import type { NumberedSlice } from "../slices/model.ts";
 import { pathMark } from "../slices/numbers.ts";
+import { planClasses, planPathRedirects } from "../slices/plan-classes.ts";
 import { planSliceFilter } from "../slices/plan-filter.ts";
 import { planIsolation } from "../slices/plan-isolation.ts";
 import { filteredSlices, planSliceRefusals } from "../slices/plan-refusals.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
 import { planUntranslatedDrop, planTranslation } from "../slices/plan-translation.ts";
 import { planTopologies } from "../slices/topology/plan.ts";
+import { planSharedQueues, tunnelRateKbps, type PathWans } from "./plan-shared-queues.ts";
 import type { Site } from "./site.ts";
 import { exitTunnels } from "./topology.ts";
 
 export interface SitePlan {
   state: KernelState;
   trees: Tree[];
+  egressTables: EgressTable[];
   /** The forwarding sysctls. They are turned on last, after the guards are in place. */
   forwarding: HostSetting[];
   /** The devices whose addresses are announced to their neighbours, once traffic can pass. */
@@ -108,6 +112,9 @@ const plan = {
   translation: incremental(planTranslation),
   topologies: incremental(planTopologies),
   isolation: incremental(planIsolation),
+  classes: incremental(planClasses),
+  pathRedirects: incremental(planPathRedirects),
+  sharedQueues: incremental(planSharedQueues),
   uplinkTree: incremental(planUplinkTree, ({ device }) => device),
   tunnelTree: incremental(planTunnelTree, ({ device }) => device),
 };
@@ -116,6 +123,7 @@ const plan = {
 function planTrees(
   { roles, multiWan: { wans }, slices, paths }: Site,
   network: Network,
+  placed: PathWans,
 ): Pick<SitePlan, "trees" | "problems"> {
   const carried = slices
     .filter((slice) => paths.some((path) => path.slice === slice))
@@ -125,9 +133,15 @@ function planTrees(
     const uploadKbps = wans.find((wan) => wan.device === device)?.uploadKbps;
     return mtu === undefined ? [] : plan.uplinkTree({ device, mtu, uploadKbps }, carried);
   });
-  const tunnels = paths.map(({ device, mtu, pairing: { protocol }, ceilingKbps }) =>
-    plan.tunnelTree({ device, mtu, protocol, ceilingKbps }),
-  );
+  const tunnels = paths.map((path) => {
+    const { device, mtu, pairing } = path;
+    return plan.tunnelTree({
+      device,
+      mtu,
+      protocol: pairing.protocol,
+      ceilingKbps: tunnelRateKbps(path, wans, placed),
+    });
+  });
   return {
     trees: [...uplinks.map(({ tree }) => tree), ...tunnels].filter((tree) => tree !== undefined),
     problems: uplinks.flatMap(({ problems }) => problems),
@@ -139,7 +153,7 @@ function planTrees(
  * daemon, the dry run, the REST API and the tests all get the same plan. Within a `ResultCache`, a fragment whose inputs are
  * unchanged has the very same objects as in the last plan. The result must not be changed.
  */
-export function planSite(site: Site, network: Network, health: WanHealth): SitePlan {
+export function planSite(site: Site, network: Network, health: WanHealth, placed: PathWans = new Map()): SitePlan {
   const { claim, roles, multiWan, host, usersRouting, paths, translations, clusterNetworks } = site;
   const slices = [...site.slices, ...site.closedSlices];
   const { wans, exits, bypassTables } = multiWan;
@@ -174,7 +188,17 @@ export function planSite(site: Site, network: Network, health: WanHealth): SiteP
     plan.topologies(site.slices, translations, context),
     plan.isolation(site.isolations, claim),
     planUntranslatedDrop(site.udpPodPorts),
+    plan.classes(site.slices, paths),
   ]);
   const announced = roles.annotated.flatMap((name) => network.devices.get(name) ?? []);
-  return { state, forwarding: planForwarding(multiWan.wans, roles, network), announced, ...planTrees(site, network) };
+  const { trees, problems } = planTrees(site, network, placed);
+  const shared = plan.sharedQueues({ roles, slices: site.slices, paths }, network);
+  return {
+    state,
+    trees: [...trees, ...shared.trees],
+    egressTables: [...plan.pathRedirects(paths), ...shared.egressTables],
+    forwarding: planForwarding(multiWan.wans, roles, network),
+    announced,
+    problems,
+  };
 }

@@ -24,6 +24,7 @@ import { dscpValues } from "../../tc/profile.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { linkLocalRange, pathMark, sliceConnectionMark, sliceMark, translatedMark, peerStatusPort } from "./numbers.ts";
+import { classDepartures } from "./plan-classes.ts";
 import { transitZone } from "./plan-refusals.ts";
 import { attachmentArrival } from "./plan-services.ts";
 import { trackedArrivals, type TranslationContext } from "./plan-translation.ts";
@@ -103,6 +104,7 @@ function addPath(maps: ChainMaps, path: Path, translation: Translation | undefin
     nft`tcp flags & syn == syn tcp option maxseg size set rt mtu`,
     nft`meta priority set ${classId(classIds.bulk)}`,
     nft`ip dscp { ef, cs6 } ${fast}`,
+    ...classDepartures(path),
     ...departures(path, claim),
     nft`drop`,
   ];

@@ -6,6 +6,7 @@ import { prefixesOf, type Network } from "../../native/net/network.ts";
 import { mainTable, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { pathMark, sliceTable } from "./numbers.ts";
+import type { Assignment } from "./path-uses.ts";
 import type { Offers } from "./topology/model.ts";
 
 /** What has been decided for one path. */
@@ -13,8 +14,12 @@ export interface PathDecision {
   path: Path;
   /** Undefined while it has no way out, and without `wan` at a site where tunnels follow the main table. */
   uplink?: { wan?: NumberedWan };
-  /** It carries its gateway's traffic. */
+  /** Its gateway's route leads into it. */
   isActive: boolean;
+  /** Some of its gateway's traffic is to take it. */
+  isCarrying: boolean;
+  /** Its gateway's, for the traffic that the route alone does not serve. */
+  assignments: readonly Assignment[];
   isUp: boolean;
   /** Its WAN at either end is metered. */
   isMetered: boolean;

@@ -3,6 +3,7 @@ import type { Gateway, Path } from "../slices/model.ts";
 import { pathsByGateway } from "../slices/numbers.ts";
 import type { Observed } from "./build.ts";
 import { oldKeysEndMs } from "./key-problems.ts";
+import { multipathStatus } from "./multipath.ts";
 import { whyUseless } from "./slices.ts";
 import { allowedStatus, relayInUse } from "./topology.ts";
 import type { GatewayStatus, PathStatus } from "./types.ts";
@@ -112,6 +113,7 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
     ...allowedStatus(gateway, state),
     duplicate: state?.duplicate,
     avoided: state && avoidedUnderlays(state, observed),
+    ...multipathStatus(planned[0], state, observed.tunnels),
     failovers: state?.failovers,
     mtu: state?.mtu,
     certificateExpires: new Date(readiness.pairing.profile.validUntilMs).toISOString(),

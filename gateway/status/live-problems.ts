@@ -6,6 +6,7 @@ import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Site } from "../site/site.ts";
 import { conntrackProblems } from "./conntrack.ts";
 import { gatewayProblems } from "./gateway-problems.ts";
+import { fastLaneProblems, multipathProblems } from "./multipath.ts";
 import type { ObservedServices } from "./services.ts";
 import { sliceProblems } from "./slices.ts";
 import { refusingPeers } from "./topology.ts";
@@ -56,6 +57,8 @@ export function liveProblems(
     ...conntrackProblems(network),
     ...gatewayProblems(gateways),
     ...gatewayBudgetProblems(gateways),
+    ...gateways.flatMap(multipathProblems),
+    ...fastLaneProblems(site, gateways),
     ...refusingPeers(site, gateways),
   ];
 }

@@ -4,7 +4,10 @@ import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { listQdiscs } from "../../native/netlink/traffic-control.ts";
 import { readClassStats, withQueueDrops } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";
+import { allWansIfb, gatewayIfb } from "../site/plan-shared-queues.ts";
 import type { Site } from "../site/site.ts";
+import type { Path } from "../slices/model.ts";
+import { pathsByGateway } from "../slices/numbers.ts";
 import type { QueueStatus } from "./types.ts";
 
 type Label = Pick<QueueStatus, "class" | "slice" | "gateway">;
@@ -20,7 +23,7 @@ export function queueStatuses(
 ): QueueStatus[] {
   const qdiscs = listQdiscs(socket);
   const classesOf = (device: DeviceName, labels: [id: number, label: Label][]): QueueStatus[] => {
-    const index = network.devices.get(device)?.index;
+    const index = (network.devices.get(device) ?? network.ifbs?.get(device))?.index;
     if (index === undefined) return [];
     const classes = readClassStats(socket, index);
     return labels.flatMap(([id, label]) => {
@@ -37,19 +40,23 @@ export function queueStatuses(
           [classIds.fast, { class: "probes" }],
         ]
       : [];
+  const sliceClasses = slices.map(({ number, name }): [number, Label] => [
+    classIds.slice(number),
+    { class: "slice", slice: name },
+  ]);
+  const lanesOf = (device: DeviceName, { slice, gatewayKey }: Path): QueueStatus[] => {
+    const owner = { slice: slice.name, gateway: gateways.find(({ key }) => key === gatewayKey)?.name };
+    return classesOf(device, [
+      [classIds.fast, { class: "fast", ...owner }],
+      [classIds.bulk, { class: "bulk", ...owner }],
+    ]);
+  };
   return [
     ...[...roles.wans, ...roles.implicitUplinks].flatMap((device) =>
-      classesOf(device, [
-        ...slices.map(({ number, name }): [number, Label] => [classIds.slice(number), { class: "slice", slice: name }]),
-        ...otherClasses(device),
-      ]),
+      classesOf(device, [...sliceClasses, ...otherClasses(device)]),
     ),
-    ...paths.flatMap(({ device, slice, gatewayKey }) => {
-      const owner = { slice: slice.name, gateway: gateways.find(({ key }) => key === gatewayKey)?.name };
-      return classesOf(device, [
-        [classIds.fast, { class: "fast", ...owner }],
-        [classIds.bulk, { class: "bulk", ...owner }],
-      ]);
-    }),
+    ...paths.flatMap((path) => lanesOf(path.device, path)),
+    ...[...pathsByGateway(paths).values()].flatMap((own) => (own[0] ? lanesOf(gatewayIfb(own), own[0]) : [])),
+    ...classesOf(allWansIfb, sliceClasses),
   ];
 }

@@ -5,6 +5,7 @@ import { describeEndpoint } from "../slices/endpoints.ts";
 import type { NumberedSlice } from "../slices/model.ts";
 import { upstreamBlock } from "../slices/numbers.ts";
 import { carriesAnything, carriesByTopology } from "../slices/translation.ts";
+import { classStatuses } from "./multipath.ts";
 import { handedOut, sliceServices, type ObservedServices } from "./services.ts";
 import { topologyStatus } from "./topology.ts";
 import type { AppPod, GatewayStatus, SliceStatus } from "./types.ts";
@@ -37,6 +38,7 @@ export function sliceStatus(
     })),
     reach: reached.map(({ to, ...rest }) => ({ ...rest, to: `${to.host}:${to.port}`, source })),
     ...topologyStatus(slice),
+    ...classStatuses(slice),
     ...sliceServices(name, site, services),
   };
 }

@@ -7,6 +7,7 @@ import { hasProtocol, isMainDefault } from "../netlink/routes.ts";
 import { isOwnRule } from "../netlink/rules.ts";
 import { NetlinkSocket, protocols } from "../netlink/socket.ts";
 import { CommitCounter } from "../nftables/commits.ts";
+import { egressPurposeOf } from "../nftables/egress-tables.ts";
 import { ifbOfTable } from "../nftables/ingress-tables.ts";
 
 const groups = {
@@ -107,8 +108,8 @@ export class KernelWatch {
       this.touchesOurTable = false;
     } else if (!this.touchesOurTable || type === NFT_MSG_DELTABLE) {
       const table = tableIn(data);
-      // We delete an IFB's table ourselves, so only the count of transactions tells who did.
-      if (ifbOfTable(table)) this.touchesOurTable = true;
+      // We delete our netdev tables ourselves, so only the count of transactions tells who did.
+      if (ifbOfTable(table) ?? egressPurposeOf(table)) this.touchesOurTable = true;
       if (table !== this.claim.nftTable) return;
       this.touchesOurTable = true;
       // We never delete our table, so another program did. Report it without waiting for the count of transactions.

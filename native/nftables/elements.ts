@@ -52,6 +52,12 @@ export function pack(...fields: Field[]): Packed {
   return fields.reduce<Packed>((packed, one) => packed + String.fromCharCode(...bytesOf(one)), "");
 }
 
+/** Packs 32 bits in the host's byte order, as a mark has them. */
+export function packWord(value: number): Packed {
+  const bytes = [0, 8, 16, 24].map((shift) => (value >>> shift) & 0xff);
+  return String.fromCharCode(...(isLittleEndian ? bytes : bytes.reverse()));
+}
+
 function hostOrder16(value: number): string {
   return isLittleEndian ? String.fromCharCode(value & 0xff, value >> 8) : String.fromCharCode(value >> 8, value & 0xff);
 }
@@ -128,7 +134,7 @@ export class ElementSocket {
     ]);
     return countingCommit(() =>
       this.using(async (socket) => {
-        socket.transact("change the services' sets", batch, requests);
+        socket.transact(`change the elements of ${changes[0]?.set ?? "a set"}`, batch, requests);
         // The transaction's events must be read while it counts as running, or it would pass for another program's.
         await nextTurn();
         await nextTurn();

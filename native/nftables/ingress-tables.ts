@@ -20,17 +20,22 @@ export function ifbOfTable(table: string | undefined): DeviceName | undefined {
 
 /** Returns the comments of each table's rules, by the table's IFB. A dormant table has none. */
 export function listIngressTables(): Map<DeviceName, string[]> {
+  return listNetdevTables(ifbOfTable);
+}
+
+/** The same for the tables of the family netdev that `keyOf` gives a key. */
+export function listNetdevTables<Key>(keyOf: (table: string) => Key | undefined): Map<Key, string[]> {
   const socket = new NetlinkSocket(protocols.netfilter);
   const request = { operation: "list netdev tables", body: familyHeaders.netdev };
-  const tables = new Map<DeviceName, string[]>();
+  const tables = new Map<Key, string[]>();
   try {
     for (const table of socket.dumpUnchecked({ ...request, type: NFT_MSG.getTable })) {
       const name = textOf(fieldOf(table, NFTA_TABLE));
-      const ifb = ifbOfTable(name);
-      if (!ifb) continue;
+      const key = keyOf(name);
+      if (key === undefined) continue;
       const body = [request.body, attributes([NFTA_TABLE, putString(name)])];
       const rules = isDormantTable(table) ? [] : socket.dumpUnchecked({ ...request, body, type: NFT_MSG.getRule });
-      tables.set(ifb, rules.map(commentOf));
+      tables.set(key, rules.map(commentOf));
     }
   } finally {
     socket.close();

@@ -1,6 +1,7 @@
 // Prints each figure beside its target, and fails if one falls short. Run it with nothing else on the machine.
 import { availableParallelism, cpus, release } from "node:os";
 import { Lab } from "../../deploy/lab/lab.ts";
+import { balanceFigures } from "./balance.ts";
 import { engineFigures } from "./engine/figures.ts";
 import { failoverFigures } from "./failover.ts";
 import { fleetFigures } from "./fleet.ts";
@@ -36,6 +37,7 @@ const benchmarks = {
   idle: idleFigures,
   metered: meteredFigures,
   shaping: shapingFigures,
+  balance: balanceFigures,
   relay: relayFigures,
   allow: allowFigures,
   pod: podFigures,

@@ -31,7 +31,8 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
   const expose = [{ name: "web.shop", port: 80, to: `${bravo.node.address}:8080` }];
   const allow = [{ from: "alpha", to: bravo.app.address }];
   addSettings(bravo, ({ wans }) => Object.assign(wans.net1, { monthlyMegabytes: 1000, metered: false }));
-  await setOptions(bravo, { allow, isolationEnabled: true, expose }, { dns: { interfaces: ["net0"] } });
+  const classes = [{ name: "backups", destinationPort: 873, onMetered: "never" }];
+  await setOptions(bravo, { allow, isolationEnabled: true, expose, classes }, { dns: { interfaces: ["net0"] } });
   await askerAt(bravo.app.host, bravo.addresses.slice).untilAddresses("web.shop.svc.slice.local");
   await untilSettled([bravo]);
   // UDP far above the ceiling, so that the queue must drop.
@@ -58,7 +59,8 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
   t.deepEqual(values("dns_listeners"), [1]);
   t.true(values("dns_responses_total", { code: "NOERROR" })[0] > 0);
   t.true(values("queue_sent_bytes_total", { device: "net1", slice: "red" })[0] > 200_000);
-  t.true(values("queue_dropped_packets_total", { class: "bulk", gateway: "red-bravo-alpha" })[0] > 0);
+  t.true(values("queue_dropped_packets_total", { class: "bulk", gateway: "red-bravo-alpha", device: "slgup1" })[0] > 0);
+  t.deepEqual(values("class_path_ratio", { class: "backups" }), [1, 0]);
   t.true(values("interface_received_bytes_total", { device: "net0" })[0] > 2_000_000);
   t.true(values("interface_sent_bytes_total", { device: "net0" })[0] < 500_000);
   t.true(values("wan_round_trip_seconds").every((seconds) => seconds > 0 && seconds < 1));

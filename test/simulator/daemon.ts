@@ -130,6 +130,7 @@ export class Daemon {
       randomBelow: (count) => random.below(count),
       channel: { revision: () => 0, observe: () => undefined },
       isRetiring: () => false,
+      canRedirect: () => site.setup.canRedirect ?? true,
     };
   }
 }

@@ -3,5 +3,6 @@ import "./cases/failover.ts";
 import "./cases/poor-paths.ts";
 import "./cases/metered.ts";
 import "./cases/keys.ts";
+import "./cases/balance.ts";
 import "./cases/checks.ts";
 import "./cases/random.ts";

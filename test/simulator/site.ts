@@ -3,6 +3,7 @@ import type { KeyStore } from "../../gateway/paths/ports.ts";
 import type { GatewayState } from "../../gateway/paths/state.ts";
 import type { Uplinks } from "../../gateway/paths/uplinks.ts";
 import * as settings from "../../gateway/settings/paths.ts";
+import { useOf, type Assignment } from "../../gateway/slices/path-uses.ts";
 import type { PathDecision } from "../../gateway/slices/steering.ts";
 import { Daemon } from "./daemon.ts";
 import { Tunnel } from "./tunnel.ts";
@@ -15,6 +16,9 @@ export interface SiteSetup {
   /** As in settings.yaml. */
   paths?: object;
   keys?: object;
+  /** The slice's `multipath` and `classes`, of which paths read no filter. */
+  slice?: object;
+  canRedirect?: boolean;
 }
 
 /** How long the daemon takes to learn of a change of carrier, and its WAN tracker to find a WAN dead or alive. */
@@ -40,6 +44,7 @@ export class Site {
   /** The tunnel that the slice's route leads into, and how often that has changed. */
   route: Tunnel | undefined;
   routeChanges = 0;
+  private assignments: readonly Assignment[] = [];
   /** The name of the keys in its Secret. */
   secret = "first";
   private cachedModel: PathSite | undefined;
@@ -47,7 +52,7 @@ export class Site {
   constructor(
     readonly world: World,
     readonly name: "client" | "server",
-    private readonly setup: SiteSetup,
+    readonly setup: SiteSetup,
   ) {
     this.isClient = name === "client";
     this.wans = (setup.wans ?? [{}, {}]).map((wanSetup, index) => {
@@ -88,14 +93,15 @@ export class Site {
 
   /** As `uplinksOf` gives them: if no WAN is online, all usable ones are tried. */
   get uplinks(): Uplinks {
-    const all = this.wans.map(({ number, name, address, metered, isOverBudget, tracked, delayMs }) => ({
-      wan: { number, metered },
+    const all = this.wans.map(({ number, name, address, metered, isOverBudget, tracked, delayMs, setup }) => ({
+      wan: { number, metered, weight: setup.weight, uploadKbps: setup.uploadKbps },
       number,
       device: name,
       addresses: [address],
       isUsable: tracked.isUsable,
       isOverBudget,
       cost: number - 1,
+      tier: setup.tier ?? 0,
       roundTripMs: 2 * delayMs,
     }));
     const usable = this.wans.filter(({ tracked }) => tracked.isUsable);
@@ -108,6 +114,12 @@ export class Site {
 
   tunnelOn(port: number): Tunnel {
     return this.tunnels[this.world.ports.indexOf(port)];
+  }
+
+  /** The tunnel that a flow of that class takes, as nftables chooses it. Undefined if the flow is refused. */
+  tunnelFor(flow: number, trafficClass = this.model.paths[0].slice): Tunnel | undefined {
+    const buckets = this.assignments.find(({ use }) => use === useOf(trafficClass))?.buckets;
+    return buckets ? this.route && this.tunnelOn(buckets[flow % buckets.length]) : this.route;
   }
 
   start(): void {
@@ -154,6 +166,7 @@ export class Site {
     const route = active && this.tunnelOn(active.path.port);
     if (route !== this.route) this.routeChanges++;
     this.route = route;
+    this.assignments = decisions[0]?.assignments ?? this.assignments;
     this.world.onSteered(this);
   }
 
@@ -184,11 +197,11 @@ export class Site {
       addresses,
       profile: { ca: secret, tlsAuthKey: secret, digest: "SHA256" },
     };
-    const slice = { qos: { ceilingKbps: 0 }, multipath: "failover", classes: [] };
+    const slice = { qos: { ceilingKbps: 0 }, multipath: "failover", classes: [], ...setup.slice };
     return {
       gateways: [{ key: gatewayKey, readiness: { state: "ready", pairing } }],
       paths: world.ports.map((port, id) => {
-        return { key: `${port}`, id, port, device: `slg${port}`, mtu: 1300, gatewayKey, pairing, slice };
+        return { key: `${port}`, id, number: port, port, device: `slg${port}`, mtu: 1300, gatewayKey, pairing, slice };
       }),
       pathOptions: settings.paths.parse(setup.paths),
       keyOptions: settings.keys.parse(setup.keys),

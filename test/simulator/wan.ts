@@ -2,6 +2,10 @@ export interface WanSetup {
   /** One way. */
   delayMs?: number;
   metered?: boolean;
+  /** By default all WANs are alike for `balance`. */
+  tier?: number;
+  weight?: number;
+  uploadKbps?: number;
 }
 
 /** What is wrong with a WAN. Several faults can hold at once. */
@@ -47,7 +51,7 @@ export class Wan {
   constructor(
     readonly number: number,
     readonly address: string,
-    private readonly setup: WanSetup,
+    readonly setup: WanSetup,
     private readonly onChange: (what: string) => void,
   ) {
     this.name = `net${number}`;

@@ -19,7 +19,7 @@ export interface WorldSetup {
   trace?: (line: string) => void;
 }
 
-/** Small packets in both directions, along each site's route. */
+/** Small packets in both directions, each of another flow. */
 export interface Traffic {
   /** Waits for those under way, and gives how many did not arrive. */
   stop(): { lost: number };
@@ -130,11 +130,13 @@ export class World {
   startTraffic(packetsPerSecond: number = 20): Traffic {
     let isRunning = true;
     let missing = 0;
+    let flow = 0;
     const onArrival = (): unknown => missing--;
     this.scheduler.every(second / packetsPerSecond, () => {
       if (!isRunning) return false;
       missing += this.sites.length;
-      for (const { route } of this.sites) route?.send(200, onArrival);
+      flow += 33;
+      for (const site of this.sites) site.tunnelFor(flow)?.send(200, onArrival);
       return true;
     });
     return {

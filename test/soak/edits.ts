@@ -52,6 +52,30 @@ function spendBudget({ sites }, dice) {
   };
 }
 
+/** Gives the slice one mode, and three classes the others. The apps' traffic is in one of them, or in none. */
+function editMultipath(world, dice) {
+  const { site, slice } = pickGateway(world, dice);
+  const [multipath, ...others] = dice.shuffled(["failover", "balance", "resend", "duplicate"]);
+  const ports = dice.shuffled([7000, 7001, 7002, 7003]);
+  const classes = others.map((mode, index) => ({
+    name: mode,
+    destinationPort: ports[index],
+    multipath: mode,
+    fastLane: dice.pick([false, true]),
+    onMetered: dice.pick(["withinBudget", "always"]),
+  }));
+  const write = (list) =>
+    addSettings(site, ({ slices }) => Object.assign(slices[slice.name], { multipath, classes: list }));
+  return {
+    site,
+    text: `${slice.name} has ${multipath}, and ${JSON.stringify(classes)}`,
+    uses: ["settings"],
+    apply: () => write(classes),
+    // The modes stay. A fast lane's rate follows its path's WAN, which a fresh start may choose otherwise.
+    undo: () => write(classes.map((one) => ({ ...one, fastLane: false }))),
+  };
+}
+
 function removeSlice(world, dice) {
   const { site, slice } = pickGateway(world, dice);
   const file = resourceFile(site, slice);
@@ -145,4 +169,4 @@ function breakFile(world, dice) {
   };
 }
 
-export const edits = [editQos, editWan, spendBudget, removeSlice, removeInputs, newKeys, breakFile];
+export const edits = [editQos, editWan, editMultipath, spendBudget, removeSlice, removeInputs, newKeys, breakFile];

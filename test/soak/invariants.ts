@@ -80,7 +80,9 @@ export async function aftermath({ sites, topology, traffic }, { mayBeDamped = fa
       ...(inSync ? [] : ["the kernel does not hold the plan"]),
       ...gateways.flatMap(({ name, state, reason }) => (state === "up" ? [] : `${name} is ${state}: ${reason}`)),
       ...gateways.filter(holdsOldKeys).map(({ name }) => `${name} has old keys`),
-      ...problems.filter(({ code, message }) => !isOfThePast(code, message)).map(({ message }) => message),
+      ...problems
+        .filter(({ code, message }) => !isOfThePast(code, message) && !isOfTheEdits(code, message))
+        .map(({ message }) => message),
     ].map((sentence) => `${site.name}: ${sentence}`);
   };
   const found = (await Promise.all(sites.map(ofSite))).flat();
@@ -91,6 +93,11 @@ export async function aftermath({ sites, topology, traffic }, { mayBeDamped = fa
 /** Warnings that stay for a while after their cause has gone. */
 function isOfThePast(code, message) {
   return ["path-poor", "wan-degraded", "wan-flapping"].includes(code) || /was damaged/.test(message);
+}
+
+/** The edits choose metrics and modes freely, on either engine, and are not undone. */
+function isOfTheEdits(code, message) {
+  return code === "multipath-unavailable" && /metric|--engine builtin|stock OpenVPN|built-in engine/.test(message);
 }
 
 /** Waits for a check to find nothing, and gives what it still finds at the deadline. */

@@ -1,4 +1,4 @@
-// Turns on every setting of a network of sites, with traffic that uses it.
+// Turns on every setting of a network of sites, with traffic that uses it. Red and gold begin balanced.
 import { join } from "node:path";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { readDocuments, writeDocuments } from "../support/lab.ts";
@@ -35,7 +35,11 @@ export async function addTopology([alpha, bravo, charlie]) {
   const add = (site, bySlice, others = {}) =>
     addSettings(site, (settings) => {
       for (const [name, options] of Object.entries(bySlice))
-        settings.slices[name] = { ...settings.slices[name], ...options };
+        settings.slices[name] = {
+          multipath: name === "blue" ? "failover" : "balance",
+          ...settings.slices[name],
+          ...options,
+        };
       Object.assign(settings, others);
     });
   add(

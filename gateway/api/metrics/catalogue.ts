@@ -12,6 +12,9 @@ import {
   ofProblems,
   ofQueue,
   ofSlice,
+  ofTraffic,
+  ofTrafficMode,
+  ofTrafficPath,
   ofWan,
 } from "./subjects.ts";
 
@@ -95,7 +98,7 @@ export const catalogue: readonly Family[] = [
 
   ofPath("slicegate_path_up", "1 if the path answers probes.",
     ({ state }) => state === "up"),
-  ofPath("slicegate_path_active", "1 if the path carries the gateway's traffic.",
+  ofPath("slicegate_path_active", "1 if the path carries the gateway's traffic, or some of it.",
     ({ active }) => active),
   ofPathPlace("slicegate_path_info", "1, with the path's tunnel device and its WAN's device.",
     () => 1),
@@ -120,6 +123,13 @@ export const catalogue: readonly Family[] = [
   ofPath("slicegate_path_late_copies_total", "Packets that arrived on the path after another copy, and were discarded.",
     ({ lateCopies }) => lateCopies),
 
+  ofTrafficMode("slicegate_class_multipath", "1 for the mode that the class's traffic uses.",
+    () => 1),
+  ofTrafficPath("slicegate_class_path_ratio", "The share of the class's flows that the path carries.",
+    ({ percent }) => ratio(percent)),
+  ofTraffic("slicegate_class_refused", "1 if the class may take none of the paths that are up.",
+    ({ refused }) => refused !== undefined),
+
   ofQueue("slicegate_queue_sent_bytes_total", "Bytes that the HTB class has sent.",
     ({ sentBytes }) => sentBytes),
   ofQueue("slicegate_queue_dropped_packets_total", "Packets that the class has dropped.",
@@ -133,7 +143,7 @@ export const catalogue: readonly Family[] = [
 
   ofSlice("slicegate_slice_guarantee_bytes_per_second", "The slice's guarantee on each WAN.",
     ({ qos }) => bytesPerSecond(qos.guaranteedKbps)),
-  ofSlice("slicegate_slice_ceiling_bytes_per_second", "The slice's ceiling on each WAN, if it has one.",
+  ofSlice("slicegate_slice_ceiling_bytes_per_second", "The slice's ceiling over all WANs, if it has one.",
     ({ qos }) => bytesPerSecond(qos.ceilingKbps) || undefined),
   ofSlice("slicegate_slice_app_pods", "How many app pods are in the slice.",
     ({ appPods }) => appPods.length),
@@ -149,6 +159,8 @@ export const catalogue: readonly Family[] = [
     ({ allowEntries }) => allowEntries),
   ofSlice("slicegate_slice_refused_packets_total", "Packets that allow or the exit has refused.",
     ({ refusedPackets }) => refusedPackets),
+  ofSlice("slicegate_slice_metered_refused_packets_total", "Packets that were dropped to keep them off a metered WAN.",
+    ({ meteredRefusedPackets }) => meteredRefusedPackets),
   ofSlice("slicegate_slice_namespaces", "How many of the cluster's namespaces the slice has.",
     ({ namespaces }) => namespaces.length),
   ofSlice("slicegate_slice_isolated", "1 if only those and the allowed namespaces may use the slice.",

@@ -76,6 +76,30 @@ export const ofPathPlace = metricsOf(allPaths, {
   wan_device: ({ wan }) => wan,
 });
 
+type Traffic = NonNullable<GatewayStatus["traffic"]>[number] & { gateway: GatewayStatus };
+
+function allTraffic(status: Status): Traffic[] {
+  return namedGateways(status).flatMap((gateway) => gateway.traffic?.map((one) => ({ ...one, gateway })) ?? []);
+}
+
+const trafficLabels = { gateway: pathLabels.gateway, slice: pathLabels.slice, class: (one: Traffic) => one.class };
+
+export const ofTraffic = metricsOf(allTraffic, trafficLabels);
+
+export const ofTrafficMode = metricsOf(allTraffic, { ...trafficLabels, mode: ({ multipath }) => multipath });
+
+export const ofTrafficPath = metricsOf(
+  (status) =>
+    allTraffic(status).flatMap((one) =>
+      one.gateway.paths.map(({ id }) => ({
+        ...one,
+        id,
+        percent: one.paths.find((path) => path.id === id)?.percent ?? 0,
+      })),
+    ),
+  { ...trafficLabels, path: ({ id }) => String(id) },
+);
+
 export const ofQueue = metricsOf(({ queues }) => queues, {
   device: ({ device }) => device,
   class: (queue) => queue.class,

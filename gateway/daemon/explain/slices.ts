@@ -9,6 +9,7 @@ import { isInSlice, isLocalSource, judgeArrival, seenAddress, isPeersOwn } from 
 import type { Explanation } from "../../status/types.ts";
 import { findExport } from "../services/explain.ts";
 import { refuseOverBudget } from "./budget.ts";
+import { classify } from "./classes.ts";
 import { steer } from "./policy.ts";
 import { toService } from "./services.ts";
 import type { Trace } from "./trace.ts";
@@ -51,6 +52,9 @@ function whyNoTunnel(trace: Trace, { name, topology }: Site["slices"][number]): 
   if (!gateway) return "no gateway is defined for that part of it";
   trace.report.gateway = gateway.name;
   const { readiness } = gateway;
+  const live = trace.parts.gatewayState(gateway.key);
+  const isSpent = live?.routed === undefined && live?.paths.some(({ isUp }) => isUp);
+  if (isSpent) return `every path of its gateway ${gateway.name} that is up is past monthlyMegabytes`;
   const state = readiness.state === "ready" ? "down" : `${readiness.state}: ${readiness.reason.replace(/\.$/, "")}`;
   return `its gateway ${gateway.name} is ${state}`;
 }
@@ -129,10 +133,9 @@ function relay(trace: Trace, { slice }: Path): Explanation {
     return trace.end("dropped", "Only this site's own relay leads there, and no packet passes two relays.");
   packet.to = report.device = path.device;
   report.gateway = gateways.find(({ key }) => key === path.gatewayKey)?.name;
-  return (
-    trace.filter("sliceForward") ??
-    trace.end("slice", `Slice ${slice.name} carries it on, as transit, through gateway ${report.gateway ?? ""}.`)
-  );
+  const way = trace.filter("sliceForward") ?? classify(trace, path, packet.source);
+  if (typeof way !== "string") return way;
+  return trace.end("slice", `Slice ${slice.name} carries it on, as transit, through gateway ${report.gateway ?? ""}.`);
 }
 
 /** From a peer through this site's exit. */
@@ -181,12 +184,13 @@ export function intoTunnel(trace: Trace, path: Path): Explanation {
     trace.addStep(
       `peerCeilingKbps lets this site send at most ${path.ceilingKbps} kbit/s to ${gateway?.peer ?? "the peer"}.`,
     );
-  return (
+  const way =
     (packet.from === slice.attachment ? trace.isolate(slice.name, packet.from, packet.source) : undefined) ??
     trace.filter(packet.from ? "sliceForward" : "output") ??
-    trace.end(
-      "slice",
-      `Slice ${slice.name} carries it, encrypted, through gateway ${gateway?.name ?? ""} on path ${path.id}.`,
-    )
+    classify(trace, path, seen);
+  if (typeof way !== "string") return way;
+  return trace.end(
+    "slice",
+    `Slice ${slice.name} carries it, encrypted, through gateway ${gateway?.name ?? ""} on ${way}.`,
   );
 }

@@ -7,6 +7,8 @@ import { type DeviceName } from "../../../native/net/device-name.ts";
 import { prefixesOf, type Network } from "../../../native/net/network.ts";
 import { lookUpRoute, type RouteAnswer } from "../../../native/netlink/route-lookup.ts";
 import type { NetlinkSocket } from "../../../native/netlink/socket.ts";
+import type { Tunnels } from "../../engines/tunnels.ts";
+import type { GatewayState } from "../../paths/state.ts";
 import type { Site } from "../../site/site.ts";
 import type { Path } from "../../slices/model.ts";
 import { isInSlice, isSharedTraffic } from "../../slices/topology/judge.ts";
@@ -20,6 +22,7 @@ export interface Question {
   protocol: number;
   port: number;
   sourcePort: number;
+  dscp: number;
   /** The device that it arrives on. By default that is inferred from the source address. */
   interface?: DeviceName;
 }
@@ -30,12 +33,15 @@ export interface ExplainParts {
   health: WanHealth;
   socket: NetlinkSocket;
   services: ExplainedServices;
+  tunnels: Pick<Tunnels, "report" | "engineStatus">;
+  gatewayState(gatewayKey: string): GatewayState | undefined;
 }
 
 /** One packet on its way, and what has been said of it so far. */
 export class Trace {
   readonly report: Omit<Explanation, "outcome"> = { wans: [], steps: [] };
   readonly packet: Packet;
+  readonly dscp: number;
   isTracked = true;
 
   constructor(
@@ -55,6 +61,7 @@ export class Trace {
       connectionMark: 0,
       translated: false,
     };
+    this.dscp = question.dscp;
     this.packet.from = question.interface ?? this.inputDeviceOf(source);
   }
 

@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { multipathModes } from "../../settings/classes.ts";
 import type { PlanEntry } from "../../../native/converge/comparison.ts";
 import { deviceStatus, interfaceStatus, policyStatus, trackerStatus, wanStatus } from "./links.ts";
 import { count, problem, time, type ShapeOf } from "./parts.ts";
@@ -66,6 +67,8 @@ const explanation = z.object({
     .describe("For the outcome `wan`: each WAN that may get it."),
   slice: z.string().optional(),
   gateway: z.string().optional(),
+  class: z.string().optional().describe("Of the slice's `classes`."),
+  multipath: z.enum(multipathModes).optional().describe("The mode in use for it."),
   steps: z.array(z.string()).describe("Why, in order."),
 });
 

@@ -2,6 +2,7 @@ import * as z from "zod";
 import { dscpClasses, type QosProfile } from "../../../tc/profile.ts";
 import type { ClassStats } from "../../../tc/stats.ts";
 import { standings } from "../../paths/report.ts";
+import { meteredUses, multipathModes } from "../../settings/classes.ts";
 import { count, time, type ShapeOf } from "./parts.ts";
 import { sliceServices } from "./services.ts";
 
@@ -20,7 +21,7 @@ export const pathStatus = z.object({
   state: z.enum(["up", "down"]),
   standing: z.enum(standings).describe("The worse of the two ends' verdicts. Traffic takes the path with the best."),
   reason: z.string().optional(),
-  active: z.boolean(),
+  active: z.boolean().describe("It carries the gateway's traffic, or some of it."),
   metered: z.boolean().optional().describe("Its WAN at either end is metered."),
   overBudget: z.boolean().optional().describe("Its WAN at either end has used up its `monthlyMegabytes`."),
   rttMs: z.number().optional(),
@@ -42,6 +43,19 @@ export const pathStatus = z.object({
   port: count,
   receivedBytes: sessionBytes,
   sentBytes: sessionBytes,
+});
+
+const multipath = z.enum(multipathModes);
+
+const traffic = z.object({
+  class: z.string().optional().describe("Absent for the traffic that is in no class."),
+  multipath: multipath.describe("The mode in use."),
+  wanted: multipath.optional().describe("The mode of the settings, if it cannot be used. `reason` says why."),
+  reason: z.string().optional(),
+  paths: z
+    .array(z.object({ id: count, percent: count }))
+    .describe("The share of its flows that this site sends on each path. Copies are not counted."),
+  refused: z.enum(["metered", "overBudget"]).optional().describe("Why it may take none of the paths that are up."),
 });
 
 export const gatewayStatus = z.object({
@@ -70,6 +84,11 @@ export const gatewayStatus = z.object({
     .array(z.object({ wan: z.string().optional(), address: z.string().optional(), reason: z.string() }))
     .optional()
     .describe("Poor ways that traffic keeps off, and on which no path need be running."),
+  multipath: multipath.optional().describe("The mode in use for the traffic that is in no class."),
+  traffic: z
+    .array(traffic)
+    .optional()
+    .describe("Each class, and then the other traffic. Absent if all of it just takes the active path."),
   failovers: count.optional().describe("How often traffic has left a path because it failed."),
   mtu: count.optional(),
   certificateExpires: time.optional(),
@@ -98,7 +117,9 @@ export const queueStatus = z
     gateway: z.string().optional(),
     ...classStats,
   })
-  .describe("One HTB class. A WAN has `slice`, `other` and `probes`; a tunnel has `fast` and `bulk`.");
+  .describe(
+    "One HTB class. A WAN has `slice`, `other` and `probes`; a tunnel has `fast` and `bulk`. `slgup0` has `slice`, over all WANs, and another `slgup` device the lanes that a gateway's paths share.",
+  );
 
 export const appPod = z.object({
   name: z.string(),
@@ -143,5 +164,8 @@ export const sliceStatus = z.object({
   exit: z.boolean(),
   allowEntries: count.optional().describe("How many entries of `allow` are in use. Absent if peers may open anything."),
   refusedPackets: count.optional().describe("How many packets `allow` and the exit have refused."),
+  multipath: multipath.describe("As in the settings. Each gateway has the mode in use."),
+  classes: z.array(z.object({ name: z.string(), multipath, fastLane: z.boolean(), onMetered: z.enum(meteredUses) })),
+  meteredRefusedPackets: count.optional().describe("How many packets were dropped to keep them off a metered WAN."),
   ...sliceServices,
 });

@@ -62,7 +62,9 @@ for (const name of ["client", "server"])
   });
 
 test("a path that is over its budget comes after a poor one, and carries traffic when no other is up", (t) => {
-  const world = settledWorld({ client: lteFirst });
+  // Only a slice with such a class has a route into it.
+  const slice = { classes: [{ onMetered: "always" }] };
+  const world = settledWorld({ client: { ...lteFirst, slice }, server: { slice } });
   world.client.setOverBudget(1, true);
   world.startTraffic();
   world.client.wans[1].fail({ delayMs: 700 });

@@ -1,0 +1,151 @@
+// How a gateway's traffic uses its paths now, and why that is not as the settings ask.
+import { distinct } from "../../native/collections/diff.ts";
+import { unlessRefused } from "../../native/errors/failure.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
+import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
+import { readRuleCounts } from "../../native/nftables/counters.ts";
+import type { Tunnels } from "../engines/tunnels.ts";
+import type { BalanceObstacle } from "../paths/gateway-assignments.ts";
+import type { GatewayState } from "../paths/state.ts";
+import type { Site } from "../site/site.ts";
+import type { MeteredUse, MultipathMode } from "../slices/classes.ts";
+import type { Path, Slice } from "../slices/model.ts";
+import { useOf, usesOf } from "../slices/path-uses.ts";
+import { refusalChainName } from "../slices/plan-classes.ts";
+import type { GatewayStatus, SliceStatus } from "./types.ts";
+
+export type TrafficStatus = NonNullable<GatewayStatus["traffic"]>[number];
+
+const balanceObstacles: Record<BalanceObstacle, string> = {
+  kernel:
+    "this host cannot move a packet between tunnels. That needs Linux 5.17 with nft_fwd_netdev, and nftables 1.0.1",
+  stockPeer: "the peer is not a slicegate. Run slicegate there",
+  onePath: "the gateway has one port, and so one path. Give it two",
+  sameWans: "its paths run by the same WAN at both ends. Add a WAN, or mend the one that is out",
+  ownMetrics: "its paths' WANs here differ in metric, or only one is metered. Give them the same metric",
+  peerMetrics: "the peer prefers one of its WANs. Set balance there too, and give its WANs the same metric",
+};
+
+/** Why the engines cannot send copies. Undefined if they can, or if no path is connected to tell. */
+function whyNoCopies({ paths }: GatewayState, tunnels: Pick<Tunnels, "report" | "engineStatus">): string | undefined {
+  if (paths.length === 1) return balanceObstacles.onePath;
+  const reasons = paths.flatMap(({ path: { key } }) => {
+    const report = tunnels.report(key);
+    if (report.state !== "connected") return [];
+    const { fallback } = tunnels.engineStatus(key);
+    const stock = fallback ? `it runs on stock OpenVPN: ${fallback}` : "it needs --engine builtin at both ends";
+    const multipath = report.multipath ?? stock;
+    return multipath === "ready" ? [] : multipath;
+  });
+  return reasons[0];
+}
+
+function sharesOf(buckets: readonly (number | undefined)[], { paths }: GatewayState): TrafficStatus["paths"] {
+  return paths.flatMap(({ path: { id, number } }) => {
+    const count = buckets.filter((bucket) => bucket === number).length;
+    return count > 0 ? { id, percent: Math.round((100 * count) / buckets.length) } : [];
+  });
+}
+
+/** Takes one of the slice's classes, or the slice itself for the traffic that is in none. */
+export function trafficStatus(
+  traffic: { multipath: MultipathMode; onMetered?: MeteredUse },
+  state: GatewayState,
+  tunnels: Pick<Tunnels, "report" | "engineStatus">,
+): TrafficStatus {
+  const { multipath: wanted } = traffic;
+  const obstacle = state.balanceObstacle && balanceObstacles[state.balanceObstacle];
+  const whyNot = wanted === "balance" ? obstacle : wanted === "failover" ? undefined : whyNoCopies(state, tunnels);
+  const buckets = state.assignments.find(({ use }) => use.number === useOf(traffic).number)?.buckets ?? [state.routed];
+  const paths = sharesOf(buckets, state);
+  const isRefused = paths.length === 0 && state.paths.some(({ isUp }) => isUp);
+  const whyRefused = traffic.onMetered === "never" ? "metered" : "overBudget";
+  return {
+    multipath: whyNot ? "failover" : wanted,
+    ...(whyNot ? { wanted, reason: whyNot } : {}),
+    paths,
+    refused: isRefused ? whyRefused : undefined,
+  };
+}
+
+/** The gateway's mode. `traffic` is left out if it would say no more than the active path does. */
+export function multipathStatus(
+  path: Path | undefined,
+  state: GatewayState | undefined,
+  tunnels: Tunnels,
+): Pick<GatewayStatus, "multipath" | "traffic"> {
+  if (!path || !state) return {};
+  const { multipath, classes } = path.slice;
+  const rest = trafficStatus({ multipath }, state, tunnels);
+  if (multipath === "failover" && classes.length === 0 && !rest.refused) return { multipath };
+  const classified = classes.map((one) => ({ class: one.name, ...trafficStatus(one, state, tunnels) }));
+  return { multipath: rest.multipath, traffic: [...classified, rest] };
+}
+
+export function classStatuses({ multipath, classes }: Slice): Pick<SliceStatus, "multipath" | "classes"> {
+  return {
+    multipath,
+    classes: classes.map((one) => {
+      const { name, fastLane, onMetered } = one;
+      return { name, multipath: one.multipath, fastLane, onMetered };
+    }),
+  };
+}
+
+/** Adds how many packets `onMetered` has dropped, for the slices that have such classes. */
+export function withMeteredCounts(statuses: readonly SliceStatus[], { slices, claim }: Site): SliceStatus[] {
+  const counting = slices.filter((slice) => usesOf(slice).length > 0);
+  const socket = counting.length > 0 ? unlessRefused(() => new NetlinkSocket(protocols.netfilter)) : undefined;
+  try {
+    return statuses.map((status) => {
+      const slice = counting.find(({ name }) => name === status.name);
+      const counts =
+        slice && socket && unlessRefused(() => readRuleCounts(socket, claim.nftTable, refusalChainName(slice)));
+      return counts ? { ...status, meteredRefusedPackets: counts[0]?.packets ?? 0 } : status;
+    });
+  } finally {
+    socket?.close();
+  }
+}
+
+/** The problems of a gateway that fails over where it should do more, or has no unmetered path for a class. */
+export function multipathProblems({ name, namespace, peer = "the peer", traffic = [] }: GatewayStatus): Problem[] {
+  const subject = { object: `WorkerSliceGateway/${name}`, namespace };
+  const fallbacks = distinct(
+    traffic.flatMap(({ wanted, reason }) => (wanted ? `${wanted}, because ${reason ?? ""}` : [])),
+  );
+  const refused = traffic.flatMap((one) => (one.refused === "metered" ? `class ${one.class ?? ""}` : []));
+  const refusal =
+    `Every path that is up is metered, here or at ${peer}, so nothing of ${new Intl.ListFormat("en-GB").format(refused)} ` +
+    "is sent. Bring another WAN back, or change onMetered.";
+  return [
+    ...fallbacks.map((why) =>
+      problem("multipath-unavailable", subject, `Traffic to ${peer} fails over instead of using ${why}.`),
+    ),
+    ...(refused.length > 0 ? [problem("metered-refused", subject, refusal)] : []),
+  ];
+}
+
+/** Stock OpenVPN has lanes only where a rate gives its tunnel a queue. */
+export function fastLaneProblems({ slices, multiWan }: Site, gateways: readonly GatewayStatus[]): Problem[] {
+  return slices.flatMap(({ name, subject, classes }) => {
+    const fast = classes.find(({ fastLane }) => fastLane);
+    if (!fast) return [];
+    const unshaped = gateways
+      .flatMap(({ slice, ceilingKbps, paths }) => (slice === name && !ceilingKbps ? paths : []))
+      .filter(({ state, engine }) => state === "up" && engine !== "builtin")
+      .find(({ wan }) => !multiWan.wans.some(({ device, uploadKbps }) => device === wan && uploadKbps));
+    if (!unshaped) return [];
+    const message =
+      `The fast lane of class ${fast.name} has no effect on ${unshaped.wan ?? "the uplink"}, as no rate is known there. ` +
+      "Set that WAN's uploadKbps, or give the slice a ceiling.";
+    return problem("rule-ineffective", subject, message);
+  });
+}
+
+/** For a host that cannot send the tunnels' packets through an IFB. */
+export const ceilingsApartProblem = problem(
+  "ceiling-per-wan",
+  { object: "Kernel" },
+  "A slice's ceiling holds on each WAN apart, and not over all together. That needs Linux 5.17 with nft_fwd_netdev, and nftables 1.0.1.",
+);
