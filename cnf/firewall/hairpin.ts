@@ -4,14 +4,14 @@ import { contains, lengthOf, prefixFrom } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { AddressClause, AddressTerm } from "../match/match.ts";
-import { asPrefix, termOf } from "../match/terms.ts";
+import { termOf } from "../match/terms.ts";
 import type { Wan } from "../model.ts";
 import type { Roles } from "../roles.ts";
 import { addressesOf } from "../routing/wans.ts";
 import type { NatRule, UserFirewall } from "./model.ts";
 
 function isOneAddress(term: AddressTerm): boolean {
-  return !term.negated && lengthOf(asPrefix(term) ?? prefixFrom(term.address, 0)) === lengthOf(term.address);
+  return !term.negated && lengthOf(term.prefix ?? prefixFrom(term.address, 0)) === lengthOf(term.address);
 }
 
 /** A forward that names its own addresses may name one that a router before the WAN maps to it. */

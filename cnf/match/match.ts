@@ -7,6 +7,8 @@ export interface AddressTerm {
   address: Address;
   mask: Address;
   negated: boolean;
+  /** The same addresses. Undefined if the mask has holes. */
+  prefix: Prefix | undefined;
 }
 
 /** Holds if any plain term does, or there is none, and no negated one does. */

@@ -25,7 +25,6 @@ import {
   type Match,
   type PortList,
 } from "./match.ts";
-import { asPrefix } from "./terms.ts";
 
 /** Alternatives: a rule is made for each. None means that nothing can match. */
 type Choices = Nft[];
@@ -39,16 +38,16 @@ function renderClause(selector: Nft, clause: AddressClause, family: Family): Cho
   const own = clause.filter(({ address }) => familyOf(address) === family);
   const one = (term: AddressTerm): Nft => {
     const operator = term.negated ? nft`!=` : nft`==`;
-    const prefix = asPrefix(term);
+    const prefix = term.prefix;
     return prefix
       ? nft`${selector} ${operator} ${prefix}`
       : nft`${selector} & ${term.mask} ${operator} ${term.address}`;
   };
   const plain = own.filter(({ negated }) => !negated);
-  const prefixes = outermost(plain.flatMap((term) => asPrefix(term) ?? []));
+  const prefixes = outermost(plain.flatMap((term) => term.prefix ?? []));
   const any = [
     ...(prefixes.length > 0 ? [nft`${selector} ${setOf(prefixes)}`] : []),
-    ...plain.filter((term) => !asPrefix(term)).map(one),
+    ...plain.filter((term) => !term.prefix).map(one),
   ];
   const none = own.filter(({ negated }) => negated).map((term) => [one(term)]);
   return product([clause.every(({ negated }) => negated) ? always : any, ...none]);

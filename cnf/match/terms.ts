@@ -1,10 +1,10 @@
-import { memoize } from "../../native/collections/memoize.ts";
 import {
   contains,
   familyOf,
   fromBytes,
   hostOf,
   netmaskOf,
+  networkOf,
   overlaps,
   parseAddress,
   parsePrefix,
@@ -20,9 +20,20 @@ function masked(address: Address, mask: Address): Address {
   return fromBytes(Buffer.from(toBytes(address).map((byte, index) => byte & (maskBytes[index] ?? 0))));
 }
 
+function maskedTerm(written: Address, mask: Address, negated: boolean): AddressTerm {
+  const address = masked(written, mask);
+  const bits = [...toBytes(mask)].map((byte) => byte.toString(2).padStart(8, "0")).join("");
+  return {
+    address,
+    mask,
+    negated,
+    prefix: bits.includes("01") ? undefined : prefixFrom(address, bits.lastIndexOf("1") + 1),
+  };
+}
+
 export function termOf(prefix: Prefix, negated: boolean = false): AddressTerm {
-  const mask = netmaskOf(prefix);
-  return { address: masked(hostOf(prefix), mask), mask, negated };
+  const network = networkOf(prefix);
+  return { address: hostOf(network), mask: netmaskOf(prefix), negated, prefix: network };
 }
 
 /** An address, `address/length` or `address/mask`, perhaps after a `!`. */
@@ -34,14 +45,8 @@ export function parseTerm(text: string): AddressTerm | undefined {
   if (prefix) return termOf(prefix, negated);
   const [address, mask, ...rest] = written.split("/").map(parseAddress);
   if (!address || !mask || rest.length > 0 || familyOf(address) !== familyOf(mask)) return undefined;
-  return { address: masked(address, mask), mask, negated };
+  return maskedTerm(address, mask, negated);
 }
-
-/** Undefined if the mask has holes. */
-export const asPrefix = memoize(({ address, mask }: AddressTerm): Prefix | undefined => {
-  const bits = [...toBytes(mask)].map((byte) => byte.toString(2).padStart(8, "0")).join("");
-  return bits.includes("01") ? undefined : prefixFrom(address, bits.lastIndexOf("1") + 1);
-});
 
 /** Leaves `negated` aside. */
 export function covers(term: AddressTerm, address: Address): boolean {
@@ -52,18 +57,18 @@ export function covers(term: AddressTerm, address: Address): boolean {
 export function mayMatchWithin(clause: AddressClause, prefix: Prefix): boolean {
   const plain = clause.filter(({ negated }) => !negated);
   const mayCover = (term: AddressTerm): boolean =>
-    familyOf(term.address) === familyOf(prefix) && overlaps(asPrefix(term) ?? prefix, prefix);
+    familyOf(term.address) === familyOf(prefix) && overlaps(term.prefix ?? prefix, prefix);
   return plain.length === 0 || plain.some(mayCover);
 }
 
 /** True only if every address that satisfies the clause lies in one of the ranges. */
 export function matchesOnlyWithin(clause: AddressClause, ranges: readonly Prefix[]): boolean {
-  const plain = clause.filter(({ negated }) => !negated).map(asPrefix);
+  const plain = clause.filter(({ negated }) => !negated).map(({ prefix }) => prefix);
   return plain.length > 0 && plain.every((prefix) => prefix && ranges.some((range) => contains(range, prefix)));
 }
 
 export function describeTerm(term: AddressTerm): string {
-  return `${term.negated ? "!" : ""}${asPrefix(term) ?? `${term.address}/${term.mask}`}`;
+  return `${term.negated ? "!" : ""}${term.prefix ?? `${term.address}/${term.mask}`}`;
 }
 
 /** `22`, `80,443`, `1024:2048` or `1024-2048`, perhaps after a `!`. A range may leave one end open. */

@@ -115,7 +115,9 @@ class Resolver {
       ...verdicts.map((verdict) => [verdict, verdict] as const),
     ]);
     const uses = new Map<string, number>();
-    const rules = all.slice(0, limits.rules).flatMap((rule) => {
+    const rules: PolicyRule[] = [];
+    const stickies: { rule: PolicyRule; key: string; timeoutSeconds: number }[] = [];
+    for (const rule of all.slice(0, limits.rules)) {
       const match = this.match(rule);
       const target = targets.get(rule.policy.name);
       const hint = target ? "" : didYouMean(rule.policy.name, [...targets.keys()]);
@@ -131,24 +133,20 @@ class Resolver {
       const earlier = uses.get(known) ?? 0;
       uses.set(known, earlier + 1);
       const key = earlier > 0 ? `${known}[${earlier}]` : known;
-      return match && target ? [{ rule, match, target, key }] : [];
-    });
-    const sticky = rules.filter(({ rule, target }) => rule.stickySeconds !== undefined && typeof target !== "string");
+      if (!match || !target) continue;
+      const { name, origin, path, stickySeconds } = rule;
+      const resolved = { name, place: origin.locate(path), match, target, sticky: undefined };
+      rules.push(resolved);
+      if (stickySeconds !== undefined && typeof target !== "string")
+        stickies.push({ rule: resolved, key, timeoutSeconds: stickySeconds });
+    }
     const numberOf = this.allocator.assign(
       "sticky",
       limits.rules,
-      sticky.map(({ key }) => key),
+      stickies.map(({ key }) => key),
     );
-    return rules.map(({ rule: { name, origin, path, stickySeconds }, match, target, key }) => ({
-      name,
-      place: origin.locate(path),
-      match,
-      target,
-      sticky:
-        stickySeconds !== undefined && typeof target !== "string"
-          ? { timeoutSeconds: stickySeconds, number: numberOf(key) }
-          : undefined,
-    }));
+    for (const { rule, key, timeoutSeconds } of stickies) rule.sticky = { timeoutSeconds, number: numberOf(key) };
+    return rules;
   }
 
   private report(code: ProblemCode, { origin, path }: Pick<Reference, "origin" | "path">, message: string): void {
@@ -216,7 +214,7 @@ class Resolver {
       if (protocols.length === 0) return undefined;
     }
     // The same object as in the last pass is the quickest to compare.
-    const isAsWritten = !from && !destinationSet && protocols.join() === (match.protocols ?? []).join();
+    const isAsWritten = !from && !destinationSet && protocols.length === (match.protocols?.length ?? 0);
     return isAsWritten ? match : { ...match, protocols, from, destinationSet };
   }
 }

@@ -3,7 +3,6 @@ import { lengthOf, prefixFrom, type Address } from "../../native/net/address.ts"
 import { followingMoves } from "../../native/net/claim.ts";
 import type { NatRule, UserFirewall } from "../firewall/model.ts";
 import { hasPorts, narrow, type AddressClause, type Match, type PortList } from "../match/match.ts";
-import { asPrefix } from "../match/terms.ts";
 import type { FirewallContext } from "./filter-rules.ts";
 import { splitByPorts, tcpAndUdp } from "./packet-fields.ts";
 import type { SdewanReader, Spec } from "./reader.ts";
@@ -12,7 +11,7 @@ import * as schemas from "./schemas.ts";
 type NatFields = Omit<z.infer<typeof schemas.nat>, "target" | "index">;
 
 function singleAddress([term, ...more]: AddressClause): Address | undefined {
-  const prefix = term && asPrefix(term);
+  const prefix = term?.prefix;
   return term && prefix && more.length === 0 && !term.negated && lengthOf(prefix) === lengthOf(prefixFrom(term.address))
     ? term.address
     : undefined;

@@ -1,6 +1,7 @@
 // Picks our SDEWAN resources, puts them in order, and checks each one's spec.
 import * as z from "zod";
 import { distinct } from "../../native/collections/diff.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import { memoize } from "../../native/collections/memoize.ts";
 import type { Outcome, Problem, ProblemCode, Severity } from "../../native/errors/problem.ts";
 import { decode } from "../../native/parsing/decode.ts";
@@ -74,14 +75,30 @@ function whyUnsupported(resource: Resource): Problem {
 }
 
 export function purposesIn(resources: readonly Resource[]): string[] {
-  return distinct(resources.filter(isSdewan).flatMap(({ labels }) => labels[purposeLabel] ?? [])).sort();
+  return distinct(resources.filter(isSdewan).map(({ labels }) => labels[purposeLabel]))
+    .filter((purpose) => purpose !== undefined)
+    .sort();
 }
 
 export function specOf({ body, origin }: Resource): unknown {
   return decode(envelope, body, origin, "warn").value?.spec ?? {};
 }
 
-const orderingOf = memoize(({ body, origin }: Resource) => decode(ordering, body, origin, "warn"));
+const placeOf = memoize((resource: Resource) => {
+  const { value, problems } = decode(ordering, resource.body, resource.origin, "warn");
+  const created = value?.metadata.creationTimestamp ?? "";
+  // A timestamp has whole seconds, and an API server lists in no promised order.
+  const age = created === "" ? "~" : `${created} ${resourceKey(resource)}`;
+  return { resource, order: value?.metadata.annotations[orderAnnotation] ?? 0, age, problems };
+});
+
+/** By the order annotation, then by age as upstream has it. Resources with no age keep their order in the files. */
+const inOrder = incremental((resources: readonly Resource[]): Required<Outcome<Resource[]>> => {
+  const places = resources.map(placeOf);
+  const problems = places.filter((place) => place.problems.length > 0).flatMap((place) => place.problems);
+  places.sort((one, other) => one.order - other.order || (one.age < other.age ? -1 : Number(one.age > other.age)));
+  return { value: places.map(({ resource }) => resource), problems };
+});
 
 /** An unknown field could narrow a rule, so ignoring it could open more than was asked. */
 const readerOf = memoize((schema: z.ZodType) => {
@@ -121,7 +138,9 @@ export class SdewanReader {
     // An IPsec resource with no label may be meant for us, and can only close.
     const isOurs = (resource: Resource): boolean =>
       resource.labels[purposeLabel] === undefined ? isIpsec(resource) : resource.labels[purposeLabel] === purpose;
-    this.resources = this.inOrder(sdewan.filter(isOurs));
+    const ordered = inOrder(sdewan.filter(isOurs));
+    this.resources = ordered.value;
+    this.problems.push(...ordered.problems);
   }
 
   report(
@@ -147,7 +166,7 @@ export class SdewanReader {
     const read = readerOf(schema) as (version: Resource) => Outcome<Fields>;
     return this.resources
       .filter(({ kind }) => (kinds as readonly string[]).includes(kind))
-      .flatMap((resource) => {
+      .map((resource) => {
         const current = read(resource);
         const kept = this.lastGood.read(
           resourceKey(resource),
@@ -161,25 +180,8 @@ export class SdewanReader {
         const rescued = (): Fields | undefined => (rescue ? rescue(resource, kept.value) : kept.value);
         const fields = current.value === undefined ? rescued() : (kept.value ?? current.value);
         this.problems.push(...(fields === kept.value || current.value !== undefined ? kept : current).problems);
-        return fields === undefined ? [] : [{ name: resource.name, resource, origin: resource.origin, fields }];
-      });
-  }
-
-  /** By the order annotation, then by age as upstream has it. Resources with no age keep their order in the files. */
-  private inOrder(resources: readonly Resource[]): Resource[] {
-    const keyed = resources.map((resource) => {
-      const { value, problems } = orderingOf(resource);
-      this.problems.push(...problems);
-      const created = value?.metadata.creationTimestamp ?? "";
-      // A timestamp has whole seconds, and an API server lists in no promised order.
-      return {
-        resource,
-        order: value?.metadata.annotations[orderAnnotation] ?? 0,
-        age: created === "" ? "~" : `${created} ${resourceKey(resource)}`,
-      };
-    });
-    return keyed
-      .sort((one, other) => one.order - other.order || Number(one.age > other.age) - Number(one.age < other.age))
-      .map(({ resource }) => resource);
+        return fields === undefined ? undefined : { name: resource.name, resource, origin: resource.origin, fields };
+      })
+      .filter((spec) => spec !== undefined);
   }
 }

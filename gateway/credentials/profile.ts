@@ -1,5 +1,6 @@
 import type { X509Certificate } from "node:crypto";
 import * as z from "zod";
+import { memoize } from "../../native/collections/memoize.ts";
 import type { Outcome, Problem, ProblemCode } from "../../native/errors/problem.ts";
 import { isMapping } from "../../native/parsing/conform.ts";
 import { decode } from "../../native/parsing/decode.ts";
@@ -187,15 +188,8 @@ function parseProfile(secret: Resource): Outcome<Profile> {
   return { value: profile, problems: [] };
 }
 
-/** Caches `readProfile`. Every pass reads every profile, and checking signatures is slow. */
-const parsed = new WeakMap<Resource, Outcome<Profile>>();
-
 /**
  * Parses and checks a gateway's Secret: its directives, that the private key fits the certificate, and that the CA
  * issued the certificate. Returns the profile, or the problems that refuse it. Validity dates are not checked here.
  */
-export function readProfile(secret: Resource): Outcome<Profile> {
-  const outcome = parsed.get(secret) ?? parseProfile(secret);
-  parsed.set(secret, outcome);
-  return outcome;
-}
+export const readProfile = memoize(parseProfile);

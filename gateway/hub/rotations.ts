@@ -8,7 +8,6 @@ import type { Publisher } from "../kube/publisher.ts";
 import { askPodName } from "../sidecar/calls.ts";
 import type { PeerKind } from "../paths/peer.ts";
 import type { Gateway, Path } from "../slices/model.ts";
-import { pathsByGateway } from "../slices/numbers.ts";
 import { summarizeGateway } from "../slices/summary.ts";
 import { hubKinds, type HubSource } from "./hub-source.ts";
 import { clientTurns } from "./recycler-client.ts";
@@ -101,7 +100,7 @@ export class Rotations {
     const key = resourceKey(resource);
     const gateway = site.gateways.find((one) => one.key === key);
     const state = gateways.get(key);
-    const paths = (pathsByGateway(site.paths).get(key) ?? []).map((path): LivePath => {
+    const paths = (site.gatewayPaths.get(key) ?? []).map((path): LivePath => {
       const live = state?.paths.find((one) => one.path.key === path.key);
       return { isUp: false, isActive: false, hasNewestKeys: false, ...live, path };
     });

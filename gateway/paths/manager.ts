@@ -180,8 +180,9 @@ export class PathManager {
     const former = this.gateways;
     this.gateways = new Map();
     this.byPathKey = new Map();
+    const gatewayPaths = pathsByGateway(site.paths);
     for (const { key, readiness } of site.gateways) {
-      const paths = pathsByGateway(site.paths).get(key) ?? [];
+      const paths = gatewayPaths.get(key) ?? [];
       if (readiness.state !== "ready" || paths.length === 0) continue;
       const { role, local, remote, profile } = readiness.pairing;
       const ring = this.rings.open(key, [role, local.gatewayName, remote.gatewayName].join(" "), profile);

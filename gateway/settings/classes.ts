@@ -2,7 +2,6 @@
 import * as z from "zod";
 import * as match from "../../cnf/match/fields.ts";
 import { hasPorts, protocolNumbers, type AddressClause, type PortList } from "../../cnf/match/match.ts";
-import { asPrefix } from "../../cnf/match/terms.ts";
 import type { Problem } from "../../native/errors/problem.ts";
 import { familyOf, type Prefix } from "../../native/net/address.ts";
 import {
@@ -66,7 +65,7 @@ function parseDscp(word: string): number | undefined {
 export const dscp = field.parsedText(dscpExpected, parseDscp);
 
 const addresses = match.addressClause.refine(
-  (terms) => terms.every((term) => familyOf(term.address) === 4 && asPrefix(term) !== undefined),
+  (terms) => terms.every((term) => familyOf(term.address) === 4 && term.prefix !== undefined),
   { error: "IPv4 addresses or subnets such as 10.1.16.0/20" },
 );
 
@@ -127,7 +126,7 @@ function portRanges(ports: PortList | undefined): Ranges {
 
 function addressRanges(clause: AddressClause = []): Ranges {
   const rangesOf = (negated: boolean): Ranges =>
-    rangesOfPrefixes(clause.flatMap((term) => (term.negated === negated ? (asPrefix(term) ?? []) : [])));
+    rangesOfPrefixes(clause.flatMap((term) => (term.negated === negated ? (term.prefix ?? []) : [])));
   const plain = rangesOf(false);
   return commonRanges(plain.length > 0 ? plain : [[0, lastIpv4]], otherRanges(rangesOf(true), lastIpv4));
 }

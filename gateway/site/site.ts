@@ -31,7 +31,7 @@ import type { PathOptions, KeyOptions } from "../settings/paths.ts";
 import { hasLeft, type Member } from "../slices/members.ts";
 import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
 import { resolveNamespaces, type NamespaceGroup } from "../slices/namespaces.ts";
-import { numberPaths, numberSlices } from "../slices/numbers.ts";
+import { numberPaths, numberSlices, pathsByGateway } from "../slices/numbers.ts";
 import type { Isolation } from "../slices/plan-isolation.ts";
 import { resolveSlices, type ResolvedSlices, type SliceInputs } from "../slices/resolve.ts";
 import { withServiceRules } from "../slices/service-rules.ts";
@@ -93,6 +93,8 @@ export interface Site extends Identity {
   closedSlices: NumberedSlice[];
   gateways: Gateway[];
   paths: Path[];
+  /** The same paths, by their gateway's key. */
+  gatewayPaths: ReadonlyMap<string, readonly Path[]>;
   translations: Translation[];
   /** Of every slice, also those with no network. */
   namespaceGroups: NamespaceGroup[];
@@ -372,6 +374,7 @@ export function resolveSite(
     closedSlices: numbered.slice(slices.length),
     gateways: topology.gateways,
     paths,
+    gatewayPaths: pathsByGateway(paths),
     translations: translated.translations,
     namespaceGroups: namespaces.groups,
     isolations: slices

@@ -1,15 +1,16 @@
 import { isDeepStrictEqual } from "node:util";
 import { distinct } from "../../native/collections/diff.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
 import type { Address, Prefix } from "../../native/net/address.ts";
 import { decode } from "../../native/parsing/decode.ts";
-import type { LastGood } from "../../native/parsing/last-good.ts";
+import { LastGood } from "../../native/parsing/last-good.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
 import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { revocationMarkOf } from "../credentials/revocation.ts";
 import type { GatewayContext } from "./gateway-rules.ts";
 import type { Gateway, Pairing, Readiness } from "./model.ts";
-import { readPairing, type CertificateDates } from "./pairing.ts";
+import { checkDates, readPairing, type CertificateDates } from "./pairing.ts";
 import { gatewaySchema } from "./schemas.ts";
 import { ofKind, summarizeGateway, type GatewaySummary } from "./summary.ts";
 
@@ -24,6 +25,21 @@ export interface GatewayInputs {
   dialOnly: boolean;
   names: ReadonlyMap<string, Address[]>;
   dates: CertificateDates;
+}
+
+/** The same without the clock, and with only the resources that the checks read. */
+interface CheckInputs extends Omit<GatewayInputs, "resources" | "dates"> {
+  /** By key. */
+  secrets: ReadonlyMap<string, Resource>;
+  /** Each gateway's last good version, with its Secret. */
+  previous: ReadonlyMap<string, Resource[]>;
+  /** Of the Secrets that have any, current or last good. */
+  dateProblems: ReadonlyMap<Resource, Problem[]>;
+}
+
+interface ResolvedGateways {
+  gateways: Gateway[];
+  problems: Problem[];
 }
 
 const waitingCodes: ProblemCode[] = ["secret-missing", "gateway-pending"];
@@ -91,15 +107,13 @@ function fallbacksFor(
   return distinct(usable).map((secret) => [gateway, secret]);
 }
 
-/**
- * Checks the gateways one by one, and returns each with its readiness, sorted by key. A refused gateway falls back to
- * its last good version, and does not affect the others.
- */
-export function resolveGateways(
-  { cluster, summaries, resources, sliceSubnets, ownPorts, dates, peers, dialOnly, names }: GatewayInputs,
-  lastGood: LastGood<Resource[]>,
-): { gateways: Gateway[]; problems: Problem[] } {
-  const secrets = new Map(ofKind(resources, "Secret").map((secret) => [resourceKey(secret), secret]));
+function secretKeyOf({ resource, secretName }: GatewaySummary): string {
+  return resourceKey({ kind: "Secret", namespace: resource.namespace, name: secretName });
+}
+
+const checkGateways = incremental((inputs: CheckInputs): ResolvedGateways & Pick<LastGood<Resource[]>, "kept"> => {
+  const { cluster, summaries, secrets, sliceSubnets, ownPorts, dateProblems, peers, dialOnly, names } = inputs;
+  const lastGood = new LastGood(inputs.previous);
   const isUnchanged = ({ key, resource }: GatewaySummary): boolean =>
     isDeepStrictEqual(lastGood.previous.get(key)?.[0]?.body, resource.body);
   // Unchanged gateways come first, so in a conflict over a port or a subnet the one that already runs wins.
@@ -114,7 +128,7 @@ export function resolveGateways(
       problems.push(...excluded.problems);
       return toGateway(current, current, excluded.readiness);
     }
-    const secretKey = resourceKey({ kind: "Secret", namespace: resource.namespace, name: current.secretName });
+    const secretKey = secretKeyOf(current);
     // KubeSlice's controller changes keys by deleting the Secret and making it again. Use the last good Secret
     // meanwhile, so that edits of the gateway still apply.
     const secret =
@@ -131,7 +145,8 @@ export function resolveGateways(
       const summary = gateway === resource ? current : summarizeGateway(gateway);
       const sliceSubnet = sliceSubnets.get(summary.slice);
       if (!sliceSubnet) return refuseForSlice(gateway, summary.slice);
-      const read = readPairing(gateway, itsSecret, { cluster, sliceSubnet, admitted, ownPorts, names }, dates);
+      const context = { cluster, sliceSubnet, admitted, ownPorts, names };
+      const read = readPairing(gateway, itsSecret, context, (itsSecret && dateProblems.get(itsSecret)) ?? []);
       if (read.value) used = summary;
       return read;
     };
@@ -141,5 +156,29 @@ export function resolveGateways(
     if (outcome.value) admitted.push({ name: resource.name, slice: used.slice, pairing: outcome.value });
     return toGateway(current, used, readinessOf(outcome));
   });
-  return { gateways: gateways.sort((one, other) => (one.key < other.key ? -1 : 1)), problems };
+  return { gateways: gateways.sort((one, other) => (one.key < other.key ? -1 : 1)), problems, kept: lastGood.kept };
+});
+
+/**
+ * Checks the gateways one by one, and returns each with its readiness, sorted by key. A refused gateway falls back to
+ * its last good version, and does not affect the others.
+ */
+export function resolveGateways(inputs: GatewayInputs, lastGood: LastGood<Resource[]>): ResolvedGateways {
+  const { cluster, summaries, resources, sliceSubnets, ownPorts, dates, peers, dialOnly, names } = inputs;
+  const secrets = new Map(ofKind(resources, "Secret").map((secret) => [resourceKey(secret), secret]));
+  const previous = new Map<string, Resource[]>();
+  const dateProblems = new Map<Resource, Problem[]>();
+  for (const summary of summaries) {
+    const version = lastGood.previous.get(summary.key);
+    if (version) previous.set(summary.key, version);
+    const held = version?.[1];
+    for (const secret of new Set([secrets.get(secretKeyOf(summary)), held, held && secrets.get(resourceKey(held))])) {
+      const found = secret ? checkDates(secret, dates) : [];
+      if (secret && found.length > 0) dateProblems.set(secret, found);
+    }
+  }
+  const given = { cluster, summaries, sliceSubnets, ownPorts, peers, dialOnly, names };
+  const { gateways, problems, kept } = checkGateways({ ...given, secrets, previous, dateProblems });
+  for (const [key, version] of kept) lastGood.kept.set(key, version);
+  return { gateways, problems };
 }

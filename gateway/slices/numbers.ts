@@ -1,5 +1,4 @@
 import { createHash } from "node:crypto";
-import { memoize } from "../../native/collections/memoize.ts";
 import { addressAt, hostOf, knownPrefix, lengthOf, prefixFrom, type Prefix } from "../../native/net/address.ts";
 import type { Allocator } from "../../native/net/allocator.ts";
 import { markWithin, packetMark, type Claim, type Mark } from "../../native/net/claim.ts";
@@ -150,11 +149,11 @@ export function numberPaths(
   });
 }
 
-export const pathsByGateway = memoize((paths: readonly Path[]): ReadonlyMap<string, readonly Path[]> => {
+export function pathsByGateway(paths: readonly Path[]): ReadonlyMap<string, readonly Path[]> {
   const grouped = new Map<string, Path[]>();
   for (const path of paths) grouped.set(path.gatewayKey, [...(grouped.get(path.gatewayKey) ?? []), path]);
   return grouped;
-});
+}
 
 /** Where upstream's sidecar serves gRPC, on the tunnel address. */
 export const peerStatusPort = 5000;

@@ -5,7 +5,7 @@ import { familyOf, parseAddress } from "../../native/net/address.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
-import { readProfile, type Profile } from "../credentials/profile.ts";
+import { readProfile } from "../credentials/profile.ts";
 import { checkGateway, dialledHosts, mayDial, type GatewayContext } from "./gateway-rules.ts";
 import type { GatewayEnd, Pairing } from "./model.ts";
 import { gatewaySchema, type GatewaySpec } from "./schemas.ts";
@@ -36,11 +36,10 @@ export interface CertificateDates {
  * Returns a problem if the certificate is expired, not yet valid or about to expire. It does not refuse the gateway:
  * the clock may be wrong, and OpenVPN checks the dates at each handshake.
  */
-function checkDates(
-  { validFromMs, validUntilMs }: Profile,
-  secret: Resource,
-  { nowMs, warnMs }: CertificateDates,
-): Problem[] {
+export function checkDates(secret: Resource, { nowMs, warnMs }: CertificateDates): Problem[] {
+  const { value: profile } = readProfile(secret);
+  if (!profile) return [];
+  const { validFromMs, validUntilMs } = profile;
   // Warn only in the last third of its life, or a certificate made for a week would warn from its first day.
   if (nowMs >= validFromMs && validUntilMs - nowMs > Math.min(warnMs, (validUntilMs - validFromMs) / 3)) return [];
   const dayOf = (ms: number): string => new Date(ms).toISOString().slice(0, 10);
@@ -56,13 +55,14 @@ function checkDates(
 
 /**
  * Checks a gateway and its Secret, and returns the pairing that runs its tunnels. Returns no value if either is invalid
- * or incomplete. Problems with the Secret are reported on the gateway, as that is what they stop.
+ * or incomplete. Problems with the Secret are reported on the gateway, as that is what they stop. `dateProblems` is
+ * what `checkDates` says of the Secret.
  */
 export function readPairing(
   gateway: Resource,
   secret: Resource | undefined,
   context: GatewayContext,
-  dates: CertificateDates,
+  dateProblems: readonly Problem[],
 ): Outcome<Pairing> {
   const { origin } = gateway;
   const decoded = decodeGateway(gateway);
@@ -88,7 +88,7 @@ export function readPairing(
     const message = `the certificate names "${profile.commonName ?? ""}", and the peer expects ${gatewayName}. Is this another gateway's Secret?`;
     return refusal(...problems, ofGateway(problemAt("certificate-unfit", secret.origin, [], message)));
   }
-  problems.push(...checkDates(profile, secret, dates).map(ofGateway));
+  problems.push(...dateProblems.map(ofGateway));
 
   const missing = missingToDial(spec);
   if (missing.length > 0) {

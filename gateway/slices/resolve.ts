@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { distinct } from "../../native/collections/diff.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
 import {
   contains,
@@ -253,25 +254,28 @@ function summariesOf(
  * cut off. One exception: on a WAN's network, the peers' and this cluster's parts stay closed, apart from the WAN's own
  * address and its next hop.
  */
-function closedRangesOf(
-  { name, subnet, runs }: SliceCandidate,
-  localSubnet: Prefix | undefined,
-  others: readonly LocalNetwork[],
-  ours: ClusterResources,
-  { wanAddresses }: SliceInputs,
-): Prefix[] {
-  const peersIn = (gateways: GatewaySummary[]): Prefix[] =>
-    gateways.flatMap(({ slice, remoteSubnet }) =>
-      slice === name && remoteSubnet && contains(subnet, remoteSubnet) ? remoteSubnet : [],
-    );
-  // Close nothing for a refused slice that has never run. It may name the cluster's own range, of which we see only one
-  // address.
-  if (!runs && peersIn(ours.previousGateways).length === 0) return [];
-  const prefixesOf = (networks: readonly LocalNetwork[]): Prefix[] => networks.map(({ prefix }) => prefix);
-  const needed = [...prefixesOf(others.filter(({ isWan }) => !isWan)), ...wanAddresses.map((one) => prefixFrom(one))];
-  const parts = [...peersIn([...ours.previousGateways, ...ours.gateways]), ...(localSubnet ? [localSubnet] : [])];
-  return outermost([...without(subnet, prefixesOf(others)), ...parts.flatMap((part) => without(part, needed))]);
-}
+const closedRangesOf = incremental(
+  (
+    { name, subnet, runs }: Pick<SliceCandidate, "name" | "subnet" | "runs">,
+    localSubnet: Prefix | undefined,
+    others: readonly LocalNetwork[],
+    ours: Pick<ClusterResources, "gateways" | "previousGateways">,
+    wanAddresses: readonly Address[],
+  ): Prefix[] => {
+    const peersIn = (gateways: GatewaySummary[]): Prefix[] =>
+      gateways.flatMap(({ slice, remoteSubnet }) =>
+        slice === name && remoteSubnet && contains(subnet, remoteSubnet) ? remoteSubnet : [],
+      );
+    // Close nothing for a refused slice that has never run. It may name the cluster's own range, of which we see only one
+    // address.
+    if (!runs && peersIn(ours.previousGateways).length === 0) return [];
+    const prefixesOf = (networks: readonly LocalNetwork[]): Prefix[] => networks.map(({ prefix }) => prefix);
+    const needed = [...prefixesOf(others.filter(({ isWan }) => !isWan)), ...wanAddresses.map((one) => prefixFrom(one))];
+    const parts = [...peersIn([...ours.previousGateways, ...ours.gateways]), ...(localSubnet ? [localSubnet] : [])];
+    return outermost([...without(subnet, prefixesOf(others)), ...parts.flatMap((part) => without(part, needed))]);
+  },
+  ({ name }) => name,
+);
 
 /** Completes each slice with its local subnet, its attachment and its closed ranges. Adds conflicts to `problems`. */
 function attachSlices(
@@ -305,9 +309,10 @@ function attachSlices(
   }));
   const attached = new Set(found.map(({ device }) => device));
   const unattached = inputs.networks.filter(({ device }) => !device || !attached.has(device));
+  const summaries = { gateways: ours.gateways, previousGateways: ours.previousGateways };
 
   return found.map(({ request, device, conflict }) => {
-    const { name, subject, subnet, localSubnet, qos } = request;
+    const { name, subject, subnet, localSubnet, qos, runs } = request;
     if (conflict) problems.push(problem("attachment-conflict", subject, conflict));
     // A closed device inside this slice's local subnet has its own routing table, so its network need not be left open.
     const others = unattached.filter(
@@ -323,7 +328,7 @@ function attachSlices(
       via: inputs.options.get(name)?.via,
       mtu: inputs.options.get(name)?.mtu,
       shortKeepalive: inputs.options.get(name)?.shortKeepalive,
-      closedRanges: closedRangesOf(request, localSubnet, others, ours, inputs),
+      closedRanges: closedRangesOf({ name, subnet, runs }, localSubnet, others, summaries, inputs.wanAddresses),
       ...noClasses,
     };
   });

@@ -1,6 +1,5 @@
 import type { GatewayState, PathState } from "../paths/state.ts";
 import type { Gateway, Path } from "../slices/model.ts";
-import { pathsByGateway } from "../slices/numbers.ts";
 import type { Observed } from "./build.ts";
 import { oldKeysEndMs } from "./key-problems.ts";
 import { multipathStatus } from "./multipath.ts";
@@ -95,7 +94,7 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
   const common = { namespace: subject.namespace || undefined, slice, role, peer, via };
   if (readiness.state !== "ready") return { name, ...common, ...readiness, paths: [] };
   const state = observed.gateways.get(key);
-  const planned = pathsByGateway(observed.site.paths).get(key) ?? [];
+  const planned = observed.site.gatewayPaths.get(key) ?? [];
   const paths = planned.map((path) => pathStatus(path, state, observed));
   const down = paths.filter(({ state }) => state === "down");
   const partly = down.length < paths.length ? "degraded" : "down";

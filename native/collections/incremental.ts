@@ -4,15 +4,17 @@
  * A value that holds only data. A function or an object with methods could answer differently while it looks the same.
  * The one exception is an origin's `locate`, which is fixed once its input has been parsed.
  */
-type Data<Value> = Value extends string | number | boolean | undefined
+type Data<Value> = unknown extends Value
   ? Value
-  : Value extends (...parameters: never[]) => unknown
-    ? never
-    : Value extends ReadonlyMap<infer Key, infer Item>
-      ? ReadonlyMap<Data<Key>, Data<Item>>
-      : Value extends ReadonlySet<infer Item>
-        ? ReadonlySet<Data<Item>>
-        : { [Field in keyof Value]: Field extends "locate" ? Value[Field] : Data<Value[Field]> };
+  : Value extends string | number | boolean | undefined
+    ? Value
+    : Value extends (...parameters: never[]) => unknown
+      ? never
+      : Value extends ReadonlyMap<infer Key, infer Item>
+        ? ReadonlyMap<Data<Key>, Data<Item>>
+        : Value extends ReadonlySet<infer Item>
+          ? ReadonlySet<Data<Item>>
+          : { [Field in keyof Value]: Field extends "locate" ? Value[Field] : Data<Value[Field]> };
 
 /** Compares data by value. It looks at a pair of objects once, however many values share them. */
 class Equality {
@@ -31,7 +33,9 @@ class Equality {
   }
 
   holdsForEach(some: readonly unknown[], others: readonly unknown[]): boolean {
-    return some.length === others.length && some.every((item, index) => this.holds(item, others[index]));
+    if (some.length !== others.length) return false;
+    for (let index = 0; index < some.length; index++) if (!this.holds(some[index], others[index])) return false;
+    return true;
   }
 
   private holdsInside(one: object, other: object): boolean {

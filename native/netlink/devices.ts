@@ -5,7 +5,6 @@ import { parseDeviceName, type DeviceName } from "../net/device-name.ts";
 import type { Device, DeviceAddress, DeviceOption } from "../net/network.ts";
 import { decoder } from "./decoder.ts";
 import { field, fields, textOf } from "./fields.ts";
-import { parsedOnce } from "./parsed-once.ts";
 import { addressFamilies, attributes, writeFlags, type Body, type NetlinkSocket } from "./socket.ts";
 
 const IFLA = { address: 1, name: 3, mtu: 4, queueLength: 13, linkInfo: 18, familySpecific: 26 } as const;
@@ -71,7 +70,7 @@ const parseDevice = decoder((message: Buffer): Device | undefined => {
   };
 });
 
-const parseAddresses = parsedOnce((message): { index: number; address: DeviceAddress } | [] => {
+const parseAddressMessage = decoder((message: Buffer): { index: number; address: DeviceAddress } | [] => {
   const family = message.readUInt8(0);
   const length = message.readUInt8(1);
   const flags = message.readUInt8(2);
@@ -95,7 +94,7 @@ export function listDevices(socket: NetlinkSocket): Map<DeviceName, Device> {
   const byIndex = new Map(devices.map((device) => [device.index, device]));
 
   const request = { operation: "list addresses", type: rt.MessageType.GETADDR, body: rt.formatAddress({}) };
-  for (const { index, address } of parseAddresses(socket.dump(request)).flat())
+  for (const { index, address } of socket.dump(request).flatMap((message) => parseAddressMessage(message)))
     byIndex.get(index)?.addresses.push(address);
   return new Map(devices.map((device) => [device.name, device]));
 }

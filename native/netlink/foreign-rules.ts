@@ -9,23 +9,9 @@ import { mainTable } from "../net/routing.ts";
 import { decoder } from "./decoder.ts";
 import { field, fields, textOf } from "./fields.ts";
 import { hasRouteForAll } from "./routes.ts";
+import { FIB_RULE_INVERT, FR_ACT, FRA, ruleHeader as header } from "./rule-message.ts";
 import { addressFamilies, type NetlinkSocket } from "./socket.ts";
 
-/** Of `struct fib_rule_hdr`. */
-const header = { family: 0, toLength: 1, fromLength: 2, tos: 3, action: 7, flags: 8, bytes: 12 } as const;
-const FRA = {
-  to: 1,
-  from: 2,
-  iif: 3,
-  goto: 4,
-  priority: 6,
-  mark: 10,
-  suppressPrefixLength: 14,
-  table: 15,
-  mask: 16,
-  oif: 17,
-  protocol: 21,
-} as const;
 /** The selectors that are named without their values. */
 const otherSelectors = new Map([
   [12, "tun_id"],
@@ -37,13 +23,11 @@ const otherSelectors = new Map([
   [25, "dscp"],
   [26, "flowlabel"],
 ]);
-const FR_ACT = { lookup: 1, goto: 2 } as const;
 const verdicts = new Map([
-  [6, "blackhole"],
+  [FR_ACT.blackhole, "blackhole"],
   [7, "unreachable"],
   [8, "prohibit"],
 ]);
-const FIB_RULE_INVERT = 2;
 const tableNames = new Map([
   [253, "default"],
   [mainTable, "main"],

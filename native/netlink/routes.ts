@@ -1,14 +1,12 @@
 import { constants } from "node:os";
 import * as rt from "netlink/dist/rt/structs.js";
 import { putU16, putU32 } from "netlink/dist/structs.js";
-import { memoize } from "../collections/memoize.ts";
 import { errnoOf } from "../errors/failure.ts";
 import { families, familyOf, lengthOf, toBytes, type Family } from "../net/address.ts";
 import type { DeviceName } from "../net/device-name.ts";
 import type { DefaultRoute, Device, Network, StaticRoute } from "../net/network.ts";
 import { describeRoute, mainTable, routeFamily, routeMetrics, type Route } from "../net/routing.ts";
 import { deviceIndex } from "./devices.ts";
-import { parsedOnce } from "./parsed-once.ts";
 import { parseRouteMessage, routeOffsets, RTA, RTNH_F_ONLINK, type RouteMessage } from "./route-message.ts";
 import { addressFamilies, attributes, writeFlags, type Body, type NetlinkSocket, type Sieve } from "./socket.ts";
 
@@ -36,10 +34,9 @@ function dumpRoutes(
   }
 }
 
-const namesByIndex = memoize(
-  (devices: Network["devices"]): ReadonlyMap<number | undefined, DeviceName> =>
-    new Map([...devices.values()].map(({ index, name }) => [index, name])),
-);
+function namesByIndex(devices: Network["devices"]): ReadonlyMap<number | undefined, DeviceName> {
+  return new Map([...devices.values()].map(({ index, name }) => [index, name]));
+}
 
 export function hasProtocol(message: Buffer, protocol: number): boolean {
   return message[routeOffsets.protocol] === protocol;
@@ -49,25 +46,25 @@ export function isMainDefault(message: Buffer): boolean {
   return message[routeOffsets.destinationLength] === 0 && message[routeOffsets.table] === mainTable;
 }
 
-const parseOwnRoutes = parsedOnce(parseRouteMessage);
-
 export function listOwnRoutes(socket: NetlinkSocket, protocol: number, devices: Network["devices"]): Route[] {
   const names = namesByIndex(devices);
   const messages = families
     .flatMap((family) => dumpRoutes(socket, family, { protocol }))
     .filter((message) => hasProtocol(message, protocol));
-  return parseOwnRoutes(messages).map(({ table, destination, metric, type, hops: [hop], onLink, source, mtu }) => ({
-    table,
-    destination,
-    metric,
-    type: type === "unicast" ? type : "unreachable",
-    // IPv6 reports an unreachable route as going through lo.
-    device: type === "unicast" ? names.get(hop?.index) : undefined,
-    via: hop?.via,
-    onLink,
-    source,
-    mtu,
-  }));
+  return messages
+    .map(parseRouteMessage)
+    .map(({ table, destination, metric, type, hops: [hop], onLink, source, mtu }) => ({
+      table,
+      destination,
+      metric,
+      type: type === "unicast" ? type : "unreachable",
+      // IPv6 reports an unreachable route as going through lo.
+      device: type === "unicast" ? names.get(hop?.index) : undefined,
+      via: hop?.via,
+      onLink,
+      source,
+      mtu,
+    }));
 }
 
 export function listDefaultRoutes(socket: NetlinkSocket, devices: Network["devices"]): DefaultRoute[] {

@@ -1,42 +1,17 @@
 import * as rt from "netlink/dist/rt/structs.js";
-import { getU32, putU32 } from "netlink/dist/structs.js";
+import { putU32 } from "netlink/dist/structs.js";
 import { distinct } from "../collections/diff.ts";
-import { families, fromBytes, lengthOf, prefixFrom, toBytes } from "../net/address.ts";
-import { parseDeviceName } from "../net/device-name.ts";
+import { families, lengthOf, toBytes } from "../net/address.ts";
 import { describeRule, type Rule } from "../net/routing.ts";
 import { field } from "./fields.ts";
-import { parsedOnce } from "./parsed-once.ts";
+import { FRA, parseRuleMessage, ruleHeader } from "./rule-message.ts";
 import { addressFamilies, writeFlags, type NetlinkSocket, type Sieve } from "./socket.ts";
 
-const noneSuppressed = 0xffff_ffff;
-
-function toRule({ data, attrs }: rt.RuleMessage): Rule {
-  const verdict = data.action === "blackhole" ? "blackhole" : "unreachable";
-  const suppressed = attrs.suppressPrefixlen ? getU32(attrs.suppressPrefixlen) : noneSuppressed;
-  return {
-    family: data.family === addressFamilies[4] ? 4 : 6,
-    priority: attrs.priority ?? 0,
-    inverted: data.flags?.invert,
-    from: attrs.src && prefixFrom(fromBytes(attrs.src), data.srcLen),
-    to: attrs.dst && prefixFrom(fromBytes(attrs.dst), data.dstLen),
-    inputDevice: parseDeviceName(attrs.iifname ?? ""),
-    mark: attrs.fwmask === undefined ? undefined : { value: attrs.fwmark ?? 0, mask: attrs.fwmask },
-    action: data.action === "toTbl" ? (attrs.table ?? 0) : attrs.goto ? { goto: attrs.goto } : verdict,
-    suppressedLength: suppressed === noneSuppressed ? undefined : suppressed,
-  };
-}
-
-/** Of `struct fib_rule_hdr`. */
-const headerBytes = 12;
-const FRA_PROTOCOL = 21;
 const listAttempts = 8;
 
-/** The library cannot read every rule that the kernel can hold, so it gets only those that pass this. */
 export function isOwnRule(message: Buffer, protocol: number): boolean {
-  return field(message, FRA_PROTOCOL, headerBytes)?.[0] === protocol;
+  return field(message, FRA.protocol, ruleHeader.bytes)?.[0] === protocol;
 }
-
-const parseRules = parsedOnce((message) => toRule(rt.parseRuleMessage(message)));
 
 function dumpOwnRules(socket: NetlinkSocket, protocol: number): Buffer[] {
   const sieve: Sieve = (bytes, start, end) => isOwnRule(bytes.subarray(start, end), protocol);
@@ -60,8 +35,8 @@ export function listOwnRules(socket: NetlinkSocket, protocol: number): Rule[] {
     const isRepeated = latest.equals(before);
     isSteady &&= isRepeated || attempt === 1;
     const single = distinct(messages, (message) => message.toString("latin1"));
-    if (isRepeated && single.length === messages.length) return parseRules(messages);
-    if (attempt === listAttempts) return parseRules(isSteady ? messages : single);
+    if (isRepeated && single.length === messages.length) return messages.map(parseRuleMessage);
+    if (attempt === listAttempts) return (isSteady ? messages : single).map(parseRuleMessage);
   }
 }
 

@@ -1,4 +1,4 @@
-import { isDeepStrictEqual } from "node:util";
+import { isSameData } from "../../../native/collections/incremental.ts";
 import { prefixesOf, type Network } from "../../../native/net/network.ts";
 import { scopeOf, type Scope } from "../../services/scope.ts";
 import type { Site } from "../../site/site.ts";
@@ -24,7 +24,7 @@ export function scopesOf(site: Site, network: Network, former: ReadonlyMap<strin
         onLink: prefixesOf(slice.attachment && network.devices.get(slice.attachment), 4),
       });
       const kept = former.get(slice.name);
-      return [slice.name, kept && isDeepStrictEqual(kept, scope) ? kept : scope];
+      return [slice.name, kept && isSameData(kept, scope) ? kept : scope];
     }),
   );
 }
