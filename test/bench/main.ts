@@ -20,6 +20,7 @@ import {
   restartFigures,
   stockRestartFigures,
 } from "./recovery.ts";
+import { tenfoldChangeFigures } from "./scale/change.ts";
 import { sizes } from "./scale/estate.ts";
 import { scaleFigures } from "./scale/figures.ts";
 import { nameFigures, serviceFigures } from "./services/figures.ts";
@@ -47,6 +48,7 @@ const benchmarks = {
   absence: absenceFigures,
   repair: repairFigures,
   churn: churnFigures,
+  changes: tenfoldChangeFigures,
   usual: (newLab) => scaleFigures(newLab, sizes.usual),
   tenfold: (newLab) => scaleFigures(newLab, sizes.tenfold),
   fleet: fleetFigures,

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../../../deploy/lab/until.ts";
 import { atMost, repeat } from "../figures.ts";
 import { memoryMiB } from "../processes.ts";
+import { Estate, sizes } from "./estate.ts";
 
 const runs = 20;
 
@@ -52,4 +53,22 @@ export async function* changeFigures({ site, api, size, rules, configs }) {
   });
   yield atMost("a bare nft command to the kernel", baseline, "ms");
   await events.stop();
+}
+
+/** The changes at tenfold with no peer started, so that the peers' processes do not take the cores. */
+export async function* tenfoldChangeFigures(newLab) {
+  const estate = await Estate.build(await newLab(), sizes.tenfold);
+  const { site, api, size, rules } = estate;
+  await site.start(estate.flags);
+  await site.until(
+    "it has read everything",
+    ({ gateways, slices }) =>
+      gateways.filter(({ paths }) => paths.length > 0).length === size.gateways &&
+      slices.flatMap(({ appPods }) => appPods).length === size.pods,
+    120_000,
+  );
+  const isInSync = ({ status }) => status?.state === "In Sync";
+  const listRules = () => api.call("GET", api.path(rules[0], false));
+  await until("every rule to be in sync", async () => (await listRules()).items.every(isInSync), 120_000);
+  yield* changeFigures(estate);
 }

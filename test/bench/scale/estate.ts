@@ -22,7 +22,7 @@ export const sizes = {
     gateways: 60,
     rules: 1000,
     pods: 5000,
-    most: { residentMiB: 160, changeMs: 100, cutMs: 600 },
+    most: { residentMiB: 160, changeMs: 50, cutMs: 600 },
   },
 };
 
