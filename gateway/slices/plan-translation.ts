@@ -1,6 +1,7 @@
 // The NAT for `expose` and `reach`. Its connections are tracked, unlike most traffic through a tunnel. The tunnel's
 // side of each is in the slice's conntrack zone, so a peer of another slice with the same addresses cannot answer it.
 import type { Roles } from "../../cnf/roles.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
 import { knownPrefix, outermost, type Prefix } from "../../native/net/address.ts";
 import { rulePriority, type Claim, type Mark } from "../../native/net/claim.ts";
@@ -135,6 +136,8 @@ export function planUntranslatedDrop(udpPodPorts: readonly number[]): Fragment {
   return { stages: { earlyCalls: rules(nft`udp dport ${setOf(udpPodPorts)} ct state new drop`) } };
 }
 
+const planSliceServices = incremental(planServices, ({ name }) => name);
+
 /** Plans the NAT, filter rules, routing rules and device options for all `expose` and `reach` entries. */
 export function planTranslation(
   translations: readonly Translation[],
@@ -185,7 +188,7 @@ export function planTranslation(
       stages.translatedIn.push(nft`${call} ${marking(protocol)} dnat ip to ${to.host}:${to.port}`);
     }
     if (translation.hasServices) {
-      const services = planServices(slice, tunnels, fromCluster, claim);
+      const services = planSliceServices(slice, tunnels, fromCluster, claim);
       chains.push(...services.chains);
       sets.push(...services.sets);
       for (const stage of ["translatedSteer", "translatedIn", "translatedForward", "translatedOut"] as const)

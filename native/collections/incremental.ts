@@ -1,12 +1,19 @@
 // Lets a pass reuse the results of the pure functions whose arguments are as in the pass before.
 
+/** An object with methods counts as data if this field has all that it stands for. */
+export const comparedAs = Symbol("comparedAs");
+
+interface Comparable {
+  readonly [comparedAs]: string;
+}
+
 /**
  * A value that holds only data. A function or an object with methods could answer differently while it looks the same.
  * The one exception is an origin's `locate`, which is fixed once its input has been parsed.
  */
 type Data<Value> = unknown extends Value
   ? Value
-  : Value extends string | number | boolean | undefined
+  : Value extends string | number | boolean | undefined | Comparable
     ? Value
     : Value extends (...parameters: never[]) => unknown
       ? never
@@ -21,7 +28,7 @@ class Equality {
   private readonly same = new Map<object, object>();
   private readonly different = new Map<object, object>();
 
-  /** Order counts, also that of fields. What is no plain object, array, map or set is equal only to itself. */
+  /** Order counts, also that of fields. What is no data is equal only to itself. */
   holds(one: unknown, other: unknown): boolean {
     if (Object.is(one, other)) return true;
     if (typeof one !== "object" || typeof other !== "object" || one === null || other === null) return false;
@@ -42,6 +49,7 @@ class Equality {
     const prototype: unknown = Object.getPrototypeOf(one);
     if (prototype !== Object.getPrototypeOf(other)) return false;
     if (Array.isArray(one)) return this.holdsForEach(one, other as unknown[]);
+    if (comparedAs in one) return one[comparedAs] === (other as Comparable)[comparedAs];
     if (one instanceof Map || one instanceof Set) {
       const theirs = other as typeof one;
       return (

@@ -1,4 +1,5 @@
 import { hash } from "node:crypto";
+import { comparedAs } from "../collections/incremental.ts";
 import { familyOf, parseAddress, parsePrefix, type Address, type Family, type Prefix } from "../net/address.ts";
 import type { Mark } from "../net/claim.ts";
 import { parseDeviceName, type DeviceName } from "../net/device-name.ts";
@@ -14,6 +15,10 @@ class Syntax {
 
   get digest(): Syntax {
     return (this.knownDigest ??= digestOfText(this.source));
+  }
+
+  get [comparedAs](): string {
+    return this.source;
   }
 
   toString(): string {

@@ -6,6 +6,7 @@ import { resolveSite } from "../../gateway/site/site.ts";
 import { noSiteMemory } from "../../gateway/store/memory.ts";
 import { incremental, ResultCache } from "../../native/collections/incremental.ts";
 import { changeBetween } from "../../native/converge/plan-change.ts";
+import { nft } from "../../native/nftables/syntax.ts";
 import { bravoResources, folderWith, networkWith } from "../support/offline.ts";
 import { EditedSite, editSequences, siteDevices, siteOptions } from "../support/random-sites.ts";
 
@@ -121,7 +122,7 @@ test("a result is reused only within a cache, and only for arguments that are eq
     const cache = new ResultCache();
     return cache.during(() => wrap(one)) === cache.during(() => wrap(other));
   };
-  const nested = () => ({ list: [1, { text: "a" }], map: new Map([["key", new Set([undefined])]]) });
+  const nested = () => ({ list: [1, { text: "a" }], map: new Map([["key", new Set([undefined])]]), rule: nft`drop` });
   t.true(isReused(nested(), nested()));
   t.not(wrap(1), wrap(1));
   const differing = [
@@ -137,6 +138,7 @@ test("a result is reused only within a cache, and only for arguments that are eq
     [new Date(1), new Date(2)],
     [() => 1, () => 1],
     [null, {}],
+    [nft`accept`, nft`drop`],
   ];
   t.deepEqual(
     differing.filter(([one, other]) => isReused(one, other) || isReused(other, one)),

@@ -1,4 +1,5 @@
 // Joins the parts of the slices' topologies. The tunnels' own chains are in `plan-tunnels.ts`.
+import { incremental } from "../../../native/collections/incremental.ts";
 import type { Fragment } from "../../../native/converge/state.ts";
 import { routeMetrics, type Route } from "../../../native/net/routing.ts";
 import type { Stage, StageRules } from "../../../native/nftables/ruleset.ts";
@@ -23,6 +24,8 @@ function inputRules({ permits, ownAddresses, allowAll }: Topology, tunnels: Nft)
   return permits ? [nft`iifname ${tunnels} ip daddr ${setOf(ownAddresses.map(({ real }) => real))} accept`] : [];
 }
 
+const planSliceAllow = incremental(planAllow, ({ name }) => name);
+
 function partsOf(
   slice: NumberedSlice,
   topology: Topology,
@@ -33,7 +36,7 @@ function partsOf(
   const paths = context.paths.filter((path) => path.slice === slice);
   const tunnels = devices(paths.map(({ device }) => device));
   const served = translation?.exposed.filter(({ endpoints }) => endpoints.length > 0) ?? [];
-  const allow = planAllow(slice, topology, served.map(exposedPort), claim);
+  const allow = planSliceAllow(slice, topology, served.map(exposedPort), claim);
   const common: TopologyPart = {
     chains: [...allow, ...planSharedChains(slice, topology, tunnels, claim)],
     stages: {
