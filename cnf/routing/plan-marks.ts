@@ -20,7 +20,6 @@ import {
   markBits,
   nft,
   rules,
-  sequence,
   setMark,
   setOf,
   type Nft,
@@ -110,14 +109,19 @@ function endsPiece(rule: Nft): boolean {
 
 /**
  * A chain is rewritten whole, which takes nft 60 ms for 1,000 rules. So a long list is cut into pieces, each a chain
- * named for its content. A rule that matches always sets a mark, and that ends the walk.
+ * named for its last rule, so that most edits rewrite one piece and nothing else. A rule that matches always sets a mark, and that ends the walk.
  */
 function inPieces(all: Nft[], claim: Claim): { pieces: Chain[]; walk: Nft[] } {
   if (all.length <= mostUncutRules) return { pieces: [], walk: all };
   const ends = all.flatMap((rule, index) => (index === all.length - 1 || endsPiece(rule) ? index + 1 : []));
-  const pieces = ends
-    .map((end, index) => all.slice(ends[index - 1], end))
-    .map((piece) => ({ name: nft`choose_wan_${digestOf(sequence(piece))}`, rules: piece }));
+  const uses = new Map<string, number>();
+  const pieces = ends.map((end, index) => {
+    const last = digestOf(all[end - 1]);
+    // The same rule may stand twice.
+    const use = (uses.get(last.toString()) ?? 0) + 1;
+    uses.set(last.toString(), use);
+    return { name: nft`choose_wan_${last}_${use}`, rules: all.slice(ends[index - 1], end) };
+  });
   const chosen = nft`${markBits("ct", claim.wanMarkMask)} != 0 return`;
   return { pieces, walk: pieces.flatMap(({ name }) => [nft`jump ${name}`, chosen]) };
 }
@@ -139,7 +143,11 @@ export function planWanRules(multiWan: MultiWan, roles: Roles, claim: Claim): Fr
   const byName = ({ name }: { name: Nft }): string => name.toString();
   return {
     chains: [
-      ...distinct([...stickies.map(({ chain }) => chain), ...pieces], byName),
+      ...distinct(
+        stickies.map(({ chain }) => chain),
+        byName,
+      ),
+      ...pieces,
       { name: nft`choose_wan`, rules: [...walk, ...rest] },
     ],
     sets: distinct([...addressSets, ...stickies.flatMap(({ sets }) => sets)], byName),

@@ -1,7 +1,6 @@
 // Picks our SDEWAN resources, puts them in order, and checks each one's spec.
 import * as z from "zod";
 import { distinct } from "../../native/collections/diff.ts";
-import { incremental } from "../../native/collections/incremental.ts";
 import { memoize } from "../../native/collections/memoize.ts";
 import type { Outcome, Problem, ProblemCode, Severity } from "../../native/errors/problem.ts";
 import { decode } from "../../native/parsing/decode.ts";
@@ -93,12 +92,12 @@ const placeOf = memoize((resource: Resource) => {
 });
 
 /** By the order annotation, then by age as upstream has it. Resources with no age keep their order in the files. */
-const inOrder = incremental((resources: readonly Resource[]): Required<Outcome<Resource[]>> => {
+function inOrder(resources: readonly Resource[]): Required<Outcome<Resource[]>> {
   const places = resources.map(placeOf);
   const problems = places.filter((place) => place.problems.length > 0).flatMap((place) => place.problems);
   places.sort((one, other) => one.order - other.order || (one.age < other.age ? -1 : Number(one.age > other.age)));
   return { value: places.map(({ resource }) => resource), problems };
-});
+}
 
 /** An unknown field could narrow a rule, so ignoring it could open more than was asked. */
 const readerOf = memoize((schema: z.ZodType) => {

@@ -92,23 +92,15 @@ const judgeRule = incremental(
   (name) => name,
 );
 
-/**
- * Reports WAN policy rules that match only a slice's traffic, mix families, or come after a rule that matches
- * everything.
- */
-export function ineffectivePolicyRules(
-  { rules }: MultiWan,
-  intent: RoutingIntent,
-  slices: readonly Slice[],
-): Problem[] {
+const judgeRules = incremental(({ rules }: MultiWan, intent: RoutingIntent, ranges: Ranges): Problem[] => {
   const origins = new Map(intent.rules.map((rule) => [rule.name, rule]));
-  const ranges = rangesOf(slices);
   const caught = new Map<Family, string>();
   return rules.flatMap(({ name, match }) => {
     const { slice, own, catches } = judgeRule(name, match, ranges);
     const [family] = own;
     const earlier = family && own.every((one) => caught.has(one)) ? caught.get(family) : undefined;
     for (const one of catches) if (!caught.has(one)) caught.set(one, name);
+    if (!slice && family && !earlier) return [];
     const reason = [
       slice &&
         `it can only match traffic of slice ${slice.name}, which takes its tunnels and no policy. Remove it; the WANs' metrics choose a tunnel's WAN.`,
@@ -118,6 +110,14 @@ export function ineffectivePolicyRules(
     const written = origins.get(name);
     return reason && written ? problemAt("rule-ineffective", written.origin, written.path, reason) : [];
   });
+});
+
+/**
+ * Reports WAN policy rules that match only a slice's traffic, mix families, or come after a rule that matches
+ * everything.
+ */
+export function ineffectivePolicyRules(multiWan: MultiWan, intent: RoutingIntent, slices: readonly Slice[]): Problem[] {
+  return judgeRules(multiWan, intent, rangesOf(slices));
 }
 
 function whyNatIneffective({ match, address, type }: NatRule, slices: Ranges): string | undefined {

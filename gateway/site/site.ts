@@ -2,18 +2,14 @@ import { readOvnNetwork } from "../../cnf/annotations/ovn-network.ts";
 import { composeFirewall } from "../../cnf/firewall/compose.ts";
 import type { Firewall } from "../../cnf/firewall/model.ts";
 import type { OthersModes } from "../../cnf/firewall/others.ts";
-import { mergeIntents } from "../../cnf/intent.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
 import type { HostTraffic } from "../../cnf/routing/host-traffic.ts";
-import { InterfaceNames } from "../../cnf/routing/interfaces.ts";
 import { expectedPrefixes, type DeviceInventory } from "../../cnf/routing/inventory.ts";
-import { resolveMultiWan } from "../../cnf/routing/resolve.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
 import { DeviceFinder } from "../../cnf/sdewan/devices.ts";
 import { readFirewall } from "../../cnf/sdewan/firewall.ts";
 import { readIpsec } from "../../cnf/sdewan/ipsec.ts";
-import { readRoutingIntent } from "../../cnf/sdewan/multi-wan.ts";
 import { SdewanReader } from "../../cnf/sdewan/reader.ts";
 import { readRouteRules, readRoutes, type UsersRouting } from "../../cnf/sdewan/routes.ts";
 import { distinct } from "../../native/collections/diff.ts";
@@ -62,6 +58,7 @@ import {
   rolesOf,
   type RoleInputs,
 } from "./roles.ts";
+import { isRoutingResource, resolveRouting } from "./routing.ts";
 import { namespaceAdvice, resolveServiceContext, type ServiceContext } from "./services.ts";
 import { resolveSiteTopology, withExitsBarred } from "./topology.ts";
 
@@ -237,21 +234,22 @@ export function resolveSite(
     inputs,
   );
 
-  const sdewan = new SdewanReader(inputs.resources, identity.purpose, resolution.lastGood);
+  const otherResources = inputs.resources.filter((resource) => !isRoutingResource(resource));
+  const sdewan = new SdewanReader(otherResources, identity.purpose, resolution.lastGood);
   const finder = new DeviceFinder(inventory, sdewan);
   const usersRouting = { routes: readRoutes(sdewan, finder, network), rules: readRouteRules(sdewan, finder, claim) };
-  const intent = mergeIntents([settings.routing, inputs.mwan3, readRoutingIntent(sdewan)]);
   const usersDefaults = usersRouting.routes.filter(
     ({ table, destination }) => table === mainTable && lengthOf(destination) === 0,
   );
-  const names = new InterfaceNames(intent, inventory);
   const formerWans = devicesByPreviousRole(memory, ({ role }) => role === "wan");
   const formerInside = devicesByPreviousRole(memory, ({ role, hadAddress }) => role !== "wan" && hadAddress);
-  const routing = resolveMultiWan(
+  const routing = resolveRouting(
     {
       inventory,
-      intent,
-      names,
+      intents: [settings.routing, inputs.mwan3],
+      resources: inputs.resources.filter(isRoutingResource),
+      purpose: identity.purpose,
+      allocations: memory.allocations,
       usersDefaults,
       former: memory.nextHops,
       formerWans,
@@ -260,11 +258,12 @@ export function resolveSite(
       failback: settings.failback,
       formerDelegations: memory.delegations,
     },
+    resolution.lastGood,
     allocator,
   );
-  const { multiWan } = routing;
+  const { multiWan, intent } = routing;
 
-  const roleInputs = { inventory, settings, memory, multiWan, lowerDevices: names.lowerDevices };
+  const roleInputs = { inventory, settings, memory, multiWan, lowerDevices: routing.lowerDevices };
   const retired = distinct([...retiredDevices(roleInputs), ...devicesUnderWans(roleInputs)]);
   const networks = localNetworks(roleInputs, inputs);
   const wanNetworks = networks.flatMap(({ isWan, prefix }) => (isWan ? prefix : []));
@@ -275,7 +274,7 @@ export function resolveSite(
     peers: settings.peers,
     dialOnly: settings.dialOnly,
     names: options.names ?? new Map(),
-    resources: inputs.resources,
+    resources: otherResources,
     options: settings.slices,
     previousMembers,
     wanAddresses,
