@@ -9,10 +9,8 @@ import type { NetlinkSocket } from "../netlink/socket.ts";
 import { compare, type Comparison } from "./comparison.ts";
 import type { TunDevice } from "./state.ts";
 
-/** Room for a burst while the engine is off the processor. With a ceiling, packets wait in the qdisc instead. */
-const queueLength = 2000;
-
-type Shape = Pick<Device, "name" | "mtu" | "queueLength" | "up" | "addresses">;
+/** The queue's length is no part of it. Each engine sets the one that suits it. */
+type Shape = Pick<Device, "name" | "mtu" | "up" | "addresses">;
 
 function describeAddress({ prefix, peer }: DeviceAddress): string {
   return peer ? `${prefix} peer ${peer}` : prefix;
@@ -31,7 +29,7 @@ function put(socket: NetlinkSocket, wanted: Shape, held?: Shape): void {
   const { missing, extra } = diff(wanted.addresses, held?.addresses ?? [], describeAddress);
   for (const address of missing) writeAddress(socket, "add", wanted.name, address);
   for (const address of extra) writeAddress(socket, "delete", wanted.name, address);
-  bringUp(socket, wanted.name, wanted.mtu, wanted.queueLength);
+  bringUp(socket, wanted.name, wanted.mtu);
 }
 
 /** We make the devices, not the engine: they keep their routes and queues while it restarts. */
@@ -40,15 +38,14 @@ export function compareTunDevices(socket: NetlinkSocket, network: Network, desir
     {
       name: "device",
       key: ({ name }) => name,
-      describe: ({ name, up, mtu, queueLength, addresses }) =>
-        [name, up ? "up" : "down", `mtu ${mtu} qlen ${queueLength}`, ...addresses.map(describeAddress)].join(" "),
+      describe: ({ name, up, mtu, addresses }) =>
+        [name, up ? "up" : "down", `mtu ${mtu}`, ...addresses.map(describeAddress)].join(" "),
       put: (wanted, held) => put(socket, wanted, held),
       remove: ({ name }) => deleteDevice(socket, name),
     },
     desired.map(({ name, mtu, local, peer }) => ({
       name,
       mtu,
-      queueLength,
       up: true,
       addresses: [{ prefix: prefixFrom(local), peer }],
     })),

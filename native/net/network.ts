@@ -21,7 +21,6 @@ export interface Device {
   /** In hexadecimal; empty on a point-to-point link. */
   mac: string;
   mtu: number;
-  queueLength: number;
   isTun: boolean;
   isBridge: boolean;
   isIfb?: boolean;

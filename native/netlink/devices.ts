@@ -58,7 +58,6 @@ const parseDevice = decoder((message: Buffer): Device | undefined => {
     index,
     mac: isPointToPoint ? "" : (get(IFLA.address)?.toString("hex") ?? ""),
     mtu: number(get(IFLA.mtu)),
-    queueLength: number(get(IFLA.queueLength)),
     isTun: kind === "tun",
     isBridge: kind === "bridge",
     isIfb: kind === "ifb",
@@ -109,9 +108,9 @@ export function deviceIndex(socket: NetlinkSocket, name: DeviceName): number {
   return (reply && decoder(rt.parseLink)(reply.subarray(0, linkHeaderBytes)).index) ?? 0;
 }
 
-export function bringUp(socket: NetlinkSocket, name: DeviceName, mtu: number, queueLength: number): void {
+export function bringUp(socket: NetlinkSocket, name: DeviceName, mtu: number): void {
   const up = { flags: { up: true }, change: { up: true } } as const;
-  const body = byName(name, up, [IFLA.mtu, putU32(mtu)], [IFLA.queueLength, putU32(queueLength)]);
+  const body = byName(name, up, [IFLA.mtu, putU32(mtu)]);
   socket.request({ operation: `bring up ${name}`, type: rt.MessageType.SETLINK, body });
 }
 
@@ -124,6 +123,11 @@ export function putIfb(socket: NetlinkSocket, name: DeviceName): void {
     flags: writeFlags.create,
     body: byName(name, up, [IFLA.linkInfo, attributes([IFLA_INFO_KIND, putString("ifb")])]),
   });
+}
+
+export function setQueueLength(socket: NetlinkSocket, name: DeviceName, packets: number): void {
+  const body = byName(name, {}, [IFLA.queueLength, putU32(packets)]);
+  socket.request({ operation: `set the queue length of ${name}`, type: rt.MessageType.SETLINK, body });
 }
 
 export function setDeviceOption(socket: NetlinkSocket, name: DeviceName, option: DeviceOption, value: number): void {

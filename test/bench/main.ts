@@ -8,6 +8,7 @@ import { fleetFigures } from "./fleet.ts";
 import { hubFigures } from "./hub.ts";
 import { lineFigures } from "./lines.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
+import { longLineFigures } from "./long-line.ts";
 import { meteredFigures } from "./metered.ts";
 import { cutFigures, killedProcessFigures, lossFigures, lossyStreamFigures, unshapedFigures } from "./multipath.ts";
 import { idleFigures, keyFigures, pathFigures } from "./paths.ts";
@@ -61,6 +62,7 @@ const benchmarks = {
   "multipath-loss": lossFigures,
   "multipath-tcp": lossyStreamFigures,
   "multipath-rate": unshapedFigures,
+  "long-line": longLineFigures,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);
 if (chosen.some((name) => !(name in benchmarks))) {

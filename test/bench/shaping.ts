@@ -1,6 +1,5 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { median } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { buildTwoSites, startSites } from "../../deploy/lab/topology.ts";
 import { saturateKbps } from "../../deploy/lab/traffic.ts";
@@ -8,7 +7,7 @@ import { afterPass, setQos } from "../support/lab.ts";
 import { addSettings, untilSettled, watchForFailovers } from "../support/paths.ts";
 import { roundTripsMs } from "../support/slices.ts";
 import { atMost, repeat } from "./figures.ts";
-import { handTuning, stockPair } from "./stock-pair.ts";
+import { stockPair } from "./stock-pair.ts";
 
 const rampMs = 2000;
 
@@ -83,21 +82,5 @@ export async function* shapingFigures(newLab) {
   await shape(20_000, 10_000, 20_000);
   yield pingFigure("EF on a contended 20 Mbit/s uplink", await pingsUnderLoad(ours, true, "0xb8"), 30);
 
-  const tuned = await stockPair(await newLab({ beside: true }), handTuning);
-  await shape(0, 0, undefined);
-  const ratios = [];
-  const rates = await repeat(9, async () => {
-    const pair = [];
-    for (const sites of [ours, tuned]) pair.push(await saturateKbps(sites.bravo.app.host, sites.alpha.app, 4));
-    ratios.push(pair[0] / pair[1]);
-    return pair;
-  });
-  const [own, baseline] = [0, 1].map((side) => (median(rates.map((pair) => pair[side])) / 1000).toFixed(0));
-  yield {
-    title: "throughput with no ceiling, against hand-tuned stock",
-    measured: `median ${median(ratios).toFixed(2)}, worst ${Math.min(...ratios).toFixed(2)} of 9; ${own} against ${baseline} Mbit/s`,
-    target: "a median of at least 0.95",
-    met: median(ratios) >= 0.95,
-  };
   yield atMost("paths that fell under all this load", [(await failovers()).length], "events", 0);
 }

@@ -2,6 +2,7 @@ import type { Logger } from "pino";
 import { findChannel } from "../../../native/channel/process.ts";
 import type { Address, Prefix } from "../../../native/net/address.ts";
 import type { EngineStatus, Engine, Sending, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
+import { lengthenQueue } from "./device-queue.ts";
 import { GatewayProcesses } from "./processes.ts";
 import { BuiltinTunnel } from "./tunnel.ts";
 
@@ -30,6 +31,7 @@ class FallbackTunnel implements Tunnel {
   ) {
     const { processes, stock, log } = dependencies;
     if (processes && spec.protocol === "udp") {
+      lengthenQueue(spec.device);
       const onUnsupported = (reason: string): void => {
         this.switching ??= this.switchToStock(reason);
       };

@@ -2,6 +2,7 @@
 import { hostOf, netmaskOf, lengthOf, without, type Address, type Prefix } from "../../../native/net/address.ts";
 import type { TunnelSpec } from "../engine.ts";
 import { ciphers, clientName, dialling, handshakePacketBytes, keepaliveSeconds, vpnNetmask } from "../protocol.ts";
+import { queueLines } from "./queues.ts";
 
 export interface Host {
   managementSocket: string;
@@ -14,8 +15,6 @@ export interface Host {
   /** Whether OpenVPN also logs to its standard output. */
   usesOutput: boolean;
 }
-
-const socketBufferBytes = 2 * 1024 * 1024;
 
 /** All that a server may tell a client. It cannot add a route, an address or a resolver. */
 const acceptedPushes = ["peer-id ", "cipher ", "protocol-flags ", "key-derivation "];
@@ -50,8 +49,7 @@ function commonLines(
     `auth ${profile.digest}`,
     ...(profile.keyDirection === undefined ? [] : [`key-direction ${profile.keyDirection}`]),
     `verify-x509-name ${remote.gatewayName} name`,
-    `sndbuf ${socketBufferBytes}`,
-    `rcvbuf ${socketBufferBytes}`,
+    ...queueLines(protocol),
     ...(protocol === "udp" ? ["fast-io"] : ["socket-flags TCP_NODELAY"]),
     // OpenVPN dials the daemon and exits when that connection ends, so even kill -9 leaves no orphan on a port.
     `management ${JSON.stringify(host.managementSocket)} unix`,

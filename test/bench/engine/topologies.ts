@@ -23,7 +23,7 @@ async function wiredSites(lab) {
   return { alpha, bravo };
 }
 
-export async function routedSites(lab) {
+async function routedSites(lab) {
   const { internet: router, alpha, bravo } = await buildTwoSites(lab, [], { wans: 1 });
   for (const site of [alpha, bravo]) {
     await sendOnlyFrames(site.pod, "net1");
