@@ -187,7 +187,7 @@ export function planWanMarks(
   const { wans, exits } = multiWan;
   if (multiWan.families.length === 0) return {};
   const none = wanMark(claim, 0);
-  const isFresh = nft`ct state new ${hasMark("ct", none)}`;
+  const isUnmarked = hasMark("ct", none);
   const wanMarks = wans.map(({ number }) => wanMark(claim, number));
   const exitMarks = exits.map(({ number }) => wanMark(claim, number));
   const marks = [...wanMarks, ...exitMarks, ...verdicts.map((verdict) => verdictMark(claim, verdict))];
@@ -202,30 +202,43 @@ export function planWanMarks(
     rules: [setMark("meta", packetMark(claim, mark)), ...countReplies(wans[index])],
   }));
   const notWans = except(nft`iifname`, [loopback, ...roles.wans].map(device));
+  const arrivals = {
+    name: nft`steer_new`,
+    rules: [
+      ...wans
+        .filter(hasEgress)
+        .map(
+          (wan) =>
+            nft`${isUnmarked} iifname ${device(wan.device)} ${isFamily(wan.family)} ${setMark("ct", wanMark(claim, wan.number))}`,
+        ),
+      nft`${isUnmarked} ${notWans} fib daddr type != { local, broadcast, multicast, anycast } jump choose_wan`,
+    ],
+  };
+  const departures = {
+    name: nft`forward_new`,
+    rules: rules(
+      // A connection that a static route keeps off the WANs must not be flushed with the WAN that it was offered.
+      nft`${notWans} ${except(nft`oifname`, roles.wans.map(device))} ${markBits("ct", claim.wanMarkMask)} ${setOf(wanMarks.map(({ value }) => hex(value)))} ${setMark("ct", none)}`,
+      nft`${notWans} oifname ${devices(roles.wans)} jump pin_wan`,
+      nft`oifname != ${anyTunnel} ${markBits("ct", claim.wanMarkMask)} ${setOf(exitMarks.map(({ value }) => hex(value)))} ${setMark("ct", none)}`,
+      nft`${markBits("ct", claim.wanMarkMask)} vmap ${setOf(countRequests)}`,
+    ),
+  };
   return {
     chains: [
       ...wans.flatMap((wan) => planTrafficChains(wan, network)),
       ...markChains,
       planPins(multiWan, hostFamilies, claim),
+      arrivals,
+      departures,
     ],
+    // What only a new connection needs is in chains of its own, so that all other packets pass it with one test.
     stages: {
-      wanMark: rules(
-        ...wans
-          .filter(hasEgress)
-          .map(
-            (wan) =>
-              nft`${isFresh} iifname ${device(wan.device)} ${isFamily(wan.family)} ${setMark("ct", wanMark(claim, wan.number))}`,
-          ),
-        nft`${isFresh} ${notWans} fib daddr type != { local, broadcast, multicast, anycast } jump choose_wan`,
+      wanMark: [
+        nft`ct state new jump ${arrivals.name}`,
         nft`${markBits("ct", claim.wanMarkMask)} vmap ${setOf(marks.map(({ value }) => nft`${hex(value)} : jump wan_mark_${hex(value)}`))}`,
-      ),
-      // A connection that a static route keeps off the WANs must not be flushed with the WAN that it was offered.
-      wanUnmark: rules(
-        nft`ct state new ${notWans} ${except(nft`oifname`, roles.wans.map(device))} ${markBits("ct", claim.wanMarkMask)} ${setOf(wanMarks.map(({ value }) => hex(value)))} ${setMark("ct", none)}`,
-        nft`ct state new ${notWans} oifname ${devices(roles.wans)} jump pin_wan`,
-        nft`ct state new oifname != ${anyTunnel} ${markBits("ct", claim.wanMarkMask)} ${setOf(exitMarks.map(({ value }) => hex(value)))} ${setMark("ct", none)}`,
-        nft`ct state new ${markBits("ct", claim.wanMarkMask)} vmap ${setOf(countRequests)}`,
-      ),
+      ],
+      wanUnmark: [nft`ct state new jump ${departures.name}`],
     },
   };
 }

@@ -32,6 +32,8 @@ export function planTrafficChains(wan: NumberedWan, network: Network): Chain[] {
     nft`${isToFar} ct status & confirmed == 0 counter`,
   ];
   const replies = [
+    // Later rules would return for these too. This is a shortcut, because every packet to a tunnel's server is one.
+    nft`meta l4proto udp ct direction original return`,
     nft`ct state != established return`,
     ...near.map((prefix) => nft`${ip(wan.family)} saddr ${prefix} return`),
     nft`tcp flags & (fin | rst | psh | ack) == ack meta length <= ${mostAckBytes} counter return`,

@@ -1,5 +1,4 @@
 // The second of a slice's two guards, in nftables, with the tunnels' address mapping, MSS clamp and classification.
-import type { Roles } from "../../cnf/roles.ts";
 import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment } from "../../native/converge/state.ts";
 import { hostOf, outermost, type Address } from "../../native/net/address.ts";
@@ -47,14 +46,35 @@ interface SliceContext {
 const ipAndTcpHeaderBytes = 40;
 const fast = nft`meta priority set ${classId(classIds.fast)}`;
 
-function clampTo(mtu: number): Nft {
+const isSyn = nft`tcp flags & syn == syn`;
+
+function lowerMss(mtu: number): Nft {
   const mss = mtu - ipAndTcpHeaderBytes;
-  return nft`tcp flags & syn == syn tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}`;
+  return nft`tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}`;
+}
+
+function clampTo(mtu: number): Nft {
+  return nft`${isSyn} ${lowerMss(mtu)}`;
+}
+
+/** For what this host sends to its peers' tunnel addresses. */
+const toPeers: Chain = {
+  name: nft`to_peers`,
+  rules: [
+    // Probes take the fast lane. gRPC does not, as a long answer would crowd them out.
+    nft`notrack meta l4proto icmp ${fast}`,
+    // Only the slices' routes have the path MTU that was found, so gRPC uses packets that fit any path.
+    clampTo(leastMtu),
+  ],
+};
+
+function jumps(targets: [key: Nft, chain: Chain][]): Nft[] {
+  return targets.map(([key, { name }]) => nft`${key} : jump ${name}`);
 }
 
 /** Returns a rule that jumps to each slice's or path's chain with one map lookup, however many there are. */
 function dispatch(selector: Nft, targets: [key: Nft, chain: Chain][]): Nft {
-  return nft`${selector} vmap ${setOf(targets.map(([key, { name }]) => nft`${key} : jump ${name}`))}`;
+  return nft`${selector} vmap ${setOf(jumps(targets))}`;
 }
 
 /** The chains of single slices and paths, each with the key that `dispatch` finds it by. */
@@ -86,10 +106,9 @@ function addPath(maps: ChainMaps, path: Path, translation: Translation | undefin
   const { claim } = context;
   const { number, slice, linkLocal, pairing } = path;
   const { local, remote } = pairing;
-  const clamp = clampTo(path.mtu);
   const arrive = [
     nft`ip saddr ${remote.vpnIp} ip daddr ${local.vpnIp} ip saddr set ${linkLocal.peer} ip daddr set ${linkLocal.local} notrack accept`,
-    clamp,
+    clampTo(path.mtu),
     ...internetArrivals(path, claim),
     ...(translation ? trackedArrivals(translation, sourcesOf(path), claim) : []),
     slice.topology ? nft`jump ${zoneChainName(slice)}` : isolateTransit(slice, context),
@@ -98,10 +117,9 @@ function addPath(maps: ChainMaps, path: Path, translation: Translation | undefin
   ];
   const leave = [
     nft`ip saddr ${linkLocal.local} ip daddr ${linkLocal.peer} ip saddr set ${local.vpnIp} ip daddr set ${remote.vpnIp} accept`,
-    clamp,
     // The route has the path MTU that was found. A stock peer does no such search, so its hosts learn the MTU from this
     // clamp.
-    nft`tcp flags & syn == syn tcp option maxseg size set rt mtu`,
+    nft`${isSyn} tcp option maxseg size set rt mtu ${lowerMss(path.mtu)}`,
     nft`meta priority set ${classId(classIds.bulk)}`,
     nft`ip dscp { ef, cs6 } ${fast}`,
     ...classDepartures(path),
@@ -121,10 +139,12 @@ function addSlice(
 ): void {
   const { claim } = context;
   const { number, attachment, qos } = slice;
+  const dscp = dscpValues[qos.dscpClass];
   const outer = {
     name: nft`slice_${number}_outer`,
     rules: [
-      nft`meta priority set ${classId(classIds.slice(number))} ip dscp set ${dscpValues[qos.dscpClass]}`,
+      // Writing to a packet costs more than the test, and most slices keep the default.
+      nft`meta priority set ${classId(classIds.slice(number))} ip dscp != ${dscp} ip dscp set ${dscp}`,
       // Clamp the outer connection too: a TCP tunnel fills its segments whatever the size of the packets inside.
       ...(slice.mtu ? [clampTo(slice.mtu)] : []),
     ],
@@ -218,21 +238,17 @@ function stageRules(
   maps: ChainMaps,
   slices: readonly NumberedSlice[],
   paths: readonly Path[],
-  roles: Roles,
-  claim: Claim,
+  { roles, claim, network }: FilterContext,
 ): StageRules {
   const tunnels = devices(paths.map((path) => path.device));
   const attachments = devices(roles.attachments);
   const inside = [...roles.lans, ...roles.attachments];
   const claimed = slices.map(({ attachment }) => attachment);
   const closed = setOf(outermost(slices.flatMap(({ closedRanges }) => closedRanges)));
+  // A shortcut: no later rule is for these attachments. One with a default route may carry tunnels' outer packets.
+  const innerOnly = roles.attachments.filter((name) => !network.defaultRoutes.some((route) => route.device === name));
   return {
-    sliceOriginate: rules(
-      // Probes take the fast lane. gRPC does not, as a long answer would crowd them out.
-      nft`ip daddr ${linkLocalRange} oifname ${tunnels} notrack meta l4proto icmp ${fast}`,
-      // Only the slices' routes have the path MTU that was found, so gRPC uses packets that fit any path.
-      nft`ip daddr ${linkLocalRange} oifname ${tunnels} ${clampTo(leastMtu)}`,
-    ),
+    sliceOriginate: rules(nft`ip daddr ${linkLocalRange} oifname ${tunnels} jump ${toPeers.name}`),
     sliceMark: rules(nft`ct state untracked accept`, dispatch(markBits("ct", claim.sliceMarkMask), maps.restore)),
     sliceInput: rules(
       // Later rules would accept these too. This is a shortcut, because every packet of a UDP tunnel passes here.
@@ -260,7 +276,7 @@ function stageRules(
       nft`iifname ${devices(roles.attachments.filter((name) => !claimed.includes(name)))} drop`,
     ),
     sliceLeave: rules(
-      dispatch(nft`oifname`, maps.leave),
+      nft`oifname vmap ${setOf([...jumps(maps.leave), ...innerOnly.map((name) => nft`${device(name)} : accept`)])}`,
       nft`ip daddr ${closed} oifname != ${devices([loopback, ...roles.attachments])} drop`,
       dispatch(markBits("meta", claim.sliceMarkMask), maps.outer),
     ),
@@ -276,7 +292,7 @@ export function planSliceFilter(
   translations: readonly Translation[],
   context: FilterContext,
 ): Fragment {
-  const { paths, roles, claim, network } = context;
+  const { paths, roles, network } = context;
   const retired = rules(nft`iifname ${devices(retiredTunnels(paths, network))} drop`);
   if (slices.length + roles.attachments.length === 0) return { stages: { sliceArrive: retired } };
   const translationOf = (slice: NumberedSlice): Translation | undefined =>
@@ -292,7 +308,7 @@ export function planSliceFilter(
     .map((slice) => ({ name: zoneChainName(slice), rules: [isolateTransit(slice, contextOf(slice, context))] }));
   const sliceArrive = rules(dispatch(nft`iifname`, maps.arrive), ...retired);
   return {
-    chains: [...new Set(chains), ...zones],
-    stages: { sliceArrive, ...stageRules(maps, slices, paths, roles, claim) },
+    chains: [...new Set(chains), ...zones, toPeers],
+    stages: { sliceArrive, ...stageRules(maps, slices, paths, context) },
   };
 }

@@ -4,7 +4,7 @@ import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
 import { anyOverlap, type Prefix } from "../../native/net/address.ts";
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
-import { loopback, type DeviceName } from "../../native/net/device-name.ts";
+import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
 import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/net/routing.ts";
 import type { NumberedSlice, Path } from "./model.ts";
@@ -81,7 +81,7 @@ function unfilteredRule(inputDevice: DeviceName, claim: Claim): Rule {
 function pathRules(path: Path, claim: Claim): Rule[] {
   const inputDevice = path.device;
   const action = sliceTable(claim, path.slice);
-  const toTable: Rule = { family, priority: rulePriority(claim, "sliceByDevice"), inputDevice, action };
+  const toTable: Rule = { family, priority: rulePriority(claim, "sliceByTunnel"), inputDevice, action };
   const unpinned: Rule = {
     family,
     priority: rulePriority(claim, "pathEnd"),
@@ -99,6 +99,24 @@ function pathRules(path: Path, claim: Claim): Rule[] {
 }
 
 const planPathRules = incremental(pathRules, ({ key }) => key);
+
+/**
+ * Returns the rules that lead past the blocks of rules for single paths. A rule cannot match a group of devices, so
+ * each known device has its own. A `goto` needs a rule at its target, and these two targets exist while any slice does.
+ */
+function skipRules({ roles, network, claim }: TranslationContext): Rule[] {
+  const { wans, lans, attachments, retired } = roles;
+  const known = [...wans, ...lans, ...attachments, ...retired, ...network.defaultRoutes.map(({ device }) => device)];
+  const unmarkedSkip = rulePriority(claim, "unmarkedSkip");
+  const action = { goto: rulePriority(claim, "linkLocal") };
+  return [
+    { family, priority: rulePriority(claim, "hostSkip"), inputDevice: loopback, action: { goto: unmarkedSkip } },
+    ...distinct(known)
+      .filter((name) => name !== loopback && !isTunnelDeviceName(name))
+      .map((inputDevice): Rule => ({ family, priority: rulePriority(claim, "deviceSkip"), inputDevice, action })),
+    { family, priority: unmarkedSkip, mark: { value: 0, mask: claim.sliceMarkMask }, action },
+  ];
+}
 
 /** Returns the sysctls and device options that routing by slice needs. */
 function sliceSettings(slices: readonly NumberedSlice[], { paths, network, roles }: TranslationContext): HostSetting[] {
@@ -151,6 +169,7 @@ export function planSliceRouting(
       ...slices.flatMap((slice) => sliceRules(slice, carriesAnything(slice, translations), claim)),
       ...slices.flatMap((slice) => arpRules(slice, slices, claim)),
       ...unfiltered,
+      ...skipRules(context),
       ...paths.flatMap((path) => planPathRules(path, claim)),
       ...closed.map((to): Rule => ({
         family,

@@ -206,9 +206,6 @@ export function planTranslation(
     }
   }
 
-  const tunnels = translations.flatMap((translation) =>
-    tunnelsOf(translation, paths).map((name) => ({ name, slice: translation.slice })),
-  );
   const clusterSide = [...network.defaultRoutes.map((route) => route.device), ...roles.lans].filter((name) =>
     network.devices.has(name),
   );
@@ -217,11 +214,10 @@ export function planTranslation(
     sets,
     stages: Object.fromEntries(Object.entries(stages).map(([stage, list]) => [stage, rules(...list)])),
     // Translated packets that miss the slice's table use the main table. Only nftables sets this mark, so the rule
-    // matches nothing if nftables is gone.
-    rules: tunnels.map(({ name, slice }): Rule => ({
+    // matches nothing if nftables is gone. Packets from an attachment, a LAN or a WAN have skipped it.
+    rules: translations.map(({ slice }): Rule => ({
       family: 4,
       priority: rulePriority(claim, "translated"),
-      inputDevice: name,
       mark: sliceMark(claim, slice),
       action: mainTable,
     })),

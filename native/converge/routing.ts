@@ -12,6 +12,16 @@ import type { Routing } from "./state.ts";
 /** Each route and rule has one writer, so that a pass that began before a failover cannot undo it. */
 export type Writer = "pass" | "steering" | "both";
 
+/**
+ * Sorts rules by priority, as one that ends the lookup would drop traffic until the rules before it are there. The
+ * kernel passes over a `goto` that has no target yet, so the targets come first. None of those may end a lookup.
+ */
+function inOrderOfAdding(rules: readonly Rule[]): Rule[] {
+  const targets = new Set(rules.flatMap(({ action }) => (typeof action === "object" ? action.goto : [])));
+  const rank = ({ priority }: Rule): number => (targets.has(priority) ? 0 : priority);
+  return rules.toSorted((one, other) => rank(one) - rank(other));
+}
+
 function removeRoute(socket: NetlinkSocket, protocol: number, route: Route): void {
   try {
     deleteRoute(socket, protocol, route);
@@ -67,8 +77,7 @@ export function compareWithHeldRouting(
       put: (rule) => writeRule(socket, "add", protocol, rule),
       remove: (rule) => writeRule(socket, "delete", protocol, rule),
     },
-    // Add rules in order of priority. One that ends the lookup would drop traffic until the rules before it are there.
-    desired.rules.toSorted(byPriority),
+    inOrderOfAdding(desired.rules),
     held.rules.toSorted(byPriority).reverse(),
   );
   // Add routes before the rules that lead to their table, and remove them after those rules.

@@ -33,31 +33,41 @@ export const defaultClaim: Claim = {
   policyMarkMask: 0xf800_0000,
 };
 
-/** The order of our policy rules, as offsets from `firstRulePriority`. */
+/**
+ * The order of our policy rules, as offsets from `firstRulePriority`. The kernel tries them one by one for each packet,
+ * and again to check its source. So the rules that there are for each path are in two blocks, which other packets skip.
+ */
 const ruleOrder = {
-  /** A client path's socket uses its WAN's table. */
-  pathToWan: 0,
-  /** If that table has no route, the destination is unreachable, so the socket cannot use another WAN. */
-  pathEnd: 10,
   sliceByDevice: 20,
   sliceByMark: 30,
   /** A slice's packets for a shared LAN use the main table without its default route, or are unreachable. */
   shared: 31,
   sharedEnd: 32,
-  /** At an exit, the other packets from a tunnel go on to the rules for a LAN's. */
-  exit: 34,
-  /** Packets from a tunnel that nftables has translated use the main table. */
-  translated: 35,
-  /** All other packets from a tunnel are unreachable if their slice's table has no route. */
-  tunnelEnd: 40,
-  /** The same holds for packets from an attachment while nftables is not there to mark and filter them. */
-  unfiltered: 45,
+  /** Packets from an attachment are unreachable while nftables is not there to mark and filter them. */
+  unfiltered: 33,
+  /** This host's own packets go on at `unmarkedSkip`, and those from a known device that is no tunnel at `linkLocal`. */
+  hostSkip: 36,
+  deviceSkip: 37,
+  /** At an exit, the slice's other packets go on to the rules for a LAN's. */
+  exit: 38,
+  /** Packets that nftables has translated use the main table, and so do the replies from a peer's exit. */
+  translated: 39,
+  exitReplies: 41,
+  /** The tunnels' block. A packet with no mark uses its slice's table, and all that is left is unreachable. */
+  sliceByTunnel: 42,
+  tunnelEnd: 43,
+  /** The client paths' block. Packets with no mark go on at `linkLocal`. */
+  unmarkedSkip: 50,
+  /** A client path's socket uses its WAN's table. */
+  pathToWan: 51,
+  /** If that table has no route, the destination is unreachable, so the socket cannot use another WAN. */
+  pathEnd: 52,
+  /** The answers to a peer's probes go to its tunnel, whatever users' rules say. */
+  linkLocal: 60,
+  linkLocalEnd: 61,
   /** This host's own traffic. The slice's number is added, as two slices may have one subnet. */
   sliceFromHost: 100,
   sliceClosed: 390,
-  /** The answers to a peer's probes go to its tunnel, whatever users' rules say. */
-  linkLocal: 394,
-  linkLocalEnd: 395,
   /** Users' own rules that come before the WAN policies; their rank is added. They never come before a slice's. */
   usersEarly: 400,
   /** WANs that are on one subnet each reach their own neighbours, which the main table cannot tell apart. */

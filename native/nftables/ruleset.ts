@@ -65,13 +65,6 @@ const baseChains = [
   // These two exist only while a WAN is over its budget. No rule in another chain can open such a WAN.
   { name: nft`budget_forward`, type: "filter", hook: "forward", priority: -160, stages: ["budgetForward"] },
   { name: nft`budget_output`, type: "filter", hook: "output", priority: -10, stages: ["budgetOutput"] },
-  {
-    name: nft`adjust`,
-    type: "filter",
-    hook: "forward",
-    priority: -150,
-    stages: ["switchedForward", "wanUnmark", "wanClamp", "clamp"],
-  },
   // Slices come first in both filters: no WAN or LAN rule can open one.
   {
     name: nft`filter_input`,
@@ -87,6 +80,10 @@ const baseChains = [
     priority: 0,
     stages: [
       "switchedForward",
+      // These three give no verdict. A chain of their own would cost every packet one more hook.
+      "wanUnmark",
+      "wanClamp",
+      "clamp",
       "isolation",
       "sliceForwardRefusals",
       "translatedForward",

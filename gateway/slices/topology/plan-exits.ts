@@ -29,8 +29,7 @@ export function planOwnExit(slice: NumberedSlice, topology: Topology, context: T
   const { exit, ranges } = topology;
   if (!exit) return {};
   const { claim, roles, paths } = context;
-  const own = paths.filter((path) => path.slice === slice).map((path) => path.device);
-  const tunnels = devices(own);
+  const tunnels = devices(paths.filter((path) => path.slice === slice).map((path) => path.device));
   const isOurs = hasMark("ct", sliceConnectionMark(claim, slice));
   const untranslated = nft`ct status & dnat == 0`;
   const outbound = nft`iifname ${tunnels} ${isOurs} ct direction original ${untranslated}`;
@@ -56,14 +55,15 @@ export function planOwnExit(slice: NumberedSlice, topology: Topology, context: T
       ],
       topologyOut: [nft`iifname ${tunnels} ${isOurs} masquerade`],
     },
-    // These skip the rule that ends a tunnel's lookup, and not those that keep the slices' subnets closed.
-    rules: own.map((inputDevice): Rule => ({
-      family: 4,
-      priority: rulePriority(claim, "exit"),
-      inputDevice,
-      mark: sliceMark(claim, slice),
-      action: { goto: rulePriority(claim, "sliceClosed") },
-    })),
+    // This skips the rule that ends a tunnel's lookup, and not those that keep the slices' subnets closed.
+    rules: [
+      {
+        family: 4,
+        priority: rulePriority(claim, "exit"),
+        mark: sliceMark(claim, slice),
+        action: { goto: rulePriority(claim, "linkLocal") },
+      },
+    ],
     settings: markedReversePaths(context),
   };
 }
@@ -104,7 +104,7 @@ export function planPeersExit(
     },
     rules: paths.map(({ device: inputDevice }): Rule => ({
       family: 4,
-      priority: rulePriority(claim, "translated"),
+      priority: rulePriority(claim, "exitReplies"),
       inputDevice,
       mark: packetMark(claim, mark),
       action: mainTable,
