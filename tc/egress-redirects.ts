@@ -25,10 +25,10 @@ interface Redirect {
   to: DeviceName | undefined;
 }
 
-function put(socket: NetlinkSocket, from: DeviceName, to: DeviceName, hasQdisc: boolean, hasFilter: boolean): void {
+function put(socket: NetlinkSocket, { from, to }: Redirect, hasQdisc: boolean, hasFilter: boolean): void {
   const index = deviceIndex(socket, from);
   if (hasFilter) deleteEgressFilters(socket, index, ownPriority);
-  const toIndex = deviceIndex(socket, to);
+  const toIndex = to && deviceIndex(socket, to);
   if (!hasQdisc) writeTcEntry(socket, "put", from, clsact);
   addEgressRedirect(socket, index, ownPriority, toIndex);
 }
@@ -58,24 +58,24 @@ export function compareEgressRedirects(
     const to = ifbNames.get(own.find(({ redirectsTo }) => redirectsTo)?.redirectsTo ?? 0);
     return own.length === 0 || (to && spared.includes(to)) ? [] : [{ from: name, to }];
   });
-  const wanted = trees.flatMap(({ device: to, feed }) =>
-    feed?.hook === "egress" ? feed.devices.map((from) => ({ from, to })) : [],
+  const wanted = trees.flatMap(({ device: ifb, feed }) =>
+    feed?.hook === "egress" ? feed.devices.map((from) => ({ from, ifb, to: feed.isByRules ? undefined : ifb })) : [],
   );
   const isBlocked = ({ from }: Redirect): boolean => hooksOf(from) === "ingress";
   const comparison = compare<Redirect>(
     {
       name: "queue",
       key: ({ from }) => from,
-      describe: ({ from, to }) => `${from} egress redirect to ${to ?? "no device of ours"}`,
-      put: ({ from, to }, former) => to && put(socket, from, to, hooksOf(from) !== undefined, former !== undefined),
+      describe: ({ from, to }) => (to ? `${from} egress redirect to ${to}` : `${from} egress filter with no redirect`),
+      put: (redirect, former) => put(socket, redirect, hooksOf(redirect.from) !== undefined, former !== undefined),
       remove: ({ from }) => remove(socket, from),
     },
     wanted.filter((redirect) => !isBlocked(redirect)),
     held,
   );
-  const problems = wanted.filter(isBlocked).map(({ from, to }) => {
+  const problems = wanted.filter(isBlocked).map(({ from, ifb }) => {
     const message =
-      `${from} has another program's ingress qdisc, so what it sends cannot be queued on ${to}. ` +
+      `${from} has another program's ingress qdisc, so what it sends cannot pass ${ifb} as it should. ` +
       `Have that program use clsact, or run: tc qdisc del dev ${from} ingress`;
     return problem("qdisc-foreign", interfaceSubject(from), message);
   });

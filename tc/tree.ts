@@ -64,6 +64,11 @@ export interface TreeNode {
 export interface EgressFeed {
   hook: "egress";
   devices: DeviceName[];
+  /**
+   * nftables chooses the packets, and the devices get a filter that only matches. An IFB flags what it hands back, and
+   * only a matching filter clears the flag. With it, a packet would skip the captures and filters at a veth's other end.
+   */
+  isByRules?: boolean;
 }
 
 /** What the device receives passes the IFB if one of the rules matches. A rule may set `meta priority`. */

@@ -53,9 +53,9 @@ const planGatewayTree = incremental(
 );
 
 /** nftables feeds it, and not a filter, so that other traffic does not pass it. */
-const planAllWansTree = incremental((mtu: number, slices: readonly SliceShare[]): Tree[] => {
+const planAllWansTree = incremental((mtu: number, devices: DeviceName[], slices: readonly SliceShare[]): Tree[] => {
   const { tree } = planUplinkTree({ device: allWansIfb, mtu }, slices);
-  return tree ? [{ ...tree, isShared: false, feed: { hook: "egress", devices: [] } }] : [];
+  return tree ? [{ ...tree, isShared: false, feed: { hook: "egress", devices, isByRules: true } }] : [];
 });
 
 function planGatewayTrees(all: readonly Path[]): Tree[] {
@@ -85,11 +85,13 @@ export function planSharedQueues(
     return count > (hasMode(slice, "duplicate", "resend") ? 0 : 1);
   });
   if (spread.length === 0) return { trees, egressTables: [] };
+  const mtu = Math.max(...wans.map((wan) => wan.mtu));
+  const names = wans.map(({ name }) => name);
   const shares = spread.map(({ number, qos }) => ({ number, qos }));
   const match = nft`meta priority ${setOf(spread.map(({ number }) => classId(classIds.slice(number))))}`;
-  const chains = wans.map(({ name }) => ({ device: name, redirects: [{ match, to: allWansIfb }] }));
+  const chains = names.map((device) => ({ device, redirects: [{ match, to: allWansIfb }] }));
   return {
-    trees: [...trees, ...planAllWansTree(Math.max(...wans.map(({ mtu }) => mtu)), shares)],
+    trees: [...trees, ...planAllWansTree(mtu, names, shares)],
     egressTables: [{ purpose: "ceilings", chains }],
   };
 }

@@ -64,16 +64,26 @@ export function listFilters(socket: NetlinkSocket, ifindex: number, hook: Filter
   return socket.dump({ operation: "list tc filters", type: rt.MessageType.GETTFILTER, body }).map(toFilter);
 }
 
-/** Adds a filter that redirects all that a device sends. The device needs a clsact qdisc. */
-export function addEgressRedirect(socket: NetlinkSocket, ifindex: number, priority: number, toIndex: number): void {
-  // `struct tc_u32_sel` with one key, whose mask is 0.
-  const everyPacket = Buffer.concat([Buffer.from([TC_U32_TERMINAL, 0, 1])], 32);
+function redirectAction(toIndex: number): ReturnType<typeof attributes> {
   const mirred = Buffer.concat([0, 0, TC_ACT_STOLEN, 0, 0, TCA_EGRESS_REDIR, toIndex].map((word) => putU32(word)));
   const action = attributes(
     [TCA_ACT.kind, putString("mirred")],
     [TCA_ACT.options, attributes([TCA_MIRRED_PARMS, mirred])],
   );
-  const options = attributes([TCA_U32.selector, everyPacket], [TCA_U32.actions, attributes([1, action])]);
+  return attributes([1, action]);
+}
+
+/**
+ * Adds a filter that redirects all that a device sends or, without `toIndex`, matches it all and lets it pass. The device
+ * needs a clsact qdisc.
+ */
+export function addEgressRedirect(socket: NetlinkSocket, ifindex: number, priority: number, toIndex?: number): void {
+  // `struct tc_u32_sel` with one key, whose mask is 0.
+  const everyPacket = Buffer.concat([Buffer.from([TC_U32_TERMINAL, 0, 1])], 32);
+  const options =
+    toIndex === undefined
+      ? attributes([TCA_U32.selector, everyPacket])
+      : attributes([TCA_U32.selector, everyPacket], [TCA_U32.actions, redirectAction(toIndex)]);
   const info = priority * 0x1_0000 + allProtocols;
   socket.request({
     operation: "add a redirect, which needs the kernel's cls_u32 and act_mirred",
