@@ -27,7 +27,7 @@ import type {
 import { allWansIfb, gatewayIfb } from "../site/plan-shared-queues.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
-import { pathMark, pathsByGateway } from "../slices/numbers.ts";
+import { pathMark } from "../slices/numbers.ts";
 import { allowedSources } from "../slices/topology/allowed.ts";
 
 /** What the paths were last told to follow. */
@@ -77,7 +77,7 @@ function kernelCounters({ socket, followed }: PathPortsParts): Counters {
   return {
     packets: () => unlessRefused(() => readPacketCounts(socket)) ?? new Map(),
     queues({ device, slice, gatewayKey }, uplink) {
-      const siblings = pathsByGateway(followed()?.site.paths ?? []).get(gatewayKey);
+      const siblings = followed()?.site.gatewayPaths.get(gatewayKey);
       const passed = [
         ...[device, siblings && gatewayIfb(siblings)].map((name) => readClass(name, classIds.fast)),
         ...[uplink?.device, allWansIfb].map((name) => readClass(name, classIds.slice(slice.number))),
