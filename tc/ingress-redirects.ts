@@ -23,7 +23,7 @@ function commentFor({ rules }: IngressFeed, fromIndex: number | undefined, toInd
   return digestOf([rules.map(String), fromIndex, toIndex]);
 }
 
-function describe({ to, feed }: Redirect): string {
+export function describeIngressRedirect({ to, feed }: Redirect): string {
   if (!feed) return `ingress redirect to ${to}`;
   return `${feed.device} ingress redirect to ${to}, digest ${digestOf(feed.rules.map(String)).toString()}`;
 }
@@ -65,7 +65,7 @@ export function compareIngressRedirects(
     {
       name: "chain",
       key: ({ to }) => to,
-      describe,
+      describe: describeIngressRedirect,
       async put({ to, feed }) {
         if (!feed) return;
         const comment = commentFor(feed, deviceIndex(socket, feed.device), deviceIndex(socket, to));

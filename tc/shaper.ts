@@ -24,6 +24,7 @@ import {
 import { decodeQueueing, encodeNode } from "./codec.ts";
 import { withDefaultQueue } from "./default-queue.ts";
 import { Ifbs } from "./ifb.ts";
+import { describeIngressRedirect } from "./ingress-redirects.ts";
 import { isOurHandle, rootHandle, rootParent, type Tree, type TreeNode } from "./tree.ts";
 
 function describeNode(device: DeviceName, { handle, parent, queueing }: TreeNode): string {
@@ -139,10 +140,11 @@ export class Shaper {
     });
     if (isComplete && retuned.length === changed.length) return { ...combine(...retuned), problems, isComplete };
     const read = this.compare(network, trees, isComplete ? changed : undefined);
-    // A queue goes with its class or its device, and then has no entry of its own.
+    // No entry of `read` names a queue that goes with its class or its device, or a redirect's former rules.
     const former = changed.flatMap((device) => {
       const old = before.get(device);
-      return old?.nodes.map((node) => describeNode(device, node)) ?? [];
+      const redirects = old?.feed?.hook === "ingress" ? [describeIngressRedirect({ to: device, feed: old.feed })] : [];
+      return [...redirects, ...(old?.nodes.map((node) => describeNode(device, node)) ?? [])];
     });
     return { ...read, ...combine(dropped("queue", former), read) };
   }

@@ -164,7 +164,9 @@ export class SiteKernel {
       routing: compareWithHeldRouting(this.socket, claim, after, before),
       chains: compareTablePart(claim.nftTable, before, after),
       queues: this.shaper.compareChange(network, { ...queues, trees: last.trees }, plan.trees),
-      redirects: hasSameRedirects ? nothingCompared : this.egressTables.compare(network, plan.egressTables),
+      redirects: hasSameRedirects
+        ? nothingCompared
+        : this.egressTables.compareChange(network, last.egressTables, plan.egressTables),
     };
     return { ...this.inOrder(claim, plan, compared), isWhole: false };
   }

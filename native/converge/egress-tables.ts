@@ -12,7 +12,7 @@ import {
   type EgressTable,
 } from "../nftables/egress-tables.ts";
 import { digestOf, type Nft } from "../nftables/syntax.ts";
-import { compare, type Comparison } from "./comparison.ts";
+import { combine, compare, dropped, type Comparison } from "./comparison.ts";
 
 /** What nft says if it or the kernel lacks the egress hook, `fwd` there, or the family netdev. */
 const unsupported = /unknown chain hook|not supported|No such file or directory/i;
@@ -82,6 +82,12 @@ export class EgressTables {
       wanted.map((table) => ({ purpose: table.purpose, table })),
       found,
     );
+  }
+
+  /** The same for a kernel that has been brought to `written`. A listing does not tell what a table was made from. */
+  compareChange(network: Network, written: readonly EgressTable[], tables: readonly EgressTable[]): Comparison {
+    const former = written.map((table) => describe({ purpose: table.purpose, table }));
+    return combine(dropped("chain", former), this.compare(network, tables));
   }
 
   private async write(table: EgressTable): Promise<void> {
