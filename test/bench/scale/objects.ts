@@ -1,10 +1,9 @@
 // What an API server holds for a site of a given size.
-import { makePairKeys } from "../../../gateway/pair/certificates.ts";
-import { gatewayName } from "../../../gateway/pair/layout.ts";
 import { applyRequest } from "../../../gateway/pair/request.ts";
 import { gatewayOf, secretOf, sliceConfigOf } from "../../../gateway/pair/resources.ts";
 import { namespace } from "../../support/hub.ts";
 import { sdewan } from "../../support/offline.ts";
+import { keysOf } from "./keys.ts";
 
 export const sliceName = (slice) => `slice-${slice}`;
 
@@ -31,11 +30,7 @@ export async function sliceObjects(slice, sites) {
     .map((pair) => (slice % 2 === 0 ? pair : { ...pair, server: pair.client, client: pair.server }));
   for (const pair of pairs) {
     const { server, client } = pair;
-    const keys = await makePairKeys(
-      gatewayName(layout.slice, server, client),
-      gatewayName(layout.slice, client, server),
-      365,
-    );
+    const keys = await keysOf(layout, pair);
     objectsOf(server).push(gatewayOf(layout, pair, "Server"), secretOf(layout, pair, "Server", keys));
     objectsOf(client).push(gatewayOf(layout, pair, "Client"), secretOf(layout, pair, "Client", keys));
   }
