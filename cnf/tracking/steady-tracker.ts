@@ -1,3 +1,4 @@
+import { nextBeatMs } from "../../native/timers/beat.ts";
 import type { Samples } from "./quality.ts";
 import type { Tracker, TrackerParts } from "./tracker.ts";
 
@@ -38,8 +39,15 @@ export class SteadyTracker implements Tracker {
     return this.parts.tracking.timeoutMs ?? this.parts.record.roundTrip.timeoutMs;
   }
 
+  /** Only a link that is online keeps to the beat. Rounds that come sooner would hasten a verdict. */
+  private get nextRoundMs(): number {
+    const { record, tracking } = this.parts;
+    const pauseMs = record.pauseMs(tracking);
+    return record.score.state === "online" ? nextBeatMs(this.lastSentMs, pauseMs) : this.lastSentMs + pauseMs;
+  }
+
   private tick(): void {
-    const { prober, record, tracking } = this.parts;
+    const { prober, tracking } = this.parts;
     // Timers run before sockets are read. After a stall of our own, waiting replies must not count as lost.
     prober.drain?.();
     this.decide();
@@ -48,7 +56,7 @@ export class SteadyTracker implements Tracker {
     while (this.lingering[0] && nowMs - this.lingering[0].sentMs > keptMs)
       this.lingering.shift()?.cancels.forEach((cancel) => cancel());
     // Timers are good to a millisecond, and may come that much early.
-    if (nowMs + 1 >= this.lastSentMs + record.pauseMs(tracking)) {
+    if (nowMs + 1 >= this.nextRoundMs) {
       this.lastSentMs = nowMs;
       this.sendRound(nowMs);
     }
@@ -56,11 +64,7 @@ export class SteadyTracker implements Tracker {
   }
 
   private schedule(): void {
-    const { record, tracking } = this.parts;
-    const dueMs = Math.min(
-      this.lastSentMs + record.pauseMs(tracking),
-      (this.undecided[0]?.sentMs ?? Infinity) + this.timeoutMs,
-    );
+    const dueMs = Math.min(this.nextRoundMs, (this.undecided[0]?.sentMs ?? Infinity) + this.timeoutMs);
     clearTimeout(this.timer);
     this.timer = setTimeout(() => this.tick(), Math.max(1, Math.ceil(dueMs - performance.now())));
   }

@@ -1,7 +1,7 @@
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { hasSpareDescriptors } from "../../native/process/descriptors.ts";
+import { everySecond } from "../../native/timers/beat.ts";
 
-const checkMs = 1000;
 /** The API cannot answer while there are no descriptors, so the problem stays for this long afterwards. */
 const shownMs = 60_000;
 
@@ -9,7 +9,7 @@ const shownMs = 60_000;
 export class DescriptorWatch {
   private state: "fine" | "short" | "recovered" = "fine";
   private shortMs = -Infinity;
-  private timer: NodeJS.Timeout | undefined;
+  private stopChecks: (() => void) | undefined;
 
   constructor(private readonly onChange: () => void) {}
 
@@ -22,11 +22,11 @@ export class DescriptorWatch {
   }
 
   start(): void {
-    this.timer = setInterval(() => this.check(), checkMs).unref();
+    this.stopChecks = everySecond(() => this.check());
   }
 
   stop(): void {
-    clearInterval(this.timer);
+    this.stopChecks?.();
   }
 
   private check(): void {

@@ -1,4 +1,5 @@
 import type { Network } from "../../native/net/network.ts";
+import { nextBeatMs } from "../../native/timers/beat.ts";
 import { Keyrings } from "../credentials/keyrings.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
@@ -29,6 +30,8 @@ export class PathManager {
   private gateways = new Map<string, GatewayPaths>();
   private byPathKey = new Map<string, GatewayPaths>();
   private followed: { site: PathSite; context: SiteContext } | undefined;
+  /** Those that have been reviewed since the last regular tick began. The others are idle, and have no probe due. */
+  private readonly awake = new Set<GatewayPaths>();
   /** Those whose decisions have not been given out since they changed. */
   private readonly changed = new Set<GatewayPaths>();
   /** Those of them whose tunnels have changed since their last review. */
@@ -119,6 +122,7 @@ export class PathManager {
     // This comes first, so that a gateway that returns does not take up keys whose time ran out meanwhile.
     this.rings.expire(new Set(site.gateways.map(({ key }) => key)), clock.wallMs(), site.keyOptions.keepOldMs);
     this.followGateways(site, context, nowMs);
+    this.awake.clear();
     this.review([...this.gateways.values()], this.readCounts(), nowMs);
     this.changed.clear();
     this.unreviewed.clear();
@@ -206,6 +210,7 @@ export class PathManager {
     const due = [...this.gateways.values()].filter(({ pacing }) =>
       isRegular ? !pacing.isIdle(counts, nowMs) : pacing.needsReview || pacing.isAnswerOverdue(nowMs),
     );
+    if (isRegular) this.awake.clear();
     if (!this.review(due, counts, nowMs)) return this.probe(nowMs);
     // The owner's `act` sets the next tick. This one keeps the ticks going if steering fails before it gets there.
     this.regularTick.ringBy(nowMs + tickMs.busy);
@@ -223,6 +228,7 @@ export class PathManager {
     for (const gateway of gateways) {
       if (gateway.ring.older.length > 0) gateway.ring.expire(this.ports.clock.wallMs(), keepOldMs);
       this.unreviewed.delete(gateway);
+      this.awake.add(gateway);
       if (!gateway.review(counts, nowMs)) continue;
       this.changed.add(gateway);
       hasChanged = true;
@@ -232,12 +238,12 @@ export class PathManager {
 
   /** Sends the probes that are due, and sets the next tick. */
   private probe(nowMs: number): void {
-    const gateways = [...this.gateways.values()];
-    if (gateways.length === 0) return;
+    if (this.gateways.size === 0) return;
+    const gateways = [...this.awake];
     for (const { pacing } of gateways) pacing.probe(nowMs);
     const isUrgent = gateways.some(({ pacing }) => pacing.isUrgent(nowMs));
     const busyMs = Math.min(tickMs.busy, this.followed?.site.pathOptions.probeIntervalMs ?? Infinity);
-    this.regularTick.ringBy(nowMs + (isUrgent ? busyMs : tickMs.idle));
+    this.regularTick.ringBy(isUrgent ? nowMs + busyMs : nextBeatMs(nowMs, tickMs.idle));
     if (isUrgent && gateways.some(({ pacing }) => pacing.isAnswerOverdue(nowMs)))
       this.earlyTick.ringBy(nowMs + tickMs.overdue);
   }

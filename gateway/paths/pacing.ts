@@ -25,7 +25,7 @@ export class Pacing {
 
   constructor(private readonly gateway: GatewayContext) {}
 
-  /** Whether a review can be left out, as it would find everything unchanged. */
+  /** Whether a tick can pass the gateway by: a review would find everything unchanged, and no probe is due. */
   isIdle(counts: DeviceCounts, nowMs: number): boolean {
     if (this.needsReview || nowMs >= this.idleUntilMs) return false;
     return this.gateway.paths.every(({ watch }) => watch.isQuiet(counts, nowMs));

@@ -1,3 +1,4 @@
+import { nextBeatMs } from "../../native/timers/beat.ts";
 import type { PathOptions } from "../settings/paths.ts";
 import type { Path } from "../slices/model.ts";
 import { Liveness, type Probe } from "./liveness.ts";
@@ -17,6 +18,8 @@ const judgingIntervalMs = 200;
 const hurryMs = 400;
 /** A tick that comes just too soon must not put a probe off until the next. */
 const earlyMs = 5;
+/** Idle paths are probed together, in groups that take turns. A larger group would add to its own round trips. */
+const idleGroups = { paths: 16, apartMs: 100 } as const;
 const loadHoldMs = 1000;
 const queueReadIntervalMs = 250;
 /** A loss is only known some time after the full queue that caused it. */
@@ -49,6 +52,8 @@ export class PathWatch {
   private probedMs = -Infinity;
   /** `sentPackets` at the last probe, and at the last MTU search. */
   private sentAt = { probe: 0, mtuSearch: 0 };
+  /** When the next probe is due, unless something happens. */
+  private restUntilMs = 0;
   private hurryUntilMs = 0;
   private load = { drops: 0, untilMs: 0 };
   private queuesReadMs = -Infinity;
@@ -159,12 +164,13 @@ export class PathWatch {
   probe(nowMs: number): void {
     const { channel } = this;
     if (!channel) return;
-    if (nowMs + earlyMs >= this.probedMs + this.intervalMs(nowMs)) {
+    if (nowMs >= this.probeDueMs(this.intervalMs(nowMs))) {
       this.probedMs = nowMs;
       this.sentAt.probe = this.sentPackets;
       if (nowMs < this.examineUntilMs) this.sendLossProbe(channel);
       this.sendLivenessProbe(channel);
     }
+    this.restUntilMs = this.probeDueMs(this.intervalMs(nowMs));
     if (this.isMtuDue(nowMs)) this.measureMtu(channel, nowMs);
   }
 
@@ -177,8 +183,9 @@ export class PathWatch {
     return this.isUp && this.liveness.isAnswerOverdue(nowMs);
   }
 
-  /** It is up, and nothing but probes has passed since it was last observed. */
+  /** It is up, no probe is due, and nothing but probes has passed since it was last observed. */
   isQuiet(counts: DeviceCounts, nowMs: number): boolean {
+    if (nowMs >= this.restUntilMs) return false;
     const own = this.channel && counts.get(this.channel.deviceIndex);
     return own !== undefined && this.isUp && !this.isUrgent(nowMs) && (this.channel?.traffic.surplusIn(own) ?? 1) <= 0;
   }
@@ -190,6 +197,12 @@ export class PathWatch {
       ? this.isAnswerOverdue(nowMs) || this.isInDemand(nowMs)
       : liveness.isHeardWhileDown(nowMs);
     return this.isConnected && (isUncertain || nowMs < this.hurryUntilMs);
+  }
+
+  private probeDueMs(intervalMs: number): number {
+    if (intervalMs !== this.options.idleIntervalMs) return this.probedMs + intervalMs - earlyMs;
+    const offsetMs = Math.floor(this.path.number / idleGroups.paths) * idleGroups.apartMs;
+    return nextBeatMs(this.probedMs + earlyMs, intervalMs, offsetMs) - earlyMs;
   }
 
   private intervalMs(nowMs: number): number {

@@ -17,13 +17,17 @@ export class Peer {
   kind: PeerKind | undefined;
   readonly duplicates = new DuplicateDetector();
   private latest: { report: Report; serial: number; heardMs: number } | undefined;
+  private last: { payload: Buffer; decoded: ReturnType<typeof decodeReport> } | undefined;
   private anyHeardMs = -Infinity;
 
   /**
    * Takes in a probe's payload. Returns whether it is a new report, and not a repeat, an overtaken one or a plain ping.
    */
   hear(payload: Buffer, nowMs: number): boolean {
-    const decoded = decodeReport(payload);
+    // Most probes repeat the last report.
+    if (!this.last?.payload.equals(payload))
+      this.last = { payload: Buffer.from(payload), decoded: decodeReport(payload) };
+    const { decoded } = this.last;
     if (!decoded) return false;
     const instance = decoded.report.sender?.instance;
     // Two instances count their serials apart.

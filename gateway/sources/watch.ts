@@ -1,6 +1,7 @@
 import { watch, type FSWatcher } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Problem } from "../../native/errors/problem.ts";
+import { nextBeatMs } from "../../native/timers/beat.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import { FileScanner } from "./file-scanner.ts";
 import { GracePeriod, graceMs, type ReadingTime } from "./grace.ts";
@@ -37,6 +38,8 @@ export class InputWatch {
   /** When the files first and last changed, since they were last taken. */
   private changes: { firstMs: number; lastMs: number } | undefined;
   private retryDueMs = Infinity;
+  /** A folder has sent an event since the last scan began. */
+  private hadEvent = false;
   private timer: NodeJS.Timeout | undefined;
 
   constructor(
@@ -97,10 +100,13 @@ export class InputWatch {
 
   private async scan(): Promise<void> {
     const readMs = performance.now();
+    const { hadEvent } = this;
+    this.hadEvent = false;
     if (await this.scanner.scan()) this.changes = { firstMs: this.changes?.firstMs ?? readMs, lastMs: readMs };
     this.unsettled.note(this.scanner.changedFiles, readMs);
     const scanMs = performance.now() - readMs;
-    if (readMs >= this.dueMs) {
+    const isDue = readMs >= this.dueMs;
+    if (isDue) {
       const inputs = await this.take({ readMs, changedMs: readMs });
       this.listener?.(inputs, this.isFinal);
       // The scan may have held back a newer text until this one was taken.
@@ -109,9 +115,10 @@ export class InputWatch {
     if (!this.listener) return;
     this.watchFolders(this.scanner.folders);
     clearTimeout(this.timer);
-    const waitMs = Math.min(this.dueMs - performance.now(), Math.max(pollMs, pollRestFactor * scanMs));
+    const nextPollMs = Math.max(nextBeatMs(readMs, pollMs), readMs + (pollRestFactor + 1) * scanMs);
+    const waitMs = Math.min(this.dueMs, nextPollMs) - performance.now();
     this.timer = setTimeout(() => this.scans.request(), Math.max(1, Math.ceil(waitMs)));
-    await sleep(eventPauseMs);
+    if (hadEvent || isDue) await sleep(eventPauseMs);
   }
 
   private async take(time: ReadingTime): Promise<Inputs> {
@@ -129,7 +136,10 @@ export class InputWatch {
       watcher.close();
       this.watchers.delete(folder);
     }
-    const request = (): void => this.scans.request();
+    const request = (): void => {
+      this.hadEvent = true;
+      this.scans.request();
+    };
     for (const [folder, identity] of folders) {
       if (this.watchers.has(folder)) continue;
       try {

@@ -4,14 +4,13 @@ import { constants } from "node:os";
 import * as z from "zod";
 import { errnoOf, reasonOf } from "../../native/errors/failure.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
+import { everySecond } from "../../native/timers/beat.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import { DiskWork, diskTimeoutMs, replaceFile, stampOf } from "./disk.ts";
 
 /** Raise this only together with a migration from every earlier format. */
 const stateFormat = 1;
 
-/** How often a file is checked, to retry a failed write or to repair a change by another program. */
-const recheckMs = 1000;
 /**
  * A damaged file is rewritten at once. Its problem is still shown for this long, because its content may have been
  * lost.
@@ -68,7 +67,7 @@ export class StateFile<Value> {
   private wanted: { text: string; value: Value } | undefined;
   private writeFailure: string | undefined;
   private damagedMs = -Infinity;
-  private recheck: NodeJS.Timeout | undefined;
+  private isRechecked = false;
   private readonly work = new DiskWork();
   private readonly writes = new Loop(() => this.work.run(() => this.write()));
 
@@ -109,11 +108,12 @@ export class StateFile<Value> {
    */
   save(value: Value): void {
     const text = JSON.stringify({ format: stateFormat, ...this.codec.serialise(value) });
-    const hasChanged = !this.recheck || text !== this.wanted?.text;
+    const hasChanged = !this.isRechecked || text !== this.wanted?.text;
     this.value = value;
     this.wanted = { value, text };
     if (hasChanged) this.work.expect(this.writes.settle());
-    this.recheck ??= setInterval(() => this.writes.request(), recheckMs).unref();
+    if (!this.isRechecked) everySecond(() => this.writes.request());
+    this.isRechecked = true;
   }
 
   remove(): void {

@@ -1,10 +1,11 @@
 import { putU32, readU32, readU64 } from "netlink/dist/structs.js";
-import type { NetlinkSocket } from "./socket.ts";
+import { prepareDump, type NetlinkSocket } from "./socket.ts";
 
 const RTM_GETSTATS = 94;
 const IFLA_STATS_LINK_64 = 1;
 /** `struct if_stats_msg`: the family, the device's index, and which counters are wanted. */
 const header = Buffer.concat([Buffer.alloc(8), putU32(1 << (IFLA_STATS_LINK_64 - 1))]);
+const request = prepareDump({ operation: "read packet counters", type: RTM_GETSTATS, body: header });
 
 export interface PacketCounts {
   received: number;
@@ -27,9 +28,9 @@ function readCounters<Counts>(
   pick: (received: number, sent: number) => Counts,
 ): Map<number, Counts> {
   const counts = new Map<number, Counts>();
-  socket.scan({ operation: "read packet counters", type: RTM_GETSTATS, body: header }, (bytes, start) => {
+  socket.scan(request, (bytes, start, end) => {
     const at = start + countersOffset + place * counterBytes;
-    if (at + 2 * counterBytes > bytes.length) return;
+    if (at + 2 * counterBytes > end) return;
     const received = readU64.call(bytes, at);
     const sent = readU64.call(bytes, at + counterBytes);
     counts.set(readU32.call(bytes, start + 4), pick(Number(received), Number(sent)));

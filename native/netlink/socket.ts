@@ -10,6 +10,7 @@ import {
   parseMessages,
   putU16,
   putU32,
+  readS32,
   readU16,
   readU32,
   type NetlinkMessage,
@@ -61,6 +62,23 @@ export function encode(body: Body): Buffer {
   const stream = new AttrStream();
   for (const part of [body].flat()) stream.emit(part);
   return Buffer.concat(stream.bufs, align(countLength(stream.bufs)));
+}
+
+/** A dump's request, encoded once for `scan`. */
+export interface PreparedDump {
+  operation: string;
+  message: Buffer;
+}
+
+/** Other requests count from 1. */
+const preparedSequence = 0;
+
+export function prepareDump({ operation, type, body }: Pick<Request, "operation" | "type" | "body">): PreparedDump {
+  const flags = NLM_F_DUMP | NLM_F_REQUEST;
+  return {
+    operation,
+    message: Buffer.concat(formatMessage({ type, flags, seq: preparedSequence, port: 0, data: encode(body) })),
+  };
 }
 
 export function attributes(...pairs: [type: number, value: StreamData][]): StreamData {
@@ -156,13 +174,32 @@ export class NetlinkSocket {
     return this.exchange(request, NLM_F_DUMP).replies;
   }
 
-  /** Calls `look` for each reply, in the receive buffer. If the dump restarts, it sees replies again. */
-  scan(request: Omit<Request, "sieve">, look: (bytes: Buffer, start: number) => void): void {
-    const sieve: Sieve = (bytes, start) => {
-      look(bytes, start);
-      return false;
-    };
-    this.dump({ ...request, sieve });
+  /**
+   * For a list that is read many times a second. Calls `look` for each reply, in the receive buffer, and copies nothing.
+   * If the dump restarts, it sees replies again.
+   */
+  scan({ operation, message }: PreparedDump, look: (bytes: Buffer, start: number, end: number) => void): void {
+    const { buffer, socket } = this;
+    for (let attempt = 0; attempt < dumpAttempts; attempt++) {
+      let isInterrupted = false;
+      let last: Buffer | undefined;
+      socket.send(message, kernelAddress);
+      for (let length = socket.receive(buffer); length >= 0; length = socket.receive(buffer)) {
+        for (let start = 0, end = 0; start + HEADER_LENGTH <= length; start = align(end)) {
+          end = start + readU32.call(buffer, start);
+          if (end < start + HEADER_LENGTH || end > Math.min(length, buffer.length)) break;
+          if (readU32.call(buffer, start + 8) !== preparedSequence) continue;
+          isInterrupted ||= (readU16.call(buffer, start + 6) & NLM_F_DUMP_INTR) !== 0;
+          if (readU16.call(buffer, start + 4) > messageTypes.done) look(buffer, start + HEADER_LENGTH, end);
+          else last = buffer.subarray(start, end);
+        }
+      }
+      if (!last) throw new KernelError(operation, constants.errno.ENOMSG);
+      const errno = last.length < HEADER_LENGTH + 4 ? 0 : -readS32.call(last, HEADER_LENGTH);
+      if (errno !== 0) throw new KernelError(operation, errno);
+      if (!isInterrupted) return;
+    }
+    throw new KernelError(operation, constants.errno.EINTR, "the list kept changing while it was read");
   }
 
   /**

@@ -38,6 +38,8 @@ export class EchoSocket {
   private readonly buffer = Buffer.alloc(128);
   private readonly waiting = new Map<number, () => void>();
   private sequence = 0;
+  /** Most sockets have one target. */
+  private last: { target: Address; socketAddress: Buffer } | undefined;
 
   constructor(
     binding: Binding,
@@ -69,7 +71,9 @@ export class EchoSocket {
     // The kernel sums ICMPv6 itself, as that sum covers the source address.
     if (this.family === 4) packet.writeUInt16BE(checksum(packet), 2);
     this.waiting.set(sequence, onAnswer);
-    ignoringErrno(() => this.socket.send(packet, socketAddress(target)));
+    if (this.last?.target !== target) this.last = { target, socketAddress: socketAddress(target) };
+    const to = this.last.socketAddress;
+    ignoringErrno(() => this.socket.send(packet, to));
     return () => this.waiting.delete(sequence);
   }
 
@@ -77,7 +81,7 @@ export class EchoSocket {
     drainSocket(this.socket, this.buffer, (datagram) => {
       const reply = datagram.subarray(this.family === 4 ? (datagram.readUInt8(0) & 0x0f) * 4 : 0);
       const same = (start: number, end: number): boolean =>
-        reply.subarray(start, end).equals(this.template.subarray(start, end));
+        end <= reply.length && reply.compare(this.template, start, end, start, end) === 0;
       if (reply.length < echoHeaderBytes) return;
       const isRequest = reply[0] === icmp[this.family].request;
       this.options.overhear?.onEcho(isRequest ? reply.subarray(echoHeaderBytes) : undefined);

@@ -33,15 +33,17 @@ const readers = {
 };
 
 let damage;
-const { read } = NetlinkSocket.prototype;
-NetlinkSocket.prototype.read = function (sieve) {
-  const real = this.socket;
-  const receive = (buffer) => {
-    const length = real.receive(buffer);
-    return length < 0 ? length : damage(buffer.subarray(0, length)).copy(buffer);
+for (const name of ["read", "scan"]) {
+  const method = NetlinkSocket.prototype[name];
+  NetlinkSocket.prototype[name] = function (...given) {
+    const real = this.socket;
+    const receive = (buffer) => {
+      const length = real.receive(buffer);
+      return length < 0 ? length : damage(buffer.subarray(0, length)).copy(buffer);
+    };
+    return method.apply({ buffer: this.buffer, socket: { receive, send: real.send.bind(real) } }, given);
   };
-  return read.call({ buffer: this.buffer, socket: { receive } }, sieve);
-};
+}
 
 /** Gives how many datagrams came. */
 function readDamaged(reader, place, list) {
