@@ -264,6 +264,14 @@ test("a new site changes neither the sources nor the chains of the other sites' 
   t.deepEqual(sourcesOf(after, "alpha"), sourcesOf(before, "alpha"));
 });
 
+test("a relay whose gateways have not come yet plans no rule that nft would refuse", async (t) => {
+  const lines = [share, "transit: true", "exit: true", "allow: [{ from: 10.1.0.0/20, to: gateway }]"];
+  const site = await bravo(t, lines, { edit: ({ config }) => ({ config }) });
+  const { chains } = planSite(site, site.inventory.network, healthOf(undefined, site.inventory.network)).state;
+  t.like(site, { paths: { length: 0 }, slices: [{ topology: { transit: true } }] });
+  t.notRegex(chains.flatMap(({ rules }) => rules).join("\n"), /\{\s*\}/);
+});
+
 test("check, which sees no device, takes a shared LAN on trust", async (t) => {
   const site = await bravo(t, [share, "allow: [{ from: alpha, to: gateway }]"], { network: networkWith() });
   t.deepEqual(messages(site), []);

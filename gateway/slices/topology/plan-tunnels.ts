@@ -3,7 +3,7 @@ import { wanMark } from "../../../cnf/routing/numbers.ts";
 import { addressAt, lengthOf, outermost, toBytes, type Prefix } from "../../../native/net/address.ts";
 import type { Claim } from "../../../native/net/claim.ts";
 import type { Chain } from "../../../native/nftables/ruleset.ts";
-import { hasMark, hex, nft, setMark, setOf, type Nft } from "../../../native/nftables/syntax.ts";
+import { hasMark, hex, nft, rules, setMark, setOf, type Nft } from "../../../native/nftables/syntax.ts";
 import type { NumberedSlice, Path } from "../model.ts";
 import { linkLocalRange, sliceConnectionMark, sliceMark } from "../numbers.ts";
 import type { Topology } from "./model.ts";
@@ -102,7 +102,7 @@ export function planSharedChains(
   const all = setOf(ranges);
   const onward = { name: onwardChainName(slice), rules: [nft`ip daddr ${all} ${admit(slice, claim)}`] };
   // Only a tunnel's own chain has checked the source. A host on the attachment could give any.
-  const relayed = { name: relayedChainName(slice), rules: [nft`iifname ${tunnels} ip saddr ${all} accept`] };
+  const relayed = { name: relayedChainName(slice), rules: rules(nft`iifname ${tunnels} ip saddr ${all} accept`) };
   const toInternet = {
     name: exitChainName(slice),
     // As for an attachment, only the original direction has the zone: a reply arrives on a WAN.
