@@ -115,6 +115,7 @@ export class GatewayPlacement {
     const standbys = othersUp(paths, path);
     return {
       isUp,
+      isAnswering: watch.isUp,
       tunnel: phaseOf(tunnel),
       connectedMs: watch.connectedMs,
       floats: path.path.pairing.protocol === "udp",
@@ -122,6 +123,7 @@ export class GatewayPlacement {
       canDrain: peer.kind === "slicegate" && standbys.length > 0,
       isTryingKeys: !isUp && standbys.length === 0 && ring.older.length > 0,
       roundTripMs: Math.max(watch.liveness.roundTripMs, path.uplink(site.uplinks)?.roundTripMs ?? 0),
+      probeIntervalMs: watch.options.probeIntervalMs,
     };
   }
 

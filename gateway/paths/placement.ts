@@ -29,6 +29,8 @@ export interface PlaceChoices {
 
 export interface PathCondition {
   isUp: boolean;
+  /** It answers our probes, though the peer may not have found it up yet. */
+  isAnswering: boolean;
   /** `answering`: a handshake is under way. */
   tunnel: "connected" | "answering" | "dialling" | "starting";
   connectedMs: number;
@@ -41,6 +43,7 @@ export interface PathCondition {
   /** No path is up, and each tries one set of keys after another. */
   isTryingKeys: boolean;
   roundTripMs: number;
+  probeIntervalMs: number;
 }
 
 const attemptMs = { probing: 700, dial: 2500, handshake: 15_000 } as const;
@@ -62,8 +65,13 @@ function homeOf({ online: [wan], addresses: [address] }: PlaceChoices): Place | 
   return wan === undefined || address === undefined ? undefined : { wan, address };
 }
 
-function patienceIn({ isCovered, roundTripMs }: PathCondition): number {
-  return (isCovered ? patienceMs : lonePatienceMs) + 4 * roundTripMs;
+/** Returns the wait, lengthened for a slow line and for slow probes. A path needs two answers to come up. */
+function waitForAnswersMs(leastMs: number, { roundTripMs, probeIntervalMs }: PathCondition): number {
+  return Math.max(leastMs, 3 * probeIntervalMs) + 4 * roundTripMs;
+}
+
+function patienceIn(condition: PathCondition): number {
+  return waitForAnswersMs(condition.isCovered ? patienceMs : lonePatienceMs, condition);
 }
 
 /** Where one path of a client runs. It tries other places while the path is down, and goes home when that may work. */
@@ -197,11 +205,13 @@ export class Placement {
     const { tunnel, connectedMs, isCovered, roundTripMs } = condition;
     const beganMs = Math.max(this.movedMs, connectedMs);
     const startMs = Math.max(downSinceMs, beganMs);
-    if (tunnel === "answering") return startMs + attemptMs.handshake;
+    // A server that is slow to find the path up is busy, as when all its clients come at once. A new handshake would add
+    // to that.
+    if (tunnel === "answering" || condition.isAnswering) return startMs + attemptMs.handshake;
     if (tunnel !== "connected") return startMs + attemptMs.dial * this.slowing + 2 * roundTripMs;
     const dueMs = staysPut
       ? startMs + patienceIn(condition)
-      : Math.max(beganMs + attemptMs.probing + 4 * roundTripMs, downSinceMs + (isCovered ? patienceMs : 0));
+      : Math.max(beganMs + waitForAnswersMs(attemptMs.probing, condition), downSinceMs + (isCovered ? patienceMs : 0));
     // A tunnel that has connected since the path went down may take as long for its first answers as for its handshake.
     // Its round trip is not known yet, and a slow line at the server does not show in our WAN's.
     const handshakeMs = connectedMs - Math.max(downSinceMs, this.movedMs);

@@ -51,6 +51,28 @@ test("a path that stays down tries the other WAN with no handshake, and the othe
   t.deepEqual(handshakes(world), [2, 1]);
 });
 
+test("a client leaves a path where it is while a busy server has yet to find its new tunnel up", (t) => {
+  const world = settledWorld();
+  world.server.crashTunnel(30001);
+  world.until("the client hears that it is down", () => !world.client.state.paths[0].isAnswering);
+  world.server.stall(25 * second);
+  world.until("the new tunnel answers", () => world.client.state.paths[0].isAnswering);
+  const [tunnel] = world.client.tunnels;
+  const place = () => [tunnel.steeredWan.name, tunnel.handshakes];
+  const before = place();
+  world.run(2 * second);
+  t.false(world.client.state.paths[0].isUp);
+  t.deepEqual(place(), before);
+  world.untilSettled();
+});
+
+test("a tunnel with slow probes is given time for its first answers", (t) => {
+  const paths = { probeIntervalMs: 2000, idleIntervalMs: 2000, silenceMs: 10_000 };
+  const world = new World({ paths: 1, client: { wans: [{}], paths }, server: { paths } });
+  world.untilSettled();
+  t.deepEqual(handshakes(world), [1]);
+});
+
 test("a path that dials its home in vain goes straight back to where it worked", (t) => {
   const world = settledWorld({ protocol: "tcp", paths: 1 });
   world.startTraffic();
