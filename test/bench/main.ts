@@ -23,7 +23,8 @@ import {
 } from "./recovery.ts";
 import { tenfoldChangeFigures } from "./scale/change.ts";
 import { sizes } from "./scale/estate.ts";
-import { scaleFigures } from "./scale/figures.ts";
+import { builtinCutFigures, scaleFigures } from "./scale/figures.ts";
+import { manyPeerFigures } from "./scale/many-peers.ts";
 import { nameFigures, serviceFigures } from "./services/figures.ts";
 import { shapingFigures } from "./shaping.ts";
 import { allowFigures, relayFigures } from "./topology.ts";
@@ -52,6 +53,8 @@ const benchmarks = {
   changes: tenfoldChangeFigures,
   usual: (newLab) => scaleFigures(newLab, sizes.usual),
   tenfold: (newLab) => scaleFigures(newLab, sizes.tenfold),
+  "tenfold-cut": builtinCutFigures,
+  "many-peers": manyPeerFigures,
   fleet: fleetFigures,
   names: nameFigures,
   services: (newLab) => serviceFigures(newLab, false),

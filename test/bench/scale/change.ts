@@ -3,8 +3,9 @@ import { until } from "../../../deploy/lab/until.ts";
 import { atMost, repeat } from "../figures.ts";
 import { memoryMiB } from "../processes.ts";
 import { Estate, sizes } from "./estate.ts";
+import { rounds } from "./rounds.ts";
 
-const runs = 20;
+const runs = rounds(20);
 
 export async function* changeFigures({ site, api, size, rules, configs }) {
   const { pod, daemon } = site;

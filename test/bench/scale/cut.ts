@@ -5,8 +5,9 @@ import { until } from "../../../deploy/lab/until.ts";
 import { atMost, repeat } from "../figures.ts";
 import { range } from "./estate.ts";
 import { addressIn } from "./objects.ts";
+import { rounds } from "./rounds.ts";
 
-const cuts = 10;
+const cuts = rounds(10);
 const intervalMs = 50;
 const watchedMs = 5000;
 
@@ -36,8 +37,8 @@ async function gapsMs({ site, peers, size }) {
   });
 }
 
-export async function* cutFigures(estate) {
-  const { site, size } = estate;
+export async function* cutFigures(estate, mostMs = estate.size.most.cutMs) {
+  const { site } = estate;
   const slowest = await repeat(cuts, async () => {
     await site.until(
       "every gateway is whole and runs on net1",
@@ -51,5 +52,5 @@ export async function* cutFigures(estate) {
     await sleep(2000);
     return Math.max(...gaps);
   });
-  yield atMost("silent cut to the last gateway moved", slowest, "ms", size.most.cutMs);
+  yield atMost("silent cut to the last gateway moved", slowest, "ms", mostMs);
 }

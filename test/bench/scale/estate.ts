@@ -59,7 +59,7 @@ async function attach(site, siteIndex, sliceCount) {
   });
 }
 
-async function createAll(api, objects) {
+export async function createAll(api, objects) {
   const lanes = 16;
   await Promise.all(range(lanes).map((lane) => api.create(...objects.filter((_, index) => index % lanes === lane))));
 }

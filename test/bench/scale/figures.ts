@@ -1,6 +1,7 @@
 import { changeFigures } from "./change.ts";
+import { withOwnCore } from "./cores.ts";
 import { cutFigures } from "./cut.ts";
-import { Estate } from "./estate.ts";
+import { Estate, sizes } from "./estate.ts";
 import { idleFigures } from "./idle.ts";
 import { startFigures } from "./start.ts";
 
@@ -12,4 +13,17 @@ export async function* scaleFigures(newLab, size) {
     await estate.untilWhole();
     yield* figures(estate);
   }
+}
+
+/** The cut at tenfold, with every site on the built-in engine. */
+export async function* builtinCutFigures(newLab) {
+  const lab = await newLab();
+  yield* withOwnCore(async function* (onOwnCore) {
+    const flags = ["--engine", "builtin"];
+    const estate = await Estate.build(lab, sizes.tenfold);
+    await Promise.all(estate.peers.map((peer) => peer.start(flags)));
+    await estate.site.start([...estate.flags, ...flags], onOwnCore);
+    await estate.untilWhole();
+    yield* cutFigures(estate, 500);
+  });
 }

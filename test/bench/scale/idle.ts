@@ -3,11 +3,12 @@ import { until } from "../../../deploy/lab/until.ts";
 import { tunnelsOf } from "../../support/lab.ts";
 import { atMost, repeat } from "../figures.ts";
 import { cpuSeconds, memoryMiB } from "../processes.ts";
+import { rounds } from "./rounds.ts";
 import { emptyServer } from "./start.ts";
 
 /** Holds one of the passes that run when nothing has changed. */
 const windowSeconds = 30;
-const windows = 3;
+const windows = rounds(3);
 
 /** After a start, paths are probed faster for a while, and some move home with a new process. */
 async function isSettled(daemon) {

@@ -1,6 +1,7 @@
 import { rmSync } from "node:fs";
 import { slicegate } from "../../../deploy/lab/cli.ts";
 import { until } from "../../../deploy/lab/until.ts";
+import { distinct } from "../../../native/collections/diff.ts";
 import { atMost, repeat } from "../figures.ts";
 
 const runs = 5;
@@ -29,9 +30,9 @@ async function timeToReady({ pod }, command) {
 }
 
 /** By the log, as asking for the status would slow the daemon. */
-function allUpAtMs({ stdout }, count) {
+export function allUpAtMs({ stdout }, count) {
   const lines = [...stdout.matchAll(/"time":"([^"]+)".*"gateway (\S+) is up"/g)];
-  const firsts = lines.filter(([, , name], index) => lines.findIndex((line) => line[2] === name) === index);
+  const firsts = distinct(lines, ([, , name]) => name);
   return firsts.length === count && Date.parse(firsts.at(-1)[1]);
 }
 
