@@ -3,11 +3,15 @@ import { KernelWatch } from "../../native/converge/kernel-watch.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import { isTunnelDeviceName } from "../../native/net/device-name.ts";
 import { expectedFailure } from "../../native/process/descriptors.ts";
+import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import type { SiteKernel } from "./kernel.ts";
 import type { Repairs } from "./repairs.ts";
 import type { SiteState } from "./site-state.ts";
 import type { Steerer } from "./steerer.ts";
+
+/** Each tunnel that starts changes its device's carrier. Reading all devices for each would slow a large site's start. */
+const tunnelPauseMsPerPath = 2;
 
 export interface NetworkWatchParts {
   state: SiteState;
@@ -31,6 +35,9 @@ export class NetworkWatch {
    * or for any device.
    */
   private changedDevices = new Set<number | undefined>();
+  /** Changes of tunnel devices alone wait until then. */
+  private pausedUntilMs = 0;
+  private readonly pause = new Alarm(() => this.loop.request());
 
   constructor(private readonly parts: NetworkWatchParts) {}
 
@@ -38,10 +45,7 @@ export class NetworkWatch {
     const { state, kernel, steerer, repairs } = this.parts;
     this.events = new KernelWatch(state.inputs.claim, {
       writer: kernel.socket,
-      onNetwork: (deviceIndex) => {
-        this.changedDevices.add(deviceIndex);
-        this.loop.request();
-      },
+      onNetwork: (deviceIndex) => this.onChange(deviceIndex),
       onCommit: () => steerer.onCommit(),
       onTouched: (kind) => repairs.report(kind),
     });
@@ -55,7 +59,15 @@ export class NetworkWatch {
   stop(): Promise<void> {
     this.events?.stop();
     this.events = undefined;
+    this.pause.stop();
     return this.loop.stop();
+  }
+
+  private onChange(deviceIndex: number | undefined): void {
+    this.changedDevices.add(deviceIndex);
+    const device = [...this.parts.state.network.devices.values()].find(({ index }) => index === deviceIndex);
+    if (device && isTunnelDeviceName(device.name)) this.pause.ringBy(this.pausedUntilMs);
+    else this.loop.request();
   }
 
   /** Traffic is lost while it is redirected to a broken IFB, so that ends at once. The repair may wait for a back-off. */
@@ -76,6 +88,8 @@ export class NetworkWatch {
     const changed = this.changedDevices;
     const before = state.network;
     this.changedDevices = new Set();
+    this.pause.stop();
+    this.pausedUntilMs = performance.now() + tunnelPauseMsPerPath * state.resolved.paths.length;
     try {
       state.readNetwork();
     } catch (error) {

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { NumberedWan } from "../../cnf/model.ts";
 import { activeWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
@@ -30,6 +31,8 @@ import { SteeringPlan } from "./steering-plan.ts";
 import { UsageMeter } from "./usage-meter.ts";
 import { WanEvidence } from "./wan-evidence.ts";
 
+const savePauseMsPerGateway = 4;
+
 export interface SteererParts {
   kernel: SiteKernel;
   tunnels: Tunnels;
@@ -61,6 +64,11 @@ export class Steerer {
   readonly usage: UsageMeter;
   readonly pathWans = new PathWanRecord(() => this.parts.onPathMoved());
   private readonly loop = new Loop(() => this.steer());
+  /** All gateways' keys are in one file. At a large site, saving it for each path that comes up would delay the others. */
+  private readonly keySaves = new Loop(async () => {
+    this.paths.saveKeys();
+    await sleep(savePauseMsPerGateway * (this.followed?.site.gateways.length ?? 0));
+  });
   private followed: Followed | undefined;
   /** What the kernel holds. Undefined if that is in doubt, and the next round must be an audit. */
   private written: SteeringPlan | undefined;
@@ -145,6 +153,8 @@ export class Steerer {
     this.evidence.stop();
     this.paths.stop();
     this.assignments.close();
+    if (this.followed) this.paths.saveKeys();
+    void this.keySaves.stop();
   }
 
   private async steer(): Promise<void> {
@@ -155,7 +165,6 @@ export class Steerer {
     if (written?.site === applied.site && written.network === applied.network)
       await this.steerChanges(written, haveWansChanged);
     else await this.steerAll(applied);
-    this.paths.saveKeys();
     this.parts.onSteered();
   }
 
@@ -176,6 +185,7 @@ export class Steerer {
     const failures = [...(await this.write(applied, this.written.whole)), ...(await assigned())];
     if (failures.length > 0) this.written = undefined;
     await this.concludeWans(applied, failures);
+    this.paths.saveKeys();
   }
 
   private async steerChanges(plan: SteeringPlan, haveWansChanged: boolean): Promise<void> {
@@ -193,6 +203,7 @@ export class Steerer {
       this.written = undefined;
       this.loop.request();
     } else if (wans) await this.concludeWans(plan, []);
+    this.keySaves.request();
   }
 
   private followWans({ site, network }: Followed): void {

@@ -1,6 +1,6 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Address, Prefix } from "../../native/net/address.ts";
+import { TimeSlice } from "../../native/timers/time-slice.ts";
 import type { EngineStatus, Engine, Sending, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
 
 export interface DesiredTunnel {
@@ -12,8 +12,6 @@ export interface DesiredTunnel {
   sources: readonly Prefix[];
 }
 
-const startsPerTurn = 4;
-
 interface Slot extends DesiredTunnel {
   /** Undefined until the tunnels that are stopping have released their devices and ports. */
   tunnel?: Tunnel;
@@ -22,7 +20,7 @@ interface Slot extends DesiredTunnel {
 /** Keeps exactly the planned tunnels running, and leaves alone each one whose plan has not changed. */
 export class Tunnels {
   private readonly slots = new Map<string, Slot>();
-  private opened = 0;
+  private readonly time = new TimeSlice();
   private stopping: Promise<unknown> = Promise.resolve();
   private starting: Promise<unknown> = Promise.resolve();
 
@@ -75,8 +73,7 @@ export class Tunnels {
       slot.tunnel.setSending?.(slot.sending);
       if (slot.dial) slot.tunnel.dial(slot.dial.address);
       // Starting a process blocks for some milliseconds. Yield now and then, so that running tunnels' probes stay on time.
-      this.opened++;
-      if (this.opened % startsPerTurn === 0) await nextTurn();
+      await this.time.pause();
     });
     return slot;
   }

@@ -2,6 +2,7 @@
 import type { PathOptions } from "../settings/paths.ts";
 import { isCutOff, type GatewayContext } from "./gateway-context.ts";
 import type { DeviceCounts } from "./ports.ts";
+import type { TrackedPath } from "./tracked-path.ts";
 
 /** A probe and its answer, on the wire. */
 const probeBits = 2 * 8 * 120;
@@ -28,7 +29,7 @@ export class Pacing {
   /** Whether a tick can pass the gateway by: a review would find everything unchanged, and no probe is due. */
   isIdle(counts: DeviceCounts, nowMs: number): boolean {
     if (this.needsReview || nowMs >= this.idleUntilMs) return false;
-    return this.gateway.paths.every(({ watch }) => watch.isQuiet(counts, nowMs));
+    return this.gateway.paths.every((path) => this.awaitsClient(path) || path.watch.isQuiet(counts, nowMs));
   }
 
   /** Some path is probed at full pace. */
@@ -42,8 +43,8 @@ export class Pacing {
   }
 
   onReviewed(nowMs: number): void {
-    const areAllGood = this.gateway.paths.every((path) => path.standing(nowMs) === "good");
-    this.idleUntilMs = areAllGood ? nowMs + idleReviewMs : 0;
+    const isSettled = this.gateway.paths.every((path) => this.awaitsClient(path) || path.standing(nowMs) === "good");
+    this.idleUntilMs = isSettled ? nowMs + idleReviewMs : 0;
   }
 
   /** Probes all paths at full pace for a moment. With `atOnce`, the next probe does not wait for its interval. */
@@ -70,5 +71,11 @@ export class Pacing {
   probe(nowMs: number): void {
     const { gateway } = this;
     for (const path of gateway.paths) if (!isCutOff(gateway, path)) path.watch.probe(nowMs);
+  }
+
+  /** A server with no keys to try has nothing to do for such a path, and its tunnel tells when a client has come. */
+  private awaitsClient({ path, tunnel, isRestarting }: TrackedPath): boolean {
+    const isWaiting = path.pairing.role === "Server" && tunnel.state === "connecting" && !isRestarting;
+    return isWaiting && this.gateway.ring.oldSinceMs === undefined;
   }
 }

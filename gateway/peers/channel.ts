@@ -7,8 +7,11 @@ import { Outbox } from "./outbox.ts";
 import { jsonBytes, type Page, type ReadRequest, type Topic } from "./protocol.ts";
 import { Reader, type ReadPage } from "./reader.ts";
 
-/** Each announcement costs a burst of probes on every path, so changes that come faster than this share one. */
-const announcePauseMs = 250;
+/**
+ * An announcement costs each of the slice's peers a burst of probes and a call, so changes that come faster than this
+ * share one. At a relay each peer's arrival is a change, so with a fixed pause its work would grow with their square.
+ */
+const announcePauseMs = { least: 250, perPeer: 40 } as const;
 /** A reader keeps to its own budget. The server allows more, so that it refuses only one that does not. */
 const serverBudgetScale = 2;
 
@@ -37,8 +40,8 @@ interface Link {
 export class PeerChannel {
   /** By slice. All peers of a slice may read the same records, and no other peer can. */
   private readonly outboxes = new Map<string, Outbox>();
-  private announced = new Map<string, number>();
-  private announcedMs = -Infinity;
+  /** By slice: what the probes say, and when that may change again. */
+  private readonly announced = new Map<string, { revision: number; pausedUntilMs: number }>();
   private readonly announcing = new Alarm(() => this.announce());
   /** By gateway key. */
   private links = new Map<string, Link>();
@@ -63,7 +66,7 @@ export class PeerChannel {
   tell<Value>(slice: string, topic: Topic<Value>, key: string, value: Value | undefined): void {
     const outbox = this.outboxOf(slice);
     outbox.set(topic.name, key, value);
-    if (outbox.revision !== this.revision(slice)) this.announcing.ringBy(this.announcedMs + announcePauseMs);
+    if (outbox.revision !== this.revision(slice)) this.announcing.ringBy(this.announced.get(slice)?.pausedUntilMs ?? 0);
   }
 
   /** Returns the records of a topic that the gateway's peer has told. They stay while the gateway is down. */
@@ -73,7 +76,7 @@ export class PeerChannel {
 
   /** Returns what the probes of the slice's gateways announce. */
   revision(slice: string): number {
-    return this.announced.get(slice) ?? 0;
+    return this.announced.get(slice)?.revision ?? 0;
   }
 
   /** Takes in the site's gateways. One that stops running, or now has another peer or slice, loses its records. */
@@ -127,8 +130,23 @@ export class PeerChannel {
   }
 
   private announce(): void {
-    this.announcedMs = performance.now();
-    this.announced = new Map([...this.outboxes].map(([slice, { revision }]) => [slice, revision]));
-    this.parts.onAnnounce();
+    const nowMs = performance.now();
+    let hasChanged = false;
+    for (const [slice, { revision }] of this.outboxes) {
+      if (revision === this.revision(slice)) continue;
+      const pausedUntilMs = this.announced.get(slice)?.pausedUntilMs ?? 0;
+      if (nowMs < pausedUntilMs) {
+        this.announcing.ringBy(pausedUntilMs);
+        continue;
+      }
+      this.announced.set(slice, { revision, pausedUntilMs: nowMs + this.pauseMs(slice) });
+      hasChanged = true;
+    }
+    if (hasChanged) this.parts.onAnnounce();
+  }
+
+  private pauseMs(slice: string): number {
+    const peers = [...this.links.values()].filter(({ gateway }) => gateway.slice === slice);
+    return Math.max(announcePauseMs.least, announcePauseMs.perPeer * peers.length);
   }
 }

@@ -1,6 +1,6 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
 import { diff } from "../collections/diff.ts";
 import { expectedFailure } from "../process/descriptors.ts";
+import { TimeSlice } from "../timers/time-slice.ts";
 
 /** One object, as we want it and as the kernel has it. */
 export interface PlanEntry {
@@ -73,22 +73,17 @@ export function combine(...comparisons: Comparison[]): Comparison {
   };
 }
 
-const longestTurnMs = 5;
-
 /** Runs all writes, also after one fails, and returns the failures. It yields, so that probes can run. */
 export async function runWrites(writes: readonly Write[]): Promise<string[]> {
   const failures: string[] = [];
-  let turnStartMs = performance.now();
+  const time = new TimeSlice();
   for (const write of writes) {
     try {
       await write();
     } catch (error) {
       failures.push(expectedFailure(error));
     }
-    if (performance.now() - turnStartMs > longestTurnMs) {
-      await nextTurn();
-      turnStartMs = performance.now();
-    }
+    await time.pause();
   }
   return failures;
 }

@@ -13,7 +13,7 @@ export class Alarm {
    */
   ringBy(dueMs: number): void {
     if (dueMs >= this.dueMs) return;
-    this.stop();
+    if (this.dueMs < Infinity) this.cancel();
     this.dueMs = dueMs;
     const ring = (): void => {
       this.dueMs = Infinity;

@@ -52,6 +52,18 @@ test("a reader ends up with the sender's records, whatever changes or restarts c
   fc.assert(property, { numRuns: 50 });
 });
 
+test("a slice of many peers announces less often, and holds up no other slice", async (t) => {
+  const channel = new PeerChannel({ topics: [], onAnnounce() {}, onRead() {} });
+  t.teardown(() => channel.stop());
+  const gateway = (slice, index) => ({ key: `${slice}/${index}`, slice, readiness: { state: "ready" } });
+  channel.follow([gateway("small", 0), ...Array.from({ length: 2500 }, (_, index) => gateway("large", index))]);
+  for (const revision of [1, 2]) {
+    for (const slice of ["large", "small"]) channel.tell(slice, notes, "key", `text ${revision}`);
+    await until("the small slice's announcement", () => channel.revision("small") === revision);
+  }
+  t.is(channel.revision("large"), 1);
+});
+
 test("only what has changed is sent, and a restarted sender's records do not blink", (t) => {
   const filled = () => {
     const outbox = new Outbox();

@@ -30,6 +30,8 @@ import { Translator } from "./translator.ts";
 
 /** Round trips change, and addresses come free, without an event. */
 const tickMs = 1000;
+/** A run looks at every gateway, so at a large site the news of several share one. */
+const pauseMsPerGateway = 1;
 const retryMs = 10_000;
 /** The most names that are worked out before the kernel gets them. */
 const batchSize = 50;
@@ -72,6 +74,7 @@ export class Directory {
   private readonly savers: Record<"leases" | "imports" | "exports", Pick<Saver<unknown>, "touch" | "flush">>;
   private readonly loop = new Loop(() => this.run());
   private readonly tick = new Alarm(() => this.loop.request());
+  private pausedUntilMs = 0;
   private applied: { site: Site; network: Network } | undefined;
   private followed: typeof this.applied;
   private scopes = new Map<string, Scope>();
@@ -144,13 +147,13 @@ export class Directory {
   /** A gateway may have come up or gone down. */
   onSteered(): void {
     this.hasSteered = true;
-    if (this.isInUse) this.loop.request();
+    if (this.isInUse) this.tick.ringBy(this.pausedUntilMs);
   }
 
   onRead({ key, slice }: Gateway, changes: Changes): void {
     this.exchange.onRead(key, changes);
     if (changes.has(exportersTopic.name)) this.moved.add(slice);
-    this.loop.request();
+    this.tick.ringBy(this.pausedUntilMs);
   }
 
   /** Leaves the kernel's sets as they are, and saves the state. */
@@ -178,6 +181,7 @@ export class Directory {
   private async run(): Promise<void> {
     const { applied, catalog } = this;
     if (!applied) return;
+    this.pausedUntilMs = performance.now() + pauseMsPerGateway * applied.site.gateways.length;
     const isNew = applied !== this.followed;
     this.followed = applied;
     if (isNew) this.followSite(applied.site, applied.network);

@@ -21,6 +21,8 @@ test("a steady stretch that is skipped has the effect of one that is played", (t
     const secondsToReturn = () => {
       const heal = world.client.wans[0].fail({ blockedPort: 30001 });
       world.until("traffic has left", () => world.client.activeWan === "net2");
+      // The wait is the server's, so its own probes must have failed too.
+      world.until("the server has found it down", () => !world.server.state.paths[0].isAnswering);
       heal();
       return Math.round(world.untilSettled() / (5 * second)) * 5;
     };
