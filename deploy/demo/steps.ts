@@ -2,10 +2,11 @@
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parse } from "yaml";
+import { Call } from "../lab/call.ts";
 import { Capture, median, wireRateKbps } from "../lab/capture.ts";
 import { beacon } from "../lab/internet.ts";
 import { activeWan, type Site } from "../lab/site.ts";
-import type { TwoSites } from "../lab/topology.ts";
+import { untilPaired, type TwoSites } from "../lab/topology.ts";
 import { connect, pingMs, PingStream, saturateKbps, serve, transfersWhole } from "../lab/traffic.ts";
 import { until } from "../lab/until.ts";
 
@@ -139,6 +140,34 @@ export const steps: Step[] = [
       const restoredMs = performance.now();
       await bravo.until("net1 is active", (status) => activeWan(status) === "net1");
       say(`net1 is in use again ${Math.round(performance.now() - restoredMs)} ms after its repair`);
+      await bravo.untilGatewaysUp();
+    },
+  },
+  {
+    title: "Two calls through another cut, one of them with multipath: duplicate",
+    async show({ alpha, bravo }, say) {
+      const ports = { failover: 9000, duplicate: 10_000 };
+      const calls = { name: "calls", protocol: "udp", destinationPort: "10000:20000", multipath: "duplicate" };
+      addSettings(bravo, { slices: { red: { classes: [calls] } } });
+      say("bravo gets a class for UDP ports 10000 to 20000, and both daemons start again with --engine builtin");
+      await Promise.all([alpha, bravo].map(async ({ daemon }) => daemon?.stop()));
+      for (const site of [alpha, bravo]) await site.start(["--engine", "builtin"]);
+      await untilPaired(alpha, bravo);
+      const fallback = (await bravo.status()).gateways[0]?.paths[0]?.fallback;
+      if (fallback) return say(`this step cannot run here: ${fallback}`);
+      const [plain, doubled] = await Promise.all([
+        Call.start(bravo.app.host, alpha.app, ports.failover),
+        Call.start(bravo.app.host, alpha.app, ports.duplicate),
+      ]);
+      await alpha.until("it copies the replies", ({ gateways }) => gateways[0]?.paths[1]?.copies);
+      await bravo.wan("net1").dropSilently();
+      await bravo.until("its slice is on net2", ({ gateways }) => gateways[0]?.paths[1]?.active);
+      await Promise.all([plain.flows(), doubled.flows()]);
+      const [failover, duplicate] = await Promise.all([plain.stop(), doubled.stop()]);
+      for (const [mode, { sent, lost, longestGapMs }] of Object.entries({ failover, duplicate }))
+        say(`${mode}: ${lost} of ${sent} packets lost, and the longest gap was ${Math.round(longestGapMs)} ms`);
+      expect(duplicate.lost === 0 && duplicate.repeated === 0, "the duplicated call lost a packet, or got one twice");
+      await bravo.wan("net1").restore();
       await bravo.untilGatewaysUp();
     },
   },

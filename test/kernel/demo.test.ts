@@ -37,7 +37,10 @@ test("the demo passes, can be explored with --keep, and leaves nothing behind", 
   const caller = await lab.host("caller");
   const demo = caller.start(slicegate("demo", "--keep"));
   await until("the demo to end its steps", () => /Hosts: |failed/.test(demo.output), 120_000);
-  t.regex(demo.output, /All 6 steps passed/);
+  t.regex(
+    demo.output,
+    /failover: [1-9]\d+ of \d+ packets lost.*\n.*duplicate: 0 of \d+ packets lost[^]*All 7 steps passed/,
+  );
   const [, on] = /(\S+\/on) bravo slicegate status/.exec(demo.stdout);
   t.regex(await lab.start([on, "bravo", "slicegate", "status"]).succeeds(), /Cluster bravo: ready/);
   const gather = lab.start([on, "bravo", "slicegate", "gather", "--json"], { cwd: dirname(on) });
