@@ -1,6 +1,7 @@
 // Gives each packet its policy: by the slice's classes, else by the slice's own mode or what the peer has asked for.
 #pragma once
 
+#include <array>
 #include <unordered_map>
 #include <utility>
 
@@ -85,25 +86,36 @@ class Classifier {
     if (const std::optional<Flow> flow = FlowOf(packet)) wishes_.Record(flow->Reversed().Hash(seed_), wish, now);
   }
 
-  // The first class that matches the flow, in either direction, decides. With none, the peer's wish counts if it asks
-  // for more than the slice's mode.
+  // A datagram's later fragments have no ports, and get the policy of its first.
   Policy PolicyOf(const Flow& flow, Time now) {
+    if (!flow.fragment_id) return Classify(flow, now);
+    const uint64_t datagram = flow.QueueHash(seed_) + *flow.fragment_id;
+    auto& [known, policy] = fragmented_[datagram % fragmented_.size()];
+    if (flow.has_ports || known != datagram) policy = Classify(flow, now);
+    known = datagram;
+    return policy;
+  }
+
+ private:
+  // The first class that matches the flow, in either direction, decides. With none, the peer's wish counts: for a safer
+  // mode than the slice's, and to keep off metered paths.
+  Policy Classify(const Flow& flow, Time now) {
     constexpr uint8_t kEf = 46, kCs6 = 48;
     Policy policy = slice_policy_;
     const auto matches = [&](const TrafficClass& one) { return one.Matches(flow) || one.Matches(flow.Reversed()); };
     if (const auto found = std::ranges::find_if(classes_, matches); found != classes_.end()) {
       policy = found->policy;
-    } else if (!wishes_.empty()) {
-      const std::optional<Policy> wish = wishes_.Find(flow.Hash(seed_), now);
-      if (wish && wish->mode > policy.mode) policy = *wish;
+    } else if (const std::optional<Policy> wish = wishes_.empty() ? std::nullopt : wishes_.Find(flow.Hash(seed_), now)) {
+      if (wish->mode > policy.mode || wish->on_metered == OnMetered::kNever) policy = *wish;
     }
     policy.is_fast |= flow.dscp == kEf || flow.dscp == kCs6;
     return policy;
   }
 
- private:
   uint64_t seed_;
   Policy slice_policy_;
   std::vector<TrafficClass> classes_;
   PeerWishes wishes_;
+  // The policies of the last few datagrams that came in fragments, by a hash.
+  std::array<std::pair<uint64_t, Policy>, 64> fragmented_{};
 };

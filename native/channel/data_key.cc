@@ -1,12 +1,30 @@
+// For EVP_CIPHER_meth_dup, below.
+#define OPENSSL_SUPPRESS_DEPRECATED
 #include "data_key.h"
 
 #include <openssl/crypto.h>
+
+#include <map>
 
 namespace {
 // Offsets in a datagram.
 constexpr size_t kPacketId = 4, kTag = 8;
 constexpr size_t kTagBytes = 16, kKeyBytes = 32;
+
+// The providers of OpenSSL 3.0 look up the IV's length and the tag by name, for each packet. That takes a fifth of the
+// time for a full one. A copy of a built-in cipher runs the same assembly with no provider, as in OpenSSL 1.1.
+// Later releases have faster lookups, and FIPS mode needs its provider.
+const EVP_CIPHER* WithoutLookups(const EVP_CIPHER* cipher) {
+#if OPENSSL_VERSION_MAJOR == 3 && OPENSSL_VERSION_MINOR == 0 && !defined(OPENSSL_NO_DEPRECATED_3_0)
+  if (OPENSSL_version_minor() > 0 || EVP_default_properties_is_fips_enabled(nullptr)) return cipher;
+  static auto& copies = *new std::map<const EVP_CIPHER*, const EVP_CIPHER*>;
+  if (!copies[cipher]) copies[cipher] = EVP_CIPHER_meth_dup(cipher);
+  if (copies[cipher]) return copies[cipher];
+#endif
+  return cipher;
 }
+
+}  // namespace
 
 // Freeing the context wipes the key schedule.
 DataKey::Direction::~Direction() {
@@ -17,7 +35,7 @@ DataKey::Direction::~Direction() {
 bool DataKey::Direction::Init(const EVP_CIPHER* cipher, const uint8_t* material, bool encrypts) {
   std::copy_n(material + kKeyBytes, 8, nonce.begin() + 4);
   context = EVP_CIPHER_CTX_new();
-  return context != nullptr && EVP_CipherInit_ex(context, cipher, nullptr, material, nullptr, encrypts) == 1;
+  return context != nullptr && EVP_CipherInit_ex(context, WithoutLookups(cipher), nullptr, material, nullptr, encrypts) == 1;
 }
 
 bool DataKey::Direction::Crypt(const uint8_t* header, View in, uint8_t* out) {

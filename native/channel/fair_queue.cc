@@ -11,8 +11,8 @@ size_t CostOf(const QueuedPacket& packet) { return packet.bytes.size() + sizeof 
 
 }  // namespace
 
-void FlowQueues::Push(uint64_t flow_hash, QueuedPacket packet) {
-  const auto [entry, is_new] = flows_.try_emplace(flow_hash % kFlows);
+void FlowQueues::Push(size_t queue, QueuedPacket packet) {
+  const auto [entry, is_new] = flows_.try_emplace(queue);
   if (is_new) new_flows_.push_back(entry->first);
   FlowQueue& flow = entry->second;
   flow.bytes += CostOf(packet);

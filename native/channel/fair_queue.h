@@ -19,8 +19,11 @@ struct QueuedPacket {
 // FQ-CoDel (RFC 8290). Flows take turns, a flow that has just become active goes first, and CoDel keeps each short.
 class FlowQueues {
  public:
+  // Flows are hashed to this many queues. One more is for the probes, so that they share none with a flood.
+  static constexpr size_t kHashedQueues = 1024, kReservedQueue = kHashedQueues;
+
   // If the queues are full, drops from the longest.
-  void Push(uint64_t flow_hash, QueuedPacket packet);
+  void Push(size_t queue, QueuedPacket packet);
   // A flow's turn lasts `quantum_bytes`. Returns nothing if no packet is left after CoDel's drops.
   std::optional<QueuedPacket> Pop(size_t quantum_bytes, Time now);
 
@@ -29,7 +32,7 @@ class FlowQueues {
   uint64_t TakeDrops() { return std::exchange(dropped_, 0); }
 
  private:
-  static constexpr size_t kFlows = 1024, kMaxBytes = 4 * 1024 * 1024;
+  static constexpr size_t kMaxBytes = 4 * 1024 * 1024;
   static constexpr Duration kTarget = 5ms;
   // CoDel takes many seconds to hold back a flow that ignores loss. This bounds the wait of its packets.
   static constexpr Duration kMaxWait = 200ms;
@@ -55,7 +58,7 @@ class FlowQueues {
 // A fast lane and a bulk lane. The fast lane goes first, but leaves 70 % to the other when both are full.
 class FairQueue {
  public:
-  void Push(uint64_t flow_hash, QueuedPacket packet) { (packet.policy.is_fast ? fast_ : bulk_).Push(flow_hash, std::move(packet)); }
+  void Push(size_t queue, QueuedPacket packet) { (packet.policy.is_fast ? fast_ : bulk_).Push(queue, std::move(packet)); }
   std::optional<QueuedPacket> Pop(size_t quantum_bytes, Time now);
 
   bool empty() const { return fast_.empty() && bulk_.empty(); }

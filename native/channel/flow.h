@@ -17,8 +17,10 @@ struct Flow {
   uint8_t protocol = 0, dscp = 0;
   // False for a protocol with no ports, and for every fragment but the first.
   bool has_ports = false;
+  // Only a fragment has one. It is the same in all fragments of a datagram.
+  std::optional<uint16_t> fragment_id = {};
 
-  Flow Reversed() const { return {destination, source, protocol, dscp, has_ports}; }
+  Flow Reversed() const { return {destination, source, protocol, dscp, has_ports, fragment_id}; }
 
   // Differs between the two directions. With a random `seed`, a sender cannot choose flows that collide.
   uint64_t Hash(uint64_t seed) const {
@@ -29,6 +31,11 @@ struct Flow {
     const uint64_t addresses = uint64_t{source.address} << 32 | destination.address;
     const uint64_t rest = uint64_t{protocol} << 32 | uint64_t{source.port} << 16 | destination.port;
     return mix(mix(mix(addresses ^ seed)) ^ rest);
+  }
+
+  // Leaves out the ports of a first fragment, so that all fragments of a datagram share a queue and stay in order.
+  uint64_t QueueHash(uint64_t seed) const {
+    return (fragment_id ? Flow{{source.address}, {destination.address}, protocol} : *this).Hash(seed);
   }
 };
 
@@ -43,16 +50,11 @@ inline std::optional<Flow> FlowOf(View packet) {
                .dscp = static_cast<uint8_t>(packet[ip4::kTrafficClass] >> 2)};
   constexpr uint8_t kWithPorts[] = {IPPROTO_TCP, IPPROTO_UDP, IPPROTO_DCCP, IPPROTO_SCTP, IPPROTO_UDPLITE};
   const bool is_first = (Get16(&packet[ip4::kFragment]) & ip4::kFragmentOffset) == 0;
+  if (!is_first || (Get16(&packet[ip4::kFragment]) & ip4::kMoreFragments)) flow.fragment_id = Get16(&packet[ip4::kId]);
   flow.has_ports = is_first && packet.size() >= header_bytes + 4 && std::ranges::count(kWithPorts, flow.protocol) > 0;
   if (flow.has_ports) {
     flow.source.port = Get16(&packet[header_bytes]);
     flow.destination.port = Get16(&packet[header_bytes + 2]);
   }
   return flow;
-}
-
-// The hash that a fair queue sorts by. It leaves out the ports of a first fragment, so that all fragments stay in order.
-inline uint64_t QueueHashOf(View packet, Flow flow, uint64_t seed) {
-  if (Get16(&packet[ip4::kFragment]) & ip4::kMoreFragments) flow.source.port = flow.destination.port = 0;
-  return flow.Hash(seed);
 }

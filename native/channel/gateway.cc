@@ -67,7 +67,8 @@ Gateway::PollSet Gateway::Wait() {
   fds[1] = {daemon_.HasQueuedEvents() ? STDOUT_FILENO : -1, POLLOUT, 0};
   Time deadline = kNever;
   bool has_backlog = false;
-  for (Slot slot = 0; slot < kSlots; slot++) has_backlog |= CanSendQueued(slot);
+  const Time now = Clock::now();
+  for (Slot slot = 0; slot < kSlots; slot++) has_backlog |= CanSendQueued(slot, now);
   for (Slot slot = 0; slot < kSlots; slot++) {
     Path* const path = paths_[slot].get();
     if (path == nullptr) continue;
@@ -135,6 +136,7 @@ void Gateway::SetPeerInstance(Slot slot, std::optional<uint64_t> instance) {
   if (known == multipaths_.end()) multipaths_.emplace_front(*instance, paths_);
   else multipaths_.splice(multipaths_.begin(), multipaths_, known);
   paths_[slot]->multipath = &multipaths_.front();
+  multipaths_.front().sender().Forget(slot);
 
   if (multipaths_.size() <= kMaxPeerInstances) return;
   const auto is_unused = [&](const Multipath& multipath) {
@@ -171,8 +173,8 @@ void Gateway::ReadDevice(Slot slot, Time now) {
     // What goes to the peer's tunnel address measures this path, so it must take no other.
     const bool is_upkeep = flow->destination.address == path.peer_address;
     const Policy policy = is_upkeep ? Policy{.is_fast = flow->protocol == IPPROTO_ICMP} : classifier_.PolicyOf(*flow, now);
-    const uint64_t hash = QueueHashOf(read->packet, *flow, hash_seed_);
-    Segment(read->header, read->packet, [&](View packet) { path.queue.Push(hash, {Packet(packet.begin(), packet.end()), now, policy}); });
+    const size_t queue = is_upkeep ? FlowQueues::kReservedQueue : flow->QueueHash(hash_seed_) % FlowQueues::kHashedQueues;
+    Segment(read->header, read->packet, [&](View packet) { path.queue.Push(queue, {Packet(packet.begin(), packet.end()), now, policy}); });
     // Send a first packet at once, so that a single one is not delayed by the next read.
     if (reads == 0 && read->header.gso_type == VirtioHeader::kGsoNone) {
       SendQueued(slot, now);
@@ -181,14 +183,14 @@ void Gateway::ReadDevice(Slot slot, Time now) {
   }
 }
 
-bool Gateway::CanSendQueued(Slot slot) {
+bool Gateway::CanSendQueued(Slot slot, Time now) {
   Path* const path = paths_[slot].get();
   if (path == nullptr || path->queue.empty()) return false;
-  return path->multipath ? path->multipath->sender().HasRoom(slot) : path->tunnel.send_queue().HasRoom();
+  return path->multipath ? path->multipath->sender().HasRoom(slot, now) : path->tunnel.send_queue().HasRoom();
 }
 
 void Gateway::SendQueued(Slot slot, Time now) {
-  for (size_t bytes = 0; bytes < kMaxSendBytes && CanSendQueued(slot);) {
+  for (size_t bytes = 0; bytes < kMaxSendBytes && CanSendQueued(slot, now);) {
     Path& path = *paths_[slot];
     std::optional<QueuedPacket> packet = path.queue.Pop(std::max<size_t>(1500, path.tunnel.send_queue().batch_bytes()), now);
     if (const uint64_t drops = path.queue.TakeDrops()) path.tunnel.counters().queue_drops += drops;

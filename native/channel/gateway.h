@@ -33,7 +33,7 @@ class Gateway {
   void ReadDevice(Slot slot, Time now);
   // Sends a bounded part of the path's queue, as far as its socket has room.
   void SendQueued(Slot slot, Time now);
-  bool CanSendQueued(Slot slot);
+  bool CanSendQueued(Slot slot, Time now);
 
   DaemonLink daemon_;
   PathSlots paths_;

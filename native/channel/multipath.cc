@@ -7,17 +7,21 @@ constexpr size_t kMaxCarrierBytes = 400;
 
 }  // namespace
 
-std::optional<uint8_t> Multipath::RankOf(Slot slot, size_t bytes, OnMetered on_metered) const {
+bool Multipath::MayCarry(Slot slot, size_t bytes, OnMetered on_metered) const {
   const Path* const path = PathAt(slot);
-  if (path == nullptr || !path->tunnel.has_send_key()) return std::nullopt;
-  const auto [rank, mtu, is_metered, is_over_budget] = path->standby;
-  const bool is_barred = (is_metered && on_metered == OnMetered::kNever) || (is_over_budget && on_metered != OnMetered::kAlways);
-  return rank == 0 || bytes > mtu || is_barred ? std::nullopt : std::optional(rank);
+  if (path == nullptr || !path->tunnel.has_send_key() || bytes > path->standby.mtu) return false;
+  if (path->standby.is_metered && on_metered == OnMetered::kNever) return false;
+  return !path->standby.is_over_budget || on_metered == OnMetered::kAlways;
 }
 
-bool Multipath::HasRoom(Slot slot) {
-  Path* const path = PathAt(slot);
-  return path == nullptr || path->tunnel.send_queue().HasRoom();
+std::optional<uint8_t> Multipath::RankOf(Slot slot, size_t bytes, OnMetered on_metered) const {
+  if (!MayCarry(slot, bytes, on_metered) || paths_[slot]->standby.rank == 0) return std::nullopt;
+  return paths_[slot]->standby.rank;
+}
+
+bool Multipath::HasRoom(Slot slot, bool is_fast) {
+  SendQueue& queue = paths_[slot]->tunnel.send_queue();
+  return queue.HasRoom() || (is_fast && queue.HasReserve());
 }
 
 void Multipath::Transmit(Slot slot, View payload) {
@@ -75,4 +79,6 @@ void Multipath::Run(Time now) {
     DeliverReleased(*path);
     path->device.Flush();
   }
+  // What is left has no path to be delivered by.
+  while (receiver_.TakeReleased()) continue;
 }

@@ -15,12 +15,12 @@ bool HasArrived(const Ack& ack, Number number) {
 
 }  // namespace
 
-bool MultipathSender::HasRoom(Slot slot) {
-  if (paths_.HasRoom(slot)) return true;
+bool MultipathSender::HasRoom(Slot slot, Time now) {
+  if (paths_.HasRoom(slot, false)) return true;
   states_[slot].was_full = true;
   if (states_[slot].timeouts == 0) return false;
-  const std::optional<Slot> other = OtherPath(slot, 0, OnMetered::kWithinBudget);
-  return other && states_[*other].timeouts == 0 && paths_.HasRoom(*other);
+  const std::optional<Slot> other = OtherPath(slot, 0, OnMetered::kWithinBudget, now);
+  return other && states_[*other].timeouts == 0 && paths_.HasRoom(*other, false);
 }
 
 void MultipathSender::Send(Slot slot, Packet packet, const Policy& policy, Time now) {
@@ -28,8 +28,8 @@ void MultipathSender::Send(Slot slot, Packet packet, const Policy& policy, Time 
   const bool is_tcp = packet[ip4::kProtocol] == IPPROTO_TCP;
   NumberPacket(packet, number, policy);
   kept_bytes_ += packet.size() + sizeof(Kept);
-  Kept& kept = kept_.emplace_back(Kept{std::move(packet), now, policy.on_metered, is_tcp, slot, slot});
-  repair_credit_ = std::min(kMaxRepairCredit, repair_credit_ + kRepairShare);
+  Kept& kept = kept_.emplace_back(Kept{std::move(packet), now, policy.on_metered, is_tcp, policy.is_fast, slot, slot});
+  repair_credits_[is_tcp] = std::min(kMaxRepairCredit, repair_credits_[is_tcp] + kRepairShare);
   Transmit(slot, number, kept, now);
 
   const PathState& state = states_[slot];
@@ -40,12 +40,12 @@ void MultipathSender::Send(Slot slot, Packet packet, const Policy& policy, Time 
 }
 
 void MultipathSender::SendCopy(Slot slot, Number number, Kept& kept, Time now) {
-  const std::optional<Slot> other = OtherPath(slot, kept.payload.size(), kept.on_metered);
+  const std::optional<Slot> other = OtherPath(slot, kept.payload.size(), kept.on_metered, now);
   if (!other) return;
   // A copy never waits. One that is left out can still be made up for by a repair.
   PathState& second = states_[*other];
   const bool is_window_full = kept.is_tcp && states_[slot].timeouts == 0 && second.unacked_bytes >= second.copy_window;
-  if (is_window_full || !paths_.HasRoom(*other)) return;
+  if (is_window_full || !paths_.HasRoom(*other, kept.is_fast)) return;
   Transmit(*other, number, kept, now);
   second.counters.copies++;
 }
@@ -56,16 +56,19 @@ void MultipathSender::Transmit(Slot slot, Number number, Kept& kept, Time now) {
   kept.last_sent_on = slot;
   state.unacked.push_back({number, kept.payload.size(), now});
   state.unacked_bytes += kept.payload.size();
+  state.last_sent = now;
   paths_.Transmit(slot, kept.payload);
 }
 
-std::optional<Slot> MultipathSender::OtherPath(Slot slot, size_t bytes, OnMetered on_metered) const {
+std::optional<Slot> MultipathSender::OtherPath(Slot slot, size_t bytes, OnMetered on_metered, Time now) const {
   std::optional<Slot> best;
   std::pair<bool, uint8_t> best_order;
   for (Slot other = 0; other < kSlots; other++) {
     const std::optional<uint8_t> rank = other == slot ? std::nullopt : paths_.RankOf(other, bytes, on_metered);
     if (!rank) continue;
-    const std::pair order(states_[other].timeouts > 0, *rank);
+    // A silent path is given a packet now and then. Only an ack for one can show that it works again.
+    const PathState& state = states_[other];
+    const std::pair order(state.timeouts > 0 && now - state.last_sent < kRetryInterval, *rank);
     if (best && order >= best_order) continue;
     best = other;
     best_order = order;
@@ -81,11 +84,6 @@ MultipathSender::Kept* MultipathSender::Find(Number number) {
 
 void MultipathSender::OnAck(Slot slot, const Ack& ack, Time now) {
   if (ack.known_until > next()) return;
-  PathState& state = states_[slot];
-  if (state.timeouts > 0) state.copies_all_until = now + kDistrust;
-  state.timeouts = 0;
-  state.last_ack = now;
-  if (std::exchange(state.was_full, false)) state.last_full = now;
   Settle(slot, ack, now);
 
   const Number arrived_until = ack.missing.empty() ? ack.known_until : ack.missing.front().first;
@@ -95,7 +93,7 @@ void MultipathSender::OnAck(Slot slot, const Ack& ack, Time now) {
   for (const NumberRange& range : ack.missing) {
     for (Number number = std::max(range.first, first_kept_); number < range.end; number++) {
       Kept* const kept = Find(number);
-      if (kept && kept->in_flight == 0 && !kept->awaits_repair) OnLoss(number, *kept, now);
+      if (kept && !kept->awaits_repair && !IsUnderWay(*kept, now)) OnLoss(number, *kept, now);
     }
   }
 }
@@ -104,6 +102,10 @@ void MultipathSender::Settle(Slot slot, const Ack& ack, Time now) {
   PathState& state = states_[slot];
   const auto last = std::ranges::find(state.unacked, ack.last, &Transmission::number);
   if (last == state.unacked.end()) return;
+  if (state.timeouts > 0) state.copies_all_until = now + kDistrust;
+  state.timeouts = 0;
+  state.last_ack = now;
+  if (std::exchange(state.was_full, false)) state.last_full = now;
   if (const Duration round_trip = now - last->sent - ack.delay; round_trip > Duration::zero()) state.delay.Record(round_trip, now);
   const size_t bytes_before = state.unacked_bytes;
   for (auto count = last - state.unacked.begin() + 1; count > 0; count--) {
@@ -134,13 +136,15 @@ void MultipathSender::AdjustCopyWindow(PathState& state, size_t bytes_before, Ti
 }
 
 void MultipathSender::OnLoss(Number number, Kept& kept, Time now) {
+  if (kept.repairs == 0) kept.last_sent_on = kept.routed_to;
+  double& credit = repair_credits_[kept.is_tcp];
   const bool is_signal = kept.is_tcp && IsCongested(states_[kept.routed_to], now);
-  if (is_signal || repair_credit_ < 1 || kept.repairs >= kMaxRepairs) {
+  if (is_signal || credit < 1 || kept.repairs >= kMaxRepairs) {
     // The peer holds TCP back until it has this number. The void ends that wait.
     Replace(kept, EncodeVoid({number, number + 1}));
     kept.is_tcp = false;
   } else {
-    repair_credit_--;
+    credit--;
   }
   QueueRepair(number, kept);
 }
@@ -199,22 +203,41 @@ void MultipathSender::SendRepairs(std::deque<Number>& repairs, Time now) {
   for (; !repairs.empty(); repairs.pop_front()) {
     Kept* const kept = Find(repairs.front());
     if (kept == nullptr) continue;
-    const Slot slot = RepairPath(*kept);
-    if (!paths_.HasRoom(slot)) return;
+    const std::optional<Slot> slot = RepairPath(*kept, now);
+    if (slot && !paths_.HasRoom(*slot, kept->is_fast)) return;
     kept->awaits_repair = false;
     kept->repairs = std::min<uint8_t>(kept->repairs + 1, kMaxRepairs);
-    Transmit(slot, repairs.front(), *kept, now);
-    states_[slot].counters.repairs++;
+    if (!slot) continue;
+    Transmit(*slot, repairs.front(), *kept, now);
+    states_[*slot].counters.repairs++;
   }
 }
 
-Slot MultipathSender::RepairPath(const Kept& kept) const {
+std::optional<Slot> MultipathSender::RepairPath(const Kept& kept, Time now) {
   const Slot failed = kept.last_sent_on;
-  const std::optional<Slot> other = OtherPath(failed, kept.payload.size(), kept.on_metered);
-  if (!other) return kept.routed_to;
-  const bool is_failed_better = states_[*other].timeouts > 0 && states_[failed].timeouts == 0 &&
-                                paths_.RankOf(failed, kept.payload.size(), kept.on_metered);
-  return is_failed_better ? failed : *other;
+  const size_t bytes = kept.payload.size();
+  const std::optional<Slot> other = OtherPath(failed, bytes, kept.on_metered, now);
+  const bool may_repeat = failed == kept.routed_to ? paths_.MayCarry(failed, bytes, kept.on_metered)
+                                                   : paths_.RankOf(failed, bytes, kept.on_metered).has_value();
+  if (!may_repeat) return other;
+  if (!other) return failed;
+  if (states_[failed].timeouts > 0) return other;
+  const bool is_other_worse = states_[*other].timeouts > 0 || IsMuchSlower(*other, failed, now) || !paths_.HasRoom(*other, kept.is_fast);
+  return is_other_worse ? failed : other;
+}
+
+bool MultipathSender::IsMuchSlower(Slot slot, Slot than, Time now) const {
+  const PathDelay& delay = states_[slot].delay;
+  // An old measurement is not believed, or a path that was slow once would never be tried again.
+  return now - states_[slot].last_ack < kRetryInterval && delay.smoothed() > states_[than].delay.smoothed() + kMuchSlower;
+}
+
+bool MultipathSender::IsUnderWay(const Kept& kept, Time now) const {
+  if (kept.in_flight & BitOf(kept.routed_to)) return true;
+  if ((kept.in_flight & BitOf(kept.last_sent_on)) == 0) return false;
+  // A repair is always waited for. A first copy is not, if it is on a path that is silent or slow.
+  const Slot slot = kept.last_sent_on;
+  return kept.repairs > 0 || (states_[slot].timeouts == 0 && !IsMuchSlower(slot, kept.routed_to, now));
 }
 
 void MultipathSender::Replace(Kept& kept, Packet payload) {
@@ -237,5 +260,5 @@ void MultipathSender::DropFirstUnacked(PathState& state) {
 void MultipathSender::Expire(Time now) {
   while (!kept_.empty() && (kept_bytes_ > kMaxKeptBytes || now >= kept_.front().sent + kLifetime)) DropFirstKept();
   for (PathState& state : states_)
-    while (state.timed_out > 0 && now >= state.unacked.front().sent + 2 * kLifetime) DropFirstUnacked(state);
+    while (!state.unacked.empty() && now >= state.unacked.front().sent + 2 * kLifetime) DropFirstUnacked(state);
 }

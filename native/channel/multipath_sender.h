@@ -20,7 +20,10 @@ class MultipathSender {
    public:
     // Whether the path may carry a copy or a repair of this size. A lower rank is better.
     virtual std::optional<uint8_t> RankOf(Slot slot, size_t bytes, OnMetered on_metered) const = 0;
-    virtual bool HasRoom(Slot slot) = 0;
+    // The same for a packet that was routed to the path, which needs no rank.
+    virtual bool MayCarry(Slot slot, size_t bytes, OnMetered on_metered) const = 0;
+    // A socket that is full still has a little room for the fast lane.
+    virtual bool HasRoom(Slot slot, bool is_fast) = 0;
     virtual void Transmit(Slot slot, View payload) = 0;
 
    protected:
@@ -39,7 +42,7 @@ class MultipathSender {
   Counters TakeCounters(Slot slot) { return std::exchange(states_[slot].counters, {}); }
 
   // Whether packets that were routed to this path can be sent now. While it is silent, room on another is enough.
-  bool HasRoom(Slot slot);
+  bool HasRoom(Slot slot, Time now);
   // Sends a whole IPv4 packet on the path that it was routed to, and perhaps a copy on another.
   void Send(Slot slot, Packet packet, const Policy& policy, Time now);
   void OnAck(Slot slot, const Ack& ack, Time now);
@@ -59,6 +62,10 @@ class MultipathSender {
   static constexpr Duration kDistrust = 500ms;
   // Added to the round trip and the ack's delay, before a path counts as silent.
   static constexpr Duration kLeastSlack = 25ms;
+  // How often a path that is silent or slow is tried again.
+  static constexpr Duration kRetryInterval = 500ms;
+  // If a second path's round trip is this much longer than the first's, a repair by the first is quicker.
+  static constexpr Duration kMuchSlower = 80ms;
   // With a standing queue this long, a loss is congestion. TCP must see it, or would never slow down.
   static constexpr Duration kCongestedQueue = 4ms;
   // Each packet earns this share of a repair. A line that loses more is overloaded, even if it has no queue.
@@ -72,7 +79,7 @@ class MultipathSender {
     Packet payload;
     Time sent;
     OnMetered on_metered;
-    bool is_tcp;
+    bool is_tcp, is_fast;
     Slot routed_to, last_sent_on;
     // One bit for each path on which it is under way.
     uint8_t in_flight = 0;
@@ -91,7 +98,7 @@ class MultipathSender {
     std::deque<Transmission> unacked;
     size_t timed_out = 0, unacked_bytes = 0;
     PathDelay delay;
-    Time last_ack;
+    Time last_sent, last_ack;
     // Whether its socket has been full since the last ack, and the last ack for which that was so.
     bool was_full = false;
     Time last_full;
@@ -108,7 +115,8 @@ class MultipathSender {
   Kept* Find(Number number);
   void Transmit(Slot slot, Number number, Kept& kept, Time now);
   // The best other path for a packet. One that is silent is the last choice.
-  std::optional<Slot> OtherPath(Slot slot, size_t bytes, OnMetered on_metered) const;
+  std::optional<Slot> OtherPath(Slot slot, size_t bytes, OnMetered on_metered, Time now) const;
+  bool IsMuchSlower(Slot slot, Slot than, Time now) const;
   void SendCopy(Slot slot, Number number, Kept& kept, Time now);
 
   // Removes the path's transmissions up to the one that the ack names.
@@ -117,15 +125,17 @@ class MultipathSender {
   bool IsCongested(const PathState& state, Time now) const;
   // `bytes_before` is what was unacknowledged on the path before its latest ack.
   void AdjustCopyWindow(PathState& state, size_t bytes_before, Time now);
-  // Decides on a packet that is missing at the peer, and under way on no path.
+  // Whether a packet that is missing at the peer may yet arrive in good time.
+  bool IsUnderWay(const Kept& kept, Time now) const;
+  // Decides on one that will not.
   void OnLoss(Number number, Kept& kept, Time now);
   void QueueRepair(Number number, Kept& kept);
   // Takes all that is in flight on the path as lost.
   void GiveUpInFlight(Slot slot);
   Time TimeoutOf(const PathState& state) const;
   void SendRepairs(std::deque<Number>& repairs, Time now);
-  // Another path than the one that lost it, unless only that one answers.
-  Slot RepairPath(const Kept& kept) const;
+  // Another path than the one that lost it, unless that one answers and the other is silent, slow or full.
+  std::optional<Slot> RepairPath(const Kept& kept, Time now);
   // Replaces a packet's payload, and keeps `kept_bytes_` right.
   void Replace(Kept& kept, Packet payload);
   void DropFirstKept();
@@ -139,6 +149,7 @@ class MultipathSender {
   size_t kept_bytes_ = 0;
   // Repairs of TCP wait behind the others, which may be a call's.
   std::deque<Number> repairs_, tcp_repairs_;
-  double repair_credit_ = kMaxRepairCredit;
+  // By `is_tcp`, so that a download cannot use up a call's.
+  std::array<double, 2> repair_credits_ = {kMaxRepairCredit, kMaxRepairCredit};
   std::array<PathState, kSlots> states_;
 };

@@ -97,7 +97,10 @@ export class ChannelProcess {
     send(commands.openPath(peerAddress, descriptors.offloads));
     const close = async (): Promise<void> => {
       send(commands.closePath());
-      const deadline = setTimeout(() => this.child.kill("SIGKILL"), stopGraceMs);
+      // After a stall of the daemon, the timer runs before the answer is read. The process may hold other paths.
+      const killIfStuck = (): unknown =>
+        (this.paths.get(slot) === path || !this.isServing) && this.child.kill("SIGKILL");
+      const deadline = setTimeout(() => setImmediate(killIfStuck), stopGraceMs);
       await closed;
       if (!this.isServing) await this.ended;
       clearTimeout(deadline);

@@ -34,6 +34,8 @@ class SendQueue {
     return !is_full_;
   }
 
+  // A full socket has room for a little more, as its charge is reckoned high. That is kept for the fast lane's copies.
+  bool HasReserve() const { return charged_bytes_ < writable_bytes_ * 3 / 2; }
   bool is_full() const { return is_full_; }
 
   void OnWritable() {

@@ -99,10 +99,12 @@ export async function* lossFigures(newLab) {
 /** The loss is on both paths. On the first alone, the daemon would move the traffic off it. */
 export async function* lossyStreamFigures(newLab) {
   const { both, from, to } = await twoSites(newLab, [nearMs, farMs], 20_000);
+  // Under loss, the last server may still be closing.
+  let port = 5201;
   const rates = async (multipath, lossPercent, count) => {
     await setSlice(both, { multipath });
     await Promise.all(["net1", "net2"].map((device) => loseBothWays(both, device, lossPercent)));
-    return repeat(count, () => saturateKbps(from, to, 3, { streams: 1 }));
+    return repeat(count, () => saturateKbps(from, to, 3, { streams: 1, port: port++ }));
   };
   const cleanKbps = median(await rates("failover", 0, 3));
   for (const [multipath, count, least] of [

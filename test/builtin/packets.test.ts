@@ -191,10 +191,10 @@ function play(mode, protocol, packetsPerSecond, ...lines) {
     cutAtMs,
     cutForMs,
   ]);
-  const [lost, repeated, reordered, gapMs, delayMs, ...shares] = ask("multipath", [
+  const [lost, repeated, reordered, gapMs, delayMs, slowShare, ...shares] = ask("multipath", [
     [mode, protocol, packetsPerSecond, ...words],
   ])[0].map(Number);
-  return { lost, repeated, reordered, gapMs, delayMs, shares };
+  return { lost, repeated, reordered, gapMs, delayMs, slowShare, shares };
 }
 
 test("a cut loses nothing, and pauses a flow for the paths' difference in delay, or with resend for a timeout more", (t) => {
@@ -240,6 +240,11 @@ test("a slow second path is given only the copies that it can carry, and never h
   const result = play("duplicate", "tcp", 5000, far, { ...near, kbps: 4000 });
   t.like(result, { lost: 0, reordered: 0 });
   t.true(result.delayMs <= 32 && result.shares[1] > 0.05 && result.shares[1] < 0.15, JSON.stringify(result));
+});
+
+test("a loss on the first path is repaired there if the second is much slower", (t) => {
+  const result = play("duplicate", "tcp", 500, { ...near, lossPercent: 1 }, { oneWayMs: 400 });
+  t.true(result.lost === 0 && result.slowShare < 0.15, JSON.stringify(result));
 });
 
 test("after both paths were away for longer than packets are kept, TCP does not wait for them", (t) => {

@@ -30,6 +30,7 @@ export class ControlChannel {
   private readonly sessionHost: SessionHost;
   private address: Address | undefined;
   private timer: NodeJS.Timeout | undefined;
+  private dialledMs = 0;
   private isClosed = false;
 
   constructor(
@@ -61,6 +62,7 @@ export class ControlChannel {
   dial(address: Address): void {
     this.endAll();
     this.address = address;
+    this.dialledMs = performance.now();
     const ownId = randomBytes(sessionIdBytes);
     this.host.sendCommand(commands.dial(ownId));
     const session = new Session(this.sessionHost, { address, port: this.sessionHost.spec.port }, ownId);
@@ -120,7 +122,8 @@ export class ControlChannel {
     const { address } = this;
     this.sessions = this.sessions.filter((other) => other !== session);
     clearTimeout(this.timer);
-    const pauseMs = ending.isServerBack ? 0 : dialling.pauseMs;
+    // A server that says so after every handshake must not keep the daemon busy.
+    const pauseMs = ending.isServerBack && performance.now() - this.dialledMs > dialling.pauseMs ? 0 : dialling.pauseMs;
     if (address && !this.isClosed) this.timer = setTimeout(() => this.dial(address), pauseMs);
     this.host.onEnded(ending);
     if (session !== this.active) return;

@@ -25,7 +25,8 @@ struct MultipathPair : MultipathSender::Paths {
   std::optional<uint8_t> RankOf(Slot slot, size_t, OnMetered) const override {
     return slot < kPaths && is_usable[slot] ? std::optional<uint8_t>(1) : std::nullopt;
   }
-  bool HasRoom(Slot slot) override { return has_room[slot]; }
+  bool MayCarry(Slot slot, size_t, OnMetered) const override { return slot < kPaths; }
+  bool HasRoom(Slot slot, bool) override { return has_room[slot]; }
   void Transmit(Slot slot, View payload) override { to_receiver(slot, Packet(payload.begin(), payload.end())); }
 
   void ArriveAtReceiver(Slot slot, Packet payload) {

@@ -13,7 +13,8 @@ inline Duration FromMs(double ms) { return std::chrono::duration_cast<Duration>(
 
 // Sends a steady flow for 10 s, routed to the first of two lines.
 // Reads:  duplicate|resend tcp|udp PACKETS_A_SECOND, and for each line ONE_WAY_MS LOSS_PERCENT KBPS CUT_AT_MS CUT_FOR_MS
-// Prints: lost, repeated, reordered, the longest gap and delay in ms, and for each line its bytes against the flow's.
+// Prints: lost, repeated, reordered, the longest gap and delay in ms, the share that took over 100 ms, and for each
+//         line its bytes against the flow's.
 inline void SimulateMultipath(std::istream& words) {
   constexpr size_t kPacketBytes = 1000, kOuterBytes = 66;
   constexpr Duration kLineQueue = 100ms;
@@ -50,7 +51,7 @@ inline void SimulateMultipath(std::istream& words) {
   const uint32_t count = 10 * rate;
   const auto sent_at = [&](uint32_t id) { return start + FromMs(1000.0 * id / rate); };
   std::vector<int> copies(count);
-  uint32_t sent = 0, highest = 0, reordered = 0;
+  uint32_t sent = 0, highest = 0, reordered = 0, slow = 0;
   Time last_delivery = kNever;
   Duration gap{}, delay{};
   pair.deliver = [&](const Packet& packet) {
@@ -60,6 +61,7 @@ inline void SimulateMultipath(std::istream& words) {
     highest = std::max(highest, id);
     if (last_delivery != kNever) gap = std::max(gap, pair.now - last_delivery);
     delay = std::max(delay, pair.now - sent_at(id));
+    slow += pair.now - sent_at(id) > 100ms;
     last_delivery = pair.now;
   };
   for (; pair.now < start + 12s; pair.now += 1ms) {
@@ -71,7 +73,7 @@ inline void SimulateMultipath(std::istream& words) {
     }
   }
   std::cout << std::ranges::count(copies, 0) << ' ' << std::ranges::count_if(copies, [](int times) { return times > 1; }) << ' '
-            << reordered << ' ' << ToMs(gap) << ' ' << ToMs(delay) << ' ';
+            << reordered << ' ' << ToMs(gap) << ' ' << ToMs(delay) << ' ' << 1.0 * slow / count << ' ';
   for (const Line& line : lines) std::cout << line.bytes / count / (kPacketBytes + kOuterBytes) << ' ';
 }
 
