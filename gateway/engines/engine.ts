@@ -63,6 +63,8 @@ export type TunnelReport =
       sentBytes: number;
       /** "ready" if the session can carry `duplicate` and `resend`, or why the peer cannot. Absent on stock OpenVPN. */
       multipath?: string;
+      /** How many copies it has carried of other paths' packets. Its device does not count those. */
+      copies?: number;
     };
 
 export interface Tunnel {

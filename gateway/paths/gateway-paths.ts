@@ -146,6 +146,7 @@ export class GatewayPaths implements GatewayContext {
     tracked.tunnel = tracked.isRestarting ? { state: "connecting" } : this.ports.tunnels.report(path);
     const device = tracked.tunnel.state === "connected" ? this.site.devices.get(path.device) : undefined;
     watch.connect(device?.index, nowMs);
+    if (tracked.tunnel.state === "connected") watch.countCopies(tracked.tunnel.copies ?? 0, nowMs);
     watch.isMetered = isMeteredAtEitherEnd(this, tracked);
     watch.observe(counts, nowMs, tracked.atPeer !== undefined && tracked.isUp);
     tracked.followUnderlay(this.site.uplinks);

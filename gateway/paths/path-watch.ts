@@ -21,6 +21,8 @@ const earlyMs = 5;
 /** Idle paths are probed together, in groups that take turns. A larger group would add to its own round trips. */
 const idleGroups = { paths: 16, apartMs: 100 } as const;
 const loadHoldMs = 1000;
+/** The engine tells its count of copies only once a second. */
+const copiesHoldMs = 3000;
 const queueReadIntervalMs = 250;
 /** A loss is only known some time after the full queue that caused it. */
 const queueHoldMs = 500;
@@ -56,6 +58,7 @@ export class PathWatch {
   private restUntilMs = 0;
   private hurryUntilMs = 0;
   private load = { drops: 0, untilMs: 0 };
+  private readonly copies = { count: 0, untilMs: 0 };
   private queuesReadMs = -Infinity;
   private examineUntilMs = 0;
   private queueFullMs = -Infinity;
@@ -172,6 +175,12 @@ export class PathWatch {
     }
     this.restUntilMs = this.probeDueMs(this.intervalMs(nowMs));
     if (this.isMtuDue(nowMs)) this.measureMtu(channel, nowMs);
+  }
+
+  /** Takes in how many copies the tunnel has carried in all. While that grows, the path's MTU is watched. */
+  countCopies(count: number, nowMs: number): void {
+    if (count > this.copies.count) this.copies.untilMs = nowMs + copiesHoldMs;
+    this.copies.count = count;
   }
 
   sendFullSize(onAnswer: () => void): void {
@@ -317,7 +326,7 @@ export class PathWatch {
     if (!this.isUp || this.path.pairing.protocol === "tcp") return false;
     return this.mtu.isDue(
       nowMs,
-      this.isBusy(nowMs) || this.mtuVerdict.narrowMtu !== undefined,
+      this.isBusy(nowMs) || nowMs < this.copies.untilMs || this.mtuVerdict.narrowMtu !== undefined,
       this.isMetered && !this.hasEarned("mtuSearch"),
     );
   }

@@ -1,9 +1,8 @@
-// Whether stock OpenVPN's short queues cost throughput on a line with a long round trip. LONG_LINE_ROUNDS sets the rounds.
+// Whether the engines' short queues cost throughput on a line with a long round trip. LONG_LINE_ROUNDS sets the rounds.
 import { median } from "../../deploy/lab/capture.ts";
 import { saturateKbps, untilPings } from "../../deploy/lab/traffic.ts";
 import { contenders } from "./engine/contenders.ts";
 import { topologies } from "./engine/topologies.ts";
-import { repeat } from "./figures.ts";
 
 const rounds = Number(process.env.LONG_LINE_ROUNDS ?? 5);
 const seconds = 8;
@@ -22,15 +21,19 @@ async function behindLine(lab, contender) {
 }
 
 export async function* longLineFigures(newLab) {
-  const ours = await behindLine(await newLab(), contenders.default);
-  const tuned = await behindLine(await newLab({ beside: true }), contenders.tuned);
-  const rates = await repeat(rounds, async () => [await ours(), await tuned()]);
-  const ratios = rates.map(([own, baseline]) => own / baseline);
-  const [own, baseline] = [0, 1].map((side) => (median(rates.map((pair) => pair[side])) / 1000).toFixed(1));
-  yield {
-    title: "100 Mbit/s and 50 ms, against 2 MiB socket buffers",
-    measured: `median ${median(ratios).toFixed(2)}, worst ${Math.min(...ratios).toFixed(2)} of ${rounds}; ${own} against ${baseline} Mbit/s`,
-    target: "a median of at least 0.98",
-    met: median(ratios) >= 0.98,
-  };
+  const measures = {};
+  for (const name of ["default", "builtin", "tuned"])
+    measures[name] = await behindLine(await newLab({ beside: name !== "default" }), contenders[name]);
+  const rates = { default: [], builtin: [], tuned: [] };
+  for (let round = 0; round < rounds; round++) for (const name in rates) rates[name].push(await measures[name]());
+  for (const name of ["default", "builtin"]) {
+    const ratios = rates[name].map((own, round) => own / rates.tuned[round]);
+    const [own, baseline] = [rates[name], rates.tuned].map((kbps) => (median(kbps) / 1000).toFixed(1));
+    yield {
+      title: `100 Mbit/s and 50 ms, against 2 MiB buffers: ${name}`,
+      measured: `median ${median(ratios).toFixed(2)}, worst ${Math.min(...ratios).toFixed(2)} of ${rounds}; ${own} against ${baseline} Mbit/s`,
+      target: "a median of at least 0.98",
+      met: median(ratios) >= 0.98,
+    };
+  }
 }

@@ -3,9 +3,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { median } from "../../deploy/lab/capture.ts";
 import { buildTwoSites } from "../../deploy/lab/topology.ts";
 import { saturateKbps } from "../../deploy/lab/traffic.ts";
+import { setMultipath } from "../support/classes.ts";
 import { udpFlow } from "../support/flows.ts";
 import { tunnelsOf } from "../support/lab.ts";
-import { countingBytes, loseBothWays, setSlice, startMultipath } from "../support/multipath.ts";
+import { countingBytes, loseBothWays, startMultipath } from "../support/multipath.ts";
 import { addSettings, untilSettled } from "../support/paths.ts";
 import { atMost, repeat } from "./figures.ts";
 
@@ -55,7 +56,7 @@ export async function* cutFigures(newLab) {
   const mostGapMs = { duplicate: 10 + differenceMs, resend: 100 + nearMs };
   const bytes = {};
   for (const multipath of modes) {
-    await setSlice(sites.both, { multipath });
+    await setMultipath(sites.both, { multipath });
     await untilSettled(sites.both);
     await sleep(1000);
     bytes[multipath] = await bytesOfCall(sites);
@@ -79,7 +80,7 @@ export async function* lossFigures(newLab) {
   const { both, from, to } = await twoSites(newLab, [nearMs, farMs], 100_000);
   await Promise.all(["net1", "net2"].map((device) => loseBothWays(both, device, 5)));
   for (const multipath of modes) {
-    await setSlice(both, { multipath });
+    await setMultipath(both, { multipath });
     const percents = await repeat(rounds, async () => {
       const flow = await udpFlow(from, to, { ...call, intervalMs: 1, lingerMs: 400 });
       await sleep(600);
@@ -102,7 +103,7 @@ export async function* lossyStreamFigures(newLab) {
   // Under loss, the last server may still be closing.
   let port = 5201;
   const rates = async (multipath, lossPercent, count) => {
-    await setSlice(both, { multipath });
+    await setMultipath(both, { multipath });
     await Promise.all(["net1", "net2"].map((device) => loseBothWays(both, device, lossPercent)));
     return repeat(count, () => saturateKbps(from, to, 3, { streams: 1, port: port++ }));
   };
@@ -120,7 +121,7 @@ export async function* unshapedFigures(newLab) {
   const labs = [];
   for (const multipath of ["failover", "resend"]) {
     labs.push(await twoSites(newLab, [], undefined, { beside: labs.length > 0 }));
-    await setSlice(labs.at(-1).both, { multipath });
+    await setMultipath(labs.at(-1).both, { multipath });
   }
   const rateOf = ({ from, to }) => saturateKbps(from, to, 1, { streams: 1 });
   const ratios = await repeat(rounds, async () => (await rateOf(labs[1])) / (await rateOf(labs[0])));

@@ -1,10 +1,11 @@
 // `duplicate` and `resend` on real traffic, over paths with round trips of 10 and 60 ms. All flows are echoed, so each
 // test covers both directions.
 import { until } from "../../deploy/lab/until.ts";
+import { setMultipath } from "../support/classes.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { newKeys, untilKeysChanged } from "../support/keys.ts";
 import { stoppedSites, tunnelsOf } from "../support/lab.ts";
-import { countingBytes, loseBothWays, pathTotal, setSlice, startMultipath } from "../support/multipath.ts";
+import { countingBytes, loseBothWays, pathTotal, startMultipath } from "../support/multipath.ts";
 import { untilCarriedBy, untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 
@@ -39,7 +40,7 @@ test("a cut, loss and a change of keys cost a call no packet, and it gets none t
   t.true((await during(sites, cut)).udp.lost > 20, "with failover");
 
   for (const multipath of ["duplicate", "resend"]) {
-    await setSlice(both, { multipath });
+    await setMultipath(both, { multipath });
     t.like(await during(sites, cut), unharmed, multipath);
   }
   const repairs = () => Promise.all(both.map(async (site) => pathTotal(await site.status(), "repairs")));
@@ -69,7 +70,7 @@ test("a class at one site is duplicated both ways, other traffic is not, and bot
   const { alpha, bravo } = sites;
   await startMultipath(sites);
   const calls = { name: "calls", protocol: "udp", destinationPort: "10000:20000", multipath: "duplicate" };
-  await setSlice([bravo], { classes: [calls] });
+  await setMultipath([bravo], { classes: [calls] });
   /** What the second WAN carries of a flow to this port, against the first: sent, and received. */
   const secondShares = async (port) => {
     const flow = await udpFlow(bravo.app.host, { ...alpha.app, port }, { ...call, bytes: 1200, lingerMs: 300 });

@@ -1,15 +1,8 @@
 // Two sites on the built-in engine, whose two paths differ in delay.
 import { untilPaired } from "../../deploy/lab/topology.ts";
 import { builtin } from "./builtin.ts";
-import { afterPass } from "./lab.ts";
 import { withoutFlapHold } from "./multi-wan.ts";
 import { addSettings, pathsOf, untilSettled } from "./paths.ts";
-
-/** Gives the slice these settings, such as `multipath` and `classes`, and waits until the running sites use them. */
-export async function setSlice(sites, red) {
-  for (const site of sites) addSettings(site, { slices: { red } });
-  await Promise.all(sites.map(afterPass));
-}
 
 /** Starts both sites. `roundTripsMs` are added on bravo's two WANs. */
 export async function startMultipath({ alpha, bravo }, roundTripsMs = [10, 60]) {

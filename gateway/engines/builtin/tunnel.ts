@@ -64,6 +64,7 @@ export class BuiltinTunnel implements Tunnel {
       localAddress: endpoints.localAddress,
       receivedBytes,
       sentBytes,
+      copies: this.packets.copies,
       multipath: negotiated?.peerInstance
         ? "ready"
         : "the peer does not run the built-in engine of release 0.3 or later",
