@@ -131,7 +131,7 @@ export class Daemon {
       onRepair: (entry) => repairs.note(entry),
       onRefused: () => repairs.report("chain"),
       onBudgetBlock: requestPass,
-      onPathMoved: requestPass,
+      onPathMoved: () => this.passes.requestChange(),
       onSteered: () => {
         repairs.conclude();
         this.directory.onSteered();

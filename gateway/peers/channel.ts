@@ -41,7 +41,7 @@ export class PeerChannel {
   /** By slice. All peers of a slice may read the same records, and no other peer can. */
   private readonly outboxes = new Map<string, Outbox>();
   /** By slice: what the probes say, and when that may change again. */
-  private readonly announced = new Map<string, { revision: number; pausedUntilMs: number }>();
+  private readonly announced = new Map<string, { revision: number; atMs: number; pausedUntilMs: number }>();
   private readonly announcing = new Alarm(() => this.announce());
   /** By gateway key. */
   private links = new Map<string, Link>();
@@ -67,6 +67,14 @@ export class PeerChannel {
     const outbox = this.outboxOf(slice);
     outbox.set(topic.name, key, value);
     if (outbox.revision !== this.revision(slice)) this.announcing.ringBy(this.announced.get(slice)?.pausedUntilMs ?? 0);
+  }
+
+  /** Announces what has been told to the slice after the least pause, however many peers it has. */
+  hurry(slice: string): void {
+    const announced = this.announced.get(slice);
+    if (!announced) return;
+    announced.pausedUntilMs = announced.atMs + announcePauseMs.least;
+    this.announcing.ringBy(announced.pausedUntilMs);
   }
 
   /** Returns the records of a topic that the gateway's peer has told. They stay while the gateway is down. */
@@ -139,7 +147,7 @@ export class PeerChannel {
         this.announcing.ringBy(pausedUntilMs);
         continue;
       }
-      this.announced.set(slice, { revision, pausedUntilMs: nowMs + this.pauseMs(slice) });
+      this.announced.set(slice, { revision, atMs: nowMs, pausedUntilMs: nowMs + this.pauseMs(slice) });
       hasChanged = true;
     }
     if (hasChanged) this.parts.onAnnounce();

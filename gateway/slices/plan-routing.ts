@@ -118,6 +118,26 @@ function skipRules({ roles, network, claim }: TranslationContext): Rule[] {
   ];
 }
 
+/**
+ * Returns the rules by which translated packets that miss their slice's table use the main table, unless they are for a
+ * closed range. Only nftables sets their mark, so the rules match nothing if it is gone.
+ */
+function translatedRules(translations: readonly Translation[], closed: readonly Prefix[], claim: Claim): Rule[] {
+  if (translations.length === 0) return [];
+  const at = (place: Parameters<typeof rulePriority>[1]): Pick<Rule, "family" | "priority"> => ({
+    family,
+    priority: rulePriority(claim, place),
+  });
+  const action = { goto: rulePriority(claim, "translatedClosed") };
+  return [
+    ...translations.map(({ slice }): Rule => ({ ...at("translated"), mark: sliceMark(claim, slice), action })),
+    { ...at("translatedSkip"), action: { goto: rulePriority(claim, "unmarkedSkip") } },
+    ...[linkLocalRange, ...closed].map((to): Rule => ({ ...at("translatedClosed"), to, action: "unreachable" })),
+    { ...at("translatedMain"), action: mainTable },
+    { ...at("translatedEnd"), action: "unreachable" },
+  ];
+}
+
 /** Returns the sysctls and device options that routing by slice needs. */
 function sliceSettings(slices: readonly NumberedSlice[], { paths, network, roles }: TranslationContext): HostSetting[] {
   const attached = slices.filter(({ attachment }) => attachment && network.devices.has(attachment));
@@ -170,6 +190,7 @@ export function planSliceRouting(
       ...slices.flatMap((slice) => arpRules(slice, slices, claim)),
       ...unfiltered,
       ...skipRules(context),
+      ...translatedRules(translations, closed, claim),
       ...paths.flatMap((path) => planPathRules(path, claim)),
       ...closed.map((to): Rule => ({
         family,

@@ -4,10 +4,9 @@ import type { Roles } from "../../cnf/roles.ts";
 import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
 import { knownPrefix, outermost, type Prefix } from "../../native/net/address.ts";
-import { rulePriority, type Claim, type Mark } from "../../native/net/claim.ts";
+import type { Claim, Mark } from "../../native/net/claim.ts";
 import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
-import { mainTable, type Rule } from "../../native/net/routing.ts";
 import type { Chain, NamedSet } from "../../native/nftables/ruleset.ts";
 import {
   devices,
@@ -213,14 +212,6 @@ export function planTranslation(
     chains,
     sets,
     stages: Object.fromEntries(Object.entries(stages).map(([stage, list]) => [stage, rules(...list)])),
-    // Translated packets that miss the slice's table use the main table. Only nftables sets this mark, so the rule
-    // matches nothing if nftables is gone. Packets from an attachment, a LAN or a WAN have skipped it.
-    rules: translations.map(({ slice }): Rule => ({
-      family: 4,
-      priority: rulePriority(claim, "translated"),
-      mark: sliceMark(claim, slice),
-      action: mainTable,
-    })),
     // A reverse-path check finds the route back only with that mark.
     settings: clusterSide.flatMap((name): HostSetting[] => [
       { device: name, option: "rp_filter", value: 2 },

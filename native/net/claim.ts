@@ -50,12 +50,17 @@ const ruleOrder = {
   deviceSkip: 37,
   /** At an exit, the slice's other packets go on to the rules for a LAN's. */
   exit: 38,
-  /** Packets that nftables has translated use the main table, and so do the replies from a peer's exit. */
+  /** Packets that nftables has translated go on at `translatedClosed`. The replies from a peer's exit use the main table. */
   translated: 39,
   exitReplies: 41,
   /** The tunnels' block. A packet with no mark uses its slice's table, and all that is left is unreachable. */
   sliceByTunnel: 42,
   tunnelEnd: 43,
+  /** The translated packets' block, which others skip. They use the main table, unless they are for a closed range. */
+  translatedSkip: 44,
+  translatedClosed: 45,
+  translatedMain: 46,
+  translatedEnd: 47,
   /** The client paths' block. Packets with no mark go on at `linkLocal`. */
   unmarkedSkip: 50,
   /** A client path's socket uses its WAN's table. */

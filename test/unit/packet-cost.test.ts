@@ -105,3 +105,12 @@ test("no shortcut leads a tunnel's packet to another table when nftables has not
     for (const device of [last.device, "net0"]) t.is(walk(rules, { ...stray, device }).action, "unreachable");
   }
 });
+
+test("no shortcut leads a marked packet for a slice's subnet to the main table", async (t) => {
+  for (const options of Object.values(slices)) {
+    const { rules, last, claim, slice } = await planWith(t, options, "Server", 3);
+    const missed = { mark: sliceMark(claim, slice).value, from: app, to: peersApp, table: mainTable };
+    for (const device of [last.device, "net0", "docker0"])
+      t.is(walk(rules, { ...missed, device }).action, "unreachable");
+  }
+});

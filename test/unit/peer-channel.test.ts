@@ -62,6 +62,8 @@ test("a slice of many peers announces less often, and holds up no other slice", 
     await until("the small slice's announcement", () => channel.revision("small") === revision);
   }
   t.is(channel.revision("large"), 1);
+  channel.hurry("large");
+  await until("the urgent announcement", () => channel.revision("large") === 2);
 });
 
 test("only what has changed is sent, and a restarted sender's records do not blink", (t) => {

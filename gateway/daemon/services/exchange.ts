@@ -27,7 +27,7 @@ export class Exchange {
   /** By the service's id and then by site, how many records have been told. */
   private readonly told = new Map<string, Map<string, number>>();
   /** By slice, the sites that `exportersTopic` has been told of. */
-  private readonly toldSites = new Map<string, string[]>();
+  private readonly toldSites = new Map<string, ReadonlyMap<string, ExporterRecord>>();
   /**
    * By the service's id, the sites that have told it themselves. The hub may lag behind them, or be away, so its word on
    * those does not count until it has dropped them too.
@@ -136,9 +136,13 @@ export class Exchange {
       const isKnown = this.known.has(gatewayKey);
       if (matters || !isKnown) records.set(site, { isComplete: isKnown, ...(matters ? reach : {}) });
     }
-    for (const site of new Set([...records.keys(), ...(this.toldSites.get(scope.slice) ?? [])]))
+    const told = this.toldSites.get(scope.slice);
+    for (const site of new Set([...records.keys(), ...(told?.keys() ?? [])]))
       this.channel.tell(scope.slice, exportersTopic, site, records.get(site));
-    this.toldSites.set(scope.slice, [...records.keys()]);
+    // The other sites keep calling a dead exporter until they hear of it.
+    if ([...records].some(([site, { isUp }]) => isUp === false && told?.get(site)?.isUp))
+      this.channel.hurry(scope.slice);
+    this.toldSites.set(scope.slice, records);
   }
 
   private goneFrom(scopes: ReadonlyMap<string, Scope>): [string, PeerOffers][] {
