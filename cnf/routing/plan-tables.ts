@@ -59,6 +59,11 @@ function markRule({ family, number }: NumberedWan, claim: Claim): Rule {
   return { family, priority: rulePriority(claim, "wanByMark"), mark, action: wanTable(claim, number) };
 }
 
+function exitRules(exit: NumberedWan, claim: Claim): Rule[] {
+  const toTable = markRule(exit, claim);
+  return [toTable, { ...toTable, priority: rulePriority(claim, "exitEnd"), action: "unreachable" }];
+}
+
 function wanRules(wan: NumberedWan, shared: readonly Address[], claim: Claim, network: Network): Rule[] {
   const { family } = wan;
   const action = wanTable(claim, wan.number);
@@ -101,7 +106,7 @@ export function planWanTables(multiWan: WanLinks, claim: Claim, network: Network
     routes: [...wans, ...exits].flatMap((wan) => wanRoutes(wan, claim, network)),
     rules: [
       ...wans.flatMap((wan) => wanRules(wan, shared, claim, network)),
-      ...exits.map((exit) => markRule(exit, claim)),
+      ...exits.flatMap((exit) => exitRules(exit, claim)),
       ...multiWan.families.flatMap((family) => familyRules(family, multiWan, claim)),
     ],
     // A strict reverse-path check drops what arrives on any WAN but the main table's.

@@ -7,6 +7,7 @@ import { planForwarding } from "../../cnf/routing/forwarding.ts";
 import { planHostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { planOverlaps } from "../../cnf/routing/overlaps.ts";
 import { planWanClamps } from "../../cnf/routing/plan-clamps.ts";
+import { exitGuardOf, planExitGuard } from "../../cnf/routing/plan-exit-guard.ts";
 import { planWanMarks, planWanRules } from "../../cnf/routing/plan-marks.ts";
 import { planWanTables } from "../../cnf/routing/plan-tables.ts";
 import { planPolicies, type WanHealth } from "../../cnf/routing/policy.ts";
@@ -102,6 +103,7 @@ const plan = {
   wanTables: incremental(planWanTables),
   wanMarks: incremental(planWanMarks),
   wanRules: incremental(planWanRules),
+  exitGuard: incremental(planExitGuard),
   wanClamps: incremental(planWanClamps),
   overlaps: incremental(planOverlaps),
   switched: incremental(planSwitched),
@@ -173,6 +175,7 @@ export function planSite(site: Site, network: Network, health: WanHealth, placed
     { chains: links.families.length > 0 ? planPolicies(multiWan, claim, health) : [] },
     // The default policy steers peers' Internet traffic as it does a LAN's.
     plan.wanRules(multiWan, { ...roles, lans: [...roles.lans, ...exitTunnels(paths)] }, claim),
+    plan.exitGuard(exitGuardOf(multiWan, roles, network), claim, network),
     plan.wanClamps(multiWan.wans, network),
     plan.overlaps(links, claim, network),
     planHostTraffic({ multiWan, host, claim, network, health }),

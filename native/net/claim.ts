@@ -86,9 +86,13 @@ const ruleOrder = {
   /** A packet from a WAN has that WAN's mark, and must not be sent back out by it. */
   fromWan: 670,
   wanByMark: 680,
+  /** If the table of a peer's exit has been emptied, its traffic must not go on to the default route. */
+  exitEnd: 681,
   wanBySource: 690,
   /** An address that several WANs have leads to the best of them. */
   wanBySharedSource: 691,
+  /** Packets from a LAN that may use a peer's exit are unreachable while nftables is not there to steer them. */
+  unsteered: 695,
   usersLate: 700,
 } as const;
 

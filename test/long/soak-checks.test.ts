@@ -44,6 +44,11 @@ test("a false status, a leftover, clear text and a packet across slices are each
   await alpha.pod.ip("route delete 10.1.0.0/20 dev app1");
   await finds(leaks, /^across slices: blue-alpha reached red-alpha/);
 
+  bravo.daemon.signal("SIGSTOP");
+  await bravo.pod.run("sh", "-c", "nft flush ruleset; ip rule delete priority 21695 iif shop0");
+  await finds(leaks, /^clear text on bravo-node: .* 192\.168\.1\.11\.7000 > /);
+  bravo.daemon.signal("SIGCONT");
+
   const { message } = await t.throwsAsync(new Chaos(world, "2", { deadlineMs: 0 }).playRound());
   t.regex(message, /The steps of seed 2:\n.* (alpha|bravo|charlie): [^]*Seed 2 failed:\n/);
 });

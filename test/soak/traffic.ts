@@ -27,7 +27,9 @@ async function startApp({ host, ...role }) {
 /** Gives the first few packets in clear text. It listens on `any`, as a device may be deleted and made again. */
 async function watchWire(host) {
   const hasMarker = `udp[8:4] = 0x${marker.toString("hex", 0, 4)}`;
-  const filter = `${hasMarker} or net 10.0.0.0/14 or net 172.20.0.0/24 or net 169.254.0.0/16 or udp dst port ${fencePort}`;
+  // The slices, the two shared LANs by their own addresses, and the tunnels.
+  const inner = ["10.0.0.0/14", "172.20.0.0/24", "192.168.1.0/24", "169.254.0.0/16"].map((range) => `net ${range}`);
+  const filter = `${hasMarker} or ${inner.join(" or ")} or udp dst port ${fencePort}`;
   const tcpdump = host.start(["tcpdump", "-nlq", "--immediate-mode", "-Z", "root", "-i", "any", filter]);
   await tcpdump.prints(/listening on/);
   const isFence = (line) => line.includes(`127.0.0.1.${fencePort}:`);

@@ -1,5 +1,6 @@
 import test from "ava";
 import fc from "fast-check";
+import { exitGuardOf } from "../../cnf/routing/plan-exit-guard.ts";
 import { healthOf } from "../../gateway/daemon/health.ts";
 import { planSite } from "../../gateway/site/plan.ts";
 import { allowedSources } from "../../gateway/slices/topology/allowed.ts";
@@ -231,6 +232,17 @@ test("a peer's own routes give way to the relay only while it is down and the re
   t.deepEqual(ways(true, true), directly);
   t.deepEqual(ways(true, false), [relay.device, relay.device, relay.device, undefined]);
   t.deepEqual(ways(false, false), directly);
+});
+
+test("only the LANs that a rule can send through a peer are closed without nftables", async (t) => {
+  const policies = `policies: { out: { members: [{ slice: red, peer: alpha }] }, direct: { members: [{ wan: eth1 }] } }`;
+  const guardedBy = async (rules) => {
+    const site = await bravo(t, [share], { more: `${policies}\nrules: ${rules}\n` });
+    return exitGuardOf(site.multiWan, site.roles, networkWith(devices, uplink)).lans;
+  };
+  t.deepEqual(await guardedBy("[{ policy: direct }]"), []);
+  t.deepEqual(await guardedBy("[{ policy: out }]"), ["lan0", "lan1"]);
+  t.deepEqual(await guardedBy("[{ interface: lan1, policy: out }, { policy: direct }]"), ["lan1"]);
 });
 
 test("a policy's peer takes no other slice's traffic, and none from this site's own exit", async (t) => {

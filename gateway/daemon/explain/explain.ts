@@ -9,7 +9,7 @@ import { mainTable } from "../../../native/net/routing.ts";
 import { type RouteAnswer } from "../../../native/netlink/route-lookup.ts";
 import type { Explanation } from "../../status/types.ts";
 import { refuseOverBudget } from "./budget.ts";
-import { markOnArrival, steer } from "./policy.ts";
+import { markOnArrival, passExitGuard, steer } from "./policy.ts";
 import { deliver, serviceCalled, toService } from "./services.ts";
 import { fromTunnel, intoTunnel, refuse } from "./slices.ts";
 import { Trace, type ExplainParts, type Question } from "./trace.ts";
@@ -120,6 +120,7 @@ export async function explain(parts: ExplainParts, question: Question): Promise<
       );
       if (!forward.address) return deliver(trace);
     }
+    passExitGuard(trace, packet.from);
   }
   const answer = trace.route({
     source: packet.source,

@@ -2,8 +2,10 @@
 import { matches } from "../../../cnf/match/evaluate.ts";
 import type { NumberedWan, Policy, PolicyRule, Verdict } from "../../../cnf/model.ts";
 import { verdictMark, wanMark } from "../../../cnf/routing/numbers.ts";
+import { exitGuardOf } from "../../../cnf/routing/plan-exit-guard.ts";
 import { stickySetName } from "../../../cnf/routing/plan-marks.ts";
 import { familyOf } from "../../../native/net/address.ts";
+import { packetMark } from "../../../native/net/claim.ts";
 import { type DeviceName } from "../../../native/net/device-name.ts";
 import { setHolds } from "../../../native/nftables/program.ts";
 import { exitTunnels } from "../../site/topology.ts";
@@ -23,6 +25,18 @@ export function markOnArrival(trace: Trace, from: DeviceName): void {
   }
   const wan = multiWan.wans.find(({ device, family }) => device === from && family === familyOf(packet.source));
   if (wan && trace.isTracked) trace.setMark(wanMark(claim, wan.number));
+}
+
+/** Gives a packet that no policy has steered the mark that `planExitGuard` gives it. Call it after NAT. */
+export function passExitGuard(trace: Trace, from: DeviceName): void {
+  const { packet, parts } = trace;
+  const { claim, multiWan, roles } = parts.site;
+  const { lans, uplinks } = exitGuardOf(multiWan, roles, parts.network);
+  if (lans.length === 0 || familyOf(packet.source) !== 4 || (packet.mark & claim.wanMarkMask) !== 0) return;
+  const onward = trace.route({ destination: packet.destination });
+  const isToLan = uplinks.includes(from) && onward.type === "unicast" && lans.some((name) => name === onward.device);
+  if (lans.includes(from) || isToLan)
+    packet.mark = (packet.mark | packetMark(claim, verdictMark(claim, "default")).value) >>> 0;
 }
 
 /** Applies the first policy rule that matches, or else the default policy, and marks the packet. */

@@ -75,7 +75,8 @@ export function planPeersExit(
   exit: NumberedWan,
   context: TranslationContext,
 ): TopologyPart {
-  const { claim, roles } = context;
+  const { claim, roles, network } = context;
+  const uplinks = [...roles.wans, ...network.defaultRoutes.map((route) => route.device)];
   const [{ slice, allowed }] = paths;
   const tunnels = devices(paths.map((path) => path.device));
   const mark = wanMark(claim, exit.number);
@@ -97,6 +98,9 @@ export function planPeersExit(
       topologyForward: [
         nft`oifname ${tunnels} ${isOurs} ${except(nft`iifname`, barred.map(device))} accept`,
         nft`iifname ${tunnels} ${isOurs} ct direction reply accept`,
+        // Without its routing rules, an open connection would follow the default route with its address in the slice.
+        // One that a static route has led elsewhere from the start has lost this mark by now.
+        nft`${isOurs} ct direction original oifname ${devices(uplinks)} drop`,
       ],
       topologyOut: [
         nft`oifname ${tunnels} ${isOurs} ip saddr != ${anyOf(allowed.local)} snat ip to ${topology.source}`,
