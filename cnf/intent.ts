@@ -27,6 +27,8 @@ export interface WanOptions {
   metric?: number;
   weight?: number;
   uploadKbps?: number;
+  downloadKbps?: number;
+  adaptive?: { minPercent: number };
   track?: TrackingOptions;
 }
 

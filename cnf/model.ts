@@ -38,6 +38,9 @@ export interface Wan {
   isMetricGiven?: boolean;
   weight: number;
   uploadKbps?: number;
+  downloadKbps?: number;
+  /** With `adaptive`: the floor of both rates. */
+  leastPercent?: number;
   tracking: Tracking;
 }
 

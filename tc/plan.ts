@@ -38,13 +38,15 @@ const otherShare = 0.04;
 /** A slice with no guarantee still gets this, out of the others' share. With less, its peer would hear silence. */
 const lifeline = { kbps: 128, ofUplink: 0.03 } as const;
 
-interface ClassSpec {
+export interface ClassSpec {
   id: number;
   rateKbps: number;
   ceilKbps: number;
   priority: number;
   /** The queue holds `queueMs` at this rate. Without it, the class holds nothing back and has a default's queue. */
   queueKbps?: number;
+  /** In the place of the usual `queueMs`. */
+  queueMs?: number;
   /** Forwarded traffic, which may come as GSO packets. */
   mixed?: boolean;
 }
@@ -81,12 +83,12 @@ function htbClass({ id, rateKbps, ceilKbps, priority }: Omit<ClassSpec, "queueKb
   };
 }
 
-function leafQueues({ id, queueKbps, mixed }: ClassSpec, link: Link): TreeNode[] {
+function leafQueues({ id, queueKbps, queueMs: heldMs = queueMs, mixed }: ClassSpec, link: Link): TreeNode[] {
   if (queueKbps === undefined) {
     const queueing = { kind: "fq_codel", limitPackets: mostQueuePackets } as const;
     return [{ handle: otherTrafficHandles.unshaped, parent: id, queueing }];
   }
-  const timedBytes = Math.round((bytesPerSecond(queueKbps) * queueMs) / 1000);
+  const timedBytes = Math.round((bytesPerSecond(queueKbps) * heldMs) / 1000);
   const limitBytes = Math.max(timedBytes, leastQueueBytes, 2 * frameBytes(link));
   const handle = queueHandle(id);
   if (!mixed) return [{ handle, parent: id, queueing: { kind: "bfifo", limitBytes } }];
@@ -100,7 +102,7 @@ function leafQueues({ id, queueKbps, mixed }: ClassSpec, link: Link): TreeNode[]
   ];
 }
 
-function nodesOf(link: Link, trunkKbps: number, leaves: ClassSpec[]): TreeNode[] {
+export function nodesOf(link: Link, trunkKbps: number, leaves: ClassSpec[]): TreeNode[] {
   return [
     { handle: rootHandle, parent: rootParent, queueing: { kind: "htb-root", defaultMinor: classIds.bulk & 0xffff } },
     htbClass({ id: classIds.trunk, rateKbps: trunkKbps, ceilKbps: trunkKbps, priority: 0 }, link),
@@ -153,7 +155,8 @@ function ceilingsOnly(slices: readonly SliceShare[]): ClassSpec[] {
   return [{ id: classIds.bulk, rateKbps: unlimitedKbps, ceilKbps: unlimitedKbps, priority: 0 }, ...sliceClasses];
 }
 
-function shares(uploadKbps: number, slices: readonly SliceShare[], scale: number): ClassSpec[] {
+/** The classes of a line with this rate. `scale` is the `guaranteeScale`. */
+export function shares(uploadKbps: number, slices: readonly SliceShare[], scale: number): ClassSpec[] {
   const lifelineKbps = Math.min(lifeline.kbps, (uploadKbps * lifeline.ofUplink) / slices.length);
   const sliceClasses = slices.map(({ number, qos }) => {
     const ceilKbps = Math.min(uploadKbps, qos.ceilingKbps * wanHeadroom || uploadKbps);
@@ -179,6 +182,16 @@ function shares(uploadKbps: number, slices: readonly SliceShare[], scale: number
 
 function promiseOf(slices: readonly SliceShare[]): number {
   return slices.reduce((sum, { qos }) => sum + qos.guaranteedKbps, 0);
+}
+
+function guaranteeableKbps(lineKbps: number): number {
+  return Math.floor(lineKbps * (1 - probeShare - otherShare));
+}
+
+/** What each guarantee must be multiplied by, so that all fit a line of this rate. */
+export function guaranteeScale(lineKbps: number, slices: readonly SliceShare[]): number {
+  const promisedKbps = promiseOf(slices);
+  return promisedKbps > guaranteeableKbps(lineKbps) ? guaranteeableKbps(lineKbps) / promisedKbps : 1;
 }
 
 /** What a slice may hand a WAN in one piece: a tenth of its queue there, so the piece fits and holds nothing up for long. */
@@ -207,13 +220,14 @@ export function planUplinkTree(
       problems: promisedKbps > 0 ? [problem("guarantee-needs-upload", subject, message)] : [],
     };
   }
-  const availableKbps = Math.floor(uploadKbps * (1 - probeShare - otherShare));
-  const scale = promisedKbps > availableKbps ? availableKbps / promisedKbps : 1;
+  const availableKbps = guaranteeableKbps(uploadKbps);
+  const scale = guaranteeScale(uploadKbps, slices);
+  const line = { wan: device, direction: "upload", statedKbps: uploadKbps, mtu, slices } as const;
   const message =
     `Guarantees add up to ${promisedKbps} kbit/s and ${device} has ${availableKbps} to give, so each gets ` +
     `${Math.floor(scale * 100)} % there. Lower them, or raise wans.${device}.uploadKbps.`;
   return {
-    tree: { device, isShared: true, nodes: nodesOf(link, uploadKbps, shares(uploadKbps, slices, scale)) },
+    tree: { device, isShared: true, line, nodes: nodesOf(link, uploadKbps, shares(uploadKbps, slices, scale)) },
     problems: scale < 1 ? [problem("guarantees-scaled", subject, message)] : [],
   };
 }

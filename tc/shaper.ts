@@ -25,6 +25,7 @@ import { decodeQueueing, encodeNode } from "./codec.ts";
 import { withDefaultQueue } from "./default-queue.ts";
 import { Ifbs } from "./ifb.ts";
 import { describeIngressRedirect } from "./ingress-redirects.ts";
+import { LineShares } from "./line-shares.ts";
 import { isOurHandle, rootHandle, rootParent, type Tree, type TreeNode } from "./tree.ts";
 
 function describeNode(device: DeviceName, { handle, parent, queueing }: TreeNode): string {
@@ -53,7 +54,12 @@ function retunedNodes(
 ): Record<"before" | "after", TreeNode[]> | undefined {
   const isInPlace = ({ handle, parent, queueing }: TreeNode, index: number): boolean =>
     handle === old[index]?.handle && parent === old[index].parent && queueing.kind === old[index].queueing.kind;
-  if (!isSameData(before, after) || nodes.length !== old.length || !nodes.every(isInPlace)) return undefined;
+  if (
+    !isSameData({ ...before, line: undefined }, { ...after, line: undefined }) ||
+    nodes.length !== old.length ||
+    !nodes.every(isInPlace)
+  )
+    return undefined;
   const differs = nodes.map(({ queueing }, index) => !isSameData(queueing, old[index]?.queueing));
   const differing = (list: TreeNode[]): TreeNode[] => list.filter((_, index) => differs[index]);
   // The kernel may have another kind in the place of a WAN's fq_codel.
@@ -75,9 +81,11 @@ export class Shaper {
   /** Unknown until the kernel has been asked for one. */
   private hasFairQueue: boolean | undefined;
   private readonly ifbs: Ifbs;
+  readonly lines: LineShares;
 
   constructor(private readonly socket: NetlinkSocket) {
     this.ifbs = new Ifbs(socket);
+    this.lines = new LineShares(socket);
   }
 
   /** What queues the bulk lane, once there is one. */
@@ -89,7 +97,7 @@ export class Shaper {
   /** Compares the trees with the kernel's. With `only`, it looks at those devices and at the IFBs' redirects. */
   compare(network: Network, trees: readonly Tree[], only?: readonly DeviceName[]): Comparison & QueueFindings {
     const qdiscs = listQdiscs(this.socket);
-    const desired = new Map(trees.map((tree) => [tree.device, tree]));
+    const desired = new Map(this.lines.follow(trees).map((tree) => [tree.device, tree]));
     const problems: Problem[] = [];
     const waiting: DeviceName[] = [];
     const comparisons = (only ?? [...new Set([...desired.keys(), ...network.devices.keys()])]).flatMap((device) => {
@@ -98,6 +106,7 @@ export class Shaper {
       // The kernel's own default has no handle.
       const root = held.find(({ parent, handle }) => parent === rootParent && handle !== 0);
       const tree = desired.get(device);
+      this.lines.setForeign(device, root !== undefined && root.handle !== rootHandle);
       if (root?.handle === rootHandle) return this.compareOwnTree(device, tree, index, held);
       if (!tree) return [];
       // A device gets its default when it first comes up, and until then there is no telling what that is.
@@ -133,9 +142,11 @@ export class Shaper {
       (device) => before.get(device) !== after.get(device),
     );
     if (changed.length === 0) return { ...nothingCompared, problems, isComplete };
+    this.lines.follow(trees);
     const retuned = changed.flatMap((device) => {
       const [old, tree] = [before.get(device), after.get(device)];
-      const nodes = old && tree && retunedNodes(old, tree);
+      // A line at a lowered rate does not have the nodes that were planned.
+      const nodes = old && tree && !this.lines.isLowered(tree) && retunedNodes(old, tree);
       return nodes ? this.compareTree(device, nodes.after, nodes.before) : [];
     });
     if (isComplete && retuned.length === changed.length) return { ...combine(...retuned), problems, isComplete };

@@ -1,5 +1,6 @@
 import type { DeviceName } from "../native/net/device-name.ts";
 import type { Nft } from "../native/nftables/syntax.ts";
+import type { QosProfile } from "./profile.ts";
 
 /** "SG". A root qdisc with this handle is ours. */
 export const rootHandle = 0x5347_0000;
@@ -16,6 +17,8 @@ export const classIds = {
   fast: rootHandle + 2,
   /** Whatever is not classified. */
   bulk: rootHandle + 3,
+  /** Of a download: other traffic's small packets, such as a call's. */
+  interactive: rootHandle + 4,
   slice: (sliceNumber: number): number => rootHandle + 0x100 + sliceNumber,
 } as const;
 
@@ -78,12 +81,25 @@ export interface IngressFeed {
   rules: Nft[];
 }
 
+export const directions = ["upload", "download"] as const;
+export type Direction = (typeof directions)[number];
+
+/** One direction of a WAN whose rate is stated, with all that it takes to plan its tree for another rate. */
+export interface Line {
+  wan: DeviceName;
+  direction: Direction;
+  statedKbps: number;
+  mtu: number;
+  slices: readonly { number: number; qos: QosProfile }[];
+}
+
 export interface Tree {
   device: DeviceName;
   /** It also carries traffic that has nothing to do with a slice. */
   isShared: boolean;
   /** With this, `device` is an `ifbName`, and the shaper makes that device and its redirects. */
   feed?: EgressFeed | IngressFeed;
+  line?: Line;
   /** Parents first. */
   nodes: TreeNode[];
 }

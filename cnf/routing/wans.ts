@@ -204,6 +204,8 @@ export function resolveWans(inputs: WanInputs): Wan[] {
         isMetricGiven: options.metric !== undefined,
         weight: options.weight ?? 1,
         uploadKbps: options.uploadKbps,
+        downloadKbps: options.downloadKbps,
+        leastPercent: options.adaptive?.minPercent,
         tracking: trackingFor(options.track ?? {}, section?.tracking ?? {}, family, way.nextHop),
       })),
     );

@@ -60,7 +60,7 @@ export class Link {
   /** Why no probe can be sent, if so. */
   socketFault: string | undefined;
   private beyond = new Beyond();
-  private running: { tracker: Tracker; prober: Prober } | undefined;
+  private running: { tracker: Tracker; prober: Prober; binding: Binding } | undefined;
   /** What the tracker was made from. */
   private probing = "";
   /** The latest method that got its socket. If it gets none later, that is a shortage, which will pass. */
@@ -105,6 +105,12 @@ export class Link {
       faultBy: (thresholds) => record.faultBy(thresholds),
       staysPoorBy: (thresholds) => record.staysPoorBy(thresholds),
     };
+  }
+
+  /** What the tracker probes, and how. There is no binding while it does not run. */
+  get probed(): { binding?: Binding; tracking: Tracking; targets: Target[] } {
+    const { tracking, running } = this;
+    return { binding: running?.binding, tracking, targets: tracking.targets.map((name) => this.targetOf(name)) };
   }
 
   get unresolved(): string[] {
@@ -243,7 +249,11 @@ export class Link {
       return;
     }
     const parts = { prober, targets: tracking.targets.map((name) => this.targetOf(name)), tracking, record };
-    this.running = { prober, tracker: tracking.pace === "mwan3" ? new Mwan3Tracker(parts) : new SteadyTracker(parts) };
+    this.running = {
+      prober,
+      binding,
+      tracker: tracking.pace === "mwan3" ? new Mwan3Tracker(parts) : new SteadyTracker(parts),
+    };
   }
 
   /** A probe that gets no socket looks lost, which is no fault of the link's. */

@@ -6,8 +6,10 @@ const mostTimeoutMs = 3000;
 export class RoundTrip {
   smoothedMs: number | undefined;
   variationMs = 0;
+  latest: { sentMs: number; roundTripMs: number } | undefined;
 
   record(sampleMs: number): void {
+    this.latest = { sentMs: performance.now() - sampleMs, roundTripMs: sampleMs };
     if (this.smoothedMs === undefined) {
       this.smoothedMs = sampleMs;
       this.variationMs = sampleMs / 2;

@@ -40,16 +40,20 @@ function summarise({ cluster, purpose, roles, multiWan, slices, gateways, namesp
   return {
     cluster,
     purpose,
-    wans: multiWan.wans.map(({ name, device, enabled, nextHop, metric, weight, uploadKbps, tracking }) => ({
-      name,
-      device,
-      enabled,
-      nextHop,
-      metric,
-      weight,
-      uploadKbps,
-      tracking,
-    })),
+    wans: multiWan.wans.map(
+      ({ name, device, enabled, nextHop, metric, weight, uploadKbps, downloadKbps, leastPercent, tracking }) => ({
+        name,
+        device,
+        enabled,
+        nextHop,
+        metric,
+        weight,
+        uploadKbps,
+        downloadKbps,
+        adaptive: leastPercent && { minPercent: leastPercent },
+        tracking,
+      }),
+    ),
     lans: roles.lans,
     policies: multiWan.policies.map(({ name, members, lastResort }) => ({
       name,

@@ -1,5 +1,13 @@
 import { distinct } from "../../native/collections/diff.ts";
-import type { GatewayStatus, PathStatus, PolicyStatus, QueueStatus, SliceStatus, Status } from "../status/types.ts";
+import type {
+  GatewayStatus,
+  LineStatus,
+  PathStatus,
+  PolicyStatus,
+  QueueStatus,
+  SliceStatus,
+  Status,
+} from "../status/types.ts";
 import { byteSize, table, type Cell, counted } from "./output.ts";
 import { serviceTable } from "./services.ts";
 import type { TextStyle, Tone } from "./terminal.ts";
@@ -164,6 +172,16 @@ function podRows({ name: slice, appPods }: SliceStatus): Cell[][] {
   return more > 0 ? [...rows, [slice, `and ${more} more, which --json lists`]] : rows;
 }
 
+/** A fixed upload rate alone says no more than the queues do. */
+function linesToShow({ lines }: Status): LineStatus[] {
+  return lines.some(({ direction, floorKbps }) => direction === "download" || floorKbps !== undefined) ? lines : [];
+}
+
+function lineRow({ device, direction, statedKbps, rateKbps = 0, floorKbps = 0, state, reason }: LineStatus): Cell[] {
+  const inUse: Cell = { text: rate(rateKbps) || state, tone: state === "stated" ? "good" : "doubtful" };
+  return [device, direction, rate(statedKbps), inUse, rate(floorKbps), reason];
+}
+
 function queueName({ class: kind, slice, gateway }: QueueStatus): string {
   if (gateway) return `${kind} lane of ${gateway}`;
   return slice ? `${kind} ${slice}` : kind;
@@ -178,7 +196,7 @@ function currentRate(queue: QueueStatus, { status, agoMs }: PreviousStatus): str
 
 function queueTable(queues: readonly QueueStatus[], style: TextStyle, previous: PreviousStatus | undefined): string {
   const rows = queues.map((queue): Cell[] => [
-    queue.device,
+    queue.downloadOf ? `${queue.downloadOf} download` : queue.device,
     queueName(queue),
     rate(queue.rateKbps),
     rate(queue.ceilingKbps),
@@ -230,6 +248,7 @@ export function statusTables(status: Status, style: TextStyle, previous?: Previo
       style,
     ),
     table(["SLICE", "APP POD", "ADDRESS", "INTERFACE"], slices.flatMap(podRows), style),
+    table(["WAN", "DIRECTION", "STATED", "IN USE", "FLOOR", "WHY"], linesToShow(status).map(lineRow), style),
     queueTable(queues, style, previous),
   ];
 }

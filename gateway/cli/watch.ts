@@ -19,7 +19,7 @@ const intervalMs = 1000;
  * poll.
  */
 const stateFields =
-  `cluster ready interfaces wans policies gateways paths slices queues problems appPods expose reach qos
+  `cluster ready interfaces wans policies gateways paths slices lines queues problems appPods expose reach qos
   name namespace id role state active standing addresses address nextHop metric wan members percent keys mtu failovers
   interface subnet target to port device class guaranteedKbps ceilingKbps priority dscpClass code severity object`.split(
     /\s+/,

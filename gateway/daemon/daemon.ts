@@ -29,6 +29,7 @@ import { explain } from "./explain/explain.ts";
 import type { Question } from "./explain/trace.ts";
 import { ExposureWatch } from "./exposure-watch.ts";
 import { SiteKernel } from "./kernel.ts";
+import { Lines } from "./lines.ts";
 import { NetworkWatch } from "./network-watch.ts";
 import { PassLoop, passPauseMs } from "./pass-loop.ts";
 import { Readiness } from "./readiness.ts";
@@ -62,6 +63,7 @@ export class Daemon {
   private readonly state: SiteState;
   private readonly tunnels: Tunnels;
   private readonly steerer: Steerer;
+  private readonly lines: Lines;
   private readonly networkWatch: NetworkWatch;
   private readonly passes: PassLoop;
   private readonly names: Names;
@@ -121,12 +123,19 @@ export class Daemon {
       () => this.passes.requestChange(),
     );
     const { kernel, state, tunnels } = this;
+    this.lines = new Lines({
+      kernel,
+      monitor: () => this.steerer.monitor,
+      network: () => state.network,
+      onUploadShare: () => this.steerer.onWanChange(),
+    });
     this.steerer = new Steerer({
       kernel,
       tunnels,
       store,
       channel,
       isRetiring: (path) => apiClients?.isRetiring(path) ?? false,
+      uploadShare: ({ device }) => this.lines.uploadShare(device),
       applied: () => state.applied && { site: state.applied, network: state.network },
       onRepair: (entry) => repairs.note(entry),
       onRefused: () => repairs.report("chain"),
@@ -173,7 +182,16 @@ export class Daemon {
       names,
       exposures,
     ];
-    this.statusReader = new StatusReader({ ...core, tunnels, channel, passes, apiClients, directory, problemSources });
+    this.statusReader = new StatusReader({
+      lines: this.lines,
+      ...core,
+      tunnels,
+      channel,
+      passes,
+      apiClients,
+      directory,
+      problemSources,
+    });
   }
 
   start(): void {
@@ -205,6 +223,7 @@ export class Daemon {
     this.parts.inputWatch.stop();
     this.descriptors.stop();
     await Promise.all([this.networkWatch.stop(), this.passes.stop(), this.sourceReads.stop()]);
+    this.lines.stop();
     this.names.stop();
     this.exposures.stop();
     // The Secret's last copy must have the last counts.
@@ -267,8 +286,9 @@ export class Daemon {
     if (this.state.accept(inputs)) this.passes.requestChange();
   }
 
-  /** Updates the gRPC servers, name resolution, the watch of exposed targets and the services for a site that has been applied. */
+  /** Updates the adaptive lines, the gRPC servers, name resolution, the watch of exposed targets and the services for a site that has been applied. */
   private async serve(site: Site): Promise<void> {
+    this.lines.follow(site.multiWan.wans);
     await this.peerServer.serve(site.paths);
     this.names.want(site.wantedNames);
     this.exposures.follow(site.translations, site.claim.nftTable);

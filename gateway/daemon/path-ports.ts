@@ -1,14 +1,14 @@
 // The real clock, sockets, counters and tunnels, for gateway/paths.
 import { randomInt } from "node:crypto";
 import { unlessRefused } from "../../native/errors/failure.ts";
-import type { DeviceName } from "../../native/net/device-name.ts";
+import { ifbName, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
 import { readPacketCounts } from "../../native/netlink/counters.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { findTcpSegments, readTcpSegments } from "../../native/netlink/tcp-segments.ts";
 import { EchoSocket } from "../../native/sockets/echo.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
-import { mostBurstBytes } from "../../tc/plan.ts";
+import { mostBurstBytesAt } from "../../tc/line.ts";
 import { readClassStats } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";
 import { pushesOf } from "../engines/pushes.ts";
@@ -83,7 +83,8 @@ function kernelCounters({ socket, followed }: PathPortsParts): Counters {
         ...[uplink?.device, allWansIfb].map((name) => readClass(name, classIds.slice(slice.number))),
       ];
       const sum = (name: keyof QueueState): number => passed.reduce((total, queue) => total + queue[name], 0);
-      return { drops: sum("drops"), backlogBytes: sum("backlogBytes") };
+      const arriving = readClass(uplink?.wan && ifbName("down", uplink.wan.number), classIds.slice(slice.number));
+      return { drops: sum("drops") + arriving.drops, backlogBytes: sum("backlogBytes") };
     },
     tcpSegments(path, id) {
       if (id) return unlessRefused(() => readTcpSegments(id));
@@ -123,7 +124,7 @@ function desiredTunnel(
     dial,
     sources: allowedSources(path),
     sending: {
-      burstBytes: mostBurstBytes(slice, site.slices, uplink?.wan?.uploadKbps),
+      burstBytes: mostBurstBytesAt(slice, site.slices, uplink?.wan?.uploadKbps, uplink?.uploadShare),
       standby: { rank, mtu, isMetered, isOverBudget },
       classes: { multipath: slice.multipath, classes: slice.classes },
     },

@@ -13,6 +13,7 @@ import { withRefusedCounts } from "../status/topology.ts";
 import type { Status } from "../status/types.ts";
 import type { ApiClients } from "./api-clients.ts";
 import type { SiteKernel } from "./kernel.ts";
+import type { Lines } from "./lines.ts";
 import type { PassLoop } from "./pass-loop.ts";
 import type { Readiness } from "./readiness.ts";
 import type { Directory } from "./services/directory.ts";
@@ -23,6 +24,7 @@ export interface StatusParts {
   state: SiteState;
   kernel: SiteKernel;
   steerer: Steerer;
+  lines: Lines;
   tunnels: Tunnels;
   channel: PeerChannel;
   passes: PassLoop;
@@ -48,7 +50,7 @@ export class StatusReader {
         withRefusedCounts(withMeteredCounts(status.slices, state.resolved), state.resolved),
         state.resolved,
       ),
-      queues: queueStatuses(state.resolved, state.network, kernel.socket),
+      queues: queueStatuses(state.resolved, status.lines, state.network, kernel.socket),
       devices: deviceStatuses(status, state.network, kernel.socket),
     };
   }
@@ -80,6 +82,7 @@ export class StatusReader {
       peerSite: ({ key }) => channel.heard(key, siteTopic).get(siteKey),
       appPods: (slice) => apiClients?.appPods(slice) ?? [],
       services: this.parts.directory,
+      line: (device, direction) => this.parts.lines.observe(device, direction),
       ready: readiness.isReady,
       kernel: { ...passes.figures, bulkQueue: kernel.shaper.bulkQueue },
       problems: [

@@ -39,6 +39,7 @@ export interface SteererParts {
   store: Store;
   channel: PeerChannel;
   isRetiring: (path: Path) => boolean;
+  uploadShare(wan: NumberedWan): number;
   /** The site whose guards stand, and the network as last read. */
   applied(): { site: Site; network: Network } | undefined;
   onRepair: (entry: PlanEntry) => void;
@@ -215,7 +216,15 @@ export class Steerer {
     const roundTripMs = (wan: NumberedWan): number | undefined =>
       this.monitor.details(wanKey(wan))?.record.roundTrip.smoothedMs;
     const [implicitUplink] = site.roles.implicitUplinks;
-    return uplinksOf(site.multiWan, implicitUplink, network, withoutFaultsBeyond(this.health(network)), roundTripMs);
+    const uplinks = uplinksOf(
+      site.multiWan,
+      implicitUplink,
+      network,
+      withoutFaultsBeyond(this.health(network)),
+      roundTripMs,
+    );
+    const all = uplinks.all.map((one) => ({ ...one, uploadShare: one.wan && this.parts.uploadShare(one.wan) }));
+    return { ...uplinks, all };
   }
 
   /** Plans the WANs' fragment, and the flushes that follow it. Call `concludeWans` once it has been written. */

@@ -1,6 +1,7 @@
 import { release } from "node:os";
 import { Failure } from "../../native/errors/failure.ts";
 import { rehearse } from "../../native/filters/programs.ts";
+import { hasIfb } from "../../native/netlink/devices.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { hasConntrackNetlink, hasPolicyRouting } from "../../native/netlink/survey.ts";
 import { hasQdisc } from "../../tc/probe.ts";
@@ -85,6 +86,18 @@ const features: Feature[] = [
   ].map((one): Feature => ({ ...one, optional: true })),
 ];
 
+/** Probed only where they are needed, as loading the ifb module makes two devices on the host. */
+const downloadFeatures: Feature[] = [
+  feature("ifb", "downloadKbps", "IFB", "ifb", hasIfb),
+  feature(
+    "fwd",
+    "downloadKbps",
+    "NFT_FWD_NETDEV",
+    "nft_fwd_netdev",
+    nftAccepts('fwd to "lo"', 'filter hook ingress device "lo" priority 0', "netdev"),
+  ),
+];
+
 function describeLack({ name, use, option, module, optional }: Feature): Finding {
   const found = findingsOf("kernel", name);
   const fault = optional ? found.warning : found.error;
@@ -98,13 +111,17 @@ function describeLack({ name, use, option, module, optional }: Feature): Finding
 /** Probes for each kernel feature that the daemon uses. */
 export async function checkKernelFeatures(context: DoctorContext): Promise<Finding[]> {
   const { socket } = kernelOf(context, "CAP_NET_ADMIN", "nft");
+  const shapesDownload =
+    context.status?.lines.some(({ direction }) => direction === "download") ??
+    context.site?.multiWan.wans.some(({ downloadKbps }) => downloadKbps !== undefined);
+  const wanted = shapesDownload ? [...features, ...downloadFeatures] : features;
   const lacking: Feature[] = [];
   // Probe one at a time: each probe briefly holds a kernel lock that a running daemon needs for failover.
-  for (const one of features) if (!(await one.probe(socket))) lacking.push(one);
+  for (const one of wanted) if (!(await one.probe(socket))) lacking.push(one);
   const has =
     lacking.length === 0
       ? "all that is needed"
-      : features.flatMap((one) => (lacking.includes(one) ? [] : one.name)).join(", ");
+      : wanted.flatMap((one) => (lacking.includes(one) ? [] : one.name)).join(", ");
   const fairness = hasQdisc(socket, "fq_codel")
     ? "and fq_codel"
     : "but not the optional fq_codel, so bulk traffic has a plain queue";

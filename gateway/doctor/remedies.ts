@@ -92,7 +92,9 @@ export const remedies: Record<ProblemCode, string> = {
   "ceiling-per-wan": "Boot Linux 5.17 or later, with nft_fwd_netdev, and restart the daemon.",
   "guarantee-above-ceiling": "Lower bandwidthGuaranteedKbps, or raise bandwidthCeilingKbps.",
   "guarantee-needs-upload": "Set wans.<device>.uploadKbps to what the line carries.",
-  "guarantees-scaled": "Lower the slices' guarantees, or raise wans.<device>.uploadKbps if the line is faster.",
+  "guarantees-scaled":
+    "Lower the slices' guarantees, or raise the WAN's uploadKbps or downloadKbps if the line is faster.",
+  "adaptive-ineffective": "Give the WAN uploadKbps or downloadKbps, and track.targets beyond the modem.",
   "qdisc-foreign": 'Stop the program that shapes that device, and run "tc qdisc delete dev <device> root".',
   "kernel-refused": "Remove the cause that the kernel names; the host and kernel checks above may show it.",
   "kernel-contested": "Stop the other program, or have it leave slicegate's objects alone.",

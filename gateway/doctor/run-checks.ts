@@ -8,6 +8,7 @@ import { checkNames, findingsOf, Skip, type CheckName, type Finding } from "./fi
 import { checkFirewall } from "./firewall.ts";
 import { checkHost } from "./host.ts";
 import { checkKernelFeatures } from "./kernel-features.ts";
+import { checkLines } from "./lines.ts";
 import { checkMtu } from "./mtu.ts";
 import { checkPeers } from "./peers.ts";
 import { checkRules } from "./rules.ts";
@@ -50,7 +51,7 @@ export async function runChecks(context: DoctorContext): Promise<DoctorReport> {
     cluster: () => checkCluster(context, servers, membership),
     clock: () => checkClock(servers),
     certificate: checkCertificates,
-    wan: checkWans,
+    wan: async () => [...(await checkWans(context)), ...checkLines(context)],
     peer: checkPeers,
     mtu: checkMtu,
     names: checkServices,

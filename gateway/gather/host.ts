@@ -43,7 +43,7 @@ function readSysctls(): object {
 
 function readQueues({ socket, network }: Kernel): object[] {
   const qdiscs = listQdiscs(socket);
-  return [...network.devices.values()].flatMap(({ name, index }) =>
+  return [...network.devices.values(), ...(network.ifbs?.values() ?? [])].flatMap(({ name, index }) =>
     [...(qdiscs.get(index) ?? []), ...listClasses(socket, index)].map((entry) => ({
       device: name,
       type: entry.type,

@@ -156,6 +156,19 @@ export function showTables(parent: HTMLElement, status: Status): void {
       }),
     ),
     ...table(
+      "Lines",
+      ["WAN", "Direction", "Stated", "In use", "Floor", "Added delay", "Why"],
+      status.lines.map(({ device, direction, statedKbps, rateKbps, floorKbps, addedDelayMs, reason }) => [
+        element("strong", device),
+        direction,
+        rate(statedKbps),
+        rateKbps === undefined ? "not shaped" : rate(rateKbps),
+        floorKbps === undefined ? "fixed" : rate(floorKbps),
+        milliseconds(addedDelayMs),
+        reasonCell(reason),
+      ]),
+    ),
+    ...table(
       "Policies",
       ["Policy", "New connections", "Last resort"],
       // The default policy alone says no more than the diagram does.

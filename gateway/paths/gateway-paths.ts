@@ -66,7 +66,8 @@ export class GatewayPaths implements GatewayContext {
       const tracked = former.get(path.key) ?? this.track(path);
       former.delete(path.key);
       const ceilingKbps = path.ceilingKbps || Infinity;
-      const uploadKbps = tracked.uplink(site.uplinks)?.wan?.uploadKbps ?? Infinity;
+      const uplink = tracked.uplink(site.uplinks);
+      const uploadKbps = (uplink?.wan?.uploadKbps ?? Infinity) * (uplink?.uploadShare ?? 1);
       tracked.watch.path = path;
       tracked.watch.options = pacedFor(site.options, Math.min(ceilingKbps, uploadKbps));
       if (wansChanged) tracked.watch.hurry(nowMs);

@@ -22,6 +22,8 @@ export interface Uplink {
   /** The same for `balance`, to which WANs with no metric of their own are alike. */
   tier: number;
   roundTripMs: number;
+  /** The share of its `uploadKbps` that an adaptive WAN now has, roughly. Undefined is all of it. */
+  uploadShare?: number;
 }
 
 export interface Uplinks {

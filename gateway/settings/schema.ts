@@ -3,6 +3,7 @@ import { familyOf } from "../../native/net/address.ts";
 import { bitCount, claimedPriorities, claimedTables, defaultClaim } from "../../native/net/claim.ts";
 import * as field from "../../native/parsing/fields.ts";
 import { limits } from "../../native/parsing/limits.ts";
+import { lineFields } from "./lines.ts";
 import { keys, paths } from "./paths.ts";
 import { routingFields, track } from "./routing.ts";
 import { dns } from "./services.ts";
@@ -27,7 +28,7 @@ const wan = z.object({
   monthStartDay: field.wholeNumber(1, 31).optional(),
   metric: field.wholeNumber(1, 256).optional(),
   weight: field.wholeNumber(1, 1000).optional(),
-  uploadKbps: field.wholeNumber(8, 100_000_000).optional(),
+  ...lineFields,
   track: track.optional(),
 });
 

@@ -32,6 +32,7 @@ import { planSliceRouting } from "../slices/plan-routing.ts";
 import { planUntranslatedDrop, planTranslation } from "../slices/plan-translation.ts";
 import { planTopologies } from "../slices/topology/plan.ts";
 import { planSharedQueues, tunnelRateKbps, type PathWans } from "./plan-shared-queues.ts";
+import { planDownloads } from "./plan-downloads.ts";
 import type { Site } from "./site.ts";
 import { exitTunnels } from "./topology.ts";
 
@@ -117,6 +118,7 @@ const plan = {
   classes: incremental(planClasses),
   pathRedirects: incremental(planPathRedirects),
   sharedQueues: incremental(planSharedQueues),
+  downloads: incremental(planDownloads),
   uplinkTree: incremental(planUplinkTree, ({ device }) => device),
   tunnelTree: incremental(planTunnelTree, ({ device }) => device),
 };
@@ -144,9 +146,10 @@ function planTrees(
       ceilingKbps: tunnelRateKbps(path, wans, placed),
     });
   });
+  const downloads = plan.downloads(wans, carried, paths, network);
   return {
-    trees: [...uplinks.map(({ tree }) => tree), ...tunnels].filter((tree) => tree !== undefined),
-    problems: uplinks.flatMap(({ problems }) => problems),
+    trees: [...uplinks.map(({ tree }) => tree), ...downloads.trees, ...tunnels].filter((tree) => tree !== undefined),
+    problems: [...uplinks, downloads].flatMap(({ problems }) => problems),
   };
 }
 

@@ -37,6 +37,7 @@ import { resolveTranslations, type Translation } from "../slices/translation.ts"
 import type { Inputs } from "../sources/inputs.ts";
 import type { WantedName } from "../sources/names.ts";
 import type { SiteMemory } from "../store/memory.ts";
+import { ineffectiveAdaptives } from "./adaptive.ts";
 import { adviceOn, daemonAdviceOn } from "./advice.ts";
 import { isPresent, resolveClosedDevices, reviewDevices } from "./closed-devices.ts";
 import { resolveHost } from "./host.ts";
@@ -403,6 +404,7 @@ export function resolveSite(
       ineffectivePolicyRules(multiWan, intent, slices),
       ineffectiveFirewallRules(users, roles, slices, closures.hasExposed),
       ineffectiveRoutes(usersRouting, slices),
+      ineffectiveAdaptives(multiWan.wans),
       ineffectiveOpenings(inputPolicy, roles, users),
       adviceOn(settings, inventory, multiWan, roles.lans, slices, resolved.gateways),
     ].flat(),

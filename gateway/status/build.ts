@@ -6,6 +6,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import type { Problem } from "../../native/errors/problem.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
+import type { Direction } from "../../tc/tree.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import type { GatewayState } from "../paths/state.ts";
 import type { SiteRecord } from "../peers/site-topic.ts";
@@ -13,6 +14,7 @@ import type { Site } from "../site/site.ts";
 import type { Gateway, Slice } from "../slices/model.ts";
 import { gatewayStatus } from "./gateways.ts";
 import { keyProblems } from "./key-problems.ts";
+import { lineStatuses, type ObservedLine } from "./lines.ts";
 import { liveProblems } from "./live-problems.ts";
 import { dnsStatus, serviceProblems, type ObservedServices } from "./services.ts";
 import { sliceStatus } from "./slices.ts";
@@ -34,6 +36,7 @@ export interface Observed {
   peerSite(gateway: Gateway): SiteRecord | undefined;
   appPods(slice: Slice): AppPod[];
   services: ObservedServices;
+  line: (device: DeviceName, direction: Direction) => ObservedLine;
   ready: boolean;
   kernel: Status["kernel"];
   /** The problems other than `site.problems`. */
@@ -97,6 +100,7 @@ export function buildStatus(observed: Observed): Status {
     gateways,
     slices,
     dns: dnsStatus(observed.services),
+    lines: lineStatuses(site.multiWan.wans, observed.line),
     queues: [],
     devices: [],
     problems: [

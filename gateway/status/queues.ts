@@ -1,4 +1,4 @@
-import type { DeviceName } from "../../native/net/device-name.ts";
+import { parseDeviceName, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { listQdiscs } from "../../native/netlink/traffic-control.ts";
@@ -8,7 +8,7 @@ import { allWansIfb, gatewayIfb } from "../site/plan-shared-queues.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
 import { pathsByGateway } from "../slices/numbers.ts";
-import type { QueueStatus } from "./types.ts";
+import type { LineStatus, QueueStatus } from "./types.ts";
 
 type Label = Pick<QueueStatus, "class" | "slice" | "gateway">;
 
@@ -18,6 +18,7 @@ type Label = Pick<QueueStatus, "class" | "slice" | "gateway">;
  */
 export function queueStatuses(
   { roles, slices, paths, gateways, multiWan }: Site,
+  lines: readonly LineStatus[],
   network: Network,
   socket: NetlinkSocket,
 ): QueueStatus[] {
@@ -51,10 +52,21 @@ export function queueStatuses(
       [classIds.bulk, { class: "bulk", ...owner }],
     ]);
   };
+  const downloads = lines.flatMap(({ device: downloadOf, direction, queueDevice = "" }) => {
+    const ifb = direction === "download" ? parseDeviceName(queueDevice) : undefined;
+    const labels: [number, Label][] = [
+      ...sliceClasses,
+      [classIds.bulk, { class: "other" }],
+      [classIds.interactive, { class: "interactive" }],
+      [classIds.fast, { class: "probes" }],
+    ];
+    return ifb ? classesOf(ifb, labels).map((queue) => ({ ...queue, downloadOf })) : [];
+  });
   return [
     ...[...roles.wans, ...roles.implicitUplinks].flatMap((device) =>
       classesOf(device, [...sliceClasses, ...otherClasses(device)]),
     ),
+    ...downloads,
     ...paths.flatMap((path) => lanesOf(path.device, path)),
     ...[...pathsByGateway(paths).values()].flatMap((own) => (own[0] ? lanesOf(gatewayIfb(own), own[0]) : [])),
     ...classesOf(allWansIfb, sliceClasses),

@@ -16,6 +16,7 @@ export type PathStatus = Answer<"PathStatus">;
 export type SliceStatus = Answer<"SliceStatus">;
 export type AppPod = Answer<"AppPod">;
 export type ServiceStatus = Answer<"ServiceStatus">;
+export type LineStatus = Answer<"LineStatus">;
 export type QueueStatus = Answer<"QueueStatus">;
 export type Durations = Answer<"Durations">;
 export type Problem = Answer<"Problem">;

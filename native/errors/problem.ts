@@ -84,6 +84,7 @@ export const problemCodes = {
   "guarantee-above-ceiling": "error",
   "guarantee-needs-upload": "warning",
   "guarantees-scaled": "warning",
+  "adaptive-ineffective": "warning",
   "qdisc-foreign": "warning",
   "kernel-refused": "error",
   "kernel-contested": "error",

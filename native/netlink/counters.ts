@@ -26,15 +26,22 @@ function readCounters<Counts>(
   socket: NetlinkSocket,
   place: number,
   pick: (received: number, sent: number) => Counts,
+  only?: number,
 ): Map<number, Counts> {
   const counts = new Map<number, Counts>();
-  socket.scan(request, (bytes, start, end) => {
+  const look = (bytes: Buffer, start: number, end: number): void => {
     const at = start + countersOffset + place * counterBytes;
     if (at + 2 * counterBytes > end) return;
     const received = readU64.call(bytes, at);
     const sent = readU64.call(bytes, at + counterBytes);
     counts.set(readU32.call(bytes, start + 4), pick(Number(received), Number(sent)));
-  });
+  };
+  if (only === undefined) socket.scan(request, look);
+  else {
+    const body = Buffer.concat([header.subarray(0, 4), putU32(only), header.subarray(8)]);
+    for (const reply of socket.request({ operation: request.operation, type: RTM_GETSTATS, body }))
+      look(reply, 0, reply.length);
+  }
   return counts;
 }
 
@@ -43,6 +50,7 @@ export function readPacketCounts(socket: NetlinkSocket): Map<number, PacketCount
   return readCounters(socket, 0, (received, sent) => ({ received, sent }));
 }
 
-export function readDeviceCounters(socket: NetlinkSocket): Map<number, DeviceCounters> {
-  return readCounters(socket, 2, (receivedBytes, sentBytes) => ({ receivedBytes, sentBytes }));
+/** By device index: of all devices, or of the one with the index `only`. */
+export function readDeviceCounters(socket: NetlinkSocket, only?: number): Map<number, DeviceCounters> {
+  return readCounters(socket, 2, (receivedBytes, sentBytes) => ({ receivedBytes, sentBytes }), only);
 }

@@ -1,5 +1,7 @@
+import { constants } from "node:os";
 import * as rt from "netlink/dist/rt/structs.js";
 import { getU32, putString, putU32, type StreamData } from "netlink/dist/structs.js";
+import { errnoOf } from "../errors/failure.ts";
 import { families, familyOf, fromBytes, lengthOf, prefixFrom, toBytes, type Family } from "../net/address.ts";
 import { parseDeviceName, type DeviceName } from "../net/device-name.ts";
 import type { Device, DeviceAddress, DeviceOption } from "../net/network.ts";
@@ -128,6 +130,20 @@ export function putIfb(socket: NetlinkSocket, name: DeviceName): void {
 export function setQueueLength(socket: NetlinkSocket, name: DeviceName, packets: number): void {
   const body = byName(name, {}, [IFLA.queueLength, putU32(packets)]);
   socket.request({ operation: `set the queue length of ${name}`, type: rt.MessageType.SETLINK, body });
+}
+
+/** The kernel looks the kind up, loading its module, before it refuses the address. So the errno tells, and nothing is made. */
+export function hasIfb(socket: NetlinkSocket): boolean {
+  const kind = attributes([IFLA_INFO_KIND, putString("ifb")]);
+  const body = [rt.formatLink({}), attributes([IFLA.address, Buffer.alloc(6)], [IFLA.linkInfo, kind])];
+  try {
+    socket.request({ operation: "ask for an IFB", type: rt.MessageType.NEWLINK, flags: writeFlags.create, body });
+  } catch (error) {
+    const { EADDRNOTAVAIL, ENOTSUP } = constants.errno;
+    if (![EADDRNOTAVAIL, ENOTSUP].includes(errnoOf(error))) throw error;
+    return errnoOf(error) === EADDRNOTAVAIL;
+  }
+  return true;
 }
 
 export function setDeviceOption(socket: NetlinkSocket, name: DeviceName, option: DeviceOption, value: number): void {

@@ -58,19 +58,24 @@ export function describeHandle(handle: number): string {
   return `${(handle >>> 16).toString(16)}:${minor === 0 ? "" : minor.toString(16)}`;
 }
 
-/** `put` makes the entry, or changes it in place, which keeps the packets that it holds. */
-export function writeTcEntry(socket: NetlinkSocket, verb: "put" | "delete", device: DeviceName, entry: TcEntry): void {
+/** `put` makes the entry, or changes it in place, which keeps the packets that it holds. `change` makes none. */
+export function writeTcEntry(
+  socket: NetlinkSocket,
+  verb: "put" | "change" | "delete",
+  device: DeviceName,
+  entry: TcEntry,
+): void {
   const types = {
     qdisc: { put: rt.MessageType.NEWQDISC, delete: rt.MessageType.DELQDISC },
     class: { put: rt.MessageType.NEWTCLASS, delete: rt.MessageType.DELTCLASS },
   };
   socket.request({
     operation: `${verb} ${entry.kind} ${entry.type} ${describeHandle(entry.handle)} on ${device}`,
-    type: types[entry.type][verb],
+    type: types[entry.type][verb === "delete" ? verb : "put"],
     flags: verb === "put" ? writeFlags.create | writeFlags.replace : 0,
     body: [
       rt.formatTc({ ifindex: deviceIndex(socket, device), handle: entry.handle, parent: entry.parent }),
-      rt.formatTcAttrs(verb === "put" ? { kind: entry.kind, options: entry.options } : {}),
+      rt.formatTcAttrs(verb === "delete" ? {} : { kind: entry.kind, options: entry.options }),
     ],
   });
 }

@@ -76,6 +76,11 @@ export function conform(schema: z.core.$ZodType, value: unknown, path: FieldPath
   }
   if (schema instanceof z.ZodPipe) return conform(schema.in, value, path, remarks);
   if (value === undefined) return undefined;
+  if (schema instanceof z.ZodUnion) {
+    // The choice is between a mapping and one kind of scalar.
+    const option = schema.options.find((one) => one instanceof z.ZodObject === isMapping(value));
+    return option ? conform(option, value, path, remarks) : value;
+  }
   if (schema instanceof z.ZodObject && isMapping(value)) return conformObject(schema, value, path, remarks);
   if (schema instanceof z.ZodArray) {
     if (!Array.isArray(value)) {

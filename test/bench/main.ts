@@ -2,6 +2,7 @@
 import { availableParallelism, cpus, release } from "node:os";
 import { Lab } from "../../deploy/lab/lab.ts";
 import { balanceFigures } from "./balance.ts";
+import { adaptiveFigures, downloadFigures } from "./download.ts";
 import { engineFigures } from "./engine/figures.ts";
 import { failoverFigures } from "./failover.ts";
 import { fleetFigures } from "./fleet.ts";
@@ -41,6 +42,8 @@ const benchmarks = {
   metered: meteredFigures,
   shaping: shapingFigures,
   balance: balanceFigures,
+  download: downloadFigures,
+  adaptive: adaptiveFigures,
   relay: relayFigures,
   allow: allowFigures,
   pod: podFigures,

@@ -29,7 +29,13 @@ function editQos(world, dice) {
 
 function editWan({ sites }, dice) {
   const [site, device] = [dice.pick(sites), dice.pick(["net1", "net2"])];
-  const options = { uploadKbps: dice.pick([30_000, 100_000]), metric: dice.pick([1, 2, 3]) };
+  const options = {
+    uploadKbps: dice.pick([30_000, 100_000]),
+    downloadKbps: dice.pick([undefined, 50_000, 200_000]),
+    // The floor is above the run's load, so a stall of the machine that looks like a queue costs no packet.
+    adaptive: dice.pick([false, { minPercent: 50 }]),
+    metric: dice.pick([1, 2, 3]),
+  };
   const apply = () => addSettings(site, ({ wans }) => Object.assign(wans[device], options));
   return { site, text: `${device} has ${JSON.stringify(options)}`, uses: ["settings"], apply };
 }

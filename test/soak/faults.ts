@@ -161,7 +161,12 @@ export const faults = [
     (rule) => `ip rule delete priority ${rule.replace(/:|\[detached]/g, "")}`,
   ),
   deletion("a qdisc", [], "tc qdisc | grep 'htb 5347:' | grep -o 'dev .* root'", (qdisc) => `tc qdisc delete ${qdisc}`),
-  deletion("a tunnel's device", [], "ip -o link | grep -o 'slg[0-9]*'", (device) => `ip link delete ${device}`),
+  deletion(
+    "a tunnel's device or an IFB",
+    [],
+    "ip -o link | grep -oE 'slg[a-z]*[0-9]+'",
+    (device) => `ip link delete ${device}`,
+  ),
   foreignRoutes,
   volumeFault("the state directory is full", "fill", "makeRoom"),
   volumeFault("the state directory is read-only", "makeReadOnly", "makeWritable"),

@@ -15,6 +15,7 @@ const pages = [
   "services",
   "namespaces",
   "multipath",
+  "lines",
 ];
 const sections = new Map(
   pages.flatMap((page) =>
@@ -38,7 +39,8 @@ const places = {
     "sites: The hub over the WANs",
     "hosts: Devices with no role",
   ],
-  wans: ["configuration: wans"],
+  wans: ["lines: Settings", "configuration: wans"],
+  "wans.adaptive": ["lines: Settings"],
   "wans.track": ["multi-wan: Tracking"],
   "wans.track.quality": quality,
   "wans.track.quality.recovery": quality,
@@ -75,7 +77,8 @@ function mappingsOf(schema, path = []) {
     const inner = Object.entries(schema.shape).flatMap(([key, field]) => mappingsOf(field, [...path, key]));
     return [[path.join("."), schema.shape], ...inner];
   }
-  const inner = schema.def.innerType ?? schema.def.in ?? schema.def.element ?? schema.def.valueType;
+  const inner =
+    schema.def.innerType ?? schema.def.in ?? schema.def.element ?? schema.def.valueType ?? schema.def.options?.at(-1);
   return inner ? mappingsOf(inner, path) : [];
 }
 

@@ -7,6 +7,7 @@ import {
   ofGateway,
   ofGatewayState,
   ofInterface,
+  ofLine,
   ofPath,
   ofPathPlace,
   ofProblems,
@@ -82,6 +83,13 @@ export const catalogue: readonly Family[] = [
     ({ usage }) => usage.budget?.state === "near"),
   ofWan("slicegate_wan_over_budget", "1 if the budget is used up.",
     ({ usage }) => usage.budget?.state === "over"),
+
+  ofLine("slicegate_line_stated_bytes_per_second", "The WAN's uploadKbps or downloadKbps.",
+    ({ statedKbps }) => bytesPerSecond(statedKbps)),
+  ofLine("slicegate_line_rate_bytes_per_second", "The rate that this direction is shaped to now.",
+    ({ rateKbps }) => rateKbps && bytesPerSecond(rateKbps)),
+  ofLine("slicegate_line_added_delay_seconds", "With adaptive: how much the round trip exceeds its baseline.",
+    ({ addedDelayMs }) => seconds(addedDelayMs)),
 
   ofGateway("slicegate_gateway_up", "1 if some path of the gateway is up.",
     ({ paths }) => paths.some(({ state }) => state === "up")),

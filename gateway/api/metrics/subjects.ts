@@ -100,6 +100,11 @@ export const ofTrafficPath = metricsOf(
   { ...trafficLabels, path: ({ id }) => String(id) },
 );
 
+export const ofLine = metricsOf(({ lines }) => lines, {
+  device: ({ device }) => device,
+  direction: ({ direction }) => direction,
+});
+
 export const ofQueue = metricsOf(({ queues }) => queues, {
   device: ({ device }) => device,
   class: (queue) => queue.class,

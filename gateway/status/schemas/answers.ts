@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { multipathModes } from "../../settings/classes.ts";
 import type { PlanEntry } from "../../../native/converge/comparison.ts";
+import { lineStatus } from "./lines.ts";
 import { deviceStatus, interfaceStatus, policyStatus, trackerStatus, wanStatus } from "./links.ts";
 import { count, problem, time, type ShapeOf } from "./parts.ts";
 import { dnsStatus, serviceStatus } from "./services.ts";
@@ -23,6 +24,7 @@ const status = z.object({
   gateways: z.array(gatewayStatus),
   slices: z.array(sliceStatus),
   dns: dnsStatus,
+  lines: z.array(lineStatus),
   queues: z.array(queueStatus),
   devices: z.array(deviceStatus),
   problems: z.array(problem),
@@ -86,6 +88,7 @@ export const schemas = {
   AppPod: appPod,
   ServiceStatus: serviceStatus,
   ServiceList: z.object({ services: z.array(serviceStatus) }),
+  LineStatus: lineStatus,
   QueueStatus: queueStatus,
   Durations: durations,
   Problem: problem,
