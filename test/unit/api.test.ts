@@ -19,6 +19,7 @@ const emptySite = {
   policies: [],
   gateways: [],
   slices: [],
+  lines: [],
   queues: [],
   problems: [],
   dns: { listeners: [], responses: {} },
