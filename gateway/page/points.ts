@@ -41,7 +41,7 @@ function uplinksOf({ wans, implicitUplink }: Status): string[] {
 }
 
 /**
- * A slice's lines. Sending has one for each WAN, as the guarantee and the ceiling apply to each. It uses the HTB
+ * A slice's lines. Sending has one for each WAN, as the guarantee applies to each. It uses the HTB
  * class's counter if there is one, because that counts bytes on the wire, as the limits do.
  */
 function sliceRates({ name, qos }: SliceStatus, status: Status, meter: Meter): Point[] {

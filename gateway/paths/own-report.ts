@@ -41,13 +41,14 @@ export class OwnReport {
   /** This end of the path, for what the peer sends. It too stays constant while the path is down. */
   private endOf(path: TrackedPath): ReportedEnd {
     const uplink = path.watch.isUp ? path.uplink(this.gateway.site.uplinks) : undefined;
-    const { weight = 1, uploadKbps } = uplink?.wan ?? {};
+    const wan: Partial<Record<"weight" | "uploadKbps" | "downloadKbps", number>> = uplink?.wan ?? {};
+    const { weight = 1, uploadKbps, downloadKbps } = wan;
     return {
       wan: uplink?.number ?? 0,
       tier: uplink?.tier ?? 0,
       weight,
-      rateKbps: uploadKbps,
-      isRateGuessed: true,
+      rateKbps: downloadKbps ?? uploadKbps,
+      isRateGuessed: downloadKbps === undefined,
     };
   }
 

@@ -69,6 +69,10 @@ export function queueStatuses(
     ...downloads,
     ...paths.flatMap((path) => lanesOf(path.device, path)),
     ...[...pathsByGateway(paths).values()].flatMap((own) => (own[0] ? lanesOf(gatewayIfb(own), own[0]) : [])),
-    ...classesOf(allWansIfb, sliceClasses),
+    // Under another name, so that a sum over the class `slice` counts each byte once.
+    ...classesOf(
+      allWansIfb,
+      sliceClasses.map(([id, label]) => [id, { ...label, class: "ceiling" }]),
+    ),
   ];
 }

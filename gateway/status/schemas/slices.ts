@@ -112,14 +112,14 @@ const classStats = {
 export const queueStatus = z
   .object({
     device: z.string(),
-    class: z.enum(["slice", "other", "interactive", "probes", "fast", "bulk"]),
+    class: z.enum(["slice", "other", "interactive", "probes", "fast", "bulk", "ceiling"]),
     slice: z.string().optional(),
     gateway: z.string().optional(),
     downloadOf: z.string().optional().describe("The WAN device whose download waits here."),
     ...classStats,
   })
   .describe(
-    "One HTB class. A WAN has `slice`, `other` and `probes`, and its download `interactive` too; a tunnel has `fast` and `bulk`. `slgup0` has `slice`, over all WANs, and another `slgup` device the lanes that a gateway's paths share.",
+    "One HTB class. A WAN has `slice`, `other` and `probes`, and its download `interactive` too; a tunnel has `fast` and `bulk`. `slgup0` has a slice's `ceiling` over all WANs, and another `slgup` device the lanes that a gateway's paths share.",
   );
 
 export const appPod = z.object({
