@@ -43,11 +43,13 @@ export async function* balanceFigures(newLab) {
     });
     for (const multipath of ["balance", "failover"]) {
       await setMultipath(sites, { multipath });
-      const percents = await repeat(rounds, async () => (await wireKbps(lab)) / 10 / (first + second));
       const isBalanced = multipath === "balance";
+      // Without balance, the streams' ports make no difference.
+      const count = isBalanced ? rounds : Math.min(rounds, 5);
+      const percents = await repeat(count, async () => (await wireKbps(lab)) / 10 / (first + second));
       yield {
         title: isBalanced ? `16 streams on ${first} + ${second} Mbit/s, balance` : "  failover",
-        measured: `median ${median(percents).toFixed(1)}, worst ${Math.min(...percents).toFixed(1)} % of the sum, of ${rounds}`,
+        measured: `median ${median(percents).toFixed(1)}, worst ${Math.min(...percents).toFixed(1)} % of the sum, of ${count}`,
         ...(isBalanced && { target: "a median of at least 90 %", met: median(percents) >= 90 }),
       };
     }
