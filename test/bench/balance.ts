@@ -32,7 +32,7 @@ export async function* balanceFigures(newLab) {
   const sites = [lab.alpha, lab.bravo];
   await startSites(...sites);
   await untilSettled(sites);
-  const failovers = await watchForFailovers(...sites);
+  const falls = [];
   for (const [first, second] of [
     [20, 20],
     [40, 10],
@@ -43,10 +43,13 @@ export async function* balanceFigures(newLab) {
     });
     for (const multipath of ["balance", "failover"]) {
       await setMultipath(sites, { multipath });
+      // A change of the mode is an event of the second path, so the watch begins after it.
+      const failovers = await watchForFailovers(...sites);
       const isBalanced = multipath === "balance";
       // Without balance, the streams' ports make no difference.
       const count = isBalanced ? rounds : Math.min(rounds, 5);
       const percents = await repeat(count, async () => (await wireKbps(lab)) / 10 / (first + second));
+      falls.push(...(await failovers()));
       yield {
         title: isBalanced ? `16 streams on ${first} + ${second} Mbit/s, balance` : "  failover",
         measured: `median ${median(percents).toFixed(1)}, worst ${Math.min(...percents).toFixed(1)} % of the sum, of ${count}`,
@@ -54,5 +57,5 @@ export async function* balanceFigures(newLab) {
       };
     }
   }
-  yield atMost("paths that fell under this load", [(await failovers()).length], "events", 0);
+  yield atMost("paths that fell under this load", [falls.length], "events", 0);
 }
