@@ -41,8 +41,7 @@ export class OwnReport {
   /** This end of the path, for what the peer sends. It too stays constant while the path is down. */
   private endOf(path: TrackedPath): ReportedEnd {
     const uplink = path.watch.isUp ? path.uplink(this.gateway.site.uplinks) : undefined;
-    const wan: Partial<Record<"weight" | "uploadKbps" | "downloadKbps", number>> = uplink?.wan ?? {};
-    const { weight = 1, uploadKbps, downloadKbps } = wan;
+    const { weight = 1, uploadKbps, downloadKbps } = uplink?.wan ?? {};
     return {
       wan: uplink?.number ?? 0,
       tier: uplink?.tier ?? 0,

@@ -93,7 +93,7 @@ const trafficClass = z
   })
   .check(({ value, issues }) => {
     // A key with no value would match everything, which is seldom what was meant. `all` is an empty list of protocols.
-    for (const [key, given] of Object.entries(value)) {
+    for (const [key, given] of Object.entries<unknown>(value)) {
       const isEmpty = given === undefined || (key !== "protocol" && Array.isArray(given) && given.length === 0);
       if (isEmpty && key in matchFields && key !== "family")
         issues.push({ code: "custom", path: [key], input: undefined, message: `a value, or no ${key} at all` });

@@ -1,6 +1,5 @@
 // Ceilings over several WANs, and the fast lane of classes, by the rates and delays on the wire.
 import { median } from "../../../deploy/lab/capture.ts";
-import { startSites } from "../../../deploy/lab/topology.ts";
 import { saturateKbps } from "../../../deploy/lab/traffic.ts";
 import { buildChain, gatewayTo } from "../../support/chain.ts";
 import { setMultipath, untilShared } from "../../support/classes.ts";
