@@ -8,6 +8,7 @@ import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { findTcpSegments, readTcpSegments } from "../../native/netlink/tcp-segments.ts";
 import { EchoSocket } from "../../native/sockets/echo.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
+import { nextBeatMs } from "../../native/timers/beat.ts";
 import { mostBurstBytesAt } from "../../tc/line.ts";
 import { readClassStats } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";
@@ -49,6 +50,7 @@ export interface PathPortsParts {
 const systemClock: Clock = {
   nowMs: () => performance.now(),
   wallMs: () => Date.now(),
+  nextBeatMs,
   alarm: (onRing) => new Alarm(onRing),
   after: (delayMs, action) => setTimeout(action, delayMs).unref(),
 };

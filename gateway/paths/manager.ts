@@ -1,5 +1,4 @@
 import type { Network } from "../../native/net/network.ts";
-import { nextBeatMs } from "../../native/timers/beat.ts";
 import { Keyrings } from "../credentials/keyrings.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
@@ -243,7 +242,7 @@ export class PathManager {
     for (const { pacing } of gateways) pacing.probe(nowMs);
     const isUrgent = gateways.some(({ pacing }) => pacing.isUrgent(nowMs));
     const busyMs = Math.min(tickMs.busy, this.followed?.site.pathOptions.probeIntervalMs ?? Infinity);
-    this.regularTick.ringBy(isUrgent ? nowMs + busyMs : nextBeatMs(nowMs, tickMs.idle));
+    this.regularTick.ringBy(isUrgent ? nowMs + busyMs : this.ports.clock.nextBeatMs(nowMs, tickMs.idle));
     if (isUrgent && gateways.some(({ pacing }) => pacing.isAnswerOverdue(nowMs)))
       this.earlyTick.ringBy(nowMs + tickMs.overdue);
   }

@@ -1,4 +1,3 @@
-import { nextBeatMs } from "../../native/timers/beat.ts";
 import type { PathOptions } from "../settings/paths.ts";
 import type { Path } from "../slices/model.ts";
 import { Liveness, type Probe } from "./liveness.ts";
@@ -211,7 +210,7 @@ export class PathWatch {
   private probeDueMs(intervalMs: number): number {
     if (intervalMs !== this.options.idleIntervalMs) return this.probedMs + intervalMs - earlyMs;
     const offsetMs = Math.floor(this.path.number / idleGroups.paths) * idleGroups.apartMs;
-    return nextBeatMs(this.probedMs + earlyMs, intervalMs, offsetMs) - earlyMs;
+    return this.ports.clock.nextBeatMs(this.probedMs + earlyMs, intervalMs, offsetMs) - earlyMs;
   }
 
   private intervalMs(nowMs: number): number {

@@ -17,6 +17,8 @@ export interface Clock {
   nowMs(): number;
   /** Unix time, which can step. Only the ages of keys use it, as they must outlast a restart. */
   wallMs(): number;
+  /** When to repeat a periodic job, at most `intervalMs` after `lastMs`, so that it shares a wake-up with others. */
+  nextBeatMs(lastMs: number, intervalMs: number, offsetMs?: number): number;
   alarm(onRing: () => void): Alarm;
   /** Runs `action` once. It cannot be cancelled, and does not keep the process alive. */
   after(delayMs: number, action: () => void): void;

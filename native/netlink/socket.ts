@@ -81,6 +81,28 @@ export function prepareDump({ operation, type, body }: Pick<Request, "operation"
   };
 }
 
+/** Is given the reply whose body lies between `start` and `end`. */
+type Look = (bytes: Buffer, start: number, end: number) => void;
+
+interface ScanOutcome {
+  /** That of the dump's last message, once it has come. */
+  errno: number;
+  isInterrupted: boolean;
+}
+
+/** Walks the replies to a prepared dump in the first `length` bytes, and notes in `outcome` how the dump ends. */
+function scanPart(bytes: Buffer, length: number, look: Look, outcome: ScanOutcome): void {
+  for (let start = 0, end = 0; start + HEADER_LENGTH <= length; start = align(end)) {
+    const body = start + HEADER_LENGTH;
+    end = start + readU32.call(bytes, start);
+    if (end < body || end > length) return;
+    if (readU32.call(bytes, start + 8) !== preparedSequence) continue;
+    outcome.isInterrupted ||= (readU16.call(bytes, start + 6) & NLM_F_DUMP_INTR) !== 0;
+    if (readU16.call(bytes, start + 4) > messageTypes.done) look(bytes, body, end);
+    else outcome.errno = end < body + 4 ? 0 : -readS32.call(bytes, body);
+  }
+}
+
 export function attributes(...pairs: [type: number, value: StreamData][]): StreamData {
   return (stream) => pairs.forEach(([type, value]) => stream.push(type, value));
 }
@@ -178,26 +200,15 @@ export class NetlinkSocket {
    * For a list that is read many times a second. Calls `look` for each reply, in the receive buffer, and copies nothing.
    * If the dump restarts, it sees replies again.
    */
-  scan({ operation, message }: PreparedDump, look: (bytes: Buffer, start: number, end: number) => void): void {
+  scan({ operation, message }: PreparedDump, look: Look): void {
     const { buffer, socket } = this;
     for (let attempt = 0; attempt < dumpAttempts; attempt++) {
-      let isInterrupted = false;
-      let last: Buffer | undefined;
+      const outcome: ScanOutcome = { errno: constants.errno.ENOMSG, isInterrupted: false };
       socket.send(message, kernelAddress);
-      for (let length = socket.receive(buffer); length >= 0; length = socket.receive(buffer)) {
-        for (let start = 0, end = 0; start + HEADER_LENGTH <= length; start = align(end)) {
-          end = start + readU32.call(buffer, start);
-          if (end < start + HEADER_LENGTH || end > Math.min(length, buffer.length)) break;
-          if (readU32.call(buffer, start + 8) !== preparedSequence) continue;
-          isInterrupted ||= (readU16.call(buffer, start + 6) & NLM_F_DUMP_INTR) !== 0;
-          if (readU16.call(buffer, start + 4) > messageTypes.done) look(buffer, start + HEADER_LENGTH, end);
-          else last = buffer.subarray(start, end);
-        }
-      }
-      if (!last) throw new KernelError(operation, constants.errno.ENOMSG);
-      const errno = last.length < HEADER_LENGTH + 4 ? 0 : -readS32.call(last, HEADER_LENGTH);
-      if (errno !== 0) throw new KernelError(operation, errno);
-      if (!isInterrupted) return;
+      for (let length = socket.receive(buffer); length >= 0; length = socket.receive(buffer))
+        scanPart(buffer, Math.min(length, buffer.length), look, outcome);
+      if (outcome.errno !== 0) throw new KernelError(operation, outcome.errno);
+      if (!outcome.isInterrupted) return;
     }
     throw new KernelError(operation, constants.errno.EINTR, "the list kept changing while it was read");
   }

@@ -1,6 +1,7 @@
 import { PathManager, type PathSite } from "../../gateway/paths/manager.ts";
 import type { Alarm, PathPorts } from "../../gateway/paths/ports.ts";
 import type { PathDecision } from "../../gateway/slices/steering.ts";
+import { nextBeatMs } from "../../native/timers/beat.ts";
 import { EchoSocket } from "./echo.ts";
 import type { Site } from "./site.ts";
 
@@ -104,6 +105,7 @@ export class Daemon {
       clock: {
         nowMs: () => this.nowMs(),
         wallMs: () => epochMs + Math.floor(scheduler.nowMs),
+        nextBeatMs,
         alarm: (onRing) => this.alarm(onRing),
         after: (delayMs, action) => this.after(delayMs, action),
       },
