@@ -12,7 +12,7 @@ import type { Distances } from "./distances.ts";
 /** A peer that is up for this long and has not said that it has told all, such as an earlier release, never will. */
 const patienceMs = 120_000;
 
-type Channel = Pick<PeerChannel, "tell" | "heard">;
+type Channel = Pick<PeerChannel, "tell" | "heard" | "hurry">;
 
 /** Tells the peers this site's offers, keeps theirs, and decides whose word counts for each site. */
 export class Exchange {
