@@ -4,7 +4,7 @@ import { runWrites } from "../../native/converge/comparison.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { Mark } from "../../native/net/claim.ts";
 import type { Network } from "../../native/net/network.ts";
-import { forgetConnections } from "../../native/netlink/conntrack.ts";
+import { forgetConnections, forgetUnansweredConnections } from "../../native/netlink/conntrack.ts";
 import { expectedFailure } from "../../native/process/descriptors.ts";
 import type { Site } from "../site/site.ts";
 import { retiredTunnels } from "../slices/plan-filter.ts";
@@ -122,6 +122,7 @@ export async function runPass(
   const plan = await step(parts, () =>
     state.plan(site, network, steerer.health(state.network), steerer.pathWans.value),
   );
+  const formerWans = (state.applied ?? site).roles.wans;
   const staleFlows = movedUdpFlows(state.applied?.translations ?? [], site.translations, claim);
   const changes = isAudit ? kernel.comparePlan(claim, network, held, plan) : kernel.compareChange(network, plan);
   const unflushed: string[] = [];
@@ -138,6 +139,9 @@ export async function runPass(
     if (isAudit || touchesDevices(changes)) state.readNetwork();
     await steerer.audit();
     failures.push(...(await runWrites([() => parts.remappedFlows.flush(site)])));
+    // A flow that began before its WAN was one has no NAT, and would keep that for as long as it sends.
+    if (site.roles.wans.some((device) => !formerWans.includes(device)))
+      failures.push(...(await runWrites([forgetUnansweredConnections])));
     await parts.onApplied(site);
     failures.push(...(await kernel.adoptClaim(claim)));
     // Steering compares with this listing, and a repair may have made the table anew.
