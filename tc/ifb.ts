@@ -11,14 +11,20 @@ import { compareEgressRedirects } from "./egress-redirects.ts";
 import { compareIngressRedirects } from "./ingress-redirects.ts";
 import type { Tree } from "./tree.ts";
 
-function compareDevices(socket: NetlinkSocket, network: Network, names: readonly DeviceName[]): Comparison {
+function compareDevices(
+  socket: NetlinkSocket,
+  network: Network,
+  names: readonly DeviceName[],
+  isFed: (ifb: DeviceName) => boolean,
+): Comparison {
   return compare<Pick<Device, "name" | "up">>(
     {
       name: "device",
       key: ({ name }) => name,
       describe: ({ name, up }) => `${name} ifb ${up ? "up" : "down"}`,
       put: ({ name }) => putIfb(socket, name),
-      remove: ({ name }) => deleteDevice(socket, name),
+      // The removal of the table that feeds it has then failed, and the pass is tried again.
+      remove: ({ name }) => (isFed(name) ? undefined : deleteDevice(socket, name)),
     },
     names.map((name) => ({ name, up: true })),
     [...(network.ifbs?.values() ?? [])],
@@ -31,7 +37,11 @@ export class Ifbs {
   /** False once a comparison has found no IFB and no redirect, so that a site without any does not look again. */
   private mayHaveRedirects = true;
 
-  constructor(private readonly socket: NetlinkSocket) {}
+  /** `isFedByRules` tells whether an egress table leads to the IFB now. */
+  constructor(
+    private readonly socket: NetlinkSocket,
+    private readonly isFedByRules: (ifb: DeviceName) => boolean,
+  ) {}
 
   /** Returns `queues`, which is the comparison of the trees, with the writes that must come before and after it. */
   compareAround(
@@ -42,7 +52,7 @@ export class Ifbs {
   ): Comparison & { problems: Problem[] } {
     const fed = trees.filter(({ feed }) => feed);
     this.planned = fed.map(({ device }) => device);
-    const devices = compareDevices(this.socket, network, this.planned);
+    const devices = compareDevices(this.socket, network, this.planned, this.isFedByRules);
     if (devices.entries.length === 0 && !this.mayHaveRedirects) return { ...queues, problems: [] };
     const egress = compareEgressRedirects(this.socket, network, fed, qdiscs);
     const ingress = compareIngressRedirects(this.socket, network, fed, qdiscs);

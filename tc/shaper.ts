@@ -83,8 +83,12 @@ export class Shaper {
   private readonly ifbs: Ifbs;
   readonly lines: LineShares;
 
-  constructor(private readonly socket: NetlinkSocket) {
-    this.ifbs = new Ifbs(socket);
+  /** `isFedByRules` tells whether an egress table leads to an IFB, which then is not removed. */
+  constructor(
+    private readonly socket: NetlinkSocket,
+    isFedByRules: (ifb: DeviceName) => boolean = () => false,
+  ) {
+    this.ifbs = new Ifbs(socket, isFedByRules);
     this.lines = new LineShares(socket);
   }
 

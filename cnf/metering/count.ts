@@ -46,17 +46,20 @@ export function withReading(count: MonthCount, reading: Reading): MonthCount {
 /**
  * Starts a new month if the clock shows a later one. A clock that shows an earlier one, as before NTP has set it, ends
  * nothing until it passes a month's end itself: it may be right, and the stored month wrong.
+ *
+ * A new month has no reading, as the bytes since the last one may be the old month's.
  */
 export function atTime(count: MonthCount, wallMs: number): MonthCount {
   const { month, startDay, receivedBytes, sentBytes, reading, clockMonth, former } = count;
   const shown = monthAt(wallMs, startDay);
-  const fresh = { ...emptyCount(wallMs, startDay), reading };
+  const fresh = emptyCount(wallMs, startDay);
+  const goingOn = { ...fresh, reading };
   if (shown === month)
-    return { ...fresh, receivedBytes, sentBytes, former: former && wallMs < former.untilMs ? former : undefined };
+    return { ...goingOn, receivedBytes, sentBytes, former: former && wallMs < former.untilMs ? former : undefined };
   if (shown > month)
     return { ...fresh, former: { month, receivedBytes, sentBytes, ...former, untilMs: wallMs + formerKeptMs } };
   if (shown === former?.month)
-    return { ...fresh, receivedBytes: former.receivedBytes + receivedBytes, sentBytes: former.sentBytes + sentBytes };
+    return { ...goingOn, receivedBytes: former.receivedBytes + receivedBytes, sentBytes: former.sentBytes + sentBytes };
   return shown - 1 === clockMonth ? fresh : { ...count, clockMonth: shown };
 }
 

@@ -35,11 +35,13 @@ import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { listTable, type HeldTable } from "../../native/nftables/listing.ts";
 import { Announcer } from "../../native/sockets/announce.ts";
 import { Shaper, type QueueFindings } from "../../tc/shaper.ts";
+import { allWansIfb } from "../site/plan-shared-queues.ts";
 import type { SitePlan } from "../site/plan.ts";
 import { startingTable } from "../site/start-guard.ts";
 import { stateSaved } from "../store/disk.ts";
 import type { HostMemory } from "../store/memory.ts";
 import type { StateFile } from "../store/state-file.ts";
+import { FlowHashes } from "./flow-hashes.ts";
 import { SavedSysctls } from "./saved-sysctls.ts";
 
 /** A pass's changes, in the groups whose order matters. */
@@ -89,8 +91,9 @@ export function kernelProblem(failure: string): Problem {
 /** The one place that brings the kernel to a site's plan. */
 export class SiteKernel {
   readonly socket = new NetlinkSocket(protocols.route);
-  readonly shaper = new Shaper(this.socket);
   readonly egressTables = new EgressTables(this.socket);
+  readonly shaper = new Shaper(this.socket, (ifb) => ifb === allWansIfb && this.egressTables.isHeld("ceilings"));
+  readonly flowHashes = new FlowHashes();
   private readonly policies = new PolicyChains();
   private readonly announcer = new Announcer();
   private tunDevices: TunDevice[] = [];
@@ -119,6 +122,13 @@ export class SiteKernel {
   /** Whether the tunnel devices are as the last pass planned them. */
   hasTunnelDevices(network: Network): boolean {
     return compareTunDevices(this.socket, network, this.tunDevices).entries.every(({ action }) => action === "keep");
+  }
+
+  /** Returns the writes that let traffic pass the IFBs that are missing or down, or undefined if none is. */
+  bypassBrokenIfbs(network: Network): Write[] | undefined {
+    const writes = this.shaper.bypassBrokenIfbs(network);
+    if (!writes || network.ifbs?.get(allWansIfb)?.up) return writes;
+    return [...this.egressTables.withdraw("ceilings"), ...writes];
   }
 
   listTable(claim: Claim): HeldTable | undefined {

@@ -74,7 +74,7 @@ export class NetworkWatch {
   private async bypassBrokenIfbs(): Promise<void> {
     const { state, kernel, repairs } = this.parts;
     try {
-      const writes = kernel.shaper.bypassBrokenIfbs(state.network);
+      const writes = kernel.bypassBrokenIfbs(state.network);
       if (!writes) return;
       for (const failure of await runWrites(writes)) this.parts.onFailure(failure);
     } catch (error) {

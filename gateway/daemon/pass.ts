@@ -119,8 +119,12 @@ export async function runPass(
     await stateSaved();
   }
 
+  await kernel.flowHashes.probe(site.slices, isAudit);
   const plan = await step(parts, () =>
-    state.plan(site, network, steerer.health(state.network), steerer.pathWans.value),
+    state.plan(site, network, steerer.health(state.network), {
+      ...steerer.pathRecord.value,
+      canHash: kernel.flowHashes.areAvailable,
+    }),
   );
   const formerWans = (state.applied ?? site).roles.wans;
   const staleFlows = movedUdpFlows(state.applied?.translations ?? [], site.translations, claim);

@@ -45,6 +45,7 @@ export interface PathPortsParts {
   followed: () => Followed | undefined;
   isRetiring: (path: Path) => boolean;
   canRedirect: () => boolean | undefined;
+  canHash: () => boolean;
 }
 
 const systemClock: Clock = {
@@ -164,5 +165,6 @@ export function realPathPorts(parts: PathPortsParts): PathPorts {
     randomBelow: (count) => randomInt(count),
     isRetiring: parts.isRetiring,
     canRedirect: parts.canRedirect,
+    canHash: parts.canHash,
   };
 }

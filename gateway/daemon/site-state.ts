@@ -3,8 +3,7 @@ import { ResultCache } from "../../native/collections/incremental.ts";
 import { Failure } from "../../native/errors/failure.ts";
 import type { ForeignRule } from "../../native/net/foreign-rule.ts";
 import type { Network } from "../../native/net/network.ts";
-import type { PathWans } from "../site/plan-shared-queues.ts";
-import { planSite, type SitePlan } from "../site/plan.ts";
+import { planSite, type Findings, type SitePlan } from "../site/plan.ts";
 import { resolveSite, type Site, type SiteOptions } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { Store } from "../store/store.ts";
@@ -73,7 +72,7 @@ export class SiteState {
     return this.resolved;
   }
 
-  plan(site: Site, network: Network, health: WanHealth, placed?: PathWans): SitePlan {
-    return this.cache.during(() => planSite(site, network, health, placed));
+  plan(site: Site, network: Network, health: WanHealth, findings?: Findings): SitePlan {
+    return this.cache.during(() => planSite(site, network, health, findings));
   }
 }

@@ -26,7 +26,7 @@ import { healthOf, planWanSteering, watchedLinks, withoutFaultsBeyond } from "./
 import { kernelProblem, type SiteKernel } from "./kernel.ts";
 import { MeteredProbes } from "./metered-probes.ts";
 import { realPathPorts, type Followed } from "./path-ports.ts";
-import { PathWanRecord } from "./path-wans.ts";
+import { PathRecord } from "./path-record.ts";
 import { SteeringPlan } from "./steering-plan.ts";
 import { UsageMeter } from "./usage-meter.ts";
 import { WanEvidence } from "./wan-evidence.ts";
@@ -45,7 +45,7 @@ export interface SteererParts {
   onRepair: (entry: PlanEntry) => void;
   /** A write has failed, after a round in which none did. Only a pass tries again. */
   onRefused(): void;
-  /** What a pass plans from `pathWans` has changed. */
+  /** What a pass plans from `pathRecord` has changed. */
   onPathMoved(): void;
   onSteered(): void;
   /** A WAN has gone over its budget, or is no longer. Its filter is a pass's to write. */
@@ -63,7 +63,7 @@ export class Steerer {
   readonly monitor: Monitor;
   readonly paths: PathManager;
   readonly usage: UsageMeter;
-  readonly pathWans = new PathWanRecord(() => this.parts.onPathMoved());
+  readonly pathRecord = new PathRecord(() => this.parts.onPathMoved());
   private readonly loop = new Loop(() => this.steer());
   /** All gateways' keys are in one file. At a large site, saving it for each path that comes up would delay the others. */
   private readonly keySaves = new Loop(async () => {
@@ -94,6 +94,7 @@ export class Steerer {
       followed,
       isRetiring,
       canRedirect: () => kernel.egressTables.works("paths"),
+      canHash: () => kernel.flowHashes.areAvailable,
     });
     this.paths = new PathManager(ports, () => this.loop.request());
     this.evidence = new WanEvidence({ paths: this.paths, names: store.names, onChange });
@@ -178,8 +179,8 @@ export class Steerer {
     this.paths.follow(site, network.devices, this.uplinks(applied));
     const { decisions } = this.paths;
     this.exits.follow(site.multiWan.exits, decisions);
-    this.pathWans.keep(site.paths);
-    this.pathWans.update(decisions);
+    this.pathRecord.keep(site.paths);
+    this.pathRecord.update(decisions);
     this.written = new SteeringPlan(site, network, this.planWans(applied), decisions);
     this.restMeteredWans(applied);
     const assigned = this.assignments.writeAll(site, decisions);
@@ -192,7 +193,7 @@ export class Steerer {
   private async steerChanges(plan: SteeringPlan, haveWansChanged: boolean): Promise<void> {
     if (haveWansChanged) this.followWans(plan);
     const decisions = this.paths.update(this.uplinks(plan));
-    this.pathWans.update(decisions);
+    this.pathRecord.update(decisions);
     const wans = this.exits.update(decisions) || haveWansChanged ? this.planWans(plan) : undefined;
     const { before, after } = plan.change(decisions, wans);
     this.restMeteredWans(plan);

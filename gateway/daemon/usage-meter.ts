@@ -71,9 +71,11 @@ export class UsageMeter {
       const counted = live && counters?.get(live.index);
       const before = this.countOf(wan);
       const identity = [this.bootId, live?.index, live?.mac].join(" ");
-      // The bytes come first: those of a stop that spans a month's end must not close the WAN for the new month.
-      const added = counted ? withReading(before, { ...counted, identity }) : before;
-      const count = withStartDay(atTime(added, wallMs), wan.allowance.startDay, wallMs);
+      const upToDate = (count: MonthCount): MonthCount =>
+        counted ? withReading(count, { ...counted, identity }) : count;
+      // The bytes go to the month of the last reading. If that has ended, the new month counts from this one.
+      const added = upToDate(before);
+      const count = upToDate(withStartDay(atTime(added, wallMs), wan.allowance.startDay, wallMs));
       this.counts.set(wan.device, count);
       const bytesPerMs = (totalBytes(added) - totalBytes(before)) / Math.max(1, nowMs - this.readMs);
       const monthLeftMs = monthStartMs(count.month + 1, count.startDay) - wallMs;

@@ -1,5 +1,5 @@
 import { othersUp, type TrackedPath } from "./tracked-path.ts";
-import type { GatewayContext } from "./gateway-context.ts";
+import { coversOf, type GatewayContext } from "./gateway-context.ts";
 
 /** A move or a change of keys that interrupts a working path. */
 export interface PlannedChange {
@@ -43,8 +43,13 @@ export class Drain {
     }
   }
 
-  /** A path that is still "returning" has not earned the traffic, so no drain begins for it. */
+  /**
+   * A path that is still "returning" has not earned the traffic, so no drain begins for it. One that may carry only some
+   * of the traffic counts if there is no other, as a change of keys cannot wait for ever.
+   */
   private hasStandby(path: TrackedPath, nowMs: number): boolean {
-    return othersUp(this.gateway.paths, path).some((other) => ["good", "poor"].includes(other.standing(nowMs)));
+    const covers = coversOf(this.gateway, path);
+    const standbys = covers.length > 0 ? covers : othersUp(this.gateway.paths, path);
+    return standbys.some((other) => ["good", "poor"].includes(other.standing(nowMs)));
   }
 }

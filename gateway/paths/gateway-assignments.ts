@@ -6,7 +6,7 @@ import { selectPath, type SelectablePath } from "./selection.ts";
 import type { TrackedPath } from "./tracked-path.ts";
 
 /** Why a gateway whose paths are all good cannot spread flows over them. */
-export type BalanceObstacle = "kernel" | "stockPeer" | "onePath" | "sameWans" | "ownMetrics" | "peerMetrics";
+export type BalanceObstacle = "kernel" | "noHash" | "stockPeer" | "onePath" | "sameWans" | "ownMetrics" | "peerMetrics";
 
 export type Candidate = SelectablePath & { path: TrackedPath };
 
@@ -19,6 +19,8 @@ export class GatewayAssignments {
   routed: TrackedPath | undefined;
   /** Empty if the route serves all the traffic. */
   assignments: Assignment[] = [];
+  /** The paths that `assignments` names. */
+  assigned: TrackedPath[] = [];
   /** Set only if some of the traffic is to be balanced. */
   obstacle: BalanceObstacle | undefined;
   /** Changes with any of the above. */
@@ -41,9 +43,10 @@ export class GatewayAssignments {
     const key = shares.map(({ use, weights }) => `${use.number} ${[...weights].join()}`).join(";");
     if (key !== this.sharesKey) this.assignments = shares.map(({ use, weights }) => this.assign(use, weights));
     this.sharesKey = key;
+    this.assigned = paths.filter(({ path }) => shares.some(({ weights }) => weights.has(path.number)));
     // Traffic that has no other path stays on one that is leaving, but must not hold up its drain.
     for (const { path, standing } of candidates) {
-      const isUsed = path === this.routed || shares.some(({ weights }) => weights.has(path.path.number));
+      const isUsed = path === this.routed || this.assigned.includes(path);
       path.isCarrying = path === active || (isUsed && standing !== "leaving");
     }
     this.obstacle = uses.some(({ isBalanced }) => isBalanced) ? this.findObstacle(candidates) : undefined;
@@ -64,7 +67,7 @@ export class GatewayAssignments {
   private admits({ onMetered }: PathUse, path: TrackedPath): boolean {
     const { isMetered, isOverBudget } = meteringOf(this.gateway, path);
     if (onMetered !== "never") return onMetered === "always" || !isOverBudget;
-    // A slicegate says whether a path is metered only while it is up.
+    // A slicegate says whether a path is metered only while it does not report it down.
     return !isMetered && !isOverBudget && (path.isUp || this.gateway.peer.kind !== "slicegate");
   }
 
@@ -84,7 +87,7 @@ export class GatewayAssignments {
       // A path past its budget is only the last resort, even of a class that may use it.
       !meteringOf(this.gateway, path).isOverBudget &&
       this.admits(use, path);
-    const isSpread = use.isBalanced && this.gateway.peer.kind === "slicegate";
+    const isSpread = use.isBalanced && this.gateway.site.canHash && this.gateway.peer.kind === "slicegate";
     const members = isSpread ? balanceMembers(candidates.filter(isFit).map(({ path }) => this.endsOf(path))) : [];
     if (members.length > 1) {
       const weights = balanceWeights(members);
@@ -113,6 +116,7 @@ export class GatewayAssignments {
   private findObstacle(candidates: readonly Candidate[]): BalanceObstacle | undefined {
     const { site, peer } = this.gateway;
     if (site.canRedirect === false) return "kernel";
+    if (!site.canHash) return "noHash";
     if (peer.kind === "stock") return "stockPeer";
     if (candidates.length === 1) return "onePath";
     if (!peer.kind || candidates.some(({ standing }) => standing !== "good")) return undefined;

@@ -3,7 +3,7 @@ import type { Keyring } from "../credentials/keyring.ts";
 import type { PathOptions } from "../settings/paths.ts";
 import type { Peer } from "./peer.ts";
 import { isOverBudgetCost } from "./report.ts";
-import type { TrackedPath } from "./tracked-path.ts";
+import { othersUp, type TrackedPath } from "./tracked-path.ts";
 import type { Uplinks } from "./uplinks.ts";
 
 /** What all gateways of a site share. */
@@ -15,6 +15,8 @@ export interface SiteContext {
   wanReturns: number;
   /** See `PathPorts.canRedirect`. */
   canRedirect: boolean | undefined;
+  /** See `PathPorts.canHash`. */
+  canHash: boolean;
 }
 
 /** What the parts of `GatewayPaths` read of it. */
@@ -49,4 +51,20 @@ export function meteringOf(gateway: GatewayContext, path: TrackedPath): { isMete
 /** Its WAN has no carrier, or cannot be used for another reason. */
 export function isCutOff({ site }: GatewayContext, path: TrackedPath): boolean {
   return path.uplink(site.uplinks)?.isUsable === false;
+}
+
+/** Ranks paths by the traffic that they may carry: 0 is all of the slice's, and a higher one is a part of a lower one's. */
+function restrictionOf(gateway: GatewayContext, path: TrackedPath): number {
+  if (isOverBudgetAtEitherEnd(gateway, path)) return 2;
+  return Number(isMeteredAtEitherEnd(gateway, path) && shunsMetered(path));
+}
+
+export function shunsMetered({ path }: TrackedPath): boolean {
+  return path.slice.classes.some(({ onMetered }) => onMetered === "never");
+}
+
+/** The other paths that are up, and may carry all that this one does. For one that is down, that is all the traffic. */
+export function coversOf(gateway: GatewayContext, path: TrackedPath): TrackedPath[] {
+  const restriction = path.isUp ? restrictionOf(gateway, path) : 0;
+  return othersUp(gateway.paths, path).filter((other) => restrictionOf(gateway, other) <= restriction);
 }

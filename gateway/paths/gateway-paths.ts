@@ -52,7 +52,13 @@ export class GatewayPaths implements GatewayContext {
     this.report = new OwnReport(this, ports.randomBelow(instanceCount), ports.channel);
   }
 
+  /** A class may be sent on a path that is much narrower than the active one, and its packets must fit too. */
   get mtu(): number {
+    return Math.min(this.activeMtu, ...this.traffic.assigned.map(({ mtu }) => mtu));
+  }
+
+  /** The MTU that the active path and its standbys have in common. */
+  private get activeMtu(): number {
     const mtus = this.paths.map(({ mtu }) => mtu);
     return gatewayMtu(mtus, this.active?.mtu);
   }
@@ -147,7 +153,11 @@ export class GatewayPaths implements GatewayContext {
     tracked.tunnel = tracked.isRestarting ? { state: "connecting" } : this.ports.tunnels.report(path);
     const device = tracked.tunnel.state === "connected" ? this.site.devices.get(path.device) : undefined;
     watch.connect(device?.index, nowMs);
-    if (tracked.tunnel.state === "connected") watch.countCopies(tracked.tunnel.copies ?? 0, nowMs);
+    if (tracked.tunnel.state === "connected") {
+      const { copies = 0 } = tracked.tunnel;
+      watch.countCopies(copies, nowMs);
+      tracked.hasCopied ||= copies > 0;
+    }
     watch.isMetered = isMeteredAtEitherEnd(this, tracked);
     watch.observe(counts, nowMs, tracked.atPeer !== undefined && tracked.isUp);
     tracked.followUnderlay(this.site.uplinks);
@@ -210,7 +220,7 @@ export class GatewayPaths implements GatewayContext {
     }));
     const others = this.paths.filter((path) => path.isCarrying && path !== this.active);
     this.active = selectPath(candidates)?.path;
-    this.traffic.review(candidates, this.mtu);
+    this.traffic.review(candidates, this.activeMtu);
     if (!this.active?.isUp) return;
     const hasActiveFailed = this.lastWorking !== this.active && this.lastWorking?.hasFailed(nowMs) === true;
     if (hasActiveFailed || others.some((path) => !path.isCarrying && path.hasFailed(nowMs))) this.failovers++;
@@ -241,7 +251,7 @@ export class GatewayPaths implements GatewayContext {
       digest += `, ${path.standing(nowMs)} ${path.placement.moves} ${path.isRestarting} ${path.isAvoidedAtEitherEnd}`;
       digest += ` ${path.defect?.kind ?? ""} ${path.stallCheck.stalled.length} ${path.uplink(this.site.uplinks)?.number ?? ""}`;
       const { isMetered, isOverBudget } = meteringOf(this, path);
-      digest += ` ${isMetered} ${isOverBudget} ${path.mtu}`;
+      digest += ` ${isMetered} ${isOverBudget} ${path.mtu} ${path.hasCopied}`;
     }
     return digest;
   }

@@ -1,8 +1,8 @@
 import { parseAddress } from "../../native/net/address.ts";
 import type { TunnelReport } from "../engines/engine.ts";
 import type { PlannedChange } from "./drain.ts";
-import type { GatewayContext } from "./gateway-context.ts";
-import type { PathCondition, PlaceChoices } from "./placement.ts";
+import { coversOf, shunsMetered, type GatewayContext } from "./gateway-context.ts";
+import type { PathCondition, Place, PlaceChoices } from "./placement.ts";
 import { SpentAddresses } from "./spent-addresses.ts";
 import { othersUp, type TrackedPath } from "./tracked-path.ts";
 import { UnderlaySearch, type PoorUnderlay, type SearchContext } from "./underlay-search.ts";
@@ -65,12 +65,26 @@ export class GatewayPlacement {
     if (!placement.place) return undefined;
     const condition = this.conditionOf(path, nowMs);
     const home = placement.homeIfDue(nowMs, this.choicesOf(path), condition);
-    if (!home) return undefined;
+    if (!home || this.wouldCut(path, home)) return undefined;
     return {
       path,
       needsDrain: condition.canDrain,
       apply: () => this.move(path, nowMs, () => placement.goHome(home, nowMs, condition)),
     };
+  }
+
+  /**
+   * Whether the move would stop traffic that the other paths may not carry. A UDP tunnel that changes only its WAN needs
+   * no handshake, so it may go to a WAN that takes all of that traffic. So may any tunnel while no other is up.
+   */
+  private wouldCut(path: TrackedPath, target: Place): boolean {
+    const { gateway } = this;
+    if (gateway.paths.length === 1 || gateway.peer.kind !== "slicegate") return false;
+    if (coversOf(gateway, path).length > 0) return false;
+    const floats = path.path.pairing.protocol === "udp" && target.address === path.placement.place?.address;
+    const uplink = gateway.site.uplinks.all.find(({ number }) => number === target.wan);
+    const isRestricted = uplink?.isOverBudget === true || (uplink?.wan?.metered === true && shunsMetered(path));
+    return isRestricted || (!floats && othersUp(gateway.paths, path).length > 0);
   }
 
   /** Runs an action that may move the path, and then tells the path's tunnel and its probes. */
@@ -112,16 +126,16 @@ export class GatewayPlacement {
   private conditionOf(path: TrackedPath, nowMs: number): PathCondition {
     const { paths, peer, site, ring } = this.gateway;
     const { tunnel, watch, isUp } = path;
-    const standbys = othersUp(paths, path);
+    const covers = coversOf(this.gateway, path);
     return {
       isUp,
       isAnswering: watch.isUp,
       tunnel: phaseOf(tunnel),
       connectedMs: watch.connectedMs,
       floats: path.path.pairing.protocol === "udp",
-      isCovered: standbys.some((other) => !other.watch.liveness.isInDoubt(nowMs)),
-      canDrain: peer.kind === "slicegate" && standbys.length > 0,
-      isTryingKeys: !isUp && standbys.length === 0 && ring.older.length > 0,
+      isCovered: covers.some((other) => !other.watch.liveness.isInDoubt(nowMs)),
+      canDrain: peer.kind === "slicegate" && covers.length > 0,
+      isTryingKeys: !isUp && othersUp(paths, path).length === 0 && ring.older.length > 0,
       roundTripMs: Math.max(watch.liveness.roundTripMs, path.uplink(site.uplinks)?.roundTripMs ?? 0),
       probeIntervalMs: watch.options.probeIntervalMs,
     };

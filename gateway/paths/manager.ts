@@ -116,6 +116,7 @@ export class PathManager {
       devices,
       wanReturns: wanReturns + Number(hasReturned),
       canRedirect: this.ports.canRedirect(),
+      canHash: this.ports.canHash(),
     };
     this.followed = { site, context };
     // This comes first, so that a gateway that returns does not take up keys whose time ran out meanwhile.
@@ -255,6 +256,7 @@ function decisionsOf(gateway: GatewayPaths): PathDecision[] {
     uplink: tracked.uplink(site.uplinks),
     isActive: tracked === traffic.routed,
     isCarrying: tracked.isCarrying,
+    hasCopied: tracked.hasCopied,
     assignments: traffic.assignments,
     isUp: tracked.isUp,
     ...meteringOf(gateway, tracked),

@@ -22,13 +22,15 @@ export class OwnReport {
     const { site, paths, peer, ring } = this.gateway;
     const slice = paths[0]?.path.slice;
     const { transit = false, exit } = slice?.topology ?? {};
+    const { all, online } = site.uplinks;
+    const hasWayOut = all.some(({ number, isOverBudget }) => online.includes(number) && !isOverBudget);
     const report: Report = {
       wanReturns: site.wanReturns,
       pairId: pairIdOf(ring.newest.profile),
       paths: paths.map((path) => this.reportOn(path, nowMs)),
       sender: { instance: this.instance, hearsDuplicate: peer.duplicates.areHeard(nowMs) },
       extension: {
-        offers: { transit, exit: exit !== undefined && site.uplinks.online.length > 0 },
+        offers: { transit, exit: exit !== undefined && hasWayOut },
         channelRevision: slice ? this.channel.revision(slice.name) : 0,
       },
     };
@@ -55,13 +57,15 @@ export class OwnReport {
     const { gateway } = this;
     const { ring } = gateway;
     const { port } = path.path;
+    const standing = path.reportedStanding(nowMs);
     return {
       port,
-      standing: path.reportedStanding(nowMs),
+      standing,
       active: path.isCarrying,
       // A path that is down tries one WAN after another. These two stay constant meanwhile, so that the report does.
-      metered: path.isUp && isMetered(gateway, path),
-      cost: path.isUp ? path.ownCost(gateway.site.uplinks) : 0,
+      // With any other standing the peer may send on it, also before this end has found it up.
+      metered: standing !== "down" && isMetered(gateway, path),
+      cost: standing === "down" ? 0 : path.ownCost(gateway.site.uplinks),
       loaded: path.watch.isLoaded(nowMs),
       swamped: path.watch.isSwamped(nowMs),
       oldKeys: ring.setOf(port) !== ring.newest,

@@ -36,7 +36,7 @@ export interface PathCondition {
   connectedMs: number;
   /** A UDP tunnel follows its rule to another WAN with no handshake. A TCP connection is tied to its source address. */
   floats: boolean;
-  /** Another path is carrying the traffic, so there is no hurry. */
+  /** Another path is carrying all the traffic, so there is no hurry. */
   isCovered: boolean;
   /** Both ends can move the traffic off this path first, so a handshake costs nothing. */
   canDrain: boolean;

@@ -126,4 +126,6 @@ export interface PathPorts {
   isRetiring(path: Path): boolean;
   /** Whether packets can take another path than the route's. False if the kernel cannot do that, undefined until it does. */
   canRedirect(): boolean | undefined;
+  /** Whether nftables can hash flows into buckets. */
+  canHash(): boolean;
 }

@@ -29,6 +29,8 @@ export class TrackedPath {
   restarts = { count: 0, lastMs: -Infinity };
   /** It is the active path, or another that some of the traffic takes. */
   isCarrying = false;
+  /** It has carried copies of other paths' packets, which the peer alone may have asked for. */
+  hasCopied = false;
   /** It works, and traffic should leave it. */
   isLeaving = false;
   /** This end finds it worse than another path, which traffic should take. */

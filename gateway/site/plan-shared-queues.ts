@@ -71,10 +71,12 @@ function planGatewayTrees(all: readonly Path[]): Tree[] {
 /**
  * Plans the IFBs' trees, and the redirect of the tunnels' outer packets to `allWansIfb`. That one comes after encryption,
  * so it counts the engine's copies. A slice with one gateway and no copies is held by that gateway's tree, and is left out.
+ * A peer can ask for copies of the replies, so a slice also has copies once one of its paths is in `copying`.
  */
 export function planSharedQueues(
   { roles, slices, paths }: Pick<Site, "roles" | "slices" | "paths">,
   network: Network,
+  copying: readonly string[] = [],
 ): { trees: Tree[]; egressTables: EgressTable[] } {
   const trees = planGatewayTrees(paths);
   const wans = roles.wans.flatMap((name) => network.devices.get(name) ?? []);
@@ -82,7 +84,8 @@ export function planSharedQueues(
   const spread = slices.filter((slice) => {
     if (slice.qos.ceilingKbps === 0 || wans.length < 2) return false;
     const count = gateways.filter(([first]) => first?.slice.number === slice.number).length;
-    return count > (hasMode(slice, "duplicate", "resend") ? 0 : 1);
+    const hasCopied = paths.some((path) => path.slice.number === slice.number && copying.includes(path.key));
+    return count > (hasCopied || hasMode(slice, "duplicate", "resend") ? 0 : 1);
   });
   if (spread.length === 0) return { trees, egressTables: [] };
   const mtu = Math.max(...wans.map((wan) => wan.mtu));

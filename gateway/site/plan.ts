@@ -36,6 +36,15 @@ import { planDownloads } from "./plan-downloads.ts";
 import type { Site } from "./site.ts";
 import { exitTunnels } from "./topology.ts";
 
+/** What only a running daemon knows. */
+export interface Findings {
+  placed?: PathWans;
+  /** The keys of the paths that have carried copies. */
+  copying?: readonly string[];
+  /** False if the kernel has no flow hashes. */
+  canHash?: boolean;
+}
+
 export interface SitePlan {
   state: KernelState;
   trees: Tree[];
@@ -158,7 +167,8 @@ function planTrees(
  * daemon, the dry run, the REST API and the tests all get the same plan. Within a `ResultCache`, a fragment whose inputs are
  * unchanged has the very same objects as in the last plan. The result must not be changed.
  */
-export function planSite(site: Site, network: Network, health: WanHealth, placed: PathWans = new Map()): SitePlan {
+export function planSite(site: Site, network: Network, health: WanHealth, findings: Findings = {}): SitePlan {
+  const { placed = new Map<string, undefined>(), copying = [], canHash = true } = findings;
   const { claim, roles, multiWan, host, usersRouting, paths, translations, clusterNetworks } = site;
   const slices = [...site.slices, ...site.closedSlices];
   const { wans, exits, bypassTables } = multiWan;
@@ -194,11 +204,11 @@ export function planSite(site: Site, network: Network, health: WanHealth, placed
     plan.topologies(site.slices, translations, context),
     plan.isolation(site.isolations, claim),
     planUntranslatedDrop(site.udpPodPorts),
-    plan.classes(site.slices, paths),
+    plan.classes(site.slices, paths, canHash),
   ]);
   const announced = roles.annotated.flatMap((name) => network.devices.get(name) ?? []);
   const { trees, problems } = planTrees(site, network, placed);
-  const shared = plan.sharedQueues({ roles, slices: site.slices, paths }, network);
+  const shared = plan.sharedQueues({ roles, slices: site.slices, paths }, network, copying);
   return {
     state,
     trees: [...trees, ...shared.trees],

@@ -55,26 +55,28 @@ function codePointsIn(ranges: Ranges): number[] {
   return ranges.flatMap(([first, last]) => Array.from({ length: last - first + 1 }, (_, offset) => first + offset));
 }
 
-/** The hash is of the addresses, the protocol and the ports. */
-function markBucket({ number, isBalanced }: PathUse): Nft {
+/** The hash is of the addresses, the protocol and the ports. Without it, all flows take the first bucket. */
+function markBucket({ number, isBalanced }: PathUse, canHash: boolean): Nft {
   const first = number * bucketCount;
-  return isBalanced ? nft`meta mark set symhash mod ${bucketCount} offset ${first}` : nft`meta mark set ${first}`;
+  return isBalanced && canHash
+    ? nft`meta mark set symhash mod ${bucketCount} offset ${first}`
+    : nft`meta mark set ${first}`;
 }
 
-function planSortChain(slice: NumberedSlice): Chain {
+function planSortChain(slice: NumberedSlice, canHash: boolean): Chain {
   const isAssigned = usesOf(slice).length > 0;
   const rules = slice.classes.flatMap((trafficClass) => {
     const { filter, fastLane } = trafficClass;
     const statement = sequence([
       fastLane ? nft`meta priority set ${classId(classIds.fast)}` : nft``,
-      isAssigned ? markBucket(useOf(trafficClass)) : nft``,
+      isAssigned ? markBucket(useOf(trafficClass), canHash) : nft``,
       nft`return`,
     ]);
     const [forward, backward] = [renderFilter(filter), renderFilter(swapEnds(filter))];
     const matches = forward.toString() === backward.toString() ? [forward] : [forward, backward];
     return matches.map((match) => sequence([match, statement]));
   });
-  return { name: sortChainName(slice), rules: [...rules, ...(isAssigned ? [markBucket(useOf(slice))] : [])] };
+  return { name: sortChainName(slice), rules: [...rules, ...(isAssigned ? [markBucket(useOf(slice), canHash)] : [])] };
 }
 
 /** Until steering has filled the map, a packet stays where it was routed, unless it must keep off metered WANs. */
@@ -106,11 +108,11 @@ export function classDepartures(path: Path): Nft[] {
 }
 
 /** Plans the chains that `classDepartures` jumps to, and the empty map. */
-export function planClasses(slices: readonly NumberedSlice[], paths: readonly Path[]): Fragment {
+export function planClasses(slices: readonly NumberedSlice[], paths: readonly Path[], canHash: boolean): Fragment {
   const assigned = slices.filter((slice) => usesOf(slice).length > 0);
   return {
     chains: [
-      ...slices.filter(isSorted).map(planSortChain),
+      ...slices.filter(isSorted).map((slice) => planSortChain(slice, canHash)),
       ...assigned.map((slice) => ({ name: refusalChainName(slice), rules: [nft`counter drop`] })),
       ...paths.filter(({ slice }) => assigned.some(({ number }) => number === slice.number)).map(planPlaceChain),
     ],

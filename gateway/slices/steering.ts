@@ -18,6 +18,8 @@ export interface PathDecision {
   isActive: boolean;
   /** Some of its gateway's traffic is to take it. */
   isCarrying: boolean;
+  /** It has carried copies of other paths' packets. */
+  hasCopied: boolean;
   /** Its gateway's, for the traffic that the route alone does not serve. */
   assignments: readonly Assignment[];
   isUp: boolean;

@@ -19,6 +19,7 @@ export type TrafficStatus = NonNullable<GatewayStatus["traffic"]>[number];
 const balanceObstacles: Record<BalanceObstacle, string> = {
   kernel:
     "this host cannot move a packet between tunnels. That needs Linux 5.17 with nft_fwd_netdev, and nftables 1.0.1",
+  noHash: "this host's kernel cannot hash flows. Load its module nft_hash",
   stockPeer: "the peer is not a slicegate. Run slicegate there",
   onePath: "the gateway has one port, and so one path. Give it two",
   sameWans: "its paths run by the same WAN at both ends. Add a WAN, or mend the one that is out",

@@ -12,7 +12,7 @@ import {
   type EgressTable,
 } from "../nftables/egress-tables.ts";
 import { digestOf, type Nft } from "../nftables/syntax.ts";
-import { combine, compare, dropped, type Comparison } from "./comparison.ts";
+import { combine, compare, dropped, type Comparison, type Write } from "./comparison.ts";
 
 /** What nft says if it or the kernel lacks the egress hook, `fwd` there, or the family netdev. */
 const unsupported = /unknown chain hook|not supported|No such file or directory/i;
@@ -54,6 +54,17 @@ export class EgressTables {
     return this.standing.has(purpose) ? true : this.refused.has(purpose) ? false : undefined;
   }
 
+  /** Whether the kernel has the table now, as planned or not. */
+  isHeld(purpose: EgressPurpose): boolean {
+    return listEgressTables().has(purpose);
+  }
+
+  /** Returns the write that takes the table away until the next comparison, if the kernel has it. */
+  withdraw(purpose: EgressPurpose): Write[] {
+    this.standing.delete(purpose);
+    return this.isHeld(purpose) ? [() => deleteEgressTable(purpose)] : [];
+  }
+
   /** The puts need the tables' devices, and must come before any device is removed. */
   compare(network: Network, tables: readonly EgressTable[]): Comparison {
     const held = tables.length > 0 || this.mayHaveTables ? listEgressTables() : new Map<EgressPurpose, string[]>();
@@ -91,14 +102,18 @@ export class EgressTables {
   }
 
   private async write(table: EgressTable): Promise<void> {
-    const comment = commentFor(table, (name) => deviceIndex(this.socket, name));
+    let comment: Nft | undefined;
     try {
+      comment = commentFor(table, (name) => deviceIndex(this.socket, name));
       await writeEgressTable(table, comment);
       this.standing.add(table.purpose);
       this.refused.delete(table.purpose);
     } catch (error) {
       this.standing.delete(table.purpose);
-      if (!unsupported.test(messageOf(error))) throw error;
+      // The former table may lead to a device that has gone, where the kernel drops the packets. Steering stops using
+      // the paths' table once it does not stand, but the ceilings' table takes every packet that it matches.
+      if (table.purpose === "ceilings") for (const removal of this.withdraw(table.purpose)) await removal();
+      if (!comment || !unsupported.test(messageOf(error))) throw error;
       this.refused.set(table.purpose, comment.toString());
     }
   }

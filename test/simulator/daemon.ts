@@ -133,6 +133,7 @@ export class Daemon {
       channel: { revision: () => 0, observe: () => undefined },
       isRetiring: () => false,
       canRedirect: () => site.setup.canRedirect ?? true,
+      canHash: () => site.setup.canHash ?? true,
     };
   }
 }

@@ -19,6 +19,7 @@ export interface SiteSetup {
   /** The slice's `multipath` and `classes`, of which paths read no filter. */
   slice?: object;
   canRedirect?: boolean;
+  canHash?: boolean;
 }
 
 /** How long the daemon takes to learn of a change of carrier, and its WAN tracker to find a WAN dead or alive. */

@@ -200,8 +200,10 @@ test("a report carries each path's end after all that an earlier release reads",
 
 test("only a slice that needs them gets rules for classes, redirects and shared queues", async (t) => {
   const oneGateway = ({ config, client, clientSecret }) => ({ config, client, clientSecret });
-  const partsOf = async (red, edit) => {
-    const { state, trees, egressTables } = planSite(await bravo(t, red, { edit }), network, health);
+  const partsOf = async (red, edit, hasCopied = false) => {
+    const site = await bravo(t, red, { edit });
+    const copying = hasCopied ? [site.paths[1].key] : [];
+    const { state, trees, egressTables } = planSite(site, network, health, { copying });
     return [
       ...(state.chains.some(({ name }) => /_classes$/.test(name)) ? ["rules"] : []),
       ...egressTables.map(({ purpose }) => purpose),
@@ -209,6 +211,7 @@ test("only a slice that needs them gets rules for classes, redirects and shared 
     ].join();
   };
   t.is(await partsOf({}, oneGateway), "");
+  t.is(await partsOf({}, oneGateway, true), "ceilings,slgup0", "the peer has asked for copies");
   t.is(await partsOf({}), "ceilings,slgup0");
   t.is(await partsOf({ multipath: "duplicate" }, oneGateway), "ceilings,slgup0");
   t.is(await partsOf({ classes: [{ name: "a", dscp: 1, fastLane: true }] }, oneGateway), "rules");

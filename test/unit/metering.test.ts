@@ -116,6 +116,21 @@ test("the count outlasts a restart and a new pod, and a damaged file costs only 
   t.is(damaged.usage.value.size, 0);
 });
 
+test("what passed during a stop across a month's end is not booked to the new month", (t) => {
+  const wan = { device: "net2", allowance: allowanceOf({ monthlyMegabytes: 1 }) };
+  const file = { value: new Map(), save: (counts) => (file.value = counts) };
+  const run = (...receivedBytes) => {
+    const readCounters = () => new Map([[7, { receivedBytes: receivedBytes.shift(), sentBytes: 0 }]]);
+    const meter = new UsageMeter({ file, readCounters, onChange: () => undefined });
+    meter.follow([wan], new Map([["net2", { index: 7, mac: "" }]]));
+    meter.stop();
+    return [meter.isOverBudget(wan), totalBytes(meter.countOf(wan))];
+  };
+  t.deepEqual(run(0, 500), [false, 500]);
+  file.value.get("net2").month--;
+  t.deepEqual(run(9e6, 9e6 + 40), [false, 40]);
+});
+
 test("a budget's settings are checked", (t) => {
   const problemsOf = (wan) => parseSettings(`wans: { net2: { ${wan} } }`, "settings.yaml").problems;
   t.deepEqual(problemsOf('monthlyMegabytes: "5000", monthStartDay: 31, monthlyWarnPercent: 90'), []);

@@ -48,6 +48,7 @@ test("where balance cannot work the gateway fails over, and says why", (t) => {
   // A peer that does not balance, as one on an earlier release, has its order of WANs respected.
   check(settledWorld({ client: { slice: balance } }), ["peerMetrics", undefined]);
   check(settledWorld({ client: { slice: balance, canRedirect: false } }), ["kernel", undefined]);
+  check(settledWorld({ client: { slice: balance, canHash: false }, server: { wans: [{}] } }), ["noHash", undefined]);
 
   const { hear } = Peer.prototype;
   t.teardown(() => (Peer.prototype.hear = hear));
@@ -143,6 +144,64 @@ test("a class that must not be metered takes the other path at both ends, or non
   heal();
   world.untilSettled();
   t.deepEqual(shares(world, never), ["0,64", "0,64"]);
+});
+
+test("the gateway's MTU fits a narrow path that only such a class takes", (t) => {
+  const world = worldWith({ classes: [never] }, { client: [{ metered: true }, {}] });
+  world.client.wans[1].fail({ mtu: 800 });
+  world.scheduler.every(50, () => {
+    for (const site of world.sites) site.tunnelFor(0, never)?.send(200, () => undefined);
+    return true;
+  });
+  world.until("both ends have measured it", () => world.sites.every(({ state }) => state.paths[1].mtu < 800));
+  world.run(10 * second);
+  t.deepEqual(shares(world), ["64,0", "64,0"]);
+  t.deepEqual(shares(world, never), ["0,64", "0,64"]);
+  for (const { state } of world.sites) t.is(state.mtu, state.paths[1].mtu);
+});
+
+test("such a class never takes a metered path that is coming up", (t) => {
+  for (const name of ["client", "server"])
+    for (const delayMs of [2, 40, 120]) {
+      const world = worldWith(
+        { classes: [never] },
+        { paths: 1, client: [{}], server: [{}], [name]: [{ metered: true, delayMs }] },
+      );
+      let leaks = 0;
+      world.scheduler.every(2, () => {
+        leaks += world.sites.filter((site) => site.tunnelFor(0, never)).length;
+        return true;
+      });
+      for (const site of world.sites) {
+        site.crashTunnel(30_001);
+        world.run(second);
+        world.untilSettled();
+      }
+      t.is(leaks, 0, `${name} ${delayMs}`);
+    }
+});
+
+test("a path does not go home at the cost of traffic that the other may not carry", (t) => {
+  for (const trafficClass of [undefined, never]) {
+    const slice = { classes: trafficClass ? [trafficClass] : [] };
+    const world = worldWith(slice, { protocol: "tcp", client: [{}, { metered: true }, {}], server: [{}] });
+    const wanOf = (id) => world.client.tunnels[id].session?.sourceWan.name;
+    const heals = [0, 1].map((index) => world.client.wans[index].cut());
+    world.until("both paths are on net3", () => [0, 1].every((id) => wanOf(id) === "net3"));
+    world.run(10 * second);
+    if (!trafficClass) world.client.setOverBudget(2, true);
+    let cutMs = 0;
+    world.scheduler.every(1, () => {
+      if (!world.client.tunnelFor(0, trafficClass)?.delivers) cutMs++;
+      return true;
+    });
+    for (const heal of heals.toReversed()) {
+      heal();
+      world.run(2 * minute);
+    }
+    t.is(cutMs, 0);
+    t.deepEqual([0, 1].map(wanOf), ["net1", "net2"]);
+  }
 });
 
 test("without redirects, such a class is refused while the route's path is metered", (t) => {

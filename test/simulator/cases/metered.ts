@@ -76,6 +76,16 @@ test("a path that is over its budget comes after a poor one, and carries traffic
   t.is(ways(world), "net1-net1,net1-net1");
 });
 
+test("an exit is offered only while one of its WANs is within budget", (t) => {
+  const world = settledWorld({ server: { slice: { topology: { exit: {} } } } });
+  const offers = [1, 2].map((number) => {
+    world.server.setOverBudget(number, true);
+    world.run(second);
+    return world.client.state.peerOffers.exit;
+  });
+  t.deepEqual(offers, [true, false]);
+});
+
 test("keys change while one path is over its budget", (t) => {
   const world = settledWorld({ client: lteFirst });
   world.client.setOverBudget(1, true);
