@@ -1,10 +1,13 @@
 import { release } from "node:os";
+import { distinct } from "../../native/collections/diff.ts";
 import { Failure } from "../../native/errors/failure.ts";
 import { rehearse } from "../../native/filters/programs.ts";
+import type { Network } from "../../native/net/network.ts";
 import { hasIfb } from "../../native/netlink/devices.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { hasConntrackNetlink, hasPolicyRouting } from "../../native/netlink/survey.ts";
-import { hasQdisc } from "../../tc/probe.ts";
+import { hasAction, hasClassifier, hasQdisc } from "../../tc/probe.ts";
+import { planSharedQueues } from "../site/plan-shared-queues.ts";
 import { kernelOf, type DoctorContext } from "./context.ts";
 import { findingsOf, type Finding } from "./finding.ts";
 
@@ -98,6 +101,22 @@ const downloadFeatures: Feature[] = [
   ),
 ];
 
+/** Those for the queues that several paths share, if the site has or wants any. */
+function sharedQueueFeatures({ site, status }: DoctorContext, socket: NetlinkSocket, network: Network): Feature[] {
+  const isNeeded =
+    (site && planSharedQueues(site, network).trees.length > 0) ||
+    [...(network.ifbs?.keys() ?? [])].some((name) => name.startsWith("slgup")) ||
+    status?.problems.some(({ code, message }) => code === "kernel-refused" && message.includes("slgup"));
+  if (!isNeeded) return [];
+  const use = "a ceiling over several paths";
+  const hasU32 = hasClassifier(socket, "u32");
+  return [
+    feature("ifb", use, "IFB", "ifb", hasIfb),
+    feature("mirred", use, "NET_ACT_MIRRED", "act_mirred", () => hasAction(socket, "mirred")),
+    ...(hasU32 === undefined ? [] : [feature("u32", use, "NET_CLS_U32", "cls_u32", () => hasU32)]),
+  ].map((one) => ({ ...one, optional: true }));
+}
+
 function describeLack({ name, use, option, module, optional }: Feature): Finding {
   const found = findingsOf("kernel", name);
   const fault = optional ? found.warning : found.error;
@@ -110,11 +129,12 @@ function describeLack({ name, use, option, module, optional }: Feature): Finding
 
 /** Probes for each kernel feature that the daemon uses. */
 export async function checkKernelFeatures(context: DoctorContext): Promise<Finding[]> {
-  const { socket } = kernelOf(context, "CAP_NET_ADMIN", "nft");
+  const { socket, network } = kernelOf(context, "CAP_NET_ADMIN", "nft");
   const shapesDownload =
     context.status?.lines.some(({ direction }) => direction === "download") ??
     context.site?.multiWan.wans.some(({ downloadKbps }) => downloadKbps !== undefined);
-  const wanted = shapesDownload ? [...features, ...downloadFeatures] : features;
+  const needed = [...(shapesDownload ? downloadFeatures : []), ...sharedQueueFeatures(context, socket, network)];
+  const wanted = distinct([...features, ...needed], ({ name }) => name);
   const lacking: Feature[] = [];
   // Probe one at a time: each probe briefly holds a kernel lock that a running daemon needs for failover.
   for (const one of wanted) if (!(await one.probe(socket))) lacking.push(one);

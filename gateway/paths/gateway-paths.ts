@@ -163,7 +163,8 @@ export class GatewayPaths implements GatewayContext {
     tracked.followUnderlay(this.site.uplinks);
     if (watch.isUp && isCutOff(this, tracked)) watch.markDown(nowMs, true);
     const { upSinceMs } = watch.liveness;
-    if (upSinceMs !== undefined) this.peer.detectStock(watch.connectedMs, upSinceMs, nowMs);
+    const graceMs = watch.isMetered ? 2 * this.site.options.meteredIntervalMs : 0;
+    if (upSinceMs !== undefined) this.peer.detectStock(watch.connectedMs, upSinceMs, nowMs, graceMs);
     tracked.setPeerReport(this.peer.reportOn(path.port, nowMs), nowMs);
   }
 

@@ -43,10 +43,12 @@ export class Peer {
 
   /**
    * Call this for each path that is up. The peer is stock if no report has come since that tunnel connected. It is
-   * asked anew for each connection, as the peer may have been replaced.
+   * asked anew for each connection, as the peer may have been replaced. A known slicegate gets `graceMs` longer: it may
+   * not notice a quick reconnection, and then reports only with its next probe.
    */
-  detectStock(connectedMs: number, upSinceMs: number, nowMs: number): void {
-    if (this.anyHeardMs >= connectedMs || nowMs - upSinceMs <= firstReportMs) return;
+  detectStock(connectedMs: number, upSinceMs: number, nowMs: number, graceMs: number = 0): void {
+    const waitMs = firstReportMs + (this.kind === "slicegate" ? graceMs : 0);
+    if (this.anyHeardMs >= connectedMs || nowMs - upSinceMs <= waitMs) return;
     this.kind = "stock";
     this.latest = undefined;
   }

@@ -1,9 +1,9 @@
 import { constants } from "node:os";
 import * as rt from "netlink/dist/rt/structs.js";
 import { getU32, putString, putU32, type StreamData } from "netlink/dist/structs.js";
-import { errnoOf } from "../errors/failure.ts";
+import { errnoOf, Failure } from "../errors/failure.ts";
 import { families, familyOf, fromBytes, lengthOf, prefixFrom, toBytes, type Family } from "../net/address.ts";
-import { parseDeviceName, type DeviceName } from "../net/device-name.ts";
+import { isIfbName, parseDeviceName, type DeviceName } from "../net/device-name.ts";
 import type { Device, DeviceAddress, DeviceOption } from "../net/network.ts";
 import { decoder } from "./decoder.ts";
 import { field, fields, textOf } from "./fields.ts";
@@ -104,9 +104,13 @@ function byName(name: DeviceName, header: rt.Link, ...more: [number, StreamData]
   return [rt.formatLink(header), attributes([IFLA.name, putString(name)], ...more)];
 }
 
-/** A device can be made again under its name, so its index is asked for at each use. */
+/**
+ * A device can be made again under its name, so its index is asked for at each use. Throws if another kind of
+ * device has an IFB's name, as what is redirected there would be lost.
+ */
 export function deviceIndex(socket: NetlinkSocket, name: DeviceName): number {
   const [reply] = socket.request({ operation: `find ${name}`, type: rt.MessageType.GETLINK, body: byName(name, {}) });
+  if (reply && isIfbName(name) && !parseDevice(reply)?.isIfb) throw new Failure(`use ${name}, which is not an IFB`);
   return (reply && decoder(rt.parseLink)(reply.subarray(0, linkHeaderBytes)).index) ?? 0;
 }
 

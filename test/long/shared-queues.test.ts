@@ -21,6 +21,14 @@ test("copies that only the peer asks for get the shared ceiling, and its broken 
   await setMultipath([alpha], { multipath: "duplicate" });
   await until("bravo shares its ceiling", async () => (await passes()) && hasSharedCeiling(bravo));
 
+  const probes = `import { hasAction, hasClassifier } from "./tc/probe.ts";
+    import { NetlinkSocket, protocols } from "./native/netlink/socket.ts";
+    const socket = new NetlinkSocket(protocols.route);
+    const actions = ["mirred", "absent"].map((kind) => hasAction(socket, kind));
+    console.log([...actions, ...["u32", "absent"].map((kind) => hasClassifier(socket, kind))].join());`;
+  const answers = await bravo.pod.run(process.execPath, "--import=tsx", "--input-type=module", "--eval", probes);
+  t.is(answers.trim(), "true,false,true,false", "what doctor asks the kernel");
+
   // Another kind of device takes the name, so that the IFB cannot be made again.
   bravo.daemon.signal("SIGSTOP");
   await bravo.pod.ip("link delete slgup0");

@@ -73,7 +73,12 @@ const sliceSettings = (net) =>
       allow: oneOf(22, 5432).map((port) => [{ from: "alpha", to: `${net}.16.10`, protocol: "tcp", port }]),
     }),
   );
-const wan = some({ uploadKbps: oneOf(12_000, 100_000), metered: fc.boolean() });
+const wan = some({
+  uploadKbps: oneOf(12_000, 100_000),
+  downloadKbps: oneOf(8000, 50_000),
+  adaptive: oneOf(true, false, { minPercent: 30 }),
+  metered: fc.boolean(),
+});
 
 const choices = {
   ...each("rule", 4, usually(rule)),
