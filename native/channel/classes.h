@@ -78,6 +78,7 @@ class Classifier {
   void Use(Policy slice_policy, std::vector<TrafficClass> classes) {
     slice_policy_ = slice_policy;
     classes_ = std::move(classes);
+    fragmented_ = {};
   }
 
   // Call for each packet from the peer, with its wish if it has one.

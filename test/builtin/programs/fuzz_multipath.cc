@@ -26,8 +26,10 @@ void FuzzFrames(FuzzedDataProvider& input) {
       const auto verdict = pair.receiver.Receive(slot, numbered->number, restored, pair.now);
       assert(verdict == MultipathReceiver::Verdict::kCopy || accepted.insert(numbered->number).second);
       classifier.OnArrival(restored, numbered->wish, pair.now);
-      const Mode mode = classifier.PolicyOf(FlowOf(restored)->Reversed(), pair.now).mode;
-      assert(mode == (numbered->wish ? numbered->wish->mode : Mode::kOnce));
+      const Flow reply = FlowOf(restored)->Reversed();
+      const Mode mode = classifier.PolicyOf(reply, pair.now).mode;
+      // A fragment keeps the policy of its datagram's first, whatever has been wished since.
+      assert(reply.fragment_id || mode == (numbered->wish ? numbered->wish->mode : Mode::kOnce));
     }
     pair.ArriveAtReceiver(slot, payload);
     pair.now += std::chrono::milliseconds(input.ConsumeIntegral<uint8_t>());
