@@ -141,6 +141,16 @@ void Tunnel::FloatPeer(uint8_t key_id, const Endpoints& from) {
   is_float_unreported_ = true;
 }
 
+Time Tunnel::deadline() const {
+  if (!are_stats_unreported_) return kNever;
+  // At a site with hundreds of idle paths, a report for each second's probes would keep the daemon busy.
+  PathCounters but_bytes = counters_;
+  but_bytes.received_bytes = reported_.received_bytes;
+  but_bytes.sent_bytes = reported_.sent_bytes;
+  const uint64_t bytes = counters_.received_bytes - reported_.received_bytes + counters_.sent_bytes - reported_.sent_bytes;
+  return but_bytes == reported_ && bytes < 2048 ? stats_due_ + 4s : stats_due_;
+}
+
 void Tunnel::Report(Time now) {
   if (is_float_unreported_ && daemon_.HasRoom()) {
     daemon_.QueueEvent(slot_, Event::kPeerFloated, EncodeEndpoints(peer_));
@@ -153,6 +163,7 @@ void Tunnel::Report(Time now) {
 
 void Tunnel::ReportStats() {
   are_stats_unreported_ = false;
+  reported_ = counters_;
   std::array<uint64_t, sizeof counters_ / sizeof(uint64_t)> totals;
   std::memcpy(totals.data(), &counters_, sizeof totals);
   for (uint64_t& total : totals) total = htobe64(total);

@@ -14,6 +14,8 @@ struct PathCounters {
   // Packets that the fair queue dropped, copies and repairs that the path carried, and copies that arrived on it too late.
   uint64_t queue_drops = 0, copies = 0, repairs = 0, late_copies = 0;
   std::array<uint64_t, kDropReasons> refused{};
+
+  bool operator==(const PathCounters&) const = default;
 };
 
 // One OpenVPN tunnel's socket, keys and peer. It encrypts and decrypts payloads, and passes control packets to the daemon.
@@ -26,7 +28,7 @@ class Tunnel {
   SendQueue& send_queue() { return send_queue_; }
   const AllowedSources& sources() const { return sources_; }
   bool has_send_key() const { return send_key_id_ && keys_[*send_key_id_]; }
-  // The daemon is told of a change within a second.
+  // The daemon is told of a change within a second, or of a few probes' bytes within five.
   PathCounters& counters() {
     are_stats_unreported_ = true;
     return counters_;
@@ -40,7 +42,7 @@ class Tunnel {
   void Receive(const std::function<void(InboundKind, Bytes)>& on_payload);
 
   // When Report next has work.
-  Time deadline() const { return are_stats_unreported_ ? stats_due_ : kNever; }
+  Time deadline() const;
   // Tells the daemon what has changed.
   void Report(Time now);
 
@@ -73,7 +75,7 @@ class Tunnel {
   bool is_float_unreported_ = false;
   SendQueue send_queue_{socket_, peer_};
 
-  PathCounters counters_;
+  PathCounters counters_, reported_;
   bool are_stats_unreported_ = false;
   Time stats_due_;
 };

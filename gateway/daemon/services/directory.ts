@@ -200,7 +200,7 @@ export class Directory {
     );
     this.complete = complete;
     for (const scope of this.scopes.values())
-      this.exchange.tellExporters(scope, complete.exports.has(scope.slice), this.clients.hub !== undefined);
+      this.exchange.tellExporters(scope, complete.exports.has(scope.slice), this.clients.hub);
     await this.publish(updated);
     if (hasGrown) for (const client of [this.clients.cluster, this.clients.hub]) client?.publishAll();
     if (catalog.leaseRevision !== this.leaseRevision) this.savers.leases.touch();

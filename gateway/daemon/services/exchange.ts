@@ -122,21 +122,22 @@ export class Exchange {
 
   /**
    * Tells whose exports have all been told and, with `transit`, which exporters this site reaches. Call it only after
-   * `tell` has had every service. `hasHub`: the hub may name any site as an exporter.
+   * `tell` has had every service. `hub`, if there is one, may name any site as an exporter.
    */
-  tellExporters(scope: Scope, isComplete: boolean, hasHub: boolean): void {
+  tellExporters(scope: Scope, isComplete: boolean, hub: { offers: ReadonlyMap<string, unknown> } | undefined): void {
+    const told = this.toldSites.get(scope.slice);
     const records = new Map<string, ExporterRecord>([[scope.site, { isComplete }]]);
     for (const { site, gatewayKey } of scope.transit ? scope.peers : []) {
       const isUp = this.distances.isUp(gatewayKey);
-      const reach = { isUp, roundTripMs: isUp ? this.distances.of(gatewayKey) : undefined };
+      const hasExports = this.peers.get(gatewayKey)?.isEmpty === false;
+      // Each new round trip makes every peer call. It is worth that only if there is a service to choose a site for.
+      const formerMs = hasExports || hub?.offers.size ? undefined : told?.get(site)?.roundTripMs;
+      const reach = { isUp, roundTripMs: isUp ? (formerMs ?? this.distances.of(gatewayKey)) : undefined };
       // A site that exports nothing is left out, so that its outages cost the others no calls.
-      const matters =
-        (hasHub || this.peers.get(gatewayKey)?.isEmpty === false) &&
-        this.distances.of(gatewayKey) !== distancesMs.unknown;
+      const matters = (hub !== undefined || hasExports) && this.distances.of(gatewayKey) !== distancesMs.unknown;
       const isKnown = this.known.has(gatewayKey);
       if (matters || !isKnown) records.set(site, { isComplete: isKnown, ...(matters ? reach : {}) });
     }
-    const told = this.toldSites.get(scope.slice);
     for (const site of new Set([...records.keys(), ...(told?.keys() ?? [])]))
       this.channel.tell(scope.slice, exportersTopic, site, records.get(site));
     // The other sites keep calling a dead exporter until they hear of it.
