@@ -4,7 +4,7 @@ import { incremental } from "../../native/collections/incremental.ts";
 import { ifbName, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
 import type { EgressTable } from "../../native/nftables/egress-tables.ts";
-import { classId, nft, setOf } from "../../native/nftables/syntax.ts";
+import { classId, nft, setOf, type Nft } from "../../native/nftables/syntax.ts";
 import { planTunnelTree, planUplinkTree, type ShapedTunnel, type SliceShare } from "../../tc/plan.ts";
 import { lowerCeiling } from "../../tc/profile.ts";
 import { classIds, type Tree } from "../../tc/tree.ts";
@@ -58,6 +58,28 @@ const planAllWansTree = incremental((mtu: number, devices: DeviceName[], slices:
   return tree ? [{ ...tree, isShared: false, feed: { hook: "egress", devices, isByRules: true } }] : [];
 });
 
+/**
+ * Sends the packets that `match` to `allWansIfb`, but only from paths that have lately sent more than probes. Otherwise
+ * a flood on one WAN would drop the probes of a standby on another, and take it down. A path's packets all go the same
+ * way for a second at a time, as a peer's replay window allows little reordering.
+ */
+function planCeilingsTable(wans: readonly DeviceName[], match: Nft): EgressTable {
+  const byMark = (timeout: Nft): Nft => nft`type mark; size 4096; flags dynamic, timeout; timeout ${timeout};`;
+  const isOverProbes = nft`update @rates { meta mark limit rate over 8 kbytes/second burst 8 kbytes }`;
+  const redirects = [
+    { match: nft`${match} ${isOverProbes} update @busy { meta mark }` },
+    { match: nft`${match} meta mark @busy`, to: allWansIfb },
+  ];
+  return {
+    purpose: "ceilings",
+    sets: [
+      { name: nft`rates`, declaration: byMark(nft`60s`) },
+      { name: nft`busy`, declaration: byMark(nft`1s`) },
+    ],
+    chains: wans.map((device) => ({ device, redirects })),
+  };
+}
+
 function planGatewayTrees(all: readonly Path[]): Tree[] {
   return [...pathsByGateway(all).values()].flatMap((paths) => {
     const [first, second] = paths;
@@ -92,9 +114,8 @@ export function planSharedQueues(
   const names = wans.map(({ name }) => name);
   const shares = spread.map(({ number, qos }) => ({ number, qos }));
   const match = nft`meta priority ${setOf(spread.map(({ number }) => classId(classIds.slice(number))))}`;
-  const chains = names.map((device) => ({ device, redirects: [{ match, to: allWansIfb }] }));
   return {
     trees: [...trees, ...planAllWansTree(mtu, names, shares)],
-    egressTables: [{ purpose: "ceilings", chains }],
+    egressTables: [planCeilingsTable(names, match)],
   };
 }

@@ -28,7 +28,7 @@ function commentFor({ chains }: EgressTable, indexOf: (device: DeviceName) => nu
   return digestOf(
     chains.map(({ device, redirects }) => [
       [device, indexOf(device)],
-      redirects.map(({ match, to }) => [match.toString(), to, indexOf(to)]),
+      redirects.map(({ match, to }) => [match.toString(), to, to && indexOf(to)]),
     ]),
   );
 }

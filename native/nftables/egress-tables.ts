@@ -3,6 +3,7 @@ import type { DeviceName } from "../net/device-name.ts";
 import { deleteTable } from "./delete-table.ts";
 import { listNetdevTables } from "./ingress-tables.ts";
 import { transact } from "./program.ts";
+import type { NamedSet } from "./ruleset.ts";
 import { device, nft, type Nft } from "./syntax.ts";
 
 export const egressPurposes = ["paths", "ceilings"] as const;
@@ -10,13 +11,17 @@ export type EgressPurpose = (typeof egressPurposes)[number];
 
 export interface EgressChain {
   device: DeviceName;
-  /** The first that matches takes the packet. It keeps its socket, so a full queue still holds the sender back. */
-  redirects: { match: Nft; to: DeviceName }[];
+  /**
+   * The first that matches takes the packet. It keeps its socket, so a full queue still holds the sender back. One
+   * with no `to` only updates the table's sets.
+   */
+  redirects: { match: Nft; to?: DeviceName }[];
 }
 
 /** Each purpose has a table of its own, so that one is written even if the other's device cannot be made. */
 export interface EgressTable {
   purpose: EgressPurpose;
+  sets?: NamedSet[];
   chains: EgressChain[];
 }
 
@@ -36,14 +41,17 @@ export function listEgressTables(): Map<EgressPurpose, string[]> {
   return listNetdevTables(egressPurposeOf);
 }
 
-function commandsFor({ purpose, chains }: EgressTable, comment: Nft): string[] {
+function commandsFor({ purpose, sets = [], chains }: EgressTable, comment: Nft): string[] {
   const table = `netdev ${egressTableName(purpose)}`;
   return [
     ...["add", "delete", "add"].map((verb) => `${verb} table ${table}`),
+    ...sets.map(({ name, declaration }) => `add set ${table} ${nft`${name} { ${declaration} }`.toString()}`),
     ...chains.flatMap(({ device: from, redirects }, index) => {
       const chain = `${table} leave_${index}`;
       const hook = nft`type filter hook egress device ${device(from)} priority ${priority};`;
-      const rules = redirects.map(({ match, to }) => nft`${match} fwd to ${device(to)} comment "${comment}"`);
+      const rules = redirects.map(
+        ({ match, to }) => nft`${match} ${to ? nft`fwd to ${device(to)}` : nft``} comment "${comment}"`,
+      );
       return [
         `add chain ${chain} { ${hook.toString()} }`,
         ...rules.map((rule) => `add rule ${chain} ${rule.toString()}`),
