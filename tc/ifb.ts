@@ -8,7 +8,7 @@ import { deleteDevice, putIfb } from "../native/netlink/devices.ts";
 import type { NetlinkSocket } from "../native/netlink/socket.ts";
 import type { TcEntry } from "../native/netlink/traffic-control.ts";
 import { compareEgressRedirects } from "./egress-redirects.ts";
-import { compareIngressRedirects } from "./ingress-redirects.ts";
+import { compareIngressRedirects, type Arrivals } from "./ingress-redirects.ts";
 import type { Tree } from "./tree.ts";
 
 function compareDevices(
@@ -36,6 +36,7 @@ export class Ifbs {
   private planned: DeviceName[] = [];
   /** False once a comparison has found no IFB and no redirect, so that a site without any does not look again. */
   private mayHaveRedirects = true;
+  private readonly arrivals: Arrivals = { redirected: new Set(), overridden: new Set() };
 
   /** `isFedByRules` tells whether an egress table leads to the IFB now. */
   constructor(
@@ -55,7 +56,7 @@ export class Ifbs {
     const devices = compareDevices(this.socket, network, this.planned, this.isFedByRules);
     if (devices.entries.length === 0 && !this.mayHaveRedirects) return { ...queues, problems: [] };
     const egress = compareEgressRedirects(this.socket, network, fed, qdiscs);
-    const ingress = compareIngressRedirects(this.socket, network, fed, qdiscs);
+    const ingress = compareIngressRedirects(this.socket, network, fed, qdiscs, this.arrivals);
     const redirects = combine(egress, ingress);
     this.mayHaveRedirects = devices.entries.length + redirects.entries.length > 0;
 
@@ -75,6 +76,11 @@ export class Ifbs {
     };
   }
 
+  /** Whether what its WAN receives is redirected to this IFB, and by no other program before that. */
+  getsArrivals(ifb: DeviceName): boolean {
+    return this.arrivals.redirected.has(ifb) && !this.arrivals.overridden.has(ifb);
+  }
+
   /** Whether a planned IFB is missing or down. */
   isAnyBroken(network: Network): boolean {
     return this.planned.some((name) => network.ifbs?.get(name)?.up !== true);
@@ -85,7 +91,7 @@ export class Ifbs {
     const spared = [...(network.ifbs?.values() ?? [])].filter(({ up }) => up).map(({ name }) => name);
     return combine(
       compareEgressRedirects(this.socket, network, [], qdiscs, spared),
-      compareIngressRedirects(this.socket, network, [], qdiscs, spared),
+      compareIngressRedirects(this.socket, network, [], qdiscs, this.arrivals, spared),
     ).removals;
   }
 }

@@ -43,22 +43,37 @@ function foreignRedirect(
   return [problem("qdisc-foreign", interfaceSubject(device), message)];
 }
 
-/** Redirects to the IFBs in `spared` are left out of the comparison. `qdiscs` are by device index. */
+/** What the comparisons and their writes have found, by IFB. */
+export interface Arrivals {
+  /** Those that a table with rules leads to. */
+  redirected: Set<DeviceName>;
+  /** Those whose packets another program takes first. */
+  overridden: Set<DeviceName>;
+}
+
+/**
+ * Redirects to the IFBs in `spared` are left out of the comparison. `qdiscs` are by device index. It keeps `arrivals` up
+ * to date.
+ */
 export function compareIngressRedirects(
   socket: NetlinkSocket,
   network: Network,
   trees: readonly Tree[],
   qdiscs: ReadonlyMap<number, TcEntry[]>,
+  { redirected, overridden }: Arrivals,
   spared: readonly DeviceName[] = [],
 ): Comparison & { problems: Problem[] } {
   const wanted = trees.flatMap(({ device: to, feed }) => (feed?.hook === "ingress" ? [{ to, feed }] : []));
-  const held = [...listIngressTables()]
+  const tables = listIngressTables();
+  for (const to of redirected) if (!tables.get(to)?.length) redirected.delete(to);
+  const held = [...tables]
     .filter(([to]) => !spared.includes(to))
     .map(([to, comments]): Redirect => {
       const feed = wanted.find((redirect) => redirect.to === to)?.feed;
       const comment =
         feed && commentFor(feed, network.devices.get(feed.device)?.index, network.ifbs?.get(to)?.index).toString();
       const isRight = comments.length === feed?.rules.length && comments.every((one) => one === comment);
+      if (isRight) redirected.add(to);
       return { to, feed: isRight ? feed : undefined };
     });
   const comparison = compare<Redirect>(
@@ -68,17 +83,29 @@ export function compareIngressRedirects(
       describe: describeIngressRedirect,
       async put({ to, feed }) {
         if (!feed) return;
-        const comment = commentFor(feed, deviceIndex(socket, feed.device), deviceIndex(socket, to));
-        await writeIngressTable(to, feed.device, feed.rules, comment);
+        try {
+          const comment = commentFor(feed, deviceIndex(socket, feed.device), deviceIndex(socket, to));
+          await writeIngressTable(to, feed.device, feed.rules, comment);
+          redirected.add(to);
+        } catch (error) {
+          redirected.delete(to);
+          throw error;
+        }
       },
-      remove: ({ to }) => deleteIngressTable(to),
+      remove({ to }) {
+        redirected.delete(to);
+        return deleteIngressTable(to);
+      },
     },
     wanted,
     held,
   );
-  const problems = wanted.flatMap(({ feed: { device } }) => {
+  const problems = wanted.flatMap(({ to, feed: { device } }) => {
     const index = network.devices.get(device)?.index ?? 0;
-    return foreignRedirect(socket, device, index, qdiscs.get(index) ?? []);
+    const found = foreignRedirect(socket, device, index, qdiscs.get(index) ?? []);
+    if (found.length > 0) overridden.add(to);
+    else overridden.delete(to);
+    return found;
   });
   return { ...comparison, problems };
 }

@@ -12,7 +12,9 @@ import type { Direction, Tree } from "./tree.ts";
  */
 export class LineShares {
   private readonly shares = new Map<string, number>();
-  private readonly foreign = new Set<DeviceName>();
+  /** As they were at the last call of `takeMoves`. */
+  private takenShares = new Map<string, number>();
+  private readonly treeless = new Set<DeviceName>();
   private trees = new Map<string, Tree>();
 
   constructor(private readonly socket: NetlinkSocket) {}
@@ -28,20 +30,34 @@ export class LineShares {
     });
   }
 
-  /** Says whether another program's qdisc keeps our tree off a device. */
-  setForeign(device: DeviceName, isForeign: boolean): void {
-    if (isForeign) this.foreign.add(device);
-    else this.foreign.delete(device);
+  /** Returns a tree as the kernel should hold it now. */
+  atShare(tree: Tree): Tree {
+    return treeAt(tree, shareOf(tree, this.shares));
+  }
+
+  /** Returns the trees whose share has changed since the last call, as they were then and as they are now. */
+  takeMoves(trees: readonly Tree[]): Record<"before" | "after", Tree>[] {
+    const { takenShares, shares } = this;
+    this.takenShares = new Map(shares);
+    return trees
+      .filter((tree) => shareOf(tree, takenShares) !== shareOf(tree, shares))
+      .map((tree) => ({ before: treeAt(tree, shareOf(tree, takenShares)), after: this.atShare(tree) }));
+  }
+
+  /** Says whether a device has our root qdisc. */
+  setInstalled(device: DeviceName, isInstalled: boolean): void {
+    if (isInstalled) this.treeless.delete(device);
+    else this.treeless.add(device);
   }
 
   isLowered({ line }: Tree): boolean {
     return line !== undefined && this.shares.has(keyOf(line.wan, line.direction));
   }
 
-  /** The device that has the line's tree, or undefined if none is planned or it cannot be installed. */
+  /** The device that has the line's tree, or undefined if none is planned or it is not installed. */
   deviceOf(wan: DeviceName, direction: Direction): DeviceName | undefined {
     const device = this.trees.get(keyOf(wan, direction))?.device;
-    return device && this.foreign.has(device) ? undefined : device;
+    return device && this.treeless.has(device) ? undefined : device;
   }
 
   /** Changes the tree's rates in place, which drops no packet. It makes nothing: what is missing is left to a pass. */
@@ -54,6 +70,10 @@ export class LineShares {
     for (const node of treeAt(tree, share).nodes.filter(hasRate))
       unlessRefused(() => writeTcEntry(this.socket, "change", tree.device, encodeNode(node)));
   }
+}
+
+function shareOf({ line }: Tree, shares: ReadonlyMap<string, number>): number {
+  return (line && shares.get(keyOf(line.wan, line.direction))) ?? 1;
 }
 
 function keyOf(wan: DeviceName, direction: Direction): string {

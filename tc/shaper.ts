@@ -37,6 +37,10 @@ function describeNode(device: DeviceName, { handle, parent, queueing }: TreeNode
   return words.join(" ");
 }
 
+function describeNodes({ device, nodes }: Tree): string[] {
+  return nodes.map((node) => describeNode(device, node));
+}
+
 function toNode(entry: TcEntry): TreeNode {
   // A class at the top is added under its qdisc, but is reported as under the root.
   const parent = entry.type === "class" && entry.parent === rootParent ? rootHandle : entry.parent;
@@ -110,7 +114,7 @@ export class Shaper {
       // The kernel's own default has no handle.
       const root = held.find(({ parent, handle }) => parent === rootParent && handle !== 0);
       const tree = desired.get(device);
-      this.lines.setForeign(device, root !== undefined && root.handle !== rootHandle);
+      if (tree?.line) this.lines.setInstalled(device, root?.handle === rootHandle);
       if (root?.handle === rootHandle) return this.compareOwnTree(device, tree, index, held);
       if (!tree) return [];
       // A device gets its default when it first comes up, and until then there is no telling what that is.
@@ -159,9 +163,21 @@ export class Shaper {
     const former = changed.flatMap((device) => {
       const old = before.get(device);
       const redirects = old?.feed?.hook === "ingress" ? [describeIngressRedirect({ to: device, feed: old.feed })] : [];
-      return [...redirects, ...(old?.nodes.map((node) => describeNode(device, node)) ?? [])];
+      return [...redirects, ...(old ? describeNodes(this.lines.atShare(old)) : [])];
     });
     return { ...read, ...combine(dropped("queue", former), read) };
+  }
+
+  /** Returns the nodes of the written trees that an adaptive rate has changed since the last call, as described then and now. */
+  takeRateChanges(written: readonly Tree[]): [before: string, after: string][] {
+    return this.lines.takeMoves(written).flatMap(({ before, after }) => {
+      const now = describeNodes(after);
+      return describeNodes(before).map((text, index): [string, string] => [text, now[index] ?? text]);
+    });
+  }
+
+  getsArrivals(ifb: DeviceName): boolean {
+    return this.ifbs.getsArrivals(ifb);
   }
 
   /** Returns the writes that let traffic pass the IFBs that are missing or down, or undefined if none is. */
@@ -223,6 +239,7 @@ export class Shaper {
     try {
       writeTcEntry(this.socket, "put", device, encodeNode(node));
       if (isFairQueue) this.hasFairQueue = true;
+      if (node.handle === rootHandle) this.lines.setInstalled(device, true);
     } catch (error) {
       // Without fq_codel the parent's own FIFO serves. A missing parent gives the same errno, in other words.
       const isUnknownKind = errnoOf(error) === constants.errno.ENOENT && !messageOf(error).includes("Failed to find");

@@ -1,9 +1,11 @@
 import { DelaySampler } from "../../cnf/tracking/delay-sampler.ts";
+import { affordsExtraProbes } from "../../cnf/tracking/extra-probes.ts";
 import type { Link } from "../../cnf/tracking/link.ts";
 import type { DeviceCounters } from "../../native/netlink/counters.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
 import { attentionOf, nextState, pauseMs } from "../../tc/adaptive/controller.ts";
-import { firstState, type LineLimits, type LineState } from "../../tc/adaptive/state.ts";
+import { loadKbps } from "../../tc/adaptive/history.ts";
+import { firstState, loadWindowMs, type LineLimits, type LineState } from "../../tc/adaptive/state.ts";
 import { directions, type Direction } from "../../tc/tree.ts";
 
 /** A rate is written once it has risen by this much, so that most observations write nothing. */
@@ -14,6 +16,7 @@ export interface LinePorts {
   link(): Link | undefined;
   counters(): DeviceCounters | undefined;
   isMetered(): boolean;
+  isOverBudget(): boolean;
   setShare(direction: Direction, share: number): void;
 }
 
@@ -56,7 +59,7 @@ export class AdaptiveLine {
     const counters = ports.counters();
     // The other address family has other targets, and so another baseline.
     if (link && link !== this.measured) {
-      this.state = { ...firstState, rates: this.state.rates };
+      this.state = { ...firstState, rates: this.state.rates, measuredMs: this.state.measuredMs };
       this.measured = link;
       sampler.rest();
     }
@@ -66,10 +69,13 @@ export class AdaptiveLine {
       for (const direction of directions) this.write(direction);
     }
     const attention = link && counters ? attentionOf(this.state, limits) : "idle";
-    if (link && attention !== "idle") sampler.probe(link);
-    else sampler.rest();
     const areProbesCostly = ports.isMetered() || link?.probed.tracking.method !== "ping";
-    this.alarm.ringBy(atMs + pauseMs(attention, areProbesCostly));
+    const waitMs = pauseMs(attention, areProbesCostly);
+    const loads = directions.map((direction) => loadKbps(this.state.history, direction, atMs - loadWindowMs, atMs));
+    const isWanted = attention !== "idle" && !ports.isOverBudget();
+    if (link && isWanted && affordsExtraProbes(link.probed.tracking, waitMs, Math.max(...loads))) sampler.probe(link);
+    else sampler.rest();
+    this.alarm.ringBy(atMs + waitMs);
   }
 
   private write(direction: Direction): void {

@@ -20,6 +20,7 @@ import type { InputWatch } from "../sources/watch.ts";
 import { EventLog } from "../status/events.ts";
 import { pathRoundTripMs } from "../status/gateways.ts";
 import { serviceStatuses } from "../status/services.ts";
+import { lineStatuses } from "../status/lines.ts";
 import type { Explanation, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
 import type { ApiClients } from "./api-clients.ts";
@@ -127,6 +128,7 @@ export class Daemon {
       kernel,
       monitor: () => this.steerer.monitor,
       network: () => state.network,
+      isOverBudget: (wan) => this.steerer.usage.isOverBudget(wan),
       onUploadShare: () => this.steerer.onWanChange(),
     });
     this.steerer = new Steerer({
@@ -263,10 +265,9 @@ export class Daemon {
     const health = this.steerer.health(network);
     const { socket } = this.kernel;
     const paths = { tunnels: this.tunnels, gatewayState: (key: string) => this.steerer.paths.gatewayState(key) };
-    return explain(
-      { site: applied ?? resolved, network, health, socket, services: this.directory, ...paths },
-      question,
-    );
+    const site = applied ?? resolved;
+    const lines = lineStatuses(site.multiWan.wans, (device, direction) => this.lines.observe(device, direction));
+    return explain({ site, network, health, socket, services: this.directory, lines, ...paths }, question);
   }
 
   /**

@@ -17,10 +17,11 @@ export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): P
   const held = kernel.listTable(site.claim);
   const network = kernel.network();
   const health = steerer?.health(network) ?? healthOf(undefined, network);
-  const plan = planSite(site, network, health, {
+  const wanted = planSite(site, network, health, {
     ...steerer?.pathRecord.value,
     canHash: kernel.flowHashes.areAvailable,
   });
+  const plan = kernel.ifbSupport.narrow(wanted);
   const { devicesAndRouting, chains, queues, forwarding, problems } = kernel.comparePlan(
     site.claim,
     network,

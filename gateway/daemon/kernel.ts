@@ -35,6 +35,7 @@ import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { listTable, type HeldTable } from "../../native/nftables/listing.ts";
 import { Announcer } from "../../native/sockets/announce.ts";
 import { Shaper, type QueueFindings } from "../../tc/shaper.ts";
+import type { Tree } from "../../tc/tree.ts";
 import { allWansIfb } from "../site/plan-shared-queues.ts";
 import type { SitePlan } from "../site/plan.ts";
 import { startingTable } from "../site/start-guard.ts";
@@ -42,6 +43,7 @@ import { stateSaved } from "../store/disk.ts";
 import type { HostMemory } from "../store/memory.ts";
 import type { StateFile } from "../store/state-file.ts";
 import { FlowHashes } from "./flow-hashes.ts";
+import { IfbSupport, kernelProbes } from "./ifb-support.ts";
 import { SavedSysctls } from "./saved-sysctls.ts";
 
 /** A pass's changes, in the groups whose order matters. */
@@ -94,9 +96,11 @@ export class SiteKernel {
   readonly egressTables = new EgressTables(this.socket);
   readonly shaper = new Shaper(this.socket, (ifb) => ifb === allWansIfb && this.egressTables.isHeld("ceilings"));
   readonly flowHashes = new FlowHashes();
+  readonly ifbSupport = new IfbSupport(kernelProbes(this.socket));
   private readonly policies = new PolicyChains();
   private readonly announcer = new Announcer();
   private tunDevices: TunDevice[] = [];
+  private trees: readonly Tree[] = [];
   /** Undefined before the first pass, and after one in which a write failed. */
   private written: Written | undefined;
   private mayHaveStartGuard = true;
@@ -192,6 +196,8 @@ export class SiteKernel {
   ): Promise<PassResult> {
     this.written = undefined;
     this.tunDevices = target.plan.state.tunDevices;
+    this.ledger.restate(this.shaper.takeRateChanges(this.trees));
+    this.trees = target.plan.trees;
     const { entries } = combine(devicesAndRouting, chains, queues, forwarding);
     if (isWhole) this.ledger.open(entries);
     else this.ledger.openPart(entries);

@@ -17,6 +17,7 @@ export interface LinesParts {
   kernel: SiteKernel;
   monitor(): Monitor;
   network(): Network;
+  isOverBudget(wan: NumberedWan): boolean;
   /** `uploadShare` has changed for some WAN. */
   onUploadShare(): void;
 }
@@ -64,8 +65,10 @@ export class Lines {
   }
 
   private queueDevice(wan: DeviceName, direction: Direction): DeviceName | undefined {
-    const device = this.parts.kernel.shaper.lines.deviceOf(wan, direction);
-    return device === wan || (device && this.parts.network().ifbs?.get(device)?.up) ? device : undefined;
+    const { shaper } = this.parts.kernel;
+    const device = shaper.lines.deviceOf(wan, direction);
+    if (!device || device === wan) return device;
+    return this.parts.network().ifbs?.get(device)?.up && shaper.getsArrivals(device) ? device : undefined;
   }
 
   private limitsOf({ device, leastPercent, uploadKbps, downloadKbps }: NumberedWan): LineLimits | undefined {
@@ -93,6 +96,7 @@ export class Lines {
         return index ? unlessRefused(() => readDeviceCounters(parts.kernel.socket, index))?.get(index) : undefined;
       },
       isMetered: () => own().some(({ metered }) => metered),
+      isOverBudget: () => own().some((wan) => parts.isOverBudget(wan)),
       setShare: (direction, share) => {
         parts.kernel.shaper.lines.set(device, direction, share);
         const rounded = 2 ** Math.floor(Math.log2(share));

@@ -120,12 +120,14 @@ export async function runPass(
   }
 
   await kernel.flowHashes.probe(site.slices, isAudit);
-  const plan = await step(parts, () =>
+  const wanted = await step(parts, () =>
     state.plan(site, network, steerer.health(state.network), {
       ...steerer.pathRecord.value,
       canHash: kernel.flowHashes.areAvailable,
     }),
   );
+  await kernel.ifbSupport.probe(wanted.trees, isAudit);
+  const plan = kernel.ifbSupport.narrow(wanted);
   const formerWans = (state.applied ?? site).roles.wans;
   const staleFlows = movedUdpFlows(state.applied?.translations ?? [], site.translations, claim);
   const changes = isAudit ? kernel.comparePlan(claim, network, held, plan) : kernel.compareChange(network, plan);

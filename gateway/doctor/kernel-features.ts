@@ -106,7 +106,9 @@ function sharedQueueFeatures({ site, status }: DoctorContext, socket: NetlinkSoc
   const isNeeded =
     (site && planSharedQueues(site, network).trees.length > 0) ||
     [...(network.ifbs?.keys() ?? [])].some((name) => name.startsWith("slgup")) ||
-    status?.problems.some(({ code, message }) => code === "kernel-refused" && message.includes("slgup"));
+    status?.problems.some(
+      ({ code, message }) => code === "ceiling-per-wan" || (code === "kernel-refused" && message.includes("slgup")),
+    );
   if (!isNeeded) return [];
   const use = "a ceiling over several paths";
   const hasU32 = hasClassifier(socket, "u32");

@@ -89,12 +89,14 @@ export const remedies: Record<ProblemCode, string> = {
   "path-poor": "Check that WAN's line, modem and MTU, and then the peer's.",
   "multipath-unavailable": "Remove the cause that it names, or set multipath to failover.",
   "metered-refused": "Bring an unmetered WAN back, or change the class's onMetered.",
-  "ceiling-per-wan": "Boot Linux 5.17 or later, with nft_fwd_netdev, and restart the daemon.",
+  "ceiling-per-wan": "Boot Linux 5.17 or later, and load the modules that the problem names.",
   "guarantee-above-ceiling": "Lower bandwidthGuaranteedKbps, or raise bandwidthCeilingKbps.",
   "guarantee-needs-upload": "Set wans.<device>.uploadKbps to what the line carries.",
   "guarantees-scaled":
     "Lower the slices' guarantees, or raise the WAN's uploadKbps or downloadKbps if the line is faster.",
-  "adaptive-ineffective": "Give the WAN uploadKbps or downloadKbps, and track.targets beyond the modem.",
+  "adaptive-ineffective":
+    "Give the WAN uploadKbps or downloadKbps, and track.targets beyond the modem that are probed often.",
+  "download-unshaped": "Load the modules ifb and nft_fwd_netdev on the host, or remove the WAN's downloadKbps.",
   "qdisc-foreign": 'Stop the program that shapes that device, and run "tc qdisc delete dev <device> root".',
   "kernel-refused": "Remove the cause that the kernel names; the host and kernel checks above may show it.",
   "kernel-contested": "Stop the other program, or have it leave slicegate's objects alone.",

@@ -1,7 +1,7 @@
 import type { NumberedWan } from "../../cnf/model.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
-import type { LineState } from "../../tc/adaptive/state.ts";
+import { isSilent, type LineState } from "../../tc/adaptive/state.ts";
 import { shapedKbps } from "../../tc/line.ts";
 import { directions, type Direction } from "../../tc/tree.ts";
 import type { LineStatus } from "./types.ts";
@@ -16,6 +16,8 @@ export interface ObservedLine {
   state?: LineState;
 }
 
+const silence = "no probe has measured the delay lately";
+
 function stateOf(
   { leastPercent = 0 }: NumberedWan,
   direction: Direction,
@@ -25,13 +27,21 @@ function stateOf(
   if (!queueDevice) return { state: "unshaped", reason: "its queues are not in place; see the problems" };
   if (!state || share === 1) {
     const reason = direction === "download" ? "a little under downloadKbps, so that the queue is here" : "uploadKbps";
-    const isUnmeasured = state !== undefined && state.baselineMs === undefined;
-    return { state: "stated", reason: isUnmeasured ? `${reason}; no probe has measured the delay yet` : reason };
+    if (state && state.baselineMs === undefined)
+      return { state: "stated", reason: `${reason}; no probe has measured the delay yet` };
+    return { state: "stated", reason: state && isSilent(state) ? `${reason}; ${silence}` : reason };
   }
+  if (isSilent(state)) return { state: "lowered", reason: `${silence}, so the rate is rising again` };
   const carriedKbps = shapedKbps({ direction, statedKbps }, state.rates[direction].carried);
   const reason = `the delay rose under load, while the line carried ${carriedKbps} kbit/s`;
   if (share <= leastPercent / 100) return { state: "floor", reason: `${reason}; minPercent allows no less` };
   return { state: "lowered", reason };
+}
+
+/** The rate in use and its reason, as a sentence. */
+export function describeRate({ device, direction, statedKbps, rateKbps, reason }: LineStatus): string {
+  const rate = rateKbps === undefined ? "not shaped" : `shaped to ${rateKbps} of ${statedKbps} kbit/s`;
+  return `The ${direction} of ${device} is ${rate}: ${reason}.`;
 }
 
 /** The status of each direction of each WAN device that has a stated rate. */

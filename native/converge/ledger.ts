@@ -28,6 +28,14 @@ export class Ledger {
     this.enter(entries);
   }
 
+  /** Books changes that the writer itself has made between rounds. */
+  restate(changes: readonly (readonly [before: string, after: string])[]): void {
+    for (const [before, after] of changes) {
+      if (this.standing.delete(before)) this.standing.add(after);
+      if (this.seen?.delete(before)) this.seen.add(after);
+    }
+  }
+
   isRepair(entry: PlanEntry): boolean {
     return this.damaged.has(entry);
   }

@@ -85,6 +85,7 @@ export const problemCodes = {
   "guarantee-needs-upload": "warning",
   "guarantees-scaled": "warning",
   "adaptive-ineffective": "warning",
+  "download-unshaped": "warning",
   "qdisc-foreign": "warning",
   "kernel-refused": "error",
   "kernel-contested": "error",

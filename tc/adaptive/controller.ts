@@ -1,6 +1,6 @@
 // Makes a line's rates follow the line, by the rise of its delay under load. It is pure: `nextState` is all of it.
 import { directions, type Direction } from "../tree.ts";
-import { acceptDelay, beginCut, reviewCut, suspects } from "./cuts.ts";
+import { acceptDelay, beginCut, endCut, reviewCut, suspects } from "./cuts.ts";
 import {
   extended,
   isLossySince,
@@ -11,6 +11,8 @@ import {
   type DelaySample,
 } from "./history.ts";
 import {
+  fullUse,
+  isSilent,
   loadedDirections,
   loadShare,
   loadWindowMs,
@@ -30,8 +32,6 @@ export interface Observation {
 
 /** Of the rate, each second: near what the line last carried, and at most once it has shown that it carries more. */
 const rise = { slowest: 0.025, fastest: 0.3, slowUntil: 1.06 } as const;
-/** A rate is in full use if the load is this share of it. */
-const fullUse = 0.75;
 /** A delay that rose within this time has jumped. One that took longer is a queue, as no route changes so. */
 const jumpMs = 1000;
 const doubtMs = 700;
@@ -95,19 +95,21 @@ function reviewDoubt(state: LineState, { sinceMs }: Doubting, limits: LineLimits
 export function nextState(former: LineState, observation: Observation, limits: LineLimits): LineState {
   const nowMs = observation.counts.atMs;
   const elapsedMs = Math.min(freshMs, nowMs - (former.history.counts.at(-1)?.atMs ?? nowMs));
-  const state = withSamples(former, observation);
-  const { phase, history, baselineMs, addedMs, calmMs, raisedMs } = state;
-  if (baselineMs === undefined) return state;
+  const sampled = withSamples(former, observation);
+  const { phase, history, baselineMs, addedMs, calmMs, raisedMs } = sampled;
   const last = history.delays.at(-1);
-  const isFresh = last !== undefined && nowMs - last.sentMs - last.roundTripMs < freshMs;
+  const isFresh = baselineMs !== undefined && last !== undefined && nowMs - last.sentMs - last.roundTripMs < freshMs;
+  const state = { ...sampled, measuredMs: isFresh ? nowMs : (former.measuredMs ?? nowMs) };
+  if (baselineMs === undefined) return isSilent(state) ? raised(state, limits, nowMs, elapsedMs) : state;
+  if (isSilent(state)) return raised(acceptDelay(endCut(state, limits), nowMs), limits, nowMs, elapsedMs);
 
   const loaded = loadedDirections(state, limits, nowMs);
   if (loaded.length === 0) {
     // A queue outlasts its load by up to its own length, and so do the answers that passed it.
     const oldestMs = history.delays.at(-samplesPerLevel)?.sentMs ?? nowMs;
     const wasIdle = loadedDirections(state, limits, oldestMs - addedMs).length === 0;
-    const idle: LineState = wasIdle ? acceptDelay(state, nowMs) : { ...state, phase: { name: "steady" } };
-    return raised(idle, limits, nowMs, elapsedMs);
+    const steady = endCut(state, limits);
+    return raised(wasIdle ? acceptDelay(steady, nowMs) : steady, limits, nowMs, elapsedMs);
   }
   if (!isFresh) return state;
   if (phase.name === "draining") return reviewCut(state, phase, limits, nowMs);
@@ -125,6 +127,7 @@ export function attentionOf(state: LineState, limits: LineLimits): "idle" | "loa
   const nowMs = history.counts.at(-1)?.atMs ?? 0;
   const loaded = loadedDirections(state, limits, nowMs);
   if (loaded.length === 0) return "idle";
+  if (isSilent(state)) return "loaded";
   const last = history.delays.at(-1);
   const isLate =
     !last || baselineMs === undefined || (last.sentMs > calmMs && last.roundTripMs - baselineMs > thresholdMs(state));

@@ -2,6 +2,7 @@
 import type { Direction } from "../tree.ts";
 import { delaySlope, isLossySince, levelsSince, lostPerAnswer } from "./history.ts";
 import {
+  fullUse,
   loadedDirections,
   loadShare,
   noiseMs,
@@ -75,13 +76,33 @@ export function beginCut(state: LineState, limits: LineLimits, nowMs: number): L
   return { ...state, phase, rates: withCut(state, limits, cut, nowMs) };
 }
 
-function settled({ rates }: LineState, { cut }: Draining): Rates {
-  const result = { ...rates };
-  for (const direction of cut) {
-    const { share, carried } = rates[direction];
-    result[direction] = { carried, share: Math.max(share, carried * settledShare) };
+/** Whether the load has come near the cut rate. If not, as with a light load under the floor, the cut did nothing. */
+function hasLimited(state: LineState, { sinceMs }: Draining, limits: LineLimits, direction: Direction): boolean {
+  const { share, carried } = state.rates[direction];
+  const isFull = ({ atMs }: { atMs: number }): boolean =>
+    atMs >= sinceMs && loadShare(state, limits, direction, atMs) >= fullUse * share;
+  return carried >= fullUse * share || state.history.counts.some(isFull);
+}
+
+function settled(state: LineState, phase: Draining, limits: LineLimits): Rates {
+  const result = { ...state.rates };
+  for (const direction of phase.cut) {
+    const { share, carried } = state.rates[direction];
+    result[direction] = hasLimited(state, phase, limits, direction)
+      ? { carried, share: Math.max(share, carried * settledShare) }
+      : phase.before[direction];
   }
   return result;
+}
+
+/** Returns to the steady phase. A cut that is under way settles, or is undone if it has limited nothing. */
+export function endCut(state: LineState, limits: LineLimits): LineState {
+  const { phase, rates } = state;
+  return {
+    ...state,
+    phase: { name: "steady" },
+    rates: phase.name === "draining" ? settled(state, phase, limits) : rates,
+  };
 }
 
 /** Deepens a cut that drains the queue by only `fall` ms in each ms. That pace also shows what an upload's line carries. */
@@ -128,9 +149,8 @@ function deeperCuts(state: LineState, phase: Draining, limits: LineLimits, nowMs
 /** Ends the cut when the queue has gone. Otherwise it waits, tries the other direction, cuts deeper, or gives up. */
 export function reviewCut(state: LineState, phase: Draining, limits: LineLimits, nowMs: number): LineState {
   const { history, addedMs, baselineMs = 0 } = state;
-  const culprit = phase.cut[0] ?? state.culprit;
-  if (addedMs < thresholdMs(state) / 2)
-    return { ...state, phase: { name: "steady" }, rates: settled(state, phase), culprit };
+  const culprit = phase.cut.find((direction) => hasLimited(state, phase, limits, direction)) ?? state.culprit;
+  if (addedMs < thresholdMs(state) / 2) return { ...endCut(state, limits), culprit };
 
   const levels = levelsSince(history, phase.sinceMs);
   const [firstMs, lastMs] = [levels[0], levels.at(-1)];
@@ -149,7 +169,7 @@ export function reviewCut(state: LineState, phase: Draining, limits: LineLimits,
       ...state,
       rates,
       culprit,
-      phase: { ...again, untried: uncut, before: settled({ ...state, rates }, phase) },
+      phase: { ...again, untried: uncut, before: settled({ ...state, rates }, phase, limits) },
     };
   }
   if (phase.untried.length > 0) {
@@ -165,7 +185,9 @@ export function reviewCut(state: LineState, phase: Draining, limits: LineLimits,
     return { ...state, rates: withCut(state, limits, deeper, nowMs), phase: { ...again, cut } };
   }
   // A line that is slower than the floor keeps its queue. The floor is still the best rate for it.
-  if (isGrowing && phase.cut.some((direction) => state.rates[direction].carried < limits.leastShare))
-    return { ...state, phase: again };
+  // `carried` is from the time of the cut, so the present load must bear it out.
+  const wasSlower = phase.cut.some((direction) => state.rates[direction].carried < limits.leastShare);
+  const isSlower = phase.cut.every((direction) => loadShare(state, limits, direction, nowMs) < 0.9 * limits.leastShare);
+  if (isGrowing && wasSlower && isSlower) return { ...state, phase: again };
   return acceptDelay({ ...state, rates: phase.before }, nowMs);
 }

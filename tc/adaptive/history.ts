@@ -21,6 +21,8 @@ export interface History {
 const keptMs = 5000;
 /** One late answer is jitter. A queue delays this many in a row. */
 export const samplesPerLevel = 3;
+/** Enough to judge a cut by, however rare the answers are. */
+const leastKept = 2 * samplesPerLevel;
 
 export function extended(history: History, delays: readonly DelaySample[], counts: ByteCounts): History {
   const all = [...history.delays, ...delays];
@@ -29,7 +31,7 @@ export function extended(history: History, delays: readonly DelaySample[], count
   const isEarlier = ({ upload, download }: ByteCounts): boolean =>
     upload <= counts.upload && download <= counts.download;
   return {
-    delays: all.filter(({ sentMs }, index) => isKept(sentMs) || index >= all.length - samplesPerLevel),
+    delays: all.filter(({ sentMs }, index) => isKept(sentMs) || index >= all.length - leastKept),
     counts: [...history.counts.filter((one) => isKept(one.atMs) && isEarlier(one)), counts],
   };
 }

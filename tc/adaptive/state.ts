@@ -60,6 +60,8 @@ export interface LineState {
   raisedMs: number;
   /** The direction whose cut last helped. */
   culprit: Direction;
+  /** When the delay was last known, or else when the line was first observed. */
+  measuredMs?: number;
 }
 
 export const firstState: LineState = {
@@ -77,6 +79,15 @@ export const firstState: LineState = {
 export const loadWindowMs = 250;
 /** A lighter load is not the cause of a queue, unless the floor is about as low. */
 const leastLoadShare = 0.03;
+
+/** A rate is in full use if the load is this share of it. */
+export const fullUse = 0.75;
+const silenceMs = 5000;
+
+/** Whether the delay has been unknown for so long that nothing speaks for a lowered rate any more. */
+export function isSilent({ history, measuredMs = Infinity }: LineState): boolean {
+  return (history.counts.at(-1)?.atMs ?? 0) - measuredMs > silenceMs;
+}
 
 /** The added delay that counts as a queue. */
 export function thresholdMs({ jitterMs }: LineState): number {

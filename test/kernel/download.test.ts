@@ -27,6 +27,10 @@ test("a download's queues are made beside other programs' filters, are repaired 
   t.deepEqual(codes(status), []);
   t.true((await site.get("/v1/plan")).inSync);
   t.regex(await site.cli("status").succeeds(), /net1 +download +20 Mbit\/s +19 Mbit\/s/);
+  t.regex(
+    await site.cli("explain", "--source", site.lan.address, "--destination", beacon.ipv4).succeeds(),
+    /download of net1 is shaped to 19000/,
+  );
   const doctor = site.cli("doctor");
   await doctor.ended;
   t.regex(doctor.stdout, /net1 download: It is shaped to 19000 of 20000 kbit\/s/);
@@ -51,8 +55,10 @@ test("a download's queues are made beside other programs' filters, are repaired 
   await site.pod.ip("link add sqm up type ifb");
   await tc("filter add dev net1 ingress prio 2 u32 match u32 0 0 action mirred egress redirect dev sqm");
   await site.until("it names the other shaper", hasProblem("qdisc-foreign"));
+  t.like(lineOf(await site.status(), "download"), { state: "unshaped", rateKbps: undefined });
   await tc("filter delete dev net1 ingress prio 2");
   await site.pod.ip("link delete sqm");
+  await site.until("it shapes again", (now) => lineOf(now, "download").state === "stated");
 
   setLine(site, "net1", { adaptive: true });
   await afterPass(site);

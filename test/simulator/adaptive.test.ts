@@ -158,6 +158,55 @@ test("a route that grows longer under TCP costs at most one trial, which is undo
   }
 });
 
+test("a lowered rate comes back when the target goes silent under load", (t) => {
+  for (const line of seeds.map(lineOf)) {
+    const { statedKbps, routeMs } = line;
+    const trace = (ms) => ({
+      routeMs,
+      lineKbps: { ...statedKbps, download: statedKbps.download * (ms > 10_000 && ms < 16_000 ? 0.25 : 1.05) },
+      load: { download: ms > 3000 ? "tcp" : 0 },
+      unanswered: Number(ms > 15_000),
+    });
+    const samples = playLine({ ...line, seconds: 45, trace });
+    t.true(leastShare(between(samples, 19_000, 19_100), "download") < 0.35, `seed ${line.seed}`);
+    t.is(samples.at(-1).download.share, 1, `seed ${line.seed}`);
+  }
+});
+
+test("a longer route and a target that answers half the pings do not hold a healthy line at the floor", (t) => {
+  for (const line of seeds.map(lineOf))
+    for (const direction of directions) {
+      const { statedKbps, routeMs, changeMs } = line;
+      const trace = (ms) => ({
+        routeMs: routeMs + (ms > changeMs ? 60 : 0),
+        lineKbps: { upload: 1.05 * statedKbps.upload, download: 1.05 * statedKbps.download },
+        load: { [direction]: statedKbps[direction] * (ms > 15_000 ? 0.8 : 0.06) },
+        unanswered: ms > changeMs ? 0.5 : 0,
+      });
+      const share = leastShare(between(playLine({ ...line, seconds: 40, trace }), 35_000), direction);
+      t.true(share >= 0.8, `${direction}, seed ${line.seed}: ${share}`);
+    }
+});
+
+test("a spike of delay on a line with a light load leaves its rate as it was", (t) => {
+  for (const line of seeds.map(lineOf)) {
+    const spikeMs = (ms) => Math.max(0, 150 - Math.abs(ms - line.changeMs) / 5);
+    const samples = playRoute(
+      line,
+      (ms) => line.routeMs + spikeMs(ms),
+      () => 0.04 * line.statedKbps.download,
+    );
+    t.is(leastShare(between(samples, line.changeMs + 3000), "download"), 1, `seed ${line.seed}`);
+  }
+});
+
+test("with only a tracker's answer each second, the modem's queue of 1.2 s still falls under a tenth of that", (t) => {
+  for (const line of seeds.map(lineOf)) {
+    const { slow } = playFall(line, { fallen: ["download"], trackerOnlyMs: 1000 });
+    t.true(queuedMs(slow.slice(80), 50) <= 120, `seed ${line.seed}: ${queuedMs(slow.slice(80), 50)} ms`);
+  }
+});
+
 test("a metered line gets under half the probes", (t) => {
   const [plain, metered] = [false, true].map(
     (isMetered) => playFall(lineOf(1), { fallen: ["download"], isMetered }).samples.at(-1).probes,

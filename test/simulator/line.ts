@@ -83,9 +83,19 @@ class Side {
 
 /**
  * `trace(ms)` gives the moment's `routeMs`, and each direction's `lineKbps` and `load`: "tcp", a fixed rate in kbit/s, or
- * nothing. It is asked, and a sample is returned, for each 50 ms.
+ * nothing. With `unanswered`, the target ignores that share of the probes. It is asked, and a sample is returned, for each
+ * 50 ms. With `trackerOnlyMs` there are no extra probes, and the tracker has that interval.
  */
-export function playLine({ seed, statedKbps, seconds, trace, jitterMs = 0, lossShare = 0, isMetered = false }) {
+export function playLine({
+  seed,
+  statedKbps,
+  seconds,
+  trace,
+  jitterMs = 0,
+  lossShare = 0,
+  isMetered = false,
+  trackerOnlyMs,
+}) {
   const random = new Random(seed);
   const limits = { fullKbps: { upload: statedKbps.upload, download: 0.95 * statedKbps.download }, leastShare: 0.1 };
   const [upload, download] = directions.map((direction) => new Side(direction, statedKbps[direction]));
@@ -95,7 +105,11 @@ export function playLine({ seed, statedKbps, seconds, trace, jitterMs = 0, lossS
   let [underWay, probes, lostBefore] = [[], 0, 0];
 
   const sendProbe = (sentMs, pathMs) => {
-    if ([lossShare, upload.modem.lossShare, download.modem.lossShare].some((share) => random.chance(share)))
+    if (
+      [moment.unanswered ?? lossShare, upload.modem.lossShare, download.modem.lossShare].some((share) =>
+        random.chance(share),
+      )
+    )
       lostBefore++;
     else {
       underWay.push({ sentMs, roundTripMs: pathMs + random.next() * (jitterMs + 1), lostBefore });
@@ -108,7 +122,7 @@ export function playLine({ seed, statedKbps, seconds, trace, jitterMs = 0, lossS
     const counts = { atMs, upload: upload.wholePacketBytes, download: download.wholePacketBytes };
     state = nextState(state, { counts, delays: isIdle ? answered.slice(-1) : answered }, limits);
     const attention = attentionOf(state, limits);
-    isIdle = attention === "idle";
+    isIdle = attention === "idle" || trackerOnlyMs !== undefined;
     if (!isIdle) sendProbe(atMs, pathMs);
     probes += Number(!isIdle);
     dueMs = atMs + pauseMs(attention, isMetered);
@@ -123,7 +137,7 @@ export function playLine({ seed, statedKbps, seconds, trace, jitterMs = 0, lossS
       const rateKbps = limits.fullKbps[one] * state.rates[one].share;
       sides[one].step(ms, { load: load[one], ackKbps, pathMs, lineKbps: lineKbps[one], rateKbps });
     }
-    if (isIdle && ms % trackerIntervalMs === 0) sendProbe(ms, pathMs);
+    if (isIdle && ms % (trackerOnlyMs ?? trackerIntervalMs) === 0) sendProbe(ms, pathMs);
     if (ms >= dueMs) observe(ms, pathMs);
     if (ms % 50 > 0) continue;
     const [up, down] = directions.map((one) => ({ share: state.rates[one].share, kbps: sides[one].kbps }));

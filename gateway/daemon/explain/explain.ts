@@ -7,6 +7,7 @@ import { familyOf } from "../../../native/net/address.ts";
 import { isTunnelDeviceName, type DeviceName } from "../../../native/net/device-name.ts";
 import { mainTable } from "../../../native/net/routing.ts";
 import { type RouteAnswer } from "../../../native/netlink/route-lookup.ts";
+import { describeRate } from "../../status/lines.ts";
 import type { Explanation } from "../../status/types.ts";
 import { refuseOverBudget } from "./budget.ts";
 import { markOnArrival, passExitGuard, steer } from "./policy.ts";
@@ -79,6 +80,8 @@ function send(trace: Trace, { device, via, table }: Extract<RouteAnswer, { type:
       : undefined;
   if (closed?.verdict === "drop")
     return trace.end("dropped", `Unless another program translates it, it is dropped: ${closed.reason}.`);
+  for (const line of trace.parts.lines)
+    if (report.wans.some((one) => one.device === line.device)) trace.addStep(describeRate(line));
   const ways = report.wans.map(({ name, percent }) => (percent < 100 ? `${name} (${percent} % of connections)` : name));
   const exit = ways.join(" or ") || (device ?? "another device");
   const nextHop = via && report.wans.every(({ percent }) => percent === 100) ? `, via ${via}` : "";

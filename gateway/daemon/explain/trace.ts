@@ -12,7 +12,7 @@ import type { GatewayState } from "../../paths/state.ts";
 import type { Site } from "../../site/site.ts";
 import type { Path } from "../../slices/model.ts";
 import { isInSlice, isSharedTraffic } from "../../slices/topology/judge.ts";
-import type { Explanation } from "../../status/types.ts";
+import type { Explanation, LineStatus } from "../../status/types.ts";
 import { whyIsolated, type ExplainedServices } from "../services/explain.ts";
 
 /** The first packet of the connection to explain. */
@@ -33,6 +33,7 @@ export interface ExplainParts {
   health: WanHealth;
   socket: NetlinkSocket;
   services: ExplainedServices;
+  lines: readonly LineStatus[];
   tunnels: Pick<Tunnels, "report" | "engineStatus">;
   gatewayState(gatewayKey: string): GatewayState | undefined;
 }
