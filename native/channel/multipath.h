@@ -26,6 +26,7 @@ class Multipath final : private MultipathSender::Paths {
  private:
   std::optional<uint8_t> RankOf(Slot slot, size_t bytes, OnMetered on_metered) const override;
   bool MayCarry(Slot slot, size_t bytes, OnMetered on_metered) const override;
+  bool IsMetered(Slot slot) const override { return paths_[slot]->standby.is_metered; }
   bool HasRoom(Slot slot, bool is_fast) override;
   // Null if the slot's path has gone, or leads to another process.
   Path* PathAt(Slot slot) const { return paths_[slot] && paths_[slot]->multipath == this ? paths_[slot].get() : nullptr; }

@@ -26,15 +26,16 @@ bool MultipathSender::HasRoom(Slot slot, Time now) {
 void MultipathSender::Send(Slot slot, Packet packet, const Policy& policy, Time now) {
   const Number number = next();
   const bool is_tcp = packet[ip4::kProtocol] == IPPROTO_TCP;
+  const bool is_bulk = is_tcp || (packet.size() > kSmallBytes && !policy.is_fast);
   NumberPacket(packet, number, policy);
   kept_bytes_ += packet.size() + sizeof(Kept);
-  Kept& kept = kept_.emplace_back(Kept{std::move(packet), now, policy.on_metered, is_tcp, policy.is_fast, slot, slot});
-  repair_credits_[is_tcp] = std::min(kMaxRepairCredit, repair_credits_[is_tcp] + kRepairShare);
+  Kept& kept = kept_.emplace_back(Kept{std::move(packet), now, policy.on_metered, is_tcp, is_bulk, policy.is_fast, slot, slot});
+  repair_credits_[is_bulk] = std::min(kMaxRepairCredit, repair_credits_[is_bulk] + kRepairShare);
   Transmit(slot, number, kept, now);
 
   const PathState& state = states_[slot];
-  // Loss alone does not make TCP go twice. A repair serves it as well, at a small part of the cost.
-  const bool is_distrusted = state.timeouts > 0 || now < state.copies_all_until || (!is_tcp && now < state.copies_datagrams_until);
+  // Loss alone does not make bulk go twice. A repair serves it as well, at a small part of the cost.
+  const bool is_distrusted = state.timeouts > 0 || now < state.copies_all_until || (!is_bulk && now < state.copies_small_until);
   if (policy.mode == Mode::kDuplicate || is_distrusted) SendCopy(slot, number, kept, now);
   if (kept_bytes_ > kMaxKeptBytes) Expire(now);
 }
@@ -116,7 +117,7 @@ void MultipathSender::Settle(Slot slot, const Ack& ack, Time now) {
     if (kept == nullptr) continue;
     if (was_in_flight) kept->in_flight &= static_cast<uint8_t>(~BitOf(slot));
     if (HasArrived(ack, number)) Replace(*kept, {});
-    else if (number < ack.known_until && !IsCongested(state, now)) state.copies_datagrams_until = now + kDistrust;
+    else if (number < ack.known_until && !IsCongested(state, now)) state.copies_small_until = now + kDistrust;
   }
   AdjustCopyWindow(state, bytes_before, now);
 }
@@ -137,14 +138,14 @@ void MultipathSender::AdjustCopyWindow(PathState& state, size_t bytes_before, Ti
 
 void MultipathSender::OnLoss(Number number, Kept& kept, Time now) {
   if (kept.repairs == 0) kept.last_sent_on = kept.routed_to;
-  double& credit = repair_credits_[kept.is_tcp];
-  const bool is_signal = kept.is_tcp && IsCongested(states_[kept.routed_to], now);
-  if (is_signal || credit < 1 || kept.repairs >= kMaxRepairs) {
+  const PathState& state = states_[kept.routed_to];
+  // A loss is charged whether or not it is repaired. So a line that keeps losing too much gets no repairs at all.
+  double& credit = repair_credits_[kept.is_bulk];
+  credit = std::max(-kMaxRepairCredit, credit - (kept.is_bulk && state.delay.queued() > kShortQueue ? kQueuedLossCost : 1));
+  if (credit < 0 || kept.repairs >= kMaxRepairs || (kept.is_tcp && IsCongested(state, now))) {
     // The peer holds TCP back until it has this number. The void ends that wait.
     Replace(kept, EncodeVoid({number, number + 1}));
     kept.is_tcp = false;
-  } else {
-    credit--;
   }
   QueueRepair(number, kept);
 }
@@ -222,7 +223,9 @@ std::optional<Slot> MultipathSender::RepairPath(const Kept& kept, Time now) {
   if (!may_repeat) return other;
   if (!other) return failed;
   if (states_[failed].timeouts > 0) return other;
-  const bool is_other_worse = states_[*other].timeouts > 0 || IsMuchSlower(*other, failed, now) || !paths_.HasRoom(*other, kept.is_fast);
+  if (kept.payload[0] == frame::kVoid) return failed;
+  const bool is_other_worse = states_[*other].timeouts > 0 || IsMuchSlower(*other, failed, now) ||
+                              (paths_.IsMetered(*other) && !paths_.IsMetered(failed)) || !paths_.HasRoom(*other, kept.is_fast);
   return is_other_worse ? failed : other;
 }
 

@@ -22,6 +22,7 @@ class MultipathSender {
     virtual std::optional<uint8_t> RankOf(Slot slot, size_t bytes, OnMetered on_metered) const = 0;
     // The same for a packet that was routed to the path, which needs no rank.
     virtual bool MayCarry(Slot slot, size_t bytes, OnMetered on_metered) const = 0;
+    virtual bool IsMetered(Slot slot) const = 0;
     // A socket that is full still has a little room for the fast lane.
     virtual bool HasRoom(Slot slot, bool is_fast) = 0;
     virtual void Transmit(Slot slot, View payload) = 0;
@@ -70,6 +71,11 @@ class MultipathSender {
   static constexpr Duration kCongestedQueue = 4ms;
   // Each packet earns this share of a repair. A line that loses more is overloaded, even if it has no queue.
   static constexpr double kRepairShare = 0.125, kMaxRepairCredit = 64;
+  // A shaper's queue is too short to stand. If it is in use, bulk may lose only a third as much.
+  static constexpr Duration kShortQueue = 2ms;
+  static constexpr double kQueuedLossCost = 3;
+  // A call's packets are no larger. Larger datagrams outside the fast lane count as bulk, as all TCP does.
+  static constexpr size_t kSmallBytes = 400;
   // Copies of TCP may cause a queue this long on their path.
   static constexpr Duration kCopyQueue = 15ms;
   static constexpr size_t kFirstCopyWindow = 128 * 1024, kLeastCopyWindow = 8 * 1024;
@@ -79,7 +85,7 @@ class MultipathSender {
     Packet payload;
     Time sent;
     OnMetered on_metered;
-    bool is_tcp, is_fast;
+    bool is_tcp, is_bulk, is_fast;
     Slot routed_to, last_sent_on;
     // One bit for each path on which it is under way.
     uint8_t in_flight = 0;
@@ -104,8 +110,8 @@ class MultipathSender {
     Time last_full;
     // Timeouts since the last ack. With any, the path is silent.
     unsigned timeouts = 0;
-    // Until these times, packets are copied as if their mode were `duplicate`: all of them, or all but TCP.
-    Time copies_all_until, copies_datagrams_until;
+    // Until these times, packets are copied as if their mode were `duplicate`: all of them, or all but bulk.
+    Time copies_all_until, copies_small_until;
     size_t copy_window = kFirstCopyWindow;
     Time next_window_cut;
     Counters counters;
@@ -134,7 +140,7 @@ class MultipathSender {
   void GiveUpInFlight(Slot slot);
   Time TimeoutOf(const PathState& state) const;
   void SendRepairs(std::deque<Number>& repairs, Time now);
-  // Another path than the one that lost it, unless that one answers and the other is silent, slow or full.
+  // Another path than the one that lost it, unless that one answers and the other is silent, slow, metered or full.
   std::optional<Slot> RepairPath(const Kept& kept, Time now);
   // Replaces a packet's payload, and keeps `kept_bytes_` right.
   void Replace(Kept& kept, Packet payload);
@@ -149,7 +155,7 @@ class MultipathSender {
   size_t kept_bytes_ = 0;
   // Repairs of TCP wait behind the others, which may be a call's.
   std::deque<Number> repairs_, tcp_repairs_;
-  // By `is_tcp`, so that a download cannot use up a call's.
+  // By `is_bulk`, so that a download cannot use up a call's.
   std::array<double, 2> repair_credits_ = {kMaxRepairCredit, kMaxRepairCredit};
   std::array<PathState, kSlots> states_;
 };

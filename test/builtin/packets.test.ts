@@ -184,13 +184,8 @@ const cut = { cutAtMs: 5000, cutForMs: 9000 };
 
 /** Plays 10 s of a steady flow of 1,000-byte packets that is routed to the first line. */
 function play(mode, protocol, packetsPerSecond, ...lines) {
-  const words = lines.flatMap(({ oneWayMs, lossPercent = 0, kbps = 1e6, cutAtMs = 0, cutForMs = 0 }) => [
-    oneWayMs,
-    lossPercent,
-    kbps,
-    cutAtMs,
-    cutForMs,
-  ]);
+  const usual = { oneWayMs: 0, lossPercent: 0, kbps: 1e6, queueMs: 100, cutAtMs: 0, cutForMs: 0, isMetered: false };
+  const words = lines.flatMap((line) => Object.values({ ...usual, ...line }).map(Number));
   const [lost, repeated, reordered, gapMs, delayMs, slowShare, ...shares] = ask("multipath", [
     [mode, protocol, packetsPerSecond, ...words],
   ])[0].map(Number);
@@ -234,6 +229,15 @@ test("5 % loss on both paths is repaired, and TCP gets its packets in order", (t
 test("the loss of a line that is full is left for TCP to see, and holds nothing up for long", (t) => {
   const result = play("resend", "tcp", 1300, { ...near, kbps: 10_000 }, far);
   t.true(result.lost > 300 && result.shares[1] < 0.02 && result.delayMs < 200, JSON.stringify(result));
+});
+
+test("a download that overfills a short queue is not repaired, and loss alone never spends a metered path", (t) => {
+  for (const protocol of ["tcp", "udp"]) {
+    const shaped = play("resend", protocol, 1500, { ...near, kbps: 10_000, queueMs: 3 }, far);
+    t.true(shaped.lost > 2000 && shaped.shares[1] < 0.03, JSON.stringify(shaped));
+    const lossy = play("resend", protocol, 500, { ...near, lossPercent: 2 }, { ...far, isMetered: true });
+    t.true(lossy.lost === 0 && lossy.shares[1] < 0.001, JSON.stringify(lossy));
+  }
 });
 
 test("a slow second path is given only the copies that it can carry, and never holds up the first", (t) => {

@@ -26,6 +26,7 @@ struct MultipathPair : MultipathSender::Paths {
     return slot < kPaths && is_usable[slot] ? std::optional<uint8_t>(1) : std::nullopt;
   }
   bool MayCarry(Slot slot, size_t, OnMetered) const override { return slot < kPaths; }
+  bool IsMetered(Slot slot) const override { return is_metered[slot]; }
   bool HasRoom(Slot slot, bool) override { return has_room[slot]; }
   void Transmit(Slot slot, View payload) override { to_receiver(slot, Packet(payload.begin(), payload.end())); }
 
@@ -55,7 +56,7 @@ struct MultipathPair : MultipathSender::Paths {
 
   std::function<void(Slot, Packet)> to_receiver, to_sender;
   std::function<void(const Packet&)> deliver;
-  bool is_usable[kPaths] = {true, true}, has_room[kPaths] = {true, true};
+  bool is_usable[kPaths] = {true, true}, has_room[kPaths] = {true, true}, is_metered[kPaths] = {};
   Time now{1h};
   MultipathSender sender{*this};
   MultipathReceiver receiver;

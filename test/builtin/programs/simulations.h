@@ -12,23 +12,26 @@ inline double ToMs(Duration duration) { return std::chrono::duration<double, std
 inline Duration FromMs(double ms) { return std::chrono::duration_cast<Duration>(std::chrono::duration<double, std::milli>(ms)); }
 
 // Sends a steady flow for 10 s, routed to the first of two lines.
-// Reads:  duplicate|resend tcp|udp PACKETS_A_SECOND, and for each line ONE_WAY_MS LOSS_PERCENT KBPS CUT_AT_MS CUT_FOR_MS
+// Reads:  duplicate|resend tcp|udp PACKETS_A_SECOND, and for each line
+//         ONE_WAY_MS LOSS_PERCENT KBPS QUEUE_MS CUT_AT_MS CUT_FOR_MS IS_METERED
 // Prints: lost, repeated, reordered, the longest gap and delay in ms, the share that took over 100 ms, and for each
 //         line its bytes against the flow's.
 inline void SimulateMultipath(std::istream& words) {
   constexpr size_t kPacketBytes = 1000, kOuterBytes = 66;
-  constexpr Duration kLineQueue = 100ms;
   struct Line {
-    double one_way_ms, loss_percent, kbps, cut_at_ms, cut_for_ms;
+    double one_way_ms, loss_percent, kbps, queue_ms, cut_at_ms, cut_for_ms;
+    bool is_metered;
     Time busy_until;
     double bytes = 0;
   } lines[MultipathPair::kPaths];
   std::string mode, protocol;
   uint32_t rate;
   words >> mode >> protocol >> rate;
-  for (Line& line : lines) words >> line.one_way_ms >> line.loss_percent >> line.kbps >> line.cut_at_ms >> line.cut_for_ms;
+  for (Line& line : lines)
+    words >> line.one_way_ms >> line.loss_percent >> line.kbps >> line.queue_ms >> line.cut_at_ms >> line.cut_for_ms >> line.is_metered;
 
   MultipathPair pair;
+  for (Slot slot = 0; slot < MultipathPair::kPaths; slot++) pair.is_metered[slot] = lines[slot].is_metered;
   const Time start = pair.now;
   std::mt19937 random(1);
   std::multimap<Time, std::function<void()>> arrivals;
@@ -39,7 +42,7 @@ inline void SimulateMultipath(std::istream& words) {
     if ((since_cut_ms >= 0 && since_cut_ms < line.cut_for_ms) || random() % 10000 < line.loss_percent * 100) return;
     Time sent = pair.now;
     if (!is_ack) {
-      if (line.busy_until > pair.now + kLineQueue) return;
+      if (line.busy_until > pair.now + FromMs(line.queue_ms)) return;
       sent = line.busy_until = std::max(sent, line.busy_until) + FromMs(8.0 * static_cast<double>(payload.size()) / line.kbps);
     }
     arrivals.emplace(sent + FromMs(line.one_way_ms),
