@@ -1,9 +1,15 @@
 import { distinct } from "../../native/collections/diff.ts";
+import type { TrafficStatus } from "../status/multipath.ts";
 import type { Status } from "../status/types.ts";
 import { counted, table, type Cell } from "./output.ts";
 import type { TextStyle } from "./terminal.ts";
 
 const maxGatewaysNamed = 3;
+
+function secondPathText({ multipath, secondPath, noSecondPath }: TrafficStatus): string {
+  if (noSecondPath) return ", no second path";
+  return secondPath === undefined ? "" : `, ${multipath === "duplicate" ? "copies" : "repairs"} on path ${secondPath}`;
+}
 
 function rowsOf({ name, classes, multipath }: Status["slices"][number], all: Status["gateways"]): Cell[][] {
   const gateways = all.filter(({ slice }) => slice === name);
@@ -14,8 +20,10 @@ function rowsOf({ name, classes, multipath }: Status["slices"][number], all: Sta
       const use = traffic?.find((candidate) => candidate.class === one?.name);
       if (!use) return [];
       const shares = use.paths.map(({ id, percent }) => (percent < 100 ? `${id} (${percent} %)` : id)).join(", ");
-      const text = use.refused ? "refused" : `${use.multipath} on ${shares ? `path ${shares}` : "no path"}`;
-      return { peer: peer ?? gateway, text, isAsWanted: !use.refused && !use.wanted };
+      const text = use.refused
+        ? "refused"
+        : `${use.multipath} on ${shares ? `path ${shares}` : "no path"}${secondPathText(use)}`;
+      return { peer: peer ?? gateway, text, isAsWanted: !use.refused && !use.wanted && !use.noSecondPath };
     });
     const rows = distinct(uses, ({ text }) => text).map(({ text, isAsWanted }): Cell[] => {
       const peers = uses.filter((use) => use.text === text).map(({ peer }) => peer);

@@ -1,5 +1,5 @@
 import type { Problem } from "../../native/errors/problem.ts";
-import { remedies } from "./remedies.ts";
+import { remedyFor } from "./remedies.ts";
 
 /** In the order of the report. docs/commands.md explains each. */
 export const checkNames = [
@@ -54,8 +54,9 @@ export function findingsOf(check: CheckName, subject?: string): Findings {
   };
 }
 
-export function fromProblem({ code, severity, object, message }: Problem): Finding {
-  return findingsOf("problem", object)[severity](message, remedies[code]);
+export function fromProblem(problem: Problem): Finding {
+  const { severity, object, message } = problem;
+  return findingsOf("problem", object)[severity](message, remedyFor(problem));
 }
 
 /** Ends a check that cannot be made. The message is a sentence that says why. */

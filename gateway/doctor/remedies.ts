@@ -1,9 +1,9 @@
-import type { ProblemCode } from "../../native/errors/problem.ts";
+import { interfaceSubject, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
 
 const mendInput = 'Correct the input at that place, and test it with "slicegate check".';
 
 /** What to do about each kind of problem. The problem's own message adds the names and the place. */
-export const remedies: Record<ProblemCode, string> = {
+const remedies: Record<ProblemCode, string> = {
   "file-unreadable": "Correct the path in the flag, or let the daemon's user read it.",
   "file-unsettled": "Have the program that writes the file replace it in one step, and only when it has changed.",
   "inputs-awaited": "Mend the file or the API server that the other problems name. The daemon then goes on by itself.",
@@ -111,3 +111,25 @@ export const remedies: Record<ProblemCode, string> = {
   "state-unusable": "Give --state-dir a writable folder with free space, on a disk that answers.",
   "descriptors-exhausted": "Raise the daemon's limit on open files (LimitNOFILE), or the host's fs.file-max.",
 };
+
+/** For causes that their code's remedy does not fit. Each is known by words of its message. */
+const remediesByCause: { code: ProblemCode; words: RegExp; remedy: string }[] = [
+  {
+    code: "rule-ineffective",
+    words: /^The fast lane /,
+    remedy: "Set that WAN's uploadKbps, give the slice a ceiling, or remove fastLane.",
+  },
+  {
+    code: "multipath-unavailable",
+    words: /needs --engine builtin|does not run the built-in engine/,
+    remedy:
+      "Run both ends with --engine builtin, or set multipath to failover. Under systemd, put SLICEGATE_ENGINE=builtin in /etc/slicegate/environment, and restart.",
+  },
+];
+
+/** The problem's remedy, with the device's name if the problem is about one. */
+export function remedyFor({ code, object, message }: Problem): string {
+  const remedy = remediesByCause.find((one) => one.code === code && one.words.test(message))?.remedy ?? remedies[code];
+  const prefix = interfaceSubject("").object;
+  return object.startsWith(prefix) ? remedy.replaceAll("<device>", () => object.slice(prefix.length)) : remedy;
+}

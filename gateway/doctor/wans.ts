@@ -75,6 +75,11 @@ function fromDaemon(
   const used = usage.budget
     ? ` It has used ${megabytes(totalBytes(usage))} of its ${megabytes(usage.budget.bytes)} MB this month.`
     : "";
+  if (usage.budget?.state === "over")
+    return findingsOf("wan", wan.name).warning(
+      `It works, but its budget has closed it.${used}`,
+      `Raise wans.${wan.device}.monthlyMegabytes, or wait for the month's end.`,
+    );
   return findingsOf("wan", wan.name).ok(`It is online${active ? " and active" : ""}${answering}.${used}`);
 }
 

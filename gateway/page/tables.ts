@@ -63,9 +63,19 @@ function topologyRows(slice: SliceStatus): Content[][] {
   return [[element("strong", name), ...cells, allowEntries ?? "anything", refusedPackets]];
 }
 
+const noSecondPathReasons = {
+  down: "no other path is up",
+  metered: "the other paths are metered",
+  overBudget: "the other paths are over their budgets",
+} as const;
+
 function trafficRows({ name, slice, traffic = [] }: GatewayStatus, slices: readonly SliceStatus[]): Content[][] {
   const classes = slices.find((one) => one.name === slice)?.classes;
-  return traffic.map(({ class: className, multipath, wanted, reason, paths, refused }, index) => {
+  return traffic.map((use, index) => {
+    const { class: className, multipath, wanted, reason, paths, refused, secondPath, noSecondPath } = use;
+    const ways = paths.map(({ id, percent: share }) => `${id} (${share} %)`);
+    if (secondPath !== undefined) ways.push(`${multipath === "duplicate" ? "copies" : "repairs"} on ${secondPath}`);
+    if (noSecondPath) ways.push("no second path");
     const { fastLane, onMetered } = classes?.find((one) => one.name === className) ?? {};
     return [
       index === 0 ? element("strong", name) : "",
@@ -73,8 +83,8 @@ function trafficRows({ name, slice, traffic = [] }: GatewayStatus, slices: reado
       wanted ? `${multipath}, not ${wanted}` : multipath,
       fastLane ? "yes" : "",
       onMetered,
-      refused ? "refused" : paths.map(({ id, percent: share }) => `${id} (${share} %)`).join(", "),
-      reasonCell(reason),
+      refused ? "refused" : ways.join(", "),
+      reasonCell(noSecondPath ? noSecondPathReasons[noSecondPath] : reason),
     ];
   });
 }

@@ -9,6 +9,7 @@ import type { BalanceObstacle } from "./gateway-assignments.ts";
 import type { GatewayPaths } from "./gateway-paths.ts";
 import type { PeerKind } from "./peer.ts";
 import type { Standing } from "./report.ts";
+import { standbyOrder } from "./standby.ts";
 import type { TrackedPath } from "./tracked-path.ts";
 import type { Underlay } from "./underlay.ts";
 import type { Uplink } from "./uplinks.ts";
@@ -55,6 +56,8 @@ export interface GatewayState {
   routed: number | undefined;
   assignments: readonly Assignment[];
   balanceObstacle: BalanceObstacle | undefined;
+  /** The numbers of the paths that may carry copies and repairs, best first. */
+  standbys: number[];
   failovers: number;
   mtu: number;
   /** When the first of its old key sets was superseded, by the wall clock. Undefined if it has only the newest. */
@@ -112,6 +115,7 @@ export function gatewayState(gateway: GatewayPaths, nowMs: number): GatewayState
     routed: gateway.traffic.routed?.path.number,
     assignments: gateway.traffic.assignments,
     balanceObstacle: gateway.traffic.obstacle,
+    standbys: standbyOrder(gateway, nowMs).map(({ path }) => path.number),
     failovers,
     mtu,
     oldKeysSinceMs: ring.oldSinceMs,

@@ -4,6 +4,7 @@ import type { PortOpening } from "../../cnf/model.ts";
 import { refusal, type Outcome, type Problem } from "../../native/errors/problem.ts";
 import type { Address, Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
+import { isMapping } from "../../native/parsing/conform.ts";
 import { decode, maxProblems } from "../../native/parsing/decode.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
 import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
@@ -114,6 +115,12 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
   }
 
   const origin = { ...subject, locate: first.locate };
+  if (isMapping(first.value)) {
+    const engineKey = Object.keys(first.value).find((key) => key.toLowerCase() === "engine");
+    const message =
+      "unknown key. Remove it, and choose the engine with the flag --engine, SLICEGATE_ENGINE in the daemon's environment, or the chart's value engine.";
+    if (engineKey) return refusal(problemAt("key-unknown", origin, [engineKey], message));
+  }
   const { value, problems } = decode(settingsSchema, first.value, origin, "refuse");
   if (!value) return { problems };
   const settings: Settings = {

@@ -3,7 +3,7 @@ import { hasPorts } from "../../cnf/match/match.ts";
 import type { Problem } from "../../native/errors/problem.ts";
 import { without, type Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
-import { commonRanges, inRanges, isFullRange, rangesOfPrefixes } from "../../native/net/ranges.ts";
+import { commonRanges, inRanges, isFullRange, otherRanges, rangesOfPrefixes } from "../../native/net/ranges.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
 import {
@@ -75,6 +75,14 @@ export function classOf(classes: readonly TrafficClass[], packet: InnerPacket): 
   return classes.find(({ filter }) => passes(filter, packet) || passes(swapEnds(filter), packet));
 }
 
+/** Whether `outer` matches every packet that `inner` does. */
+function covers(outer: ClassFilter, inner: ClassFilter): boolean {
+  const keys = Object.keys(filterMaxima) as (keyof ClassFilter)[];
+  return [outer, swapEnds(outer)].some((filter) =>
+    keys.every((key) => commonRanges(inner[key], otherRanges(filter[key], filterMaxima[key])).length === 0),
+  );
+}
+
 /** The addresses, as peers see them, of the hosts on one of the slice's devices. */
 function addressesOn(device: DeviceName, { attachment, localSubnet, topology }: Slice): Prefix[] {
   const shares = topology?.shares ?? [];
@@ -113,14 +121,22 @@ export function resolveClasses(slices: readonly Slice[], settings: Settings): { 
     const { origin } = settings;
     const options = settings.slices.get(slice.name);
     if (!options || !origin || (options.multipath === "failover" && options.classes.length === 0)) return slice;
-    const classes = options.classes.flatMap((entry, index): TrafficClass[] => {
+    const classes: TrafficClass[] = [];
+    for (const [index, entry] of options.classes.entries()) {
       const { name, multipath = options.multipath, fastLane, onMetered } = entry;
       const filter = resolveFilter(entry, slice, settings);
-      if (typeof filter !== "string") return [{ name, multipath, fastLane, onMetered, filter }];
-      const path = ["slices", slice.name, "classes", index];
-      problems.push(problemAt("rule-ineffective", origin, path, `class ${name} matches nothing, as ${filter}.`));
-      return [];
-    });
+      const leaveOut = (why: string): void => {
+        const path = ["slices", slice.name, "classes", index];
+        problems.push(problemAt("rule-ineffective", origin, path, `class ${name} matches nothing, as ${why}.`));
+      };
+      if (typeof filter === "string") {
+        leaveOut(filter);
+        continue;
+      }
+      const earlier = classes.find((one) => covers(one.filter, filter));
+      if (earlier) leaveOut(`class ${earlier.name} comes first and takes all its packets. Put it before that one`);
+      else classes.push({ name, multipath, fastLane, onMetered, filter });
+    }
     return { ...slice, multipath: options.multipath, classes };
   });
   return { slices: resolved, problems };

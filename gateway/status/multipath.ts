@@ -6,7 +6,7 @@ import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 import { readRuleCounts } from "../../native/nftables/counters.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import type { BalanceObstacle } from "../paths/gateway-assignments.ts";
-import type { GatewayState } from "../paths/state.ts";
+import type { GatewayState, PathState } from "../paths/state.ts";
 import type { Site } from "../site/site.ts";
 import type { MeteredUse, MultipathMode } from "../slices/classes.ts";
 import type { Path, Slice } from "../slices/model.ts";
@@ -16,6 +16,8 @@ import type { GatewayStatus, SliceStatus } from "./types.ts";
 
 export type TrafficStatus = NonNullable<GatewayStatus["traffic"]>[number];
 
+const alsoSpreads = "That also spreads the LANs' Internet connections, unless a rule gives them another policy";
+
 const balanceObstacles: Record<BalanceObstacle, string> = {
   kernel:
     "this host cannot move a packet between tunnels. That needs Linux 5.17 with nft_fwd_netdev, and nftables 1.0.1",
@@ -23,8 +25,8 @@ const balanceObstacles: Record<BalanceObstacle, string> = {
   stockPeer: "the peer is not a slicegate. Run slicegate there",
   onePath: "the gateway has one port, and so one path. Give it two",
   sameWans: "its paths run by the same WAN at both ends. Add a WAN, or mend the one that is out",
-  ownMetrics: "its paths' WANs here differ in metric, or only one is metered. Give them the same metric",
-  peerMetrics: "the peer prefers one of its WANs. Set balance there too, and give its WANs the same metric",
+  ownMetrics: `its paths' WANs here differ in metric, or only one is metered. Give them the same metric. ${alsoSpreads}`,
+  peerMetrics: `the peer prefers one of its WANs. Set balance there too, and give its WANs the same metric. ${alsoSpreads}`,
 };
 
 /** Why the engines cannot send copies. Undefined if they can, or if no path is connected to tell. */
@@ -48,6 +50,23 @@ function sharesOf(buckets: readonly (number | undefined)[], { paths }: GatewaySt
   });
 }
 
+/** The path that the engine takes for copies and repairs. This must agree with `Multipath::MayCarry` there. */
+function secondPathOf(
+  firstId: number,
+  onMetered: MeteredUse | undefined,
+  { paths, standbys }: GatewayState,
+): Pick<TrafficStatus, "secondPath" | "noSecondPath"> {
+  const barOf = ({ isMetered, isOverBudget }: PathState): TrafficStatus["noSecondPath"] => {
+    if (isMetered && onMetered === "never") return "metered";
+    return isOverBudget && onMetered !== "always" ? "overBudget" : undefined;
+  };
+  const others = standbys.flatMap((number) =>
+    paths.filter(({ path }) => path.number === number && path.id !== firstId),
+  );
+  const second = others.find((other) => !barOf(other));
+  return second ? { secondPath: second.path.id } : { noSecondPath: others[0] ? barOf(others[0]) : "down" };
+}
+
 /** Takes one of the slice's classes, or the slice itself for the traffic that is in none. */
 export function trafficStatus(
   traffic: { multipath: MultipathMode; onMetered?: MeteredUse },
@@ -61,10 +80,12 @@ export function trafficStatus(
   const paths = sharesOf(buckets, state);
   const isRefused = paths.length === 0 && state.paths.some(({ isUp }) => isUp);
   const whyRefused = traffic.onMetered === "never" ? "metered" : "overBudget";
+  const isProtected = !whyNot && (wanted === "duplicate" || wanted === "resend");
   return {
     multipath: whyNot ? "failover" : wanted,
     ...(whyNot ? { wanted, reason: whyNot } : {}),
     paths,
+    ...(isProtected && paths[0] ? secondPathOf(paths[0].id, traffic.onMetered, state) : {}),
     refused: isRefused ? whyRefused : undefined,
   };
 }

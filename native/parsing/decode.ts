@@ -71,6 +71,12 @@ function validate<Value>(schema: z.ZodType<Value>, input: unknown): z.ZodSafePar
   }
 }
 
+/** A mapping that fails a choice between a scalar and a mapping is wrong in its fields, so those are named. */
+function fieldIssues(issue: z.core.$ZodIssue): z.core.$ZodIssue[] {
+  const inner = issue.code === "invalid_union" ? issue.errors.flat().filter(({ path }) => path.length > 0) : [];
+  return inner.length > 0 ? inner.map((one) => ({ ...one, path: [...issue.path, ...one.path] })) : [issue];
+}
+
 function toProblem(issue: z.core.$ZodIssue, origin: Origin, path: FieldPath): Problem {
   if (issue.code !== "custom" || !issue.params?.isLimit)
     return problemAt("value-invalid", origin, path, describeIssue(issue));
@@ -98,7 +104,7 @@ export function decode<Value>(
   }
   const problems = unknownKeys.slice(0, maxProblems).map((entry) => describeUnknownKey(entry, origin, policy));
   if (result.success && !hasErrors(problems)) return { value: result.data, problems };
-  const issues = result.error?.issues ?? [];
+  const issues = result.error?.issues.flatMap(fieldIssues) ?? [];
 
   // A misspelt key is one mistake, not an unknown key and a missing one.
   const meant = new Set(

@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { matches } from "../../cnf/match/evaluate.ts";
 import { hasPorts } from "../../cnf/match/match.ts";
 import { healthOf } from "../../gateway/daemon/health.ts";
+import { fromProblem } from "../../gateway/doctor/finding.ts";
 import { assignBuckets, balanceWeights } from "../../gateway/paths/balance.ts";
 import { decodeReport, encodeReport } from "../../gateway/paths/report.ts";
 import { uplinksOf } from "../../gateway/paths/uplinks.ts";
@@ -10,6 +11,8 @@ import { filterOf } from "../../gateway/settings/classes.ts";
 import { parseSettings } from "../../gateway/settings/settings.ts";
 import { planSite } from "../../gateway/site/plan.ts";
 import { classOf } from "../../gateway/slices/classes.ts";
+import { fastLaneProblems, multipathProblems, trafficStatus } from "../../gateway/status/multipath.ts";
+import { budgetProblems } from "../../gateway/status/usage.ts";
 import { ipv4Address, ipv4Number } from "../../native/net/ranges.ts";
 import { bravoResources, networkWith, siteFrom } from "../support/offline.ts";
 
@@ -135,6 +138,59 @@ test("an interface stands for its hosts as peers see them, and a class that can 
     messages.join("\n"),
     /^.*class wan matches nothing, as net1 is neither.*\n.*class real .* as peers see them\.$/,
   );
+});
+
+test("a class is a problem if an earlier one takes all its packets, in either direction", async (t) => {
+  const { slices, problems } = await bravo(t, {
+    classes: [
+      { name: "calls", protocol: "udp", destinationPort: "5000:6000" },
+      { name: "replies", protocol: "udp", sourcePort: 5060 },
+      { name: "wider", destinationPort: 5060 },
+      { name: "all" },
+      { name: "late", dscp: "EF" },
+    ],
+  });
+  t.is(slices[0].classes.map(({ name }) => name).join(), "calls,wider,all");
+  const messages = problems.filter(({ code }) => code === "rule-ineffective").map(({ message }) => message);
+  t.regex(
+    messages.join("\n"),
+    /^.*class replies .* class calls comes first.*\n.*class late .* class all comes first.*$/,
+  );
+});
+
+const twoPaths = (other, standbys = [10, 11]) => ({
+  paths: [{}, other].map((more, id) => ({ path: { id, number: 10 + id }, isUp: true, ...more })),
+  routed: 10,
+  assignments: [],
+  standbys,
+});
+const tunnelsThatAre = (multipath) => ({ report: () => ({ state: "connected", multipath }), engineStatus: () => ({}) });
+
+test("duplicate and resend name their second path, or why they have none", (t) => {
+  const [metered, spent] = [{ isMetered: true }, { isMetered: true, isOverBudget: true }];
+  for (const [multipath, onMetered, state, expected] of [
+    ["duplicate", undefined, twoPaths(metered), 1],
+    ["duplicate", undefined, twoPaths(spent), "overBudget"],
+    ["duplicate", "always", twoPaths(spent), 1],
+    ["resend", "never", twoPaths(metered), "metered"],
+    ["resend", "never", twoPaths({}), 1],
+    ["resend", "always", twoPaths({ isUp: false }, [10]), "down"],
+    ["failover", undefined, twoPaths({}), undefined],
+  ]) {
+    const { secondPath, noSecondPath } = trafficStatus({ multipath, onMetered }, state, tunnelsThatAre("ready"));
+    t.is(secondPath ?? noSecondPath, expected, `${multipath}, ${onMetered}`);
+  }
+});
+
+test("doctor's remedies fit a missing engine, a fast lane with no rate, and a spent budget", async (t) => {
+  const remedyOf = ([problem]) => fromProblem(problem).remedy;
+  const traffic = [trafficStatus({ multipath: "duplicate" }, twoPaths({}), tunnelsThatAre(undefined))];
+  t.regex(remedyOf(multipathProblems({ name: "g", traffic })), /SLICEGATE_ENGINE=builtin/);
+  const site = await bravo(t, { classes: [{ name: "calls", fastLane: true }] });
+  const gateway = { slice: "red", paths: [{ state: "up", engine: "openvpn", wan: "net1" }] };
+  t.regex(remedyOf(fastLaneProblems(site, [gateway])), /uploadKbps/);
+  const usage = { budget: { state: "over", bytes: 1e6 }, monthEnd: "2027-01-01" };
+  t.regex(remedyOf(budgetProblems([{ name: "lte", device: "lte0", usage }])), /wans\.lte0\.monthlyMegabytes/);
 });
 
 test("to balance, WANs with no metric are alike unless only one is metered", async (t) => {

@@ -60,6 +60,11 @@ test("a mistake in the settings names the line, the field, what was expected and
     ],
     [clean.replace("metric: 1", "metric: 1\n    Metric: 2"), "this key stands twice"],
     [clean.replace("net2:", '"a b":'), "s:7: wans.a b: expected a device name"],
+    [`${clean}engine: builtin\n`, "s:12: engine: unknown key. Remove it, and choose the engine with the flag --engine"],
+    [
+      "wans: { net1: { adaptive: { minPercent: 10% } } }",
+      's:1: wans.net1.adaptive.minPercent: expected a whole number from 1 to 99, got "10%".',
+    ],
     [`${clean}colour: red\n`, "s:12: colour: unknown key. Expected one of: wans, lans,"],
     [
       `${clean}kernel: { sliceMarkMask: 0xffff }\n`,

@@ -9,7 +9,7 @@ import { isInSlice, isLocalSource, judgeArrival, seenAddress, isPeersOwn } from 
 import type { Explanation } from "../../status/types.ts";
 import { findExport } from "../services/explain.ts";
 import { refuseOverBudget } from "./budget.ts";
-import { classify } from "./classes.ts";
+import { classify, nameClass } from "./classes.ts";
 import { steer } from "./policy.ts";
 import { toService } from "./services.ts";
 import type { Trace } from "./trace.ts";
@@ -37,8 +37,9 @@ export function refuse(trace: Trace, type: "unreachable" | "blackhole"): Explana
   return trace.end(type, `The destination is in slice ${slice.name}, and ${why}.`);
 }
 
-function whyNoTunnel(trace: Trace, { name, topology }: Site["slices"][number]): string {
-  const { destination } = trace.packet;
+function whyNoTunnel(trace: Trace, own: Site["slices"][number]): string {
+  const { name, topology } = own;
+  const { source, destination, from } = trace.packet;
   const gateways = trace.parts.site.gateways.filter(({ slice }) => slice === name);
   const behind = topology?.routes.find(({ subnet }) => contains(subnet, destination))?.peer;
   const gateway =
@@ -54,7 +55,11 @@ function whyNoTunnel(trace: Trace, { name, topology }: Site["slices"][number]): 
   const { readiness } = gateway;
   const live = trace.parts.gatewayState(gateway.key);
   const isSpent = live?.routed === undefined && live?.paths.some(({ isUp }) => isUp);
-  if (isSpent) return `every path of its gateway ${gateway.name} that is up is past monthlyMegabytes`;
+  if (isSpent) {
+    const found = nameClass(trace, own, from && isTunnelDeviceName(from) ? source : seenAddress(own, source));
+    if (!found) trace.addStep("It is in no class.");
+    return `every path of its gateway ${gateway.name} that is up is past monthlyMegabytes. So it is dropped: only a class with onMetered: always may take such a path`;
+  }
   const state = readiness.state === "ready" ? "down" : `${readiness.state}: ${readiness.reason.replace(/\.$/, "")}`;
   return `its gateway ${gateway.name} is ${state}`;
 }

@@ -55,6 +55,11 @@ const traffic = z.object({
   paths: z
     .array(z.object({ id: count, percent: count }))
     .describe("The share of its flows that this site sends on each path. Copies are not counted."),
+  secondPath: count.optional().describe("The path for the copies and repairs of `duplicate` or `resend`."),
+  noSecondPath: z
+    .enum(["down", "metered", "overBudget"])
+    .optional()
+    .describe("Why `duplicate` or `resend` has no such path: no other is up, or `onMetered` bars those that are."),
   refused: z.enum(["metered", "overBudget"]).optional().describe("Why it may take none of the paths that are up."),
 });
 
