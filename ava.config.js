@@ -14,7 +14,7 @@ for (const name of Object.keys(process.env).filter((key) => /^SLICEGATE_(?!TEST_
 
 /** These start first, so that a run does not end with one of them alone. */
 const isLong = (file) =>
-  /\/(pod|reporting|pairing|rotation|day-two|chaos|paths|keys|restarts|collection)\.test/.test(file);
+  /\/(pod|reporting|pairing|rotation|hub-day-two|chaos|paths|keys|restarts|collection)\.test/.test(file);
 
 export default {
   // Those in test/vm change the whole kernel's settings, so they run only in the guest of `npm run test:vm`.

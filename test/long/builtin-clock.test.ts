@@ -1,2 +1,2 @@
 import "../builtin/choose-engine.ts";
-import "../kernel/clock.test.ts";
+import "./clock.test.ts";

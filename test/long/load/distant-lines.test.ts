@@ -1,3 +1,3 @@
 import "../../builtin/choose-engine.ts";
 import "../../support/distant-lines.ts";
-import "../../load/lines.test.ts";
+import "./lines.test.ts";

@@ -1,10 +1,10 @@
 // The figures are in test/bench/download.ts. The limits here are far from both those and the failures, of some 300 ms.
-import { beacon } from "../../deploy/lab/internet.ts";
-import { startSites } from "../../deploy/lab/topology.ts";
-import { until } from "../../deploy/lab/until.ts";
-import { afterPass, setQos, stoppedSites } from "../support/lab.ts";
-import { addModem, lineOf, percentile, setLine, startCall, startTransfer } from "../support/lines.ts";
-import test from "../support/serial.ts";
+import { beacon } from "../../../deploy/lab/internet.ts";
+import { startSites } from "../../../deploy/lab/topology.ts";
+import { until } from "../../../deploy/lab/until.ts";
+import { afterPass, setQos, stoppedSites } from "../../support/lab.ts";
+import { addModem, lineOf, percentile, setLine, startCall, startTransfer } from "../../support/lines.ts";
+import test from "../../support/serial.ts";
 
 const lineKbps = { download: 8000, upload: 8000 };
 const stated = { downloadKbps: lineKbps.download, uploadKbps: lineKbps.upload };

@@ -1,2 +1,0 @@
-import "../choose-engine.ts";
-import "../../kernel/topology.test.ts";
