@@ -14,7 +14,7 @@
 class MultipathReceiver {
  public:
   // The longest that an ack waits. The sender's timeout allows for it.
-  static constexpr Duration kMaxAckDelay = 25ms;
+  static constexpr Duration kMaxAckDelay = 20ms;
 
   enum class Verdict {
     kCopy,     // It has arrived before, or was given up.

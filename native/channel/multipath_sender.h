@@ -62,7 +62,7 @@ class MultipathSender {
   // How long a path must have had no fault before packets are no longer copied.
   static constexpr Duration kDistrust = 500ms;
   // Added to the round trip and the ack's delay, before a path counts as silent.
-  static constexpr Duration kLeastSlack = 25ms;
+  static constexpr Duration kLeastSlack = 18ms;
   // How often a path that is silent or slow is tried again.
   static constexpr Duration kRetryInterval = 500ms;
   // If a second path's round trip is this much longer than the first's, a repair by the first is quicker.

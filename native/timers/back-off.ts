@@ -37,7 +37,7 @@ export class RestartDelays {
 
   constructor(firstDelayMs: number = 100) {
     this.ended = new BackOff({ firstDelayMs, longestDelayMs: 10_000, steadyRunMs: 10_000 });
-    this.killed = new BackOff({ firstDelayMs, longestDelayMs: 1000, steadyRunMs: 10_000 });
+    this.killed = new BackOff({ firstDelayMs, longestDelayMs: 10 * firstDelayMs, steadyRunMs: 10_000 });
   }
 
   next({ wasKilled }: { wasKilled: boolean }, ranMs: number): number {

@@ -1,4 +1,5 @@
-// `duplicate` and `resend`, beside `failover` in the same lab. MULTIPATH_ROUNDS sets the number of rounds.
+// `duplicate` and `resend`, beside `failover` in the same lab. MULTIPATH_ROUNDS sets the number of rounds, and
+// MULTIPATH_CUTS lists the modes that are cut.
 import { setTimeout as sleep } from "node:timers/promises";
 import { median } from "../../deploy/lab/capture.ts";
 import { buildTwoSites } from "../../deploy/lab/topology.ts";
@@ -60,6 +61,7 @@ export async function* cutFigures(newLab) {
     await untilSettled(sites.both);
     await sleep(1000);
     bytes[multipath] = await bytesOfCall(sites);
+    if (process.env.MULTIPATH_CUTS?.split(",").includes(multipath) === false) continue;
     const results = await repeat(rounds, () => cutUnderCall(sites));
     const column = (key) => results.map((result) => result[key]);
     yield atMost(`lost in a silent cut: ${multipath}`, column("lost"), "packets", mostGapMs[multipath] && 0);
