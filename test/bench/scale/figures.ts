@@ -1,3 +1,4 @@
+import { addSettings } from "../../support/paths.ts";
 import { changeFigures } from "./change.ts";
 import { withOwnCore } from "./cores.ts";
 import { cutFigures } from "./cut.ts";
@@ -21,6 +22,9 @@ export async function* builtinCutFigures(newLab) {
   yield* withOwnCore(async function* (onOwnCore) {
     const flags = ["--engine", "builtin"];
     const estate = await Estate.build(lab, sizes.tenfold);
+    // The three peers share a core, so they probe slowly. They move when the measured site tells them of the cut.
+    const paths = { probeIntervalMs: 500, idleIntervalMs: 2000, silenceMs: 5000, returnAfterMs: 0 };
+    for (const peer of estate.peers) addSettings(peer, { paths });
     await Promise.all(estate.peers.map((peer) => peer.start(flags)));
     await estate.site.start([...estate.flags, ...flags], onOwnCore);
     await estate.untilWhole();
