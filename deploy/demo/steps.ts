@@ -154,7 +154,10 @@ export const steps: Step[] = [
       for (const site of [alpha, bravo]) await site.start(["--engine", "builtin"]);
       await untilPaired(alpha, bravo);
       const fallback = (await bravo.status()).gateways[0]?.paths[0]?.fallback;
-      if (fallback) return say(`this step cannot run here: ${fallback}`);
+      if (fallback) {
+        say(`this step cannot run here: ${fallback}`);
+        return;
+      }
       const [plain, doubled] = await Promise.all([
         Call.start(bravo.app.host, alpha.app, ports.failover),
         Call.start(bravo.app.host, alpha.app, ports.duplicate),
