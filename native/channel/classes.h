@@ -108,6 +108,7 @@ class Classifier {
       policy = found->policy;
     } else if (const std::optional<Policy> wish = wishes_.empty() ? std::nullopt : wishes_.Find(flow.Hash(seed_), now)) {
       if (wish->mode > policy.mode || wish->on_metered == OnMetered::kNever) policy = *wish;
+      policy.mode = std::max(policy.mode, slice_policy_.mode);
     }
     policy.is_fast |= flow.dscp == kEf || flow.dscp == kCs6;
     return policy;

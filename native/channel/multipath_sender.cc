@@ -142,12 +142,23 @@ void MultipathSender::OnLoss(Number number, Kept& kept, Time now) {
   // A loss is charged whether or not it is repaired. So a line that keeps losing too much gets no repairs at all.
   double& credit = repair_credits_[kept.is_bulk];
   credit = std::max(-kMaxRepairCredit, credit - (kept.is_bulk && state.delay.queued() > kShortQueue ? kQueuedLossCost : 1));
-  if (credit < 0 || kept.repairs >= kMaxRepairs || (kept.is_tcp && IsCongested(state, now))) {
-    // The peer holds TCP back until it has this number. The void ends that wait.
-    Replace(kept, EncodeVoid({number, number + 1}));
-    kept.is_tcp = false;
-  }
+  if (credit < 0 || kept.repairs >= kMaxRepairs || (kept.is_tcp && IsCongested(state, now))) MakeVoid(number, kept);
   QueueRepair(number, kept);
+}
+
+void MultipathSender::MakeVoid(Number number, Kept& kept) {
+  Replace(kept, EncodeVoid({number, number + 1}));
+  kept.is_tcp = false;
+  kept.on_metered = OnMetered::kAlways;
+}
+
+bool MultipathSender::IsBarred(const Kept& kept, std::optional<Slot> repair_path) const {
+  if (repair_path && states_[*repair_path].timeouts < 2) return false;
+  for (Slot slot = 0; slot < kSlots; slot++) {
+    const bool is_working = states_[slot].timeouts == 0 && paths_.RankOf(slot, frame::kVoidBytes, OnMetered::kAlways);
+    if (is_working && !paths_.RankOf(slot, kept.payload.size(), kept.on_metered)) return true;
+  }
+  return false;
 }
 
 void MultipathSender::QueueRepair(Number number, Kept& kept) {
@@ -204,6 +215,7 @@ void MultipathSender::SendRepairs(std::deque<Number>& repairs, Time now) {
   for (; !repairs.empty(); repairs.pop_front()) {
     Kept* const kept = Find(repairs.front());
     if (kept == nullptr) continue;
+    if (IsBarred(*kept, RepairPath(*kept, now))) MakeVoid(repairs.front(), *kept);
     const std::optional<Slot> slot = RepairPath(*kept, now);
     if (slot && !paths_.HasRoom(*slot, kept->is_fast)) return;
     kept->awaits_repair = false;

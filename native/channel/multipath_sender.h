@@ -135,6 +135,10 @@ class MultipathSender {
   bool IsUnderWay(const Kept& kept, Time now) const;
   // Decides on one that will not.
   void OnLoss(Number number, Kept& kept, Time now);
+  // Gives a packet up. The peer holds TCP back until it has this number, so the void may take any path.
+  void MakeVoid(Number number, Kept& kept);
+  // Whether the packet has no path left but one that is too narrow for it, or that its class forbids.
+  bool IsBarred(const Kept& kept, std::optional<Slot> repair_path) const;
   void QueueRepair(Number number, Kept& kept);
   // Takes all that is in flight on the path as lost.
   void GiveUpInFlight(Slot slot);

@@ -240,6 +240,11 @@ test("a download that overfills a short queue is not repaired, and loss alone ne
   }
 });
 
+test("packets that may not take the metered path are given up soon after a cut, and hold up no others for long", (t) => {
+  const result = play("resend", "mixed", 200, { ...near, ...cut }, { ...far, isMetered: true });
+  t.true(result.lost === 500 && result.delayMs < 400, JSON.stringify(result));
+});
+
 test("a slow second path is given only the copies that it can carry, and never holds up the first", (t) => {
   const result = play("duplicate", "tcp", 5000, far, { ...near, kbps: 4000 });
   t.like(result, { lost: 0, reordered: 0 });

@@ -22,10 +22,12 @@ inline Packet PacketWithId(uint32_t id, uint8_t protocol, size_t bytes) {
 struct MultipathPair : MultipathSender::Paths {
   static constexpr Slot kPaths = 2;
 
-  std::optional<uint8_t> RankOf(Slot slot, size_t, OnMetered) const override {
-    return slot < kPaths && is_usable[slot] ? std::optional<uint8_t>(1) : std::nullopt;
+  std::optional<uint8_t> RankOf(Slot slot, size_t bytes, OnMetered on_metered) const override {
+    return MayCarry(slot, bytes, on_metered) && is_usable[slot] ? std::optional<uint8_t>(1) : std::nullopt;
   }
-  bool MayCarry(Slot slot, size_t, OnMetered) const override { return slot < kPaths; }
+  bool MayCarry(Slot slot, size_t, OnMetered on_metered) const override {
+    return slot < kPaths && !(is_metered[slot] && on_metered == OnMetered::kNever);
+  }
   bool IsMetered(Slot slot) const override { return is_metered[slot]; }
   bool HasRoom(Slot slot, bool) override { return has_room[slot]; }
   void Transmit(Slot slot, View payload) override { to_receiver(slot, Packet(payload.begin(), payload.end())); }

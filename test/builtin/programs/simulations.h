@@ -11,8 +11,8 @@
 inline double ToMs(Duration duration) { return std::chrono::duration<double, std::milli>(duration).count(); }
 inline Duration FromMs(double ms) { return std::chrono::duration_cast<Duration>(std::chrono::duration<double, std::milli>(ms)); }
 
-// Sends a steady flow for 10 s, routed to the first of two lines.
-// Reads:  duplicate|resend tcp|udp PACKETS_A_SECOND, and for each line
+// Sends a steady flow for 10 s, routed to the first of two lines. Of `mixed` TCP, half may take no metered line.
+// Reads:  duplicate|resend tcp|udp|mixed PACKETS_A_SECOND, and for each line
 //         ONE_WAY_MS LOSS_PERCENT KBPS QUEUE_MS CUT_AT_MS CUT_FOR_MS IS_METERED
 // Prints: lost, repeated, reordered, the longest gap and delay in ms, the share that took over 100 ms, and for each
 //         line its bytes against the flow's.
@@ -71,8 +71,9 @@ inline void SimulateMultipath(std::istream& words) {
     for (; !arrivals.empty() && arrivals.begin()->first <= pair.now; arrivals.erase(arrivals.begin())) arrivals.begin()->second();
     pair.RunTimers();
     for (; sent < count && sent_at(sent) <= pair.now; sent++) {
-      Packet packet = PacketWithId(sent, protocol == "tcp" ? IPPROTO_TCP : IPPROTO_UDP, kPacketBytes);
-      pair.sender.Send(0, std::move(packet), {mode == "resend" ? Mode::kResend : Mode::kDuplicate}, pair.now);
+      Packet packet = PacketWithId(sent, protocol == "udp" ? IPPROTO_UDP : IPPROTO_TCP, kPacketBytes);
+      const OnMetered on_metered = protocol == "mixed" && sent % 2 == 0 ? OnMetered::kNever : OnMetered::kWithinBudget;
+      pair.sender.Send(0, std::move(packet), {mode == "resend" ? Mode::kResend : Mode::kDuplicate, on_metered}, pair.now);
     }
   }
   std::cout << std::ranges::count(copies, 0) << ' ' << std::ranges::count_if(copies, [](int times) { return times > 1; }) << ' '
