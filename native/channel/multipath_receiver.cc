@@ -5,7 +5,11 @@
 #include <algorithm>
 
 MultipathReceiver::Verdict MultipathReceiver::Receive(Slot slot, Number number, View packet, Time now) {
-  if (!Fill(slot, {number, number + 1}, now)) return Verdict::kCopy;
+  const bool is_new = Fill(slot, {number, number + 1}, now);
+  Arrivals& arrivals = arrivals_[slot];
+  arrivals.unacked_bytes += packet.size();
+  if (arrivals.unacked_bytes >= kBulkBytes) arrivals.ack_due = std::min(arrivals.ack_due, arrivals.first_unacked_time + kMinAckDelay);
+  if (!is_new) return Verdict::kCopy;
   // TCP takes a packet that comes early for a sign of loss. Other traffic, such as a call, would rather have it at once.
   const bool is_tcp = !packet.empty() && packet[ip4::kProtocol] == IPPROTO_TCP;
   const bool follows_gap = !gaps_.empty() && gaps_.begin()->first < number;
@@ -59,7 +63,7 @@ std::optional<Ack> MultipathReceiver::TakeAck(Slot slot, bool rides_along, Time 
   Arrivals& arrivals = arrivals_[slot];
   if (arrivals.unacked == 0) return std::nullopt;
   if (now < arrivals.ack_due && !(rides_along && now - arrivals.first_unacked_time >= kMinAckDelay)) return std::nullopt;
-  arrivals.unacked = 0;
+  arrivals.unacked = arrivals.unacked_bytes = 0;
   arrivals.ack_due = kNever;
   Ack ack = {arrivals.last, now - arrivals.last_time, next_, {}};
   for (const auto& [first, gap] : gaps_) {

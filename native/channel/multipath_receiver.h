@@ -45,6 +45,9 @@ class MultipathReceiver {
   // Longer than the sender keeps a packet. It matters only if the sender's void is lost too.
   static constexpr Duration kGapLifetime = 1500ms;
   static constexpr Duration kMinAckDelay = 8ms;
+  // This much is acknowledged after the shorter delay. One lost ack then does not look like silence, which would have
+  // the sender duplicate a download.
+  static constexpr size_t kBulkBytes = 4000;
   static constexpr size_t kMaxGaps = 8192, kMaxHeldBytes = 16 * 1024 * 1024, kMaxUnacked = 128;
   // The memory around a held packet.
   static constexpr size_t kHeldOverheadBytes = 96;
@@ -57,7 +60,7 @@ class MultipathReceiver {
   struct Arrivals {
     Number last = 0;
     Time last_time, first_unacked_time, ack_due = kNever;
-    size_t unacked = 0;
+    size_t unacked = 0, unacked_bytes = 0;
   };
 
   // Returns whether any number in the range was missing, or beyond the highest.

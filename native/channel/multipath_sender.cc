@@ -235,7 +235,8 @@ std::optional<Slot> MultipathSender::RepairPath(const Kept& kept, Time now) {
   if (!may_repeat) return other;
   if (!other) return failed;
   if (states_[failed].timeouts > 0) return other;
-  if (kept.payload[0] == frame::kVoid) return failed;
+  // A void needs the second path only to pass a long queue.
+  if (kept.payload[0] == frame::kVoid && states_[failed].delay.queued() < kCopyQueue) return failed;
   const bool is_other_worse = states_[*other].timeouts > 0 || IsMuchSlower(*other, failed, now) ||
                               (paths_.IsMetered(*other) && !paths_.IsMetered(failed)) || !paths_.HasRoom(*other, kept.is_fast);
   return is_other_worse ? failed : other;
