@@ -44,6 +44,8 @@ export class EgressTables {
   private readonly standing = new Set<EgressPurpose>();
   /** Those that this host cannot have, with the comment that was refused. Only another is tried again. */
   private readonly refused = new Map<EgressPurpose, string>();
+  /** The last plan of each table. One that is no longer planned is described by it, so that its removal is no repair. */
+  private readonly planned = new Map<EgressPurpose, EgressTable>();
   /** False once a comparison has found none, so that a site without any does not look again. */
   private mayHaveTables = true;
 
@@ -79,8 +81,10 @@ export class EgressTables {
       const comment = table && commentOf(table);
       const isRight = comments.length === ruleCount && comments.every((one) => one === comment);
       if (isRight) this.standing.add(purpose);
+      if (!table) return { purpose, table: this.planned.get(purpose) };
       return { purpose, table: isRight ? table : undefined };
     });
+    for (const table of wanted) this.planned.set(table.purpose, table);
     for (const purpose of this.standing) if (!held.has(purpose)) this.standing.delete(purpose);
     return compare<Entry>(
       {

@@ -31,10 +31,12 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
   const expose = [{ name: "web.shop", port: 80, to: `${bravo.node.address}:8080` }];
   const allow = [{ from: "alpha", to: bravo.app.address }];
   addSettings(bravo, ({ wans }) => Object.assign(wans.net1, { monthlyMegabytes: 1000, metered: false }));
+  addSettings(bravo, ({ wans }) => (wans.net2.adaptive = true));
   const classes = [{ name: "backups", destinationPort: 873, onMetered: "never" }];
   await setOptions(bravo, { allow, isolationEnabled: true, expose, classes }, { dns: { interfaces: ["net0"] } });
   await askerAt(bravo.app.host, bravo.addresses.slice).untilAddresses("web.shop.svc.slice.local");
   await untilSettled([bravo]);
+  await untilScraped(bravo, "the line's delay", (value) => value("line_added_delay_seconds") !== undefined);
   // UDP far above the ceiling, so that the queue must drop.
   await Promise.all([
     saturateKbps(bravo.app.host, alpha.app, 1),
