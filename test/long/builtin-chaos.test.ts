@@ -1,2 +1,2 @@
 import "../builtin/choose-engine.ts";
-import "../soak/chaos.test.ts";
+import "./chaos.test.ts";

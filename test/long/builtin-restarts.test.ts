@@ -1,2 +1,2 @@
 import "../builtin/choose-engine.ts";
-import "../kernel/restarts.test.ts";
+import "./restarts.test.ts";

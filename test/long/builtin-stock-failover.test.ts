@@ -1,2 +1,2 @@
 import "../builtin/choose-engine.ts";
-import "../kernel/stock-failover.test.ts";
+import "./stock-failover.test.ts";

@@ -74,7 +74,10 @@ test("after any edits, a pass that reuses results has the same site and plan as 
       if (other.site.problems.some(({ message }) => message.includes("last good version"))) seen.withProblems++;
     }
   });
-  fc.assert(property, { numRuns: Number(process.env.PROPERTY_RUNS ?? 30) });
+  fc.assert(property, {
+    numRuns: Number(process.env.PROPERTY_RUNS ?? 30),
+    seed: Number(process.env.PROPERTY_SEED ?? 1),
+  });
   t.true(seen.withPaths > seen.passes / 3 && seen.withProblems > 0, JSON.stringify(seen));
 });
 

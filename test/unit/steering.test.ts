@@ -127,7 +127,7 @@ test("any series of rounds leaves the kernel as an audit would", async (t) => {
     }
   };
   const start = fc.array(gatewayState, { minLength: gatewayCount, maxLength: gatewayCount });
-  fc.assert(fc.property(start, fc.array(round, { minLength: 1, maxLength: 12 }), property), { numRuns: 200 });
+  fc.assert(fc.property(start, fc.array(round, { minLength: 1, maxLength: 12 }), property), { numRuns: 200, seed: 1 });
   t.deepEqual([...actions].sort(), ["add route", "add rule", "change route", "remove route", "remove rule"]);
 });
 

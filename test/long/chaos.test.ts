@@ -1,8 +1,8 @@
 import { newLab } from "../support/lab.ts";
 import test from "../support/serial.ts";
-import { Chaos } from "./chaos.ts";
-import { kinds } from "./rounds.ts";
-import { buildWorld } from "./world.ts";
+import { Chaos } from "../soak/chaos.ts";
+import { kinds } from "../soak/rounds.ts";
+import { buildWorld } from "../soak/world.ts";
 
 test("a seeded mix of every fault and edit leaks nothing, is told truly and leaves no trace", async (t) => {
   const chaos = new Chaos(await buildWorld(newLab(t)), "1");
