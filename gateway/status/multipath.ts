@@ -1,9 +1,6 @@
 // How a gateway's traffic uses its paths now, and why that is not as the settings ask.
 import { distinct } from "../../native/collections/diff.ts";
-import { unlessRefused } from "../../native/errors/failure.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
-import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
-import { readRuleCounts } from "../../native/nftables/counters.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import type { BalanceObstacle } from "../paths/gateway-assignments.ts";
 import type { GatewayState, PathState } from "../paths/state.ts";
@@ -12,6 +9,7 @@ import type { MeteredUse, MultipathMode } from "../slices/classes.ts";
 import type { Path, Slice } from "../slices/model.ts";
 import { useOf, usesOf } from "../slices/path-uses.ts";
 import { refusalChainName } from "../slices/plan-classes.ts";
+import { withDropCounts } from "./drop-counts.ts";
 import type { GatewayStatus, SliceStatus } from "./types.ts";
 
 export type TrafficStatus = NonNullable<GatewayStatus["traffic"]>[number];
@@ -117,17 +115,7 @@ export function classStatuses({ multipath, classes }: Slice): Pick<SliceStatus, 
 /** Adds how many packets `onMetered` has dropped, for the slices that have such classes. */
 export function withMeteredCounts(statuses: readonly SliceStatus[], { slices, claim }: Site): SliceStatus[] {
   const counting = slices.filter((slice) => usesOf(slice).length > 0);
-  const socket = counting.length > 0 ? unlessRefused(() => new NetlinkSocket(protocols.netfilter)) : undefined;
-  try {
-    return statuses.map((status) => {
-      const slice = counting.find(({ name }) => name === status.name);
-      const counts =
-        slice && socket && unlessRefused(() => readRuleCounts(socket, claim.nftTable, refusalChainName(slice)));
-      return counts ? { ...status, meteredRefusedPackets: counts[0]?.packets ?? 0 } : status;
-    });
-  } finally {
-    socket?.close();
-  }
+  return withDropCounts(statuses, "meteredRefusedPackets", counting, refusalChainName, claim);
 }
 
 /** The problems of a gateway that fails over where it should do more, or has no unmetered path for a class. */

@@ -1,10 +1,7 @@
 // The status of services by name.
 import { memoize } from "../../native/collections/memoize.ts";
-import { unlessRefused } from "../../native/errors/failure.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
-import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
-import { readRuleCounts } from "../../native/nftables/counters.ts";
 import type { DnsServer } from "../dns/server.ts";
 import type { Catalog } from "../services/catalog.ts";
 import { isReachable, sitesInUse } from "../services/choose.ts";
@@ -12,6 +9,7 @@ import { derivedName } from "../services/derive.ts";
 import { distancesMs, type Service, type SiteOffer } from "../services/model.ts";
 import type { Site } from "../site/site.ts";
 import { isolatedChainName } from "../slices/plan-isolation.ts";
+import { withDropCounts } from "./drop-counts.ts";
 import type { ServiceStatus, SliceStatus, Status } from "./types.ts";
 
 /** What the status reads of the running services. */
@@ -137,17 +135,8 @@ export function handedOut(slice: string, { catalog, sources }: ObservedServices)
   return [...(source ? [{ what: "the source of pods' calls", address: source }] : []), ...exported];
 }
 
-/** Adds to each isolated slice how many packets it has refused. It costs a request to the kernel for each. */
+/** Adds to each isolated slice how many packets it has refused. */
 export function withIsolatedCounts(statuses: readonly SliceStatus[], { isolations, claim }: Site): SliceStatus[] {
-  const socket = isolations.length > 0 ? unlessRefused(() => new NetlinkSocket(protocols.netfilter)) : undefined;
-  try {
-    return statuses.map((status) => {
-      const { slice } = isolations.find((one) => one.slice.name === status.name) ?? {};
-      const counts =
-        slice && socket && unlessRefused(() => readRuleCounts(socket, claim.nftTable, isolatedChainName(slice)));
-      return counts ? { ...status, isolatedPackets: counts[0]?.packets ?? 0 } : status;
-    });
-  } finally {
-    socket?.close();
-  }
+  const counting = isolations.map(({ slice }) => slice);
+  return withDropCounts(statuses, "isolatedPackets", counting, isolatedChainName, claim);
 }

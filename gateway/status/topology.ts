@@ -1,15 +1,13 @@
 // The status of what a slice does beyond joining two parts: shared LANs, routes, transit, exits and `allow`.
-import { unlessRefused } from "../../native/errors/failure.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { overlaps } from "../../native/net/address.ts";
-import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
-import { readRuleCounts } from "../../native/nftables/counters.ts";
 import type { GatewayState } from "../paths/state.ts";
 import type { Site } from "../site/site.ts";
 import type { Gateway, NumberedSlice } from "../slices/model.ts";
 import { allowedSources, plainAllowed } from "../slices/topology/allowed.ts";
 import { refusedChainName } from "../slices/topology/plan-allow.ts";
 import type { Observed } from "./build.ts";
+import { withDropCounts } from "./drop-counts.ts";
 import type { GatewayStatus, SliceStatus } from "./types.ts";
 
 type SliceFields = Pick<SliceStatus, "share" | "routes" | "transit" | "relay" | "exit" | "allowEntries">;
@@ -50,20 +48,10 @@ export function allowedStatus(
   };
 }
 
-/** Adds to each slice that can refuse packets how many it has. It costs a request to the kernel for each. */
+/** Adds to each slice that can refuse packets how many it has. */
 export function withRefusedCounts(statuses: readonly SliceStatus[], { slices, claim }: Site): SliceStatus[] {
   const counting = slices.filter(({ topology }) => topology?.permits ?? topology?.exit);
-  const socket = counting.length > 0 ? unlessRefused(() => new NetlinkSocket(protocols.netfilter)) : undefined;
-  try {
-    return statuses.map((status) => {
-      const slice = counting.find(({ name }) => name === status.name);
-      const counts =
-        slice && socket && unlessRefused(() => readRuleCounts(socket, claim.nftTable, refusedChainName(slice)));
-      return counts ? { ...status, refusedPackets: counts[0]?.packets ?? 0 } : status;
-    });
-  } finally {
-    socket?.close();
-  }
+  return withDropCounts(statuses, "refusedPackets", counting, refusedChainName, claim);
 }
 
 /**
