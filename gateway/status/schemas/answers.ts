@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { multipathModes } from "../../settings/classes.ts";
 import type { PlanEntry } from "../../../native/converge/comparison.ts";
+import { historyFields, outage, series } from "./history.ts";
 import { lineStatus } from "./lines.ts";
 import { deviceStatus, interfaceStatus, policyStatus, trackerStatus, wanStatus } from "./links.ts";
 import { count, problem, time, type ShapeOf } from "./parts.ts";
@@ -94,6 +95,14 @@ export const schemas = {
   Problem: problem,
   Event: event,
   EventList: z.object({ events: z.array(event).describe("Oldest first.") }),
+  Outage: outage,
+  Series: series,
+  History: z.object({
+    ...historyFields,
+    events: z
+      .array(event.omit({ id: true }))
+      .describe("The repairs, and the problems that are no outage, oldest first. These outlast a restart."),
+  }),
   PlanEntry: planEntry,
   PlanReport: z.object({ inSync: z.boolean(), entries: z.array(planEntry), problems: z.array(problem) }),
   UciReport: z.object({ uci: z.string().describe("The equivalent `network` and `mwan3` configuration.") }),

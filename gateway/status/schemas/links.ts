@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { budgetStates } from "../../../cnf/metering/budget.ts";
 import type { DeviceCounters } from "../../../native/netlink/counters.ts";
-import { count, time, type ShapeOf } from "./parts.ts";
+import { count, dropPercent, time, trafficRttMs, type ShapeOf } from "./parts.ts";
 
 const reason = z.string().optional().describe("Why it is not online.");
 
@@ -73,6 +73,9 @@ export const wanStatus = z
     usage,
     targets: z.array(z.string()),
     rttMs: z.number().optional(),
+    trafficRttMs,
+    dropPercent,
+    downloadDropPercent: z.number().optional().describe("As `dropPercent`, of what arrives. It needs `downloadKbps`."),
     policies: z.array(z.string()).describe("The policies in use that send new connections here."),
     unprobed: z.string().optional().describe("Why it cannot be probed as its settings ask."),
     flapping: z

@@ -8,6 +8,15 @@ export type ShapeOf<Value> = { [Key in keyof Value]-?: z.ZodType<Value[Key]> };
 export const count = z.int().nonnegative();
 export const time = z.iso.datetime();
 
+export const trafficRttMs = z
+  .number()
+  .optional()
+  .describe("The round trip of ordinary traffic, which waits in queues that probes go past.");
+export const dropPercent = z
+  .number()
+  .optional()
+  .describe("The share of its packets that this site's own queues dropped in the last few seconds.");
+
 export const problem = z.object({
   code: z.enum(Object.keys(problemCodes) as ProblemCode[]),
   severity: z.enum(["error", "warning"]),

@@ -3,7 +3,7 @@ import { dscpClasses, type QosProfile } from "../../../tc/profile.ts";
 import type { ClassStats } from "../../../tc/stats.ts";
 import { standings } from "../../paths/report.ts";
 import { meteredUses, multipathModes } from "../../settings/classes.ts";
-import { count, time, type ShapeOf } from "./parts.ts";
+import { count, dropPercent, time, trafficRttMs, type ShapeOf } from "./parts.ts";
 import { sliceServices } from "./services.ts";
 
 const sessionBytes = count.optional().describe("Of the present connection.");
@@ -25,6 +25,7 @@ export const pathStatus = z.object({
   metered: z.boolean().optional().describe("Its WAN at either end is metered."),
   overBudget: z.boolean().optional().describe("Its WAN at either end has used up its `monthlyMegabytes`."),
   rttMs: z.number().optional(),
+  trafficRttMs,
   lossPercent: z.number().optional(),
   jitterMs: z.number().optional(),
   mtu: count.optional().describe("The largest packet that was found to pass."),
@@ -94,6 +95,7 @@ export const gatewayStatus = z.object({
     .array(traffic)
     .optional()
     .describe("Each class, and then the other traffic. Absent if all of it just takes the active path."),
+  dropPercent,
   failovers: count.optional().describe("How often traffic has left a path because it failed."),
   mtu: count.optional(),
   certificateExpires: time.optional(),
@@ -150,6 +152,7 @@ export const sliceStatus = z.object({
   subnet: z.string(),
   localSubnet: z.string().optional(),
   qos,
+  dropPercent,
   appPods: z.array(appPod),
   expose: z
     .array(
