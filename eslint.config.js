@@ -15,7 +15,7 @@ const order = {
     "hub",
     "cluster sidecar",
     "status",
-    "paths peers dns",
+    "paths peers dns control",
     "site",
     "sources engines",
     "store",

@@ -51,6 +51,8 @@ function listenFlag(flags: string, description: string, defaultValue: string): O
   return runFlag(flags, description).argParser(listenAddress).default(listenAddress(defaultValue), defaultValue);
 }
 
+export const defaultStateDir = "/var/lib/slicegate";
+
 export const flags = {
   config: (): Option => runFlag("--config <file>", "settings, YAML"),
   annotations: (): Option =>
@@ -63,7 +65,7 @@ export const flags = {
     runFlag("--cluster <name>", "this cluster; needed when the resources are for several").argParser(
       checked(field.objectName),
     ),
-  stateDir: (): Option => runFlag("--state-dir <dir>", "last good inputs and keys").default("/var/lib/slicegate"),
+  stateDir: (): Option => runFlag("--state-dir <dir>", "last good inputs and keys").default(defaultStateDir),
   stateSecret: (): Option =>
     runFlag("--state-secret <name>", "a Secret in the pod's namespace to keep a copy of the state in").argParser(
       checked(field.objectName),
@@ -82,6 +84,12 @@ export const flags = {
 
 export function inputFlags(): Option[] {
   return [flags.config(), flags.annotations(), flags.mwan3(), flags.resources(), flags.cluster(), flags.purpose()];
+}
+
+/** The flags of a command that acts through the control socket. The hidden ones let it ask REST where that is. */
+export function controlFlags(): Option[] {
+  const stateDir = runFlag("--state-dir <dir>", "the daemon's, which holds its control socket (default: ask it)");
+  return [stateDir, flags.json(), flags.listen().hideHelp(), flags.tokenFile().hideHelp()];
 }
 
 export function apiFlags(): Option[] {

@@ -6,6 +6,8 @@ import { isSameData } from "../../native/collections/incremental.ts";
 import type { Egress } from "../../native/sockets/lookup.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
+import { ControlServer } from "../control/server.ts";
+import { SocketFile } from "../control/socket-file.ts";
 import type { Engine } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
 import { PeerChannel } from "../peers/channel.ts";
@@ -60,6 +62,8 @@ export interface DaemonParts {
 /** Connects the daemon's parts, starts and stops them, and answers the REST API's questions. */
 export class Daemon {
   readonly events: EventLog;
+  private readonly control: ControlServer;
+  private readonly controlSocket: SocketFile;
   private readonly kernel: SiteKernel;
   private readonly state: SiteState;
   private readonly tunnels: Tunnels;
@@ -115,6 +119,8 @@ export class Daemon {
     const { repairs, readiness, channel } = this;
     const requestPass = (): void => this.passes.request();
     this.events = new EventLog(log);
+    this.control = new ControlServer(log);
+    this.controlSocket = new SocketFile(store.folder, (socket) => this.control.accept(socket));
     this.kernel = new SiteKernel(store.host, (entry) => repairs.note(entry));
     this.state = new SiteState(firstInputs, options, store, this.kernel);
     this.tunnels = new Tunnels(engine, (pathKey) => this.steerer.paths.onTunnelChange(pathKey));
@@ -179,6 +185,7 @@ export class Daemon {
       steerer,
       repairs,
       store,
+      this.controlSocket,
       peerServer,
       channel,
       names,
@@ -198,6 +205,7 @@ export class Daemon {
 
   start(): void {
     const { state } = this;
+    void this.controlSocket.start();
     this.networkWatch.start();
     this.parts.apiClients?.start({
       snapshot: () => {
@@ -222,6 +230,8 @@ export class Daemon {
 
   /** Stops all loops and tunnels, and leaves the kernel as it is: forwarding goes on, and slices stay closed. */
   async stop(): Promise<void> {
+    this.controlSocket.stop();
+    this.control.stop();
     this.parts.inputWatch.stop();
     this.descriptors.stop();
     await Promise.all([this.networkWatch.stop(), this.passes.stop(), this.sourceReads.stop()]);
@@ -245,7 +255,7 @@ export class Daemon {
   }
 
   status(): Status {
-    return this.statusReader.full();
+    return { ...this.statusReader.full(), controlSocket: this.controlSocket.path };
   }
 
   services(): ServiceStatus[] {

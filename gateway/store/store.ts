@@ -51,7 +51,10 @@ export class Store {
   readonly exports: StateFile<typeof exportsCodec.empty>;
 
   /** `seed` is the copy of the state that the previous pod left. */
-  constructor(folder: string, seed: StateCopy = {}) {
+  constructor(
+    readonly folder: string,
+    seed: StateCopy = {},
+  ) {
     const open = <Value>(name: string, codec: Codec<Value>): StateFile<Value> =>
       new StateFile(join(folder, name), codec, seed[name]);
     this.sources = open("sources.json", sourcesCodec);

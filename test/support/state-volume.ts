@@ -42,6 +42,6 @@ export async function stateVolume(site) {
     makeReadOnly: () => remount("ro"),
     makeWritable: () => remount("rw"),
     /** For a daemon or command that runs without the wrapper. */
-    copyOut: () => cpSync(folder, state, { recursive: true, filter: (file) => !file.endsWith(".new") }),
+    copyOut: () => cpSync(folder, state, { recursive: true, filter: (file) => !/\.(new|sock)$/.test(file) }),
   };
 }

@@ -41,6 +41,7 @@ const status = z.object({
   process: z
     .object({ started: time, residentBytes: count, cpuSeconds: z.number() })
     .describe("The daemon's own, without its tunnels' programs."),
+  controlSocket: z.string().optional().describe("The path of the socket for commands that act."),
 });
 
 const event = z.object({
