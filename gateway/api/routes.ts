@@ -1,4 +1,5 @@
 import type { Question } from "../daemon/explain/trace.ts";
+import { siteList } from "../status/site-list.ts";
 import type { Explanation, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import { maxStreams, type EventSource, type EventStreams } from "./event-streams.ts";
 import { scraper } from "./metrics/scraper.ts";
@@ -74,6 +75,13 @@ export function reportRoutes(reporter: Reporter, streams: EventStreams): Route[]
       summary: "The services that have a name here, with the sites that export each",
       responses: { 200: { description: "All of them.", body: ["ServiceList"] } },
       answer: () => ({ services: reporter.services() }),
+    }),
+    route({
+      path: "/v1/sites",
+      operationId: "listSites",
+      summary: "Each peer's version, WANs and problems, as it last told them",
+      responses: { 200: { description: "All of them.", body: ["SiteList"] } },
+      answer: () => ({ sites: siteList(reporter.status().gateways) }),
     }),
     route({
       path: "/v1/plan",

@@ -90,6 +90,12 @@ command(
   async () => (await import("./services.ts")).services,
 );
 command(
+  "sites",
+  "list the peers with their WANs, versions and problems, worst first",
+  clientFlags(),
+  async () => (await import("./sites.ts")).sites,
+);
+command(
   "dns",
   "print the command that makes the cluster's CoreDNS ask the daemon for the slices' names",
   [

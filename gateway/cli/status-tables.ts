@@ -129,6 +129,7 @@ function topologyRows(slice: SliceStatus, gateways: readonly GatewayStatus[]): C
     transit && ["transit", "on"],
     relay !== undefined && ["relay", relay],
     exit && ["exit", "on"],
+    !slice.tellPeers && ["tellPeers", "off"],
     ...peerCeilings(slice, gateways).map(([kbps, peers]) => ["peerCeilingKbps", `${rate(kbps)} to ${peers}`]),
     allowEntries !== undefined && ["allow", `${allowEntries} ${allowEntries === 1 ? "entry" : "entries"}`],
     refusedPackets !== undefined && ["refused", counted(refusedPackets, "packet")],

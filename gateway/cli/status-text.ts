@@ -1,9 +1,13 @@
 import { distinct } from "../../native/collections/diff.ts";
 import { hasErrors } from "../../native/errors/problem.ts";
+import { siteList, troubledSites } from "../status/site-list.ts";
 import type { Status } from "../status/types.ts";
 import { counted, describeProblems, joinSections } from "./output.ts";
+import { siteTable } from "./sites.ts";
 import { statusTables, type PreviousStatus } from "./status-tables.ts";
 import { paint, paragraph, type TextStyle } from "./terminal.ts";
+
+const mostSitesShown = 10;
 
 function headline({ cluster, ready, implicitUplink, wans, gateways, problems }: Status, style: TextStyle): string {
   const share = (all: readonly { state: string }[], noun: string, good: string): string[] => {
@@ -14,12 +18,19 @@ function headline({ cluster, ready, implicitUplink, wans, gateways, problems }: 
   };
   const worstTone = hasErrors(problems) ? "bad" : "doubtful";
   const problemTone = problems.length === 0 ? "good" : worstTone;
+  const { onBackup, withProblems } = troubledSites(siteList(gateways));
+  const elsewhere = [
+    ...(onBackup.length > 0 ? [`${counted(onBackup.length, "site")} on a backup WAN`] : []),
+    ...(withProblems.length > 0 ? [`${counted(withProblems.length, "site")} with problems`] : []),
+  ];
+  const none = elsewhere.length > 0 ? "no problem here" : "no problems";
   const parts = [
     paint(ready ? "ready" : "not ready", ready ? "good" : "bad", style),
     ...(implicitUplink ? [paint(`no WAN (tunnels use ${implicitUplink})`, undefined, style)] : []),
     ...share(wans, "WAN", "online"),
     ...share(gateways, "gateway", "up"),
-    paint(problems.length === 0 ? "no problems" : counted(problems.length, "problem"), problemTone, style),
+    paint(problems.length === 0 ? none : counted(problems.length, "problem"), problemTone, style),
+    ...elsewhere.map((text) => paint(text, "doubtful", style)),
   ];
   return `${paint(cluster ? `Cluster ${cluster}` : "slicegate", "strong", style)}: ${parts.join(", ")}`;
 }
@@ -49,11 +60,22 @@ function fallbacks({ gateways }: Status, style: TextStyle): string {
     .join("\n");
 }
 
+/** The sites that the headline counts. */
+function troubledSiteTable({ gateways }: Status, style: TextStyle): string {
+  const sites = siteList(gateways);
+  const { onBackup, withProblems } = troubledSites(sites);
+  const troubled = sites.filter((site) => onBackup.includes(site) || withProblems.includes(site));
+  const more = troubled.length - mostSitesShown;
+  const foot = more > 0 ? `\nAnd ${more} more, which "slicegate sites" lists.` : "";
+  return siteTable(troubled.slice(0, mostSitesShown), style) + foot;
+}
+
 /** The status as text. Problems come first, as `--watch` cuts off what does not fit the terminal. */
 export function statusText(status: Status, style: TextStyle, previous?: PreviousStatus): string {
   return joinSections([
     headline(status, style),
     describeProblems(status.problems, style),
+    troubledSiteTable(status, style),
     sparePathsDown(status, style),
     fallbacks(status, style),
     ...statusTables(status, style, previous),

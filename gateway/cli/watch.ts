@@ -21,9 +21,8 @@ const intervalMs = 1000;
 const stateFields =
   `cluster ready interfaces wans policies gateways paths slices lines queues problems appPods expose reach qos
   name namespace id role state active standing addresses address nextHop metric wan members percent keys mtu failovers
-  interface subnet target to port device class guaranteedKbps ceilingKbps priority dscpClass code severity object`.split(
-    /\s+/,
-  );
+  interface subnet target to port device class guaranteedKbps ceilingKbps priority dscpClass code severity object
+  peerSite report activeWan onBackup`.split(/\s+/);
 
 function describe(reading: Reading, style: TextStyle, previous?: PreviousStatus): string {
   if (!(reading instanceof Failure)) return statusText(reading, style, previous);

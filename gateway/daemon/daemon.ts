@@ -11,6 +11,7 @@ import { SocketFile } from "../control/socket-file.ts";
 import type { Engine } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
 import { PeerChannel } from "../peers/channel.ts";
+import { healthTopic } from "../peers/health-topic.ts";
 import { exportersTopic, servicesTopic } from "../peers/service-topics.ts";
 import { siteTopic } from "../peers/site-topic.ts";
 import { readPage } from "../sidecar/calls.ts";
@@ -31,6 +32,7 @@ import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain } from "./explain/explain.ts";
 import type { Question } from "./explain/trace.ts";
 import { ExposureWatch } from "./exposure-watch.ts";
+import { HealthTeller } from "./health-teller.ts";
 import { SiteKernel } from "./kernel.ts";
 import { Lines } from "./lines.ts";
 import { NetworkWatch } from "./network-watch.ts";
@@ -83,7 +85,7 @@ export class Daemon {
     onConflictEnded: () => this.publish(),
   });
   private readonly channel = new PeerChannel({
-    topics: [siteTopic, servicesTopic, exportersTopic],
+    topics: [siteTopic, healthTopic, servicesTopic, exportersTopic],
     readPage,
     onAnnounce: () => this.steerer.paths.announce(),
     onRead: (gateway, changes) => {
@@ -91,6 +93,7 @@ export class Daemon {
       this.publishing.request();
     },
   });
+  private readonly healthTeller = new HealthTeller(this.channel);
   private readonly peerServer = new PeerServer({
     healthOf: (path) => {
       const state = this.steerer.paths.pathState(path);
@@ -310,6 +313,7 @@ export class Daemon {
   private publish(): void {
     const status = this.statusReader.brief();
     if (status) this.events.observe(status);
+    if (status) this.healthTeller.tell(status, this.state);
     const { inputs, resolved } = this.state;
     const { paths } = this.steerer;
     this.names.refreshNow(resolved.paths.flatMap((path) => (paths.isUp(path) ? [] : path.pairing.hosts)));

@@ -2,6 +2,7 @@ import type { Problem } from "../../native/errors/problem.ts";
 import { isDescriptorShortage } from "../../native/process/descriptors.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import type { PeerChannel } from "../peers/channel.ts";
+import { healthTopic } from "../peers/health-topic.ts";
 import { siteKey, siteTopic } from "../peers/site-topic.ts";
 import { buildStatus } from "../status/build.ts";
 import { deviceStatuses } from "../status/devices.ts";
@@ -79,7 +80,11 @@ export class StatusReader {
       monthCount: (wan) => steerer.usage.countOf(wan),
       tunnels,
       gateways: steerer.paths.gatewayStates(),
-      peerSite: ({ key }) => channel.heard(key, siteTopic).get(siteKey),
+      heard: ({ key }) => ({
+        site: channel.heard(key, siteTopic).get(siteKey),
+        health: channel.heard(key, healthTopic).get(siteKey),
+        behindSinceMs: channel.behindSinceMs(key),
+      }),
       appPods: (slice) => apiClients?.appPods(slice) ?? [],
       services: this.parts.directory,
       line: (device, direction) => this.parts.lines.observe(device, direction),

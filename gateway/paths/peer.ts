@@ -73,6 +73,11 @@ export class Peer {
     return this.latest?.report;
   }
 
+  /** When that report was last heard. */
+  get heardMs(): number | undefined {
+    return this.latest?.heardMs;
+  }
+
   get offers(): Offers {
     return this.lastReport?.extension?.offers ?? noOffers;
   }

@@ -8,7 +8,7 @@ import { meteringOf } from "./gateway-context.ts";
 import type { BalanceObstacle } from "./gateway-assignments.ts";
 import type { GatewayPaths } from "./gateway-paths.ts";
 import type { PeerKind } from "./peer.ts";
-import type { Standing } from "./report.ts";
+import { placeOfCost, type Standing } from "./report.ts";
 import { standbyOrder } from "./standby.ts";
 import type { TrackedPath } from "./tracked-path.ts";
 import type { Underlay } from "./underlay.ts";
@@ -48,6 +48,11 @@ export interface GatewayState {
   paths: PathState[];
   peerKind: PeerKind | undefined;
   peerOffers: Offers;
+  /** When a report of the peer was last heard, and whether that announced a peer channel. */
+  peerHeardMs: number | undefined;
+  peerHasChannel: boolean;
+  /** The best of the peer's WANs that carry the traffic, as its reports describe it. Place 0 is its first choice. */
+  peerWan: { place: number; isMetered: boolean } | undefined;
   /** Which end has two daemons with one Secret, if either has. */
   duplicate: "peer" | "local" | undefined;
   /** The underlays that traffic is kept off, and why. */
@@ -100,6 +105,14 @@ export function pathState(gateway: GatewayPaths, tracked: TrackedPath, nowMs: nu
   };
 }
 
+function peerWan({ paths, peer }: GatewayPaths): GatewayState["peerWan"] {
+  const ends = paths.flatMap(
+    ({ isUp, isCarrying, path }) => (isUp && isCarrying && peer.lastReportOn(path.port)) || [],
+  );
+  const wans = ends.map(({ cost, metered }) => ({ place: placeOfCost(cost), isMetered: metered }));
+  return wans.sort((one, other) => one.place - other.place)[0];
+}
+
 export function gatewayState(gateway: GatewayPaths, nowMs: number): GatewayState {
   const { paths, peer, placement, failovers, mtu, ring } = gateway;
   const poor = (placement.avoided ?? []).map(({ underlay, defect }) => ({ underlay, reason: defect.reason }));
@@ -110,6 +123,9 @@ export function gatewayState(gateway: GatewayPaths, nowMs: number): GatewayState
     paths: paths.map((tracked) => pathState(gateway, tracked, nowMs)),
     peerKind: peer.kind,
     peerOffers: peer.offers,
+    peerHeardMs: peer.heardMs,
+    peerHasChannel: peer.lastReport?.extension !== undefined,
+    peerWan: peerWan(gateway),
     duplicate: peer.duplicate(nowMs),
     avoided: [...poor, ...stalled],
     routed: gateway.traffic.routed?.path.number,

@@ -61,6 +61,11 @@ function balanceMetric(wan: NumberedWan, wans: readonly NumberedWan[]): number {
   return wan.isMetricGiven ? wan.metric : Math.min(...alike.map(({ metric }) => metric));
 }
 
+/** The metrics of these WANs, best first. A WAN's place is that of its metric. */
+export function rankedMetrics(wans: readonly NumberedWan[]): number[] {
+  return distinct(wans.map(({ metric }) => metric)).sort((one, other) => one - other);
+}
+
 /** A site with no WAN has one uplink, which stands for the main routing table. */
 export function uplinksOf(
   multiWan: MultiWan,
@@ -83,7 +88,7 @@ export function uplinksOf(
     };
     return { all: [uplink], online: [mainTableUplink], doubted: [] };
   }
-  const metrics = distinct(wans.map(({ metric }) => metric)).sort((one, other) => one - other);
+  const metrics = rankedMetrics(wans);
   const all = wans.map((wan) => ({
     wan,
     number: wan.number,

@@ -82,6 +82,11 @@ export class PeerChannel {
     return this.links.get(gatewayKey)?.reader.inbox.records(topic) ?? new Map();
   }
 
+  /** Returns since when those records may be out of date, by `performance.now()`. Undefined while they are not. */
+  behindSinceMs(gatewayKey: string): number | undefined {
+    return this.links.get(gatewayKey)?.reader.behindSinceMs;
+  }
+
   /** Returns what the probes of the slice's gateways announce. */
   revision(slice: string): number {
     return this.announced.get(slice)?.revision ?? 0;

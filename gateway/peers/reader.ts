@@ -22,6 +22,8 @@ export class Reader {
   private announced: string | undefined;
   /** What the peer had announced when the last complete read began. */
   private read: string | undefined;
+  /** When the inbox stopped being known to be up to date. Undefined while it is. */
+  behindSinceMs: number | undefined;
   private failures = 0;
   private lastFailure: string | undefined;
   private readonly budget = new Budget();
@@ -51,6 +53,7 @@ export class Reader {
     const isNew = path !== this.path || announced !== this.announced;
     this.path = path;
     this.announced = announced;
+    if (announced !== this.read) this.behindSinceMs ??= performance.now();
     if (announced === undefined) this.failures = 0;
     if (announced === undefined && this.inbox.cursor) this.onRead(this.inbox.clear());
     else if (isNew) this.loop.request();
@@ -77,7 +80,10 @@ export class Reader {
     }
     if (signal.aborted || this.announced === undefined) return;
     this.failures = 0;
-    if (!page.hasMore) this.read = announced;
+    if (!page.hasMore) {
+      this.read = announced;
+      this.behindSinceMs = this.path && announced === this.announced ? undefined : performance.now();
+    }
     this.onRead(inbox.take(page));
     budget.spend(jsonBytes(page), performance.now());
     return this.continueAfter(budget.waitMs(performance.now()));

@@ -10,6 +10,8 @@ const schema = z.object({
   version: z.string().regex(/^[\w.+-]{1,40}$/),
   /** What it takes traffic for beyond the slice's subnet. This only warns of a useless route, and never makes one. */
   subnets: z.array(field.ipv4Subnet).max(limits.sharesPerSlice + limits.routesPerSlice),
+  /** It also has the topic `health`, whose record may come a moment after this one. */
+  hasHealth: z.boolean().optional(),
 });
 
 export type SiteRecord = z.infer<typeof schema>;
@@ -27,5 +29,5 @@ export const siteKey = "";
 export function siteRecord({ topology }: Slice): SiteRecord {
   const shared = topology?.shares.flatMap(({ subnet, as }) => (as === subnet ? subnet : [])) ?? [];
   const relayed = topology?.transit ? topology.routes.map(({ subnet }) => subnet) : [];
-  return { version: manifest.version, subnets: [...shared, ...relayed] };
+  return { version: manifest.version, subnets: [...shared, ...relayed], hasHealth: true };
 }

@@ -79,6 +79,7 @@ export const settingsSchema = z.object({
   dns,
   onlySlices: z.array(field.objectName).optional(),
   peers: z.array(field.objectName).optional(),
+  tellPeers: z.boolean().default(true),
   dialOnly: z.boolean().default(false),
   hubOverWans: z.boolean().default(false),
   nameservers: z.array(field.ipv4Address).default([]),

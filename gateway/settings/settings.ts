@@ -34,6 +34,8 @@ export interface Settings {
   onlySlices?: string[];
   /** The clusters to pair with. Undefined is all of them. */
   peers?: string[];
+  /** Whether peers are told of the WANs and the problems. A slice's own option wins. */
+  tellPeers: boolean;
   dialOnly: boolean;
   hubOverWans: boolean;
   nameservers: Address[];
@@ -52,6 +54,7 @@ export const defaultSettings: Settings = {
   lans: [],
   release: [],
   slices: new Map(),
+  tellPeers: true,
   dialOnly: false,
   hubOverWans: false,
   nameservers: [],
@@ -135,6 +138,7 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     dns: value.dns,
     onlySlices: value.onlySlices,
     peers: value.peers,
+    tellPeers: value.tellPeers,
     dialOnly: value.dialOnly,
     hubOverWans: value.hubOverWans,
     nameservers: value.nameservers,

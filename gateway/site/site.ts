@@ -106,6 +106,8 @@ export interface Site extends Identity {
   daemonAdvice: Problem[];
   /** Resolvers to ask through the WANs. */
   nameservers: Address[];
+  /** The slices whose peers are not told of the WANs and the problems. */
+  untoldSlices: string[];
   pathOptions: PathOptions;
   keyOptions: KeyOptions;
   problems: Problem[];
@@ -386,6 +388,9 @@ export function resolveSite(
     wantedNames: namesIn(slices, paths, inputs),
     daemonAdvice: [...daemonAdviceOn(inputs, slices), ...namespaceAdvice(inputs, namespaces.groups, services.value)],
     nameservers: settings.nameservers,
+    untoldSlices: slices.flatMap(({ name }) =>
+      (settings.slices.get(name)?.tellPeers ?? settings.tellPeers) ? [] : name,
+    ),
     pathOptions: settings.paths,
     keyOptions: settings.keys,
     problems: [

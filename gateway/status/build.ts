@@ -9,13 +9,13 @@ import { prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Direction } from "../../tc/tree.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import type { GatewayState } from "../paths/state.ts";
-import type { SiteRecord } from "../peers/site-topic.ts";
 import type { Site } from "../site/site.ts";
 import type { Gateway, Slice } from "../slices/model.ts";
 import { gatewayStatus } from "./gateways.ts";
 import { keyProblems } from "./key-problems.ts";
 import { lineStatuses, type ObservedLine } from "./lines.ts";
 import { liveProblems } from "./live-problems.ts";
+import type { Heard } from "./peer-site.ts";
 import { dnsStatus, serviceProblems, type ObservedServices } from "./services.ts";
 import { sliceStatus } from "./slices.ts";
 import { unsharedRoutes } from "./topology.ts";
@@ -33,7 +33,7 @@ export interface Observed {
   /** Of the gateways that run, by key. */
   gateways: ReadonlyMap<string, GatewayState>;
   /** What the gateway's peer has told of itself. */
-  peerSite(gateway: Gateway): SiteRecord | undefined;
+  heard(gateway: Gateway): Heard;
   appPods(slice: Slice): AppPod[];
   services: ObservedServices;
   line: (device: DeviceName, direction: Direction) => ObservedLine;

@@ -1,9 +1,11 @@
 import type { Logger } from "pino";
+import { describeBackup } from "./site-list.ts";
 import type { Event, Problem, Status } from "./types.ts";
 
 const keptEvents = 500;
 
-type Fact = Pick<Event, "type" | "severity" | "object" | "message">;
+/** `ended` is the message for when the fact is gone, if its object need not be. */
+type Fact = Pick<Event, "type" | "severity" | "object" | "message"> & { ended?: string };
 
 function severityOf(state: string): Event["severity"] {
   return ["online", "up", "disabled"].includes(state) ? "info" : "warning";
@@ -30,7 +32,7 @@ function factsIn({ interfaces, policies, gateways }: Status): Map<string, Fact> 
       message: `policy ${name} uses ${used.join(", ") || lastResort}`,
     });
   }
-  for (const { name, namespace = "", state, paths } of gateways) {
+  for (const { name, namespace = "", state, paths, peer = name, peerSite } of gateways) {
     const object = `WorkerSliceGateway/${name}`;
     facts.set(`gateway ${namespace}/${name}`, {
       type: "gateway",
@@ -38,6 +40,11 @@ function factsIn({ interfaces, policies, gateways }: Status): Map<string, Fact> 
       object,
       message: `gateway ${name} is ${state}`,
     });
+    if (peerSite?.onBackup) {
+      const message = `site ${peer} is on ${describeBackup(peerSite)}`;
+      const ended = `traffic with site ${peer} no longer takes its backup WAN`;
+      facts.set(`site ${peer}`, { type: "site", severity: "warning", object, message, ended });
+    }
     for (const { id, state: pathState, active, wan, keys } of paths) {
       const message = `path ${id} of ${name} is ${pathState}${active ? " and active" : ""}${wan ? `, on ${wan}` : ""}${keys === "old" && pathState === "up" ? ", with old keys" : ""}`;
       facts.set(`path ${namespace}/${name}/${id}`, { type: "path", severity: severityOf(pathState), object, message });
@@ -73,7 +80,10 @@ export class EventLog {
     for (const [key, fact] of facts) if (fact.message !== this.facts.get(key)?.message) this.add(fact, "info");
     for (const [key, fact] of this.facts) {
       if (!facts.has(key) && fact.type !== "path")
-        this.add({ ...fact, severity: "info", message: `${fact.object} is no longer in the inputs` }, "info");
+        this.add(
+          { ...fact, severity: "info", message: fact.ended ?? `${fact.object} is no longer in the inputs` },
+          "info",
+        );
     }
     this.facts = facts;
 

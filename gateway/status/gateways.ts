@@ -3,6 +3,7 @@ import type { Gateway, Path } from "../slices/model.ts";
 import type { Observed } from "./build.ts";
 import { oldKeysEndMs } from "./key-problems.ts";
 import { multipathStatus } from "./multipath.ts";
+import { peerSiteStatus } from "./peer-site.ts";
 import { whyUseless } from "./slices.ts";
 import { allowedStatus, relayInUse } from "./topology.ts";
 import type { GatewayStatus, PathStatus } from "./types.ts";
@@ -99,6 +100,7 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
   const down = paths.filter(({ state }) => state === "down");
   const partly = down.length < paths.length ? "degraded" : "down";
   const useless = whyUseless(slice, observed.site);
+  const heard = observed.heard(gateway);
   const endMs = oldKeysEndMs(state?.oldKeysSinceMs, observed.site.keyOptions);
   return {
     name,
@@ -107,7 +109,8 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
     state: down.length === 0 && !useless ? "up" : partly,
     reason: down[0]?.reason ?? useless,
     peerKind: state?.peerKind,
-    peerVersion: observed.peerSite(gateway)?.version,
+    peerVersion: heard.site?.version,
+    peerSite: state && peerSiteStatus(heard, state, performance.now()),
     ceilingKbps: planned[0]?.ceilingKbps,
     ...allowedStatus(gateway, state),
     duplicate: state?.duplicate,

@@ -28,6 +28,7 @@ export function sliceStatus(
     localSubnet,
     qos,
     appPods,
+    tellPeers: !site.untoldSlices.includes(name),
     expose: exposed.map(({ address, port, protocol, to, target, endpoints }) => ({
       address,
       port,

@@ -79,7 +79,7 @@ export function refusingPeers({ gateways, slices }: Site, statuses: readonly Gat
 /** Returns a problem if the gateway has `routes` that its peer says it does not carry. An exit may carry any. */
 export function unsharedRoutes(gateway: Gateway, observed: Observed): Problem[] {
   const { key, subject, slice, peer = "", allowed, remoteSubnet } = gateway;
-  const told = observed.peerSite(gateway)?.subnets;
+  const told = observed.heard(gateway).site?.subnets;
   if (!allowed || !told || observed.gateways.get(key)?.peerOffers.exit) return [];
   const unshared = allowed.peer.filter((route) => route !== remoteSubnet && !told.some((one) => overlaps(one, route)));
   const [first] = unshared;

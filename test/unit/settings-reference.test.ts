@@ -16,6 +16,7 @@ const pages = [
   "namespaces",
   "multipath",
   "lines",
+  "all-sites",
 ];
 const sections = new Map(
   pages.flatMap((page) =>
@@ -38,6 +39,7 @@ const places = {
     "sites: Sites that cannot be dialled",
     "sites: The hub over the WANs",
     "hosts: Devices with no role",
+    "all-sites: Settings",
   ],
   wans: ["lines: Settings", "configuration: wans"],
   "wans.adaptive": ["lines: Settings"],

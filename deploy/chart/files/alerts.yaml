@@ -49,6 +49,27 @@ groups:
         annotations:
           summary: "Path {{ $labels.path }} of {{ $labels.gateway }} is down, so a failover would be slow."
           description: slicegate status gives the reason.
+      - alert: SlicegateSiteOnBackup
+        expr: max by (job, peer) (slicegate_peer_on_backup{job="JOB"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Site {{ $labels.peer }} runs on a backup WAN."
+          description: slicegate sites names the WAN, and says whether it is metered.
+      - alert: SlicegateSiteWanDown
+        expr: min by (job, peer, wan) (slicegate_peer_wan_up{job="JOB"}) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A WAN of site {{ $labels.peer }} is offline."
+          description: slicegate sites names it, and slicegate status at that site gives the reason.
+      - alert: SlicegateSiteProblem
+        expr: max by (job, peer) (slicegate_peer_problems{job="JOB", severity="error"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Site {{ $labels.peer }} tells of an error."
+          description: slicegate sites gives its code, and slicegate status at that site the remedy.
       - alert: SlicegateFlapping
         expr: increase(slicegate_gateway_failovers_total{job="JOB"}[30m]) > 5
         labels: { severity: warning }

@@ -1,5 +1,6 @@
 // The things that metrics are about, and the labels that name them.
-import type { DeviceStatus, GatewayStatus, PathStatus, Problem, Status } from "../../status/types.ts";
+import { isConnected } from "../../status/site-list.ts";
+import type { DeviceStatus, GatewayStatus, PathStatus, PeerSite, Problem, Status } from "../../status/types.ts";
 import { metricsOf } from "./family.ts";
 
 /** Two series may not have the same labels, so a name that two namespaces share is given with its namespace. */
@@ -67,6 +68,45 @@ export const ofGateway = metricsOf(
 );
 
 export const ofGatewayState = metricsOf(namedGateways, { ...gatewayLabels, state: ({ state }) => state });
+
+type Peer = GatewayStatus & { told: PeerSite };
+
+function allPeers(status: Status): Peer[] {
+  return namedGateways(status).flatMap((gateway) => (gateway.peerSite ? { told: gateway.peerSite, ...gateway } : []));
+}
+
+/** What a lost peer last told must not keep an alert firing. */
+function connectedPeers(status: Status): Peer[] {
+  return allPeers(status).filter(isConnected);
+}
+
+export const ofPeer = metricsOf(connectedPeers, gatewayLabels);
+
+export const ofPeerReport = metricsOf(allPeers, gatewayLabels);
+
+export const ofPeerInfo = metricsOf<Peer>(connectedPeers, {
+  ...gatewayLabels,
+  report: ({ told }) => told.report,
+  version: ({ peerVersion }) => peerVersion,
+  wan: ({ told }) => told.activeWan,
+});
+
+export const ofPeerWan = metricsOf(
+  (status) =>
+    connectedPeers(status).flatMap((peer) =>
+      peer.told.wans.flatMap((wan) => (wan.state === "disabled" ? [] : { wan, ...peer })),
+    ),
+  { ...gatewayLabels, wan: ({ wan }) => wan.name },
+);
+
+/** The codes are a peer's to choose, so they are no label. */
+export const ofPeerProblems = metricsOf(
+  (status) =>
+    connectedPeers(status)
+      .filter(({ told }) => told.report === "told")
+      .flatMap((peer) => ["error", "warning"].map((severity) => ({ severity, ...peer }))),
+  { ...gatewayLabels, severity: ({ severity }) => severity },
+);
 
 export const ofPath = metricsOf(allPaths, pathLabels);
 

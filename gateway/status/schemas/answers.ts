@@ -6,6 +6,7 @@ import { lineStatus } from "./lines.ts";
 import { deviceStatus, interfaceStatus, policyStatus, trackerStatus, wanStatus } from "./links.ts";
 import { count, problem, time, type ShapeOf } from "./parts.ts";
 import { dnsStatus, serviceStatus } from "./services.ts";
+import { peerSite, siteStatus } from "./sites.ts";
 import { appPod, gatewayStatus, pathStatus, queueStatus, sliceStatus } from "./slices.ts";
 
 const durations = z.object({
@@ -47,7 +48,7 @@ const status = z.object({
 const event = z.object({
   id: count.describe("Counts from 1 at each start."),
   time,
-  type: z.enum(["interface", "policy", "gateway", "path", "repair", "problem", "problem-cleared"]),
+  type: z.enum(["interface", "policy", "gateway", "path", "site", "repair", "problem", "problem-cleared"]),
   severity: z.enum(["info", "warning", "error"]),
   object: z.string(),
   message: z.string(),
@@ -90,6 +91,9 @@ export const schemas = {
   AppPod: appPod,
   ServiceStatus: serviceStatus,
   ServiceList: z.object({ services: z.array(serviceStatus) }),
+  PeerSite: peerSite,
+  SiteStatus: siteStatus,
+  SiteList: z.object({ sites: z.array(siteStatus).describe("Worst first.") }),
   LineStatus: lineStatus,
   QueueStatus: queueStatus,
   Durations: durations,

@@ -5,6 +5,7 @@ import { standings } from "../../paths/report.ts";
 import { meteredUses, multipathModes } from "../../settings/classes.ts";
 import { count, dropPercent, time, trafficRttMs, type ShapeOf } from "./parts.ts";
 import { sliceServices } from "./services.ts";
+import { peerSite } from "./sites.ts";
 
 const sessionBytes = count.optional().describe("Of the present connection.");
 
@@ -75,6 +76,7 @@ export const gatewayStatus = z.object({
   reason: z.string().optional(),
   peerKind: z.enum(["slicegate", "stock"]).optional(),
   peerVersion: z.string().optional().describe("As the peer tells it. An older or an upstream peer tells none."),
+  peerSite: peerSite.optional(),
   ceilingKbps: count.optional().describe("The lower of the slice's ceiling and the peer's. 0 is unshaped."),
   peerOffers: z
     .array(z.enum(["transit", "exit"]))
@@ -154,6 +156,7 @@ export const sliceStatus = z.object({
   qos,
   dropPercent,
   appPods: z.array(appPod),
+  tellPeers: z.boolean().describe("Its peers are told of this site's WANs and problems."),
   expose: z
     .array(
       z.object({ address: z.string(), ...translated, target: z.string().optional(), endpoints: z.array(z.string()) }),
