@@ -1,18 +1,17 @@
+import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Failure } from "../../native/errors/failure.ts";
 import type { Problem } from "../../native/errors/problem.ts";
+import type { Address } from "../../native/net/address.ts";
 import { defaultEgress, type Egress } from "../../native/sockets/lookup.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import { LocalCluster } from "../cluster/local-cluster.ts";
-import { keepReachServices } from "../cluster/reach-services.ts";
+import { PairPods } from "../cluster/pair-pods.ts";
 import { Release } from "../cluster/release.ts";
-import { reportSdewan } from "../cluster/sdewan-report.ts";
 import type { ServiceOptions } from "../cluster/service-options.ts";
 import { ClusterServices } from "../cluster/services/cluster-services.ts";
 import type { Snapshot } from "../cluster/snapshot.ts";
-import { StateSecret } from "../cluster/state-secret.ts";
-import { HubReporter } from "../hub/hub-reporter.ts";
 import { HubServices } from "../hub/hub-services.ts";
 import { HubSource } from "../hub/hub-source.ts";
 import { clusterOfCredentials } from "../hub/registration.ts";
@@ -26,12 +25,13 @@ import {
   optionalKey,
   type Credentials,
 } from "../kube/credentials.ts";
-import { Publisher } from "../kube/publisher.ts";
+import { WriteGate } from "../kube/write-gate.ts";
 import type { ServiceView } from "../services/model.ts";
 import type { Path, Slice } from "../slices/model.ts";
 import type { ResourceSource } from "../sources/source.ts";
 import type { AppPod } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
+import { Reports, shutdownTimeoutMs } from "./reports.ts";
 import type { ServiceClients } from "./services/directory.ts";
 
 export interface ApiFlags extends ServiceOptions {
@@ -42,6 +42,8 @@ export interface ApiFlags extends ServiceOptions {
   kubeconfig?: string;
   stateSecret?: string;
   release?: string;
+  /** By default the host name, which is what Kubernetes gives a pod. */
+  podName?: string;
   serviceAccount?: { host: string; port: string; folder: string };
 }
 
@@ -61,7 +63,6 @@ const roundPauseMs = 50;
  */
 const pauseAfterRound = { timesRoundDuration: 8, maxMs: 1000 } as const;
 const tickMs = 5000;
-const shutdownTimeoutMs = 2000;
 /** With the other waits, it fits the 10 s that the chart gives a pod to stop. */
 const withdrawalTimeoutMs = 5000;
 
@@ -74,24 +75,25 @@ export class ApiClients {
   readonly cluster: string | undefined;
   private readonly hub: HubSource | undefined;
   private readonly local: LocalCluster | undefined;
-  private readonly reporter: HubReporter | undefined;
-  private readonly stateSecret: StateSecret | undefined;
+  private readonly localCredentials: Credentials | undefined;
   private readonly release: Release | undefined;
   private services: ServiceClients = {};
-  private readonly publisher = new Publisher((delayMs) => this.scheduleRound(delayMs));
+  private readonly gate = new WriteGate();
+  /** Undefined on a standby. */
+  private reports: Reports | undefined;
+  private pair: PairPods | undefined;
   private readonly rounds = new Loop(() => this.round());
   private daemon: DaemonView | undefined;
   private begin: (() => void) | undefined;
   private readonly alarm = new Alarm(() => this.rounds.request());
-  private reachProblems: Problem[] = [];
   private stopped = false;
 
   /** Throws a Failure if the credentials cannot be read; whether they are accepted shows later, as a problem. */
   constructor(
-    flags: ApiFlags,
+    private readonly flags: ApiFlags,
     private readonly store: Store,
   ) {
-    const { hubKubeconfig, hubCredentials, kubeconfig, stateSecret, serviceAccount: account } = flags;
+    const { hubKubeconfig, hubCredentials, kubeconfig, serviceAccount: account } = flags;
     // Requests wait until the first tunnels have started. Dozens of handshakes and lists would delay the first pass,
     // which needs none of them.
     const begun = new Promise<void>((resolve) => {
@@ -119,32 +121,36 @@ export class ApiClients {
         );
       if (!this.cluster) throw new Failure("A hub needs --cluster, this cluster's name there.");
       const issuedTo = (): string | undefined => clusterOfCredentials(hub, hubKubeconfig ? undefined : hubCredentials);
-      this.hub = new HubSource(new KubeApi("Hub", hub, begun), namespace, this.cluster, issuedTo, onChange, stored);
+      const api = new KubeApi("Hub", hub, begun, this.gate);
+      this.hub = new HubSource(api, namespace, this.cluster, issuedTo, onChange, stored);
     }
+    this.localCredentials = local;
     this.local =
       local &&
       new LocalCluster(
-        new KubeApi("LocalCluster", local, begun),
+        new KubeApi("LocalCluster", local, begun, this.gate),
         namespaceOf(local()) ?? "default",
         kubeconfig ? undefined : account && accountAsOwner(account.folder),
         this.hub?.cluster,
         onChange,
         stored,
       );
-    this.reporter =
-      this.hub &&
-      new HubReporter(this.hub, this.local, this.publisher, (delayMs) => this.scheduleRound(delayMs), flags);
-    if (this.local && stateSecret)
-      this.stateSecret = new StateSecret(stateSecret, this.local, (delayMs) => this.scheduleRound(delayMs));
+    this.reports = this.newReports();
     if (this.local && flags.release)
       this.release = new Release(this.local.collections.api, this.local.namespace, flags.release);
     this.sources = [this.hub, this.local].filter((source) => source !== undefined);
   }
 
   get problems(): Problem[] {
-    return [this.publisher.problems, this.reachProblems, this.reporter?.problems, this.stateSecret?.problems].flatMap(
-      (problems) => problems ?? [],
-    );
+    return this.reports?.problems ?? [];
+  }
+
+  /**
+   * The addresses of the release's other pods, also of those that are not ready or are being deleted. It is undefined
+   * until `watchPartners` has listed them, and empty outside the chart.
+   */
+  get partnerAddresses(): Address[] | undefined {
+    return this.release ? this.pair?.partnerAddresses : [];
   }
 
   get hasLocalApi(): boolean {
@@ -160,7 +166,28 @@ export class ApiClients {
         local && new ClusterServices({ api: local.collections.api, home: local.namespace, release, stored, view }),
       hub: hub && new HubServices(hub, store.imports.value.hub, view),
     };
+    if (!this.gate.isOpen) this.setWriting(false);
     return this.services;
+  }
+
+  /** Starts to watch the release's pods. `onChange` is called when `partnerAddresses` has changed. */
+  watchPartners(onChange: () => void): void {
+    const { local, localCredentials, flags } = this;
+    if (!this.release || !local || !localCredentials) return;
+    // Its own client does not wait for the tunnels, which only start once the role is known.
+    const api = new KubeApi("LocalCluster", localCredentials);
+    this.pair ??= new PairPods(api, local.namespace, flags.podName ?? hostname(), onChange);
+  }
+
+  /**
+   * A standby watches, and writes nothing. The writes that wait or are in flight when it becomes one are dropped. A
+   * gateway that becomes active writes all that differs at once.
+   */
+  setRole(role: "active" | "standby"): void {
+    const isWriting = role === "active";
+    const hasChanged = isWriting !== this.gate.isOpen;
+    this.gate.set(isWriting);
+    if (hasChanged) this.setWriting(isWriting);
   }
 
   start(daemon: DaemonView): void {
@@ -179,7 +206,7 @@ export class ApiClients {
 
   /** Whether a WorkerSliceGwRecycler has asked for traffic to leave this path. */
   isRetiring(path: Path): boolean {
-    return this.reporter?.rotations.retiring.has(path.key) ?? false;
+    return this.reports?.isRetiring(path) ?? false;
   }
 
   appPods(slice: Slice): AppPod[] {
@@ -187,25 +214,32 @@ export class ApiClients {
   }
 
   /**
-   * Stops the watches, saves the state Secret, and reports to the hub that the daemon has stopped. Each wait is
-   * bounded.
+   * Stops the watches. Unless it is a standby, it saves the state Secret, and reports to the hub that the daemon has
+   * stopped. Each wait is bounded.
    */
   async stop(): Promise<void> {
     const snapshot = this.daemon?.snapshot();
     this.stopped = true;
     this.alarm.stop();
     await this.rounds.stop();
-    this.reporter?.balancerNames.stop();
+    this.reports?.stop();
+    this.pair?.stop();
     for (const source of [this.hub, this.local]) source?.collections.stop();
     for (const client of [this.services.cluster, this.services.hub]) client?.stop();
-    const withdrawn = this.withdrawExports();
-    // Wait for writes in flight, or they could land after the final report. But an unreachable hub must not delay the
-    // exit.
-    const copied = snapshot && this.stateSecret?.flush(this.store.copy, AbortSignal.timeout(shutdownTimeoutMs));
-    const written = Promise.all([this.publisher.settled(), copied]);
-    await Promise.race([written, sleep(shutdownTimeoutMs / 2, undefined, { ref: false })]);
-    if (snapshot) await this.reporter?.reportStopped(snapshot, AbortSignal.timeout(shutdownTimeoutMs));
-    await withdrawn;
+    if (this.reports) await Promise.all([this.withdrawExports(), this.reports.finish(snapshot)]);
+    this.gate.stop();
+  }
+
+  private newReports(): Reports {
+    const { hub, local, store, flags } = this;
+    return new Reports({ hub, local, store, options: flags, scheduleRound: (delayMs) => this.scheduleRound(delayMs) });
+  }
+
+  private setWriting(isWriting: boolean): void {
+    this.reports?.stop();
+    this.reports = isWriting ? this.newReports() : undefined;
+    for (const client of [this.services.cluster, this.services.hub]) client?.setWriting(isWriting);
+    this.scheduleRound(0);
   }
 
   /** Takes this cluster's exports off the hub if the release is being uninstalled. They stay for a pod that follows. */
@@ -221,14 +255,8 @@ export class ApiClients {
 
   private async round(): Promise<void> {
     const startMs = performance.now();
-    const snapshot = this.daemon?.snapshot();
-    if (snapshot) {
-      this.reporter?.round(snapshot);
-      if (this.local) reportSdewan(snapshot, this.local, this.publisher);
-      this.reachProblems = this.local ? keepReachServices(snapshot, this.local, this.publisher) : [];
-      this.publisher.endRound();
-      this.stateSecret?.keep(this.store.copy);
-    }
+    const snapshot = this.reports && this.daemon?.snapshot();
+    if (snapshot) this.reports?.round(snapshot);
     this.scheduleRound(tickMs);
     await sleep(
       Math.max(

@@ -37,7 +37,7 @@ export class HubServices {
 
   constructor(
     private readonly hub: HubSource,
-    private readonly stored: ImportMemory["hub"],
+    private stored: ImportMemory["hub"],
     private readonly view: ServiceView,
   ) {
     this.offers = new Map(stored);
@@ -133,6 +133,27 @@ export class HubServices {
 
   publishAll(): void {
     for (const id of [...this.view.exportedIds(), ...(this.watches?.exports.groupNames ?? [])]) this.publish(id);
+  }
+
+  /** A standby only reads. One that takes over writes all that differs. */
+  setWriting(isWriting: boolean): void {
+    this.queue.setPaused(!isWriting);
+    if (isWriting) this.publishAll();
+  }
+
+  /** Takes the active gateway's offers, unless the hub has been read. Returns the ids of those that have changed. */
+  adopt(stored: ImportMemory["hub"]): string[] {
+    if (this.watches?.imports.isSynced) return [];
+    const ids = [...new Set([...stored.keys(), ...this.offers.keys()])];
+    const changed = ids.filter((id) => !isDeepStrictEqual(stored.get(id), this.offers.get(id)));
+    this.stored = stored;
+    for (const id of changed) {
+      const offers = stored.get(id);
+      if (offers) this.offers.set(id, offers);
+      else this.offers.delete(id);
+      this.stale.add(id);
+    }
+    return changed;
   }
 
   stop(): void {

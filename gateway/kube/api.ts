@@ -16,6 +16,7 @@ import { lookUp, defaultEgress, type Egress } from "../../native/sockets/lookup.
 import { Semaphore } from "../../native/timers/semaphore.ts";
 import { Connections, type Pool } from "./connections.ts";
 import { connectionOf, type Credentials } from "./credentials.ts";
+import { WriteGate } from "./write-gate.ts";
 
 /** A failed call to an API server. `status` is the HTTP status, or 0 if no usable answer came. */
 export class ApiError extends Failure {
@@ -40,6 +41,8 @@ const maxConcurrentCalls = 8;
  * problem.
  */
 const egressChanged = new ApiError(410, "the connection moved to another WAN");
+/** Ends the writes of a gateway that is no longer the active one. It is no problem either. */
+const gateClosed = new ApiError(410, "this gateway is not the active one");
 
 function socketOptions(egress: Egress): RequestOptions {
   const { localAddress } = egress;
@@ -78,6 +81,8 @@ interface ApiRequest {
   path: string;
   body?: unknown;
   signal?: AbortSignal;
+  /** For a write: the signal of the gate, as of when it was asked for. */
+  term?: AbortSignal;
   /** The time allowed for the response's body, counted from its headers. */
   deadlineMs: number;
   pool?: Pool;
@@ -97,6 +102,7 @@ export class KubeApi {
     private readonly credentials: Credentials,
     /** Calls wait for this. */
     private readonly ready: Promise<void> = Promise.resolve(),
+    private readonly gate: WriteGate = new WriteGate(),
   ) {}
 
   /** Sets the WAN that requests leave by. A change aborts the requests in flight, as their WAN may be dead. */
@@ -116,10 +122,14 @@ export class KubeApi {
     body?: unknown,
     signal?: AbortSignal,
   ): Promise<unknown> {
+    const request = { method, path, body, signal, deadlineMs: bodyTimeoutMs };
+    const term = this.gate.signal;
     await this.ready;
-    return this.limiters[method === "GET" ? "read" : "write"].take(() =>
-      this.exchange({ method, path, body, signal, deadlineMs: bodyTimeoutMs }, readJson),
-    );
+    if (method === "GET") return this.limiters.read.take(() => this.exchange(request, readJson));
+    return this.limiters.write.take(async () => {
+      await this.gate.settled();
+      return this.exchange({ ...request, term }, readJson);
+    });
   }
 
   /** A GET on the connection that is kept open for requests that repeat every `pollMs`. */
@@ -155,13 +165,13 @@ export class KubeApi {
   }
 
   private async exchange<Value>(
-    { method, path, body, signal, deadlineMs, pool = "call" }: ApiRequest,
+    { method, path, body, signal, term, deadlineMs, pool = "call" }: ApiRequest,
     read: (response: IncomingMessage) => Promise<Value>,
   ): Promise<Value> {
     const controller = new AbortController();
     const abort = (): void => controller.abort();
     let deadline = setTimeout(abort, headersTimeoutMs);
-    signal?.addEventListener("abort", abort);
+    for (const one of [signal, term]) one?.addEventListener("abort", abort);
     this.inFlight.add(controller);
     let response: IncomingMessage | undefined;
     try {
@@ -172,7 +182,7 @@ export class KubeApi {
           throw new ApiError(0, "the credentials were not ready in time");
         }),
       ]);
-      signal?.throwIfAborted();
+      for (const one of [signal, term]) one?.throwIfAborted();
       const isPlain = server.startsWith("http:");
       const contentType = method === "PATCH" ? "application/merge-patch+json" : "application/json";
       const content = body === undefined ? undefined : JSON.stringify(body);
@@ -203,11 +213,12 @@ export class KubeApi {
       if ((response.statusCode ?? 0) >= 300) throw await readError(response);
       return await read(response);
     } catch (error) {
+      if (term?.aborted) throw gateClosed;
       throw controller.signal.reason === egressChanged ? egressChanged : asApiError(error);
     } finally {
       this.inFlight.delete(controller);
       clearTimeout(deadline);
-      signal?.removeEventListener("abort", abort);
+      for (const one of [signal, term]) one?.removeEventListener("abort", abort);
       if (!response?.readableEnded) abort();
     }
   }

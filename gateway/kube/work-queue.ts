@@ -36,6 +36,7 @@ export class WorkQueue {
   private readonly jobs = new Set<Promise<void>>();
   private running = 0;
   private isStopped = false;
+  private isPaused = false;
 
   constructor(
     private readonly job: (key: string) => Promise<JobResult>,
@@ -44,7 +45,7 @@ export class WorkQueue {
   ) {}
 
   get problems(): Problem[] {
-    return [...this.faults.values()].flat();
+    return this.isPaused ? [] : [...this.faults.values()].flat();
   }
 
   hasProblems(key: string): boolean {
@@ -52,10 +53,25 @@ export class WorkQueue {
   }
 
   add(key: string): void {
+    if (this.isPaused) return;
     const rest = this.rests.get(key);
     if (rest?.isResting) rest.isWanted = true;
     else this.waiting.add(key);
     if (this.running < workers && this.waiting.size > 0) void this.work();
+  }
+
+  /** A paused queue forgets its keys and takes none. The caller adds them all again when it goes on. */
+  setPaused(isPaused: boolean): void {
+    this.isPaused = isPaused;
+    this.waiting.clear();
+    this.faults.clear();
+    for (const [key, rest] of this.rests) {
+      rest.runs = 0;
+      // A rest with no timer is that of a job that still runs.
+      if (!rest.timer) continue;
+      clearTimeout(rest.timer);
+      this.rests.delete(key);
+    }
   }
 
   /** Starts no more jobs. */
@@ -89,7 +105,7 @@ export class WorkQueue {
   private async runOne(key: string): Promise<void> {
     const rest = this.rests.get(key) ?? { isWanted: false, isResting: true, runs: 0 };
     clearTimeout(rest.timer);
-    this.rests.set(key, Object.assign(rest, { isWanted: false, isResting: true }));
+    this.rests.set(key, Object.assign(rest, { timer: undefined, isWanted: false, isResting: true }));
     let result: JobResult | undefined;
     let problems: Problem[];
     try {

@@ -110,6 +110,13 @@ export class PeerChannel {
     }
   }
 
+  /** Forgets all that the peers have told, so that it is read afresh. */
+  forget(): void {
+    const gateways = [...this.links.values()].map(({ gateway }) => gateway);
+    this.follow([]);
+    this.follow(gateways);
+  }
+
   /** Takes in a gateway's working path, if it has one, and what its peer announces, if that has a channel. */
   observe(gatewayKey: string, path: Path | undefined, announced: string | undefined): void {
     this.links.get(gatewayKey)?.reader.follow(path, announced);

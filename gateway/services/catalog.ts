@@ -64,16 +64,15 @@ export class Catalog {
   private readonly aliases = new Map<string, Set<string>>();
   /** By SLICE/NAMESPACE, the ids of its services. */
   private readonly namespaces = new Map<string, Set<string>>();
-  private readonly addresses: Map<string, Leases>;
-  private readonly ports: Leases;
+  private addresses = new Map<string, Leases>();
+  private ports = new Leases({}, 0);
   /** The addresses that a neighbour has shown to be its own, by slice. */
   private readonly inUse = new Map<string, Set<number>>();
   /** What each placement was made from, so that a change at another site does not make it again. */
   private placedFrom = new WeakMap<Placement, [LocalExport, Scope]>();
 
-  constructor({ addresses, ports }: StoredLeases, nowMs: number) {
-    this.addresses = new Map([...addresses].map(([slice, stored]) => [slice, new Leases(stored, nowMs)]));
-    this.ports = new Leases(ports, nowMs);
+  constructor(stored: StoredLeases, nowMs: number) {
+    this.adopt(stored, nowMs);
   }
 
   /** Changes whenever `storedLeases` may have. */
@@ -87,6 +86,14 @@ export class Catalog {
       addresses: new Map(addresses.filter(([, held]) => Object.keys(held).length > 0)),
       ports: this.ports.stored(nowMs),
     };
+  }
+
+  /** Replaces all leases by those of another run. All names must then be worked out anew. */
+  adopt({ addresses, ports }: StoredLeases, nowMs: number): void {
+    this.addresses = new Map([...addresses].map(([slice, stored]) => [slice, new Leases(stored, nowMs)]));
+    this.ports = new Leases(ports, nowMs);
+    this.inUse.clear();
+    this.placedFrom = new WeakMap();
   }
 
   byAlias(slice: string, alias: string): Service | undefined {

@@ -11,7 +11,7 @@ import { ignoringErrno, openBound, socketAddress, socketTypes, type Binding } fr
  * When to send announcements. They repeat because a switch port may not forward yet, and Linux ignores updates to a
  * neighbour entry that is under a second old.
  */
-const delaysMs = [0, 250, 1250, 3000];
+export const announcementDelaysMs = [0, 250, 1250, 3000];
 const IPPROTO_IPV6 = 41;
 const IPPROTO_ICMPV6 = 58;
 const IPV6_MULTICAST_HOPS = 18;
@@ -60,7 +60,7 @@ export class Announcer {
       for (const address of prefixesOf(device).map(hostOf)) {
         const key = `${device.index} ${device.mac} ${address}`;
         this.told.add(key);
-        for (const delayMs of former.has(key) ? [] : delaysMs)
+        for (const delayMs of former.has(key) ? [] : announcementDelaysMs)
           setTimeout(() => this.told.has(key) && announce(device, address), delayMs).unref();
       }
   }

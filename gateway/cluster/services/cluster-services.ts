@@ -223,6 +223,13 @@ export class ClusterServices {
     for (const key of new Set([...held, ...wanted, ...this.reader.readings.keys()])) this.publish(key);
   }
 
+  /** A standby only reads. One that takes over writes all that differs. */
+  setWriting(isWriting: boolean): void {
+    this.queue.setPaused(!isWriting);
+    this.imported.clear();
+    if (isWriting) this.publishAll();
+  }
+
   stop(): void {
     this.queue.stop();
     this.watches.keep([], []);
@@ -253,6 +260,10 @@ export class ClusterServices {
     return group && this.parts.view.service(serviceId(group.slice, key));
   }
 
+  private isImported(key: string): boolean {
+    return this.serviceOf(key.slice(0, key.indexOf("/")), key)?.isImported ?? false;
+  }
+
   /** False for another pod's slice, and while a slice or its namespaces may be missing only for a moment. */
   private mayUndo(slice: string | undefined): boolean {
     const { services, namespaceGroups = [] } = this.site ?? {};
@@ -270,7 +281,7 @@ export class ClusterServices {
       for (const key of slice === undefined ? [] : this.parts.view.keysIn(slice, group)) this.publish(key);
       return;
     }
-    this.hasMemoryChanged ||= kind === "service" && this.imported.has(group);
+    this.hasMemoryChanged ||= kind === "service" && (this.imported.has(group) || this.isImported(group));
     if (!kind.endsWith("Import")) this.reader.touch(group);
     this.publish(group);
   }

@@ -13,12 +13,13 @@ import type { GatewayState } from "../../paths/state.ts";
 import type { PeerChannel } from "../../peers/channel.ts";
 import type { Changes } from "../../peers/inbox.ts";
 import { exportersTopic } from "../../peers/service-topics.ts";
-import { Catalog } from "../../services/catalog.ts";
+import { Catalog, type StoredLeases } from "../../services/catalog.ts";
 import { takeDistances } from "../../services/choose.ts";
 import { parseServiceId, serviceId, type ServiceView } from "../../services/model.ts";
 import type { Scope } from "../../services/scope.ts";
 import type { Site } from "../../site/site.ts";
 import type { Gateway } from "../../slices/model.ts";
+import type { ImportMemory } from "../../store/services.ts";
 import type { Store } from "../../store/store.ts";
 import { admittedAddresses, Askers } from "./askers.ts";
 import { Distances } from "./distances.ts";
@@ -71,7 +72,10 @@ export class Directory {
   private readonly exchange: Exchange;
   private readonly translator = new Translator();
   private readonly neighbours = new Neighbours((slice, address) => this.giveUp(slice, address));
-  private readonly savers: Record<"leases" | "imports" | "exports", Pick<Saver<unknown>, "touch" | "flush">>;
+  private readonly savers: Record<
+    "leases" | "imports" | "exports",
+    Pick<Saver<unknown>, "touch" | "flush" | "setPaused">
+  >;
   private readonly loop = new Loop(() => this.run());
   private readonly tick = new Alarm(() => this.loop.request());
   private pausedUntilMs = 0;
@@ -88,14 +92,19 @@ export class Directory {
   private hasSteered = false;
   /** The slices whose exports, and whose imports, are all in the catalog. */
   private complete = { exports: new Set<string>(), imports: new Set<string>() };
-  private readonly startMs = performance.now();
+  /** When the daemon started, or last became the active one. */
+  private startMs = performance.now();
   private retriedMs = this.startMs;
   private leaseRevision: number;
+  private isStandby = false;
+  /** What the catalog and the exchange last took from the store. */
+  private adopted: { leases: StoredLeases; imports: ImportMemory };
 
   constructor(private readonly parts: DirectoryParts) {
     const { store, channel } = parts;
     const catalog = new Catalog(store.leases.value, this.startMs);
     this.catalog = catalog;
+    this.adopted = { leases: store.leases.value, imports: store.imports.value };
     this.leaseRevision = catalog.leaseRevision;
     this.exchange = new Exchange(channel, this.distances, store.imports.value.peers);
     this.clients = parts.connect({
@@ -142,6 +151,40 @@ export class Directory {
   follow(site: Site, network: Network): Promise<void> {
     this.applied = { site, network };
     return this.loop.settle();
+  }
+
+  /**
+   * A standby works out the same services as the active gateway, from that one's leases and imports. It answers no ARP
+   * for them, and leaves those two files alone.
+   */
+  setRole(role: "active" | "standby"): void {
+    const isStandby = role === "standby";
+    this.neighbours.setActive(!isStandby);
+    if (isStandby === this.isStandby) return;
+    this.isStandby = isStandby;
+    for (const saver of [this.savers.leases, this.savers.imports]) saver.setPaused(isStandby);
+    // What the peers have told will be out of date by the next takeover, and would replace the active gateway's word.
+    if (isStandby) this.parts.channel.forget();
+    // A gateway that takes over has heard no peer yet, like one that starts.
+    this.startMs = isStandby ? Infinity : performance.now();
+    this.distances.restart(this.startMs);
+    this.complete.imports.clear();
+    this.loop.request();
+  }
+
+  /** Call this on a standby, when the store has got the active gateway's leases or imports. */
+  adoptStored(): void {
+    const { catalog, stale } = this;
+    const [leases, imports] = [this.parts.store.leases.value, this.parts.store.imports.value];
+    if (leases !== this.adopted.leases) {
+      catalog.adopt(leases, performance.now());
+      for (const id of catalog.services.keys()) stale.add(id);
+    }
+    if (imports !== this.adopted.imports)
+      for (const id of [...this.exchange.adopt(imports.peers), ...(this.clients.hub?.adopt(imports.hub) ?? [])])
+        stale.add(id);
+    this.adopted = { leases, imports };
+    this.loop.request();
   }
 
   /** A gateway may have come up or gone down. */

@@ -11,7 +11,13 @@ export class Distances {
   private byGateway = new Map<string, number>();
   private readonly wereUp = new Set<string>();
 
-  constructor(private readonly startMs: number) {}
+  constructor(private startMs: number) {}
+
+  /** Counts as a start at that time. A standby gives Infinity: it has no tunnels, and so takes no peer for dead. */
+  restart(startMs: number): void {
+    this.startMs = startMs;
+    this.wereUp.clear();
+  }
 
   of(gatewayKey: string): number {
     return this.byGateway.get(gatewayKey) ?? distancesMs.down;

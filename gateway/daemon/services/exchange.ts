@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { PeerChannel } from "../../peers/channel.ts";
 import type { Changes } from "../../peers/inbox.ts";
 import { exportersTopic, servicesTopic, type ExporterRecord } from "../../peers/service-topics.ts";
@@ -17,13 +18,13 @@ type Channel = Pick<PeerChannel, "tell" | "heard" | "hurry">;
 /** Tells the peers this site's offers, keeps theirs, and decides whose word counts for each site. */
 export class Exchange {
   /** By gateway key. */
-  private readonly peers: Map<string, PeerOffers>;
+  private peers = new Map<string, PeerOffers>();
   /** By gateway key, the records that have changed since `read`. */
   private readonly unread = new Map<string, Set<string>>();
   /** By gateway key, since when it has been up. */
   private readonly upSinceMs = new Map<string, number>();
   /** The gateways whose peers' exports are all known: from this run, or from the state directory. */
-  private readonly known: Set<string>;
+  private known = new Set<string>();
   /** By the service's id and then by site, how many records have been told. */
   private readonly told = new Map<string, Map<string, number>>();
   /** By slice, the sites that `exportersTopic` has been told of. */
@@ -39,10 +40,7 @@ export class Exchange {
     private readonly distances: Distances,
     stored: ImportMemory["peers"],
   ) {
-    this.peers = new Map(
-      [...stored].map(([key, { slice, peer, records }]) => [key, new PeerOffers(slice, peer, records)]),
-    );
-    this.known = new Set(stored.keys());
+    this.adopt(stored);
   }
 
   get stored(): ImportMemory["peers"] {
@@ -53,6 +51,20 @@ export class Exchange {
   /** The ids of the services that peers have told. */
   get ids(): string[] {
     return [...this.peers.values()].flatMap(({ slice, keys }) => keys.map((key) => serviceId(slice, key)));
+  }
+
+  /** Replaces the peers' offers by those of another run. Returns the ids of the services that have changed. */
+  adopt(stored: ImportMemory["peers"]): string[] {
+    const former = this.peers;
+    this.peers = new Map(
+      [...stored].map(([key, { slice, peer, records }]) => [key, new PeerOffers(slice, peer, records)]),
+    );
+    this.known = new Set(stored.keys());
+    return [...former, ...this.peers].flatMap(([gatewayKey, { slice, keys }]) => {
+      const [before, after] = [former.get(gatewayKey), this.peers.get(gatewayKey)];
+      const changed = keys.filter((key) => !isDeepStrictEqual(before?.offersOf(key), after?.offersOf(key)));
+      return changed.map((key) => serviceId(slice, key));
+    });
   }
 
   /** Whether every peer that can be heard has been. */

@@ -8,6 +8,8 @@ import { isWithin, rangeOf, toNumber } from "../../services/ranges.ts";
 export class Neighbours {
   /** By slice. */
   private readonly responders = new Map<string, ProxyArp>();
+  /** Undefined at a site with one gateway. */
+  private isActive: boolean | undefined;
 
   constructor(private readonly onTaken: (slice: string, address: Address) => void) {}
 
@@ -29,9 +31,15 @@ export class Neighbours {
       responder = undefined;
     }
     if (isWanted) responder ??= unlessRefused(() => new ProxyArp(device, (address) => this.onTaken(slice, address)));
+    if (this.isActive !== undefined) responder?.setActive(this.isActive);
     responder?.follow(new Set(onLink));
     if (responder) this.responders.set(slice, responder);
     else this.responders.delete(slice);
+  }
+
+  setActive(isActive: boolean): void {
+    this.isActive = isActive;
+    for (const responder of this.responders.values()) responder.setActive(isActive);
   }
 
   stop(): void {

@@ -5,6 +5,7 @@ import type { StateFile } from "../../store/state-file.ts";
 export class Saver<Value> {
   private savedMs = -Infinity;
   private isDue = false;
+  private isPaused = false;
   private readonly alarm = new Alarm(() => this.flush());
 
   constructor(
@@ -15,8 +16,16 @@ export class Saver<Value> {
 
   /** The value has changed. The save waits a moment, so that the change itself comes first. */
   touch(): void {
+    if (this.isPaused) return;
     this.isDue = true;
     this.alarm.ringBy(Math.max(performance.now() + this.pauseMs / 5, this.savedMs + this.pauseMs));
+  }
+
+  /** Saves what is due before it pauses, and saves the value when it goes on. */
+  setPaused(isPaused: boolean): void {
+    this.flush();
+    this.isPaused = isPaused;
+    this.touch();
   }
 
   flush(): void {
