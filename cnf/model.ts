@@ -132,6 +132,8 @@ export interface LinkHealth {
   everAnswered: boolean;
   /** It has used up its `monthlyMegabytes`. That says nothing of whether it works. */
   isOverBudget?: boolean;
+  /** `slicegate drain` has taken it out. It gets new connections only if no other WAN works. */
+  isDrained?: boolean;
   /** Undefined while it works, and while it is only presumed not to. */
   absence?: Absence;
   /** How long it has been seen to work. Undefined while it is only presumed to. */

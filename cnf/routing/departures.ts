@@ -74,7 +74,9 @@ function placesInUse(situation: Situation): Place[] {
     ]),
   );
   // A connection stays on a WAN that still works, unless its policy has failback.
-  const working = [...families.flatMap((family) => rankWans(multiWan, family, health)), ...[...active.values()].flat()];
+  const ignoringDrains: WanHealth = (wan) => ({ ...health(wan), isDrained: false });
+  const ranked = families.flatMap((family) => rankWans(multiWan, family, ignoringDrains));
+  const working = [...ranked, ...[...active.values()].flat()];
   return placesOf(situation, working, (policy) => active.get(policy) ?? []);
 }
 
@@ -139,7 +141,7 @@ function withoutMember(place: Place, { multiWan }: Situation): Place | undefined
 /** What may be flushed now of a place that has been left, and whether that is the end of it. */
 function judge({ place, isStopgap }: Entry, { multiWan, health }: Situation): Partial<Omit<Departure, "place">> {
   const { wan } = place;
-  const { usable, online, absence, isOverBudget } = health(wan);
+  const { usable, online, absence, isOverBudget, isDrained } = health(wan);
   if (isOverBudget) return { extent: "all", isFinal: true };
   if (place.kind === "sticky") {
     const isGone = isFitFor(place.policy, wan, health) || hasFailedFor(place.policy, wan, health);
@@ -158,7 +160,8 @@ function judge({ place, isStopgap }: Entry, { multiWan, health }: Situation): Pa
   const { policy } = place;
   const successors = activeMembers(multiWan, policy, wan.family, health).map((member) => member.wan);
   // A WAN's own failure is judged above. A policy with no WAN to move to leaves its connections where they are.
-  if (!online || successors.length === 0) return {};
+  // So does a drain, which is there to let them end.
+  if (!online || isDrained || successors.length === 0) return {};
   const isFit = isFitFor(policy, wan, health);
   if (isFit && isStopgap) return { extent: "datagrams", isFinal: true };
   const isProven = (isFit || hasFailedFor(policy, wan, health)) && hasSuccessor(wan, successors, health);

@@ -32,9 +32,10 @@ function rankMembers(multiWan: MultiWan, policy: Policy, family: Family, health:
         (wan.tracking.implicit && !health(wan).everAnswered) ||
         health(wan).faultBeyond !== undefined,
     );
-  return ([fit, online, held, doubted].find((members) => members.length > 0) ?? []).toSorted(
-    (one, other) => one.metric - other.metric,
-  );
+  // A drained WAN that works comes after all others that do, and before any that may not.
+  const undrained = (members: Member[]): Member[] => members.filter(({ wan }) => !health(wan).isDrained);
+  const tiers = [undrained(fit), undrained(online), fit, online, undrained(held), held, undrained(doubted), doubted];
+  return (tiers.find((members) => members.length > 0) ?? []).toSorted((one, other) => one.metric - other.metric);
 }
 
 /** The members that share new connections. */
@@ -48,9 +49,16 @@ export function rankWans(multiWan: MultiWan, family: Family, health: WanHealth):
   return rankMembers(multiWan, multiWan.defaultPolicy, family, health).map(({ wan }) => wan);
 }
 
-/** The WANs that tunnels may take, best first. A budget has no say, as tunnels stay up past it. */
+/**
+ * The WANs that tunnels may take, best first. A budget has no say, as tunnels stay up past it. But they do not leave a
+ * drained WAN for WANs that are all past their budgets.
+ */
 export function rankTunnelWans(multiWan: MultiWan, health: WanHealth): NumberedWan[] {
-  return rankWans(multiWan, 4, (wan) => ({ ...health(wan), isOverBudget: false }));
+  const mayDrain = rankWans(multiWan, 4, health).some((wan) => !health(wan).isDrained);
+  return rankWans(multiWan, 4, (wan) => {
+    const own = health(wan);
+    return { ...own, isOverBudget: false, isDrained: mayDrain && own.isDrained };
+  });
 }
 
 /** The WANs that some policy sends new connections to. */

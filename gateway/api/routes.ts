@@ -1,6 +1,7 @@
+import { Failure } from "../../native/errors/failure.ts";
 import type { Question } from "../daemon/explain/trace.ts";
 import { siteList } from "../status/site-list.ts";
-import type { Explanation, PlanReport, ServiceStatus, Status } from "../status/types.ts";
+import type { Explanation, FlowReport, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import { maxStreams, type EventSource, type EventStreams } from "./event-streams.ts";
 import { scraper } from "./metrics/scraper.ts";
 import { explainParameters, parseExplainQuery } from "./explain-query.ts";
@@ -12,6 +13,7 @@ export interface Reporter {
   readonly events: EventSource;
   status(): Status;
   services(): ServiceStatus[];
+  flows(): Promise<FlowReport>;
   plan(): PlanReport;
   uci(): string;
   explain(question: Question): Promise<Explanation>;
@@ -82,6 +84,20 @@ export function reportRoutes(reporter: Reporter, streams: EventStreams): Route[]
       summary: "Each peer's version, WANs and problems, as it last told them",
       responses: { 200: { description: "All of them.", body: ["SiteList"] } },
       answer: () => ({ sites: siteList(reporter.status().gateways) }),
+    }),
+    route({
+      path: "/v1/flows",
+      operationId: "getFlows",
+      summary: "The hosts and ports that use each WAN and slice, from a sample of one second",
+      responses: {
+        200: { description: "The latest sample.", body: ["FlowReport"] },
+        503: { description: "No sample could be taken.", body: ["Refusal"] },
+      },
+      answer: (_, reply) =>
+        reporter.flows().catch((error: unknown) => {
+          if (!(error instanceof Failure)) throw error;
+          return refuse(reply, 503, `No sample could be taken: ${error.message}`);
+        }),
     }),
     route({
       path: "/v1/plan",

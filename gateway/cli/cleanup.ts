@@ -3,6 +3,7 @@ import { Failure } from "../../native/errors/failure.ts";
 import { problem } from "../../native/errors/problem.ts";
 import { defaultClaim, type Claim } from "../../native/net/claim.ts";
 import { lockNamespace } from "../../native/sockets/lock.ts";
+import { removeFlowTable } from "../daemon/flows/table.ts";
 import { SiteKernel } from "../daemon/kernel.ts";
 import { requireKernelAccess } from "../daemon/prerequisites.ts";
 import { resolveClaim } from "../settings/claim.ts";
@@ -29,7 +30,7 @@ export async function cleanup(flags: { config?: string; stateDir: string; json?:
   const { entries, puts, removals } = new SiteKernel(host).compareWithNothing(
     host.value.claim ?? claimIn(flags.config),
   );
-  const failures = await runWrites([...puts, ...removals]);
+  const failures = await runWrites([...puts, ...removals, () => removeFlowTable()]);
   if (failures.length === 0) host.remove();
 
   const problems = failures.map((failure) => problem("kernel-refused", { object: "Kernel" }, `Could not ${failure}.`));

@@ -5,7 +5,7 @@ import { Failure } from "../../native/errors/failure.ts";
 import * as field from "../../native/parsing/fields.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { dscpClasses } from "../../tc/profile.ts";
-import { apiFlags, checked, flags, inputFlags, runFlag, serviceFlags } from "./flags.ts";
+import { apiFlags, checked, controlFlags, flags, inputFlags, runFlag, serviceFlags } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
 
 /** A command's implementation, which returns the exit status. Each is imported only when it runs. */
@@ -16,12 +16,13 @@ const program = new Command("slicegate")
   .version(manifest.version)
   .exitOverride();
 
+/** `name` may go on with the command's arguments, as in `drain <wan>`. */
 function command(name: string, description: string, options: Option[], load: () => Promise<Action>): void {
   const added = program.command(name).description(description);
   for (const option of options) added.addOption(option);
-  added.action(async (values: unknown) => {
+  added.action(async () => {
     const action = await load();
-    process.exitCode = await action(values as never, added);
+    process.exitCode = await action(added.opts() as never, added);
   });
 }
 
@@ -95,6 +96,29 @@ command(
   clientFlags(),
   async () => (await import("./sites.ts")).sites,
 );
+command(
+  "top",
+  "show the hosts and ports that use each WAN and slice, by rate",
+  [
+    new Option("--wan <device>", "only this WAN"),
+    new Option("--slice <name>", "only this slice"),
+    checkedOption("--limit <rows>", "the most rows of each table", field.wholeNumber(1, 20), "5"),
+    ...clientFlags(),
+  ],
+  async () => (await import("./top.ts")).top,
+);
+command(
+  "drain <wan>",
+  "move the slices and new connections off a WAN, and wait for its open connections to end",
+  [
+    new Option("--no-wait", "only say what is still on it"),
+    checkedOption("--timeout <seconds>", "how long to wait", field.wholeNumber(1, 86_400), "600").conflicts("wait"),
+    new Option("--force", "even if it is the last usable WAN"),
+    ...controlFlags(),
+  ],
+  async () => (await import("./drain.ts")).drain,
+);
+command("undrain <wan>", "use a drained WAN again", controlFlags(), async () => (await import("./drain.ts")).undrain);
 command(
   "dns",
   "print the command that makes the cluster's CoreDNS ask the daemon for the slices' names",

@@ -53,6 +53,12 @@ export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** With three digits, for a rate that was measured. */
+export function bitRate(kbps: number): string {
+  const digits = (value: number): number => Number(value.toPrecision(3));
+  return kbps < 999.5 ? `${digits(kbps)} kbit/s` : `${digits(kbps / 1000)} Mbit/s`;
+}
+
 export function byteSize(bytes: number): string {
   const units = ["B", "kB", "MB", "GB", "TB"];
   const power = Math.min(units.length - 1, Math.floor(Math.log10(Math.max(1, bytes)) / 3));

@@ -42,8 +42,9 @@ function rate(kbps: number): string {
   return kbps < 1000 ? `${kbps} kbit/s` : `${kbps / 1000} Mbit/s`;
 }
 
-function stateCell({ state, active }: { state: string; active?: boolean }): Cell {
-  return { text: active ? `${state}, active` : state, tone: stateTones[state] ?? "bad" };
+function stateCell({ state, active, drained }: { state: string; active?: boolean; drained?: boolean }): Cell {
+  const text = [state, active && "active", drained && "drained"].filter(Boolean).join(", ");
+  return { text, tone: drained ? "doubtful" : (stateTones[state] ?? "bad") };
 }
 
 function pathCells(path: PathStatus): Cell[] {
@@ -52,6 +53,7 @@ function pathCells(path: PathStatus): Cell[] {
     ...(["good", "down"].includes(standing) ? [] : [standing]),
     ...(keys === "old" ? ["old keys"] : []),
     ...(path.overBudget ? ["over budget"] : []),
+    ...(path.drained ? ["drained"] : []),
   ];
   const text = `${id}: ${[state, ...(path.active ? ["active"] : []), ...remarks].join(", ")}`;
   const toneIfUp = remarks.length > 0 ? "doubtful" : "good";

@@ -24,15 +24,17 @@ import { EventLog } from "../status/events.ts";
 import { pathRoundTripMs } from "../status/gateways.ts";
 import { serviceStatuses } from "../status/services.ts";
 import { lineStatuses } from "../status/lines.ts";
-import type { Explanation, PlanReport, ServiceStatus, Status } from "../status/types.ts";
+import type { Explanation, FlowReport, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
 import type { ApiClients } from "./api-clients.ts";
 import { DescriptorWatch } from "./descriptor-watch.ts";
+import { Drains } from "./drains.ts";
 import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain } from "./explain/explain.ts";
 import type { Question } from "./explain/trace.ts";
 import { ExposureWatch } from "./exposure-watch.ts";
 import { HealthTeller } from "./health-teller.ts";
+import { FlowSampler } from "./flows/sampler.ts";
 import { SiteKernel } from "./kernel.ts";
 import { Lines } from "./lines.ts";
 import { NetworkWatch } from "./network-watch.ts";
@@ -71,6 +73,7 @@ export class Daemon {
   private readonly tunnels: Tunnels;
   private readonly steerer: Steerer;
   private readonly lines: Lines;
+  private readonly flowSampler: FlowSampler;
   private readonly networkWatch: NetworkWatch;
   private readonly passes: PassLoop;
   private readonly names: Names;
@@ -181,6 +184,8 @@ export class Daemon {
       onPassed: () => this.publish(),
     });
     const { descriptors, passes, steerer, peerServer, names, exposures, directory } = this;
+    this.flowSampler = new FlowSampler(state);
+    const drains = new Drains(this.control, { file: store.drains, state, steerer, status: () => this.status() });
     const problemSources = [
       descriptors,
       passes,
@@ -189,6 +194,7 @@ export class Daemon {
       repairs,
       store,
       this.controlSocket,
+      drains,
       peerServer,
       channel,
       names,
@@ -209,6 +215,7 @@ export class Daemon {
   start(): void {
     const { state } = this;
     void this.controlSocket.start();
+    this.flowSampler.start();
     this.networkWatch.start();
     this.parts.apiClients?.start({
       snapshot: () => {
@@ -238,6 +245,7 @@ export class Daemon {
     this.parts.inputWatch.stop();
     this.descriptors.stop();
     await Promise.all([this.networkWatch.stop(), this.passes.stop(), this.sourceReads.stop()]);
+    await this.flowSampler.stop();
     this.lines.stop();
     this.names.stop();
     this.exposures.stop();
@@ -263,6 +271,10 @@ export class Daemon {
 
   services(): ServiceStatus[] {
     return serviceStatuses(this.directory.catalog.services.values(), (key) => this.directory.clusterIp(key));
+  }
+
+  flows(): Promise<FlowReport> {
+    return this.flowSampler.read();
   }
 
   plan(): PlanReport {

@@ -120,7 +120,8 @@ export class Steerer {
     const ofWan = healthOf(this.monitor, network);
     return (wan) => {
       if (wan.peer) return this.exits.health(wan);
-      return this.usage.isOverBudget(wan) ? { ...ofWan(wan), isOverBudget: true } : ofWan(wan);
+      const own = this.parts.store.drains.value.includes(wan.device) ? { ...ofWan(wan), isDrained: true } : ofWan(wan);
+      return this.usage.isOverBudget(wan) ? { ...own, isOverBudget: true } : own;
     };
   }
 

@@ -1,6 +1,6 @@
 import { bucketCount, plainUse, usesOf, type Assignment, type PathUse } from "../slices/path-uses.ts";
 import { assignBuckets, balanceMembers, balanceWeights, type BalancePath } from "./balance.ts";
-import { meteringOf, type GatewayContext } from "./gateway-context.ts";
+import { isDrainedAtEitherEnd, meteringOf, type GatewayContext } from "./gateway-context.ts";
 import { placeOfCost } from "./report.ts";
 import { selectPath, type SelectablePath } from "./selection.ts";
 import type { TrackedPath } from "./tracked-path.ts";
@@ -83,6 +83,7 @@ export class GatewayAssignments {
     const isFit = ({ path, standing }: Candidate): boolean =>
       standing === "good" &&
       !path.isAvoidedAtEitherEnd &&
+      !isDrainedAtEitherEnd(this.gateway, path) &&
       path.mtu >= mtu &&
       // A path past its budget is only the last resort, even of a class that may use it.
       !meteringOf(this.gateway, path).isOverBudget &&
@@ -120,6 +121,7 @@ export class GatewayAssignments {
     if (peer.kind === "stock") return "stockPeer";
     if (candidates.length === 1) return "onePath";
     if (!peer.kind || candidates.some(({ standing }) => standing !== "good")) return undefined;
+    if (candidates.some(({ path }) => isDrainedAtEitherEnd(this.gateway, path))) return undefined;
     const ends = candidates.map(({ path }) => this.endsOf(path));
     if (balanceMembers(ends).length > 1) return undefined;
     if (ends.some(({ own }) => own.tier !== ends[0]?.own.tier)) return "ownMetrics";

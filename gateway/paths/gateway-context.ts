@@ -2,7 +2,7 @@ import type { Network } from "../../native/net/network.ts";
 import type { Keyring } from "../credentials/keyring.ts";
 import type { PathOptions } from "../settings/paths.ts";
 import type { Peer } from "./peer.ts";
-import { isOverBudgetCost } from "./report.ts";
+import { isDrainedCost, isOverBudgetCost } from "./report.ts";
 import { othersUp, type TrackedPath } from "./tracked-path.ts";
 import type { Uplinks } from "./uplinks.ts";
 
@@ -41,6 +41,10 @@ export function isMeteredAtEitherEnd(gateway: GatewayContext, path: TrackedPath)
 export function isOverBudgetAtEitherEnd({ site, peer }: GatewayContext, path: TrackedPath): boolean {
   const cost = peer.lastReportOn(path.path.port)?.cost ?? 0;
   return path.uplink(site.uplinks)?.isOverBudget === true || isOverBudgetCost(cost);
+}
+
+export function isDrainedAtEitherEnd({ site }: GatewayContext, path: TrackedPath): boolean {
+  return path.uplink(site.uplinks)?.isDrained === true || isDrainedCost(path.atPeer?.cost ?? 0);
 }
 
 /** What traffic on the path costs. Each flag is set if it holds at either end. */

@@ -5,6 +5,7 @@ import { comparePaths } from "./comparison.ts";
 import { Drain } from "./drain.ts";
 import {
   isCutOff,
+  isDrainedAtEitherEnd,
   isMeteredAtEitherEnd,
   isOverBudgetAtEitherEnd,
   meteringOf,
@@ -252,7 +253,7 @@ export class GatewayPaths implements GatewayContext {
       digest += `, ${path.standing(nowMs)} ${path.placement.moves} ${path.isRestarting} ${path.isAvoidedAtEitherEnd}`;
       digest += ` ${path.defect?.kind ?? ""} ${path.stallCheck.stalled.length} ${path.uplink(this.site.uplinks)?.number ?? ""}`;
       const { isMetered, isOverBudget } = meteringOf(this, path);
-      digest += ` ${isMetered} ${isOverBudget} ${path.mtu} ${path.hasCopied}`;
+      digest += ` ${isMetered} ${isOverBudget} ${isDrainedAtEitherEnd(this, path)} ${path.mtu} ${path.hasCopied}`;
     }
     return digest;
   }

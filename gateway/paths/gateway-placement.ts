@@ -116,6 +116,7 @@ export class GatewayPlacement {
     return {
       online: isStranded ? withLast(wans, isSpent) : wans,
       doubted: site.uplinks.doubted,
+      drained: site.uplinks.all.flatMap(({ number, isDrained }) => (isDrained ? number : [])),
       addresses: avoidsSpent ? withLast(addresses, (address) => this.spent.has(address)) : addresses,
       avoidsPoorAddress: avoidsSpent || (wanted?.address !== undefined && pairing.addresses.includes(wanted.address)),
       isPartial: pairing.hosts.some((host) => parseAddress(host) === undefined),

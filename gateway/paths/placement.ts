@@ -23,6 +23,8 @@ export interface PlaceChoices {
   avoidsPoorAddress: boolean;
   /** WANs that fail their probes, which may be their targets' fault. */
   doubted: number[];
+  /** Those of them that are there because they are drained. */
+  drained?: number[];
   /** The peer's count of its WANs' returns. */
   peerReturns?: number;
 }
@@ -104,7 +106,8 @@ export class Placement {
     const isHomeNew = homeKey !== this.homeKey;
     if (isHomeNew) {
       // A path that works is better evidence than its WAN's probes, which a step in delay can mislead for a moment.
-      const waitMs = place && choices.doubted.includes(place.wan) ? homeWaitMs.afterFailure : homeWaitMs.first;
+      const isDoubted = place && choices.doubted.includes(place.wan) && !choices.drained?.includes(place.wan);
+      const waitMs = isDoubted ? homeWaitMs.afterFailure : homeWaitMs.first;
       this.homeKey = homeKey;
       this.homeWaitMs = homeWaitMs.afterFailure;
       this.homeDueMs = nowMs + waitMs;

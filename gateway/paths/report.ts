@@ -19,7 +19,7 @@ export interface PathReport {
   swamped: boolean;
   /** The sender has newer keys than those that it runs the path with. */
   oldKeys: boolean;
-  /** The place of the path's WAN in the sender's order of preference, plus `avoidedCost` or `overBudgetCost`. */
+  /** The place of the path's WAN in the sender's order of preference, plus one of the three costs below. */
   cost: number;
   /** From a sender that balances. It has one for every path, or for none. */
   end?: ReportedEnd;
@@ -51,6 +51,15 @@ export interface Sender {
 export const avoidedCost = 0x80;
 /** For a path whose WAN has used up its month's bytes. A place is less than 0x40, so the sum keeps both bits. */
 export const overBudgetCost = 0xc0;
+
+/** For a path whose WAN is drained. Releases before 0.4.0 take it for an avoided path, and so leave it too. */
+export const drainedCost = 0xa0;
+/** Added to `avoidedCost` or `drainedCost`, a higher place would read as the next cost. */
+export const lastMarkedPlace = 0x1f;
+
+export function isDrainedCost(cost: number): boolean {
+  return cost >= drainedCost && cost < overBudgetCost;
+}
 
 export function isOverBudgetCost(cost: number): boolean {
   return cost >= overBudgetCost;

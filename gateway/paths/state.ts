@@ -4,7 +4,7 @@ import type { Address } from "../../native/net/address.ts";
 import type { Path } from "../slices/model.ts";
 import type { Assignment } from "../slices/path-uses.ts";
 import type { Offers } from "../slices/topology/model.ts";
-import { meteringOf } from "./gateway-context.ts";
+import { isDrainedAtEitherEnd, meteringOf } from "./gateway-context.ts";
 import type { BalanceObstacle } from "./gateway-assignments.ts";
 import type { GatewayPaths } from "./gateway-paths.ts";
 import type { PeerKind } from "./peer.ts";
@@ -32,6 +32,8 @@ export interface PathState {
   isMetered: boolean;
   /** Its WAN at either end has used up its `monthlyMegabytes`. */
   isOverBudget: boolean;
+  /** Its WAN at either end is drained. */
+  isDrained: boolean;
   /** The WAN that it is on. A client's path that is down tries one after another, so there this is its home. */
   uplink: Uplink | undefined;
   /** The server's address that a client dials. */
@@ -96,6 +98,7 @@ export function pathState(gateway: GatewayPaths, tracked: TrackedPath, nowMs: nu
     defect: tracked.defect?.reason,
     isAvoided: tracked.isAvoidedAtEitherEnd,
     ...meteringOf(gateway, tracked),
+    isDrained: isDrainedAtEitherEnd(gateway, tracked),
     uplink: isSearching ? placement.homeUplink(tracked) : tracked.uplink(site.uplinks),
     address: tracked.placement.place?.address,
     roundTripMs: isUp ? watch.liveness.roundTrip.smoothedMs : undefined,

@@ -5,7 +5,15 @@ import { lossDefect, mtuDefect, thresholdDefect, type Defect } from "./defect.ts
 import { isMuchNarrower } from "./mtu-verdict.ts";
 import type { PathWatch } from "./path-watch.ts";
 import { Placement } from "./placement.ts";
-import { avoidedCost, isOverBudgetCost, overBudgetCost, standings, type PathReport, type Standing } from "./report.ts";
+import {
+  avoidedCost,
+  drainedCost,
+  lastMarkedPlace,
+  overBudgetCost,
+  standings,
+  type PathReport,
+  type Standing,
+} from "./report.ts";
 import { StallCheck } from "./stall-check.ts";
 import { underlayKey, type Underlay } from "./underlay.ts";
 import type { Uplink, Uplinks } from "./uplinks.ts";
@@ -58,7 +66,7 @@ export class TrackedPath {
 
   get isAvoidedAtEitherEnd(): boolean {
     const cost = this.atPeer?.cost ?? 0;
-    return this.isAvoided || (cost >= avoidedCost && !isOverBudgetCost(cost));
+    return this.isAvoided || (cost >= avoidedCost && cost < drainedCost);
   }
 
   /** The worst defect that this end finds. Loss or narrowness that the gateway's other paths share is none. */
@@ -86,8 +94,10 @@ export class TrackedPath {
 
   /** This end's part of the cost, which ranks paths of equal standing. */
   ownCost(uplinks: Uplinks): number {
-    const { cost = 0, isOverBudget = false } = this.uplink(uplinks) ?? {};
-    return cost + (isOverBudget ? overBudgetCost : this.isAvoided ? avoidedCost : 0);
+    const { cost = 0, isOverBudget = false, isDrained = false } = this.uplink(uplinks) ?? {};
+    if (isOverBudget) return cost + overBudgetCost;
+    if (!isDrained && !this.isAvoided) return cost;
+    return Math.min(cost, lastMarkedPlace) + (isDrained ? drainedCost : avoidedCost);
   }
 
   /** A handshake is under way, or has just ended. */

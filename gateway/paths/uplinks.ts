@@ -17,6 +17,8 @@ export interface Uplink {
   addresses: Address[];
   isUsable: boolean;
   isOverBudget: boolean;
+  /** It is drained, and another WAN can take its tunnels. */
+  isDrained: boolean;
   /** 0 for the WANs of the lowest metric, 1 for the next, and so on. */
   cost: number;
   /** The same for `balance`, to which WANs with no metric of their own are alike. */
@@ -82,6 +84,7 @@ export function uplinksOf(
       addresses: [],
       isUsable: true,
       isOverBudget: false,
+      isDrained: false,
       cost: 0,
       tier: 0,
       roundTripMs: 0,
@@ -89,6 +92,7 @@ export function uplinksOf(
     return { all: [uplink], online: [mainTableUplink], doubted: [] };
   }
   const metrics = rankedMetrics(wans);
+  const online = rankTunnelWans(multiWan, health).map(({ number }) => number);
   const all = wans.map((wan) => ({
     wan,
     number: wan.number,
@@ -96,11 +100,11 @@ export function uplinksOf(
     addresses: addressesOf(wan, network),
     isUsable: health(wan).usable,
     isOverBudget: health(wan).isOverBudget === true,
+    isDrained: health(wan).isDrained === true && !online.includes(wan.number),
     cost: metrics.indexOf(wan.metric),
     tier: metrics.indexOf(balanceMetric(wan, wans)),
     roundTripMs: roundTripMs(wan) ?? 0,
   }));
-  const online = rankTunnelWans(multiWan, health).map(({ number }) => number);
   return {
     all,
     online,

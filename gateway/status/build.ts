@@ -57,8 +57,8 @@ function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }:
   };
   const wan = wans.find(({ device }) => device === name);
   if (wan) {
-    const { state, reason, nextHop, metric, active, rttMs } = wan;
-    return { ...common, role: "wan", state: live ? state : "missing", reason, nextHop, metric, active, rttMs };
+    const { state, reason, nextHop, metric, active, drained, rttMs } = wan;
+    return { ...common, role: "wan", state: live ? state : "missing", reason, nextHop, metric, active, drained, rttMs };
   }
   const role = insideRole(name, site.roles);
   if (!live) return { ...common, role, state: "missing", reason: "the device is missing" };

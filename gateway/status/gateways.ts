@@ -80,6 +80,7 @@ function pathStatus(path: Path, gateway: GatewayState | undefined, { tunnels }: 
     active: state.isActive,
     metered: state.isMetered,
     overBudget: state.isOverBudget,
+    drained: state.isDrained,
     rttMs: pathRoundTripMs(state),
     lossPercent: quality && rounded(quality.lossPercent),
     jitterMs: quality && rounded(quality.jitterMs),

@@ -109,6 +109,7 @@ export function wanStatuses(
       metric,
       weight,
       metered,
+      drained: own.isDrained === true,
       usage: usageStatus(wan, countOf(wan)),
       active: active.includes(wan),
       targets: tracking.targets,

@@ -5,6 +5,7 @@ import * as field from "../../native/parsing/fields.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import { usageFile, type StateCopy } from "./copy.ts";
+import { drainsCodec } from "./drains.ts";
 import { keysCodec } from "./keys.ts";
 import { failingCodec, namesCodec } from "./health-and-names.ts";
 import { noHostMemory, noSourceMemory, type HostMemory, type SiteMemory, type SourceMemory } from "./memory.ts";
@@ -46,6 +47,7 @@ export class Store {
   readonly keys: StateFile<typeof keysCodec.empty>;
   readonly names: StateFile<typeof namesCodec.empty>;
   readonly usage: StateFile<typeof usageCodec.empty>;
+  readonly drains: StateFile<typeof drainsCodec.empty>;
   readonly leases: StateFile<typeof leasesCodec.empty>;
   readonly imports: StateFile<typeof importsCodec.empty>;
   readonly exports: StateFile<typeof exportsCodec.empty>;
@@ -64,6 +66,7 @@ export class Store {
     this.keys = open("keys.json", keysCodec);
     this.names = open("names.json", namesCodec);
     this.usage = open(usageFile, usageCodec);
+    this.drains = open("drains.json", drainsCodec);
     this.leases = open("leases.json", leasesCodec);
     this.imports = open("imports.json", importsCodec);
     this.exports = open("exports.json", exportsCodec);
@@ -74,13 +77,13 @@ export class Store {
    * network namespace. So is exports.json, which changes with every endpoint, and which a new pod reads anew.
    */
   get copy(): StateCopy {
-    const optional = [this.usage, this.leases, this.imports].filter(({ text }) => text !== undefined);
+    const optional = [this.drains, this.usage, this.leases, this.imports].filter(({ text }) => text !== undefined);
     const files = [this.sources, this.site, this.keys, this.names, ...optional];
     return Object.fromEntries(files.map(({ path, text }) => [basename(path), text]));
   }
 
   get problems(): Problem[] {
-    const files = [this.sources, this.site, this.host, this.failingWans, this.keys, this.names];
+    const files = [this.sources, this.site, this.host, this.failingWans, this.keys, this.names, this.drains];
     return [...files, this.usage, this.leases, this.imports, this.exports].flatMap(({ problem }) => problem ?? []);
   }
 }

@@ -33,6 +33,7 @@ export const problemCodes = {
   "wan-offline": "warning",
   "wan-unprobed": "warning",
   "wan-flapping": "warning",
+  "wan-drained": "warning",
   "wan-near-budget": "warning",
   "wan-over-budget": "warning",
   "gateway-over-budget": "error",

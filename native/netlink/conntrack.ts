@@ -14,6 +14,7 @@ const CTA = {
   originalTuple: 1,
   replyTuple: 2,
   status: 3,
+  protocolInfo: 4,
   mark: 8,
   id: 12,
   zone: 18,
@@ -24,6 +25,10 @@ const CTA_TUPLE = { addresses: 1, protocol: 2 } as const;
 const CTA_IP = { source4: 1, destination4: 2, source6: 3, destination6: 4 } as const;
 const CTA_PROTO_NUM = 1;
 const CTA_PROTO_PORT = { source: 2, destination: 3 } as const;
+const CTA_PROTOINFO_TCP = 1;
+const CTA_PROTOINFO_TCP_STATE = 1;
+/** LAST_ACK, TIME_WAIT and CLOSE. In the two states before them, one end may still send. */
+const closedTcpStates = [6, 7, 8];
 const IPPROTO_UDP = 17;
 const NLA_F_NESTED = 0x8000;
 /** Of `struct nfgenmsg`. */
@@ -59,6 +64,9 @@ export interface Connection {
   /** Of its first packet, before any NAT. */
   source(): Address;
   destination(): Address;
+  destinationPort(): number | undefined;
+  /** It is TCP, and has ended. Its entry stays for some minutes more. */
+  isClosed(): boolean;
   hasReply: boolean;
   /** Where its packets go after NAT. Undefined unless it is IPv4 and has ports. */
   endpoint(): { address: Address; port: number } | undefined;
@@ -87,6 +95,11 @@ const deletionOf = decoder((entry: Buffer, isChosen: (connection: Connection) =>
     zone: get(CTA.zone)?.readUInt16BE() ?? 0,
     source: () => fromBytes(source),
     destination: () => fromBytes(destination),
+    destinationPort: () => field(field(tuple, CTA_TUPLE.protocol), CTA_PROTO_PORT.destination)?.readUInt16BE(),
+    isClosed: () =>
+      closedTcpStates.includes(
+        field(field(get(CTA.protocolInfo), CTA_PROTOINFO_TCP), CTA_PROTOINFO_TCP_STATE)?.[0] ?? 0,
+      ),
     hasReply: (status & statusBits.seenReply) !== 0,
     endpoint: () => sourceIn(get(CTA.replyTuple)),
   };
@@ -139,6 +152,19 @@ export async function forgetChosenConnections(
   } finally {
     if (!kept) sockets.close();
   }
+}
+
+/** Shows `visit` each connection with this mark, and lets other work run in between. It forgets none. */
+export function visitConnections(
+  mark: Mark,
+  visit: (connection: Connection) => void,
+  kept: FlushSockets,
+): Promise<void> {
+  const chooseNone = (connection: Connection): boolean => {
+    visit(connection);
+    return false;
+  };
+  return forgetChosenConnections(mark, chooseNone, kept);
 }
 
 function deleteUnlessGone(socket: NetlinkSocket, operation: string, body: Body | undefined): void {

@@ -10,15 +10,18 @@ export type TableFamily = keyof typeof familyHeaders;
 /** NFNL_MSG_BATCH_BEGIN and NFNL_MSG_BATCH_END, with a header that names the nftables subsystem. */
 export const batch = { begin: 0x10, end: 0x11, data: Buffer.from([0, 0, 0, 10]) };
 
-/** Over netlink, since nft would first read other programs' tables, and may crash at those. */
-export function deleteTable(table: string, family: TableFamily = "inet"): Promise<void> {
+/**
+ * Over netlink, since nft would first read other programs' tables, and may crash at those. Without a `kept` socket it
+ * blocks until the kernel has freed the table.
+ */
+export function deleteTable(table: string, family: TableFamily = "inet", kept?: NetlinkSocket): Promise<void> {
   return countingCommit(() => {
-    const socket = new NetlinkSocket(protocols.netfilter);
+    const socket = kept ?? new NetlinkSocket(protocols.netfilter);
     const body = [familyHeaders[family], attributes([NFTA_TABLE_NAME, putString(table)])];
     try {
       socket.request({ operation: `delete table ${family} ${table}`, type: NFT_MSG_DELTABLE, body, batch });
     } finally {
-      socket.close();
+      if (!kept) socket.close();
     }
   });
 }

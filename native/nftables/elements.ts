@@ -8,6 +8,7 @@ import { field } from "../netlink/fields.ts";
 import { NetlinkSocket, protocols, writeFlags, type Request } from "../netlink/socket.ts";
 import { countingCommit } from "./commits.ts";
 import { batch } from "./delete-table.ts";
+import type { Nft } from "./syntax.ts";
 
 /** A key or a value as the kernel's bytes, one character for each. Each field of a concatenation fills four. */
 export type Packed = string;
@@ -26,7 +27,9 @@ const elementsPerMessage = 1000;
 const NFT_MSG = { newElements: 0xa0c, getElements: 0xa0d, deleteElements: 0xa0e } as const;
 const NFTA_SET_ELEM_LIST = { table: 1, set: 2, elements: 3 } as const;
 const NFTA_LIST_ELEM = 1;
-const NFTA_SET_ELEM = { key: 1, data: 2 } as const;
+const NFTA_SET_ELEM = { key: 1, data: 2, expression: 7 } as const;
+const NFTA_EXPR_DATA = 2;
+const NFTA_COUNTER_BYTES = 1;
 const NFTA_DATA_VALUE = 1;
 const NLA_F_NESTED = 0x8000;
 const attributeHeaderBytes = 4;
@@ -88,31 +91,53 @@ function messagesOf(table: string, set: string, type: number, elements: string[]
   });
 }
 
-const readInto = decoder((elements: Map<Packed, Packed>, message: Buffer): void => {
+type ElementVisitor = (key: Buffer, element: Buffer) => void;
+
+const visitMessage = decoder((message: Buffer, visit: ElementVisitor): void => {
   const list = field(message, NFTA_SET_ELEM_LIST.elements, header.length);
   let start = 0;
   for (let item = field(list, NFTA_LIST_ELEM); item; item = field(list, NFTA_LIST_ELEM, start)) {
     start += attributeHeaderBytes + item.length;
     const key = field(field(item, NFTA_SET_ELEM.key), NFTA_DATA_VALUE);
-    const value = field(field(item, NFTA_SET_ELEM.data), NFTA_DATA_VALUE);
-    if (key) elements.set(key.toString("latin1"), value?.toString("latin1") ?? "");
+    if (key) visit(key, item);
   }
 });
+
+/** Lists a set a part at a time, and lets other work run in between. Throws a KernelError if there is none. */
+async function visitElements(socket: NetlinkSocket, table: string, set: string, visit: ElementVisitor): Promise<void> {
+  const request = { operation: `list the set ${set}`, type: NFT_MSG.getElements, body: bodyOf(table, set) };
+  for (const part of socket.dumpInParts(request)) {
+    for (const message of part) visitMessage(message, visit);
+    await nextTurn();
+  }
+}
+
+/** As `visitElements`, for a set whose elements have counters. A set that grows meanwhile may list a key twice. */
+export function visitElementBytes(
+  socket: NetlinkSocket,
+  table: string,
+  set: Nft,
+  visit: (key: Buffer, bytes: number) => void,
+): Promise<void> {
+  return visitElements(socket, table, set.toString(), (key, element) => {
+    const counter = field(field(element, NFTA_SET_ELEM.expression), NFTA_EXPR_DATA);
+    visit(key, Number(field(counter, NFTA_COUNTER_BYTES)?.readBigUInt64BE() ?? 0));
+  });
+}
 
 /** Keeps one socket open, because closing one waits until the kernel has freed what its transactions removed. */
 export class ElementSocket {
   private socket: NetlinkSocket | undefined;
 
-  /** Lists a set a part at a time, and lets other work run in between. Throws a KernelError if there is none. */
+  /** Lists a set, as `visitElements` does. */
   async list(table: string, set: string): Promise<Map<Packed, Packed>> {
     const elements = new Map<Packed, Packed>();
-    const request = { operation: `list the set ${set}`, type: NFT_MSG.getElements, body: bodyOf(table, set) };
-    await this.using(async (socket) => {
-      for (const part of socket.dumpInParts(request)) {
-        for (const message of part) readInto(elements, message);
-        await nextTurn();
-      }
-    });
+    await this.using((socket) =>
+      visitElements(socket, table, set, (key, element) => {
+        const value = field(field(element, NFTA_SET_ELEM.data), NFTA_DATA_VALUE);
+        elements.set(key.toString("latin1"), value?.toString("latin1") ?? "");
+      }),
+    );
     return elements;
   }
 

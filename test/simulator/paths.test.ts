@@ -2,6 +2,7 @@
 import "./cases/failover.ts";
 import "./cases/poor-paths.ts";
 import "./cases/metered.ts";
+import "./cases/drain.ts";
 import "./cases/keys.ts";
 import "./cases/balance.ts";
 import "./cases/checks.ts";

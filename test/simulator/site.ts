@@ -94,21 +94,24 @@ export class Site {
 
   /** As `uplinksOf` gives them: if no WAN is online, all usable ones are tried. */
   get uplinks(): Uplinks {
-    const all = this.wans.map(({ number, name, address, metered, isOverBudget, tracked, delayMs, setup }) => ({
-      wan: { number, metered, weight: setup.weight, uploadKbps: setup.uploadKbps },
-      number,
-      device: name,
-      addresses: [address],
-      isUsable: tracked.isUsable,
-      isOverBudget,
-      cost: number - 1,
-      tier: setup.tier ?? 0,
-      roundTripMs: 2 * delayMs,
-    }));
     const usable = this.wans.filter(({ tracked }) => tracked.isUsable);
-    const online = usable.some(({ tracked }) => tracked.isOnline)
-      ? usable.filter((wan) => wan.tracked.isOnline)
-      : usable;
+    const working = usable.filter(({ tracked }) => tracked.isOnline);
+    const undrained = working.filter(({ isDrained }) => !isDrained);
+    const online = [undrained, working].find((wans) => wans.length > 0) ?? usable;
+    const all = this.wans.map(
+      ({ number, name, address, metered, isOverBudget, isDrained, tracked, delayMs, setup }) => ({
+        wan: { number, metered, weight: setup.weight, uploadKbps: setup.uploadKbps },
+        number,
+        device: name,
+        addresses: [address],
+        isUsable: tracked.isUsable,
+        isOverBudget,
+        isDrained: isDrained && !online.some((wan) => wan.number === number),
+        cost: number - 1,
+        tier: setup.tier ?? 0,
+        roundTripMs: 2 * delayMs,
+      }),
+    );
     const doubted = usable.filter((wan) => !online.includes(wan));
     return { all, online: online.map(({ number }) => number), doubted: doubted.map(({ number }) => number) };
   }
@@ -150,6 +153,12 @@ export class Site {
   setOverBudget(number: number, isOverBudget: boolean): void {
     this.world.disturb(`${this.name}'s net${number} is ${isOverBudget ? "over" : "within"} its budget`);
     this.wans[number - 1].isOverBudget = isOverBudget;
+    this.daemon?.requestSteering();
+  }
+
+  setDrained(number: number, isDrained: boolean): void {
+    this.world.disturb(`${this.name}'s net${number} is ${isDrained ? "drained" : "undrained"}`);
+    this.wans[number - 1].isDrained = isDrained;
     this.daemon?.requestSteering();
   }
 

@@ -32,6 +32,7 @@ export class Wan {
   readonly name: string;
   readonly metered: boolean;
   isOverBudget = false;
+  isDrained = false;
   /** What the daemon knows of it, which follows the truth after a while. */
   readonly tracked = { isUsable: true, isOnline: true };
   /** What its faults add up to. */

@@ -70,6 +70,8 @@ export const catalogue: readonly Family[] = [
     ({ state }) => state === "online"),
   ofWan("slicegate_wan_active", "1 if new connections go out by the WAN.",
     ({ active }) => active),
+  ofWan("slicegate_wan_drained", "1 if the WAN is drained.",
+    ({ drained }) => drained ?? false),
   ofWan("slicegate_wan_held", "1 if the WAN works, but is held after a flap.",
     ({ flapping }) => flapping?.isHeld ?? false),
   ofWan("slicegate_wan_round_trip_seconds", "The smoothed round trip of the WAN's probes.",

@@ -72,11 +72,12 @@ async function choose(trace: Trace, policy: Policy, rule: PolicyRule | undefined
   for (const { wan, metric } of policy.members.filter(
     (member) => member.wan.family === family && !shares.some(([used]) => used === member.wan),
   )) {
-    const { online, isHeld, faultBeyond, isOverBudget } = health(wan);
+    const { online, isHeld, faultBeyond, isOverBudget, isDrained } = health(wan);
     const unfit = health(wan).faultBy(policy.thresholds);
     const whyOut =
       faultBeyond ?? (isHeld ? "it keeps failing, and has not worked for long enough yet" : "it is offline");
-    const why = online ? (unfit ?? `its metric is ${metric}`) : whyOut;
+    const whyPassed = isDrained ? "it is drained" : (unfit ?? `its metric is ${metric}`);
+    const why = online ? whyPassed : whyOut;
     trace.addStep(`${wan.name} is not used: ${isOverBudget ? "it has used up its monthlyMegabytes" : why}.`);
   }
   const isPinned = (wan: NumberedWan): Promise<boolean> | false =>
@@ -92,6 +93,7 @@ async function choose(trace: Trace, policy: Policy, rule: PolicyRule | undefined
     trace.addStep(`No member is left, so the last resort applies: ${policy.lastResort}.`);
     return policy.lastResort;
   }
+  if (health(first[0]).isDrained) trace.addStep(`${first[0].name} is drained, but no other member works.`);
   trace.report.wans = shares.map(([{ name, device }, percent]) => ({ name, device, percent }));
   trace.setMark(wanMark(site.claim, first[0].number));
   return undefined;

@@ -2,6 +2,7 @@ import * as z from "zod";
 import { multipathModes } from "../../settings/classes.ts";
 import type { PlanEntry } from "../../../native/converge/comparison.ts";
 import { historyFields, outage, series } from "./history.ts";
+import { flowReport, linkFlows } from "./flows.ts";
 import { lineStatus } from "./lines.ts";
 import { deviceStatus, interfaceStatus, policyStatus, trackerStatus, wanStatus } from "./links.ts";
 import { count, problem, time, type ShapeOf } from "./parts.ts";
@@ -95,6 +96,8 @@ export const schemas = {
   SiteStatus: siteStatus,
   SiteList: z.object({ sites: z.array(siteStatus).describe("Worst first.") }),
   LineStatus: lineStatus,
+  LinkFlows: linkFlows,
+  FlowReport: flowReport,
   QueueStatus: queueStatus,
   Durations: durations,
   Problem: problem,

@@ -18,9 +18,12 @@ export const interfaceStatus = z
     nextHop: z.string().optional(),
     metric: z.int().optional(),
     active: z.boolean().optional().describe("New connections go out here."),
+    drained: z.boolean().optional(),
     rttMs: z.number().optional(),
   })
-  .describe("`nextHop`, `metric`, `active` and `rttMs` are for WANs, and describe IPv4 where there are both families.");
+  .describe(
+    "`nextHop`, `metric`, `active`, `drained` and `rttMs` are for WANs, and describe IPv4 where there are both families.",
+  );
 
 const counters = {
   receivedBytes: count,
@@ -70,6 +73,7 @@ export const wanStatus = z
     weight: z.int(),
     active: z.boolean(),
     metered: z.boolean(),
+    drained: z.boolean().optional().describe("`slicegate drain` has taken it out. It is used only if no other works."),
     usage,
     targets: z.array(z.string()),
     rttMs: z.number().optional(),

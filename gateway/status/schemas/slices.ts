@@ -25,6 +25,7 @@ export const pathStatus = z.object({
   active: z.boolean().describe("It carries the gateway's traffic, or some of it."),
   metered: z.boolean().optional().describe("Its WAN at either end is metered."),
   overBudget: z.boolean().optional().describe("Its WAN at either end has used up its `monthlyMegabytes`."),
+  drained: z.boolean().optional().describe("Its WAN at either end is drained."),
   rttMs: z.number().optional(),
   trafficRttMs,
   lossPercent: z.number().optional(),

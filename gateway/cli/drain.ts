@@ -1,0 +1,28 @@
+import { describeRemains, drainCommand, undrainCommand } from "../control/drain.ts";
+import { askDaemon, type ControlFlags } from "./control.ts";
+import { report } from "./output.ts";
+import { printable } from "./terminal.ts";
+
+interface DrainFlags extends ControlFlags {
+  wait: boolean;
+  timeout: number;
+  force?: boolean;
+}
+
+/** `slicegate drain`. The exit status is 1 if it has waited, and the WAN is still in use. */
+export async function drain(flags: DrainFlags, { args: [wan = ""] }: { args: string[] }): Promise<number> {
+  const request = { wan, force: flags.force === true, waitSeconds: flags.wait ? flags.timeout : 0 };
+  const answer = await askDaemon(drainCommand, request, flags);
+  const { device, empty } = answer;
+  const lines = empty
+    ? [`${device} is drained and empty. After the work: slicegate undrain ${device}`]
+    : [`${device} is drained, but not empty yet. Run this again to wait for that.`, ...describeRemains(answer)];
+  report(answer, flags.json, () => [lines.map(printable).join("\n")]);
+  return empty || !flags.wait ? 0 : 1;
+}
+
+export async function undrain(flags: ControlFlags, { args: [wan = ""] }: { args: string[] }): Promise<number> {
+  const answer = await askDaemon(undrainCommand, { wan }, flags);
+  const outcome = answer.wasDrained ? "is no longer drained" : "was not drained";
+  return report(answer, flags.json, () => [printable(`${answer.device} ${outcome}.`)]);
+}

@@ -1,0 +1,52 @@
+import { Capture } from "../../deploy/lab/capture.ts";
+import { beacon } from "../../deploy/lab/internet.ts";
+import { activeWan } from "../../deploy/lab/site.ts";
+import { Store } from "../../gateway/store/store.ts";
+import { tcpFlow, udpFlow } from "../support/flows.ts";
+import { hasProblem, twoSites } from "../support/lab.ts";
+import { untilCarriedBy, untilSettled } from "../support/paths.ts";
+import test from "../support/serial.ts";
+import { run, runJson } from "../support/tools.ts";
+
+test("top names who uses a WAN, and drain empties it with no loss, at a client and at a server", async (t) => {
+  const { internet, alpha, bravo } = await twoSites(t);
+  await untilSettled([alpha, bravo]);
+  const call = await udpFlow(bravo.app.host, { ...alpha.app, port: 5060 }, { intervalMs: 10, bytes: 972 });
+  const download = await tcpFlow(bravo.lan.host, { host: internet, address: beacon.ipv4, port: 40_000 });
+
+  const { links } = await runJson(bravo, "top");
+  const [wan, , slice] = links;
+  t.like(wan, { name: "net1", isPartial: false });
+  const flowOf = ({ flows }, host) => flows.find((flow) => flow.host === host);
+  t.like(flowOf(wan, bravo.lan.address), { remote: beacon.ipv4, protocol: "tcp", port: 40_000 });
+  t.like(flowOf(wan, bravo.wan("net1").address), { remote: alpha.wan("net1").address, tunnelOf: "red" });
+  t.like(slice, { name: "red", flows: [{ host: bravo.app.address, remote: alpha.app.address, port: 5060 }] });
+  t.true(slice.hosts[0].sentKbps > 0 && slice.hosts[0].receivedKbps > 0);
+  t.notRegex(await bravo.pod.run("nft", "list", "tables"), /flows/);
+  t.false((await bravo.get("/v1/events")).events.some(({ type }) => type === "repair"));
+
+  const waiting = bravo.cli("drain", "net1");
+  await waiting.prints(new RegExp(`1 connection is still open: ${bravo.lan.address} to ${beacon.ipv4} port 40000`));
+  t.is(activeWan(await bravo.status()), "net2");
+  const query = `source=${bravo.lan.address}&destination=${beacon.ipv4}`;
+  t.true((await bravo.get(`/v1/explain?${query}`)).steps.includes("net1 is not used: it is drained."));
+  await download.flows();
+  t.like(await download.stop(), { whole: true });
+  t.regex(await waiting.succeeds(), /net1 is drained and empty/);
+  t.like(await run(bravo, "drain", "net2"), { status: 1, stdout: "" });
+  t.regex(new Store(bravo.files.state).copy["drains.json"], /net1/);
+
+  t.like(await runJson(alpha, "drain", "net1"), { empty: true });
+  const uplinks = [alpha.wan("net1"), bravo.wan("net1"), bravo.wan("net2")];
+  const captures = await Promise.all(
+    uplinks.map(({ providerDevice }) => Capture.start(internet, providerDevice, "len > 1030 and len < 1090")),
+  );
+  await call.flows();
+  const seen = await Promise.all(captures.map(async (capture) => (await capture.stop()).length > 0));
+  t.deepEqual(seen, [false, false, true]);
+
+  await Promise.all([alpha, bravo].map((site) => site.cli("undrain", "net1").succeeds()));
+  await untilCarriedBy(bravo, "net1");
+  t.false(hasProblem("wan-drained")(await bravo.status()));
+  t.like(await call.stop(), { lost: 0 });
+});
