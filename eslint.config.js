@@ -15,6 +15,7 @@ const order = {
     "hub",
     "cluster sidecar",
     "status",
+    "ha",
     "paths peers dns control",
     "site",
     "sources engines",

@@ -46,6 +46,8 @@ const remedies: Record<ProblemCode, string> = {
   "address-differs": "Correct the annotation, or replace the pod so that the CNI gives it that address.",
   "default-route-moved": "Give the WAN its router by wans.<device>.nextHop and not by the CNI, and replace the pod.",
   "conntrack-full": "Raise net.netfilter.nf_conntrack_max on the host, or find who opens the connections.",
+  "connections-uncopied":
+    "Give both gateways the same conntrack sysctls, with net.netfilter.nf_conntrack_events at 1 or 2.",
   "slice-config-missing": "Add the slice's WorkerSliceConfig for this cluster.",
   "slice-unknown": "Correct the slice's name in the settings, or add its resources.",
   "slice-unattached":

@@ -53,6 +53,7 @@ export const problemCodes = {
   "dns-failed": "error",
   "rule-ineffective": "warning",
   "conntrack-full": "warning",
+  "connections-uncopied": "warning",
   "forwarding-refused": "warning",
   "device-closed": "warning",
   "release-pending": "warning",

@@ -20,9 +20,12 @@ import { addon, type RawSocket } from "../addon/load.ts";
 import { errnoOf, KernelError } from "../errors/failure.ts";
 import { decoder } from "./decoder.ts";
 import { field, textOf } from "./fields.ts";
+import { host16, host32, type Packed } from "./packed.ts";
 
 const AF_NETLINK = 16;
 const SOCK_RAW = 3;
+const SOL_SOCKET = 1;
+const SO = { receiveBuffer: 8, forcedReceiveBuffer: 33 } as const;
 const SOL_NETLINK = 270;
 const options = { addMembership: 1, capAck: 10, extendedAck: 11, strictCheck: 12 } as const;
 const messageTypes = { error: 2, done: 3 } as const;
@@ -51,6 +54,15 @@ export interface Request {
   /** The types and the body of the two messages that enclose the request, where its subsystem wants a batch. */
   batch?: { begin: number; end: number; data: Buffer };
 }
+
+export interface PackedRequest {
+  type: number;
+  flags: number;
+  body: Packed;
+}
+
+/** If all of so many requests fail, their errors still fit the socket's receive buffer. */
+export const requestsPerAttempt = 100;
 
 /** Looks at the reply whose body lies between `start` and `end`. */
 export type Sieve = (bytes: Buffer, start: number, end: number) => boolean;
@@ -182,6 +194,29 @@ export class NetlinkSocket {
     if (error) throw error;
   }
 
+  /**
+   * Sends up to `requestsPerAttempt` requests in one call. Each takes effect or fails by itself. Returns the errno of
+   * each, which is 0 for success.
+   */
+  attempt(requests: readonly PackedRequest[]): number[] {
+    const errnos = requests.map(() => 0);
+    if (requests.length === 0) return errnos;
+    const messages = requests.map(
+      ({ type, flags, body }, index) =>
+        host32(HEADER_LENGTH + body.length) +
+        host16(type) +
+        host16(flags | NLM_F_REQUEST) +
+        host32(index) +
+        host32(0) +
+        body,
+    );
+    this.socket.send(Buffer.from(messages.join(""), "latin1"), kernelAddress);
+    // No acknowledgement is asked for, so only errors come back.
+    for (let part = this.read(); part; part = this.read())
+      for (const { seq, data } of part) errnos[seq] = -getS32(data.subarray(0, 4));
+    return errnos;
+  }
+
   /** Returns the whole dump and never a part, as callers compare it with the plan. */
   dump(request: Request): Buffer[] {
     for (let attempt = 0; attempt < dumpAttempts; attempt++) {
@@ -228,18 +263,37 @@ export class NetlinkSocket {
     }
   }
 
-  /** Use a socket of its own for this. `onLoss` means that the kernel dropped events. */
-  subscribe(groups: readonly number[], onEvent: (event: NetlinkMessage) => void, onLoss: () => void): void {
+  /**
+   * Use a socket of its own for this. `onLoss` means that the kernel dropped events. Returns a function that reads some
+   * of the waiting events at once, and tells whether more may wait.
+   */
+  subscribe(groups: readonly number[], onEvent: (event: NetlinkMessage) => void, onLoss: () => void): () => boolean {
     for (const group of groups) this.socket.setOption(SOL_NETLINK, options.addMembership, putU32(group));
-    this.socket.onReady("read", () => {
+    const readSome = (): boolean => {
       try {
         // A bounded batch lets timers run during a flood; the loop calls again while more waits.
-        for (let count = 0, events; count < 256 && (events = this.read()); count++) events.forEach(onEvent);
+        for (let count = 0; count < 256; count++) {
+          const events = this.read();
+          if (!events) return false;
+          events.forEach(onEvent);
+        }
       } catch (error) {
         if (errnoOf(error) === 0) throw error;
         onLoss();
       }
-    });
+      return true;
+    };
+    this.socket.onReady("read", readSome);
+    return readSome;
+  }
+
+  /** Makes room for a burst of events. In a user namespace the host's `net.core.rmem_max` limits it. */
+  reserve(bytes: number): void {
+    try {
+      this.socket.setOption(SOL_SOCKET, SO.forcedReceiveBuffer, putU32(bytes));
+    } catch {
+      this.socket.setOption(SOL_SOCKET, SO.receiveBuffer, putU32(bytes));
+    }
   }
 
   /** A classic BPF program. The kernel drops the events that it refuses. */

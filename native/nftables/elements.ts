@@ -5,13 +5,14 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Address } from "../net/address.ts";
 import { decoder } from "../netlink/decoder.ts";
 import { field } from "../netlink/fields.ts";
+import { attribute, type Packed } from "../netlink/packed.ts";
 import { NetlinkSocket, protocols, writeFlags, type Request } from "../netlink/socket.ts";
 import { countingCommit } from "./commits.ts";
 import { batch } from "./delete-table.ts";
 import type { Nft } from "./syntax.ts";
 
-/** A key or a value as the kernel's bytes, one character for each. Each field of a concatenation fills four. */
-export type Packed = string;
+/** Keys and values are packed. Each field of a concatenation fills four bytes. */
+export type { Packed };
 
 /** A set's elements have an empty value. */
 export type Elements = ReadonlyMap<Packed, Packed>;
@@ -59,15 +60,6 @@ export function pack(...fields: Field[]): Packed {
 export function packWord(value: number): Packed {
   const bytes = [0, 8, 16, 24].map((shift) => (value >>> shift) & 0xff);
   return String.fromCharCode(...(isLittleEndian ? bytes : bytes.reverse()));
-}
-
-function hostOrder16(value: number): string {
-  return isLittleEndian ? String.fromCharCode(value & 0xff, value >> 8) : String.fromCharCode(value >> 8, value & 0xff);
-}
-
-function attribute(type: number, content: string): string {
-  const length = attributeHeaderBytes + content.length;
-  return hostOrder16(length) + hostOrder16(type) + content + "\0".repeat(-length & 3);
 }
 
 function elementAttribute(key: Packed, value: Packed = ""): string {

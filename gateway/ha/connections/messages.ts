@@ -1,0 +1,147 @@
+// What the active gateway tells a standby about its connections.
+//
+// A message is a version byte and then records. A record is a type byte, a length of 16 bits and a body. A later release
+// may add types, and may add to the end of a body: the reader skips both. All numbers are big-endian.
+//
+//   key        protocol 8, length of an address 8, original tuple
+//   tuple      source, destination, source port 16, destination port 16, zone 16
+//   entry      key, reply tuple, status 8, state 8, mark 32, SCTP's two tags 32, timeout in seconds 32
+import { Failure } from "../../../native/errors/failure.ts";
+import {
+  copiedStatusBits,
+  ipProtocols,
+  type ConntrackEntry,
+  type Tuple,
+} from "../../../native/netlink/conntrack-entry.ts";
+import { big16, big32, byte, type Packed } from "../../../native/netlink/packed.ts";
+
+const version = 1;
+const types = { begin: 1, whole: 2, shared: 3, tied: 4, ended: 5 } as const;
+const recordHeaderBytes = 3;
+/** Of an entry's fields after its tuples. */
+const tailBytes = 18;
+/** TCP and SCTP both have states up to this. */
+const lastState = 9;
+/** The standby writes so many to its kernel in a few milliseconds. */
+export const recordsPerMessage = 250;
+
+/** Names a connection. No two entries of a table have the same. */
+export type Key = Packed;
+
+export type ConnectionRecord =
+  /** A whole table lies between these two. */
+  | { type: "begin" | "whole" }
+  /** A connection that can move, or one that is tied to the sender's own address. */
+  | { type: "shared" | "tied"; entry: ConntrackEntry }
+  | { type: "ended"; key: Key };
+
+export class MessageError extends Failure {}
+
+/** Joining makes one flat string. A sum of strings would keep all of its parts for as long as it is in a map. */
+function flat(...parts: Packed[]): Packed {
+  return parts.join("");
+}
+
+export function packTuple({ source, destination, sourcePort, destinationPort, zone }: Tuple): Packed {
+  return flat(source, destination, big16(sourcePort), big16(destinationPort), big16(zone));
+}
+
+export function keyOf({ protocol, original }: ConntrackEntry): Key {
+  return flat(byte(protocol), byte(original.source.length), packTuple(original));
+}
+
+/** All of an entry but its key and its timeout. */
+export function detailsOf({ reply, status, state, mark, originalTag, replyTag }: ConntrackEntry): Packed {
+  return flat(packTuple(reply), byte(status), byte(state), big32(mark), big32(originalTag), big32(replyTag));
+}
+
+function bodyOf(record: ConnectionRecord): Packed {
+  if ("entry" in record) return keyOf(record.entry) + detailsOf(record.entry) + big32(record.entry.timeoutSeconds);
+  return "key" in record ? record.key : "";
+}
+
+export function encodeMessage(records: readonly ConnectionRecord[]): Buffer {
+  const parts = records.map((record) => {
+    const body = bodyOf(record);
+    return byte(types[record.type]) + big16(body.length) + body;
+  });
+  return Buffer.from(byte(version) + parts.join(""), "latin1");
+}
+
+function tupleBytes(addressBytes: number): number {
+  return 2 * addressBytes + 6;
+}
+
+function readTuple(body: Buffer, at: number, addressBytes: number): Tuple {
+  const ports = at + 2 * addressBytes;
+  return {
+    source: body.toString("latin1", at, at + addressBytes),
+    destination: body.toString("latin1", at + addressBytes, ports),
+    sourcePort: body.readUInt16BE(ports),
+    destinationPort: body.readUInt16BE(ports + 2),
+    zone: body.readUInt16BE(ports + 4),
+  };
+}
+
+export function parseKey(key: Key): Pick<ConntrackEntry, "protocol" | "original"> {
+  return { protocol: key.charCodeAt(0), original: readTuple(Buffer.from(key, "latin1"), 2, key.charCodeAt(1)) };
+}
+
+/** Returns the length of the body's addresses. Throws unless it has room for its tuples and `restBytes`. */
+function addressBytesOf(body: Buffer, tuples: number, restBytes: number): number {
+  const addressBytes = body[1];
+  if (addressBytes !== 4 && addressBytes !== 16) throw new MessageError("an address is neither IPv4 nor IPv6");
+  if (body.length < 2 + tuples * tupleBytes(addressBytes) + restBytes) throw new MessageError("a record is too short");
+  return addressBytes;
+}
+
+function readEntry(body: Buffer): ConntrackEntry {
+  const addressBytes = addressBytesOf(body, 2, tailBytes);
+  const tail = 2 + 2 * tupleBytes(addressBytes);
+  const entry = {
+    protocol: body.readUInt8(0),
+    original: readTuple(body, 2, addressBytes),
+    reply: readTuple(body, 2 + tupleBytes(addressBytes), addressBytes),
+    status: body.readUInt8(tail) & copiedStatusBits,
+    mark: body.readUInt32BE(tail + 2),
+    timeoutSeconds: body.readUInt32BE(tail + 14),
+    state: body.readUInt8(tail + 1),
+    originalTag: body.readUInt32BE(tail + 6),
+    replyTag: body.readUInt32BE(tail + 10),
+  };
+  const hasStates = entry.protocol === ipProtocols.tcp || entry.protocol === ipProtocols.sctp;
+  if (entry.state > (hasStates ? lastState : 0)) throw new MessageError("a connection's state is unknown");
+  return entry;
+}
+
+function readRecord(type: number, body: Buffer): ConnectionRecord | undefined {
+  switch (type) {
+    case types.begin:
+      return { type: "begin" };
+    case types.whole:
+      return { type: "whole" };
+    case types.shared:
+      return { type: "shared", entry: readEntry(body) };
+    case types.tied:
+      return { type: "tied", entry: readEntry(body) };
+    case types.ended:
+      return { type: "ended", key: body.toString("latin1", 0, 2 + tupleBytes(addressBytesOf(body, 1, 0))) };
+    default:
+      return undefined;
+  }
+}
+
+/** Throws a MessageError if any part is malformed. */
+export function decodeMessage(message: Buffer): ConnectionRecord[] {
+  if (message[0] !== version) throw new MessageError(`its version is ${message[0] ?? "missing"}, not ${version}`);
+  const records: ConnectionRecord[] = [];
+  for (let at = 1; at < message.length;) {
+    const start = at + recordHeaderBytes;
+    const end = start > message.length ? Infinity : start + message.readUInt16BE(at + 1);
+    if (end > message.length) throw new MessageError("it ends in the middle of a record");
+    const record = readRecord(message.readUInt8(at), message.subarray(start, end));
+    if (record) records.push(record);
+    at = end;
+  }
+  return records;
+}

@@ -1,0 +1,107 @@
+// Keeps the standby's conntrack table like the active gateway's, so that connections live through a takeover.
+import { unlessRefused } from "../../../native/errors/failure.ts";
+import { problem, type Problem } from "../../../native/errors/problem.ts";
+import type { DeviceName } from "../../../native/net/device-name.ts";
+import { lookUpRoute } from "../../../native/netlink/route-lookup.ts";
+import { NetlinkSocket, protocols } from "../../../native/netlink/socket.ts";
+import { Feed, type Sink } from "./feed.ts";
+import { Receiver } from "./receiver.ts";
+import { Scope, type Followed, type RouteFinder } from "./scope.ts";
+
+export interface Finish {
+  forMs: number;
+  /** The partner's MAC address on each of our devices where it is heard, in hexadecimal. */
+  macs: ReadonlyMap<DeviceName, string>;
+}
+
+/** It starts as a standby. */
+export class ConnectionSync {
+  private readonly feeds = new Set<Feed>();
+  private readonly receiver: Receiver;
+  private lastScope: Scope | undefined;
+  private routing: NetlinkSocket | undefined;
+
+  /** `onChange` is called when `isSynced` or `problems` has changed. */
+  constructor(private readonly parts: { followed(): Followed | undefined; onChange(): void }) {
+    this.receiver = new Receiver({
+      scope: () => this.scope(),
+      onChange: () => parts.onChange(),
+      onTied: () => undefined,
+    });
+  }
+
+  /** Whether a whole table has arrived, and is in the kernel, since the link to the active gateway was made. */
+  get isSynced(): boolean {
+    return this.receiver.isSynced;
+  }
+
+  /** `copied` counts the connections that a standby has been told of. */
+  get figures(): { copied: number } {
+    return { copied: Math.max(this.receiver.copied, ...[...this.feeds].map(({ copied }) => copied)) };
+  }
+
+  get problems(): Problem[] {
+    const troubles = new Set([...this.receiver.troubles, ...[...this.feeds].flatMap(({ trouble }) => trouble ?? [])]);
+    return [...troubles].map((message) => problem("connections-uncopied", { object: "Kernel/conntrack" }, message));
+  }
+
+  /** Sends the whole table, and then every change. `flush` resolves when the sink has every change up to its call. */
+  sendTo(sink: Sink): { flush(): Promise<void>; stop(): void } {
+    const feed = new Feed(
+      sink,
+      () => this.scope(),
+      () => this.parts.onChange(),
+    );
+    this.feeds.add(feed);
+    return {
+      flush: () => feed.flush(),
+      stop: () => {
+        if (this.feeds.delete(feed)) void feed.stop();
+      },
+    };
+  }
+
+  /** Takes a message of the partner's `sendTo`. Just after a planned handover, the new active gateway takes them too. */
+  receive(message: Buffer): void {
+    this.receiver.receive(message);
+  }
+
+  /** Call this when the link to the active gateway ends. The copies stay. */
+  forget(): void {
+    this.receiver.forget();
+  }
+
+  /** Call this on becoming active, before the addresses are announced. With `finish`, the partner still lives. */
+  takeOver(finish?: Finish): void {
+    void finish;
+    this.receiver.becomeActive();
+  }
+
+  /** Call this on becoming standby. */
+  release(forMs: number): Promise<void> {
+    void forMs;
+    this.receiver.becomeStandby();
+    return Promise.resolve();
+  }
+
+  async stop(): Promise<void> {
+    const feeds = [...this.feeds];
+    this.feeds.clear();
+    await Promise.all([this.receiver.stop(), ...feeds.map((feed) => feed.stop())]);
+    this.routing?.close();
+  }
+
+  private scope(): Scope | undefined {
+    const now = this.parts.followed();
+    const last = this.lastScope?.followed;
+    if (now && (now.network !== last?.network || now.roles !== last.roles || now.claim !== last.claim))
+      this.lastScope = new Scope(now, this.findRoute);
+    return this.lastScope;
+  }
+
+  private readonly findRoute: RouteFinder = (destination, mark, network) => {
+    const socket = (this.routing ??= new NetlinkSocket(protocols.route));
+    const answer = unlessRefused(() => lookUpRoute(socket, network, { destination, mark }));
+    return answer?.type === "unicast" ? answer.device : undefined;
+  };
+}
