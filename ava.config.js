@@ -20,7 +20,8 @@ export default {
   // Those in test/vm change the whole kernel's settings, so they run only in the guest of `npm run test:vm`.
   files: ["test/**/*.test.ts", ...(process.env.SLICEGATE_TEST_VM ? [] : ["!test/vm/**"])],
   extensions: { ts: "module" },
-  nodeArguments: ["--import=tsx"],
+  // Not a Node flag, which would also send AVA's own modules through the loader's thread.
+  require: ["./test/support/loader/register.mjs"],
   // The lab ties each process it starts to its parent's life, which the kernel reckons by thread.
   workerThreads: false,
   // Most tests wait more than they work. deploy/setup/test.sh runs apart those that need the cores to themselves.
