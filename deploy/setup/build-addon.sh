@@ -14,7 +14,9 @@ headers=()
 [[ -f $prefix/include/node/node_api.h && -f $prefix/include/node/uv.h ]] && headers=(--nodedir="$prefix")
 
 echo "Compiling the addon."
-if ! output=$(node-gyp rebuild --jobs max "${headers[@]}" 2>&1); then
+# Not `node-gyp rebuild`, which would also remove the built-in engine.
+rm -rf build/Release
+if ! output=$(node-gyp configure build --jobs max "${headers[@]}" 2>&1); then
   echo "$output" >&2
   echo "The addon did not compile. It needs g++, make and python3." >&2
   exit 1

@@ -19,9 +19,12 @@ fi
 
 installed=node_modules/.slicegate-lock
 if ! cmp -s package-lock.json "$installed"; then
+  # The engine needs no npm package, so it compiles meanwhile. If that fails, the build below says why.
+  bash deploy/setup/build-channel.sh 2>/dev/null &
   echo "Installing npm packages from package-lock.json."
   npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error
   cp package-lock.json "$installed"
+  wait
 fi
 
 npm run --silent build

@@ -23,23 +23,33 @@ if [[ ${1:-} == long ]]; then
   exit $status
 fi
 
+# No test from here on uses the machine's network, and Node would read these certificates at each of its starts.
+unset NODE_EXTRA_CA_CERTS
+
 # These must see no failover while they fill the cores, or fail on a rate that they measure, so they run one at a time.
 alone=(test/load/steadiness.test.ts test/kernel/demo.test.ts)
 # These measure low rates, and need a core each.
 paired=(test/load/{qos,sharing}.test.ts)
 
-# Meanwhile the linter gets what those tests leave of the cores. It has a session of its own, as the kernel may share
-# the cores between sessions before it looks at a niceness.
+# These only compute, and have no deadline in real time, so they can wait for a core.
+untimed=('test/'{simulator,golden}'/*.test.ts' test/builtin/{control-fuzzer,packets}.test.ts
+  test/unit/{annotations,classes,cli,comparison,fleet,fleet-layout,incremental,ineffective,keys,limits,marks}.test.ts
+  test/unit/{packet-cost,paths,removal,services,sites,slices,steering,topology,uci}.test.ts)
+
+# The linter, and then the untimed tests, get what the other tests leave of the cores. They have a session of their own,
+# as the kernel may share the cores between sessions before it looks at a niceness.
 log=$(mktemp)
-setsid nice -n 19 bash -ec '
+setsid nice -n 19 bash -c '
   [[ ! -w /proc/self/autogroup ]] || echo 19 >/proc/self/autogroup
-  npm run -s lint' >"$log" 2>&1 &
-linter=$!
-trap 'kill -- -$linter 2>/dev/null || true; rm -f "$log"' EXIT
+  npm run -s lint
+  linted=$?
+  ava --concurrency 1 --timeout 20m "$@" && exit $linted' bash "${untimed[@]}" >"$log" 2>&1 &
+background=$!
+trap 'kill -- -$background 2>/dev/null || true; rm -f "$log"' EXIT
 
 ava --serial "${alone[@]}" || status=1
 ava --concurrency 2 "${paired[@]}" || status=1
-ava 'test/**/*.test.ts' '!test/long/**' "${alone[@]/#/!}" "${paired[@]/#/!}" || status=1
-wait $linter || status=1
+ava 'test/**/*.test.ts' '!test/long/**' "${alone[@]/#/!}" "${paired[@]/#/!}" "${untimed[@]/#/!}" || status=1
+wait $background || status=1
 cat "$log"
 exit $status
