@@ -1,4 +1,4 @@
-// Two changes to the bundle. Each is kept because it saves 3 MiB or more of the daemon's memory.
+// A change to the bundle that saves 3 MiB or more of the daemon's memory.
 import type { Plugin } from "esbuild";
 
 /**
@@ -18,21 +18,5 @@ export const leaveOutKubernetesApi: Plugin = {
     build.onLoad({ filter: /./, namespace: "left-out" }, () => ({ contents: "module.exports = {};" }));
     // After an upgrade, the package may reach the same code by another name.
     build.onEnd(() => ({ errors: [...unseen].map((name) => ({ text: `Nothing imports ${name} any more.` })) }));
-  },
-};
-
-/**
- * An `import` of a built-in module reads every export, also those that load something large when read: undici for
- * http's WebSocket, and all root certificates for tls. `require` does not.
- */
-export const requireLazyBuiltins: Plugin = {
-  name: "require-lazy-builtins",
-  setup(build) {
-    build.onResolve({ filter: /^(node:)?(http|tls)$/ }, ({ path, kind }) =>
-      kind === "import-statement" ? { path, namespace: "required" } : undefined,
-    );
-    build.onLoad({ filter: /./, namespace: "required" }, ({ path }) => ({
-      contents: `module.exports = require("${path}");`,
-    }));
   },
 };

@@ -1,4 +1,3 @@
-#!/usr/bin/env node
 import { Command, CommanderError, Option } from "commander";
 import * as z from "zod";
 import { Failure } from "../../native/errors/failure.ts";
@@ -280,11 +279,18 @@ for (const [name, value] of Object.entries(process.env)) {
 // The reader of a pipe, such as `head`, may leave early.
 process.stdout.on("error", () => undefined);
 
-try {
-  await program.parseAsync();
-} catch (error) {
+function exitWith(error: unknown): never {
   if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : 2);
   if (!(error instanceof Failure)) throw error;
   console.error(error.message.replace(/[^\P{Cc}\n]/gu, " ").replace(/^/gm, "slicegate: "));
   process.exit(error instanceof UsageError ? 2 : 1);
 }
+
+/** Node ends when nothing is left to wait for, also if the command has not finished. */
+function failUnfinished(): void {
+  process.exitCode = 1;
+}
+
+// The bundle is a script, which has no top-level await.
+process.on("beforeExit", failUnfinished);
+program.parseAsync().then(() => process.off("beforeExit", failUnfinished), exitWith);

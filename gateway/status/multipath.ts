@@ -125,14 +125,15 @@ export function multipathProblems({ name, namespace, peer = "the peer", traffic 
     traffic.flatMap(({ wanted, reason }) => (wanted ? `${wanted}, because ${reason ?? ""}` : [])),
   );
   const refused = traffic.flatMap((one) => (one.refused === "metered" ? `class ${one.class ?? ""}` : []));
-  const refusal =
+  // Only when needed: the first use of Intl loads its data, which takes about 20 ms.
+  const refusal = (): string =>
     `Every path that is up is metered, here or at ${peer}, so nothing of ${new Intl.ListFormat("en-GB").format(refused)} ` +
     "is sent. Bring another WAN back, or change onMetered.";
   return [
     ...fallbacks.map((why) =>
       problem("multipath-unavailable", subject, `Traffic to ${peer} fails over instead of using ${why}.`),
     ),
-    ...(refused.length > 0 ? [problem("metered-refused", subject, refusal)] : []),
+    ...(refused.length > 0 ? [problem("metered-refused", subject, refusal())] : []),
   ];
 }
 
