@@ -12,9 +12,12 @@ import type { UserFirewall } from "../firewall/model.ts";
 import { narrow, protocolNumbers, type Match } from "../match/match.ts";
 import type { DeviceFinder } from "./devices.ts";
 import { splitByPorts, tcpAndUdp } from "./packet-fields.ts";
-import { specOf, type SdewanReader, type Spec } from "./reader.ts";
+import { specOf, specsOf, type SdewanReader, type Spec } from "./reader.ts";
 import * as schemas from "./schemas.ts";
 import { toVerdict, type Zone, type Zones } from "./zones.ts";
+
+const ruleSpecs = specsOf(["FirewallRule", "NetworkFirewallRule"], schemas.firewallRule);
+const forwardingSpecs = specsOf(["FirewallForwarding"], schemas.forwarding);
 
 type End = "src" | "dest";
 /** `writtenEnds` are those that a salvaged rule has, whether or not they could be read. */
@@ -159,9 +162,8 @@ function addRule(spec: Spec<RuleFields>, firewall: UserFirewall, context: Firewa
 
 export function addFilterRules(firewall: UserFirewall, context: FirewallContext): void {
   const { reader, zones } = context;
-  for (const spec of reader.read(["FirewallRule", "NetworkFirewallRule"], schemas.firewallRule, rescueRule))
-    addRule(spec, firewall, context);
-  for (const spec of reader.read(["FirewallForwarding"], schemas.forwarding)) {
+  for (const spec of reader.read(ruleSpecs, rescueRule)) addRule(spec, firewall, context);
+  for (const spec of reader.read(forwardingSpecs)) {
     const [source, destination] = [
       zones.find(spec.fields.src, spec, "src"),
       zones.find(spec.fields.dest, spec, "dest"),

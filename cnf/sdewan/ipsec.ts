@@ -11,7 +11,7 @@ import {
 } from "../../native/net/address.ts";
 import { forgivingObjects } from "../../native/parsing/conform.ts";
 import { problemAt, type Origin } from "../../native/parsing/origin.ts";
-import type { SdewanReader } from "./reader.ts";
+import { specsOf, type SdewanReader } from "./reader.ts";
 
 export interface UnprotectedSubnets {
   /** The resource. */
@@ -29,6 +29,8 @@ const connection = z.looseObject({ remote_subnet: words, remote_sourceip: words 
 const schema = z
   .looseObject({ remote: words, connections: z.array(connection).default([]) })
   .register(forgivingObjects);
+
+const ipsecSpecs = specsOf(["IpsecSite", "IpsecHost"], schema);
 
 /** strongSwan allows `[protocol/port]` after a subnet. */
 function parseSubnet(word: string): Prefix | undefined {
@@ -62,7 +64,7 @@ function faultsIn({ connections }: z.infer<typeof schema>, origin: Origin): Prob
 }
 
 export function readIpsec(reader: SdewanReader): UnprotectedSubnets[] {
-  return reader.read(["IpsecSite", "IpsecHost"], schema, undefined, faultsIn).map(({ origin, fields }) => ({
+  return reader.read(ipsecSpecs, undefined, faultsIn).map(({ origin, fields }) => ({
     reason: origin.object,
     subnets: fields.connections.flatMap(({ remote_subnet: subnets, remote_sourceip: pools }) =>
       [...subnets, ...pools].flatMap((word) => parseRange(word) ?? []),

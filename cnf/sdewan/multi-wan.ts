@@ -1,23 +1,25 @@
 import type * as z from "zod";
 import { distinct } from "../../native/collections/diff.ts";
-import { memoize } from "../../native/collections/memoize.ts";
+import { incremental } from "../../native/collections/incremental.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
-import type { Resource } from "../../native/parsing/resource.ts";
 import { noIntent, type RoutingIntent, type RuleIntent } from "../intent.ts";
 import { ruleIntent } from "../uci/mwan3.ts";
-import type { SdewanReader } from "./reader.ts";
+import { specsOf, type SdewanReader, type Spec } from "./reader.ts";
 import * as schemas from "./schemas.ts";
 
-/** By the resource, and by the version of it that is in use. */
-const ruleOf = memoize(({ name, origin }: Resource) =>
-  memoize((fields: z.infer<typeof schemas.mwan3Rule>): RuleIntent => ({
+const policySpecs = specsOf(["Mwan3Policy"], schemas.mwan3Policy);
+const ruleSpecs = specsOf(["Mwan3Rule"], schemas.mwan3Rule);
+
+const ruleOf = incremental(
+  ({ name, origin, fields }: Spec<z.infer<typeof schemas.mwan3Rule>>): RuleIntent => ({
     ...ruleIntent(name, origin, ["spec"], fields),
     policy: { name: fields.policy, origin, path: ["spec", "policy"] },
-  })),
+  }),
+  ({ resource }) => resource.key,
 );
 
 export function readRoutingIntent(reader: SdewanReader): RoutingIntent {
-  const all = reader.read(["Mwan3Policy"], schemas.mwan3Policy);
+  const all = reader.read(policySpecs);
   const policies = distinct(all, ({ name }) => name);
   for (const { name, origin } of all.filter((policy) => !policies.includes(policy))) {
     reader.problems.push(
@@ -44,6 +46,6 @@ export function readRoutingIntent(reader: SdewanReader): RoutingIntent {
         weight,
       })),
     })),
-    rules: reader.read(["Mwan3Rule"], schemas.mwan3Rule).map(({ resource, fields }) => ruleOf(resource)(fields)),
+    rules: reader.read(ruleSpecs).map((spec) => ruleOf(spec)),
   };
 }

@@ -5,8 +5,11 @@ import type { NatRule, UserFirewall } from "../firewall/model.ts";
 import { hasPorts, narrow, type AddressClause, type Match, type PortList } from "../match/match.ts";
 import type { FirewallContext } from "./filter-rules.ts";
 import { splitByPorts, tcpAndUdp } from "./packet-fields.ts";
-import type { SdewanReader, Spec } from "./reader.ts";
+import { specsOf, type SdewanReader, type Spec } from "./reader.ts";
 import * as schemas from "./schemas.ts";
+
+const natSpecs = specsOf(["CNFNAT"], schemas.nat);
+const redirectSpecs = specsOf(["FirewallDNAT", "FirewallSNAT"], schemas.redirect);
 
 type NatFields = Omit<z.infer<typeof schemas.nat>, "target" | "index">;
 
@@ -72,7 +75,7 @@ function translate(
 
 function addDeviceNat(firewall: UserFirewall, { reader, finder }: FirewallContext): void {
   const lists = { destinationNat: [] as NatRule[][], sourceNat: [] as NatRule[][] };
-  for (const spec of reader.read(["CNFNAT"], schemas.nat)) {
+  for (const spec of reader.read(natSpecs)) {
     const { target, index, proto, src_dip } = spec.fields;
     const key = target === "DNAT" ? "src" : "dest";
     const written = spec.fields[key];
@@ -95,7 +98,7 @@ function addDeviceNat(firewall: UserFirewall, { reader, finder }: FirewallContex
 }
 
 function addZoneNat(firewall: UserFirewall, { reader, zones, claim }: FirewallContext): void {
-  for (const spec of reader.read(["FirewallDNAT", "FirewallSNAT"], schemas.redirect)) {
+  for (const spec of reader.read(redirectSpecs)) {
     const { proto = tcpAndUdp, family, src_mac: sourceMac } = spec.fields;
     const mark = spec.fields.mark && followingMoves(claim, spec.fields.mark);
     const isDnat = spec.resource.kind === "FirewallDNAT";

@@ -1,12 +1,11 @@
 // Picks our SDEWAN resources, puts them in order, and checks each one's spec.
 import * as z from "zod";
 import { distinct } from "../../native/collections/diff.ts";
-import { memoize } from "../../native/collections/memoize.ts";
 import type { Outcome, Problem, ProblemCode, Severity } from "../../native/errors/problem.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import type { LastGood } from "../../native/parsing/last-good.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import { readOnce, type Resource } from "../../native/parsing/resource.ts";
 
 export const supportedKinds = [
   "Mwan3Policy",
@@ -83,11 +82,11 @@ export function specOf({ body, origin }: Resource): unknown {
   return decode(envelope, body, origin, "warn").value?.spec ?? {};
 }
 
-const placeOf = memoize((resource: Resource) => {
+const placeOf = readOnce((resource: Resource) => {
   const { value, problems } = decode(ordering, resource.body, resource.origin, "warn");
   const created = value?.metadata.creationTimestamp ?? "";
   // A timestamp has whole seconds, and an API server lists in no promised order.
-  const age = created === "" ? "~" : `${created} ${resourceKey(resource)}`;
+  const age = created === "" ? "~" : `${created} ${resource.key}`;
   return { resource, order: value?.metadata.annotations[orderAnnotation] ?? 0, age, problems };
 });
 
@@ -99,14 +98,22 @@ function inOrder(resources: readonly Resource[]): Required<Outcome<Resource[]>> 
   return { value: places.map(({ resource }) => resource), problems };
 }
 
-/** An unknown field could narrow a rule, so ignoring it could open more than was asked. */
-const readerOf = memoize((schema: z.ZodType) => {
+/** The kinds that share a schema, and how to read one's spec. */
+export interface Specs<Fields> {
+  kinds: readonly string[];
+  read: (resource: Resource) => Outcome<Fields>;
+}
+
+/** Call it at the top of a module, so that each resource is read once. */
+export function specsOf<Fields>(kinds: readonly Kind[], schema: z.ZodType<Fields>): Specs<Fields> {
   const whole = z.looseObject({ spec: schema });
-  return memoize(({ body, origin }: Resource): Outcome<unknown> => {
+  const read = readOnce(({ body, origin }) => {
+    // An unknown field could narrow a rule, so ignoring it could open more than was asked.
     const { value, problems } = decode(whole, body, origin, "refuse");
     return { value: value?.spec, problems };
   });
-});
+  return { kinds, read };
+}
 
 export class SdewanReader {
   readonly problems: Problem[] = [];
@@ -157,25 +164,19 @@ export class SdewanReader {
    * bad resource and that version, if there is one. A version with `faultsIn` is used only if there is no other.
    */
   read<Fields>(
-    kinds: readonly Kind[],
-    schema: z.ZodType<Fields>,
+    { kinds, read }: Specs<Fields>,
     rescue?: (bad: Resource, former: Fields | undefined) => Fields | undefined,
     faultsIn: (fields: Fields, origin: Origin) => Problem[] = () => [],
   ): Spec<Fields>[] {
-    const read = readerOf(schema) as (version: Resource) => Outcome<Fields>;
     return this.resources
-      .filter(({ kind }) => (kinds as readonly string[]).includes(kind))
+      .filter(({ kind }) => kinds.includes(kind))
       .map((resource) => {
         const current = read(resource);
-        const kept = this.lastGood.read(
-          resourceKey(resource),
-          { value: [resource], problems: [] },
-          ([version = resource]) => {
-            const outcome = read(version);
-            const faults = outcome.value === undefined ? [] : faultsIn(outcome.value, version.origin);
-            return faults.length > 0 ? { problems: faults } : outcome;
-          },
-        );
+        const kept = this.lastGood.read(resource.key, { value: [resource], problems: [] }, ([version = resource]) => {
+          const outcome = read(version);
+          const faults = outcome.value === undefined ? [] : faultsIn(outcome.value, version.origin);
+          return faults.length > 0 ? { problems: faults } : outcome;
+        });
         const rescued = (): Fields | undefined => (rescue ? rescue(resource, kept.value) : kept.value);
         const fields = current.value === undefined ? rescued() : (kept.value ?? current.value);
         this.problems.push(...(fields === kept.value || current.value !== undefined ? kept : current).problems);

@@ -14,8 +14,11 @@ import { mainTable, routeKey, routeMetrics, type Route, type Rule } from "../../
 import { limits } from "../../native/parsing/limits.ts";
 import type { Origin } from "../../native/parsing/origin.ts";
 import type { DeviceFinder } from "./devices.ts";
-import type { SdewanReader } from "./reader.ts";
+import { specsOf, type SdewanReader } from "./reader.ts";
 import * as schemas from "./schemas.ts";
+
+const routeSpecs = specsOf(["CNFRoute"], schemas.route);
+const routeRuleSpecs = specsOf(["CNFRouteRule"], schemas.routeRule);
 
 /** Upstream's `cnf`. */
 const cnfTable = 40;
@@ -31,7 +34,7 @@ export interface UsersRouting {
 
 export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: Network): UsersRouting["routes"] {
   const routes = new Map<string, UsersRouting["routes"][number]>();
-  for (const spec of reader.read(["CNFRoute"], schemas.route)) {
+  for (const spec of reader.read(routeSpecs)) {
     const { dst, gw: via, dev, table } = spec.fields;
     const device = finder.find(dev, spec, ["dev"]);
     const destination = lengthOf(dst) === 0 && via ? everything(familyOf(via)) : dst;
@@ -67,7 +70,7 @@ export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: 
 export function readRouteRules(reader: SdewanReader, finder: DeviceFinder, claim: Claim): UsersRouting["rules"] {
   // As with `ip rule add`, a rule with no priority goes before all that are there.
   const specs = reader
-    .read(["CNFRouteRule"], schemas.routeRule)
+    .read(routeRuleSpecs)
     .map((spec, index) => ({ ...spec, priority: spec.fields.prio ?? -1 - index }));
   return specs
     .sort((one, other) => one.priority - other.priority)

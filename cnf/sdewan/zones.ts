@@ -7,8 +7,10 @@ import type { Resource } from "../../native/parsing/resource.ts";
 import type { FilterVerdict, UserFirewall } from "../firewall/model.ts";
 import { narrow, type Match } from "../match/match.ts";
 import type { DeviceFinder } from "./devices.ts";
-import { specOf, type SdewanReader, type Spec } from "./reader.ts";
+import { specOf, specsOf, type SdewanReader, type Spec } from "./reader.ts";
 import * as schemas from "./schemas.ts";
+
+const zoneSpecs = specsOf<ZoneFields>(["FirewallZone"], schemas.zone);
 
 type ZoneFields = z.infer<typeof schemas.zone> & { salvaged?: true };
 
@@ -54,7 +56,7 @@ export class Zones {
     finder: DeviceFinder,
     managed: readonly DeviceName[],
   ) {
-    const specs = reader.read<ZoneFields>(["FirewallZone"], schemas.zone, rescueZone, ({ network }, origin) =>
+    const specs = reader.read(zoneSpecs, rescueZone, ({ network }, origin) =>
       network.flatMap((name, index) => finder.faultsOf(name, origin, ["network", index])),
     );
     const zoned = specs.flatMap(({ fields }) => fields.network.map((name) => finder.lookUp(name)));

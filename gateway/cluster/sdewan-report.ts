@@ -1,23 +1,16 @@
 import { hostname } from "node:os";
 import { supportedKinds } from "../../cnf/sdewan/reader.ts";
-import { memoize } from "../../native/collections/memoize.ts";
 import { hostOf } from "../../native/net/address.ts";
 import { prefixesOf } from "../../native/net/network.ts";
 import { dig, digList, digText } from "../../native/parsing/dig.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import { pathOf, type KubeObject } from "../kube/objects.ts";
 import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
-import type { Inputs } from "../sources/inputs.ts";
 import { localKinds, type LocalCluster } from "./local-cluster.ts";
 import { generationOf, problemsOf, uidOf, type Snapshot } from "./snapshot.ts";
 
 /** Upstream's one object for all CNFs. */
 const cnfStatus = { namespace: "sdewan-system", name: "cnf-status" } as const;
-
-/** The input resources, by their Kubernetes uid. */
-const resourcesByUid = memoize(
-  ({ resources }: Inputs) => new Map(resources.map((resource) => [uidOf(resource), resource])),
-);
 
 /** Whether the object's status already shows this generation as applied, with no message. */
 function isReportedInSync({ status }: KubeObject, resource: Resource): boolean {
@@ -36,7 +29,7 @@ function stateOf(isApplied: boolean, isSupported: boolean): string {
 
 /** Writes each SDEWAN resource's status. */
 function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Publisher): void {
-  const resources = resourcesByUid(snapshot.inputs);
+  const resources = new Map(snapshot.inputs.resources.map((resource) => [uidOf(resource), resource]));
   // A kernel error cannot be traced to one resource, so no resource counts as applied while it lasts.
   const unapplied = snapshot.status.ready ? undefined : "The gateway has not applied its configuration.";
   for (const { selection, items } of local.collections
@@ -54,7 +47,7 @@ function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Pub
         dig(object.status, "appliedGeneration") === appliedGeneration
           ? digText(object.status, "appliedTime")
           : undefined;
-      const stamp = publisher.stamp(resourceKey(resource), [appliedGeneration, isApplied], Infinity);
+      const stamp = publisher.stamp(resource.key, [appliedGeneration, isApplied], Infinity);
       const status = {
         state: stateOf(isApplied, isSupported),
         message:

@@ -1,11 +1,15 @@
 import { createHash } from "node:crypto";
-import { memoize } from "../../native/collections/memoize.ts";
 import type { Profile } from "./profile.ts";
 
-export interface KeySet {
+interface StoredSet {
   profile: Profile;
   /** When newer keys came, by the wall clock, as it must outlast a restart. It moves with each step of that clock. */
   supersededMs?: number;
+}
+
+export interface KeySet extends StoredSet {
+  /** `pairIdOf` its profile. */
+  readonly pairId: number;
 }
 
 /** One gateway's keys, as the state directory keeps them. The hub has only the newest. */
@@ -13,7 +17,7 @@ export interface StoredKeys {
   /** Whose they are. Keys of a gateway that has become another are of no use. */
   owner: string;
   /** Newest first. */
-  sets: KeySet[];
+  sets: StoredSet[];
   /** The place in `sets` of the keys that each port runs with. */
   ports: Record<string, number>;
   /** The place in `sets` of the keys that last worked, which counts even if the ports have changed since. */
@@ -40,14 +44,14 @@ function newSet(profile: Profile): KeySet {
   const keys = { ...profile };
   delete keys.revocationId;
   delete keys.upstreamPushes;
-  return { profile: keys };
+  return { profile: keys, pairId: pairIdOf(keys) };
 }
 
 /** The same at both ends of a pair, and different for keys that cannot talk to each other. */
-export const pairIdOf = memoize(({ ca, tlsAuthKey, digest }: Profile): number => {
+export function pairIdOf({ ca, tlsAuthKey, digest }: Profile): number {
   const shared = [...ca.split(/(?<=END CERTIFICATE-----\n)/).sort(), tlsAuthKey, digest];
   return createHash("sha256").update(shared.join()).digest().readUInt32BE();
-});
+}
 
 /** The key sets of one gateway, and which of them each path runs with. */
 export class Keyring {
@@ -70,7 +74,7 @@ export class Keyring {
     private readonly steadyMs: () => number = () => performance.now(),
   ) {
     const { sets = [], ports = {}, working, revocationId, removedMs } = stored ?? {};
-    const [newest = newSet(profile), ...older] = sets.map((set) => ({ ...set }));
+    const [newest = newSet(profile), ...older] = sets.map((set) => ({ ...set, pairId: pairIdOf(set.profile) }));
     this.sets = [newest, ...older];
     this.byPort = new Map(Object.entries(ports).map(([port, place]) => [Number(port), this.sets[place] ?? newest]));
     for (const [port, set] of this.byPort) this.proven.set(port, set);
@@ -98,12 +102,18 @@ export class Keyring {
     );
     return {
       owner: this.owner,
-      sets: this.sets.map((set) => ({ ...set })),
+      sets: this.sets.map(({ profile, supersededMs }) => ({ profile, supersededMs })),
       ports: Object.fromEntries(ports),
       working: this.working && this.sets.indexOf(this.working),
       revocationId: this.revocationId,
       removedMs: this.removedMs,
     };
+  }
+
+  /** Changes whenever `stored` does, and is far shorter. */
+  get digest(): string {
+    const sets = this.sets.map(({ pairId, profile, supersededMs }) => [pairId, profile.validUntilMs, supersededMs]);
+    return JSON.stringify({ ...this.stored, sets });
   }
 
   hasAsNewest(profile: Profile): boolean {

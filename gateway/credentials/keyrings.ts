@@ -1,4 +1,4 @@
-import { Keyring, pairIdOf, type StoredKeys } from "./keyring.ts";
+import { Keyring, type StoredKeys } from "./keyring.ts";
 import type { Profile } from "./profile.ts";
 
 /** How long the keys of a removed gateway are kept, and for how many such gateways: those that were removed last. */
@@ -23,12 +23,7 @@ export class Keyrings {
 
   /** Changes whenever `stored` does, and is far shorter. */
   get digest(): string {
-    return JSON.stringify(
-      [...this.stored].map(([key, keys]) => [
-        key,
-        { ...keys, sets: keys.sets.map((set) => [pairIdOf(set.profile), set.profile.validUntilMs, set.supersededMs]) },
-      ]),
-    );
+    return [...this.rings].map(([key, ring]) => `${key} ${ring.digest}`).join();
   }
 
   /** The ring for a gateway that runs. One that was removed gets its former keys back only with the same Secret. */

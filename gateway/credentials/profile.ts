@@ -1,12 +1,11 @@
 import type { X509Certificate } from "node:crypto";
 import * as z from "zod";
-import { memoize } from "../../native/collections/memoize.ts";
 import type { Outcome, Problem, ProblemCode } from "../../native/errors/problem.ts";
 import { isMapping } from "../../native/parsing/conform.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import { nearMiss } from "../../native/parsing/near-miss.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
-import type { Resource } from "../../native/parsing/resource.ts";
+import { readOnce, type Resource } from "../../native/parsing/resource.ts";
 import { commonName, formatStaticKey, parseCertificates, parsePrivateKey, parseStaticKey } from "./key-material.ts";
 import { parseOpenVpnText, type OpenVpnText } from "./openvpn-text.ts";
 import { revocationIdOf } from "./revocation.ts";
@@ -192,4 +191,4 @@ function parseProfile(secret: Resource): Outcome<Profile> {
  * Parses and checks a gateway's Secret: its directives, that the private key fits the certificate, and that the CA
  * issued the certificate. Returns the profile, or the problems that refuse it. Validity dates are not checked here.
  */
-export const readProfile = memoize(parseProfile);
+export const readProfile = readOnce(parseProfile);

@@ -1,7 +1,6 @@
 // A server publishes its ports and addresses in an annotation too, which its client reads. The spec is not enough: a
 // 2022 hub keeps only one port and one address, and without a controller nothing copies them to the client.
 import * as z from "zod";
-import { memoize } from "../../native/collections/memoize.ts";
 import { isMapping } from "../../native/parsing/conform.ts";
 import { dig, digList } from "../../native/parsing/dig.ts";
 import * as field from "../../native/parsing/fields.ts";
@@ -18,7 +17,12 @@ export function portsIn(end: unknown): unknown[] {
   return plural.length > 0 ? plural : [dig(end, "nodePort")].filter(Boolean);
 }
 
-function joinEndpoints(gateway: KubeObject, server: KubeObject): KubeObject {
+/**
+ * The gateway with the ports and addresses from its server's annotation. If the spec names other ports, an admin chose
+ * them, and the annotation is ignored.
+ */
+export function withEndpoints(gateway: KubeObject, server: KubeObject | undefined): KubeObject {
+  if (!server) return gateway;
   const key = server === gateway ? "localGatewayConfig" : "remoteGatewayConfig";
   const end = dig(gateway.spec, key);
   const published = schema.safeParse(jsonAnnotation(server, endpointsAnnotation)).data;
@@ -34,14 +38,4 @@ function joinEndpoints(gateway: KubeObject, server: KubeObject): KubeObject {
       ? {}
       : { nodeIp: undefined, [addressKey]: published.addresses };
   return { ...gateway, spec: { ...gateway.spec, [key]: { ...end, nodePorts: published.ports, ...addresses } } };
-}
-
-const joined = memoize((gateway: KubeObject) => memoize((server: KubeObject) => joinEndpoints(gateway, server)));
-
-/**
- * The gateway with the ports and addresses from its server's annotation. If the spec names other ports, an admin chose
- * them, and the annotation is ignored.
- */
-export function withEndpoints(gateway: KubeObject, server: KubeObject | undefined): KubeObject {
-  return server ? joined(gateway)(server) : gateway;
 }

@@ -1,6 +1,6 @@
 import type { Problem } from "../../native/errors/problem.ts";
 import { dig } from "../../native/parsing/dig.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import { dialAddresses, needsService } from "../cluster/addresses.ts";
 import { GatewayServices } from "../cluster/gateway-services.ts";
 import type { LocalCluster } from "../cluster/local-cluster.ts";
@@ -25,6 +25,7 @@ import {
 } from "./gateway-report.ts";
 import { hubKinds, type HubSource } from "./hub-source.ts";
 import type { PortChange } from "./recycler-server.ts";
+import { PodLists } from "./pod-lists.ts";
 import { Rotations } from "./rotations.ts";
 import { reportSlices, reportSlicesStopped } from "./slice-report.ts";
 import { Takeover } from "./takeover.ts";
@@ -63,7 +64,7 @@ function ownPorts(
   if (publishedPorts.length === 0) return gateway.paths.map(({ port }) => port);
   if (change?.addFor === undefined) return publishedPorts;
   const usedPorts = site.paths.map(({ port }) => port);
-  return [...publishedPorts, sparePort(resourceKey(resource), change.addFor, usedPorts)];
+  return [...publishedPorts, sparePort(resource.key, change.addFor, usedPorts)];
 }
 
 /** Tells the hub where this cluster can be dialled, and how its gateways and slices are doing. */
@@ -72,6 +73,7 @@ export class HubReporter {
   readonly rotations: Rotations;
   readonly balancerNames = new BalancerNames(() => this.scheduleRound(0));
   private readonly takeover: Takeover;
+  private readonly podLists = new PodLists();
   private reported = new Map<unknown, Reported>();
   /** Upstream's CRD prunes our status fields; ours keeps them. Unknown until one write has shown which. */
   private keepsStatus: boolean | undefined;
@@ -98,7 +100,7 @@ export class HubReporter {
     if (!hub.credentialsMatchCluster) return;
     this.takeover.round(snapshot);
     const admission = admitCluster(snapshot, hub, local, publisher);
-    reportSlices(snapshot, hub, local, publisher);
+    reportSlices(snapshot, hub, local, publisher, this.podLists);
     const services =
       local &&
       new GatewayServices(hub.cluster, local, new PodServices(snapshot, local, publisher), this.serviceOptions);

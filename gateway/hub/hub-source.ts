@@ -160,7 +160,7 @@ export class HubSource implements ResourceSource {
     const { collections, cluster, namespace } = this;
     this.issuedTo = this.readIssuedTo();
     this.onlySlices = onlySlices;
-    const gateways = collections.resources("own/gateways", (gateway) => {
+    const ownGateway = (gateway: KubeObject): KubeObject | undefined => {
       const { spec } = gateway;
       if (!this.isOwn("gateway", gateway)) return undefined;
       const isServer = dig(spec, "gatewayHostType") === "Server";
@@ -168,7 +168,8 @@ export class HubSource implements ResourceSource {
         gateway,
         isServer ? gateway : this.object("gateways", digText(spec, "remoteGatewayConfig", "gatewayName") ?? ""),
       );
-    });
+    };
+    const gateways = collections.resources("own/gateways", ownGateway, onlySlices?.join() ?? "*");
     const configs = collections.resources("own/configs", (config) =>
       this.isOwn("config", config) ? config : undefined,
     );

@@ -1,7 +1,7 @@
 // Implements a worker's side of KubeSlice's key rotation, which is the only way that an upstream worker changes keys.
 import { digText } from "../../native/parsing/dig.ts";
 import { limits } from "../../native/parsing/limits.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import { uidOf, type Snapshot } from "../cluster/snapshot.ts";
 import { pathOf } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
@@ -97,7 +97,7 @@ export class Rotations {
     recyclers: readonly Recycler[],
     { site, gateways }: Snapshot,
   ): Participant | undefined {
-    const key = resourceKey(resource);
+    const key = resource.key;
     const gateway = site.gateways.find((one) => one.key === key);
     const state = gateways.get(key);
     const paths = (site.gatewayPaths.get(key) ?? []).map((path): LivePath => {

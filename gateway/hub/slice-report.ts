@@ -1,16 +1,14 @@
-import { hash } from "node:crypto";
-import { isDeepStrictEqual } from "node:util";
-import { memoize } from "../../native/collections/memoize.ts";
 import { dig, digList, digText } from "../../native/parsing/dig.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import type { LocalCluster } from "../cluster/local-cluster.ts";
 import type { Snapshot } from "../cluster/snapshot.ts";
-import { pathOf, timestamp, type KubeObject } from "../kube/objects.ts";
+import { pathOf, timestamp } from "../kube/objects.ts";
 import { heartbeatMs, type Publisher } from "../kube/publisher.ts";
 import { ofKind, summarizeConfig } from "../slices/summary.ts";
-import type { AppPod, GatewayStatus } from "../status/types.ts";
+import type { GatewayStatus } from "../status/types.ts";
 import { hubKinds, type HubSource } from "./hub-source.ts";
 import { onboardedNamespaces } from "./namespaces.ts";
+import type { PodLists } from "./pod-lists.ts";
 
 type Health = "Normal" | "Warning" | "Error";
 
@@ -34,7 +32,6 @@ const workerComponents = [
   "egress",
   "ingress",
 ];
-const noPods: AppPod[] = [];
 
 function healthOf(good: number, all: number): Health {
   if (good === all) return "Normal";
@@ -54,25 +51,6 @@ function componentsOf(gateways: readonly GatewayStatus[], hasError: boolean): Co
     { component: "gateway-tunnel", componentHealthStatus: carrying === "Normal" && !areAllUp ? "Warning" : carrying },
   ];
 }
-
-/**
- * A slice's `connectedAppPods`. There may be thousands, so they are compared only when the list or the hub's object has
- * changed.
- */
-const listedPods = memoize((appPods: AppPod[]) => {
-  const entries = appPods.map((pod) => ({
-    podName: pod.name,
-    podNamespace: pod.namespace,
-    ...(pod.podIp === undefined ? {} : { podIp: pod.podIp }),
-    nsmIp: pod.address,
-    ...(pod.interface === undefined ? {} : { nsmInterface: pod.interface }),
-  }));
-  return {
-    entries,
-    digest: hash("sha256", JSON.stringify(entries)),
-    isIn: memoize(({ status }: KubeObject) => isDeepStrictEqual(dig(status, "connectedAppPods"), entries)),
-  };
-});
 
 /**
  * Our health components for a slice. A slice without a network has no gateway components. In one that does not run,
@@ -108,6 +86,7 @@ export function reportSlices(
   hub: HubSource,
   local: LocalCluster | undefined,
   publisher: Publisher,
+  podLists: PodLists,
 ): void {
   const { inputs, status } = snapshot;
   // An empty list from a watch that has not synced would wipe the hub's.
@@ -127,9 +106,9 @@ export function reportSlices(
         ? "Normal"
         : "Warning",
     };
-    const listed = namespaces && listedPods(slice?.appPods ?? noPods);
+    const listed = namespaces && podLists.compare(slice?.appPods, object);
     const pods = {
-      connectedAppPods: listed?.isIn(object) ? undefined : listed?.entries,
+      connectedAppPods: listed?.isOnHub ? undefined : listed?.entries,
       onboardedAppNamespaces: onboardedNamespaces(object, namespaces),
     };
     const content = [health, listed?.digest, pods.onboardedAppNamespaces];
@@ -140,6 +119,7 @@ export function reportSlices(
     };
     publisher.patch(hub.collections.api, hubKinds.config, object, "/status", { status: { ...pods, sliceHealth } });
   }
+  podLists.endRound();
 }
 
 /** Sets each slice's gateway components to `Error`, at shutdown. Returns the writes in flight. */

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { distinct } from "../../native/collections/diff.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import { revocationAnnotation } from "../credentials/revocation.ts";
 import type { KubeApi } from "./api.ts";
 import { Collection, type Selection } from "./collection.ts";
@@ -37,7 +37,7 @@ export class Collections {
   private readonly watched = new Map<string, Collection>();
   /** Each object's resources, cached so that a change to one object does not convert all others again. */
   private readonly converted = new WeakMap<KubeObject, Resource[]>();
-  private readonly revisionsRead = new WeakMap<Collection, number>();
+  private readonly lastRead = new WeakMap<Collection, string>();
   /** Each collection's resources, as last known. It is what the state directory keeps. */
   readonly lastGood: Map<string, Resource[]>;
 
@@ -98,18 +98,21 @@ export class Collections {
    * The collection as Resources, sorted by namespace and name, or the stored copy until it has synced. `transform` may
    * replace an object, or drop it by returning undefined. An object whose relevant fields are unchanged gives the
    * identical Resource as before.
+   *
+   * Give a `scope` if `transform` looks only at this collection and at what that text stands for. The objects are then
+   * gone through only when one of the two has changed.
    */
-  resources(key: string, transform?: (object: KubeObject) => KubeObject | undefined): Resource[] {
+  resources(key: string, transform?: (object: KubeObject) => KubeObject | undefined, scope?: string): Resource[] {
     const collection = this.watched.get(key);
     const former = this.lastGood.get(this.storeKey(key)) ?? [];
-    // A transform may depend on other collections, so an unchanged revision does not prove an unchanged result.
-    if (!collection?.isSynced || (!transform && this.revisionsRead.get(collection) === collection.revision))
-      return former;
-    this.revisionsRead.set(collection, collection.revision);
+    if (!collection?.isSynced) return former;
+    const version = `${collection.revision} ${scope ?? ""}`;
+    if ((!transform || scope !== undefined) && this.lastRead.get(collection) === version) return former;
+    this.lastRead.set(collection, version);
     let known: Map<string, Resource> | undefined;
     const place = this.api.name === "Hub" ? "on the hub" : "in this cluster";
     const convert = (object: KubeObject): Resource[] => {
-      known ??= new Map(former.map((resource) => [resourceKey(resource), resource]));
+      known ??= new Map(former.map((resource) => [resource.key, resource]));
       const { kind } = collection.selection;
       const value = relevantFieldsOf(kind, object);
       const same = known.get(`${kind.kind}/${keyOf(object)}`);

@@ -5,7 +5,7 @@ import { decode } from "../../native/parsing/decode.ts";
 import { excessOf } from "../../native/parsing/extent.ts";
 import { nearMiss } from "../../native/parsing/near-miss.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
-import type { Resource } from "../../native/parsing/resource.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { parseDocuments, type ParsedDocument } from "../../native/parsing/yaml-documents.ts";
 
 /** Starts the keys of `lastGood` that are an API server's and not a file's. */
@@ -76,7 +76,8 @@ export function toResources({ value, locate }: ParsedDocument, file: string): Ou
   if (!named.value) return { problems: named.problems };
   const { name, namespace, labels } = named.value.metadata;
   const origin = { object: `${kind}/${name}`, namespace, locate };
-  return { value: [{ kind, name, namespace, labels, body: value, origin }], problems: [] };
+  const key = resourceKey({ kind, namespace, name });
+  return { value: [{ kind, name, namespace, key, labels, body: value, origin }], problems: [] };
 }
 
 /** Parses a YAML or JSON file of Kubernetes resources. Bad input gives problems, at most `maxProblems` of them. */

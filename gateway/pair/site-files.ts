@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { stringify } from "yaml";
 import { Failure, reasonOf } from "../../native/errors/failure.ts";
 import { digText } from "../../native/parsing/dig.ts";
-import type { Resource } from "../../native/parsing/resource.ts";
+import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
 import { isSiteName } from "./layout-rules.ts";
 
@@ -53,7 +53,8 @@ function readHeldFile(file: string): HeldFile | undefined {
   const resources = documents.map(({ value, locate }): Resource => {
     const [kind, name] = [digText(value, "kind") ?? "", digText(value, "metadata", "name") ?? ""];
     const namespace = digText(value, "metadata", "namespace") ?? "";
-    return { kind, name, namespace, labels: {}, body: value, origin: { object: `${kind}/${name}`, locate } };
+    const key = resourceKey({ kind, namespace, name });
+    return { kind, name, namespace, key, labels: {}, body: value, origin: { object: `${kind}/${name}`, locate } };
   });
   return { resources, isDamaged: problems.length > 0 };
 }

@@ -1,5 +1,5 @@
 // When each path of a gateway takes its new keys.
-import { pairIdOf, type KeySet, type Keyring } from "../credentials/keyring.ts";
+import type { KeySet, Keyring } from "../credentials/keyring.ts";
 import type { Role } from "../credentials/profile.ts";
 
 export interface KeyedPath {
@@ -106,7 +106,7 @@ export class KeyChange {
   /** Whether the peer is known to accept the newest keys. A renewed certificate of the same CA needs nothing of it. */
   private isAgreed(port: number, { peerPairId }: KeyContext): boolean {
     const { ring } = this;
-    return [peerPairId, pairIdOf(ring.setOf(port).profile)].includes(pairIdOf(ring.newest.profile));
+    return [peerPairId, ring.setOf(port).pairId].includes(ring.newest.pairId);
   }
 
   /**
@@ -142,7 +142,7 @@ export class KeyChange {
     if (next === held) return;
     const { sinceMs = 0, untilMs = 0 } = trial.together ?? {};
     const wasTried = !isPeerHeard || untilMs - sinceMs >= fairTrialMs;
-    if (held === ring.newest && peerPairId === pairIdOf(held.profile) && wasTried)
+    if (held === ring.newest && peerPairId === held.pairId && wasTried)
       this.failed = { set: held, untilMs: nowMs + retryMs };
     this.change(port, nowMs, next);
   }

@@ -1,4 +1,3 @@
-import { pairIdOf } from "../credentials/keyring.ts";
 import { hasMode } from "../slices/path-uses.ts";
 import { isMetered, type GatewayContext } from "./gateway-context.ts";
 import type { ChannelPort } from "./ports.ts";
@@ -26,7 +25,7 @@ export class OwnReport {
     const hasWayOut = all.some(({ number, isOverBudget }) => online.includes(number) && !isOverBudget);
     const report: Report = {
       wanReturns: site.wanReturns,
-      pairId: pairIdOf(ring.newest.profile),
+      pairId: ring.newest.pairId,
       paths: paths.map((path) => this.reportOn(path, nowMs)),
       sender: { instance: this.instance, hearsDuplicate: peer.duplicates.areHeard(nowMs) },
       extension: {

@@ -37,12 +37,20 @@ function chooseAmong({ sites, isSpread }: Choice, isFit: (site: SiteOffer) => bo
   return known.length > 0 ? known : fit;
 }
 
+function hasEndpoints({ offer }: SiteOffer): boolean {
+  return offer.endpoints.length > 0;
+}
+
+/** Whether `sitesInUse` has any. */
+export function isAvailable({ sites }: Choice): boolean {
+  return sites.some((site) => isReachable(site) && hasEndpoints(site));
+}
+
 /**
  * Returns the sites whose addresses the service's name has in the slice. An address must do for every port, so
  * among the other sites, one that has them all comes first. A headless service has the pods of every site.
  */
 export function sitesInUse(service: Choice): SiteOffer[] {
-  const hasEndpoints = ({ offer }: SiteOffer): boolean => offer.endpoints.length > 0;
   if (service.traits?.isHeadless) return service.sites.filter((site) => isReachable(site) && hasEndpoints(site));
   const whole = chooseAmong(
     service,

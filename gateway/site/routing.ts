@@ -8,7 +8,7 @@ import { incremental } from "../../native/collections/incremental.ts";
 import { Allocator, type Allocations } from "../../native/net/allocator.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { LastGood } from "../../native/parsing/last-good.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 
 interface RoutingInputs extends Omit<MultiWanInputs, "intent" | "names"> {
   /** Those of the settings and the mwan3 file, which come before the resources'. */
@@ -38,7 +38,7 @@ export function isRoutingResource({ kind }: Resource): boolean {
 const resolve = incremental((inputs: RoutingInputs, previous: (Resource[] | undefined)[]): Routing & Decided => {
   const versions = new Map<string, Resource[]>();
   for (const [index, resource] of inputs.resources.entries())
-    if (previous[index]) versions.set(resourceKey(resource), previous[index]);
+    if (previous[index]) versions.set(resource.key, previous[index]);
   const lastGood = new LastGood(versions);
   const allocator = new Allocator(inputs.allocations);
   const reader = new SdewanReader(inputs.resources, inputs.purpose, lastGood);
@@ -57,7 +57,7 @@ const resolve = incremental((inputs: RoutingInputs, previous: (Resource[] | unde
 
 /** Returns the multi-WAN model, and records what it has decided in `lastGood` and `allocator`. */
 export function resolveRouting(inputs: RoutingInputs, lastGood: LastGood<Resource[]>, allocator: Allocator): Routing {
-  const previous = inputs.resources.map((resource) => lastGood.previous.get(resourceKey(resource)));
+  const previous = inputs.resources.map((resource) => lastGood.previous.get(resource.key));
   const { allocations, kept, ...routing } = resolve(inputs, previous);
   kept.forEach((version, key) => lastGood.kept.set(key, version));
   Object.assign(allocator.allocations, allocations);

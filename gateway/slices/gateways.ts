@@ -100,7 +100,7 @@ function fallbacksFor(
   if (!gateway || !held) return [previous];
   const revokes = ({ body }: Resource): boolean =>
     ![undefined, revocationMarkOf(held.body)].includes(revocationMarkOf(body));
-  const latest = secrets.get(resourceKey(held)) ?? held;
+  const latest = secrets.get(held.key) ?? held;
   // A new revocation mark revokes the held keys, even if the Secret that carries it is unusable. Without such a mark
   // `named` is not tried, since the refused version may name it by mistake.
   const usable = [...(named && revokes(named) ? [named] : []), latest, ...(revokes(latest) ? [] : [held])];
@@ -131,8 +131,7 @@ const checkGateways = incremental((inputs: CheckInputs): ResolvedGateways & Pick
     const secretKey = secretKeyOf(current);
     // KubeSlice's controller changes keys by deleting the Secret and making it again. Use the last good Secret
     // meanwhile, so that edits of the gateway still apply.
-    const secret =
-      secrets.get(secretKey) ?? lastGood.previous.get(key)?.find((held) => resourceKey(held) === secretKey);
+    const secret = secrets.get(secretKey) ?? lastGood.previous.get(key)?.find((held) => held.key === secretKey);
     if (secret && !secrets.has(secretKey)) {
       const message = `the Secret ${secret.name} has gone. Its keys stay in use; add it again.`;
       problems.push({
@@ -165,14 +164,14 @@ const checkGateways = incremental((inputs: CheckInputs): ResolvedGateways & Pick
  */
 export function resolveGateways(inputs: GatewayInputs, lastGood: LastGood<Resource[]>): ResolvedGateways {
   const { cluster, summaries, resources, sliceSubnets, ownPorts, dates, peers, dialOnly, names } = inputs;
-  const secrets = new Map(ofKind(resources, "Secret").map((secret) => [resourceKey(secret), secret]));
+  const secrets = new Map(ofKind(resources, "Secret").map((secret) => [secret.key, secret]));
   const previous = new Map<string, Resource[]>();
   const dateProblems = new Map<Resource, Problem[]>();
   for (const summary of summaries) {
     const version = lastGood.previous.get(summary.key);
     if (version) previous.set(summary.key, version);
     const held = version?.[1];
-    for (const secret of new Set([secrets.get(secretKeyOf(summary)), held, held && secrets.get(resourceKey(held))])) {
+    for (const secret of new Set([secrets.get(secretKeyOf(summary)), held, held && secrets.get(held.key)])) {
       const found = secret ? checkDates(secret, dates) : [];
       if (secret && found.length > 0) dateProblems.set(secret, found);
     }

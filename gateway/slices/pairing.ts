@@ -1,16 +1,15 @@
 import { distinct } from "../../native/collections/diff.ts";
-import { memoize } from "../../native/collections/memoize.ts";
 import { hasErrors, problem, refusal, type Outcome, type Problem } from "../../native/errors/problem.ts";
 import { familyOf, parseAddress } from "../../native/net/address.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
-import type { Resource } from "../../native/parsing/resource.ts";
+import { readOnce, type Resource } from "../../native/parsing/resource.ts";
 import { readProfile } from "../credentials/profile.ts";
 import { checkGateway, dialledHosts, mayDial, type GatewayContext } from "./gateway-rules.ts";
 import type { GatewayEnd, Pairing } from "./model.ts";
 import { gatewaySchema, type GatewaySpec } from "./schemas.ts";
 
-const decodeGateway = memoize(({ body, origin }: Resource) => decode(gatewaySchema, body, origin, "warn"));
+const decodeGateway = readOnce(({ body, origin }: Resource) => decode(gatewaySchema, body, origin, "warn"));
 
 function toEnd({ gatewayName, gatewaySubnet, vpnIp }: GatewaySpec["localGatewayConfig"]): GatewayEnd {
   return { gatewayName, subnet: gatewaySubnet, vpnIp };

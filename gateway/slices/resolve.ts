@@ -15,7 +15,7 @@ import { objectName } from "../../native/parsing/fields.ts";
 import type { LastGood } from "../../native/parsing/last-good.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import { unshaped } from "../../tc/profile.ts";
 import type { SliceOptions } from "../settings/slices.ts";
 import { findAttachment, liesWithin, type InsideDevice } from "./attachments.ts";
@@ -196,15 +196,15 @@ function sliceCandidates(
       continue;
     }
     const current = { value: [resource], problems: [] };
-    const { value, problems: found } = lastGood.read(resourceKey(resource), current, ([version = resource]) => {
+    const { value, problems: found } = lastGood.read(resource.key, current, ([version = resource]) => {
       const name = summarizeConfig(version).slice;
       // A subnet that holds none of the gateways is refused only after an edit, when there is a last good version to
       // use.
       const isEdit =
         version === resource &&
-        !isDeepStrictEqual((lastGood.previous.get(resourceKey(resource))?.[0] ?? resource).body, resource.body);
+        !isDeepStrictEqual((lastGood.previous.get(resource.key)?.[0] ?? resource).body, resource.body);
       const gateways = isEdit ? ours.gateways : [];
-      const [previous] = lastGood.previous.get(resourceKey(resource)) ?? [];
+      const [previous] = lastGood.previous.get(resource.key) ?? [];
       const hasRun = previous !== undefined && summarizeConfig(previous).subnet === summarizeConfig(version).subnet;
       const outcome = checkSliceConfig(
         version,

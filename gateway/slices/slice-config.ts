@@ -1,5 +1,4 @@
 import type * as z from "zod";
-import { memoize } from "../../native/collections/memoize.ts";
 import { refusal, type Outcome, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
 import {
   addressAt,
@@ -16,7 +15,7 @@ import {
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import { problemAt, type Origin } from "../../native/parsing/origin.ts";
-import type { Resource } from "../../native/parsing/resource.ts";
+import { readOnce, type Resource } from "../../native/parsing/resource.ts";
 import type { QosProfile } from "../../tc/profile.ts";
 import type { SliceProfile } from "./namespaces.ts";
 import { noNetworkSchema, sliceConfigSchema } from "./schemas.ts";
@@ -91,7 +90,7 @@ function unsupportedFeatures(spec: z.infer<typeof sliceConfigSchema>["spec"], or
  * Parses a WorkerSliceConfig into its subnets and QoS profile. A guarantee above the ceiling is lowered to it, and
  * reported.
  */
-export const readSliceConfig = memoize(({ body, origin }: Resource): Outcome<SliceConfig> => {
+export const readSliceConfig = readOnce(({ body, origin }: Resource): Outcome<SliceConfig> => {
   const { value, problems } = decode(sliceConfigSchema, body, origin, "warn");
   if (!value) return { problems };
   const { sliceSubnet: subnet, clusterSubnetCIDR, ipamClusterOctet: octet, qosProfileDetails: details } = value.spec;

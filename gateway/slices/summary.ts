@@ -1,10 +1,9 @@
 // Reads a resource's cluster, slice and subnets before it is checked, so that even an invalid one can be assigned to
 // its slice.
-import { memoize } from "../../native/collections/memoize.ts";
 import { familyOf, networkOf, parseAddress, parsePrefix, type Address, type Prefix } from "../../native/net/address.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import { objectName } from "../../native/parsing/fields.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import { readOnce, type Resource } from "../../native/parsing/resource.ts";
 import type { Role } from "../credentials/profile.ts";
 import { gatewaySummary, sliceConfigSummary } from "./schemas.ts";
 
@@ -38,11 +37,11 @@ function subnetIn(text: string | undefined): Prefix | undefined {
   return prefix && familyOf(prefix) === 4 ? networkOf(prefix) : undefined;
 }
 
-export const summarizeGateway = memoize((resource: Resource): GatewaySummary => {
+export const summarizeGateway = readOnce((resource: Resource): GatewaySummary => {
   const spec = decode(gatewaySummary, resource.body, resource.origin, "warn").value?.spec;
   return {
     resource,
-    key: resourceKey(resource),
+    key: resource.key,
     // If the name is not a valid one, use the label, so that the gateway is refused with a problem and not just
     // ignored.
     cluster: objectName.safeParse(spec?.localGatewayConfig?.clusterName).data ?? resource.labels[labels.cluster],
@@ -57,7 +56,7 @@ export const summarizeGateway = memoize((resource: Resource): GatewaySummary => 
   };
 });
 
-export const summarizeConfig = memoize((resource: Resource): ConfigSummary => {
+export const summarizeConfig = readOnce((resource: Resource): ConfigSummary => {
   const spec = decode(sliceConfigSummary, resource.body, resource.origin, "warn").value?.spec;
   const slice = spec?.sliceName ?? resource.labels[labels.slice] ?? "";
   // Upstream names it SLICE-CLUSTER.

@@ -7,7 +7,7 @@ import type { Outcome, Problem } from "../../native/errors/problem.ts";
 import { parseAddress, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
 import { apiKeyPrefix } from "../kube/resources.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { defaultSettings, type Settings } from "../settings/settings.ts";
@@ -73,8 +73,8 @@ function withoutDuplicates(resources: readonly Resource[]): Required<Outcome<Res
   const first = new Map<string, Resource>();
   const problems: Problem[] = [];
   for (const resource of resources) {
-    const earlier = first.get(resourceKey(resource));
-    if (!earlier) first.set(resourceKey(resource), resource);
+    const earlier = first.get(resource.key);
+    if (!earlier) first.set(resource.key, resource);
     else if (!isDeepStrictEqual(earlier.body, resource.body)) {
       const message = `this object is also at ${earlier.origin.locate([])}, which is the one in use. Remove one.`;
       problems.push(problemAt("resource-duplicate", resource.origin, [], message));

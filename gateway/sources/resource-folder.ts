@@ -44,7 +44,7 @@ function withKept<Item>(
 /** Of two resources with one key, the first is in use. */
 function inUseByKey(files: ByFile): Map<string, Resource> {
   const reversed = [...files.values()].flat().toReversed();
-  return new Map(reversed.map((resource) => [resourceKey(resource), resource]));
+  return new Map(reversed.map((resource) => [resource.key, resource]));
 }
 
 /**
@@ -70,7 +70,7 @@ function withGrace(current: ByFile, previous: ByFile, unfinished: ReadonlySet<Re
   }
   if (heldKeys.size + heldVersions.size === 0) return current;
 
-  const isHeld = (resource: Resource): boolean => heldKeys.has(resourceKey(resource));
+  const isHeld = (resource: Resource): boolean => heldKeys.has(resource.key);
   const files = withKept(
     [...current.keys()],
     [...previous.keys()],

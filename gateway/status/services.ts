@@ -1,10 +1,9 @@
 // The status of services by name.
-import { memoize } from "../../native/collections/memoize.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
 import type { DnsServer } from "../dns/server.ts";
 import type { Catalog } from "../services/catalog.ts";
-import { isReachable, sitesInUse } from "../services/choose.ts";
+import { isAvailable, isReachable, sitesInUse } from "../services/choose.ts";
 import { derivedName } from "../services/derive.ts";
 import { distancesMs, type Service, type SiteOffer } from "../services/model.ts";
 import type { Site } from "../site/site.ts";
@@ -29,8 +28,6 @@ type SliceFields = Pick<
 
 const mostShown = 10;
 const mostProblemsOfCode = 20;
-
-const isAvailable = memoize((service: Service): boolean => sitesInUse(service).length > 0);
 
 function stateOf(site: SiteOffer): ServiceStatus["sites"][number]["state"] {
   if (!isReachable(site)) return "down";

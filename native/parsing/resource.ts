@@ -1,4 +1,3 @@
-import { memoize } from "../collections/memoize.ts";
 import type { Origin } from "./origin.ts";
 
 /** A Kubernetes object from any source, with nothing checked but its identity. */
@@ -7,15 +6,31 @@ export interface Resource {
   name: string;
   /** Empty if it has none. */
   namespace: string;
+  /** Its `resourceKey`. */
+  key: string;
   labels: Readonly<Partial<Record<string, string>>>;
   /** The whole object. */
   body: unknown;
   origin: Origin;
 }
 
+/** Returns `KIND/NAMESPACE/NAME`. */
+export function resourceKey({ kind, namespace, name }: Pick<Resource, "kind" | "namespace" | "name">): string {
+  return `${kind}/${namespace}/${name}`;
+}
+
 /**
- * Returns `KIND/NAMESPACE/NAME`. It is memoized so that maps get the same string each time, and need not hash it again.
+ * Wraps a function that checks or decodes one resource, and looks at nothing else, so that it reads each only once. A
+ * resource never changes: an edit makes a new one. So the result cannot be stale, holds across audits, and is freed with
+ * its resource. Callers share it, and must not change it. For all that joins several inputs, use `incremental`.
  */
-export const resourceKey = memoize(
-  ({ kind, namespace, name }: Pick<Resource, "kind" | "namespace" | "name">): string => `${kind}/${namespace}/${name}`,
-);
+export function readOnce<Value extends object>(read: (resource: Resource) => Value): (resource: Resource) => Value {
+  const readings = new WeakMap<Resource, Value>();
+  return (resource) => {
+    const known = readings.get(resource);
+    if (known) return known;
+    const value = read(resource);
+    readings.set(resource, value);
+    return value;
+  };
+}

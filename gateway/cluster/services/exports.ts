@@ -1,7 +1,6 @@
 // Reads a ServiceExport of either API, with its Service or its pods, as a local export.
 import * as z from "zod";
 import { distinct } from "../../../native/collections/diff.ts";
-import { memoize } from "../../../native/collections/memoize.ts";
 import type { Address, Prefix } from "../../../native/net/address.ts";
 import { dig, digList, digText } from "../../../native/parsing/dig.ts";
 import * as field from "../../../native/parsing/fields.ts";
@@ -155,7 +154,7 @@ const selectorSchema = z.object({
 });
 
 /** Returns a KubeSlice ServiceExport's test of a pod. Undefined if its selector is invalid or empty, and selects none. */
-export const selectorOf = memoize(({ spec }: KubeObject): ((pod: KubeObject) => boolean) | undefined => {
+export function selectorOf({ spec }: KubeObject): ((pod: KubeObject) => boolean) | undefined {
   const { matchLabels = {}, matchExpressions = [] } = selectorSchema.safeParse(dig(spec, "selector")).data ?? {};
   const terms = [
     ...Object.entries(matchLabels).map(([key, value]) => ({ key, operator: "In", values: [value] })),
@@ -168,7 +167,7 @@ export const selectorOf = memoize(({ spec }: KubeObject): ((pod: KubeObject) => 
       const isMet = value !== undefined && (operator.endsWith("In") ? values.includes(value) : true);
       return ["In", "Exists"].includes(operator) ? isMet : !isMet;
     });
-});
+}
 
 const kubeSlicePorts = z
   .array(
