@@ -143,7 +143,7 @@ export async function runPass(
   if (!hasNewDecisions) save();
   if (guarded) {
     if (isAudit || touchesDevices(changes)) state.readNetwork();
-    await steerer.audit();
+    await (isAudit ? steerer.audit() : steerer.followEdit());
     failures.push(...(await runWrites([() => parts.remappedFlows.flush(site)])));
     // A flow that began before its WAN was one has no NAT, and would keep that for as long as it sends.
     if (site.roles.wans.some((device) => !formerWans.includes(device)))

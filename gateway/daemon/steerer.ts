@@ -3,6 +3,7 @@ import type { NumberedWan } from "../../cnf/model.ts";
 import { activeWans, type WanHealth } from "../../cnf/routing/policy.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
 import { Monitor } from "../../cnf/tracking/monitor.ts";
+import { isSameData } from "../../native/collections/incremental.ts";
 import { runWrites, type PlanEntry, type Write } from "../../native/converge/comparison.ts";
 import { Ledger } from "../../native/converge/ledger.ts";
 import type { Routing, Steering } from "../../native/converge/state.ts";
@@ -55,8 +56,8 @@ export interface SteererParts {
 /**
  * Writes a change of link health to the kernel: policies, routes into tunnels, flushes. It never waits for a pass.
  *
- * A round plans only the fragments that have changed, and compares them with what was last written. An audit plans all,
- * and compares that with the kernel.
+ * A round plans the fragments that have changed, or all of an edited site, and compares them with what was last written.
+ * An audit plans all, and compares that with the kernel.
  */
 export class Steerer {
   failures: string[] = [];
@@ -131,6 +132,11 @@ export class Steerer {
     return this.loop.settle();
   }
 
+  /** Resolves once an edited site has been steered. It trusts that nobody else has touched the kernel. */
+  followEdit(): Promise<void> {
+    return this.loop.settle();
+  }
+
   /** Resolves once the changes that are known by now have been written. */
   catchUp(): Promise<void> {
     return this.loop.catchUp();
@@ -165,13 +171,14 @@ export class Steerer {
     if (!applied) return;
     const { written, haveWansChanged } = this;
     this.haveWansChanged = false;
-    if (written?.site === applied.site && written.network === applied.network)
-      await this.steerChanges(written, haveWansChanged);
-    else await this.steerAll(applied);
+    if (written?.network !== applied.network) await this.steerAll(applied);
+    else if (written.site === applied.site) await this.steerChanges(written, haveWansChanged);
+    else await this.steerAll(applied, isSameData(written.site.claim, applied.site.claim) ? written.whole : undefined);
     this.parts.onSteered();
   }
 
-  private async steerAll(applied: Followed): Promise<void> {
+  /** `held` is all that steering has written. Without it, the kernel is read. */
+  private async steerAll(applied: Followed, held?: Routing): Promise<void> {
     const { site, network } = applied;
     this.usage.follow(site.multiWan.wans, network.devices);
     this.followWans(applied);
@@ -185,8 +192,12 @@ export class Steerer {
     this.written = new SteeringPlan(site, network, this.planWans(applied), decisions);
     this.restMeteredWans(applied);
     const assigned = this.assignments.writeAll(site, decisions);
-    const failures = [...(await this.write(applied, this.written.whole)), ...(await assigned())];
+    const failures = [...(await this.write(applied, this.written.whole, { held })), ...(await assigned())];
     if (failures.length > 0) this.written = undefined;
+    if (failures.length > 0 && held) {
+      this.flusher.abandon();
+      return this.steerAll(applied);
+    }
     await this.concludeWans(applied, failures);
     this.paths.saveKeys();
   }
@@ -199,7 +210,7 @@ export class Steerer {
     const { before, after } = plan.change(decisions, wans);
     this.restMeteredWans(plan);
     const assigned = this.assignments.writeChanges(plan.site, decisions);
-    const failures = [...(await this.write(plan, after, before)), ...(await assigned())];
+    const failures = [...(await this.write(plan, after, { held: before, isPart: true })), ...(await assigned())];
     if (failures.length > 0) {
       // Another program may have changed what was written. The audit repairs that, or reports what still fails.
       this.flusher.abandon();
@@ -236,13 +247,17 @@ export class Steerer {
     return planWanSteering(site, network, health, this.parts.kernel.socket);
   }
 
-  /** Writes the whole plan, or a part in the place of `before`. Returns the failures. */
-  private async write({ site, network }: Followed, steering: Steering, before?: Routing): Promise<string[]> {
+  /** Writes the plan or a part of it, in the place of `held` or else of what the kernel lists. Returns the failures. */
+  private async write(
+    { site, network }: Followed,
+    steering: Steering,
+    { held, isPart }: { held?: Routing; isPart?: boolean },
+  ): Promise<string[]> {
     let writes: Write[] = [];
     const compare = (): void => {
-      const { routing, policies } = this.parts.kernel.compareSteering(site.claim, network, steering, before);
+      const { routing, policies } = this.parts.kernel.compareSteering(site.claim, network, steering, held);
       const entries = [...routing.entries, ...policies.entries];
-      if (before) this.ledger.openPart(entries);
+      if (isPart) this.ledger.openPart(entries);
       else this.ledger.open(entries);
       // Routes, rules and a word to the peers take microseconds and nft milliseconds, so they go first.
       writes = [...routing.puts, ...routing.removals, () => this.paths.act(), ...policies.puts];

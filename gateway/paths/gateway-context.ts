@@ -1,10 +1,11 @@
+import { isSameData } from "../../native/collections/incremental.ts";
 import type { Network } from "../../native/net/network.ts";
 import type { Keyring } from "../credentials/keyring.ts";
 import type { PathOptions } from "../settings/paths.ts";
 import type { Peer } from "./peer.ts";
 import { isDrainedCost, isOverBudgetCost } from "./report.ts";
 import { othersUp, type TrackedPath } from "./tracked-path.ts";
-import type { Uplinks } from "./uplinks.ts";
+import { areAlike, type Uplinks } from "./uplinks.ts";
 
 /** What all gateways of a site share. */
 export interface SiteContext {
@@ -17,6 +18,12 @@ export interface SiteContext {
   canRedirect: boolean | undefined;
   /** See `PathPorts.canHash`. */
   canHash: boolean;
+}
+
+/** Whether a gateway would decide the same in both. Devices that have been read anew count as changed. */
+export function isSameContext(one: SiteContext, other: SiteContext): boolean {
+  const rest = (context: SiteContext): object => ({ ...context, devices: undefined, uplinks: undefined });
+  return one.devices === other.devices && areAlike(one.uplinks, other.uplinks) && isSameData(rest(one), rest(other));
 }
 
 /** What the parts of `GatewayPaths` read of it. */

@@ -1,10 +1,11 @@
+import { Equality } from "../../native/collections/incremental.ts";
 import type { Network } from "../../native/net/network.ts";
 import { Keyrings } from "../credentials/keyrings.ts";
 import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
 import { pathsByGateway } from "../slices/numbers.ts";
 import type { PathDecision } from "../slices/steering.ts";
-import { meteringOf, type SiteContext } from "./gateway-context.ts";
+import { isSameContext, meteringOf, type SiteContext } from "./gateway-context.ts";
 import { GatewayPaths } from "./gateway-paths.ts";
 import type { Alarm, DeviceCounts, PathPorts, TunnelPlan } from "./ports.ts";
 import { standbyOrder } from "./standby.ts";
@@ -16,6 +17,7 @@ import { areAlike, hasWanReturned, type Uplinks } from "./uplinks.ts";
 const tickMs = { overdue: 10, busy: 50, idle: 100 } as const;
 
 export type PathSite = Pick<Site, "gateways" | "paths" | "pathOptions" | "keyOptions">;
+type PathsByGateway = ReadonlyMap<string, readonly Path[]>;
 
 /**
  * The entry to this folder: it runs the paths of all of a site's gateways, on one timer and one reading of the
@@ -29,7 +31,7 @@ export class PathManager {
   private gateways = new Map<string, GatewayPaths>();
   private byPathKey = new Map<string, GatewayPaths>();
   private followed: { site: PathSite; context: SiteContext } | undefined;
-  /** Those that have been reviewed since the last regular tick began. The others are idle, and have no probe due. */
+  /** Those that have been looked at since the last regular tick began. The others are idle, and have no probe due. */
   private readonly awake = new Set<GatewayPaths>();
   /** Those whose decisions have not been given out since they changed. */
   private readonly changed = new Set<GatewayPaths>();
@@ -104,7 +106,10 @@ export class PathManager {
     this.onChange();
   }
 
-  /** Takes in the site as it now is, and brings `decisions` up to date. It sends nothing, and starts no tunnel. */
+  /**
+   * Takes in the site as it now is, and brings `decisions` up to date. It reviews only the gateways that an edit has
+   * touched, or all if the devices have been read anew. It sends nothing, and starts no tunnel.
+   */
   follow(site: PathSite, devices: Network["devices"], uplinks: Uplinks): void {
     const { clock } = this.ports;
     const nowMs = clock.nowMs();
@@ -118,12 +123,15 @@ export class PathManager {
       canRedirect: this.ports.canRedirect(),
       canHash: this.ports.canHash(),
     };
+    const gatewayPaths = pathsByGateway(site.paths);
+    const untouched = this.untouchedBy(gatewayPaths, context);
     this.followed = { site, context };
     // This comes first, so that a gateway that returns does not take up keys whose time ran out meanwhile.
     this.rings.expire(new Set(site.gateways.map(({ key }) => key)), clock.wallMs(), site.keyOptions.keepOldMs);
-    this.followGateways(site, context, nowMs);
-    this.awake.clear();
-    this.review([...this.gateways.values()], this.readCounts(), nowMs);
+    this.followGateways(site, gatewayPaths, context, nowMs);
+    for (const gateway of this.awake) if (gateway.paths.length === 0) this.awake.delete(gateway);
+    const touched = [...this.gateways.values()].filter((gateway) => !untouched.has(gateway));
+    if (touched.length > 0) this.review(touched, this.readCounts(), nowMs);
     this.changed.clear();
     this.unreviewed.clear();
     this.untold = "all";
@@ -179,12 +187,24 @@ export class PathManager {
     return this.gateways.get(gatewayKey)?.paths.find(({ path }) => path.key === key);
   }
 
+  /** The gateways for which nothing changes with these paths and this context. Old keys may expire, so they have none. */
+  private untouchedBy(gatewayPaths: PathsByGateway, context: SiteContext): Set<GatewayPaths> {
+    const untouched = new Set<GatewayPaths>();
+    if (!this.followed || !isSameContext(this.followed.context, context)) return untouched;
+    const equality = new Equality();
+    for (const [key, gateway] of this.gateways) {
+      if (gateway.ring.older.length > 0 || this.unreviewed.has(gateway)) continue;
+      const former = gateway.paths.map(({ path }) => path);
+      if (equality.holds(former, gatewayPaths.get(key))) untouched.add(gateway);
+    }
+    return untouched;
+  }
+
   /** A gateway keeps its state for as long as it keeps its keyring, which is while it pairs the same two ends. */
-  private followGateways(site: PathSite, context: SiteContext, nowMs: number): void {
+  private followGateways(site: PathSite, gatewayPaths: PathsByGateway, context: SiteContext, nowMs: number): void {
     const former = this.gateways;
     this.gateways = new Map();
     this.byPathKey = new Map();
-    const gatewayPaths = pathsByGateway(site.paths);
     for (const { key, readiness } of site.gateways) {
       const paths = gatewayPaths.get(key) ?? [];
       if (readiness.state !== "ready" || paths.length === 0) continue;
@@ -202,7 +222,7 @@ export class PathManager {
     for (const [key, gateway] of former) if (this.gateways.get(key) !== gateway) gateway.follow([], context, nowMs);
   }
 
-  /** A regular tick reviews each gateway that is not idle. An early one reviews only those that cannot wait. */
+  /** A regular tick looks at each gateway that is not idle. An early one looks only at those that cannot wait. */
   private tick(isRegular: boolean): void {
     if (!this.followed) return;
     const nowMs = this.ports.clock.nowMs();
@@ -211,7 +231,9 @@ export class PathManager {
       isRegular ? !pacing.isIdle(counts, nowMs) : pacing.needsReview || pacing.isAnswerOverdue(nowMs),
     );
     if (isRegular) this.awake.clear();
-    if (!this.review(due, counts, nowMs)) return this.probe(nowMs);
+    for (const gateway of due) this.awake.add(gateway);
+    const unsteady = due.filter((gateway) => !gateway.pacing.staysSteady(counts, nowMs));
+    if (!this.review(unsteady, counts, nowMs)) return this.probe(nowMs);
     // The owner's `act` sets the next tick. This one keeps the ticks going if steering fails before it gets there.
     this.regularTick.ringBy(nowMs + tickMs.busy);
     this.onChange();

@@ -23,6 +23,11 @@ export class MtuWatch {
   private search: Search | undefined;
   private wantedSinceMs = -Infinity;
 
+  /** The running search has lost a size that used to pass. */
+  get isInDoubt(): boolean {
+    return this.search?.isRunning === true && this.doubtedMs >= this.search.startMs;
+  }
+
   forget(): void {
     this.search = undefined;
     this.foundMs = undefined;

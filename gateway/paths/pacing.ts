@@ -7,7 +7,7 @@ import type { TrackedPath } from "./tracked-path.ts";
 /** A probe and its answer, on the wire. */
 const probeBits = 2 * 8 * 120;
 const mostProbeShare = 0.05;
-/** A gateway whose paths are good and idle is still reviewed this often, for the timers that may have run out. */
+/** A gateway that is idle or steady is still reviewed this often, for the timers that may have run out. */
 const idleReviewMs = 1000;
 
 /**
@@ -23,6 +23,7 @@ export class Pacing {
   /** Something has happened since the last review. */
   needsReview = false;
   private idleUntilMs = 0;
+  private steadyUntilMs = 0;
 
   constructor(private readonly gateway: GatewayContext) {}
 
@@ -30,6 +31,17 @@ export class Pacing {
   isIdle(counts: DeviceCounts, nowMs: number): boolean {
     if (this.needsReview || nowMs >= this.idleUntilMs) return false;
     return this.gateway.paths.every((path) => this.awaitsClient(path) || path.watch.isQuiet(counts, nowMs));
+  }
+
+  /**
+   * The short form of a review, for a gateway whose paths were good and sound at the last one. It takes in what has
+   * arrived, and returns whether they still are. If not, a review must follow. This is all that most probes cost.
+   */
+  staysSteady(counts: DeviceCounts, nowMs: number): boolean {
+    if (nowMs >= this.steadyUntilMs) return false;
+    for (const { watch } of this.gateway.paths) watch.takeIn(counts, nowMs);
+    this.hurryInDoubt(nowMs);
+    return !this.needsReview && this.isSound(nowMs);
   }
 
   /** Some path is probed at full pace. */
@@ -45,6 +57,7 @@ export class Pacing {
   onReviewed(nowMs: number): void {
     const isSettled = this.gateway.paths.every((path) => this.awaitsClient(path) || path.standing(nowMs) === "good");
     this.idleUntilMs = isSettled ? nowMs + idleReviewMs : 0;
+    this.steadyUntilMs = isSettled && this.isSound(nowMs) ? this.idleUntilMs : 0;
   }
 
   /** Probes all paths at full pace for a moment. With `atOnce`, the next probe does not wait for its interval. */
@@ -71,6 +84,10 @@ export class Pacing {
   probe(nowMs: number): void {
     const { gateway } = this;
     for (const path of gateway.paths) if (!isCutOff(gateway, path)) path.watch.probe(nowMs);
+  }
+
+  private isSound(nowMs: number): boolean {
+    return this.gateway.paths.every((path) => this.awaitsClient(path) || path.watch.isSound(nowMs));
   }
 
   /** A server with no keys to try has nothing to do for such a path, and its tunnel tells when a client has come. */

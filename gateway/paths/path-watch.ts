@@ -155,11 +155,24 @@ export class PathWatch {
    * read as silence. `isUpAtPeer`: the peer reports that it hears us, which excuses missing answers.
    */
   observe(counts: DeviceCounts, nowMs: number, isUpAtPeer: boolean): void {
+    this.takeIn(counts, nowMs);
+    if (this.liveness.hasFailed(nowMs, this.options, () => isUpAtPeer || this.isOverloaded(nowMs)))
+      this.markDown(nowMs, true);
+  }
+
+  /** Reads the probes' socket, the counters and the queues. It gives no verdict, and may be called again with the same counts. */
+  takeIn(counts: DeviceCounts, nowMs: number): void {
     this.channel?.read(counts.get(this.channel.deviceIndex), nowMs);
     if (this.isSwamped(nowMs)) this.load.untilMs = nowMs + loadHoldMs;
     this.noticeDrops(nowMs);
-    if (this.liveness.hasFailed(nowMs, this.options, () => isUpAtPeer || this.isOverloaded(nowMs)))
-      this.markDown(nowMs, true);
+  }
+
+  /** It is up, `observe` would leave it so, and it has no load, loss or other fault to judge or to tell the peer. */
+  isSound(nowMs: number): boolean {
+    const { quality, loss, mtu, liveness } = this;
+    if (!this.isUp || this.isLoaded(nowMs) || quality.fault || loss.suspected || loss.fault || mtu.isInDoubt)
+      return false;
+    return !liveness.hasFailed(nowMs, this.options, () => false);
   }
 
   /** Sends what is due. */

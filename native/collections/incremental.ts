@@ -24,7 +24,7 @@ type Data<Value> = unknown extends Value
           : { [Field in keyof Value]: Field extends "locate" ? Value[Field] : Data<Value[Field]> };
 
 /** Compares data by value. It looks at a pair of objects once, however many values share them. */
-class Equality {
+export class Equality {
   private readonly same = new Map<object, object>();
   private readonly different = new Map<object, object>();
 

@@ -10,7 +10,8 @@ test("after each of many random edits, written without reading the kernel, an au
     await lab.link({ host: pod, device, addresses: [address] }, { host: neighbour, device, addresses: [] });
   const seed = process.env.PROPERTY_SEED ?? "670167828";
   const output = await pod.run(process.execPath, "--import=tsx", "test/support/apply-edits.ts", folderWith(t), seed);
-  const { faults, kindsWritten } = JSON.parse(output);
+  const { faults, kindsWritten, kindsSteered } = JSON.parse(output);
   t.deepEqual(faults, [], `PROPERTY_SEED=${seed}`);
   t.like(kindsWritten, ["chain", "device", "queue"], `PROPERTY_SEED=${seed}`);
+  t.like(kindsSteered, ["chain", "route"], `PROPERTY_SEED=${seed}`);
 });
