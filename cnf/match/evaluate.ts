@@ -83,14 +83,9 @@ export function matches(match: Match, packet: Packet): boolean {
 /** Whether a policy rule's match leaves nothing of the family to the rules after it. */
 export function isCatchAll(match: Match, family: Family): boolean {
   const { from, protocols = [], sources = [], destinations = [], destinationSet } = match;
+  if ((match.family ?? family) !== family || from || destinationSet || protocols.length > 0) return false;
   const anywhere = hostOf(everything(family));
   const isEverything = (clause: AddressClause): boolean =>
     clause.every(({ negated }) => !negated) && (clause.length === 0 || clause.some(({ mask }) => mask === anywhere));
-  return (
-    (match.family ?? family) === family &&
-    !from &&
-    !destinationSet &&
-    protocols.length === 0 &&
-    [...sources, ...destinations].every(isEverything)
-  );
+  return [...sources, ...destinations].every(isEverything);
 }

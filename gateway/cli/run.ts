@@ -18,6 +18,7 @@ import { readCopy } from "../store/copy.ts";
 import { stateSaved } from "../store/disk.ts";
 import { Store } from "../store/store.ts";
 import { siteOptions, type InputFlags } from "./flags.ts";
+import { fitHeapTo } from "./heap.ts";
 import { openLog } from "./log.ts";
 import { UsageError } from "./usage-error.ts";
 
@@ -82,6 +83,7 @@ export async function run(flags: RunFlags): Promise<number> {
     apiClients,
     engine,
     log,
+    onSite: ({ paths }) => fitHeapTo(paths.length),
   });
   const rest = restServer(daemon, token);
   const health = healthServer(daemon);

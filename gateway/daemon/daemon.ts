@@ -48,6 +48,8 @@ import { StatusReader } from "./status-reader.ts";
 import { Steerer } from "./steerer.ts";
 
 const publishPauseMsPerPath = 2;
+/** When a WAN dies, all gateways move within moments. The status and the reports of the first must not delay the last. */
+const publishDelayMsPerPath = 1;
 /** Services may change many times a second, and only their problems need publishing. */
 const servicesPublishMs = 500;
 
@@ -61,6 +63,8 @@ export interface DaemonParts {
   /** Present if there is an API server. */
   apiClients?: ApiClients;
   log: Logger;
+  /** Is called for each site that has been applied. */
+  onSite?(site: Site): void;
 }
 
 /** Connects the daemon's parts, starts and stops them, and answers the REST API's questions. */
@@ -158,7 +162,7 @@ export class Daemon {
       onSteered: () => {
         repairs.conclude();
         this.directory.onSteered();
-        this.publishing.request();
+        this.publishingSoon.ringBy(performance.now() + publishDelayMsPerPath * state.resolved.paths.length);
       },
     });
     this.directory = new Directory({
@@ -314,6 +318,7 @@ export class Daemon {
 
   /** Updates the adaptive lines, the gRPC servers, name resolution, the watch of exposed targets and the services for a site that has been applied. */
   private async serve(site: Site): Promise<void> {
+    this.parts.onSite?.(site);
     this.lines.follow(site.multiWan.wans);
     await this.peerServer.serve(site.paths);
     this.names.want(site.wantedNames);

@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from "node:fs";
 import type { RequestOptions } from "node:https";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import { errnoOf, Failure, reasonOf } from "../../native/errors/failure.ts";
 import { ExecPlugin } from "./exec-plugin.ts";
@@ -18,12 +18,24 @@ function readOrFail<Value>(place: string, expected: string, read: () => Value): 
   }
 }
 
+function parseKubeconfig(text: string, folder: string): KubeConfig {
+  const config = new KubeConfig();
+  config.loadFromString(text);
+  config.makePathsAbsolute(folder);
+  if (!URL.canParse(config.getCurrentCluster()?.server ?? "")) throw new Error();
+  return config;
+}
+
 export function fromKubeconfig(file: string): Credentials {
+  let last: { text: string; parsed: KubeConfig } | undefined;
   const read = (): KubeConfig =>
     readOrFail(file, "a kubeconfig whose current context names a cluster", () => {
+      // Parsing takes longer than the request that it is for.
+      const text = readFileSync(file, "utf8");
+      if (text !== last?.text) last = { text, parsed: parseKubeconfig(text, dirname(file)) };
+      // The caller may change its copy.
       const config = new KubeConfig();
-      config.loadFromFile(file);
-      if (!URL.canParse(config.getCurrentCluster()?.server ?? "")) throw new Error();
+      config.loadFromOptions(last.parsed);
       return config;
     });
   return Object.assign(read, { plugin: new ExecPlugin(file) });

@@ -102,6 +102,8 @@ function spanOf(value: Address | Prefix): Span {
 /** The address that lies `offset` after the first of the prefix. */
 export function addressAt(prefix: Prefix, offset: number): Address {
   const value = spanOf(prefix).first + BigInt(offset);
+  if (familyOf(prefix) === 4)
+    return [24, 16, 8, 0].map((shift) => (Number(value) >>> shift) & 0xff).join(".") as Address;
   return fromBytes(Buffer.from(value.toString(16).padStart(widthOf(prefix) / 4, "0"), "hex"));
 }
 
