@@ -13,7 +13,7 @@ const order = {
     "api",
     "daemon",
     "hub",
-    "cluster sidecar",
+    "cluster sidecar history",
     "status",
     "ha",
     "paths peers dns control",

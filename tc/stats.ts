@@ -6,7 +6,7 @@ import { listClasses, type TcEntry } from "../native/netlink/traffic-control.ts"
 import { decodeQueueing } from "./codec.ts";
 import { isOurHandle } from "./tree.ts";
 
-const TCA_STATS = { basic: 1, queue: 3 } as const;
+export const TCA_STATS = { basic: 1, queue: 3 } as const;
 
 export interface ClassStats {
   rateKbps: number;

@@ -1,5 +1,6 @@
 import type { Absence } from "../model.ts";
 import { silentRoundMs, type Thresholds, type Tracking } from "./options.ts";
+import { ProbeTally } from "./probe-tally.ts";
 import { QualityVerdict, QualityWindow, type Quality, type Samples } from "./quality.ts";
 import { RoundTrip } from "./round-trip.ts";
 import { Score } from "./score.ts";
@@ -34,6 +35,7 @@ function stateOf(samples: Samples): TargetState {
 export class LinkRecord {
   readonly score: Score;
   readonly roundTrip = new RoundTrip();
+  readonly tally = new ProbeTally();
   targets: TargetState[] = [];
   everAnswered = false;
   demand: Demand = "full";
@@ -156,6 +158,7 @@ export class LinkRecord {
     if (!this.score.online) this.doubtful = [];
     if (!goesOn) return;
     for (const samples of this.doubtful.splice(0)) {
+      this.tally.add(samples);
       this.window.add(samples, tracking.window);
       const quality = this.qualityVerdicts.size > 0 ? this.quality(tracking) : undefined;
       if (!quality) continue;

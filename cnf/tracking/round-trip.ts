@@ -1,3 +1,5 @@
+import { RecentDelay } from "./recent-delay.ts";
+
 const firstTimeoutMs = 1000;
 const leastTimeoutMs = 150;
 const mostTimeoutMs = 3000;
@@ -7,9 +9,12 @@ export class RoundTrip {
   smoothedMs: number | undefined;
   variationMs = 0;
   latest: { sentMs: number; roundTripMs: number } | undefined;
+  /** For the status and the history. No verdict uses it. */
+  readonly recent = new RecentDelay();
 
   record(sampleMs: number): void {
     this.latest = { sentMs: performance.now() - sampleMs, roundTripMs: sampleMs };
+    this.recent.add(sampleMs, this.latest.sentMs + sampleMs);
     if (this.smoothedMs === undefined) {
       this.smoothedMs = sampleMs;
       this.variationMs = sampleMs / 2;

@@ -1,10 +1,12 @@
 import { Failure } from "../../native/errors/failure.ts";
 import type { Question } from "../daemon/explain/trace.ts";
 import { siteList } from "../status/site-list.ts";
-import type { Explanation, FlowReport, PlanReport, ServiceStatus, Status } from "../status/types.ts";
+import type { HistoryQuery } from "../history/report.ts";
+import type { Explanation, FlowReport, History, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import { maxStreams, type EventSource, type EventStreams } from "./event-streams.ts";
 import { scraper } from "./metrics/scraper.ts";
 import { explainParameters, parseExplainQuery } from "./explain-query.ts";
+import { historyParameters, parseHistoryQuery } from "./history-query.ts";
 import { refuse, route, type Route } from "./route.ts";
 
 /** What the routes need of the daemon. */
@@ -14,6 +16,7 @@ export interface Reporter {
   status(): Status;
   services(): ServiceStatus[];
   flows(): Promise<FlowReport>;
+  history(query: HistoryQuery): Promise<History>;
   plan(): PlanReport;
   uci(): string;
   explain(question: Question): Promise<Explanation>;
@@ -98,6 +101,17 @@ export function reportRoutes(reporter: Reporter, streams: EventStreams): Route[]
           if (!(error instanceof Failure)) throw error;
           return refuse(reply, 503, `No sample could be taken: ${error.message}`);
         }),
+    }),
+    route({
+      path: "/v1/history",
+      operationId: "getHistory",
+      summary: "The outages of the last 30 days, and the delay, loss and rate of the last 24 hours",
+      parameters: historyParameters,
+      responses: { 200: { description: "The history.", body: ["History"] }, 400: badQuery },
+      answer({ query }, reply) {
+        const { value, problems } = parseHistoryQuery({ ...(query as object) });
+        return value ? reporter.history(value) : refuse(reply, 400, problems.map(({ message }) => message).join(" "));
+      },
     }),
     route({
       path: "/v1/plan",

@@ -27,6 +27,7 @@ function daemonParts({ status, statusFailure }: DoctorContext, flags: DoctorFlag
     "daemon/plan.json": () => fetchJson<{ entries: unknown }>("/v1/plan", "entries", flags),
     "daemon/services.json": () => fetchJson<{ services: unknown }>("/v1/services", "services", flags),
     "daemon/events.json": () => fetchJson<{ events: unknown }>("/v1/events", "events", flags),
+    "daemon/history.json": () => fetchJson<{ outages: unknown }>("/v1/history", "outages", flags),
     "daemon/metrics.txt": () =>
       fetchFromDaemon("/metrics", flags, (body) => (/^# TYPE /m.test(body) ? body : undefined)),
   };

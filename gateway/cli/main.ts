@@ -63,6 +63,7 @@ command(
     flags.stateSecret(),
     flags.release(),
     ...serviceFlags(),
+    runFlag("--history-dir <dir>", "where the history is kept (default: the state directory)"),
     runFlag("--state-seed <dir>", "that Secret, mounted; it fills a state directory that is empty"),
     flags.listen(),
     flags.healthListen(),
@@ -82,6 +83,18 @@ command(
   "show WANs, gateways, paths, queues, app pods and problems",
   [...clientFlags(), new Option("--watch", "go on showing it, until Ctrl-C")],
   async () => (await import("./status.ts")).status,
+);
+command(
+  "history",
+  "list the outages of the last 30 days, and the delay, loss and rate of the last 24 hours",
+  [
+    new Option("--since <time>", "an age such as 12h, or a time such as 2026-03-01T22:00Z (default: 30d)"),
+    new Option("--until <time>", "likewise (default: now)"),
+    repeated("--object <name>", "only this WAN, gateway or peer, with its figures over time; once for each"),
+    new Option("--points <count>", "the most steps in a series (default: 360, and 25 in a table)"),
+    ...clientFlags(),
+  ],
+  async () => (await import("./history.ts")).history,
 );
 command(
   "services",

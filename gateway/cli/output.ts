@@ -64,3 +64,12 @@ export function byteSize(bytes: number): string {
   const power = Math.min(units.length - 1, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
   return `${(bytes / 1000 ** power).toFixed(power === 0 ? 0 : 1)} ${units[power] ?? ""}`;
 }
+
+export function milliseconds(ms: number | undefined): string {
+  return ms === undefined ? "" : `${ms.toFixed(1)} ms`;
+}
+
+export function rate(kbps: number): string {
+  if (kbps === 0) return "";
+  return kbps < 1000 ? `${kbps} kbit/s` : `${kbps / 1000} Mbit/s`;
+}

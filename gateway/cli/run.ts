@@ -25,6 +25,7 @@ import { UsageError } from "./usage-error.ts";
 export interface RunFlags extends InputFlags, ApiFlags {
   engine: "openvpn" | "builtin";
   stateDir: string;
+  historyDir?: string;
   stateSeed?: string;
   tokenFile?: string;
   logLevel: string;
@@ -78,6 +79,7 @@ export async function run(flags: RunFlags): Promise<number> {
   const daemon = new Daemon({
     options,
     store,
+    historyFolder: flags.historyDir ?? flags.stateDir,
     inputWatch,
     firstInputs: await inputWatch.open(),
     apiClients,

@@ -8,7 +8,7 @@ import type {
   SliceStatus,
   Status,
 } from "../status/types.ts";
-import { byteSize, table, type Cell, counted } from "./output.ts";
+import { byteSize, milliseconds, rate, table, type Cell, counted } from "./output.ts";
 import { serviceTable } from "./services.ts";
 import type { TextStyle, Tone } from "./terminal.ts";
 import { trafficTable } from "./traffic-table.ts";
@@ -32,15 +32,6 @@ const stateTones: Partial<Record<string, Tone>> = {
 };
 
 const budgetTones = { within: "good", near: "doubtful", over: "bad" } as const;
-
-function milliseconds(ms: number | undefined): string {
-  return ms === undefined ? "" : `${ms.toFixed(1)} ms`;
-}
-
-function rate(kbps: number): string {
-  if (kbps === 0) return "";
-  return kbps < 1000 ? `${kbps} kbit/s` : `${kbps / 1000} Mbit/s`;
-}
 
 function stateCell({ state, active, drained }: { state: string; active?: boolean; drained?: boolean }): Cell {
   const text = [state, active && "active", drained && "drained"].filter(Boolean).join(", ");

@@ -2,6 +2,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import { hasErrors } from "../../native/errors/problem.ts";
 import { siteList, troubledSites } from "../status/site-list.ts";
 import type { Status } from "../status/types.ts";
+import { loadTable } from "./load-table.ts";
 import { counted, describeProblems, joinSections } from "./output.ts";
 import { siteTable } from "./sites.ts";
 import { statusTables, type PreviousStatus } from "./status-tables.ts";
@@ -78,6 +79,7 @@ export function statusText(status: Status, style: TextStyle, previous?: Previous
     troubledSiteTable(status, style),
     sparePathsDown(status, style),
     fallbacks(status, style),
+    loadTable(status, style),
     ...statusTables(status, style, previous),
   ]);
 }

@@ -10,6 +10,7 @@ import { ControlServer } from "../control/server.ts";
 import { SocketFile } from "../control/socket-file.ts";
 import type { Engine } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
+import type { HistoryQuery } from "../history/report.ts";
 import { PeerChannel } from "../peers/channel.ts";
 import { healthTopic } from "../peers/health-topic.ts";
 import { exportersTopic, servicesTopic } from "../peers/service-topics.ts";
@@ -24,7 +25,7 @@ import { EventLog } from "../status/events.ts";
 import { pathRoundTripMs } from "../status/gateways.ts";
 import { serviceStatuses } from "../status/services.ts";
 import { lineStatuses } from "../status/lines.ts";
-import type { Explanation, FlowReport, PlanReport, ServiceStatus, Status } from "../status/types.ts";
+import type { Explanation, FlowReport, History, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
 import type { ApiClients } from "./api-clients.ts";
 import { DescriptorWatch } from "./descriptor-watch.ts";
@@ -42,6 +43,7 @@ import { PassLoop, passPauseMs } from "./pass-loop.ts";
 import { Readiness } from "./readiness.ts";
 import { RemappedFlows } from "./remapped-flows.ts";
 import { Repairs } from "./repairs.ts";
+import { Sampler } from "./sampler.ts";
 import { Directory } from "./services/directory.ts";
 import { SiteState } from "./site-state.ts";
 import { StatusReader } from "./status-reader.ts";
@@ -56,6 +58,7 @@ const servicesPublishMs = 500;
 export interface DaemonParts {
   options: InputPaths & SiteOptions;
   store: Store;
+  historyFolder: string;
   /** Already opened. `firstInputs` is what its `open` returned. */
   inputWatch: InputWatch;
   firstInputs: Inputs;
@@ -82,6 +85,7 @@ export class Daemon {
   private readonly passes: PassLoop;
   private readonly names: Names;
   private readonly directory: Directory;
+  private readonly sampler: Sampler;
   private readonly statusReader: StatusReader;
   private readonly readiness = new Readiness();
   private readonly descriptors = new DescriptorWatch(() => this.passes.request());
@@ -172,6 +176,14 @@ export class Daemon {
       gatewayStates: () => this.steerer.paths.gatewayStates(),
       onChange: () => this.publishingSoon.ringBy(performance.now() + servicesPublishMs),
     });
+    this.sampler = new Sampler({
+      historyFolder: parts.historyFolder,
+      state,
+      steerer: this.steerer,
+      socket: kernel.socket,
+      events: this.events,
+      onProblems: () => this.publishing.request(),
+    });
     const core = { state, kernel, steerer: this.steerer, repairs, readiness };
     this.networkWatch = new NetworkWatch({
       ...core,
@@ -203,6 +215,7 @@ export class Daemon {
       channel,
       names,
       exposures,
+      this.sampler,
     ];
     this.statusReader = new StatusReader({
       lines: this.lines,
@@ -212,6 +225,7 @@ export class Daemon {
       passes,
       apiClients,
       directory,
+      sampler: this.sampler,
       problemSources,
     });
   }
@@ -232,6 +246,7 @@ export class Daemon {
       onSources: () => this.sourceReads.request(),
     });
     this.descriptors.start();
+    this.sampler.start();
     this.parts.inputWatch.start((inputs, isFinal) => {
       this.passes.countFileChange(isFinal);
       // A file that is touched, and says what it said before, is the way to ask for an audit.
@@ -248,6 +263,7 @@ export class Daemon {
     this.control.stop();
     this.parts.inputWatch.stop();
     this.descriptors.stop();
+    this.sampler.stop();
     await Promise.all([this.networkWatch.stop(), this.passes.stop(), this.sourceReads.stop()]);
     await this.flowSampler.stop();
     this.lines.stop();
@@ -279,6 +295,10 @@ export class Daemon {
 
   flows(): Promise<FlowReport> {
     return this.flowSampler.read();
+  }
+
+  history(query: HistoryQuery): Promise<History> {
+    return this.sampler.history(query);
   }
 
   plan(): PlanReport {
@@ -330,6 +350,7 @@ export class Daemon {
   private publish(): void {
     const status = this.statusReader.brief();
     if (status) this.events.observe(status);
+    if (status) this.sampler.observe(status);
     if (status) this.healthTeller.tell(status, this.state);
     const { inputs, resolved } = this.state;
     const { paths } = this.steerer;

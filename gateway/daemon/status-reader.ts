@@ -4,7 +4,7 @@ import type { Tunnels } from "../engines/tunnels.ts";
 import type { PeerChannel } from "../peers/channel.ts";
 import { healthTopic } from "../peers/health-topic.ts";
 import { siteKey, siteTopic } from "../peers/site-topic.ts";
-import { buildStatus } from "../status/build.ts";
+import { buildStatus, type Observed } from "../status/build.ts";
 import { deviceStatuses } from "../status/devices.ts";
 import { ceilingsApartProblem, withMeteredCounts } from "../status/multipath.ts";
 import { queueStatuses } from "../status/queues.ts";
@@ -17,6 +17,7 @@ import type { SiteKernel } from "./kernel.ts";
 import type { Lines } from "./lines.ts";
 import type { PassLoop } from "./pass-loop.ts";
 import type { Readiness } from "./readiness.ts";
+import type { Sampler } from "./sampler.ts";
 import type { Directory } from "./services/directory.ts";
 import type { SiteState } from "./site-state.ts";
 import type { Steerer } from "./steerer.ts";
@@ -32,6 +33,7 @@ export interface StatusParts {
   readiness: Readiness;
   apiClients: ApiClients | undefined;
   directory: Directory;
+  sampler: Sampler;
   /** The parts of the daemon that have problems of their own, in the order in which the status lists those. */
   problemSources: readonly { readonly problems: readonly Problem[] }[];
 }
@@ -44,7 +46,9 @@ export class StatusReader {
   full(): Status {
     const { state, kernel } = this.parts;
     this.parts.steerer.usage.read();
-    const status = this.withoutCounters();
+    const gateways = this.parts.steerer.paths.gatewayStates();
+    const status = this.withoutCounters(gateways);
+    this.parts.sampler.addLoad(status, gateways);
     return {
       ...status,
       slices: withIsolatedCounts(
@@ -69,7 +73,7 @@ export class StatusReader {
     }
   }
 
-  private withoutCounters(): Status {
+  private withoutCounters(gateways: Observed["gateways"] = this.parts.steerer.paths.gatewayStates()): Status {
     const { state, kernel, steerer, tunnels, channel, passes, readiness, apiClients, problemSources } = this.parts;
     const { resolved: site, network } = state;
     return buildStatus({
@@ -79,7 +83,7 @@ export class StatusReader {
       health: steerer.health(network),
       monthCount: (wan) => steerer.usage.countOf(wan),
       tunnels,
-      gateways: steerer.paths.gatewayStates(),
+      gateways,
       heard: ({ key }) => ({
         site: channel.heard(key, siteTopic).get(siteKey),
         health: channel.heard(key, healthTopic).get(siteKey),

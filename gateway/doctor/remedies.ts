@@ -112,6 +112,7 @@ const remedies: Record<ProblemCode, string> = {
   "peer-channel-failed": "See the peer's problems, and let TCP port 5000 through the tunnel.",
   "peer-status-failed": "Stop the program that holds TCP port 5000, or bind it to one address.",
   "state-unusable": "Give --state-dir a writable folder with free space, on a disk that answers.",
+  "history-unsaved": "Give --history-dir a writable folder with free space, on a disk that answers.",
   "descriptors-exhausted": "Raise the daemon's limit on open files (LimitNOFILE), or the host's fs.file-max.",
 };
 

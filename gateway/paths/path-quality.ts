@@ -1,4 +1,5 @@
 import type { Thresholds } from "../../cnf/tracking/options.ts";
+import type { ProbeCounts } from "../../cnf/tracking/probe-tally.ts";
 import { QualityVerdict, QualityWindow, type Quality } from "../../cnf/tracking/quality.ts";
 import type { Protocol } from "../slices/model.ts";
 
@@ -17,6 +18,7 @@ export class PathQuality {
   private readonly verdict = new QualityVerdict();
   private measured: Quality | undefined;
   private probes = 0;
+  private lostProbes = 0;
   private unloadedMs: number | undefined;
   private readonly recentMs: number[] = [];
 
@@ -29,10 +31,15 @@ export class PathQuality {
     return (this.measured ??= this.window.measure(1, windowProbes));
   }
 
+  get counts(): ProbeCounts {
+    return { sent: this.probes, lost: this.lostProbes };
+  }
+
   /** Undefined is a lost probe. */
   add(roundTripMs: number | undefined, thresholds: Thresholds): void {
     this.window.add([[roundTripMs]], windowProbes);
     this.measured = undefined;
+    if (roundTripMs === undefined) this.lostProbes++;
     const figures = ++this.probes % probesPerReview === 0 && this.figures;
     if (figures) this.verdict.review(figures, thresholds, windowProbes / probesPerReview);
   }

@@ -79,6 +79,10 @@ export class PathWatch {
     return this.liveness.upSinceMs !== undefined;
   }
 
+  get isHeavy(): boolean {
+    return this.channel?.traffic.isHeavy ?? false;
+  }
+
   isBusy(nowMs: number): boolean {
     return this.channel?.traffic.isBusy(nowMs) ?? false;
   }

@@ -1,4 +1,5 @@
 // The plain values that this folder gives out. Each is a copy: it does not change afterwards, and changes nothing.
+import type { ProbeCounts } from "../../cnf/tracking/probe-tally.ts";
 import type { Quality } from "../../cnf/tracking/quality.ts";
 import type { Address } from "../../native/net/address.ts";
 import type { Path } from "../slices/model.ts";
@@ -38,9 +39,14 @@ export interface PathState {
   uplink: Uplink | undefined;
   /** The server's address that a client dials. */
   address: Address | undefined;
-  /** These two are known only while it is up. */
+  /** These three are known only while it is up. */
   roundTripMs: number | undefined;
+  recentRoundTripMs: number | undefined;
   quality: Quality | undefined;
+  /** Since it last connected or moved. Losses that the slice's own load explains are left out. */
+  probes: ProbeCounts;
+  /** It carries enough to fill a queue. */
+  isHeavy: boolean;
   /** As measured. */
   mtu: number | undefined;
   hasNewestKeys: boolean;
@@ -102,6 +108,9 @@ export function pathState(gateway: GatewayPaths, tracked: TrackedPath, nowMs: nu
     uplink: isSearching ? placement.homeUplink(tracked) : tracked.uplink(site.uplinks),
     address: tracked.placement.place?.address,
     roundTripMs: isUp ? watch.liveness.roundTrip.smoothedMs : undefined,
+    recentRoundTripMs: isUp ? watch.liveness.roundTrip.recent.valueMs : undefined,
+    probes: watch.quality.counts,
+    isHeavy: watch.isHeavy,
     quality: isUp ? watch.quality.figures : undefined,
     mtu: watch.mtu.found,
     hasNewestKeys: ring.setOf(path.port) === ring.newest,

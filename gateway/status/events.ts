@@ -74,6 +74,11 @@ export class EventLog {
     this.add({ type: "repair", severity: "warning", object: "Kernel", message }, "warn");
   }
 
+  /** Records that a spell of loss or delay has begun or ended. */
+  qualityChanged(fact: Omit<Fact, "type">): void {
+    this.add({ ...fact, type: "quality" }, fact.severity === "info" ? "info" : "warn");
+  }
+
   /** Adds an event for each state or problem that differs from the last status. */
   observe(status: Status): void {
     const facts = factsIn(status);

@@ -45,7 +45,7 @@ function avoidedUnderlays({ avoided }: GatewayState, { site }: Observed): Gatewa
 }
 
 export function pathRoundTripMs(state: PathState | undefined): number | undefined {
-  return state?.roundTripMs === undefined ? undefined : rounded(state.roundTripMs);
+  return state?.recentRoundTripMs === undefined ? undefined : rounded(state.recentRoundTripMs);
 }
 
 // The objects here begin with a field: Node 20 takes twenty times as long to add fields after a leading spread.

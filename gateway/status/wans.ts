@@ -14,10 +14,10 @@ export function rounded(value: number): number {
   return Math.round(value * 100) / 100;
 }
 
-function roundTripMs(monitor: Monitor, key: string): number | undefined {
-  const smoothedMs = monitor.details(key)?.record.roundTrip.smoothedMs;
+export function wanRoundTripMs(monitor: Monitor, key: string): number | undefined {
+  const recentMs = monitor.details(key)?.record.roundTrip.recent.valueMs;
   const { online, isHeld } = monitor.health(key) ?? {};
-  return (online || isHeld) && smoothedMs !== undefined ? rounded(smoothedMs) : undefined;
+  return (online || isHeld) && recentMs !== undefined ? rounded(recentMs) : undefined;
 }
 
 function trackerStatus(wan: NumberedWan, monitor: Monitor): TrackerStatus | undefined {
@@ -113,7 +113,7 @@ export function wanStatuses(
       usage: usageStatus(wan, countOf(wan)),
       active: active.includes(wan),
       targets: tracking.targets,
-      rttMs: roundTripMs(monitor, wanKey(wan)),
+      rttMs: wanRoundTripMs(monitor, wanKey(wan)),
       policies: used.filter(({ wans }) => wans.includes(wan)).map((policy) => policy.name),
       unprobed: whyUnprobed(link),
       flapping: flappingOf(link, own),

@@ -64,7 +64,7 @@ async function makePrivate(folder: string): Promise<void> {
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const isSticky = ((await stat(folder)).mode & 0o1000) !== 0;
   const isOursAlone = (await readdir(folder)).every((name) =>
-    /^((sources|site|host|health|keys|names|usage|drains|leases|imports|exports)\.json(\.new)?|control\.sock|lost\+found)$/.test(
+    /^((sources|site|host|health|keys|names|usage|drains|leases|imports|exports)\.json(\.new)?|history\.journal(\.new)?|control\.sock|lost\+found)$/.test(
       name,
     ),
   );
@@ -72,7 +72,7 @@ async function makePrivate(folder: string): Promise<void> {
 }
 
 /** Replaces a file atomically, so a crash or a full disk leaves the old one whole. Throws if it cannot. */
-export async function replaceFile(path: string, text: string): Promise<void> {
+export async function replaceFile(path: string, text: string | Iterable<string>): Promise<void> {
   const temporary = `${path}.new`;
   try {
     await makePrivate(dirname(path));

@@ -99,6 +99,7 @@ export const problemCodes = {
   "peer-status-failed": "warning",
   "peer-channel-failed": "warning",
   "state-unusable": "warning",
+  "history-unsaved": "warning",
   "file-unsettled": "warning",
   "descriptors-exhausted": "error",
 } as const satisfies Record<string, Severity>;

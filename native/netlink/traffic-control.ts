@@ -18,8 +18,8 @@ export interface TcEntry {
 }
 
 /** In `struct tcmsg`. */
-const offsets = { index: 4, handle: 8, parent: 12, attributes: 20 } as const;
-const TCA = { kind: 1, options: 2, stats: 7 } as const;
+export const offsets = { index: 4, handle: 8, parent: 12, attributes: 20 } as const;
+export const TCA = { kind: 1, options: 2, stats: 7 } as const;
 
 const toEntry = decoder((type: TcEntry["type"], message: Buffer): TcEntry => {
   return {

@@ -8,39 +8,16 @@ import { constants } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { addon } from "../addon/load.ts";
 import { errnoOf } from "../errors/failure.ts";
-import { fromBytes, parseAddress, toBytes, type Address } from "../net/address.ts";
+import { fromBytes, parseAddress, type Address } from "../net/address.ts";
 import { addressFamilies } from "../netlink/socket.ts";
-import { bpfInstruction, drainSocket, socketAddress, socketTypes } from "./binding.ts";
-import { checksum } from "./echo.ts";
-
-export interface TcpPort {
-  address: Address;
-  port: number;
-}
+import { drainSocket, socketAddress, socketTypes } from "./binding.ts";
+import { filterFor, IPPROTO_TCP, segmentIn, tcpFlags, tcpHeader, type TcpPort } from "./tcp-segment.ts";
 
 /** `unknown` if this host did not let the probe out. */
 export type SynResult = "open" | "refused" | "silent" | "unknown";
 
-const IPPROTO_TCP = 6;
-const headerBytes = 20;
-const flags = { syn: 0x02, reset: 0x04 } as const;
 /** How long each try waits for its answers. */
 const waitsMs = [100, 900, 1000];
-
-/** A classic BPF program that passes the headers of segments to this port. A raw socket would get all TCP. */
-function filterFor(port: number): Buffer {
-  const loadIpHeaderLength = 0xb1;
-  const loadHalfAfterIt = 0x48;
-  const jumpIfEqual = 0x15;
-  const finish = 0x06;
-  return Buffer.concat([
-    bpfInstruction(loadIpHeaderLength, 0),
-    bpfInstruction(loadHalfAfterIt, 2),
-    bpfInstruction(jumpIfEqual, port, 1),
-    bpfInstruction(finish, 128),
-    bpfInstruction(finish, 0),
-  ]);
-}
 
 /** The address that this host would send from, which the checksum covers. Undefined with no route. Nothing is sent. */
 async function sourceFor({ address, port }: TcpPort): Promise<Address | undefined> {
@@ -58,17 +35,6 @@ async function sourceFor({ address, port }: TcpPort): Promise<Address | undefine
   }
 }
 
-function synPacket(from: TcpPort, to: TcpPort, sequence: number): Buffer {
-  const header = Buffer.alloc(headerBytes);
-  header.writeUInt16BE(from.port, 0);
-  header.writeUInt16BE(to.port, 2);
-  header.writeUInt32BE(sequence, 4);
-  header.set([(headerBytes / 4) << 4, flags.syn, 0xff, 0xff], 12);
-  const pseudoHeader = [toBytes(from.address), toBytes(to.address), Buffer.from([0, IPPROTO_TCP, 0, headerBytes])];
-  header.writeUInt16BE(checksum(Buffer.concat([...pseudoHeader, header])), 16);
-  return header;
-}
-
 /** Probes IPv4 ports at once, from a local port that nothing else uses. Throws if no socket can be opened. */
 export async function probePorts(targets: readonly TcpPort[], localPort: number): Promise<SynResult[]> {
   const sequence = randomInt(2 ** 31);
@@ -78,17 +44,18 @@ export async function probePorts(targets: readonly TcpPort[], localPort: number)
   const buffer = Buffer.alloc(128);
   const receive = (): void =>
     drainSocket(socket, buffer, (packet) => {
-      const segment = packet.subarray((packet.readUInt8(0) & 0x0f) * 4);
-      if (segment.length < headerBytes || segment.readUInt32BE(8) !== sequence + 1) return;
+      const segment = segmentIn(packet);
+      if (segment?.readUInt32BE(8) !== sequence + 1) return;
       const address = fromBytes(packet.subarray(12, 16));
       const port = segment.readUInt16BE(0);
-      const result = segment.readUInt8(13) & flags.reset ? "refused" : "open";
+      const result = segment.readUInt8(13) & tcpFlags.reset ? "refused" : "open";
       for (const probe of probes) if (probe.to.address === address && probe.to.port === port) probe.result = result;
     });
   const send = (probe: (typeof probes)[number]): void => {
     const { to, source = to.address } = probe;
+    const syn = tcpHeader({ address: source, port: localPort }, to, { flags: tcpFlags.syn, sequence, acknowledged: 0 });
     try {
-      socket.send(synPacket({ address: source, port: localPort }, to, sequence), socketAddress(to.address));
+      socket.send(syn, socketAddress(to.address));
     } catch (error) {
       if (errnoOf(error) === 0) throw error;
       if (errnoOf(error) === constants.errno.EPERM) probe.result = "unknown";

@@ -6,6 +6,7 @@ import { adaptiveFigures, downloadFigures } from "./download.ts";
 import { engineFigures } from "./engine/figures.ts";
 import { failoverFigures } from "./failover.ts";
 import { fleetFigures } from "./fleet.ts";
+import { historyFigures } from "./history.ts";
 import { hubFigures } from "./hub.ts";
 import { lineFigures } from "./lines.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
@@ -36,6 +37,7 @@ const benchmarks = {
   probing: probingFigures,
   forwarding: forwardingFigures,
   hub: hubFigures,
+  history: historyFigures,
   paths: pathFigures,
   keys: keyFigures,
   idle: idleFigures,

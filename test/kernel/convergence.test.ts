@@ -52,8 +52,11 @@ test("a second pass writes nothing, and the same check sees a pass that does", a
     "IPv6 autoconfiguration to end",
     async () => !(await bravo.pod.run("ip", "address")).includes("tentative"),
   );
+  // The history is appended to as time passes.
   const stateTimes = () =>
-    readdirSync(bravo.files.state).map((name) => statSync(join(bravo.files.state, name)).ctimeMs);
+    readdirSync(bravo.files.state)
+      .filter((name) => !name.startsWith("history."))
+      .map((name) => statSync(join(bravo.files.state, name)).ctimeMs);
   await afterPass(bravo);
   const before = stateTimes();
   const writes = await watchWrites(bravo.pod);

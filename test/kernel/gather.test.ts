@@ -72,6 +72,7 @@ test("the archive has what a bug report needs and no key, with the daemon up or 
     "doctor.txt": /^ok +wan net1/m,
     "daemon/plan.json": /"inSync"/,
     "daemon/services.json": /"services"/,
+    "daemon/history.json": /"outages"[^]*"trafficRttMs"/,
     "daemon/events.json": /gateway red-bravo-alpha is up/,
     "inputs/settings.yaml": /uploadKbps: 100000/,
     "inputs/mwan3": /config interface dsl\n\toption device net9/,

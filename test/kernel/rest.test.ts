@@ -19,6 +19,7 @@ const telling = [
   "/v1/services",
   "/v1/flows",
   "/v1/sites",
+  "/v1/history",
   "/v1/plan",
   "/v1/explain",
   "/v1/events",
@@ -63,6 +64,9 @@ test("two sites' answers fit the OpenAPI document, before and during an outage",
     "/v1/services": 200,
     "/v1/sites": 200,
     "/v1/events": 200,
+    "/v1/history": 200,
+    "/v1/history?since=1h&object=net1&points=10": 200,
+    "/v1/history?since=yesterday": 400,
     "/v1/plan": 200,
     "/v1/plan?format=uci": 200,
     "/v1/plan?format=xml": 400,
@@ -142,7 +146,7 @@ test("with a token, whatever tells of the site wants it, and the health port has
   t.deepEqual(await statuses(site.pod, local, telling, "Authorization: Bearer a-test-toke"), all(telling, 401));
   t.deepEqual(await statuses(host, rest, open), all(open, 200));
   const bearer = "Authorization: Bearer a-test-token";
-  t.deepEqual(await statuses(host, rest, telling.slice(0, -1), bearer), [200, 200, 200, 200, 200, 400, 200]);
+  t.deepEqual(await statuses(host, rest, telling.slice(0, -1), bearer), [...Array(8).fill(200), 400, 200]);
   await follow(site, bearer).prints(/net1 is online/);
 
   t.deepEqual(await statuses(host, health, [...telling, ...open]), [200, ...all(telling.slice(1), 404), 200, 200, 404]);

@@ -49,7 +49,7 @@ const status = z.object({
 const event = z.object({
   id: count.describe("Counts from 1 at each start."),
   time,
-  type: z.enum(["interface", "policy", "gateway", "path", "site", "repair", "problem", "problem-cleared"]),
+  type: z.enum(["interface", "policy", "gateway", "path", "site", "quality", "repair", "problem", "problem-cleared"]),
   severity: z.enum(["info", "warning", "error"]),
   object: z.string(),
   message: z.string(),
@@ -109,7 +109,7 @@ export const schemas = {
     ...historyFields,
     events: z
       .array(event.omit({ id: true }))
-      .describe("The repairs, and the problems that are no outage, oldest first. These outlast a restart."),
+      .describe("What the outages do not tell, such as repairs and other problems, oldest first. These outlast a restart."),
   }),
   PlanEntry: planEntry,
   PlanReport: z.object({ inSync: z.boolean(), entries: z.array(planEntry), problems: z.array(problem) }),
