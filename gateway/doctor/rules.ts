@@ -1,7 +1,7 @@
 import { distinct } from "../../native/collections/diff.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { addressAt, hostOf } from "../../native/net/address.ts";
-import { rulePriority, type Claim } from "../../native/net/claim.ts";
+import { groupPriority, pathGroupMarks, rulePriority, type Claim } from "../../native/net/claim.ts";
 import { matchesMark } from "../../native/net/foreign-rule.ts";
 import { prefixesOf } from "../../native/net/network.ts";
 import { listForeignRules, listForeignRulesTo } from "../../native/netlink/foreign-rules.ts";
@@ -18,7 +18,7 @@ function usesInKernel({ socket }: Kernel, claim: Claim): MarkUse[] {
   const kinds = new Map<number, MarkUse["kind"]>([
     [rulePriority(claim, "wanByMark"), "WANs"],
     [rulePriority(claim, "sliceByMark"), "slices"],
-    [rulePriority(claim, "pathEnd"), "tunnels"],
+    ...pathGroupMarks(claim).map((mark) => [groupPriority(claim, "pathEnd", mark), "tunnels"] as const),
   ]);
   return listOwnRules(socket, claim.routeProtocol).flatMap(({ priority, family, mark }) => {
     const kind = kinds.get(priority);

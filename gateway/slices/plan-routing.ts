@@ -3,7 +3,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
 import { anyOverlap, type Prefix } from "../../native/net/address.ts";
-import { rulePriority, type Claim } from "../../native/net/claim.ts";
+import { groupPriority, pathGroupMarks, rulePriority, type Claim } from "../../native/net/claim.ts";
 import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
 import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/net/routing.ts";
@@ -82,12 +82,8 @@ function pathRules(path: Path, claim: Claim): Rule[] {
   const inputDevice = path.device;
   const action = sliceTable(claim, path.slice);
   const toTable: Rule = { family, priority: rulePriority(claim, "sliceByTunnel"), inputDevice, action };
-  const unpinned: Rule = {
-    family,
-    priority: rulePriority(claim, "pathEnd"),
-    mark: pathMark(claim, path),
-    action: "unreachable",
-  };
+  const mark = pathMark(claim, path);
+  const unpinned: Rule = { family, priority: groupPriority(claim, "pathEnd", mark), mark, action: "unreachable" };
   return [
     // With a topology, only the mark leads from a tunnel to the slice's table. If nftables is gone, and `allow` and the
     // checks of transit with it, nothing is forwarded.
@@ -116,6 +112,19 @@ function skipRules({ roles, network, claim }: TranslationContext): Rule[] {
       .map((inputDevice): Rule => ({ family, priority: rulePriority(claim, "deviceSkip"), inputDevice, action })),
     { family, priority: unmarkedSkip, mark: { value: 0, mask: claim.sliceMarkMask }, action },
   ];
+}
+
+/**
+ * Returns the rules that lead past the other groups of client paths. An empty group has one too, so that no target ever
+ * changes: the kernel cannot tell two rules apart by their targets.
+ */
+function groupSkipRules({ paths, claim }: TranslationContext): Rule[] {
+  if (!paths.some(({ pairing }) => pairing.role === "Client")) return [];
+  return pathGroupMarks(claim).map((mark, group, marks) => {
+    const next = marks[group + 1];
+    const goto = next ? groupPriority(claim, "groupSkip", next) : rulePriority(claim, "linkLocal");
+    return { family, priority: groupPriority(claim, "groupSkip", mark), inverted: true, mark, action: { goto } };
+  });
 }
 
 /**
@@ -190,6 +199,7 @@ export function planSliceRouting(
       ...slices.flatMap((slice) => arpRules(slice, slices, claim)),
       ...unfiltered,
       ...skipRules(context),
+      ...groupSkipRules(context),
       ...translatedRules(translations, closed, claim),
       ...paths.flatMap((path) => planPathRules(path, claim)),
       ...closed.map((to): Rule => ({

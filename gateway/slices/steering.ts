@@ -1,7 +1,7 @@
 import type { NumberedWan } from "../../cnf/model.ts";
 import { wanTable } from "../../cnf/routing/numbers.ts";
 import { contains, everything, hostOf, type Prefix } from "../../native/net/address.ts";
-import { rulePriority, type Claim } from "../../native/net/claim.ts";
+import { groupPriority, type Claim } from "../../native/net/claim.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
 import { mainTable, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
 import type { NumberedSlice, Path } from "./model.ts";
@@ -35,7 +35,8 @@ export function planPathRules(decisions: readonly PathDecision[], claim: Claim):
   return decisions.flatMap(({ path, uplink }): Rule[] => {
     if (path.pairing.role !== "Client" || !uplink) return [];
     const action = uplink.wan ? wanTable(claim, uplink.wan.number) : mainTable;
-    return [{ family: 4, priority: rulePriority(claim, "pathToWan"), mark: pathMark(claim, path), action }];
+    const mark = pathMark(claim, path);
+    return [{ family: 4, priority: groupPriority(claim, "pathToWan", mark), mark, action }];
   });
 }
 

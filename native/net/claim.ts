@@ -63,13 +63,15 @@ const ruleOrder = {
   translatedEnd: 47,
   /** The client paths' block. Packets with no mark go on at `linkLocal`. */
   unmarkedSkip: 50,
+  /** These three repeat for each of the `pathGroups`. Packets of another group go on at the next group. */
+  groupSkip: 51,
   /** A client path's socket uses its WAN's table. */
-  pathToWan: 51,
+  pathToWan: 52,
   /** If that table has no route, the destination is unreachable, so the socket cannot use another WAN. */
-  pathEnd: 52,
+  pathEnd: 53,
   /** The answers to a peer's probes go to its tunnel, whatever users' rules say. */
-  linkLocal: 60,
-  linkLocalEnd: 61,
+  linkLocal: 80,
+  linkLocalEnd: 81,
   /** This host's own traffic. The slice's number is added, as two slices may have one subnet. */
   sliceFromHost: 100,
   sliceClosed: 390,
@@ -96,15 +98,34 @@ const ruleOrder = {
   usersLate: 700,
 } as const;
 
-export function rulePriority(claim: Claim, step: keyof typeof ruleOrder): number {
+/** The client paths' rules are in groups, by the lowest three bits of the mark. A packet meets only its own group's. */
+const pathGroups = 8;
+const groupSteps = ["groupSkip", "pathToWan", "pathEnd"] as const;
+type GroupStep = (typeof groupSteps)[number];
+
+export function rulePriority(claim: Claim, step: Exclude<keyof typeof ruleOrder, GroupStep>): number {
   return claim.firstRulePriority + ruleOrder[step];
+}
+
+/** Returns the mark that matches each group's packets, in the order of the groups' rules. */
+export function pathGroupMarks({ sliceMarkMask }: Claim): Mark[] {
+  const mask = markWithin(sliceMarkMask, pathGroups - 1).value;
+  return [0, ...markValues(mask)].map((value) => ({ value, mask }));
+}
+
+/** Returns the priority of a step in the group that `mark` belongs to. */
+export function groupPriority(claim: Claim, step: GroupStep, mark: Mark): number {
+  const group = pathGroupMarks(claim).findIndex(({ value, mask }) => (mark.value & mask) === value);
+  return claim.firstRulePriority + ruleOrder[step] + group * groupSteps.length;
 }
 
 /** Whether the rules of this priority follow link health. */
 export function isSteeredPriority(claim: Claim, priority: number): boolean {
   const { pathToWan, wanBySharedSource, detours, mainButDefault } = ruleOrder;
   const offset = priority - claim.firstRulePriority;
-  return offset === pathToWan || offset === wanBySharedSource || (offset >= detours && offset < mainButDefault);
+  const group = (offset - pathToWan) / groupSteps.length;
+  if (Number.isInteger(group) && group >= 0 && group < pathGroups) return true;
+  return offset === wanBySharedSource || (offset >= detours && offset < mainButDefault);
 }
 
 export interface Mark {

@@ -45,7 +45,7 @@ function withAnyPaths({ routes, rules, ...others }: KernelSnapshot): KernelSnaps
   return {
     ...others,
     routes: routes.map((line) => line.replace(/dev slg\d+(?=.* metric 10\b)/, "dev (a path)")).sort(),
-    rules: rules.map((line) => line.replace(/(?<=^-4 21051:.*)lookup \w+/, "lookup (a WAN)")).sort(),
+    rules: rules.map((line) => line.replace(/(?<=^-4 210[5-7]\d:.*)lookup \w+/, "lookup (a WAN)")).sort(),
   };
 }
 

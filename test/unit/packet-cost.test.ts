@@ -4,7 +4,9 @@ import { wanMark, wanTable } from "../../cnf/routing/numbers.ts";
 import { presumedHealth } from "../../cnf/tracking/monitor.ts";
 import { planSite } from "../../gateway/site/plan.ts";
 import { pathMark, sliceMark, sliceTable } from "../../gateway/slices/numbers.ts";
+import { planPathRules } from "../../gateway/slices/steering.ts";
 import { contains } from "../../native/net/address.ts";
+import { isSteeredPriority } from "../../native/net/claim.ts";
 import { mainTable } from "../../native/net/routing.ts";
 import { bravoResources, networkWith, siteFrom } from "../support/offline.ts";
 
@@ -14,7 +16,7 @@ const network = networkWith({ net0: ["10.1.16.1/20"], net1: ["198.51.100.2/29"],
 const [app, peersApp, wanAddress, far] = ["10.1.16.10", "10.1.32.10", "198.51.100.2", "203.0.113.9"];
 
 /** Plans the site with copies of the paths of its gateway in that role, and without its other gateway. */
-async function planWith(t, options, role, gateways) {
+async function planWith(t, options, role, gateways, claimed = {}) {
   const config = `
 wans: { net1: { track: { targets: [203.0.113.1] } } }
 lans: [net3]
@@ -29,8 +31,9 @@ slices: { red: ${JSON.stringify({ interface: "net0", ...options })} }`;
     key: `path${index}`,
     gatewayKey: `gateway${index >> 1}`,
   }));
-  const { state } = planSite({ ...site, paths }, network, (wan) => presumedHealth(true, wan.tracking));
-  return { ...state, claim: site.claim, slice: site.slices[0], wan: site.multiWan.wans[0], last: paths.at(-1) };
+  const claim = { ...site.claim, ...claimed };
+  const { state } = planSite({ ...site, claim, paths }, network, (wan) => presumedHealth(true, wan.tracking));
+  return { ...state, claim, paths, slice: site.slices[0], wan: site.multiWan.wans[0], last: paths.at(-1) };
 }
 
 /** Counts the rules that the kernel tries until one ends the lookup. Only `table` has a route, beside a default one in main. */
@@ -43,7 +46,7 @@ function walk(rules, { device, mark = 0, from, to, table }) {
     (!rule.to || contains(rule.to, to));
   for (let place = 0, tried = 1; place < sorted.length; place++, tried++) {
     const { action, suppressedLength } = sorted[place];
-    if (!matches(sorted[place])) continue;
+    if (matches(sorted[place]) === Boolean(sorted[place].inverted)) continue;
     if (action.goto) {
       const target = sorted.findIndex(({ priority }) => priority === action.goto);
       if (target <= place) throw new Error(`no rule to go to at ${action.goto}`);
@@ -97,6 +100,34 @@ for (const [name, options] of Object.entries(slices))
         );
       t.deepEqual(lengths(sixty), lengths(one));
     });
+
+const claims = {
+  "the usual marks": {},
+  "marks in scattered bits": { sliceMarkMask: 0xf540_00aa },
+  "a mark that has been moved": { movedMarks: new Map([[0x201_0000, 0x7fe_0000]]) },
+};
+
+for (const [name, claimed] of Object.entries(claims))
+  test(`each of a client's 120 paths is pinned to its WAN, and meets an eighth of the others' rules: ${name}`, async (t) => {
+    const { rules, paths, claim, wan } = await planWith(t, {}, "Client", 60, claimed);
+    const table = wanTable(claim, wan.number);
+    const decisions = paths.map((path) => ({ path, uplink: { wan } }));
+    const pins = planPathRules(decisions, claim);
+    t.true(pins.every(({ priority }) => isSteeredPriority(claim, priority)));
+    t.false(rules.some(({ priority }) => isSteeredPriority(claim, priority)));
+    const outer = { device: "lo", from: wanAddress, to: far, table };
+    for (const path of paths) {
+      const lookup = { ...outer, mark: pathMark(claim, path).value };
+      const { action, tried } = walk([...rules, ...pins], lookup);
+      t.is(action, table);
+      t.true(tried <= 30, `${path.device} meets ${tried} rules`);
+      t.is(walk(rules, lookup).action, "unreachable", `${path.device} with no WAN`);
+    }
+
+    const server = walk([...rules, ...pins], { ...outer, mark: pathMark(claim, { number: 121 }).value });
+    t.is(server.action, table);
+    t.true(server.tried <= 60, `a server's packet meets ${server.tried} rules`);
+  });
 
 test("no shortcut leads a tunnel's packet to another table when nftables has not marked it", async (t) => {
   for (const options of Object.values(slices)) {
