@@ -142,8 +142,8 @@ export default tseslint.config(
         {
           patterns: [
             {
-              regex: "^(node:|\\.\\./(?!status/types))",
-              message: "The page runs in a browser, and knows only the status types.",
+              regex: "^(node:|\\.\\./(?!status/(types|site-list)))",
+              message: "The page runs in a browser, and knows only the status types and the list of sites.",
             },
           ],
         },

@@ -1,5 +1,6 @@
 // What the diagram is built from.
 import { element, withAttributes, type Content } from "./dom.ts";
+import { harmfulPercent, shareNote } from "./load.ts";
 import type { Tone } from "./tone.ts";
 
 interface Line {
@@ -13,7 +14,7 @@ export function line({ tone, name, note, value }: Line): HTMLElement {
   return element(
     `div.line.${tone}`,
     element("span.dot"),
-    withAttributes(element("strong", name), { title: name }),
+    element("strong", name),
     element("small", note),
     element("span.value", value),
   );
@@ -26,4 +27,13 @@ export function detail(...parts: (string | false | undefined)[]): Content {
 
 export function box(key: string, tone: Tone, ...contents: Content[]): HTMLElement {
   return withAttributes(element(`div.box.${tone}`, ...contents), { "data-key": key });
+}
+
+/** A line about packets that are lost or dropped. It is marked if users would notice. */
+export function lossDetail(
+  ...shares: [share: number | undefined, what: keyof typeof harmfulPercent, where?: string][]
+): Content {
+  const notes = shares.flatMap(([share, what, where = ""]) => shareNote(share, `${what}${where}`) ?? []);
+  const isHarmful = shares.some(([share = 0, what]) => share >= harmfulPercent[what]);
+  return notes.length > 0 && element(isHarmful ? "p.harm" : "p", notes.join(" · "));
 }

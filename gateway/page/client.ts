@@ -1,9 +1,29 @@
-import type { Event, Status } from "../status/types.ts";
+import type { History, Event, FlowReport, Status } from "../status/types.ts";
 
 const timeoutMs = 4000;
 const tokenKey = "slicegate-token";
 
-export type Reading = { state: "answered"; status: Status } | { state: "locked" } | { state: "failed"; reason: string };
+/** `strange`: something answered, but not with what was asked for. A proxy's login page is an example. */
+export type Reading<Value> =
+  { state: "answered"; value: Value } | { state: "locked" } | { state: "failed" | "strange"; reason: string };
+
+function parsed(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Whether an answer has a valid time, and these lists. */
+function hasFields(answer: unknown, lists: readonly string[]): boolean {
+  const fields = Object(answer) as Record<string, unknown>;
+  return (
+    typeof fields.time === "string" &&
+    Date.parse(fields.time) >= 0 &&
+    lists.every((name) => Array.isArray(fields[name]))
+  );
+}
 
 /** The tab's sessionStorage, or undefined. A browser that blocks storage throws as soon as the property is read. */
 function tabStorage(): Storage | undefined {
@@ -30,16 +50,16 @@ export class Client {
     tabStorage()?.setItem(tokenKey, token);
   }
 
-  async read(): Promise<Reading> {
-    try {
-      const response = await fetch("v1/status", { headers: this.headers, signal: AbortSignal.timeout(timeoutMs) });
-      if (response.status === 401) return { state: "locked" };
-      if (response.ok) return { state: "answered", status: (await response.json()) as Status };
-      const { message = "" } = (await response.json().catch(() => ({}))) as { message?: string };
-      return { state: "failed", reason: `The answer was ${response.status}. ${message}` };
-    } catch {
-      return { state: "failed", reason: "Check that it runs, and that the port-forward or tunnel to it still does." };
-    }
+  status(): Promise<Reading<Status>> {
+    return this.read("v1/status", ["interfaces", "wans", "gateways", "slices", "problems"]);
+  }
+
+  flows(): Promise<Reading<FlowReport>> {
+    return this.read("v1/flows", ["links"]);
+  }
+
+  history(query: URLSearchParams): Promise<Reading<History>> {
+    return this.read(`v1/history?${query.toString()}`, ["outages", "series", "events"]);
   }
 
   /**
@@ -63,6 +83,31 @@ export class Client {
 
   private get headers(): Record<string, string> {
     return this.token === undefined ? {} : { authorization: `Bearer ${this.token}` };
+  }
+
+  private async read<Value>(url: string, lists: readonly (keyof Value & string)[]): Promise<Reading<Value>> {
+    let response: Response;
+    let text: string;
+    try {
+      response = await fetch(url, { headers: this.headers, signal: AbortSignal.timeout(timeoutMs) });
+      text = await response.text();
+    } catch {
+      return { state: "failed", reason: "Check that it runs, and that the port-forward or tunnel to it still does." };
+    }
+    if (response.status === 401) return { state: "locked" };
+    const answer = parsed(text);
+    if (response.ok)
+      return hasFields(answer, lists)
+        ? { state: "answered", value: answer as Value }
+        : {
+            state: "strange",
+            reason: "Check that this address still leads to slicegate, and not to a proxy's own page.",
+          };
+    const { message } = Object(answer) as { message?: unknown };
+    return {
+      state: "failed",
+      reason: `The answer was ${response.status}. ${typeof message === "string" ? message : ""}`,
+    };
   }
 
   private async readStream(signal: AbortSignal, onEvents: (events: Event[]) => void): Promise<void> {

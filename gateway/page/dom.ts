@@ -31,8 +31,28 @@ export function show(parent: Element, wanted: readonly Node[]): void {
   for (const [index, node] of wanted.entries()) {
     const old = shown[index];
     if (!old) parent.append(node);
+    else if (old.isEqualNode(node)) continue;
     else if (old instanceof Element && old.cloneNode().isEqualNode(node.cloneNode())) show(old, [...node.childNodes]);
-    else if (!old.isEqualNode(node)) old.replaceWith(node);
+    else old.replaceWith(node);
   }
   for (const old of shown.slice(wanted.length)) old.remove();
+}
+
+/** Gives a list its options, each as its value and its label. The choice stays if it is still among them. */
+export function showOptions(select: HTMLSelectElement, options: readonly (readonly [string, string])[]): void {
+  const chosen = select.value;
+  show(
+    select,
+    options.map(([value, label]) => withAttributes(element("option", label), { value })),
+  );
+  const wanted = options.some(([value]) => value === chosen) ? chosen : (options[0]?.[0] ?? "");
+  if (select.value !== wanted) select.value = wanted;
+}
+
+/** Calls back with `data-NAME` of what is clicked in `parent`. Its children come and go, and so have no listeners. */
+export function onChoice(parent: Element, name: string, choose: (value: string) => void): void {
+  parent.addEventListener("click", ({ target }) => {
+    const value = (target as Element).closest(`[data-${name}]`)?.getAttribute(`data-${name}`);
+    if (typeof value === "string") choose(value);
+  });
 }

@@ -1,42 +1,45 @@
-/** One value of one line of a plot. */
-export interface Point {
-  label: string;
-  value: number | undefined;
-  /** Set if the line is a configured limit and not a measurement. */
-  limit?: "guarantee" | "ceiling";
+// How the page asks for the history. At a large site all series together would be too coarse, and slow to make.
+import type { History, GatewayStatus, Status } from "../status/types.ts";
+import type { Client, Reading } from "./client.ts";
+import type { Span } from "./plot.ts";
+import { uplinksOf } from "./samples.ts";
+
+const mostGatewaysRead = 16;
+
+/** Whether the series of all gateways are read. Only then has a slice's rate a past. */
+export function readsAllGateways({ gateways }: Status): boolean {
+  return gateways.length <= mostGatewaysRead;
 }
 
-export interface Trace extends Omit<Point, "value"> {
-  values: (number | null)[];
+/** The names whose series are needed, or none if all are. */
+export function seriesNames(status: Status, plotted: readonly GatewayStatus[]): string[] {
+  return readsAllGateways(status)
+    ? []
+    : [...new Set([...uplinksOf(status), ...plotted.map(({ name, peer = name }) => peer)])];
 }
 
-const keptSeconds = 300;
-/** A longer gap between readings means an outage or a sleeping tab. The lines are broken there. */
-export const gapSeconds = 4;
-
-/** The last few minutes of some lines, which may come and go. */
-export class History {
-  private readings: { seconds: number; points: ReadonlyMap<string, Point> }[] = [];
-
-  add(seconds: number, points: readonly Point[]): void {
-    // The daemon's clock may be set back, and a plot needs its times in order.
-    this.readings = this.readings.filter((old) => old.seconds < seconds && old.seconds > seconds - keptSeconds);
-    const last = this.readings.at(-1);
-    if (last && seconds - last.seconds > gapSeconds)
-      this.readings.push({ seconds: last.seconds + 1, points: new Map() });
-    this.readings.push({ seconds, points: new Map(points.map((point) => [point.label, point])) });
-  }
-
-  get seconds(): number[] {
-    return this.readings.map(({ seconds }) => seconds);
-  }
-
-  /** The values of each line that the latest reading has, with null where one is missing. */
-  get traces(): Trace[] {
-    return [...(this.readings.at(-1)?.points.values() ?? [])].map(({ label, limit }) => ({
-      label,
-      limit,
-      values: this.readings.map(({ points }) => points.get(label)?.value ?? null),
-    }));
-  }
+/** Reads the outages of `site`, or of all if that is empty, and the series of `names`. */
+export async function readHistory(
+  client: Client,
+  span: Span,
+  site: string,
+  names: readonly string[],
+): Promise<Reading<History>> {
+  const timeOf = (seconds: number): string => new Date(seconds * 1000).toISOString();
+  const query = (object: string, more?: object): URLSearchParams =>
+    new URLSearchParams({
+      since: timeOf(span.fromSeconds),
+      until: timeOf(span.toSeconds),
+      ...(object && { object }),
+      ...more,
+    });
+  if (site === "" && names.length === 0) return client.history(query(""));
+  const [outages, figures] = await Promise.all([
+    client.history(query(site, { points: "0" })),
+    client.history(query(names.join())),
+  ]);
+  if (outages.state !== "answered") return outages;
+  if (figures.state !== "answered") return figures;
+  const { series, seriesStart, stepMs } = figures.value;
+  return { state: "answered", value: { ...outages.value, series, seriesStart, stepMs } };
 }

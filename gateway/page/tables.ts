@@ -1,11 +1,22 @@
-import type { GatewayStatus, PathStatus, ServiceStatus, SliceStatus, Status } from "../status/types.ts";
+import type {
+  GatewayStatus,
+  InterfaceStatus,
+  PathStatus,
+  ServiceStatus,
+  SliceStatus,
+  Status,
+} from "../status/types.ts";
 import { element, show, withAttributes, type Content } from "./dom.ts";
 import { bytes, milliseconds, percent, rate, duration } from "./format.ts";
+import { isInUse, probeLossPercent } from "./load.ts";
 import { toneOf, worstFirst } from "./tone.ts";
+import { WanNames } from "./wan-names.ts";
 
 const maxRoutesShown = 4;
+/** Laying out hundreds of wide rows each second would make the page slow. The search of the sites finds the others. */
+const maxGatewaysShown = 30;
 
-function table(title: string, headings: readonly string[], rows: readonly Content[][]): HTMLElement[] {
+function table(title: string, headings: readonly string[], rows: readonly Content[][], note?: string): HTMLElement[] {
   const row = (tag: string, cells: readonly Content[]): HTMLElement =>
     element("tr", ...headings.map((_, index) => element(tag, cells[index])));
   const whole = element(
@@ -14,7 +25,9 @@ function table(title: string, headings: readonly string[], rows: readonly Conten
     element("tbody", ...rows.map((cells) => row("td", cells))),
   );
   const scroller = withAttributes(element("div.scroller", whole), { tabindex: "0" });
-  return rows.length > 0 ? [element("section.card", element("h2", title), scroller)] : [];
+  return rows.length > 0
+    ? [element("section.card", element("h2", title, note && element("small", note)), scroller)]
+    : [];
 }
 
 function stateCell(state: Parameters<typeof toneOf>[0], active: boolean = false): HTMLElement {
@@ -25,15 +38,24 @@ function reasonCell(reason: string | undefined): Content {
   return reason && element("span.reason", reason);
 }
 
-function pathCells(path: PathStatus): Content[] {
-  const { id, standing, active, wan, protocol, port, rttMs, lossPercent, overBudget } = path;
-  const reason = path.reason ?? (overBudget ? "its WAN here or at the peer is over its budget" : undefined);
+function pathCells(path: PathStatus, names: WanNames): Content[] {
+  const { id, standing, active, wan, protocol, port, rttMs, trafficRttMs, lossPercent, overBudget } = path;
+  const drained = path.drained ? "its WAN here or at the peer is drained" : undefined;
+  const reason = path.reason ?? (overBudget ? "its WAN here or at the peer is over its budget" : drained);
   const state = stateCell(standing === "good" ? "up" : standing, active);
-  return [`${id} · ${protocol} ${port}`, state, wan, milliseconds(rttMs), percent(lossPercent), reasonCell(reason)];
+  return [
+    `${id} · ${protocol} ${port}`,
+    state,
+    wan && names.of(wan),
+    milliseconds(rttMs),
+    milliseconds(trafficRttMs),
+    percent(lossPercent),
+    reasonCell(reason),
+  ];
 }
 
-function gatewayRows(gateway: GatewayStatus, nowMs: number): Content[][] {
-  const { name, role, state, failovers, ceilingKbps, certificateExpires, paths, reason } = gateway;
+function gatewayRows(gateway: GatewayStatus, nowMs: number, names: WanNames): Content[][] {
+  const { name, role, state, failovers, ceilingKbps, dropPercent, certificateExpires, paths, reason } = gateway;
   const leftMs = certificateExpires === undefined ? undefined : Date.parse(certificateExpires) - nowMs;
   const certificate = leftMs !== undefined && (leftMs > 0 ? `${duration(leftMs)} left` : "expired");
   const own = [
@@ -42,10 +64,11 @@ function gatewayRows(gateway: GatewayStatus, nowMs: number): Content[][] {
     stateCell(state),
     failovers,
     ceilingKbps ? rate(ceilingKbps) : "",
+    percent(dropPercent),
     certificate,
   ];
-  if (paths.length === 0) return [[...own, "", "", "", "", "", reasonCell(reason)]];
-  return paths.map((path, index) => [...(index === 0 ? own : own.map(() => "")), ...pathCells(path)]);
+  if (paths.length === 0) return [[...own, "", "", "", "", "", "", reasonCell(reason)]];
+  return paths.map((path, index) => [...(index === 0 ? own : own.map(() => "")), ...pathCells(path, names)]);
 }
 
 /** Returns no row for a slice that uses none of these settings. */
@@ -127,8 +150,41 @@ function serviceRows({ slice, name, ports, service, spread, sites }: ServiceStat
   ]);
 }
 
-export function showTables(parent: HTMLElement, status: Status): void {
-  const { time, gateways, interfaces, devices, wans, policies, slices, dns, queues } = status;
+function interfaceRow(
+  { name, role, state, addresses, reason }: InterfaceStatus,
+  status: Status,
+  names: WanNames,
+): Content[] {
+  const counters = status.devices.find((device) => device.name === name);
+  const wans = status.wans.filter(({ device }) => device === name);
+  const [wan] = wans;
+  return [
+    element("strong", names.of(name), names.of(name) !== name && element("small", ` device ${name}`)),
+    role,
+    stateCell(
+      state,
+      wans.some((one) => isInUse(one, status)),
+    ),
+    addresses.join(", "),
+    wans.flatMap(({ targets }) => targets).join(", "),
+    percent(wan && probeLossPercent(wan)),
+    percent(wan?.dropPercent),
+    bytes(counters?.receivedBytes),
+    bytes(counters?.sentBytes),
+    reasonCell(reason),
+  ];
+}
+
+/** `sites` are the names that the search has found, if something is sought. */
+export function showTables(parent: HTMLElement, status: Status, sites: ReadonlySet<string> | undefined): void {
+  const { time, interfaces, wans, policies, slices, dns, queues } = status;
+  const names = new WanNames(wans);
+  const found = status.gateways.filter(({ name, peer = name }) => sites?.has(peer) ?? true);
+  const gateways = worstFirst(found, ({ state }) => state).slice(0, maxGatewaysShown);
+  const note =
+    gateways.length < status.gateways.length
+      ? `${gateways.length} of ${status.gateways.length}, by the search of the sites`
+      : undefined;
   show(parent, [
     ...table(
       "Gateways",
@@ -138,38 +194,29 @@ export function showTables(parent: HTMLElement, status: Status): void {
         "State",
         "Failovers",
         "Ceiling",
+        "Dropped",
         "Certificate",
         "Path",
         "Path state",
         "WAN",
-        "Round trip",
+        "Probes",
+        "Traffic",
         "Loss",
         "Reason",
       ],
-      worstFirst(gateways, ({ state }) => state).flatMap((gateway) => gatewayRows(gateway, Date.parse(time))),
+      gateways.flatMap((gateway) => gatewayRows(gateway, Date.parse(time), names)),
+      note,
     ),
     ...table(
       "Interfaces",
-      ["Device", "Role", "State", "Addresses", "Probes", "Received", "Sent", "Reason"],
-      interfaces.map(({ name, role, state, active, addresses, reason }) => {
-        const counters = devices.find((device) => device.name === name);
-        return [
-          element("strong", name),
-          role,
-          stateCell(state, active),
-          addresses.join(", "),
-          wans.flatMap(({ device, targets }) => (device === name ? targets : [])).join(", "),
-          bytes(counters?.receivedBytes),
-          bytes(counters?.sentBytes),
-          reasonCell(reason),
-        ];
-      }),
+      ["Name", "Role", "State", "Addresses", "Probe targets", "Loss", "Dropped", "Received", "Sent", "Reason"],
+      interfaces.map((one) => interfaceRow(one, status, names)),
     ),
     ...table(
       "Lines",
       ["WAN", "Direction", "Stated", "In use", "Floor", "Added delay", "Why"],
       status.lines.map(({ device, direction, statedKbps, rateKbps, floorKbps, addedDelayMs, reason }) => [
-        element("strong", device),
+        element("strong", names.of(device)),
         direction,
         rate(statedKbps),
         rateKbps === undefined ? "not shaped" : rate(rateKbps),
@@ -192,8 +239,20 @@ export function showTables(parent: HTMLElement, status: Status): void {
     ),
     ...table(
       "Slices",
-      ["Slice", "Subnet", "Interface", "Guarantee", "Ceiling", "Priority", "DSCP", "Dropped", "App pods"],
-      slices.map(({ name, subnet, interface: device, qos, appPods }) => [
+      [
+        "Slice",
+        "Subnet",
+        "Interface",
+        "Guarantee",
+        "Ceiling",
+        "Priority",
+        "DSCP",
+        "Dropped now",
+        "Dropped in all",
+        "App pods",
+        "Tells its peers",
+      ],
+      slices.map(({ name, subnet, interface: device, qos, dropPercent, appPods, tellPeers }) => [
         element("strong", name),
         subnet,
         device,
@@ -201,14 +260,17 @@ export function showTables(parent: HTMLElement, status: Status): void {
         qos.ceilingKbps > 0 ? rate(qos.ceilingKbps) : "none",
         qos.priority,
         qos.dscpClass,
+        percent(dropPercent),
         queues.reduce((sum, { slice, drops }) => (slice === name ? sum + drops : sum), 0),
         appPods.length,
+        tellPeers ? "yes" : "no",
       ]),
     ),
     ...table(
       "Classes",
       ["Gateway", "Class", "Multipath", "Fast lane", "On metered", "Paths", "Reason"],
       gateways.flatMap((gateway) => trafficRows(gateway, slices)),
+      note,
     ),
     ...table(
       "Sites and access",

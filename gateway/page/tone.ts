@@ -1,10 +1,16 @@
-import type { GatewayStatus, InterfaceStatus, PathStatus, Problem } from "../status/types.ts";
+import type { GatewayStatus, InterfaceStatus, PathStatus, Problem, SiteStatus } from "../status/types.ts";
 
 /** Worst first. Each is a class of the style. */
 const tones = ["bad", "warn", "good", "idle"] as const;
 export type Tone = (typeof tones)[number];
 
-type State = InterfaceStatus["state"] | GatewayStatus["state"] | PathStatus["standing"] | Problem["severity"] | "info";
+type State =
+  | InterfaceStatus["state"]
+  | GatewayStatus["state"]
+  | PathStatus["standing"]
+  | Problem["severity"]
+  | SiteStatus["condition"]
+  | "info";
 
 const toneByState: Record<State, Tone> = {
   online: "good",
@@ -21,6 +27,9 @@ const toneByState: Record<State, Tone> = {
   down: "bad",
   invalid: "bad",
   error: "bad",
+  ok: "good",
+  backup: "warn",
+  unknown: "idle",
   disabled: "idle",
   info: "idle",
 };

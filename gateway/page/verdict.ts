@@ -1,72 +1,181 @@
-import type { Status } from "../status/types.ts";
-import { counted } from "./format.ts";
-import { worstFirst, type Tone } from "./tone.ts";
+// The banner. What costs traffic comes first, and what costs only a reserve after it.
+import { describeBackup, isConnected, troubledSites } from "../status/site-list.ts";
+import type { GatewayStatus, SiteStatus, Status, WanStatus } from "../status/types.ts";
+import { counted, sentence } from "./format.ts";
+import { carryingPaths, harmfulPercent, isInUse, probeLossPercent } from "./load.ts";
+import type { Tone } from "./tone.ts";
+import type { WanNames } from "./wan-names.ts";
 
-export interface Verdict {
+export interface Finding {
   tone: Tone;
   headline: string;
-  detail: string;
+  detail?: string;
+}
+
+/** The most important finding comes first. */
+export type Verdict = [Finding, ...Finding[]];
+
+interface Named {
+  name: string;
+  reason?: string;
 }
 
 const maxNamed = 3;
+const maxFindings = 4;
 
-function named(things: readonly { name: string }[]): string {
-  const names = things.slice(0, maxNamed).map(({ name }) => name);
-  return names.join(", ") + (things.length > maxNamed ? ` and ${things.length - maxNamed} more` : "");
+function named(things: readonly Named[]): string {
+  const names = [...new Set(things.map(({ name }) => name))];
+  return names.slice(0, maxNamed).join(", ") + (names.length > maxNamed ? ` and ${names.length - maxNamed} more` : "");
 }
 
-function subject(noun: string, things: readonly { name: string }[]): string {
-  return things.length === 1 ? `${noun} ${named(things)} is` : `${noun}s ${named(things)} are`;
+/** Such as "WANs a, b are offline", with the first one's reason. There is none if there are no things. */
+function finding(tone: Tone, noun: string, things: readonly Named[], predicate: string): Finding[] {
+  const [first] = things;
+  if (!first) return [];
+  const areMany = things.some(({ name }) => name !== first.name);
+  const headline = `${noun}${areMany ? "s" : ""} ${named(things)} ${areMany ? "are" : "is"} ${predicate}`;
+  return [{ tone, headline, detail: first.reason && sentence(`${areMany ? first.name : "Cause"}: ${first.reason}`) }];
 }
 
-function because([first, second]: readonly { name: string; reason?: string }[]): string {
-  if (!first?.reason) return "";
-  return `${second ? `${first.name}: ` : "Cause: "}${first.reason.replace(/\.$/, "")}. `;
+function asSite({ name, peer = name, reason }: GatewayStatus): Named {
+  return { name: peer, reason };
 }
 
-/**
- * The banner: the most important fact about the site. A cause comes before its effects, so a WAN before the gateways
- * that run over it.
- */
-export function verdictOn({ ready, interfaces, wans: allWans, gateways: allGateways, problems }: Status): Verdict {
+function lostSites({ gateways }: Status): { cutOff: Finding[]; relayed: Finding[] } {
+  const lost = gateways.filter((gateway) => gateway.state !== "disabled" && !isConnected(gateway));
+  const direct = lost.filter(({ via }) => via === undefined);
+  // A site that another slice still reaches is not gone.
+  const isPartial = direct.every(({ peer }) => gateways.some((other) => other.peer === peer && isConnected(other)));
+  const where = isPartial ? ` in slice ${named(direct.map(({ slice }) => ({ name: slice })))}` : "";
+  return {
+    cutOff: finding("bad", "Site", direct.map(asSite), `not connected${where}`),
+    relayed: finding(
+      "warn",
+      "Site",
+      lost.filter(({ via }) => via !== undefined).map(asSite),
+      "reached only through a relay",
+    ),
+  };
+}
+
+/** The largest share of packets that is dropped in a queue here, and the largest that a line in use loses. */
+function losses(status: Status): Finding[] {
+  const worst = (least: number, detail: string, shares: [share: number | undefined, what: string][]): Finding[] => {
+    const [share = 0, what] = shares.sort(([one = 0], [other = 0]) => other - one)[0] ?? [];
+    return share >= least ? [{ tone: "warn", headline: `${Math.round(share)} % of ${what ?? ""}`, detail }] : [];
+  };
+  const { slices, wans, gateways } = status;
+  type Share = [number | undefined, string];
+  return [
+    ...worst(harmfulPercent.dropped, "More is sent than a ceiling or a line's rate allows.", [
+      ...slices.map(({ name, dropPercent }): Share => [dropPercent, `slice ${name}'s packets are dropped`]),
+      ...wans.flatMap(({ name, dropPercent, downloadDropPercent }): Share[] => [
+        [dropPercent, `the packets on WAN ${name} are dropped`],
+        [downloadDropPercent, `the download on WAN ${name} is dropped`],
+      ]),
+      ...gateways.map((one): Share => [
+        one.dropPercent,
+        `slice ${one.slice}'s packets to ${asSite(one).name} are dropped`,
+      ]),
+    ]),
+    ...worst(harmfulPercent.lost, "Traffic takes the same way.", [
+      ...wans
+        .filter((wan) => isInUse(wan, status))
+        .map((wan): Share => [probeLossPercent(wan), `the probes on WAN ${wan.name} are lost`]),
+      ...gateways.flatMap((one) =>
+        carryingPaths(one).map(({ lossPercent }): Share => [lossPercent, `the probes to ${asSite(one).name} are lost`]),
+      ),
+    ]),
+  ];
+}
+
+function offlineWans(status: Status): { all: Finding[]; preferred: Finding[]; spare: Finding[] } {
+  const wans = status.wans.filter(({ state }) => state !== "disabled");
+  const offline = wans.filter(({ state }) => state === "offline");
+  if (offline.length === wans.length)
+    return { all: finding("bad", "WAN", offline, "offline, and no other is left"), preferred: [], spare: [] };
+  const active = wans.filter(({ active, state }) => active && state === "online");
+  const isSpare = ({ family, metric }: WanStatus): boolean =>
+    active.some((wan) => wan.family === family && wan.metric < metric);
+  const instead = active.length > 0 ? `; traffic takes ${named(active)}` : "";
+  return {
+    all: [],
+    preferred: finding(
+      "warn",
+      "WAN",
+      offline.filter((wan) => !isSpare(wan)),
+      `offline${instead}`,
+    ),
+    spare: finding("warn", "Standby WAN", offline.filter(isSpare), "offline"),
+  };
+}
+
+function otherSites(sites: readonly SiteStatus[]): { errors: Finding[]; onBackup: Finding[]; warnings: Finding[] } {
+  const { onBackup, withProblems } = troubledSites(sites);
+  const [first, second] = onBackup;
+  const telling = (condition: SiteStatus["condition"]): Named[] =>
+    withProblems
+      .filter((site) => site.condition === condition)
+      .map(({ name, problems }) => ({ name, reason: problems[0]?.code }));
+  return {
+    errors: finding("warn", "Site", telling("error"), "reporting an error"),
+    onBackup: finding("warn", "Site", onBackup, first && !second ? `on ${describeBackup(first)}` : "on a backup WAN"),
+    warnings: finding("warn", "Site", telling("warning"), "reporting a warning"),
+  };
+}
+
+function counts({ wans: allWans, gateways: allGateways }: Status): string {
   const wans = allWans.filter(({ state }) => state !== "disabled");
   const gateways = allGateways.filter(({ state }) => state !== "disabled");
-  const offline = wans.filter(({ state }) => state === "offline");
-  const disconnected = gateways.filter(({ paths }) => !paths.some(({ state }) => state === "up"));
+  const online = wans.filter(({ state }) => state === "online");
+  const ofWans = wans.length > 0 ? `${online.length} of ${counted(wans.length, "WAN")} online` : "No WAN";
+  const connected = `${gateways.filter(isConnected).length} of ${counted(gateways.length, "gateway")} connected`;
+  return `${ofWans}, ${gateways.length > 0 ? connected : "no gateway"}.`;
+}
+
+export function verdictOn(status: Status, sites: readonly SiteStatus[], names: WanNames): Verdict {
+  const { ready, interfaces, gateways, problems } = status;
+  const error = problems.find(({ severity }) => severity === "error");
   const unplugged = interfaces.filter(({ role, state }) => role !== "wan" && state !== "online");
   const degraded = gateways.filter(({ state }) => state === "degraded");
-  const [worst] = worstFirst(problems, ({ severity }) => severity);
-  const hasError = worst?.severity === "error";
-  const counts = [
-    wans.length > 0 ? `${wans.length - offline.length} of ${counted(wans.length, "WAN")} online` : "No WAN",
-    gateways.length > 0
-      ? `${gateways.length - disconnected.length} of ${counted(gateways.length, "gateway")} connected`
-      : "no gateway",
-  ].join(", ");
-  const verdict = (tone: Tone, headline: string, cause: string = ""): Verdict => ({
-    tone: hasError ? "bad" : tone,
-    headline,
-    detail: `${cause}${counts}.`,
-  });
-
-  if (!ready) return verdict("bad", "The inputs are not applied", worst && `${worst.message} `);
-  if (offline.length > 0 && offline.length === wans.length)
-    return verdict("bad", `${subject("WAN", offline)} offline, and no other is left`, because(offline));
-  if (offline.length > 0) {
-    const carrying = wans.filter(({ active, state }) => active && state === "online");
-    const instead = carrying.length > 0 ? `; traffic takes ${named(carrying)}` : "";
-    return verdict(
-      disconnected.length > 0 ? "bad" : "warn",
-      `${subject("WAN", offline)} offline${instead}`,
-      because(offline),
-    );
-  }
-  if (disconnected.length > 0)
-    return verdict("bad", `${subject("Gateway", disconnected)} not connected`, because(disconnected));
-  if (unplugged.length > 0) return verdict("bad", `${subject("Interface", unplugged)} not online`, because(unplugged));
-  if (hasError) return verdict("bad", `${worst.object} has an error`, `${worst.message} `);
-  if (degraded.length > 0) return verdict("warn", `${subject("Gateway", degraded)} degraded`, because(degraded));
-  return worst
-    ? verdict("warn", `Working, with ${counted(problems.length, "warning")}`)
-    : verdict("good", "All is well");
+  const [wans, lost, others] = [offlineWans(status), lostSites(status), otherSites(sites)];
+  const unready: Finding = {
+    tone: "bad",
+    headline: "The inputs are not applied",
+    detail: (error ?? problems[0])?.message,
+  };
+  const errors: Finding[] =
+    error && ready
+      ? [{ tone: "bad", headline: `${names.ofObject(error.object)} has an error`, detail: error.message }]
+      : [];
+  const warned: Finding = { tone: "warn", headline: `Working, with ${counted(problems.length, "warning")}` };
+  const own = [
+    ...(ready ? [] : [unready]),
+    ...wans.all,
+    ...lost.cutOff,
+    ...finding("bad", "Interface", unplugged, "not online"),
+    ...errors,
+    ...losses(status),
+    ...wans.preferred,
+    ...lost.relayed,
+    ...others.errors,
+    ...others.onBackup,
+    ...finding(
+      "warn",
+      "WAN",
+      status.wans.filter(({ drained }) => drained),
+      "drained",
+    ),
+    ...wans.spare,
+    ...finding("warn", "Gateway", degraded, "degraded"),
+  ];
+  const well: Finding = { tone: "good", headline: "All is well" };
+  const [first = well, ...rest] = [
+    ...own,
+    ...(own.length === 0 && problems.length > 0 ? [warned] : []),
+    ...others.warnings,
+  ]
+    .slice(0, maxFindings)
+    .map((one): Finding => ({ ...one, detail: one.detail && names.inText(one.detail) }));
+  return [{ ...first, detail: `${first.detail ?? ""} ${counts(status)}`.trim() }, ...rest];
 }

@@ -67,7 +67,7 @@ export function isOverBudgetCost(cost: number): boolean {
 
 /** Returns the WAN's place alone. */
 export function placeOfCost(cost: number): number {
-  return cost & ~overBudgetCost;
+  return isDrainedCost(cost) ? cost - drainedCost : cost & ~overBudgetCost;
 }
 
 const magic = Buffer.from("sg1");

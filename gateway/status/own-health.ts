@@ -39,6 +39,7 @@ const wanCodes = new Set<ProblemCode>([
   "target-unresolved",
   "tracking-next-hop",
   "tracking-slow",
+  "wan-drained",
   "wan-flapping",
   "wan-near-budget",
   "wan-offline",

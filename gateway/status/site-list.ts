@@ -89,6 +89,7 @@ function siteOf(name: string, group: Group): SiteStatus {
     ...(shown.peerSite ?? nothingTold),
     problems: problemsOf(connected ? group.filter(isConnected) : group),
   };
+  const { rttMs, trafficRttMs } = shown.paths.find(({ active }) => active) ?? {};
   const [condition, summary] = judge(group, told);
   return {
     name,
@@ -96,7 +97,8 @@ function siteOf(name: string, group: Group): SiteStatus {
     summary,
     slices: [...new Set(group.map(({ slice }) => slice))],
     connected,
-    rttMs: shown.paths.find(({ active }) => active)?.rttMs,
+    rttMs,
+    trafficRttMs,
     version: shown.peerVersion,
     ...told,
   };

@@ -29,6 +29,7 @@ import { builtinCutFigures, scaleFigures } from "./scale/figures.ts";
 import { manyPeerFigures } from "./scale/many-peers.ts";
 import { nameFigures, serviceFigures } from "./services/figures.ts";
 import { shapingFigures } from "./shaping.ts";
+import { manySiteFigures, siteFigures } from "./sites.ts";
 import { allowFigures, relayFigures } from "./topology.ts";
 
 const benchmarks = {
@@ -60,6 +61,8 @@ const benchmarks = {
   tenfold: (newLab) => scaleFigures(newLab, sizes.tenfold),
   "tenfold-cut": builtinCutFigures,
   "many-peers": manyPeerFigures,
+  sites: siteFigures,
+  "many-sites": manySiteFigures,
   fleet: fleetFigures,
   names: nameFigures,
   services: (newLab) => serviceFigures(newLab, false),

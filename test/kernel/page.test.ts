@@ -3,28 +3,12 @@ import { join } from "node:path";
 import { keepTrafficFlowing } from "../../deploy/demo/steps.ts";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { openPage } from "../support/browser.ts";
+import { fitsItsWidth, openPage, plotted, shows, wire } from "../support/browser.ts";
 import { oneSite, readDocuments, twoSites, writeDocuments } from "../support/lab.ts";
 import { addSettings, untilSettled } from "../support/paths.ts";
 import { request } from "../support/requests.ts";
 import test from "../support/serial.ts";
 import { qosFlags } from "../support/slices.ts";
-
-function shows(page, selector, text) {
-  return page.locator(selector, { hasText: text }).first().waitFor();
-}
-
-function wire(page, from, to, look) {
-  return page.locator(`#wires .${look}[data-from="${from}"][data-to^="${to}"]`).waitFor({ state: "attached" });
-}
-
-async function plotted(page, plot, label) {
-  return Number(await page.locator(`#${plot} .u-series`, { hasText: label }).locator(".u-value").textContent());
-}
-
-function fitsItsWidth(page) {
-  return until("the page to fit its window", () => page.evaluate("document.documentElement.scrollWidth <= innerWidth"));
-}
 
 /** Copies of the site's gateway, which have no Secret. */
 function addGateways(site, names) {
@@ -64,6 +48,9 @@ test("the page follows a failover, keeps names as text, and says when the daemon
   await shows(page, "#problems", "wan-offline");
   await shows(page, "#events", "wan net1 is offline");
   await until("the rate on net2 to be plotted", () => isAtCeiling("net2"));
+  await shows(page, "#outages", /ongoing.*WAN net1 offline.*did not answer.*moved to net2/);
+  await page.click("#sample");
+  await shows(page, "#flow-rows", new RegExp(`Slice red.*${bravo.app.address}.*5301/tcp`));
   await bravo.wan("net1").restore();
 
   const expose = [{ name: "web.shop", port: 80, to: `${bravo.node.address}:8080` }];
@@ -74,7 +61,8 @@ test("the page follows a failover, keeps names as text, and says when the daemon
 
   const hostile = `<img src=x onerror="document.title='owned'"></script><b>\u2028${"long".repeat(40)}`;
   addGateways(bravo, [hostile, ...Array.from({ length: 22 }, (_, index) => `shop-${index}`)]);
-  for (const part of ["#boxes", "#problems", "#events", "#tables"]) await shows(page, part, "<img src=x onerror=");
+  for (const part of ["#boxes", "#problems", "#sites", "#events", "#tables"])
+    await shows(page, part, "<img src=x onerror=");
   t.true((await page.textContent("#boxes")).includes(hostile));
   t.is(await page.locator("img, b").count(), 0);
   t.is(await page.locator('.box[data-key^="gateway"] .line').count(), 24);
@@ -90,6 +78,8 @@ test("the page follows a failover, keeps names as text, and says when the daemon
   await bravo.start();
   await shows(page, "#events", "gateway after-the-restart is");
   t.is(await page.locator("#site.stale").count(), 0);
+  await page.reload();
+  await shows(page, "#outages", /slicegate stopped.*WAN net1 offline/);
   t.deepEqual(faults, []);
 });
 

@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { chromium } from "playwright-core";
+import { until } from "../../deploy/lab/until.ts";
 
 const origin = "http://127.0.0.1:8700";
 
@@ -26,4 +27,22 @@ export async function openPage(t, host, options = {}) {
   page.on("request", (request) => request.url().startsWith(`${origin}/`) || faults.push(request.url()));
   await page.goto(origin);
   return { page, faults };
+}
+
+export function shows(page, selector, text) {
+  return page.locator(selector, { hasText: text }).first().waitFor();
+}
+
+export function wire(page, from, to, look) {
+  return page.locator(`#wires .${look}[data-from="${from}"][data-to^="${to}"]`).waitFor({ state: "attached" });
+}
+
+/** The figure that a plot's legend has for a line. */
+export async function plotted(page, plot, label) {
+  const entry = page.locator(`#${plot} .u-series`, { has: page.getByText(label, { exact: true }) });
+  return Number(await entry.locator(".u-value").textContent());
+}
+
+export function fitsItsWidth(page) {
+  return until("the page to fit its window", () => page.evaluate("document.documentElement.scrollWidth <= innerWidth"));
 }

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { count } from "./parts.ts";
+import { count, trafficRttMs } from "./parts.ts";
 
 export const peerSite = z
   .object({
@@ -38,6 +38,7 @@ export const siteStatus = z.object({
   slices: z.array(z.string()),
   connected: z.boolean().describe("Some gateway to it has a path that is up."),
   rttMs: z.number().optional(),
+  trafficRttMs,
   version: z.string().optional(),
   ...peerSite.shape,
 });

@@ -19,13 +19,13 @@ import { policies, rule } from "./objects.ts";
 import { allUpAtMs } from "./start.ts";
 
 /** BENCH_PEERS tries it at another size. */
-const peerCount = Number(process.env.BENCH_PEERS ?? 250);
-const peersPerStandIn = 50;
+export const peerCount = Number(process.env.BENCH_PEERS ?? 250);
+export const peersPerStandIn = 50;
 const most = { upMs: 30_000, proportionalMiB: 600, changeMs: 100 };
-const engineFlags = ["--engine", "builtin"];
+export const engineFlags = ["--engine", "builtin"];
 const idleSeconds = 10;
 
-function layoutOf(server) {
+export function layoutOf(server) {
   const peers = range(peerCount).map((index) => ({
     name: `shop${index}`,
     addresses: [],
@@ -62,7 +62,7 @@ function standInObjects(layout, { pair, keys }, cluster) {
 }
 
 /** It has one uplink and no app. Its probes are slow, as it pays for those of many sites. */
-async function startStandIn(internet, layout, peers, index) {
+export async function startStandIn(internet, layout, peers, index) {
   const name = `stand-in${index}`;
   const pod = await internet.lab.host(name);
   await pod.lab.link(
@@ -81,6 +81,7 @@ async function startStandIn(internet, layout, peers, index) {
   const daemon = pod.start(slicegate("run", ...flags, ...engineFlags));
   const dials = () => tunnelsOf(daemon).length >= peers.length || Promise.reject(new Error(daemon.output.slice(-2000)));
   await until(`${name} to dial`, dials);
+  return pod;
 }
 
 async function buildServer(lab) {
