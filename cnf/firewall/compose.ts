@@ -22,6 +22,8 @@ export interface InputPolicy {
   tunnels: readonly PortOpening[];
   /** What the settings allow. */
   open: readonly PortOpening[];
+  /** Where the site's other gateway calls this one, by UDP and TCP. */
+  partnerPort?: number;
   /** In a pod, a WAN that no annotation lists is the cluster network, which the kubelet's probes come from. */
   inPod: boolean;
 }
@@ -83,6 +85,13 @@ function ownPortRules(roles: Roles, { restPort, healthPort, open, inPod }: Input
   ];
 }
 
+/** No rule can part the site's two gateways, as both would then be active. */
+function partnerRules(wans: readonly DeviceName[], { partnerPort }: InputPolicy): FilterRule[] {
+  if (partnerPort === undefined) return [];
+  const match = { notFrom: wans, protocols: [tcp, udp], destinationPorts: onlyPorts(partnerPort) };
+  return [accept(match, "it is for the site's other gateway")];
+}
+
 function inputRules(roles: Roles, policy: InputPolicy, user: UserFirewall): FilterRule[] {
   const from = filteredDevices(roles);
   const wans = [...roles.wans, ...roles.retired];
@@ -100,6 +109,7 @@ function inputRules(roles: Roles, policy: InputPolicy, user: UserFirewall): Filt
     accept({ from: [loopback] }, "it is this host's own"),
     // No rule can take these away: without them a link has no IPv6 at all.
     accept({ icmp: linkMessages }, "neighbour discovery"),
+    ...partnerRules(wans, policy),
     ...user.input,
     accept({ connection: "translated" }, "a NAT rule redirects it here"),
     ...openings,
@@ -194,6 +204,6 @@ export function composeFirewall(parts: FirewallParts): Firewall {
     sliceInput: sliceInputRules([...user.input, ...user.inputPolicies], closures.tunnels),
     sliceForward: sliceForwardRules([...user.forward, ...user.forwardPolicies], closures.tunnels, closures.hasExposed),
     clamped: user.clamped,
-    sourceNat: sourceNatRules(roles, wans, claim, user, hairpin.sourceNat),
+    sourceNat: sourceNatRules(roles, wans, claim, user, hairpin.sourceNat, network),
   };
 }

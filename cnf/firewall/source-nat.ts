@@ -1,5 +1,8 @@
-import { familyOf } from "../../native/net/address.ts";
+import { familyOf, type Address } from "../../native/net/address.ts";
 import type { Claim } from "../../native/net/claim.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import type { Network } from "../../native/net/network.ts";
+import { sharedSources } from "../../native/net/shared-addresses.ts";
 import type { Match } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
 import type { Wan } from "../model.ts";
@@ -19,18 +22,20 @@ function routedPrefixRules(wans: readonly Wan[]): NatRule[] {
     }));
 }
 
-/** On a device with no address, the kernel would masquerade as any other device, another WAN included. */
-function withBorrowedAddresses(rule: NatRule, wans: readonly Wan[]): NatRule[] {
+/**
+ * Puts a rule with a fixed source before a rule that masquerades, for each device where the kernel would choose the wrong
+ * one: a WAN that borrows its address, and a device with an address that two gateways share.
+ */
+function withFixedSources(rule: NatRule, sources: readonly { device: DeviceName; address: Address }[]): NatRule[] {
   const { match, type } = rule;
-  const borrowed = wans.flatMap(({ device, borrowedAddress: address }): NatRule[] =>
+  const fixed = sources.flatMap(({ device, address }): NatRule[] =>
     type === "masquerade" &&
-    address &&
-    match.to?.includes(device) &&
+    (match.to?.includes(device) ?? !match.notTo?.includes(device)) &&
     (match.family ?? familyOf(address)) === familyOf(address)
       ? [{ ...rule, match: { ...match, to: [device] }, type: "snat", address }]
       : [],
   );
-  return [...borrowed, rule];
+  return [...fixed, rule];
 }
 
 export function sourceNatRules(
@@ -39,7 +44,10 @@ export function sourceNatRules(
   claim: Claim,
   user: UserFirewall,
   hairpin: readonly NatRule[],
+  network: Network,
 ): NatRule[] {
+  const borrowed = wans.flatMap(({ device, borrowedAddress: address }) => (address ? { device, address } : []));
+  const sources = [...borrowed, ...sharedSources(network)];
   const { lans, attachments, annotated } = roles;
   const to = roles.wans;
   const inside = [...lans, ...attachments];
@@ -65,5 +73,5 @@ export function sourceNatRules(
     // What a user's rule steers from another device, such as the cluster network. What is only pinned has no packet mark yet.
     masquerade({ to, connectionMark: anyWanMark, mark: anyWanMark }),
     masquerade({ ...askedForMain, notTo: inside }),
-  ].flatMap((rule) => withBorrowedAddresses(rule, wans));
+  ].flatMap((rule) => withFixedSources(rule, sources));
 }

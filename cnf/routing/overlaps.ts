@@ -20,7 +20,7 @@ import { wanMark, wanTable } from "./numbers.ts";
 import { rankWans, type WanHealth } from "./policy.ts";
 import { addressesOf, hasEgress } from "./wans.ts";
 
-export function sharedAddresses(wans: readonly NumberedWan[], network: Network): Address[] {
+export function repeatedAddresses(wans: readonly NumberedWan[], network: Network): Address[] {
   const all = wans.filter(hasEgress).flatMap((wan) => addressesOf(wan, network));
   return distinct(all.filter((address, index) => all.indexOf(address) !== index));
 }
@@ -59,7 +59,7 @@ function neighbourRules(wan: NumberedWan, { wans }: WanLinks, claim: Claim, netw
   const live = network.devices.get(wan.device);
   const action = wanTable(claim, wan.number);
   const mark = packetMark(claim, wanMark(claim, wan.number));
-  const shared = sharedAddresses(wans, network);
+  const shared = repeatedAddresses(wans, network);
   const planned = prefixesOf(live?.up ? live : undefined, family).flatMap((prefix): Rule[] => {
     const to = networkOf(prefix);
     const address = hostOf(prefix);
@@ -85,7 +85,7 @@ function neighbourRules(wan: NumberedWan, { wans }: WanLinks, claim: Claim, netw
 
 /** A shared address does not tell which WAN this host's own connection is on, so those are marked as forwarded ones are. */
 function planOwnMarks(wans: readonly NumberedWan[], claim: Claim, network: Network): Fragment["stages"] {
-  const shared = sharedAddresses(wans, network);
+  const shared = repeatedAddresses(wans, network);
   const sharing = wans.filter((wan) => wan.enabled && addressesOf(wan, network).some((one) => shared.includes(one)));
   if (sharing.length === 0) return {};
   // Probes and tunnels choose their WAN themselves.
@@ -116,7 +116,7 @@ export function planOverlaps(multiWan: WanLinks, claim: Claim, network: Network)
 
 /** For steering. */
 export function planSharedSources(multiWan: MultiWan, claim: Claim, network: Network, health: WanHealth): Rule[] {
-  return sharedAddresses(multiWan.wans, network).flatMap((address) => {
+  return repeatedAddresses(multiWan.wans, network).flatMap((address) => {
     const family = familyOf(address);
     const usable = multiWan.wans.filter((wan) => health(wan).usable);
     const best = [...rankWans(multiWan, family, health), ...usable].find((wan) =>

@@ -1,22 +1,13 @@
 // Gives each WAN its routing table, and each mark its rule.
 import { distinct } from "../../native/collections/diff.ts";
 import type { Fragment } from "../../native/converge/state.ts";
-import {
-  contains,
-  everything,
-  familyOf,
-  isLinkLocal,
-  networkOf,
-  prefixFrom,
-  type Address,
-  type Family,
-} from "../../native/net/address.ts";
+import { everything, networkOf, prefixFrom, type Address, type Family } from "../../native/net/address.ts";
 import { packetMark, rulePriority, type Claim } from "../../native/net/claim.ts";
-import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { isNeighbour, prefixesOf, type Network } from "../../native/net/network.ts";
 import { mainTable, routeMetrics, unreachableRoute, type Route, type Rule } from "../../native/net/routing.ts";
 import type { NumberedWan, Wan, WanLinks } from "../model.ts";
 import { verdictMark, wanMark, wanTable } from "./numbers.ts";
-import { sharedAddresses } from "./overlaps.ts";
+import { repeatedAddresses } from "./overlaps.ts";
 import { addressesOf, hasEgress } from "./wans.ts";
 
 /** The MTU of the main table's default route by this WAN, as a lease or a router advertisement may set one. */
@@ -28,14 +19,12 @@ export function defaultRouteBy(wan: Wan, network: Network): Omit<Route, "table" 
   const { device, family } = wan;
   const live = network.devices.get(device);
   const via = wan.direct ? undefined : wan.nextHop;
-  const isNear = (hop: Address): boolean =>
-    (familyOf(hop) === 6 && isLinkLocal(hop)) || prefixesOf(live).some((prefix) => contains(prefix, hop));
   return {
     type: "unicast",
     destination: everything(family),
     device,
     via,
-    onLink: via && !isNear(via),
+    onLink: via && !isNeighbour(live, via),
     source: prefixesOf(live, family).length > 0 ? undefined : wan.borrowedAddress,
     mtu: routeMtuOf(wan, network),
   };
@@ -100,7 +89,7 @@ function familyRules(family: Family, { bypassTables }: WanLinks, claim: Claim): 
 
 export function planWanTables(multiWan: WanLinks, claim: Claim, network: Network): Fragment {
   const { wans, exits } = multiWan;
-  const shared = sharedAddresses(wans, network);
+  const shared = repeatedAddresses(wans, network);
   return {
     // An exit's table gets only its last resort here. Its default route follows the gateway's active path.
     routes: [...wans, ...exits].flatMap((wan) => wanRoutes(wan, claim, network)),

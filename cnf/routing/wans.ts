@@ -11,7 +11,7 @@ import {
   type Family,
 } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
-import { prefixesOf, type Device, type Network } from "../../native/net/network.ts";
+import { prefixesOf, presentPrefixesOf, type Device, type Network } from "../../native/net/network.ts";
 import { routeFamily, type Route } from "../../native/net/routing.ts";
 import type { RoutingIntent, WanOptions } from "../intent.ts";
 import { allowanceOf } from "../metering/budget.ts";
@@ -50,6 +50,11 @@ export function hasEgress({ nextHop, direct }: Egress): boolean {
 export function addressesOf({ device, family, borrowedAddress }: Wan, network: Network): Address[] {
   const own = distinct(prefixesOf(network.devices.get(device), family).map(hostOf));
   return own.length > 0 || !borrowedAddress ? own : [borrowedAddress];
+}
+
+/** The address that this host's probes and its own connections leave the WAN from. A standby may have none. */
+export function presentAddressOf({ device, family, borrowedAddress }: Wan, network: Network): Address | undefined {
+  return presentPrefixesOf(network.devices.get(device), family).map(hostOf)[0] ?? borrowedAddress;
 }
 
 function findEgress(

@@ -1,15 +1,7 @@
 import { distinct } from "../../native/collections/diff.ts";
-import {
-  contains,
-  everything,
-  familyOf,
-  isLinkLocal,
-  lengthOf,
-  prefixFrom,
-  type Prefix,
-} from "../../native/net/address.ts";
+import { everything, familyOf, lengthOf, prefixFrom, type Prefix } from "../../native/net/address.ts";
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
-import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { isNeighbour, type Network } from "../../native/net/network.ts";
 import { mainTable, routeKey, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import type { Origin } from "../../native/parsing/origin.ts";
@@ -39,10 +31,6 @@ export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: 
     const device = finder.find(dev, spec, ["dev"]);
     const destination = lengthOf(dst) === 0 && via ? everything(familyOf(via)) : dst;
     if (!device) continue;
-    const near =
-      via &&
-      ((isLinkLocal(via) && familyOf(via) === 6) ||
-        prefixesOf(network.devices.get(device)).some((prefix) => contains(prefix, via)));
     const route: Route = {
       table: table === "cnf" ? cnfTable : mainTable,
       destination,
@@ -50,7 +38,7 @@ export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: 
       type: "unicast",
       device,
       via,
-      onLink: via && !near,
+      onLink: via && !isNeighbour(network.devices.get(device), via),
     };
     if (via && familyOf(via) === 4 && familyOf(destination) === 6)
       reader.report("value-invalid", spec, ["gw"], "expected an IPv6 address, as dst is one.");

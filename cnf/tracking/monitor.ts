@@ -26,11 +26,12 @@ export class Monitor {
     private failing: readonly string[] = [],
   ) {}
 
-  watch(watched: readonly WatchedLink[]): void {
+  /** `failing` are links that another gateway watches and finds offline. They count as that here, and would start so. */
+  watch(watched: readonly WatchedLink[], failing: readonly string[] = []): void {
     const former = this.links;
     this.links = new Map(watched.map((one) => [one.key, this.linkFor(one, former.get(one.key))]));
     for (const [key, link] of former) if (!this.links.has(key)) link.stop();
-    this.failing = [];
+    this.failing = failing;
     if ([...this.links.values()].some(({ needsReview }) => needsReview))
       this.reviews ??= setInterval(() => this.review(), reviewIntervalMs);
     else {

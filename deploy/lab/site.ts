@@ -62,7 +62,7 @@ export class Site {
     /** The pod's own, on eth0, net0 and net3. */
     readonly addresses: { cluster: string; slice: string; lan: string },
   ) {
-    this.folder = join(pod.lab.folder, name);
+    this.folder = join(pod.lab.folder, pod.name);
     this.files = {
       settings: join(this.folder, "settings.yaml"),
       annotations: join(this.folder, "annotations"),
@@ -141,6 +141,11 @@ export class Site {
     const options = { uploadKbps: 100_000, track: { targets: [beacon.ipv4] } };
     site.configure(wans > 0 ? { wans: Object.fromEntries(annotated.map(({ device }) => [device, options])) } : {});
     return site;
+  }
+
+  /** A second gateway of this site, with the same resources and nothing else in its files. It has no links yet. */
+  twinOn(pod: Host): Site {
+    return new Site(this.name, pod, this.uplinks, this.app, this.lan, this.node, this.addresses);
   }
 
   async connect(
@@ -227,7 +232,7 @@ export class Site {
    */
   async until(what: string, holds: (status: Status) => unknown, deadlineMs?: number): Promise<Status> {
     return until(
-      `${this.name} to say that ${what}`,
+      `${this.pod.name} to say that ${what}`,
       async () => {
         const status = await this.status();
         if (holds(status)) return status;

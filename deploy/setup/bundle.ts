@@ -75,7 +75,10 @@ await Promise.all([
   build({
     ...forNode,
     format: "esm",
-    entryPoints: ["gateway/sources/parser-worker.ts"],
+    entryPoints: {
+      "parser-worker": "gateway/sources/parser-worker.ts",
+      "election-worker": "gateway/ha/thread/worker.ts",
+    },
     outdir: "dist",
     // The bundled CommonJS packages call require(), which an ES module lacks.
     banner: {

@@ -6,7 +6,7 @@ import * as z from "zod";
 import { Failure, reasonOf } from "../../native/errors/failure.ts";
 import { NoAnswer } from "../api/no-answer.ts";
 import { readToken } from "../api/token.ts";
-import { parseLine } from "../control/protocol.ts";
+import { parseJson } from "../../native/parsing/json.ts";
 import type { Status } from "../status/types.ts";
 import type { ClientFlags } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
@@ -46,7 +46,7 @@ export async function fetchFromDaemon<Answer>(
   if (response.statusCode === 401) throw new Failure(`${url.origin} wants its token. Give the daemon's --token-file.`);
   const answer = response.statusCode === 200 ? read(body) : undefined;
   if (answer !== undefined) return answer;
-  const refusal = response.statusCode === 503 ? parseLine(z.object({ message: z.string() }), body) : undefined;
+  const refusal = response.statusCode === 503 ? parseJson(z.object({ message: z.string() }), body) : undefined;
   if (refusal) throw new Failure(refusal.message);
   throw new Failure(
     `${url.origin}${url.pathname} answered ${response.statusCode ?? ""} with no report. Give --url the daemon's --listen address.`,

@@ -3,6 +3,7 @@ import * as z from "zod";
 import { decode } from "../../native/parsing/decode.ts";
 import * as field from "../../native/parsing/fields.ts";
 import { parseListenAddress, type ListenAddress } from "../api/listen-address.ts";
+import { haAddressesFlag } from "../settings/ha.ts";
 import type { SiteOptions } from "../site/site.ts";
 import type { InputPaths } from "../sources/inputs.ts";
 
@@ -65,6 +66,9 @@ export const flags = {
     runFlag("--cluster <name>", "this cluster; needed when the resources are for several").argParser(
       checked(field.objectName),
     ),
+  haKeyFile: (): Option => runFlag("--ha-key-file <file>", "the setting ha.keyFile, for a site with two gateways"),
+  haAddresses: (): Option =>
+    runFlag("--ha-addresses <device=address,…>", "the setting ha.addresses").argParser(checked(haAddressesFlag)),
   stateDir: (): Option => runFlag("--state-dir <dir>", "last good inputs and keys").default(defaultStateDir),
   stateSecret: (): Option =>
     runFlag("--state-secret <name>", "a Secret in the pod's namespace to keep a copy of the state in").argParser(
@@ -83,7 +87,8 @@ export const flags = {
 };
 
 export function inputFlags(): Option[] {
-  return [flags.config(), flags.annotations(), flags.mwan3(), flags.resources(), flags.cluster(), flags.purpose()];
+  const files = [flags.config(), flags.annotations(), flags.mwan3(), flags.resources()];
+  return [...files, flags.cluster(), flags.purpose(), flags.haKeyFile(), flags.haAddresses()];
 }
 
 /** The flags of a command that acts through the control socket. The hidden ones let it ask REST where that is. */

@@ -27,7 +27,7 @@ export async function guard(flags: InputFlags & { stateDir: string; json?: boole
     const nothing = { devices: [], subnets: [], problems: [] };
     return report(nothing, flags.json, () => ["The daemon or its guards are here already, so nothing is changed."]);
   }
-  const network = new SiteKernel(store.host).network();
+  const network = new SiteKernel(store.host).network(inputs.settings.ha?.addresses);
   const { chains, ...closed } = planStartGuard(
     resolveSite(inputs, siteOptions(flags), network, store.site.value, Date.now()),
   );

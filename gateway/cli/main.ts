@@ -130,6 +130,12 @@ command(
   ],
   async () => (await import("./drain.ts")).drain,
 );
+command(
+  "handover",
+  "at a site with two gateways, make the standby the active one",
+  controlFlags(),
+  async () => (await import("./handover.ts")).handover,
+);
 command("undrain <wan>", "use a drained WAN again", controlFlags(), async () => (await import("./drain.ts")).undrain);
 command(
   "dns",

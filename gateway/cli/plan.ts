@@ -31,7 +31,7 @@ function resolveHere(flags: PlanFlags): { kernel: SiteKernel; site: Site } {
     site: resolveSite(
       inputs,
       { ...siteOptions(flags), names: store.names.value, foreignRules: kernel.foreignRules(inputs.claim) },
-      kernel.network(),
+      kernel.network(inputs.settings.ha?.addresses),
       store.site.value,
       Date.now(),
     ),

@@ -10,9 +10,9 @@ import { paint, paragraph, type TextStyle } from "./terminal.ts";
 
 const mostSitesShown = 10;
 
-function headline({ cluster, ready, implicitUplink, wans, gateways, problems }: Status, style: TextStyle): string {
+function headline({ cluster, ready, ha, implicitUplink, wans, gateways, problems }: Status, style: TextStyle): string {
   const share = (all: readonly { state: string }[], noun: string, good: string): string[] => {
-    const wanted = all.filter(({ state }) => state !== "disabled");
+    const wanted = all.filter(({ state }) => state !== "disabled" && state !== "standby");
     const count = wanted.filter(({ state }) => state === good).length;
     const text = `${count} of ${counted(wanted.length, noun)} ${good}`;
     return wanted.length === 0 ? [] : [paint(text, count === wanted.length ? "good" : "doubtful", style)];
@@ -27,6 +27,7 @@ function headline({ cluster, ready, implicitUplink, wans, gateways, problems }: 
   const none = elsewhere.length > 0 ? "no problem here" : "no problems";
   const parts = [
     paint(ready ? "ready" : "not ready", ready ? "good" : "bad", style),
+    ...(ha ? [paint(ha.role, "strong", style)] : []),
     ...(implicitUplink ? [paint(`no WAN (tunnels use ${implicitUplink})`, undefined, style)] : []),
     ...share(wans, "WAN", "online"),
     ...share(gateways, "gateway", "up"),
@@ -49,6 +50,18 @@ function sparePathsDown({ gateways }: Status, style: TextStyle): string {
       ),
     )
     .join("\n");
+}
+
+function partnerText({ ha }: Status, style: TextStyle): string {
+  if (!ha?.partner) return "";
+  const { role, version, addresses, interfaces } = ha.partner;
+  const other = role === "active" ? "active" : `the standby, and is ${ha.standbyReady ? "ready" : "not ready"}`;
+  const release = version ? ` It runs ${version}.` : "";
+  return paragraph(
+    "",
+    `The other gateway is ${other}.${release} It is heard by ${[...addresses, ...interfaces].join(", ")}.`,
+    style,
+  );
 }
 
 function fallbacks({ gateways }: Status, style: TextStyle): string {
@@ -77,6 +90,7 @@ export function statusText(status: Status, style: TextStyle, previous?: Previous
     headline(status, style),
     describeProblems(status.problems, style),
     troubledSiteTable(status, style),
+    partnerText(status, style),
     sparePathsDown(status, style),
     fallbacks(status, style),
     loadTable(status, style),

@@ -2,7 +2,8 @@ import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { createInterface } from "node:readline";
 import { Failure } from "../../native/errors/failure.ts";
-import { parseLine, replyLine, socketAddress, type ControlCommand } from "./protocol.ts";
+import { parseJson } from "../../native/parsing/json.ts";
+import { replyLine, socketAddress, type ControlCommand } from "./protocol.ts";
 
 /** Connects to the control socket in `folder`. Throws the system's error if it cannot. */
 export async function connectControl(folder: string): Promise<Socket> {
@@ -26,7 +27,7 @@ export async function callControl<Request, Answer>(
   socket.write(`${JSON.stringify({ command: command.name, request })}\n`);
   try {
     for await (const line of createInterface({ input: socket })) {
-      const reply = parseLine(replyLine, line);
+      const reply = parseJson(replyLine, line);
       if (reply && "refusal" in reply) throw new Failure(reply.refusal);
       if (reply && "progress" in reply) {
         onProgress(reply.progress);

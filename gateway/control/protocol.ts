@@ -29,15 +29,6 @@ export const replyLine = z.union([
 ]);
 export type ReplyLine = z.infer<typeof replyLine>;
 
-/** Returns undefined if the line is not JSON, or does not fit the schema. */
-export function parseLine<Value>(schema: z.ZodType<Value>, line: string): Value | undefined {
-  try {
-    return schema.parse(JSON.parse(line));
-  } catch {
-    return undefined;
-  }
-}
-
 /**
  * Opens the folder, and returns a short path to its socket, which works until `release`. A socket's address holds only
  * 108 bytes, and Node cuts a longer one without an error.

@@ -1,7 +1,8 @@
 import type { Socket } from "node:net";
 import type { Logger } from "pino";
 import { Failure, messageOf } from "../../native/errors/failure.ts";
-import { parseLine, requestLine, type ControlCommand, type ReplyLine } from "./protocol.ts";
+import { parseJson } from "../../native/parsing/json.ts";
+import { requestLine, type ControlCommand, type ReplyLine } from "./protocol.ts";
 
 const maxRequestLength = 64 * 1024;
 const requestTimeoutMs = 10_000;
@@ -61,7 +62,7 @@ export class ControlServer {
     const send = (reply: ReplyLine): void => {
       if (socket.writable) socket.write(`${JSON.stringify(reply)}\n`);
     };
-    const { command = "", request } = parseLine(requestLine, line) ?? {};
+    const { command = "", request } = parseJson(requestLine, line) ?? {};
     try {
       const handler = this.handlers.get(command);
       if (!handler) throw new Failure(`The daemon has no command "${command}". Use the daemon's own release.`);

@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { rankTunnelWans } from "../../cnf/routing/policy.ts";
-import { addressesOf } from "../../cnf/routing/wans.ts";
+import { presentAddressOf } from "../../cnf/routing/wans.ts";
 import { isSameData } from "../../native/collections/incremental.ts";
+import type { PlanEntry } from "../../native/converge/comparison.ts";
 import type { Egress } from "../../native/sockets/lookup.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
@@ -34,6 +36,9 @@ import { reportPlan, reportUci } from "./dry-run.ts";
 import { explain } from "./explain/explain.ts";
 import type { Question } from "./explain/trace.ts";
 import { ExposureWatch } from "./exposure-watch.ts";
+import { Duty } from "./ha/duty.ts";
+import { Ha } from "./ha/ha.ts";
+import type { Adopted } from "./ha/replication.ts";
 import { HealthTeller } from "./health-teller.ts";
 import { FlowSampler } from "./flows/sampler.ts";
 import { SiteKernel } from "./kernel.ts";
@@ -79,6 +84,7 @@ export class Daemon {
   private readonly state: SiteState;
   private readonly tunnels: Tunnels;
   private readonly steerer: Steerer;
+  private readonly ha: Ha;
   private readonly lines: Lines;
   private readonly flowSampler: FlowSampler;
   private readonly networkWatch: NetworkWatch;
@@ -135,7 +141,11 @@ export class Daemon {
     this.events = new EventLog(log);
     this.control = new ControlServer(log);
     this.controlSocket = new SocketFile(store.folder, (socket) => this.control.accept(socket));
-    this.kernel = new SiteKernel(store.host, (entry) => repairs.note(entry));
+    const duty = new Duty(firstInputs.settings.ha ? "standby" : "active");
+    const onRepair = (entry: PlanEntry): void => {
+      if (entry.kind !== "route" || !this.state.mayHaveLostRoutes) repairs.note(entry);
+    };
+    this.kernel = new SiteKernel(store.host, onRepair);
     this.state = new SiteState(firstInputs, options, store, this.kernel);
     this.tunnels = new Tunnels(engine, (pathKey) => this.steerer.paths.onTunnelChange(pathKey));
     this.names = new Names(
@@ -159,7 +169,8 @@ export class Daemon {
       isRetiring: (path) => apiClients?.isRetiring(path) ?? false,
       uploadShare: ({ device }) => this.lines.uploadShare(device),
       applied: () => state.applied && { site: state.applied, network: state.network },
-      onRepair: (entry) => repairs.note(entry),
+      duty,
+      onRepair,
       onRefused: () => repairs.report("chain"),
       onBudgetBlock: requestPass,
       onPathMoved: () => this.passes.requestChange(),
@@ -167,6 +178,7 @@ export class Daemon {
         repairs.conclude();
         this.directory.onSteered();
         this.publishingSoon.ringBy(performance.now() + publishDelayMsPerPath * state.resolved.paths.length);
+        this.ha.follow();
       },
     });
     this.directory = new Directory({
@@ -197,12 +209,33 @@ export class Daemon {
       remappedFlows: new RemappedFlows(store.site.value.topologies),
       networkWatch: this.networkWatch,
       onApplied: (site) => this.serve(site),
-      onPassed: () => this.publish(),
+      onPassed: () => {
+        this.ha.follow();
+        this.publish();
+      },
     });
     const { descriptors, passes, steerer, peerServer, names, exposures, directory } = this;
     this.flowSampler = new FlowSampler(state);
     const drains = new Drains(this.control, { file: store.drains, state, steerer, status: () => this.status() });
+    this.ha = new Ha({
+      ...core,
+      store,
+      tunnels,
+      duty,
+      log,
+      control: this.control,
+      watchPods: (onChange) => apiClients?.watchPartners(onChange),
+      otherPods: () => (apiClients ? apiClients.partnerAddresses : []),
+      onRole: (role) => {
+        apiClients?.setRole(role);
+        directory.setRole(role);
+      },
+      onAdopted: (what) => this.onAdopted(what),
+      onRemovable: () => this.accept({ ...state.inputs, settings: { ...state.inputs.settings, ha: undefined } }),
+      onChange: () => this.publishing.request(),
+    });
     const problemSources = [
+      this.ha,
       descriptors,
       passes,
       inputWatch,
@@ -219,6 +252,7 @@ export class Daemon {
     ];
     this.statusReader = new StatusReader({
       lines: this.lines,
+      ha: this.ha,
       ...core,
       tunnels,
       channel,
@@ -235,6 +269,7 @@ export class Daemon {
     void this.controlSocket.start();
     this.flowSampler.start();
     this.networkWatch.start();
+    this.ha.start();
     this.parts.apiClients?.start({
       snapshot: () => {
         if (state.finished?.site !== state.resolved) return undefined;
@@ -257,10 +292,15 @@ export class Daemon {
     this.passes.request();
   }
 
-  /** Stops all loops and tunnels, and leaves the kernel as it is: forwarding goes on, and slices stay closed. */
+  /**
+   * Hands over to a standby, if there is one. Then stops all loops and tunnels, and leaves the kernel as it is: forwarding
+   * goes on, and slices stay closed.
+   */
   async stop(): Promise<void> {
+    await this.ha.leave();
     this.controlSocket.stop();
     this.control.stop();
+    await this.ha.stop();
     this.parts.inputWatch.stop();
     this.descriptors.stop();
     this.sampler.stop();
@@ -282,7 +322,7 @@ export class Daemon {
   }
 
   get isReady(): boolean {
-    return this.readiness.isReady;
+    return this.readiness.isReady && this.ha.isReady;
   }
 
   status(): Status {
@@ -315,8 +355,9 @@ export class Daemon {
     const { socket } = this.kernel;
     const paths = { tunnels: this.tunnels, gatewayState: (key: string) => this.steerer.paths.gatewayState(key) };
     const site = applied ?? resolved;
+    const isStandby = this.ha.status?.role === "standby";
     const lines = lineStatuses(site.multiWan.wans, (device, direction) => this.lines.observe(device, direction));
-    return explain({ site, network, health, socket, services: this.directory, lines, ...paths }, question);
+    return explain({ site, network, health, socket, services: this.directory, lines, isStandby, ...paths }, question);
   }
 
   /**
@@ -328,12 +369,25 @@ export class Daemon {
     const { usage } = this.steerer;
     const ranked = rankTunnelWans(resolved.multiWan, this.steerer.health(network));
     const wan = ranked.find((one) => !usage.isOverBudget(one)) ?? ranked[0];
-    const [localAddress] = wan ? addressesOf(wan, network) : [];
+    const localAddress = wan && presentAddressOf(wan, network);
     return { localAddress, nameservers: inputs.settings.nameservers, isOverBudget: wan && usage.isOverBudget(wan) };
   }
 
   private accept(inputs: Inputs): void {
-    if (this.state.accept(inputs)) this.passes.requestChange();
+    const shared = this.state.inputs.settings.ha?.addresses;
+    if (!this.state.accept(this.ha.admit(inputs))) return;
+    // Only an audit reads the network, which lists the shared addresses.
+    if (isDeepStrictEqual(shared, this.state.inputs.settings.ha?.addresses)) this.passes.requestChange();
+    else this.passes.request();
+  }
+
+  /** A standby has got something of the active gateway's state. */
+  private onAdopted(what: Adopted): void {
+    const { store } = this.parts;
+    if (what === "numbers" || what === store.names) this.passes.requestChange();
+    else if (what === "wans" || what === store.drains) this.steerer.onWanChange();
+    else if (what === store.usage) this.steerer.usage.adopt();
+    else if (what === store.leases || what === store.imports) this.directory.adoptStored();
   }
 
   /** Updates the adaptive lines, the gRPC servers, name resolution, the watch of exposed targets and the services for a site that has been applied. */

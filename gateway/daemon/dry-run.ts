@@ -15,7 +15,7 @@ import { SteeringPlan } from "./steering-plan.ts";
  */
 export function reportPlan(kernel: SiteKernel, site: Site, steerer?: Steerer): PlanReport {
   const held = kernel.listTable(site.claim);
-  const network = kernel.network();
+  const network = kernel.network(site.ha?.addresses);
   const health = steerer?.health(network) ?? healthOf(undefined, network);
   const wanted = planSite(site, network, health, {
     ...steerer?.pathRecord.value,

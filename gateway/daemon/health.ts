@@ -4,13 +4,13 @@ import { steerHostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { wanMark } from "../../cnf/routing/numbers.ts";
 import { planSharedSources } from "../../cnf/routing/overlaps.ts";
 import { planPolicies, type WanHealth } from "../../cnf/routing/policy.ts";
-import { addressesOf, wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
+import { presentAddressOf, wanKey, whyUnusable } from "../../cnf/routing/wans.ts";
 import type { WatchedLink } from "../../cnf/tracking/link.ts";
 import { presumedHealth, type Monitor } from "../../cnf/tracking/monitor.ts";
 import type { Steering } from "../../native/converge/state.ts";
 import { unlessRefused } from "../../native/errors/failure.ts";
 import { packetMark } from "../../native/net/claim.ts";
-import type { Network, StaticRoute } from "../../native/net/network.ts";
+import { ownPrefixesOf, type Network, type StaticRoute } from "../../native/net/network.ts";
 import { listRoutesBy } from "../../native/netlink/routes.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { limits } from "../../native/parsing/limits.ts";
@@ -40,7 +40,7 @@ export function withoutFaultsBeyond(health: WanHealth): WanHealth {
 /** Returns what a probe socket needs to send through this WAN, or undefined if the WAN is unusable. */
 export function wanBinding(wan: NumberedWan, { claim }: Site, network: Network): Binding | undefined {
   const live = network.devices.get(wan.device);
-  const [address] = addressesOf(wan, network);
+  const address = presentAddressOf(wan, network);
   if (!live || !address || whyUnusable(wan, network)) return undefined;
   return {
     family: wan.family,
@@ -52,18 +52,26 @@ export function wanBinding(wan: NumberedWan, { claim }: Site, network: Network):
   };
 }
 
+/** Whether the WAN has only shared addresses, and answers to those do not come here. */
+export function isProbedByPartner(wan: NumberedWan, network: Network, isStandby: boolean): boolean {
+  const hasOwn = ownPrefixesOf(network.devices.get(wan.device), wan.family).length > 0 || wan.borrowedAddress;
+  return !hasOwn && !whyUnusable(wan, network) && (isStandby || !presentAddressOf(wan, network));
+}
+
 /** Returns what the monitor must probe: each WAN, with the thresholds of the policies that use it. */
-export function watchedLinks(site: Site, network: Network): WatchedLink[] {
+export function watchedLinks(site: Site, network: Network, isStandby: boolean): WatchedLink[] {
   const policies = site.multiWan.policiesInUse;
-  return site.multiWan.wans.map((wan) => ({
-    key: wanKey(wan),
-    binding: wanBinding(wan, site, network),
-    nextHop: wan.nextHop,
-    tracking: wan.tracking,
-    thresholds: policies.flatMap(({ members, thresholds }) =>
-      thresholds && members.some((member) => member.wan === wan) ? [thresholds] : [],
-    ),
-  }));
+  return site.multiWan.wans
+    .filter((wan) => !isProbedByPartner(wan, network, isStandby))
+    .map((wan) => ({
+      key: wanKey(wan),
+      binding: wanBinding(wan, site, network),
+      nextHop: wan.nextHop,
+      tracking: wan.tracking,
+      thresholds: policies.flatMap(({ members, thresholds }) =>
+        thresholds && members.some((member) => member.wan === wan) ? [thresholds] : [],
+      ),
+    }));
 }
 
 function routesBy({ device, family }: NumberedWan, network: Network, socket: NetlinkSocket): StaticRoute[] {

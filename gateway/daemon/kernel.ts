@@ -28,6 +28,7 @@ import type { Claim } from "../../native/net/claim.ts";
 import type { ForeignRule } from "../../native/net/foreign-rule.ts";
 import type { Network } from "../../native/net/network.ts";
 import { describeRoute } from "../../native/net/routing.ts";
+import { withSharedAddresses, type SharedAddresses } from "../../native/net/shared-addresses.ts";
 import { forgetUnansweredConnections } from "../../native/netlink/conntrack.ts";
 import { listForeignRules } from "../../native/netlink/foreign-rules.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
@@ -36,6 +37,7 @@ import { listTable, type HeldTable } from "../../native/nftables/listing.ts";
 import { Announcer } from "../../native/sockets/announce.ts";
 import { Shaper, type QueueFindings } from "../../tc/shaper.ts";
 import type { Tree } from "../../tc/tree.ts";
+import { bounceRemovals } from "../ha/bounce.ts";
 import { allWansIfb } from "../site/plan-shared-queues.ts";
 import type { SitePlan } from "../site/plan.ts";
 import { startingTable } from "../site/start-guard.ts";
@@ -115,8 +117,9 @@ export class SiteKernel {
     this.savedSysctls = new SavedSysctls(host, this.socket);
   }
 
-  network(): Network {
-    return readNetwork(this.socket);
+  /** `shared` are the addresses of `ha.addresses`. */
+  network(shared?: SharedAddresses): Network {
+    return withSharedAddresses(readNetwork(this.socket), shared);
   }
 
   foreignRules(claim: Claim): ForeignRule[] {
@@ -276,6 +279,7 @@ export class SiteKernel {
       compareTunDevices(this.socket, network, []),
       table,
       compareWithNoTable(startingTable, listTable(startingTable)),
+      { ...nothingCompared, removals: bounceRemovals() },
     );
   }
 

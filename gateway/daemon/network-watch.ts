@@ -46,6 +46,10 @@ export class NetworkWatch {
     this.events = new KernelWatch(state.inputs.claim, {
       writer: kernel.socket,
       onNetwork: (deviceIndex) => this.onChange(deviceIndex),
+      isRenewal: (deviceIndex, prefix) =>
+        [...state.network.devices.values()]
+          .find(({ index }) => index === deviceIndex)
+          ?.addresses.some((address) => address.shared === "held" && address.prefix === prefix) === true,
       onCommit: () => steerer.onCommit(),
       onTouched: (kind) => repairs.report(kind),
     });

@@ -30,6 +30,7 @@ import type { Site } from "../site/site.ts";
 import type { Path } from "../slices/model.ts";
 import { pathMark } from "../slices/numbers.ts";
 import { allowedSources } from "../slices/topology/allowed.ts";
+import type { Duty } from "./ha/duty.ts";
 
 /** What the paths were last told to follow. */
 export interface Followed {
@@ -42,6 +43,7 @@ export interface PathPortsParts {
   tunnels: Tunnels;
   keyStore: KeyStore;
   channel: ChannelPort;
+  duty: Duty;
   followed: () => Followed | undefined;
   isRetiring: (path: Path) => boolean;
   canRedirect: () => boolean | undefined;
@@ -134,12 +136,12 @@ function desiredTunnel(
   };
 }
 
-function tunnelControl({ tunnels, followed }: PathPortsParts): TunnelControl {
+function tunnelControl({ tunnels, followed, duty }: PathPortsParts): TunnelControl {
   const desired = new Map<string, DesiredTunnel>();
   function update(plans: readonly TunnelPlan[]): void {
     const current = followed();
     for (const plan of plans) {
-      const tunnel = current && desiredTunnel(plan, current);
+      const tunnel = current && duty.runs(plan.path) && desiredTunnel(plan, current);
       if (tunnel) desired.set(plan.path.key, tunnel);
     }
     tunnels.run(desired);
@@ -163,7 +165,8 @@ export function realPathPorts(parts: PathPortsParts): PathPorts {
     keyStore: parts.keyStore,
     channel: parts.channel,
     randomBelow: (count) => randomInt(count),
-    isRetiring: parts.isRetiring,
+    partner: parts.duty,
+    isRetiring: (path) => parts.isRetiring(path) || parts.duty.isLeaving(path),
     canRedirect: parts.canRedirect,
     canHash: parts.canHash,
   };

@@ -1,6 +1,7 @@
 import type { WanHealth } from "../../cnf/routing/policy.ts";
 import { ResultCache } from "../../native/collections/incremental.ts";
 import { Failure } from "../../native/errors/failure.ts";
+import type { Allocations } from "../../native/net/allocator.ts";
 import type { ForeignRule } from "../../native/net/foreign-rule.ts";
 import type { Network } from "../../native/net/network.ts";
 import { planSite, type Findings, type SitePlan } from "../site/plan.ts";
@@ -9,6 +10,12 @@ import type { Inputs } from "../sources/inputs.ts";
 import type { Store } from "../store/store.ts";
 import type { SiteKernel } from "./kernel.ts";
 import { recoverFromKernel } from "./recovery.ts";
+
+const lostRoutesMs = 2000;
+
+function heldShared({ devices }: Network): number {
+  return [...devices.values()].flatMap(({ addresses }) => addresses.filter(({ shared }) => shared === "held")).length;
+}
 
 /** What the daemon's loops share: the inputs, the network, and the site at each stage of a pass. */
 export class SiteState {
@@ -22,6 +29,9 @@ export class SiteState {
   applied: Site | undefined;
   /** The inputs and the site of the last finished pass. Reports describe these, and not inputs that have come since. */
   finished: { inputs: Inputs; site: Site } | undefined;
+  /** On a standby: the active gateway's numbers, which go before its own. */
+  partnerNumbers: Allocations = {};
+  private sharedLostMs = -Infinity;
   private cache = new ResultCache();
   private foreignRules: ForeignRule[] | undefined;
 
@@ -34,8 +44,13 @@ export class SiteState {
   ) {
     if (!firstInputs.complete) throw new Failure(firstInputs.problems.map(({ message }) => message).join("\n"));
     this.inputs = firstInputs;
-    this.network = kernel.network();
+    this.network = kernel.network(firstInputs.settings.ha?.addresses);
     this.resolved = this.resolve();
+  }
+
+  /** A shared address has just gone. The kernel drops a device's routes with its last address, and that is no damage. */
+  get mayHaveLostRoutes(): boolean {
+    return performance.now() - this.sharedLostMs < lostRoutesMs;
   }
 
   /** Takes new inputs, or only the problems of incomplete ones. Returns whether anything is new. */
@@ -46,7 +61,9 @@ export class SiteState {
   }
 
   readNetwork(): Network {
-    this.network = this.kernel.network();
+    const before = heldShared(this.network);
+    this.network = this.kernel.network(this.inputs.settings.ha?.addresses);
+    if (heldShared(this.network) < before) this.sharedLostMs = performance.now();
     return this.network;
   }
 
@@ -65,9 +82,10 @@ export class SiteState {
     // No stored claim means that `cleanup` has run. The host may have been reconfigured since, so forget how it
     // forwarded.
     const stored = host.value.claim ? site.value : { ...site.value, othersModes: {}, defaultsOnWans: [] };
-    const memory = this.applied
+    const own = this.applied
       ? site.value
       : recoverFromKernel(stored, kernel.socket, host.value.claim ?? inputs.claim, network);
+    const memory = { ...own, allocations: { ...own.allocations, ...this.partnerNumbers } };
     this.resolved = this.cache.during(() => resolveSite(inputs, options, network, memory, Date.now()));
     return this.resolved;
   }

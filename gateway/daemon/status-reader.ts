@@ -13,6 +13,7 @@ import { reachServiceProblems } from "../status/slices.ts";
 import { withRefusedCounts } from "../status/topology.ts";
 import type { Status } from "../status/types.ts";
 import type { ApiClients } from "./api-clients.ts";
+import type { Ha } from "./ha/ha.ts";
 import type { SiteKernel } from "./kernel.ts";
 import type { Lines } from "./lines.ts";
 import type { PassLoop } from "./pass-loop.ts";
@@ -31,6 +32,7 @@ export interface StatusParts {
   channel: PeerChannel;
   passes: PassLoop;
   readiness: Readiness;
+  ha: Ha;
   apiClients: ApiClients | undefined;
   directory: Directory;
   sampler: Sampler;
@@ -92,7 +94,8 @@ export class StatusReader {
       appPods: (slice) => apiClients?.appPods(slice) ?? [],
       services: this.parts.directory,
       line: (device, direction) => this.parts.lines.observe(device, direction),
-      ready: readiness.isReady,
+      ready: readiness.isReady && this.parts.ha.isReady,
+      ha: this.parts.ha.status,
       kernel: { ...passes.figures, bulkQueue: kernel.shaper.bulkQueue },
       problems: [
         ...problemSources.flatMap(({ problems }) => problems),

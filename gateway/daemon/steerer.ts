@@ -23,6 +23,7 @@ import type { Store } from "../store/store.ts";
 import { AssignmentWriter } from "./assignment-writer.ts";
 import { ExitHealth } from "./exit-health.ts";
 import { Flusher } from "./flusher.ts";
+import type { Duty } from "./ha/duty.ts";
 import { healthOf, planWanSteering, watchedLinks, withoutFaultsBeyond } from "./health.ts";
 import { kernelProblem, type SiteKernel } from "./kernel.ts";
 import { MeteredProbes } from "./metered-probes.ts";
@@ -39,6 +40,7 @@ export interface SteererParts {
   tunnels: Tunnels;
   store: Store;
   channel: PeerChannel;
+  duty: Duty;
   isRetiring: (path: Path) => boolean;
   uploadShare(wan: NumberedWan): number;
   /** The site whose guards stand, and the network as last read. */
@@ -68,13 +70,15 @@ export class Steerer {
   private readonly loop = new Loop(() => this.steer());
   /** All gateways' keys are in one file. At a large site, saving it for each path that comes up would delay the others. */
   private readonly keySaves = new Loop(async () => {
-    this.paths.saveKeys();
+    this.saveKeys();
     await sleep(savePauseMsPerGateway * (this.followed?.site.gateways.length ?? 0));
   });
   private followed: Followed | undefined;
   /** What the kernel holds. Undefined if that is in doubt, and the next round must be an audit. */
   private written: SteeringPlan | undefined;
   private haveWansChanged = false;
+  /** False on a standby, whose stored keys are the active gateway's. */
+  private hasPaths = false;
   private readonly ledger: Ledger;
   private readonly evidence: WanEvidence;
   private readonly meteredProbes: MeteredProbes;
@@ -92,6 +96,7 @@ export class Steerer {
       tunnels,
       keyStore: store.keys,
       channel,
+      duty: parts.duty,
       followed,
       isRetiring,
       canRedirect: () => kernel.egressTables.works("paths"),
@@ -148,6 +153,10 @@ export class Steerer {
     this.loop.request();
   }
 
+  saveKeys(): void {
+    if (this.hasPaths && !this.parts.duty.isStandby) this.paths.saveKeys();
+  }
+
   /** Some nftables transaction has taken effect. */
   onCommit(): void {
     this.flusher.onCommit();
@@ -162,7 +171,7 @@ export class Steerer {
     this.evidence.stop();
     this.paths.stop();
     this.assignments.close();
-    if (this.followed) this.paths.saveKeys();
+    if (this.followed) this.saveKeys();
     void this.keySaves.stop();
   }
 
@@ -184,7 +193,7 @@ export class Steerer {
     this.followWans(applied);
     if (site !== this.followed?.site) this.followChannel(site);
     this.followed = applied;
-    this.paths.follow(site, network.devices, this.uplinks(applied));
+    this.followPaths(applied);
     const { decisions } = this.paths;
     this.exits.follow(site.multiWan.exits, decisions);
     this.pathRecord.keep(site.paths);
@@ -199,7 +208,7 @@ export class Steerer {
       return this.steerAll(applied);
     }
     await this.concludeWans(applied, failures);
-    this.paths.saveKeys();
+    this.saveKeys();
   }
 
   private async steerChanges(plan: SteeringPlan, haveWansChanged: boolean): Promise<void> {
@@ -222,7 +231,18 @@ export class Steerer {
 
   private followWans({ site, network }: Followed): void {
     this.evidence.follow(site, network);
-    this.monitor.watch(watchedLinks(site, network));
+    const { isStandby, failingWans } = this.parts.duty;
+    // If the active gateway finds that no WAN works, the fault may be its own.
+    const isAnyLeft = site.multiWan.wans.some((wan) => wan.enabled && !failingWans.includes(wanKey(wan)));
+    this.monitor.watch(watchedLinks(site, network, isStandby), isAnyLeft ? failingWans : []);
+  }
+
+  private followPaths(applied: Followed): void {
+    const { site, network } = applied;
+    const { hasPaths } = this.parts.duty;
+    if (hasPaths && !this.hasPaths) this.paths.reloadKeys();
+    this.hasPaths = hasPaths;
+    this.paths.follow(hasPaths ? site : { ...site, gateways: [], paths: [] }, network.devices, this.uplinks(applied));
   }
 
   private uplinks({ site, network }: Followed): Uplinks {
@@ -268,7 +288,8 @@ export class Steerer {
 
   private async concludeWans({ site, network }: Followed, refused: readonly string[]): Promise<void> {
     // The policy switches first. Forgotten before that, a connection would be put on the dead WAN again.
-    if (refused.length === 0) await this.flusher.flush();
+    // A standby's connections are copies, which end when the active gateway's do.
+    if (refused.length === 0 && !this.parts.duty.isStandby) await this.flusher.flush();
     else this.flusher.abandon();
     const failures = [...refused, ...this.flusher.failures];
     if (failures.length > 0 && this.failures.length === 0) this.parts.onRefused();

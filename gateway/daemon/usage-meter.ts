@@ -86,6 +86,12 @@ export class UsageMeter {
     if (hasChanged || wans.some((wan) => this.isSaveDue(wan, nowMs)) || this.savedMs === undefined) this.save(wans);
   }
 
+  /** Goes on from the counts in the file, which are now another gateway's. */
+  adopt(): void {
+    for (const [device, count] of this.parts.file.value) this.counts.set(device, count);
+    this.read();
+  }
+
   /** Stores the latest counts. */
   stop(): void {
     this.read();

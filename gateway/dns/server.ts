@@ -15,6 +15,8 @@ import type { Reply } from "./zones.ts";
 
 const connections = { most: limits.dnsConnections, idleMs: 10_000 } as const;
 const lengthBytes = 2;
+const IPPROTO_IP = 0;
+const IP_FREEBIND = 15;
 const SOL_SOCKET = 1;
 const SO_REUSEADDR = 2;
 const SO_RCVBUFFORCE = 33;
@@ -36,6 +38,8 @@ function bind({ device, deviceIndex, address, port }: DnsListener, type: "stream
     if (type === "stream") socket.setOption(SOL_SOCKET, SO_REUSEADDR, putU32(1));
     // A user namespace may not do this, and keeps the default.
     else ignoringErrno(() => socket.setOption(SOL_SOCKET, SO_RCVBUFFORCE, putU32(receiveBufferBytes)));
+    // A standby does not have the shared addresses yet.
+    socket.setOption(IPPROTO_IP, IP_FREEBIND, putU32(1));
     socket.bind(socketAddress(address, port));
   }).release();
 }

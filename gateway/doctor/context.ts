@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { Failure } from "../../native/errors/failure.ts";
 import { defaultClaim, type Claim } from "../../native/net/claim.ts";
 import type { Network } from "../../native/net/network.ts";
+import { withSharedAddresses, type SharedAddresses } from "../../native/net/shared-addresses.ts";
 import { listForeignRules } from "../../native/netlink/foreign-rules.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
@@ -46,10 +47,10 @@ export interface DoctorContext {
   site?: Site;
 }
 
-function openKernel(): Kernel | undefined {
+function openKernel(shared: SharedAddresses | undefined): Kernel | undefined {
   try {
     const socket = new NetlinkSocket(protocols.route);
-    return { socket, network: readNetwork(socket) };
+    return { socket, network: withSharedAddresses(readNetwork(socket), shared) };
   } catch (error) {
     if (error instanceof Failure) return undefined;
     throw error;
@@ -63,13 +64,13 @@ function openKernel(): Kernel | undefined {
 export async function readContext(flags: DaemonFlags, answer: Status | Failure): Promise<DoctorContext> {
   const status = answer instanceof Failure ? undefined : answer;
   const store = new Store(flags.stateDir);
-  const kernel = openKernel();
   const { config, annotations, mwan3, resources, hubKubeconfig, hubCredentials, kubeconfig } = flags;
   const named = config ?? annotations ?? mwan3 ?? resources ?? hubKubeconfig ?? hubCredentials ?? kubeconfig;
   const hasInputs = named !== undefined || existsSync(defaultAnnotationsFile);
   const inputs = hasInputs
     ? new InputFiles(flags, store.sources.value, [storedSource(store.sources.value)]).read()
     : undefined;
+  const kernel = openKernel(inputs?.settings.ha?.addresses);
   const claim = inputs?.claim ?? store.host.value.claim ?? defaultClaim;
   const options = {
     ...flags,

@@ -7,7 +7,10 @@ const { ok, warning, error } = findingsOf("daemon");
 
 /** Checks that the daemon answers and is ready. */
 export function checkDaemon({ status, statusFailure, runsHere, flags }: DoctorContext): Finding[] {
-  if (status?.ready) return [ok(`It is ready${status.cluster ? `, as cluster ${status.cluster}` : ""}.`)];
+  const role = status?.ha ? ` It is ${status.ha.role === "active" ? "the active gateway" : "the standby"}.` : "";
+  if (status?.ready) return [ok(`It is ready${status.cluster ? `, as cluster ${status.cluster}` : ""}.${role}`)];
+  if (status?.ha?.role === "standby" && status.ha.reason)
+    return [error(`It is the standby, and is not ready: ${status.ha.reason}.`, "Mend the problems below.")];
   if (status)
     return [error("It runs, but has not applied its inputs.", "Mend the errors below; it goes on by itself.")];
   const remedy = "Give the daemon's --listen address as --url, and its --token-file.";

@@ -68,6 +68,7 @@ async function fromDaemon(context: DoctorContext, gateway: GatewayStatus): Promi
   const { name, state, reason = "", role, paths, peer = "the peer" } = gateway;
   const { ok, skipped, warning, error } = findingsOf("peer", name);
   if (state === "disabled") return [];
+  if (state === "standby") return [skipped("The site's other gateway runs it. Run doctor there too.")];
   if (paths.length === 0) return [skipped(`It is ${state}; see its problem below.`)];
   const down = paths.filter((path) => path.state === "down");
   const [first] = down;

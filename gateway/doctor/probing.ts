@@ -3,7 +3,7 @@ import type { Prober } from "../../cnf/tracking/probes.ts";
 import { familyOf, hostOf, parseAddress, type Address, type Family } from "../../native/net/address.ts";
 import { markValues, type Claim } from "../../native/net/claim.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
-import { prefixesOf } from "../../native/net/network.ts";
+import { presentPrefixesOf } from "../../native/net/network.ts";
 import { lookUpRoute } from "../../native/netlink/route-lookup.ts";
 import type { Binding } from "../../native/sockets/binding.ts";
 import type { Cancel } from "../../native/sockets/dial.ts";
@@ -25,7 +25,7 @@ export function bindingTo(
 ): Binding | undefined {
   const family = familyOf(destination);
   const live = network.devices.get(device);
-  const [prefix] = prefixesOf(live, family);
+  const [prefix] = presentPrefixesOf(live, family);
   // Find the WAN's mark by trying each on the kernel, as the daemon's state directory may not be known.
   const mark = [0, ...markValues(claim.wanMarkMask)].find((one) => {
     const route = lookUpRoute(socket, network, { destination, mark: one });

@@ -55,6 +55,11 @@ export class Tunnels {
     await this.starting;
   }
 
+  /** Resolves once every tunnel that has been told to stop so far has done so. */
+  async stopped(): Promise<void> {
+    await this.stopping;
+  }
+
   engineStatus(key: string): EngineStatus {
     return this.slots.get(key)?.tunnel?.engineStatus ?? { engine: this.engine.name };
   }

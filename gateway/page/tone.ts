@@ -31,6 +31,7 @@ const toneByState: Record<State, Tone> = {
   backup: "warn",
   unknown: "idle",
   disabled: "idle",
+  standby: "idle",
   info: "idle",
 };
 

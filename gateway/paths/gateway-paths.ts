@@ -50,7 +50,7 @@ export class GatewayPaths implements GatewayContext {
     private readonly requestReview: () => void,
   ) {
     this.keys = new GatewayKeys(this);
-    this.report = new OwnReport(this, ports.randomBelow(instanceCount), ports.channel);
+    this.report = new OwnReport(this, ports.randomBelow(instanceCount), ports);
   }
 
   /** A class may be sent on a path that is much narrower than the active one, and its packets must fit too. */

@@ -137,6 +137,7 @@ export class GatewayPlacement {
       isCovered: covers.some((other) => !other.watch.liveness.isInDoubt(nowMs)),
       canDrain: peer.kind === "slicegate" && covers.length > 0,
       isTryingKeys: !isUp && othersUp(paths, path).length === 0 && ring.older.length > 0,
+      mayBeTakenOver: peer.lastReport?.extension?.hasStandby === true,
       roundTripMs: Math.max(watch.liveness.roundTripMs, path.uplink(site.uplinks)?.roundTripMs ?? 0),
       probeIntervalMs: watch.options.probeIntervalMs,
     };

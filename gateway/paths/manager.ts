@@ -41,17 +41,17 @@ export class PathManager {
   private untold: Set<GatewayPaths> | "all" = new Set();
   private readonly regularTick: Alarm;
   private readonly earlyTick: Alarm;
-  private readonly rings: Keyrings;
+  private rings: Keyrings;
   private savedKeys: string | undefined;
 
   constructor(
     private readonly ports: PathPorts,
     private readonly onChange: () => void,
   ) {
-    const { clock, keyStore } = ports;
+    const { clock } = ports;
     this.regularTick = clock.alarm(() => this.tick(true));
     this.earlyTick = clock.alarm(() => this.tick(false));
-    this.rings = new Keyrings(keyStore.value, () => clock.nowMs());
+    this.rings = this.storedRings();
   }
 
   /** What steering must write: each path's WAN, which paths are active, and their MTU. */
@@ -91,7 +91,7 @@ export class PathManager {
     this.tracked(path)?.watch.hurry(this.ports.clock.nowMs());
   }
 
-  /** Tells the peers at once that `ChannelPort.revision` has changed. */
+  /** Tells the peers at once that `ChannelPort.revision` or `PartnerPort` has changed. */
   announce(): void {
     for (const { pacing } of this.gateways.values()) pacing.needsReview = true;
     if (this.followed) this.earlyTick.ringBy(0);
@@ -175,12 +175,22 @@ export class PathManager {
     this.savedKeys = digest;
   }
 
+  /** Goes by the stored keys from the next `follow` on, as another gateway has run the paths until now. */
+  reloadKeys(): void {
+    this.rings = this.storedRings();
+    this.savedKeys = undefined;
+  }
+
   /** Stops the timers and the probes. The tunnels are the owner's to stop. */
   stop(): void {
     this.regularTick.stop();
     this.earlyTick.stop();
     for (const { paths } of this.gateways.values()) for (const { watch } of paths) watch.connect(undefined, 0);
     this.followed = undefined;
+  }
+
+  private storedRings(): Keyrings {
+    return new Keyrings(this.ports.keyStore.value, () => this.ports.clock.nowMs());
   }
 
   private tracked({ gatewayKey, key }: Path): TrackedPath | undefined {

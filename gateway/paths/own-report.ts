@@ -1,6 +1,6 @@
 import { hasMode } from "../slices/path-uses.ts";
 import { isMetered, type GatewayContext } from "./gateway-context.ts";
-import type { ChannelPort } from "./ports.ts";
+import type { PathPorts } from "./ports.ts";
 import { encodeReport, type PathReport, type Report, type ReportedEnd } from "./report.ts";
 import type { TrackedPath } from "./tracked-path.ts";
 
@@ -13,12 +13,17 @@ export class OwnReport {
   constructor(
     private readonly gateway: GatewayContext,
     private readonly instance: number,
-    private readonly channel: ChannelPort,
+    private readonly ports: Pick<PathPorts, "channel" | "partner">,
   ) {}
 
   /** Brings the payload up to date. Returns whether it has changed. */
   update(nowMs: number): boolean {
     const { site, paths, peer, ring } = this.gateway;
+    const { channel, partner } = this.ports;
+    if (partner.isQuiet) {
+      this.payload = Buffer.alloc(0);
+      return false;
+    }
     const slice = paths[0]?.path.slice;
     const { transit = false, exit } = slice?.topology ?? {};
     const { all, online } = site.uplinks;
@@ -30,7 +35,8 @@ export class OwnReport {
       sender: { instance: this.instance, hearsDuplicate: peer.duplicates.areHeard(nowMs) },
       extension: {
         offers: { transit, exit: exit !== undefined && hasWayOut },
-        channelRevision: slice ? this.channel.revision(slice.name) : 0,
+        channelRevision: slice ? channel.revision(slice.name) : 0,
+        hasStandby: partner.hasStandby,
       },
     };
     if (encodeReport(report, this.serial).equals(this.payload)) return false;

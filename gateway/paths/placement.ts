@@ -44,6 +44,8 @@ export interface PathCondition {
   canDrain: boolean;
   /** No path is up, and each tries one set of keys after another. */
   isTryingKeys: boolean;
+  /** The server has said that a second gateway would take over from it. */
+  mayBeTakenOver: boolean;
   roundTripMs: number;
   probeIntervalMs: number;
 }
@@ -62,6 +64,11 @@ const lonePatienceMs = 1000;
 /** Whether home works can only be learnt by going there, so each failure doubles the wait. */
 const homeWaitMs = { first: 1000, afterFailure: 5000, longest: 30 * 60_000 } as const;
 const settledMs = 60_000;
+/**
+ * A standby that takes over has no session, and listens only a moment after the path has gone down. So a path with no
+ * cover dials again in quick succession for a while: first where it is, and then at each other place.
+ */
+const takeover = { forMs: 5000, attemptMs: 200, attemptsInPlace: 2 } as const;
 
 function homeOf({ online: [wan], addresses: [address] }: PlaceChoices): Place | undefined {
   return wan === undefined || address === undefined ? undefined : { wan, address };
@@ -90,6 +97,9 @@ export class Placement {
   private tried = new Set<string>();
   private lastWorking: Place | undefined;
   private downSinceMs: number | undefined;
+  /** When it went down. Unlike `downSinceMs`, this does not pause while the tunnel starts. */
+  private fellMs: number | undefined;
+  private takeoverDials = 0;
   private homeKey = "";
   private homeWaitMs: number = homeWaitMs.afterFailure;
   private homeDueMs = 0;
@@ -129,6 +139,9 @@ export class Placement {
     if (condition.isUp) return this.settle(place, home, nowMs);
 
     this.downSinceMs ??= nowMs;
+    this.fellMs ??= nowMs;
+    if (this.expectsTakeover(nowMs, this.fellMs, condition))
+      return this.dialSuccessor(place, nowMs, choices, condition);
     // The wait pauses while the tunnel's process starts: on a busy host, moving on would only start more processes. It
     // must not begin anew, as trying other keys starts the process every few seconds.
     if (condition.tunnel === "starting")
@@ -158,6 +171,19 @@ export class Placement {
     this.go(target, nowMs, condition);
   }
 
+  /** Whether the path has just gone down, and has had no answer from a server that may have been replaced. */
+  private expectsTakeover(nowMs: number, fellMs: number, condition: PathCondition): boolean {
+    const { mayBeTakenOver, isCovered, isAnswering, tunnel, connectedMs } = condition;
+    const isUnanswered = tunnel === "dialling" || (tunnel === "connected" && connectedMs < fellMs && !isAnswering);
+    return mayBeTakenOver && !isCovered && isUnanswered && nowMs - fellMs < takeover.forMs;
+  }
+
+  private dialSuccessor(place: Place, nowMs: number, choices: PlaceChoices, condition: PathCondition): void {
+    if (this.takeoverDials > 0 && nowMs - this.movedMs < takeover.attemptMs + 2 * condition.roundTripMs) return;
+    const next = this.takeoverDials++ < takeover.attemptsInPlace ? place : this.nextTry(place, choices, condition);
+    this.go(next, nowMs, { ...condition, floats: false });
+  }
+
   /** From now on, only the present place counts as tried. */
   private startRound(place: Place | undefined, slowing: number): void {
     this.tried = new Set([underlayKey(place)]);
@@ -166,6 +192,8 @@ export class Placement {
 
   private settle(place: Place, home: Place, nowMs: number): void {
     this.downSinceMs = undefined;
+    this.fellMs = undefined;
+    this.takeoverDials = 0;
     this.searchMs = undefined;
     this.startRound(place, 1);
     // Just after a move the path still counts as up, which says nothing of the new place.

@@ -113,6 +113,14 @@ export interface ChannelPort {
   observe(gatewayKey: string, path: Path | undefined, announced: string | undefined): void;
 }
 
+/** How this gateway stands to a second one at its site. Call `PathManager.announce` after a change. */
+export interface PartnerPort {
+  /** The second one would take over if this one died. */
+  readonly hasStandby: boolean;
+  /** The peers must hear only the second one's reports, as both have paths during a handover. */
+  readonly isQuiet: boolean;
+}
+
 export interface PathPorts {
   clock: Clock;
   probes: ProbeTransport;
@@ -120,9 +128,10 @@ export interface PathPorts {
   tunnels: TunnelControl;
   keyStore: KeyStore;
   channel: ChannelPort;
+  partner: PartnerPort;
   /** A random whole number from 0 to `count - 1`. */
   randomBelow(count: number): number;
-  /** Whether key rotation has asked for traffic to leave the path. */
+  /** Whether key rotation or a handover has asked for traffic to leave the path. */
   isRetiring(path: Path): boolean;
   /** Whether packets can take another path than the route's. False if the kernel cannot do that, undefined until it does. */
   canRedirect(): boolean | undefined;

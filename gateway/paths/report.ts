@@ -37,7 +37,12 @@ export interface Report {
   /** Absent in the first release. */
   sender?: Sender;
   /** Three bytes after `sender`, from a sender that has the peer channel. */
-  extension?: { offers: Offers; channelRevision: number };
+  extension?: {
+    offers: Offers;
+    channelRevision: number;
+    /** A second gateway at the sender's site would take over, and has none of the sender's sessions. */
+    hasStandby: boolean;
+  };
 }
 
 export interface Sender {
@@ -78,6 +83,7 @@ const extensionBytes = 3;
 const offerFlags = { transit: 0x01, exit: 0x02 } as const;
 /** Beside the offers: the extension is followed by each path's end. */
 const hasEndsFlag = 0x80;
+const hasStandbyFlag = 0x04;
 const endBytes = 6;
 /** A rate travels as its logarithm in 15 bits, with this many steps to a doubling. 0 is no rate. */
 const rateSteps = 1024;
@@ -130,7 +136,10 @@ export function encodeReport({ wanReturns, pairId, paths, sender, extension }: R
     const { transit, exit } = extension.offers;
     const ends = paths.flatMap(({ end }) => (end ? encodeEnd(end) : []));
     const offers = (transit ? offerFlags.transit : 0) | (exit ? offerFlags.exit : 0);
-    bytes.writeUInt8(offers | (ends.length > 0 ? hasEndsFlag : 0), senderEnd);
+    bytes.writeUInt8(
+      offers | (ends.length > 0 ? hasEndsFlag : 0) | (extension.hasStandby ? hasStandbyFlag : 0),
+      senderEnd,
+    );
     bytes.writeUInt16BE(extension.channelRevision & 0xffff, senderEnd + 1);
     if (ends.length > 0) return Buffer.concat([bytes, ...ends]);
   }
@@ -166,7 +175,11 @@ export function decodeReport(bytes: Buffer): { report: Report; serial: number } 
   if (bytes.length >= senderEnd + extensionBytes) {
     const bits = bytes.readUInt8(senderEnd);
     const offers = { transit: (bits & offerFlags.transit) !== 0, exit: (bits & offerFlags.exit) !== 0 };
-    report.extension = { offers, channelRevision: bytes.readUInt16BE(senderEnd + 1) };
+    report.extension = {
+      offers,
+      channelRevision: bytes.readUInt16BE(senderEnd + 1),
+      hasStandby: (bits & hasStandbyFlag) !== 0,
+    };
     const ends = bytes.subarray(senderEnd + extensionBytes);
     if ((bits & hasEndsFlag) !== 0 && ends.length >= count * endBytes)
       for (const [index, path] of paths.entries()) path.end = decodeEnd(ends.subarray(index * endBytes));

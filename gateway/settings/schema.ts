@@ -3,6 +3,7 @@ import { familyOf } from "../../native/net/address.ts";
 import { bitCount, claimedPriorities, claimedTables, defaultClaim } from "../../native/net/claim.ts";
 import * as field from "../../native/parsing/fields.ts";
 import { limits } from "../../native/parsing/limits.ts";
+import { ha } from "./ha.ts";
 import { lineFields } from "./lines.ts";
 import { keys, paths } from "./paths.ts";
 import { routingFields, track } from "./routing.ts";
@@ -77,6 +78,7 @@ export const settingsSchema = z.object({
   paths,
   keys,
   dns,
+  ha: ha.optional(),
   onlySlices: z.array(field.objectName).optional(),
   peers: z.array(field.objectName).optional(),
   tellPeers: z.boolean().default(true),

@@ -9,6 +9,7 @@ import { decode, maxProblems } from "../../native/parsing/decode.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
 import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
 import { classClashes } from "./classes.ts";
+import { haClashes, toHaOptions, type HaOptions } from "./ha.ts";
 import type { PathOptions, KeyOptions } from "./paths.ts";
 import { toRoutingIntent } from "./routing.ts";
 import { settingsSchema } from "./schema.ts";
@@ -30,6 +31,8 @@ export interface Settings {
   paths: PathOptions;
   keys: KeyOptions;
   dns: DnsOptions;
+  /** Undefined at a site with one gateway. */
+  ha?: HaOptions;
   /** The slices to run. Undefined is all of them. */
   onlySlices?: string[];
   /** The clusters to pair with. Undefined is all of them. */
@@ -136,6 +139,7 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
     paths: value.paths,
     keys: value.keys,
     dns: value.dns,
+    ha: value.ha && toHaOptions(value.ha),
     onlySlices: value.onlySlices,
     peers: value.peers,
     tellPeers: value.tellPeers,
@@ -152,6 +156,7 @@ export function parseSettings(text: string, file: string): Outcome<Settings> {
   const clashes = [
     ...contradictions(settings, origin),
     ...translationClashes(settings.slices, origin),
+    ...haClashes(settings.ha, origin),
     ...serviceClashes(settings.slices, origin),
     ...topologyClashes(settings.slices, origin),
     ...classClashes(settings.slices, settings.routing.addressSets, origin),

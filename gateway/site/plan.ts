@@ -31,6 +31,7 @@ import { filteredSlices, planSliceRefusals } from "../slices/plan-refusals.ts";
 import { planSliceRouting } from "../slices/plan-routing.ts";
 import { planUntranslatedDrop, planTranslation } from "../slices/plan-translation.ts";
 import { planTopologies } from "../slices/topology/plan.ts";
+import { planSharedAddresses } from "./ha.ts";
 import { planSharedQueues, tunnelRateKbps, type PathWans } from "./plan-shared-queues.ts";
 import { planDownloads } from "./plan-downloads.ts";
 import type { Site } from "./site.ts";
@@ -194,6 +195,7 @@ export function planSite(site: Site, network: Network, health: WanHealth, findin
     planHostTraffic({ multiWan, host, claim, network, health }),
     plan.switched(roles, network),
     planBudgetFilter({ multiWan, host, claim, network, health }, () => paths.map((path) => pathMark(claim, path))),
+    planSharedAddresses(network),
     planOthers(site.othersModes, site.firewall.others),
     { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
     plan.firewall(site.firewall),

@@ -23,6 +23,7 @@ import type { Network } from "../../native/net/network.ts";
 import { mainTable } from "../../native/net/routing.ts";
 import { LastGood } from "../../native/parsing/last-good.ts";
 import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
+import type { HaOptions } from "../settings/ha.ts";
 import type { PathOptions, KeyOptions } from "../settings/paths.ts";
 import { hasLeft, type Member } from "../slices/members.ts";
 import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
@@ -40,6 +41,7 @@ import type { SiteMemory } from "../store/memory.ts";
 import { ineffectiveAdaptives } from "./adaptive.ts";
 import { adviceOn, daemonAdviceOn } from "./advice.ts";
 import { isPresent, resolveClosedDevices, reviewDevices } from "./closed-devices.ts";
+import { haProblems } from "./ha.ts";
 import { resolveHost } from "./host.ts";
 import { chooseIdentity, type Identity } from "./identity.ts";
 import {
@@ -108,6 +110,8 @@ export interface Site extends Identity {
   nameservers: Address[];
   /** The slices whose peers are not told of the WANs and the problems. */
   untoldSlices: string[];
+  /** Undefined at a site with one gateway. */
+  ha: HaOptions | undefined;
   pathOptions: PathOptions;
   keyOptions: KeyOptions;
   problems: Problem[];
@@ -319,7 +323,13 @@ export function resolveSite(
   const serverPorts = paths.flatMap(({ pairing: { role, protocol }, port }) =>
     role === "Server" ? [{ protocol, port }] : [],
   );
-  const inputPolicy = { ...options, tunnels: serverPorts, open: settings.allowInput, inPod };
+  const inputPolicy = {
+    ...options,
+    tunnels: serverPorts,
+    open: settings.allowInput,
+    partnerPort: settings.ha?.port,
+    inPod,
+  };
   const services = resolveServiceContext(inputs, inputPolicy, { slices, roles, network });
   const users = readFirewall({
     reader: sdewan,
@@ -391,6 +401,7 @@ export function resolveSite(
     untoldSlices: slices.flatMap(({ name }) =>
       (settings.slices.get(name)?.tellPeers ?? settings.tellPeers) ? [] : name,
     ),
+    ha: settings.ha,
     pathOptions: settings.paths,
     keyOptions: settings.keys,
     problems: [
@@ -406,6 +417,7 @@ export function resolveSite(
       devices.problems,
       host.problems,
       marks.problems,
+      haProblems(inputs, roles, network),
       ineffectivePolicyRules(multiWan, intent, slices),
       ineffectiveFirewallRules(users, roles, slices, closures.hasExposed),
       ineffectiveRoutes(usersRouting, slices),

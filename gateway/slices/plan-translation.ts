@@ -3,10 +3,11 @@
 import type { Roles } from "../../cnf/roles.ts";
 import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment, HostSetting } from "../../native/converge/state.ts";
-import { knownPrefix, outermost, type Prefix } from "../../native/net/address.ts";
+import { familyOf, knownPrefix, outermost, type Prefix } from "../../native/net/address.ts";
 import type { Claim, Mark } from "../../native/net/claim.ts";
 import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
+import { sharedSources } from "../../native/net/shared-addresses.ts";
 import type { Chain, NamedSet } from "../../native/nftables/ruleset.ts";
 import {
   devices,
@@ -200,6 +201,12 @@ export function planTranslation(
         nft`${isOurs} oifname ${tunnels} snat ip to ${source}`,
         // Keep the source port out of `podPorts`. With the peer's own port, the reply could look like a `reach`
         // connection.
+        ...sharedSources(network)
+          .filter(({ address }) => familyOf(address) === 4)
+          .map(
+            ({ device: name, address }) =>
+              nft`${isOurs} oifname ${device(name)} meta l4proto ${transport(protocol)} snat ip to ${address}:1024-${podPorts.first}`,
+          ),
         nft`${isOurs} meta l4proto ${transport(protocol)} masquerade to :1024-${podPorts.first}`,
       );
     }

@@ -2,7 +2,7 @@ import type { NumberedWan } from "../../cnf/model.ts";
 import { wanTable } from "../../cnf/routing/numbers.ts";
 import { contains, everything, hostOf, type Prefix } from "../../native/net/address.ts";
 import { groupPriority, type Claim } from "../../native/net/claim.ts";
-import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { presentPrefixesOf, type Network } from "../../native/net/network.ts";
 import { mainTable, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
 import type { NumberedSlice, Path } from "./model.ts";
 import { pathMark, sliceTable } from "./numbers.ts";
@@ -61,7 +61,7 @@ function routeInto({ path, mtu }: PathDecision, network: Network): Omit<Route, "
     mtu: mtu < path.mtu ? mtu : undefined,
     // The peer accepts only our addresses in the slice, so this host must speak from one of them.
     source: [slice.attachment, ...(slice.topology?.shares.flatMap(({ devices }) => devices) ?? [])]
-      .flatMap((name) => prefixesOf(name && network.devices.get(name), 4).map(hostOf))
+      .flatMap((name) => presentPrefixesOf(name && network.devices.get(name), 4).map(hostOf))
       .find(
         (address) =>
           contains(pairing.local.subnet, address) || slice.topology?.ownAddresses.some(({ real }) => real === address),

@@ -4,10 +4,11 @@ import { readdir, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { reasonOf } from "../../native/errors/failure.ts";
 import { problem, refusal, type Outcome } from "../../native/errors/problem.ts";
+import type { HaFlags } from "../settings/ha.ts";
 
 export const defaultAnnotationsFile = "/tmp/podinfo/annotations";
 
-export interface InputPaths {
+export interface InputPaths extends HaFlags {
   config?: string;
   annotations?: string;
   mwan3?: string;

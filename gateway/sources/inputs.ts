@@ -10,6 +10,7 @@ import { problemAt } from "../../native/parsing/origin.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import { apiKeyPrefix } from "../kube/resources.ts";
 import { resolveClaim } from "../settings/claim.ts";
+import { withHaFlags } from "../settings/ha.ts";
 import { defaultSettings, type Settings } from "../settings/settings.ts";
 import type { ExposedServices } from "../slices/endpoints.ts";
 import type { SourceMemory } from "../store/memory.ts";
@@ -164,8 +165,10 @@ export class InputFiles {
     const claim = resolveClaim(settings?.value ?? defaultSettings, mwan3?.value?.markMask);
     // The labels are only a hint of the purpose, so their problems are left out and refuse nothing.
     const files: Outcome<unknown>[] = [settings, annotations, mwan3, claim].filter((file) => file !== undefined);
+    const given = settings?.value ?? defaultSettings;
+    const ha = withHaFlags(given.ha, this.paths);
     return this.withResources({
-      settings: settings?.value ?? defaultSettings,
+      settings: ha === given.ha ? given : { ...given, ha },
       claim: claim.value,
       mwan3: mwan3?.value ?? noIntent,
       podDevices: annotations?.value ?? [],

@@ -5,7 +5,7 @@ import type { Monitor } from "../../cnf/tracking/monitor.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import type { Problem } from "../../native/errors/problem.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
-import { prefixesOf, type Network } from "../../native/net/network.ts";
+import { presentPrefixesOf, type Network } from "../../native/net/network.ts";
 import type { Direction } from "../../tc/tree.ts";
 import type { Tunnels } from "../engines/tunnels.ts";
 import type { GatewayState } from "../paths/state.ts";
@@ -38,6 +38,7 @@ export interface Observed {
   services: ObservedServices;
   line: (device: DeviceName, direction: Direction) => ObservedLine;
   ready: boolean;
+  ha?: Status["ha"];
   kernel: Status["kernel"];
   /** The problems other than `site.problems`. */
   problems: Problem[];
@@ -53,7 +54,7 @@ function interfaceStatus(name: DeviceName, wans: WanStatus[], { site, network }:
   const common = {
     name,
     network: site.inventory.podDevices.find((device) => device.name === name)?.network,
-    addresses: prefixesOf(live),
+    addresses: presentPrefixesOf(live),
   };
   const wan = wans.find(({ device }) => device === name);
   if (wan) {
@@ -90,6 +91,7 @@ export function buildStatus(observed: Observed): Status {
     cluster: site.cluster ?? "",
     purpose: site.purpose,
     ready,
+    ha: observed.ha,
     time: new Date().toISOString(),
     interfaces: distinct([...annotated, ...wanDevices, ...lans, ...attachments, ...retired]).map((name) =>
       interfaceStatus(name, wans, observed),

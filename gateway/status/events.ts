@@ -8,12 +8,21 @@ const keptEvents = 500;
 type Fact = Pick<Event, "type" | "severity" | "object" | "message"> & { ended?: string };
 
 function severityOf(state: string): Event["severity"] {
-  return ["online", "up", "disabled"].includes(state) ? "info" : "warning";
+  return ["online", "up", "disabled", "standby"].includes(state) ? "info" : "warning";
 }
 
 /** The states that are worth an event when they change, each under a key of its own. */
-function factsIn({ interfaces, policies, gateways }: Status): Map<string, Fact> {
+function factsIn({ ha, interfaces, policies, gateways }: Status): Map<string, Fact> {
   const facts = new Map<string, Fact>();
+  if (ha) {
+    const other = ha.partner ? `the other is ${ha.partner.role}` : "no other is heard";
+    facts.set("role", {
+      type: "role",
+      severity: "info",
+      object: "Ha",
+      message: `this gateway is ${ha.role}, and ${other}`,
+    });
+  }
   for (const { name, role, state, active, addresses } of interfaces) {
     const message = `${role} ${name} is ${state}${active ? " and active" : ""}, with ${addresses.join(", ") || "no address"}`;
     facts.set(`interface ${name}`, {

@@ -95,6 +95,8 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
   const via = relayInUse(gateway, observed.site, observed.gateways);
   const common = { namespace: subject.namespace || undefined, slice, role, peer, via };
   if (readiness.state !== "ready") return { name, ...common, ...readiness, paths: [] };
+  if (observed.ha?.role === "standby")
+    return { name, ...common, state: "standby", reason: "the site's other gateway runs it", paths: [] };
   const state = observed.gateways.get(key);
   const planned = observed.site.gatewayPaths.get(key) ?? [];
   const paths = planned.map((path) => pathStatus(path, state, observed));

@@ -97,6 +97,11 @@ export class StateFile<Value> {
     return (this.newer ?? this.wanted)?.text;
   }
 
+  /** The text that stands for a file that has never been saved. */
+  get emptyText(): string {
+    return this.textOf(this.codec.empty);
+  }
+
   get problem(): Problem | undefined {
     const { path, fault } = this;
     return fault ? problem("state-unusable", { object: `File/${path}` }, `${path} ${fault}`) : undefined;
@@ -107,13 +112,20 @@ export class StateFile<Value> {
    * every second, and written again if the write failed or the file was lost.
    */
   save(value: Value): void {
-    const text = JSON.stringify({ format: stateFormat, ...this.codec.serialise(value) });
+    const text = this.textOf(value);
     const hasChanged = !this.isRechecked || text !== this.wanted?.text;
     this.value = value;
     this.wanted = { value, text };
     if (hasChanged) this.work.expect(this.writes.settle());
     if (!this.isRechecked) everySecond(() => this.writes.request());
     this.isRechecked = true;
+  }
+
+  /** Saves the `text` of another gateway's file. Returns false if this release cannot read it. */
+  adopt(text: string): boolean {
+    const content = parse(text, this.codec);
+    if (content.state === "good") this.save(content.value);
+    return content.state === "good";
   }
 
   remove(): void {
@@ -138,6 +150,10 @@ export class StateFile<Value> {
     if (onDisk.state === "damaged" || performance.now() - this.damagedMs < damageShownMs)
       return "was damaged, and is made again. Check the disk, and that nothing else writes there.";
     return undefined;
+  }
+
+  private textOf(value: Value): string {
+    return JSON.stringify({ format: stateFormat, ...this.codec.serialise(value) });
   }
 
   private setOnDisk(content: Content<Value>): void {

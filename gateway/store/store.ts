@@ -1,6 +1,7 @@
 import { basename, join } from "node:path";
 import * as z from "zod";
 import type { Problem } from "../../native/errors/problem.ts";
+import { deviceOptions } from "../../native/net/network.ts";
 import * as field from "../../native/parsing/fields.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
@@ -31,7 +32,7 @@ const hostCodec: Codec<HostMemory> = {
     formerSettings: z.array(
       z.union([
         z.object({ sysctl: z.string().regex(/^net(\/\w[\w.+-]*)+$/), value: z.int() }),
-        z.object({ device: field.deviceName, option: z.enum(["rp_filter", "src_valid_mark"]), value: z.int() }),
+        z.object({ device: field.deviceName, option: z.enum(deviceOptions), value: z.int() }),
       ]),
     ),
   }),
@@ -80,6 +81,12 @@ export class Store {
     const optional = [this.drains, this.usage, this.leases, this.imports].filter(({ text }) => text !== undefined);
     const files = [this.sources, this.site, this.keys, this.names, ...optional];
     return Object.fromEntries(files.map(({ path, text }) => [basename(path), text]));
+  }
+
+  /** The files that a standby takes from the active gateway, by name. Of site.json it takes only the numbers. */
+  get replicated(): Map<string, Pick<StateFile<unknown>, "text" | "emptyText" | "adopt">> {
+    const files = [this.keys, this.names, this.drains, this.usage, this.leases, this.imports];
+    return new Map(files.map((file) => [basename(file.path), file]));
   }
 
   get problems(): Problem[] {

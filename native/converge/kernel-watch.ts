@@ -1,6 +1,8 @@
 import { MessageType } from "netlink/dist/rt/structs.js";
 import { getU16, getU32 } from "netlink/dist/structs.js";
+import type { Prefix } from "../net/address.ts";
 import type { Claim } from "../net/claim.ts";
+import { parseAddressMessage } from "../netlink/devices.ts";
 import { isForeignMarkRule } from "../netlink/foreign-rules.ts";
 import { routeEventFilter } from "../netlink/route-filter.ts";
 import { hasProtocol, isMainDefault } from "../netlink/routes.ts";
@@ -26,6 +28,7 @@ const NFNLGRP_NFTABLES = 7;
 /** Ends the events of each transaction. */
 const NFT_MSG_NEWGEN = 0xa0f;
 const NFT_MSG_DELTABLE = 0xa02;
+const RTM_NEWADDR: number = MessageType.NEWADDR;
 const RTM_NEWNETCONF = 80;
 const RTM_DELNETCONF = 81;
 const deviceEvents: number[] = [MessageType.NEWLINK, MessageType.DELLINK, MessageType.NEWADDR, MessageType.DELADDR];
@@ -40,6 +43,8 @@ export interface KernelListener {
   writer: NetlinkSocket;
   /** This device or one of its addresses changed. Without an index a default route or a rule for our marks did, or events were lost. */
   onNetwork(deviceIndex?: number): void;
+  /** Whether an event that adds this address only renews it, and so changes nothing. */
+  isRenewal(deviceIndex: number, prefix: Prefix): boolean;
   /** Some nftables transaction, perhaps ours, has just taken effect. */
   onCommit(): void;
   /** Something of ours may have been touched. */
@@ -90,6 +95,8 @@ export class KernelWatch {
 
   private hearRouting(type: number, data: Buffer): void {
     const { listener, claim } = this;
+    const added = type === RTM_NEWADDR ? [parseAddressMessage(data)].flat() : [];
+    if (added.some(({ index, address }) => listener.isRenewal(index, address.prefix))) return;
     if (deviceEvents.includes(type)) listener.onNetwork(getU32(data.subarray(4, 8)));
     else if (routeEvents.includes(type)) {
       if (isMainDefault(data) && !hasProtocol(data, claim.routeProtocol)) listener.onNetwork();

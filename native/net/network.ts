@@ -1,11 +1,19 @@
-import { familyOf, isLinkLocal, type Address, type Family, type Prefix } from "./address.ts";
+import { contains, familyOf, isLinkLocal, type Address, type Family, type Prefix } from "./address.ts";
 import type { DeviceName } from "./device-name.ts";
 
 /** The packet size that every IPv4 host must accept (RFC 791). */
 export const leastMtu = 576;
 
 /** The per-device IPv4 settings that we need. Netlink can write them even where /proc/sys is read-only. */
-export type DeviceOption = "rp_filter" | "src_valid_mark" | "arp_ignore" | "arp_announce" | "arp_filter";
+export const deviceOptions = [
+  "rp_filter",
+  "src_valid_mark",
+  "arp_ignore",
+  "arp_announce",
+  "arp_filter",
+  "promote_secondaries",
+] as const;
+export type DeviceOption = (typeof deviceOptions)[number];
 
 export interface DeviceAddress {
   prefix: Prefix;
@@ -13,6 +21,8 @@ export interface DeviceAddress {
   peer?: Address;
   /** It has a lifetime, as one from a router advertisement or a lease has. */
   isDynamic?: boolean;
+  /** It belongs to whichever of a site's two gateways is active. It is `absent` while the kernel does not have it. */
+  shared?: "held" | "absent";
 }
 
 export interface Device {
@@ -65,10 +75,29 @@ export interface Network {
   defaultRoutes: readonly DefaultRoute[];
 }
 
-/** Returns a device's addresses, of one family if that is given. IPv6 link-local addresses are left out. */
-export function prefixesOf(device: Device | undefined, family?: Family): Prefix[] {
+/**
+ * Returns a device's addresses, of one family if that is given. IPv6 link-local addresses are left out. Shared ones come
+ * first, also on a standby, so that both gateways make the same plan.
+ */
+export function prefixesOf(device: Pick<Device, "addresses"> | undefined, family?: Family): Prefix[] {
   return (device?.addresses ?? [])
     .map(({ prefix }) => prefix)
     .filter((prefix) => familyOf(prefix) === (family ?? familyOf(prefix)))
     .filter((prefix) => familyOf(prefix) === 4 || !isLinkLocal(prefix));
+}
+
+/** Those of `prefixesOf` that the kernel has now, and that this host can therefore send from. Its own come first. */
+export function presentPrefixesOf(device: Device | undefined, family?: Family): Prefix[] {
+  const held = (device?.addresses ?? []).filter(({ shared }) => shared === "held");
+  return [...ownPrefixesOf(device, family), ...prefixesOf({ addresses: held }, family)];
+}
+
+/** Those of `prefixesOf` that are not shared. */
+export function ownPrefixesOf(device: Device | undefined, family?: Family): Prefix[] {
+  return prefixesOf({ addresses: (device?.addresses ?? []).filter(({ shared }) => !shared) }, family);
+}
+
+/** Whether the kernel takes a route by this next hop without `onlink`. A shared address does not count, as it may go. */
+export function isNeighbour(device: Device | undefined, hop: Address): boolean {
+  return (familyOf(hop) === 6 && isLinkLocal(hop)) || ownPrefixesOf(device).some((prefix) => contains(prefix, hop));
 }

@@ -2,7 +2,16 @@ import { constants } from "node:os";
 import * as rt from "netlink/dist/rt/structs.js";
 import { getU32, putString, putU32, type StreamData } from "netlink/dist/structs.js";
 import { errnoOf, Failure } from "../errors/failure.ts";
-import { families, familyOf, fromBytes, lengthOf, prefixFrom, toBytes, type Family } from "../net/address.ts";
+import {
+  families,
+  familyOf,
+  fromBytes,
+  lengthOf,
+  prefixFrom,
+  toBytes,
+  type Family,
+  type Prefix,
+} from "../net/address.ts";
 import { isIfbName, parseDeviceName, type DeviceName } from "../net/device-name.ts";
 import type { Device, DeviceAddress, DeviceOption } from "../net/network.ts";
 import { decoder } from "./decoder.ts";
@@ -11,8 +20,8 @@ import { addressFamilies, attributes, writeFlags, type Body, type NetlinkSocket 
 
 const IFLA = { address: 1, name: 3, mtu: 4, queueLength: 13, linkInfo: 18, familySpecific: 26 } as const;
 const IFF = { up: 0x1, pointToPoint: 0x10, noArp: 0x80, lowerUp: 0x1_0000 } as const;
-const IFA = { address: 1, local: 2 } as const;
-const IFA_F = { tentative: 0x40, permanent: 0x80 } as const;
+const IFA = { address: 1, local: 2, cacheInfo: 6 } as const;
+const IFA_F = { noDad: 0x02, tentative: 0x40, permanent: 0x80 } as const;
 const IFLA_INFO_KIND = 1;
 const IFLA_INET_CONF = 1;
 const IFLA_INET6_CONF = 2;
@@ -22,6 +31,7 @@ const optionNumbers: Record<DeviceOption, number> = {
   arp_filter: 13,
   arp_announce: 18,
   arp_ignore: 19,
+  promote_secondaries: 20,
   src_valid_mark: 24,
 };
 /** Places in each family's array of settings. */
@@ -71,7 +81,7 @@ const parseDevice = decoder((message: Buffer): Device | undefined => {
   };
 });
 
-const parseAddressMessage = decoder((message: Buffer): { index: number; address: DeviceAddress } | [] => {
+export const parseAddressMessage = decoder((message: Buffer): { index: number; address: DeviceAddress } | [] => {
   const family = message.readUInt8(0);
   const length = message.readUInt8(1);
   const flags = message.readUInt8(2);
@@ -178,6 +188,24 @@ export function writeAddress(
     body: [
       rt.formatAddress(header),
       rt.formatAddressAttrs({ local: toBytes(prefix), address: toBytes(peer ?? prefix) }),
+    ],
+  });
+}
+
+/**
+ * Adds an address that the kernel removes by itself after this long, or renews it. An IPv6 address is usable at once, with
+ * no check for duplicates.
+ */
+export function leaseAddress(socket: NetlinkSocket, name: DeviceName, prefix: Prefix, seconds: number): void {
+  const header = Buffer.from([addressFamilies[familyOf(prefix)], lengthOf(prefix), IFA_F.noDad, 0]);
+  const lifetimes = Buffer.concat([seconds, seconds, 0, 0].map((value) => putU32(value)));
+  socket.request({
+    operation: `add address ${prefix} on ${name}`,
+    type: rt.MessageType.NEWADDR,
+    flags: writeFlags.create | writeFlags.replace,
+    body: [
+      Buffer.concat([header, putU32(deviceIndex(socket, name))]),
+      attributes([IFA.local, toBytes(prefix)], [IFA.address, toBytes(prefix)], [IFA.cacheInfo, lifetimes]),
     ],
   });
 }

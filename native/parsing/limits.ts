@@ -58,4 +58,9 @@ export const limits = {
   annotationBytes: 256 * 1024,
   /** In an annotation, under `lans`, or as an mwan3 file's interfaces. */
   devices: 1000,
+  /** Under `ha.addresses`, on all devices together. */
+  sharedAddresses: 256,
+  /** Under `ha.address`, and under `ha.peer`. */
+  partnerAddresses: 8,
+  haKeyBytes: 4096,
 } as const;

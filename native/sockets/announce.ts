@@ -2,7 +2,7 @@ import { putU32 } from "netlink/dist/structs.js";
 import { addon, type RawSocket } from "../addon/load.ts";
 import { KernelError } from "../errors/failure.ts";
 import { familyOf, hostOf, toBytes, type Address } from "../net/address.ts";
-import { prefixesOf, type Device } from "../net/network.ts";
+import { ownPrefixesOf, type Device } from "../net/network.ts";
 import { addressFamilies } from "../netlink/socket.ts";
 import { AF_PACKET, arpRequest, broadcastOn } from "./arp.ts";
 import { ignoringErrno, openBound, socketAddress, socketTypes, type Binding } from "./binding.ts";
@@ -32,7 +32,8 @@ function advertise(binding: Binding, address: Address, mac: string): void {
 /** It is never bound, and so receives nothing. It stays open: closing a packet socket blocks for 10 ms or more. */
 let arpSender: RawSocket | undefined;
 
-function announce({ name, index, mac }: Device, address: Address): void {
+/** Tells the neighbours that the address is on this device, by a gratuitous ARP or a neighbour advertisement. */
+export function announce({ name, index, mac }: Pick<Device, "name" | "index" | "mac">, address: Address): void {
   const binding = { family: familyOf(address), device: name, deviceIndex: index, source: { address, mac } };
   try {
     if (binding.family === 6) return advertise(binding, address, mac);
@@ -57,7 +58,7 @@ export class Announcer {
     const former = this.told;
     this.told = new Set();
     for (const device of devices.filter(({ carrier, mac }) => carrier && mac !== ""))
-      for (const address of prefixesOf(device).map(hostOf)) {
+      for (const address of ownPrefixesOf(device).map(hostOf)) {
         const key = `${device.index} ${device.mac} ${address}`;
         this.told.add(key);
         for (const delayMs of former.has(key) ? [] : announcementDelaysMs)

@@ -131,6 +131,12 @@ export class Daemon {
       keyStore: site.keyStore,
       randomBelow: (count) => random.below(count),
       channel: { revision: () => 0, observe: () => undefined },
+      partner: {
+        isQuiet: false,
+        get hasStandby() {
+          return site.setup.hasStandby ?? false;
+        },
+      },
       isRetiring: () => false,
       canRedirect: () => site.setup.canRedirect ?? true,
       canHash: () => site.setup.canHash ?? true,

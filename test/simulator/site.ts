@@ -18,6 +18,8 @@ export interface SiteSetup {
   keys?: object;
   /** The slice's `multipath` and `classes`, of which paths read no filter. */
   slice?: object;
+  /** A second gateway at the site would take over. */
+  hasStandby?: boolean;
   canRedirect?: boolean;
   canHash?: boolean;
 }

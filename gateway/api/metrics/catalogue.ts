@@ -59,6 +59,15 @@ export const catalogue: readonly Family[] = [
     ({ count }) => count),
   reconcileDuration,
 
+  ofDaemon("slicegate_ha_active", "With two gateways: 1 if this one is active.",
+    ({ ha }) => ha && ha.role === "active"),
+  ofDaemon("slicegate_ha_standby_ready", "1 if the standby, whichever of the two that is, could take over.",
+    ({ ha }) => ha?.standbyReady),
+  ofDaemon("slicegate_ha_takeovers_total", "How often this gateway has taken the role from another.",
+    ({ ha }) => ha?.takeovers),
+  ofDaemon("slicegate_ha_copied_connections", "How many of the active gateway's connections a standby has.",
+    ({ ha }) => ha?.copiedConnections),
+
   ofInterface("slicegate_interface_up", "1 if the device exists and has a carrier.",
     ({ live }) => live?.carrier ?? false),
   ofInterface("slicegate_interface_received_bytes_total", "Bytes that the device has received.",

@@ -63,7 +63,7 @@ export const ofWan = metricsOf(({ wans }) => wans.filter(({ state }) => state !=
 });
 
 export const ofGateway = metricsOf(
-  (status) => namedGateways(status).filter(({ state }) => state !== "disabled"),
+  (status) => namedGateways(status).filter(({ state }) => state !== "disabled" && state !== "standby"),
   gatewayLabels,
 );
 

@@ -97,6 +97,8 @@ export async function explain(parts: ExplainParts, question: Question): Promise<
   const { packet } = trace;
   const { roles, firewall } = trace.parts.site;
   trace.report.interface = packet.from;
+  if (parts.isStandby)
+    trace.addStep("This gateway is the standby, and runs no tunnel. Ask the active one for what happens now.");
   if (packet.from && isTunnelDeviceName(packet.from)) return fromTunnel(trace);
   trace.addStep(packet.from ? `It arrives on ${packet.from}.` : "It is this host's own, and rules do not steer that.");
   const named = serviceCalled(trace);

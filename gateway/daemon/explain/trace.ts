@@ -28,6 +28,7 @@ export interface Question {
 }
 
 export interface ExplainParts {
+  isStandby?: boolean;
   site: Site;
   network: Network;
   health: WanHealth;

@@ -5,7 +5,8 @@ import type { HostSetting } from "../../../native/converge/state.ts";
 import { contains } from "../../../native/net/address.ts";
 import { packetMark, rulePriority } from "../../../native/net/claim.ts";
 import { mainTable, type Rule } from "../../../native/net/routing.ts";
-import { device, devices, except, hasMark, nft, setMark, setOf } from "../../../native/nftables/syntax.ts";
+import { sharedSources } from "../../../native/net/shared-addresses.ts";
+import { device, devices, except, hasMark, ip, nft, setMark, setOf } from "../../../native/nftables/syntax.ts";
 import type { NumberedSlice, Path } from "../model.ts";
 import { sliceConnectionMark, sliceMark } from "../numbers.ts";
 import type { TranslationContext } from "../plan-translation.ts";
@@ -53,7 +54,13 @@ export function planOwnExit(slice: NumberedSlice, topology: Topology, context: T
         nft`${outbound} ip daddr ${setOf(exit.refused)} ${except(nft`oifname`, closed.map(device))} accept`,
         nft`oifname ${tunnels} ${isOurs} ct direction reply accept`,
       ],
-      topologyOut: [nft`iifname ${tunnels} ${isOurs} masquerade`],
+      topologyOut: [
+        ...sharedSources(context.network).map(
+          ({ device: name, address }) =>
+            nft`iifname ${tunnels} ${isOurs} oifname ${device(name)} snat ${ip(address)} to ${address}`,
+        ),
+        nft`iifname ${tunnels} ${isOurs} masquerade`,
+      ],
     },
     // This skips the rule that ends a tunnel's lookup, and not those that keep the slices' subnets closed.
     rules: [

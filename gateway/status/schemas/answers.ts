@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { multipathModes } from "../../settings/classes.ts";
 import type { PlanEntry } from "../../../native/converge/comparison.ts";
+import { haStatus } from "./ha.ts";
 import { historyFields, outage, series } from "./history.ts";
 import { flowReport, linkFlows } from "./flows.ts";
 import { lineStatus } from "./lines.ts";
@@ -19,6 +20,7 @@ const status = z.object({
   cluster: z.string(),
   purpose: z.string().optional(),
   ready: z.boolean(),
+  ha: haStatus.optional().describe("At a site with two gateways."),
   time: time.describe("When this was read, by the daemon's clock."),
   interfaces: z.array(interfaceStatus),
   wans: z.array(wanStatus),
@@ -49,7 +51,18 @@ const status = z.object({
 const event = z.object({
   id: count.describe("Counts from 1 at each start."),
   time,
-  type: z.enum(["interface", "policy", "gateway", "path", "site", "quality", "repair", "problem", "problem-cleared"]),
+  type: z.enum([
+    "interface",
+    "policy",
+    "gateway",
+    "path",
+    "site",
+    "quality",
+    "role",
+    "repair",
+    "problem",
+    "problem-cleared",
+  ]),
   severity: z.enum(["info", "warning", "error"]),
   object: z.string(),
   message: z.string(),
@@ -109,7 +122,9 @@ export const schemas = {
     ...historyFields,
     events: z
       .array(event.omit({ id: true }))
-      .describe("What the outages do not tell, such as repairs and other problems, oldest first. These outlast a restart."),
+      .describe(
+        "What the outages do not tell, such as repairs and other problems, oldest first. These outlast a restart.",
+      ),
   }),
   PlanEntry: planEntry,
   PlanReport: z.object({ inSync: z.boolean(), entries: z.array(planEntry), problems: z.array(problem) }),

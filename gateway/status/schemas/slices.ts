@@ -73,7 +73,7 @@ export const gatewayStatus = z.object({
   role: z.enum(["Server", "Client"]).optional(),
   peer: z.string().optional(),
   remoteSubnet: z.string().optional(),
-  state: z.enum(["up", "degraded", "down", "pending", "invalid", "disabled"]),
+  state: z.enum(["up", "degraded", "down", "pending", "invalid", "disabled", "standby"]),
   reason: z.string().optional(),
   peerKind: z.enum(["slicegate", "stock"]).optional(),
   peerVersion: z.string().optional().describe("As the peer tells it. An older or an upstream peer tells none."),

@@ -3,7 +3,7 @@ import { Site } from "../../deploy/lab/site.ts";
 import { hasProblem, twoSites } from "../support/lab.ts";
 import test from "../support/serial.ts";
 
-test("a copy of a site is a problem at its peer and at both twins", async (t) => {
+test("a copy of a site is a problem at its peer and at both copies", async (t) => {
   const { internet, alpha, bravo } = await twoSites(t);
   const copy = await Site.build(internet, "copy", 2);
   await copy.pod.ip("address flush dev net0", `address add ${bravo.addresses.slice}/20 dev net0`);
