@@ -5,6 +5,7 @@ import type { Monitor } from "../../cnf/tracking/monitor.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { LinkSample } from "../history/link-faults.ts";
 import { gatewaySubject, wanSubject, type Figures } from "../history/model.ts";
+import { isMuchNarrower } from "../paths/mtu-verdict.ts";
 import type { GatewayState, PathState } from "../paths/state.ts";
 import type { Gateway } from "../slices/model.ts";
 import type { ObservedLoad } from "../status/load.ts";
@@ -52,23 +53,19 @@ function wanSamples(multiWan: MultiWan, measured: Measured): LinkSample[] {
   });
 }
 
-function defectOf({ paths, avoided }: GatewayState): LinkSample["defect"] {
-  const isPoor = ({ isUp, defect, isAvoided, standing }: PathState): boolean =>
-    isUp && (defect !== undefined || isAvoided || standing === "poor");
-  const poor = paths.find(isPoor);
-  if (!poor) return avoided[0] && { reason: `one way to the peer is avoided: ${avoided[0].reason}`, isCarrying: false };
-  const reason = `path ${poor.path.id}${poor.uplink ? ` on ${poor.uplink.device}` : ""}: ${poor.defect ?? "the peer finds it poor"}`;
-  return { reason, isCarrying: poor.isActive };
+/** A narrow MTU is left out. It lasts, and would make one endless spell of all that follows. */
+function isPoor({ path, isUp, defect, isAvoided, standing, mtu = path.mtu }: PathState): boolean {
+  return isUp && !isMuchNarrower(mtu, path.mtu) && (defect !== undefined || isAvoided || standing === "poor");
+}
+
+function defectOf({ path, uplink, defect = "the peer finds it poor", isActive }: PathState): LinkSample["defect"] {
+  return { reason: `path ${path.id}${uplink ? ` on ${uplink.device}` : ""}: ${defect}`, isCarrying: isActive };
 }
 
 function gatewaySample({ name, subject, slice, peer }: Gateway, state: GatewayState, measured: Measured): LinkSample {
-  const { paths, routed, failovers, avoided } = state;
+  const { paths, routed, failovers } = state;
   const active = paths.find(({ isUp, path }) => isUp && path.number === routed) ?? paths.find(({ isUp }) => isUp);
-  const defect = defectOf(state);
-  const suspects = paths.filter((path) => (defect ? path.defect !== undefined || path.isAvoided : path === active));
-  const avoidedWans = measured.site.multiWan.wans.filter(({ number }) =>
-    avoided.some((way) => way.underlay.wan === number),
-  );
+  const poor = paths.find(isPoor);
   return {
     subject: gatewaySubject({ name, namespace: subject.namespace || undefined, slice, peer }),
     figures: {
@@ -80,8 +77,8 @@ function gatewaySample({ name, subject, slice, peer }: Gateway, state: GatewaySt
     isDown: !active,
     probes: active && { way: [active.path.id, active.uplink?.device, active.address].join(), ...active.probes },
     isCarrying: active !== undefined,
-    wans: [...suspects.flatMap(({ uplink }) => uplink?.device ?? []), ...avoidedWans.map(({ device }) => device)],
-    defect,
+    wan: (poor ?? active)?.uplink?.device,
+    defect: poor && defectOf(poor),
     failovers,
   };
 }

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { errnoOf, Failure, reasonOf } from "../../native/errors/failure.ts";
+import { reasonOf } from "../../native/errors/failure.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { isDescriptorShortage } from "../../native/process/descriptors.ts";
 import { Loop } from "../../native/timers/loop.ts";
@@ -99,7 +99,7 @@ export class HistoryFile {
       await this.write(this.baseMs);
       this.failure = undefined;
     } catch (error) {
-      if (errnoOf(error) === 0 && !(error instanceof Failure)) throw error;
+      // Even a bug is only reported here. A file that ended the process would do so again at each start.
       const failure = `cannot be ${this.baseMs === undefined ? "read" : "written"}: ${reasonOf(error)}`;
       // That shortage is a problem of its own.
       this.failure = isDescriptorShortage(error) ? "" : failure;

@@ -14,8 +14,8 @@ export interface LinkSample {
   /** Running totals of the probes of the WAN or of the active path, and what names the way that they take. */
   probes?: ProbeCounts & { way: string };
   isCarrying: boolean;
-  /** The devices that the gateway's active path and its poor paths run on. */
-  wans?: string[];
+  /** The device that the gateway's poor path runs on, or else its active one. */
+  wan?: string;
   /** What the rules for failover hold against the WAN, or against one of the gateway's paths. */
   defect?: { reason: string; isCarrying: boolean };
   failovers?: number;
@@ -34,11 +34,11 @@ function probesBetween({ probes: before }: LinkSample, { probes }: LinkSample): 
   return { sent: probes.sent - before.sent, lost: probes.lost - before.lost };
 }
 
-function explanations({ subject, isIpv6, wans = [] }: LinkSample): string[][] {
-  const ofWan = (wan: Subject): string[] => [trackOf("down", wan), trackOf("poor", wan)];
+function explanations({ subject, isIpv6, wan }: LinkSample): string[][] {
+  const ofWan = (one: Subject): string[] => [trackOf("down", one), trackOf("poor", one)];
   const own = trackOf("down", subject, isIpv6);
   if (isWan(subject)) return [[own, ...(isIpv6 ? ofWan(subject) : [])]];
-  return [[own, ...wans.flatMap((device) => ofWan(wanSubject(device)))]];
+  return [[own, ...(wan ? ofWan(wanSubject(wan)) : [])]];
 }
 
 /** Turns the samples of all links into their loss, and into the faults of the kind `poor`. */

@@ -24,7 +24,6 @@ const outageCodes: readonly ProblemCode[] = [
   "wan-degraded",
   "policy-without-wan",
   "gateway-down",
-  "path-poor",
 ];
 
 /** The history in memory. It does no I/O, and has no timer. */

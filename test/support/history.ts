@@ -119,7 +119,7 @@ export class RecordedSite {
         const wan = this.wans[peer.active];
         const own = { name: wan.name, rttMs: wan.rttMs + peer.rttMs, lossPercent: wan.lossPercent + peer.lossPercent };
         const measured = sample(peer, gatewaySubject(this.namesOf(peer)), peer.isUp && best !== undefined, own);
-        return Object.assign(measured, { isCarrying: true, wans: [wan.name], failovers: peer.failovers });
+        return Object.assign(measured, { isCarrying: true, wan: wan.name, failovers: peer.failovers });
       }),
     ];
   }
