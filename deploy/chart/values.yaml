@@ -84,6 +84,10 @@ security:
   # The nodes need the CNI plugins loopback and tuning.
   startClosed: true
 
+# A volume for the history of outages, which otherwise ends with the pod. See docs/history.md.
+#   hostPath: { path: /var/lib/slicegate-history, type: DirectoryOrCreate }
+historyVolume: {}
+
 # What carries tunnel packets: openvpn, or the experimental builtin. See docs/engine.md.
 engine: openvpn
 logLevel: info

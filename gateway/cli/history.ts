@@ -22,7 +22,7 @@ const textPoints = "25";
 export async function history(flags: HistoryFlags): Promise<number> {
   const { since, until, object, json, points = object && !json ? textPoints : undefined } = flags;
   const given = Object.entries({ since, until, object: object?.join(), points });
-  const query = Object.fromEntries(given.flatMap(([name, value]) => (value === undefined ? [] : [[name, value]])));
+  const query = Object.fromEntries(given.filter((entry): entry is [string, string] => entry[1] !== undefined));
   const { value, problems } = parseHistoryQuery(query);
   if (!value) throw new UsageError(problems.map(({ message }) => `--${message}`).join("\n"));
   const answer = await fetchJson<History>(`/v1/history?${new URLSearchParams(query).toString()}`, "outages", flags);

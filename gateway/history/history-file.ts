@@ -34,7 +34,7 @@ export class HistoryFile {
   private baseMs: number | undefined;
   private busySinceMs: number | undefined;
   private triedMs = 0;
-  private allowance = { writes: Number(extraWrites.most), atMs: 0 };
+  private allowance: { writes: number; atMs: number } = { writes: extraWrites.most, atMs: 0 };
   private saved: { slot: number; columns?: string; event?: KeptEvent; runs: Set<string> } = {
     slot: 0,
     runs: new Set(),

@@ -127,7 +127,7 @@ export class StateFaults {
     for (const gateway of states.gateways) {
       if (!judgedStates.includes(gateway.state)) continue;
       const key = subjectKey(gatewaySubject(gateway));
-      const memory = former.get(key) ?? {
+      const memory: GatewayMemory = former.get(key) ?? {
         hasWorked: false,
         wasWhole: false,
         failovers: 0,

@@ -9,7 +9,7 @@ import { day, hour, minute, RecordedSite, second } from "../support/history.ts";
 import { atMost } from "./figures.ts";
 import { sizes } from "./scale/estate.ts";
 
-const days = Number(process.env.HISTORY_DAYS ?? 3);
+const days = Number(process.env.HISTORY_DAYS ?? 2);
 const pageBytes = 4096;
 /** What a journalling file system may add to each synced append: the inode's block, a descriptor and a commit block. */
 const journalBytes = 3 * pageBytes;

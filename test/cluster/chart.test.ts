@@ -92,6 +92,17 @@ test("its roles are those of rbac.yaml, and may patch one Secret and read one De
   t.deepEqual(find("Deployment").spec.strategy, { type: "Recreate" });
 });
 
+test("historyVolume is mounted where the daemon keeps its history", (t) => {
+  const historyVolume = { persistentVolumeClaim: { claimName: "logs" } };
+  const { volumes, containers } = render(t, { historyVolume }).find("Deployment").spec.template.spec;
+  const named = (list, name) => list.find((one) => one.name === name);
+  t.deepEqual(named(volumes, "history"), { name: "history", ...historyVolume });
+  t.like(named(containers[0].volumeMounts, "history"), {
+    mountPath: named(containers[0].env, "SLICEGATE_HISTORY_DIR").value,
+    subPathExpr: "net.edge-slicegate",
+  });
+});
+
 test("a wrong value is refused by its name", (t) => {
   for (const [values, message] of [
     [{ hubs: {} }, /hubs/],

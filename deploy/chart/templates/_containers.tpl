@@ -59,4 +59,8 @@ The flags of `run`. They are variables, so that `kubectl exec … slicegate doct
 {{- end }}
 {{- end }}
 - { name: TMPDIR, value: /dev/shm }
+{{- if .Values.historyVolume }}
+- { name: SLICEGATE_HISTORY_DIR, value: /var/lib/slicegate-history }
+- { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+{{- end }}
 {{- end -}}

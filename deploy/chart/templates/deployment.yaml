@@ -83,6 +83,9 @@ spec:
           resources: {{ toJson .Values.resources }}
           volumeMounts:
             - { name: podinfo, mountPath: /tmp/podinfo, readOnly: true }
+            {{- if .Values.historyVolume }}
+            {{- include "slicegate.historyMount" . | nindent 12 }}
+            {{- end }}
             - { name: config, mountPath: /etc/slicegate/config, readOnly: true }
             - { name: resources, mountPath: /etc/slicegate/resources, readOnly: true }
             - { name: seed, mountPath: /etc/slicegate/seed, readOnly: true }
@@ -106,6 +109,9 @@ spec:
       volumes:
         - name: seed
           secret: { secretName: {{ printf "%s-state" $name | quote }}, optional: true, defaultMode: 256 }
+        {{- with .Values.historyVolume }}
+        - {{ merge (dict "name" "history") . | toJson }}
+        {{- end }}
         - name: podinfo
           downwardAPI:
             items:
