@@ -19,6 +19,7 @@ export interface AttachmentFlags extends InputFlags, ClientFlags {
   type: "bridge" | "macvlan" | "ovn";
   master?: string;
   firstBlock?: boolean;
+  shared?: boolean;
 }
 
 interface Layout {
@@ -56,7 +57,7 @@ function layOut(
 
 function forMultus(
   { slice, sliceSubnet, subnet, gateway, first, last }: Layout,
-  { type, master }: AttachmentFlags,
+  { type, master, shared }: AttachmentFlags,
 ): { objects: object[]; use: string[] } {
   const routes = [{ dst: sliceSubnet, gw: gateway }];
   // host-local allocates per node, which is enough for a bridge. macvlan spans nodes, and needs whereabouts.
@@ -71,7 +72,9 @@ function forMultus(
     metadata: { name },
     spec: { config: JSON.stringify({ cniVersion: "0.3.1", name, ...config }, undefined, 2) },
   });
-  const fixed = { type: "static", addresses: [{ address: prefixFrom(gateway, lengthOf(subnet)) }] };
+  const address = prefixFrom(gateway, lengthOf(subnet));
+  // Of two gateways, the active one adds the address itself.
+  const fixed = shared ? {} : { type: "static", addresses: [{ address }] };
   return {
     objects: [
       definition(slice, { type, ...link, ipam }),
@@ -79,7 +82,9 @@ function forMultus(
     ],
     use: [
       `App pods: k8s.v1.cni.cncf.io/networks: ${slice}`,
-      `The gateway's pod: k8s.v1.cni.cncf.io/networks: ${slice}-gateway`,
+      shared
+        ? `The gateways, in the chart's values: networks: [{ name: ${slice}-gateway, ips: [${address}] }]`
+        : `The gateway's pod: k8s.v1.cni.cncf.io/networks: ${slice}-gateway`,
     ],
   };
 }

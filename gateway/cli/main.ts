@@ -266,6 +266,7 @@ command(
       "--first-block",
       "keep apps to the /24 that upstream's server passes (default: if the daemon has such a server)",
     ),
+    new Option("--shared", "for two gateways, of which the active one holds the address"),
     ...clientFlags(),
     ...inputFlags(),
     flags.healthListen().hideHelp(),

@@ -5,11 +5,22 @@ import { dig, digList } from "../../native/parsing/dig.ts";
 import { pathOf, type KubeObject } from "../kube/objects.ts";
 import type { Publisher } from "../kube/publisher.ts";
 import { localKinds, type LocalCluster } from "./local-cluster.ts";
+import { nameLabel, releaseLabel, roleLabel } from "./pair-pods.ts";
 import type { Snapshot } from "./snapshot.ts";
 
 export const sliceOwnerLabel = "slicegate/slice";
 /** These differ between a pod and its replacement. */
 const revisionLabels = ["pod-template-hash", "controller-revision-hash", "pod-template-generation"];
+
+/** In a pair it selects whichever pod is active, also while the two are of different revisions. */
+function selectorFor(podLabels: ReadonlyMap<string, string>): Record<string, string> {
+  const labels = [...podLabels];
+  if (!podLabels.has(roleLabel)) return Object.fromEntries(labels.filter(([key]) => !revisionLabels.includes(key)));
+  return {
+    ...Object.fromEntries(labels.filter(([key]) => [nameLabel, releaseLabel].includes(key))),
+    [roleLabel]: "active",
+  };
+}
 
 /** Writes Services that select this pod. An instance serves one reporting round. */
 export class PodServices {
@@ -21,7 +32,7 @@ export class PodServices {
     private readonly local: LocalCluster,
     private readonly publisher: Publisher,
   ) {
-    this.selector = Object.fromEntries([...snapshot.inputs.podLabels].filter(([key]) => !revisionLabels.includes(key)));
+    this.selector = selectorFor(snapshot.inputs.podLabels);
   }
 
   /** Whether the pod's labels are known. If not, adds a problem whose message starts with `why`. */
@@ -42,6 +53,8 @@ export class PodServices {
     const { selector, publisher } = this;
     const { namespace, collections, owner } = this.local;
     const owned = { ownerReferences: owner && [owner] };
+    // A gateway stays active when the control plane loses its node, and Kubernetes then calls its pod not ready.
+    const publishNotReadyAddresses = roleLabel in selector || null;
     if (!existing) {
       const initialAnnotations = Object.entries(annotations ?? {}).filter(([, value]) => value !== null);
       const body = {
@@ -49,7 +62,7 @@ export class PodServices {
         kind: "Service",
         metadata: { name, labels, annotations: Object.fromEntries(initialAnnotations), ...owned },
         // Tunnels and slices are IPv4, whichever family the cluster prefers.
-        spec: { ...spec, selector, ipFamilies: ["IPv4"] },
+        spec: { ...spec, selector, publishNotReadyAddresses, ipFamilies: ["IPv4"] },
       };
       return publisher.send(collections.api, "POST", pathOf(localKinds.service, namespace), `Service/${name}`, body);
     }
@@ -60,7 +73,7 @@ export class PodServices {
     const dropped = Object.fromEntries(Object.keys(isMapping(former) ? former : {}).map((key) => [key, null]));
     publisher.patch(collections.api, localKinds.service, existing, "", {
       metadata: { annotations, ...owned },
-      spec: { ...spec, selector: { ...dropped, ...selector } },
+      spec: { ...spec, selector: { ...dropped, ...selector }, publishNotReadyAddresses },
     });
   }
 

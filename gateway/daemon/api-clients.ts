@@ -7,11 +7,12 @@ import { defaultEgress, type Egress } from "../../native/sockets/lookup.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import { LocalCluster } from "../cluster/local-cluster.ts";
-import { PairPods } from "../cluster/pair-pods.ts";
+import { PairWatch } from "../cluster/pair-watch.ts";
 import { Release } from "../cluster/release.ts";
 import type { ServiceOptions } from "../cluster/service-options.ts";
 import { ClusterServices } from "../cluster/services/cluster-services.ts";
 import type { Snapshot } from "../cluster/snapshot.ts";
+import type { HaRole } from "../ha/election.ts";
 import { HubServices } from "../hub/hub-services.ts";
 import { HubSource } from "../hub/hub-source.ts";
 import { clusterOfCredentials } from "../hub/registration.ts";
@@ -42,8 +43,6 @@ export interface ApiFlags extends ServiceOptions {
   kubeconfig?: string;
   stateSecret?: string;
   release?: string;
-  /** By default the host name, which is what Kubernetes gives a pod. */
-  podName?: string;
   serviceAccount?: { host: string; port: string; folder: string };
 }
 
@@ -81,7 +80,10 @@ export class ApiClients {
   private readonly gate = new WriteGate();
   /** Undefined on a standby. */
   private reports: Reports | undefined;
-  private pair: PairPods | undefined;
+  private pair: PairWatch | undefined;
+  /** Undefined at a site with one gateway. */
+  private role: HaRole | undefined;
+  private hearsStandby = false;
   private readonly rounds = new Loop(() => this.round());
   private daemon: DaemonView | undefined;
   private begin: (() => void) | undefined;
@@ -142,7 +144,7 @@ export class ApiClients {
   }
 
   get problems(): Problem[] {
-    return this.reports?.problems ?? [];
+    return [...(this.reports?.problems ?? []), ...(this.pair?.problems ?? [])];
   }
 
   /**
@@ -151,6 +153,11 @@ export class ApiClients {
    */
   get partnerAddresses(): Address[] | undefined {
     return this.release ? this.pair?.partnerAddresses : [];
+  }
+
+  /** The name of the release's pod from before it had two replicas, while that may still run. */
+  get lonePod(): string | undefined {
+    return this.pair?.lonePod;
   }
 
   get hasLocalApi(): boolean {
@@ -170,24 +177,31 @@ export class ApiClients {
     return this.services;
   }
 
-  /** Starts to watch the release's pods. `onChange` is called when `partnerAddresses` has changed. */
+  /** Starts to watch the release's pods. `onChange` is called when `partnerAddresses`, `lonePod` or `problems` may have changed. */
   watchPartners(onChange: () => void): void {
-    const { local, localCredentials, flags } = this;
-    if (!this.release || !local || !localCredentials) return;
-    // Its own client does not wait for the tunnels, which only start once the role is known.
-    const api = new KubeApi("LocalCluster", localCredentials);
-    this.pair ??= new PairPods(api, local.namespace, flags.podName ?? hostname(), onChange);
+    const { local, localCredentials } = this;
+    if (!this.release || !local || !localCredentials || this.pair) return;
+    // A pod's host name is its name.
+    this.pair = new PairWatch(localCredentials, local.namespace, hostname(), () => {
+      this.reviewWriting();
+      onChange();
+    });
+    this.followRole();
   }
 
   /**
    * A standby watches, and writes nothing. The writes that wait or are in flight when it becomes one are dropped. A
    * gateway that becomes active writes all that differs at once.
    */
-  setRole(role: "active" | "standby"): void {
-    const isWriting = role === "active";
-    const hasChanged = isWriting !== this.gate.isOpen;
-    this.gate.set(isWriting);
-    if (hasChanged) this.setWriting(isWriting);
+  setRole(role: HaRole): void {
+    this.role = role;
+    this.followRole();
+  }
+
+  /** Whether the other gateway is heard, and says that it is the standby. */
+  setHearsStandby(hearsStandby: boolean): void {
+    this.hearsStandby = hearsStandby;
+    this.followRole();
   }
 
   start(daemon: DaemonView): void {
@@ -233,6 +247,19 @@ export class ApiClients {
   private newReports(): Reports {
     const { hub, local, store, flags } = this;
     return new Reports({ hub, local, store, options: flags, scheduleRound: (delayMs) => this.scheduleRound(delayMs) });
+  }
+
+  private followRole(): void {
+    if (this.role) this.pair?.follow(this.role === "active", this.hearsStandby);
+    this.reviewWriting();
+  }
+
+  private reviewWriting(): void {
+    if (!this.role) return;
+    const isWriting = this.role === "active" && !this.pair?.isSuperseded;
+    const hasChanged = isWriting !== this.gate.isOpen;
+    this.gate.set(isWriting);
+    if (hasChanged && !this.stopped) this.setWriting(isWriting);
   }
 
   private setWriting(isWriting: boolean): void {

@@ -226,6 +226,8 @@ export class Daemon {
       control: this.control,
       watchPods: (onChange) => apiClients?.watchPartners(onChange),
       otherPods: () => (apiClients ? apiClients.partnerAddresses : []),
+      lonePod: () => apiClients?.lonePod,
+      onHearsStandby: (hearsStandby) => apiClients?.setHearsStandby(hearsStandby),
       onRole: (role) => {
         apiClients?.setRole(role);
         directory.setRole(role);

@@ -15,6 +15,8 @@ export interface ObservedHa {
   since: Date;
   takeovers: number;
   isHandingOver: boolean;
+  /** The pod of one replica that this standby waits to replace. */
+  lonePod?: string;
   report?: MemberReport;
   partner?: PartnerReport;
   facts?: Facts;
@@ -38,11 +40,17 @@ function whyUnready({ role, report, partner, shortfall }: ObservedHa): string | 
 }
 
 export function isReadyAsStandby(observed: ObservedHa): boolean {
+  // A rolling update ends the pod of one replica only once its successor is ready.
+  if (observed.lonePod) return true;
   // It was ready when the handover began, and a Service must not drop it as it takes over.
   return observed.isHandingOver || whyUnready(observed) === undefined;
 }
 
-function startProblems({ report }: ObservedHa): Problem[] {
+function startProblems({ report, lonePod }: ObservedHa): Problem[] {
+  if (lonePod) {
+    const message = `The pod ${lonePod} is from before the release had two replicas, and sends no heartbeats. This gateway becomes active when that pod has ended.`;
+    return [problem("ha-mismatch", haSubject, message)];
+  }
   const { taken, wrongKeyFrom, isDeferring } = report ?? {};
   const texts = [
     taken &&
@@ -58,8 +66,8 @@ function startProblems({ report }: ObservedHa): Problem[] {
   ];
 }
 
-function aloneProblems({ role, report, partner }: ObservedHa): Problem[] {
-  if (partner || !report || report.isStarting || report.isDeferring) return [];
+function aloneProblems({ role, report, partner, lonePod }: ObservedHa): Problem[] {
+  if (partner || lonePod || !report || report.isStarting || report.isDeferring) return [];
   const message =
     role === "active"
       ? "There is no standby: the other gateway is not heard on any network. If it still runs, both are active. Start it, or mend the links between the two."

@@ -1,17 +1,27 @@
 // The addresses that a site's two gateways share, as the planners see them.
-import { families, hostOf, type Address, type Prefix } from "./address.ts";
+import { contains, families, hostOf, lengthOf, prefixFrom, type Address, type Prefix } from "./address.ts";
 import type { DeviceName } from "./device-name.ts";
 import { prefixesOf, type Device, type DeviceAddress, type Network } from "./network.ts";
 
 export type SharedAddresses = ReadonlyMap<DeviceName, readonly Prefix[]>;
 
+/**
+ * The chart gives an address of Nodus's no length. Such a one is planned as part of the subnet that the gateway's own
+ * address is in.
+ */
+function withLengthOf(own: readonly DeviceAddress[], prefix: Prefix): Prefix {
+  const address = hostOf(prefix);
+  const subnet = prefix === prefixFrom(address) ? own.find((one) => contains(one.prefix, address)) : undefined;
+  return subnet ? prefixFrom(address, lengthOf(subnet.prefix)) : prefix;
+}
+
 function withShared(device: Device, prefixes: readonly Prefix[]): Device {
   const present = device.addresses.map(({ prefix }) => hostOf(prefix));
+  const own = device.addresses.filter(({ prefix }) => !prefixes.map(hostOf).includes(hostOf(prefix)));
   const shared = prefixes.map((prefix): DeviceAddress => ({
-    prefix,
+    prefix: withLengthOf(own, prefix),
     shared: present.includes(hostOf(prefix)) ? "held" : "absent",
   }));
-  const own = device.addresses.filter(({ prefix }) => !prefixes.map(hostOf).includes(hostOf(prefix)));
   return { ...device, addresses: [...shared, ...own] };
 }
 

@@ -142,5 +142,8 @@ test("pair links sites with no address to a host name and not to each other, and
     master: "eth1",
     ipam: { range_start: "10.1.32.16", range_end: "10.1.47.254", routes: [{ dst: "10.1.0.0/16", gw: "10.1.32.1" }] },
   });
+  const shared = print("--shared").stdout;
+  t.deepEqual(JSON.parse(parseAllDocuments(shared)[1].toJS().spec.config).plugins[0].ipam, {});
+  t.true(shared.includes("{ name: red-gateway, ips: [10.1.32.1/20] }"));
   t.deepEqual([print("--type", "macvlan").status, print("--slice", "rde").status], [2, 1]);
 });

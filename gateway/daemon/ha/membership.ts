@@ -42,7 +42,10 @@ export interface MembershipParts extends Pick<ReplicationParts, "onAdopted"> {
   log: Logger;
   /** The addresses of the release's other pods. Undefined while they are being asked for. */
   otherPods(): Address[] | undefined;
+  /** The name of the release's pod from before it had two replicas, while that may still run. */
+  lonePod(): string | undefined;
   onRole(role: HaRole): void;
+  onHearsStandby(hearsStandby: boolean): void;
   /** The status may have changed. */
   onChange(): void;
 }
@@ -119,6 +122,7 @@ export class Membership {
       since: this.roleSince,
       takeovers: this.takeovers,
       isHandingOver: this.handover.isRunning,
+      lonePod: this.lonePod,
       report,
       partner,
       facts,
@@ -219,6 +223,7 @@ export class Membership {
     duty.hasStandby = partner?.isEligible === true || (duty.hasStandby && !partner && report.role === duty.role);
     if (report.role !== duty.role) this.onRole(report);
     else if (duty.hasStandby !== hadStandby) steerer.paths.announce();
+    if (partner?.isActive !== before?.isActive) this.parts.onHearsStandby(partner?.isActive === false);
     if (partner) this.displacement.clear();
     else if (before?.isEligible && !before.isActive) this.displacement.onStandbyLost(this.upPaths, performance.now());
     if (before?.devices.some((name) => !partner?.devices.includes(name))) void this.learnWitnesses();
@@ -251,6 +256,11 @@ export class Membership {
     const steered = steerer.audit();
     this.tellElection();
     return steered;
+  }
+
+  /** The pod that this standby must outwait. */
+  private get lonePod(): string | undefined {
+    return this.parts.duty.isStandby ? this.parts.lonePod() : undefined;
   }
 
   private get upPaths(): string[] {
@@ -303,7 +313,7 @@ export class Membership {
       udpLinks: udpLinks(options, pods ?? []),
       awaitsPeers: options.peer.length === 0 && pods === undefined,
       networks: haNetworks(options, { site, network, health: steerer.health(network), duty, witnesses }),
-      isEligible: readiness.isReady && keyFile.keys.length > 0 && !this.isLeaving,
+      isEligible: readiness.isReady && keyFile.keys.length > 0 && !this.isLeaving && this.lonePod === undefined,
       isSynced,
       successor: duty.handover?.successor,
       borrows: duty.handover?.borrows,

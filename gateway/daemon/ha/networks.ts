@@ -59,7 +59,7 @@ export function haNetworks({ addresses }: HaOptions, sources: NetworkSources): H
       witnesses: sources.witnesses.get(name) ?? [],
       shared: (addresses.get(name) ?? []).map((prefix) => ({
         prefix,
-        isPresent: live.some((one) => one.prefix === prefix && one.shared === "held"),
+        isPresent: live.some((one) => hostOf(one.prefix) === hostOf(prefix) && one.shared === "held"),
       })),
       ...wanFacts(name, sources),
     };

@@ -8,6 +8,7 @@ import { TimeSlice } from "../../../native/timers/time-slice.ts";
 import type { ClusterServices } from "../../cluster/services/cluster-services.ts";
 import { DnsServer } from "../../dns/server.ts";
 import { lookUpName, type Records } from "../../dns/zones.ts";
+import type { HaRole } from "../../ha/election.ts";
 import type { HubServices } from "../../hub/hub-services.ts";
 import type { GatewayState } from "../../paths/state.ts";
 import type { PeerChannel } from "../../peers/channel.ts";
@@ -157,7 +158,7 @@ export class Directory {
    * A standby works out the same services as the active gateway, from that one's leases and imports. It answers no ARP
    * for them, and leaves those two files alone.
    */
-  setRole(role: "active" | "standby"): void {
+  setRole(role: HaRole): void {
     const isStandby = role === "standby";
     this.neighbours.setActive(!isStandby);
     if (isStandby === this.isStandby) return;
@@ -298,7 +299,7 @@ export class Directory {
   private followDistances(nowMs: number): void {
     const { catalog, distances, exchange, moved, rerouted, scopes, stale } = this;
     this.hasSteered = false;
-    const gateways = distances.follow(this.parts.gatewayStates(), nowMs);
+    const gateways = distances.follow(this.followed?.site.gatewayPaths.keys() ?? [], this.parts.gatewayStates(), nowMs);
     let hasSourceChanged = false;
     for (const { slice, peers, relay } of scopes.values())
       for (const { gatewayKey } of peers) {

@@ -27,15 +27,24 @@ export class Distances {
     return this.of(gatewayKey) < distancesMs.unknown;
   }
 
-  /** Takes in the gateways that run. Returns those whose distance has changed, by key, and whether each was up. */
-  follow(states: ReadonlyMap<string, GatewayState>, nowMs: number): Map<string, { wasUp: boolean }> {
+  /**
+   * Takes in the keys of the gateways that can run, and the states of those that do. Returns the gateways whose distance
+   * has changed, by key, and whether each was up.
+   */
+  follow(
+    keys: Iterable<string>,
+    states: ReadonlyMap<string, GatewayState>,
+    nowMs: number,
+  ): Map<string, { wasUp: boolean }> {
     const former = this.byGateway;
-    this.byGateway = new Map([...states].map(([key, state]) => [key, this.measure(key, state, nowMs)]));
-    const changed = [...former.keys(), ...states.keys()].filter((key) => former.get(key) !== this.byGateway.get(key));
+    this.byGateway = new Map([...keys].map((key) => [key, this.measure(key, states.get(key)?.paths ?? [], nowMs)]));
+    const changed = [...former.keys(), ...this.byGateway.keys()].filter(
+      (key) => former.get(key) !== this.byGateway.get(key),
+    );
     return new Map(changed.map((key) => [key, { wasUp: (former.get(key) ?? distancesMs.down) < distancesMs.unknown }]));
   }
 
-  private measure(key: string, { paths }: GatewayState, nowMs: number): number {
+  private measure(key: string, paths: GatewayState["paths"], nowMs: number): number {
     const path = paths.find(({ isUp, isActive }) => isUp && isActive) ?? paths.find(({ isUp }) => isUp);
     if (!path)
       return !this.wereUp.has(key) && nowMs - this.startMs < startingMs ? distancesMs.unknown : distancesMs.down;
