@@ -10,6 +10,17 @@ image:
 # This cluster's name in the slices. A hub needs it, unless its Secret has a clusterName.
 cluster: ""
 
+# 2 adds a standby gateway on another node, which takes over when the active one fails or is replaced. See docs/ha.md.
+# The static addresses under networks and nfn are then held by whichever is active.
+replicas: 1
+ha:
+  # A Secret with the two gateways' key, under `key`. By default the chart makes one, and keeps it through upgrades.
+  # Name your own where Helm cannot ask the cluster, as under helm template or Argo CD:
+  #   kubectl create secret generic gateway-key --from-literal key="$(openssl rand -base64 32)"
+  keySecret: ""
+  # From Kubernetes 1.30: a ValidatingAdmissionPolicy that lets the daemon change no pod but its own two.
+  admissionPolicy: true
+
 # The pod's sdewanPurpose label, which selects its SDEWAN resources. By default the Deployment's name.
 purpose: ""
 
@@ -106,6 +117,7 @@ priorityClassName: system-cluster-critical
 nodeSelector:
 # The pod leaves a node 5 s after it is marked not-ready or unreachable, unless one of these covers that taint.
 tolerations: []
+# With two replicas, a podAntiAffinity here replaces the chart's, which requires a node for each pod.
 affinity: {}
 podLabels: {}
 podAnnotations: {}

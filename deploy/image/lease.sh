@@ -4,14 +4,22 @@
 # shellcheck disable=SC2154 # udhcpc sets the variables.
 set -eu
 
+# An address that two gateways share has a lifetime, which ip shows as "dynamic". That one is the daemon's to remove.
+flush() {
+  ip -4 -o address show dev "$interface" | grep -vw dynamic | while read -r _ _ _ address _; do
+    # It may have gone with the first address of its subnet.
+    ip address del "$address" dev "$interface" 2>/dev/null || true
+  done
+}
+
 case $1 in
   deconfig)
-    ip -4 address flush dev "$interface"
+    flush
     ip link set dev "$interface" up
     ;;
   bound | renew)
     # Flushing an address that stays would end its connections.
-    ip -4 -o address show dev "$interface" | grep -qF " $ip/$mask " || ip -4 address flush dev "$interface"
+    ip -4 -o address show dev "$interface" | grep -qF " $ip/$mask " || flush
     ip address replace "$ip/$mask" dev "$interface"
     # Many cable modems offer 576 by mistake. An MTU that the device cannot take must not cost the lease.
     [ "${mtu:-0}" -le 576 ] || ip link set dev "$interface" mtu "$mtu" || true

@@ -17,9 +17,9 @@ fi
 
 if [[ ${1:-} == long ]]; then
   ava --serial test/long/install.test.ts 'test/long/load/*.test.ts' || status=1
-  ava 'test/long/*.test.ts' '!test/long/'{install,pod,pod-names}.test.ts || status=1
+  ava 'test/long/*.test.ts' '!test/long/'{install,pod,pod-names,pod-pair}.test.ts || status=1
   # A node needs the cores to itself, and two builds of the image would share its store.
-  ava --serial test/long/{pod,pod-names}.test.ts || status=1
+  ava --serial test/long/{pod,pod-names,pod-pair}.test.ts || status=1
   exit $status
 fi
 

@@ -14,7 +14,7 @@ import { longLineFigures } from "./long-line.ts";
 import { meteredFigures } from "./metered.ts";
 import { cutFigures, killedProcessFigures, lossFigures, lossyStreamFigures, unshapedFigures } from "./multipath.ts";
 import { idleFigures, keyFigures, pathFigures } from "./paths.ts";
-import { podFigures } from "./pod.ts";
+import { podFigures, podPairFigures } from "./pod.ts";
 import {
   absenceFigures,
   churnFigures,
@@ -50,6 +50,7 @@ const benchmarks = {
   relay: relayFigures,
   allow: allowFigures,
   pod: podFigures,
+  "pod-pair": podPairFigures,
   restart: restartFigures,
   "stock-restart": stockRestartFigures,
   kill: killFigures,

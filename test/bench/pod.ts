@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../../deploy/lab/until.ts";
+import { installOnPlainCni, killActive, untilPair } from "../support/pod-pair.ts";
 import { buildPodSite, gatewayPod, memberAddress } from "../support/pod-site.ts";
 import { atMost } from "./figures.ts";
 
@@ -37,6 +38,30 @@ export async function* podFigures(newLab) {
     }
     yield atMost("a slice's gap, the daemon's container restarted", restarts, "ms");
     yield atMost("a slice's gap, the pod replaced by helm upgrade", replacements, "ms");
+  } finally {
+    await cluster?.close();
+  }
+}
+
+export async function* podPairFigures(newLab) {
+  let cluster;
+  try {
+    const site = await buildPodSite(await newLab(), (made) => (cluster = made));
+    const { reach } = await installOnPlainCni(site);
+    const kills = [];
+    while (kills.length < 10) {
+      const pair = await untilPair(site.api);
+      await site.bravo.untilGatewaysUp();
+      await sleep(1000 + Math.random() * 1000);
+      kills.push(await killActive(site, pair, reach));
+      // The kubelet would hold back this container's next restart for ever longer.
+      await site.api.kubectl("delete", "pod", pair.active.metadata.name);
+    }
+    const samples = (take) => [kills.map(take), "ms"];
+    yield atMost("a killed active pod on a plain CNI: the gap in calls", ...samples(({ gapMs }) => gapMs));
+    yield atMost("from the kill to the successor's label", ...samples(({ labelMs }) => labelMs));
+    yield atMost("the Service's own update", ...samples(({ serviceMs }) => serviceMs));
+    yield atMost("the gap without that update", ...samples(({ gapMs, serviceMs }) => gapMs - serviceMs), 1000);
   } finally {
     await cluster?.close();
   }

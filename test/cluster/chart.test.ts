@@ -5,6 +5,7 @@ import { join, resolve } from "node:path";
 import test from "ava";
 import { parse, parseAllDocuments, stringify } from "yaml";
 import { downwardApi } from "../../deploy/lab/site.ts";
+import { haAddressesFlag } from "../../gateway/settings/ha.ts";
 import { parseSettings } from "../../gateway/settings/settings.ts";
 import { ApiServer, toolsEnv } from "../support/api-server.ts";
 import { addNetwork } from "../support/cni.ts";
@@ -109,7 +110,11 @@ test("a wrong value is refused by its name", (t) => {
     [{ security: { profile: "root" } }, /security.profile/],
     [{ security: { sysctls: { "kernel.panic": 1 } } }, /kernel\.panic/],
     [{ dhcp: ["net1; reboot"] }, /dhcp/],
-    [{ spec: { replicas: 2 } }, /spec\.replicas: two pods/],
+    [{ spec: { replicas: 3 } }, /spec\.replicas: a site has one active gateway/],
+    [{ replicas: 2, spec: { replicas: 1 } }, /replicas is 2 and spec\.replicas is 1/],
+    [{ replicas: 2, networks: [{ name: "fibre", mac: "02:00:00:00:00:01" }] }, /the mac of fibre/],
+    [{ replicas: 2, nfn: [{ name: "office", macAddress: "02:00:00:00:00:01" }] }, /the macAddress of office/],
+    [{ replicas: 2, settings: "HA: { Peer: 192.0.2.9 }" }, /settings\.ha\.peer: both pods/],
     [{ hub: { secret: "a", kubeconfigSecret: "b" } }, /Give one/],
     [{ hub: { kubeconfigSecret: "b" } }, /needs cluster/],
     [{ service: { annotations: { "a b": "c" } } }, /a b/],
@@ -119,6 +124,46 @@ test("a wrong value is refused by its name", (t) => {
     [{ settings: { WANs: { wan0: { Metric: 1 }, lte0: {} } } }, /Give a metric to lte0 /],
   ])
     t.regex(helmTemplate(t, values).stderr, message);
+});
+
+test("two replicas share the static addresses, and their Services select the active pod", (t) => {
+  const values = {
+    networks: ["lte", { name: "fibre", ips: ["192.0.2.2/29", "2001:db8::2/64"] }],
+    nfn: [{ name: "office", interface: "net0", IPAddress: "192.168.1.1" }],
+    service: { ports: [30100] },
+    settings: { ha: { finishSeconds: "30" }, slices: { red: { namespaces: ["shop"] } } },
+    ha: { keySecret: "own-key" },
+    affinity: { nodeAffinity: {} },
+  };
+  const { objects, find } = render(t, { ...values, replicas: "2" });
+  t.deepEqual(render(t, { ...values, spec: { replicas: 2 } }).objects, objects);
+  const { metadata, spec } = find("Deployment").spec.template;
+  const { value } = spec.containers[0].env.find(({ name }) => name === "SLICEGATE_HA_ADDRESSES");
+  t.deepEqual(Object.fromEntries(haAddressesFlag.parse(value)), {
+    net2: ["192.0.2.2/29", "2001:db8::2/64"],
+    net0: ["192.168.1.1/32"],
+  });
+  t.notRegex(JSON.stringify(metadata.annotations), /192\.|2001:/);
+  t.is(spec.terminationGracePeriodSeconds, 45);
+  t.is(spec.volumes.find(({ name }) => name === "ha").secret.secretName, "own-key");
+
+  const ofKind = (wanted) => objects.filter((object) => object?.kind === wanted);
+  t.deepEqual(
+    ofKind("Secret").map((secret) => secret.metadata.name),
+    ["edge-slicegate-state"],
+  );
+  const { matchLabels } = find("PodDisruptionBudget").spec.selector;
+  const active = { ...matchLabels, "slicegate/role": "active" };
+  t.deepEqual(
+    ofKind("Service").map((service) => service.spec.selector),
+    [active, active],
+  );
+  t.like(metadata.labels, { ...matchLabels, "slicegate/role": "standby" });
+  const apart = [{ labelSelector: { matchLabels }, topologyKey: "kubernetes.io/hostname" }];
+  t.like(spec.affinity, { podAntiAffinity: { requiredDuringSchedulingIgnoredDuringExecution: apart } });
+  t.deepEqual(spec.affinity.nodeAffinity, {});
+  const affinity = { podAntiAffinity: {} };
+  t.deepEqual(render(t, { replicas: 2, affinity }).find("Deployment").spec.template.spec.affinity, affinity);
 });
 
 test("WANs need no metric where their order is kept or does not matter", (t) => {

@@ -56,7 +56,7 @@ export class ApiServer {
         apiVersion: "audit.k8s.io/v1",
         kind: "Policy",
         omitStages: ["RequestReceived"],
-        rules: [{ level: "Metadata", users: ["worker", "local"] }],
+        rules: [{ level: "Metadata", users: ["worker", "local", "system:serviceaccount:default:edge-slicegate"] }],
       }),
     );
     // As on GKE, a pod of a system class needs a quota that covers the class.
@@ -90,8 +90,9 @@ export class ApiServer {
       "service-account-key-file": "server.crt",
       "service-account-signing-key-file": "server.key",
       "service-cluster-ip-range": "10.96.0.0/16",
+      "allow-privileged": true,
       ...(this.forPods
-        ? { "allow-privileged": true, "kubelet-preferred-address-types": "InternalIP" }
+        ? { "kubelet-preferred-address-types": "InternalIP" }
         : { "disable-admission-plugins": "ServiceAccount" }),
       "admission-control-config-file": "admission.yaml",
       "audit-policy-file": "audit.yaml",
@@ -107,9 +108,9 @@ export class ApiServer {
     );
   }
 
-  async call(method, path, body) {
+  async call(method, path, body, token = "admin-token") {
     const headers = {
-      authorization: "Bearer admin-token",
+      authorization: `Bearer ${token}`,
       "content-type": method === "PATCH" ? "application/merge-patch+json" : "application/json",
     };
     const sent = request({
@@ -243,19 +244,26 @@ export class ApiServer {
     return folder;
   }
 
+  /** Starts a program that prints a line for each version of the objects, by a JSONPath template. */
+  watch(objects, template, namespace = "default") {
+    return this.startKubectl(
+      "get",
+      objects,
+      "--namespace",
+      namespace,
+      "--watch",
+      `--output=jsonpath=${template}{"\\n"}`,
+    );
+  }
+
+  startKubectl(...args) {
+    const kubeconfig = this.kubeconfig("admin", { token: "admin-token" });
+    return this.host.start(["kubectl", "--kubeconfig", kubeconfig, "--cache-dir", this.folder, ...args], {
+      env: toolsEnv,
+    });
+  }
+
   kubectl(...args) {
-    return this.host
-      .start(
-        [
-          "kubectl",
-          "--kubeconfig",
-          this.kubeconfig("admin", { token: "admin-token" }),
-          "--cache-dir",
-          this.folder,
-          ...args,
-        ],
-        { env: toolsEnv },
-      )
-      .succeeds();
+    return this.startKubectl(...args).succeeds();
   }
 }

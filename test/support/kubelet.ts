@@ -121,7 +121,8 @@ export class Cluster {
       'table ip node { chain out { type nat hook postrouting priority 110; ip saddr 10.244.0.0/24 oifname != "veth*" masquerade; }; }',
     );
     const common = ["--kubeconfig", join(this.folder, "kubeconfig"), "--leader-elect=false", "--secure-port=0"];
-    const controllers = "deployment,replicaset,serviceaccount,root-ca-cert-publisher,garbagecollector,endpointslice";
+    const controllers =
+      "deployment,replicaset,serviceaccount,root-ca-cert-publisher,garbagecollector,endpointslice,disruption";
     api.host.start(
       ["kube-controller-manager", ...common, `--controllers=${controllers}`, `--root-ca-file=${api.folder}/ca.crt`],
       { env: toolsEnv },

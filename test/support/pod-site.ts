@@ -36,8 +36,8 @@ export function definitionOf(apiVersion, kind, plural) {
   };
 }
 
-/** `onCluster` is given the cluster as soon as it needs closing. */
-export async function buildPodSite(lab, onCluster) {
+/** `onCluster` is given the cluster as soon as it needs closing. The network lte has that many `leases`. */
+export async function buildPodSite(lab, onCluster, { leases = 1 } = {}) {
   const [images, hub] = await Promise.all([
     buildImage(lab),
     buildHub(lab, { shapes: { alpha: { wans: 3 } }, forPods: true }),
@@ -53,7 +53,7 @@ export async function buildPodSite(lab, onCluster) {
   await cluster.start(images);
   await cluster.bridge("fibre", fibre.device, { type: "static", addresses: [{ address: `${fibre.address}/29` }] });
   await cluster.bridge("lte", lte.device, {});
-  await serveLease(lte);
+  await serveLease(lte, { ...lte, lastAddress: lte.address.replace(/\d+$/, (last) => Number(last) + leases - 1) });
   writeDocuments(join(alpha.files.resources, "red.yaml"), objects);
   const printed = await alpha.cli("attachment", "--slice", "red", "--json", ...alpha.inputFlags).succeeds();
   for (const { metadata, spec } of JSON.parse(printed).items)

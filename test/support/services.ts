@@ -30,10 +30,10 @@ export function withClusterDns(site) {
   return ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/resolv.conf && exec "$@"', file];
 }
 
-/** The provider's DHCP server for one uplink, which leases the one address. */
+/** The provider's DHCP server for one uplink, which leases the one address, or those up to `lastAddress`. */
 export async function serveLease({ internet, providerDevice, address, nextHop }, lease = { address, nextHop }) {
   const range = [
-    `--dhcp-range=${lease.address},${lease.address},255.255.255.248`,
+    `--dhcp-range=${lease.address},${lease.lastAddress ?? lease.address},255.255.255.248`,
     `--dhcp-option=option:router,${lease.nextHop}`,
     ...(lease.mtu ? [`--dhcp-option=option:mtu,${lease.mtu}`] : []),
   ];

@@ -53,6 +53,10 @@ The flags of `run`. They are variables, so that `kubectl exec … slicegate doct
   "ENGINE" .Values.engine
   "LOG_LEVEL" .Values.logLevel
 -}}
+{{- if include "slicegate.isPair" . -}}
+  {{- $_ := set $flags "HA_KEY_FILE" "/etc/slicegate/ha/key" -}}
+  {{- $_ := set $flags "HA_ADDRESSES" (include "slicegate.sharedAddresses" .) -}}
+{{- end -}}
 {{- range $flag, $value := $flags }}
 {{- if $value }}
 - { name: SLICEGATE_{{ $flag }}, value: {{ $value | quote }} }

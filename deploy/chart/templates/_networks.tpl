@@ -7,6 +7,7 @@
 {{/* The annotations that give the pod its devices. */}}
 {{- define "slicegate.networkAnnotations" -}}
 {{- $attachments := list -}}
+{{- $isPair := include "slicegate.isPair" . -}}
 {{- range .Values.networks -}}
   {{- $entry := . -}}
   {{- if kindIs "string" . -}}
@@ -19,6 +20,10 @@
     {{- /* Multus would take the default route from the cluster network. The daemon needs only the address. */ -}}
     {{- $entry = merge (omit . "default-route") (dict "next-hop" (get . "default-route")) -}}
   {{- end -}}
+  {{- if $isPair -}}
+    {{- include "slicegate.requireNoStaticIpam" (list $ $entry) -}}
+    {{- $entry = omit $entry "ips" -}}
+  {{- end -}}
   {{- $attachments = append $attachments $entry -}}
 {{- end -}}
 {{- if .Values.nfn -}}
@@ -28,7 +33,9 @@
   {{- range .Values.nfn -}}
     {{- /* Nodus takes strings only, and gives an entry that leaves a key out the value of the one before. */ -}}
     {{- $entry := dict "defaultGateway" "false" "ipAddress" "" -}}
-    {{- range $key, $value := omit . "separate" }}{{ $_ := set $entry $key (toString $value) }}{{ end -}}
+    {{- range $key, $value := omit . "separate" -}}
+      {{- if not (and $isPair (eq (lower $key) "ipaddress")) }}{{ $_ := set $entry $key (toString $value) }}{{ end -}}
+    {{- end -}}
     {{- $interfaces = append $interfaces $entry -}}
   {{- end }}
 k8s.plugin.opnfv.org/nfn-network: {{ dict "type" "ovn4nfv" "interface" $interfaces | toJson | quote }}

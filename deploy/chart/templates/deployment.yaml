@@ -1,18 +1,20 @@
 {{- $name := include "slicegate.name" . }}
 {{- $isPrivileged := eq .Values.security.profile "privileged" }}
-{{- $replicas := dig "replicas" 1 (.Values.spec | default dict) | int }}
-{{- if gt $replicas 1 }}
-{{- fail "spec.replicas: two pods would have one address and one set of keys. Give 0 or 1, and share slices among releases with settings.onlySlices." }}
-{{- end }}
+{{- $isPair := include "slicegate.isPair" . }}
 {{- $hubSecret := .Values.hub.secret | default .Values.hub.kubeconfigSecret }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "slicegate.metadata" (list . "" dict) }}
 spec:
-  replicas: {{ $replicas }}
+  replicas: {{ include "slicegate.replicas" . }}
   progressDeadlineSeconds: {{ (.Values.spec).progressDeadlineSeconds | default 600 | int }}
+  {{- if $isPair }}
+  # One pod goes before the next comes, so two nodes are enough, and there is never a third gateway.
+  strategy: { type: RollingUpdate, rollingUpdate: { maxSurge: 0, maxUnavailable: 1 } }
+  {{- else }}
   # The old pod has gone before the new one gets its addresses.
   strategy: { type: Recreate }
+  {{- end }}
   selector:
     matchLabels:
       {{- include "slicegate.selector" . | nindent 6 }}
@@ -21,6 +23,10 @@ spec:
       labels:
         {{- include "slicegate.selector" . | nindent 8 }}
         sdewanPurpose: {{ include "slicegate.purpose" . | quote }}
+        {{- if $isPair }}
+        # The active gateway changes this on its own pod.
+        slicegate/role: standby
+        {{- end }}
         {{- range $key, $value := .Values.podLabels }}
         {{ $key | quote }}: {{ $value | quote }}
         {{- end }}
@@ -33,7 +39,7 @@ spec:
     spec:
       serviceAccountName: {{ $name | quote }}
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 10
+      terminationGracePeriodSeconds: {{ include "slicegate.graceSeconds" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
@@ -43,7 +49,7 @@ spec:
       {{- end }}
       nodeSelector: {{ include "slicegate.nodeSelector" . }}
       tolerations: {{ include "slicegate.tolerations" . }}
-      affinity: {{ toJson .Values.affinity }}
+      affinity: {{ include "slicegate.affinity" . }}
       initContainers:
         - name: prepare
           {{- include "slicegate.image" . | nindent 10 }}
@@ -92,6 +98,9 @@ spec:
             {{- if $hubSecret }}
             - { name: hub, mountPath: /etc/slicegate/hub, readOnly: true }
             {{- end }}
+            {{- if $isPair }}
+            - { name: ha, mountPath: /etc/slicegate/ha, readOnly: true }
+            {{- end }}
             {{- if not $isPrivileged }}
             - { name: tun, mountPath: /dev/net/tun }
             {{- end }}
@@ -132,6 +141,13 @@ spec:
         {{- with $hubSecret }}
         - name: hub
           secret: { secretName: {{ . | quote }}, defaultMode: 256 }
+        {{- end }}
+        {{- if $isPair }}
+        - name: ha
+          secret:
+            secretName: {{ include "slicegate.keySecret" . | quote }}
+            items: [{ key: key, path: key }]
+            defaultMode: 256
         {{- end }}
         {{- if not $isPrivileged }}
         - name: tun

@@ -44,6 +44,10 @@ rules:
   - { apiGroups: [""], resources: [secrets], resourceNames: [{{ printf "%s-state" $name | quote }}], verbs: [patch] }
   # A pod that is told to stop looks here whether the release has gone, and then withdraws its exports from the hub.
   - { apiGroups: [apps], resources: [deployments], resourceNames: [{{ $name | quote }}], verbs: [get] }
+  {{- if include "slicegate.isPair" . }}
+  # The active gateway labels its own pod and the other, which is what moves the Services.
+  - { apiGroups: [""], resources: [pods], verbs: [patch] }
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

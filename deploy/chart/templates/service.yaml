@@ -16,8 +16,7 @@ spec:
   {{- end }}
   # Tunnels are IPv4, whichever family the cluster prefers.
   ipFamilies: [IPv4]
-  selector:
-    {{- include "slicegate.selector" . | nindent 4 }}
+  {{- include "slicegate.serviceSelector" . | nindent 2 }}
   ports:
     {{- range $ports }}
     {{- $isTwin := and (eq .protocol "TCP") (hasKey $ports (printf "%05d UDP" (int .port))) }}

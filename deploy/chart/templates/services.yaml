@@ -43,8 +43,7 @@ kind: Service
 {{ include "slicegate.metadata" (list . "-dns" dict) }}
 spec:
   ipFamilies: [IPv4]
-  selector:
-    {{- include "slicegate.selector" . | nindent 4 }}
+  {{- include "slicegate.serviceSelector" . | nindent 2 }}
   ports:
     - { name: dns, protocol: UDP, port: 53 }
     - { name: dns-tcp, protocol: TCP, port: 53 }

@@ -26,15 +26,18 @@ function delegate(device, config) {
   }
 }
 
+/** The network, with these addresses in the place of its own IPAM if there are any. */
+function withAddresses(name, addresses = []) {
+  const ipam = { type: "static", addresses: addresses.map((address) => ({ address })) };
+  return { ...definition(name), ...(addresses.length > 0 ? { ipam } : {}) };
+}
+
 // The devices must go with the pod. Half-closed connections keep its namespace, which would still answer ARP.
 if (["ADD", "DEL"].includes(process.env.CNI_COMMAND)) {
   for (const [index, entry] of (annotation("k8s.v1.cni.cncf.io/networks") ?? []).entries())
     if (!["ovn-networkobj", "ovn4nfv-k8s-plugin"].includes(entry.name))
-      delegate(entry.interface ?? `net${index + 1}`, definition(entry.name));
+      delegate(entry.interface ?? `net${index + 1}`, withAddresses(entry.name, entry.ips));
   for (const entry of annotation("k8s.plugin.opnfv.org/nfn-network")?.interface ?? [])
-    delegate(entry.interface, {
-      ...definition(entry.name),
-      ipam: { type: "static", addresses: [{ address: `${entry.ipAddress}/24` }] },
-    });
+    delegate(entry.interface, withAddresses(entry.name, entry.ipAddress ? [`${entry.ipAddress}/24`] : []));
 }
 if (process.env.CNI_COMMAND === "ADD") process.stdout.write(JSON.stringify(prevResult));
