@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { parse } from "yaml";
 import type { Status } from "../../gateway/status/types.ts";
-import { beacon } from "./internet.ts";
 import type { Host } from "./lab.ts";
 import type { Site } from "./site.ts";
 
@@ -23,6 +23,14 @@ interface Segment {
 /** The network that only the two gateways are on. */
 const linkDevice = "ha0";
 
+/** Returns the host's devices with their IPv4 addresses, but for loopback and the cluster network. */
+async function segmentsOf(host: Host): Promise<Segment[]> {
+  const listing = await host.run("ip", "-4", "-oneline", "address");
+  return [...listing.matchAll(/^\d+: (?!lo |eth0 )(\S+) +inet ([\d.]+)\/(\d+)/gm)].map(
+    ([, device = "", address = "", length]) => ({ device, address, length: Number(length) }),
+  );
+}
+
 function nextAddress(address: string, step: number): string {
   return address.replace(/\d+$/, (last) => String(Number(last) + step));
 }
@@ -30,6 +38,8 @@ function nextAddress(address: string, step: number): string {
 /** A site with two gateways. Each of its networks is a bridge in `switches`, which is where faults are made. */
 export class Twins {
   readonly keyFile: string;
+  /** Those that the site had with one gateway. */
+  private readonly siteSettings: object;
 
   private constructor(
     readonly gateways: readonly [Site, Site],
@@ -37,6 +47,7 @@ export class Twins {
     private readonly segments: readonly Segment[],
     private readonly shape: TwinsShape,
   ) {
+    this.siteSettings = parse(readFileSync(gateways[0].files.settings, "utf8")) as object;
     this.keyFile = join(gateways[0].folder, "ha.key");
     writeFileSync(this.keyFile, `${randomBytes(32).toString("base64")}\n`);
   }
@@ -48,11 +59,7 @@ export class Twins {
   static async build(site: Site, shape: TwinsShape = {}): Promise<Twins> {
     const { lab } = site.pod;
     const [switches, pod] = await Promise.all([lab.host(`${site.name}-switches`), lab.host(`${site.name}-2`)]);
-    const segments = [
-      { device: "net0", address: site.addresses.slice, length: 20 },
-      { device: "net3", address: site.addresses.lan, length: 24 },
-      ...site.uplinks.map(({ device, address }) => ({ device, address, length: 29 })),
-    ];
+    const segments = await segmentsOf(site.pod);
     const twins = new Twins([site, site.twinOn(pod)], switches, segments, shape);
     await twins.wire();
     for (const gateway of twins.gateways) {
@@ -74,9 +81,8 @@ export class Twins {
   settingsOf(gateway: Site, more: object = {}, ha: object = {}): object {
     const place = this.gateways.indexOf(gateway);
     const shared = this.segments.filter(({ device }) => !this.shape.unsharedWans?.includes(device));
-    const options = { uploadKbps: 100_000, track: { targets: [beacon.ipv4] } };
     return {
-      wans: Object.fromEntries(gateway.uplinks.map(({ device }) => [device, options])),
+      ...this.siteSettings,
       ha: {
         address: `192.168.99.${1 + place}`,
         peer: `192.168.99.${2 - place}`,

@@ -14,7 +14,7 @@ export interface Candidacy extends Pick<Standing, "isEligible" | "isSynced" | "f
   hasLostLan: boolean;
   /** It has LANs or attachments, and none has a carrier. */
   hasNoLan: boolean;
-  /** It has lost every network. */
+  /** It has lost every network, as far as it can tell. */
   isCutOff: boolean;
   /** It must not make itself active for now. */
   mustWait: boolean;

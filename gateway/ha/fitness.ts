@@ -72,6 +72,15 @@ function isLost({ network, hearsPartner, isSilent }: NetworkEvidence, distrustsW
   return verdict.isOwn || hearsPartner || network.isMetered ? !verdict.isOnline : isSilent || distrustsWans;
 }
 
+function isGone(evidence: NetworkEvidence): boolean {
+  return evidence.isSilent || isLost(evidence, false);
+}
+
+/** Whether anything would show that the network has gone, beside its carrier. */
+function canTell({ network: { verdict, witnesses, isMetered }, hearsPartner }: NetworkEvidence): boolean {
+  return hearsPartner || verdict?.isOwn === true || (witnesses.length > 0 && !isMetered);
+}
+
 export interface Fitness extends Pick<Candidacy, "faults" | "hasLostLan" | "hasNoLan" | "isCutOff"> {
   /** The LANs and attachments that it has lost, and the WANs if it has lost all. */
   lost: DeviceName[];
@@ -89,6 +98,6 @@ export function judgeFitness(evidence: readonly NetworkEvidence[], distrustsWans
     faults: lostLans.length + (hasNoWan ? Math.max(1, lans.length) : 0),
     hasLostLan: lostLans.length > 0,
     hasNoLan: lans.length > 0 && lans.every(({ network }) => !network.carrier),
-    isCutOff: all.length > 0 && all.every((one) => one.isSilent || isLost(one, false)),
+    isCutOff: all.some(isGone) && all.every((one) => isGone(one) || !canTell(one)),
   };
 }

@@ -43,6 +43,7 @@ export class Member {
   private readonly neighbours: Neighbours;
   private readonly addresses: AddressHolder;
   private readonly challenged = new Set<number>();
+  private fitness: Fitness;
   private ticks = 0;
   private tickedMs: number;
   private counter = 0;
@@ -62,6 +63,11 @@ export class Member {
     this.neighbours = new Neighbours((network, address, onAnswer) => ports.askNeighbour(network, address, onAnswer));
     this.addresses = new AddressHolder(ports);
     this.tickedMs = ports.nowMs();
+    this.fitness = this.judge();
+  }
+
+  get role(): HaRole {
+    return this.election.role;
   }
 
   get report(): MemberReport {
@@ -162,7 +168,7 @@ export class Member {
     return this.heard.map(({ latest }) => latest);
   }
 
-  private get fitness(): Fitness {
+  private judge(): Fitness {
     const evidence = this.input.networks.map((network) => ({
       network,
       hearsPartner: this.hearsOn(network),
@@ -223,6 +229,7 @@ export class Member {
   private decide(step: () => void): void {
     const { election, addresses, input } = this;
     const { isStarting } = election;
+    this.fitness = this.judge();
     step();
     const isActive = election.role === "active";
     addresses.follow(input.networks, {

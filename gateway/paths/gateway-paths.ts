@@ -137,7 +137,11 @@ export class GatewayPaths implements GatewayContext {
 
   /** A path that is swamped at the peer is silent though it works. A report that says so counts as a packet on it. */
   private hearPeer(payload: Buffer, nowMs: number): void {
+    const before = this.peer.lastReport;
     if (this.peer.hear(payload, nowMs)) this.onChange();
+    // The peer's standby has taken over, which is why the paths went down.
+    if (before?.extension?.hasStandby && before.sender?.instance !== this.peer.lastReport?.sender?.instance)
+      for (const { watch } of this.paths) watch.liveness.forgetFlaps(nowMs, watch.options);
     for (const { path, watch } of this.paths)
       if (watch.isUp && this.peer.lastReportOn(path.port)?.swamped) watch.liveness.hear(nowMs);
   }

@@ -112,6 +112,12 @@ export class Liveness {
     this.forget();
   }
 
+  /** Its failures so far were no fault of the line, so they no longer lengthen the wait. */
+  forgetFlaps(nowMs: number, { returnAfterMs }: PathOptions): void {
+    this.waitMs = Math.min(this.waitMs, returnAfterMs);
+    this.trustedFromMs = Math.min(this.trustedFromMs, nowMs + returnAfterMs);
+  }
+
   /** The path takes another underlay, whose round trip is only roughly known. */
   move(nowMs: number, { returnAfterMs }: PathOptions, wanRoundTripMs: number): void {
     this.assumedMs = Math.max(this.roundTripMs, wanRoundTripMs);

@@ -31,6 +31,7 @@ import { nameFigures, serviceFigures } from "./services/figures.ts";
 import { shapingFigures } from "./shaping.ts";
 import { manySiteFigures, siteFigures } from "./sites.ts";
 import { allowFigures, relayFigures } from "./topology.ts";
+import { falseTakeoverFigures, takeoverFigures, upstreamTakeoverFigures } from "./two-gateways.ts";
 
 const benchmarks = {
   failover: failoverFigures,
@@ -51,6 +52,9 @@ const benchmarks = {
   allow: allowFigures,
   pod: podFigures,
   "pod-pair": podPairFigures,
+  takeover: takeoverFigures,
+  "upstream-takeover": upstreamTakeoverFigures,
+  "false-takeovers": falseTakeoverFigures,
   restart: restartFigures,
   "stock-restart": stockRestartFigures,
   kill: killFigures,

@@ -46,7 +46,12 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
   const values = (name, labels) => valuesOf(loaded, `slicegate_${name}`, labels);
   t.deepEqual(
     new Map(loaded.map(({ name, labels }) => [name, Object.keys(labels)])),
-    new Map([...seriesLabels].filter(([name]) => name !== "slicegate_problems" || values("problems").length > 0)),
+    new Map(
+      [...seriesLabels]
+        .filter(([name]) => name !== "slicegate_problems" || values("problems").length > 0)
+        // test/kernel/two-gateways.test.ts has these.
+        .filter(([name]) => !name.startsWith("slicegate_ha_")),
+    ),
   );
   t.deepEqual(values("ready"), [1]);
   t.deepEqual(values("wan_budget_bytes"), [1e9]);

@@ -4,6 +4,7 @@ import "./cases/poor-paths.ts";
 import "./cases/metered.ts";
 import "./cases/drain.ts";
 import "./cases/keys.ts";
+import "./cases/takeover.ts";
 import "./cases/balance.ts";
 import "./cases/checks.ts";
 import "./cases/random.ts";

@@ -115,6 +115,8 @@ export function playRandomRun(seed: number, trace?: WorldSetup["trace"]): World 
   // The plan has numbers of its own, so that a change in the product leaves each seed its story.
   const random = new Random(~seed);
   const setup = randomSetup(random);
+  // A restart by a power cut is then what a takeover looks like to the client.
+  setup.server.hasStandby = seed % 3 === 0;
   trace?.(JSON.stringify(setup));
   const world = new World({ ...setup, seed, trace });
   try {

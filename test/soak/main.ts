@@ -1,17 +1,19 @@
-// npm run soak -- MINUTES [SEED]
+// npm run soak -- [--two-gateways] MINUTES [SEED]
 import { randomInt } from "node:crypto";
 import { Lab } from "../../deploy/lab/lab.ts";
 import { Chaos } from "./chaos.ts";
 import { judgeFlatness, sampleOf } from "./flatness.ts";
+import { TwoGatewayChaos } from "./two-gateways.ts";
 import { buildWorld } from "./world.ts";
 
 /** A shorter run is all warm-up. */
 const leastJudgedMinutes = 10;
 
-const [minutesText, seed = String(randomInt(1_000_000)), ...rest] = process.argv.slice(2);
+const hasTwoGateways = process.argv[2] === "--two-gateways";
+const [minutesText, seed = String(randomInt(1_000_000)), ...rest] = process.argv.slice(hasTwoGateways ? 3 : 2);
 const minutes = Number(minutesText);
 if (!(minutes > 0) || rest.length > 0) {
-  console.error("Usage: npm run soak -- MINUTES [SEED]");
+  console.error("Usage: npm run soak -- [--two-gateways] MINUTES [SEED]");
   process.exit(2);
 }
 
@@ -44,12 +46,21 @@ async function soak(lab) {
   return !isJudged || verdicts.every(({ isFlat }) => isFlat);
 }
 
+async function soakTwoGateways(lab) {
+  const chaos = await TwoGatewayChaos.start(lab, seed, console.log);
+  const endMs = performance.now() + minutes * 60_000;
+  while (performance.now() < endMs) await chaos.playRound();
+  await chaos.finish();
+  console.log(`\nSeed ${seed}: ${chaos.steps} steps. No clear text, nothing across slices, and no connection ended.`);
+  return true;
+}
+
 console.log(`Seed ${seed}, for ${minutes} minutes.`);
 const lab = new Lab();
 // The lab is swept at exit, which a signal would skip.
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 try {
-  process.exitCode = (await soak(lab)) ? 0 : 1;
+  process.exitCode = (await (hasTwoGateways ? soakTwoGateways : soak)(lab)) ? 0 : 1;
 } catch (error) {
   console.error(error.message);
   process.exitCode = 1;

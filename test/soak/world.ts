@@ -27,7 +27,7 @@ export function pairSlice(lab, { name, net, port, sites, protocol }, out) {
   return lab.start(slicegate("pair", ...flags, "--out", out, "--force")).succeeds();
 }
 
-async function attachApp(site, slice) {
+export async function attachApp(site, slice) {
   const { name, net, device, sites } = slice;
   const [gateway, address] = [1, 10].map((last) => `${net}.${16 * sites.indexOf(site)}.${last}`);
   const { lab } = site.pod;

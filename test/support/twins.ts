@@ -3,7 +3,9 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { untilPaired } from "../../deploy/lab/topology.ts";
 import { Twins } from "../../deploy/lab/twins.ts";
 import { tcpFlow, udpFlow } from "./flows.ts";
-import { stoppedSites } from "./lab.ts";
+import { editResources, stoppedSites } from "./lab.ts";
+import { dialStockServer, secretFiles, startStockClient, startStockServer } from "./stock-openvpn.ts";
+import { appInFirstBlock } from "./upstream-site.ts";
 
 /** `at` is the site that gets the second gateway: "server" or "client". The daemons are not started. */
 export async function stoppedTwins(t, at, shape = {}, pairFlags = []) {
@@ -59,4 +61,39 @@ export async function startTraffic({ internet, site, peer }, udp = { intervalMs:
     stop: async () =>
       Object.fromEntries(await Promise.all(Object.entries(flows).map(async ([name, one]) => [name, await one.stop()]))),
   };
+}
+
+/** Each kills the gateway in its way, and returns a function that brings it back. */
+export const deaths = {
+  async "kill -9"(_, gateway) {
+    await gateway.daemon.stop("SIGKILL");
+    return () => gateway.start();
+  },
+  async "a cut of all links"(twins, gateway) {
+    await twins.cut(gateway);
+    return () => twins.restore();
+  },
+  async "a silent cut of all links"(twins, gateway) {
+    await twins.cutSilently(gateway);
+    return () => twins.restore();
+  },
+  /** Of the daemon and its tunnels. Its kernel goes on. */
+  "a freeze"(_, { daemon }) {
+    process.kill(-daemon.pid, "SIGSTOP");
+    return () => process.kill(-daemon.pid, "SIGCONT");
+  },
+};
+
+/** Puts stock OpenVPN, set up as upstream's pod is, in the place of the peer's daemon. Starts all, and returns the two sites. */
+export async function upstreamPeer({ site, peer, twins }) {
+  if (site.name === "bravo") {
+    await startStockServer(peer, secretFiles(peer));
+    editResources(site, "WorkerSliceGateway", dialStockServer(peer));
+    await twins.start();
+    return { site: { ...site, app: await appInFirstBlock(site) }, peer };
+  }
+  await twins.start();
+  const [{ port }] = (await twins.gateways[0].status()).gateways[0].paths;
+  await startStockClient(peer, secretFiles(peer).ovpnConfigFile, { address: site.wan("net1").address, port });
+  return { site, peer };
 }

@@ -16,6 +16,7 @@ const pages = [
   "namespaces",
   "multipath",
   "lines",
+  "ha",
   "all-sites",
 ];
 const sections = new Map(
@@ -64,6 +65,7 @@ const places = {
   "paths.quality.recovery": quality,
   keys: ["keys: Settings"],
   dns: ["services: dns"],
+  ha: ["ha: Settings"],
   allowInput: ["configuration: allowInput"],
   policies: ["multi-wan: Policies"],
   "policies.members": ["multi-wan: Policies"],
