@@ -36,7 +36,7 @@ test("connections live through a handover and a death, and the one that returns 
     lanUdp: { lost: 0 },
     sliceUdp: { lost: 0 },
   });
-  const samples = parseMetrics(await second.pod.run("curl", "-s", "http://127.0.0.1:8701/metrics"));
+  const samples = parseMetrics(await second.pod.run("curl", "--noproxy", "*", "-s", "http://127.0.0.1:8701/metrics"));
   t.deepEqual(
     ["active", "standby_ready", "takeovers_total"].flatMap((name) => valuesOf(samples, `slicegate_ha_${name}`)),
     [1, 1, 1],
