@@ -41,6 +41,10 @@ export function stickySetName(ruleNumber: number, { number, family }: NumberedWa
   return nft`sticky_${ruleNumber}_wan_${number}_ipv${family}`;
 }
 
+export function isStickySetName(name: string): boolean {
+  return /^sticky_\d+_wan_\d+_ipv[46]$/.test(name);
+}
+
 /**
  * An entry stops counting when its time is up, and the kernel only frees it later. By default it looks through every
  * set's whole table each second for that, which takes a tenth of a core for 200 empty sets.

@@ -38,6 +38,7 @@ import { Announcer } from "../../native/sockets/announce.ts";
 import { Shaper, type QueueFindings } from "../../tc/shaper.ts";
 import type { Tree } from "../../tc/tree.ts";
 import { bounceRemovals } from "../ha/bounce.ts";
+import { compareWithNoTiedTables } from "../ha/connections/tables.ts";
 import { allWansIfb } from "../site/plan-shared-queues.ts";
 import type { SitePlan } from "../site/plan.ts";
 import { startingTable } from "../site/start-guard.ts";
@@ -280,6 +281,7 @@ export class SiteKernel {
       table,
       compareWithNoTable(startingTable, listTable(startingTable)),
       { ...nothingCompared, removals: bounceRemovals() },
+      compareWithNoTiedTables(),
     );
   }
 

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { addressAt, hostOf, knownPrefix, lengthOf, prefixFrom, type Prefix } from "../../native/net/address.ts";
 import type { Allocator } from "../../native/net/allocator.ts";
-import { markWithin, packetMark, type Claim, type Mark } from "../../native/net/claim.ts";
+import { markWithin, numberWithin, packetMark, type Claim, type Mark } from "../../native/net/claim.ts";
 import { tunnelDeviceName } from "../../native/net/device-name.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import { lowerCeiling } from "../../tc/profile.ts";
@@ -36,6 +36,15 @@ export function translatedMark(claim: Claim, { number }: NumberedSlice, protocol
 /** The connection mark of a TCP connection that tracking first saw from its server. The slice's zone tells whose it is. */
 export function reversedMark(claim: Claim): Mark {
   return markWithin(claim.sliceMarkMask, 0x7ff);
+}
+
+/** The packet mark of the slice that a connection's mark names, if it names one. */
+export function sliceMarkOfConnection(claim: Claim, connectionMark: number): Mark | undefined {
+  const value = numberWithin(claim.sliceMarkMask, connectionMark);
+  const number = [0, ...Object.values(firstTranslatedMarks)]
+    .map((first) => value - first)
+    .find((candidate) => candidate >= 1 && candidate <= limits.slices);
+  return number === undefined ? undefined : packetMark(claim, markWithin(claim.sliceMarkMask, number));
 }
 
 export function pathMark(claim: Claim, { number }: Path): Mark {

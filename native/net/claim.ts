@@ -155,6 +155,11 @@ export function markWithin(mask: number, number: number): Mark {
   return { value: bitsOf(mask).reduce((sum, bit, place) => sum + ((number >> place) & 1) * bit, 0), mask };
 }
 
+/** The reverse of `markWithin`. */
+export function numberWithin(mask: number, mark: number): number {
+  return bitsOf(mask).reduce((sum, bit, place) => sum + ((mark & bit) === 0 ? 0 : 2 ** place), 0);
+}
+
 /** The most values that `markValues` returns: enough to avoid any sensible rule, and few enough to try them all. */
 const maxMarkValues = 2047;
 

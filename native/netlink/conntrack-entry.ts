@@ -66,6 +66,11 @@ export interface ConntrackEntry {
 
 export const copiedStatusBits = IPS.seenReply | IPS.assured;
 
+/** Whether only stray segments can follow. Most entries of a busy table are such. */
+export function isClosed({ protocol, state }: ConntrackEntry): boolean {
+  return protocol === ipProtocols.tcp && (state === tcpStates.timeWait || state === tcpStates.close);
+}
+
 export function familyOfTuple({ source }: Tuple): 4 | 6 {
   return source.length === 4 ? 4 : 6;
 }

@@ -29,6 +29,12 @@ const ruleset = `table inet lab {
     oifname dhcp masquerade fully-random
     iifname lan oifname lan snat ip to 10.1.0.1 fully-random
   }
+}
+table inet slicegate {
+  set sticky_1_wan_1_ipv4 { type ipv4_addr; flags dynamic,timeout; }
+  chain remember { type filter hook forward priority 10;
+    iifname lan update @sticky_1_wan_1_ipv4 { ip saddr timeout 600s }
+  }
 }`;
 
 /** Echoes TCP and UDP on port 7000, and gives `state.open` for connections that the test can look at later. */
@@ -61,6 +67,7 @@ async function buildGateway(lab, wires, name, number, prepare) {
     "net/ipv6/conf/all/forwarding": 1,
     "net/ipv4/conf/all/send_redirects": 0,
   });
+  await host.ip("link add docker0 up type bridge", "address add 172.17.0.1/16 dev docker0");
   await host.nft(ruleset);
   await prepare?.(host);
   const run = await startAgent(host, { flags: ["--import=tsx"] });

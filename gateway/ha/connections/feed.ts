@@ -1,6 +1,7 @@
 // Sends the active gateway's connections to one standby: the whole table, and then every change.
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { errnoOf, messageOf } from "../../../native/errors/failure.ts";
-import { ipProtocols, tcpStates, type ConntrackEntry } from "../../../native/netlink/conntrack-entry.ts";
+import { ipProtocols, isClosed, type ConntrackEntry } from "../../../native/netlink/conntrack-entry.ts";
 import {
   conntrackSetting,
   ConntrackTable,
@@ -13,6 +14,7 @@ import { Loop } from "../../../native/timers/loop.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
 import { detailsOf, encodeMessage, keyOf, recordsPerMessage, type ConnectionRecord, type Key } from "./messages.ts";
 import type { Scope } from "./scope.ts";
+import { StickyReader } from "./sticky.ts";
 
 export interface Sink {
   send(message: Buffer): void;
@@ -43,15 +45,11 @@ interface Sent {
   listing: number;
 }
 
-/** Whether only stray segments can follow. Most entries of a busy table are such. */
-export function isClosed({ protocol, state }: ConntrackEntry): boolean {
-  return protocol === ipProtocols.tcp && (state === tcpStates.timeWait || state === tcpStates.close);
-}
-
 export class Feed {
   /** Why changes reach the standby late or not at all. */
   trouble: string | undefined;
   private readonly table = new ConntrackTable();
+  private readonly sticky = new StickyReader();
   private readonly sent = new Map<Key, Sent>();
   /** One record for each connection, so a slow link cannot make it outgrow the table. */
   private readonly unsent = new Map<Key, ConnectionRecord>();
@@ -64,6 +62,7 @@ export class Feed {
   private hasLostEvents = false;
   private earliestListingMs = 0;
   private isStopped = false;
+  private draining: Promise<undefined> | undefined;
   private onStop = (): void => undefined;
   private readonly listings = new Loop(() => this.list());
   private readonly sends = new Loop(() => this.send());
@@ -101,6 +100,7 @@ export class Feed {
     this.listingAlarm.stop();
     this.sendAlarm.stop();
     this.table.close();
+    this.sticky.close();
   }
 
   private async list(): Promise<void> {
@@ -116,6 +116,7 @@ export class Feed {
         trouble =
           "net.netfilter.nf_conntrack_events is 0, so new connections are found by listing the table, which is slow if it is large. Set it to 1.";
       workMs = await this.compareWithTable();
+      await this.sendSticky();
     } catch (error) {
       if (errnoOf(error) === 0) throw error;
       this.hasLostEvents = true;
@@ -139,7 +140,7 @@ export class Feed {
     this.hasLostEvents = !scope;
     if (!scope) return 0;
     // The events that wait are older than a loss, and must not count as newer than this listing.
-    for (let batch = 0; batch < maxFlushBatches && this.events?.readSome(); batch++) await new Promise(setImmediate);
+    for (let batch = 0; batch < maxFlushBatches && this.events?.readSome(); batch++) await nextTurn();
     const overtaken = (this.overtaken = new Set());
     const listing = ++this.listing;
     const slice = new TimeSlice();
@@ -161,6 +162,15 @@ export class Feed {
     if (this.progress === "listing") this.progress = "listed";
     this.sends.request();
     return workMs;
+  }
+
+  private async sendSticky(): Promise<void> {
+    const table = this.scope()?.followed.claim.nftTable;
+    if (table === undefined || this.isStopped) return;
+    for (const sources of await this.sticky.read(table)) {
+      if (!(await this.awaitRoom())) return;
+      this.sink.send(encodeMessage([{ type: "sticky", ...sources }]));
+    }
   }
 
   private loseEvents(): void {
@@ -191,7 +201,8 @@ export class Feed {
     if (sent) sent.listing = this.listing;
     const isCurrent =
       sent?.type === type && performance.now() - sent.atMs < resendMs && sent.details === detailsOf(entry);
-    if (!isCurrent || this.unsent.has(key)) this.queue(key, { type, entry });
+    if (!isCurrent || this.unsent.has(key))
+      this.queue(key, type === "tied" ? { type, ...scope.asTied(entry) } : { type, entry });
   }
 
   private end(key: Key): void {
@@ -210,8 +221,7 @@ export class Feed {
     // What comes meanwhile waits for the next run, so that a flush ends under any load.
     const keys = [...this.unsent.keys()];
     for (let start = 0; start < keys.length; start += recordsPerMessage) {
-      if (this.sink.backlogBytes > maxBacklogBytes) await this.awaitRoom();
-      if (this.isStopped) return;
+      if (!(await this.awaitRoom())) return;
       const records = keys.slice(start, start + recordsPerMessage).flatMap((key) => this.take(key) ?? []);
       if (records.length > 0) this.sink.send(encodeMessage(records));
       await slice.pause();
@@ -221,13 +231,14 @@ export class Feed {
     this.sink.send(encodeMessage([{ type: "whole" }]));
   }
 
-  /** A link that has ended may never drain. Its owner then stops this feed. */
-  private awaitRoom(): Promise<void> {
-    return new Promise((resolve) => {
-      this.onStop = resolve;
-      if (this.isStopped) resolve();
-      else this.sink.drained().then(resolve, () => undefined);
-    });
+  /** Returns false if the feed has been stopped. A link that has ended may never drain, and its owner then stops it. */
+  private async awaitRoom(): Promise<boolean> {
+    if (!this.isStopped && this.sink.backlogBytes > maxBacklogBytes)
+      await (this.draining ??= new Promise<void>((resolve) => {
+        this.onStop = resolve;
+        this.sink.drained().then(resolve, () => undefined);
+      }).then(() => (this.draining = undefined)));
+    return !this.isStopped;
   }
 
   private take(key: Key): ConnectionRecord | undefined {

@@ -6,6 +6,9 @@
 //   key        protocol 8, length of an address 8, original tuple
 //   tuple      source, destination, source port 16, destination port 16, zone 16
 //   entry      key, reply tuple, status 8, state 8, mark 32, SCTP's two tags 32, timeout in seconds 32
+//   tied       entry, and 8 bits for the ends that talk to the sender's own address: 1 for the client, 2 for the server
+//   sticky     length of the set's name 8, name, "replaces" 8, count 16, and for each source its address and seconds 32
+import { isStickySetName } from "../../../cnf/routing/plan-marks.ts";
 import { Failure } from "../../../native/errors/failure.ts";
 import {
   copiedStatusBits,
@@ -14,9 +17,12 @@ import {
   type Tuple,
 } from "../../../native/netlink/conntrack-entry.ts";
 import { big16, big32, byte, type Packed } from "../../../native/netlink/packed.ts";
+import type { TimedElement } from "../../../native/nftables/elements.ts";
+import type { TiedConnection } from "./scope.ts";
 
 const version = 1;
-const types = { begin: 1, whole: 2, shared: 3, tied: 4, ended: 5 } as const;
+const types = { begin: 1, whole: 2, shared: 3, tied: 4, ended: 5, sticky: 6 } as const;
+const tiedBits = { client: 1, server: 2 } as const;
 const recordHeaderBytes = 3;
 /** Of an entry's fields after its tuples. */
 const tailBytes = 18;
@@ -28,12 +34,20 @@ export const recordsPerMessage = 250;
 /** Names a connection. No two entries of a table have the same. */
 export type Key = Packed;
 
+/** Some of a sticky set's sources. The first part of a set `replaces` what it had. */
+export interface StickySources {
+  set: string;
+  replaces: boolean;
+  sources: TimedElement[];
+}
+
 export type ConnectionRecord =
   /** A whole table lies between these two. */
   | { type: "begin" | "whole" }
-  /** A connection that can move, or one that is tied to the sender's own address. */
-  | { type: "shared" | "tied"; entry: ConntrackEntry }
-  | { type: "ended"; key: Key };
+  | { type: "shared"; entry: ConntrackEntry }
+  | ({ type: "tied" } & TiedConnection)
+  | { type: "ended"; key: Key }
+  | ({ type: "sticky" } & StickySources);
 
 export class MessageError extends Failure {}
 
@@ -55,9 +69,17 @@ export function detailsOf({ reply, status, state, mark, originalTag, replyTag }:
   return flat(packTuple(reply), byte(status), byte(state), big32(mark), big32(originalTag), big32(replyTag));
 }
 
+function packSticky({ set, replaces, sources }: StickySources): Packed {
+  const parts = sources.map(({ key, remainingMs }) => key + big32(Math.ceil(remainingMs / 1000)));
+  return byte(set.length) + set + byte(Number(replaces)) + big16(sources.length) + parts.join("");
+}
+
 function bodyOf(record: ConnectionRecord): Packed {
-  if ("entry" in record) return keyOf(record.entry) + detailsOf(record.entry) + big32(record.entry.timeoutSeconds);
-  return "key" in record ? record.key : "";
+  if (record.type === "sticky") return packSticky(record);
+  if (!("entry" in record)) return "key" in record ? record.key : "";
+  const entry = keyOf(record.entry) + detailsOf(record.entry) + big32(record.entry.timeoutSeconds);
+  if (record.type === "shared") return entry;
+  return entry + byte((record.isClientTied ? tiedBits.client : 0) | (record.isServerTied ? tiedBits.server : 0));
 }
 
 export function encodeMessage(records: readonly ConnectionRecord[]): Buffer {
@@ -114,6 +136,28 @@ function readEntry(body: Buffer): ConntrackEntry {
   return entry;
 }
 
+function readTied(body: Buffer): TiedConnection {
+  const bits = body.readUInt8(2 + 2 * tupleBytes(addressBytesOf(body, 2, tailBytes + 1)) + tailBytes);
+  const entry = readEntry(body);
+  if (entry.protocol !== ipProtocols.tcp) throw new MessageError("a tied connection is not TCP");
+  return { entry, isClientTied: (bits & tiedBits.client) !== 0, isServerTied: (bits & tiedBits.server) !== 0 };
+}
+
+function readSticky(body: Buffer): StickySources {
+  const nameEnd = 1 + (body[0] ?? 0);
+  const set = body.toString("latin1", 1, nameEnd);
+  if (!isStickySetName(set)) throw new MessageError("a set is not a sticky rule's");
+  const addressBytes = set.endsWith("4") ? 4 : 16;
+  const [start, stride] = [nameEnd + 3, addressBytes + 4];
+  const count = body.length < start ? Infinity : body.readUInt16BE(nameEnd + 1);
+  if (body.length < start + count * stride) throw new MessageError("a record is too short");
+  const sources = Array.from({ length: count }, (_, index) => start + index * stride).map((at) => ({
+    key: body.toString("latin1", at, at + addressBytes),
+    remainingMs: 1000 * Math.max(1, body.readUInt32BE(at + addressBytes)),
+  }));
+  return { set, replaces: body[nameEnd] !== 0, sources };
+}
+
 function readRecord(type: number, body: Buffer): ConnectionRecord | undefined {
   switch (type) {
     case types.begin:
@@ -123,9 +167,11 @@ function readRecord(type: number, body: Buffer): ConnectionRecord | undefined {
     case types.shared:
       return { type: "shared", entry: readEntry(body) };
     case types.tied:
-      return { type: "tied", entry: readEntry(body) };
+      return { type: "tied", ...readTied(body) };
     case types.ended:
       return { type: "ended", key: body.toString("latin1", 0, 2 + tupleBytes(addressBytesOf(body, 1, 0))) };
+    case types.sticky:
+      return { type: "sticky", ...readSticky(body) };
     default:
       return undefined;
   }

@@ -1,13 +1,14 @@
 // Applies the active gateway's messages, in order and in time slices.
 import { errnoOf, messageOf } from "../../../native/errors/failure.ts";
-import { ipProtocols, type ConntrackEntry } from "../../../native/netlink/conntrack-entry.ts";
+import { type ConntrackEntry } from "../../../native/netlink/conntrack-entry.ts";
 import { ConntrackTable, subscribeToConntrack, type Subscription } from "../../../native/netlink/conntrack-table.ts";
 import { Alarm } from "../../../native/timers/alarm.ts";
 import { Loop } from "../../../native/timers/loop.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
 import { Copies } from "./copies.ts";
 import { decodeMessage, keyOf, MessageError, type ConnectionRecord, type Key } from "./messages.ts";
-import type { Scope } from "./scope.ts";
+import type { Scope, TiedConnection } from "./scope.ts";
+import { StickyWriter } from "./sticky.ts";
 
 /** Beyond this, a message is applied before the next is taken, which slows the link down. */
 const maxQueuedBytes = 32 * 1024 * 1024;
@@ -21,19 +22,20 @@ interface ReceiverParts {
   scope(): Scope | undefined;
   onChange(): void;
   /** Is given the connections that are tied to the partner, as they arrive. */
-  onTied(entries: ConntrackEntry[]): void;
+  onTied(connections: TiedConnection[]): void;
 }
 
 export class Receiver {
   private readonly table = new ConntrackTable();
   private readonly copies = new Copies(this.table);
+  private readonly sticky = new StickyWriter();
   /** `link` counts the calls of `forget` before the message came. */
   private readonly queue: { message: Buffer; link: number }[] = [];
   private queuedBytes = 0;
   private link = 0;
-  private tied = new Map<Key, ConntrackEntry>();
+  private tied = new Map<Key, TiedConnection>();
   /** The tied connections from before the table that is arriving. They count until it is whole. */
-  private formerlyTied = new Map<Key, ConntrackEntry>();
+  private formerlyTied = new Map<Key, TiedConnection>();
   private progress: "none" | "arriving" | "arrived" | "swept" = "none";
   private isActive = false;
   private failure: { message: string; atMs: number } | undefined;
@@ -81,7 +83,7 @@ export class Receiver {
   }
 
   /** Returns the connections that are tied to the partner. */
-  becomeActive(): ConntrackEntry[] {
+  becomeActive(): TiedConnection[] {
     const endMs = performance.now() + catchUpMs;
     while (performance.now() < endMs && this.applyNext());
     const tied = [...this.formerlyTied.values(), ...this.tied.values()];
@@ -106,6 +108,7 @@ export class Receiver {
     this.alarm.stop();
     this.events?.close();
     this.table.close();
+    this.sticky.close();
   }
 
   private dropQueue(): void {
@@ -153,19 +156,20 @@ export class Receiver {
       if ("entry" in record) changes.set(keyOf(record.entry), record);
       else if ("key" in record) changes.set(record.key, record);
       else if (record.type === "begin") this.begin(isOfThisLink);
+      else if (record.type === "sticky" && !this.isActive) this.sticky.write(scope.followed.claim.nftTable, record);
     }
     const shared: ConntrackEntry[] = [];
-    const tied: ConntrackEntry[] = [];
+    const tied: TiedConnection[] = [];
     const ended: Key[] = [];
     for (const [key, record] of changes) {
       this.tied.delete(key);
       this.formerlyTied.delete(key);
-      const entry = "entry" in record && !scope.touchesOwn(record.entry) ? record.entry : undefined;
-      if (entry && record.type === "shared") shared.push(entry);
+      const isUsable = "entry" in record && !scope.touchesOwn(record.entry);
+      if (isUsable && record.type === "shared") shared.push(record.entry);
       else ended.push(key);
-      if (entry?.protocol !== ipProtocols.tcp || record.type !== "tied" || this.tied.size >= this.copies.room) continue;
-      tied.push(entry);
-      if (!this.isActive) this.tied.set(key, entry);
+      if (!isUsable || record.type !== "tied" || this.tied.size >= this.copies.room) continue;
+      tied.push(record);
+      if (!this.isActive) this.tied.set(key, record);
     }
     this.copies.remove(ended);
     if (this.isActive) this.copies.add(shared);
@@ -180,8 +184,7 @@ export class Receiver {
   private begin(isOfThisLink: boolean): void {
     this.progress = isOfThisLink && !this.isActive ? "arriving" : "none";
     this.copies.doubtAll();
-    for (const [key, entry] of this.tied)
-      if (this.formerlyTied.size < this.copies.room) this.formerlyTied.set(key, entry);
+    for (const [key, one] of this.tied) if (this.formerlyTied.size < this.copies.room) this.formerlyTied.set(key, one);
     this.tied = new Map();
   }
 

@@ -32,6 +32,13 @@ export type RouteFinder = (address: Address, mark: number, network: Network) => 
  */
 export type Kind = "shared" | "tied" | "foreign";
 
+/** An end is tied if it talks to an address that only the connection's gateway has. */
+export interface TiedConnection {
+  entry: ConntrackEntry;
+  isClientTied: boolean;
+  isServerTied: boolean;
+}
+
 /** `inside` is a LAN or an attachment, and `other` a device that has no role and no default route. */
 type Side = "inside" | "other" | "outside";
 
@@ -47,7 +54,7 @@ function packed(value: Address | Prefix): Packed {
   return toBytes(value).toString("latin1");
 }
 
-export function unpacked(address: Packed): Address {
+function unpacked(address: Packed): Address {
   return fromBytes(Buffer.from(address, "latin1"));
 }
 
@@ -100,13 +107,14 @@ export class Scope {
     return this.isOwn(entry.original.destination) || this.isOwn(entry.reply.destination) ? "tied" : "shared";
   }
 
+  asTied(entry: ConntrackEntry): TiedConnection {
+    const { original, reply } = entry;
+    return { entry, isClientTied: this.isOwn(original.destination), isServerTied: this.isOwn(reply.destination) };
+  }
+
   /** Whether a partner's connection has an address of this gateway alone, so that a copy could displace its own. */
   touchesOwn({ original, reply }: ConntrackEntry): boolean {
     return [original, reply].some(({ source, destination }) => this.isOwn(source) || this.isOwn(destination));
-  }
-
-  isOwn(address: Packed): boolean {
-    return this.own.has(address);
   }
 
   /** Whether the device has an address of this gateway alone, in that family. */
@@ -141,6 +149,10 @@ export class Scope {
     const sides = ends.map((end) => this.sideOf(this.deviceTowards(end)));
     if (sides.includes("other")) return false;
     return sides.includes("inside") || (hasDestinationNat && this.shared.has(original.destination));
+  }
+
+  private isOwn(address: Packed): boolean {
+    return this.own.has(address);
   }
 
   private isHost(address: Packed): boolean {

@@ -1,33 +1,26 @@
 // Keeps the standby's conntrack table like the active gateway's, so that connections live through a takeover.
 import { unlessRefused } from "../../../native/errors/failure.ts";
 import { problem, type Problem } from "../../../native/errors/problem.ts";
-import type { DeviceName } from "../../../native/net/device-name.ts";
 import { lookUpRoute } from "../../../native/netlink/route-lookup.ts";
 import { NetlinkSocket, protocols } from "../../../native/netlink/socket.ts";
 import { Feed, type Sink } from "./feed.ts";
 import { Receiver } from "./receiver.ts";
 import { Scope, type Followed, type RouteFinder } from "./scope.ts";
-
-export interface Finish {
-  forMs: number;
-  /** The partner's MAC address on each of our devices where it is heard, in hexadecimal. */
-  macs: ReadonlyMap<DeviceName, string>;
-}
+import { TiedConnections, type Finish } from "./tied.ts";
 
 /** It starts as a standby. */
 export class ConnectionSync {
   private readonly feeds = new Set<Feed>();
   private readonly receiver: Receiver;
+  private readonly tied: TiedConnections;
   private lastScope: Scope | undefined;
   private routing: NetlinkSocket | undefined;
 
   /** `onChange` is called when `isSynced` or `problems` has changed. */
   constructor(private readonly parts: { followed(): Followed | undefined; onChange(): void }) {
-    this.receiver = new Receiver({
-      scope: () => this.scope(),
-      onChange: () => parts.onChange(),
-      onTied: () => undefined,
-    });
+    const common = { scope: () => this.scope(), onChange: () => parts.onChange() };
+    this.tied = new TiedConnections(common);
+    this.receiver = new Receiver({ ...common, onTied: (connections) => this.tied.hear(connections) });
   }
 
   /** Whether a whole table has arrived, and is in the kernel, since the link to the active gateway was made. */
@@ -41,7 +34,10 @@ export class ConnectionSync {
   }
 
   get problems(): Problem[] {
-    const troubles = new Set([...this.receiver.troubles, ...[...this.feeds].flatMap(({ trouble }) => trouble ?? [])]);
+    const troubles = new Set([
+      ...this.receiver.troubles,
+      ...[this.tied, ...this.feeds].flatMap(({ trouble }) => trouble ?? []),
+    ]);
     return [...troubles].map((message) => problem("connections-uncopied", { object: "Kernel/conntrack" }, message));
   }
 
@@ -73,21 +69,27 @@ export class ConnectionSync {
 
   /** Call this on becoming active, before the addresses are announced. With `finish`, the partner still lives. */
   takeOver(finish?: Finish): void {
-    void finish;
-    this.receiver.becomeActive();
+    this.tied.takeOver(this.receiver.becomeActive(), finish);
   }
 
-  /** Call this on becoming standby. */
+  /** Call this if the partner goes after `takeOver` with `finish`. The connections that it still served are reset. */
+  endFinishing(): void {
+    this.tied.endFinishing();
+  }
+
+  /**
+   * Call this on becoming standby. Resolves when the connections that are tied to this gateway's own addresses have
+   * ended. Those that remain after `forMs` are reset.
+   */
   release(forMs: number): Promise<void> {
-    void forMs;
     this.receiver.becomeStandby();
-    return Promise.resolve();
+    return this.tied.release(forMs);
   }
 
   async stop(): Promise<void> {
     const feeds = [...this.feeds];
     this.feeds.clear();
-    await Promise.all([this.receiver.stop(), ...feeds.map((feed) => feed.stop())]);
+    await Promise.all([this.receiver.stop(), this.tied.stop(), ...feeds.map((feed) => feed.stop())]);
     this.routing?.close();
   }
 

@@ -1,0 +1,57 @@
+// The two ends of a tied TCP connection, and how a packet reaches each.
+import { packetMark, type Claim } from "../../../native/net/claim.ts";
+import type { Tuple } from "../../../native/netlink/conntrack-entry.ts";
+import { big16, type Packed } from "../../../native/netlink/packed.ts";
+import { sliceMarkOfConnection } from "../../slices/numbers.ts";
+import type { TiedConnection } from "./scope.ts";
+
+export interface End {
+  /** Of the packets that it sends. */
+  tuple: Tuple;
+  isClient: boolean;
+  /** It talks to an address that only the connection's gateway has, so the other gateway never hears it. */
+  isTied: boolean;
+  /** The packet mark that routes to it. */
+  mark: number;
+}
+
+/** `near` is the end that is listened to. */
+export interface Ends {
+  near: End;
+  far: End;
+}
+
+/** The marks of a few connections serve thousands. */
+const routingMarks = new WeakMap<Claim, Map<number, { tied: number; free: number }>>();
+
+/** A tied end is on a WAN or in the cluster. The other is in the connection's slice, if it has one. */
+function routingMarksOf(claim: Claim, connectionMark: number): { tied: number; free: number } {
+  const known = routingMarks.get(claim) ?? new Map<number, { tied: number; free: number }>();
+  routingMarks.set(claim, known);
+  const ours = connectionMark & (claim.wanMarkMask | claim.sliceMarkMask);
+  let marks = known.get(ours);
+  if (!marks) {
+    const tied = packetMark(claim, { value: (ours & claim.wanMarkMask) >>> 0, mask: claim.wanMarkMask }).value;
+    marks = { tied, free: sliceMarkOfConnection(claim, ours)?.value ?? tied };
+    known.set(ours, marks);
+  }
+  return marks;
+}
+
+/** Returns the connection as seen from its client, and from its server. */
+export function endsOf({ entry, isClientTied, isServerTied }: TiedConnection, claim: Claim): [Ends, Ends] {
+  const { tied, free } = routingMarksOf(claim, entry.mark);
+  const client = { tuple: entry.original, isClient: true, isTied: isClientTied, mark: isClientTied ? tied : free };
+  const server = { tuple: entry.reply, isClient: false, isTied: isServerTied, mark: isServerTied ? tied : free };
+  return [
+    { near: client, far: server },
+    { near: server, far: client },
+  ];
+}
+
+/** The end's packets, as a key of our sets. */
+export function elementOf({ tuple }: End): Packed {
+  return [tuple.source, big16(tuple.sourcePort), "\0\0", tuple.destination, big16(tuple.destinationPort), "\0\0"].join(
+    "",
+  );
+}
