@@ -142,8 +142,7 @@ test.serial("after a death, shared connections go on, and both ends of an idle t
   await openAll(client, { idle: tied });
   await openAll(server, { inboundTied: { host: "198.51.100.11", port: 8080 } });
   await one.run(({ end }) => end.feed.flush());
-  const copied = ({ end }) => end.sync.figures.copied;
-  await until("the copies", async () => (await one.run(copied)) === (await two.run(copied)));
+  await until("the copies", async () => (await one.copied()) === (await two.copied()));
   await one.host.ip(...["lan", "wan", "dhcp"].map((device) => `link set ${device} down`));
   await one.run.program.stop("SIGKILL");
 

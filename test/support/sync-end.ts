@@ -2,7 +2,10 @@
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { ConnectionSync } from "../../gateway/ha/connections/sync.ts";
+import { toBytes } from "../../native/net/address.ts";
 import { defaultClaim } from "../../native/net/claim.ts";
+import { creationOf, deletionOf } from "../../native/netlink/conntrack-entry.ts";
+import { ConntrackTable } from "../../native/netlink/conntrack-table.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 
@@ -45,6 +48,21 @@ export async function startEnd({ path, shared }) {
           return link.writableLength;
         },
       });
+    },
+    /** Adds or deletes masqueraded TCP connections, all in one turn of the event loop. Each number has its own. */
+    stage(verb, first, count, client = "10.1.0.10") {
+      const bytes = (address) => toBytes(address).toString("latin1");
+      const [source, gateway] = [bytes(client), bytes("192.0.2.1")];
+      const table = new ConntrackTable();
+      for (let number = first; number < first + count; number++) {
+        const server = bytes(`198.18.${number >> 15}.1`);
+        const port = 1024 + (number & 0x7fff);
+        const original = { source, destination: server, sourcePort: port, destinationPort: 443, zone: 0 };
+        const reply = { source: server, destination: gateway, sourcePort: 443, destinationPort: port + 1, zone: 0 };
+        const entry = { protocol: 6, original, reply, status: 6, mark: 0x200, timeoutSeconds: 600, state: 3 };
+        table.write([verb === "add" ? creationOf(entry) : deletionOf(6, original)]);
+      }
+      table.close();
     },
     hangUp() {
       end.feed.stop();

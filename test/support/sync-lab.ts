@@ -88,6 +88,10 @@ async function buildGateway(lab, wires, name, number, prepare) {
     run,
     path,
     isSynced,
+    copied: () => run(({ end }) => end.sync.figures.copied),
+    problems: () => run(({ end }) => end.sync.problems.map(({ message }) => message).join()),
+    stage: (...input) => run(({ end }, all) => end.stage(...all), input),
+    count: async () => Number(await host.run("conntrack", "-C")),
     hold: () => addresses("add"),
     drop: () => addresses("del"),
     async sendTo(other) {

@@ -33,8 +33,8 @@ const pausePerWork = { withEvents: 20, withoutEvents: 3 } as const;
 const longestPauseMs = 30_000;
 /** Packets prolong an entry without an event. So each is sent again after this time, before its copy can expire. */
 const resendMs = 45_000;
-/** A flush reads at most so many batches of events, as a flood might never end. */
-const maxFlushBatches = 64;
+/** How many batches of waiting events are read, as a flood might never end. The socket holds fewer than 128. */
+const maxBatches = 128;
 
 /** What the standby has of a connection. */
 interface Sent {
@@ -52,7 +52,7 @@ export class Feed {
   private readonly sticky = new StickyReader();
   private readonly sent = new Map<Key, Sent>();
   /** One record for each connection, so a slow link cannot make it outgrow the table. */
-  private readonly unsent = new Map<Key, ConnectionRecord>();
+  private readonly unsent = new Map<Key, { record: ConnectionRecord; listing: number }>();
   /** The connections that have had an event during this listing, which may show them as they were before. */
   private overtaken: Set<Key> | undefined;
   private listing = 0;
@@ -60,6 +60,8 @@ export class Feed {
   private events: Subscription | undefined;
   private hasEvents = false;
   private hasLostEvents = false;
+  /** The listing that runs is the first, or follows a loss. */
+  private isRecovering = true;
   private earliestListingMs = 0;
   private isStopped = false;
   private draining: Promise<undefined> | undefined;
@@ -84,10 +86,9 @@ export class Feed {
 
   /** Resolves when the sink has been given every change up to now. */
   async flush(): Promise<void> {
-    let isMoreWaiting = true;
-    for (let batch = 0; isMoreWaiting && batch < maxFlushBatches; batch++)
-      isMoreWaiting = this.events?.readSome() ?? false;
-    if (isMoreWaiting || this.hasLostEvents || !this.hasEvents) await this.listings.settle();
+    await this.readWaitingEvents();
+    if (this.hasLostEvents || !this.hasEvents) await this.listings.settle();
+    else if (this.isRecovering) await this.listings.catchUp();
     await this.sends.settle();
   }
 
@@ -123,6 +124,7 @@ export class Feed {
       trouble = `The connections cannot be read (${messageOf(error)}).`;
     } finally {
       this.overtaken = undefined;
+      this.isRecovering = false;
     }
     const dueMs = (mode: keyof typeof listingPauseMs): number =>
       performance.now() + Math.min(longestPauseMs, Math.max(listingPauseMs[mode], pausePerWork[mode] * workMs));
@@ -136,11 +138,14 @@ export class Feed {
   /** Returns the time that it worked. */
   private async compareWithTable(): Promise<number> {
     const scope = this.scope();
-    // Until the site is known, no event can be judged.
-    this.hasLostEvents = !scope;
-    if (!scope) return 0;
-    // The events that wait are older than a loss, and must not count as newer than this listing.
-    for (let batch = 0; batch < maxFlushBatches && this.events?.readSome(); batch++) await nextTurn();
+    if (!scope) {
+      this.hasLostEvents = true;
+      return 0;
+    }
+    // The events that wait may be older than a loss, and the kernel reports no further loss until all are read.
+    await this.readWaitingEvents();
+    this.isRecovering = this.hasLostEvents || this.progress === "listing";
+    this.hasLostEvents = false;
     const overtaken = (this.overtaken = new Set());
     const listing = ++this.listing;
     const slice = new TimeSlice();
@@ -158,7 +163,8 @@ export class Feed {
       if (this.isStopped) return 0;
       resumedMs = performance.now();
     }
-    for (const [key, sent] of this.sent) if (sent.listing < listing) this.end(key);
+    for (const known of [this.sent, this.unsent])
+      for (const [key, seen] of known) if (seen.listing < listing) this.end(key);
     if (this.progress === "listing") this.progress = "listed";
     this.sends.request();
     return workMs;
@@ -171,6 +177,10 @@ export class Feed {
       if (!(await this.awaitRoom())) return;
       this.sink.send(encodeMessage([{ type: "sticky", ...sources }]));
     }
+  }
+
+  private async readWaitingEvents(): Promise<void> {
+    for (let batch = 0; batch < maxBatches && this.events?.readSome(); batch++) await nextTurn();
   }
 
   private loseEvents(): void {
@@ -211,7 +221,7 @@ export class Feed {
   }
 
   private queue(key: Key, record: ConnectionRecord): void {
-    this.unsent.set(key, record);
+    this.unsent.set(key, { record, listing: this.listing });
     this.sendAlarm.ringBy(performance.now() + gatherMs);
   }
 
@@ -242,12 +252,13 @@ export class Feed {
   }
 
   private take(key: Key): ConnectionRecord | undefined {
-    const record = this.unsent.get(key);
+    const waiting = this.unsent.get(key);
+    if (!waiting) return undefined;
     this.unsent.delete(key);
-    if (record && "entry" in record) {
-      const { type, entry } = record;
-      this.sent.set(key, { type, details: detailsOf(entry), atMs: performance.now(), listing: this.listing });
-    } else if (record) this.sent.delete(key);
+    const { record, listing } = waiting;
+    if ("entry" in record)
+      this.sent.set(key, { type: record.type, details: detailsOf(record.entry), atMs: performance.now(), listing });
+    else this.sent.delete(key);
     return record;
   }
 }

@@ -8,12 +8,16 @@ import { Receiver } from "./receiver.ts";
 import { Scope, type Followed, type RouteFinder } from "./scope.ts";
 import { TiedConnections, type Finish } from "./tied.ts";
 
+/** A scope remembers routes, which can change while the network's snapshot stays. */
+const scopeLifeMs = 5000;
+
 /** It starts as a standby. */
 export class ConnectionSync {
   private readonly feeds = new Set<Feed>();
   private readonly receiver: Receiver;
   private readonly tied: TiedConnections;
   private lastScope: Scope | undefined;
+  private scopeEndMs = 0;
   private routing: NetlinkSocket | undefined;
 
   /** `onChange` is called when `isSynced` or `problems` has changed. */
@@ -96,8 +100,11 @@ export class ConnectionSync {
   private scope(): Scope | undefined {
     const now = this.parts.followed();
     const last = this.lastScope?.followed;
-    if (now && (now.network !== last?.network || now.roles !== last.roles || now.claim !== last.claim))
+    const isSame = now?.network === last?.network && now?.roles === last?.roles && now?.claim === last?.claim;
+    if (now && (!isSame || performance.now() > this.scopeEndMs)) {
       this.lastScope = new Scope(now, this.findRoute);
+      this.scopeEndMs = performance.now() + scopeLifeMs;
+    }
     return this.lastScope;
   }
 
