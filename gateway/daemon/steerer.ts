@@ -264,6 +264,7 @@ export class Steerer {
   private planWans({ site, network }: Followed): Steering {
     const health = this.health(network);
     this.flusher.prepare({ multiWan: site.multiWan, claim: site.claim, health }, network);
+    if (this.parts.duty.isStandby) this.flusher.abandon();
     return planWanSteering(site, network, health, this.parts.kernel.socket);
   }
 

@@ -8,8 +8,8 @@ import { NetlinkSocket, protocols, requestsPerAttempt, type PackedRequest } from
 const NFNLGRP_CONNTRACK = { new: 1, update: 2, destroy: 3 } as const;
 /** The kernel doubles it, and charges about 1 KB for an event. It takes the memory only while events wait. */
 const eventBufferBytes = 8 * 1024 * 1024;
-/** The classic BPF program `ret #0`. */
-const refuseAll = Buffer.concat([putU16(0x06), putU16(0), putU32(0)]);
+const BPF = { loadWord: 0x20, jumpIfEqual: 0x15, finish: 0x06 } as const;
+const senderOffset = 12;
 
 /** Reads the sysctl `net.netfilter.nf_conntrack_<name>`. Undefined if it cannot be read. */
 export function conntrackSetting(name: "events" | "max" | "tcp_timeout_established"): number | undefined {
@@ -31,28 +31,45 @@ export interface Subscription {
   close(): void;
 }
 
-/**
- * Follows the table's changes. With `nf_conntrack_events` at 2, the default, an entry has events only if somebody
- * listened when it was made. A subscription without a listener is for that, and reads nothing.
- */
-export function subscribeToConntrack(listener?: EventListener): Subscription {
+/** A classic BPF program that refuses the events which these netlink ports have caused. Port 0 is the kernel's. */
+function refusingSenders(ports: readonly number[]): Buffer {
+  const instruction = (code: number, operand: number, skip: number = 0): Buffer =>
+    Buffer.concat([putU16(code), Buffer.from([skip, 0]), putU32(operand)]);
+  return Buffer.concat([
+    instruction(BPF.loadWord, senderOffset),
+    // The program reads words as big-endian.
+    ...ports.map((port, index) => instruction(BPF.jumpIfEqual, putU32(port).readUInt32BE(), ports.length - index)),
+    instruction(BPF.finish, 0xffff_ffff),
+    instruction(BPF.finish, 0),
+  ]);
+}
+
+function subscribe(groups: readonly number[], listener: EventListener, filter?: Buffer): Subscription {
   const socket = new NetlinkSocket(protocols.netfilter);
   try {
-    if (listener) socket.reserve(eventBufferBytes);
-    else socket.filter(refuseAll);
+    socket.reserve(eventBufferBytes);
+    if (filter) socket.filter(filter);
     const readSome = socket.subscribe(
-      listener ? Object.values(NFNLGRP_CONNTRACK) : [NFNLGRP_CONNTRACK.destroy],
+      groups,
       ({ type, data }) => {
         const entry = parseEntry(data);
-        if (entry) listener?.onEntry(entry, type === IPCTNL_MSG_CT.delete);
+        if (entry) listener.onEntry(entry, type === IPCTNL_MSG_CT.delete);
       },
-      () => listener?.onLoss(),
+      () => listener.onLoss(),
     );
     return { readSome, close: () => socket.close() };
   } catch (error) {
     socket.close();
     throw error;
   }
+}
+
+/**
+ * Follows the table's changes. With `nf_conntrack_events` at 2, the default, an entry has events only if somebody was
+ * subscribed when it was made.
+ */
+export function subscribeToConntrack(listener: EventListener): Subscription {
+  return subscribe(Object.values(NFNLGRP_CONNTRACK), listener);
 }
 
 /** Keeps its sockets open, because closing one just after an nftables transaction blocks. */
@@ -88,6 +105,14 @@ export class ConntrackTable {
     for (let start = 0; start < requests.length; start += requestsPerAttempt)
       errnos.push(...this.socket.attempt(requests.slice(start, start + requestsPerAttempt)));
     return errnos;
+  }
+
+  /** Follows the entries that are deleted or flushed on request, other than by `write`. */
+  watchDeletions(listener: EventListener): Subscription {
+    const { socket } = this;
+    // The socket learns its port from an answer. Any will do.
+    unlessRefused(() => socket.request({ operation: "ask conntrack", type: IPCTNL_MSG_CT.get, body: Buffer.alloc(4) }));
+    return subscribe([NFNLGRP_CONNTRACK.destroy], listener, refusingSenders([0, socket.port ?? 0]));
   }
 
   close(): void {

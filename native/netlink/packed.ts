@@ -1,5 +1,6 @@
 // Builds netlink messages as strings. For thousands of small ones, that is several times as fast as buffers.
 import { endianness } from "node:os";
+import { fromBytes, toBytes, type Address, type Prefix } from "../net/address.ts";
 
 /** The kernel's bytes, one character for each. */
 export type Packed = string;
@@ -26,6 +27,14 @@ export function host16(value: number): Packed {
 
 export function host32(value: number): Packed {
   return isLittleEndian ? host16(value & 0xffff) + host16(value >>> 16) : big32(value);
+}
+
+export function packAddress(value: Address | Prefix): Packed {
+  return toBytes(value).toString("latin1");
+}
+
+export function unpackAddress(address: Packed): Address {
+  return fromBytes(Buffer.from(address, "latin1"));
 }
 
 export function attribute(type: number, content: Packed): Packed {

@@ -1,11 +1,11 @@
 // Sends bare TCP segments from any address.
 import { putU32 } from "netlink/dist/structs.js";
 import { addon, type RawSocket } from "../addon/load.ts";
-import { fromBytes } from "../net/address.ts";
-import { familyOfTuple, ipProtocols, type Tuple } from "../netlink/conntrack-entry.ts";
-import { big16, big32, byte, type Packed } from "../netlink/packed.ts";
+import { familyOfTuple, type Tuple } from "../netlink/conntrack-entry.ts";
+import { big16, big32, byte, unpackAddress } from "../netlink/packed.ts";
 import { addressFamilies } from "../netlink/socket.ts";
 import { ignoringErrno, socketAddress, socketTypes } from "./binding.ts";
+import { IPPROTO_TCP, tcpHeader } from "./tcp-segment.ts";
 
 /** The sender writes the IP header too, and the socket receives nothing. */
 const IPPROTO_RAW = 255;
@@ -17,8 +17,6 @@ const hopLimit = 64;
 const tcpHeaderBytes = 20;
 const ipv4HeaderBytes = 20;
 
-export const tcpFlags = { syn: 0x02, reset: 0x04, ack: 0x10 } as const;
-
 export interface Segment {
   /** The segment goes to this tuple's source, as if from its destination. */
   answers: Tuple;
@@ -28,30 +26,18 @@ export interface Segment {
   mark: number;
 }
 
-/** RFC 1071, for an even number of bytes. */
-function checksum(bytes: Packed): number {
-  let sum = 0;
-  for (let at = 0; at < bytes.length; at += 2) sum += (bytes.charCodeAt(at) << 8) | bytes.charCodeAt(at + 1);
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >>> 16);
-  return ~sum & 0xffff;
-}
-
 /** The kernel fills in an IPv4 header's id and checksum. */
-function packetOf({ answers, flags, sequence }: Segment): Buffer {
-  const addresses = answers.destination + answers.source;
-  const ports = big16(answers.destinationPort) + big16(answers.sourcePort);
-  const head = ports + big32(sequence) + big32(0) + byte((tcpHeaderBytes / 4) << 4) + byte(flags) + big16(0);
-  const sum = checksum(addresses + big16(ipProtocols.tcp) + big16(tcpHeaderBytes) + head);
-  const ip =
-    familyOfTuple(answers) === 4
+function ipHeaderOf(answered: Tuple): Buffer {
+  const head =
+    familyOfTuple(answered) === 4
       ? big16(0x4500) +
         big16(ipv4HeaderBytes + tcpHeaderBytes) +
         big32(0) +
         byte(hopLimit) +
-        byte(ipProtocols.tcp) +
+        byte(IPPROTO_TCP) +
         big16(0)
-      : big32(0x6000_0000) + big16(tcpHeaderBytes) + byte(ipProtocols.tcp) + byte(hopLimit);
-  return Buffer.from(ip + addresses + head + big16(sum) + big16(0), "latin1");
+      : big32(0x6000_0000) + big16(tcpHeaderBytes) + byte(IPPROTO_TCP) + byte(hopLimit);
+  return Buffer.from(head + answered.destination + answered.source, "latin1");
 }
 
 export class SegmentSender {
@@ -61,11 +47,14 @@ export class SegmentSender {
   constructor(private readonly priority: number) {}
 
   /** A segment that has no route is lost, like any other. Throws if no raw socket can be opened. */
-  send(segment: Segment): void {
-    const socket = this.socketFor(familyOfTuple(segment.answers));
-    const to = socketAddress(fromBytes(Buffer.from(segment.answers.source, "latin1")));
-    socket.setOption(SOL_SOCKET, SO.mark, putU32(segment.mark));
-    ignoringErrno(() => socket.send(packetOf(segment), to));
+  send({ answers, flags, sequence, mark }: Segment): void {
+    const socket = this.socketFor(familyOfTuple(answers));
+    const from = { address: unpackAddress(answers.destination), port: answers.destinationPort };
+    const to = { address: unpackAddress(answers.source), port: answers.sourcePort };
+    // The pseudo-headers of both families have the same sum.
+    const packet = Buffer.concat([ipHeaderOf(answers), tcpHeader(from, to, { flags, sequence, acknowledged: 0 })]);
+    socket.setOption(SOL_SOCKET, SO.mark, putU32(mark));
+    ignoringErrno(() => socket.send(packet, socketAddress(to.address)));
   }
 
   close(): void {

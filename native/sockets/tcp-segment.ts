@@ -1,4 +1,4 @@
-// Bare TCP headers over IPv4, for probes on raw sockets.
+// Bare TCP headers, for raw sockets.
 import { toBytes, type Address } from "../net/address.ts";
 import { bpfInstruction } from "./binding.ts";
 import { checksum } from "./echo.ts";

@@ -79,7 +79,7 @@ test.serial("a gateway that has no address of its own on the LAN resets its tied
   await one.sendTo(two);
   await openAll(client, { tied: { host: "198.51.100.100" } });
   await until("the copy", two.copied);
-  await two.run(({ end }) => end.sync.takeOver({ forMs: 600_000, macs: new Map() }));
+  await two.run(({ end }) => end.sync.takeOver({ forMs: 600_000, macs: new Map([["lan", "020000000001"]]) }));
   await two.hold();
   await pointAt(two);
   await one.drop();

@@ -2,11 +2,11 @@
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { ConnectionSync } from "../../gateway/ha/connections/sync.ts";
-import { toBytes } from "../../native/net/address.ts";
 import { defaultClaim } from "../../native/net/claim.ts";
 import { creationOf, deletionOf } from "../../native/netlink/conntrack-entry.ts";
 import { ConntrackTable } from "../../native/netlink/conntrack-table.ts";
 import { readNetwork } from "../../native/netlink/network.ts";
+import { packAddress } from "../../native/netlink/packed.ts";
 import { NetlinkSocket, protocols } from "../../native/netlink/socket.ts";
 
 /** `shared` has the shared addresses of each device, which this host may or may not hold. */
@@ -51,11 +51,10 @@ export async function startEnd({ path, shared }) {
     },
     /** Adds or deletes masqueraded TCP connections, all in one turn of the event loop. Each number has its own. */
     stage(verb, first, count, client = "10.1.0.10") {
-      const bytes = (address) => toBytes(address).toString("latin1");
-      const [source, gateway] = [bytes(client), bytes("192.0.2.1")];
+      const [source, gateway] = [packAddress(client), packAddress("192.0.2.1")];
       const table = new ConntrackTable();
       for (let number = first; number < first + count; number++) {
-        const server = bytes(`198.18.${number >> 15}.1`);
+        const server = packAddress(`198.18.${number >> 15}.1`);
         const port = 1024 + (number & 0x7fff);
         const original = { source, destination: server, sourcePort: port, destinationPort: 443, zone: 0 };
         const reply = { source: server, destination: gateway, sourcePort: 443, destinationPort: port + 1, zone: 0 };

@@ -38,7 +38,7 @@ table inet slicegate {
 }`;
 
 /** Echoes TCP and UDP on port 7000, and gives `state.open` for connections that the test can look at later. */
-function serve(state) {
+export function echoes(state) {
   const [net, dgram] = [state.require("net"), state.require("dgram")];
   const track = (socket) => {
     const one = { socket, bytes: 0, error: undefined };
@@ -128,7 +128,7 @@ export async function buildSyncLab(lab, prepare?) {
     buildGateway(lab, wires, "one", 1, prepare),
     buildGateway(lab, wires, "two", 2, prepare),
   ]);
-  await Promise.all([client(serve), server(serve), one.hold(), one.run(({ end }) => end.sync.takeOver())]);
+  await Promise.all([client(echoes), server(echoes), one.hold(), one.run(({ end }) => end.sync.takeOver())]);
   const macOf = async ({ host }, device) => JSON.parse(await host.run("ip", "-j", "link", "show", device))[0].address;
   return {
     hub,

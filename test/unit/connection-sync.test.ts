@@ -1,18 +1,28 @@
 import test from "ava";
 import { decodeMessage, encodeMessage, keyOf, MessageError } from "../../gateway/ha/connections/messages.ts";
-import { endsOf } from "../../gateway/ha/connections/ends.ts";
+import { asTied, endsOf } from "../../gateway/ha/connections/ends.ts";
 import { Scope } from "../../gateway/ha/connections/scope.ts";
-import { toBytes } from "../../native/net/address.ts";
 import { defaultClaim } from "../../native/net/claim.ts";
-
-const packed = (address) => toBytes(address).toString("latin1");
+import { packAddress } from "../../native/netlink/packed.ts";
 
 /** `seenAs` is the client's address after NAT, and `leadsTo` the server's. */
 function connection(client, dialled, { seenAs = client, leadsTo = dialled, mark = 0, zone = 0 } = {}) {
   return {
     protocol: 6,
-    original: { source: packed(client), destination: packed(dialled), sourcePort: 40000, destinationPort: 80, zone },
-    reply: { source: packed(leadsTo), destination: packed(seenAs), sourcePort: 80, destinationPort: 50000, zone: 0 },
+    original: {
+      source: packAddress(client),
+      destination: packAddress(dialled),
+      sourcePort: 40000,
+      destinationPort: 80,
+      zone,
+    },
+    reply: {
+      source: packAddress(leadsTo),
+      destination: packAddress(seenAs),
+      sourcePort: 80,
+      destinationPort: 50000,
+      zone: 0,
+    },
     status: 6,
     mark,
     timeoutSeconds: 300,
@@ -28,7 +38,7 @@ const devices = {
   eth0: [{ prefix: "10.244.0.5/24" }],
   docker0: [{ prefix: "172.17.0.1/16" }],
 };
-const routes = { "10.9.0.5": "lan", "10.233.0.5": "cali1" };
+const routes = { "10.9.0.5": "lan", "10.233.0.5": "cali1", "10.2.0.7": "slg1" };
 const scope = new Scope(
   {
     claim: defaultClaim,
@@ -76,17 +86,23 @@ test("only what slicegate forwards is copied, and a gateway's own address ties a
 });
 
 test("a reset reaches a translated connection's peer by its slice, and its endpoint by the main table", (t) => {
-  const [{ near: client, far: server }] = endsOf(scope.asTied(exposed), defaultClaim);
+  const [{ near: client, far: server }] = endsOf(asTied(exposed, scope), defaultClaim);
   t.like(client, { isTied: false, mark: 0x3_0000 });
   t.like(server, { isTied: true, mark: 0 });
+  t.false(asTied(exposed, scope).canFinish);
 });
 
 const records = [
   { type: "begin" },
   { type: "shared", entry: connection("fd00::1", "fd00::2", { mark: 0xf800_0100, zone: 7 }) },
-  { type: "tied", ...scope.asTied(exposed) },
+  { type: "tied", ...asTied(exposed, scope) },
   { type: "ended", key: keyOf(exposed) },
-  { type: "sticky", set: "sticky_1_wan_2_ipv4", replaces: true, sources: [{ key: packed(far), remainingMs: 9000 }] },
+  {
+    type: "sticky",
+    set: "sticky_1_wan_2_ipv4",
+    replaces: true,
+    sources: [{ key: packAddress(far), remainingMs: 9000 }],
+  },
   { type: "whole" },
 ];
 

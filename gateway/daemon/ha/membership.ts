@@ -224,6 +224,7 @@ export class Membership {
     if (report.role !== duty.role) this.onRole(report);
     else if (duty.hasStandby !== hadStandby) steerer.paths.announce();
     if (partner?.isActive !== before?.isActive) this.parts.onHearsStandby(partner?.isActive === false);
+    if (!partner) this.connections.endFinishing();
     if (partner) this.displacement.clear();
     else if (before?.isEligible && !before.isActive) this.displacement.onStandbyLost(this.upPaths, performance.now());
     if (before?.devices.some((name) => !partner?.devices.includes(name))) void this.learnWitnesses();

@@ -64,11 +64,15 @@ export class Replication {
 
   /** Sends what has changed, and takes in the active gateway's facts. `active` is that gateway, if this is a standby. */
   follow(active: PartnerReport | undefined): void {
-    this.subscribe(active);
-    this.shortfall = active ? this.findShortfall(active) : "it has not heard an active gateway";
     const { sessions, duty } = this.parts;
+    // Until it lets go of the addresses, the former active gateway still takes new connections. The other must get
+    // those, and its table must not yet replace this one.
+    const isLeaving = duty.handover?.borrows === "all";
+    this.subscribe(isLeaving ? undefined : active);
+    this.shortfall = active ? this.findShortfall(active) : "it has not heard an active gateway";
     for (const [session, feed] of this.feeds) {
-      if (sessions.all.has(session) && !duty.isStandby && session.facts?.subscription === feed.subscription) continue;
+      const isWanted = !duty.isStandby && session.facts?.subscription === feed.subscription;
+      if (sessions.all.has(session) && (isWanted || isLeaving)) continue;
       this.feeds.delete(session);
       // The last connections began while the role was moving.
       void feed.connections.flush().then(() => feed.connections.stop());
@@ -106,7 +110,8 @@ export class Replication {
   private subscribe(active: PartnerReport | undefined): void {
     const { sessions, state, duty, connections } = this.parts;
     const session = sessions.with(active?.instance);
-    if (session !== this.source?.session || (session && active?.term !== this.source?.term)) {
+    const isNew = session !== this.source?.session || (session && active?.term !== this.source?.term);
+    if (isNew || connections.isDamaged) {
       if (duty.isStandby) connections.forget();
       this.source = session && active && { session, term: active.term, hasFiles: false, unreadable: new Set() };
       this.subscriptions++;

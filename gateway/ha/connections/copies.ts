@@ -43,6 +43,10 @@ export class Copies {
     return Math.floor(this.readSettings().max * (1 - freeShare));
   }
 
+  has(key: Key): boolean {
+    return this.written.has(key);
+  }
+
   /** Call this when a whole table begins to arrive, and `sweep` when it has. */
   doubtAll(): void {
     if (this.doubtful.size === 0) this.doubtful = this.written;

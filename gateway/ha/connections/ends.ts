@@ -1,9 +1,20 @@
 // The two ends of a tied TCP connection, and how a packet reaches each.
 import { packetMark, type Claim } from "../../../native/net/claim.ts";
-import type { Tuple } from "../../../native/netlink/conntrack-entry.ts";
+import { isTunnelDeviceName } from "../../../native/net/device-name.ts";
+import { ownPrefixesOf } from "../../../native/net/network.ts";
+import { familyOfTuple, type ConntrackEntry, type Tuple } from "../../../native/netlink/conntrack-entry.ts";
 import { big16, type Packed } from "../../../native/netlink/packed.ts";
 import { sliceMarkOfConnection } from "../../slices/numbers.ts";
-import type { TiedConnection } from "./scope.ts";
+import type { Scope } from "./scope.ts";
+
+/** An end is tied if it talks to an address that only the connection's gateway has. */
+export interface TiedConnection {
+  entry: ConntrackEntry;
+  isClientTied: boolean;
+  isServerTied: boolean;
+  /** That gateway still reaches both ends when it is the standby. */
+  canFinish: boolean;
+}
 
 export interface End {
   /** Of the packets that it sends. */
@@ -39,7 +50,10 @@ function routingMarksOf(claim: Claim, connectionMark: number): { tied: number; f
 }
 
 /** Returns the connection as seen from its client, and from its server. */
-export function endsOf({ entry, isClientTied, isServerTied }: TiedConnection, claim: Claim): [Ends, Ends] {
+export function endsOf(
+  { entry, isClientTied, isServerTied }: Omit<TiedConnection, "canFinish">,
+  claim: Claim,
+): [Ends, Ends] {
   const { tied, free } = routingMarksOf(claim, entry.mark);
   const client = { tuple: entry.original, isClient: true, isTied: isClientTied, mark: isClientTied ? tied : free };
   const server = { tuple: entry.reply, isClient: false, isTied: isServerTied, mark: isServerTied ? tied : free };
@@ -47,6 +61,19 @@ export function endsOf({ entry, isClientTied, isServerTied }: TiedConnection, cl
     { near: client, far: server },
     { near: server, far: client },
   ];
+}
+
+/** Describes one of this gateway's tied connections. A standby has no tunnel, and no route by a shared address. */
+export function asTied(entry: ConntrackEntry, scope: Scope): TiedConnection {
+  const { claim, network } = scope.followed;
+  const [isClientTied, isServerTied] = [scope.isOwn(entry.original.destination), scope.isOwn(entry.reply.destination)];
+  const staysInReach = ({ tuple, mark }: End): boolean => {
+    const device = scope.deviceTowards(tuple.source, mark);
+    if (device === undefined || isTunnelDeviceName(device)) return false;
+    return ownPrefixesOf(network.devices.get(device), familyOfTuple(tuple)).length > 0;
+  };
+  const ends = endsOf({ entry, isClientTied, isServerTied }, claim);
+  return { entry, isClientTied, isServerTied, canFinish: ends.every(({ near }) => near.isTied || staysInReach(near)) };
 }
 
 /** The end's packets, as a key of our sets. */

@@ -12,6 +12,7 @@ import type { Packed } from "../../../native/netlink/packed.ts";
 import { Alarm } from "../../../native/timers/alarm.ts";
 import { Loop } from "../../../native/timers/loop.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
+import { asTied } from "./ends.ts";
 import { detailsOf, encodeMessage, keyOf, recordsPerMessage, type ConnectionRecord, type Key } from "./messages.ts";
 import type { Scope } from "./scope.ts";
 import { StickyReader } from "./sticky.ts";
@@ -24,6 +25,8 @@ export interface Sink {
 
 /** Changes wait so long, so that a handshake is sent once, and a short connection never. */
 const gatherMs = 100;
+/** For so long after a flush they do not wait: the role is about to move. */
+const hasteMs = 5000;
 /** Other messages share the link, and wait behind this. */
 const maxBacklogBytes = 128 * 1024;
 /** The least pause between listings, which find the changes that had no event. */
@@ -63,6 +66,7 @@ export class Feed {
   /** The listing that runs is the first, or follows a loss. */
   private isRecovering = true;
   private earliestListingMs = 0;
+  private hasteEndMs = 0;
   private isStopped = false;
   private draining: Promise<undefined> | undefined;
   private onStop = (): void => undefined;
@@ -86,6 +90,7 @@ export class Feed {
 
   /** Resolves when the sink has been given every change up to now. */
   async flush(): Promise<void> {
+    this.hasteEndMs = performance.now() + hasteMs;
     await this.readWaitingEvents();
     if (this.hasLostEvents || !this.hasEvents) await this.listings.settle();
     else if (this.isRecovering) await this.listings.catchUp();
@@ -212,7 +217,7 @@ export class Feed {
     const isCurrent =
       sent?.type === type && performance.now() - sent.atMs < resendMs && sent.details === detailsOf(entry);
     if (!isCurrent || this.unsent.has(key))
-      this.queue(key, type === "tied" ? { type, ...scope.asTied(entry) } : { type, entry });
+      this.queue(key, type === "tied" ? { type, ...asTied(entry, scope) } : { type, entry });
   }
 
   private end(key: Key): void {
@@ -222,7 +227,7 @@ export class Feed {
 
   private queue(key: Key, record: ConnectionRecord): void {
     this.unsent.set(key, { record, listing: this.listing });
-    this.sendAlarm.ringBy(performance.now() + gatherMs);
+    this.sendAlarm.ringBy(performance.now() < this.hasteEndMs ? 0 : performance.now() + gatherMs);
   }
 
   private async send(): Promise<void> {

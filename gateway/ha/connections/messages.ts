@@ -6,7 +6,7 @@
 //   key        protocol 8, length of an address 8, original tuple
 //   tuple      source, destination, source port 16, destination port 16, zone 16
 //   entry      key, reply tuple, status 8, state 8, mark 32, SCTP's two tags 32, timeout in seconds 32
-//   tied       entry, and 8 bits for the ends that talk to the sender's own address: 1 for the client, 2 for the server
+//   tied       entry, and 8 bits: 1 if the client is tied, 2 if the server is, and 4 if it can finish at the sender
 //   sticky     length of the set's name 8, name, "replaces" 8, count 16, and for each source its address and seconds 32
 import { isStickySetName } from "../../../cnf/routing/plan-marks.ts";
 import { Failure } from "../../../native/errors/failure.ts";
@@ -18,11 +18,11 @@ import {
 } from "../../../native/netlink/conntrack-entry.ts";
 import { big16, big32, byte, type Packed } from "../../../native/netlink/packed.ts";
 import type { TimedElement } from "../../../native/nftables/elements.ts";
-import type { TiedConnection } from "./scope.ts";
+import type { TiedConnection } from "./ends.ts";
 
 const version = 1;
 const types = { begin: 1, whole: 2, shared: 3, tied: 4, ended: 5, sticky: 6 } as const;
-const tiedBits = { client: 1, server: 2 } as const;
+const tiedBits = { client: 1, server: 2, canFinish: 4 } as const;
 const recordHeaderBytes = 3;
 /** Of an entry's fields after its tuples. */
 const tailBytes = 18;
@@ -79,7 +79,8 @@ function bodyOf(record: ConnectionRecord): Packed {
   if (!("entry" in record)) return "key" in record ? record.key : "";
   const entry = keyOf(record.entry) + detailsOf(record.entry) + big32(record.entry.timeoutSeconds);
   if (record.type === "shared") return entry;
-  return entry + byte((record.isClientTied ? tiedBits.client : 0) | (record.isServerTied ? tiedBits.server : 0));
+  const ends = (record.isClientTied ? tiedBits.client : 0) | (record.isServerTied ? tiedBits.server : 0);
+  return entry + byte(ends | (record.canFinish ? tiedBits.canFinish : 0));
 }
 
 export function encodeMessage(records: readonly ConnectionRecord[]): Buffer {
@@ -140,7 +141,8 @@ function readTied(body: Buffer): TiedConnection {
   const bits = body.readUInt8(2 + 2 * tupleBytes(addressBytesOf(body, 2, tailBytes + 1)) + tailBytes);
   const entry = readEntry(body);
   if (entry.protocol !== ipProtocols.tcp) throw new MessageError("a tied connection is not TCP");
-  return { entry, isClientTied: (bits & tiedBits.client) !== 0, isServerTied: (bits & tiedBits.server) !== 0 };
+  const has = (name: keyof typeof tiedBits): boolean => (bits & tiedBits[name]) !== 0;
+  return { entry, isClientTied: has("client"), isServerTied: has("server"), canFinish: has("canFinish") };
 }
 
 function readSticky(body: Buffer): StickySources {

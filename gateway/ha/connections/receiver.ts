@@ -1,13 +1,14 @@
 // Applies the active gateway's messages, in order and in time slices.
 import { errnoOf, messageOf } from "../../../native/errors/failure.ts";
 import { type ConntrackEntry } from "../../../native/netlink/conntrack-entry.ts";
-import { ConntrackTable, subscribeToConntrack, type Subscription } from "../../../native/netlink/conntrack-table.ts";
+import { ConntrackTable, type Subscription } from "../../../native/netlink/conntrack-table.ts";
 import { Alarm } from "../../../native/timers/alarm.ts";
 import { Loop } from "../../../native/timers/loop.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
 import { Copies } from "./copies.ts";
+import type { TiedConnection } from "./ends.ts";
 import { decodeMessage, keyOf, MessageError, type ConnectionRecord, type Key } from "./messages.ts";
-import type { Scope, TiedConnection } from "./scope.ts";
+import type { Scope } from "./scope.ts";
 import { StickyWriter } from "./sticky.ts";
 
 /** Beyond this, a message is applied before the next is taken, which slows the link down. */
@@ -36,7 +37,7 @@ export class Receiver {
   private tied = new Map<Key, TiedConnection>();
   /** The tied connections from before the table that is arriving. They count until it is whole. */
   private formerlyTied = new Map<Key, TiedConnection>();
-  private progress: "none" | "arriving" | "arrived" | "swept" = "none";
+  private progress: "none" | "arriving" | "arrived" | "swept" | "damaged" = "none";
   private isActive = false;
   private failure: { message: string; atMs: number } | undefined;
   private reported = "";
@@ -50,6 +51,10 @@ export class Receiver {
 
   get isSynced(): boolean {
     return this.progress === "swept";
+  }
+
+  get isDamaged(): boolean {
+    return this.progress === "damaged";
   }
 
   get copied(): number {
@@ -72,7 +77,7 @@ export class Receiver {
     // The caller may use its buffer again.
     this.queue.push({ message: Buffer.from(message), link: this.link });
     this.queuedBytes += message.length;
-    while (this.queuedBytes > maxQueuedBytes) if (!this.applyNext()) this.dropQueue();
+    while (this.queuedBytes > maxQueuedBytes) if (!this.applyNext()) this.overflow();
     this.applying.request();
   }
 
@@ -98,12 +103,12 @@ export class Receiver {
 
   becomeStandby(): void {
     this.isActive = false;
-    this.resume();
   }
 
   async stop(): Promise<void> {
     this.isStopped = true;
-    this.dropQueue();
+    this.queue.length = 0;
+    this.progress = "none";
     await Promise.all([this.applying.stop(), this.sweeps.stop()]);
     this.alarm.stop();
     this.events?.close();
@@ -111,10 +116,16 @@ export class Receiver {
     this.sticky.close();
   }
 
-  private dropQueue(): void {
+  private overflow(): void {
     this.queue.length = 0;
     this.queuedBytes = 0;
-    this.progress = "none";
+    this.onDamage();
+  }
+
+  private onDamage(): void {
+    if (this.isActive || this.isDamaged) return;
+    this.progress = "damaged";
+    this.report();
   }
 
   private resume(): void {
@@ -140,8 +151,11 @@ export class Receiver {
     this.queue.shift();
     this.queuedBytes -= next.message.length;
     try {
-      // Without a listener the copies would have no events, which this gateway needs once it is active.
-      this.events ??= subscribeToConntrack();
+      // Without a subscriber the copies would also have no events, which this gateway needs once it is active.
+      this.events ??= this.table.watchDeletions({
+        onEntry: (entry) => this.copies.has(keyOf(entry)) && this.onDamage(),
+        onLoss: () => this.onDamage(),
+      });
       this.apply(decodeMessage(next.message), scope, next.link === this.link);
     } catch (error) {
       this.fail(error);
@@ -214,7 +228,7 @@ export class Receiver {
   private report(): void {
     const { troubles } = this;
     if (troubles.length > 0 && !this.isStopped) this.alarm.ringBy(performance.now() + troubleMs / 10);
-    const state = [this.isSynced, ...troubles].join();
+    const state = [this.isSynced, this.isDamaged, ...troubles].join();
     if (state === this.reported) return;
     this.reported = state;
     this.parts.onChange();

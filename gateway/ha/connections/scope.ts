@@ -1,20 +1,12 @@
 // Tells which connections are slicegate's, and which of those can move to the other gateway. An entry of the conntrack
 // table names no device, so its addresses, zones and marks decide.
 import type { Roles } from "../../../cnf/roles.ts";
-import {
-  addressAt,
-  familyOf,
-  fromBytes,
-  lengthOf,
-  toBytes,
-  type Address,
-  type Prefix,
-} from "../../../native/net/address.ts";
+import { addressAt, familyOf, lengthOf, type Address } from "../../../native/net/address.ts";
 import type { Claim } from "../../../native/net/claim.ts";
 import { isTunnelDeviceName, type DeviceName } from "../../../native/net/device-name.ts";
-import type { DeviceAddress, Network } from "../../../native/net/network.ts";
+import type { Network } from "../../../native/net/network.ts";
 import type { ConntrackEntry } from "../../../native/netlink/conntrack-entry.ts";
-import type { Packed } from "../../../native/netlink/packed.ts";
+import { packAddress, unpackAddress, type Packed } from "../../../native/netlink/packed.ts";
 import { limits } from "../../../native/parsing/limits.ts";
 
 export interface Followed {
@@ -32,13 +24,6 @@ export type RouteFinder = (address: Address, mark: number, network: Network) => 
  */
 export type Kind = "shared" | "tied" | "foreign";
 
-/** An end is tied if it talks to an address that only the connection's gateway has. */
-export interface TiedConnection {
-  entry: ConntrackEntry;
-  isClientTied: boolean;
-  isServerTied: boolean;
-}
-
 /** `inside` is a LAN or an attachment, and `other` a device that has no role and no default route. */
 type Side = "inside" | "other" | "outside";
 
@@ -49,14 +34,6 @@ interface Subnet {
 }
 
 const maxCachedAddresses = 65_536;
-
-function packed(value: Address | Prefix): Packed {
-  return toBytes(value).toString("latin1");
-}
-
-function unpacked(address: Packed): Address {
-  return fromBytes(Buffer.from(address, "latin1"));
-}
 
 function isIn({ address, length }: Subnet, candidate: Packed): boolean {
   if (address.length !== candidate.length) return false;
@@ -74,10 +51,6 @@ function isUnroutable(address: Packed): boolean {
   return first === 0xff || (first === 0xfe && address.charCodeAt(1) >= 0x80) || address.startsWith("\0\0\0\0");
 }
 
-function isShared(address: DeviceAddress): boolean {
-  return "shared" in address && address.shared !== undefined;
-}
-
 /** Holds for one snapshot of the network. */
 export class Scope {
   private readonly own = new Set<Packed>();
@@ -93,10 +66,10 @@ export class Scope {
   ) {
     for (const { name, addresses } of followed.network.devices.values())
       for (const one of addresses) {
-        const [address, length] = [packed(one.prefix), lengthOf(one.prefix)];
-        (isShared(one) ? this.shared : this.own).add(address);
+        const [address, length] = [packAddress(one.prefix), lengthOf(one.prefix)];
+        (one.shared ? this.shared : this.own).add(address);
         if (familyOf(one.prefix) === 4 && length < 31)
-          this.broadcasts.add(packed(addressAt(one.prefix, 2 ** (32 - length) - 1)));
+          this.broadcasts.add(packAddress(addressAt(one.prefix, 2 ** (32 - length) - 1)));
         if (!isTunnelDeviceName(name)) this.subnets.push({ address, length, side: this.sideOf(name) });
       }
     this.subnets.sort((one, other) => other.length - one.length);
@@ -107,28 +80,20 @@ export class Scope {
     return this.isOwn(entry.original.destination) || this.isOwn(entry.reply.destination) ? "tied" : "shared";
   }
 
-  asTied(entry: ConntrackEntry): TiedConnection {
-    const { original, reply } = entry;
-    return { entry, isClientTied: this.isOwn(original.destination), isServerTied: this.isOwn(reply.destination) };
-  }
-
   /** Whether a partner's connection has an address of this gateway alone, so that a copy could displace its own. */
   touchesOwn({ original, reply }: ConntrackEntry): boolean {
     return [original, reply].some(({ source, destination }) => this.isOwn(source) || this.isOwn(destination));
   }
 
-  /** Whether the device has an address of this gateway alone, in that family. */
-  hasOwnAddress(device: DeviceName, family: 4 | 6): boolean {
-    const addresses = this.followed.network.devices.get(device)?.addresses ?? [];
-    return addresses.some(
-      (one) => !isShared(one) && familyOf(one.prefix) === family && !isUnroutable(packed(one.prefix)),
-    );
+  isOwn(address: Packed): boolean {
+    return this.own.has(address);
   }
 
   deviceTowards(address: Packed, mark: number = 0): DeviceName | undefined {
     const key = `${mark} ${address}`;
     if (this.routed.size >= maxCachedAddresses) this.routed.clear();
-    if (!this.routed.has(key)) this.routed.set(key, this.findRoute(unpacked(address), mark, this.followed.network));
+    if (!this.routed.has(key))
+      this.routed.set(key, this.findRoute(unpackAddress(address), mark, this.followed.network));
     return this.routed.get(key);
   }
 
@@ -149,10 +114,6 @@ export class Scope {
     const sides = ends.map((end) => this.sideOf(this.deviceTowards(end)));
     if (sides.includes("other")) return false;
     return sides.includes("inside") || (hasDestinationNat && this.shared.has(original.destination));
-  }
-
-  private isOwn(address: Packed): boolean {
-    return this.own.has(address);
   }
 
   private isHost(address: Packed): boolean {

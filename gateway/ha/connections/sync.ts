@@ -20,7 +20,7 @@ export class ConnectionSync {
   private scopeEndMs = 0;
   private routing: NetlinkSocket | undefined;
 
-  /** `onChange` is called when `isSynced` or `problems` has changed. */
+  /** `onChange` is called when `isSynced`, `isDamaged` or `problems` has changed. */
   constructor(private readonly parts: { followed(): Followed | undefined; onChange(): void }) {
     const common = { scope: () => this.scope(), onChange: () => parts.onChange() };
     this.tied = new TiedConnections(common);
@@ -30,6 +30,11 @@ export class ConnectionSync {
   /** Whether a whole table has arrived, and is in the kernel, since the link to the active gateway was made. */
   get isSynced(): boolean {
     return this.receiver.isSynced;
+  }
+
+  /** Whether something has deleted copies, such as a flush of the table. Call `forget`, and ask for a whole table again. */
+  get isDamaged(): boolean {
+    return this.receiver.isDamaged;
   }
 
   /** `copied` counts the connections that a standby has been told of. */

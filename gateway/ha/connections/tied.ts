@@ -2,17 +2,17 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { runWrites } from "../../../native/converge/comparison.ts";
 import { errnoOf, Failure, messageOf, unlessRefused } from "../../../native/errors/failure.ts";
-import { isTunnelDeviceName, type DeviceName } from "../../../native/net/device-name.ts";
+import type { DeviceName } from "../../../native/net/device-name.ts";
 import type { Device } from "../../../native/net/network.ts";
-import { deletionOf, familyOfTuple, ipProtocols, isClosed } from "../../../native/netlink/conntrack-entry.ts";
+import { deletionOf, ipProtocols, isClosed } from "../../../native/netlink/conntrack-entry.ts";
 import { ConntrackTable } from "../../../native/netlink/conntrack-table.ts";
 import { requestsPerAttempt } from "../../../native/netlink/socket.ts";
 import { deleteTable } from "../../../native/nftables/delete-table.ts";
 import { ElementSocket } from "../../../native/nftables/elements.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
-import { endsOf, type Ends } from "./ends.ts";
+import { asTied, endsOf, type Ends, type TiedConnection } from "./ends.ts";
 import { Resetter } from "./resetter.ts";
-import type { Scope, TiedConnection } from "./scope.ts";
+import type { Scope } from "./scope.ts";
 import { additions, compareWithNoTiedTables, finishSet, finishTable, writeFinishTable } from "./tables.ts";
 
 export interface Finish {
@@ -152,11 +152,12 @@ export class TiedConnections {
     if (!scope) return;
     const doomed: Ends[] = [];
     const handed = new Map<Device, Ends[]>([...(finishing?.macs.keys() ?? [])].map((device) => [device, []]));
-    for (const ends of connections.flatMap((one) => endsOf(one, scope.followed.claim))) {
-      if (ends.near.isTied) continue;
-      const name = finishing && scope.deviceTowards(ends.near.tuple.source, ends.near.mark);
-      ([...handed].find(([device]) => device.name === name)?.[1] ?? doomed).push(ends);
-    }
+    for (const one of connections)
+      for (const ends of endsOf(one, scope.followed.claim).filter(({ near }) => !near.isTied)) {
+        const name =
+          finishing && one.canFinish ? scope.deviceTowards(ends.near.tuple.source, ends.near.mark) : undefined;
+        ([...handed].find(([device]) => device.name === name)?.[1] ?? doomed).push(ends);
+      }
     const reset = async (): Promise<void> => {
       await this.resetter.watch(doomed);
       await this.resetter.reset(doomed, term.lasts);
@@ -198,7 +199,7 @@ export class TiedConnections {
       const scope = this.parts.scope();
       if (!scope) return;
       const tied = await this.listTied(scope, term);
-      const doomed = startMs >= endMs ? tied : tied.filter((one) => !this.canFinish(one, scope));
+      const doomed = startMs >= endMs ? tied : tied.filter(({ canFinish }) => !canFinish);
       if (doomed.length > 0 && term.lasts()) await this.resetOwn(doomed, scope, term);
       remaining = tied.length - doomed.length;
       const nowMs = performance.now();
@@ -214,20 +215,11 @@ export class TiedConnections {
     for (const entries of this.table.list()) {
       for (const entry of entries)
         if (entry.protocol === ipProtocols.tcp && !isClosed(entry) && scope.kindOf(entry) === "tied")
-          tied.push(scope.asTied(entry));
+          tied.push(asTied(entry, scope));
       await slice.pause();
       if (!term.lasts()) return [];
     }
     return tied;
-  }
-
-  /** A standby has no tunnel, and reaches a network only if it has an address of its own there. */
-  private canFinish(connection: TiedConnection, scope: Scope): boolean {
-    return endsOf(connection, scope.followed.claim).every(({ near: { isTied, tuple, mark } }) => {
-      if (isTied) return true;
-      const device = scope.deviceTowards(tuple.source, mark);
-      return device !== undefined && !isTunnelDeviceName(device) && scope.hasOwnAddress(device, familyOfTuple(tuple));
-    });
   }
 
   /** Only the tied ends answer to this gateway. The active one asks the others. */
