@@ -143,12 +143,14 @@ export class Feed {
   /** Returns the time that it worked. */
   private async compareWithTable(): Promise<number> {
     const scope = this.scope();
+    // Until the site is known, no connection can be judged.
     if (!scope) {
       this.hasLostEvents = true;
       return 0;
     }
     // The events that wait may be older than a loss, and the kernel reports no further loss until all are read.
     await this.readWaitingEvents();
+    if (this.isStopped) return 0;
     this.isRecovering = this.hasLostEvents || this.progress === "listing";
     this.hasLostEvents = false;
     const overtaken = (this.overtaken = new Set());
@@ -157,9 +159,10 @@ export class Feed {
     let workMs = 0;
     let resumedMs = performance.now();
     for (const entries of this.table.list()) {
+      const current = this.scope() ?? scope;
       for (const entry of entries) {
         const key = keyOf(entry);
-        if (!overtaken.has(key)) this.note(key, entry, this.scope() ?? scope);
+        if (!overtaken.has(key)) this.note(key, entry, current);
       }
       workMs += performance.now() - resumedMs;
       await slice.pause();
@@ -169,7 +172,11 @@ export class Feed {
       resumedMs = performance.now();
     }
     for (const known of [this.sent, this.unsent])
-      for (const [key, seen] of known) if (seen.listing < listing) this.end(key);
+      for (const [key, seen] of known) {
+        if (seen.listing === listing) continue;
+        this.end(key);
+        await slice.pause();
+      }
     if (this.progress === "listing") this.progress = "listed";
     this.sends.request();
     return workMs;

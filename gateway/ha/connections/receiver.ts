@@ -17,6 +17,8 @@ const maxQueuedBytes = 32 * 1024 * 1024;
 const catchUpMs = 10;
 /** A trouble is reported for longer than the active gateway takes to send every connection again. */
 const troubleMs = 90_000;
+/** For so long a new active gateway takes its partner's messages. Later ones are from a partner that was frozen. */
+const lateMs = 10_000;
 const retryMs = 200;
 
 interface ReceiverParts {
@@ -39,6 +41,7 @@ export class Receiver {
   private formerlyTied = new Map<Key, TiedConnection>();
   private progress: "none" | "arriving" | "arrived" | "swept" | "damaged" = "none";
   private isActive = false;
+  private activeSinceMs = 0;
   private failure: { message: string; atMs: number } | undefined;
   private reported = "";
   private events: Subscription | undefined;
@@ -73,7 +76,7 @@ export class Receiver {
   }
 
   receive(message: Buffer): void {
-    if (this.isStopped) return;
+    if (this.isStopped || (this.isActive && performance.now() > this.activeSinceMs + lateMs)) return;
     // The caller may use its buffer again.
     this.queue.push({ message: Buffer.from(message), link: this.link });
     this.queuedBytes += message.length;
@@ -93,6 +96,7 @@ export class Receiver {
     while (performance.now() < endMs && this.applyNext());
     const tied = [...this.formerlyTied.values(), ...this.tied.values()];
     this.isActive = true;
+    this.activeSinceMs = performance.now();
     this.progress = "none";
     this.copies.disown();
     this.tied = new Map();

@@ -5,14 +5,13 @@
 // nftables notes the answer in a set, which is read here. So no packet socket has to look at all traffic.
 import { setTimeout as sleep } from "node:timers/promises";
 import { host32, type Packed } from "../../../native/netlink/packed.ts";
-import { deleteTable } from "../../../native/nftables/delete-table.ts";
 import { ElementSocket, type SetChange } from "../../../native/nftables/elements.ts";
 import { SegmentSender } from "../../../native/sockets/segment-sender.ts";
 import { tcpFlags } from "../../../native/sockets/tcp-segment.ts";
 import { Loop } from "../../../native/timers/loop.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
 import { elementOf, type End, type Ends } from "./ends.ts";
-import { additions, resetSets, resetTable, segmentPriority, writeResetTable } from "./tables.ts";
+import { additions, removeTable, resetSets, resetTable, segmentPriority, writeResetTable } from "./tables.ts";
 
 const roundMs = 25;
 /** Their answers must fit the set, and be read before they expire. */
@@ -100,7 +99,7 @@ export class Resetter {
     this.forgetTable();
     this.numbers.clear();
     this.segments.close();
-    await deleteTable(resetTable);
+    await removeTable(resetTable, "inet");
   }
 
   async stop(): Promise<void> {
@@ -126,11 +125,12 @@ export class Resetter {
       if (!this.isMade) await this.prepare();
       for (const change of changes()) await this.writer.write(resetTable, [change]);
     };
+    const { making } = this;
     try {
       await writeAll();
     } catch {
       // Another program may have flushed the ruleset since the table was made.
-      this.forgetTable();
+      if (this.making === making) this.forgetTable();
       await writeAll();
     }
   }

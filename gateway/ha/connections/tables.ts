@@ -1,7 +1,9 @@
 // The two nftables tables for tied connections. They are no part of the plan. All that they do hangs on elements that
 // expire, so a daemon that dies leaves them without effect.
+import { constants } from "node:os";
 import { compareWithNoTable } from "../../../native/converge/chains.ts";
 import { combine, planEntry, type Comparison } from "../../../native/converge/comparison.ts";
+import { errnoOf } from "../../../native/errors/failure.ts";
 import { families, type Family } from "../../../native/net/address.ts";
 import type { Device } from "../../../native/net/network.ts";
 import { familyOfTuple } from "../../../native/netlink/conntrack-entry.ts";
@@ -138,6 +140,13 @@ export function* additions(
       yield { set: setOf(family).toString(), removed: [], added };
     }
   }
+}
+
+/** Another program may have removed it already. */
+export function removeTable(name: string, family: TableFamily): Promise<void> {
+  return deleteTable(name, family).catch((error: unknown) => {
+    if (errnoOf(error) !== constants.errno.ENOENT) throw error;
+  });
 }
 
 /** For `cleanup`, and for a daemon that stops. */

@@ -7,13 +7,12 @@ import type { Device } from "../../../native/net/network.ts";
 import { deletionOf, ipProtocols, isClosed } from "../../../native/netlink/conntrack-entry.ts";
 import { ConntrackTable } from "../../../native/netlink/conntrack-table.ts";
 import { requestsPerAttempt } from "../../../native/netlink/socket.ts";
-import { deleteTable } from "../../../native/nftables/delete-table.ts";
 import { ElementSocket } from "../../../native/nftables/elements.ts";
 import { TimeSlice } from "../../../native/timers/time-slice.ts";
 import { asTied, endsOf, type Ends, type TiedConnection } from "./ends.ts";
 import { Resetter } from "./resetter.ts";
 import type { Scope } from "./scope.ts";
-import { additions, compareWithNoTiedTables, finishSet, finishTable, writeFinishTable } from "./tables.ts";
+import { additions, compareWithNoTiedTables, finishSet, finishTable, removeTable, writeFinishTable } from "./tables.ts";
 
 export interface Finish {
   forMs: number;
@@ -190,7 +189,7 @@ export class TiedConnections {
       () => false,
     );
     // A later takeover may have made the table anew.
-    if (isMade && !this.finishing?.table) await deleteTable(finishTable, "netdev");
+    if (isMade && !this.finishing?.table) await removeTable(finishTable, "netdev");
   }
 
   private async letFinish(term: Term, endMs: number): Promise<void> {
