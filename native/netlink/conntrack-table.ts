@@ -79,8 +79,7 @@ export class ConntrackTable {
 
   /** Gives about 150 entries at a time. Those that come or go meanwhile may be missed. */
   *list(): Generator<ConntrackEntry[]> {
-    const socket = this.lister ?? new NetlinkSocket(protocols.netfilter);
-    this.lister = undefined;
+    const socket = this.takeLister();
     const request = { operation: "list the connections", type: IPCTNL_MSG_CT.get, body: Buffer.alloc(4) };
     try {
       for (const part of socket.dumpInParts(request))
@@ -119,6 +118,13 @@ export class ConntrackTable {
     this.lister?.close();
     this.writer?.close();
     this.lister = this.writer = undefined;
+  }
+
+  /** Two listings at once each need a socket. */
+  private takeLister(): NetlinkSocket {
+    const socket = this.lister ?? new NetlinkSocket(protocols.netfilter);
+    this.lister = undefined;
+    return socket;
   }
 
   private get socket(): NetlinkSocket {

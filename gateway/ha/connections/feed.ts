@@ -150,7 +150,6 @@ export class Feed {
     }
     // The events that wait may be older than a loss, and the kernel reports no further loss until all are read.
     await this.readWaitingEvents();
-    if (this.isStopped) return 0;
     this.isRecovering = this.hasLostEvents || this.progress === "listing";
     this.hasLostEvents = false;
     const overtaken = (this.overtaken = new Set());

@@ -161,7 +161,8 @@ export class TiedConnections {
       await this.resetter.watch(doomed);
       await this.resetter.reset(doomed, term.lasts);
     };
-    await Promise.all([doomed.length > 0 && this.run(reset), finishing && this.handToPartner(finishing, handed)]);
+    if (doomed.length > 0) void this.run(reset);
+    if (finishing) await this.handToPartner(finishing, handed);
   }
 
   private async handToPartner(finishing: Finishing, byDevice: ReadonlyMap<Device, Ends[]>): Promise<void> {
@@ -172,11 +173,14 @@ export class TiedConnections {
       await this.resetter.hold(all.map(({ near }) => near));
       if (this.finishing !== finishing) return;
       await (finishing.table ??= writeFinishTable(finishing.macs, finishing.endMs - performance.now() + 1000));
-      for (const [device, connections] of byDevice) {
-        const ends = connections.map(({ near }) => near);
-        for (const change of additions(ends, (family) => finishSet(device, family)))
-          if (this.finishing === finishing) await this.finishElements.write(finishTable, [change]);
-      }
+      const changes = [...byDevice].flatMap(([device, connections]) => [
+        ...additions(
+          connections.map(({ near }) => near),
+          (family) => finishSet(device, family),
+        ),
+      ]);
+      for (const change of changes)
+        if (this.finishing === finishing) await this.finishElements.write(finishTable, [change]);
     } catch (error) {
       if (this.finishing === finishing) this.endFinishing();
       throw error;
