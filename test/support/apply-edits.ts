@@ -2,6 +2,7 @@
 // Its arguments are an empty folder and a seed. It prints what it did and found, as JSON.
 import { join } from "node:path";
 import fc from "fast-check";
+import { Duty } from "../../gateway/daemon/ha/duty.ts";
 import { healthOf } from "../../gateway/daemon/health.ts";
 import { SiteKernel } from "../../gateway/daemon/kernel.ts";
 import { SiteState } from "../../gateway/daemon/site-state.ts";
@@ -54,6 +55,7 @@ const steerer = new Steerer({
   tunnels,
   channel: new PeerChannel({ topics: [], onAnnounce() {}, onRead() {} }),
   applied: () => state.applied && { site: state.applied, network: state.network },
+  duty: new Duty("active"),
   isRetiring: () => false,
   uploadShare: () => 1,
   onRepair: (entry) => found.faults.push({ repaired: entry }),
