@@ -2,6 +2,7 @@ import { mkdtempSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { until } from "../../../deploy/lab/until.ts";
+import { distinct } from "../../../native/collections/diff.ts";
 import { atMost, repeat } from "../figures.ts";
 import { range } from "./estate.ts";
 import { addressIn } from "./objects.ts";
@@ -11,8 +12,22 @@ const cuts = rounds(10);
 const intervalMs = 50;
 const watchedMs = 5000;
 
+/** From the output of `ip -tshort monitor route`: when the last of the gateways' routes first changed after the cut. */
+function lastMoveMs(text, gatewayCount, cutMs) {
+  const changes = [...text.matchAll(/^\[(\S+)\] (10\.\S+) dev/gm)].map(([, time, destination]) => ({
+    destination,
+    afterMs: Date.parse(time) - cutMs,
+  }));
+  const firsts = distinct(
+    changes.filter(({ afterMs }) => afterMs > 0),
+    ({ destination }) => destination,
+  );
+  if (firsts.length !== gatewayCount) throw new Error(`${firsts.length} of ${gatewayCount} routes have moved`);
+  return firsts.at(-1).afterMs;
+}
+
 /** Pings write to files, as reading so many pipes would take processor time from the daemons. No daemon watches these. */
-async function gapsMs({ site, peers, size }) {
+async function cutOnce({ site, peers, size }) {
   const folder = mkdtempSync(join(site.pod.lab.folder, "pings-"));
   const targets = range(size.slices).flatMap((slice) => peers.map((_, peer) => addressIn(slice, peer + 1, 1)));
   const pings = targets.map((target) => `ping -n -D -i ${intervalMs / 1000} ${target} > ${join(folder, target)} &`);
@@ -22,6 +37,8 @@ async function gapsMs({ site, peers, size }) {
     );
   const untilAllAnswer = (sinceMs) =>
     until("every ping to be answered", () => targets.every((target) => replyTimesMs(target).at(-1) > sinceMs), 60_000);
+  const routes = join(folder, "routes");
+  const monitor = site.pod.start(["sh", "-c", `exec ip -tshort monitor route > ${routes}`]);
   const running = site.app.host.start(["sh", "-c", `${pings.join("\n")}\nwait`]);
   await untilAllAnswer(0);
   await sleep(1500 + Math.random() * 200);
@@ -31,15 +48,17 @@ async function gapsMs({ site, peers, size }) {
   await sleep(watchedMs);
   await untilAllAnswer(Date.now());
   running.killWithChildren();
-  return targets.map((target) => {
+  await monitor.stop();
+  const gapsMs = targets.map((target) => {
     const timesMs = replyTimesMs(target);
     return Math.max(...timesMs.map((timeMs, index) => (timeMs > cutMs ? timeMs - timesMs[index - 1] : 0)));
   });
+  return { gapMs: Math.max(...gapsMs), ownMs: lastMoveMs(readFileSync(routes, "utf8"), size.gateways, cutMs) };
 }
 
 export async function* cutFigures(estate, mostMs = estate.size.most.cutMs) {
   const { site } = estate;
-  const slowest = await repeat(cuts, async () => {
+  const results = await repeat(cuts, async () => {
     await site.until(
       "every gateway is whole and runs on net1",
       ({ gateways, wans }) =>
@@ -47,10 +66,20 @@ export async function* cutFigures(estate, mostMs = estate.size.most.cutMs) {
         gateways.every(({ state, paths }) => state === "up" && paths.find(({ active }) => active).wan === "net1"),
       180_000,
     );
-    const gaps = await gapsMs(estate);
+    const result = await cutOnce(estate);
     await site.wan("net1").restore();
     await sleep(2000);
-    return Math.max(...gaps);
+    return result;
   });
-  yield atMost("silent cut to the last gateway moved", slowest, "ms", mostMs);
+  yield atMost(
+    "silent cut to the last gateway moved",
+    results.map(({ gapMs }) => gapMs),
+    "ms",
+    mostMs,
+  );
+  yield atMost(
+    "the same, to this site's own last route",
+    results.map(({ ownMs }) => ownMs),
+    "ms",
+  );
 }
