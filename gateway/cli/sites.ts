@@ -47,5 +47,7 @@ export function siteTable(sites: readonly SiteStatus[], style: TextStyle): strin
 /** `slicegate sites`. */
 export async function sites(flags: ClientFlags): Promise<number> {
   const answer = await fetchJson<Answer<"SiteList">>("/v1/sites", "sites", flags);
-  return report(answer, flags.json, () => [siteTable(answer.sites, stdoutStyle()) || "This site has no peer."]);
+  return report(answer, flags.json, () => [
+    siteTable(answer.sites, stdoutStyle()) || "No gateway runs here. At a site with two, ask the active one.",
+  ]);
 }

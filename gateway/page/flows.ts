@@ -39,8 +39,10 @@ export function offerFlows(client: Client, names: () => WanNames): void {
     const reading = await client.flows();
     button.disabled = false;
     byId("flow-table", HTMLElement).hidden = reading.state !== "answered";
-    if (reading.state !== "answered")
-      return show(note, [new Text(`No sample. ${"reason" in reading ? reading.reason : ""}`)]);
+    if (reading.state !== "answered") {
+      note.textContent = `No sample. ${"reason" in reading ? reading.reason : ""}`;
+      return;
+    }
     const { time, links } = reading.value;
     const partial = links.some(({ isPartial }) => isPartial) ? ", of too many to count each" : "";
     note.textContent = `the busiest flows at ${dateTime(new Date(time))}${partial}`;

@@ -30,7 +30,7 @@ export async function readHistory(
     new URLSearchParams({
       since: timeOf(span.fromSeconds),
       until: timeOf(span.toSeconds),
-      ...(object && { object }),
+      ...(object === "" ? {} : { object }),
       ...more,
     });
   if (site === "" && names.length === 0) return client.history(query(""));

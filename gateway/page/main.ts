@@ -58,11 +58,11 @@ function showLists(status: Status): void {
 }
 
 function showStatus(status: Status): void {
-  const { cluster, time, process, problems, gateways, wans } = status;
+  const { cluster, ha, time, process, problems, gateways, wans } = status;
   const [sites, names] = [siteList(gateways), new WanNames(wans)];
   const verdict = verdictOn(status, sites, names);
   part("site").hidden = false;
-  show(part("cluster"), [new Text(cluster)]);
+  show(part("cluster"), [new Text(cluster), ...(ha ? [element("small", ` ${ha.role}`)] : [])]);
   const upMs = Date.parse(time) - Date.parse(process.started);
   part("vitals").textContent = `up ${duration(upMs)} · read at ${dateTime(new Date(time))}`;
   showProblems(part("problems"), problems, names);

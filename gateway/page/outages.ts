@@ -24,8 +24,7 @@ export function spanOf({ start, durationMs, traffic }: Outage): Span & { tone: T
 function titleOf({ object, name, peer = name, kind }: Outage): string {
   if (kind === "stopped") return "slicegate stopped";
   if (object.startsWith("Interface/")) return `WAN ${name} ${kind === "poor" ? "poor" : "offline"}`;
-  const state = { down: "not connected", path: "with a path down", poor: "poorly connected" }[kind];
-  return `${peer} ${state}`;
+  return { down: `${peer} not connected`, path: `Path to ${peer} down`, poor: `Path to ${peer} poor` }[kind];
 }
 
 function figuresBefore({ before: { rttMs, lossPercent, sentKbps, receivedKbps } = {} }: Outage): string {

@@ -47,7 +47,8 @@ function groupBox(key: string, group: Group, names: WanNames, showsSlices: boole
       key,
       toneOf(state),
       peerLine(first, slice && `slice ${slice}`, true),
-      reason ? detail(reason) : detail(remoteSubnet, over, fastLaneNote(paths[0])),
+      reason ? detail(reason) : detail(remoteSubnet, over),
+      detail(fastLaneNote(paths[0])),
       paths.length > 0 && peerSite?.onBackup && element("p.harm", `on ${describeBackup(peerSite)}`),
       lossDetail([dropPercent, "dropped"], [paths[0]?.lossPercent, "lost"]),
     );

@@ -10,6 +10,8 @@ type Figures = Partial<Record<Field, number | null>>;
 export interface Sample {
   seconds: number;
   figures: ReadonlyMap<string, Figures>;
+  /** The first status has none, as a rate takes two. */
+  hasRates: boolean;
 }
 
 export const keyOf = {
@@ -46,13 +48,12 @@ function countersOf({ devices, queues }: Status): Map<string, number> {
 export function liveSample(before: Status | undefined, status: Status): Sample {
   const seconds = secondsOf(status.time);
   const elapsed = before ? seconds - secondsOf(before.time) : 0;
+  const hasRates = elapsed > 0 && elapsed <= gapSeconds;
   const [former, counters] = [before && countersOf(before), countersOf(status)];
   // A counter starts again when its device or class is made anew.
   const grownBytes = (key: string): number => Math.max(0, (counters.get(key) ?? 0) - (former?.get(key) ?? Infinity));
   const kbps = (keys: readonly string[]): number | undefined =>
-    elapsed > 0 && elapsed <= gapSeconds
-      ? (8 * keys.reduce((sum, key) => sum + grownBytes(key), 0)) / elapsed / 1000
-      : undefined;
+    hasRates ? (8 * keys.reduce((sum, key) => sum + grownBytes(key), 0)) / elapsed / 1000 : undefined;
   const ratesOf = (devices: readonly { device: string }[]): Figures => ({
     sentKbps: kbps(devices.map(({ device }) => `out ${device}`)),
     receivedKbps: kbps(devices.map(({ device }) => `in ${device}`)),
@@ -80,7 +81,7 @@ export function liveSample(before: Status | undefined, status: Status): Sample {
       figures.set(keyOf.slice(name, device), counters.has(ofClass) ? { sentKbps: kbps([ofClass]) } : ofTunnels);
     }
   }
-  return { seconds, figures };
+  return { seconds, figures, hasRates };
 }
 
 function sumOf(values: readonly (number | null | undefined)[]): number | undefined {
@@ -106,6 +107,6 @@ export function recordedSamples(
       const total = (field: Field): number | undefined => sumOf(keys.map((key) => figures.get(key)?.[field]));
       figures.set(keyOf.slice(name), { sentKbps: total("sentKbps"), receivedKbps: total("receivedKbps") });
     }
-    return { seconds: secondsOf(seriesStart) + (index * stepMs) / 1000, figures };
+    return { seconds: secondsOf(seriesStart) + (index * stepMs) / 1000, figures, hasRates: true };
   });
 }

@@ -7,7 +7,7 @@ import type {
   Status,
 } from "../status/types.ts";
 import { element, show, withAttributes, type Content } from "./dom.ts";
-import { bytes, milliseconds, percent, rate, duration } from "./format.ts";
+import { bytes, dateTime, milliseconds, percent, rate, duration } from "./format.ts";
 import { isInUse, probeLossPercent } from "./load.ts";
 import { toneOf, worstFirst } from "./tone.ts";
 import { WanNames } from "./wan-names.ts";
@@ -175,6 +175,23 @@ function interfaceRow(
   ];
 }
 
+function roleRows({ ha }: Status): Content[][] {
+  if (!ha) return [];
+  const { role, since, takeovers, addresses, copiedConnections, partner } = ha;
+  const heard = partner && [...partner.addresses, ...partner.interfaces].join(", ");
+  return [
+    [
+      element("strong", "this one"),
+      role,
+      dateTime(new Date(since)),
+      takeovers,
+      addresses.join(", "),
+      role === "standby" && copiedConnections,
+    ],
+    [element("strong", "the other"), partner?.role ?? "not heard", "", "", "", "", partner?.version, heard],
+  ];
+}
+
 /** `sites` are the names that the search has found, if something is sought. */
 export function showTables(parent: HTMLElement, status: Status, sites: ReadonlySet<string> | undefined): void {
   const { time, interfaces, wans, policies, slices, dns, queues } = status;
@@ -186,6 +203,11 @@ export function showTables(parent: HTMLElement, status: Status, sites: ReadonlyS
       ? `${gateways.length} of ${status.gateways.length}, by the search of the sites`
       : undefined;
   show(parent, [
+    ...table(
+      "This site's two gateways",
+      ["Which", "Role", "Since", "Takeovers", "Shared addresses", "Copied connections", "Version", "Heard by"],
+      roleRows(status),
+    ),
     ...table(
       "Gateways",
       [

@@ -65,7 +65,11 @@ export class Timeline {
       this.live = [];
       this.onEvent();
     }
-    this.live = [...this.live.filter(({ seconds }) => seconds > sample.seconds - liveSeconds), sample];
+    // A sample with no rates would leave a hole between the history and the readings.
+    this.live = [
+      ...this.live.filter(({ seconds, hasRates }) => hasRates && seconds > sample.seconds - liveSeconds),
+      sample,
+    ];
     this.latest = { status, sites };
     const names = sites.map(({ name }) => name).sort(new Intl.Collator(undefined, { numeric: true }).compare);
     showOptions(this.site, [["", "All sites"], ...names.map((name) => [name, name] as const)]);

@@ -1,5 +1,5 @@
 // The banner. What costs traffic comes first, and what costs only a reserve after it.
-import { describeBackup, isConnected, troubledSites } from "../status/site-list.ts";
+import { describeBackup, isConnected, isWanted, troubledSites } from "../status/site-list.ts";
 import type { GatewayStatus, SiteStatus, Status, WanStatus } from "../status/types.ts";
 import { counted, sentence } from "./format.ts";
 import { carryingPaths, harmfulPercent, isInUse, probeLossPercent } from "./load.ts";
@@ -42,7 +42,7 @@ function asSite({ name, peer = name, reason }: GatewayStatus): Named {
 }
 
 function lostSites({ gateways }: Status): { cutOff: Finding[]; relayed: Finding[] } {
-  const lost = gateways.filter((gateway) => gateway.state !== "disabled" && !isConnected(gateway));
+  const lost = gateways.filter((gateway) => isWanted(gateway) && !isConnected(gateway));
   const direct = lost.filter(({ via }) => via === undefined);
   // A site that another slice still reaches is not gone.
   const isPartial = direct.every(({ peer }) => gateways.some((other) => other.peer === peer && isConnected(other)));
@@ -124,13 +124,32 @@ function otherSites(sites: readonly SiteStatus[]): { errors: Finding[]; onBackup
   };
 }
 
-function counts({ wans: allWans, gateways: allGateways }: Status): string {
+/** At a site with two gateways. A standby never says that all is well, as it does not carry the site's traffic. */
+function roleFindings({ ha }: Status): { own: Finding[]; partner: Finding[] } {
+  if (!ha) return { own: [], partner: [] };
+  const { role, standbyReady, reason = "", partner } = ha;
+  const unready = (headline: string): Finding[] => [{ tone: "warn", headline, detail: sentence(`Cause: ${reason}`) }];
+  if (role === "active")
+    return {
+      own: [],
+      partner: standbyReady ? [] : unready(partner ? "The standby is not ready" : "There is no standby"),
+    };
+  const ready: Finding = {
+    tone: "idle",
+    headline: "This is the standby, and it is ready",
+    detail: "The active gateway's page shows the site's traffic and its peers.",
+  };
+  return { own: standbyReady ? [ready] : unready("This is the standby, and it is not ready"), partner: [] };
+}
+
+function counts({ wans: allWans, gateways: allGateways, ha }: Status): string {
   const wans = allWans.filter(({ state }) => state !== "disabled");
-  const gateways = allGateways.filter(({ state }) => state !== "disabled");
+  const gateways = allGateways.filter(isWanted);
   const online = wans.filter(({ state }) => state === "online");
   const ofWans = wans.length > 0 ? `${online.length} of ${counted(wans.length, "WAN")} online` : "No WAN";
   const connected = `${gateways.filter(isConnected).length} of ${counted(gateways.length, "gateway")} connected`;
-  return `${ofWans}, ${gateways.length > 0 ? connected : "no gateway"}.`;
+  if (ha?.role === "standby") return `${ofWans}.`;
+  return `${ofWans}, ${gateways.length > 0 ? connected : "no gateway"}${ha?.standbyReady ? ", and the standby is ready" : ""}.`;
 }
 
 export function verdictOn(status: Status, sites: readonly SiteStatus[], names: WanNames): Verdict {
@@ -139,6 +158,7 @@ export function verdictOn(status: Status, sites: readonly SiteStatus[], names: W
   const unplugged = interfaces.filter(({ role, state }) => role !== "wan" && state !== "online");
   const degraded = gateways.filter(({ state }) => state === "degraded");
   const [wans, lost, others] = [offlineWans(status), lostSites(status), otherSites(sites)];
+  const roles = roleFindings(status);
   const unready: Finding = {
     tone: "bad",
     headline: "The inputs are not applied",
@@ -155,6 +175,7 @@ export function verdictOn(status: Status, sites: readonly SiteStatus[], names: W
     ...lost.cutOff,
     ...finding("bad", "Interface", unplugged, "not online"),
     ...errors,
+    ...roles.own,
     ...losses(status),
     ...wans.preferred,
     ...lost.relayed,
@@ -166,6 +187,7 @@ export function verdictOn(status: Status, sites: readonly SiteStatus[], names: W
       status.wans.filter(({ drained }) => drained),
       "drained",
     ),
+    ...roles.partner,
     ...wans.spare,
     ...finding("warn", "Gateway", degraded, "degraded"),
   ];

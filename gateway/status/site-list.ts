@@ -17,6 +17,11 @@ const whyUnknown: Record<Exclude<PeerSite["report"], "told">, string> = {
 /** Three of the longest idle intervals. A report that no probe has confirmed for longer says nothing of the present. */
 const staleMs = 60_000;
 
+/** Whether it is meant to run here. One that `peers` disables is not, and neither is any on a standby. */
+export function isWanted({ state }: GatewayStatus): boolean {
+  return state !== "disabled" && state !== "standby";
+}
+
 export function isConnected({ paths }: GatewayStatus): boolean {
   return paths.some(({ state }) => state === "up");
 }
@@ -109,10 +114,10 @@ function sortKey({ name }: SiteStatus): string {
   return name.replace(/\d+/g, (digits) => digits.padStart(10, "0"));
 }
 
-/** Returns one site for each peer, worst first and then by name. A gateway that `peers` disables leads to none. */
+/** Returns one site for each peer, worst first and then by name. A gateway that is not meant to run leads to none. */
 export function siteList(gateways: readonly GatewayStatus[]): SiteStatus[] {
   const groups = new Map<string, Group>();
-  for (const gateway of gateways.filter(({ state }) => state !== "disabled")) {
+  for (const gateway of gateways.filter(isWanted)) {
     const name = gateway.peer ?? gateway.name;
     groups.set(name, [...(groups.get(name) ?? []), gateway] as Group);
   }

@@ -35,7 +35,8 @@ async function* shopFigures(cloud, shop, cuts, where) {
     until(what, async () => holds((await cloud.get("/v1/sites")).sites.find(({ name }) => name === shop.name)), 60_000);
   for (const [title, fault] of Object.entries(faults)) {
     const samples = await repeat(cuts, async () => {
-      await untilSeen("the shop to be well", ({ condition, activeWan }) => condition === "ok" && activeWan === "net1");
+      await shop.untilGatewaysUp();
+      await untilSeen("the shop to be on net1", ({ activeWan, wans }) => activeWan === "net1" && wans[0].active);
       await sleep(500 + Math.random() * 500);
       const startMs = performance.now();
       await shop.wan("net1")[fault]();
@@ -122,12 +123,7 @@ export async function* manySiteFigures(newLab) {
   const { cloud, shop, sockets } = await buildChain(await newLab());
   const teardowns = [];
   const { page } = await openPage({ teardown: (end) => teardowns.push(end) }, cloud.pod);
-  yield atMost(
-    `the page with ${peerCount} sites, drawn`,
-    await repeat(rounds(5), () => drawMs(page)),
-    "ms",
-    most.drawMs,
-  );
+  yield atMost(`the page with ${peerCount} sites, drawn`, await repeat(5, () => drawMs(page)), "ms", most.drawMs);
   await Promise.all(teardowns.map((end) => end()));
 
   yield* shopFigures(cloud, shop, rounds(5), `among ${peerCount}`);

@@ -63,6 +63,20 @@ test("a WAN that carries a slice is no standby, and a named WAN has one name", a
   t.regex(await textOf('[data-key="wan net2"]'), /^lte\s+drained/);
 });
 
+test("a standby is not taken for a site that is cut off, and the active gateway says if it has none", async (t) => {
+  const ha = { since: new Date().toISOString(), takeovers: 1, addresses: ["net0=10.1.16.1/20"], copiedConnections: 7 };
+  const partner = { role: "active", version: "0.4.0", addresses: ["192.168.99.2"], interfaces: ["net0"] };
+  await stage((status) => {
+    status.ha = { ...ha, role: "standby", standbyReady: true, partner };
+    Object.assign(status.gateways[0], { state: "standby", paths: [], peerSite: undefined });
+  });
+  t.is(await headline(), "This is the standby, and it is ready");
+  t.is(await page.locator("#verdict .bad, #boxes .bad, #sites:visible").count(), 0);
+  await shows(page, "#tables section", /this onestandby.*the otheractive0\.4\.0192\.168\.99\.2, net0/);
+  await stage((status) => (status.ha = { ...ha, role: "active", standbyReady: false, reason: "none is heard" }));
+  t.is(await headline(), "There is no standby");
+});
+
 test("the round trip is ordinary traffic's, and drops and loss show", async (t) => {
   await stage(({ gateways: [gateway], slices }) => {
     Object.assign(gateway.paths[0], { rttMs: 2, trafficRttMs: 18 });
