@@ -76,6 +76,9 @@ export async function stagedPage(t) {
     "it has read its peer",
     ({ gateways, wans }) => gateways[0].peerSite.activeWan && wans[1].name === "lte",
   );
+  // A probe that a busy machine has lost must not be part of every staged state.
+  for (const path of real.gateways[0].paths) path.lossPercent = 0;
+  for (const { tracker } of real.wans) tracker.quality = undefined;
   await alpha.daemon.stop();
   const { page, faults } = await openPage(t, bravo.pod, { hasTouch: true });
   const answers = { status: real, outages: [] };
