@@ -231,6 +231,7 @@ export class Daemon {
       onRole: (role) => {
         apiClients?.setRole(role);
         directory.setRole(role);
+        exposures.setPaused(role === "standby");
       },
       onAdopted: (what) => this.onAdopted(what),
       onRemovable: () => this.accept({ ...state.inputs, settings: { ...state.inputs.settings, ha: undefined } }),

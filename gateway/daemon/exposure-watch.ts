@@ -32,6 +32,7 @@ export class ExposureWatch {
   private readonly rounds = new Loop(() => this.round());
   private readonly alarm = new Alarm(() => this.rounds.request());
   private isStopped = false;
+  private isPaused = false;
 
   constructor(private readonly onChange: () => void) {}
 
@@ -54,6 +55,13 @@ export class ExposureWatch {
       this.alarm.ringBy(performance.now() + pauseMs.failing);
     this.translations = translations;
     this.nftTable = nftTable;
+  }
+
+  /** A standby probes nothing, as it may have no address on a target's network. */
+  setPaused(isPaused: boolean): void {
+    this.isPaused = isPaused;
+    this.failing = new Map();
+    if (!isPaused) this.alarm.ringBy(performance.now() + pauseMs.failing);
   }
 
   /** A round that is under way is not waited for. */
@@ -80,6 +88,7 @@ export class ExposureWatch {
   }
 
   private async round(): Promise<void> {
+    if (this.isPaused) return;
     const before = this.problems;
     try {
       this.countBounces();
