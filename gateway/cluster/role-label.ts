@@ -73,12 +73,15 @@ export class RoleLabel {
     const basedOn = due.map(({ name, resourceVersion = "" }) => `${name} ${resourceVersion}`).join();
     if (due.length === 0) {
       this.hasClaimed = true;
-      return this.setFailure(undefined);
+      this.setFailure(undefined);
+      return;
     }
     if (basedOn !== this.written.basedOn && this.hasClaimed && !this.hearsStandby)
       this.written = { basedOn, untilMs: performance.now() + claimMs };
-    if (basedOn === this.written.basedOn && performance.now() < this.written.untilMs)
-      return this.alarm.ringBy(this.written.untilMs);
+    if (basedOn === this.written.basedOn && performance.now() < this.written.untilMs) {
+      this.alarm.ringBy(this.written.untilMs);
+      return;
+    }
     let pauseMs = rewriteMs;
     try {
       for (const pod of due) await this.label(pod, pod === own);

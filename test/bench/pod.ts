@@ -43,25 +43,29 @@ export async function* podFigures(newLab) {
   }
 }
 
+export async function* killFigures(site, reach) {
+  const kills = [];
+  while (kills.length < Number(process.env.BENCH_ROUNDS ?? 10)) {
+    const pair = await untilPair(site.api);
+    await site.bravo.untilGatewaysUp();
+    await sleep(1000 + Math.random() * 1000);
+    kills.push(await killActive(site, pair, reach));
+    // The kubelet would hold back this container's next restart for ever longer.
+    await site.api.kubectl("delete", "pod", pair.active.metadata.name);
+  }
+  const samples = (take) => [kills.map(take), "ms"];
+  yield atMost("a killed active pod on a plain CNI: the gap in calls", ...samples(({ gapMs }) => gapMs));
+  yield atMost("from the kill to the successor's label", ...samples(({ labelMs }) => labelMs));
+  yield atMost("the Service's own update", ...samples(({ serviceMs }) => serviceMs));
+  yield atMost("the gap without that update", ...samples(({ gapMs, serviceMs }) => gapMs - serviceMs), 1000);
+}
+
 export async function* podPairFigures(newLab) {
   let cluster;
   try {
     const site = await buildPodSite(await newLab(), (made) => (cluster = made));
     const { reach } = await installOnPlainCni(site);
-    const kills = [];
-    while (kills.length < 10) {
-      const pair = await untilPair(site.api);
-      await site.bravo.untilGatewaysUp();
-      await sleep(1000 + Math.random() * 1000);
-      kills.push(await killActive(site, pair, reach));
-      // The kubelet would hold back this container's next restart for ever longer.
-      await site.api.kubectl("delete", "pod", pair.active.metadata.name);
-    }
-    const samples = (take) => [kills.map(take), "ms"];
-    yield atMost("a killed active pod on a plain CNI: the gap in calls", ...samples(({ gapMs }) => gapMs));
-    yield atMost("from the kill to the successor's label", ...samples(({ labelMs }) => labelMs));
-    yield atMost("the Service's own update", ...samples(({ serviceMs }) => serviceMs));
-    yield atMost("the gap without that update", ...samples(({ gapMs, serviceMs }) => gapMs - serviceMs), 1000);
+    yield* killFigures(site, reach);
   } finally {
     await cluster?.close();
   }

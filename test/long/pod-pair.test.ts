@@ -23,6 +23,8 @@ import { buildPodSite, core, gatewayPod } from "../support/pod-site.ts";
 
 const reason = process.env.CI ? undefined : whyNoKubelet();
 const test = reason ? (title, body) => ava.skip(`${title} (skipped: ${reason})`, body) : ava.serial;
+/** The one after the four leases. */
+const sharedOnLte = "192.0.2.14";
 let site, cluster, api, alpha, bravo, fibre, values;
 
 const nameOf = ({ metadata }) => metadata.name;
@@ -57,7 +59,8 @@ if (!reason)
       ...site.twoWans,
       networks: [
         { name: "fibre", ips: [`${fibre.address}/29`] },
-        "lte",
+        // Each pod also has a lease here.
+        { name: "lte", ips: [`${sharedOnLte}/29`] },
         { name: "red-apps", interface: "net0", ips: [`${alpha.addresses.slice}/20`] },
       ],
       nfn: [{ name: "office", interface: "net3", ipAddress: alpha.addresses.lan }],
@@ -91,12 +94,36 @@ async function withConnections(t, change) {
   await Promise.all([...streams, ...probes].map((flow) => flow.flows()));
   t.like(await Promise.all(streams.map((flow) => flow.stop())), [{ whole: true }, { whole: true }]);
   const gapsMs = await Promise.all(probes.map(async (flow) => (await flow.stop()).longestGapMs));
-  t.log(`longest gaps: ${gapsMs[0]} ms from the LAN, ${gapsMs[1]} ms in the slice`);
+  t.log(`longest gaps: ${gapsMs[0].toFixed()} ms from the LAN, ${gapsMs[1].toFixed()} ms in the slice`);
   await api.until("the hub to say up", site.gateway("red-alpha-bravo"), (found) => reportOf(found).state === "up");
   await reports.stop();
   t.notRegex(reports.stdout, /stopped/);
   return pair;
 }
+
+// It comes first, as the ports that a pod with WANs publishes on the hub would not do as node ports.
+test("on a plain CNI, the Services for tunnels, reach, imports and DNS follow the standby when the active one is killed", async (t) => {
+  const { reach, imported, dns } = await installOnPlainCni(site);
+  const leadsTo = async ({ status }) => {
+    await until("the import", async () => (await connect(cluster.host, imported, 80)) === "orders");
+    const ask = () => dig(cluster.host, dns, "orders.shop.svc.clusterset.local");
+    await until("its name", async () => (await ask()).answers[0] === imported);
+    for (const [name, space] of [["slicegate-red-alpha-bravo"], ["db"], ["slicegate-dns"], ["orders-slice", "shop"]]) {
+      const slices = await endpointSlicesWith(api, `kubernetes.io/service-name=${name}`, space ?? "default");
+      const addresses = slices.flatMap(({ endpoints }) => endpoints ?? []).flatMap((endpoint) => endpoint.addresses);
+      t.deepEqual(addresses, [status.podIP], name);
+    }
+  };
+  const before = await untilPair(api);
+  await leadsTo(before.active);
+  t.log(await killActive(site, before, reach));
+  await leadsTo(before.standby);
+  t.is(nameOf((await untilPair(api)).active), nameOf(before.standby), "the restarted one leaves the role alone");
+
+  await cluster.helm("uninstall", "slicegate");
+  const left = () => api.kubectl("get", "pods,services,secrets,validatingadmissionpolicies", "--output", "name");
+  await until("all of it to go", async () => !/slicegate|service\/db/.test(await left()), 60_000);
+});
 
 test("from one replica to two, no new pod is active while the old one runs, and the addresses become shared", async (t) => {
   await site.install({ ...values, replicas: 1 });
@@ -113,14 +140,19 @@ test("from one replica to two, no new pod is active while the old one runs, and 
 
   await untilPasses();
   t.is(await connect(alpha.lan.host, beacon.ipv4, 80), fibre.address);
-  const shared = [`${fibre.address}/29`, `${alpha.addresses.slice}/20`, `${alpha.addresses.lan}/32`];
+  const shared = [
+    `${fibre.address}/29`,
+    `${sharedOnLte}/29`,
+    `${alpha.addresses.slice}/20`,
+    `${alpha.addresses.lan}/32`,
+  ];
   const heldBy = async (pod) => {
     const listed = await cluster.exec(pod, "ip", "-4", "-o", "address");
     return shared.filter((address) => listed.includes(` ${address} `));
   };
   t.deepEqual([await heldBy(active), await heldBy(standby)], [shared, []]);
   const { metadata } = await api.get(site.gateway("red-alpha-bravo"));
-  t.is(JSON.parse(metadata.annotations["slicegate/endpoints"]).addresses[0], fibre.address);
+  t.deepEqual(JSON.parse(metadata.annotations["slicegate/endpoints"]).addresses, [fibre.address, sharedOnLte]);
   for (const [role, pod] of Object.entries({ active, standby })) {
     const status = await until(`the ${role} pod to have no problem`, async () => {
       const found = await statusIn(cluster, pod);
@@ -165,29 +197,4 @@ test("back at one replica, the pod has the addresses as its own, and the Service
     return endpoints.map(({ addresses }) => addresses).join() === status.podIP;
   });
   t.notRegex(await api.kubectl("get", "secrets,poddisruptionbudgets", "--output", "name"), /slicegate-ha|budget/);
-});
-
-test("on a plain CNI, the Services for tunnels, reach, imports and DNS follow the standby when the active one is killed", async (t) => {
-  await cluster.helm("uninstall", "slicegate");
-  await until("the last release's pods to go", async () => (await gatewayPods(api)).length === 0, 60_000);
-  const { reach, imported, dns } = await installOnPlainCni(site);
-  const leadsTo = async ({ status }) => {
-    await until("the import", async () => (await connect(cluster.host, imported, 80)) === "orders");
-    const ask = () => dig(cluster.host, dns, "orders.shop.svc.clusterset.local");
-    await until("its name", async () => (await ask()).answers[0] === imported);
-    for (const [name, space] of [["slicegate-red-alpha-bravo"], ["db"], ["slicegate-dns"], ["orders-slice", "shop"]]) {
-      const slices = await endpointSlicesWith(api, `kubernetes.io/service-name=${name}`, space ?? "default");
-      const addresses = slices.flatMap(({ endpoints }) => endpoints ?? []).flatMap((endpoint) => endpoint.addresses);
-      t.deepEqual(addresses, [status.podIP], name);
-    }
-  };
-  const before = await untilPair(api);
-  await leadsTo(before.active);
-  t.log(await killActive(site, before, reach));
-  await leadsTo(before.standby);
-  t.is(nameOf((await untilPair(api)).active), nameOf(before.standby), "the restarted one leaves the role alone");
-
-  await cluster.helm("uninstall", "slicegate");
-  const left = () => api.kubectl("get", "pods,services,secrets,validatingadmissionpolicies", "--output", "name");
-  await until("all of it to go", async () => !/slicegate|service\/db/.test(await left()), 60_000);
 });

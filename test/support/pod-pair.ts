@@ -9,6 +9,8 @@ import { core, gatewayPod } from "./pod-site.ts";
 export const pairValues = {
   replicas: 2,
   affinity: { podAntiAffinity: {} },
+  // With the default, the node's own programs can starve two pods that start together.
+  resources: { requests: { cpu: "500m" } },
   cluster: "alpha",
   hub: { secret: "kubeslice-hub" },
 };
