@@ -22,11 +22,16 @@ function routedPrefixRules(wans: readonly Wan[]): NatRule[] {
     }));
 }
 
+interface FixedSource {
+  device: DeviceName;
+  address: Address;
+}
+
 /**
  * Puts a rule with a fixed source before a rule that masquerades, for each device where the kernel would choose the wrong
  * one: a WAN that borrows its address, and a device with an address that two gateways share.
  */
-function withFixedSources(rule: NatRule, sources: readonly { device: DeviceName; address: Address }[]): NatRule[] {
+function withFixedSources(rule: NatRule, sources: readonly FixedSource[]): NatRule[] {
   const { match, type } = rule;
   const fixed = sources.flatMap(({ device, address }): NatRule[] =>
     type === "masquerade" &&
@@ -47,7 +52,12 @@ export function sourceNatRules(
   network: Network,
 ): NatRule[] {
   const borrowed = wans.flatMap(({ device, borrowedAddress: address }) => (address ? { device, address } : []));
-  const sources = [...borrowed, ...sharedSources(network)];
+  const shared = sharedSources(network);
+  // A zone masquerades this host's own packets too. A standby would get no answer at a shared address.
+  const ownFirst = (rule: NatRule): NatRule[] =>
+    rule.type === "masquerade" && !rule.match.from && shared.length > 0
+      ? [{ ...rule, match: { ...rule.match, fromHost: true } }]
+      : [];
   const { lans, attachments, annotated } = roles;
   const to = roles.wans;
   const inside = [...lans, ...attachments];
@@ -73,5 +83,8 @@ export function sourceNatRules(
     // What a user's rule steers from another device, such as the cluster network. What is only pinned has no packet mark yet.
     masquerade({ to, connectionMark: anyWanMark, mark: anyWanMark }),
     masquerade({ ...askedForMain, notTo: inside }),
-  ].flatMap((rule) => withFixedSources(rule, sources));
+  ].flatMap((rule) => [
+    ...ownFirst(rule).flatMap((own) => withFixedSources(own, borrowed)),
+    ...withFixedSources(rule, [...borrowed, ...shared]),
+  ]);
 }

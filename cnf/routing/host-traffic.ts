@@ -4,6 +4,7 @@ import type { Fragment, Steering } from "../../native/converge/state.ts";
 import {
   contains,
   families,
+  familyOf,
   isPrivate,
   isUniqueLocal,
   isLinkLocal,
@@ -16,12 +17,14 @@ import { rulePriority, type Claim } from "../../native/net/claim.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { Network, StaticRoute } from "../../native/net/network.ts";
 import { mainTable, routeMetrics, type Rule } from "../../native/net/routing.ts";
+import { sharedSources } from "../../native/net/shared-addresses.ts";
 import { policyChainName, type Chain } from "../../native/nftables/ruleset.ts";
 import { device, hasMark, isFamily, nft } from "../../native/nftables/syntax.ts";
 import type { MultiWan, NumberedWan } from "../model.ts";
 import { hostTable, wanMark } from "./numbers.ts";
 import { defaultRouteBy } from "./plan-tables.ts";
 import { rankWans, type WanHealth } from "./policy.ts";
+import { presentAddressOf } from "./wans.ts";
 
 export interface HostTraffic {
   /** The WANs that the main table's traffic may be led away from. A pod's cluster network is never one. */
@@ -59,7 +62,10 @@ export function familiesOnWans(wans: readonly NumberedWan[], network: Network, f
   return families.filter((family) => {
     const best = bestDevices(family, network);
     if (best.length > 0) return best.every((name) => wanOn(name, family, wans));
-    return former.includes(family) && wans.some((wan) => wan.family === family);
+    // A host cannot have a default route of its own by an address that comes and goes with its role.
+    const isShared = ({ device }: NumberedWan): boolean =>
+      sharedSources(network).some((one) => one.device === device && familyOf(one.address) === family);
+    return wans.some((wan) => wan.family === family && (former.includes(family) || isShared(wan)));
   });
 }
 
@@ -79,7 +85,7 @@ function substitute(family: Family, situation: HostSituation): NumberedWan | und
   const best = bestDevices(family, network);
   const dead = deadWans(family, situation);
   const isOut = best.length === 0 || best.some((name) => wanOn(name, family, dead));
-  return isOut ? rankWans(multiWan, family, health)[0] : undefined;
+  return isOut ? rankWans(multiWan, family, health).find((wan) => presentAddressOf(wan, network)) : undefined;
 }
 
 /** Another program's NAT may know only the usual WAN, and addresses that the usual WAN routes are no good on this one. */

@@ -40,6 +40,11 @@ function isSame(one: Profile, other: Profile): boolean {
   return fields.every((field) => one[field] === other[field]);
 }
 
+/** Whether the stored keys were made from a later Secret than this one. */
+export function isOutdated(profile: Profile, stored: Pick<StoredKeys, "sets"> | undefined): boolean {
+  return profile.validFromMs < (stored?.sets[0]?.profile.validFromMs ?? -Infinity);
+}
+
 function newSet(profile: Profile): KeySet {
   const keys = { ...profile };
   delete keys.revocationId;
@@ -57,6 +62,8 @@ export function pairIdOf({ ca, tlsAuthKey, digest }: Profile): number {
 export class Keyring {
   /** Set while the gateway is gone from the inputs. */
   removedMs: number | undefined;
+  /** A Secret that has no effect until it changes. The ring is from the site's other gateway, which had a later one. */
+  outdated: Profile | undefined;
   private sets: [KeySet, ...KeySet[]];
   private byPort: Map<number, KeySet>;
   /** What each port last worked with. This is what is stored, so that trying keys in an outage writes nothing. */
@@ -126,14 +133,7 @@ export class Keyring {
    */
   follow(profile: Profile, ports: readonly number[], wallMs: number): void {
     this.followClock(wallMs);
-    if (!this.hasAsNewest(profile)) {
-      this.newest.supersededMs = wallMs;
-      const newest = this.sets.find((set) => isSame(set.profile, profile)) ?? newSet(profile);
-      newest.supersededMs = undefined;
-      this.sets = [newest, ...this.sets.filter((set) => set !== newest)];
-    }
-    if (profile.revocationId !== undefined && profile.revocationId !== this.revocationId) this.drop(() => true);
-    this.revocationId = profile.revocationId;
+    if (!this.outdated || !isSame(this.outdated, profile)) this.takeSecret(profile, wallMs);
     this.byPort = new Map(ports.map((port) => [port, this.setOf(port)]));
     for (const port of this.proven.keys()) if (!ports.includes(port)) this.proven.delete(port);
     for (const port of ports) if (!this.proven.has(port)) this.proven.set(port, this.setOf(port));
@@ -186,6 +186,18 @@ export class Keyring {
     for (const [port, set] of this.byPort) if (!this.sets.includes(set)) this.use(port, this.newest);
     for (const [port, set] of this.proven) if (!this.sets.includes(set)) this.proven.set(port, this.newest);
     if (this.working && !this.sets.includes(this.working)) this.working = undefined;
+  }
+
+  private takeSecret(profile: Profile, wallMs: number): void {
+    this.outdated = undefined;
+    if (!this.hasAsNewest(profile)) {
+      this.newest.supersededMs = wallMs;
+      const newest = this.sets.find((set) => isSame(set.profile, profile)) ?? newSet(profile);
+      newest.supersededMs = undefined;
+      this.sets = [newest, ...this.sets.filter((set) => set !== newest)];
+    }
+    if (profile.revocationId !== undefined && profile.revocationId !== this.revocationId) this.drop(() => true);
+    this.revocationId = profile.revocationId;
   }
 
   private followClock(wallMs: number): void {

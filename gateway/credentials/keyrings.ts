@@ -1,4 +1,4 @@
-import { Keyring, type StoredKeys } from "./keyring.ts";
+import { isOutdated, Keyring, type StoredKeys } from "./keyring.ts";
 import type { Profile } from "./profile.ts";
 
 /** How long the keys of a removed gateway are kept, and for how many such gateways: those that were removed last. */
@@ -8,11 +8,16 @@ export const removedKeys = { keepMs: 7 * 86_400_000, mostGateways: 256 } as cons
 export class Keyrings {
   private readonly rings = new Map<string, Keyring>();
 
+  /** The gateways whose keys are from the site's other gateway, and have not been opened here yet. */
+  private readonly adopted: Set<string>;
+
   /** `steadyMs` is the monotonic clock, by which steps of the wall clock are noticed. */
   constructor(
     stored: ReadonlyMap<string, StoredKeys>,
     private readonly steadyMs?: () => number,
+    isAdopted: boolean = false,
   ) {
+    this.adopted = new Set(isAdopted ? stored.keys() : []);
     for (const [key, keys] of stored)
       if (keys.sets[0]) this.rings.set(key, new Keyring(keys.owner, keys.sets[0].profile, keys, steadyMs));
   }
@@ -31,6 +36,7 @@ export class Keyrings {
     const held = this.rings.get(key);
     const isOwn = held?.owner === owner && (held.removedMs === undefined || held.hasAsNewest(profile));
     const ring = isOwn ? held : new Keyring(owner, profile, undefined, this.steadyMs);
+    if (this.adopted.delete(key) && isOutdated(profile, ring.stored)) ring.outdated = profile;
     ring.removedMs = undefined;
     this.rings.set(key, ring);
     return ring;

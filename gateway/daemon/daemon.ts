@@ -234,7 +234,6 @@ export class Daemon {
         exposures.setPaused(role === "standby");
       },
       onAdopted: (what) => this.onAdopted(what),
-      onRemovable: () => this.accept({ ...state.inputs, settings: { ...state.inputs.settings, ha: undefined } }),
       onChange: () => this.publishing.request(),
     });
     const problemSources = [
@@ -407,7 +406,8 @@ export class Daemon {
   private publish(): void {
     const status = this.statusReader.brief();
     if (status) this.events.observe(status);
-    if (status) this.sampler.observe(status);
+    // In a handover the paths go down on purpose.
+    if (status && !this.ha.isHandingOver) this.sampler.observe(status);
     if (status) this.healthTeller.tell(status, this.state);
     const { inputs, resolved } = this.state;
     const { paths } = this.steerer;

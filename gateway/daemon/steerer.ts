@@ -240,7 +240,7 @@ export class Steerer {
   private followPaths(applied: Followed): void {
     const { site, network } = applied;
     const { hasPaths } = this.parts.duty;
-    if (hasPaths && !this.hasPaths) this.paths.reloadKeys();
+    if (hasPaths && !this.hasPaths) this.paths.reloadKeys(this.parts.duty.hasAdoptedKeys);
     this.hasPaths = hasPaths;
     this.paths.follow(hasPaths ? site : { ...site, gateways: [], paths: [] }, network.devices, this.uplinks(applied));
   }

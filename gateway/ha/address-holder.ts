@@ -6,7 +6,7 @@ import { silenceTicks, ticksIn } from "./ticks.ts";
  * How long the kernel keeps an address that is not renewed. The short time frees it when this daemon is killed or frozen
  * and a standby takes over. The long one lets a gateway that is alone forward through a restart.
  */
-export const leaseSeconds = { withStandby: 2, alone: 10 } as const;
+export const leaseSeconds = { withStandby: 2, alone: 10, forGood: 0xffff_ffff } as const;
 const renewalTicks = ticksIn(500);
 /** Announcements repeat, as a switch port may not forward yet, and a killed daemon's kernel answers until its lease ends. */
 const announcementTicks = [0, 50, 250, 1000, 2000, 3000, 4000].map(ticksIn);
@@ -89,8 +89,8 @@ export class AddressHolder {
   }
 
   /** Renews every lease now, as after a stall that they may not have outlived. */
-  renewAll(): void {
-    for (const lease of this.leases.values()) this.renew(lease);
+  renewAll(seconds?: number): void {
+    for (const lease of this.leases.values()) this.renew(Object.assign(lease, { seconds: seconds ?? lease.seconds }));
   }
 
   /** Announces now, and a few more times. */

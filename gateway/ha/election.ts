@@ -1,6 +1,6 @@
 // Which of a site's gateways is active. It does no I/O.
 import type { Standing } from "./heartbeat.ts";
-import { ticksIn } from "./ticks.ts";
+import { silenceTicks, ticksIn } from "./ticks.ts";
 
 export type HaRole = "active" | "standby";
 
@@ -8,10 +8,16 @@ export type HaRole = "active" | "standby";
 const listenTicks = ticksIn(1000);
 /** How long a standby must have been the better one. Both may be about to notice the same fault, a WAN's more slowly. */
 const yieldTicks = { lan: ticksIn(300), wans: ticksIn(1000) } as const;
+/** A standby counts as having the state for this long after it has lost its link, which the same fault may have cut. */
+const staleTicks = ticksIn(10_000);
 
 /** What the election needs to know of this gateway. */
 export interface Candidacy extends Pick<Standing, "isEligible" | "isSynced" | "faults"> {
   hasLostLan: boolean;
+  /** It has lost all of its LANs or all of its WANs, or it hangs. Even a standby with no state is better then. */
+  servesNobody: boolean;
+  /** It has no networks to tell by, as on a plain CNI, and none of its paths is up. That counts as being cut off. */
+  hasNoPeer: boolean;
   /** It has LANs or attachments, and none has a carrier. */
   hasNoLan: boolean;
   /** It has lost every network, as far as it can tell. */
@@ -57,6 +63,8 @@ export class Election {
   private term = 0;
   private waitTicks = listenTicks;
   private betterTicks = 0;
+  private unsyncedTicks = Infinity;
+  private hasNoPeer = false;
   private successor = 0;
   private wasCutOff = false;
   /** The last that it heard of the others was that one of them is active. */
@@ -71,23 +79,28 @@ export class Election {
   }
 
   standing({ isEligible, isSynced, faults }: Candidacy): Standing {
-    const { instance, term, wasCutOff, successor } = this;
+    const { instance, term, successor } = this;
+    const wasCutOff = this.wasCutOff || this.hasNoPeer;
     return { instance, isActive: this.role === "active", term, isEligible, isSynced, wasCutOff, faults, successor };
   }
 
   tick(own: Candidacy, partners: readonly Standing[]): void {
     this.waitTicks = Math.max(0, this.waitTicks - 1);
     const best = bestStandby(partners);
-    this.betterTicks = best && best.faults < own.faults ? this.betterTicks + 1 : 0;
+    this.unsyncedTicks = best?.isSynced ? 0 : this.unsyncedTicks + 1;
+    const isBetter = best && best.faults < own.faults && (own.servesNobody || this.unsyncedTicks < staleTicks);
+    this.betterTicks = isBetter ? this.betterTicks + 1 : 0;
     this.review(own, partners);
   }
 
   /** Decides the role. `partners` are the others that are heard now. */
   review(own: Candidacy, partners: readonly Standing[]): void {
     if (partners.length > 0) {
+      // The first that it hears may be a standby that is leaving, and the active one must get its word in.
+      this.waitTicks = this.isStarting ? silenceTicks : Math.min(this.waitTicks, silenceTicks);
+      if (partners.some(({ isActive }) => isActive)) this.waitTicks = 0;
       this.isStarting = false;
       this.isDeferring = false;
-      this.waitTicks = 0;
     }
     if (this.role === "active") this.reviewAsActive(own, partners);
     else this.reviewAsStandby(own, partners);
@@ -110,6 +123,7 @@ export class Election {
     // Both must rank each other by the same figures, so those stand still while there is a rival.
     if (rivals.length > 0) return;
     this.wasCutOff = partners.length === 0 && (this.wasCutOff || own.isCutOff);
+    this.hasNoPeer = partners.length === 0 && own.hasNoPeer;
     if (partners.length > 0) this.term = Math.max(1, this.term, ...partners.map(({ term }) => term));
     const isWorse = this.betterTicks >= (own.hasLostLan ? yieldTicks.lan : yieldTicks.wans);
     this.successor = own.successor ?? (isWorse ? bestStandby(partners)?.instance : undefined) ?? 0;
@@ -148,5 +162,6 @@ export class Election {
     this.role = "standby";
     this.successor = 0;
     this.wasCutOff = false;
+    this.hasNoPeer = false;
   }
 }

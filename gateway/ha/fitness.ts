@@ -62,7 +62,7 @@ export interface NetworkEvidence {
 }
 
 /**
- * `distrustsWans` is for a standby that has just given up the role. It takes a WAN for lost if it cannot probe it and does
+ * `distrustsWans` is for a standby that has just found, while it was active, that no WAN works. It takes a WAN for lost if it cannot probe it and does
  * not hear the active one there. Otherwise the two would take turns in finding that no WAN works.
  */
 function isLost({ network, hearsPartner, isSilent }: NetworkEvidence, distrustsWans: boolean): boolean {
@@ -81,9 +81,12 @@ function canTell({ network: { verdict, witnesses, isMetered }, hearsPartner }: N
   return hearsPartner || verdict?.isOwn === true || (witnesses.length > 0 && !isMetered);
 }
 
-export interface Fitness extends Pick<Candidacy, "faults" | "hasLostLan" | "hasNoLan" | "isCutOff"> {
+export interface Fitness extends Pick<Candidacy, "faults" | "hasLostLan" | "servesNobody" | "hasNoLan" | "isCutOff"> {
   /** The LANs and attachments that it has lost, and the WANs if it has lost all. */
   lost: DeviceName[];
+  hasNoWan: boolean;
+  /** It hears the other gateway on a WAN that works. */
+  sharesWorkingWan: boolean;
 }
 
 export function judgeFitness(evidence: readonly NetworkEvidence[], distrustsWans: boolean): Fitness {
@@ -97,6 +100,9 @@ export function judgeFitness(evidence: readonly NetworkEvidence[], distrustsWans
     // With no WAN, it serves none of its LANs.
     faults: lostLans.length + (hasNoWan ? Math.max(1, lans.length) : 0),
     hasLostLan: lostLans.length > 0,
+    hasNoWan,
+    sharesWorkingWan: wans.some((one) => one.hearsPartner && !isLost(one, false)),
+    servesNobody: hasNoWan || (lans.length > 0 && lostLans.length === lans.length),
     hasNoLan: lans.length > 0 && lans.every(({ network }) => !network.carrier),
     isCutOff: all.some(isGone) && all.every((one) => isGone(one) || !canTell(one)),
   };

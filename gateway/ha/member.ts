@@ -5,7 +5,7 @@ import { judgeFitness, type Fitness, type HaNetwork } from "./fitness.ts";
 import { looksLikeHeartbeat, mostFaults, openHeartbeat, sealHeartbeat } from "./heartbeat.ts";
 import type { Heartbeat, Standing } from "./heartbeat.ts";
 import { Destinations, deviceLink, udpLink, type Destination } from "./links.ts";
-import type { MemberInput, MemberReport, PartnerReport } from "./model.ts";
+import type { MemberInput, MemberReport, PartnerReport, Stop } from "./model.ts";
 import { Neighbours, type AskNeighbour } from "./neighbours.ts";
 import { heardLinks, Partners, type Partner } from "./partners.ts";
 import { silenceTicks, tickMs, ticksIn } from "./ticks.ts";
@@ -48,7 +48,7 @@ export class Member {
   private tickedMs: number;
   private counter = 0;
   /** The ticks at which each of these last held. */
-  private readonly last = { alive: 0, partner: -Infinity, active: -Infinity, stall: -Infinity, wrongKey: -Infinity };
+  private readonly last = { alive: 0, partner: -Infinity, noWan: -Infinity, stall: -Infinity, wrongKey: -Infinity };
   private wrongKeyFrom: string | undefined;
   private told = "";
 
@@ -118,7 +118,8 @@ export class Member {
     if (nowMs - this.tickedMs > silenceTicks * tickMs) last.stall = this.ticks;
     this.tickedMs = nowMs;
     if (this.partners.all.size > 0) last.partner = this.ticks;
-    if (election.role === "active") last.active = this.ticks;
+    if (election.role === "active") last.noWan = this.fitness.hasNoWan ? this.ticks : -Infinity;
+    else if (this.fitness.sharesWorkingWan) last.noWan = -Infinity;
     this.challenged.clear();
     this.partners.tick();
     const isInDoubt = this.since("partner") < longest.doubtTicks || this.fitness.isCutOff;
@@ -151,13 +152,13 @@ export class Member {
 
   /**
    * Says that this gateway leaves, so that a standby takes over at once. With none, the addresses stay for the time that
-   * a restart takes.
+   * a restart takes, or for good.
    */
-  stop(): void {
+  stop(how: Stop): void {
     if (bestStandby(this.standings)) this.election.defer(Infinity);
     this.input = { ...this.input, isEligible: false, borrows: undefined };
     this.review();
-    this.addresses.renewAll();
+    this.addresses.renewAll(how === "for good" ? leaseSeconds.forGood : undefined);
   }
 
   private get heard(): Partner[] {
@@ -174,22 +175,28 @@ export class Member {
       hearsPartner: this.hearsOn(network),
       isSilent: this.neighbours.isSilent(network),
     }));
-    return judgeFitness(evidence, this.election.role === "standby" && this.since("active") < longest.distrustTicks);
+    return judgeFitness(evidence, this.election.role === "standby" && this.since("noWan") < longest.distrustTicks);
   }
 
   private get candidacy(): Candidacy {
     const { input, fitness } = this;
-    const hangs = this.since("alive") > longest.hangTicks;
+    const { hangs } = this;
     const isUndiscovered = this.election.isStarting && input.awaitsPeers && this.ticks < longest.discoveryTicks;
     const hasNoCarrier = fitness.isCutOff && input.networks.every(({ carrier }) => !carrier);
     return {
       ...fitness,
       faults: hangs ? mostFaults : fitness.faults,
       isEligible: input.isEligible && !hangs,
+      servesNobody: hangs || fitness.servesNobody,
+      hasNoPeer: input.networks.every(({ role }) => role === "none") && input.arePathsDown,
       isSynced: input.isSynced,
       mustWait: isUndiscovered || this.neighbours.taken !== undefined || (hasNoCarrier && !this.election.isStarting),
       successor: input.successor,
     };
+  }
+
+  private get hangs(): boolean {
+    return this.since("alive") > longest.hangTicks;
   }
 
   private since(what: keyof Member["last"]): number {
@@ -233,7 +240,7 @@ export class Member {
     step();
     const isActive = election.role === "active";
     addresses.follow(input.networks, {
-      scope: isActive ? "all" : (input.borrows ?? "none"),
+      scope: isActive ? "all" : ((this.hangs ? undefined : input.borrows) ?? "none"),
       seconds: bestStandby(this.standings) || !isActive ? leaseSeconds.withStandby : leaseSeconds.alone,
       mayAnnounce: isActive,
     });

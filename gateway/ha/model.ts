@@ -28,6 +28,8 @@ export interface MemberInput {
   networks: HaNetwork[];
   isEligible: boolean;
   isSynced: boolean;
+  /** It has paths, and none is up. */
+  arePathsDown: boolean;
   /** In a planned handover: the instance that is to take over. */
   successor?: number;
   /** In a planned handover: the shared addresses that this gateway has although it is a standby. */
@@ -57,10 +59,13 @@ export interface MemberReport extends Pick<Election, "cause" | "isStarting" | "i
   failures: string[];
 }
 
+/** A gateway that stops for good goes on alone, with no `ha`. */
+export type Stop = "for a restart" | "for good";
+
 export type MemberCommand =
   | { type: "input"; input: MemberInput }
   /** The main thread still runs. */
   | { type: "alive" }
   | { type: "announce" }
   | { type: "defer"; forMs: number }
-  | { type: "stop" };
+  | { type: "stop"; how: Stop };

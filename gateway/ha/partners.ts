@@ -3,6 +3,8 @@ import { silenceTicks } from "./ticks.ts";
 
 /** An echo of an older heartbeat proves nothing. */
 const echoLifeMs = 1000;
+/** How far one link may lag behind the others. An older heartbeat was held back. */
+const lagMs = 100;
 /** In a rolling update there are three daemons for a moment. */
 const mostPartners = 4;
 
@@ -46,7 +48,7 @@ export class Partners {
       this.all.set(instance, partner);
     }
     // One heartbeat is sent on all links, so a link may bring one that another has brought.
-    const leastCounter = partner.links.get(link)?.counter ?? partner.latest.counter - echoLifeMs;
+    const leastCounter = Math.max(partner.links.get(link)?.counter ?? 0, partner.latest.counter - lagMs);
     if (heartbeat.counter <= leastCounter) return "stale";
     partner.links.set(link, { from, counter: heartbeat.counter, silentTicks: 0 });
     if (heartbeat.counter > partner.latest.counter) Object.assign(partner, { latest: heartbeat, keyId });

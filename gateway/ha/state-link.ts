@@ -37,6 +37,11 @@ export class StateLink {
     return this.socket.writableLength;
   }
 
+  /** This end's address, and the other's. */
+  get ends(): [string, string] {
+    return [this.socket.localAddress ?? "", this.socket.remoteAddress ?? ""];
+  }
+
   get isClosed(): boolean {
     return this.socket.destroyed;
   }

@@ -51,7 +51,7 @@ export class PathManager {
     const { clock } = ports;
     this.regularTick = clock.alarm(() => this.tick(true));
     this.earlyTick = clock.alarm(() => this.tick(false));
-    this.rings = this.storedRings();
+    this.rings = this.storedRings(false);
   }
 
   /** What steering must write: each path's WAN, which paths are active, and their MTU. */
@@ -175,9 +175,9 @@ export class PathManager {
     this.savedKeys = digest;
   }
 
-  /** Goes by the stored keys from the next `follow` on, as another gateway has run the paths until now. */
-  reloadKeys(): void {
-    this.rings = this.storedRings();
+  /** Goes by the stored keys from the next `follow` on, which with `isAdopted` are those of the site's other gateway. */
+  reloadKeys(isAdopted: boolean): void {
+    this.rings = this.storedRings(isAdopted);
     this.savedKeys = undefined;
   }
 
@@ -189,8 +189,8 @@ export class PathManager {
     this.followed = undefined;
   }
 
-  private storedRings(): Keyrings {
-    return new Keyrings(this.ports.keyStore.value, () => this.ports.clock.nowMs());
+  private storedRings(isAdopted: boolean): Keyrings {
+    return new Keyrings(this.ports.keyStore.value, () => this.ports.clock.nowMs(), isAdopted);
   }
 
   private tracked({ gatewayKey, key }: Path): TrackedPath | undefined {

@@ -71,7 +71,7 @@ function aloneProblems({ role, report, partner, lonePod }: ObservedHa): Problem[
   const message =
     role === "active"
       ? "There is no standby: the other gateway is not heard on any network. If it still runs, both are active. Start it, or mend the links between the two."
-      : `No other gateway is heard, and this one does not take over, as it has ${report.lost[0] ? `lost ${report.lost.join(", ")}` : "not applied its inputs"}.`;
+      : `No other gateway is heard, and this one does not take over, as it has ${report.lost[0] ? `lost ${report.lost.join(", ")}` : "not applied its inputs, or has no key"}.`;
   return [problem(role === "active" ? "ha-no-standby" : "ha-failed", haSubject, message)];
 }
 
@@ -143,7 +143,7 @@ export class HaReporter {
     { site, keyFault, isRemoved }: { site: Site; keyFault?: string; isRemoved: boolean },
   ): Problem[] {
     const removed =
-      "ha has been removed from the settings, and stays in force while the other gateway runs. Stop that one, or put ha back.";
+      "ha has been removed from the settings, but stays in force until a restart, as the site has another gateway. Stop that one and restart this, or put ha back.";
     return [
       ...(keyFault ? [problem("ha-failed", haSubject, keyFault)] : []),
       ...observed.failures.map((failure) =>

@@ -64,7 +64,7 @@ async function makePrivate(folder: string): Promise<void> {
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const isSticky = ((await stat(folder)).mode & 0o1000) !== 0;
   const isOursAlone = (await readdir(folder)).every((name) =>
-    /^((sources|site|host|health|keys|names|usage|drains|leases|imports|exports)\.json(\.new)?|history\.journal(\.new)?|control\.sock|lost\+found)$/.test(
+    /^((sources|site|host|health|keys|ha|names|usage|drains|leases|imports|exports)\.json(\.new)?|history\.journal(\.new)?|control\.sock|lost\+found)$/.test(
       name,
     ),
   );

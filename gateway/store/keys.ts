@@ -1,4 +1,4 @@
-// The format of keys.json.
+// The formats of the files that hold keys: keys.json and ha.json.
 import * as z from "zod";
 import type { StoredKeys } from "../credentials/keyring.ts";
 import { digests } from "../credentials/profile.ts";
@@ -31,4 +31,11 @@ export const keysCodec: Codec<ReadonlyMap<string, StoredKeys>> = {
   empty: new Map(),
   schema: z.object({ gateways: mapOf(storedKeys) }).transform(({ gateways }) => gateways),
   serialise: (gateways) => ({ gateways: Object.fromEntries(gateways) }),
+};
+
+/** The format of ha.json: what `ha.keyFile` has held, newest first. A key has at least 16 bytes. */
+export const haKeysCodec: Codec<readonly string[]> = {
+  empty: [],
+  schema: z.object({ keys: z.array(z.base64().min(24)).max(2) }).transform(({ keys }) => keys),
+  serialise: (keys) => ({ keys }),
 };

@@ -7,7 +7,7 @@ import { resolveClaim } from "../settings/claim.ts";
 import { settingsSchema } from "../settings/schema.ts";
 import { usageFile, type StateCopy } from "./copy.ts";
 import { drainsCodec } from "./drains.ts";
-import { keysCodec } from "./keys.ts";
+import { haKeysCodec, keysCodec } from "./keys.ts";
 import { failingCodec, namesCodec } from "./health-and-names.ts";
 import { noHostMemory, noSourceMemory, type HostMemory, type SiteMemory, type SourceMemory } from "./memory.ts";
 import { bodiesOf, resources } from "./resources.ts";
@@ -46,6 +46,7 @@ export class Store {
   readonly host: StateFile<HostMemory>;
   readonly failingWans: StateFile<typeof failingCodec.empty>;
   readonly keys: StateFile<typeof keysCodec.empty>;
+  readonly haKeys: StateFile<typeof haKeysCodec.empty>;
   readonly names: StateFile<typeof namesCodec.empty>;
   readonly usage: StateFile<typeof usageCodec.empty>;
   readonly drains: StateFile<typeof drainsCodec.empty>;
@@ -65,6 +66,7 @@ export class Store {
     this.host = open("host.json", hostCodec);
     this.failingWans = open("health.json", failingCodec);
     this.keys = open("keys.json", keysCodec);
+    this.haKeys = open("ha.json", haKeysCodec);
     this.names = open("names.json", namesCodec);
     this.usage = open(usageFile, usageCodec);
     this.drains = open("drains.json", drainsCodec);
@@ -90,7 +92,16 @@ export class Store {
   }
 
   get problems(): Problem[] {
-    const files = [this.sources, this.site, this.host, this.failingWans, this.keys, this.names, this.drains];
+    const files = [
+      this.sources,
+      this.site,
+      this.host,
+      this.failingWans,
+      this.keys,
+      this.haKeys,
+      this.names,
+      this.drains,
+    ];
     return [...files, this.usage, this.leases, this.imports, this.exports].flatMap(({ problem }) => problem ?? []);
   }
 }

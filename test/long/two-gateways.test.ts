@@ -1,10 +1,11 @@
+import { join } from "node:path";
 import { writeWhole } from "../../deploy/lab/site.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { untilPaired } from "../../deploy/lab/topology.ts";
 import { connect, serve, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { newKeys, untilKeysChanged } from "../support/keys.ts";
-import { afterPass, codes, hasProblem } from "../support/lab.ts";
+import { afterPass, codes, hasProblem, writeDocuments } from "../support/lab.ts";
 import test, { testOnce } from "../support/serial.ts";
 import {
   deaths,
@@ -209,9 +210,7 @@ testOnce("a gateway that runs alone gets a standby, and goes back to one, with n
   const { twins, peer } = world;
   const [first, second] = twins.gateways;
   const { ha, ...alone } = twins.settingsOf(first);
-  const keep = () =>
-    first.pod.ip(...Object.entries(ha.addresses).map(([name, prefix]) => `address replace ${prefix} dev ${name}`));
-  await keep();
+  await first.pod.ip(...Object.entries(ha.addresses).map(([name, prefix]) => `address add ${prefix} dev ${name}`));
   first.configure(alone);
   await Promise.all([first.start(), peer.start()]);
   await untilPaired(first, peer);
@@ -223,8 +222,8 @@ testOnce("a gateway that runs alone gets a standby, and goes back to one, with n
   await second.daemon.stop();
   first.configure(alone);
   await first.until("it is alone", (status) => !status.ha);
-  await keep();
   await afterPass(first);
+  t.notRegex(await first.pod.run("ip", "-4", "address"), /dynamic/, "its addresses stay for good");
   t.like(await traffic.stop(), lossless);
   t.deepEqual(codes(await first.status()), []);
 });
@@ -265,3 +264,26 @@ for (const at of ["server", "client"])
     await traffic.flows();
     t.like(await traffic.stop(), alive);
   });
+
+testOnce(
+  "a plain host with only shared WAN addresses has a way out while it is active, and a zone's NAT spares the standby",
+  async (t) => {
+    const { twins, site, internet } = await stoppedTwins(t, "client");
+    const [first, second] = twins.gateways;
+    await serve(internet, 7000);
+    await Promise.all([first.pod.ip("link delete eth0"), second.pod.ip("address add 198.51.100.12/29 dev net2")]);
+    const zone = { network: ["net2"], masq: "1", input: "ACCEPT", output: "ACCEPT", forward: "ACCEPT" };
+    const metadata = { name: "outside", namespace: "default", labels: { sdewanPurpose: "edge" } };
+    writeDocuments(join(site.files.resources, "zone.yaml"), [
+      { apiVersion: "batch.sdewan.akraino.org/v1alpha1", kind: "FirewallZone", metadata, spec: zone },
+    ]);
+    await twins.start();
+    const seenFrom = ({ pod }) => until("a connection", () => connect(pod, beacon.ipv4, 7000));
+    t.deepEqual(await Promise.all(twins.gateways.map(seenFrom)), [site.wan("net1").address, "198.51.100.12"]);
+    await twins.cut(first);
+    await until(
+      "the second to use the shared address",
+      async () => (await seenFrom(second)) === site.wan("net1").address,
+    );
+  },
+);

@@ -58,6 +58,18 @@ for (const how of ["carrier", "silent"])
       t.like(site, { actives: [1], takeovers: 2 });
     });
 
+test("a gateway that has yielded takes the role again as soon as the other loses its WANs", (t) => {
+  for (const lost of [["lan"], ["wan1", "wan2"]]) {
+    const site = settledSite();
+    const mend = site.gateways[0].cut("carrier", lost);
+    site.run(3000);
+    mend();
+    site.run(2000);
+    site.gateways[1].cut("carrier", ["wan1", "wan2"]);
+    t.true(site.timeUntil(() => site.serving === 0) < 2000, `${lost}`);
+  }
+});
+
 test("one lost WAN of two, the link between the two, or a fifth of all heartbeats moves nothing", (t) => {
   const site = settledSite();
   site.gateways[0].cut("carrier", ["wan1", "link"]);
@@ -152,6 +164,19 @@ test("a standby takes over while a dead gateway's recorded heartbeats are played
   first.stop("by a power cut");
   for (const [index, [device, bytes]] of recorded.entries())
     site.scheduler.after(10 * index, () => second.receive(device, first, bytes));
+  t.true(site.timeUntil(() => site.serving === 1) <= 400);
+});
+
+test("heartbeats that one link has held back do not keep a dead gateway alive", (t) => {
+  const site = settledSite();
+  const [first, second] = site.gateways;
+  const recorded = [];
+  second.cut("silent", ["wan1"]);
+  site.onSent = (from, device, bytes) => from === first && device === "link" && recorded.push(bytes);
+  site.run(5000);
+  first.stop("by a power cut");
+  for (const [index, bytes] of recorded.entries())
+    site.scheduler.after(200 * index, () => second.receive("wan1", first, bytes));
   t.true(site.timeUntil(() => site.serving === 1) <= 400);
 });
 

@@ -2,6 +2,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import test from "ava";
+import { Keyrings } from "../../gateway/credentials/keyrings.ts";
 import { Displacement } from "../../gateway/ha/displacement.ts";
 import { openHeartbeat, sealHeartbeat } from "../../gateway/ha/heartbeat.ts";
 import { deriveKey, KeyFile } from "../../gateway/ha/key-file.ts";
@@ -45,7 +46,8 @@ test("a key file gives the same key however an editor has saved it", (t) => {
 
 test("a changed key is used beside the former until the other gateway has it, and a bad file changes nothing", async (t) => {
   const path = join(newFolder(t), "ha.key");
-  const file = new KeyFile();
+  const stored = { value: [], save: (value) => (stored.value = value) };
+  const file = new KeyFile(stored);
   const [first, second] = [keyText, `${keyText}2`].map((text) => keyOf(text).id);
   const read = async (text) => {
     writeFileSync(path, text);
@@ -68,6 +70,7 @@ test("a changed key is used beside the former until the other gateway has it, an
   t.deepEqual(await read(`${keyText}2`), [second, first]);
   file.onHeard([first]);
   t.is(file.keys.length, 2);
+  t.deepEqual(new KeyFile(stored).keys, file.keys, "both outlast a restart");
   file.onHeard([second]);
   t.deepEqual(await read(`${keyText}2`), [second]);
 });
@@ -105,19 +108,44 @@ test("the flags turn ha on, and the settings win over them", (t) => {
   t.false(haAddressesFlag.safeParse("net0=10.1.0.1").success);
 });
 
-test("a gateway steps down only if all its paths fell with its standby, and one was taken again", (t) => {
+test("a gateway steps down only if most of its paths fell with its standby, and were soon taken again", (t) => {
+  const displacement = new Displacement();
   /** Each step is a time in seconds and the paths that are up then. */
+  const follow = (...steps) =>
+    steps.map(([seconds, up]) => displacement.observe([...up], seconds * 1000)).find(Boolean);
   const play = (...steps) => {
-    const displacement = new Displacement();
-    displacement.onStandbyLost(["a", "b"], 0);
-    return steps.map(([seconds, up]) => displacement.observe([...up], seconds * 1000)).find(Boolean);
+    displacement.clear();
+    displacement.onStandbyLost([..."abc"], 0);
+    return follow(...steps);
   };
-  t.is(play([1, ""], [2, "ab"], [4, ""]), 30_000);
-  t.is(play([1, "b"], [2, "a"], [4, ""]), 30_000);
-  t.is(play([1, ""], [600, "ab"], [604, ""]), 30_000, "the neighbours sent to it again only later");
-  t.is(play([1, ""], [2, "ab"], [20, "ab"], [21, ""]), undefined, "one outage");
-  t.is(play([1, "b"], [2, "ab"], [3, "b"]), undefined, "one path flaps");
-  t.is(play([6, "ab"], [7, ""], [8, "ab"], [9, ""]), undefined, "the peer restarts later");
+  t.is(play([1, ""], [2, "abc"], [20, "abc"], [21, ""]), undefined, "one outage");
+  t.is(play([1, ""], [600, "abc"], [604, ""]), undefined, "the modems lost power with the standby");
+  t.is(play([1, ""], [2, "abc"], [3, "bc"], [4, "abc"], [5, "bc"]), undefined, "one path flaps");
+  t.is(play([6, "abc"], [7, ""], [8, "abc"], [9, ""]), undefined, "the peer restarts later");
+  t.is(play([1, ""], [2, "abc"], [4, ""]), 30_000);
+  t.is(play([1, "c"], [2, "abc"], [7, "c"]), 30_000, "the other does not reach one peer");
+  displacement.onRetry(40_000);
+  t.is(follow([40, ""], [41, "abc"], [43, "c"]), 60_000);
+  displacement.onRetry(110_000);
+  t.is(follow([111, "abc"], [140, "abc"], [141, ""]), undefined, "the other has died meanwhile");
+});
+
+test("a standby whose own Secret is older keeps the active gateway's keys, until that Secret changes", (t) => {
+  const profileOf = (name, validFromMs) => ({ ca: name, tlsAuthKey: name, validFromMs, revocationId: name });
+  const [old, current, next] = [profileOf("old", 1), profileOf("current", 2), profileOf("next", 3)];
+  const active = new Keyrings(new Map());
+  active.open("gateway", "owner", current).follow(current, [1], 0);
+  const keysWith = (rings, profile) => {
+    const ring = rings.open("gateway", "owner", profile);
+    ring.follow(profile, [1], 0);
+    return [ring.newest, ...ring.older].map((set) => set.profile.ca);
+  };
+  const standby = new Keyrings(active.stored, undefined, true);
+  t.deepEqual(
+    [old, old, next].map((profile) => keysWith(standby, profile)),
+    [["current"], ["current"], ["next"]],
+  );
+  t.deepEqual(keysWith(new Keyrings(active.stored), old), ["old"], "one gateway alone can be rolled back");
 });
 
 test("host.json opens with every device option that a plan can change", (t) => {

@@ -15,6 +15,8 @@ export interface HandoverPart extends Pick<MemberInput, "borrows" | "successor">
 export class Duty implements PartnerPort {
   hasStandby = false;
   handover: HandoverPart | undefined;
+  /** The stored keys have come from the other gateway. */
+  hasAdoptedKeys = false;
   /** On a standby: the keys of the WANs whose probes fail at the active gateway. */
   failingWans: readonly string[] = [];
 

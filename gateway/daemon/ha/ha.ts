@@ -15,8 +15,6 @@ export interface HaParts extends MembershipParts {
   control: ControlServer;
   /** Starts to ask for `otherPods`. */
   watchPods(onChange: () => void): void;
-  /** `ha` was removed from the settings earlier, and can go now. */
-  onRemovable(): void;
 }
 
 /**
@@ -25,7 +23,7 @@ export interface HaParts extends MembershipParts {
  */
 export class Ha {
   private membership: Membership | undefined;
-  private readonly keyFile = new KeyFile();
+  private readonly keyFile: KeyFile;
   private readonly reporter = new HaReporter();
   private readonly reviews = new Loop(() => this.review());
   private stopBeat: (() => void) | undefined;
@@ -34,6 +32,7 @@ export class Ha {
   private told = "";
 
   constructor(private readonly parts: HaParts) {
+    this.keyFile = new KeyFile(parts.store.haKeys);
     parts.control.handle(handoverCommand, async () => {
       if (!this.membership) throw new Failure("This site has one gateway: the settings have no ha.");
       await this.membership.moveRole();
@@ -45,6 +44,10 @@ export class Ha {
   get isReady(): boolean {
     const { observed } = this;
     return !observed || observed.role === "active" || isReadyAsStandby(observed);
+  }
+
+  get isHandingOver(): boolean {
+    return this.parts.duty.handover !== undefined;
   }
 
   get status(): Status["ha"] {
@@ -59,13 +62,14 @@ export class Ha {
   }
 
   /**
-   * Returns the inputs to run on. The removal of `ha` waits until the other gateway is no longer heard, as both would
-   * otherwise be active.
+   * Returns the inputs to run on. If `ha` is removed while there is another gateway, it stays in force until a restart, as
+   * both would otherwise be active.
    */
   admit(inputs: Inputs): Inputs {
     const { ha } = inputs.settings;
     if (!inputs.complete || (ha && ha === this.kept)) return inputs;
-    this.kept = !ha && this.membership?.partner ? this.options : undefined;
+    const hasOther = this.parts.duty.isStandby || this.membership?.partner !== undefined;
+    this.kept = !ha && hasOther ? this.options : undefined;
     return this.kept ? { ...inputs, settings: { ...inputs.settings, ha: this.kept } } : inputs;
   }
 
@@ -89,7 +93,7 @@ export class Ha {
 
   async stop(): Promise<void> {
     this.stopBeat?.();
-    await this.membership?.stop();
+    await this.membership?.stop("for a restart");
   }
 
   private get options(): HaOptions | undefined {
@@ -104,10 +108,6 @@ export class Ha {
   private async review(): Promise<void> {
     const { parts, keyFile } = this;
     if (this.options?.keyFile) await keyFile.read(this.options.keyFile);
-    if (this.kept && !this.membership?.partner) {
-      this.kept = undefined;
-      parts.onRemovable();
-    }
     const { options } = this;
     if (!options) return this.end();
     this.stopBeat ??= everySecond(() => {
@@ -130,7 +130,7 @@ export class Ha {
     this.stopBeat?.();
     this.stopBeat = undefined;
     this.membership = undefined;
-    await membership?.stop();
+    await membership?.stop("for good");
     Object.assign(parts.duty, { role: "active", hasStandby: false, failingWans: [] });
     parts.state.partnerNumbers = {};
     parts.onRole("active");

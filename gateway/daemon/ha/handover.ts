@@ -42,8 +42,6 @@ export interface HandoverRequest {
   /** Undefined if the two have no link for state. */
   session: (Session & { facts: Facts }) | undefined;
   finishMs: number;
-  /** The daemon is stopping, so the role moves however the preparation goes, and soon. */
-  isFinal: boolean;
 }
 
 /** Resolves to whether the condition has held in time. */
@@ -65,6 +63,8 @@ const keysOf = (paths: readonly Path[]): Set<string> => new Set(paths.map(({ key
 export class Handover {
   /** At the standby: for how long the active one will go on serving the connections of its own addresses. */
   finishMs: number | undefined;
+  /** The daemon is stopping, so the role moves however the preparation goes, and soon. */
+  isHurried = false;
   /** The messages that have come since this handover began. */
   private inbox: Message[] = [];
   private running: Promise<unknown> | undefined;
@@ -125,10 +125,10 @@ export class Handover {
     const states = [...steerer.paths.gatewayStates().values()];
     const roundTripMs = Math.max(0, ...states.flatMap(({ paths }) => paths.map((path) => path.roundTripMs ?? 0)));
     const { moved, kept, up } = session
-      ? await this.movePaths(session, states.flatMap(sparePath), roundTripMs, request.isFinal)
+      ? await this.movePaths(session, states.flatMap(sparePath), roundTripMs)
       : { moved: [], kept: [], up: 0 };
     if (duty.isStandby) return 0;
-    if (moved.length > 0 && up === 0 && !request.isFinal)
+    if (moved.length > 0 && up === 0 && !this.isHurried)
       throw new Failure(
         'None of the standby\'s tunnels came up, so this gateway stays active. Run "slicegate doctor" at the standby, and check that it reaches the WANs.',
       );
@@ -154,7 +154,6 @@ export class Handover {
     session: Session & { facts: Facts },
     spare: readonly Path[],
     roundTripMs: number,
-    isFinal: boolean,
   ): Promise<{ moved: Path[]; kept: Path[]; up: number }> {
     const { state, steerer } = this.parts;
     const isEmpty = (path: Path): boolean => steerer.paths.pathState(path)?.isActive === false;
@@ -167,11 +166,13 @@ export class Handover {
     const keys = keysOf(moved);
     const gateways = new Set(moved.map(({ gatewayKey }) => gatewayKey));
     const kept = state.resolved.paths.filter(({ key, gatewayKey }) => gateways.has(gatewayKey) && !keys.has(key));
-    const withinMs = longest.prepareMs + (isFinal ? 0 : longest.prepareMsPerPath * moved.length);
+    const withinMs = longest.prepareMs + (this.isHurried ? 0 : longest.prepareMsPerPath * moved.length);
     await this.play({ runs: (path) => !keys.has(path), isQuiet: false });
     await this.bounce(session.facts, { theirs: moved }, withinMs);
     session.link.tell({ type: "prepare", moved: [...keys], kept: kept.map(({ key }) => key), withinMs });
-    await holdsWithin(withinMs + pollMs, () => this.received("prepared") !== undefined || session.link.isClosed);
+    const hurriedMs = performance.now() + longest.prepareMs;
+    const isOver = (): boolean => session.link.isClosed || (this.isHurried && performance.now() > hurriedMs);
+    await holdsWithin(withinMs, () => this.received("prepared") !== undefined || isOver());
     return { moved, kept, up: this.received("prepared")?.up.length ?? 0 };
   }
 
@@ -181,6 +182,7 @@ export class Handover {
     { withinMs, ...request }: Extract<Message, { type: "prepare" }>,
   ): Promise<void> {
     const { state, steerer, duty } = this.parts;
+    const dueMs = performance.now() + withinMs - longest.answerMs / 4;
     const [movedKeys, keptKeys] = [new Set(request.moved), new Set(request.kept)];
     const moved = state.resolved.paths.filter(({ key }) => movedKeys.has(key));
     const kept = state.resolved.paths.filter(({ key }) => keptKeys.has(key));
@@ -193,10 +195,10 @@ export class Handover {
       await this.play({ runs: () => false, isQuiet: false, borrows: "wans" });
       await holdsWithin(longest.answerMs, () => this.hasWanAddresses);
       await this.play({ runs, isQuiet: false, borrows: "wans" });
-      await holdsWithin(withinMs - longest.answerMs / 4, () => moved.every(isUp) || isOver() || !duty.isStandby);
+      await holdsWithin(dueMs - performance.now(), () => moved.every(isUp) || isOver() || !duty.isStandby);
     }
     session.link.tell({ type: "prepared", up: moved.filter(isUp).map(({ key }) => key) });
-    await holdsWithin(3 * longest.answerMs, () => isOver() || !duty.isStandby);
+    await holdsWithin(4 * longest.answerMs, () => isOver() || !duty.isStandby);
     await stopBouncing(["rest"]);
     if (!duty.isStandby) await holdsWithin(3 * longest.answerMs, isOver);
   }
@@ -216,7 +218,7 @@ export class Handover {
       return ownMac && partnerMac && shared.length > 0 ? { name, ownMac, partnerMac, shared } : [];
     });
     try {
-      await startBouncing({ ...paths, wans, seconds: Math.ceil((withinMs + 6 * longest.answerMs) / 1000) });
+      await startBouncing({ ...paths, wans, seconds: Math.ceil((withinMs + 7 * longest.answerMs) / 1000) });
       return true;
     } catch (error) {
       if (!(error instanceof Failure)) throw error;

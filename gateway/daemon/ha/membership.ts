@@ -7,12 +7,13 @@ import type { DeviceName } from "../../../native/net/device-name.ts";
 import { Loop } from "../../../native/timers/loop.ts";
 import type { Tunnels } from "../../engines/tunnels.ts";
 import { stopBouncing } from "../../ha/bounce.ts";
+import type { Followed } from "../../ha/connections/scope.ts";
 import { ConnectionSync } from "../../ha/connections/sync.ts";
 import { Displacement } from "../../ha/displacement.ts";
 import { bestStandby, type HaRole } from "../../ha/election.ts";
 import type { KeyFile } from "../../ha/key-file.ts";
 import type { Message } from "../../ha/messages.ts";
-import type { MemberInput, MemberReport, PartnerReport } from "../../ha/model.ts";
+import type { MemberInput, MemberReport, PartnerReport, Stop } from "../../ha/model.ts";
 import { ElectionThread } from "../../ha/thread/election-thread.ts";
 import type { HaOptions } from "../../settings/ha.ts";
 import type { ObservedHa } from "../../status/ha.ts";
@@ -81,15 +82,14 @@ export class Membership {
     const { state, duty, kernel, log } = parts;
     this.thread = new ElectionThread(duty.role, this.electionInput(false), (report) => this.onReport(report));
     const { instance } = this.thread;
-    const followed = () => state.applied && { ...state.applied, network: state.network };
+    const followed = (): Followed | undefined => state.applied && { ...state.applied, network: state.network };
     const connections = new ConnectionSync({ followed, onChange: () => this.syncs.request() });
     this.connections = connections;
     if (!duty.isStandby) connections.takeOver();
     const sessions = new Sessions({
       instance,
       keys: () => keyFile.keys,
-      avoidsWans: (own, peer) =>
-        unlessRefused(() => avoidsWans(own, peer, state.resolved, state.network, kernel.socket)) ?? false,
+      avoidsWans: (own, peer) => unlessRefused(() => avoidsWans(own, peer, state, kernel.socket)) ?? false,
       onMessage: (session, message) => this.onMessage(session, message),
       onConnections: (_, bytes) => connections.receive(bytes),
       onChange: () => this.syncs.request(),
@@ -151,7 +151,7 @@ export class Membership {
   /** Moves the role to the standby, whichever of the two this is. Throws a Failure if it has not moved. */
   async moveRole(): Promise<void> {
     const { duty } = this.parts;
-    if (!duty.isStandby) return this.giveRole(false);
+    if (!duty.isStandby) return this.giveRole();
     const session = this.partner?.isActive ? this.sessions.with(this.partner.instance) : undefined;
     if (!session) throw new Failure(`This is the standby, and ${this.replication.shortfall ?? "it has no link"}.`);
     this.refusal = undefined;
@@ -165,10 +165,11 @@ export class Membership {
   /** Hands the role over if a standby can take it, and waits for the connections that may finish here. */
   async leave(): Promise<void> {
     this.isLeaving = true;
+    this.handover.isHurried = true;
     this.tellElection();
     await this.handover.ended();
     try {
-      if (!this.parts.duty.isStandby && this.partner?.isEligible) await this.giveRole(true);
+      if (!this.parts.duty.isStandby && this.partner?.isEligible) await this.giveRole();
     } catch (error) {
       if (!(error instanceof Failure)) throw error;
       this.parts.log.warn(error.message);
@@ -176,24 +177,28 @@ export class Membership {
     await this.finishing;
   }
 
-  async stop(): Promise<void> {
-    await Promise.all([this.thread.stop(), this.syncs.stop()]);
+  async stop(how: Stop): Promise<void> {
+    await Promise.all([this.thread.stop(how), this.syncs.stop()]);
     this.replication.stop();
     this.sessions.stop();
     await this.connections.stop();
   }
 
-  private async giveRole(isFinal: boolean): Promise<void> {
+  private async giveRole(): Promise<void> {
     const { partner, report, handover } = this;
     if (handover.isRunning) throw new Failure("A handover is under way already.");
     if (!partner || partner.isActive)
       throw new Failure("There is no standby to hand over to. Start the other gateway.");
     const isReady = partner.isEligible && partner.isSynced && partner.faults <= (report?.faults ?? 0);
-    if (!isReady && !isFinal) throw new Failure('The standby is not ready. "slicegate status" says why.');
     const session = this.sessions.with(partner.instance);
+    const lacking = sharedAddressTexts(this.parts.state.resolved).find(
+      (one) => !session?.facts.addresses.includes(one),
+    );
+    if (!isReady && !this.isLeaving) throw new Failure('The standby is not ready. "slicegate status" says why.');
+    if (lacking && !this.isLeaving) throw new Failure(`The standby lacks ${lacking} under ha.addresses. Add it there.`);
     this.finishMs = session ? this.options.finishSeconds * 1000 : 0;
     try {
-      await handover.give({ successor: partner.instance, session, finishMs: this.finishMs, isFinal });
+      await handover.give({ successor: partner.instance, session, finishMs: this.finishMs });
     } finally {
       this.finishMs = 0;
     }
@@ -207,7 +212,7 @@ export class Membership {
     if (message.type === "files-sent") this.syncs.request();
     if (message.type === "role-refused") this.refusal = message.reason;
     if (message.type === "role-wanted" && !this.parts.duty.isStandby)
-      this.giveRole(false).catch((error: unknown) => {
+      this.giveRole().catch((error: unknown) => {
         if (!(error instanceof Failure)) throw error;
         session.link.tell({ type: "role-refused", reason: `The active gateway says: ${error.message}` });
       });
@@ -316,6 +321,7 @@ export class Membership {
       networks: haNetworks(options, { site, network, health: steerer.health(network), duty, witnesses }),
       isEligible: readiness.isReady && keyFile.keys.length > 0 && !this.isLeaving && this.lonePod === undefined,
       isSynced,
+      arePathsDown: site.paths.length > 0 && !site.paths.some((path) => steerer.paths.isUp(path)),
       successor: duty.handover?.successor,
       borrows: duty.handover?.borrows,
     };

@@ -14,6 +14,7 @@ import type { UdpLink } from "../../ha/model.ts";
 import type { HaOptions } from "../../settings/ha.ts";
 import type { Site } from "../../site/site.ts";
 import { isProbedByPartner } from "../health.ts";
+import type { SiteState } from "../site-state.ts";
 import type { Duty } from "./duty.ts";
 
 export type Witnesses = ReadonlyMap<DeviceName, Address[]>;
@@ -86,10 +87,11 @@ export function udpLinks({ address, peer, port }: HaOptions, found: readonly Add
 }
 
 /** Whether keys and state may be sent from `own` to `peer`: neither that address nor the route may be on a WAN. */
-export function avoidsWans(own: Address, peer: Address, site: Site, network: Network, socket: NetlinkSocket): boolean {
-  const { wans, annotated } = site.roles;
+export function avoidsWans(own: Address, peer: Address, state: SiteState, socket: NetlinkSocket): boolean {
+  const { resolved, network, inputs } = state;
+  const { wans, annotated } = resolved.roles;
   // A pod's cluster network may count as a WAN, but what is sent there to another pod stays in the cluster.
-  const outside = site.ha?.address.length ? wans : wans.filter((name) => annotated.includes(name));
+  const outside = inputs.inPod ? wans.filter((name) => annotated.includes(name)) : wans;
   const isOwnOutside = outside.some((name) =>
     network.devices.get(name)?.addresses.some(({ prefix }) => hostOf(prefix) === own),
   );

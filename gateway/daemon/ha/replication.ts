@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Allocations } from "../../../native/net/allocator.ts";
 import manifest from "../../../package.json" with { type: "json" };
+import { isOutdated } from "../../credentials/keyring.ts";
 import type { ConnectionSync } from "../../ha/connections/sync.ts";
 import { isEthernetMac, type Facts, type Message } from "../../ha/messages.ts";
 import type { PartnerReport } from "../../ha/model.ts";
@@ -45,6 +46,18 @@ function hasNumbers(own: Allocations, wanted: Allocations): boolean {
 
 function runnableGateways({ gatewayPaths }: Site): string[] {
   return [...gatewayPaths.keys()];
+}
+
+/** How a standby's gateways differ from the active one's, in a way that a takeover would show. */
+function differenceOfInputs(site: Site, active: Facts, keys: Store["keys"]["value"]): string | undefined {
+  const nameOf = (key: string): string => key.split("/").at(-1) ?? key;
+  const theirs = new Set(active.gateways);
+  const lacking = active.gateways.find((key) => !site.gatewayPaths.has(key));
+  if (lacking) return `it lacks the gateway ${nameOf(lacking)}`;
+  const extra = runnableGateways(site).find((key) => !theirs.has(key));
+  if (extra) return `it has the gateway ${nameOf(extra)}, and the active one does not`;
+  const old = site.paths.find(({ gatewayKey, pairing }) => isOutdated(pairing.profile, keys.get(gatewayKey)));
+  return old && `its Secret for ${nameOf(old.gatewayKey)} is older than the active one's`;
 }
 
 export function sharedAddressTexts({ ha }: Site): string[] {
@@ -99,6 +112,7 @@ export class Replication {
     if (!file) return;
     if (!file.adopt(message.text)) return void source.unreadable.add(message.name);
     source.unreadable.delete(message.name);
+    this.parts.duty.hasAdoptedKeys ||= file === this.parts.store.keys;
     this.parts.onAdopted(file);
   }
 
@@ -136,9 +150,8 @@ export class Replication {
     const [unreadable] = source.unreadable;
     if (unreadable) return `it cannot read the active gateway's ${unreadable}. Upgrade it`;
     if (!applied) return "it has not applied its inputs";
-    const lacking = source.session.facts.gateways.filter((key) => !applied.gatewayPaths.has(key));
-    if (lacking[0])
-      return `its inputs lack ${lacking.length > 1 ? `${lacking.length} gateways, such as` : "the gateway"} ${lacking[0].split("/").at(-1) ?? ""}. Give both the same resources`;
+    const difference = differenceOfInputs(applied, source.session.facts, this.parts.store.keys.value);
+    if (difference) return `${difference}. Give both the same resources`;
     const isCopied =
       source.hasFiles && connections.isSynced && hasNumbers(applied.memory.allocations, state.partnerNumbers);
     return isCopied ? undefined : "it is still copying the active gateway's state";

@@ -60,6 +60,8 @@ export class Sessions {
     const gone = this.partners.filter(({ instance }) => !partners.some((one) => one.instance === instance));
     this.partners = partners;
     this.listen(links);
+    // If a link's route goes, it would follow the default route.
+    for (const { link } of this.all) if (!this.mayUse(...link.ends)) link.close();
     for (const { instance } of gone) {
       this.with(instance)?.link.close();
       this.dials.delete(instance);
@@ -83,6 +85,11 @@ export class Sessions {
     for (const { link } of this.all) link.close();
   }
 
+  private mayUse(ownText: string, peerText: string): boolean {
+    const [own, peer] = [parseAddress(ownText), parseAddress(peerText)];
+    return own !== undefined && peer !== undefined && this.parts.avoidsWans(own, peer);
+  }
+
   private listen(links: readonly UdpLink[]): void {
     const wanted = new Map(links.map((link) => [`${link.address} ${link.port}`, link]));
     for (const [key, server] of this.servers) {
@@ -90,10 +97,7 @@ export class Sessions {
       server.close();
       this.servers.delete(key);
     }
-    const mayUse = (ownText: string, peerText: string): boolean => {
-      const [own, peer] = [parseAddress(ownText), parseAddress(peerText)];
-      return own !== undefined && peer !== undefined && this.parts.avoidsWans(own, peer);
-    };
+    const mayUse = (own: string, peer: string): boolean => this.mayUse(own, peer);
     const parts = { keys: () => this.parts.keys(), mayUse, onLink: (link: StateLink) => this.open(link) };
     for (const [key, { address, port }] of wanted) {
       this.port = port;

@@ -7,7 +7,7 @@ import { Worker } from "node:worker_threads";
 import { everySecond } from "../../../native/timers/beat.ts";
 import type { HaRole } from "../election.ts";
 import { instanceCount } from "../heartbeat.ts";
-import type { MemberCommand, MemberInput, MemberReport } from "../model.ts";
+import type { MemberCommand, MemberInput, MemberReport, Stop } from "../model.ts";
 import type { WorkerStart } from "./worker.ts";
 
 /** The main thread's end of the election's thread. An error in that thread ends the daemon, as one in this does. */
@@ -36,10 +36,10 @@ export class ElectionThread {
     this.worker.postMessage(command);
   }
 
-  async stop(): Promise<void> {
+  async stop(how: Stop): Promise<void> {
     this.stopBeat();
     this.worker.removeAllListeners("message");
-    this.tell({ type: "stop" });
+    this.tell({ type: "stop", how });
     await once(this.worker, "exit");
   }
 }

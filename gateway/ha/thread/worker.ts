@@ -66,7 +66,7 @@ function obey(command: MemberCommand): void {
       return member.defer(command.forMs);
     case "stop":
       clearInterval(ticks);
-      member.stop();
+      member.stop(command.how);
       parentPort?.close();
       // The last datagrams are sent in the next turn.
       setImmediate(() => sockets.close());

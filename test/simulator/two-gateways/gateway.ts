@@ -92,7 +92,7 @@ export class Gateway {
   /** A kill leaves the addresses to the kernel, and a power cut takes them. */
   stop(how: "in good order" | "by a kill" | "by a power cut"): void {
     this.site.disturb(`${this.place} stops ${how}`);
-    if (how === "in good order" && this.isRunning) this.member.stop();
+    if (how === "in good order" && this.isRunning) this.member.stop("for a restart");
     if (how === "by a power cut") this.leases.clear();
     this.member = undefined;
     this.frozenUntilMs = 0;
@@ -158,7 +158,8 @@ export class Gateway {
         shared: [{ prefix: shared, isPresent: this.holds(name) }],
       })),
       isEligible: this.site.nowMs - this.startMs >= takesMs.ready - 1,
-      isSynced: this.other.isActive,
+      isSynced: this.other.isActive && this.isOn("link") && this.other.isOn("link"),
+      arePathsDown: false,
       successor: this.successor,
     };
   }
