@@ -4,6 +4,7 @@ import { Failure } from "../../native/errors/failure.ts";
 import * as field from "../../native/parsing/fields.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { dscpClasses } from "../../tc/profile.ts";
+import { speedtestLimits } from "../peers/speedtest.ts";
 import { apiFlags, checked, controlFlags, flags, inputFlags, runFlag, serviceFlags } from "./flags.ts";
 import { UsageError } from "./usage-error.ts";
 
@@ -118,6 +119,30 @@ command(
     ...clientFlags(),
   ],
   async () => (await import("./top.ts")).top,
+);
+command(
+  "speedtest",
+  "measure the rate, and the delay under load, on each path to a peer",
+  [
+    new Option("--peer <name>", "the site at the other end, which must have allowSpeedtest").makeOptionMandatory(),
+    new Option("--slice <name>", "needed if the peer is in several"),
+    checkedOption(
+      "--seconds <count>",
+      "the most time for each path and direction",
+      field.wholeNumber(2, speedtestLimits.seconds),
+      "5",
+    ),
+    checkedOption(
+      "--megabytes <count>",
+      "the most data for each",
+      field.wholeNumber(1, speedtestLimits.megabytes),
+      "250",
+    ),
+    new Option("--metered", "test metered paths too, without asking"),
+    new Option("--no-metered", "skip them, without asking"),
+    ...controlFlags(),
+  ],
+  async () => (await import("./speedtest.ts")).speedtest,
 );
 command(
   "drain <wan>",
@@ -290,6 +315,12 @@ command(
   "run two sites in private namespaces and show them at work",
   [new Option("--keep", "leave the sites up to explore, until Ctrl-C")],
   async () => (await import("./demo.ts")).demo,
+);
+command(
+  "completion <bash|zsh|fish>",
+  "print the script that completes commands and flags in a shell",
+  [],
+  async () => (await import("./completion.ts")).completion,
 );
 
 // A chart renders a value that is not set as an empty variable.

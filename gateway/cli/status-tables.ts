@@ -123,6 +123,7 @@ function topologyRows(slice: SliceStatus, gateways: readonly GatewayStatus[]): C
     relay !== undefined && ["relay", relay],
     exit && ["exit", "on"],
     !slice.tellPeers && ["tellPeers", "off"],
+    slice.allowSpeedtest && ["allowSpeedtest", "on"],
     ...peerCeilings(slice, gateways).map(([kbps, peers]) => ["peerCeilingKbps", `${rate(kbps)} to ${peers}`]),
     allowEntries !== undefined && ["allow", `${allowEntries} ${allowEntries === 1 ? "entry" : "entries"}`],
     refusedPackets !== undefined && ["refused", counted(refusedPackets, "packet")],

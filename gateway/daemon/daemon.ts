@@ -51,6 +51,8 @@ import { Repairs } from "./repairs.ts";
 import { Sampler } from "./sampler.ts";
 import { Directory } from "./services/directory.ts";
 import { SiteState } from "./site-state.ts";
+import { SpeedtestResponder } from "./speedtest/responder.ts";
+import { SpeedTester } from "./speedtest/tester.ts";
 import { StatusReader } from "./status-reader.ts";
 import { Steerer } from "./steerer.ts";
 
@@ -87,6 +89,7 @@ export class Daemon {
   private readonly ha: Ha;
   private readonly lines: Lines;
   private readonly flowSampler: FlowSampler;
+  private readonly speedtests: SpeedtestResponder;
   private readonly networkWatch: NetworkWatch;
   private readonly passes: PassLoop;
   private readonly names: Names;
@@ -117,6 +120,7 @@ export class Daemon {
       return { up: state?.isUp ?? false, rttMs: pathRoundTripMs(state) };
     },
     readChannel: (path, request) => this.channel.answer(path, request),
+    speedtest: () => this.speedtests,
   });
   /** Reads the API servers' changes into the inputs. */
   private readonly sourceReads = new Loop(async () => {
@@ -216,6 +220,9 @@ export class Daemon {
     });
     const { descriptors, passes, steerer, peerServer, names, exposures, directory } = this;
     this.flowSampler = new FlowSampler(state);
+    const speedtestParts = { state, kernel, steerer, lines: this.lines };
+    this.speedtests = new SpeedtestResponder(speedtestParts);
+    new SpeedTester(speedtestParts, this.speedtests).serve(this.control);
     const drains = new Drains(this.control, { file: store.drains, state, steerer, status: () => this.status() });
     this.ha = new Ha({
       ...core,
@@ -302,6 +309,7 @@ export class Daemon {
     await this.ha.leave();
     this.controlSocket.stop();
     this.control.stop();
+    this.speedtests.stop();
     await this.ha.stop();
     this.parts.inputWatch.stop();
     this.descriptors.stop();

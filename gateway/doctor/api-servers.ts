@@ -9,6 +9,7 @@ import { findingsOf, fromProblem, listed, Skip, type Finding, type Findings } fr
 import { hubLeftovers, readProject } from "./hub-leftovers.ts";
 import { operatorLeftovers, type Membership } from "./operator-leftovers.ts";
 import { grants, missingPermissions, servedResources, type Grant, type Permission } from "./permissions.ts";
+import { checkTunnelServices } from "./tunnel-services.ts";
 
 /**
  * Limits for clock skew. Above `warning` a heartbeat on the hub may look stale, and above `error` a new certificate not
@@ -144,12 +145,14 @@ export async function checkHub(
   ];
 }
 
-/** Checks this cluster's credentials and permissions, and what upstream's operator left here. */
+/** Checks this cluster's credentials and permissions, the tunnels' Services, and what upstream's operator left here. */
 export async function checkCluster(
-  { flags: { stateSecret }, status }: DoctorContext,
+  context: DoctorContext,
   servers: ApiServers,
   pendingMembership: Promise<Membership | undefined>,
 ): Promise<Finding[]> {
+  const { status } = context;
+  const { stateSecret } = context.flags;
   const found = findingsOf("cluster");
   const cluster = await servers.cluster;
   if (!cluster) throw new Skip("There is no service account, and no --kubeconfig is given.");
@@ -167,6 +170,7 @@ export async function checkCluster(
   ]);
   return [
     ...describeRefusals(found, origin, refused.flat()),
+    ...(await checkTunnelServices(context, api, namespace)),
     ...(await operatorLeftovers(api, namespace, await pendingMembership)),
   ];
 }

@@ -16,6 +16,7 @@ export const checkNames = [
   "wan",
   "peer",
   "mtu",
+  "apps",
   "names",
   "problem",
 ] as const;

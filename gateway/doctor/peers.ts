@@ -64,8 +64,22 @@ async function probePorts(
   return worst && [worst, ports.filter((_, index) => outcomes[index] === worst)];
 }
 
+/**
+ * A server sees a client's first packet fail the tls-auth check. The client sees only silence, as behind a firewall, so
+ * there the user must compare the keys' ids.
+ */
+function otherKeys({ name, role, slice, paths, keysId, peer = "the peer" }: GatewayStatus): Finding | undefined {
+  if (role !== "Server" || !paths.some(({ reason }) => reason?.includes("HMAC authentication failed")))
+    return undefined;
+  return findingsOf("peer", name).error(
+    `No path is up: a client dials with other keys than this site's, whose id is ${keysId ?? "unknown"}. ` +
+      `If doctor at ${peer} shows another id, the two Secrets come from different runs of pair.`,
+    `Give both sites their ${slice}.secrets.yaml from the same --out folder. On a hub, wait for both to have the new Secrets.`,
+  );
+}
+
 async function fromDaemon(context: DoctorContext, gateway: GatewayStatus): Promise<Finding[]> {
-  const { name, state, reason = "", role, paths, peer = "the peer" } = gateway;
+  const { name, state, reason = "", role, paths, keysId, peer = "the peer" } = gateway;
   const { ok, skipped, warning, error } = findingsOf("peer", name);
   if (state === "disabled") return [];
   if (state === "standby") return [skipped("The site's other gateway runs it. Run doctor there too.")];
@@ -74,8 +88,12 @@ async function fromDaemon(context: DoctorContext, gateway: GatewayStatus): Promi
   const [first] = down;
   if (!first) return [ok(`${peer} answers on ${paths.map(({ id, wan = "?" }) => `path ${id} (${wan})`).join(", ")}.`)];
 
+  const mismatch = down.length === paths.length ? otherKeys(gateway) : undefined;
+  if (mismatch) return [mismatch];
+
   const fault = state === "down" ? error : warning;
-  const message = `${state === "down" ? "No path is up" : `Path ${down.map(({ id }) => id).join(", ")} is down`}: ${reason}.`;
+  const keys = state === "down" && keysId ? ` The keys' id is ${keysId}, and must be the same at ${peer}.` : "";
+  const message = `${state === "down" ? "No path is up" : `Path ${down.map(({ id }) => id).join(", ")} is down`}: ${reason}.${keys}`;
   const ports = down.map(({ port }) => port);
   const here = role === "Server" ? "this site" : peer;
   const usual = `Run doctor at ${peer} too, and check that ${first.protocol} port ${ports.join(", ")} reaches ${here} through its firewall and NAT.`;

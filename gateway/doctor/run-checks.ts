@@ -1,5 +1,6 @@
 import { messageOf } from "../../native/errors/failure.ts";
 import { checkClock, checkCluster, checkHub, membershipOf } from "./api-servers.ts";
+import { checkApps } from "./apps.ts";
 import { checkCertificates } from "./certificates.ts";
 import { connectServers } from "./api-connections.ts";
 import type { DoctorContext } from "./context.ts";
@@ -54,6 +55,7 @@ export async function runChecks(context: DoctorContext): Promise<DoctorReport> {
     wan: async () => [...(await checkWans(context)), ...checkLines(context)],
     peer: checkPeers,
     mtu: checkMtu,
+    apps: checkApps,
     names: checkServices,
     problem: otherProblems,
   };

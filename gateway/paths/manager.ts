@@ -91,6 +91,11 @@ export class PathManager {
     this.tracked(path)?.watch.hurry(this.ports.clock.nowMs());
   }
 
+  /** The daemon itself fills the path for a moment, so its loss and delay say nothing against it. */
+  expectLoad(path: Path): void {
+    this.tracked(path)?.watch.expectLoad(this.ports.clock.nowMs());
+  }
+
   /** Tells the peers at once that `ChannelPort.revision` or `PartnerPort` has changed. */
   announce(): void {
     for (const { pacing } of this.gateways.values()) pacing.needsReview = true;

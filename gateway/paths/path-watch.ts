@@ -101,6 +101,10 @@ export class PathWatch {
     return nowMs < this.load.untilMs;
   }
 
+  expectLoad(nowMs: number): void {
+    this.load.untilMs = nowMs + loadHoldMs;
+  }
+
   /** Starts or stops probing. `deviceIndex` is undefined while the tunnel is not connected. */
   connect(deviceIndex: number | undefined, nowMs: number): void {
     if (deviceIndex === this.channel?.deviceIndex) return;
@@ -167,7 +171,7 @@ export class PathWatch {
   /** Reads the probes' socket, the counters and the queues. It gives no verdict, and may be called again with the same counts. */
   takeIn(counts: DeviceCounts, nowMs: number): void {
     this.channel?.read(counts.get(this.channel.deviceIndex), nowMs);
-    if (this.isSwamped(nowMs)) this.load.untilMs = nowMs + loadHoldMs;
+    if (this.isSwamped(nowMs)) this.expectLoad(nowMs);
     this.noticeDrops(nowMs);
   }
 

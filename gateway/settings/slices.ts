@@ -59,6 +59,7 @@ export const sliceOptions = z.object({
   via: field.ipv4Address.optional(),
   mtu: field.wholeNumber(leastMtu, 9000).optional(),
   shortKeepalive: z.boolean().optional(),
+  allowSpeedtest: z.boolean().optional(),
   tellPeers: z.boolean().optional(),
   /** The source address of `reach` connections, and of what a policy sends to a peer's exit. */
   address: field.ipv4Address.optional(),

@@ -4,6 +4,7 @@ import { Failure } from "../../native/errors/failure.ts";
 import { expectedFailure, lazily } from "../../native/process/descriptors.ts";
 import { Semaphore } from "../../native/timers/semaphore.ts";
 import { channelLimits, type Page, type ReadRequest } from "../peers/protocol.ts";
+import type { BeginAnswer, BeginRequest, EndAnswer } from "../peers/speedtest.ts";
 import type { Path } from "../slices/model.ts";
 import { peerStatusPort } from "../slices/numbers.ts";
 
@@ -15,6 +16,9 @@ const channelCallMs = 20_000;
 const statusCallMs = 5000;
 /** Bounds the descriptors and the work when all of a large site's gateways come up at once. */
 const channelCalls = new Semaphore(32);
+
+/** The peer lacks the method, as an earlier release does. */
+export class Unimplemented extends Failure {}
 
 /** Makes one call on a connection of its own. Rejects with a Failure, whose text has nothing that the peer wrote. */
 async function call<Request, Response>(
@@ -46,8 +50,10 @@ async function call<Request, Response>(
       (error, response) => {
         signal?.removeEventListener("abort", cancel);
         client.close();
+        const code = error?.code ?? grpc.status.UNKNOWN;
+        const message = `the call ended with ${grpc.status[code]}`;
         if (response) resolve(response);
-        else reject(new Failure(`the call ended with ${grpc.status[error?.code ?? grpc.status.UNKNOWN]}`));
+        else reject(code === grpc.status.UNIMPLEMENTED ? new Unimplemented(message) : new Failure(message));
       },
     );
     signal?.addEventListener("abort", cancel);
@@ -68,4 +74,12 @@ export async function askPodName(path: Path): Promise<string | undefined> {
 export async function readPage(path: Path, request: ReadRequest, signal: AbortSignal): Promise<Page> {
   const { readChannel } = await loadService();
   return channelCalls.take(() => call(path, readChannel, request, channelCallMs, signal));
+}
+
+export async function beginSpeedtest(path: Path, request: BeginRequest, signal: AbortSignal): Promise<BeginAnswer> {
+  return call(path, (await loadService()).beginRun, request, channelCallMs, signal);
+}
+
+export async function endSpeedtest(path: Path, signal: AbortSignal): Promise<EndAnswer> {
+  return call(path, (await loadService()).endRun, {}, channelCallMs, signal);
 }

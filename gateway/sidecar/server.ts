@@ -7,6 +7,7 @@ import { Failure } from "../../native/errors/failure.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { ConnectionLimit } from "../../native/sockets/connection-limit.ts";
 import type { Page, ReadRequest } from "../peers/protocol.ts";
+import type { BeginAnswer, BeginRequest, EndAnswer } from "../peers/speedtest.ts";
 import type { Path } from "../slices/model.ts";
 import { deploymentName, peerStatusPort } from "../slices/numbers.ts";
 import { loadService } from "./calls.ts";
@@ -25,6 +26,12 @@ export interface Answers {
   healthOf(path: Path): PathHealthView;
   /** Undefined refuses the call. */
   readChannel(path: Path, request: ReadRequest): Page | undefined;
+  speedtest(): {
+    begin(path: Path, request: BeginRequest): BeginAnswer;
+    end(path: Path): Promise<EndAnswer | undefined>;
+    /** Takes a connection that carries a run and not gRPC, and returns whether it has. */
+    accept(path: Path, socket: Socket): boolean;
+  };
 }
 
 interface Listener {
@@ -92,9 +99,11 @@ export class PeerServer {
   }
 
   private newPort(peer: string): Server {
-    const port = createServer((socket) =>
-      socket.remoteAddress === peer ? void this.accept(socket) : socket.destroy(),
-    );
+    const port = createServer((socket) => {
+      const path = this.listeners.get(peer)?.path;
+      if (socket.remoteAddress !== peer || !path) socket.destroy();
+      else if (!this.answers.speedtest().accept(path, socket)) void this.accept(socket);
+    });
     return port.on("error", () => undefined);
   }
 
@@ -114,7 +123,7 @@ export class PeerServer {
   }
 
   private async startGrpc(): Promise<GrpcServer> {
-    const { grpc, getStatus, readChannel } = await loadService();
+    const { grpc, getStatus, readChannel, beginRun, endRun } = await loadService();
     const server = new grpc.Server({
       "grpc.max_concurrent_streams": 8,
       "grpc.max_receive_message_length": 2048,
@@ -123,21 +132,24 @@ export class PeerServer {
     });
     const handler =
       <Request, Response>(
-        answer: (path: Path, request: Request) => Response | undefined,
+        answer: (path: Path, request: Request) => Response | undefined | Promise<Response | undefined>,
       ): Grpc.handleUnaryCall<Request, Response> =>
       (call, callback) => {
         const [caller = ""] = call.getPeer().split(":");
         const path = this.listeners.get(caller)?.path;
-        const response = path && answer(path, call.request);
-        if (response) callback(null, response);
-        else callback({ code: grpc.status.RESOURCE_EXHAUSTED });
+        void Promise.resolve(path && answer(path, call.request)).then((response) => {
+          if (response) callback(null, response);
+          else callback({ code: grpc.status.RESOURCE_EXHAUSTED });
+        });
       };
     // The sidecar service's other methods change things. gRPC answers them with UNIMPLEMENTED.
     server.addService(
-      { getStatus, readChannel },
+      { getStatus, readChannel, beginRun, endRun },
       {
         getStatus: handler((path) => podStatusOf(path, this.answers.healthOf(path))),
         readChannel: handler((path, request: ReadRequest) => this.answers.readChannel(path, request)),
+        beginRun: handler((path, request: BeginRequest) => this.answers.speedtest().begin(path, request)),
+        endRun: handler((path) => this.answers.speedtest().end(path)),
       },
     );
     return { server, injector: server.createConnectionInjector(grpc.ServerCredentials.createInsecure()) };

@@ -1,7 +1,9 @@
-// The gRPC methods on a tunnel's address: one of KubeSlice's gateway sidecar service, and the peer channel.
+// The gRPC methods on a tunnel's address: one of KubeSlice's gateway sidecar service, the peer channel and the speed test.
 import grpc from "@grpc/grpc-js";
 import protobuf from "protobufjs";
-import { page, readRequest, type Page, type ReadRequest } from "../peers/protocol.ts";
+import * as z from "zod";
+import { page, readRequest } from "../peers/protocol.ts";
+import { beginAnswer, beginRequest, endAnswer } from "../peers/speedtest.ts";
 
 grpc.setLogVerbosity(grpc.logVerbosity.NONE);
 
@@ -43,13 +45,23 @@ export const getStatus: grpc.MethodDefinition<object, PodStatus> = {
   responseDeserialize: (bytes) => podStatus.toObject(podStatus.decode(bytes), { longs: Number, enums: String }),
 };
 
-/** Its messages are JSON. One that is invalid fails the call. */
-export const readChannel: grpc.MethodDefinition<ReadRequest, Page> = {
-  path: "/slicegate.v1.PeerChannel/Read",
-  requestStream: false,
-  responseStream: false,
-  requestSerialize: (request) => Buffer.from(JSON.stringify(request)),
-  requestDeserialize: (bytes) => readRequest.parse(JSON.parse(bytes.toString())),
-  responseSerialize: (answer) => Buffer.from(JSON.stringify(answer)),
-  responseDeserialize: (bytes) => page.parse(JSON.parse(bytes.toString())),
-};
+/** A method whose messages are JSON. One that is invalid fails the call. */
+function jsonMethod<Request, Response>(
+  path: string,
+  request: z.ZodType<Request>,
+  response: z.ZodType<Response>,
+): grpc.MethodDefinition<Request, Response> {
+  return {
+    path,
+    requestStream: false,
+    responseStream: false,
+    requestSerialize: (message) => Buffer.from(JSON.stringify(message)),
+    requestDeserialize: (bytes) => request.parse(JSON.parse(bytes.toString())),
+    responseSerialize: (message) => Buffer.from(JSON.stringify(message)),
+    responseDeserialize: (bytes) => response.parse(JSON.parse(bytes.toString())),
+  };
+}
+
+export const readChannel = jsonMethod("/slicegate.v1.PeerChannel/Read", readRequest, page);
+export const beginRun = jsonMethod("/slicegate.v1.Speedtest/Begin", beginRequest, beginAnswer);
+export const endRun = jsonMethod("/slicegate.v1.Speedtest/End", z.object({}), endAnswer);

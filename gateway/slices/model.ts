@@ -63,6 +63,8 @@ export interface Slice {
   mtu?: number;
   /** From the settings: an upstream client is pushed our keepalive, and not what its own server would push. */
   shortKeepalive?: boolean;
+  /** From the settings: its peers may run `speedtest` against this site. */
+  allowSpeedtest?: boolean;
   /**
    * The ranges that may be reached only through the slice's tunnels. They cover `subnet` and `routes`, except where those conflict
    * with another network of this host.

@@ -166,3 +166,5 @@ export function pathsByGateway(paths: readonly Path[]): ReadonlyMap<string, read
 
 /** Where upstream's sidecar serves gRPC, on the tunnel address. */
 export const peerStatusPort = 5000;
+/** The source ports of a speed test's connections to that port. */
+export const speedtestPorts = { first: 5001, last: 5064 } as const;

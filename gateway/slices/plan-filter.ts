@@ -22,7 +22,15 @@ import {
 import { dscpValues } from "../../tc/profile.ts";
 import { classIds } from "../../tc/tree.ts";
 import type { NumberedSlice, Path } from "./model.ts";
-import { linkLocalRange, pathMark, sliceConnectionMark, sliceMark, translatedMark, peerStatusPort } from "./numbers.ts";
+import {
+  linkLocalRange,
+  pathMark,
+  sliceConnectionMark,
+  sliceMark,
+  translatedMark,
+  peerStatusPort,
+  speedtestPorts,
+} from "./numbers.ts";
 import { classDepartures } from "./plan-classes.ts";
 import { transitZone } from "./plan-refusals.ts";
 import { attachmentArrival } from "./plan-services.ts";
@@ -57,14 +65,17 @@ function clampTo(mtu: number): Nft {
   return nft`${isSyn} ${lowerMss(mtu)}`;
 }
 
+const testPorts = nft`${speedtestPorts.first}-${speedtestPorts.last}`;
+
 /** For what this host sends to its peers' tunnel addresses. */
 const toPeers: Chain = {
   name: nft`to_peers`,
   rules: [
     // Probes take the fast lane. gRPC does not, as a long answer would crowd them out.
     nft`notrack meta l4proto icmp ${fast}`,
-    // Only the slices' routes have the path MTU that was found, so gRPC uses packets that fit any path.
-    clampTo(leastMtu),
+    // Only the slices' routes have the path MTU that was found, so gRPC uses packets that fit any path. A speed test
+    // sets its own size.
+    nft`tcp sport != ${testPorts} tcp dport != ${testPorts} ${clampTo(leastMtu)}`,
   ],
 };
 

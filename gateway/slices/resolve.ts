@@ -328,6 +328,7 @@ function attachSlices(
       via: inputs.options.get(name)?.via,
       mtu: inputs.options.get(name)?.mtu,
       shortKeepalive: inputs.options.get(name)?.shortKeepalive,
+      allowSpeedtest: inputs.options.get(name)?.allowSpeedtest,
       closedRanges: closedRangesOf({ name, subnet, runs }, localSubnet, others, summaries, inputs.wanAddresses),
       ...noClasses,
     };

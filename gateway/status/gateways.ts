@@ -1,3 +1,4 @@
+import { pairIdOf } from "../credentials/keyring.ts";
 import type { GatewayState, PathState } from "../paths/state.ts";
 import type { Gateway, Path } from "../slices/model.ts";
 import type { Observed } from "./build.ts";
@@ -122,6 +123,7 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
     failovers: state?.failovers,
     mtu: state?.mtu,
     certificateExpires: new Date(readiness.pairing.profile.validUntilMs).toISOString(),
+    keysId: pairIdOf(readiness.pairing.profile).toString(16).padStart(8, "0"),
     oldKeysUntil: endMs === undefined ? undefined : new Date(endMs).toISOString(),
     paths,
   };

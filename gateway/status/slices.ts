@@ -29,6 +29,7 @@ export function sliceStatus(
     qos,
     appPods,
     tellPeers: !site.untoldSlices.includes(name),
+    allowSpeedtest: slice.allowSpeedtest,
     expose: exposed.map(({ address, port, protocol, to, target, endpoints }) => ({
       address,
       port,

@@ -1,6 +1,7 @@
 // TCP and UDP from a socket that is bound to a device and marked, which Node's own sockets cannot be.
 import { Socket } from "node:net";
 import { constants } from "node:os";
+import type { RawSocket } from "../addon/load.ts";
 import { errnoOf } from "../errors/failure.ts";
 import type { Address } from "../net/address.ts";
 import { addressFamilies } from "../netlink/socket.ts";
@@ -9,17 +10,19 @@ import { ignoringErrno, openBound, socketAddress, socketTypes, type Binding } fr
 /** Closes what was opened. It may be called more than once. */
 export type Cancel = () => void;
 
-/** Calls back if the target accepts or refuses. If it cannot be reached, nothing happens. */
+/** Calls back if the target accepts or refuses. If it cannot be reached, nothing happens. `prepare` may bind the socket or set options. */
 export function dialTcp(
   binding: Binding,
   address: Address,
   port: number,
   onOutcome: (outcome: Socket | "refused") => void,
+  prepare?: (socket: RawSocket) => void,
 ): Cancel {
   let stream: Socket | undefined;
   const remote = socketAddress(address, port);
   const raw = ignoringErrno(() =>
     openBound(binding, [addressFamilies[binding.family], socketTypes.stream, 0], (socket) => {
+      prepare?.(socket);
       socket.connect(remote);
       socket.onReady("write", () => {
         try {

@@ -30,6 +30,7 @@ import { manyPeerFigures } from "./scale/many-peers.ts";
 import { nameFigures, serviceFigures } from "./services/figures.ts";
 import { shapingFigures } from "./shaping.ts";
 import { manySiteFigures, siteFigures } from "./sites.ts";
+import { topFigures } from "./top.ts";
 import { allowFigures, relayFigures } from "./topology.ts";
 import { falseTakeoverFigures, takeoverFigures, upstreamTakeoverFigures } from "./two-gateways.ts";
 
@@ -44,6 +45,7 @@ const benchmarks = {
   keys: keyFigures,
   idle: idleFigures,
   metered: meteredFigures,
+  top: topFigures,
   shaping: shapingFigures,
   balance: balanceFigures,
   download: downloadFigures,

@@ -27,6 +27,13 @@ test("doctor asks real API servers what the accounts may do and what time it is"
     );
   t.deepEqual(outcomes(await ofServers([], inPod)), ["ok hub", "ok cluster", "ok clock"]);
 
+  writeFileSync(join(alpha.folder, "labels"), 'app="gateway"');
+  const [first, second] = (await alpha.status()).gateways[0].paths.map(({ port }) => port);
+  const spec = { type: "NodePort", selector: { app: "gateway" }, ports: [{ port: first, protocol: "UDP" }] };
+  await api.create({ apiVersion: "v1", kind: "Service", metadata: { name: "tunnels", namespace: "default" }, spec });
+  const lacking = (await ofServers([], inPod)).find(({ outcome }) => outcome === "error");
+  t.true(lacking.message.endsWith(`dials udp port ${second}, which no Service of this pod has: tunnels.`));
+
   // With the daemon down, the state directory still has what the hub gave.
   await alpha.daemon.stop();
   t.deepEqual(outcomes((await doctor(t, alpha, [], inPod)).of("certificate")), ["ok certificate"]);

@@ -2,13 +2,14 @@ import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { activeWan } from "../../deploy/lab/site.ts";
 import { Store } from "../../gateway/store/store.ts";
+import { doctor, outcomes } from "../support/doctor.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { hasProblem, twoSites } from "../support/lab.ts";
-import { untilCarriedBy, untilSettled } from "../support/paths.ts";
+import { addSettings, untilCarriedBy, untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { run, runJson } from "../support/tools.ts";
 
-test("top names who uses a WAN, and drain empties it with no loss, at a client and at a server", async (t) => {
+test("top names who uses a WAN, drain empties it with no loss at both ends, and doctor and speedtest work", async (t) => {
   const { internet, alpha, bravo } = await twoSites(t);
   await untilSettled([alpha, bravo]);
   const call = await udpFlow(bravo.app.host, { ...alpha.app, port: 5060 }, { intervalMs: 10, bytes: 972 });
@@ -49,4 +50,23 @@ test("top names who uses a WAN, and drain empties it with no loss, at a client a
   await untilCarriedBy(bravo, "net1");
   t.false(hasProblem("wan-drained")(await bravo.status()));
   t.like(await call.stop(), { lost: 0 });
+
+  t.deepEqual(outcomes((await doctor(t, bravo)).of("apps")), ["ok apps red"]);
+  await bravo.app.host.ip("route del default");
+  const [unrouted] = (await doctor(t, bravo)).of("apps");
+  t.regex(unrouted.remedy, /ip route add 10\.1\.0\.0\/16 via 10\.1\.16\.1/);
+
+  const speedtest = ["speedtest", "--peer", "alpha", "--seconds", "2", "--megabytes", "2"];
+  t.regex((await run(bravo, ...speedtest)).stderr, /alpha allows no speed test.*slices\.red\.allowSpeedtest/);
+  addSettings(alpha, (settings) => {
+    settings.slices = { red: { allowSpeedtest: true } };
+    settings.wans.net2.metered = true;
+  });
+  await alpha.until("it allows speed tests", ({ slices }) => slices[0].allowSpeedtest);
+  await untilSettled([alpha, bravo]);
+  const { paths } = await runJson(bravo, ...speedtest);
+  t.like(paths, [
+    { upload: { bytes: 2e6 }, download: { bytes: 2e6 } },
+    { upload: undefined, skipped: "it is metered, and --metered was not given" },
+  ]);
 });

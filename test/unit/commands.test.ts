@@ -7,7 +7,7 @@ import { cli } from "../support/offline.ts";
 
 const page = readFileSync("docs/commands.md", "utf8");
 const sections = new Map(page.split(/^#{2,3} /m).map((section) => [section.split("\n", 1)[0], section]));
-const commands = [...cli(["--help"]).stdout.matchAll(/^ {2}(\w+) \[options\]/gm)].map(([, name]) => name);
+const commands = [...cli(["--help"]).stdout.matchAll(/^ {2}(\w+) (?:\[options\]|<)/gm)].map(([, name]) => name);
 const flagsOf = new Map(
   commands.map((name) => [
     name,

@@ -102,6 +102,7 @@ export const gatewayStatus = z.object({
   failovers: count.optional().describe("How often traffic has left a path because it failed."),
   mtu: count.optional(),
   certificateExpires: time.optional(),
+  keysId: z.string().optional().describe("Eight digits of a hash of its newest keys. Both ends must have the same."),
   oldKeysUntil: time
     .optional()
     .describe(
@@ -158,6 +159,7 @@ export const sliceStatus = z.object({
   dropPercent,
   appPods: z.array(appPod),
   tellPeers: z.boolean().describe("Its peers are told of this site's WANs and problems."),
+  allowSpeedtest: z.boolean().optional().describe("Its peers may run a speed test against this site."),
   expose: z
     .array(
       z.object({ address: z.string(), ...translated, target: z.string().optional(), endpoints: z.array(z.string()) }),

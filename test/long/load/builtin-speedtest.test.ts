@@ -1,0 +1,2 @@
+import "../../builtin/choose-engine.ts";
+import "./speedtest.test.ts";
