@@ -2,6 +2,7 @@ import type { Socket } from "node:net";
 import { constants } from "node:os";
 import { dirname, resolve } from "node:path";
 import { errnoOf, Failure, reasonOf } from "../../native/errors/failure.ts";
+import { isNamespaceLocked } from "../../native/sockets/lock-holder.ts";
 import { callControl, connectControl } from "../control/client.ts";
 import { socketName, type ControlCommand } from "../control/protocol.ts";
 import { statusOrFailure } from "./client.ts";
@@ -25,6 +26,8 @@ function unreachable(folder: string, error: unknown, remedy: string): Failure {
 async function findDaemon(flags: ControlFlags): Promise<Socket> {
   const ask = (): ReturnType<typeof statusOrFailure> => statusOrFailure(flags);
   let status = flags.stateDir === undefined ? await ask() : undefined;
+  if (status instanceof Failure && !isNamespaceLocked())
+    throw new Failure('No daemon runs in this network namespace. Start "slicegate run", or give its --state-dir.');
   const told = status instanceof Failure ? undefined : status?.controlSocket;
   const folder = flags.stateDir ?? (told === undefined ? defaultStateDir : dirname(told));
   try {

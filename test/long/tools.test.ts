@@ -41,8 +41,12 @@ test("a gateway's only tunnel leaves a drained WAN with no loss, stays off it af
   await untilCarriedBy(alpha, "net2");
 });
 
-test("a command says what to do if the control socket is elsewhere, or cannot be made", async (t) => {
+test("a command says what to do if the control socket is out of reach, and top counts IPv6 and leaves no table", async (t) => {
   const { lab, site } = await oneSite(t, { ipv6: true });
+  const { nextHop, ipv6 } = site.wan("net1");
+  site.configure({
+    wans: { net1: { nextHop: [nextHop, ipv6.nextHop], track: { targets: [beacon.ipv4, beacon.ipv6] } } },
+  });
   const volume = await stateVolume(site);
   await volume.makeReadOnly();
   await site.start([], volume.wrapper);
@@ -57,6 +61,9 @@ test("a command says what to do if the control socket is elsewhere, or cannot be
   t.is(await undrain(volume.wrapper), "net1 was not drained.\n");
   t.true((await undrain(volume.wrapper, "--state-dir", lab.folder)).includes(`--state-dir ${site.files.state}`));
   t.regex(await undrain([]), /in its own container/);
+  // This user may read every folder, so only the socket's own mode keeps it out.
+  const asNobody = ["setpriv", "--reuid=65534", "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"];
+  t.regex(await undrain([...volume.wrapper, ...asNobody]), /permission denied.*Run this command as root/);
 
   await new PingStream(site.lan.host, beacon.ipv6).flows();
   const [{ flows }] = (await runJson(site, "top", "--wan", "net1")).links;

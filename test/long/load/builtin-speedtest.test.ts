@@ -1,2 +1,0 @@
-import "../../builtin/choose-engine.ts";
-import "./speedtest.test.ts";
