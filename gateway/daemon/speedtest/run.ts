@@ -43,12 +43,13 @@ function dial({ state, steerer }: SpeedtestParts, path: Path, signal: AbortSigna
     };
     let cancel: Cancel | undefined;
     // Another program may hold some of the ports.
-    for (let tries = speedtestPorts.last - speedtestPorts.first, isBound = false; tries >= 0 && !isBound; tries--) {
+    const search = { tries: speedtestPorts.last - speedtestPorts.first + 1, isBound: false };
+    for (; search.tries > 0 && !search.isBound; search.tries--) {
       lastPort = lastPort === speedtestPorts.last ? speedtestPorts.first : lastPort + 1;
       cancel = dialTcp(binding, linkLocal.peer, peerStatusPort, onOutcome, (socket) => {
         socket.setOption(IPPROTO_TCP, TCP_MAXSEG, putU32(mtu - ipAndTcpHeaderBytes));
         socket.bind(socketAddress(linkLocal.local, lastPort));
-        isBound = true;
+        search.isBound = true;
       });
     }
     if (signal.aborted) giveUp();
