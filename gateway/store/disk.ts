@@ -1,10 +1,11 @@
 // Disk I/O for the state directory. The disk may be slow or hang, so none of it blocks the main thread.
 import { chmod, mkdir, readdir, rename, rm, stat, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
+import { performance } from "node:perf_hooks";
 import { reasonOf } from "../../native/errors/failure.ts";
 import { Semaphore } from "../../native/timers/semaphore.ts";
 
-/** Disk work that takes longer is reported as a problem, and `stateSaved` stops waiting for it. */
+/** `stateSaved` waits for disk work no longer than this. Work that the disk holds up for longer is a problem. */
 export const diskTimeoutMs = 2000;
 
 /**
@@ -16,15 +17,26 @@ const pendingWrites = new Map<Promise<void>, DiskWork>();
 /** Runs and times the disk jobs of one file. The caller must run only one at a time. */
 export class DiskWork {
   private startMs = Infinity;
+  private startIdleMs = Infinity;
 
   get isOverdue(): boolean {
     return performance.now() - this.startMs >= diskTimeoutMs;
   }
 
+  /**
+   * The disk is what holds the job up. Each step of a job also waits for a turn of the main thread, so the time in which
+   * that was busy does not count.
+   */
+  get isHeldByDisk(): boolean {
+    return performance.nodeTiming.idleTime - this.startIdleMs >= diskTimeoutMs;
+  }
+
   async run(job: () => Promise<void>): Promise<void> {
     this.startMs = performance.now();
+    this.startIdleMs = performance.nodeTiming.idleTime;
     await diskSlots.take(job);
     this.startMs = Infinity;
+    this.startIdleMs = Infinity;
   }
 
   /** Makes `stateSaved` wait for this write. */

@@ -145,7 +145,7 @@ export class StateFile<Value> {
       return `cannot be read: ${onDisk.reason}. It is neither used nor changed. Make it readable, or remove it.`;
     if (writeFailure)
       return `cannot be written: ${writeFailure}. A restart would lose it. Give --state-dir a writable folder.`;
-    if (this.work.isOverdue)
+    if (this.work.isHeldByDisk)
       return `has waited over ${diskTimeoutMs / 1000} s for the disk. A restart could lose it. Check the disk.`;
     if (onDisk.state === "damaged" || performance.now() - this.damagedMs < damageShownMs)
       return "was damaged, and is made again. Check the disk, and that nothing else writes there.";

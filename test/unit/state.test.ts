@@ -5,7 +5,7 @@ import test from "ava";
 import { until } from "../../deploy/lab/until.ts";
 import { Keyring } from "../../gateway/credentials/keyring.ts";
 import { packCopy, packWithinSecret, readCopy } from "../../gateway/store/copy.ts";
-import { stateSaved } from "../../gateway/store/disk.ts";
+import { DiskWork, diskTimeoutMs, stateSaved } from "../../gateway/store/disk.ts";
 import { Store } from "../../gateway/store/store.ts";
 import { folderWith } from "../support/offline.ts";
 
@@ -170,6 +170,19 @@ test("a file that cannot be read is left alone, and one that is lost is made aga
   }
   t.is(names.problem, undefined);
 });
+
+test.serial(
+  "a job that waits for the disk is blamed on it, and one that waits for a busy main thread is not",
+  async (t) => {
+    const work = new DiskWork();
+    await work.run(async () => {
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, diskTimeoutMs + 10);
+      t.like(work, { isOverdue: true, isHeldByDisk: false });
+      await until("the disk to be blamed", () => work.isHeldByDisk);
+    });
+    t.false(work.isHeldByDisk);
+  },
+);
 
 test("a change that could not be written and is taken back leaves no problem, and is not in the copy", async (t) => {
   const names = namesFile(t, storedNames);
