@@ -58,7 +58,7 @@ import { Steerer } from "./steerer.ts";
 
 const publishPauseMsPerPath = 2;
 /** When a WAN dies, all gateways move within moments. The status and the reports of the first must not delay the last. */
-const publishDelayMsPerPath = 1;
+const publishDelayMs = { perPath: 4, most: 500 } as const;
 /** Services may change many times a second, and only their problems need publishing. */
 const servicesPublishMs = 500;
 
@@ -181,7 +181,8 @@ export class Daemon {
       onSteered: () => {
         repairs.conclude();
         this.directory.onSteered();
-        this.publishingSoon.ringBy(performance.now() + publishDelayMsPerPath * state.resolved.paths.length);
+        const delayMs = Math.min(publishDelayMs.most, publishDelayMs.perPath * state.resolved.paths.length);
+        this.publishingSoon.ringBy(performance.now() + delayMs);
         this.ha.follow();
       },
     });

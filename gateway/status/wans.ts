@@ -138,17 +138,20 @@ export function policyStatuses(multiWan: MultiWan, health: WanHealth): PolicySta
   const used = multiWan.policiesInUse;
   return distinct([...multiWan.policies, multiWan.defaultPolicy])
     .filter((policy) => !policy.isDefault || policy.members.length > 0)
-    .map((policy) => ({
-      name: policy.name,
-      inUse: used.includes(policy),
-      lastResort: policy.lastResort,
-      failback: policy.failbackNumber !== undefined,
-      members: policy.members.map(({ wan, metric, weight }) => ({
-        wan: wan.name,
-        metric,
-        weight,
-        percent: sharesOf(multiWan, policy, wan, health).get(wan) ?? 0,
-        unfit: health(wan).faultBy(policy.thresholds),
-      })),
-    }));
+    .map((policy) => {
+      const shares = new Map(families.flatMap((family) => [...sharesOf(multiWan, policy, { family }, health)]));
+      return {
+        name: policy.name,
+        inUse: used.includes(policy),
+        lastResort: policy.lastResort,
+        failback: policy.failbackNumber !== undefined,
+        members: policy.members.map(({ wan, metric, weight }) => ({
+          wan: wan.name,
+          metric,
+          weight,
+          percent: shares.get(wan) ?? 0,
+          unfit: health(wan).faultBy(policy.thresholds),
+        })),
+      };
+    });
 }
