@@ -1,5 +1,6 @@
 // When heartbeats are sent on each link, and to whom. It does no I/O.
 import type { DeviceName } from "../../native/net/device-name.ts";
+import type { HaRole } from "./election.ts";
 import type { MemberInput, UdpLink } from "./model.ts";
 import { heardLinks, type Partner } from "./partners.ts";
 import { ticksIn } from "./ticks.ts";
@@ -30,13 +31,16 @@ export class Destinations {
   private readonly known = new Map<string, string[]>();
 
   /** With no `tick`, the heartbeat has news, and goes out on every link that costs nothing. */
-  of({ udpLinks, networks }: MemberInput, partners: readonly Partner[], tick?: number): Destination[] {
+  of({ udpLinks, networks }: MemberInput, role: HaRole, partners: readonly Partner[], tick?: number): Destination[] {
     const heard = partners.flatMap((partner) => heardLinks(partner));
     const heardOn = (link: string): string[] => heard.flatMap((one) => (one.link === link ? one.from : []));
     const isDue = (ticks: number): boolean => (tick ?? 0) % ticks === 0;
     const devices = networks.filter(({ role, mac, carrier }) => role !== "none" && mac !== "" && carrier);
     const metered = devices.flatMap(({ name, isMetered }) => (isMetered ? deviceLink(name) : []));
     const isInDoubt = partners.some((one) => heardLinks(one, doubtTicks).every(({ link }) => metered.includes(link)));
+    // A standby that calls on a metered WAN no longer hears us elsewhere, and is about to take over.
+    const isCalled = (one: Partner): boolean =>
+      role === "active" && !one.latest.isActive && heardLinks(one, 1).some(({ link }) => metered.includes(link));
 
     const byUdp = udpLinks.flatMap((one) => {
       const link = udpLink(one);
@@ -47,7 +51,7 @@ export class Destinations {
     const byEthernet = devices.flatMap(({ name, isMetered }) => {
       const link = deviceLink(name);
       const isSearching = partners.length === 0 && tick !== undefined && isDue(searchTicks.metered);
-      if (isMetered && !isInDoubt && !isSearching) return [];
+      if (isMetered && !isInDoubt && !isSearching && !partners.some(isCalled)) return [];
       const lacksOne = heardOn(link).length < Math.max(1, partners.length);
       const broadcasts = lacksOne && (isMetered || isDue(searchTicks.usual));
       return (broadcasts ? [broadcastMac] : heardOn(link)).map((to) => ({ link, to }));

@@ -132,7 +132,7 @@ export class Member {
       const isReminding = election.cause === "silence" && this.partners.all.size === 0 && !this.fitness.isCutOff;
       if (isReminding && this.ticks % reminderTicks === 0) addresses.announceOnce();
     }
-    this.beat(this.destinations.of(input, this.heard, this.ticks));
+    this.beat(this.destinations.of(input, this.role, this.heard, this.ticks));
     this.ports.onReviewed();
   }
 
@@ -217,7 +217,7 @@ export class Member {
       this.challenged.add(instance);
       // The link may work only one way, so the answer takes all.
       const echo = { echoInstance: instance, echoCounter: counter, asksEcho: verdict === "unproven" };
-      this.beat([sender, ...this.destinations.of(this.input, this.heard)], echo);
+      this.beat([sender, ...this.destinations.of(this.input, this.role, this.heard)], echo);
     }
     if (verdict !== "fresh") return;
     if (!before || digestOf(before) !== digestOf(heartbeat)) this.review();
@@ -228,7 +228,7 @@ export class Member {
   private review(): void {
     this.decide(() => this.election.review(this.candidacy, this.standings));
     if (digestOf(this.election.standing(this.candidacy)) !== this.told)
-      this.beat(this.destinations.of(this.input, this.heard));
+      this.beat(this.destinations.of(this.input, this.role, this.heard));
     this.ports.onReviewed();
   }
 

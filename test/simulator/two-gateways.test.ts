@@ -78,6 +78,15 @@ test("one lost WAN of two, the link between the two, or a fifth of all heartbeat
   t.like(site, { actives: [0], takeovers: 1 });
 });
 
+test("an active gateway answers on a metered WAN when its standby calls there", (t) => {
+  const site = settledSite();
+  const [first] = site.gateways;
+  const carries = site.carries.bind(site);
+  site.carries = (from, device) => (from !== first || device === "wan2") && carries(from, device);
+  site.run(5000);
+  t.like(site, { actives: [0], takeovers: 1 });
+});
+
 test("a stall of both, as of the machine that they share, moves nothing", (t) => {
   const site = settledSite();
   for (const forMs of [350, 1000, 5000]) {
