@@ -22,7 +22,7 @@ function command(name: string, description: string, options: Option[], load: () 
   for (const option of options) added.addOption(option);
   added.action(async () => {
     const action = await load();
-    process.exitCode = await action(added.opts() as never, added);
+    process.exitCode = await action(added.opts<never>(), added);
   });
 }
 

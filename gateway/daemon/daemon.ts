@@ -224,7 +224,7 @@ export class Daemon {
     const speedtestParts = { state, kernel, steerer, lines: this.lines };
     this.speedtests = new SpeedtestResponder(speedtestParts);
     new SpeedTester(speedtestParts, this.speedtests).serve(this.control);
-    const drains = new Drains(this.control, { file: store.drains, state, steerer, status: () => this.status() });
+    const drains = new Drains(this.control, { file: store.drains, duty, state, steerer, status: () => this.status() });
     this.ha = new Ha({
       ...core,
       store,

@@ -11,6 +11,7 @@ import type { Status } from "../status/types.ts";
 import { stateSaved } from "../store/disk.ts";
 import type { Store } from "../store/store.ts";
 import { gatewaysOn, openConnections, policiesOn } from "./drain-remains.ts";
+import type { Duty } from "./ha/duty.ts";
 import type { SiteState } from "./site-state.ts";
 import type { Steerer } from "./steerer.ts";
 
@@ -19,6 +20,7 @@ const checks = { leastPauseMs: 500, pauseFactor: 20, progressMs: 5000 } as const
 
 export interface DrainsParts {
   file: Store["drains"];
+  duty: Duty;
   state: SiteState;
   steerer: Steerer;
   status(): Status;
@@ -31,6 +33,7 @@ export class Drains {
     private readonly parts: DrainsParts,
   ) {
     control.handle(drainCommand, async ({ wan, force, waitSeconds }, call) => {
+      this.requireActive();
       const device = this.deviceNamed(wan);
       if (!force && !this.drained.includes(device)) this.requireOtherWan(device);
       await this.set(distinct([...this.drained, device]), call);
@@ -38,6 +41,7 @@ export class Drains {
       return { device, empty: describeRemains(remains).length === 0, ...remains };
     });
     control.handle(undrainCommand, async ({ wan }, call) => {
+      this.requireActive();
       // A device that is no longer a WAN can still be undrained.
       const device = this.drained.includes(wan) ? wan : this.deviceNamed(wan);
       const others = this.drained.filter((one) => one !== device);
@@ -73,6 +77,11 @@ export class Drains {
     if (wans.length === 0) throw new Failure("This site has no WAN: its traffic follows the default route.");
     const known = distinct(wans.flatMap(({ name, device }) => [name, device]));
     throw new Failure(`There is no WAN "${text}".${didYouMean(text, known)} The WANs are ${known.join(", ")}.`);
+  }
+
+  private requireActive(): void {
+    if (this.parts.duty.isStandby)
+      throw new Failure("This is the standby. Run this at the active gateway, which passes it on.");
   }
 
   private requireOtherWan(device: string): void {

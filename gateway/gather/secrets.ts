@@ -42,6 +42,7 @@ export function secretDetector(context: DoctorContext): SecretDetector {
   const tokens = [
     ...[tokenFile, hubCredentials && join(hubCredentials, "token"), join(serviceAccountFolder, "token")].map(textOf),
     ...users.flatMap((user) => textsIn([dig(user, "token"), dig(user, "password")])),
+    ...context.store.haKeys.value.map((content) => Buffer.from(content, "base64").toString()),
   ]
     .filter((token) => token.length >= minTokenLength)
     .flatMap((token) => [token, Buffer.from(token).toString("base64").replace(/=+$/, "")]);

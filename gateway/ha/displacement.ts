@@ -51,7 +51,10 @@ export class Displacement {
     const { sinceMs, falls } = suspicion;
     const haveMostFallen = (times: number): boolean =>
       2 * [...falls.values()].filter((count) => count >= times).length > falls.size;
-    if (nowMs - sinceMs > (haveMostFallen(1) ? suspicionMs : takeoverMs)) return void this.clear();
+    if (nowMs - sinceMs > (haveMostFallen(1) ? suspicionMs : takeoverMs)) {
+      this.clear();
+      return undefined;
+    }
     const up = new Set(upPaths);
     for (const [path, count] of falls) if (suspicion.up.has(path) && !up.has(path)) falls.set(path, count + 1);
     suspicion.up = up;

@@ -79,12 +79,16 @@ export class GatewayPlacement {
    */
   private wouldCut(path: TrackedPath, target: Place): boolean {
     const { gateway } = this;
-    if (gateway.paths.length === 1 || gateway.peer.kind !== "slicegate") return false;
+    const { uplinks } = gateway.site;
+    const uplink = uplinks.all.find(({ number }) => number === target.wan);
+    const isShunned = uplink?.wan?.metered === true && shunsMetered(path);
+    if (gateway.paths.length === 1 || gateway.peer.kind !== "slicegate") {
+      const from = path.uplink(uplinks);
+      return isShunned && path.isUp && from?.isDrained === true && from.wan?.metered !== true;
+    }
     if (coversOf(gateway, path).length > 0) return false;
     const floats = path.path.pairing.protocol === "udp" && target.address === path.placement.place?.address;
-    const uplink = gateway.site.uplinks.all.find(({ number }) => number === target.wan);
-    const isRestricted = uplink?.isOverBudget === true || (uplink?.wan?.metered === true && shunsMetered(path));
-    return isRestricted || (!floats && othersUp(gateway.paths, path).length > 0);
+    return uplink?.isOverBudget === true || isShunned || (!floats && othersUp(gateway.paths, path).length > 0);
   }
 
   /** Runs an action that may move the path, and then tells the path's tunnel and its probes. */

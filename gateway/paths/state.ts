@@ -54,6 +54,8 @@ export interface PathState {
 
 export interface GatewayState {
   paths: PathState[];
+  /** Of the newest keys. */
+  pairId: number;
   peerKind: PeerKind | undefined;
   peerOffers: Offers;
   /** When a report of the peer was last heard, and whether that announced a peer channel. */
@@ -133,6 +135,7 @@ export function gatewayState(gateway: GatewayPaths, nowMs: number): GatewayState
   );
   return {
     paths: paths.map((tracked) => pathState(gateway, tracked, nowMs)),
+    pairId: ring.newest.pairId,
     peerKind: peer.kind,
     peerOffers: peer.offers,
     peerHeardMs: peer.heardMs,

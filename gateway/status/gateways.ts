@@ -123,7 +123,7 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
     failovers: state?.failovers,
     mtu: state?.mtu,
     certificateExpires: new Date(readiness.pairing.profile.validUntilMs).toISOString(),
-    keysId: pairIdOf(readiness.pairing.profile).toString(16).padStart(8, "0"),
+    keysId: (state?.pairId ?? pairIdOf(readiness.pairing.profile)).toString(16).padStart(8, "0"),
     oldKeysUntil: endMs === undefined ? undefined : new Date(endMs).toISOString(),
     paths,
   };

@@ -60,13 +60,17 @@ const settingsCodes = new Set<ProblemCode>([
   "value-invalid",
 ]);
 
-/** The peer sees the first five for itself, and the last one would say that there is another slice. */
+/**
+ * The peer sees the first five for itself. To tell of failed calls would cause more calls, and the last one would say that
+ * there is another slice.
+ */
 const untoldCodes = new Set<ProblemCode>([
   "gateway-down",
   "gateway-over-budget",
   "gateway-pending",
   "path-poor",
   "peer-refuses",
+  "peer-channel-failed",
   "attachment-conflict",
 ]);
 

@@ -127,7 +127,8 @@ testOnce("an active gateway that loses its LAN, or all its WANs, yields, and one
     await twins[cut](active, devices);
     await untilRole(active, "standby");
     await active.until("it is not ready", ({ ready }) => !ready);
-    await traffic.flows();
+    // The WANs fail one after the other, and a failover ends a masqueraded connection, as with one gateway.
+    await traffic.flows(devices.includes("net1") ? ["lanUdp", "sliceTcp", "sliceUdp"] : undefined);
     await twins.restore();
     t.is(await twins.untilSettled(), twins.otherThan(active), `${cut} ${devices}`);
   }

@@ -57,7 +57,7 @@ export async function startTraffic({ internet, site, peer }, udp = { intervalMs:
   ]);
   const flows = { lanTcp, lanUdp, sliceTcp, sliceUdp };
   return {
-    flows: () => Promise.all(Object.values(flows).map((flow) => flow.flows())),
+    flows: (names = Object.keys(flows)) => Promise.all(names.map((name) => flows[name].flows())),
     stop: async () =>
       Object.fromEntries(await Promise.all(Object.entries(flows).map(async ([name, one]) => [name, await one.stop()]))),
   };

@@ -92,6 +92,12 @@ test("a reset reaches a translated connection's peer by its slice, and its endpo
   t.false(asTied(exposed, scope).canFinish);
 });
 
+test("a reset for a tied end inside a slice has that slice's mark", (t) => {
+  const entry = { ...exposed, reply: { ...exposed.reply, zone: 3 } };
+  const [{ far: server }] = endsOf({ entry, isClientTied: false, isServerTied: true }, defaultClaim);
+  t.like(server, { isTied: true, mark: 0x3_0000 });
+});
+
 const records = [
   { type: "begin" },
   { type: "shared", entry: connection("fd00::1", "fd00::2", { mark: 0xf800_0100, zone: 7 }) },

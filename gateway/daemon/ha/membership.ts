@@ -154,8 +154,7 @@ export class Membership {
     if (!duty.isStandby) return this.giveRole();
     const session = this.partner?.isActive ? this.sessions.with(this.partner.instance) : undefined;
     if (!session) throw new Failure(`This is the standby, and ${this.replication.shortfall ?? "it has no link"}.`);
-    this.refusal = undefined;
-    session.link.tell({ type: "role-wanted" });
+    this.askForRole(session);
     await holdsWithin(roleWantedMs, () => !duty.isStandby || this.refusal !== undefined || session.link.isClosed);
     await this.handover.ended();
     if (duty.role === "standby")
@@ -182,6 +181,11 @@ export class Membership {
     this.replication.stop();
     this.sessions.stop();
     await this.connections.stop();
+  }
+
+  private askForRole(session: Session): void {
+    this.refusal = undefined;
+    session.link.tell({ type: "role-wanted" });
   }
 
   private async giveRole(): Promise<void> {

@@ -87,8 +87,10 @@ export class Replication {
       const isWanted = !duty.isStandby && session.facts?.subscription === feed.subscription;
       if (sessions.all.has(session) && (isWanted || isLeaving)) continue;
       this.feeds.delete(session);
+      // A new subscription gets a new feed, and two must not write to one link.
+      if (!duty.isStandby && session.facts?.subscription) feed.connections.stop();
       // The last connections began while the role was moving.
-      void feed.connections.flush().then(() => feed.connections.stop());
+      else void feed.connections.flush().then(() => feed.connections.stop());
     }
     for (const session of sessions.all) {
       this.tellFacts(session);

@@ -48,7 +48,9 @@ export function ownTerms(parts: SpeedtestParts, path: Path): Terms | undefined {
   const leftBytes = (wan?.allowance.budgetBytes ?? Infinity) - usedBytes;
   const isMetered = wan?.metered === true;
   const mostBytes = speedtestLimits[isMetered ? "meteredMegabytes" : "megabytes"] * bytesPerMegabyte;
-  const bytes = Math.floor(Math.min(mostBytes, speedtestLimits.budgetShare * leftBytes));
+  // The peer is told this. An exact figure would show it the traffic of other slices.
+  const shareBytes = 2 ** Math.floor(Math.log2(Math.max(1, speedtestLimits.budgetShare * leftBytes)));
+  const bytes = Math.min(mostBytes, shareBytes);
   return { isMetered, bytes, queueMs: allowedQueueMs(parts, wan, roundTripMs) };
 }
 
@@ -141,4 +143,9 @@ export class RunWatch {
     const now = this.parts.steerer.paths.pathState(this.path);
     if (!now?.isUp || now.isOverBudget || now.uplink?.device !== this.uplink?.device) this.onMoved();
   }
+}
+
+/** The device that the path's tunnel leaves by. A run's terms hold only while that stays. */
+export function wanOf({ steerer }: SpeedtestParts, path: Path): DeviceName | undefined {
+  return steerer.paths.pathState(path)?.uplink?.device;
 }

@@ -1,9 +1,10 @@
 import type { Socket } from "node:net";
+import type { DeviceName } from "../../../native/net/device-name.ts";
 import { speedtestLimits, streamKinds } from "../../peers/speedtest.ts";
 import type { BeginAnswer, BeginRequest, EndAnswer, Refusal, Run } from "../../peers/speedtest.ts";
 import type { Path } from "../../slices/model.ts";
 import { speedtestPorts } from "../../slices/numbers.ts";
-import { ownTerms, RunWatch, type Observation, type SpeedtestParts } from "./own-end.ts";
+import { ownTerms, RunWatch, wanOf, type Observation, type SpeedtestParts } from "./own-end.ts";
 import { receiveStream, reset, sendStream, serveEcho } from "./streams.ts";
 
 const hourMs = 3_600_000;
@@ -15,6 +16,8 @@ class GrantedRun {
   isOver = false;
   observation: Promise<Observation> | undefined;
   private readonly sockets: Socket[] = [];
+  /** The WAN that the terms were given for. */
+  private readonly wan: DeviceName | undefined;
   private watch: RunWatch | undefined;
   private timer = setTimeout(() => this.end(), graceMs.setUp);
 
@@ -22,7 +25,9 @@ class GrantedRun {
     private readonly parts: SpeedtestParts,
     readonly path: Path,
     private readonly run: Run,
-  ) {}
+  ) {
+    this.wan = wanOf(parts, path);
+  }
 
   accept(socket: Socket): void {
     socket.on("error", () => undefined);
@@ -49,6 +54,7 @@ class GrantedRun {
 
   private carry(socket: Socket): void {
     const { run } = this;
+    if (wanOf(this.parts, this.path) !== this.wan) return this.end();
     const isSending = run.direction === "download";
     clearTimeout(this.timer);
     this.timer = setTimeout(() => this.end(), run.seconds * 1000 + graceMs.end);

@@ -3,14 +3,16 @@ import type { Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { putU32 } from "netlink/dist/structs.js";
 import { Failure } from "../../../native/errors/failure.ts";
+import type { DeviceName } from "../../../native/net/device-name.ts";
 import { socketAddress } from "../../../native/sockets/binding.ts";
 import { dialTcp, type Cancel } from "../../../native/sockets/dial.ts";
 import { streamKinds, type Run } from "../../peers/speedtest.ts";
 import type { Path } from "../../slices/model.ts";
 import { peerStatusPort, speedtestPorts } from "../../slices/numbers.ts";
-import { RunWatch, type Observation, type SpeedtestParts } from "./own-end.ts";
+import { RunWatch, wanOf, type Observation, type SpeedtestParts } from "./own-end.ts";
 import { echoMs, receiveStream, reset, sendStream } from "./streams.ts";
 
+const moved = "the path has failed or moved";
 const IPPROTO_TCP = 6;
 const TCP_MAXSEG = 2;
 const ipAndTcpHeaderBytes = 40;
@@ -71,8 +73,13 @@ async function echoUntil(echo: Socket, isDone: () => boolean, signal: AbortSigna
   return times;
 }
 
-/** Carries out a run that the peer has granted. Throws a Failure if it breaks off. */
-export async function measure(parts: SpeedtestParts, path: Path, run: Run, left: AbortSignal): Promise<Measurement> {
+/** Carries out a run that the peer has granted. Throws a Failure if it breaks off, or if the path leaves `wan`. */
+export async function measure(
+  parts: SpeedtestParts,
+  { path, wan }: { path: Path; wan: DeviceName | undefined },
+  run: Run,
+  left: AbortSignal,
+): Promise<Measurement> {
   const ended = new AbortController();
   const { signal } = ended;
   const breakOff = (why: string) => (): void => ended.abort(new Failure(why));
@@ -92,13 +99,14 @@ export async function measure(parts: SpeedtestParts, path: Path, run: Run, left:
     const idleRttMs = Math.min(...(await echoUntil(echo, () => idleEchoes++ === echoes.idle, signal)));
     signal.throwIfAborted();
     const data = await open();
+    if (wanOf(parts, path) !== wan) throw new Failure(moved);
     clearTimeout(timer);
     timer = setTimeout(() => ended.abort(), run.seconds * 1000);
     data.write(Buffer.from([streamKinds.data]));
     const progress = (run.direction === "upload" ? sendStream : receiveStream)(data, run);
     const isComplete = (): boolean => progress() >= run.bytes;
     data.on("data", () => isComplete() && ended.abort());
-    const watch = new RunWatch(parts, path, run.direction, progress, breakOff("the path has failed or moved"));
+    const watch = new RunWatch(parts, path, run.direction, progress, breakOff(moved));
     const times = await echoUntil(echo, isComplete, signal);
     const [observed, reason] = [watch.finish(), signal.reason as unknown];
     if (reason instanceof Failure) throw reason;

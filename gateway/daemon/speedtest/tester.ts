@@ -8,7 +8,7 @@ import { speedtestCommand, speedtestTermsCommand, type PathResult } from "../../
 import { speedtestLimits, type Refusal, type Run, type Terms } from "../../peers/speedtest.ts";
 import { beginSpeedtest, endSpeedtest, Unimplemented } from "../../sidecar/calls.ts";
 import type { Path } from "../../slices/model.ts";
-import { ownTerms, type SpeedtestParts } from "./own-end.ts";
+import { ownTerms, wanOf, type SpeedtestParts } from "./own-end.ts";
 import type { SpeedtestResponder } from "./responder.ts";
 import { measure } from "./run.ts";
 import { runResult, suggestionsFrom } from "./verdict.ts";
@@ -124,10 +124,10 @@ export class SpeedTester {
 
   private async testPath(target: Target, path: Path, wishes: Wishes, call: ControlCall): Promise<PathResult> {
     const { signal, progress } = call;
-    const result: PathResult = { id: path.id, wan: this.parts.steerer.paths.pathState(path)?.uplink?.device };
+    const result: PathResult = { id: path.id, wan: wanOf(this.parts, path) };
     try {
       for (const direction of directions) {
-        const own = this.requireTerms(path);
+        const [own, wan] = [this.requireTerms(path), wanOf(this.parts, path)];
         if (own.isMetered && !wishes.mayUseMetered) throw new Failure(meteredRefusal);
         const asked = { ...wishes, direction, bytes: Math.min(wishes.bytes, own.bytes), queueMs: own.queueMs };
         const peers = await this.ask(target, path, asked, signal);
@@ -137,7 +137,7 @@ export class SpeedTester {
           queueMs: Math.min(own.queueMs, peers.queueMs),
         };
         progress(`Path ${path.id}: ${direction}…`);
-        const measured = await measure(this.parts, path, run, signal);
+        const measured = await measure(this.parts, { path, wan }, run, signal);
         result[direction] = runResult(measured, await endSpeedtest(path, signal), run.queueMs);
       }
       return result;

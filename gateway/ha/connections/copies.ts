@@ -15,6 +15,8 @@ import { TimeSlice } from "../../../native/timers/time-slice.ts";
 import { keyOf, packTuple, parseKey, type Key } from "./messages.ts";
 import type { Scope } from "./scope.ts";
 
+/** The kernel's timeout for a TCP entry with data in flight. A longer one has been running down, and is kept. */
+const inFlightSeconds = 300;
 /** A copy outlives its original by this, because the packets that prolong the original cause no event. */
 const spareSeconds = 120;
 /** Copies leave this share of the table free. In a full one, the standby could not open a connection of its own. */
@@ -138,7 +140,7 @@ export class Copies {
   /** A TCP entry's timeout is short while data is in flight, and becomes days with no event when the data is through. */
   private prolonged(entry: ConntrackEntry): ConntrackEntry {
     const isEstablished = entry.protocol === ipProtocols.tcp && entry.state === tcpStates.established;
-    const least = isEstablished ? this.readSettings().establishedSeconds : 0;
+    const least = isEstablished && entry.timeoutSeconds <= inFlightSeconds ? this.readSettings().establishedSeconds : 0;
     return { ...entry, timeoutSeconds: Math.min(2 ** 31, Math.max(least, entry.timeoutSeconds) + spareSeconds) };
   }
 

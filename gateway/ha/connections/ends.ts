@@ -4,6 +4,7 @@ import { isTunnelDeviceName } from "../../../native/net/device-name.ts";
 import { ownPrefixesOf } from "../../../native/net/network.ts";
 import { familyOfTuple, type ConntrackEntry, type Tuple } from "../../../native/netlink/conntrack-entry.ts";
 import { big16, type Packed } from "../../../native/netlink/packed.ts";
+import { limits } from "../../../native/parsing/limits.ts";
 import { sliceMarkOfConnection } from "../../slices/numbers.ts";
 import type { Scope } from "./scope.ts";
 
@@ -55,8 +56,16 @@ export function endsOf(
   claim: Claim,
 ): [Ends, Ends] {
   const { tied, free } = routingMarksOf(claim, entry.mark);
-  const client = { tuple: entry.original, isClient: true, isTied: isClientTied, mark: isClientTied ? tied : free };
-  const server = { tuple: entry.reply, isClient: false, isTied: isServerTied, mark: isServerTied ? tied : free };
+  // An end in the slice's zone is inside the slice, tied or not. Unmarked, its reset could enter another slice.
+  const markOf = ({ zone }: Tuple, isTied: boolean): number =>
+    isTied && (zone === 0 || zone > limits.slices) ? tied : free;
+  const client = {
+    tuple: entry.original,
+    isClient: true,
+    isTied: isClientTied,
+    mark: markOf(entry.original, isClientTied),
+  };
+  const server = { tuple: entry.reply, isClient: false, isTied: isServerTied, mark: markOf(entry.reply, isServerTied) };
   return [
     { near: client, far: server },
     { near: server, far: client },

@@ -170,7 +170,8 @@ export class Feed {
       if (this.isStopped) return 0;
       resumedMs = performance.now();
     }
-    for (const known of [this.sent, this.unsent])
+    // Records move from `unsent` to `sent` during a pause, so this order misses none.
+    for (const known of [this.unsent, this.sent])
       for (const [key, seen] of known) {
         if (seen.listing === listing) continue;
         this.end(key);

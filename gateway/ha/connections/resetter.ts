@@ -144,7 +144,8 @@ export class Resetter {
       }
     } catch (error) {
       this.cancel();
-      return this.onDone(error);
+      this.onDone(error);
+      return;
     }
     this.onDone();
   }

@@ -44,7 +44,7 @@ test("speedtest finds a line's rates behind seconds of buffer with no failover, 
     .join(" ");
   const asked = await bravo.pod.start(["sh", "-c", 'echo y | script -qec "$0" /dev/null', command]).succeeds();
   t.log(asked);
-  t.regex(asked, /Path 1 is metered here, and would carry up to [56]\.\d MB/);
+  t.regex(asked, /Path 1 is metered here, and would carry up to 4\.2 MB/);
   t.is(asked.match(/load .*the ceiling/g).length, 4);
   t.notRegex(asked, /Suggested/);
   t.deepEqual(await failovers(), []);

@@ -67,3 +67,13 @@ test("when the two ends drain a WAN of each path, the client finds the way betwe
   t.deepEqual([wansAt(world, "client"), wansAt(world, "server")], ["net2,net2", "net1,net1"]);
   t.deepEqual(traffic.stop(), { lost: 0 });
 });
+
+test("a client's only tunnel stays on a drained WAN if a class may not use the other", (t) => {
+  const never = { multipath: "failover", onMetered: "never" };
+  const slice = { classes: [never] };
+  const world = settledWorld({ paths: 1, client: { slice, wans: [{}, { metered: true }] }, server: { slice } });
+  world.client.setDrained(1, true);
+  world.run(10 * second);
+  t.is(wansAt(world, "client"), "net1,net1");
+  t.truthy(world.client.tunnelFor(0, never));
+});
