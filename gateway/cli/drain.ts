@@ -16,7 +16,10 @@ export async function drain(flags: DrainFlags, { args: [wan = ""] }: { args: str
   const { device, empty } = answer;
   const lines = empty
     ? [`${device} is drained and empty. After the work: slicegate undrain ${device}`]
-    : [`${device} is drained, but not empty yet. Run this again to wait for that.`, ...describeRemains(answer)];
+    : [
+        `${device} is drained, but not empty yet. To wait for that: slicegate drain ${device}`,
+        ...describeRemains(answer),
+      ];
   report(answer, flags.json, () => [lines.map(printable).join("\n")]);
   return empty || !flags.wait ? 0 : 1;
 }

@@ -44,7 +44,8 @@ function describeOutage(outage: Outage, style: TextStyle): string {
   const { kind, start, durationMs, ongoing, failures, cause, effect, before, traffic } = outage;
   const state = { down: "down", path: "short of a path", poor: "poor", stopped: "not running" }[kind];
   const length = `${describeDuration(durationMs)}${ongoing ? ", and still is" : ""}`;
-  const title = `${titleOf(outage)} was ${state} for ${length}${failures > 1 ? ` (${failures} failures)` : ""}`;
+  // Between its failures it worked.
+  const title = `${titleOf(outage)} was ${state} ${failures > 1 ? `${failures} times in` : "for"} ${length}`;
   const figures = before && [
     `round trip ${milliseconds(before.rttMs)}`,
     ...(before.lossPercent === undefined ? [] : [`loss ${percent(before.lossPercent)}`]),

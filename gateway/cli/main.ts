@@ -148,7 +148,7 @@ command(
   "drain <wan>",
   "move the slices and new connections off a WAN, and wait for its open connections to end",
   [
-    new Option("--no-wait", "only say what is still on it"),
+    new Option("--no-wait", "drain it, say what is still on it, and do not wait"),
     checkedOption("--timeout <seconds>", "how long to wait", field.wholeNumber(1, 86_400), "600").conflicts("wait"),
     new Option("--force", "even if it is the last usable WAN"),
     ...controlFlags(),

@@ -27,7 +27,10 @@ const limits: Record<RunResult["limit"], [name: string, note?: string]> = {
   cpu: ["this CPU", "A process here had no time to spare, so the line may be faster."],
   peerCpu: ["peer's CPU", "A process at the peer had no time to spare, so the line may be faster."],
   tooShort: ["too short", "A run ended before its rate was steady. Raise --seconds or --megabytes."],
-  unknown: ["unknown", "Nothing shows that the line was full. Loss or a policer may have held TCP back."],
+  unknown: [
+    "unknown",
+    "Nothing shows that the line was full. Loss, a policer or traffic the other way may have held TCP back.",
+  ],
 };
 
 /** Asks at a terminal. Elsewhere the answer is no. */

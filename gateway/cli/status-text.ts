@@ -59,7 +59,7 @@ function partnerText({ ha }: Status, style: TextStyle): string {
   const release = version ? ` It runs ${version}.` : "";
   return paragraph(
     "",
-    `The other gateway is ${other}.${release} It is heard by ${[...addresses, ...interfaces].join(", ")}.`,
+    `The other gateway is ${other}.${release} It is heard over ${[...addresses, ...interfaces].join(", ")}.`,
     style,
   );
 }

@@ -92,7 +92,7 @@ const remedies: Record<ProblemCode, string> = {
   "ha-failed": "Correct the setting ha or its key file, as the message says. Both gateways need the same key.",
   "ha-no-standby": 'Run "slicegate doctor" at the other gateway, and check the links between the two.',
   "ha-split": "Mend the links between the two gateways, or stop one of them.",
-  "ha-mismatch": "Give both gateways the same ha.addresses, and join both to each network that has one.",
+  "ha-mismatch": "Give both gateways the same ha.addresses and key, and join both to each network that has one.",
   "path-poor": "Check that WAN's line, modem and MTU, and then the peer's.",
   "multipath-unavailable": "Remove the cause that it names, or set multipath to failover.",
   "metered-refused": "Bring an unmetered WAN back, or change the class's onMetered.",

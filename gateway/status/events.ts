@@ -15,7 +15,7 @@ function severityOf(state: string): Event["severity"] {
 function factsIn({ ha, interfaces, policies, gateways }: Status): Map<string, Fact> {
   const facts = new Map<string, Fact>();
   if (ha) {
-    const other = ha.partner ? `the other is ${ha.partner.role}` : "no other is heard";
+    const other = ha.partner ? `the other was last heard as ${ha.partner.role}` : "no other is heard";
     facts.set("role", {
       type: "role",
       severity: "info",

@@ -24,6 +24,8 @@ export interface ObservedHa {
   shortfall?: string;
   addresses: string[];
   copiedConnections: number;
+  /** The other gateway does not have the key in this one's file. */
+  usesFormerKey?: boolean;
   /** Each completes "Could not …". */
   failures: string[];
   problems: Problem[];
@@ -56,7 +58,7 @@ function startProblems({ report, lonePod }: ObservedHa): Problem[] {
     taken &&
       `Another host has the shared address ${taken.address} on ${taken.device}, so this gateway does not become active. If that is the other gateway, give it ha and the same key. Otherwise take the address off that host.`,
     wrongKeyFrom &&
-      `The heartbeats from ${wrongKeyFrom} are made with another key. Give both gateways the same ha.keyFile.`,
+      `The heartbeats from ${wrongKeyFrom} are made with another key. Copy the same key into ha.keyFile at both gateways.`,
   ];
   const split =
     "The other gateway cannot be heard, and keeps taking the tunnels, so both were active. This one has stepped down, and tries again within a minute. Mend the links between the two.";
@@ -67,7 +69,7 @@ function startProblems({ report, lonePod }: ObservedHa): Problem[] {
 }
 
 function aloneProblems({ role, report, partner, lonePod }: ObservedHa): Problem[] {
-  if (partner || lonePod || !report || report.isStarting || report.isDeferring) return [];
+  if (partner || lonePod || !report || report.isStarting || report.isDeferring || report.wrongKeyFrom) return [];
   const message =
     role === "active"
       ? "There is no standby: the other gateway is not heard on any network. If it still runs, both are active. Start it, or mend the links between the two."
@@ -79,6 +81,7 @@ function partnerProblems(observed: ObservedHa, site: Site): Problem[] {
   const { partner, facts, addresses, report } = observed;
   if (!partner) return [];
   const reason = whyUnready(observed);
+  const formerKey = "The two gateways' key files differ, so the former key is still in use. Copy the same key to both.";
   const differing = [...addresses, ...(facts?.addresses ?? addresses)].filter(
     (one) => !addresses.includes(one) || facts?.addresses.includes(one) === false,
   );
@@ -90,6 +93,7 @@ function partnerProblems(observed: ObservedHa, site: Site): Problem[] {
   );
   return [
     ...(reason ? [problem("ha-no-standby", haSubject, `The standby is not ready: ${reason}.`)] : []),
+    ...(observed.usesFormerKey ? [problem("ha-mismatch", haSubject, formerKey)] : []),
     ...differing
       .slice(0, 1)
       .map((one) =>

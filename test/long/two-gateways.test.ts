@@ -182,10 +182,11 @@ testOnce("a wrong key, a changed key, a link by a WAN and a removed setting neve
   twins.configure();
   await twins.untilSettled();
 
-  for (const gateway of twins.gateways) {
-    gateway.configure(twins.settingsOf(gateway, {}, { keyFile: otherFile }));
-    await afterPass(gateway);
-  }
+  first.configure(twins.settingsOf(first, {}, { keyFile: otherFile }));
+  await first.until("it says that the former key is in use", says(/key files differ/));
+  second.configure(twins.settingsOf(second, {}, { keyFile: otherFile }));
+  await afterPass(second);
+  await first.until("both have the new key", (status) => !says(/key files differ/)(status));
   await second.daemon.stop();
   await second.start();
   t.is(await twins.untilSettled(), first);

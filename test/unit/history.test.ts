@@ -165,6 +165,8 @@ test("a restart keeps outages, series and events, continues an outage, and shows
   const text = historySections(report, false, plain).join("\n");
   t.regex(text, /^3 outages, 1 ongoing, from 2026-03-01 12:00:00, when the history begins, to 2026-03-01 12:20:00 UTC/);
   t.regex(text, /12:08:00 {2}WAN net1 was down for 12 min, and still is\n {2}cause: {2}there is no carrier\n/);
+  const flapping = { ...report, outages: report.outages.map((outage) => ({ ...outage, failures: 4 })) };
+  t.regex(historySections(flapping, false, plain).join("\n"), /WAN net1 was down 4 times in 12 min, and still is/);
 
   // This run is killed. Its outage ends where its last write does.
   const last = await runningSite({ folder, wallMs: noon + 2 * hour });

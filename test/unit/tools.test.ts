@@ -24,6 +24,8 @@ test("a speed test suggests a rate only if a line was the limit", (t) => {
     [{ peer: { isCpuBound: undefined } }, "unknown"],
     [{ isSteady: false }, "tooShort"],
     [{ loadedRttMs: 22 }, "unknown"],
+    [{ reverseKbps: 800 }, "eitherLine", 9930],
+    [{ reverseKbps: 15_000 }, "unknown"],
   ];
   for (const [given, limit, kbps] of cases) {
     const upload = resultOf(given);

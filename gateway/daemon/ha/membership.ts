@@ -129,6 +129,7 @@ export class Membership {
       shortfall: parts.duty.isStandby ? replication.shortfall : told,
       addresses: sharedAddressTexts(parts.state.resolved),
       copiedConnections: connections.figures.copied,
+      usesFormerKey: partner && partner.keyId !== this.keyFile.keys[0]?.id,
       failures: [...(report?.failures ?? []), ...sessions.failures],
       problems: connections.problems,
     };
@@ -191,6 +192,8 @@ export class Membership {
   private async giveRole(): Promise<void> {
     const { partner, report, handover } = this;
     if (handover.isRunning) throw new Failure("A handover is under way already.");
+    if (!partner && report?.wrongKeyFrom)
+      throw new Failure("The other gateway uses another key. Copy the same key into ha.keyFile at both.");
     if (!partner || partner.isActive)
       throw new Failure("There is no standby to hand over to. Start the other gateway.");
     const isReady = partner.isEligible && partner.isSynced && partner.faults <= (report?.faults ?? 0);

@@ -65,6 +65,8 @@ export interface Observation {
   rateKbps: number;
   lineKbps: number | undefined;
   /** It lasted long enough, and its rate had stopped rising. */
+  /** What the WAN carried in the other direction meanwhile. */
+  reverseKbps: number | undefined;
   isSteady: boolean;
 }
 
@@ -101,9 +103,9 @@ export class RunWatch {
       (thirds) => samples[Math.floor(((samples.length - 1) * thirds) / 3)],
     );
     const delivered = (from: Sample, to: Sample): number => kbpsBetween(from, to, (sample) => sample.delivered);
-    const carried = (name: DeviceName): number => {
+    const carried = (name: DeviceName, way = direction): number => {
       const index = state.network.devices.get(name)?.index ?? 0;
-      const field = direction === "upload" ? "sentBytes" : "receivedBytes";
+      const field = way === "upload" ? "sentBytes" : "receivedBytes";
       return kbpsBetween(early, last, ({ counters }) => counters?.get(index)?.[field] ?? NaN) || 0;
     };
     const reaches = (ceilingKbps: number, paths: readonly Path[]): boolean =>
@@ -118,6 +120,7 @@ export class RunWatch {
     return {
       rateKbps: delivered(early, last),
       lineKbps,
+      reverseKbps: uplink?.device && carried(uplink.device, direction === "upload" ? "download" : "upload"),
       isSteady: last.atMs - first.atMs >= 1500 && delivered(late, last) <= 1.25 * delivered(early, late),
       end: {
         isAtCeiling:

@@ -9,13 +9,19 @@ import type { Measurement } from "./run.ts";
 /** The upload must be shaped a little under the line, so that the queue is here. The daemon does that for the download. */
 const suggestedShare = { upload: 0.95, download: 1 } as const;
 
-function limitOf({ end, isSteady, idleRttMs, loadedRttMs = 0 }: Measurement, peer: EndAnswer): RunResult["limit"] {
+/** A run's acks are under a tenth of its bytes. Much more in the other direction is other traffic. */
+const mostReverseShare = 0.25;
+
+function limitOf(measured: Measurement, peer: EndAnswer): RunResult["limit"] {
+  const { end, isSteady, idleRttMs, loadedRttMs = 0, lineKbps = 0, reverseKbps = 0 } = measured;
   if (end.isAtCeiling || peer.isAtCeiling) return "ceiling";
   if (end.isAtStatedRate) return "statedRate";
   if (peer.isAtStatedRate) return "peerStatedRate";
   if (end.isCpuBound) return "cpu";
   if (peer.isCpuBound) return "peerCpu";
   if (!isSteady) return "tooShort";
+  // The queue may then be in the other direction, where it would slow the acks.
+  if (reverseKbps > mostReverseShare * lineKbps) return "unknown";
   // Only a queue shows that a line was full. Without one, loss may have held TCP far below the line's rate.
   const hasQueued = loadedRttMs >= 1.1 * idleRttMs + 5;
   if (!hasQueued || end.isCpuBound === undefined || peer.isCpuBound === undefined) return "unknown";
