@@ -29,3 +29,8 @@ export function ifbName(purpose: "down" | "up", number: number): DeviceName {
 export function isIfbName(name: string): boolean {
   return /^slg(down|up)\d+$/.test(name);
 }
+
+/** The XFRM interface that policy-based IPsec tunnels share. */
+export const kernelIpsecDevice = "slgipsec" as DeviceName;
+/** The TUN device that strongSwan makes when it encrypts in user space. */
+export const userSpaceIpsecDevice = "ipsec0" as DeviceName;

@@ -1,0 +1,125 @@
+// The IPsec tunnels of a site, checked and numbered, and what only a running strongSwan knows of them.
+import type { Subject } from "../../native/errors/problem.ts";
+import type { Address, Prefix } from "../../native/net/address.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+
+/** Both kinds hold a secret, which only strongSwan may be given. Certificates and keys are PEM. */
+export type IpsecCredentials =
+  | { method: "psk"; sharedKey: string }
+  | {
+      method: "pubkey";
+      certificate: string;
+      privateKey: string;
+      /** The CAs that may have signed the peer's certificate. */
+      authorities: string[];
+      /** The CAs between `certificate` and its root, if they were given with it. */
+      intermediates: string[];
+    };
+
+/** A traffic selector. */
+export interface Selector {
+  subnet: Prefix;
+  /** As strongSwan takes it, with any protocol and port: `192.0.2.0/24[6/443]`. */
+  text: string;
+}
+
+/** Addresses that peers are given. */
+export interface AddressPool {
+  /** Unique at the site. */
+  name: string;
+  /** As strongSwan takes it: a subnet, or FROM-TO. */
+  text: string;
+  /** Exactly the same addresses. */
+  subnets: Prefix[];
+}
+
+/** The scripts that the CNF ships. None is run: the plan does what they did. */
+export type Updown = "vti" | "overlay" | "firewall";
+
+/** One of a resource's `connections`, which is a CHILD_SA. */
+export interface IpsecChild {
+  /** Unique in its tunnel. It has only letters, digits, `_`, `-` and `.`. */
+  name: string;
+  mode: "tunnel" | "transport";
+  /** Always `none` in a tunnel with no `remote`. */
+  startAction: "start" | "trap" | "none";
+  /** Empty is strongSwan's `dynamic`: that end's virtual address, or else its own. */
+  local: Selector[];
+  remote: Selector[];
+  /** For ESP, as strongSwan takes them. It is never empty, and never has `default`. */
+  proposals: string[];
+  updown?: Updown;
+  /** `local_firewall: no`. The zones' policies then judge its traffic as a WAN's. */
+  isLeftToZones: boolean;
+}
+
+/** An IpsecSite or an IpsecHost, which is an IKEv2 connection. */
+export interface IpsecTunnel {
+  /** Unique at the site, such as `site-office`. It has only letters, digits, `_`, `-` and `.`. */
+  id: string;
+  /** The resource's name, and the resource. */
+  name: string;
+  subject: Subject;
+  /** An address or a host name. Undefined takes calls from anywhere. */
+  remote?: string;
+  /** Undefined is the address, or the certificate's subject. */
+  localId?: string;
+  /** Undefined is any identity that the credentials prove. */
+  remoteId?: string;
+  credentials: IpsecCredentials;
+  /** For IKE, as strongSwan takes them. It is never empty, and never has `default`. */
+  proposals: string[];
+  /** The virtual addresses to ask for. `0.0.0.0` and `::` ask for any. */
+  virtualAddresses: Address[];
+  pools: AddressPool[];
+  children: IpsecChild[];
+  isRouteBased: boolean;
+  /** Where its clear packets enter and leave. Policy-based tunnels share one, and in user space all do. */
+  device: DeviceName;
+  /** That of `device` with ESP in the kernel, for both directions of each child in tunnel mode. */
+  interfaceId: number;
+}
+
+/** Where packets are encrypted. `kernel` needs both ESP and XFRM interfaces. */
+export type EspPlace = "kernel" | "userspace";
+
+/** What a tunnel's IKE_SAs have now. */
+export interface TunnelFacts {
+  /** This host's end. */
+  localAddress?: Address;
+  /** The peers' outer addresses. */
+  peerAddresses: Address[];
+  /** Those that the peer has given to this host. */
+  virtualAddresses: Address[];
+}
+
+/** A change of these needs a pass. */
+export interface IpsecFacts {
+  /** Undefined until the kernel has been asked. The subnets are closed meanwhile. */
+  esp?: EspPlace;
+  /** By the tunnel's id. */
+  tunnels: ReadonlyMap<string, TunnelFacts>;
+}
+
+export const noIpsecFacts: IpsecFacts = { tunnels: new Map() };
+
+/** Where the traffic for some addresses must go. */
+export interface ProtectedFlow {
+  /** The resource that asks for it. */
+  object: string;
+  destinations: Prefix[];
+  /** Undefined is every source. */
+  sources?: Prefix[];
+  /** Undefined if no tunnel can carry it, so that it is only refused. */
+  device?: DeviceName;
+  /** The address that this host sends from. */
+  ownAddress?: Address;
+}
+
+export interface Ipsec {
+  /** Those that strongSwan is to run. With none, it does not run. */
+  tunnels: IpsecTunnel[];
+  facts: IpsecFacts;
+  /** Of every resource, also of one that is refused. */
+  flows: ProtectedFlow[];
+}
