@@ -13,7 +13,8 @@ RUN npm run build
 
 FROM ${BASE}
 RUN apt-get update \
- && apt-get install --yes --no-install-recommends busybox nftables openvpn tcpdump tini \
+ && apt-get install --yes --no-install-recommends busybox nftables openvpn tcpdump tini wireguard-go wireguard-tools \
+      charon-systemd strongswan-swanctl libcharon-extra-plugins libstrongswan-standard-plugins \
  && rm -rf /var/lib/apt/lists/* \
  && for tool in ip ping udhcpc; do command -v "$tool" || ln -s "$(command -v busybox)" "/usr/local/bin/$tool"; done \
  && ln -s /opt/slicegate/dist/slicegate.js /usr/local/bin/slicegate

@@ -12,6 +12,10 @@ needs=(g++:g++ make:make python3:python3 openvpn:openvpn nft:nftables ip:iproute
   dig:bind9-dnsutils dnsmasq:dnsmasq-base busybox:busybox)
 [[ ! $script =~ ^(test|test:long|bench)$ ]] || needs+=(/usr/lib/cni/bridge:containernetworking-plugins iptables:iptables)
 [[ ! $script =~ ^(test:long|bench)$ ]] || needs+=(buildah:buildah mmdebstrap:mmdebstrap containerd:containerd runc:runc)
+[[ ! $script =~ ^(test|test:long|test:vm|bench)$ ]] || needs+=(wg:wireguard-tools wireguard-go:wireguard-go
+  charon-systemd:charon-systemd swanctl:strongswan-swanctl setpriv:util-linux
+  /usr/lib/ipsec/plugins/libstrongswan-gcm.so:libstrongswan-standard-plugins
+  /usr/lib/ipsec/plugins/libstrongswan-kernel-libipsec.so:libcharon-extra-plugins)
 [[ $script != test ]] || needs+=(chromium:chromium)
 [[ $script != test* ]] || needs+=(git:git)
 [[ ! $script =~ ^(test|test:long|fuzz)$ ]] || needs+=(clang++:clang /usr/share/doc/libclang-rt-dev:libclang-rt-dev)
@@ -28,7 +32,7 @@ if ((${#missing[@]} > 0)); then
   fi
   echo "Installing system packages with apt-get: ${missing[*]}"
   apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  bash deploy/setup/install-packages.sh "${missing[@]}" >/dev/null
 fi
 
 [[ ! $script =~ ^(test|test:long|bench)$ ]] || bash deploy/setup/cluster-tools.sh
