@@ -4,12 +4,15 @@ import type { Claim } from "../../native/net/claim.ts";
 import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Network } from "../../native/net/network.ts";
 import type { Route } from "../../native/net/routing.ts";
+import { withIpsecRules } from "../ipsec/firewall.ts";
+import { ikeAndEsp, inputGuards, outputGuards } from "../ipsec/guards.ts";
+import type { Ipsec } from "../ipsec/model.ts";
 import { onlyPorts, protocolNumbers, type IcmpKind, type Match } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
 import type { PortOpening, Wan } from "../model.ts";
 import type { Roles } from "../roles.ts";
 import { verdictMark } from "../routing/numbers.ts";
-import { closedForwardRules, closedOutputRules, type Closures } from "./closed.ts";
+import { closedForwardRules, type Closures } from "./closed.ts";
 import { hairpinRules } from "./hairpin.ts";
 import type { FilterRule, Firewall, NatRule, UserFirewall } from "./model.ts";
 import { closedOthers, openedOthers, type OthersModes } from "./others.ts";
@@ -71,7 +74,7 @@ export function filteredDevices(roles: Roles): DeviceName[] {
   return [...roles.wans, ...roles.retired].filter((name) => podDevices(roles).includes(name));
 }
 
-function ownPortRules(roles: Roles, { restPort, healthPort, open, inPod }: InputPolicy): FilterRule[] {
+function ownPortRules(roles: Roles, { restPort, healthPort, open, inPod }: InputPolicy, ipsec: Ipsec): FilterRule[] {
   const outside = [...roles.wans, ...roles.retired];
   const inside = [...roles.lans, ...roles.attachments].filter((name) => !(inPod && name === "eth0"));
   const isOpen = open.some(({ protocol, port }) => protocol === "tcp" && port === healthPort);
@@ -81,6 +84,9 @@ function ownPortRules(roles: Roles, { restPort, healthPort, open, inPod }: Input
   return [
     close(outside, restPort, never),
     close(inPod ? filteredDevices(roles) : outside, healthPort, never),
+    ...[restPort, healthPort].map((port) =>
+      close(ipsec.devices, port, "an IPsec peer never reaches the daemon's ports"),
+    ),
     close(isOpen ? [] : inside, healthPort, "LANs and slices reach the health port only by allowInput"),
   ];
 }
@@ -92,19 +98,27 @@ function partnerRules(wans: readonly DeviceName[], { partnerPort }: InputPolicy)
   return [accept(match, "it is for the site's other gateway")];
 }
 
-function inputRules(roles: Roles, policy: InputPolicy, user: UserFirewall): FilterRule[] {
+/** The ports on which slices' servers and strongSwan listen. */
+function tunnelMatches({ tunnels }: InputPolicy, ipsec: Ipsec): Match[] {
+  return [...portMatches(tunnels), ...(ipsec.tunnels.length > 0 ? ikeAndEsp : [])];
+}
+
+function inputRules({ roles, policy, user, closures: { ipsec, endpoints } }: FirewallParts): FilterRule[] {
   const from = filteredDevices(roles);
   const wans = [...roles.wans, ...roles.retired];
   const openings = portMatches([...policy.tunnels, ...policy.open]).map((match) =>
     accept(match, "the port is a tunnel's, or in allowInput"),
   );
-  const dhcp = (server: number, client: number): FilterRule =>
-    accept(
-      { from: wans, protocols: [udp], sourcePorts: onlyPorts(server), destinationPorts: onlyPorts(client) },
-      "DHCP",
-    );
+  const dhcpBetween = (server: number, client: number): Match => ({
+    from: wans,
+    protocols: [udp],
+    sourcePorts: onlyPorts(server),
+    destinationPorts: onlyPorts(client),
+  });
+  const dhcp = [dhcpBetween(67, 68), dhcpBetween(547, 546)];
   return [
-    ...ownPortRules(roles, policy),
+    ...ownPortRules(roles, policy, ipsec),
+    ...inputGuards(ipsec, roles, endpoints, [...tunnelMatches(policy, ipsec), ...dhcp, { icmp: linkMessages }]),
     established,
     accept({ from: [loopback] }, "it is this host's own"),
     // No rule can take these away: without them a link has no IPv6 at all.
@@ -113,17 +127,17 @@ function inputRules(roles: Roles, policy: InputPolicy, user: UserFirewall): Filt
     ...user.input,
     accept({ connection: "translated" }, "a NAT rule redirects it here"),
     ...openings,
-    dhcp(67, 68),
-    dhcp(547, 546),
+    ...(ipsec.tunnels.length > 0 ? ikeAndEsp : []).map((match) => accept(match, "it is IKE or ESP")),
+    ...dhcp.map((match) => accept(match, "DHCP")),
     ...user.inputPolicies,
     accept({ from, icmp: echoRequests }, "a WAN may ping"),
     drop({ from }, "an annotated WAN reaches only tunnels and the ports in allowInput"),
   ];
 }
 
-/** What a LAN may reach because a user's route or rule leads there. */
-function routedRules({ roles, claim, usersRoutes }: FirewallParts): FilterRule[] {
-  const from = roles.lans;
+/** What a LAN or an IPsec peer may reach because a user's route or rule leads there. */
+function routedRules({ roles, claim, usersRoutes, closures }: FirewallParts): FilterRule[] {
+  const from = [...roles.lans, ...closures.ipsec.devices];
   return [
     ...usersRoutes.flatMap(({ device, destination }) =>
       device ? accept({ from, to: [device], destinations: [[termOf(destination)]] }, "a CNFRoute leads there") : [],
@@ -133,7 +147,8 @@ function routedRules({ roles, claim, usersRoutes }: FirewallParts): FilterRule[]
 }
 
 function forwardRules(parts: FirewallParts): FilterRule[] {
-  const { roles, user, othersModes, closures } = parts;
+  const { roles, user, othersModes, closures, policy } = parts;
+  const ipsecDevices = closures.ipsec.devices;
   const { wans, lans, attachments, retired, implicitUplinks } = roles;
   const inside = [...lans, ...attachments];
   return [
@@ -148,10 +163,16 @@ function forwardRules(parts: FirewallParts): FilterRule[] {
     ...user.forward,
     accept({ connection: "translated" }, "a NAT rule forwards it"),
     ...user.forwardPolicies,
-    ...openedOthers(othersModes, roles, [...closures.tunnels, ...parts.everLans]),
+    ...openedOthers(othersModes, roles, [...closures.tunnels, ...ipsecDevices, ...parts.everLans]),
     drop({ from: wans }, "a WAN starts no connection but by a forward"),
     drop({ from: implicitUplinks, to: lans }, "the uplink starts no connection to a LAN"),
+    // A pod's uplink is the cluster network, whose pods may be routed into a tunnel.
+    drop(
+      { from: policy.inPod ? [] : implicitUplinks, to: ipsecDevices },
+      "the uplink starts no connection to an IPsec peer",
+    ),
     ...routedRules(parts),
+    drop({ from: ipsecDevices }, "an IPsec peer reaches only its connection's local subnets"),
     drop(
       { from: podDevices(roles), notTo: [...wans, ...lans] },
       "nothing is forwarded into the cluster network unasked",
@@ -162,8 +183,8 @@ function forwardRules(parts: FirewallParts): FilterRule[] {
 }
 
 /** A forward of a range of ports, or of all, must not take a tunnel's. */
-function destinationNatRules({ wans, implicitUplinks }: Roles, policy: InputPolicy, user: UserFirewall): NatRule[] {
-  const spared = portMatches(policy.tunnels).map((match): NatRule => ({
+function destinationNatRules({ roles: { wans, implicitUplinks }, policy, user, closures }: FirewallParts): NatRule[] {
+  const spared = tunnelMatches(policy, closures.ipsec).map((match): NatRule => ({
     match: { ...match, from: [...wans, ...implicitUplinks] },
     type: "none",
     reason: "the port is a tunnel's",
@@ -171,14 +192,16 @@ function destinationNatRules({ wans, implicitUplinks }: Roles, policy: InputPoli
   return user.destinationNat.length > 0 ? [...spared, ...user.destinationNat] : [];
 }
 
-export function composeFirewall(parts: FirewallParts): Firewall {
-  const { roles, wans, policy, claim, user, closures, othersModes, network } = parts;
-  const hairpin = hairpinRules(roles, wans, user, network);
+export function composeFirewall(given: FirewallParts): Firewall {
+  const parts = { ...given, user: withIpsecRules(given.user, given.closures.ipsec, given.roles) };
+  const { roles, wans, claim, user, closures, othersModes, network } = parts;
+  const { ipsec } = closures;
+  const hairpin = hairpinRules(roles, wans, given.user, network);
   const asked = [...user.forward, ...user.forwardPolicies, ...routedRules(parts)];
   const ownSockets = [claim.wanMarkMask, claim.sliceMarkMask].map((mask) =>
     accept({ mark: { value: 0, mask, negated: true } }, "it is a probe or a tunnel"),
   );
-  const closedOutput = closedOutputRules(roles, closures);
+  const closedOutput = outputGuards(ipsec, roles, closures.tunnels);
   const alwaysSent = [
     accept({ to: [loopback] }, "it is this host's own"),
     accept({ icmp: linkMessages }, "neighbour discovery"),
@@ -188,22 +211,27 @@ export function composeFirewall(parts: FirewallParts): Firewall {
   return {
     untracked: user.untracked,
     marks: user.marks,
-    destinationNat: [...destinationNatRules(roles, policy, user), ...hairpin.destinationNat],
-    input: inputRules(roles, policy, user),
+    destinationNat: [...destinationNatRules(parts), ...hairpin.destinationNat],
+    input: inputRules(parts),
     forward: [...closedForwardRules(roles, closures), ...forwardRules(parts)],
-    others: closedOthers(othersModes, roles, closures.tunnels, asked, network),
+    others: closedOthers(othersModes, roles, [...closures.tunnels, ...ipsec.devices], asked, network),
     output:
-      closedOutput.length + user.output.length > 0
+      closedOutput.rest.length + user.output.length > 0
         ? [
+            ...closedOutput.first,
             ...alwaysSent,
-            ...closedOutput,
+            ...closedOutput.rest,
             established,
             ...user.output.map((rule) => withTunnels(rule, closures.tunnels)),
           ]
         : [],
-    sliceInput: sliceInputRules([...user.input, ...user.inputPolicies], closures.tunnels),
-    sliceForward: sliceForwardRules([...user.forward, ...user.forwardPolicies], closures.tunnels, closures.hasExposed),
+    sliceInput: sliceInputRules([...given.user.input, ...given.user.inputPolicies], closures.tunnels),
+    sliceForward: sliceForwardRules(
+      [...given.user.forward, ...given.user.forwardPolicies],
+      closures.tunnels,
+      closures.hasExposed,
+    ),
     clamped: user.clamped,
-    sourceNat: sourceNatRules(roles, wans, claim, user, hairpin.sourceNat, network),
+    sourceNat: sourceNatRules(roles, wans, claim, user, hairpin.sourceNat, network, ipsec.devices),
   };
 }

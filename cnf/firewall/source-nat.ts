@@ -50,6 +50,7 @@ export function sourceNatRules(
   user: UserFirewall,
   hairpin: readonly NatRule[],
   network: Network,
+  ipsecDevices: readonly DeviceName[],
 ): NatRule[] {
   const borrowed = wans.flatMap(({ device, borrowedAddress: address }) => (address ? { device, address } : []));
   const shared = sharedSources(network);
@@ -79,10 +80,10 @@ export function sourceNatRules(
     ...hairpin,
     ...routedPrefixRules(wans),
     ...user.ownMasquerade,
-    masquerade({ from: lans, to }),
+    masquerade({ from: [...lans, ...ipsecDevices], to }),
     // What a user's rule steers from another device, such as the cluster network. What is only pinned has no packet mark yet.
     masquerade({ to, connectionMark: anyWanMark, mark: anyWanMark }),
-    masquerade({ ...askedForMain, notTo: inside }),
+    masquerade({ ...askedForMain, notTo: [...inside, ...ipsecDevices] }),
   ].flatMap((rule) => [
     ...ownFirst(rule).flatMap((own) => withFixedSources(own, borrowed)),
     ...withFixedSources(rule, [...borrowed, ...shared]),

@@ -14,6 +14,7 @@ export type IpsecCredentials =
       authorities: string[];
       /** The CAs between `certificate` and its root, if they were given with it. */
       intermediates: string[];
+      validUntilMs: number;
     };
 
 /** A traffic selector. */
@@ -25,7 +26,7 @@ export interface Selector {
 
 /** Addresses that peers are given. */
 export interface AddressPool {
-  /** Unique at the site. */
+  /** It follows from `text`, so tunnels with the same pool share it. */
   name: string;
   /** As strongSwan takes it: a subnet, or FROM-TO. */
   text: string;
@@ -108,7 +109,7 @@ export interface ProtectedFlow {
   /** The resource that asks for it. */
   object: string;
   destinations: Prefix[];
-  /** Undefined is every source. */
+  /** Only of a tunnel for the whole Internet. Undefined is every source. */
   sources?: Prefix[];
   /** Undefined if no tunnel can carry it, so that it is only refused. */
   device?: DeviceName;
@@ -116,10 +117,19 @@ export interface ProtectedFlow {
   ownAddress?: Address;
 }
 
-export interface Ipsec {
+export interface Tunnels {
   /** Those that strongSwan is to run. With none, it does not run. */
   tunnels: IpsecTunnel[];
+  /** Those of all good tunnels, also of one that cannot run here. */
+  devices: DeviceName[];
   facts: IpsecFacts;
+}
+
+export interface Ipsec extends Tunnels {
+  /** The peers in transport mode, which has no device and no flow. */
+  transportPeers: Address[];
+  /** The WANs' next hops that lie in a remote subnet. This host still reaches them outside the tunnel. */
+  nextHops: Address[];
   /** Of every resource, also of one that is refused. */
   flows: ProtectedFlow[];
 }

@@ -1,4 +1,4 @@
-import { markWithin, type Claim, type Mark } from "../../native/net/claim.ts";
+import { firstInterfaceId, markWithin, type Claim, type Mark } from "../../native/net/claim.ts";
 
 /** The mark of IKE and ESP packets, which must never be routed into a tunnel. No slice or path has this value. */
 export function outerMark(claim: Claim): Mark {
@@ -19,5 +19,13 @@ export function fullTunnelTable(claim: Claim): number {
 export function charonRouting(claim: Claim): { table: number; priority: number } {
   return { table: claim.firstTable + 999, priority: 40_000 };
 }
+
+/** 0 is the policy-based tunnels' device. */
+export function interfaceIdOf(deviceNumber: number): number {
+  return firstInterfaceId + deviceNumber;
+}
+
+/** That of strongSwan's own device. It leaves room for ESP in UDP on a link of 1500 bytes. */
+export const deviceMtu = 1400;
 
 export const ikePorts = [500, 4500] as const;

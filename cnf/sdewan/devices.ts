@@ -3,6 +3,8 @@ import { familyOf, hostOf, parseAddress, type Address } from "../../native/net/a
 import { isTunnelDeviceName, type DeviceName } from "../../native/net/device-name.ts";
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
+import { absentDevice, awaitsVirtual, deviceToPeer, deviceWithVirtual, peerInName } from "../ipsec/devices.ts";
+import type { Tunnels } from "../ipsec/model.ts";
 import { deviceNames, expectedPrefixes, mainDevice, type DeviceInventory } from "../routing/inventory.ts";
 import type { SdewanReader, Spec } from "./reader.ts";
 
@@ -13,14 +15,20 @@ export class DeviceFinder {
   constructor(
     private readonly inventory: DeviceInventory,
     private readonly reader: SdewanReader,
+    private readonly ipsec: Tunnels,
   ) {
     this.names = new Map([...deviceNames(inventory)].filter(([, device]) => !isTunnelDeviceName(device)));
   }
 
-  /** `name` is a network, a device, `#default` for the default route's device, or `#ADDRESS` for the one that has it. */
+  /**
+   * `name` is a network, a device, `#default` for the default route's device, `#ADDRESS` for the one that has it, or
+   * `vti_ADDRESS` for that of a route-based IPsec tunnel.
+   */
   lookUp(name: string): DeviceName | undefined {
     const address = name.startsWith("#") ? parseAddress(name.slice(1)) : undefined;
-    if (address) return this.holderOf(address);
+    if (address) return deviceWithVirtual(this.ipsec, address) ?? this.holderOf(address);
+    const peer = peerInName(name);
+    if (peer) return deviceToPeer(this.ipsec, peer) ?? this.names.get(name);
     return name === "#default" ? mainDevice(this.inventory) : this.names.get(name);
   }
 
@@ -32,9 +40,11 @@ export class DeviceFinder {
     return [problemAt("reference-unknown", origin, ["spec", ...path], message)];
   }
 
+  /** A name that may be an IPsec tunnel's gives a device that does not exist, so that its routes refuse. */
   find(name: string, { origin }: Spec<unknown>, path: FieldPath): DeviceName | undefined {
     this.reader.problems.push(...this.faultsOf(name, origin, path));
-    return this.lookUp(name);
+    const mayBeTunnel = peerInName(name) !== undefined || (/^#[\d:]/.test(name) && awaitsVirtual(this.ipsec));
+    return this.lookUp(name) ?? (mayBeTunnel ? absentDevice : undefined);
   }
 
   /** The IPv4 address on the default route's device: in a pod, the pod's own. */

@@ -19,18 +19,13 @@ export const supportedKinds = [
   "NetworkFirewallRule",
   "FirewallSNAT",
   "FirewallDNAT",
+  "IpsecProposal",
+  "IpsecHost",
+  "IpsecSite",
 ] as const;
 const ipsecKinds = ["IpsecHost", "IpsecSite"] as const;
-export const unsupportedKinds = [
-  ...ipsecKinds,
-  "IpsecProposal",
-  "CNFService",
-  "CNFLocalService",
-  "CNFHubSite",
-  "CNFStatus",
-  "SdewanApplication",
-];
-type Kind = (typeof supportedKinds | typeof ipsecKinds)[number];
+export const unsupportedKinds = ["CNFService", "CNFLocalService", "CNFHubSite", "CNFStatus", "SdewanApplication"];
+type Kind = (typeof supportedKinds)[number];
 
 export const purposeLabel = "sdewanPurpose";
 const orderAnnotation = "slicegate/order";
@@ -58,18 +53,12 @@ function isSdewan({ kind }: Resource): boolean {
   return sdewanKinds.has(kind);
 }
 
-function isIpsec({ kind }: Resource): boolean {
+export function isIpsec({ kind }: Resource): boolean {
   return ipsecKinds.some((known) => known === kind);
 }
 
-function whyUnsupported(resource: Resource): Problem {
-  const { origin, kind } = resource;
-  if (!isIpsec(resource)) {
-    const message = `${kind} is not supported, and has no effect. Remove it.`;
-    return problemAt("kind-unsupported", origin, ["kind"], message);
-  }
-  const message = `${kind} is not supported, so its remote subnets are unreachable. Link the sites by a slice, or route to an IPsec gateway on a LAN, and remove it.`;
-  return problemAt("kind-unsupported", origin, ["kind"], message, "error");
+function whyUnsupported({ origin, kind }: Resource): Problem {
+  return problemAt("kind-unsupported", origin, ["kind"], `${kind} is not supported, and has no effect. Remove it.`);
 }
 
 export function purposesIn(resources: readonly Resource[]): string[] {
@@ -130,7 +119,7 @@ export class SdewanReader {
       const label = labels[purposeLabel];
       if (unsupportedKinds.includes(kind) && (label ?? purpose) === purpose) {
         this.problems.push(whyUnsupported(resource));
-      } else if (label === undefined) {
+      } else if (label === undefined && !isIpsec(resource)) {
         this.problems.push(
           problemAt(
             "purpose-unknown",
@@ -147,6 +136,11 @@ export class SdewanReader {
     const ordered = inOrder(sdewan.filter(isOurs));
     this.resources = ordered.value;
     this.problems.push(...ordered.problems);
+  }
+
+  /** For a reader that checks the specs itself. */
+  ofKinds(kinds: readonly Kind[]): Resource[] {
+    return this.resources.filter(({ kind }) => kinds.some((wanted) => wanted === kind));
   }
 
   report(

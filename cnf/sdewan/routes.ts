@@ -13,7 +13,7 @@ const routeSpecs = specsOf(["CNFRoute"], schemas.route);
 const routeRuleSpecs = specsOf(["CNFRouteRule"], schemas.routeRule);
 
 /** Upstream's `cnf`. */
-const cnfTable = 40;
+export const cnfTable = 40;
 /** mwan3's own rules end here, so a user's rule with a higher number comes after the policies. */
 const lastMwan3Priority = 3000;
 const mainRulePriority = 32766;

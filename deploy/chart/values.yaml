@@ -32,6 +32,8 @@ settings:
 mwan3: ""
 # Resources for the daemon alone, such as SDEWAN rules on a cluster without their CRDs. Keep keys out of here.
 objects: []
+# The Secrets in the pod's namespace that IpsecSites and IpsecHosts name. The daemon may read these and no others.
+ipsecSecrets: []
 
 # A Secret with this site's files from `slicegate pair`, for slices with no hub:
 #   kubectl create secret generic slices --from-file sites/alpha

@@ -317,3 +317,90 @@ spec:
                 message: { type: string }
                 appliedGeneration: { type: integer }
                 appliedTime: { type: string, format: date-time }
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: { name: ipsecproposals.batch.sdewan.akraino.org }
+spec:
+  group: batch.sdewan.akraino.org
+  scope: Namespaced
+  names: { kind: IpsecProposal, plural: ipsecproposals }
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: State, type: string, jsonPath: .status.state }
+        - { name: Message, type: string, jsonPath: .status.message }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec: { type: object, x-kubernetes-preserve-unknown-fields: true }
+            status:
+              type: object
+              properties:
+                state: { type: string }
+                message: { type: string }
+                appliedGeneration: { type: integer }
+                appliedTime: { type: string, format: date-time }
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: { name: ipsechosts.batch.sdewan.akraino.org }
+spec:
+  group: batch.sdewan.akraino.org
+  scope: Namespaced
+  names: { kind: IpsecHost, plural: ipsechosts }
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: State, type: string, jsonPath: .status.state }
+        - { name: Message, type: string, jsonPath: .status.message }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec: { type: object, x-kubernetes-preserve-unknown-fields: true }
+            status:
+              type: object
+              properties:
+                state: { type: string }
+                message: { type: string }
+                appliedGeneration: { type: integer }
+                appliedTime: { type: string, format: date-time }
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: { name: ipsecsites.batch.sdewan.akraino.org }
+spec:
+  group: batch.sdewan.akraino.org
+  scope: Namespaced
+  names: { kind: IpsecSite, plural: ipsecsites }
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: State, type: string, jsonPath: .status.state }
+        - { name: Message, type: string, jsonPath: .status.message }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec: { type: object, x-kubernetes-preserve-unknown-fields: true }
+            status:
+              type: object
+              properties:
+                state: { type: string }
+                message: { type: string }
+                appliedGeneration: { type: integer }
+                appliedTime: { type: string, format: date-time }

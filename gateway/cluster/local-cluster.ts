@@ -18,6 +18,7 @@ import { keyOf, kindOf, type KubeObject } from "../kube/objects.ts";
 import { ExposedServiceWatch } from "../sources/exposed-services.ts";
 import type { ResourceSource, Scope } from "../sources/source.ts";
 import { AppPods, sliceLabel, trimPod } from "./app-pods.ts";
+import { ipsecSecretsKey, ipsecSecretWatches } from "./ipsec-secrets.ts";
 
 const sdewanVersion = "batch.sdewan.akraino.org/v1alpha1";
 export const localKinds = {
@@ -164,7 +165,7 @@ export class LocalCluster implements ResourceSource {
   }
 
   /** Adjusts the watches to the scope, and returns the SDEWAN and OVN resources known so far. It does not wait. */
-  read({ purpose, hasReach, exposed = [], inPod }: Scope): Outcome<Resource[]> {
+  read({ purpose, hasReach, exposed = [], inPod, earlier = [] }: Scope): Outcome<Resource[]> {
     const { collections } = this;
     // Other CNFs may have resources here, so a purpose is never guessed from them.
     const sdewan =
@@ -183,7 +184,10 @@ export class LocalCluster implements ResourceSource {
       "cnfstatuses",
       new Map(purpose === undefined ? [] : [["cnfstatuses", { kind: localKinds.cnfStatus }]]),
     );
-    this.inputKeys = [...inputs.keys()];
+    const found = [...inputs.keys()].flatMap((key) => collections.resources(key));
+    const secrets = ipsecSecretWatches([...earlier, ...found], purpose);
+    collections.keep(ipsecSecretsKey, secrets);
+    this.inputKeys = [...inputs.keys(), ...secrets.keys()];
 
     // Without upstream's webhook, a pod in an onboarded namespace has no label of its own.
     const onboarded = this.objects("core/namespaces").map(({ metadata: { name } }): [string, Selection] => [
@@ -201,6 +205,8 @@ export class LocalCluster implements ResourceSource {
       ...this.exposed.optionalKeys,
       ...(hasReach ? [] : ["core/reach"]),
       "cnfstatuses",
+      // The resource that names one says that it is missing.
+      ...secrets.keys(),
       ...ovnKinds.map(({ plural }) => `inputs/${plural}`),
     ];
     return {

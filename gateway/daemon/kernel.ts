@@ -18,11 +18,13 @@ import { compareRouting, compareWithHeldRouting } from "../../native/converge/ro
 import {
   emptyState,
   type HostSetting,
+  type KernelState,
   type Routing,
   type Steering,
   type TunDevice,
 } from "../../native/converge/state.ts";
 import { compareTunDevices } from "../../native/converge/tun-devices.ts";
+import { compareXfrmDevices } from "../../native/converge/xfrm-devices.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import type { ForeignRule } from "../../native/net/foreign-rule.ts";
@@ -147,7 +149,7 @@ export class SiteKernel {
   comparePlan(claim: Claim, network: Network, held: HeldTable | undefined, plan: SitePlan): PassChanges {
     const { state, trees } = plan;
     const compared = {
-      devices: compareTunDevices(this.socket, network, state.tunDevices),
+      devices: this.compareDevices(network, state),
       sysctls: this.compareSysctls(network, plan),
       routing: compareRouting(this.socket, claim, network, state, "pass"),
       chains: compareTable(claim.nftTable, state, held),
@@ -171,13 +173,16 @@ export class SiteKernel {
     const { claim, plan: last, queues } = this.written;
     const { state, forwarding } = plan;
     const { before, after } = changeBetween(last.state, state);
-    const hasSameDevices = isSameData(last.state.tunDevices, state.tunDevices);
+    const hasSameDevices = isSameData(
+      [last.state.tunDevices, last.state.xfrmDevices],
+      [state.tunDevices, state.xfrmDevices],
+    );
     const hasSameSysctls = isSameData([last.state.settings, last.forwarding], [state.settings, forwarding]);
     const hasSameRedirects = hasSameDevices && isSameData(last.egressTables, plan.egressTables);
     const untouched = { settings: nothingCompared, forwarding: nothingCompared, restoration: nothingCompared };
     this.policies.keepOnly(last.state.chains);
     const compared = {
-      devices: hasSameDevices ? nothingCompared : compareTunDevices(this.socket, network, state.tunDevices),
+      devices: hasSameDevices ? nothingCompared : this.compareDevices(network, state),
       sysctls: hasSameSysctls ? untouched : this.compareSysctls(network, plan, last),
       routing: compareWithHeldRouting(this.socket, claim, after, before),
       chains: compareTablePart(claim.nftTable, before, after),
@@ -277,11 +282,18 @@ export class SiteKernel {
       compareRouting(this.socket, claim, network, emptyState, "both"),
       this.egressTables.compare(network, []),
       this.shaper.compare(network, []),
-      compareTunDevices(this.socket, network, []),
+      this.compareDevices(network, emptyState),
       table,
       compareWithNoTable(startingTable, listTable(startingTable)),
       { ...nothingCompared, removals: bounceRemovals() },
       compareWithNoTiedTables(),
+    );
+  }
+
+  private compareDevices(network: Network, { tunDevices, xfrmDevices }: KernelState): Comparison {
+    return combine(
+      compareTunDevices(this.socket, network, tunDevices),
+      compareXfrmDevices(this.socket, network, xfrmDevices),
     );
   }
 

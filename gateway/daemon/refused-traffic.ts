@@ -14,7 +14,7 @@ const maxNamed = 5;
  * Returns a problem if traffic of a device with no role is being dropped only because the host did not forward before
  * slicegate. A program that was installed since may need it.
  */
-export function refusedOthers({ settings }: Inputs, { othersModes, claim, roles, inventory }: Site): Problem[] {
+export function refusedOthers({ settings }: Inputs, { othersModes, claim, roles, inventory, ipsec }: Site): Problem[] {
   if (settings.forwardOthers !== undefined || families.every((family) => othersModes[family] !== "none")) return [];
   const socket = new NetlinkSocket(protocols.netfilter);
   try {
@@ -22,7 +22,7 @@ export function refusedOthers({ settings }: Inputs, { othersModes, claim, roles,
   } finally {
     socket.close();
   }
-  const known = [loopback, ...roles.wans, ...roles.lans, ...roles.attachments, ...roles.retired];
+  const known = [loopback, ...roles.wans, ...roles.lans, ...roles.attachments, ...roles.retired, ...ipsec.devices];
   const names = [...inventory.network.devices.values()]
     .filter(
       (device) => !known.includes(device.name) && !isTunnelDeviceName(device.name) && prefixesOf(device).length > 0,

@@ -89,6 +89,9 @@ const remedies: Record<ProblemCode, string> = {
     'Give the peer its new Secret. To lock it out instead, run "slicegate pair --renew SITE --revoke".',
   "identity-duplicate":
     'Stop one of the two sites. If its keys were stolen, run "slicegate pair --renew SITE --revoke".',
+  "ipsec-limited":
+    'Run "modprobe -a esp4 xfrm_interface" on the host and restart the daemon, or change the connection.',
+  "ipsec-overlap": "Change the connection's subnets, at both ends.",
   "ha-failed": "Correct the setting ha or its key file, as the message says. Both gateways need the same key.",
   "ha-no-standby": 'Run "slicegate doctor" at the other gateway, and check the links between the two.',
   "ha-split": "Mend the links between the two gateways, or stop one of them.",

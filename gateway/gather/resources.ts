@@ -1,5 +1,6 @@
 import { stringify } from "yaml";
-import { supportedKinds } from "../../cnf/sdewan/reader.ts";
+import { openFields, readTunnelFields } from "../../cnf/ipsec/schemas.ts";
+import { isIpsec, supportedKinds } from "../../cnf/sdewan/reader.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { dig, digText } from "../../native/parsing/dig.ts";
 import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
@@ -7,7 +8,7 @@ import { readProfile } from "../credentials/profile.ts";
 import type { DoctorContext } from "../doctor/context.ts";
 import { withheld, type SecretDetector } from "./archive.ts";
 
-/** No field of these kinds is secret. Of any other, such as an IpsecSite with its pre-shared key, only the name is kept. */
+/** These kinds' specs are shown. Of any other, only the name is kept. */
 const openKinds = ["WorkerSliceGateway", "WorkerSliceConfig", "Network", "ProviderNetwork", ...supportedKinds];
 const shownLabels = ["worker-cluster", "remote-cluster", "original-slice-name", "sdewanPurpose"];
 
@@ -29,6 +30,14 @@ function describeKeys(secret: Resource): object {
   return { summary: { commonName, validFrom, validUntil, digest, mtu, keyDirection } };
 }
 
+/** An IPsec resource may hold a key under any name that is mistyped, so only its known, open fields are shown. */
+function shownSpec(resource: Resource): unknown {
+  const spec = dig(resource.body, "spec");
+  if (!isIpsec(resource)) return spec;
+  const isRead = readTunnelFields(resource).value !== undefined;
+  return isRead ? Object.fromEntries(openFields.map((key) => [key, dig(spec, key)])) : undefined;
+}
+
 function describeResource(resource: Resource, holdsSecret: SecretDetector): string {
   const { kind, name, namespace, labels, body } = resource;
   const identity = {
@@ -44,7 +53,7 @@ function describeResource(resource: Resource, holdsSecret: SecretDetector): stri
     annotations: order && { "slicegate/order": order },
   };
   const shown = openKinds.includes(kind)
-    ? { ...identity, metadata, spec: dig(body, "spec") }
+    ? { ...identity, metadata, spec: shownSpec(resource) }
     : { ...identity, ...(kind === "Secret" ? describeKeys(resource) : {}) };
   const text = stringify(shown, { aliasDuplicateObjects: false, lineWidth: 0 });
   return holdsSecret(text) ? `# The rest is left out. ${withheld}\n${stringify(identity)}` : text;

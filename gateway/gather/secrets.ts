@@ -1,6 +1,7 @@
 // The second defence against leaking a secret. The first is that only known fields are gathered; this catches a key
 // that was pasted into one.
 import { join } from "node:path";
+import { sharedKeysIn } from "../../cnf/ipsec/credentials.ts";
 import { isMapping } from "../../native/parsing/conform.ts";
 import { dig, digList } from "../../native/parsing/dig.ts";
 import { parseDocuments } from "../../native/parsing/yaml-documents.ts";
@@ -42,6 +43,7 @@ export function secretDetector(context: DoctorContext): SecretDetector {
   const tokens = [
     ...[tokenFile, hubCredentials && join(hubCredentials, "token"), join(serviceAccountFolder, "token")].map(textOf),
     ...users.flatMap((user) => textsIn([dig(user, "token"), dig(user, "password")])),
+    ...knownResources(context).flatMap(sharedKeysIn),
     ...context.store.haKeys.value.map((content) => Buffer.from(content, "base64").toString()),
   ]
     .filter((token) => token.length >= minTokenLength)

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { secretAnnotation } from "../../cnf/ipsec/credentials.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
@@ -8,7 +9,7 @@ import { Collection, type Selection } from "./collection.ts";
 import { keyOf, type Kind, type KubeObject } from "./objects.ts";
 import { toResources, apiKeyPrefix } from "./resources.ts";
 
-const readAnnotations = ["slicegate/order", revocationAnnotation];
+const readAnnotations = ["slicegate/order", revocationAnnotation, secretAnnotation];
 
 /**
  * The fields of an object that affect the gateway. Status and heartbeats are left out, so that their changes cause no

@@ -1,7 +1,7 @@
 import type { DeviceInventory } from "../../cnf/routing/inventory.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
 import { families } from "../../native/net/address.ts";
-import { isTunnelDeviceName, loopback } from "../../native/net/device-name.ts";
+import { isTunnelDeviceName, loopback, userSpaceIpsecDevice } from "../../native/net/device-name.ts";
 import { prefixesOf } from "../../native/net/network.ts";
 
 /**
@@ -11,7 +11,12 @@ import { prefixesOf } from "../../native/net/network.ts";
 export function movedDefaultRoutes({ podDevices, network }: DeviceInventory): Problem[] {
   const annotated = podDevices.map(({ name }) => name);
   const others = [...network.devices.values()].filter(
-    ({ name }) => name !== loopback && !isTunnelDeviceName(name) && !annotated.includes(name),
+    ({ name, interfaceId }) =>
+      name !== loopback &&
+      name !== userSpaceIpsecDevice &&
+      !interfaceId &&
+      !isTunnelDeviceName(name) &&
+      !annotated.includes(name),
   );
   return families.flatMap((family) => {
     const cluster = others.find((device) => prefixesOf(device, family).length > 0);

@@ -1,6 +1,8 @@
 import { planOthers } from "../../cnf/firewall/others.ts";
 import { planFirewall } from "../../cnf/firewall/plan.ts";
 import { planSwitched } from "../../cnf/firewall/switched.ts";
+import { isTunnelDevice } from "../../cnf/ipsec/flows.ts";
+import { planIpsec, planUsersTunnelRoutes } from "../../cnf/ipsec/plan.ts";
 import type { WanLinks } from "../../cnf/model.ts";
 import { planBudgetFilter } from "../../cnf/metering/plan-filter.ts";
 import { planForwarding } from "../../cnf/routing/forwarding.ts";
@@ -88,6 +90,7 @@ function merge(fragments: readonly Fragment[]): KernelState {
       fragments.flatMap((fragment) => fragment.tunDevices ?? []),
       ({ name }) => name,
     ),
+    xfrmDevices: fragments.flatMap((fragment) => fragment.xfrmDevices ?? []),
     settings: fragments.flatMap((fragment) => fragment.settings ?? []),
     routes: uniqueRoutes(fragments.flatMap((fragment) => fragment.routes ?? [])),
     rules: uniqueRules(fragments.flatMap((fragment) => fragment.rules ?? [])),
@@ -119,6 +122,7 @@ const plan = {
   overlaps: incremental(planOverlaps),
   switched: incremental(planSwitched),
   firewall: incremental(planFirewall),
+  ipsec: incremental(planIpsec),
   sliceRouting: incremental(planSliceRouting),
   sliceFilter: incremental(planSliceFilter),
   sliceRefusals: incremental(planSliceRefusals),
@@ -170,7 +174,7 @@ function planTrees(
  */
 export function planSite(site: Site, network: Network, health: WanHealth, findings: Findings = {}): SitePlan {
   const { placed = new Map<string, undefined>(), copying = [], canHash = true } = findings;
-  const { claim, roles, multiWan, host, usersRouting, paths, translations, clusterNetworks } = site;
+  const { claim, roles, multiWan, host, ipsec, usersRouting, paths, translations, clusterNetworks } = site;
   const slices = [...site.slices, ...site.closedSlices];
   const { wans, exits, bypassTables } = multiWan;
   const links: WanLinks = { wans, exits, bypassTables, families: multiWan.families };
@@ -179,6 +183,7 @@ export function planSite(site: Site, network: Network, health: WanHealth, findin
   // The kernel takes no route through a device that is down, or has no address yet.
   const isReady = ({ device }: Route): boolean =>
     device !== undefined &&
+    !isTunnelDevice(device, ipsec) &&
     network.devices.get(device)?.up === true &&
     prefixesOf(network.devices.get(device)).length > 0;
   const state = merge([
@@ -198,6 +203,8 @@ export function planSite(site: Site, network: Network, health: WanHealth, findin
     planSharedAddresses(network),
     planOthers(site.othersModes, site.firewall.others),
     { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
+    { routes: planUsersTunnelRoutes(ipsec, usersRouting.routes, network) },
+    plan.ipsec(ipsec, { claim, roles, wans, network }),
     plan.firewall(site.firewall),
     plan.sliceRouting(slices, translations, context),
     plan.sliceFilter(slices, translations, { ...context, filtered }),

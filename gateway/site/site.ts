@@ -2,6 +2,9 @@ import { readOvnNetwork } from "../../cnf/annotations/ovn-network.ts";
 import { composeFirewall } from "../../cnf/firewall/compose.ts";
 import type { Firewall } from "../../cnf/firewall/model.ts";
 import type { OthersModes } from "../../cnf/firewall/others.ts";
+import { isTunnelDevice, withFlows } from "../../cnf/ipsec/flows.ts";
+import { noIpsecFacts, type Ipsec, type IpsecFacts } from "../../cnf/ipsec/model.ts";
+import { resolveTunnels } from "../../cnf/ipsec/resolve.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
 import type { HostTraffic } from "../../cnf/routing/host-traffic.ts";
@@ -9,7 +12,6 @@ import { expectedPrefixes, type DeviceInventory } from "../../cnf/routing/invent
 import { wanKey } from "../../cnf/routing/wans.ts";
 import { DeviceFinder } from "../../cnf/sdewan/devices.ts";
 import { readFirewall } from "../../cnf/sdewan/firewall.ts";
-import { readIpsec } from "../../cnf/sdewan/ipsec.ts";
 import { SdewanReader } from "../../cnf/sdewan/reader.ts";
 import { readRouteRules, readRoutes, type UsersRouting } from "../../cnf/sdewan/routes.ts";
 import { distinct } from "../../native/collections/diff.ts";
@@ -75,6 +77,7 @@ export interface SiteOptions extends Identity {
   names?: ReadonlyMap<string, Address[]>;
   /** Other programs' routing rules that come before ours. */
   foreignRules?: readonly ForeignRule[];
+  ipsec?: IpsecFacts;
 }
 
 /** All inputs as one checked and numbered model. */
@@ -87,6 +90,8 @@ export interface Site extends Identity {
   host: HostTraffic;
   othersModes: OthersModes;
   firewall: Firewall;
+  /** It holds keys. */
+  ipsec: Ipsec;
   usersRouting: UsersRouting;
   slices: NumberedSlice[];
   /** Placeholders for absent slices, which keep their devices and subnets closed. */
@@ -243,10 +248,17 @@ export function resolveSite(
 
   const otherResources = inputs.resources.filter((resource) => !isRoutingResource(resource));
   const sdewan = new SdewanReader(otherResources, identity.purpose, resolution.lastGood);
-  const finder = new DeviceFinder(inventory, sdewan);
+  const dates = { nowMs, warnMs: settings.keys.warnMs };
+  const tunnels = resolveTunnels(
+    { reader: sdewan, resources: otherResources, facts: options.ipsec ?? noIpsecFacts, network, dates },
+    resolution.lastGood,
+    allocator,
+  );
+  const finder = new DeviceFinder(inventory, sdewan, tunnels);
   const usersRouting = { routes: readRoutes(sdewan, finder, network), rules: readRouteRules(sdewan, finder, claim) };
   const usersDefaults = usersRouting.routes.filter(
-    ({ table, destination }) => table === mainTable && lengthOf(destination) === 0,
+    ({ table, destination, device }) =>
+      table === mainTable && lengthOf(destination) === 0 && !isTunnelDevice(device, tunnels),
   );
   const formerWans = devicesByPreviousRole(memory, ({ role }) => role === "wan");
   const formerInside = devicesByPreviousRole(memory, ({ role, hadAddress }) => role !== "wan" && hadAddress);
@@ -291,7 +303,7 @@ export function resolveSite(
     })),
     networks,
     ownPorts: [options.restPort, options.healthPort],
-    dates: { nowMs, warnMs: settings.keys.warnMs },
+    dates,
   };
   const resolved = resolveSlices(sliceInputs, resolution.lastGood);
   const closedDevices = resolveClosedDevices(roleInputs, sliceInputs, resolved);
@@ -337,15 +349,22 @@ export function resolveSite(
     claim: marks.claim,
     managed: [...roles.wans, ...roles.lans, ...roles.attachments],
   });
+  const ipsec = withFlows(tunnels, {
+    roles,
+    network,
+    clusterNetworks: [...inputs.clusterNetworks, ...inputs.clusterResolvers.map((address) => prefixFrom(address))],
+    usersRoutes: usersRouting.routes,
+    nextHops: [...multiWan.wans.map(({ nextHop }) => nextHop), ...network.defaultRoutes.map(({ via }) => via)].filter(
+      (hop) => hop !== undefined,
+    ),
+  });
   const endpoints = [
-    ...wanAddresses,
     ...multiWan.wans.flatMap(({ tracking }) => tracking.targets.flatMap((target) => parseAddress(target) ?? [])),
     ...paths.flatMap(({ pairing }) => pairing.addresses),
-    ...inputs.clusterResolvers,
   ];
   const closures = {
-    ipsec: readIpsec(sdewan),
-    spared: [...distinct(endpoints).map((address) => prefixFrom(address)), ...inputs.clusterNetworks],
+    ipsec: ipsec.value,
+    endpoints: distinct(endpoints),
     undecided: devices.undecided,
     wanNetworks,
     tunnels: paths.map(({ device }) => device),
@@ -378,6 +397,7 @@ export function resolveSite(
       translated.translations,
       paths,
     ),
+    ipsec: ipsec.value,
     usersRouting: {
       ...usersRouting,
       rules: usersRouting.rules.map((rule) => ({ ...rule, mark: rule.mark && followingMoves(marks.claim, rule.mark) })),
@@ -408,6 +428,8 @@ export function resolveSite(
       ...resolution.problems,
       identityProblems,
       sdewan.problems,
+      tunnels.problems,
+      ipsec.problems,
       routing.problems,
       resolved.problems,
       topology.problems,

@@ -1,10 +1,11 @@
 // The filter that is in place from a host's boot until the daemon's first pass. It closes only what the daemon will
 // manage.
+import { closedSubnets } from "../../cnf/ipsec/guards.ts";
 import { distinct } from "../../native/collections/diff.ts";
-import { outermost, type Prefix } from "../../native/net/address.ts";
+import { families, familyOf, outermost, prefixFrom, without, type Prefix } from "../../native/net/address.ts";
 import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Chain } from "../../native/nftables/ruleset.ts";
-import { device, devices, nft, rules, setOf } from "../../native/nftables/syntax.ts";
+import { device, devices, ip, nft, rules, setOf } from "../../native/nftables/syntax.ts";
 import type { Site } from "./site.ts";
 
 /**
@@ -20,12 +21,16 @@ export interface StartGuard {
 }
 
 /**
- * Plans a filter that forwards nothing to or from the LANs and attachments, and keeps the slices' subnets off all other
- * devices. It includes remembered members, because at boot a device may not exist yet.
+ * Plans a filter that forwards nothing to or from the LANs and attachments, and keeps the slices' and IPsec's subnets off
+ * all other devices. It includes remembered members, because at boot a device may not exist yet.
  */
-export function planStartGuard({ roles, slices, closedSlices, memory }: Site): StartGuard {
+export function planStartGuard({ roles, slices, closedSlices, ipsec, memory }: Site): StartGuard {
   const inside = distinct([...roles.lans, ...roles.attachments, ...memory.members.map(({ device }) => device)]);
-  const subnets = outermost([...slices, ...closedSlices].flatMap(({ closedRanges }) => closedRanges));
+  const nextHops = ipsec.nextHops.map((hop) => prefixFrom(hop));
+  const subnets = outermost([
+    ...[...slices, ...closedSlices].flatMap(({ closedRanges }) => closedRanges),
+    ...closedSubnets(ipsec).flatMap((subnet) => without(subnet, nextHops)),
+  ]);
   const forward: Chain = {
     name: nft`forward`,
     hook: { type: "filter", hook: "forward", priority: 0 },
@@ -39,7 +44,10 @@ export function planStartGuard({ roles, slices, closedSlices, memory }: Site): S
   const leave: Chain = {
     name: nft`leave`,
     hook: { type: "filter", hook: "postrouting", priority: 200 },
-    rules: rules(nft`ip daddr ${setOf(subnets)} oifname != ${devices([loopback, ...inside])} drop`),
+    rules: families.flatMap((family) => {
+      const closed = setOf(subnets.filter((subnet) => familyOf(subnet) === family));
+      return rules(nft`${ip(family)} daddr ${closed} oifname != ${devices([loopback, ...inside])} drop`);
+    }),
   };
   return { devices: inside, subnets, chains: [forward, leave] };
 }

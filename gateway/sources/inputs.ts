@@ -191,7 +191,9 @@ export class InputFiles {
       exposed: [...rest.settings.slices.values()].flatMap(({ expose }) => expose.map(({ to }) => to.host)),
       inPod: rest.inPod,
     };
-    const readings = this.sources.map((source) => source.read(scope));
+    const readings: Outcome<Resource[]>[] = [];
+    for (const source of this.sources)
+      readings.push(source.read({ ...scope, earlier: readings.flatMap(({ value }) => value ?? []) }));
     const resources = withoutDuplicates(readings.flatMap(({ value }) => value ?? []));
     return {
       ...rest,

@@ -10,6 +10,8 @@ export interface Scope {
   /** The hosts that `expose` entries lead to. */
   exposed?: readonly string[];
   inPod?: boolean;
+  /** What the sources before this one have given. */
+  earlier?: readonly Resource[];
 }
 
 /** A folder of files, the hub or this cluster. Their resources are treated alike. */

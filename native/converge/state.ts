@@ -11,6 +11,12 @@ export interface TunDevice {
   peer: Address;
 }
 
+export interface XfrmDevice {
+  name: DeviceName;
+  interfaceId: number;
+  mtu: number;
+}
+
 /** A value that the host had before us, and gets back from `cleanup`. */
 export type HostSetting = { value: number; /** A value that is left as it is. */ unless?: number } & (
   { sysctl: string } | { device: DeviceName; option: DeviceOption }
@@ -19,6 +25,7 @@ export type HostSetting = { value: number; /** A value that is left as it is. */
 /** One planner's share of what the kernel should hold, whatever the links' health. */
 export interface Fragment {
   tunDevices?: TunDevice[];
+  xfrmDevices?: XfrmDevice[];
   settings?: HostSetting[];
   routes?: Route[];
   rules?: Rule[];
@@ -42,4 +49,12 @@ export interface Steering extends Routing {
   lateRoutes: Route[];
 }
 
-export const emptyState: KernelState = { tunDevices: [], settings: [], routes: [], rules: [], chains: [], sets: [] };
+export const emptyState: KernelState = {
+  tunDevices: [],
+  xfrmDevices: [],
+  settings: [],
+  routes: [],
+  rules: [],
+  chains: [],
+  sets: [],
+};

@@ -79,6 +79,8 @@ export const problemCodes = {
   "old-keys-expiring": "warning",
   "old-keys-in-use": "warning",
   "identity-duplicate": "error",
+  "ipsec-limited": "error",
+  "ipsec-overlap": "warning",
   "ha-failed": "error",
   "ha-no-standby": "warning",
   "ha-split": "error",

@@ -22,6 +22,13 @@ export interface Claim {
 export const claimedTables = 1000;
 export const claimedPriorities = 1000;
 
+/** The XFRM interface ids that are ours: "SG", and a number of 16 bits. */
+export const firstInterfaceId = 0x5347_0000;
+
+export function isOwnInterfaceId(id: number): boolean {
+  return id >>> 16 === firstInterfaceId >>> 16;
+}
+
 export const defaultClaim: Claim = {
   nftTable: "slicegate",
   routeProtocol: 83,
@@ -75,6 +82,9 @@ const ruleOrder = {
   /** This host's own traffic. The slice's number is added, as two slices may have one subnet. */
   sliceFromHost: 100,
   sliceClosed: 390,
+  /** IPsec's remote subnets outrank all but the slices. This host still reaches a next hop inside one. */
+  ipsecNextHops: 394,
+  ipsecSubnets: 395,
   /** Users' own rules that come before the WAN policies; their rank is added. They never come before a slice's. */
   usersEarly: 400,
   /** WANs that are on one subnet each reach their own neighbours, which the main table cannot tell apart. */
@@ -85,6 +95,10 @@ const ruleOrder = {
   /** Connected networks and static routes outrank every WAN policy. */
   mainButDefault: 660,
   bypassTables: 665,
+  /** An IPsec tunnel for the whole Internet takes the place of the policies, or its sources are unreachable. */
+  ipsecMainFirst: 666,
+  ipsecFullTunnel: 667,
+  ipsecFullTunnelEnd: 668,
   /** A packet from a WAN has that WAN's mark, and must not be sent back out by it. */
   fromWan: 670,
   wanByMark: 680,

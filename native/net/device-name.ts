@@ -30,7 +30,12 @@ export function isIfbName(name: string): boolean {
   return /^slg(down|up)\d+$/.test(name);
 }
 
-/** The XFRM interface that policy-based IPsec tunnels share. */
-export const kernelIpsecDevice = "slgipsec" as DeviceName;
+/** The XFRM interface that policy-based IPsec tunnels share. nftables takes every `slg*` for a slice's tunnel. */
+export const kernelIpsecDevice = "ipsec_slg" as DeviceName;
 /** The TUN device that strongSwan makes when it encrypts in user space. */
 export const userSpaceIpsecDevice = "ipsec0" as DeviceName;
+
+/** Names a route-based IPsec tunnel's device, where its peer's address cannot. */
+export function routeBasedDeviceName(number: number): DeviceName {
+  return `vti_slg${number}` as DeviceName;
+}

@@ -34,6 +34,8 @@ export interface Device {
   isTun: boolean;
   isBridge: boolean;
   isIfb?: boolean;
+  /** Of an XFRM interface. */
+  interfaceId?: number;
   /** It has no ARP, as with PPP or a raw-IP modem, so a route through it needs no next hop. */
   isPointToPoint: boolean;
   up: boolean;

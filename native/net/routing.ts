@@ -35,7 +35,7 @@ export interface Rule {
 }
 
 /** A route's metric says which writer owns it; see `native/converge/routing.ts`. */
-export const routeMetrics = { steered: 10, fixed: 20, users: 21, lastResort: 4000 } as const;
+export const routeMetrics = { steered: 10, fixed: 20, users: 21, usersEnd: 22, lastResort: 4000 } as const;
 
 function words(...parts: (string | false | undefined)[]): string {
   return parts.filter(Boolean).join(" ");

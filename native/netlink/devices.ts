@@ -23,6 +23,8 @@ const IFF = { up: 0x1, pointToPoint: 0x10, noArp: 0x80, lowerUp: 0x1_0000 } as c
 const IFA = { address: 1, local: 2, cacheInfo: 6 } as const;
 const IFA_F = { noDad: 0x02, tentative: 0x40, permanent: 0x80 } as const;
 const IFLA_INFO_KIND = 1;
+const IFLA_INFO_DATA = 2;
+const IFLA_XFRM_IF_ID = 2;
 const IFLA_INET_CONF = 1;
 const IFLA_INET6_CONF = 2;
 /** The kernel's IPV4_DEVCONF_* numbers, which start at 1. */
@@ -73,6 +75,9 @@ const parseDevice = decoder((message: Buffer): Device | undefined => {
     isTun: kind === "tun",
     isBridge: kind === "bridge",
     isIfb: kind === "ifb",
+    ...(kind === "xfrm"
+      ? { interfaceId: number(field(field(get(IFLA.linkInfo), IFLA_INFO_DATA), IFLA_XFRM_IF_ID)) }
+      : {}),
     isPointToPoint,
     up: (flags & IFF.up) !== 0,
     carrier: (flags & IFF.lowerUp) !== 0,

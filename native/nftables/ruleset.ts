@@ -36,7 +36,7 @@ const baseChains = [
     priority: -300,
     stages: ["sliceOriginate", "shareOriginate"],
   },
-  { name: nft`steer_own`, type: "route", hook: "output", priority: -150, stages: ["ownMark"] },
+  { name: nft`steer_own`, type: "route", hook: "output", priority: -150, stages: ["ipsecOwn", "ownMark"] },
   // Before NAT: as in mwan3, rules match the addresses that the client used.
   {
     name: nft`steer`,
@@ -53,6 +53,7 @@ const baseChains = [
       "guardedLans",
       "sliceMark",
       "translatedSteer",
+      "ipsecSteer",
       "wanMark",
     ],
   },
@@ -74,7 +75,7 @@ const baseChains = [
     type: "filter",
     hook: "input",
     priority: 0,
-    stages: ["sliceInputRefusals", "topologyInput", "sliceInput", "earlyCalls", "input"],
+    stages: ["ipsecInput", "sliceInputRefusals", "topologyInput", "sliceInput", "earlyCalls", "input"],
   },
   {
     name: nft`filter_forward`,
@@ -87,6 +88,7 @@ const baseChains = [
       "wanUnmark",
       "wanClamp",
       "clamp",
+      "ipsecForward",
       "isolation",
       "sliceForwardRefusals",
       "translatedForward",
@@ -109,7 +111,7 @@ const baseChains = [
     type: "filter",
     hook: "postrouting",
     priority: 200,
-    stages: ["switchedOut", "ownPin", "othersLeave", "sliceLeave"],
+    stages: ["switchedOut", "ownPin", "othersLeave", "ipsecLeave", "sliceLeave"],
   },
 ] as const;
 

@@ -44,6 +44,15 @@ export const limits = {
   /** Open TCP connections to the daemon's DNS. */
   dnsConnections: 128,
   appPodsPerSlice: 5000,
+  /** IpsecSites and IpsecHosts together. */
+  ipsecTunnels: 256,
+  /** Of one of those. */
+  ipsecConnections: 32,
+  /** In one of their lists of subnets, pools or proposals. */
+  ipsecListEntries: 64,
+  ipsecKeyCharacters: 1024,
+  /** In one field of certificates. strongSwan's control socket takes values of up to 64 KB. */
+  ipsecPemCharacters: 60_000,
   fileBytes: 8 * 1024 * 1024,
   /** With the next two, this stops a file within `fileBytes`, but of very many small parts, from taking gigabytes. */
   fileLines: 500_000,

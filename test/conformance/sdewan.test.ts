@@ -99,9 +99,8 @@ conformance("each of upstream's sample resources loads, or gets its exact reason
     .join("\n---\n");
   const site = siteFrom(t, { annotations, resources, purpose: "cnf1" });
   t.deepEqual(brief(site), [
-    ...["CNFService", "CNFStatus", "IpsecHost", "IpsecProposal", "IpsecSite", "SdewanApplication"].map(
-      (kind) =>
-        `kind-unsupported kind: ${kind} is not supported, ${/Host|Site/.test(kind) ? "so its remote subnets are unreachable" : "and has no effect"}`,
+    ...["CNFService", "CNFStatus", "SdewanApplication"].map(
+      (kind) => `kind-unsupported kind: ${kind} is not supported, and has no effect`,
     ),
     "reference-unknown spec.src: no device or annotated network here matches iface1",
     "value-invalid spec.dest_ip: DNAT needs dest_ip, or dest_port to redirect to this host",
@@ -143,5 +142,41 @@ conformance("upstream's CRDs, networks and pods are nothing to complain of in a 
   t.deepEqual(
     problems.map(({ message }) => message.replace(/.*\//, "")),
     ["e2e-gateway-key.json", "onap-vfw-eth-names.json"].map((name) => `${name}:1: kind: expected text, got nothing.`),
+  );
+});
+
+conformance("upstream's IPsec samples are the two ends of one route-based tunnel", (t) => {
+  const read = (end) => {
+    const texts = ["proposal", end].map((kind) => upstreamText("sdewan/resources", `batch_v1alpha1_ipsec${kind}.yaml`));
+    const { ipsec, problems } = siteFrom(t, { resources: texts.join("\n---\n"), purpose: "cnf1" });
+    t.deepEqual(problems, []);
+    return ipsec;
+  };
+  const subnets = ["192.168.1.0/24", "10.10.10.35/32"];
+  const selectors = subnets.map((text) => ({ text }));
+  const common = { isRouteBased: true, credentials: { sharedKey: "test_key" }, proposals: ["aes-sha1-modp4096"] };
+  const [host, site] = [read("host"), read("site")];
+  t.like(host.tunnels, [
+    {
+      ...common,
+      remote: "10.10.10.35",
+      localId: "host",
+      remoteId: "Hub",
+      virtualAddresses: ["0.0.0.0"],
+      device: "vti_10.10.10.35",
+      children: [{ name: "connA", startAction: "start", remote: selectors }],
+    },
+  ]);
+  t.like(site.tunnels, [
+    {
+      ...common,
+      remote: undefined,
+      pools: [{ text: "192.168.1.5-192.168.1.6" }],
+      children: [{ name: "connB", startAction: "none", local: selectors }],
+    },
+  ]);
+  t.deepEqual(
+    [host, site].map(({ flows }) => flows.flatMap(({ destinations }) => destinations)),
+    [subnets, ["192.168.1.5/32", "192.168.1.6/32"]],
   );
 });

@@ -6,6 +6,7 @@ import { presumedHealth } from "../../cnf/tracking/monitor.ts";
 import { downwardApi } from "../../deploy/lab/site.ts";
 import { planSite } from "../../gateway/site/plan.ts";
 import { describeRoute, describeRule } from "../../native/net/routing.ts";
+import { ipsecSite } from "../support/ipsec-resources.ts";
 import { bravoResources, networkWith, sdewan, siteFrom } from "../support/offline.ts";
 
 const inWords = (object) =>
@@ -29,7 +30,7 @@ function planText(site) {
   const { state, trees, forwarding, problems } = planSite(site, inventory.network, healthWithout(undefined));
   const sections = {
     problems: [...site.problems, ...problems].map(({ code, object }) => `${code} ${object}`),
-    devices: state.tunDevices.map(inWords),
+    devices: [...state.tunDevices, ...state.xfrmDevices].map(inWords),
     sysctls: [...state.settings, ...forwarding].map(inWords),
     routes: state.routes.map(describeRoute),
     rules: state.rules.map(describeRule),
@@ -173,4 +174,18 @@ config rule everything
   option use_policy failover
 `;
   t.snapshot(planText(siteFrom(t, { network, mwan3, config: "lans: [lan0]" })));
+});
+
+test("a pod with IPsec: to an office, for all of a guest network, and route-based", (t) => {
+  const resources = [
+    ipsecSite("office", { local_subnet: "192.168.11.0/24", remote_subnet: "172.20.0.0/16" }),
+    ipsecSite("guests", { local_subnet: "192.168.12.0/24", remote_subnet: "0.0.0.0/0" }, { remote: "198.18.1.2" }),
+    ipsecSite(
+      "cloud",
+      { local_subnet: "0.0.0.0/0", remote_subnet: "0.0.0.0/0" },
+      { remote: "198.18.2.2", type: "VTI-based" },
+    ),
+    sdewan("CNFRoute", "cloud", { dst: "172.22.0.0/16", dev: "vti_198.18.2.2" }),
+  ];
+  t.snapshot(planText(siteFrom(t, { ...pod, resources, ipsec: { esp: "kernel", tunnels: new Map() } })));
 });

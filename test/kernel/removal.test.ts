@@ -111,7 +111,7 @@ test("router advertisements from a LAN and a slice change no role", async (t) =>
   t.deepEqual(await openings(bravo, alpha), closed);
 });
 
-test("nothing leaves for an IPsec resource's subnet, not by an open connection either, and its probes go on", async (t) => {
+test("nothing leaves for a refused IPsec resource's subnet, not by an open connection either, and its probes go on", async (t) => {
   const { internet, site } = await oneSite(t);
   const remote = "203.0.113.7";
   await internet.ip(`address add ${remote}/32 dev lo`);
@@ -129,7 +129,7 @@ test("nothing leaves for an IPsec resource's subnet, not by an open connection e
   t.deepEqual(await Promise.all([site.lan.host, site.pod].map((host) => pings(host, remote))), [false, false]);
   t.deepEqual((await Promise.all(watches.map((watch) => watch.finish()))).flat(), []);
   t.true(await pings(site.lan.host, beacon.ipv4));
-  t.deepEqual(codes(await site.status()), ["kind-unsupported"]);
+  t.deepEqual(new Set(codes(await site.status())), new Set(["value-invalid"]));
   t.is(await site.cli("check", ...site.inputFlags).ended, 1);
 });
 

@@ -62,6 +62,7 @@ export function siteFrom(
     purpose,
     names,
     foreignRules,
+    ipsec,
     network = networkWith(),
     memory = noSiteMemory,
     sources = noSourceMemory,
@@ -85,7 +86,7 @@ export function siteFrom(
   const inputs = files.read();
   const site = resolveSite(
     inputs,
-    { cluster, purpose, names, foreignRules, restPort: 8700, healthPort: 8701 },
+    { cluster, purpose, names, foreignRules, ipsec, restPort: 8700, healthPort: 8701 },
     network,
     memory,
     nowMs,

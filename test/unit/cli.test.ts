@@ -107,7 +107,7 @@ test("check exits with 1 for errors and 0 for warnings, and never shows a stack"
     [["--resources", "bad.yaml"], 1, /not a directory/],
     [["--resources", "bad"], 1, /a\.json:2: expected YAML or JSON/],
     [["--resources", "odd"], 0, /CNFService is not supported/],
-    [["--resources", "ipsec"], 1, /IpsecHost is not supported/],
+    [["--resources", "ipsec"], 1, /It has no sdewanPurpose label/],
   ];
   for (const [args, expected, message] of cases) {
     const { status, stdout, stderr } = cli(["check", ...args], { cwd });

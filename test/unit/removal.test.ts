@@ -277,15 +277,15 @@ test("a state that was stored without members closes the attachment of a slice t
   t.like(site.closedSlices, [{ attachment: "net0", subnet: "10.1.0.0/16", localSubnet: "10.1.16.0/20" }]);
 });
 
-test("an IPsec resource is an error, and its remote subnets are refused but for endpoints and targets", (t) => {
+test("the remote subnets of an IPsec resource that is refused stay closed", (t) => {
   const spec = (remote_subnet) => ({
     remote: "172.30.0.1",
     pre_shared_key: "secret",
     connections: [{ remote_subnet }, { remote_sourceip: "172.29.0.10-172.29.0.20" }],
   });
-  const settings = { wans: { net1: { ...wans.net1, track: { targets: ["172.30.0.2"] } } }, lans: ["net3"] };
+  const settings = { wans, lans: ["net3"] };
   const refused = (site, chain, from) =>
-    ["172.30.0.1", "172.30.0.2", "172.30.0.3", "172.31.0.3", "172.29.0.15", "203.0.113.1"].filter(
+    ["172.30.0.3", "172.31.0.3", "172.29.0.15", "172.29.0.21", "203.0.113.1"].filter(
       (destination) => verdict(site, chain, { source: "192.168.11.5", destination, from, to: "net1" }) === "reject",
     );
   const closed = ["172.30.0.3", "172.31.0.3", "172.29.0.15"];
@@ -293,7 +293,7 @@ test("an IPsec resource is an error, and its remote subnets are refused but for 
     const next = history(t);
     for (const subnets of ["172.30.0.0/16, 172.31.0.0/24[tcp/80]", "172.30.0.0/61"]) {
       const site = next(settings, [sdewan(kind, "office", spec(subnets), metadata)]);
-      t.like(site.problems[0], { code: "kind-unsupported", severity: "error" });
+      t.like(site.problems[0], { code: metadata ? "purpose-unknown" : "value-invalid", severity: "error" });
       t.deepEqual([refused(site, "forward", "net3"), refused(site, "output")], [closed, closed], subnets);
     }
   }
@@ -304,7 +304,7 @@ test("an IPsec resource is an error, and its remote subnets are refused but for 
   const full = history(t)(settings, [sdewan("IpsecSite", "all", spec("0.0.0.0/0"))]);
   t.deepEqual(
     [refused(full, "forward", "net3"), refused(full, "output")],
-    [[...closed, "203.0.113.1"], ["172.29.0.15"]],
+    [[...closed, "172.29.0.21", "203.0.113.1"], ["172.29.0.15"]],
   );
 });
 

@@ -42,6 +42,9 @@ kind: Role
 rules:
   - { apiGroups: [""], resources: [services], verbs: [list, watch, create, patch, delete] }
   - { apiGroups: [""], resources: [secrets], resourceNames: [{{ printf "%s-state" $name | quote }}], verbs: [patch] }
+  {{- with .Values.ipsecSecrets }}
+  - { apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [list, watch] }
+  {{- end }}
   # A pod that is told to stop looks here whether the release has gone, and then withdraws its exports from the hub.
   - { apiGroups: [apps], resources: [deployments], resourceNames: [{{ $name | quote }}], verbs: [get] }
   {{- if include "slicegate.isPair" . }}

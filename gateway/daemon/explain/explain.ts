@@ -10,6 +10,7 @@ import { type RouteAnswer } from "../../../native/netlink/route-lookup.ts";
 import { describeRate } from "../../status/lines.ts";
 import type { Explanation } from "../../status/types.ts";
 import { refuseOverBudget } from "./budget.ts";
+import { intoIpsec, refuseForIpsec } from "./ipsec.ts";
 import { markOnArrival, passExitGuard, steer } from "./policy.ts";
 import { deliver, serviceCalled, toService } from "./services.ts";
 import { fromTunnel, intoTunnel, refuse } from "./slices.ts";
@@ -41,6 +42,8 @@ function send(trace: Trace, { device, via, table }: Extract<RouteAnswer, { type:
   report.device = device;
   const path = paths.find((candidate) => candidate.device === device);
   if (path) return intoTunnel(trace, path);
+  const encrypted = intoIpsec(trace);
+  if (encrypted) return encrypted;
   const isAttachment = (name: DeviceName | undefined): boolean =>
     name !== undefined && roles.attachments.includes(name);
   const isCrossing =
@@ -95,7 +98,7 @@ function send(trace: Trace, { device, via, table }: Extract<RouteAnswer, { type:
 export async function explain(parts: ExplainParts, question: Question): Promise<Explanation> {
   const trace = new Trace(parts, question);
   const { packet } = trace;
-  const { roles, firewall } = trace.parts.site;
+  const { roles, firewall, ipsec } = trace.parts.site;
   trace.report.interface = packet.from;
   if (parts.isStandby)
     trace.addStep("This gateway is the standby, and runs no tunnel. Ask the active one for what happens now.");
@@ -107,7 +110,7 @@ export async function explain(parts: ExplainParts, question: Question): Promise<
     markOnArrival(trace, packet.from);
     const isSteered =
       trace.isTracked &&
-      !roles.wans.includes(packet.from) &&
+      ![...roles.wans, ...ipsec.devices].includes(packet.from) &&
       !trace.staysInSlice() &&
       trace.route({ destination: packet.destination }).type !== "local";
     if (isSteered) await steer(trace, packet.from);
@@ -134,5 +137,6 @@ export async function explain(parts: ExplainParts, question: Question): Promise<
     mark: packet.mark,
   });
   if (answer.type === "local") return refuseOverBudget(trace) ?? deliver(trace);
-  return answer.type === "unicast" ? send(trace, answer) : refuse(trace, answer.type);
+  if (answer.type === "unicast") return send(trace, answer);
+  return (trace.staysInSlice() ? undefined : refuseForIpsec(trace)) ?? refuse(trace, answer.type);
 }

@@ -95,7 +95,8 @@ export class Trace {
     );
     const isKnown =
       routed !== undefined && prefixesOf(network.devices.get(routed)).some((prefix) => contains(prefix, source));
-    const isInside = routed !== undefined && [...site.roles.lans, ...site.roles.attachments].includes(routed);
+    const isInside =
+      routed !== undefined && [...site.roles.lans, ...site.roles.attachments, ...site.ipsec.devices].includes(routed);
     const anyWan = site.multiWan.wans.find((wan) => health(wan).online)?.device;
     if (viaPath) return viaPath;
     return isKnown || isInside ? routed : (addressedWan ?? anyWan ?? routed);

@@ -76,7 +76,7 @@ const planEntry = z.object({
 } satisfies ShapeOf<PlanEntry>);
 
 const explanation = z.object({
-  outcome: z.enum(["wan", "slice", "routed", "local", "unreachable", "blackhole", "dropped", "rejected"]),
+  outcome: z.enum(["wan", "slice", "ipsec", "routed", "local", "unreachable", "blackhole", "dropped", "rejected"]),
   interface: z.string().optional().describe("Where it arrives."),
   device: z.string().optional().describe("Where it leaves."),
   rule: z.string().optional(),
