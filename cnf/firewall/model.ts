@@ -21,6 +21,8 @@ export interface NatRule {
   type: "dnat" | "snat" | "masquerade" | "none";
   address?: Address;
   ports?: [first: number, last: number];
+  /** The translated packet follows the main table into the cluster network, whatever WAN a policy chose for it. */
+  intoCluster?: boolean;
   reason: string;
   origin?: Origin;
 }

@@ -17,7 +17,7 @@ import {
 import type { NumberedWan } from "../model.ts";
 import type { Roles } from "../roles.ts";
 import { defaultRouteBy } from "../routing/plan-tables.ts";
-import { cnfTable } from "../sdewan/routes.ts";
+import { cnfTable } from "../sdewan/schemas.ts";
 import { isTunnelDevice, isTunnelRoute } from "./flows.ts";
 import type { Ipsec, ProtectedFlow } from "./model.ts";
 import { deviceMtu, fullTunnelTable, interfaceIdOf, subnetsTable } from "./numbers.ts";

@@ -4,6 +4,7 @@ import { isTunnelDeviceName, type DeviceName } from "../../native/net/device-nam
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
 import { absentDevice, awaitsVirtual, deviceToPeer, deviceWithVirtual, peerInName } from "../ipsec/devices.ts";
+import { isTunnelDevice } from "../ipsec/flows.ts";
 import type { Tunnels } from "../ipsec/model.ts";
 import { deviceNames, expectedPrefixes, mainDevice, type DeviceInventory } from "../routing/inventory.ts";
 import type { SdewanReader, Spec } from "./reader.ts";
@@ -32,10 +33,19 @@ export class DeviceFinder {
     return name === "#default" ? mainDevice(this.inventory) : this.names.get(name);
   }
 
+  /** Whether the name stands for the device of an IPsec tunnel, which may be down. */
+  isIpsec(name: string): boolean {
+    return isTunnelDevice(this.lookUp(name), this.ipsec);
+  }
+
+  /** There is no network to look at, as in `check`. */
+  get isOffline(): boolean {
+    return this.inventory.network.devices.size === 0;
+  }
+
   faultsOf(name: string, origin: Origin, path: FieldPath): Problem[] {
-    // With no network to look at, as in `check`, nothing is known of the cluster's own device.
-    const isOffline = this.inventory.network.devices.size === 0 && (name.startsWith("#") || name === "eth0");
-    if (isOffline || this.lookUp(name)) return [];
+    // Offline, nothing is known of the cluster's own device.
+    if ((this.isOffline && (name.startsWith("#") || name === "eth0")) || this.lookUp(name)) return [];
     const message = `no device or annotated network here matches ${name}.${didYouMean(name, [...this.names.keys()])}`;
     return [problemAt("reference-unknown", origin, ["spec", ...path], message)];
   }

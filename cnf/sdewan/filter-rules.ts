@@ -10,6 +10,7 @@ import { nearMiss } from "../../native/parsing/near-miss.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import type { UserFirewall } from "../firewall/model.ts";
 import { narrow, protocolNumbers, type Match } from "../match/match.ts";
+import type { DerivedResources } from "./derived.ts";
 import type { DeviceFinder } from "./devices.ts";
 import { splitByPorts, tcpAndUdp } from "./packet-fields.ts";
 import { specOf, specsOf, type SdewanReader, type Spec } from "./reader.ts";
@@ -26,6 +27,7 @@ type RuleFields = z.infer<typeof schemas.firewallRule> & { writtenEnds?: End[] }
 export interface FirewallContext {
   reader: SdewanReader;
   finder: DeviceFinder;
+  derived: DerivedResources;
   zones: Zones;
   claim: Claim;
   /** The WANs, LANs and attachments. They stand in for a zone that is not known. */

@@ -73,9 +73,11 @@ function translate(
   });
 }
 
-function addDeviceNat(firewall: UserFirewall, { reader, finder }: FirewallContext): void {
+function addDeviceNat(firewall: UserFirewall, { reader, finder, derived, managed }: FirewallContext): void {
+  const mainDevice = finder.lookUp("#default");
+  const hasClusterNetwork = mainDevice !== undefined && !managed.includes(mainDevice);
   const lists = { destinationNat: [] as NatRule[][], sourceNat: [] as NatRule[][] };
-  for (const spec of reader.read(natSpecs)) {
+  for (const spec of derived.joinNats(reader.read(natSpecs))) {
     const { target, index, proto, src_dip } = spec.fields;
     const key = target === "DNAT" ? "src" : "dest";
     const written = spec.fields[key];
@@ -86,12 +88,13 @@ function addDeviceNat(firewall: UserFirewall, { reader, finder }: FirewallContex
     if (!device && (name !== undefined || key === "dest")) continue;
     const where: Match = { protocols: proto, [key === "src" ? "from" : "to"]: device && [device] };
     const list = target === "DNAT" ? lists.destinationNat : lists.sourceNat;
-    // As with iptables: 0 appends, and any other index inserts.
-    list.splice(
-      index === 0 ? list.length : index - 1,
-      0,
-      translate(spec, ({ DNAT: "dnat", SNAT: "snat", MASQUERADE: "masquerade" } as const)[target], where, reader),
+    const type = ({ DNAT: "dnat", SNAT: "snat", MASQUERADE: "masquerade" } as const)[target];
+    const isToService = type === "dnat" && spec.resource.kind !== "CNFNAT";
+    const rules = translate(spec, type, where, reader).map((rule) =>
+      isToService && hasClusterNetwork ? { ...rule, intoCluster: true } : rule,
     );
+    // As with iptables: 0 appends, and any other index inserts.
+    list.splice(index === 0 ? list.length : index - 1, 0, rules);
   }
   firewall.destinationNat.push(...lists.destinationNat.flat());
   firewall.sourceNat.push(...lists.sourceNat.flat());

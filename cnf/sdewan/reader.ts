@@ -13,6 +13,10 @@ export const supportedKinds = [
   "CNFRoute",
   "CNFRouteRule",
   "CNFNAT",
+  "CNFService",
+  "CNFLocalService",
+  "CNFHubSite",
+  "SdewanApplication",
   "FirewallZone",
   "FirewallForwarding",
   "FirewallRule",
@@ -24,7 +28,8 @@ export const supportedKinds = [
   "IpsecSite",
 ] as const;
 const ipsecKinds = ["IpsecHost", "IpsecSite"] as const;
-export const unsupportedKinds = ["CNFService", "CNFLocalService", "CNFHubSite", "CNFStatus", "SdewanApplication"];
+/** These are no input: the daemon writes them. */
+export const unsupportedKinds = ["CNFStatus"];
 type Kind = (typeof supportedKinds)[number];
 
 export const purposeLabel = "sdewanPurpose";
@@ -55,10 +60,6 @@ function isSdewan({ kind }: Resource): boolean {
 
 export function isIpsec({ kind }: Resource): boolean {
   return ipsecKinds.some((known) => known === kind);
-}
-
-function whyUnsupported({ origin, kind }: Resource): Problem {
-  return problemAt("kind-unsupported", origin, ["kind"], `${kind} is not supported, and has no effect. Remove it.`);
 }
 
 export function purposesIn(resources: readonly Resource[]): string[] {
@@ -118,7 +119,8 @@ export class SdewanReader {
       const { origin, labels, kind } = resource;
       const label = labels[purposeLabel];
       if (unsupportedKinds.includes(kind) && (label ?? purpose) === purpose) {
-        this.problems.push(whyUnsupported(resource));
+        const message = `the daemon writes the ${kind}, and reads none. Remove it from the files.`;
+        this.problems.push(problemAt("kind-unsupported", origin, ["kind"], message));
       } else if (label === undefined && !isIpsec(resource)) {
         this.problems.push(
           problemAt(
@@ -151,6 +153,12 @@ export class SdewanReader {
     severity?: Severity,
   ): void {
     this.problems.push(problemAt(code, origin, ["spec", ...path], message, severity));
+  }
+
+  /** Puts specs of several kinds in the order of their resources. */
+  sorted<Fields>(specs: readonly Spec<Fields>[]): Spec<Fields>[] {
+    const places = new Map(this.resources.map((resource, place) => [resource, place]));
+    return specs.toSorted((one, other) => (places.get(one.resource) ?? 0) - (places.get(other.resource) ?? 0));
   }
 
   /**

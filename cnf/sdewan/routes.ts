@@ -5,6 +5,7 @@ import { isNeighbour, type Network } from "../../native/net/network.ts";
 import { mainTable, routeKey, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import type { Origin } from "../../native/parsing/origin.ts";
+import type { DerivedResources } from "./derived.ts";
 import type { DeviceFinder } from "./devices.ts";
 import { specsOf, type SdewanReader } from "./reader.ts";
 import * as schemas from "./schemas.ts";
@@ -12,27 +13,30 @@ import * as schemas from "./schemas.ts";
 const routeSpecs = specsOf(["CNFRoute"], schemas.route);
 const routeRuleSpecs = specsOf(["CNFRouteRule"], schemas.routeRule);
 
-/** Upstream's `cnf`. */
-export const cnfTable = 40;
 /** mwan3's own rules end here, so a user's rule with a higher number comes after the policies. */
 const lastMwan3Priority = 3000;
 const mainRulePriority = 32766;
 
-/** From CNFRoutes and CNFRouteRules. */
+/** From CNFRoutes, CNFRouteRules, CNFHubSites and SdewanApplications. */
 export interface UsersRouting {
   routes: (Route & { origin: Origin })[];
   rules: (Rule & { origin: Origin })[];
 }
 
-export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: Network): UsersRouting["routes"] {
+export function readRoutes(
+  reader: SdewanReader,
+  finder: DeviceFinder,
+  derived: DerivedResources,
+  network: Network,
+): UsersRouting["routes"] {
   const routes = new Map<string, UsersRouting["routes"][number]>();
-  for (const spec of reader.read(routeSpecs)) {
+  for (const spec of derived.joinRoutes(reader.read(routeSpecs))) {
     const { dst, gw: via, dev, table } = spec.fields;
     const device = finder.find(dev, spec, ["dev"]);
     const destination = lengthOf(dst) === 0 && via ? everything(familyOf(via)) : dst;
     if (!device) continue;
     const route: Route = {
-      table: table === "cnf" ? cnfTable : mainTable,
+      table: table === "cnf" ? schemas.cnfTable : mainTable,
       destination,
       metric: routeMetrics.users,
       type: "unicast",
@@ -40,18 +44,19 @@ export function readRoutes(reader: SdewanReader, finder: DeviceFinder, network: 
       via,
       onLink: via && !isNeighbour(network.devices.get(device), via),
     };
+    const earlier = routes.get(routeKey(route));
     if (via && familyOf(via) === 4 && familyOf(destination) === 6)
       reader.report("value-invalid", spec, ["gw"], "expected an IPv6 address, as dst is one.");
-    else if (routes.has(routeKey(route)))
+    else if (earlier)
       reader.report(
         "resource-duplicate",
         spec,
-        ["dst"],
-        `another CNFRoute already leads to ${destination}. Remove one.`,
+        spec.resource.kind === "CNFRoute" ? ["dst"] : [],
+        `${earlier.origin.object} already leads to ${destination}. Remove one.`,
       );
     else routes.set(routeKey(route), { origin: spec.origin, ...route });
   }
-  return [...routes.values()];
+  return [...routes.values(), ...derived.unreachableRoutes];
 }
 
 /** The rules keep their order, but move into our range, behind the slices': none can lead a slice or a tunnel astray. */

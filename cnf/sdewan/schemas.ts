@@ -54,11 +54,14 @@ export const route = z.object({
   table: z.enum(["default", "cnf"]).default("default"),
 });
 
+/** The table that upstream calls `cnf`. */
+export const cnfTable = 40;
+
 const tableNames = new Map([
   ["default", 253],
   ["main", 254],
   ["local", 255],
-  ["cnf", 40],
+  ["cnf", cnfTable],
 ]);
 
 export const routeRule = z.object({

@@ -146,6 +146,126 @@ spec:
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
+metadata: { name: cnfservices.batch.sdewan.akraino.org }
+spec:
+  group: batch.sdewan.akraino.org
+  scope: Namespaced
+  names: { kind: CNFService, plural: cnfservices }
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: Address, type: string, jsonPath: .status.sip }
+        - { name: Message, type: string, jsonPath: .status.message }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec: { type: object, x-kubernetes-preserve-unknown-fields: true }
+            status:
+              type: object
+              properties:
+                sip: { type: string }
+                port: { type: string }
+                dport: { type: string }
+                message: { type: string }
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: { name: cnflocalservices.batch.sdewan.akraino.org }
+spec:
+  group: batch.sdewan.akraino.org
+  scope: Namespaced
+  names: { kind: CNFLocalService, plural: cnflocalservices }
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: Address, type: string, jsonPath: .status.localip }
+        - { name: Message, type: string, jsonPath: .status.message }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec: { type: object, x-kubernetes-preserve-unknown-fields: true }
+            status:
+              type: object
+              properties:
+                localip: { type: string }
+                localport: { type: string }
+                remoteips: { type: array, items: { type: string } }
+                remoteport: { type: string }
+                message: { type: string }
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: { name: cnfhubsites.batch.sdewan.akraino.org }
+spec:
+  group: batch.sdewan.akraino.org
+  scope: Namespaced
+  names: { kind: CNFHubSite, plural: cnfhubsites }
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: Type, type: string, jsonPath: .status.type }
+        - { name: Subnet, type: string, jsonPath: .status.subnet }
+        - { name: Message, type: string, jsonPath: .status.message }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec: { type: object, x-kubernetes-preserve-unknown-fields: true }
+            status:
+              type: object
+              properties:
+                type: { type: string }
+                remoteips: { type: array, items: { type: string } }
+                subnet: { type: string }
+                hubip: { type: string }
+                devicepip: { type: string }
+                message: { type: string }
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: { name: sdewanapplications.batch.sdewan.akraino.org }
+spec:
+  group: batch.sdewan.akraino.org
+  scope: Namespaced
+  names: { kind: SdewanApplication, plural: sdewanapplications }
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources: { status: {} }
+      additionalPrinterColumns:
+        - { name: State, type: string, jsonPath: .status.state }
+        - { name: Message, type: string, jsonPath: .status.message }
+        - { name: Age, type: date, jsonPath: .metadata.creationTimestamp }
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec: { type: object, x-kubernetes-preserve-unknown-fields: true }
+            status:
+              type: object
+              properties:
+                state: { type: string }
+                message: { type: string }
+                appliedGeneration: { type: integer }
+                appliedTime: { type: string, format: date-time }
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
 metadata: { name: firewallzones.batch.sdewan.akraino.org }
 spec:
   group: batch.sdewan.akraino.org

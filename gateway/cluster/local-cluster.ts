@@ -1,4 +1,4 @@
-import { purposeLabel, supportedKinds, unsupportedKinds } from "../../cnf/sdewan/reader.ts";
+import { purposeLabel, supportedKinds } from "../../cnf/sdewan/reader.ts";
 import type { Outcome } from "../../native/errors/problem.ts";
 import {
   familyOf,
@@ -16,6 +16,7 @@ import type { Selection } from "../kube/collection.ts";
 import { Collections } from "../kube/collections.ts";
 import { keyOf, kindOf, type KubeObject } from "../kube/objects.ts";
 import { ExposedServiceWatch } from "../sources/exposed-services.ts";
+import { SelectedPodWatch } from "../sources/selected-pods.ts";
 import type { ResourceSource, Scope } from "../sources/source.ts";
 import { AppPods, sliceLabel, trimPod } from "./app-pods.ts";
 import { ipsecSecretsKey, ipsecSecretWatches } from "./ipsec-secrets.ts";
@@ -35,9 +36,7 @@ export const ownerLabel = "slicegate/cluster";
 export const reachLabel = "slicegate/reach";
 
 const ovnKinds = ["Network", "ProviderNetwork"].map((kind) => kindOf("k8s.plugin.opnfv.org/v1alpha1", kind));
-const sdewanKinds = [...supportedKinds, ...unsupportedKinds]
-  .filter((kind) => kind !== "CNFStatus")
-  .map((kind) => kindOf(sdewanVersion, kind));
+export const sdewanKinds = supportedKinds.map((kind) => kindOf(sdewanVersion, kind));
 
 function trimNode({ metadata: { name, labels }, spec, status }: KubeObject): KubeObject {
   return {
@@ -53,6 +52,7 @@ function trimNode({ metadata: { name, labels }, spec, status }: KubeObject): Kub
 export class LocalCluster implements ResourceSource {
   readonly kind = "cluster";
   readonly collections: Collections;
+  readonly selectedPods: SelectedPodWatch;
   private readonly exposed: ExposedServiceWatch;
   private inputKeys: string[] = [];
   private pods: AppPods | undefined;
@@ -76,6 +76,7 @@ export class LocalCluster implements ResourceSource {
       },
       stored,
     );
+    this.selectedPods = new SelectedPodWatch(this.collections);
     this.exposed = new ExposedServiceWatch(this.collections);
     const selections = new Map<string, Selection>([
       ["core/namespaces", { kind: localKinds.namespace, labelSelector: sliceLabel }],
@@ -199,6 +200,7 @@ export class LocalCluster implements ResourceSource {
       new Map([["pods/labelled", { kind: localKinds.pod, labelSelector: sliceLabel, trim: trimPod }], ...onboarded]),
     );
     this.exposed.follow(exposed, inPod ? this.namespace : undefined);
+    this.selectedPods.read();
     const optional = [
       "core/nodes",
       "core/servicecidrs",

@@ -1,5 +1,5 @@
 import { hostname } from "node:os";
-import { supportedKinds } from "../../cnf/sdewan/reader.ts";
+import { derivingKinds } from "../../cnf/sdewan/derived.ts";
 import { hostOf } from "../../native/net/address.ts";
 import { prefixesOf } from "../../native/net/network.ts";
 import { dig, digList, digText } from "../../native/parsing/dig.ts";
@@ -22,11 +22,6 @@ function isReportedInSync({ status }: KubeObject, resource: Resource): boolean {
   );
 }
 
-function stateOf(isApplied: boolean, isSupported: boolean): string {
-  if (isApplied) return "In Sync";
-  return isSupported ? "Trying to apply" : "Idle";
-}
-
 /** Writes each SDEWAN resource's status. */
 function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Publisher): void {
   const resources = new Map(snapshot.inputs.resources.map((resource) => [uidOf(resource), resource]));
@@ -35,12 +30,23 @@ function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Pub
   for (const { selection, items } of local.collections
     .under("inputs/")
     .filter((collection) => collection.selection.labelSelector)) {
-    const isSupported = (supportedKinds as readonly string[]).includes(selection.kind.kind);
     for (const object of items.values()) {
       const resource = resources.get(object.metadata.uid);
       if (!resource) continue;
       const problems = problemsOf(snapshot, resource);
-      const isApplied = isSupported && !unapplied && problems.every(({ severity }) => severity !== "error");
+      const message =
+        problems
+          .map((one) => one.message)
+          .join(" ")
+          .slice(0, 2000) ||
+        (unapplied ?? null);
+      if (derivingKinds.includes(resource.kind)) {
+        const derived = snapshot.site.derivedStatuses.get(resource.key);
+        const status = { ...derived, message: message ?? derived?.message ?? null };
+        publisher.patch(local.collections.api, selection.kind, object, "/status", { status });
+        continue;
+      }
+      const isApplied = !unapplied && problems.every(({ severity }) => severity !== "error");
       if (isApplied && problems.length === 0 && isReportedInSync(object, resource)) continue;
       const appliedGeneration = generationOf(resource);
       const time =
@@ -49,13 +55,8 @@ function reportResources(snapshot: Snapshot, local: LocalCluster, publisher: Pub
           : undefined;
       const stamp = publisher.stamp(resource.key, [appliedGeneration, isApplied], Infinity);
       const status = {
-        state: stateOf(isApplied, isSupported),
-        message:
-          problems
-            .map(({ message }) => message)
-            .join(" ")
-            .slice(0, 2000) ||
-          (unapplied ?? null),
+        state: isApplied ? "In Sync" : "Trying to apply",
+        message,
         // After a refused edit, `appliedGeneration` keeps naming the generation that still runs.
         ...(isApplied ? { appliedGeneration, appliedTime: time ?? stamp } : {}),
       };

@@ -1,5 +1,6 @@
 import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
+import type { PodSelection } from "../../cnf/sdewan/applications.ts";
 import { Failure } from "../../native/errors/failure.ts";
 import type { Problem } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
@@ -221,6 +222,11 @@ export class ApiClients {
   /** Whether a WorkerSliceGwRecycler has asked for traffic to leave this path. */
   isRetiring(path: Path): boolean {
     return this.reports?.isRetiring(path) ?? false;
+  }
+
+  /** Sets the pods to watch for SdewanApplications. Their addresses come back among the inputs. */
+  followPods(selections: readonly PodSelection[]): void {
+    this.local?.selectedPods.follow(selections);
   }
 
   appPods(slice: Slice): AppPod[] {

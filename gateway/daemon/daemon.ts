@@ -407,6 +407,7 @@ export class Daemon {
     this.lines.follow(site.multiWan.wans);
     await this.peerServer.serve(site.paths);
     this.names.want(site.wantedNames);
+    this.parts.apiClients?.followPods(site.podSelections);
     this.exposures.follow(site.translations, site.claim.nftTable);
     await this.directory.follow(site, this.state.network);
   }

@@ -9,6 +9,7 @@ import { findingsOf, fromProblem, listed, Skip, type Finding, type Findings } fr
 import { hubLeftovers, readProject } from "./hub-leftovers.ts";
 import { operatorLeftovers, type Membership } from "./operator-leftovers.ts";
 import { grants, missingPermissions, servedResources, type Grant, type Permission } from "./permissions.ts";
+import { sdewanLeftovers } from "./sdewan-leftovers.ts";
 import { checkTunnelServices } from "./tunnel-services.ts";
 
 /**
@@ -172,6 +173,7 @@ export async function checkCluster(
     ...describeRefusals(found, origin, refused.flat()),
     ...(await checkTunnelServices(context, api, namespace)),
     ...(await operatorLeftovers(api, namespace, await pendingMembership)),
+    ...(await sdewanLeftovers(api)),
   ];
 }
 

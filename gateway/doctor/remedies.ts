@@ -13,6 +13,7 @@ const remedies: Record<ProblemCode, string> = {
   "limit-exceeded": "Make that input smaller, or share it among several files or daemons.",
   "kind-unsupported": "Remove the resource, and provide what it did in another way.",
   "resource-duplicate": "Remove or rename one of the two.",
+  "resource-superseded": "Once SDEWAN's controller is stopped and the resource that it names works, delete it.",
   "option-unsupported": "Remove that option, or provide what it asks for in another way.",
   "field-unsupported": "Write the rule without that field.",
   "reference-unknown": "Correct the name, or add what it names.",
@@ -129,6 +130,16 @@ const remediesByCause: { code: ProblemCode; words: RegExp; remedy: string }[] = 
     code: "rule-ineffective",
     words: /^The fast lane /,
     remedy: "Set that WAN's uploadKbps, give the slice a ceiling, or remove fastLane.",
+  },
+  {
+    code: "device-missing",
+    words: /It comes with an IPsec tunnel/,
+    remedy: "Bring up the IPsec tunnel to that site, or correct the CNFHubSite's hubip or devicepip.",
+  },
+  {
+    code: "address-refused",
+    words: /loopback, link-local or multicast address/,
+    remedy: "Name a Service or another machine, or correct the name's DNS record.",
   },
   {
     code: "multipath-unavailable",

@@ -22,7 +22,7 @@ const readKinds = [
 ];
 
 /** Of these, the daemon keeps an extract under `data` in its state directory. In users' files they mean nothing. */
-const extractedKinds = ["Node", "ServiceCIDR", "Service", "EndpointSlice"];
+const extractedKinds = ["Node", "ServiceCIDR", "Service", "EndpointSlice", "Pod"];
 
 /** Any other kind of these API groups was put here to have an effect, and so is reported. */
 const ownGroups = ["batch.sdewan.akraino.org", "networking.kubeslice.io", "multicluster.x-k8s.io"];

@@ -1,4 +1,5 @@
 import { planOthers } from "../../cnf/firewall/others.ts";
+import { planClusterForwards } from "../../cnf/firewall/plan-cluster-forwards.ts";
 import { planFirewall } from "../../cnf/firewall/plan.ts";
 import { planSwitched } from "../../cnf/firewall/switched.ts";
 import { isTunnelDevice } from "../../cnf/ipsec/flows.ts";
@@ -123,6 +124,7 @@ const plan = {
   switched: incremental(planSwitched),
   firewall: incremental(planFirewall),
   ipsec: incremental(planIpsec),
+  clusterForwards: incremental(planClusterForwards),
   sliceRouting: incremental(planSliceRouting),
   sliceFilter: incremental(planSliceFilter),
   sliceRefusals: incremental(planSliceRefusals),
@@ -202,10 +204,14 @@ export function planSite(site: Site, network: Network, health: WanHealth, findin
     planBudgetFilter({ multiWan, host, claim, network, health }, () => paths.map((path) => pathMark(claim, path))),
     planSharedAddresses(network),
     planOthers(site.othersModes, site.firewall.others),
-    { routes: usersRouting.routes.filter(isReady), rules: usersRouting.rules },
+    {
+      routes: usersRouting.routes.filter((route) => route.type === "unreachable" || isReady(route)),
+      rules: usersRouting.rules,
+    },
     { routes: planUsersTunnelRoutes(ipsec, usersRouting.routes, network) },
     plan.ipsec(ipsec, { claim, roles, wans, network }),
     plan.firewall(site.firewall),
+    plan.clusterForwards(site.firewall.destinationNat, roles.wans, claim),
     plan.sliceRouting(slices, translations, context),
     plan.sliceFilter(slices, translations, { ...context, filtered }),
     plan.sliceRefusals(filtered, paths, site.firewall),

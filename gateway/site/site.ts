@@ -10,6 +10,9 @@ import type { Roles } from "../../cnf/roles.ts";
 import type { HostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { expectedPrefixes, type DeviceInventory } from "../../cnf/routing/inventory.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
+import { readApplications, type PodSelection } from "../../cnf/sdewan/applications.ts";
+import type { DerivedStatus } from "../../cnf/sdewan/derivation.ts";
+import { DerivedResources } from "../../cnf/sdewan/derived.ts";
 import { DeviceFinder } from "../../cnf/sdewan/devices.ts";
 import { readFirewall } from "../../cnf/sdewan/firewall.ts";
 import { SdewanReader } from "../../cnf/sdewan/reader.ts";
@@ -93,6 +96,10 @@ export interface Site extends Identity {
   /** It holds keys. */
   ipsec: Ipsec;
   usersRouting: UsersRouting;
+  /** Of each CNFService, CNFLocalService and CNFHubSite, by its key. */
+  derivedStatuses: ReadonlyMap<string, DerivedStatus>;
+  /** The pods to watch for the SdewanApplications. */
+  podSelections: PodSelection[];
   slices: NumberedSlice[];
   /** Placeholders for absent slices, which keep their devices and subnets closed. */
   closedSlices: NumberedSlice[];
@@ -206,8 +213,6 @@ function namesIn(
   const dialled = paths.flatMap(({ pairing, subject }) =>
     pairing.hosts.map((name) => ({ name, isOutside: true, subject })),
   );
-  // If a name is in both lists the later wins, so `exposed` comes last: the hub must not decide how a Service's name is
-  // resolved.
   return [...dialled, ...exposed].filter(
     ({ name, isOutside }) => !parseAddress(name) && (isOutside || !exposedServices.has(name)),
   );
@@ -255,7 +260,12 @@ export function resolveSite(
     allocator,
   );
   const finder = new DeviceFinder(inventory, sdewan, tunnels);
-  const usersRouting = { routes: readRoutes(sdewan, finder, network), rules: readRouteRules(sdewan, finder, claim) };
+  const derived = new DerivedResources(sdewan, finder, options.names ?? new Map(), resolution.lastGood);
+  const applications = readApplications(sdewan, finder, claim, inputs.hasClusterApi ? inputs.selectedPods : undefined);
+  const usersRouting = {
+    routes: readRoutes(sdewan, finder, derived, network),
+    rules: [...applications.rules, ...readRouteRules(sdewan, finder, claim)],
+  };
   const usersDefaults = usersRouting.routes.filter(
     ({ table, destination, device }) =>
       table === mainTable && lengthOf(destination) === 0 && !isTunnelDevice(device, tunnels),
@@ -346,6 +356,7 @@ export function resolveSite(
   const users = readFirewall({
     reader: sdewan,
     finder,
+    derived,
     claim: marks.claim,
     managed: [...roles.wans, ...roles.lans, ...roles.attachments],
   });
@@ -402,6 +413,8 @@ export function resolveSite(
       ...usersRouting,
       rules: usersRouting.rules.map((rule) => ({ ...rule, mark: rule.mark && followingMoves(marks.claim, rule.mark) })),
     },
+    derivedStatuses: derived.statuses,
+    podSelections: applications.selections,
     slices,
     closedSlices: numbered.slice(slices.length),
     gateways: topology.gateways,
@@ -415,8 +428,12 @@ export function resolveSite(
     services: services.value,
     udpPodPorts: translated.udpPodPorts,
     clusterNetworks: inputs.clusterNetworks,
-    wantedNames: namesIn(slices, paths, inputs),
-    daemonAdvice: [...daemonAdviceOn(inputs, slices), ...namespaceAdvice(inputs, namespaces.groups, services.value)],
+    wantedNames: [...namesIn(slices, paths, inputs), ...derived.wantedNames],
+    daemonAdvice: [
+      ...daemonAdviceOn(inputs, slices),
+      ...namespaceAdvice(inputs, namespaces.groups, services.value),
+      ...applications.daemonAdvice,
+    ],
     nameservers: settings.nameservers,
     untoldSlices: slices.flatMap(({ name }) =>
       (settings.slices.get(name)?.tellPeers ?? settings.tellPeers) ? [] : name,

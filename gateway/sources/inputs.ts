@@ -2,6 +2,7 @@ import { getServers } from "node:dns";
 import { isDeepStrictEqual } from "node:util";
 import type { PodDevice } from "../../cnf/annotations/pod-devices.ts";
 import { noIntent, type RoutingIntent } from "../../cnf/intent.ts";
+import type { SelectedPods } from "../../cnf/sdewan/applications.ts";
 import { purposeLabel } from "../../cnf/sdewan/reader.ts";
 import type { Outcome, Problem } from "../../native/errors/problem.ts";
 import { parseAddress, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
@@ -19,6 +20,7 @@ import type { GracePeriod } from "./grace.ts";
 import { listResourceFiles, singleFilesOf, unreadableFolder, type InputPaths, type SingleFile } from "./input-paths.ts";
 import { parseInput, type InputValues, type Parsed } from "./parsers.ts";
 import { ResourceFolder, type ResourceFile } from "./resource-folder.ts";
+import { selectedPodsIn } from "./selected-pods.ts";
 import type { ResourceSource } from "./source.ts";
 import { readTextFile } from "./text-file.ts";
 
@@ -37,6 +39,7 @@ export interface Inputs {
   clusterResolvers: Address[];
   inPod: boolean;
   exposedServices: ExposedServices;
+  selectedPods: SelectedPods;
   resources: Resource[];
   /** The result for the settings, annotations and mwan3 files alone. The two fields below include it. */
   files: { problems: Problem[]; complete: boolean };
@@ -129,6 +132,7 @@ export class InputFiles {
     const isSame =
       fresh.resources.length === previous.resources.length &&
       fresh.resources.every((resource, index) => resource === previous.resources[index]) &&
+      isDeepStrictEqual(fresh.selectedPods, previous.selectedPods) &&
       isDeepStrictEqual(
         [fresh.problems, fresh.clusterNetworks, fresh.exposedServices, fresh.partial, fresh.slicesUnread],
         [
@@ -205,6 +209,9 @@ export class InputFiles {
       ],
       exposedServices: new Map(
         this.sources.flatMap(({ kind, lastGood }) => (kind === "folder" ? [] : exposedServicesIn(lastGood))),
+      ),
+      selectedPods: new Map(
+        this.sources.flatMap(({ kind, lastGood }) => (kind === "folder" ? [] : selectedPodsIn(lastGood))),
       ),
       clusterResolvers: serviceAddress().length > 0 ? getServers().flatMap((text) => parseAddress(text) ?? []) : [],
       problems: [rest.files, ...readings, resources].flatMap(({ problems }) => problems),

@@ -59,8 +59,10 @@ export class Names {
   /** Sets the names to keep resolved. New ones are looked up at once, and those left out are forgotten. */
   want(names: readonly WantedName[]): void {
     const previous = this.entries;
+    // A name that is wanted both ways counts as a Service's: the hub must not decide how that is resolved.
+    const insideLast = names.toSorted((one, other) => Number(other.isOutside) - Number(one.isOutside));
     this.entries = new Map(
-      names.map((wanted) => [wanted.name, Object.assign(previous.get(wanted.name) ?? {}, { wanted })]),
+      insideLast.map((wanted) => [wanted.name, Object.assign(previous.get(wanted.name) ?? {}, { wanted })]),
     );
     for (const [name, { timer }] of previous) if (!this.entries.has(name)) clearTimeout(timer);
     for (const [name, entry] of this.entries) if (!previous.has(name)) void this.refresh(entry);

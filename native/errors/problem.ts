@@ -10,6 +10,7 @@ export const problemCodes = {
   "limit-exceeded": "error",
   "kind-unsupported": "warning",
   "resource-duplicate": "error",
+  "resource-superseded": "warning",
   "option-unsupported": "warning",
   "field-unsupported": "error",
   "reference-unknown": "error",

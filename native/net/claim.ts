@@ -85,6 +85,8 @@ const ruleOrder = {
   /** IPsec's remote subnets outrank all but the slices. This host still reaches a next hop inside one. */
   ipsecNextHops: 394,
   ipsecSubnets: 395,
+  /** The pods of SdewanApplications. The CNF gives their rules no priority, which puts them first. */
+  applications: 399,
   /** Users' own rules that come before the WAN policies; their rank is added. They never come before a slice's. */
   usersEarly: 400,
   /** WANs that are on one subnet each reach their own neighbours, which the main table cannot tell apart. */

@@ -64,8 +64,15 @@ const baseChains = [
     priority: -100,
     stages: ["switchedIn", "shareIn", "transitIn", "translatedIn", "exitIn", "destinationNat"],
   },
-  // After NAT, which may lead a packet to a LAN. It exists only where a policy uses a peer's exit.
-  { name: nft`steer_translated`, type: "filter", hook: "prerouting", priority: -90, stages: ["toGuardedLans"] },
+  // After NAT, which may lead a packet to a LAN or into the cluster. It exists only where a policy uses a peer's exit,
+  // or with a CNFService or a CNFLocalService.
+  {
+    name: nft`steer_translated`,
+    type: "filter",
+    hook: "prerouting",
+    priority: -90,
+    stages: ["toGuardedLans", "toCluster"],
+  },
   // These two exist only while a WAN is over its budget. No rule in another chain can open such a WAN.
   { name: nft`budget_forward`, type: "filter", hook: "forward", priority: -160, stages: ["budgetForward"] },
   { name: nft`budget_output`, type: "filter", hook: "output", priority: -10, stages: ["budgetOutput"] },

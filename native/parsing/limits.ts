@@ -7,6 +7,12 @@ export const limits = {
   /** Of each kind: for policies, for the firewall and for NAT. */
   rules: 5000,
   routeRules: 250,
+  /** SdewanApplications. Each has a watch of its own. */
+  applications: 64,
+  /** Of all SdewanApplications. Each is a routing rule, which packets meet one by one. */
+  applicationPods: 1000,
+  /** Of a CNFLocalService's `remoteservice`, or a CNFHubSite's `site`. */
+  addressesPerName: 64,
   /** The most main-table routes through one dead WAN that are bypassed. */
   detours: 256,
   /** Of one WAN. */

@@ -67,6 +67,30 @@ for (const year of ["2022", "2025"]) {
       const zone = sdewan("FirewallZone", "lan", { network: ["office"] }, { namespace: "default" });
       await api.create(zone);
       await api.until("the zone's status", zone, (found) => found.status?.state === "In Sync");
+      // Upstream's CRDs would prune a status field that they lack.
+      const statuses = [
+        [
+          "CNFService",
+          { fullname: "10.96.0.7", port: "80", dport: "8080" },
+          { sip: "10.96.0.7", port: "80", dport: "8080" },
+        ],
+        [
+          "CNFLocalService",
+          { localservice: "10.96.0.7", localport: "80", remoteservice: "198.18.0.1", remoteport: "81" },
+          { localip: "10.96.0.7", localport: "80", remoteips: ["198.18.0.1"], remoteport: "81" },
+        ],
+        [
+          "CNFHubSite",
+          { type: "Device", site: "198.18.0.2", subnet: "172.20.0.0/16", devicepip: "192.0.2.2" },
+          { type: "Device", remoteips: ["198.18.0.2"], subnet: "172.20.0.0/16", devicepip: "192.0.2.2" },
+        ],
+      ];
+      for (const [kind, spec, expected] of statuses) {
+        const object = sdewan(kind, "sample", spec, { namespace: "default" });
+        await api.create(object);
+        const isSettled = ({ status }) => status && !status.message;
+        t.deepEqual((await api.until(`the ${kind}'s status`, object, isSettled)).status, expected);
+      }
       const cnf = {
         apiVersion: zone.apiVersion,
         kind: "CNFStatus",

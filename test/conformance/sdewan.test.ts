@@ -97,11 +97,10 @@ conformance("each of upstream's sample resources loads, or gets its exact reason
   const resources = readdirSync(upstreamPath("sdewan/resources"))
     .map((name) => upstreamText("sdewan/resources", name))
     .join("\n---\n");
-  const site = siteFrom(t, { annotations, resources, purpose: "cnf1" });
+  const names = new Map([["foo.default.svc.cluster.local", ["10.96.0.7"]]]);
+  const site = siteFrom(t, { annotations, resources, names, purpose: "cnf1" });
   t.deepEqual(brief(site), [
-    ...["CNFService", "CNFStatus", "SdewanApplication"].map(
-      (kind) => `kind-unsupported kind: ${kind} is not supported, and has no effect`,
-    ),
+    "kind-unsupported kind: the daemon writes the CNFStatus, and reads none",
     "reference-unknown spec.src: no device or annotated network here matches iface1",
     "value-invalid spec.dest_ip: DNAT needs dest_ip, or dest_port to redirect to this host",
   ]);
@@ -118,6 +117,11 @@ conformance("each of upstream's sample resources loads, or gets its exact reason
     },
   ]);
   t.like(site.usersRouting.rules, [{ inverted: true, from: "192.167.24.0/24", action: 40, mark: { value: 0x110 } }]);
+  t.like(
+    site.firewall.destinationNat.find(({ reason }) => reason === "CNFService/cnfservice-sample"),
+    { match: { destinationPorts: { ranges: [[8080, 8080]] } }, address: "10.96.0.7", ports: [8866, 8866] },
+  );
+  t.deepEqual(site.podSelections, [{ namespace: "default", labelSelector: "app=myapp" }]);
   const used = new Set(
     Object.values(site.firewall)
       .flat()

@@ -4,9 +4,8 @@ import { join } from "node:path";
 import { slicegate } from "../../deploy/lab/cli.ts";
 import { untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { toolsEnv } from "../support/api-server.ts";
 import { Controller, controllerCrds, hubObject, openCrd } from "../support/controller.ts";
-import { doctor, outcomes } from "../support/doctor.ts";
+import { doctor, followAsAdmin, outcomes } from "../support/doctor.ts";
 import { buildHub, namespace, namespaceObject } from "../support/hub.ts";
 import { codes, hasProblem, newLab, readDocuments } from "../support/lab.ts";
 import test from "../support/serial.ts";
@@ -32,14 +31,6 @@ async function newSecrets({ lab, sites }, folder) {
 
 async function serverFaults(t, site, flags) {
   return (await doctor(t, site, flags)).faults.filter(({ check }) => ["hub", "cluster"].includes(check));
-}
-
-/** As an admin would: by pasting the commands into a shell. */
-function followAsAdmin({ api }, findings) {
-  const env = { ...toolsEnv, HOME: api.folder, KUBECONFIG: api.kubeconfig("admin", { token: "admin-token" }) };
-  return api.host
-    .start(["sh", "-ec", findings.flatMap(({ commands }) => commands ?? []).join("\n")], { env })
-    .succeeds();
 }
 
 test("a slice gains a cluster, loses one that is offline, changes keys, and is deleted", async (t) => {

@@ -1,6 +1,7 @@
 import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { slicegate } from "../../deploy/lab/cli.ts";
+import { toolsEnv } from "./api-server.ts";
 
 export function daemonFlags(site) {
   return [...site.inputFlags, "--state-dir", site.files.state];
@@ -30,6 +31,14 @@ export function outcomes(findings) {
 /** As a user would: by pasting the commands into a shell. */
 export function followRemedies(site, findings) {
   return site.pod.run("sh", "-ec", findings.flatMap(({ commands }) => commands ?? []).join("\n"));
+}
+
+/** As an admin would: by pasting the commands into a shell. */
+export function followAsAdmin({ api }, findings) {
+  const env = { ...toolsEnv, HOME: api.folder, KUBECONFIG: api.kubeconfig("admin", { token: "admin-token" }) };
+  return api.host
+    .start(["sh", "-ec", findings.flatMap(({ commands }) => commands ?? []).join("\n")], { env })
+    .succeeds();
 }
 
 /** A preloaded module that sets one process's clock, as a namespace cannot. */

@@ -88,6 +88,22 @@ const choices = {
   moreRules: oneOf(0, 0, 0, 140),
   route: usually(oneOf("172.20.0.0/16", "172.22.0.0/16")),
   routeRule: usually(oneOf("40", "41")),
+  service: usually(fc.record({ fullname: oneOf("10.96.0.20", "web.shop.invalid"), dport: oneOf("8080", "8081", "") })),
+  localService: usually(
+    fc.record({ localservice: oneOf("10.96.0.21"), remoteservice: destination, remoteport: oneOf("443", "") }),
+  ),
+  hubSite: usually(
+    fc.record({
+      type: oneOf("Hub", "Device"),
+      subnet: oneOf("172.20.0.0/16", "172.23.0.0/16", ""),
+      hubip: oneOf("10.9.0.1"),
+      devicepip: oneOf("192.168.11.1", "10.9.0.2"),
+    }),
+  ),
+  // What SDEWAN's controller would have made of `service`.
+  leftover: usually(oneOf("10.96.0.20", "10.96.0.22")),
+  application: usually(oneOf("till", "camera")),
+  tillPods: oneOf([], [7], [7, 8], [8, 9]),
   redConfig: usually(qos),
   blueConfig: usually(qos),
   redClient: usually(gateway),
@@ -140,6 +156,16 @@ function objectsOf(objects, name, choice) {
   if (kind) return [sdewan(kind, name, choice)];
   if (name === "route") return [sdewan("CNFRoute", "depot", { dst: choice, gw: "192.168.11.254", dev: "net3" })];
   if (name === "routeRule") return [sdewan("CNFRouteRule", "guests", { src: "192.168.11.128/25", table: choice })];
+  const deriving = { service: "CNFService", localService: "CNFLocalService", hubSite: "CNFHubSite" }[name];
+  if (deriving) return [sdewan(deriving, "web", choice)];
+  if (name === "leftover")
+    return [sdewan("CNFNAT", "webnat", { proto: "tcp", src_dport: "8080", dest_ip: choice, index: "2" })];
+  if (name === "application")
+    return [
+      sdewan("SdewanApplication", "app", { appNamespace: "shop", podSelector: { matchLabels: { app: choice } } }),
+    ];
+  if (name === "tillPods")
+    return choice.map((host) => ({ kind: "Pod", metadata: { name: `till-${host}` }, data: `10.244.0.${host}` }));
   if (name !== "moreRules") return [];
   return Array.from({ length: choice }, (_, index) =>
     sdewan("Mwan3Rule", `more-${index}`, { policy: "policy0", dest_ip: `198.19.0.${index}` }),
@@ -179,7 +205,16 @@ export class EditedSite {
     writeFileSync(paths.annotations, downwardApi({ "k8s.plugin.opnfv.org/nfn-network": annotation }));
     const read = () => ({ value: [...this.#resources.values()].flat(), problems: [] });
     const source = { kind: "hub", isPartial: false, lastGood: new Map(), read };
-    Object.assign(this, { paths, objects, files: new InputFiles(paths, noSourceMemory, [source]) });
+    const watched = () => new Map([["api:LocalCluster/selected/shop/app=till", this.#resources.get("tillPods") ?? []]]);
+    const cluster = {
+      kind: "cluster",
+      isPartial: false,
+      read: () => ({ value: [], problems: [] }),
+      get lastGood() {
+        return watched();
+      },
+    };
+    Object.assign(this, { paths, objects, files: new InputFiles(paths, noSourceMemory, [source, cluster]) });
   }
 
   /** Returns the inputs after the edit. */

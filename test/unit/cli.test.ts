@@ -95,7 +95,7 @@ test("check exits with 1 for errors and 0 for warnings, and never shows a stack"
     "utf16.yaml": Buffer.from("\ufefflans: []", "utf16le"),
     "big.yaml": Buffer.alloc(8 * 1024 * 1024 + 1, "#"),
     "bad/a.json": '{"kind": "Secret", "metadata": {"name": 7},\n "data": }}',
-    "odd/a.yaml": "apiVersion: batch.sdewan.akraino.org/v1alpha1\nkind: CNFService\nmetadata: { name: a }\n",
+    "odd/a.yaml": "apiVersion: batch.sdewan.akraino.org/v1alpha1\nkind: CNFStatus\nmetadata: { name: a }\n",
     "ipsec/a.yaml": "apiVersion: batch.sdewan.akraino.org/v1alpha1\nkind: IpsecHost\nmetadata: { name: a }\n",
   });
   const cases = [
@@ -106,7 +106,7 @@ test("check exits with 1 for errors and 0 for warnings, and never shows a stack"
     [["--config", "bad"], 1, /expected a file/],
     [["--resources", "bad.yaml"], 1, /not a directory/],
     [["--resources", "bad"], 1, /a\.json:2: expected YAML or JSON/],
-    [["--resources", "odd"], 0, /CNFService is not supported/],
+    [["--resources", "odd"], 0, /writes the CNFStatus, and reads none/],
     [["--resources", "ipsec"], 1, /It has no sdewanPurpose label/],
   ];
   for (const [args, expected, message] of cases) {

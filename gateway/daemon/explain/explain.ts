@@ -11,7 +11,7 @@ import { describeRate } from "../../status/lines.ts";
 import type { Explanation } from "../../status/types.ts";
 import { refuseOverBudget } from "./budget.ts";
 import { intoIpsec, refuseForIpsec } from "./ipsec.ts";
-import { markOnArrival, passExitGuard, steer } from "./policy.ts";
+import { leaveToMainTable, markOnArrival, passExitGuard, steer } from "./policy.ts";
 import { deliver, serviceCalled, toService } from "./services.ts";
 import { fromTunnel, intoTunnel, refuse } from "./slices.ts";
 import { Trace, type ExplainParts, type Question } from "./trace.ts";
@@ -127,6 +127,7 @@ export async function explain(parts: ExplainParts, question: Question): Promise<
         `${forward.reason} sends it to ${forward.address ?? "this host"}${forward.ports ? `, port ${forward.ports[0]}` : ""}.`,
       );
       if (!forward.address) return deliver(trace);
+      if (forward.intoCluster && !roles.wans.includes(packet.from)) leaveToMainTable(trace);
     }
     passExitGuard(trace, packet.from);
   }

@@ -39,6 +39,13 @@ export function passExitGuard(trace: Trace, from: DeviceName): void {
     packet.mark = (packet.mark | packetMark(claim, verdictMark(claim, "default")).value) >>> 0;
 }
 
+/** Replaces the packet's mark as `planClusterForwards` does. */
+export function leaveToMainTable({ packet, parts }: Trace): void {
+  const { claim } = parts.site;
+  const { value, mask } = packetMark(claim, verdictMark(claim, "default"));
+  packet.mark = ((packet.mark & ~mask) | value) >>> 0;
+}
+
 /** Applies the first policy rule that matches, or else the default policy, and marks the packet. */
 export async function steer(trace: Trace, from: DeviceName): Promise<void> {
   const { multiWan, roles, paths } = trace.parts.site;
