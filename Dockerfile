@@ -12,11 +12,13 @@ COPY . .
 RUN npm run build
 
 FROM ${BASE}
+# wireguard-go always puts its sockets in /run/wireguard, and the pod's root may be read-only.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends busybox nftables openvpn tcpdump tini wireguard-go wireguard-tools \
       charon-systemd strongswan-swanctl libcharon-extra-plugins libstrongswan-standard-plugins \
  && rm -rf /var/lib/apt/lists/* \
  && for tool in ip ping udhcpc; do command -v "$tool" || ln -s "$(command -v busybox)" "/usr/local/bin/$tool"; done \
+ && ln -s /dev/shm /run/wireguard \
  && ln -s /opt/slicegate/dist/slicegate.js /usr/local/bin/slicegate
 COPY --from=build /src/package.json /src/LICENSE /src/deploy/image/ /opt/slicegate/
 COPY --from=build /src/native/build/Release/slicegate.node /opt/slicegate/native/build/Release/
