@@ -18,7 +18,7 @@ const order = {
     "ha",
     "paths peers dns control",
     "site",
-    "sources engines",
+    "sources engines ipsec",
     "store",
     "services",
     "slices",

@@ -37,6 +37,7 @@ const heads = columns.map(([head]) => head);
 
 function titleOf({ object, name }: Outage | Series): string {
   if (object === "Daemon") return name;
+  if (object.startsWith("Ipsec")) return `IPsec tunnel ${name}`;
   return `${object.startsWith("Interface/") ? "WAN" : "gateway"} ${name}`;
 }
 

@@ -1,6 +1,8 @@
 import type { Command } from "commander";
+import { noIpsecFacts } from "../../cnf/ipsec/model.ts";
 import { Failure } from "../../native/errors/failure.ts";
 import { reportPlan, reportUci } from "../daemon/dry-run.ts";
+import { findEspPlace } from "../daemon/esp-place.ts";
 import { SiteKernel } from "../daemon/kernel.ts";
 import { requireKernelAccess } from "../daemon/prerequisites.ts";
 import { resolveSite, type Site } from "../site/site.ts";
@@ -26,11 +28,12 @@ function resolveHere(flags: PlanFlags): { kernel: SiteKernel; site: Site } {
   const inputs = new InputFiles(flags, store.sources.value).read();
   if (!inputs.complete) throw new Failure(inputs.problems.map(({ message }) => message).join("\n"));
   const kernel = new SiteKernel(store.host);
+  const ipsec = { ...noIpsecFacts, esp: findEspPlace(inputs, kernel.socket) };
   return {
     kernel,
     site: resolveSite(
       inputs,
-      { ...siteOptions(flags), names: store.names.value, foreignRules: kernel.foreignRules(inputs.claim) },
+      { ...siteOptions(flags), names: store.names.value, foreignRules: kernel.foreignRules(inputs.claim), ipsec },
       kernel.network(inputs.settings.ha?.addresses),
       store.site.value,
       Date.now(),

@@ -8,6 +8,7 @@ import type {
   SliceStatus,
   Status,
 } from "../status/types.ts";
+import { ipsecTable } from "./ipsec-table.ts";
 import { byteSize, milliseconds, rate, table, type Cell, counted } from "./output.ts";
 import { serviceTable } from "./services.ts";
 import type { TextStyle, Tone } from "./terminal.ts";
@@ -221,6 +222,7 @@ export function statusTables(status: Status, style: TextStyle, previous?: Previo
       gateways.flatMap(gatewayRows),
       style,
     ),
+    ipsecTable(status, style),
     table(
       ["SLICE", "INTERFACE", "SUBNET", "GUARANTEE", "CEILING", "PRIORITY", "DSCP", "APP PODS"],
       slices.map(sliceRow),

@@ -10,9 +10,10 @@ import { paint, paragraph, type TextStyle } from "./terminal.ts";
 
 const mostSitesShown = 10;
 
-function headline({ cluster, ready, ha, implicitUplink, wans, gateways, problems }: Status, style: TextStyle): string {
+function headline(status: Status, style: TextStyle): string {
+  const { cluster, ready, ha, implicitUplink, wans, gateways, ipsec, problems } = status;
   const share = (all: readonly { state: string }[], noun: string, good: string): string[] => {
-    const wanted = all.filter(({ state }) => state !== "disabled" && state !== "standby");
+    const wanted = all.filter(({ state }) => !["disabled", "standby", "waiting"].includes(state));
     const count = wanted.filter(({ state }) => state === good).length;
     const text = `${count} of ${counted(wanted.length, noun)} ${good}`;
     return wanted.length === 0 ? [] : [paint(text, count === wanted.length ? "good" : "doubtful", style)];
@@ -31,6 +32,7 @@ function headline({ cluster, ready, ha, implicitUplink, wans, gateways, problems
     ...(implicitUplink ? [paint(`no WAN (tunnels use ${implicitUplink})`, undefined, style)] : []),
     ...share(wans, "WAN", "online"),
     ...share(gateways, "gateway", "up"),
+    ...share(ipsec?.tunnels ?? [], "IPsec tunnel", "up"),
     paint(problems.length === 0 ? none : counted(problems.length, "problem"), problemTone, style),
     ...elsewhere.map((text) => paint(text, "doubtful", style)),
   ];

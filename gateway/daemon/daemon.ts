@@ -41,6 +41,7 @@ import { Ha } from "./ha/ha.ts";
 import type { Adopted } from "./ha/replication.ts";
 import { HealthTeller } from "./health-teller.ts";
 import { FlowSampler } from "./flows/sampler.ts";
+import { ipsecPeerNames, SiteIpsec } from "./ipsec.ts";
 import { SiteKernel } from "./kernel.ts";
 import { Lines } from "./lines.ts";
 import { NetworkWatch } from "./network-watch.ts";
@@ -87,6 +88,7 @@ export class Daemon {
   private readonly tunnels: Tunnels;
   private readonly steerer: Steerer;
   private readonly ha: Ha;
+  private readonly ipsec: SiteIpsec;
   private readonly lines: Lines;
   private readonly flowSampler: FlowSampler;
   private readonly speedtests: SpeedtestResponder;
@@ -181,10 +183,21 @@ export class Daemon {
       onSteered: () => {
         repairs.conclude();
         this.directory.onSteered();
+        this.ipsec.onSteered();
         const delayMs = Math.min(publishDelayMs.most, publishDelayMs.perPath * state.resolved.paths.length);
         this.publishingSoon.ringBy(performance.now() + delayMs);
         this.ha.follow();
       },
+    });
+    this.ipsec = new SiteIpsec({
+      state,
+      steerer: this.steerer,
+      socket: kernel.socket,
+      names: this.names,
+      duty,
+      log,
+      onFacts: () => this.passes.requestChange(),
+      onStatus: () => this.publishing.request(),
     });
     this.directory = new Directory({
       store,
@@ -240,6 +253,7 @@ export class Daemon {
         apiClients?.setRole(role);
         directory.setRole(role);
         exposures.setPaused(role === "standby");
+        this.ipsec.onSteered();
       },
       onAdopted: (what) => this.onAdopted(what),
       onChange: () => this.publishing.request(),
@@ -258,11 +272,13 @@ export class Daemon {
       channel,
       names,
       exposures,
+      this.ipsec,
       this.sampler,
     ];
     this.statusReader = new StatusReader({
       lines: this.lines,
       ha: this.ha,
+      ipsec: this.ipsec,
       ...core,
       tunnels,
       channel,
@@ -317,6 +333,7 @@ export class Daemon {
     this.sampler.stop();
     await Promise.all([this.networkWatch.stop(), this.passes.stop(), this.sourceReads.stop()]);
     await this.flowSampler.stop();
+    await this.ipsec.stop();
     this.lines.stop();
     this.names.stop();
     this.exposures.stop();
@@ -406,8 +423,8 @@ export class Daemon {
     this.parts.onSite?.(site);
     this.lines.follow(site.multiWan.wans);
     await this.peerServer.serve(site.paths);
-    this.names.want(site.wantedNames);
     this.parts.apiClients?.followPods(site.podSelections);
+    this.names.want([...site.wantedNames, ...ipsecPeerNames(site)]);
     this.exposures.follow(site.translations, site.claim.nftTable);
     await this.directory.follow(site, this.state.network);
   }

@@ -1,4 +1,5 @@
 // How the WANs are probed, and where traffic goes given the probes' verdicts.
+import { steerIpsec } from "../../cnf/ipsec/steering.ts";
 import type { NumberedWan } from "../../cnf/model.ts";
 import { steerHostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { wanMark } from "../../cnf/routing/numbers.ts";
@@ -81,19 +82,21 @@ function routesBy({ device, family }: NumberedWan, network: Network, socket: Net
 }
 
 /**
- * Plans what follows the WANs' health: the policy chains, and the rules and routes of this host's own traffic. `socket`
- * is only read from, and only while a WAN is dead.
+ * Plans what follows the WANs' health: the policy chains, and the rules and routes of this host's own traffic and of
+ * IPsec. `socket` is only read from, and only while a WAN is dead.
  */
 export function planWanSteering(
-  { claim, multiWan, host }: Site,
+  { claim, multiWan, host, ipsec }: Site,
   network: Network,
   health: WanHealth,
   socket: NetlinkSocket,
 ): Steering {
   const own = steerHostTraffic({ multiWan, host, claim, network, health }, (wan) => routesBy(wan, network, socket));
+  const tunnels = ipsec.tunnels.length > 0 ? steerIpsec(multiWan, claim, network, health) : { routes: [], rules: [] };
   return {
     ...own,
+    routes: [...own.routes, ...tunnels.routes],
     policies: [...(multiWan.families.length > 0 ? planPolicies(multiWan, claim, health) : []), ...own.policies],
-    rules: [...planSharedSources(multiWan, claim, network, health), ...own.rules],
+    rules: [...planSharedSources(multiWan, claim, network, health), ...own.rules, ...tunnels.rules],
   };
 }

@@ -1,3 +1,4 @@
+import { noIpsecFacts, type IpsecFacts } from "../../cnf/ipsec/model.ts";
 import type { WanHealth } from "../../cnf/routing/policy.ts";
 import { ResultCache } from "../../native/collections/incremental.ts";
 import { Failure } from "../../native/errors/failure.ts";
@@ -8,6 +9,7 @@ import { planSite, type Findings, type SitePlan } from "../site/plan.ts";
 import { resolveSite, type Site, type SiteOptions } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { Store } from "../store/store.ts";
+import { findEspPlace } from "./esp-place.ts";
 import type { SiteKernel } from "./kernel.ts";
 import { recoverFromKernel } from "./recovery.ts";
 
@@ -31,6 +33,8 @@ export class SiteState {
   finished: { inputs: Inputs; site: Site } | undefined;
   /** On a standby: the active gateway's numbers, which go before its own. */
   partnerNumbers: Allocations = {};
+  /** What strongSwan has now. A change needs a pass. */
+  ipsecFacts: IpsecFacts = noIpsecFacts;
   private sharedLostMs = -Infinity;
   private cache = new ResultCache();
   private foreignRules: ForeignRule[] | undefined;
@@ -78,7 +82,8 @@ export class SiteState {
     const { inputs, network, kernel } = this;
     const { site, host, names } = this.store;
     this.foreignRules ??= kernel.foreignRules(inputs.claim);
-    const options = { ...this.options, names: names.value, foreignRules: this.foreignRules };
+    this.ipsecFacts = { ...this.ipsecFacts, esp: this.ipsecFacts.esp ?? findEspPlace(inputs, kernel.socket) };
+    const options = { ...this.options, names: names.value, foreignRules: this.foreignRules, ipsec: this.ipsecFacts };
     // No stored claim means that `cleanup` has run. The host may have been reconfigured since, so forget how it
     // forwarded.
     const stored = host.value.claim ? site.value : { ...site.value, othersModes: {}, defaultsOnWans: [] };

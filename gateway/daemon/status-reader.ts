@@ -14,6 +14,7 @@ import { withRefusedCounts } from "../status/topology.ts";
 import type { Status } from "../status/types.ts";
 import type { ApiClients } from "./api-clients.ts";
 import type { Ha } from "./ha/ha.ts";
+import type { SiteIpsec } from "./ipsec.ts";
 import type { SiteKernel } from "./kernel.ts";
 import type { Lines } from "./lines.ts";
 import type { PassLoop } from "./pass-loop.ts";
@@ -33,6 +34,7 @@ export interface StatusParts {
   passes: PassLoop;
   readiness: Readiness;
   ha: Ha;
+  ipsec: SiteIpsec;
   apiClients: ApiClients | undefined;
   directory: Directory;
   sampler: Sampler;
@@ -96,6 +98,7 @@ export class StatusReader {
       line: (device, direction) => this.parts.lines.observe(device, direction),
       ready: readiness.isReady && this.parts.ha.isReady,
       ha: this.parts.ha.status,
+      ipsec: this.parts.ipsec.status,
       kernel: { ...passes.figures, bulkQueue: kernel.shaper.bulkQueue },
       problems: [
         ...problemSources.flatMap(({ problems }) => problems),

@@ -26,6 +26,7 @@ export function checkDaemon({ status, statusFailure, runsHere, flags }: DoctorCo
 const covered: ProblemCode[] = [
   "wan-offline",
   "gateway-down",
+  "ipsec-down",
   "certificate-expiring",
   "certificate-unfit",
   "conntrack-full",

@@ -15,6 +15,7 @@ export const checkNames = [
   "certificate",
   "wan",
   "peer",
+  "ipsec",
   "mtu",
   "apps",
   "names",

@@ -79,6 +79,8 @@ const remedies: Record<ProblemCode, string> = {
   "port-refused": "Give the gateway 443, or a free port from 1024 up.",
   "gateway-missing": 'Add a second cluster to the slice, on the hub or with "slicegate pair".',
   "gateway-pending": "Start the server's site, and check that it publishes its addresses and ports.",
+  "ipsec-down": "Compare the resource with the peer's configuration, where the message says.",
+  "ipsec-failed": "Do what the message says. strongSwan is started again by itself.",
   "gateway-down": "Check that the peer runs, and that the server's ports are open to it.",
   "secret-missing": "Add the gateway's Secret, in the gateway's namespace.",
   "secret-invalid": 'Make the pair\'s Secrets again, on the hub or with "slicegate pair --renew SITE".',

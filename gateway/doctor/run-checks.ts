@@ -8,6 +8,7 @@ import { checkDaemon, otherProblems } from "./daemon.ts";
 import { checkNames, findingsOf, Skip, type CheckName, type Finding } from "./finding.ts";
 import { checkFirewall } from "./firewall.ts";
 import { checkHost } from "./host.ts";
+import { checkIpsec } from "./ipsec.ts";
 import { checkKernelFeatures } from "./kernel-features.ts";
 import { checkLines } from "./lines.ts";
 import { checkMtu } from "./mtu.ts";
@@ -54,6 +55,7 @@ export async function runChecks(context: DoctorContext): Promise<DoctorReport> {
     certificate: checkCertificates,
     wan: async () => [...(await checkWans(context)), ...checkLines(context)],
     peer: checkPeers,
+    ipsec: checkIpsec,
     mtu: checkMtu,
     apps: checkApps,
     names: checkServices,

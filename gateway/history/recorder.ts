@@ -1,5 +1,6 @@
 import type { ProblemCode } from "../../native/errors/problem.ts";
 import type { Event } from "../status/types.ts";
+import { IpsecFaults } from "./ipsec-faults.ts";
 import { LinkFaults, type LinkSample } from "./link-faults.ts";
 import { historyLimits, isWan, minuteMs, type Entry, type KeptEvent } from "./model.ts";
 import { OutageBook } from "./outage-book.ts";
@@ -17,13 +18,14 @@ export interface Clock {
 /** Samples come at most 10 s apart. After a longer pause than this, the process was not running. */
 const longestPauseMs = 20_000;
 /** The outages tell of these events and problems. */
-const outageTypes: readonly Event["type"][] = ["interface", "policy", "gateway", "path", "quality"];
+const outageTypes: readonly Event["type"][] = ["interface", "policy", "gateway", "path", "ipsec", "quality"];
 const outageCodes: readonly ProblemCode[] = [
   "wan-offline",
   "wan-flapping",
   "wan-degraded",
   "policy-without-wan",
   "gateway-down",
+  "ipsec-down",
 ];
 
 /** The history in memory. It does no I/O, and has no timer. */
@@ -37,6 +39,7 @@ export class Recorder {
   /** Oldest first. */
   events: KeptEvent[] = [];
   private readonly stateFaults = new StateFaults();
+  private readonly ipsecFaults = new IpsecFaults();
   private readonly linkFaults = new LinkFaults();
   /** The series are complete up to this time. */
   sampledMs: number;
@@ -63,7 +66,12 @@ export class Recorder {
 
   /** Call this whenever a state may have changed. `detectionMs` is as for `StateFaults.review`. */
   observe(states: States, detectionMs: readonly number[] = []): void {
-    this.outages.observe(["down", "path"], this.stateFaults.review(states, detectionMs), this.advance());
+    const ofIpsec = this.ipsecFaults.review(states.ipsec?.tunnels ?? []);
+    this.outages.observe(
+      ["down", "path"],
+      [...this.stateFaults.review(states, detectionMs), ...ofIpsec],
+      this.advance(),
+    );
   }
 
   /** Call this every few seconds, with all WANs and gateways. */

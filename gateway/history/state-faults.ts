@@ -2,7 +2,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import type { GatewayStatus, PathStatus, Status, WanStatus } from "../status/types.ts";
 import { gatewaySubject, subjectKey, trackOf, wanSubject, type Fault } from "./model.ts";
 
-export type States = Pick<Status, "wans" | "policies" | "gateways">;
+export type States = Pick<Status, "wans" | "policies" | "gateways" | "ipsec">;
 
 /** What has not worked yet since it was started or added has this long to come up. */
 const startingMs = { wan: 5000, gateway: 15_000 } as const;

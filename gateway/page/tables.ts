@@ -1,6 +1,7 @@
 import type {
   GatewayStatus,
   InterfaceStatus,
+  IpsecTunnelStatus,
   PathStatus,
   ServiceStatus,
   SliceStatus,
@@ -69,6 +70,33 @@ function gatewayRows(gateway: GatewayStatus, nowMs: number, names: WanNames): Co
   ];
   if (paths.length === 0) return [[...own, "", "", "", "", "", "", reasonCell(reason)]];
   return paths.map((path, index) => [...(index === 0 ? own : own.map(() => "")), ...pathCells(path, names)]);
+}
+
+function ipsecRows(tunnel: IpsecTunnelStatus, names: WanNames): Content[][] {
+  const {
+    name,
+    remote,
+    state,
+    reason,
+    peerCount,
+    peers: [peer],
+    connections,
+  } = tunnel;
+  const own = [
+    element("strong", name),
+    stateCell(state),
+    peerCount > 1 ? `${peerCount} peers` : (peer?.address ?? remote ?? "anyone"),
+    peer?.wan && names.of(peer.wan),
+    bytes(tunnel.receivedBytes),
+    bytes(tunnel.sentBytes),
+  ];
+  return connections.map((connection, index) => [
+    ...(index === 0 ? own : own.map(() => "")),
+    `${connection.name}: ${connection.up ? "up" : "down"}`,
+    connection.localSubnets.join(", "),
+    connection.remoteSubnets.join(", "),
+    index === 0 && reasonCell(reason),
+  ]);
 }
 
 /** Returns no row for a slice that uses none of these settings. */
@@ -228,6 +256,12 @@ export function showTables(parent: HTMLElement, status: Status, sites: ReadonlyS
       ],
       gateways.flatMap((gateway) => gatewayRows(gateway, Date.parse(time), names)),
       note,
+    ),
+    ...table(
+      "IPsec",
+      ["Tunnel", "State", "Peer", "WAN", "Received", "Sent", "Connection", "Local", "Remote", "Reason"],
+      worstFirst(status.ipsec?.tunnels ?? [], ({ state }) => state).flatMap((tunnel) => ipsecRows(tunnel, names)),
+      status.ipsec?.limits && `in user space: ${status.ipsec.limits}`,
     ),
     ...table(
       "Interfaces",

@@ -1,4 +1,11 @@
-import type { GatewayStatus, InterfaceStatus, PathStatus, Problem, SiteStatus } from "../status/types.ts";
+import type {
+  GatewayStatus,
+  InterfaceStatus,
+  IpsecTunnelStatus,
+  PathStatus,
+  Problem,
+  SiteStatus,
+} from "../status/types.ts";
 
 /** Worst first. Each is a class of the style. */
 const tones = ["bad", "warn", "good", "idle"] as const;
@@ -7,6 +14,7 @@ export type Tone = (typeof tones)[number];
 type State =
   | InterfaceStatus["state"]
   | GatewayStatus["state"]
+  | IpsecTunnelStatus["state"]
   | PathStatus["standing"]
   | Problem["severity"]
   | SiteStatus["condition"]
@@ -18,6 +26,7 @@ const toneByState: Record<State, Tone> = {
   good: "good",
   degraded: "warn",
   pending: "warn",
+  connecting: "warn",
   returning: "warn",
   poor: "warn",
   leaving: "warn",
@@ -32,6 +41,7 @@ const toneByState: Record<State, Tone> = {
   unknown: "idle",
   disabled: "idle",
   standby: "idle",
+  waiting: "idle",
   info: "idle",
 };
 

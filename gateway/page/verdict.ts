@@ -1,6 +1,6 @@
 // The banner. What costs traffic comes first, and what costs only a reserve after it.
 import { describeBackup, isConnected, isWanted, troubledSites } from "../status/site-list.ts";
-import type { GatewayStatus, SiteStatus, Status, WanStatus } from "../status/types.ts";
+import type { GatewayStatus, IpsecTunnelStatus, SiteStatus, Status, WanStatus } from "../status/types.ts";
 import { counted, sentence } from "./format.ts";
 import { carryingPaths, harmfulPercent, isInUse, probeLossPercent } from "./load.ts";
 import type { Tone } from "./tone.ts";
@@ -142,6 +142,10 @@ function roleFindings({ ha }: Status): { own: Finding[]; partner: Finding[] } {
   return { own: standbyReady ? [ready] : unready("This is the standby, and it is not ready"), partner: [] };
 }
 
+function ipsecIn(wanted: IpsecTunnelStatus["state"], tone: Tone, { ipsec }: Status): Finding[] {
+  return finding(tone, "IPsec tunnel", ipsec?.tunnels.filter(({ state }) => state === wanted) ?? [], wanted);
+}
+
 function counts({ wans: allWans, gateways: allGateways, ha }: Status): string {
   const wans = allWans.filter(({ state }) => state !== "disabled");
   const gateways = allGateways.filter(isWanted);
@@ -173,6 +177,8 @@ export function verdictOn(status: Status, sites: readonly SiteStatus[], names: W
     ...(ready ? [] : [unready]),
     ...wans.all,
     ...lost.cutOff,
+    ...ipsecIn("down", "bad", status),
+    ...ipsecIn("degraded", "bad", status),
     ...finding("bad", "Interface", unplugged, "not online"),
     ...errors,
     ...roles.own,
@@ -190,6 +196,7 @@ export function verdictOn(status: Status, sites: readonly SiteStatus[], names: W
     ...roles.partner,
     ...wans.spare,
     ...finding("warn", "Gateway", degraded, "degraded"),
+    ...ipsecIn("connecting", "warn", status),
   ];
   const well: Finding = { tone: "good", headline: "All is well" };
   const [first = well, ...rest] = [

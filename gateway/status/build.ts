@@ -39,6 +39,7 @@ export interface Observed {
   line: (device: DeviceName, direction: Direction) => ObservedLine;
   ready: boolean;
   ha?: Status["ha"];
+  ipsec?: Status["ipsec"];
   kernel: Status["kernel"];
   /** The problems other than `site.problems`. */
   problems: Problem[];
@@ -100,6 +101,7 @@ export function buildStatus(observed: Observed): Status {
     policies,
     implicitUplink: implicitUplinks[0],
     gateways,
+    ipsec: observed.ipsec,
     slices,
     dns: dnsStatus(observed.services),
     lines: lineStatuses(site.multiWan.wans, observed.line),

@@ -8,11 +8,11 @@ const keptEvents = 500;
 type Fact = Pick<Event, "type" | "severity" | "object" | "message"> & { ended?: string };
 
 function severityOf(state: string): Event["severity"] {
-  return ["online", "up", "disabled", "standby"].includes(state) ? "info" : "warning";
+  return ["online", "up", "disabled", "standby", "waiting", "connecting"].includes(state) ? "info" : "warning";
 }
 
 /** The states that are worth an event when they change, each under a key of its own. */
-function factsIn({ ha, interfaces, policies, gateways }: Status): Map<string, Fact> {
+function factsIn({ ha, interfaces, policies, gateways, ipsec }: Status): Map<string, Fact> {
   const facts = new Map<string, Fact>();
   if (ha) {
     const other = ha.partner ? `the other was last heard as ${ha.partner.role}` : "no other is heard";
@@ -58,6 +58,12 @@ function factsIn({ ha, interfaces, policies, gateways }: Status): Map<string, Fa
       const message = `path ${id} of ${name} is ${pathState}${active ? " and active" : ""}${wan ? `, on ${wan}` : ""}${keys === "old" && pathState === "up" ? ", with old keys" : ""}`;
       facts.set(`path ${namespace}/${name}/${id}`, { type: "path", severity: severityOf(pathState), object, message });
     }
+  }
+  for (const { object, namespace = "", name, state, remote, peers } of ipsec?.tunnels ?? []) {
+    // The callers of a tunnel that takes many may come by any WAN.
+    const wan = remote === undefined ? undefined : peers[0]?.wan;
+    const message = `IPsec tunnel ${name} is ${state}${wan ? `, on ${wan}` : ""}`;
+    facts.set(`ipsec ${namespace}/${object}`, { type: "ipsec", severity: severityOf(state), object, message });
   }
   return facts;
 }

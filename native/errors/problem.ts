@@ -72,6 +72,8 @@ export const problemCodes = {
   "port-refused": "error",
   "gateway-pending": "warning",
   "gateway-down": "warning",
+  "ipsec-down": "warning",
+  "ipsec-failed": "error",
   "secret-missing": "error",
   "secret-invalid": "error",
   "directive-refused": "error",

@@ -109,6 +109,8 @@ const ruleOrder = {
   wanBySource: 690,
   /** An address that several WANs have leads to the best of them. */
   wanBySharedSource: 691,
+  /** strongSwan's question for its source address leads to the best WAN. */
+  ipsecToWan: 692,
   /** Packets from a LAN that may use a peer's exit are unreachable while nftables is not there to steer them. */
   unsteered: 695,
   usersLate: 700,
@@ -137,11 +139,11 @@ export function groupPriority(claim: Claim, step: GroupStep, mark: Mark): number
 
 /** Whether the rules of this priority follow link health. */
 export function isSteeredPriority(claim: Claim, priority: number): boolean {
-  const { pathToWan, wanBySharedSource, detours, mainButDefault } = ruleOrder;
+  const { pathToWan, wanBySharedSource, ipsecToWan, detours, mainButDefault } = ruleOrder;
   const offset = priority - claim.firstRulePriority;
   const group = (offset - pathToWan) / groupSteps.length;
   if (Number.isInteger(group) && group >= 0 && group < pathGroups) return true;
-  return offset === wanBySharedSource || (offset >= detours && offset < mainButDefault);
+  return offset === wanBySharedSource || offset === ipsecToWan || (offset >= detours && offset < mainButDefault);
 }
 
 export interface Mark {

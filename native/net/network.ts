@@ -1,4 +1,4 @@
-import { contains, familyOf, isLinkLocal, type Address, type Family, type Prefix } from "./address.ts";
+import { contains, familyOf, hostOf, isLinkLocal, type Address, type Family, type Prefix } from "./address.ts";
 import type { DeviceName } from "./device-name.ts";
 
 /** The packet size that every IPv4 host must accept (RFC 791). */
@@ -97,6 +97,11 @@ export function presentPrefixesOf(device: Device | undefined, family?: Family): 
 /** Those of `prefixesOf` that are not shared. */
 export function ownPrefixesOf(device: Device | undefined, family?: Family): Prefix[] {
   return prefixesOf({ addresses: (device?.addresses ?? []).filter(({ shared }) => !shared) }, family);
+}
+
+/** The device that has this address now. */
+export function deviceWith({ devices }: Network, address: Address): Device | undefined {
+  return [...devices.values()].find((device) => presentPrefixesOf(device).some((prefix) => hostOf(prefix) === address));
 }
 
 /** Whether the kernel takes a route by this next hop without `onlink`. A shared address does not count, as it may go. */

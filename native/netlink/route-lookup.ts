@@ -18,7 +18,7 @@ export interface RouteQuestion {
 
 export type RouteAnswer =
   | { type: "local" | "unreachable" | "blackhole" }
-  | { type: "unicast"; device?: DeviceName; via?: Address; table?: number };
+  | { type: "unicast"; device?: DeviceName; via?: Address; table?: number; source?: Address };
 
 /** Asks the kernel where it would send a packet, other programs' rules included. */
 export function lookUpRoute(
@@ -48,7 +48,7 @@ export function lookUpRoute(
     if (reply?.type !== "unicast") return { type: reply?.type === "local" ? "local" : "unreachable" };
     const [hop] = reply.hops;
     const device = [...devices.values()].find(({ index }) => index === hop?.index)?.name;
-    return { type: "unicast", device, via: hop?.via, table: reply.table };
+    return { type: "unicast", device, via: hop?.via, table: reply.table, source: reply.source };
   } catch (error) {
     if (!(error instanceof KernelError) || error.errno === constants.errno.EBADMSG) throw error;
     // A blackhole and a source that fails the reverse-path check are both silent drops.

@@ -40,7 +40,7 @@ const kernelAddress = Buffer.concat([putU16(AF_NETLINK), Buffer.alloc(10)]);
 
 const dumpAttempts = 20;
 
-export const protocols = { route: 0, netfilter: 12 } as const;
+export const protocols = { route: 0, xfrm: 6, netfilter: 12 } as const;
 export const writeFlags = { replace: 0x100, exclusive: 0x200, create: 0x400 } as const;
 
 export interface Request {
@@ -338,6 +338,16 @@ export class NetlinkSocket {
       replies: received.slice(0, -1).map(({ data }) => data),
       interrupted: received.some((reply) => (reply.flags & NLM_F_DUMP_INTR) !== 0),
     };
+  }
+}
+
+/** Opens a socket for one job, and closes it after. */
+export function withSocket<Value>(protocol: number, use: (socket: NetlinkSocket) => Value): Value {
+  const socket = new NetlinkSocket(protocol);
+  try {
+    return use(socket);
+  } finally {
+    socket.close();
   }
 }
 

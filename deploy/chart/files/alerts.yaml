@@ -52,6 +52,15 @@ groups:
         annotations:
           summary: "Slice {{ $labels.slice }} has no path to {{ $labels.peer }}."
           description: slicegate doctor says what to check.
+      - alert: SlicegateIpsecDown
+        expr: >-
+          max by (job, instance, tunnel) (slicegate_ipsec_tunnel_state{job="JOB", state=~"down|degraded"}) == 1
+          unless on (job, instance) slicegate_ha_active{job="JOB"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The IPsec tunnel {{ $labels.tunnel }} is down, wholly or in part."
+          description: slicegate doctor says what to check.
       - alert: SlicegatePathDown
         expr: >-
           slicegate_path_up{job="JOB"} == 0 and on (job, gateway) slicegate_gateway_up == 1

@@ -1,6 +1,14 @@
 // The things that metrics are about, and the labels that name them.
 import { isConnected } from "../../status/site-list.ts";
-import type { DeviceStatus, GatewayStatus, PathStatus, PeerSite, Problem, Status } from "../../status/types.ts";
+import type {
+  DeviceStatus,
+  GatewayStatus,
+  IpsecTunnelStatus,
+  PathStatus,
+  PeerSite,
+  Problem,
+  Status,
+} from "../../status/types.ts";
 import { metricsOf } from "./family.ts";
 
 /** Two series may not have the same labels, so a name that two namespaces share is given with its namespace. */
@@ -139,6 +147,26 @@ export const ofTrafficPath = metricsOf(
     ),
   { ...trafficLabels, path: ({ id }) => String(id) },
 );
+
+/** On a standby the tunnels are meant to be down. A name that two namespaces share is given with its namespace. */
+function ipsecTunnels({ ipsec }: Status): IpsecTunnelStatus[] {
+  const tunnels = ipsec?.tunnels.filter(({ state }) => state !== "standby") ?? [];
+  return tunnels.map((tunnel) =>
+    tunnels.some((other) => other !== tunnel && other.object === tunnel.object)
+      ? { ...tunnel, object: `${tunnel.namespace ?? ""}/${tunnel.object}` }
+      : tunnel,
+  );
+}
+
+const ipsecLabels = { tunnel: ({ object }: IpsecTunnelStatus) => object };
+
+export const ofIpsecTunnel = metricsOf(ipsecTunnels, ipsecLabels);
+
+export const ofIpsecState = metricsOf(ipsecTunnels, {
+  ...ipsecLabels,
+  state: ({ state }) => state,
+  fault: ({ fault }) => fault,
+});
 
 export const ofLine = metricsOf(({ lines }) => lines, {
   device: ({ device }) => device,

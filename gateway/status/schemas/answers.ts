@@ -4,6 +4,7 @@ import type { PlanEntry } from "../../../native/converge/comparison.ts";
 import { haStatus } from "./ha.ts";
 import { historyFields, outage, series } from "./history.ts";
 import { flowReport, linkFlows } from "./flows.ts";
+import { ipsecStatus, ipsecTunnelStatus } from "./ipsec.ts";
 import { lineStatus } from "./lines.ts";
 import { deviceStatus, interfaceStatus, policyStatus, trackerStatus, wanStatus } from "./links.ts";
 import { count, problem, time, type ShapeOf } from "./parts.ts";
@@ -27,6 +28,7 @@ const status = z.object({
   policies: z.array(policyStatus),
   implicitUplink: z.string().optional().describe("With no WAN, the default route's device."),
   gateways: z.array(gatewayStatus),
+  ipsec: ipsecStatus.optional().describe("At a site with IPsec tunnels."),
   slices: z.array(sliceStatus),
   dns: dnsStatus,
   lines: z.array(lineStatus),
@@ -56,6 +58,7 @@ const event = z.object({
     "policy",
     "gateway",
     "path",
+    "ipsec",
     "site",
     "quality",
     "role",
@@ -101,6 +104,8 @@ export const schemas = {
   PolicyStatus: policyStatus,
   GatewayStatus: gatewayStatus,
   PathStatus: pathStatus,
+  IpsecStatus: ipsecStatus,
+  IpsecTunnelStatus: ipsecTunnelStatus,
   SliceStatus: sliceStatus,
   AppPod: appPod,
   ServiceStatus: serviceStatus,

@@ -14,12 +14,12 @@ const figure = z.number().optional();
 
 export const outage = z
   .object({
-    object: z.string().describe("`Interface/DEVICE`, `WorkerSliceGateway/NAME`, or `Daemon`."),
+    object: z.string().describe("`Interface/DEVICE`, `WorkerSliceGateway/NAME`, an IPsec resource, or `Daemon`."),
     ...names,
     kind: z
       .enum(["down", "path", "poor", "stopped"])
       .describe(
-        "`down`: a WAN, or all paths of a gateway. `path`: some paths of a gateway, which no WAN here explains. " +
+        "`down`: a WAN, an IPsec tunnel, or all paths of a gateway. `path`: some paths of a gateway, which no WAN here explains. " +
           "`poor`: a spell of loss or delay. `stopped`: the daemon did not run, so nothing is known of that time.",
       ),
     start: time,
