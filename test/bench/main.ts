@@ -8,6 +8,7 @@ import { failoverFigures } from "./failover.ts";
 import { fleetFigures } from "./fleet.ts";
 import { historyFigures } from "./history.ts";
 import { hubFigures } from "./hub.ts";
+import { ipsecCutFigures, ipsecRateFigures } from "./ipsec.ts";
 import { lineFigures } from "./lines.ts";
 import { forwardingFigures, probingFigures } from "./load.ts";
 import { longLineFigures } from "./long-line.ts";
@@ -50,6 +51,8 @@ const benchmarks = {
   balance: balanceFigures,
   download: downloadFigures,
   adaptive: adaptiveFigures,
+  ipsec: ipsecRateFigures,
+  "ipsec-cut": ipsecCutFigures,
   relay: relayFigures,
   allow: allowFigures,
   pod: podFigures,

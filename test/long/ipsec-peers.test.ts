@@ -1,0 +1,275 @@
+import { mkdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { beacon } from "../../deploy/lab/internet.ts";
+import { Twins } from "../../deploy/lab/twins.ts";
+import { connect, PingStream, pings, serve, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
+import { until } from "../../deploy/lab/until.ts";
+import { issue } from "../support/certificates.ts";
+import { daemonFlags, doctor, outcomes } from "../support/doctor.ts";
+import { tcpFlow } from "../support/flows.ts";
+import {
+  answering,
+  certificateFor,
+  charonOf,
+  diallingWithCertificate,
+  isCharon,
+  lanConnection,
+  loadPeer,
+  setTunnels,
+  siteId,
+  siteLan,
+  startPeer,
+  stockProposals,
+  tunnelIn,
+  tunnelTo,
+  untilTunnel,
+  withCertificate,
+} from "../support/ipsec-peers.ts";
+import { afterPass, hasProblem, oneSite } from "../support/lab.ts";
+import test from "../support/serial.ts";
+
+/** The daemon is not started. */
+async function siteWithPeers(t, ...names) {
+  const world = await oneSite(t);
+  const peers = await Promise.all(names.map((name, index) => startPeer(world.internet, name, index)));
+  return { ...world, peers, dialling: { remote_addrs: world.site.wan("net1").address } };
+}
+
+const isEmpty = (sas) => sas.length === 0;
+
+test("behind NAT, a tunnel carries traffic through rekeyings, and then still fails over", async (t) => {
+  const {
+    site,
+    peers: [office],
+  } = await siteWithPeers(t, "office");
+  await site.wan("net1").translate("203.0.113.1");
+  await loadPeer(office);
+  setTunnels(site, tunnelTo(office));
+  await site.start();
+  await untilPings(site.lan.host, office.lan.address);
+  t.like(await office.swan.sas(), [{ peer: "203.0.113.1" }]);
+
+  const [stream, bulk] = [new PingStream(site.lan.host, office.lan.address), await tcpFlow(site.lan.host, office.lan)];
+  for (const what of ["child", "ike", "child", "ike"]) {
+    const [before] = await office.swan.sas();
+    const idOf = (sa) => (what === "ike" ? sa.id : sa.children.at(-1)?.id);
+    await office.swan.swanctl("--rekey", `--${what}`, what === "ike" ? "site" : "lan");
+    await office.swan.untilSas("a new SA", (sas) => sas.length === 1 && idOf(sas[0]) > idOf(before));
+    t.true(await transfersWhole(site.lan.host, office.lan));
+    await Promise.all([stream.flows(), bulk.flows()]);
+  }
+  t.is((await stream.stop()).lost, 0);
+  const { events } = await site.get("/v1/events");
+  t.deepEqual(
+    events.filter(({ type, severity }) => type === "ipsec" && severity !== "info"),
+    [],
+  );
+
+  const [{ id }] = await office.swan.sas();
+  await site.wan("net1").loseCarrier();
+  t.like(await untilTunnel(site, office, { state: "up", wan: "net2" }), { peers: [{ mobike: true }] });
+  await bulk.flows();
+  t.like(await office.swan.sas(), [{ id, peer: site.wan("net2").address }]);
+});
+
+test("the site gets a virtual address from one peer, and gives two others theirs from a pool", async (t) => {
+  const {
+    site,
+    peers: [hub, ...laptops],
+    dialling,
+  } = await siteWithPeers(t, "hub", "one", "two");
+  const authority = await issue({ name: "laptops" });
+  const asking = lanConnection(hub, { local_subnet: undefined, local_sourceip: "%config" });
+  const pool = answering(laptops[0], { remote_subnet: undefined, remote_sourceip: "172.21.0.1-172.21.0.9" });
+  const certified = withCertificate(await certificateFor(siteId, authority), authority);
+  setTunnels(
+    site,
+    tunnelTo(hub, { connections: [asking] }, "IpsecHost"),
+    tunnelTo({ name: "laptops" }, { ...pool, ...certified }),
+  );
+  const pools = { sites: { addrs: "172.22.0.7/32" } };
+  await loadPeer(hub, { connection: { pools: "sites" }, child: { remote_ts: undefined }, pools });
+  await Promise.all([site.start(), serve(hub.lan.host, 7000), serve(site.lan.host, 7000)]);
+  t.like(await untilTunnel(site, hub, { state: "up" }), { virtualAddresses: ["172.22.0.7"] });
+  await untilPings(site.pod, hub.lan.address);
+  t.is(await connect(site.pod, hub.lan.address, 7000), "172.22.0.7");
+
+  for (const laptop of laptops) {
+    const { connection, files } = diallingWithCertificate(
+      await certificateFor(laptop.id, authority),
+      authority,
+      dialling.remote_addrs,
+    );
+    await loadPeer(laptop, { connection: { ...connection, vips: "0.0.0.0" }, child: { local_ts: undefined }, files });
+    t.true(await laptop.swan.initiate("lan"));
+  }
+  for (const [index, { host }] of laptops.entries()) {
+    await untilPings(host, site.lan.address);
+    t.is(await connect(host, site.lan.address, 7000), `172.21.0.${index + 1}`);
+  }
+  await untilTunnel(site, { name: "laptops" }, { state: "up", peerCount: 2 });
+});
+
+test("one tunnel's key or CA does not admit another's peer, and a replaced one ends its SAs", async (t) => {
+  const { site, peers, dialling } = await siteWithPeers(t, "one", "two", "three", "four");
+  const [one, two, three, four] = peers;
+  const authorities = await Promise.all(["first", "second", "third"].map((name) => issue({ name })));
+  const own = await certificateFor(siteId, authorities[0]);
+  const certified = (peer, authority) => tunnelTo(peer, { ...answering(peer), ...withCertificate(own, authority) });
+  const keyed = (peer, more = {}) => tunnelTo(peer, { ...answering(peer), ...more });
+  const dials = async (peer, options) => {
+    await loadPeer(peer, options);
+    return peer.swan.initiate("lan");
+  };
+  const issuedBy = async (authority) =>
+    diallingWithCertificate(await certificateFor(three.id, authority), authorities[0], dialling.remote_addrs);
+  const others = [keyed(two), certified(four, authorities[1])];
+  setTunnels(site, keyed(one), certified(three, authorities[0]), ...others);
+  await site.start();
+  await site.until("strongSwan runs", ({ ipsec }) => ipsec?.running);
+
+  t.false(await dials(one, { connection: dialling, key: two.key }));
+  await untilTunnel(site, one, { state: "waiting", fault: "authentication-failed" });
+  t.false(await dials(three, await issuedBy(authorities[1])));
+  await untilTunnel(site, three, { state: "waiting", fault: "authentication-failed" });
+  t.true(await dials(one, { connection: dialling }));
+  t.true(await dials(three, await issuedBy(authorities[0])));
+  t.true(await dials(two, { connection: dialling }));
+  const before = await two.swan.sas();
+
+  const anyone = keyed({ ...four, name: "anyone", subnet: "172.20.9.0/24" }, { remote_identifier: undefined });
+  setTunnels(
+    site,
+    keyed(one, { pre_shared_key: `${one.key}-new` }),
+    certified(three, authorities[2]),
+    ...others,
+    anyone,
+  );
+  for (const peer of [one, three]) {
+    await peer.swan.untilSas("no SA", isEmpty);
+    await afterPass(site);
+    t.false(await peer.swan.initiate("lan"));
+  }
+  t.regex((await untilTunnel(site, { name: "anyone" }, { fault: "not-loaded" })).reason, /one's key would admit/);
+  t.false(await dials(one, { connection: dialling, key: four.key }));
+  t.deepEqual(await two.swan.sas(), before);
+});
+
+test("each mismatch with the peer has its own reason, in the status, doctor and the history", async (t) => {
+  const {
+    site,
+    peers: [office],
+  } = await siteWithPeers(t, "office");
+  setTunnels(site, tunnelTo(office));
+  await office.host.nft("table inet closed { chain in { type filter hook input priority 0; udp dport 500 drop; }; }");
+  await site.start();
+  await untilTunnel(site, office, { state: "down", fault: "no-answer" });
+  const { of } = await doctor(t, site, daemonFlags(site));
+  t.deepEqual(outcomes(of("ipsec")), ["ok ipsec", "error ipsec IpsecSite/office"]);
+  t.regex(of("ipsec")[1].remedy, /UDP ports 500 and 4500/);
+  t.regex(await site.cli("status").succeeds().catch(String), /office +198\.18\.0\.2 +down/);
+  await office.host.nft("delete table inet closed");
+  const mismatches = [
+    ["no-proposal", { connection: { proposals: "aes256-sha512-modp3072" } }],
+    ["selectors-refused", { child: { local_ts: "172.30.0.0/24" } }],
+  ];
+  for (const [fault, options] of mismatches) {
+    await loadPeer(office, options);
+    await untilTunnel(site, office, { state: "down", fault }, 60_000);
+  }
+  await until("the history to have the outage", async () =>
+    (await site.get("/v1/history")).outages.some(({ object, ongoing }) => object === "IpsecSite/office" && ongoing),
+  );
+  // The peer's IKE SA keeps the settings that it began with.
+  await loadPeer(office);
+  await office.swan.swanctl("--terminate", "--ike", "site");
+  t.like(await untilTunnel(site, office, { state: "up" }, 60_000), { fault: undefined });
+});
+
+test("a change of one connection leaves its sibling's SA, and a restart of the daemon brings both back", async (t) => {
+  const {
+    site,
+    peers: [office],
+  } = await siteWithPeers(t, "office");
+  const child = (local_ts) => ({ local_ts, remote_ts: siteLan, esp_proposals: stockProposals.esp });
+  await office.host.ip("address add 172.23.0.1/24 dev eth1");
+  await loadPeer(office, { connection: { children: { lan: child(office.subnet), more: child("172.23.0.0/24") } } });
+  const withSecond = (remote_subnet) =>
+    tunnelTo(office, { connections: [lanConnection(office), lanConnection(office, { name: "more", remote_subnet })] });
+  const childOf = (sas, name) => sas[0]?.children.find((one) => one.name === name)?.id;
+  setTunnels(site, withSecond("172.23.0.0/24"));
+  await site.start();
+  const before = await office.swan.untilSas("two child SAs", (sas) => sas[0]?.children.length === 2);
+  setTunnels(site, withSecond("172.23.0.0/25"));
+  const after = await office.swan.untilSas("a new one", (sas) => childOf(sas, "more") > childOf(before, "more"));
+  t.deepEqual([after.length, after[0].children.length, childOf(after, "lan")], [1, 2, childOf(before, "lan")]);
+  setTunnels(site, withSecond("172.24.0.0/24"));
+  await untilTunnel(site, office, { state: "degraded", fault: "selectors-refused" });
+  setTunnels(site, withSecond("172.23.0.0/24"));
+
+  for (const signal of ["SIGTERM", "SIGKILL"]) {
+    const charon = charonOf(site);
+    await site.daemon.stop(signal);
+    await until("strongSwan to end with the daemon", () => !isCharon(charon));
+    await office.swan.untilSas("no SA", isEmpty);
+    t.false(await pings(site.lan.host, office.lan.address));
+    await site.start();
+    for (const address of [office.lan.address, "172.23.0.1"]) await untilPings(site.lan.host, address);
+  }
+});
+
+test("a missing strongSwan, a taken port and a late name are problems that end by themselves", async (t) => {
+  const {
+    site,
+    internet,
+    peers: [office],
+  } = await siteWithPeers(t, "office");
+  const programs = join(site.folder, "programs");
+  mkdirSync(programs);
+  const install = async (name) => symlinkSync((await site.pod.run("which", name)).trim(), join(programs, name));
+  for (const name of ["nft", "openvpn", "setpriv"]) await install(name);
+  const squatter = site.pod.start(["socat", "-d", "-d", "UDP4-RECVFROM:4500,reuseaddr,fork", "/dev/null"]);
+  await Promise.all([squatter.prints(/receiving on/), loadPeer(office)]);
+  const wan = { track: { targets: [beacon.ipv4] } };
+  site.configure({ wans: { net1: wan, net2: wan }, nameservers: [beacon.ipv4] });
+  setTunnels(site, tunnelTo(office, { remote: "vpn.office.example" }));
+  await site.start([], ["env", `PATH=${programs}`]);
+  const untilFailure = (pattern) =>
+    site.until(String(pattern), ({ problems }) =>
+      problems.some(({ code, message }) => code === "ipsec-failed" && pattern.test(message)),
+    );
+  await untilFailure(/charon-systemd is not installed/);
+  await install("charon-systemd");
+  await untilFailure(/another program has UDP port 4500/);
+  await squatter.stop();
+  const status = await site.until("strongSwan runs", (now) => !hasProblem("ipsec-failed")(now));
+  t.like(tunnelIn(status, office), { state: "down", fault: "name-unresolved" });
+  const options = ["--keep-in-foreground", "--no-resolv", "--no-hosts", "--conf-file=/dev/null", "--pid-file="];
+  internet.start(["dnsmasq", ...options, `--address=/vpn.office.example/${office.address}`]);
+  await untilPings(site.lan.host, office.lan.address);
+});
+
+test("of two gateways only the active one runs strongSwan, from the shared address", async (t) => {
+  const {
+    site,
+    peers: [office],
+  } = await siteWithPeers(t, "office");
+  const twins = await Twins.build(site, { ownAddresses: true });
+  await loadPeer(office, { connection: { remote_addrs: site.wan("net1").address } });
+  setTunnels(site, tunnelTo(office));
+  await twins.start();
+  const [first, second] = twins.gateways;
+  await untilPings(site.lan.host, office.lan.address);
+  await untilTunnel(second, office, { state: "standby" });
+  t.is(charonOf(second), undefined);
+
+  await first.cli("handover", "--state-dir", first.files.state).succeeds();
+  await untilTunnel(second, office, { state: "up" });
+  await untilPings(site.lan.host, office.lan.address);
+  await until("the standby's strongSwan to end", () => charonOf(first) === undefined);
+  await twins.untilSettled();
+  await twins.cut(second);
+  await untilTunnel(first, office, { state: "up" });
+  await untilPings(site.lan.host, office.lan.address);
+  t.like(await office.swan.sas(), [{ peer: site.wan("net1").address }]);
+});
