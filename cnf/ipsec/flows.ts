@@ -26,12 +26,15 @@ import type { ResolvedTunnels } from "./resolve.ts";
 import { isWide } from "./selectors.ts";
 import { subnetsOf } from "./user-space.ts";
 
+const anywhere = [everything(4), everything(6)];
+
 export interface Surroundings {
   roles: Roles;
   network: Network;
   clusterNetworks: readonly Prefix[];
   usersRoutes: UsersRouting["routes"];
   nextHops: readonly Address[];
+  forwardsIpv6: boolean;
 }
 
 /** The devices on which a packet is on the Internet. */
@@ -73,6 +76,8 @@ export function isTunnelDevice(device: DeviceName | undefined, { devices }: Pick
 class FlowFinder {
   readonly flows: ProtectedFlow[] = [];
   readonly problems: Problem[] = [];
+  /** The first flow with a device for each destination. */
+  private readonly holders = new Map<Prefix, Pick<ProtectedFlow, "object" | "device">>();
   /** The networks on this side. A remote subnet that holds one does not take it. */
   private readonly inside: Prefix[];
   private readonly wanPrefixes: Prefix[];
@@ -115,10 +120,8 @@ class FlowFinder {
         warn(
           `Its remote subnet ${subnet} holds a WAN's network, ${networkOf(covered)}. There, only the next hop is reached outside the tunnel.`,
         );
-      const rival = this.flows.find(
-        (flow) => flow.device && flow.device !== device && flow.destinations.includes(subnet),
-      );
-      if (rival && device)
+      const rival = this.holders.get(subnet);
+      if (rival && device && rival.device !== device)
         warn(`${rival.object} has the remote subnet ${subnet} too, and gets its traffic. Change one.`);
     }
     const hasSources = child.local.length + tunnel.virtualAddresses.length > 0;
@@ -142,6 +145,7 @@ class FlowFinder {
         );
       const ownAddress = this.ownAddresses.find((address) => isWithin(ofFamily(local), address));
       if (destinations.length > 0) this.flows.push({ ...flow, destinations, ownAddress });
+      for (const subnet of flow.device ? destinations : []) this.holders.set(subnet, this.holders.get(subnet) ?? flow);
       const wide = ofFamily(remote).filter(isWide);
       // What this host sends from a WAN's address must stay outside, or it would lose its API servers.
       const wanAddresses = this.wanPrefixes.map((prefix) => prefixFrom(hostOf(prefix)));
@@ -163,10 +167,14 @@ export function withFlows(
 
   const finder = new FlowFinder(surroundings, devices, facts);
   for (const { origin, device, destination } of routes)
-    finder.add({ object: origin.object, device }, [destination], [], false);
+    finder.add({ object: origin.object, device }, [destination], anywhere, false);
   for (const tunnel of wanted) {
     const running = tunnels.find(({ id }) => id === tunnel.id)?.children ?? [];
     for (const child of tunnel.children) {
+      if (!surroundings.forwardsIpv6 && child.local.some(({ subnet }) => familyOf(subnet) === 6)) {
+        const message = `The connection ${child.name} has IPv6 subnets, but this host does not forward IPv6. Give it an IPv6 WAN, or turn that on.`;
+        finder.problems.push(problem("option-unsupported", tunnel.subject, message));
+      }
       const isRunning = running.some(({ name }) => name === child.name);
       if (child.mode === "transport" && isRunning && facts.esp === "kernel")
         ipsec.transportPeers.push(...peersOf(tunnel, facts));
@@ -176,7 +184,7 @@ export function withFlows(
   for (const { object, isRouteBased, connections } of refused) {
     for (const { local, remote, hasVirtualAddress } of connections) {
       // If it names no source that can be read, it may have meant every one.
-      const sources = local.length > 0 || hasVirtualAddress ? local : [everything(4), everything(6)];
+      const sources = local.length > 0 || hasVirtualAddress ? local : anywhere;
       finder.add({ object }, remote, sources, !isRouteBased);
     }
   }

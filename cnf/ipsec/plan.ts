@@ -46,7 +46,7 @@ function planDevices({ tunnels, facts }: Ipsec): XfrmDevice[] {
 /** Whether the kernel will take a route by the device, once this plan's own are made. */
 function isThere(device: DeviceName | undefined, ipsec: Ipsec, network: Network): boolean {
   if (ipsec.facts.esp === "userspace") return device !== undefined && network.devices.get(device)?.up === true;
-  return planDevices(ipsec).some(({ name }) => name === device);
+  return ipsec.facts.esp === "kernel" && device !== undefined && ipsec.devices.includes(device);
 }
 
 /** The route into the device goes with the device, and leaves the unreachable one. */
@@ -56,18 +56,16 @@ function routesFor(table: number, destination: Prefix, flow: ProtectedFlow, ipse
   return [unreachableRoute(table, destination), ...(isThere(device, ipsec, network) ? [route] : [])];
 }
 
-/** This host's probes, tunnels and IKE have a mark, and choose their WAN themselves. */
+/**
+ * This host's probes, tunnels and IKE have a mark, and choose their WAN themselves. The two rules differ in priority, as
+ * the kernel ignores `not` when it deletes one.
+ */
 function subnetRules(family: Family, claim: Claim): Rule[] {
-  const common = {
-    family,
-    priority: rulePriority(claim, "ipsecSubnets"),
-    inputDevice: loopback,
-    action: subnetsTable(claim),
-  };
+  const common = { family, inputDevice: loopback, action: subnetsTable(claim) };
   const unmarked = { value: 0, mask: (claim.wanMarkMask | claim.sliceMarkMask) >>> 0 };
   return [
-    { ...common, mark: unmarked },
-    { ...common, inverted: true },
+    { ...common, priority: rulePriority(claim, "ipsecOwn"), mark: unmarked },
+    { ...common, priority: rulePriority(claim, "ipsecForwarded"), inverted: true },
   ];
 }
 

@@ -7,6 +7,7 @@ import { noIpsecFacts, type Ipsec, type IpsecFacts } from "../../cnf/ipsec/model
 import { resolveTunnels } from "../../cnf/ipsec/resolve.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
+import { forwardedFamilies } from "../../cnf/routing/forwarding.ts";
 import type { HostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { expectedPrefixes, type DeviceInventory } from "../../cnf/routing/inventory.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
@@ -365,6 +366,10 @@ export function resolveSite(
     network,
     clusterNetworks: [...inputs.clusterNetworks, ...inputs.clusterResolvers.map((address) => prefixFrom(address))],
     usersRoutes: usersRouting.routes,
+    // Offline, as in `check`, there is no loopback device to ask.
+    forwardsIpv6:
+      forwardedFamilies(multiWan.wans, network).includes(6) ||
+      network.devices.get(loopback)?.forwards.includes(6) !== false,
     nextHops: [...multiWan.wans.map(({ nextHop }) => nextHop), ...network.defaultRoutes.map(({ via }) => via)].filter(
       (hop) => hop !== undefined,
     ),

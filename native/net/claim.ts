@@ -84,7 +84,8 @@ const ruleOrder = {
   sliceClosed: 390,
   /** IPsec's remote subnets outrank all but the slices. This host still reaches a next hop inside one. */
   ipsecNextHops: 394,
-  ipsecSubnets: 395,
+  ipsecOwn: 395,
+  ipsecForwarded: 396,
   /** The pods of SdewanApplications. The CNF gives their rules no priority, which puts them first. */
   applications: 399,
   /** Users' own rules that come before the WAN policies; their rank is added. They never come before a slice's. */

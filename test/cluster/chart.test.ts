@@ -93,6 +93,14 @@ test("its roles are those of rbac.yaml, and may patch one Secret and read one De
   t.deepEqual(find("Deployment").spec.strategy, { type: "Recreate" });
 });
 
+test("ipsecSecrets lets the daemon read those Secrets and no others", (t) => {
+  const { rules } = render(t, { ipsecSecrets: ["office"] }).find("Role");
+  t.deepEqual(
+    rules.filter(({ resources, verbs }) => resources.includes("secrets") && !verbs.includes("patch")),
+    [{ apiGroups: [""], resources: ["secrets"], resourceNames: ["office"], verbs: ["list", "watch"] }],
+  );
+});
+
 test("historyVolume is mounted where the daemon keeps its history", (t) => {
   const historyVolume = { persistentVolumeClaim: { claimName: "logs" } };
   const { volumes, containers } = render(t, { historyVolume }).find("Deployment").spec.template.spec;

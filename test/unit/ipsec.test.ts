@@ -1,4 +1,5 @@
 // IPsec's resources, and what follows from them. test/kernel/ipsec-guards.test.ts looks at the wire.
+import { readFileSync } from "node:fs";
 import test from "ava";
 import fc from "fast-check";
 import { parseAddresses } from "../../cnf/ipsec/selectors.ts";
@@ -342,4 +343,14 @@ test("what user space cannot do is a problem, and stays closed", (t) => {
     [["lazy", "start"]],
   );
   t.is(verdict(site, "output", "- 192.0.2.2 > net1 198.18.2.2"), "reject");
+});
+
+test("the example has two tunnels and no problem, once it has its keys", (t) => {
+  const read = (name) => readFileSync(`deploy/examples/ipsec/${name}.yaml`, "utf8");
+  const keys = ["office", "cloud"].map((name) => ({ ...secret({ pre_shared_key: base64(name) }), metadata: { name } }));
+  const resources = [read("resources/office"), read("resources/cloud"), yamlOf(keys)].join("---\n");
+  const routes = [1, 2].map((metric) => ({ family: 4, device: `eth${metric - 1}`, via: `198.18.${metric}.1`, metric }));
+  const network = networkWith({ eth0: ["198.18.1.2/24"], eth1: ["198.18.2.2/24"], eth2: ["192.168.10.1/24"] }, routes);
+  const { problems, ipsec } = siteFrom(t, { config: read("settings"), resources, network });
+  t.deepEqual([problems, ipsec.devices], [[], ["ipsec_slg", "vti_192.0.2.20"]]);
 });

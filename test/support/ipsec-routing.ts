@@ -1,0 +1,207 @@
+// How live tunnels are routed and filtered. test/long runs these in user space, and test/vm with ESP in the kernel.
+import ava from "ava";
+import { buildInternet } from "../../deploy/lab/internet.ts";
+import { Lab } from "../../deploy/lab/lab.ts";
+import { Site } from "../../deploy/lab/site.ts";
+import { connect, pings, serve, transfersWhole } from "../../deploy/lab/traffic.ts";
+import { until } from "../../deploy/lab/until.ts";
+import {
+  charonOf,
+  lanConnection,
+  loadPeer,
+  setTunnels,
+  siteLan,
+  startPeer,
+  tunnelTo,
+  untilTunnel,
+} from "./ipsec-peers.ts";
+import { afterPass, kernelState } from "./lab.ts";
+import { sdewan } from "./offline.ts";
+import test from "./serial.ts";
+import { markerFlags, marker, watchDevice } from "./wire.ts";
+
+const port = 7000;
+
+/** Resolves once a call is answered, and the server has seen this source. */
+function untilCalls(from, to, source) {
+  return until(`${to} to see ${source}`, async () => (await connect(from, to, port)) === source, 60_000);
+}
+
+/** Watches the WANs for the inner addresses and for the marker. `finish` gives those packets. */
+async function watchWans(site) {
+  const watches = await Promise.all(
+    site.uplinks.map(({ internet, providerDevice, address }) => watchDevice(internet, providerDevice, address)),
+  );
+  const isInner = (address) => /^(172\.20|192\.168|10\.9)\./.test(address);
+  return async () =>
+    (await Promise.all(watches.map((watch) => watch.finish())))
+      .flat()
+      // MOBIKE tries each of the other end's addresses, those on its LAN too.
+      .filter(({ bytes }) => !(bytes[9] === 17 && bytes.readUInt16BE(22) === 4500 && !bytes.includes(marker)))
+      .filter(({ source, destination, bytes }) => isInner(source) || isInner(destination) || bytes.includes(marker))
+      .map(({ source, destination }) => `${source} > ${destination}`);
+}
+
+/** Defines the tests, which share one site and one peer. `esp` is what the site's status must say. */
+export function testIpsecRouting(esp) {
+  const lab = new Lab();
+  let site, peer, untouched;
+  const inKernel = esp === "kernel" ? test : () => undefined;
+
+  /** Replaces both ends, and waits until the site's end is up. */
+  async function link(resources, peersEnd) {
+    setTunnels(site);
+    await afterPass(site);
+    await loadPeer(peer, peersEnd);
+    setTunnels(site, ...resources);
+    await untilTunnel(site, peer, { state: "up" }, 60_000);
+    await afterPass(site);
+  }
+
+  ava.before(async () => {
+    const internet = await buildInternet(lab);
+    [site, peer] = await Promise.all([Site.build(internet, "alpha", 0), startPeer(internet, "office", 0)]);
+    await Promise.all([peer.lan.host, peer.host, site.lan.host].map((host) => serve(host, port)));
+    untouched = await kernelState(site.pod);
+    await site.start();
+  });
+  ava.after.always(() => lab.close());
+
+  test("IPsec: a policy-based tunnel carries both ways past a policy and a zone, clamped and shaped", async (t) => {
+    await link([
+      tunnelTo(peer),
+      sdewan("Mwan3Rule", "steal", { dest_ip: peer.subnet, policy: "unreachable" }),
+      sdewan("FirewallZone", "wan", { network: ["net1", "net2"], input: "DROP", forward: "REJECT", masq: "1" }),
+      sdewan("FirewallRule", "closed", { src: "wan", dest: "*", proto: "tcp", dest_port: 7001, target: "REJECT" }),
+    ]);
+    t.is((await site.status()).ipsec.esp, esp);
+    const clearText = await watchWans(site);
+    const syns = await watchDevice(peer.lan.host, "eth0", "172.20.0.1", `src ${site.lan.address} and tcp[13] == 2`);
+    t.is(await connect(site.lan.host, peer.lan.address, port), site.lan.address);
+    const mss1360 = Buffer.from([2, 4, 0x05, 0x50]);
+    t.true((await syns.finish())[0].bytes.includes(mss1360));
+    t.is(await connect(site.pod, peer.lan.address, port), site.addresses.lan);
+    t.is(await connect(peer.lan.host, site.lan.address, port), peer.lan.address);
+    await serve(site.lan.host, 7001);
+    t.is(await connect(peer.lan.host, site.lan.address, 7001), undefined);
+    t.true(await pings(peer.lan.host, site.addresses.lan, ...markerFlags));
+    t.deepEqual(await clearText(), []);
+
+    const shapedBytes = async () =>
+      Number(
+        /Sent (\d+)/.exec(await site.pod.run("sh", "-c", "tc -s class show dev net1 | grep -A1 'htb [0-9a-f]*:3 '"))[1],
+      );
+    const before = await shapedBytes();
+    t.true(await transfersWhole(site.lan.host, peer.lan, 200_000));
+    t.true((await shapedBytes()) - before > 200_000);
+    t.like(await site.get(`/v1/explain?source=${site.lan.address}&destination=${peer.lan.address}`), {
+      outcome: "ipsec",
+    });
+    t.true((await site.get("/v1/plan")).inSync);
+  });
+
+  test("IPsec: a route-based tunnel carries what is routed to vti_ADDRESS, also after a WAN is cut", async (t) => {
+    const connections = [lanConnection(peer, { local_subnet: "0.0.0.0/0", remote_subnet: "0.0.0.0/0", mark: "42" })];
+    const device = `vti_${peer.address}`;
+    await link([
+      tunnelTo(peer, { type: "VTI-based", connections }),
+      sdewan("CNFRoute", "office", { dst: peer.subnet, dev: device }),
+    ]);
+    t.regex(
+      await site.pod.run("ip", "route", "get", peer.lan.address),
+      new RegExp(`dev ${esp === "kernel" ? device : "ipsec0"} `),
+    );
+    t.is(await connect(site.lan.host, peer.lan.address, port), site.lan.address);
+    t.is(await connect(peer.lan.host, site.lan.address, port), peer.lan.address);
+    t.is(await connect(site.lan.host, peer.address, port), site.wan("net1").address);
+
+    await site.wan("net1").dropSilently();
+    await untilTunnel(site, peer, { state: "up", wan: "net2" }, 60_000);
+    await untilCalls(site.lan.host, peer.lan.address, site.lan.address);
+    await site.wan("net1").restore();
+    await site.until(
+      "net1 is back",
+      ({ interfaces }) => interfaces.find(({ active }) => active)?.name === "net1",
+      60_000,
+    );
+  });
+
+  test("IPsec: a tunnel for everything takes the LAN's traffic, or that of a virtual address", async (t) => {
+    const child = { local_ts: "172.20.0.0/16" };
+    await link([tunnelTo(peer, { connections: [lanConnection(peer, { remote_subnet: "0.0.0.0/0" })] })], { child });
+    t.is(await connect(site.lan.host, peer.lan.address, port), site.lan.address);
+    t.is(await connect(site.lan.host, peer.address, port), undefined);
+    t.is(await connect(site.app.host, peer.address, port), site.wan("net1").address);
+
+    const virtual = "10.9.0.5";
+    const edge = {
+      local_subnet: undefined,
+      local_sourceip: "%config",
+      remote_subnet: "0.0.0.0/0",
+      local_updown: "/etc/updown_oip",
+    };
+    await link(
+      [
+        tunnelTo(peer, { connections: [lanConnection(peer, edge)] }),
+        sdewan("CNFRouteRule", "lan", { src: siteLan, table: "cnf" }),
+        sdewan("CNFRoute", "office", { dst: peer.subnet, dev: `#${virtual}`, table: "cnf" }),
+        sdewan("CNFNAT", "office", { target: "SNAT", dest: "#source", src_dip: virtual }),
+      ],
+      { connection: { pools: "edges" }, child: { remote_ts: "dynamic" }, pools: { edges: { addrs: virtual } } },
+    );
+    await untilCalls(site.lan.host, peer.lan.address, virtual);
+    t.is(await connect(site.lan.host, peer.address, port), site.wan("net1").address);
+  });
+
+  for (const [mode, type] of [
+    ["transport", "policy-based"],
+    ["tunnel", "VTI-based"],
+  ]) {
+    inKernel(`IPsec: the peer's own address is reached in ${mode} mode, and not in clear text`, async (t) => {
+      const ends = { conn_type: mode, local_subnet: undefined, remote_subnet: undefined, local_updown: "/etc/updown" };
+      const child = { local_ts: "dynamic", remote_ts: "dynamic", mode };
+      await link([tunnelTo(peer, { type, connections: [lanConnection(peer, ends)] })], { child });
+      const clearText = await watchWans(site);
+      await untilCalls(site.lan.host, peer.address, site.wan("net1").address);
+      t.true(await pings(site.lan.host, peer.address, ...markerFlags));
+      await loadPeer(peer, { child, key: "another" });
+      await peer.swan.swanctl("--terminate", "--ike", "site");
+      await until("the tunnel to go", async () => !(await pings(site.lan.host, peer.address, ...markerFlags)));
+      t.deepEqual(await clearText(), []);
+    });
+  }
+
+  inKernel("IPsec: mode route dials at the first packet, and a killed strongSwan leaves no SA behind", async (t) => {
+    const xfrm = (what) => site.pod.run("ip", "xfrm", what);
+    setTunnels(site);
+    await afterPass(site);
+    await until("the last tunnel's SAs to go", async () => (await xfrm("state")) === "");
+    await loadPeer(peer);
+    setTunnels(site, tunnelTo(peer, { connections: [lanConnection(peer, { mode: "route" })] }));
+    await until("the trap", async () => (await xfrm("policy")).includes(peer.subnet), 60_000);
+    t.is(await xfrm("state"), "");
+    await untilCalls(site.lan.host, peer.lan.address, site.lan.address);
+    const spis = (await xfrm("state")).match(/spi 0x(?!0{8})\w+/g);
+    process.kill(charonOf(site), "SIGKILL");
+    await until("its SAs to go", async () => xfrm("state").then((text) => spis.every((spi) => !text.includes(spi))));
+    await untilCalls(site.lan.host, peer.lan.address, site.lan.address);
+  });
+
+  test("IPsec: a killed daemon leaks nothing, and cleanup leaves nothing", async (t) => {
+    await link([tunnelTo(peer)]);
+    const clearText = await watchWans(site);
+    t.true(await pings(site.lan.host, peer.lan.address, ...markerFlags));
+    await site.daemon.stop("SIGKILL");
+    await Promise.all([site.lan.host, site.pod].map((host) => pings(host, peer.lan.address, ...markerFlags)));
+    t.deepEqual(await clearText(), []);
+    await site.cli("cleanup", "--state-dir", site.files.state).succeeds();
+    t.is(await kernelState(site.pod), untouched);
+    if (esp === "kernel") t.is(await site.pod.run("sh", "-c", "ip xfrm state; ip xfrm policy list nosock"), "");
+
+    // With nothing left, the same watch does see clear text.
+    await site.pod.ip(`route add ${peer.subnet} via ${site.wan("net1").nextHop}`);
+    const unguarded = await watchWans(site);
+    await pings(site.pod, peer.lan.address, ...markerFlags);
+    t.not((await unguarded()).length, 0);
+  });
+}
