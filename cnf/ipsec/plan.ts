@@ -1,6 +1,6 @@
 // The first of a tunnel's two guards: its traffic is routed to its device or nowhere. The firewall has the second.
 import { distinct } from "../../native/collections/diff.ts";
-import type { Fragment, XfrmDevice } from "../../native/converge/state.ts";
+import type { Fragment, HostSetting, XfrmDevice } from "../../native/converge/state.ts";
 import { everything, families, familyOf, prefixFrom, type Family, type Prefix } from "../../native/net/address.ts";
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
 import { kernelIpsecDevice, loopback, type DeviceName } from "../../native/net/device-name.ts";
@@ -129,8 +129,21 @@ export function planUsersTunnelRoutes(ipsec: Ipsec, routes: UsersRouting["routes
     ]);
 }
 
+/**
+ * Reverse-path checks are loose, as a peer's IKE may come from inside its own subnets, and the way back from a device may
+ * be another tunnel's. A reply to a slice's app passes the check only with its mark.
+ */
+function planSettings({ tunnels, devices }: Ipsec, { roles, network }: IpsecContext): HostSetting[] {
+  if (tunnels.length === 0) return [];
+  const present = devices.filter((name) => network.devices.has(name));
+  return [
+    ...[...roles.implicitUplinks, ...present].map((device) => ({ device, option: "rp_filter", value: 2 }) as const),
+    ...present.map((device) => ({ device, option: "src_valid_mark", value: 1 }) as const),
+  ];
+}
+
 export function planIpsec(ipsec: Ipsec, context: IpsecContext): Fragment {
-  const { claim, roles, network } = context;
+  const { claim, network } = context;
   const subnets = ipsec.flows.filter(({ sources }) => !sources);
   const full = ipsec.flows.filter(({ sources }) => sources);
   const routes = [
@@ -157,13 +170,9 @@ export function planIpsec(ipsec: Ipsec, context: IpsecContext): Fragment {
     ...used.flatMap((family) => subnetRules(family, claim)),
     ...full.flatMap((flow) => fullTunnelRules(flow, context)),
   ];
-  // A peer's IKE may come from inside its own subnets, and the way back from a device may be another tunnel's.
-  const loose = ipsec.tunnels.length > 0 ? [...roles.implicitUplinks, ...ipsec.devices] : [];
   return {
     xfrmDevices: planDevices(ipsec),
-    settings: loose
-      .filter((name) => network.devices.has(name))
-      .map((device) => ({ device, option: "rp_filter", value: 2 })),
+    settings: planSettings(ipsec, context),
     routes: distinct(routes, routeKey),
     rules: distinct(rules, describeRule),
     ...planIpsecFilter(ipsec, context),
