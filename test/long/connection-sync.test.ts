@@ -69,7 +69,7 @@ test.serial("a standby whose table is full says so, and takes the rest when it h
 
   await two.stage("delete", 10_000, 5000, "172.17.0.2");
   await until("the other copies", async () => (await two.copied()) === 2000, 120_000);
-  t.pass();
+  t.is((await two.table("--mark", "0x200", "-s", "10.1.0.10")).length, 2000);
 });
 
 test.serial("a gateway that has no address of its own on the LAN resets its tied connections at once", async (t) => {

@@ -177,7 +177,7 @@ export function startTransfer(agent, name) {
   return agent(({ flows }, one) => {
     const { socket } = flows[one];
     socket.write(Buffer.alloc(1 << 18));
-    socket.on("data", (data) => setTimeout(() => socket.write(data), 30));
+    socket.on("data", (data) => setTimeout(() => socket.writable && socket.write(data), 30));
   }, name);
 }
 

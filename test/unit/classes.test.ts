@@ -245,7 +245,7 @@ test("a report carries each path's end after all that an earlier release reads",
     oldKeys: false,
     cost: 0,
   };
-  const extension = { offers: { transit: true, exit: false }, channelRevision: 7 };
+  const extension = { offers: { transit: true, exit: false }, hasStandby: true, channelRevision: 7 };
   const plain = { wanReturns: 0, pairId: 1, paths: [path], sender: { instance: 1, hearsDuplicate: false }, extension };
   const end = { wan: 60, tier: 59, weight: 1000, rateKbps: 100_000_000, isRateGuessed: true };
   const bytes = encodeReport({ ...plain, paths: [{ ...path, end }] }, 1);

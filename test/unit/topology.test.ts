@@ -306,7 +306,7 @@ test("blocks of ports cover a range exactly", (t) => {
 
 test("offers and the channel's revision extend a report, and leave what the last release reads as it was", (t) => {
   const report = { wanReturns: 0, pairId: 1, paths: [], sender: { instance: 7, hearsDuplicate: false } };
-  const extension = { offers: { transit: false, exit: true }, channelRevision: 513 };
+  const extension = { offers: { transit: false, exit: true }, hasStandby: false, channelRevision: 513 };
   const [plain, extended] = [report, { ...report, extension }].map((one) => encodeReport(one, 1));
   t.deepEqual(extended.subarray(0, plain.length), plain);
   t.deepEqual(
