@@ -143,8 +143,9 @@ test.serial("after a death, shared connections go on, and both ends of an idle t
   await openAll(server, { inboundTied: { host: "198.51.100.11", port: 8080 } });
   await one.run(({ end }) => end.feed.flush());
   await until("the copies", async () => (await one.copied()) === (await two.copied()));
-  await one.host.ip(...["lan", "wan", "dhcp"].map((device) => `link set ${device} down`));
+  // The process dies first. A device that goes down ends its masqueraded connections, and a live one would say so.
   await one.run.program.stop("SIGKILL");
+  await one.host.ip(...["lan", "wan", "dhcp"].map((device) => `link set ${device} down`));
 
   await two.run(({ end }) => end.sync.takeOver());
   await two.hold();
