@@ -78,6 +78,7 @@ await Promise.all([
     entryPoints: {
       "parser-worker": "gateway/sources/parser-worker.ts",
       "election-worker": "gateway/ha/thread/worker.ts",
+      "address-worker": "gateway/ha/thread/address-worker.ts",
     },
     outdir: "dist",
     // The bundled CommonJS packages call require(), which an ES module lacks.

@@ -57,11 +57,9 @@ function partnerText({ ha }: Status, style: TextStyle): string {
   const { role, version, addresses, interfaces } = ha.partner;
   const other = role === "active" ? "active" : `the standby, and is ${ha.standbyReady ? "ready" : "not ready"}`;
   const release = version ? ` It runs ${version}.` : "";
-  return paragraph(
-    "",
-    `The other gateway is ${other}.${release} It is heard over ${[...addresses, ...interfaces].join(", ")}.`,
-    style,
-  );
+  const heard = `It is heard over ${[...addresses, ...interfaces].join(", ")}.`;
+  const copies = `The standby has ${counted(ha.copiedConnections, "connection")}.`;
+  return paragraph("", `The other gateway is ${other}.${release} ${heard} ${copies}`, style);
 }
 
 function fallbacks({ gateways }: Status, style: TextStyle): string {

@@ -53,6 +53,11 @@ export class SiteState {
     return performance.now() - this.sharedLostMs < lostRoutesMs;
   }
 
+  /** Call this when shared addresses are about to go, or have gone and the network has not been read since. */
+  expectLostRoutes(): void {
+    this.sharedLostMs = performance.now();
+  }
+
   /** Takes new inputs, or only the problems of incomplete ones. Returns whether anything is new. */
   accept(inputs: Inputs): boolean {
     if (inputs === this.inputs) return false;
@@ -63,7 +68,7 @@ export class SiteState {
   readNetwork(): Network {
     const before = heldShared(this.network);
     this.network = this.kernel.network(this.inputs.settings.ha?.addresses);
-    if (heldShared(this.network) < before) this.sharedLostMs = performance.now();
+    if (heldShared(this.network) < before) this.expectLostRoutes();
     return this.network;
   }
 

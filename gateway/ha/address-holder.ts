@@ -41,10 +41,6 @@ export class AddressHolder {
 
   constructor(private readonly ports: AddressPorts) {}
 
-  get held(): Prefix[] {
-    return [...this.leases.values()].flatMap(({ prefix, failure }) => (failure ? [] : prefix));
-  }
-
   get failures(): string[] {
     return [...this.leases.values()].flatMap(({ failure }) => failure ?? []);
   }

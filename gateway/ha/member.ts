@@ -82,7 +82,6 @@ export class Member {
       faults,
       lost,
       partners: this.heard.map((partner) => this.describe(partner)),
-      held: this.addresses.held,
       taken: this.neighbours.taken,
       wrongKeyFrom: hasWrongKey ? this.wrongKeyFrom : undefined,
       failures: this.addresses.failures,

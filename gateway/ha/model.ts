@@ -1,5 +1,5 @@
 // What the daemon and its election thread tell each other. All of it is plain data.
-import type { Address, Prefix } from "../../native/net/address.ts";
+import type { Address } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { Election, HaRole } from "./election.ts";
 import type { HaNetwork } from "./fitness.ts";
@@ -49,8 +49,6 @@ export interface MemberReport extends Pick<Election, "cause" | "isStarting" | "i
   faults: number;
   lost: DeviceName[];
   partners: PartnerReport[];
-  /** The shared addresses that it has put on their devices. */
-  held: Prefix[];
   /** A shared address that another host had when this daemon started, and still has. */
   taken?: { device: DeviceName; address: Address };
   /** While no partner is heard: a configured peer whose heartbeats are made with another key. */

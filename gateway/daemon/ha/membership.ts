@@ -264,7 +264,8 @@ export class Membership {
   }
 
   private applyDuty(): Promise<void> {
-    const { steerer } = this.parts;
+    const { state, steerer } = this.parts;
+    state.expectLostRoutes();
     steerer.paths.announce();
     const steered = steerer.audit();
     this.tellElection();
