@@ -86,12 +86,15 @@ function describeSite({
   gateways,
   translations,
   namespaceGroups,
+  ha,
 }: Site): string {
   const lists = {
     WANs: multiWan.wans.map(
       ({ name, nextHop, enabled }) => name + (nextHop ? ` via ${nextHop}` : "") + (enabled ? "" : " (disabled)"),
     ),
     LANs: roles.lans,
+    "other gateway": ha?.peer ?? [],
+    "shared addresses": [...(ha?.addresses ?? [])].flatMap(([device, all]) => all.map((one) => `${one} on ${device}`)),
     policies: multiWan.policies.map(({ name }) => name),
     rules: multiWan.rules.map(({ name }) => name),
     slices: slices.map(({ name, attachment }) => (attachment ? `${name} on ${attachment}` : name)),

@@ -2,7 +2,7 @@
 import { serve } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { setOptions } from "./chain.ts";
-import { serviceOf } from "./exports.ts";
+import { endpointSlicesWith, serviceOf } from "./exports.ts";
 import { namespaceObject } from "./hub.ts";
 import { core, gatewayPod } from "./pod-site.ts";
 
@@ -84,9 +84,13 @@ export async function installOnPlainCni({ api, bravo, install, nodeUplink }) {
 
 /**
  * Kills the active pod's daemon while the node calls through the `reach` Service. Resolves to the calls' longest gap, and
- * to the time from the kill until the successor's label is stored, and from there until kube-proxy has its address.
+ * to the time from the kill until the successor's label is stored, and from there until kube-proxy has its address in
+ * both Services that a call needs. kube-proxy often writes them a second apart.
  */
 export async function killActive({ api, cluster }, { active, standby }, reach) {
+  const portOf = async (name) =>
+    (await endpointSlicesWith(api, `kubernetes.io/service-name=${name}`, "default"))[0].ports[0].port;
+  const ports = await Promise.all(["slicegate-red-alpha-bravo", "db"].map(portOf));
   const calls = await keepCalling(cluster.host, reach, 5432);
   const labels = api.watch("pods", `{.metadata.name} {.metadata.labels.slicegate/role}`);
   const rules = cluster.host.start(["stdbuf", "-oL", "nft", "monitor", "rules"]);
@@ -96,7 +100,9 @@ export async function killActive({ api, cluster }, { active, standby }, reach) {
   const kill = "(sleep 0.3; echo killed $(date +%s%3N) >/proc/1/fd/1; kill -9 $daemon) >/dev/null 2>&1 &";
   const [labelledMs, routedMs] = await Promise.all([
     timeOf(labels, `${standby.metadata.name} active`),
-    timeOf(rules, `dnat to ${standby.status.podIP}:`),
+    Promise.all(ports.map((port) => timeOf(rules, `dnat to ${standby.status.podIP}:${port}\\b`))).then((times) =>
+      Math.max(...times),
+    ),
     cluster.exec(active, "sh", "-c", `daemon=$(cat /proc/1/task/1/children); ${kill}`),
   ]);
   await calls.answered();
