@@ -29,7 +29,7 @@ import { builtinCutFigures, scaleFigures } from "./scale/figures.ts";
 import { manyPeerFigures } from "./scale/many-peers.ts";
 import { nameFigures, serviceFigures } from "./services/figures.ts";
 import { shapingFigures } from "./shaping.ts";
-import { manySiteFigures, siteFigures } from "./sites.ts";
+import { manySiteFigures, siteFigures, stagedPageFigures } from "./sites.ts";
 import { topFigures } from "./top.ts";
 import { allowFigures, relayFigures } from "./topology.ts";
 import { falseTakeoverFigures, takeoverFigures, upstreamTakeoverFigures } from "./two-gateways.ts";
@@ -69,6 +69,7 @@ const benchmarks = {
   "tenfold-cut": builtinCutFigures,
   "many-peers": manyPeerFigures,
   sites: siteFigures,
+  page: stagedPageFigures,
   "many-sites": manySiteFigures,
   fleet: fleetFigures,
   names: nameFigures,

@@ -9,6 +9,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { gatewayOf, secretOf, sliceConfigOf } from "../../gateway/pair/resources.ts";
 import { openPage } from "../support/browser.ts";
 import { addSettings } from "../support/paths.ts";
+import { answerWith, withShops } from "../support/staged-page.ts";
 import { atMost, repeat } from "./figures.ts";
 import { range } from "./scale/estate.ts";
 import { keysOf } from "./scale/keys.ts";
@@ -119,11 +120,30 @@ async function drawMs(page) {
   })`);
 }
 
+async function pageFigure(page, where) {
+  const samples = await repeat(rounds(10), () => drawMs(page));
+  return atMost(`the page with ${peerCount} sites, ${where}`, samples, "ms", most.drawMs);
+}
+
+/** Only the browser's part: a real daemon serves the page, and the answers are copies of its one peer. */
+export async function* stagedPageFigures(newLab) {
+  const { alpha, bravo } = await buildTwoSites(await newLab());
+  await startSites(alpha, bravo);
+  const status = await alpha.until("it has read its peer", ({ gateways }) => gateways[0].peerSite.activeWan);
+  withShops(status, peerCount);
+  await bravo.daemon.stop();
+  const teardowns = [];
+  const { page } = await openPage({ teardown: (end) => teardowns.push(end) }, alpha.pod);
+  await answerWith(page, { status, outages: [] });
+  yield await pageFigure(page, "staged");
+  await Promise.all(teardowns.map((end) => end()));
+}
+
 export async function* manySiteFigures(newLab) {
   const { cloud, shop, sockets } = await buildChain(await newLab());
   const teardowns = [];
   const { page } = await openPage({ teardown: (end) => teardowns.push(end) }, cloud.pod);
-  yield atMost(`the page with ${peerCount} sites, drawn`, await repeat(5, () => drawMs(page)), "ms", most.drawMs);
+  yield await pageFigure(page, "at their server");
   await Promise.all(teardowns.map((end) => end()));
 
   yield* shopFigures(cloud, shop, rounds(5), `among ${peerCount}`);

@@ -64,6 +64,18 @@ function historyFor(query, { wans, gateways }, outages) {
   };
 }
 
+/** Answers the page's requests from `answers`, as it is at each request. */
+export async function answerWith(page, answers) {
+  await page.route("**/v1/status", (route) =>
+    route.fulfill(answers.instead ?? { json: { ...answers.status, time: new Date().toISOString() } }),
+  );
+  await page.route("**/v1/events/stream", (route) => route.abort());
+  await page.route("**/v1/history?*", (route) => {
+    const { searchParams } = new URL(route.request().url());
+    return route.fulfill(answers.history ?? { json: historyFor(searchParams, answers.status, answers.outages) });
+  });
+}
+
 /**
  * Starts two sites, takes the client's status, in which net2 is called lte, and opens its page. `stage` loads the page
  * anew, with that status as `edit` leaves it. `answers` can be changed at any time.
@@ -82,14 +94,7 @@ export async function stagedPage(t) {
   await alpha.daemon.stop();
   const { page, faults } = await openPage(t, bravo.pod, { hasTouch: true });
   const answers = { status: real, outages: [] };
-  await page.route("**/v1/status", (route) =>
-    route.fulfill(answers.instead ?? { json: { ...answers.status, time: new Date().toISOString() } }),
-  );
-  await page.route("**/v1/events/stream", (route) => route.abort());
-  await page.route("**/v1/history?*", (route) => {
-    const { searchParams } = new URL(route.request().url());
-    return route.fulfill(answers.history ?? { json: historyFor(searchParams, answers.status, answers.outages) });
-  });
+  await answerWith(page, answers);
   const stage = async (edit = () => undefined, outages = []) => {
     Object.assign(answers, { status: structuredClone(real), outages, instead: undefined, history: undefined });
     edit(answers.status);
