@@ -1,4 +1,4 @@
-import { describeAge, describeToldProblem } from "../status/site-list.ts";
+import { describeAge, describeToldProblem, describeToldWan } from "../status/site-list.ts";
 import type { Answer, SiteStatus } from "../status/types.ts";
 import { fetchJson } from "./client.ts";
 import type { ClientFlags } from "./flags.ts";
@@ -23,7 +23,7 @@ function listed(items: readonly string[]): string {
 
 function siteRow(site: SiteStatus): Cell[] {
   const { name, condition, summary, version, activeWan, wans, problems } = site;
-  const others = wans.filter((wan) => wan.name !== activeWan).map((wan) => `${wan.name} ${wan.state}`);
+  const others = wans.filter((wan) => wan.name !== activeWan).map((wan) => `${wan.name} ${describeToldWan(wan)}`);
   const state = { text: summary, tone: tones[condition] };
   return [
     name,

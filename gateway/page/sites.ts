@@ -1,4 +1,4 @@
-import { describeAge, describeToldProblem } from "../status/site-list.ts";
+import { describeAge, describeToldProblem, describeToldWan } from "../status/site-list.ts";
 import type { SiteStatus } from "../status/types.ts";
 import { byId, element, onChoice, show, withAttributes, type Content } from "./dom.ts";
 import { counted } from "./format.ts";
@@ -14,16 +14,16 @@ const conditionNames: Record<SiteStatus["condition"], string> = {
   ok: "well",
 };
 
-function wanChip(
-  { name, state, reason, metered }: SiteStatus["wans"][number],
-  { activeWan, connected }: SiteStatus,
-): HTMLElement {
+function wanChip(wan: SiteStatus["wans"][number], { activeWan, connected }: SiteStatus): HTMLElement {
+  const { name, state, reason, metered } = wan;
+  const described = describeToldWan(wan);
   const notes = [
-    state !== "online" && state,
+    described !== "online" && described,
     name === activeWan && (connected ? "in use" : "last in use"),
     metered && "metered",
   ].filter(Boolean);
-  const tone = state === "online" && name !== activeWan ? "idle" : toneOf(state);
+  const usualTone = state === "online" && name !== activeWan ? "idle" : toneOf(state);
+  const tone = state === "online" && described !== "online" ? "warn" : usualTone;
   const chip = element(
     `span.chip.${tone}`,
     element("span.dot"),
@@ -60,7 +60,7 @@ function matches(site: SiteStatus, words: readonly string[]): boolean {
     conditionNames[condition],
     version,
     ...slices,
-    ...wans.map((wan) => `${wan.name} ${wan.state}`),
+    ...wans.map((wan) => `${wan.name} ${describeToldWan(wan)}`),
   ];
   const text = [...texts, ...problems.map(({ code }) => code)].join(" ").toLowerCase();
   return words.every((word) => text.includes(word));

@@ -19,6 +19,7 @@ import { OwnReport } from "./own-report.ts";
 import { pacedFor, Pacing } from "./pacing.ts";
 import { PathWatch } from "./path-watch.ts";
 import { Peer } from "./peer.ts";
+import { PeerWanWatch } from "./peer-wan.ts";
 import { plannedRestart } from "./planned-restart.ts";
 import type { DeviceCounts, PathPorts } from "./ports.ts";
 import { instanceCount } from "./report.ts";
@@ -32,6 +33,7 @@ export class GatewayPaths implements GatewayContext {
   /** How often traffic has left a path because it failed. */
   failovers = 0;
   readonly peer = new Peer();
+  readonly peerWanWatch = new PeerWanWatch();
   readonly pacing = new Pacing(this);
   readonly placement = new GatewayPlacement(this);
   readonly traffic = new GatewayAssignments(this);

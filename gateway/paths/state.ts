@@ -9,7 +9,8 @@ import { isDrainedAtEitherEnd, meteringOf } from "./gateway-context.ts";
 import type { BalanceObstacle } from "./gateway-assignments.ts";
 import type { GatewayPaths } from "./gateway-paths.ts";
 import type { PeerKind } from "./peer.ts";
-import { placeOfCost, type Standing } from "./report.ts";
+import type { PeerWan } from "./peer-wan.ts";
+import type { Standing } from "./report.ts";
 import { standbyOrder } from "./standby.ts";
 import type { TrackedPath } from "./tracked-path.ts";
 import type { Underlay } from "./underlay.ts";
@@ -61,8 +62,7 @@ export interface GatewayState {
   /** When a report of the peer was last heard, and whether that announced a peer channel. */
   peerHeardMs: number | undefined;
   peerHasChannel: boolean;
-  /** The best of the peer's WANs that carry the traffic, as its reports describe it. Place 0 is its first choice. */
-  peerWan: { place: number; isMetered: boolean } | undefined;
+  peerWan: PeerWan | undefined;
   /** Which end has two daemons with one Secret, if either has. */
   duplicate: "peer" | "local" | undefined;
   /** The underlays that traffic is kept off, and why. */
@@ -119,12 +119,13 @@ export function pathState(gateway: GatewayPaths, tracked: TrackedPath, nowMs: nu
   };
 }
 
-function peerWan({ paths, peer }: GatewayPaths): GatewayState["peerWan"] {
-  const ends = paths.flatMap(
-    ({ isUp, isCarrying, path }) => (isUp && isCarrying && peer.lastReportOn(path.port)) || [],
-  );
-  const wans = ends.map(({ cost, metered }) => ({ place: placeOfCost(cost), isMetered: metered }));
-  return wans.sort((one, other) => one.place - other.place)[0];
+function peerWan({ paths, peer, site, peerWanWatch }: GatewayPaths, nowMs: number): PeerWan | undefined {
+  const carrying = paths.flatMap((tracked) => {
+    const atPeer = tracked.isUp && tracked.isCarrying ? peer.lastReportOn(tracked.path.port) : undefined;
+    return atPeer ? { atPeer, ownPlace: tracked.uplink(site.uplinks)?.cost ?? 0 } : [];
+  });
+  const isReturning = paths.some((tracked) => tracked.standing(nowMs) === "returning");
+  return peerWanWatch.review(carrying, site.uplinks, isReturning, nowMs);
 }
 
 export function gatewayState(gateway: GatewayPaths, nowMs: number): GatewayState {
@@ -140,7 +141,7 @@ export function gatewayState(gateway: GatewayPaths, nowMs: number): GatewayState
     peerOffers: peer.offers,
     peerHeardMs: peer.heardMs,
     peerHasChannel: peer.lastReport?.extension !== undefined,
-    peerWan: peerWan(gateway),
+    peerWan: peerWan(gateway, nowMs),
     duplicate: peer.duplicate(nowMs),
     avoided: [...poor, ...stalled],
     routed: gateway.traffic.routed?.path.number,

@@ -19,6 +19,9 @@ const wan = z.object({
   active: z.boolean(),
   metered: z.boolean(),
   backup: z.boolean(),
+  /** These two are told only while they hold. */
+  drained: z.boolean().optional(),
+  overBudget: z.boolean().optional(),
   /** For a WAN that can carry tunnels: the place that the site's probes give for a path on it. */
   place: z.int().min(0).max(limits.wans).optional(),
 });

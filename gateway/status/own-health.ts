@@ -81,7 +81,7 @@ function toldName({ name }: NumberedWan): string {
 /** `statuses` must be in the order of `wans`. A status' own reason names probe targets, so a plainer one is told. */
 export function toldWans(wans: readonly NumberedWan[], statuses: readonly WanStatus[], network: Network): ToldWan[] {
   const told = wans.map((wan, index): ToldWan => {
-    const { state = "offline", active = false } = statuses[index] ?? {};
+    const { state = "offline", active = false, drained, usage } = statuses[index] ?? {};
     const place = rankedMetrics(wans.filter(({ enabled, family }) => enabled && family === wan.family)).indexOf(
       wan.metric,
     );
@@ -92,6 +92,8 @@ export function toldWans(wans: readonly NumberedWan[], statuses: readonly WanSta
       active,
       metered: wan.metered,
       backup: place > 0,
+      drained: drained ? true : undefined,
+      overBudget: usage?.budget?.state === "over" ? true : undefined,
       place: wan.enabled && wan.family === 4 ? place : undefined,
     };
   });

@@ -2,6 +2,7 @@
 import type { GatewayState } from "../paths/state.ts";
 import type { HealthRecord, ToldWan } from "../peers/health-topic.ts";
 import type { SiteRecord } from "../peers/site-topic.ts";
+import { describeToldWan } from "./site-list.ts";
 import type { PeerSite } from "./types.ts";
 
 export interface Heard {
@@ -28,6 +29,13 @@ function wanInUse(wans: readonly ToldWan[], probed: PeerState["peerWan"]): ToldW
   return active ?? carrying;
 }
 
+/** Whether the site is on a backup for a cause at its end, or on the way to it. A fault here does not count. */
+function isOnBackup(inUse: ToldWan | undefined, wans: readonly ToldWan[], probed: PeerState["peerWan"]): boolean {
+  if (!inUse?.backup) return false;
+  const better = wans.filter(({ place }) => place !== undefined && place < (inUse.place ?? Infinity));
+  return probed?.isUnexplained === true || !better.some((wan) => describeToldWan(wan) === "online");
+}
+
 function whyUntold({ site }: Heard, { peerKind, peerHasChannel }: PeerState): PeerSite["report"] {
   if (peerKind === "stock") return "upstream";
   const isOlder = peerKind === "slicegate" && (site ? !site.hasHealth : !peerHasChannel);
@@ -42,7 +50,7 @@ export function peerSiteStatus(heard: Heard, state: PeerState, nowMs: number): P
     const report = whyUntold(heard, state);
     // Every release's probes say this much.
     const probed = report === "older" ? peerWan : undefined;
-    return { report, wans: [], problems: [], onBackup: probed && probed.place > 0, metered: probed?.isMetered };
+    return { report, wans: [], problems: [], onBackup: probed?.isUnexplained, metered: probed?.isMetered };
   }
   const ageMs = Math.max(0, Math.round(nowMs - Math.min(peerHeardMs, behindSinceMs)));
   if ("declined" in health) return { report: "declined", ageMs, wans: [], problems: [] };
@@ -50,16 +58,18 @@ export function peerSiteStatus(heard: Heard, state: PeerState, nowMs: number): P
   return {
     report: "told",
     ageMs,
-    wans: health.wans.map(({ name, state, reason, active, metered, backup }) => ({
+    wans: health.wans.map(({ name, state, reason, active, metered, backup, drained, overBudget }) => ({
       name,
       state,
       reason,
       active,
       metered,
       backup,
+      drained,
+      overBudget,
     })),
     activeWan: inUse?.name,
-    onBackup: inUse?.backup ?? false,
+    onBackup: isOnBackup(inUse, health.wans, peerWan),
     metered: inUse?.metered ?? false,
     problems: health.problems,
   };

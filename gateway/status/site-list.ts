@@ -31,6 +31,12 @@ export function describeToldProblem({ code, wan, count }: PeerSite["problems"][n
   return `${code}${wan === undefined ? "" : ` (${wan})`}${count > 1 ? ` ×${count}` : ""}`;
 }
 
+/** A peer's WAN in a word or two. It is `online` only if nothing keeps traffic off it. */
+export function describeToldWan({ state, drained, overBudget }: PeerSite["wans"][number]): string {
+  const holds = [...(drained ? ["drained"] : []), ...(overBudget ? ["over budget"] : [])];
+  return [...(state === "online" && holds.length > 0 ? [] : [state]), ...holds].join(" and ");
+}
+
 /** Such as `now` or `12 min ago`. */
 export function describeAge({ ageMs, connected }: SiteStatus): string {
   if (ageMs === undefined) return "";

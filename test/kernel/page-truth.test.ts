@@ -58,7 +58,8 @@ test("a WAN that carries a slice is no standby, and a named WAN has one name", a
   t.regex(text, /over lte.*WAN ltePath 1 by WAN lte.*uplink lte.*lte device net2wanonline, active/s);
   t.notRegex(text, /(?<!device )net2/);
 
-  await stage(({ wans }) => (wans[1].drained = true));
+  await stage(({ wans, gateways }) => (wans[1].drained = gateways[0].peerSite.wans[1].drained = true));
+  t.regex(await textOf("#site-rows .chip.warn"), /^\S+\s+drained$/);
   t.is(await headline(), "WAN lte is drained");
   t.regex(await textOf('[data-key="wan net2"]'), /^lte\s+drained/);
 });

@@ -3,6 +3,7 @@ import { catalogue } from "../../gateway/api/metrics/catalogue.ts";
 import { siteTable } from "../../gateway/cli/sites.ts";
 import { plain } from "../../gateway/cli/terminal.ts";
 import { HealthTeller } from "../../gateway/daemon/health-teller.ts";
+import { PeerWanWatch } from "../../gateway/paths/peer-wan.ts";
 import { healthLimits, healthTopic } from "../../gateway/peers/health-topic.ts";
 import { Inbox } from "../../gateway/peers/inbox.ts";
 import { Outbox } from "../../gateway/peers/outbox.ts";
@@ -102,7 +103,7 @@ test("the largest site's record fits the channel, and its peer takes it", (t) =>
   const problems = wans.flatMap(({ device }) => everyProblemOf({ object: `Interface/${device}` }));
   const { red } = tellingSite({ wans }).tell(
     problems,
-    wans.map(() => ({ state: "offline" })),
+    wans.map(() => ({ state: "offline", drained: true, usage: { budget: { state: "over" } } })),
   );
   t.deepEqual(
     [red.wans.length, red.problems.length, red.problems[0].severity],
@@ -124,7 +125,7 @@ const probed = (place, isMetered = false) => ({
   peerKind: "slicegate",
   peerHasChannel: true,
   peerHeardMs: 1000,
-  peerWan: { place, isMetered },
+  peerWan: { place, isMetered, isUnexplained: place > 0 },
 });
 
 function gatewayTo(peer, heard, state, more) {
@@ -195,4 +196,57 @@ test("each kind of peer shows as what it is, worst first", (t) => {
     ],
   );
   t.like(sites[2], { slices: ["red", "blue"], summary: "on its metered backup WAN lte" });
+});
+
+/** Plays steps of [seconds, the peer's place, our WANs that are online, a path is returning], with the peer well. */
+function onBackupAfter(steps, health = well) {
+  const watch = new PeerWanWatch();
+  const all = [1, 2].map((number) => ({ number, cost: number - 1, isOverBudget: false }));
+  return steps.map(([seconds, place, online, isReturning = false]) => {
+    const carrying = [{ ownPlace: online[0] - 1, atPeer: { cost: place, metered: place > 0 } }];
+    const peerWan = watch.review(carrying, { all, online }, isReturning, seconds * 1000);
+    return peerSiteStatus({ health }, { ...probed(place), peerWan }, 1000).onBackup;
+  });
+}
+
+test("a peer is on its backup for a cause at its end or on the way to it, and never for a WAN of ours", (t) => {
+  const [both, withoutFirst, withoutSpare] = [[1, 2], [2], [1]];
+  const ourOutage = [
+    [0, 1, both],
+    [5, 1, withoutFirst],
+    [600, 1, withoutFirst],
+    [601, 1, both],
+    [605, 1, both, true],
+    [664, 1, both, true],
+    [665, 0, both],
+  ];
+  t.deepEqual(onBackupAfter(ourOutage), Array(7).fill(false));
+
+  const blockedWay = [
+    [0, 1, withoutSpare],
+    [29, 1, withoutSpare],
+    [30, 1, withoutSpare],
+    [90, 1, withoutSpare, true],
+    [93, 0, withoutSpare],
+  ];
+  t.deepEqual(onBackupAfter(blockedWay), [false, false, true, true, false]);
+
+  for (const fault of [{ state: "offline" }, { drained: true }, { overBudget: true }]) {
+    const health = { ...well, wans: [toldWan("fibre", 0, fault), well.wans[1]] };
+    t.deepEqual(onBackupAfter([[0, 1, withoutFirst]], health), [true]);
+  }
+});
+
+test("a peer's WAN that is drained or over its budget is not shown as online", (t) => {
+  const spare = { state: "online", active: true };
+  const shown = (first) => {
+    const { red: health } = tellingSite().tell([], [first, spare]);
+    return siteTable(siteList([gatewayTo("shop", { health }, probed(1, true))]), plain)
+      .split(/ {2,}/)
+      .at(-4);
+  };
+  t.is(shown({ state: "online", drained: false }), "fibre online");
+  t.is(shown({ state: "online", drained: true }), "fibre drained");
+  t.is(shown({ state: "offline", drained: true }), "fibre offline and drained");
+  t.is(shown({ state: "online", usage: { budget: { state: "over" } } }), "fibre over budget");
 });

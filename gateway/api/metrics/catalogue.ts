@@ -128,7 +128,7 @@ export const catalogue: readonly Family[] = [
 
   ofPeerInfo("slicegate_peer_info", "1, with what a connected peer tells, its version and its WAN in use.",
     () => 1),
-  ofPeer("slicegate_peer_on_backup", "1 if the peer's traffic with this site takes a backup WAN there.",
+  ofPeer("slicegate_peer_on_backup", "1 if the peer's traffic with this site takes a backup WAN there, by no fault here.",
     ({ told }) => told.onBackup),
   ofPeer("slicegate_peer_on_metered", "1 if it takes a metered WAN there.",
     ({ told }) => told.metered),

@@ -18,10 +18,12 @@ export const peerSite = z
         active: z.boolean().describe("The site's new connections go out here."),
         metered: z.boolean(),
         backup: z.boolean().describe("Another WAN of its address family has a lower metric."),
+        drained: z.boolean().optional(),
+        overBudget: z.boolean().optional(),
       }),
     ),
     activeWan: z.string().optional().describe("The WAN there that carries its traffic with this site."),
-    onBackup: z.boolean().optional().describe("That WAN is a backup. An older release tells this too."),
+    onBackup: z.boolean().optional().describe("That WAN is a backup, and no fault of this site is the cause."),
     metered: z.boolean().optional().describe("That WAN is metered. An older release tells this too."),
     problems: z
       .array(z.object({ code: z.string(), severity: z.enum(["error", "warning"]), wan: z.string().optional(), count }))
