@@ -35,9 +35,12 @@ const columns = [
 ] as const;
 const heads = columns.map(([head]) => head);
 
-function titleOf({ object, name }: Outage | Series): string {
-  if (object === "Daemon") return name;
-  return `${object.startsWith("Interface/") ? "WAN" : "gateway"} ${name}`;
+/** Outages, events and series all call an object by this. Only a WAN's device has a `name`. */
+function titleOf({ object, name }: { object: string; name?: string }): string {
+  const [, kind, own = ""] = /^(Interface|WorkerSliceGateway)\/(.+)/.exec(object) ?? [];
+  if (kind === undefined) return name ?? object;
+  if (kind === "WorkerSliceGateway") return `gateway ${own}`;
+  return name === undefined ? `device ${own}` : `WAN ${name}`;
 }
 
 function describeOutage(outage: Outage, style: TextStyle): string {
@@ -81,7 +84,7 @@ function outageSections({ outages, omittedOutages, since, until, recordedSince }
 function eventLines({ events }: History, style: TextStyle): string {
   const lines = events
     .slice(-mostShown.events)
-    .map(({ time, object, message }) => paragraph(`${clockTime(time)}  `, `${object}: ${message}`, style));
+    .map((event) => paragraph(`${clockTime(event.time)}  `, `${titleOf(event)}: ${event.message}`, style));
   const more = events.length > lines.length ? `, the latest ${lines.length} of ${events.length}` : "";
   return lines.length > 0 ? [`Other events${more}:`, ...lines].join("\n") : "";
 }

@@ -1,7 +1,8 @@
 import type { ProblemCode } from "../../native/errors/problem.ts";
 import type { Event } from "../status/types.ts";
+import { Downtime } from "./downtime.ts";
 import { LinkFaults, type LinkSample } from "./link-faults.ts";
-import { historyLimits, isWan, minuteMs, type Entry, type KeptEvent } from "./model.ts";
+import { historyLimits, isWan, minuteMs, trackOf, type Entry, type KeptEvent } from "./model.ts";
 import { OutageBook } from "./outage-book.ts";
 import { fineStepMs, meanOf, piecesOf, SeriesTable } from "./series.ts";
 import { StateFaults, type States } from "./state-faults.ts";
@@ -38,6 +39,7 @@ export class Recorder {
   events: KeptEvent[] = [];
   private readonly stateFaults = new StateFaults();
   private readonly linkFaults = new LinkFaults();
+  private readonly downtime = new Downtime();
   /** The series are complete up to this time. */
   sampledMs: number;
 
@@ -63,7 +65,11 @@ export class Recorder {
 
   /** Call this whenever a state may have changed. `detectionMs` is as for `StateFaults.review`. */
   observe(states: States, detectionMs: readonly number[] = []): void {
-    this.outages.observe(["down", "path"], this.stateFaults.review(states, detectionMs), this.advance());
+    const faults = this.stateFaults.review(states, detectionMs);
+    this.outages.observe(["down", "path"], faults, this.advance());
+    // A fault with a least length is of a link that has not worked yet, and so has lost nothing.
+    for (const { track, subject, leastMs } of faults)
+      if (!leastMs && track === trackOf("down", subject)) this.downtime.onFailure(subject);
   }
 
   /** Call this every few seconds, with all WANs and gateways. */
@@ -72,8 +78,11 @@ export class Recorder {
     const fromMs = this.sampledMs;
     this.sampledMs = nowMs;
     const reviewed = this.linkFaults.review(samples, fromMs, nowMs);
-    for (const { sample, lossPercent } of reviewed)
-      if (!sample.isSecondFamily) this.series.add(sample.subject, { lossPercent, ...sample.figures }, fromMs, nowMs);
+    for (const { sample, lossPercent } of reviewed) {
+      if (sample.isSecondFamily) continue;
+      this.series.add(sample.subject, { lossPercent, ...sample.figures }, fromMs, nowMs);
+      this.downtime.onSample(sample.subject, sample.isDown && lossPercent !== undefined, fromMs, nowMs);
+    }
     const faults = reviewed.flatMap(({ fault }) => fault ?? []);
     this.outages.observe(["poor"], faults, nowMs);
     if (Math.floor(nowMs / minuteMs) > Math.floor(fromMs / minuteMs)) this.expire(nowMs);
@@ -90,6 +99,7 @@ export class Recorder {
   expire(nowMs: number): void {
     const { startMs } = this.timeline;
     this.series.expire(nowMs);
+    this.downtime.expire(nowMs);
     this.outages.expire(startMs);
     this.events = this.events.filter(({ atMs }) => atMs >= startMs).slice(-historyLimits.events);
   }
@@ -100,7 +110,7 @@ export class Recorder {
     // The slot in which it was noticed has its beginning too, and is used only if the run has no earlier one.
     const slotStartMs = Math.floor(startMs / fineStepMs) * fineStepMs;
     const endMs = slotStartMs - fineStepMs > runStartMs ? slotStartMs : startMs;
-    const pieces = piecesOf(Math.max(runStartMs, endMs - minuteMs), endMs, startMs);
+    const pieces = this.downtime.without(subject, piecesOf(Math.max(runStartMs, endMs - minuteMs), endMs, startMs));
     if (!series || meanOf(series, "rttMs", pieces) === undefined) return undefined;
     const [rttMs, lossPercent, sentKbps, receivedKbps] = (
       ["rttMs", "lossPercent", "sentKbps", "receivedKbps"] as const

@@ -112,18 +112,22 @@ function withinLimit(outages: readonly Outage[]): Outage[] {
 function stepsOver(runs: readonly Run[], fromMs: number, toMs: number, points: number, nowMs: number): Steps {
   // Steps begin on multiples of their length, which may take one more.
   const leastMs = Math.max(1, toMs - fromMs) / Math.max(1, points - 1);
-  const unitMs = leastMs > minuteMs ? minuteMs : fineStepMs;
-  const stepMs = Math.ceil(leastMs / unitMs) * unitMs;
-  const startMs = points > 1 ? Math.floor(fromMs / stepMs) * stepMs : fromMs;
-  const count = points > 0 && toMs > fromMs ? Math.ceil((toMs - startMs) / stepMs) : 0;
-  const steps = Array.from({ length: count }, (_, index) =>
-    runs.flatMap(({ startMs: runStartMs, endMs, epochMs }) => {
-      const beginMs = startMs + index * stepMs - epochMs;
-      const until = Math.min(endMs, beginMs + stepMs, toMs - epochMs);
-      return piecesOf(Math.max(runStartMs, beginMs), until, stepMs < minuteMs ? nowMs : undefined);
-    }),
-  );
-  return { startMs, stepMs, steps };
+  const inUnitsOf = (unitMs: number): Steps => {
+    const stepMs = Math.ceil(leastMs / unitMs) * unitMs;
+    const startMs = points > 1 ? Math.floor(fromMs / stepMs) * stepMs : fromMs;
+    const count = points > 0 && toMs > fromMs ? Math.ceil((toMs - startMs) / stepMs) : 0;
+    const steps = Array.from({ length: count }, (_, index) =>
+      runs.flatMap(({ startMs: runStartMs, endMs, epochMs }) => {
+        const beginMs = startMs + index * stepMs - epochMs;
+        const until = Math.min(endMs, beginMs + stepMs, toMs - epochMs);
+        return piecesOf(Math.max(runStartMs, beginMs), until, stepMs < minuteMs ? nowMs : undefined);
+      }),
+    );
+    return { startMs, stepMs, steps };
+  };
+  // Where only minutes are kept, as before a restart, shorter steps would repeat each minute's figures.
+  const fine = leastMs < minuteMs ? inUnitsOf(fineStepMs) : undefined;
+  return fine?.steps.flat().every(({ ring }) => ring === "fine") ? fine : inUnitsOf(minuteMs);
 }
 
 interface Steps {
@@ -172,10 +176,13 @@ export async function reportHistory(recorder: Recorder, query: HistoryQuery): Pr
     isInRange(Date.parse(outage.start), endOf(outage)),
   );
   const outages = withinLimit(inRange);
+  const names = new Map(recorder.series.all.map(({ subject }) => [subject.object, subject.name]));
   const events = recorder.events.flatMap(({ atMs, ...event }) => {
     const wallMs = wallMsOf(runs, atMs);
     const isWanted = isChosen(event, chosen) || series.some(({ subject }) => subject.object === event.object);
-    return isWanted && isInRange(wallMs, wallMs) ? { time: dateOf(wallMs), ...event } : [];
+    return isWanted && isInRange(wallMs, wallMs)
+      ? { time: dateOf(wallMs), ...event, name: names.get(event.object) }
+      : [];
   });
 
   const points = Math.min(query.points, Math.floor(historyLimits.answeredSteps / Math.max(1, series.length)));

@@ -3,7 +3,8 @@ import { Ring } from "./ring.ts";
 
 export const fineStepMs = 5000;
 export const keptMinutes = historyLimits.seriesMs / minuteMs + 1;
-const fineSpanMs = hourMs;
+/** With a margin, so that a query for the last hour finds a fine slot for its first step too. */
+const fineSpanMs = hourMs + 2 * minuteMs;
 
 /** One subject's figures. `fine` has the last hour of this process, and is not stored. */
 export interface SubjectSeries {

@@ -79,11 +79,14 @@ function downFault(gateway: GatewayStatus, { hasWorked, lastWans }: GatewayMemor
   };
 }
 
-function pathFault(gateway: GatewayStatus, memory: GatewayMemory, hasFailedOver: boolean): Fault {
+function pathFault(gateway: GatewayStatus, memory: GatewayMemory, hasFailedOver: boolean, { wans }: States): Fault {
   const subject = gatewaySubject(gateway);
   const deviceOf = ({ id, wan }: PathStatus): string | undefined => memory.wans.get(id) ?? wan;
-  const describe = (path: PathStatus): string =>
-    `path ${path.id}${deviceOf(path) ? ` on ${deviceOf(path) ?? ""}` : ""}`;
+  const describe = (path: PathStatus): string => {
+    const device = deviceOf(path);
+    const name = wans.find((wan) => wan.device === device && wan.family === "ipv4")?.name ?? device;
+    return `path ${path.id}${name ? ` on ${name}` : ""}`;
+  };
   const down = gateway.paths.filter(({ state }) => state === "down");
   const active = gateway.paths.find((path) => path.active);
   const [first] = down;
@@ -151,7 +154,8 @@ function reviewGateway(gateway: GatewayStatus, memory: GatewayMemory, states: St
   // A gateway that has never been complete is not an outage, but a matter of its inputs.
   if (up.length === 0) return state === "down" || memory.hasWorked ? downFault(gateway, memory, states) : undefined;
   for (const { id, wan } of up) if (wan) memory.wans.set(id, wan);
-  const fault = up.length < paths.length || hasFailedOver ? pathFault(gateway, memory, hasFailedOver) : undefined;
+  const fault =
+    up.length < paths.length || hasFailedOver ? pathFault(gateway, memory, hasFailedOver, states) : undefined;
   memory.hasWorked = true;
   memory.activeId = up.find(({ active }) => active)?.id;
   memory.wasWhole ||= up.length === paths.length;

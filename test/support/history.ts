@@ -6,7 +6,7 @@ import { reportHistory } from "../../gateway/history/report.ts";
 export const [second, minute, hour, day] = [1000, 60_000, 3_600_000, 86_400_000];
 export const noon = Date.parse("2026-03-01T12:00:00Z");
 
-const link = (name) => ({ name, isUp: true, rttMs: 10, lossPercent: 0, kbps: 1000, sent: 0, lost: 0 });
+const link = (name) => ({ name, device: name, isUp: true, rttMs: 10, lossPercent: 0, kbps: 1000, sent: 0, lost: 0 });
 
 /**
  * One run of a daemon's history, on a clock of its own, with the real file if `folder` is given. The site has two WANs,
@@ -72,7 +72,7 @@ export class RecordedSite {
     const best = this.wans.find(({ isUp }) => isUp);
     const wans = this.wans.map((wan) => ({
       name: wan.name,
-      device: wan.name,
+      device: wan.device,
       family: "ipv4",
       state: wan.isUp ? "online" : "offline",
       reason: wan.isUp ? undefined : "there is no carrier",
@@ -87,7 +87,7 @@ export class RecordedSite {
       if (active >= 0) peer.active = active;
       const paths = areUp.map((isUp, id) => ({
         id,
-        wan: this.wans[id].name,
+        wan: this.wans[id].device,
         state: isUp ? "up" : "down",
         active: id === active,
       }));
@@ -113,13 +113,13 @@ export class RecordedSite {
     };
     return [
       ...this.wans.map((wan) =>
-        Object.assign(sample(wan, wanSubject(wan.name), wan.isUp, wan), { isCarrying: wan === best }),
+        Object.assign(sample(wan, wanSubject(wan.device, wan.name), wan.isUp, wan), { isCarrying: wan === best }),
       ),
       ...this.peers.map((peer) => {
         const wan = this.wans[peer.active];
         const own = { name: wan.name, rttMs: wan.rttMs + peer.rttMs, lossPercent: wan.lossPercent + peer.lossPercent };
         const measured = sample(peer, gatewaySubject(this.namesOf(peer)), peer.isUp && best !== undefined, own);
-        return Object.assign(measured, { isCarrying: true, wan: wan.name, failovers: peer.failovers });
+        return Object.assign(measured, { isCarrying: true, wan: wan.device, failovers: peer.failovers });
       }),
     ];
   }

@@ -155,7 +155,9 @@ test("a restart keeps outages, series and events, continues an outage, and shows
   ];
   t.is(report.outages.length, 3);
   t.like(report.outages, expected);
-  t.deepEqual(report.events, [{ ...event, time: dateOf(noon + 8 * minute), message: "syntax-invalid: line 3" }]);
+  t.deepEqual(report.events, [
+    { ...event, name: undefined, time: dateOf(noon + 8 * minute), message: "syntax-invalid: line 3" },
+  ]);
   t.like(report, { seriesStart: dateOf(noon), stepMs: minute });
   t.deepEqual(report.series.find(({ name }) => name === "net2").sentKbps, [
     ...Array(10).fill(1000),
@@ -175,6 +177,42 @@ test("a restart keeps outages, series and events, continues an outage, and shows
   t.regex(outages[3].cause, /killed/);
   t.is(Date.parse(outages[1].start) + outages[1].durationMs, Date.parse(outages[3].start));
   t.true(Date.parse(outages[3].start) >= noon + 17 * minute);
+});
+
+test("the figures before an outage leave out the time in which the link was down", async (t) => {
+  const site = await runningSite();
+  const [peer] = site.peers;
+  // The peer restarts, and one of its paths stays away.
+  await site.cut(peer, 50 * second, 20 * second);
+  peer.deadPath = 1;
+  await site.pass(5 * minute);
+  t.like(await site.outages(), [{ kind: "down" }, { kind: "path", before: { rttMs: 20, lossPercent: 0 } }]);
+});
+
+test("steps are a minute long where no finer figures are kept", async (t) => {
+  const { folder } = newFolder(t);
+  await (await runningSite({ folder })).stop();
+  const site = await runningSite({ folder, wallMs: noon + 3 * minute });
+  const stepOf = async (sinceMs, untilMs = 0) =>
+    (await site.report({ since: { agoMs: sinceMs }, until: { agoMs: untilMs } })).stepMs;
+  t.deepEqual([await stepOf(5 * minute), await stepOf(minute)], [minute, 5 * second]);
+  await site.pass(70 * minute);
+  t.deepEqual([await stepOf(hour), await stepOf(70 * minute, 65 * minute)], [15 * second, minute]);
+});
+
+test("an event calls its object what an outage does", async (t) => {
+  const site = await RecordedSite.start();
+  site.wans[1].name = "lte";
+  await site.pass(2 * minute);
+  await site.cut(site.peers[0], minute);
+  await site.cut(site.wans[1], minute);
+  for (const object of ["Interface/net2", "WorkerSliceGateway/red-cloud-shop0", "Interface/net3", "Kernel"])
+    site.recorder.note({ type: "problem", severity: "warning", object, message: "noted" });
+  const text = historySections(await site.report(), false, plain).join("\n");
+  t.deepEqual(text.match(/(?<=\d {2}).+(?= was down|: noted)/g), [
+    ...["gateway red-cloud-shop0", "WAN lte"],
+    ...["WAN lte", "gateway red-cloud-shop0", "device net3", "Kernel"],
+  ]);
 });
 
 test("steps of the wall clock change no length and lose nothing, also at a start with no clock", async (t) => {

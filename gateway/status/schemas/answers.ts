@@ -121,7 +121,11 @@ export const schemas = {
   History: z.object({
     ...historyFields,
     events: z
-      .array(event.omit({ id: true }))
+      .array(
+        event
+          .omit({ id: true })
+          .extend({ name: z.string().optional().describe("If the object is a WAN or a gateway.") }),
+      )
       .describe(
         "What the outages do not tell, such as repairs and other problems, oldest first. These outlast a restart.",
       ),
