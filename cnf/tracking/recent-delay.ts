@@ -9,19 +9,26 @@ export class RecentDelay {
   private count = 0;
   private readonly timesMs: number[] = [];
   private readonly samplesMs: number[] = [];
+  /** Undefined from each new sample until the next read. */
+  private knownMs: number | undefined;
 
   /** The median of the latest samples, or at a start the least of them. */
   get valueMs(): number | undefined {
-    const fromMs = Math.max(...this.timesMs) - spanMs;
-    const sorted = this.samplesMs
-      .filter((_, index) => (this.timesMs[index] ?? 0) >= fromMs)
-      .sort((one, other) => one - other);
-    return sorted[this.count <= startingSamples ? 0 : (sorted.length - 1) >> 1];
+    return (this.knownMs ??= this.measure());
   }
 
   add(sampleMs: number, nowMs: number): void {
     const index = this.count++ % mostSamples;
     this.timesMs[index] = nowMs;
     this.samplesMs[index] = sampleMs;
+    this.knownMs = undefined;
+  }
+
+  private measure(): number | undefined {
+    const fromMs = Math.max(...this.timesMs) - spanMs;
+    const sorted = this.samplesMs
+      .filter((_, index) => (this.timesMs[index] ?? 0) >= fromMs)
+      .sort((one, other) => one - other);
+    return sorted[this.count <= startingSamples ? 0 : (sorted.length - 1) >> 1];
   }
 }
