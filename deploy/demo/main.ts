@@ -54,7 +54,7 @@ async function offerExploring(sites: TwoSites): Promise<void> {
   say(`bravo: ${bravoUrl}`);
   say(`alpha: ${alphaUrl}`);
   console.log("From another terminal, as root:");
-  say(`${on} bravo slicegate status`);
+  for (const command of ["status", "sites", "history", "top"]) say(`${on} bravo slicegate ${command}`);
   say(`${on} bravo-app ping ${alpha.app.address}`);
   say(`${on} internet ip link set ${bravo.wan("net1").providerDevice} down`);
   console.log(`Hosts: ${names}`);

@@ -1,10 +1,11 @@
 // Completion scripts for shells, made from the commands' own definitions.
 import type { Command, Option } from "commander";
 import { shellWord } from "../../native/process/quoting.ts";
+import type { NameKind } from "./completion-names.ts";
 import { UsageError } from "./usage-error.ts";
 
-/** What may follow a flag or a command: one of some words, a path, a network device, or text that cannot be guessed. */
-type Value = readonly string[] | "file" | "dir" | "device" | "text";
+/** What may follow a flag or a command: one of some words, a path, a name to ask for, or text that cannot be guessed. */
+type Value = readonly string[] | "file" | "dir" | { names: NameKind } | "text";
 
 interface Flag {
   name: string;
@@ -19,11 +20,30 @@ interface Subcommand {
   argument?: Value;
 }
 
-/** Goes by the placeholder's name, such as `file` or `udp|tcp`. */
-function valueOf(placeholder: string): Value {
+const namedByFlag: Partial<Record<string, NameKind>> = {
+  "--wan": "wan",
+  "--peer": "peer",
+  "--slice": "slice",
+  "--object": "object",
+};
+
+/** Goes by the flag, or else by the placeholder's name, such as `file` or `udp|tcp`. */
+function valueOf(placeholder: string, flag: string = ""): Value {
+  const names = namedByFlag[flag];
+  if (names) return { names };
   if (/^\w+(\|\w+)+$/.test(placeholder) && !placeholder.startsWith("name|")) return placeholder.split("|");
   if (placeholder === "file" || placeholder === "dir") return placeholder;
-  return placeholder === "device" || placeholder === "wan" ? "device" : "text";
+  return placeholder === "device" || placeholder === "wan" ? { names: placeholder } : "text";
+}
+
+/** How a shell writes each kind of value. `names` gets the command that prints them. */
+type Offers = Record<"file" | "dir" | "text", string> & Record<"words" | "names", (text: string) => string>;
+
+function offerOf(value: Value, offers: Offers): string {
+  if (typeof value === "string") return offers[value];
+  return "names" in value
+    ? offers.names(`slicegate completion-names ${value.names} 2>/dev/null`)
+    : offers.words(value.join(" "));
 }
 
 function flagOf({ long = "", description, flags, argChoices }: Option): Flag {
@@ -31,12 +51,13 @@ function flagOf({ long = "", description, flags, argChoices }: Option): Flag {
   return {
     name: long,
     description,
-    value: argChoices ?? (placeholder === undefined ? undefined : valueOf(placeholder)),
+    value: argChoices ?? (placeholder === undefined ? undefined : valueOf(placeholder, long)),
   };
 }
 
 function subcommandsOf(program: Command): Subcommand[] {
-  return program.commands.map((command) => {
+  const listed = program.commands.filter((command) => command.description() !== "");
+  return listed.map((command) => {
     const [argument] = command.registeredArguments;
     return {
       name: command.name(),
@@ -48,11 +69,16 @@ function subcommandsOf(program: Command): Subcommand[] {
 }
 
 function bashScript(commands: readonly Subcommand[]): string[] {
-  const actions = { file: "-f", dir: "-d", device: '-W "$(command ls /sys/class/net)"', text: "-W ''" };
+  const offers: Offers = {
+    file: "-f",
+    dir: "-d",
+    text: "-W ''",
+    words: (words) => `-W ${shellWord(words)}`,
+    names: (command) => `-W "$(${command})"`,
+  };
   const offer = (value: Value): string => {
-    const action = typeof value === "string" ? actions[value] : `-W ${shellWord(value.join(" "))}`;
     const asPaths = value === "file" || value === "dir" ? "compopt -o filenames; " : "";
-    return `${asPaths}mapfile -t COMPREPLY < <(compgen ${action} -- "$word")`;
+    return `${asPaths}mapfile -t COMPREPLY < <(compgen ${offerOf(value, offers)} -- "$word")`;
   };
   const cases = commands.flatMap(({ name, flags, argument }) => [
     ...flags.flatMap(({ name: flag, value }) => (value ? `${name}:${flag}:*) ${offer(value)} ;;` : [])),
@@ -75,9 +101,14 @@ function bashScript(commands: readonly Subcommand[]): string[] {
 }
 
 function zshScript(commands: readonly Subcommand[]): string[] {
-  const actions = { file: "_files", dir: "_files -/", device: "_net_interfaces", text: " " };
-  const offer = (value: Value): string =>
-    `:value:${typeof value === "string" ? actions[value] : `(${value.join(" ")})`}`;
+  const offers: Offers = {
+    file: "_files",
+    dir: "_files -/",
+    text: " ",
+    words: (words) => `(${words})`,
+    names: (command) => `{compadd -- $(${command})}`,
+  };
+  const offer = (value: Value): string => `:value:${offerOf(value, offers)}`;
   // With a star, a flag is offered again, as some may be repeated.
   const specOf = ({ name, description, value }: Flag): string =>
     `*${name}${value ? "=" : ""}[${description.replace(/[[\]\\:]/g, "\\$&")}]${value ? offer(value) : ""}`;
@@ -102,14 +133,14 @@ function zshScript(commands: readonly Subcommand[]): string[] {
 
 function fishScript(commands: readonly Subcommand[]): string[] {
   const quoted = (text: string): string => `'${text.replace(/['\\]/g, "\\$&")}'`;
-  const actions = {
+  const offers: Offers = {
     file: "-F",
     dir: "-a '(__fish_complete_directories)'",
-    device: "-a '(command ls /sys/class/net)'",
     text: "",
+    words: (words) => `-a ${quoted(words)}`,
+    names: (command) => `-a '(${command})'`,
   };
-  const offer = (value: Value): string =>
-    typeof value === "string" ? actions[value] : `-a ${quoted(value.join(" "))}`;
+  const offer = (value: Value): string => offerOf(value, offers);
   const lines = commands.flatMap(({ name, description, flags, argument }) => {
     const within = `-n '__slicegate_in ${name}'`;
     return [

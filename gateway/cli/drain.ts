@@ -14,12 +14,12 @@ export async function drain(flags: DrainFlags, { args: [wan = ""] }: { args: str
   const request = { wan, force: flags.force === true, waitSeconds: flags.wait ? flags.timeout : 0 };
   const answer = await askDaemon(drainCommand, request, flags);
   const { device, empty } = answer;
+  const unfinished = flags.wait
+    ? `${device} stays drained, but is still in use after ${flags.timeout} s. To wait longer`
+    : `${device} is drained, but not empty yet. To wait for that`;
   const lines = empty
     ? [`${device} is drained and empty. After the work: slicegate undrain ${device}`]
-    : [
-        `${device} is drained, but not empty yet. To wait for that: slicegate drain ${device}`,
-        ...describeRemains(answer),
-      ];
+    : [`${unfinished}: slicegate drain ${device}`, ...describeRemains(answer)];
   report(answer, flags.json, () => [lines.map(printable).join("\n")]);
   return empty || !flags.wait ? 0 : 1;
 }

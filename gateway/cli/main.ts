@@ -16,9 +16,9 @@ const program = new Command("slicegate")
   .version(manifest.version)
   .exitOverride();
 
-/** `name` may go on with the command's arguments, as in `drain <wan>`. */
+/** `name` may go on with the command's arguments, as in `drain <wan>`. With no description it is not listed. */
 function command(name: string, description: string, options: Option[], load: () => Promise<Action>): void {
-  const added = program.command(name).description(description);
+  const added = program.command(name, { hidden: description === "" }).description(description);
   for (const option of options) added.addOption(option);
   added.action(async () => {
     const action = await load();
@@ -113,7 +113,7 @@ command(
   "top",
   "show the hosts and ports that use each WAN and slice, by rate",
   [
-    new Option("--wan <device>", "only this WAN"),
+    new Option("--wan <name>", "only this WAN"),
     new Option("--slice <name>", "only this slice"),
     checkedOption("--limit <rows>", "the most rows of each table", field.wholeNumber(1, 20), "5"),
     ...clientFlags(),
@@ -149,7 +149,12 @@ command(
   "move the slices and new connections off a WAN, and wait for its open connections to end",
   [
     new Option("--no-wait", "drain it, say what is still on it, and do not wait"),
-    checkedOption("--timeout <seconds>", "how long to wait", field.wholeNumber(1, 86_400), "600").conflicts("wait"),
+    checkedOption(
+      "--timeout <seconds>",
+      "how long to wait for it to empty; it stays drained after that",
+      field.wholeNumber(1, 86_400),
+      "600",
+    ).conflicts("wait"),
     new Option("--force", "even if it is the last usable WAN"),
     ...controlFlags(),
   ],
@@ -321,6 +326,12 @@ command(
   "print the script that completes commands and flags in a shell",
   [],
   async () => (await import("./completion.ts")).completion,
+);
+command(
+  "completion-names <kind>",
+  "",
+  clientFlags(),
+  async () => (await import("./completion-names.ts")).completionNames,
 );
 
 // A chart renders a value that is not set as an empty variable.

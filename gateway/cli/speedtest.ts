@@ -3,7 +3,7 @@ import { bytesPerMegabyte } from "../../cnf/metering/budget.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { directions } from "../../tc/tree.ts";
 import { speedtestCommand, speedtestTermsCommand } from "../control/speedtest.ts";
-import type { PathResult, RunResult, Suggestion } from "../control/speedtest.ts";
+import type { PathResult, RunResult, Suggestion, UnusedWan } from "../control/speedtest.ts";
 import { askDaemon, type ControlFlags } from "./control.ts";
 import { bitRate, byteSize, report, table, type Cell } from "./output.ts";
 import { printable, stdoutStyle } from "./terminal.ts";
@@ -27,10 +27,17 @@ const limits: Record<RunResult["limit"], [name: string, note?: string]> = {
   cpu: ["this CPU", "A process here had no time to spare, so the line may be faster."],
   peerCpu: ["peer's CPU", "A process at the peer had no time to spare, so the line may be faster."],
   tooShort: ["too short", "A run ended before its rate was steady. Raise --seconds or --megabytes."],
-  unknown: [
-    "unknown",
-    "Nothing shows that the line was full. Loss, a policer or traffic the other way may have held TCP back.",
+  reverseTraffic: [
+    "other traffic",
+    'The WAN was busy in the other direction, which slows TCP. "slicegate top" shows who uses it.',
   ],
+  unknown: ["unknown", "Nothing shows that the line was full. Loss or a policer may have held TCP back."],
+};
+
+const whyUnused: Record<UnusedWan["state"], string> = {
+  drained: "it is drained",
+  offline: "it is offline",
+  online: "no path to this peer runs on it",
 };
 
 /** Asks at a terminal. Elsewhere the answer is no. */
@@ -64,22 +71,47 @@ function describeSuggestion({ wan, setting, kbps, needsFasterPeer }: Suggestion)
   return `Suggested: wans.${wan}.${setting}: ${kbps}${needsFasterPeer ? ", if the peer's line is the faster one" : ""}`;
 }
 
+function runsOf(paths: readonly PathResult[]): RunResult[] {
+  return paths.flatMap((path) => directions.flatMap((direction) => path[direction] ?? []));
+}
+
+function pathNotes(path: PathResult): string[] {
+  const { id, wan = "the WAN", skipped, drained } = path;
+  return [
+    ...(skipped ? [`Path ${id} was skipped: ${skipped}.`] : []),
+    ...(drained ? [`Path ${id} runs on a WAN that is drained, here or at the peer.`] : []),
+    ...directions.flatMap((direction) => {
+      const otherKbps = path[direction]?.otherKbps;
+      if (otherKbps === undefined) return [];
+      return `Path ${id}'s ${direction} shared ${wan} with about ${bitRate(otherKbps)} of other traffic, which RATE leaves out.`;
+    }),
+  ];
+}
+
+/** What follows the table: why something was not measured, or not truly, and then the suggestions. */
+export function speedtestNotes(
+  paths: readonly PathResult[],
+  unusedWans: readonly UnusedWan[],
+  suggestions: readonly Suggestion[],
+): string[] {
+  return [
+    ...paths.flatMap(pathNotes),
+    ...unusedWans.map(({ wan, state }) => `${wan} was not tested: ${whyUnused[state]}.`),
+    ...distinct(runsOf(paths).flatMap(({ limit }) => limits[limit][1] ?? [])),
+    ...suggestions.map(describeSuggestion),
+  ];
+}
+
 /** `slicegate speedtest`. The exit status is 1 if no path could be tested. */
 export async function speedtest(flags: SpeedtestFlags): Promise<number> {
   const { peer, slice, seconds, megabytes } = flags;
   const request = { peer, slice, seconds, megabytes, mayUseMetered: flags.metered ?? (await mayUseMetered(flags)) };
   const answer = await askDaemon(speedtestCommand, request, flags);
-  const { paths, suggestions } = answer;
-  const runs = paths.flatMap((path) => directions.flatMap((direction) => path[direction] ?? []));
-  const notes = [
-    ...paths.flatMap(({ id, skipped }) => (skipped ? `Path ${id} was skipped: ${skipped}.` : [])),
-    ...distinct(runs.flatMap(({ limit }) => limits[limit][1] ?? [])),
-    ...suggestions.map(describeSuggestion),
-  ];
+  const { paths, unusedWans, suggestions } = answer;
   const heads = ["PATH", "WAN", "DIRECTION", "RATE", "ON THE WAN", "IDLE", "UNDER LOAD", "LIMIT"];
   report(answer, flags.json, () => [
     table(heads, paths.flatMap(runRows), stdoutStyle()),
-    notes.map(printable).join("\n"),
+    speedtestNotes(paths, unusedWans, suggestions).map(printable).join("\n"),
   ]);
-  return runs.length > 0 ? 0 : 1;
+  return runsOf(paths).length > 0 ? 0 : 1;
 }

@@ -1,7 +1,8 @@
 import { Failure } from "../../native/errors/failure.ts";
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import type { FlowReport, LinkFlows } from "../status/types.ts";
-import { fetchJson } from "./client.ts";
+import { wanDeviceNamed } from "../status/wan-lookup.ts";
+import { fetchJson, fetchStatus } from "./client.ts";
 import type { ClientFlags } from "./flags.ts";
 import { bitRate, report, table, type Cell } from "./output.ts";
 import { paint, stdoutStyle, type TextStyle } from "./terminal.ts";
@@ -54,7 +55,10 @@ function chosenLinks(links: readonly LinkFlows[], flags: TopFlags): readonly Lin
 export async function top(flags: TopFlags): Promise<number> {
   const answer = await fetchJson<FlowReport>("/v1/flows", "links", flags);
   const first = <Row>(rows: Row[]): Row[] => rows.slice(0, flags.limit);
-  const links = chosenLinks(answer.links, flags).map((link) => ({
+  const { wan } = flags;
+  const isDevice = wan === undefined || answer.links.some(({ kind, name }) => kind === "wan" && name === wan);
+  const device = isDevice ? wan : wanDeviceNamed(wan, await fetchStatus(flags));
+  const links = chosenLinks(answer.links, { ...flags, wan: device }).map((link) => ({
     ...link,
     hosts: first(link.hosts),
     ports: first(link.ports),

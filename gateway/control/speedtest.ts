@@ -8,6 +8,8 @@ const runResult = z.object({
   rateKbps: z.number(),
   /** All that this site's WAN carried meanwhile, in Ethernet frames. */
   lineKbps: z.number().optional(),
+  /** About how much of that was other traffic, if much was. */
+  otherKbps: z.number().optional(),
   bytes: z.number(),
   idleRttMs: z.number(),
   loadedRttMs: z.number().optional(),
@@ -20,6 +22,7 @@ const runResult = z.object({
     "cpu",
     "peerCpu",
     "tooShort",
+    "reverseTraffic",
     "unknown",
     "line",
     "eitherLine",
@@ -29,11 +32,16 @@ const runResult = z.object({
 const pathResult = z.object({
   id: z.int(),
   wan: z.string().optional(),
+  /** Its WAN at either end is drained. */
+  drained: z.boolean().optional(),
   /** Why it was not tested, or not in both directions. */
   skipped: z.string().optional(),
   upload: runResult.optional(),
   download: runResult.optional(),
 });
+
+/** A WAN that no path to the peer runs on. */
+const unusedWan = z.object({ wan: z.string(), state: z.enum(["drained", "offline", "online"]) });
 
 const suggestion = z.object({
   wan: z.string(),
@@ -45,6 +53,7 @@ const suggestion = z.object({
 
 export type RunResult = z.infer<typeof runResult>;
 export type PathResult = z.infer<typeof pathResult>;
+export type UnusedWan = z.infer<typeof unusedWan>;
 export type Suggestion = z.infer<typeof suggestion>;
 
 /** Checks that the peer consents, and gives the metered paths that a test would use, with the most bytes of a run. */
@@ -57,5 +66,11 @@ export const speedtestTermsCommand = controlCommand(
 export const speedtestCommand = controlCommand(
   "speedtest",
   z.object({ ...target, seconds: z.number().positive(), megabytes: z.number().positive(), mayUseMetered: z.boolean() }),
-  z.object({ peer: z.string(), slice: z.string(), paths: z.array(pathResult), suggestions: z.array(suggestion) }),
+  z.object({
+    peer: z.string(),
+    slice: z.string(),
+    paths: z.array(pathResult),
+    unusedWans: z.array(unusedWan),
+    suggestions: z.array(suggestion),
+  }),
 );

@@ -4,10 +4,10 @@ import { distinct } from "../../native/collections/diff.ts";
 import { Failure } from "../../native/errors/failure.ts";
 import { interfaceSubject, problem, type Problem } from "../../native/errors/problem.ts";
 import { FlushSockets } from "../../native/netlink/conntrack.ts";
-import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { describeRemains, drainCommand, undrainCommand, type Remains } from "../control/drain.ts";
 import type { ControlCall, ControlServer } from "../control/server.ts";
 import type { Status } from "../status/types.ts";
+import { wanDeviceNamed } from "../status/wan-lookup.ts";
 import { stateSaved } from "../store/disk.ts";
 import type { Store } from "../store/store.ts";
 import { gatewaysOn, openConnections, policiesOn } from "./drain-remains.ts";
@@ -69,14 +69,9 @@ export class Drains {
     return this.parts.state.resolved.multiWan.wans;
   }
 
-  /** Takes a WAN's device or its name. A device is drained whole, in both address families. */
+  /** A device is drained whole, in both address families. */
   private deviceNamed(text: string): string {
-    const { wans } = this;
-    const wan = wans.find(({ device }) => device === text) ?? wans.find(({ name }) => name === text);
-    if (wan) return wan.device;
-    if (wans.length === 0) throw new Failure("This site has no WAN: its traffic follows the default route.");
-    const known = distinct(wans.flatMap(({ name, device }) => [name, device]));
-    throw new Failure(`There is no WAN "${text}".${didYouMean(text, known)} The WANs are ${known.join(", ")}.`);
+    return wanDeviceNamed(text, this.parts.status());
   }
 
   private requireActive(): void {

@@ -57,7 +57,11 @@ export function findingsOf(check: CheckName, subject?: string): Findings {
 
 export function fromProblem(problem: Problem): Finding {
   const { severity, object, message } = problem;
-  return findingsOf("problem", object)[severity](message, remedyFor(problem));
+  const remedy = remedyFor(problem);
+  // A message may end with its command, for the status, which shows no remedies.
+  const [, finding = message, command] = /^(.+\.) [^.:]+: (slicegate .+)$/.exec(message) ?? [];
+  const isRepeated = command !== undefined && remedy.includes(command);
+  return findingsOf("problem", object)[severity](isRepeated ? finding : message, remedy);
 }
 
 /** Ends a check that cannot be made. The message is a sentence that says why. */

@@ -32,7 +32,7 @@ const remedies: Record<ProblemCode, string> = {
   "wan-offline": "Check the cable, the modem and the address, and that the WAN's targets answer.",
   "wan-unprobed": "Set wans.<device>.track.targets to addresses that answer.",
   "wan-flapping": "Have the provider check that line, or raise wans.<device>.track.down.",
-  "wan-drained": 'When the work on that WAN is done, run "slicegate undrain" with its device.',
+  "wan-drained": 'When the work on that WAN is done, run "slicegate undrain <device>".',
   "wan-near-budget": "Move traffic off that WAN, or raise wans.<device>.monthlyMegabytes.",
   "wan-over-budget": "Raise wans.<device>.monthlyMegabytes, or wait for the month's end.",
   "gateway-over-budget": "Bring another WAN back, or raise monthlyMegabytes at the end whose WAN has used it up.",

@@ -64,7 +64,7 @@ async function describeOutage(context: DoctorContext, wan: Omit<Uplink, "targets
 function fromDaemon(
   context: DoctorContext,
   wan: Uplink,
-  { state, reason = "", active, rttMs, unprobed, flapping, usage }: WanStatus,
+  { state, reason = "", active, rttMs, unprobed, flapping, usage, drained }: WanStatus,
 ): Finding | Promise<Finding> {
   // The problem wan-flapping says more, with its remedy.
   if (flapping?.isHeld) return findingsOf("wan", wan.name).ok("It answers again, after failing repeatedly.");
@@ -80,7 +80,11 @@ function fromDaemon(
       `It works, but its budget has closed it.${used}`,
       `Raise wans.${wan.device}.monthlyMegabytes, or wait for the month's end.`,
     );
-  return findingsOf("wan", wan.name).ok(`It is online${active ? " and active" : ""}${answering}.${used}`);
+  // The problem wan-drained has the warning, with its remedy.
+  const use = drained
+    ? `drained${active ? ", but in use as no other works" : ""}`
+    : `online${active ? " and active" : ""}`;
+  return findingsOf("wan", wan.name).ok(`It is ${use}${answering}.${used}`);
 }
 
 async function byProbing(context: DoctorContext, wan: NumberedWan): Promise<Finding> {

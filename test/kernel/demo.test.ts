@@ -19,6 +19,9 @@ test("the demo passes, can be explored with --keep, and leaves nothing behind", 
   );
   const [, on] = /(\S+\/on) bravo slicegate status/.exec(demo.stdout);
   t.regex(await lab.start([on, "bravo", "slicegate", "status"]).succeeds(), /Cluster bravo: ready/);
+  t.deepEqual(demo.stdout.match(/(?<=on bravo slicegate )\w+/g), ["status", "sites", "history", "top"]);
+  const devices = await lab.start([on, "bravo", "slicegate", "completion-names", "device"]).succeeds();
+  t.regex(devices, /^net1$/m);
   const gather = lab.start([on, "bravo", "slicegate", "gather", "--json"], { cwd: dirname(on) });
   t.deepEqual(JSON.parse(await gather.succeeds()).leftOut, []);
 

@@ -37,6 +37,21 @@ test("top names who uses a WAN, drain empties it with no loss at both ends, and 
   t.like(await run(bravo, "drain", "net2"), { status: 1, stdout: "" });
   t.regex(new Store(bravo.files.state).copy["drains.json"], /net1/);
 
+  t.is((await run(bravo, "drain", "net3")).stderr.split(".")[0], "slicegate: net3 is a LAN, not a WAN");
+  const [[shop], [cloud]] = await Promise.all([alpha, bravo].map(async (site) => (await site.get("/v1/sites")).sites));
+  t.like(shop, { onBackup: true, wans: [{ name: "net1", drained: true }] });
+  t.false(cloud.onBackup);
+  t.false(
+    (await bravo.get("/v1/events")).events.some(({ type }) => type === "site"),
+    "our drain is not the peer's",
+  );
+  const drained = await doctor(t, bravo);
+  t.regex(drained.of("wan", "net1")[0].message, /^It is drained[;.]/);
+  t.like(drained.of("problem", "Interface/net1")[0], {
+    message: "WAN net1 is drained, and is used only if no other works.",
+    remedy: 'When the work on that WAN is done, run "slicegate undrain net1".',
+  });
+
   t.like(await runJson(alpha, "drain", "net1"), { empty: true });
   const uplinks = [alpha.wan("net1"), bravo.wan("net1"), bravo.wan("net2")];
   const captures = await Promise.all(
@@ -64,7 +79,8 @@ test("top names who uses a WAN, drain empties it with no loss at both ends, and 
   });
   await alpha.until("it allows speed tests", ({ slices }) => slices[0].allowSpeedtest);
   await untilSettled([alpha, bravo]);
-  const { paths } = await runJson(bravo, ...speedtest);
+  const { paths, unusedWans } = await runJson(bravo, ...speedtest);
+  t.deepEqual(unusedWans, []);
   t.like(paths, [
     { upload: { bytes: 2e6 }, download: { bytes: 2e6 } },
     { upload: undefined, skipped: "it is metered, and --metered was not given" },

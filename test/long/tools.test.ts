@@ -17,6 +17,7 @@ import { run, runJson } from "../support/tools.ts";
 test("a gateway's only tunnel leaves a drained WAN with no loss, stays off it after a restart, and returns if need be", async (t) => {
   const { internet, alpha, bravo } = await stoppedSites(t);
   keepOnePort(alpha, bravo);
+  addSettings(alpha, { slices: { red: { allowSpeedtest: true } } });
   addSettings(bravo, {
     policies: { wired: { failback: true, members: [{ wan: "net1" }, { wan: "net2", metric: 2 }] } },
     rules: [{ name: "all", policy: "wired" }],
@@ -29,6 +30,9 @@ test("a gateway's only tunnel leaves a drained WAN with no loss, stays off it af
   t.like(JSON.parse(waited.stdout), { empty: false, connections: 1, gateways: [], policies: [] });
   t.like(await call.stop(), { lost: 0 });
   t.like(await download.stop(), { whole: true });
+
+  const { unusedWans } = await runJson(bravo, "speedtest", "--peer", "alpha", "--seconds", "2", "--megabytes", "1");
+  t.deepEqual(unusedWans, [{ wan: "net1", state: "drained" }]);
 
   await bravo.daemon.stop("SIGKILL");
   await bravo.start();

@@ -64,9 +64,9 @@ export interface Observation {
   end: EndAnswer;
   rateKbps: number;
   lineKbps: number | undefined;
-  /** It lasted long enough, and its rate had stopped rising. */
   /** What the WAN carried in the other direction meanwhile. */
   reverseKbps: number | undefined;
+  /** It lasted long enough, and its rate had stopped rising. */
   isSteady: boolean;
 }
 

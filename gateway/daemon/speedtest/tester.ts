@@ -4,7 +4,7 @@ import { Failure } from "../../../native/errors/failure.ts";
 import { didYouMean } from "../../../native/parsing/near-miss.ts";
 import { directions } from "../../../tc/tree.ts";
 import type { ControlCall, ControlServer } from "../../control/server.ts";
-import { speedtestCommand, speedtestTermsCommand, type PathResult } from "../../control/speedtest.ts";
+import { speedtestCommand, speedtestTermsCommand, type PathResult, type UnusedWan } from "../../control/speedtest.ts";
 import { speedtestLimits, type Refusal, type Run, type Terms } from "../../peers/speedtest.ts";
 import { beginSpeedtest, endSpeedtest, Unimplemented } from "../../sidecar/calls.ts";
 import type { Path } from "../../slices/model.ts";
@@ -64,9 +64,25 @@ export class SpeedTester {
         const paths: PathResult[] = [];
         for (const path of target.paths) paths.push(await this.testPath(target, path, wishes, call));
         const wans = parts.state.resolved.multiWan.wans.map(({ device }) => device);
-        return { peer, slice: target.slice, paths, suggestions: suggestionsFrom(paths, wans) };
+        return {
+          peer,
+          slice: target.slice,
+          paths,
+          unusedWans: this.unusedWans(paths),
+          suggestions: suggestionsFrom(paths, wans),
+        };
       }),
     );
+  }
+
+  private unusedWans(paths: readonly PathResult[]): UnusedWan[] {
+    const { state, steerer } = this.parts;
+    const health = steerer.health(state.network);
+    return state.resolved.multiWan.wans.flatMap((wan): UnusedWan[] => {
+      if (!wan.enabled || wan.family !== 4 || paths.some((path) => path.wan === wan.device)) return [];
+      const { isDrained, online } = health(wan);
+      return [{ wan: wan.device, state: isDrained ? "drained" : online ? "online" : "offline" }];
+    });
   }
 
   private targetOf(peer: string, slice: string | undefined): Target {
@@ -124,7 +140,8 @@ export class SpeedTester {
 
   private async testPath(target: Target, path: Path, wishes: Wishes, call: ControlCall): Promise<PathResult> {
     const { signal, progress } = call;
-    const result: PathResult = { id: path.id, wan: wanOf(this.parts, path) };
+    const drained = this.parts.steerer.paths.pathState(path)?.isDrained;
+    const result: PathResult = { id: path.id, wan: wanOf(this.parts, path), drained };
     try {
       for (const direction of directions) {
         const [own, wan] = [this.requireTerms(path), wanOf(this.parts, path)];

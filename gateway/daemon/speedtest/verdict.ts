@@ -12,6 +12,16 @@ const suggestedShare = { upload: 0.95, download: 1 } as const;
 /** A run's acks are under a tenth of its bytes. Much more in the other direction is other traffic. */
 const mostReverseShare = 0.25;
 
+/** What the headers of TCP, the tunnel and Ethernet add to a run's bytes. */
+const headerFactor = 1.13;
+/** Less than this share of the WAN's bytes may be the run's own, with a small MTU or with loss. */
+const leastOtherShare = 0.2;
+
+function otherKbpsOf({ rateKbps, lineKbps = 0 }: Measurement): number | undefined {
+  const otherKbps = Math.round(lineKbps - headerFactor * rateKbps);
+  return otherKbps > leastOtherShare * lineKbps ? otherKbps : undefined;
+}
+
 function limitOf(measured: Measurement, peer: EndAnswer): RunResult["limit"] {
   const { end, isSteady, idleRttMs, loadedRttMs = 0, lineKbps = 0, reverseKbps = 0 } = measured;
   if (end.isAtCeiling || peer.isAtCeiling) return "ceiling";
@@ -21,7 +31,7 @@ function limitOf(measured: Measurement, peer: EndAnswer): RunResult["limit"] {
   if (peer.isCpuBound) return "peerCpu";
   if (!isSteady) return "tooShort";
   // The queue may then be in the other direction, where it would slow the acks.
-  if (reverseKbps > mostReverseShare * lineKbps) return "unknown";
+  if (reverseKbps > mostReverseShare * lineKbps) return "reverseTraffic";
   // Only a queue shows that a line was full. Without one, loss may have held TCP far below the line's rate.
   const hasQueued = loadedRttMs >= 1.1 * idleRttMs + 5;
   if (!hasQueued || end.isCpuBound === undefined || peer.isCpuBound === undefined) return "unknown";
@@ -33,6 +43,7 @@ export function runResult(measured: Measurement, peer: EndAnswer, queueMs: numbe
   return {
     rateKbps: Math.round(rateKbps),
     lineKbps: lineKbps && Math.round(lineKbps),
+    otherKbps: otherKbpsOf(measured),
     bytes,
     idleRttMs: rounded(idleRttMs),
     loadedRttMs: loadedRttMs && rounded(loadedRttMs),
