@@ -1,5 +1,4 @@
-import { distinct } from "../../../native/collections/diff.ts";
-import { problem, type Problem } from "../../../native/errors/problem.ts";
+import type { Problem } from "../../../native/errors/problem.ts";
 import type { Address } from "../../../native/net/address.ts";
 import type { Network } from "../../../native/net/network.ts";
 import { Alarm } from "../../../native/timers/alarm.ts";
@@ -15,7 +14,6 @@ import type { PeerChannel } from "../../peers/channel.ts";
 import type { Changes } from "../../peers/inbox.ts";
 import { exportersTopic } from "../../peers/service-topics.ts";
 import { Catalog, type StoredLeases } from "../../services/catalog.ts";
-import { takeDistances } from "../../services/choose.ts";
 import { parseServiceId, serviceId, type ServiceView } from "../../services/model.ts";
 import type { Scope } from "../../services/scope.ts";
 import type { Site } from "../../site/site.ts";
@@ -23,9 +21,13 @@ import type { Gateway } from "../../slices/model.ts";
 import type { ImportMemory } from "../../store/services.ts";
 import type { Store } from "../../store/store.ts";
 import { admittedAddresses, Askers } from "./askers.ts";
+import { Completeness, type CompleteSlices } from "./completeness.ts";
 import { Distances } from "./distances.ts";
 import { Exchange } from "./exchange.ts";
+import { HeldAddresses } from "./held-addresses.ts";
+import { MarkedNames, type Updated } from "./marked-names.ts";
 import { Neighbours } from "./neighbours.ts";
+import { Rerouter } from "./rerouter.ts";
 import { Saver } from "./saver.ts";
 import { scopesOf } from "./scopes.ts";
 import { Translator } from "./translator.ts";
@@ -37,11 +39,6 @@ const pauseMsPerGateway = 1;
 const retryMs = 10_000;
 /** The most names that are worked out before the kernel gets them. */
 const batchSize = 50;
-/** A daemon with no stored imports removes none for this long, unless it has heard every peer. */
-const settlingMs = 60_000;
-
-/** The ids of the names that one run has worked out, by why it did. */
-type Updated = Record<"changed" | "rerouted", Set<string>>;
 
 export interface ServiceClients {
   cluster?: ClusterServices;
@@ -65,14 +62,16 @@ export interface DirectoryParts {
 export class Directory {
   readonly catalog: Catalog;
   readonly dns: DnsServer;
-  /** By slice, the address that peers see on calls to imports. It is undefined if one is needed and none is free. */
-  readonly sources = new Map<string, Address | undefined>();
   askers: Askers | undefined;
   private readonly clients: ServiceClients;
   private readonly distances = new Distances(performance.now());
   private readonly exchange: Exchange;
   private readonly translator = new Translator();
   private readonly neighbours = new Neighbours((slice, address) => this.giveUp(slice, address));
+  private readonly addresses: HeldAddresses;
+  private readonly marked = new MarkedNames();
+  private readonly rerouter: Rerouter;
+  private readonly completeness = new Completeness(performance.now());
   private readonly savers: Record<
     "leases" | "imports" | "exports",
     Pick<Saver<unknown>, "touch" | "flush" | "setPaused">
@@ -83,19 +82,7 @@ export class Directory {
   private applied: { site: Site; network: Network } | undefined;
   private followed: typeof this.applied;
   private scopes = new Map<string, Scope>();
-  /** The ids of the names to work out again. */
-  private readonly stale = new Set<string>();
-  /** Likewise, those for which only the choice of a site may have changed. They go first. */
-  private readonly rerouted = new Set<string>();
-  /** The slices in which an exporter's distance may have changed. */
-  private readonly moved = new Set<string>();
-  /** A gateway may have come up or gone down since the distances were read. */
-  private hasSteered = false;
-  /** The slices whose exports, and whose imports, are all in the catalog. */
-  private complete = { exports: new Set<string>(), imports: new Set<string>() };
-  /** When the daemon started, or last became the active one. */
-  private startMs = performance.now();
-  private retriedMs = this.startMs;
+  private retriedMs = performance.now();
   private leaseRevision: number;
   private isStandby = false;
   /** What the catalog and the exchange last took from the store. */
@@ -103,17 +90,20 @@ export class Directory {
 
   constructor(private readonly parts: DirectoryParts) {
     const { store, channel } = parts;
-    const catalog = new Catalog(store.leases.value, this.startMs);
+    const catalog = new Catalog(store.leases.value, performance.now());
     this.catalog = catalog;
     this.adopted = { leases: store.leases.value, imports: store.imports.value };
     this.leaseRevision = catalog.leaseRevision;
     this.exchange = new Exchange(channel, this.distances, store.imports.value.peers);
+    const { distances, exchange, marked } = this;
+    this.rerouter = new Rerouter({ catalog, distances, exchange, marked, gatewayStates: () => parts.gatewayStates() });
+    this.addresses = new HeldAddresses(catalog, this.translator, this.neighbours);
     this.clients = parts.connect({
       service: (id) => catalog.services.get(id),
       keysIn: (slice, namespace) => [...catalog.idsIn(slice, namespace)].map((id) => parseServiceId(id).key),
       exportedIds: () => [...catalog.services].flatMap(([id, { placement }]) => (placement ? id : [])),
-      knowsExports: (slice) => this.complete.exports.has(slice),
-      knowsImports: (slice) => this.complete.imports.has(slice),
+      knowsExports: (slice) => this.completeness.slices.exports.has(slice),
+      knowsImports: (slice) => this.completeness.slices.imports.has(slice),
       onChange: () => this.loop.request(),
       onProblems: () => parts.onChange(),
     });
@@ -125,7 +115,7 @@ export class Directory {
         return { code: "REFUSED", answers: [], authorities: [] };
       const reply = lookUpName(name, type, asker, records);
       // Until a new pod has read its cluster, a name that it lacks may well exist.
-      const isInDoubt = reply.code === "NXDOMAIN" && this.complete.exports.size < this.scopes.size;
+      const isInDoubt = reply.code === "NXDOMAIN" && this.completeness.slices.exports.size < this.scopes.size;
       return isInDoubt ? { code: "SERVFAIL", answers: [], authorities: [] } : reply;
     });
     this.savers = {
@@ -137,11 +127,12 @@ export class Directory {
 
   get problems(): Problem[] {
     const { cluster, hub } = this.clients;
-    const sourceless = [...this.scopes.values()].flatMap(({ slice, subject }) => {
-      const message = `No address of slice ${slice} is free for pods' calls to other sites. Give slices.${slice}.serviceAddresses a subnet that no host or share uses.`;
-      return this.sources.has(slice) && !this.sources.get(slice) ? problem("import-refused", subject, message) : [];
-    });
-    return [sourceless, ...[this.translator, this.dns, cluster, hub].map((part) => part?.problems ?? [])].flat();
+    const others = [this.translator, this.dns, cluster, hub].flatMap((part) => part?.problems ?? []);
+    return [...this.addresses.problemsIn(this.scopes), ...others];
+  }
+
+  get sources(): HeldAddresses["sources"] {
+    return this.addresses.sources;
   }
 
   clusterIp(key: string): Address | undefined {
@@ -167,36 +158,35 @@ export class Directory {
     // What the peers have told will be out of date by the next takeover, and would replace the active gateway's word.
     if (isStandby) this.parts.channel.forget();
     // A gateway that takes over has heard no peer yet, like one that starts.
-    this.startMs = isStandby ? Infinity : performance.now();
-    this.distances.restart(this.startMs);
-    this.complete.imports.clear();
+    const startMs = isStandby ? Infinity : performance.now();
+    this.distances.restart(startMs);
+    this.completeness.restart(startMs);
     this.loop.request();
   }
 
   /** Call this on a standby, when the store has got the active gateway's leases or imports. */
   adoptStored(): void {
-    const { catalog, stale } = this;
+    const { catalog, marked } = this;
     const [leases, imports] = [this.parts.store.leases.value, this.parts.store.imports.value];
     if (leases !== this.adopted.leases) {
       catalog.adopt(leases, performance.now());
-      for (const id of catalog.services.keys()) stale.add(id);
+      marked.markStale(catalog.services.keys());
     }
     if (imports !== this.adopted.imports)
-      for (const id of [...this.exchange.adopt(imports.peers), ...(this.clients.hub?.adopt(imports.hub) ?? [])])
-        stale.add(id);
+      marked.markStale([...this.exchange.adopt(imports.peers), ...(this.clients.hub?.adopt(imports.hub) ?? [])]);
     this.adopted = { leases, imports };
     this.loop.request();
   }
 
   /** A gateway may have come up or gone down. */
   onSteered(): void {
-    this.hasSteered = true;
+    this.rerouter.hasSteered = true;
     if (this.isInUse) this.tick.ringBy(this.pausedUntilMs);
   }
 
   onRead({ key, slice }: Gateway, changes: Changes): void {
     this.exchange.onRead(key, changes);
-    if (changes.has(exportersTopic.name)) this.moved.add(slice);
+    if (changes.has(exportersTopic.name)) this.rerouter.onExportersChanged(slice);
     this.tick.ringBy(this.pausedUntilMs);
   }
 
@@ -218,7 +208,7 @@ export class Directory {
 
   private giveUp(slice: string, address: Address): void {
     this.catalog.avoid(slice, address);
-    for (const [id, service] of this.catalog.services) if (service.slice === slice) this.stale.add(id);
+    this.marked.markStale([...this.catalog.services].flatMap(([id, service]) => (service.slice === slice ? id : [])));
     this.loop.request();
   }
 
@@ -234,15 +224,12 @@ export class Directory {
     const complete = this.judgeCompleteness(applied.site);
     const updated = await this.updateNames();
     const hadWork = updated.changed.size + updated.rerouted.size > 0;
-    if (hadWork || isNew) this.updateAddresses(applied.site, applied.network);
+    if (hadWork || isNew) this.addresses.update(applied.site, applied.network, this.scopes);
     await this.translator.write(true);
     // No query is answered before the stored names are back.
     if (isNew) this.dns.serve(applied.site.services.listeners);
 
-    const hasGrown = (["exports", "imports"] as const).some((kind) =>
-      [...complete[kind]].some((one) => !this.complete[kind].has(one)),
-    );
-    this.complete = complete;
+    const hasGrown = this.completeness.accept(complete);
     for (const scope of this.scopes.values())
       this.exchange.tellExporters(scope, complete.exports.has(scope.slice), this.clients.hub);
     await this.publish(updated);
@@ -274,12 +261,12 @@ export class Directory {
       ...this.exchange.ids,
       ...(hub?.offers.keys() ?? []),
     ];
-    for (const id of ids) if (changed.includes(parseServiceId(id).slice)) this.stale.add(id);
+    this.marked.markStale(ids.filter((id) => changed.includes(parseServiceId(id).slice)));
   }
 
   /** Takes in what the gateways, the peers and the API servers have to say, and marks the names that it touches. */
   private async readInputs(site: Site, isNew: boolean): Promise<void> {
-    const { stale, savers, scopes } = this;
+    const { marked, savers, scopes } = this;
     const { cluster, hub } = this.clients;
     const local = await cluster?.read();
     if (local?.hasChanged) savers.exports.touch();
@@ -289,35 +276,14 @@ export class Directory {
     this.followDistances(nowMs);
     const remote = [...this.exchange.read(scopes, nowMs), ...((await hub?.read()) ?? [])];
     if (remote.length > 0) savers.imports.touch();
-    for (const id of [...(local?.ids ?? []), ...remote]) stale.add(id);
+    marked.markStale([...(local?.ids ?? []), ...remote]);
     if (nowMs - this.retriedMs < retryMs) return;
     this.retriedMs = nowMs;
-    for (const id of this.catalog.problems.keys()) stale.add(id);
+    marked.markStale(this.catalog.problems.keys());
   }
 
-  /** Marks the names for which the gateways' new distances may change the choice of a site. */
   private followDistances(nowMs: number): void {
-    const { catalog, distances, exchange, moved, rerouted, scopes, stale } = this;
-    this.hasSteered = false;
-    const gateways = distances.follow(this.followed?.site.gatewayPaths.keys() ?? [], this.parts.gatewayStates(), nowMs);
-    let hasSourceChanged = false;
-    for (const { slice, peers, relay } of scopes.values())
-      for (const { gatewayKey } of peers) {
-        const change = gateways.get(gatewayKey);
-        if (change) moved.add(slice);
-        if (change && relay) hasSourceChanged ||= change.wasUp !== distances.isUp(gatewayKey);
-      }
-    if (moved.size === 0) return;
-    const affected = [...catalog.services].filter(([, { slice, sites }]) => {
-      const scope = moved.has(slice) ? scopes.get(slice) : undefined;
-      return scope && takeDistances(sites, (site) => exchange.distanceTo(scope, site));
-    });
-    // A name with another site to turn to comes first.
-    for (const [id, { sites }] of affected) if (sites.length > 1) rerouted.add(id);
-    for (const [id] of affected) rerouted.add(id);
-    // What the relay has told of a site counts once the gateway to that site is down.
-    if (hasSourceChanged) for (const id of exchange.ids) stale.add(id);
-    moved.clear();
+    this.rerouter.review(this.scopes, this.followed?.site.gatewayPaths.keys() ?? [], nowMs);
   }
 
   private admitPods(site: Site): void {
@@ -327,19 +293,14 @@ export class Directory {
       this.translator.setAdmitted(group.slice, group.isIsolated ? admittedAddresses(group, podAddresses) : []);
   }
 
-  private judgeCompleteness({ services }: Site): Directory["complete"] {
+  private judgeCompleteness({ services }: Site): CompleteSlices {
     const { cluster, hub } = this.clients;
-    const exporting = [...this.scopes.values()].filter(({ slice, namespaces }) => {
-      if (namespaces?.length) return cluster?.isLoaded;
-      // After a start with no state, a slice's gateways may be read before the resource that lists its namespaces.
-      return !namespaces || !services.isPartial || this.complete.exports.has(slice);
-    });
-    const hasWaited = performance.now() - this.startMs > settlingMs;
-    const importing = exporting.filter(
-      (scope) => hasWaited || (this.exchange.hasHeardAll(scope) && hub?.isLoaded !== false),
-    );
-    const namesOf = (scopes: Scope[]): Set<string> => new Set(scopes.map(({ slice }) => slice));
-    return { exports: namesOf(exporting), imports: namesOf(importing) };
+    const progress = {
+      isClusterLoaded: cluster?.isLoaded === true,
+      isSitePartial: services.isPartial,
+      hasHeardAll: (scope: Scope) => this.exchange.hasHeardAll(scope) && hub?.isLoaded !== false,
+    };
+    return this.completeness.judge(this.scopes.values(), progress, performance.now());
   }
 
   /** Returns the ids that it has worked out. The kernel gets a name first, so that nobody is told of a closed port. */
@@ -348,7 +309,7 @@ export class Directory {
     const { cluster, hub } = this.clients;
     const time = new TimeSlice();
     const updated: Updated = { changed: new Set(), rerouted: new Set() };
-    let ids = this.takeMarked([], updated);
+    let ids = this.marked.take([], updated);
     while (ids.length > 0) {
       const batch = ids.splice(0, batchSize).map((id) => ({ id, ...parseServiceId(id) }));
       for (const { id, slice, key } of batch) {
@@ -365,22 +326,11 @@ export class Directory {
         await time.pause();
       }
       // A failover does not wait for the rest.
-      if (!this.hasSteered) continue;
+      if (!this.rerouter.hasSteered) continue;
       this.followDistances(performance.now());
-      ids = this.takeMarked(ids, updated);
+      ids = this.marked.take(ids, updated);
     }
     return updated;
-  }
-
-  /** Returns the marked ids with those that are `waiting`, in the order to work them out, and notes them in `updated`. */
-  private takeMarked(waiting: readonly string[], updated: Updated): string[] {
-    const { rerouted, stale } = this;
-    const ids = distinct([...rerouted, ...waiting, ...stale]);
-    for (const id of rerouted) updated.rerouted.add(id);
-    for (const id of stale) updated.changed.add(id);
-    rerouted.clear();
-    stale.clear();
-    return ids;
   }
 
   /** This comes last, as the work of the API servers' writers would slow a failover and a start. */
@@ -392,34 +342,6 @@ export class Directory {
       cluster?.publish(parseServiceId(id).key);
       hub?.publish(id);
       await time.pause();
-    }
-  }
-
-  /** Holds each slice's source address while pods can call another site, and answers ARP for all that is handed out. */
-  private updateAddresses({ slices }: Site, network: Network): void {
-    const leased = new Map<string, Address[]>();
-    const calling = new Set<string>();
-    for (const { slice, placement, isImported, sites } of this.catalog.services.values()) {
-      const addresses = leased.get(slice) ?? [];
-      if (placement)
-        addresses.push(...placement.leased, ...(placement.exported.address ? [placement.exported.address] : []));
-      leased.set(slice, addresses);
-      if (isImported && sites.some(({ source }) => source !== "local")) calling.add(slice);
-    }
-    for (const slice of new Set([...this.scopes.keys(), ...this.sources.keys(), ...this.neighbours.slices])) {
-      const source = this.catalog.holdSource(
-        slice,
-        calling.has(slice) ? this.scopes.get(slice) : undefined,
-        performance.now(),
-      );
-      if (calling.has(slice)) this.sources.set(slice, source);
-      else this.sources.delete(slice);
-      this.translator.setSource(slice, source);
-      const attachment = slices.find(({ name }) => name === slice)?.attachment;
-      this.neighbours.follow(slice, attachment && network.devices.get(attachment), [
-        ...(leased.get(slice) ?? []),
-        ...(source ? [source] : []),
-      ]);
     }
   }
 }
