@@ -34,7 +34,8 @@ paired=(test/load/{qos,sharing}.test.ts)
 # These only compute, and have no deadline in real time, so they can wait for a core.
 untimed=('test/'{simulator,golden}'/*.test.ts' test/builtin/{control-fuzzer,packets}.test.ts
   test/unit/{annotations,classes,cli,comparison,fleet,fleet-layout,incremental,ineffective,keys,limits,marks}.test.ts
-  test/unit/{packet-cost,paths,removal,services,sites,slices,steering,topology,uci}.test.ts)
+  test/unit/{packet-cost,paths,removal,sites,slices,steering,topology,uci}.test.ts
+  test/unit/service-{catalog,hub-objects,inputs,leases,records,state}.test.ts)
 
 # The linter, and then the untimed tests, get what the other tests leave of the cores. They have a session of their own,
 # as the kernel may share the cores between sessions before it looks at a niceness.

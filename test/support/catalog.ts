@@ -1,6 +1,6 @@
 // Services by name with no daemon: the site bravo, in a slice with alpha and charlie.
 import { Catalog } from "../../gateway/services/catalog.ts";
-import { rangeOf } from "../../gateway/services/ranges.ts";
+import { rangeOf, toAddress, toNumber } from "../../gateway/services/ranges.ts";
 
 export const http = { name: "http", protocol: "TCP", port: 80 };
 export const peers = [
@@ -60,3 +60,8 @@ export function resolve(
   const problems = catalog.problems.get(id) ?? [];
   return { service, problems, codes: problems.map(({ code }) => code) };
 }
+
+export const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
+export const addressesFrom = (first, count) => times(count, (index) => toAddress(toNumber(first) + index));
+export const portsUpTo = (count) => times(count, (index) => ({ name: `p${index}`, protocol: "TCP", port: index + 1 }));
+export const admin = { name: "admin", protocol: "TCP", port: 81 };
