@@ -68,6 +68,9 @@ test("load, an outage, a spell of loss and a kill are all told, and a hung disk 
     await bravo.cli("status").succeeds(),
     /UNDER LOAD[^]*gateway red-bravo-alpha +[\d.]+ ms +[\d.]+ ms +\d\d\.\d %/,
   );
+  await until("the history to have sampled that", async () =>
+    (await bravo.get("/v1/history?object=alpha")).series[0].trafficRttMs.some((ms) => ms > 5),
+  );
   await overCeiling.stop();
 
   const overLine = await flood(bravo.lan.host, { host: internet, address: beacon.ipv4 }, 4700);
@@ -109,7 +112,8 @@ test("load, an outage, a spell of loss and a kill are all told, and a hung disk 
   t.regex(text, /WAN net1 was down for [^]*WAN net2 was poor for [^]*slicegate was not running for/);
   const { series } = await bravo.get("/v1/history?object=alpha");
   t.like(series, [{ kind: "gateway", name: "red-bravo-alpha" }]);
-  t.true(["dropPercent", "trafficRttMs", "sentKbps"].every((name) => Math.max(...series[0][name]) > 1));
+  t.true(["dropPercent", "sentKbps"].every((name) => Math.max(...series[0][name]) > 1));
+  t.true(series[0].trafficRttMs.some((ms, step) => ms > series[0].rttMs[step]));
 
   // Opening a FIFO waits until it has a writer.
   const hung = join(bravo.folder, "hung");
