@@ -34,6 +34,11 @@ import { UsageMeter } from "./usage-meter.ts";
 import { WanEvidence } from "./wan-evidence.ts";
 
 const savePauseMsPerGateway = 4;
+/**
+ * This many routes and rules are written without yielding, which takes some 10 ms. On a busy core, one turn of the event
+ * loop in between can take a second, during which the remaining gateways still send on their dead paths.
+ */
+const mostUrgentWrites = 1000;
 
 export interface SteererParts {
   kernel: SiteKernel;
@@ -274,17 +279,20 @@ export class Steerer {
     steering: Steering,
     { held, isPart }: { held?: Routing; isPart?: boolean },
   ): Promise<string[]> {
-    let writes: Write[] = [];
+    let urgent: Write[] = [];
+    let slow: Write[] = [];
     const compare = (): void => {
       const { routing, policies } = this.parts.kernel.compareSteering(site.claim, network, steering, held);
       const entries = [...routing.entries, ...policies.entries];
       if (isPart) this.ledger.openPart(entries);
       else this.ledger.open(entries);
       // Routes, rules and a word to the peers take microseconds and nft milliseconds, so they go first.
-      writes = [...routing.puts, ...routing.removals, () => this.paths.act(), ...policies.puts];
+      urgent = [...routing.puts, ...routing.removals, () => this.paths.act()];
+      slow = policies.puts;
     };
-    const failures = await runWrites([compare]);
-    return [...failures, ...(await runWrites(this.ledger.booking(writes)))];
+    const failures = await runWrites([compare], 1);
+    const writes = this.ledger.booking([...urgent, ...slow]);
+    return [...failures, ...(await runWrites(writes, Math.min(urgent.length, mostUrgentWrites)))];
   }
 
   private async concludeWans({ site, network }: Followed, refused: readonly string[]): Promise<void> {

@@ -73,17 +73,20 @@ export function combine(...comparisons: Comparison[]): Comparison {
   };
 }
 
-/** Runs all writes, also after one fails, and returns the failures. It yields, so that probes can run. */
-export async function runWrites(writes: readonly Write[]): Promise<string[]> {
+/**
+ * Runs all writes, also after one fails, and returns the failures. It yields after a write, so that probes can run, but
+ * not after any of the first `urgentCount`.
+ */
+export async function runWrites(writes: readonly Write[], urgentCount: number = 0): Promise<string[]> {
   const failures: string[] = [];
   const time = new TimeSlice();
-  for (const write of writes) {
+  for (const [index, write] of writes.entries()) {
     try {
       await write();
     } catch (error) {
       failures.push(expectedFailure(error));
     }
-    await time.pause();
+    if (index >= urgentCount) await time.pause();
   }
   return failures;
 }

@@ -158,3 +158,14 @@ test("a route that returns after a failover is no repair, and one that another p
   await write("open", ["first", undefined], ["other", undefined]);
   t.deepEqual(repaired, ["first", "other"]);
 });
+
+test("slow urgent writes let nothing in between, and the others do", async (t) => {
+  const order = [];
+  const slowWrite = (name) => () => {
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
+    order.push(name);
+  };
+  setImmediate(() => order.push("other work"));
+  await runWrites(["first", "second", "third", "fourth"].map(slowWrite), 2);
+  t.deepEqual(order, ["first", "second", "third", "other work", "fourth"]);
+});
