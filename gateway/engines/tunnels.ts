@@ -37,12 +37,13 @@ export class Tunnels {
       this.stopping = Promise.all([this.stopping, tunnel?.stop()]);
     }
     for (const [key, wanted] of desired) {
-      const { dial, sending, sources } = wanted;
+      const { spec, dial, sending, sources } = wanted;
       const slot = this.slots.get(key) ?? this.open(key, wanted);
       if (dial && dial.count !== slot.dial?.count) slot.tunnel?.dial(dial.address);
       if (!isDeepStrictEqual(sending, slot.sending)) slot.tunnel?.setSending?.(sending);
       if (!isDeepStrictEqual(sources, slot.sources)) slot.tunnel?.allowSources(sources);
-      Object.assign(slot, { dial, sending, sources });
+      // The spec is equal to the slot's. With the same objects, the next run compares an unchanged tunnel at no cost.
+      Object.assign(slot, { spec, dial, sending, sources });
     }
   }
 
