@@ -133,7 +133,9 @@ export async function runPass(
   const changes = isAudit ? kernel.comparePlan(claim, network, held, plan) : kernel.compareChange(network, plan);
   const unflushed: string[] = [];
   const { guarded, forwarding, failures } = await kernel.apply(changes, () => {
-    state.applied = site;
+    // The first site is steered only after all of these writes. Steering starts every tunnel, and forwarding, which
+    // waits for the disk, would come on only after that work.
+    if (state.applied) state.applied = site;
     // This must end before the pass removes the routes and rules that these flows still use.
     unflushed.push(...staleFlows.flatMap(flushFlows));
   });
@@ -142,6 +144,7 @@ export async function runPass(
   failures.push(...unflushed);
   if (!hasNewDecisions) save();
   if (guarded) {
+    state.applied = site;
     if (isAudit || touchesDevices(changes)) state.readNetwork();
     await (isAudit ? steerer.audit() : steerer.followEdit());
     failures.push(...(await runWrites([() => parts.remappedFlows.flush(site)])));
