@@ -27,7 +27,8 @@ function lastMoveMs(text, gatewayCount, cutMs) {
 }
 
 /** Pings write to files, as reading so many pipes would take processor time from the daemons. No daemon watches these. */
-async function cutOnce({ site, peers, size }) {
+async function cutOnce(estate) {
+  const { site, peers, size } = estate;
   const folder = mkdtempSync(join(site.pod.lab.folder, "pings-"));
   const targets = range(size.slices).flatMap((slice) => peers.map((_, peer) => addressIn(slice, peer + 1, 1)));
   const pings = targets.map((target) => `ping -n -D -i ${intervalMs / 1000} ${target} > ${join(folder, target)} &`);
@@ -37,23 +38,33 @@ async function cutOnce({ site, peers, size }) {
     );
   const untilAllAnswer = (sinceMs) =>
     until("every ping to be answered", () => targets.every((target) => replyTimesMs(target).at(-1) > sinceMs), 60_000);
-  const routes = join(folder, "routes");
-  const monitor = site.pod.start(["sh", "-c", `exec ip -tshort monitor route > ${routes}`]);
+  const monitors = [site, ...peers].map(({ pod, name }) =>
+    pod.start(["sh", "-c", `exec ip -tshort monitor route > ${join(folder, name)}`]),
+  );
   const running = site.app.host.start(["sh", "-c", `${pings.join("\n")}\nwait`]);
   await untilAllAnswer(0);
-  await sleep(1500 + Math.random() * 200);
-  const cutMs = Date.now();
+  await estate.untilReported();
+  await sleep(Math.random() * 200);
+  const askedMs = Date.now();
   await site.wan("net1").dropSilently();
+  const droppedMs = Date.now();
   // A gateway that moved in time may still stumble while the dead paths find other WANs.
   await sleep(watchedMs);
   await untilAllAnswer(Date.now());
   running.killWithChildren();
-  await monitor.stop();
+  await Promise.all(monitors.map((monitor) => monitor.stop()));
   const gapsMs = targets.map((target) => {
     const timesMs = replyTimesMs(target);
-    return Math.max(...timesMs.map((timeMs, index) => (timeMs > cutMs ? timeMs - timesMs[index - 1] : 0)));
+    return Math.max(...timesMs.map((timeMs, index) => (timeMs > askedMs ? timeMs - timesMs[index - 1] : 0)));
   });
-  return { gapMs: Math.max(...gapsMs), ownMs: lastMoveMs(readFileSync(routes, "utf8"), size.gateways, cutMs) };
+  // nft takes tens of milliseconds on a busy core. The last reply to any ping dates the cut more closely.
+  const cutMs = Math.max(askedMs, ...targets.flatMap(replyTimesMs).filter((timeMs) => timeMs < droppedMs));
+  const movedMs = ({ name }, count) => lastMoveMs(readFileSync(join(folder, name), "utf8"), count, cutMs);
+  return {
+    gapMs: Math.max(...gapsMs),
+    ownMs: movedMs(site, size.gateways),
+    peersMs: Math.max(...peers.map((peer) => movedMs(peer, size.slices))),
+  };
 }
 
 export async function* cutFigures(estate, mostMs = estate.size.most.cutMs) {
@@ -71,15 +82,8 @@ export async function* cutFigures(estate, mostMs = estate.size.most.cutMs) {
     await sleep(2000);
     return result;
   });
-  yield atMost(
-    "silent cut to the last gateway moved",
-    results.map(({ gapMs }) => gapMs),
-    "ms",
-    mostMs,
-  );
-  yield atMost(
-    "the same, to this site's own last route",
-    results.map(({ ownMs }) => ownMs),
-    "ms",
-  );
+  const column = (key) => results.map((result) => result[key]);
+  yield atMost("silent cut to the last gateway moved", column("gapMs"), "ms", mostMs);
+  yield atMost("the same, to this site's own last route", column("ownMs"), "ms");
+  yield atMost("the same, to the peers' last route", column("peersMs"), "ms");
 }

@@ -1,5 +1,6 @@
 // The lab of the scale benchmark: one measured site, three peers, and an API server that is its hub and its cluster.
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { beacon, buildInternet } from "../../../deploy/lab/internet.ts";
 import { Site, writeWhole } from "../../../deploy/lab/site.ts";
 import { until } from "../../../deploy/lab/until.ts";
@@ -117,5 +118,17 @@ export class Estate {
       async () => (await api.call("GET", api.path(rules[0], false))).items.every(isInSync),
       120_000,
     );
+  }
+
+  /** Resolves once nothing has been written to the API server for 1.5 s. Its work would take the peers' core. */
+  async untilReported() {
+    const { api, configs } = this;
+    const revision = async () => (await api.call("GET", api.path(configs[0], false))).metadata.resourceVersion;
+    const isQuiet = async () => {
+      const before = await revision();
+      await sleep(1500);
+      return (await revision()) === before;
+    };
+    await until("the site's reports to end", isQuiet, 120_000);
   }
 }
