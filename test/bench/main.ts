@@ -30,7 +30,7 @@ import { builtinCutFigures, scaleFigures } from "./scale/figures.ts";
 import { manyPeerFigures } from "./scale/many-peers.ts";
 import { nameFigures, serviceFigures } from "./services/figures.ts";
 import { shapingFigures } from "./shaping.ts";
-import { manySiteFigures, siteFigures } from "./sites.ts";
+import { manySiteFigures, siteFigures, stagedPageFigures } from "./sites.ts";
 import { topFigures } from "./top.ts";
 import { allowFigures, relayFigures } from "./topology.ts";
 import { falseTakeoverFigures, takeoverFigures, upstreamTakeoverFigures } from "./two-gateways.ts";
@@ -72,6 +72,7 @@ const benchmarks = {
   "tenfold-cut": builtinCutFigures,
   "many-peers": manyPeerFigures,
   sites: siteFigures,
+  page: stagedPageFigures,
   "many-sites": manySiteFigures,
   fleet: fleetFigures,
   names: nameFigures,
