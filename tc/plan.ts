@@ -21,11 +21,6 @@ const leastQueueBytes = 6000;
 const leastRateKbps = 8;
 const unlimitedKbps = 100_000_000;
 const lastPriority = 7;
-/**
- * Ethernet, IPv4, the transport, and OpenVPN's header and tag as they are between two peers of 2.7. Any other pair has
- * 4 bytes less, and so stays 0.3 % below its ceiling with full packets.
- */
-const wireOverheadBytes = { udp: 14 + 20 + 8 + 28, tcp: 14 + 20 + 32 + 30 } as const;
 /** The kernel's own limit for fq_codel. */
 const mostQueuePackets = 10_240;
 /** The fast lane is sure of this much of the ceiling and the bulk lane of the rest, so neither starves the other. */
@@ -113,16 +108,17 @@ export function nodesOf(link: Link, trunkKbps: number, leaves: ClassSpec[]): Tre
 export interface ShapedTunnel {
   device: DeviceName;
   mtu: number;
-  protocol: "udp" | "tcp";
+  /** What the tunnel adds to each packet on the wire. */
+  overheadBytes: number;
   /** 0 is unshaped. */
   ceilingKbps: number;
 }
 
 /** Lanes are told apart before encryption: reordering after it would trip the peer's replay window. */
-export function planTunnelTree({ device, mtu, protocol, ceilingKbps: ceilKbps }: ShapedTunnel): Tree | undefined {
+export function planTunnelTree({ device, mtu, overheadBytes, ceilingKbps: ceilKbps }: ShapedTunnel): Tree | undefined {
   if (ceilKbps === 0) return undefined;
   const fastKbps = ceilKbps * fastLaneShare;
-  const nodes = nodesOf({ mtu, overheadBytes: wireOverheadBytes[protocol] }, ceilKbps, [
+  const nodes = nodesOf({ mtu, overheadBytes }, ceilKbps, [
     { id: classIds.fast, rateKbps: fastKbps, ceilKbps, priority: 0, queueKbps: fastKbps },
     { id: classIds.bulk, rateKbps: ceilKbps - fastKbps, ceilKbps, priority: 1, queueKbps: ceilKbps, mixed: true },
   ]);

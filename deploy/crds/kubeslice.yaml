@@ -26,7 +26,7 @@ spec:
               type: object
               properties:
                 sliceName: { type: string }
-                gatewayType: { type: string, enum: [OpenVPN] }
+                gatewayType: { type: string, enum: [OpenVPN, Wireguard] }
                 gatewayHostType: { type: string, enum: [Server, Client] }
                 gatewayConnectivityType: { type: string, enum: [NodePort, LoadBalancer] }
                 gatewayProtocol: { type: string, enum: [UDP, TCP] }

@@ -73,7 +73,12 @@ function summarise({ cluster, purpose, roles, multiWan, slices, gateways, namesp
         : {};
       return { name, subnet, interface: attachment, qos, ...namespaces };
     }),
-    gateways: gateways.map(({ name, role, readiness }) => ({ name, role, state: readiness.state })),
+    gateways: gateways.map(({ name, role, readiness }) => ({
+      name,
+      role,
+      type: readiness.state === "ready" ? readiness.pairing.kind.type : undefined,
+      state: readiness.state,
+    })),
   };
 }
 

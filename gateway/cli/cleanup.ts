@@ -6,6 +6,7 @@ import { lockNamespace } from "../../native/sockets/lock.ts";
 import { removeFlowTable } from "../daemon/flows/table.ts";
 import { SiteKernel } from "../daemon/kernel.ts";
 import { requireKernelAccess } from "../daemon/prerequisites.ts";
+import { removeControlSockets } from "../engines/wireguard/control-socket.ts";
 import { removeIpsecEntries } from "../ipsec/leftovers.ts";
 import { resolveClaim } from "../settings/claim.ts";
 import { parseSettings } from "../settings/settings.ts";
@@ -31,7 +32,13 @@ export async function cleanup(flags: { config?: string; stateDir: string; json?:
   const { entries, puts, removals } = new SiteKernel(host).compareWithNothing(
     host.value.claim ?? claimIn(flags.config),
   );
-  const failures = await runWrites([...puts, ...removals, () => removeFlowTable(), removeIpsecEntries]);
+  const failures = await runWrites([
+    ...puts,
+    ...removals,
+    () => removeFlowTable(),
+    removeIpsecEntries,
+    removeControlSockets,
+  ]);
   if (failures.length === 0) host.remove();
 
   const problems = failures.map((failure) => problem("kernel-refused", { object: "Kernel" }, `Could not ${failure}.`));

@@ -263,6 +263,11 @@ command(
       "how many blocks a new subnet is cut into (default: 16)",
       field.wholeNumber(2, 256),
     ),
+    checkedOption(
+      "--type <openvpn|wireguard>",
+      "the kind of tunnel (default: openvpn)",
+      z.enum(["openvpn", "wireguard"]),
+    ),
     checkedOption("--protocol <udp|tcp>", "the tunnels' transport (default: udp)", z.enum(["udp", "tcp"])),
     checkedOption(
       "--port <number>",

@@ -3,7 +3,7 @@ import { dirname } from "node:path";
 import { distinct } from "../../native/collections/diff.ts";
 import { roomLeft } from "../pair/blocks.ts";
 import type { FleetPlan } from "../pair/fleet.ts";
-import { hasSite, maxSites } from "../pair/layout.ts";
+import { gatewayTypeOf, hasSite, maxSites } from "../pair/layout.ts";
 import type { FleetRequest } from "../pair/request.ts";
 import type { FileChange } from "../pair/transaction.ts";
 import { counted } from "./output.ts";
@@ -22,7 +22,8 @@ function notesOnKeys(
   { revoke, renew, sites }: FleetRequest,
 ): (string | false)[] {
   const repairs = repaired.map(({ server, client }) => `${server} with ${client}`);
-  const hasNewProtocol = before !== undefined && before.protocol !== layout.protocol;
+  const hasNewType = before !== undefined && before.type !== layout.type;
+  const hasNewTunnels = hasNewType || (before !== undefined && before.protocol !== layout.protocol);
   const withoutKeys = distinct(writes.map(({ file }) => dirname(file))).filter((site) => away.has(site));
   return [
     withoutKeys.length > 0 &&
@@ -33,9 +34,9 @@ function notesOnKeys(
     !revoke &&
       renew !== undefined &&
       "The earlier keys work until both ends of a pair have the new ones. If they were stolen, run this again with --revoke.",
-    hasNewProtocol &&
-      `Each pair has new keys for ${layout.protocol}, and is down from when one end has them until both have.`,
-    !hasNewProtocol &&
+    hasNewTunnels &&
+      `Each pair has new keys for ${hasNewType ? gatewayTypeOf(layout) : layout.protocol}, and is down from when one end has them until both have.`,
+    !hasNewTunnels &&
       repairs.length > 0 &&
       `These pairs have new keys, as their Secrets were not here, or out of date: ${some(repairs)}.`,
   ];

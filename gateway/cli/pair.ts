@@ -26,6 +26,7 @@ export interface PairFlags {
   subnet?: Prefix;
   namespace?: string;
   maxClusters?: number;
+  type?: "openvpn" | "wireguard";
   protocol?: "udp" | "tcp";
   port?: number;
   ceilingKbps?: number;
@@ -93,6 +94,7 @@ function toRequest(flags: PairFlags): FleetRequest {
   return {
     ...{ slice: flags.slice, sites, add, remove, renew, revoke, relay: flags.relay },
     ...{ blockLength: flags.block, maxClusters: flags.maxClusters, subnet: flags.subnet, firstPort: flags.port },
+    type: flags.type,
     settings: given({ namespace, protocol, days }),
     qos: given({ ceilingKbps, guaranteedKbps, priority, dscpClass: flags.dscp }),
   };
@@ -123,7 +125,7 @@ export async function pair(flags: PairFlags): Promise<number> {
   const finished = interrupted === JSON.stringify(request) ? readLayout(out, slice)?.draft : undefined;
   const planned = finished ? undefined : await plan(flags, request);
   if (planned) transaction.commit(planned.writes, JSON.stringify(request));
-  const { protocol, relay, sites = [], pairs = [] } = planned?.layout ?? finished ?? {};
+  const { type = "openvpn", protocol, relay, sites = [], pairs = [] } = planned?.layout ?? finished ?? {};
 
   const listed = sites.map(({ name, block }) => {
     const served = pairs.filter(({ server }) => server === name);
@@ -139,6 +141,7 @@ export async function pair(flags: PairFlags): Promise<number> {
   ];
   const result = {
     slice,
+    type,
     protocol,
     relay,
     layout: layoutFileOf(out, slice),

@@ -9,8 +9,9 @@ import { readToken } from "../api/token.ts";
 import type { ApiFlags, ApiClients } from "../daemon/api-clients.ts";
 import { Daemon } from "../daemon/daemon.ts";
 import { requireAllToRun } from "../daemon/prerequisites.ts";
-import type { Engine } from "../engines/engine.ts";
+import type { Engines } from "../engines/engine.ts";
 import { openVpnEngine } from "../engines/openvpn/engine.ts";
+import { wireGuardEngine } from "../engines/wireguard/engine.ts";
 import { findServiceAccount } from "../kube/service-account.ts";
 import { InputFiles } from "../sources/inputs.ts";
 import { InputWatch } from "../sources/watch.ts";
@@ -42,9 +43,12 @@ async function connect(flags: RunFlags, store: Store): Promise<ApiClients | unde
   return new ApiClients({ ...flags, serviceAccount }, store);
 }
 
-async function chooseEngine({ engine }: RunFlags, log: Logger): Promise<Engine> {
+async function chooseEngines({ engine }: RunFlags, log: Logger): Promise<Engines> {
   const stock = openVpnEngine(log);
-  return engine === "openvpn" ? stock : (await import("../engines/builtin/engine.ts")).builtinEngine(stock, log);
+  return {
+    OpenVPN: engine === "openvpn" ? stock : (await import("../engines/builtin/engine.ts")).builtinEngine(stock, log),
+    Wireguard: wireGuardEngine(log),
+  };
 }
 
 /** Ends the process. A request to an unreachable API server would otherwise keep it alive until its deadline. */
@@ -74,7 +78,7 @@ export async function run(flags: RunFlags): Promise<number> {
   const store = new Store(flags.stateDir, seed);
   const apiClients = await connect(flags, store);
   const options = { ...flags, ...siteOptions(flags), cluster: apiClients?.cluster ?? flags.cluster };
-  const engine = await chooseEngine(flags, log);
+  const engines = await chooseEngines(flags, log);
   const inputWatch = new InputWatch(options, new InputFiles(options, store.sources.value, apiClients?.sources));
   const daemon = new Daemon({
     options,
@@ -83,7 +87,7 @@ export async function run(flags: RunFlags): Promise<number> {
     inputWatch,
     firstInputs: await inputWatch.open(),
     apiClients,
-    engine,
+    engines,
     log,
     onSite: ({ paths }) => fitHeapTo(paths.length),
   });

@@ -40,7 +40,7 @@ function stateCell({ state, active, drained }: { state: string; active?: boolean
 }
 
 function pathCells(path: PathStatus): Cell[] {
-  const { id, state, standing, keys, wan, rttMs, lossPercent, mtu, cipher } = path;
+  const { id, state, standing, keys, wan, rttMs, lossPercent, mtu, cipher, engine } = path;
   const remarks = [
     ...(["good", "down"].includes(standing) ? [] : [standing]),
     ...(keys === "old" ? ["old keys"] : []),
@@ -51,7 +51,7 @@ function pathCells(path: PathStatus): Cell[] {
   const toneIfUp = remarks.length > 0 ? "doubtful" : "good";
   const tone = state === "down" ? "bad" : toneIfUp;
   const loss = lossPercent === undefined ? "" : `${Math.round(lossPercent)} %`;
-  return [{ text, tone }, wan, milliseconds(rttMs), loss, mtu, cipher];
+  return [{ text, tone }, wan, milliseconds(rttMs), loss, mtu, cipher, engine];
 }
 
 function gatewayRows({ name, role, remoteSubnet, via, state, paths }: GatewayStatus): Cell[][] {
@@ -218,7 +218,7 @@ export function statusTables(status: Status, style: TextStyle, previous?: Previo
     table(["METERED WAN", "RECEIVED", "SENT", "BUDGET", "USED", "MONTH ENDS"], usageRows(status.wans), style),
     table(["POLICY", "USES", "STANDING BY", "LAST RESORT"], shownPolicies.map(policyRow), style),
     table(
-      ["GATEWAY", "ROLE", "TO", "STATE", "PATH", "WAN", "RTT", "LOSS", "MTU", "CIPHER"],
+      ["GATEWAY", "ROLE", "TO", "STATE", "PATH", "WAN", "RTT", "LOSS", "MTU", "CIPHER", "ENGINE"],
       gateways.flatMap(gatewayRows),
       style,
     ),

@@ -1,5 +1,4 @@
-import { createHash } from "node:crypto";
-import type { Profile } from "./profile.ts";
+import { areSameKeys, expiryMsOf, keysOf, pairIdOf, type Profile } from "./profile.ts";
 
 interface StoredSet {
   profile: Profile;
@@ -35,27 +34,13 @@ const leastStepMs = 1000;
 /** Of their whole time, what old keys get if it ran out while nobody watched: the clock may be what is wrong. */
 const graceShare = 1 / 24;
 
-function isSame(one: Profile, other: Profile): boolean {
-  const fields = ["ca", "certificate", "privateKey", "tlsAuthKey", "keyDirection", "digest", "mtu"] as const;
-  return fields.every((field) => one[field] === other[field]);
-}
-
 /** Whether the stored keys were made from a later Secret than this one. */
 export function isOutdated(profile: Profile, stored: Pick<StoredKeys, "sets"> | undefined): boolean {
   return profile.validFromMs < (stored?.sets[0]?.profile.validFromMs ?? -Infinity);
 }
 
 function newSet(profile: Profile): KeySet {
-  const keys = { ...profile };
-  delete keys.revocationId;
-  delete keys.upstreamPushes;
-  return { profile: keys, pairId: pairIdOf(keys) };
-}
-
-/** The same at both ends of a pair, and different for keys that cannot talk to each other. */
-export function pairIdOf({ ca, tlsAuthKey, digest }: Profile): number {
-  const shared = [...ca.split(/(?<=END CERTIFICATE-----\n)/).sort(), tlsAuthKey, digest];
-  return createHash("sha256").update(shared.join()).digest().readUInt32BE();
+  return { profile: keysOf(profile), pairId: pairIdOf(profile) };
 }
 
 /** The key sets of one gateway, and which of them each path runs with. */
@@ -119,12 +104,12 @@ export class Keyring {
 
   /** Changes whenever `stored` does, and is far shorter. */
   get digest(): string {
-    const sets = this.sets.map(({ pairId, profile, supersededMs }) => [pairId, profile.validUntilMs, supersededMs]);
+    const sets = this.sets.map(({ pairId, profile, supersededMs }) => [pairId, expiryMsOf(profile), supersededMs]);
     return JSON.stringify({ ...this.stored, sets });
   }
 
   hasAsNewest(profile: Profile): boolean {
-    return isSame(this.newest.profile, profile);
+    return areSameKeys(this.newest.profile, profile);
   }
 
   /**
@@ -133,7 +118,7 @@ export class Keyring {
    */
   follow(profile: Profile, ports: readonly number[], wallMs: number): void {
     this.followClock(wallMs);
-    if (!this.outdated || !isSame(this.outdated, profile)) this.takeSecret(profile, wallMs);
+    if (!this.outdated || !areSameKeys(this.outdated, profile)) this.takeSecret(profile, wallMs);
     this.byPort = new Map(ports.map((port) => [port, this.setOf(port)]));
     for (const port of this.proven.keys()) if (!ports.includes(port)) this.proven.delete(port);
     for (const port of ports) if (!this.proven.has(port)) this.proven.set(port, this.setOf(port));
@@ -192,7 +177,7 @@ export class Keyring {
     this.outdated = undefined;
     if (!this.hasAsNewest(profile)) {
       this.newest.supersededMs = wallMs;
-      const newest = this.sets.find((set) => isSame(set.profile, profile)) ?? newSet(profile);
+      const newest = this.sets.find((set) => areSameKeys(set.profile, profile)) ?? newSet(profile);
       newest.supersededMs = undefined;
       this.sets = [newest, ...this.sets.filter((set) => set !== newest)];
     }

@@ -10,7 +10,7 @@ import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
 import { ControlServer } from "../control/server.ts";
 import { SocketFile } from "../control/socket-file.ts";
-import type { Engine } from "../engines/engine.ts";
+import type { Engines } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
 import type { HistoryQuery } from "../history/report.ts";
 import { PeerChannel } from "../peers/channel.ts";
@@ -70,7 +70,7 @@ export interface DaemonParts {
   /** Already opened. `firstInputs` is what its `open` returned. */
   inputWatch: InputWatch;
   firstInputs: Inputs;
-  engine: Engine;
+  engines: Engines;
   /** Present if there is an API server. */
   apiClients?: ApiClients;
   log: Logger;
@@ -141,7 +141,7 @@ export class Daemon {
   private readonly publishingSoon = new Alarm(() => this.publishing.request());
 
   constructor(private readonly parts: DaemonParts) {
-    const { options, store, inputWatch, firstInputs, engine, apiClients, log } = parts;
+    const { options, store, inputWatch, firstInputs, engines, apiClients, log } = parts;
     const { repairs, readiness, channel } = this;
     const requestPass = (): void => this.passes.request();
     this.events = new EventLog(log);
@@ -153,7 +153,7 @@ export class Daemon {
     };
     this.kernel = new SiteKernel(store.host, onRepair);
     this.state = new SiteState(firstInputs, options, store, this.kernel);
-    this.tunnels = new Tunnels(engine, (pathKey) => this.steerer.paths.onTunnelChange(pathKey));
+    this.tunnels = new Tunnels(engines, (pathKey) => this.steerer.paths.onTunnelChange(pathKey));
     this.names = new Names(
       store.names,
       () => this.egress,

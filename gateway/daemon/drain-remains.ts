@@ -40,7 +40,7 @@ export async function openConnections(
 
 function whyStaying({ role, peerKind, paths }: GatewayStatus, device: string): string {
   if (peerKind === "stock" && role === "Server")
-    return "its client is stock OpenVPN, which moves only when the WAN fails";
+    return "its client is not a slicegate, and moves only when the WAN fails";
   const hasOther = paths.some(({ wan, state }) => wan !== device && state === "up");
   return hasOther ? "its other path cannot take all of the traffic yet" : "it has no path on another WAN yet";
 }

@@ -164,6 +164,12 @@ export async function runPass(
   state.finished = { inputs, site };
   // A rule drops what removed tunnels still deliver. Once their devices have gone, another pass removes it.
   const retiredIn = (seen: Network): number => retiredTunnels(site.paths, seen).length;
-  if (retiredIn(state.network) < retiredIn(network)) await runPass(parts, failures.length > 0, onProblems);
+  // A device that was made again, as another kind, has lost the options and queues that the comparison found on it.
+  const isRemade = site.paths.some(({ device }) => {
+    const [before, after] = [network, state.network].map(({ devices }) => devices.get(device));
+    return before && after && before.isTun !== after.isTun;
+  });
+  if (isRemade || retiredIn(state.network) < retiredIn(network))
+    await runPass(parts, isRemade || failures.length > 0, onProblems);
   return isAudit;
 }

@@ -2,7 +2,7 @@
 import { randomInt } from "node:crypto";
 import { unlessRefused } from "../../native/errors/failure.ts";
 import { ifbName, type DeviceName } from "../../native/net/device-name.ts";
-import type { Network } from "../../native/net/network.ts";
+import { isTunnelDevice, type Network } from "../../native/net/network.ts";
 import { readPacketCounts } from "../../native/netlink/counters.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { findTcpSegments, readTcpSegments } from "../../native/netlink/tcp-segments.ts";
@@ -12,6 +12,7 @@ import { nextBeatMs } from "../../native/timers/beat.ts";
 import { mostBurstBytesAt } from "../../tc/line.ts";
 import { readClassStats } from "../../tc/stats.ts";
 import { classIds } from "../../tc/tree.ts";
+import type { TunnelSpec } from "../engines/engine.ts";
 import { pushesOf } from "../engines/pushes.ts";
 import type { DesiredTunnel, Tunnels } from "../engines/tunnels.ts";
 import type {
@@ -107,23 +108,30 @@ function desiredTunnel(
 ): DesiredTunnel | undefined {
   const { device, port, pairing, slice } = path;
   const live = network.devices.get(device);
-  if (!live?.isTun) return undefined;
+  if (!live || !isTunnelDevice(live)) return undefined;
   const { role, protocol, local, remote } = pairing;
-  const spec = {
+  const common = {
     role,
     protocol,
     local,
     remote,
-    profile,
     gatewayKey: path.gatewayKey,
     device,
     deviceIndex: live.index,
     port,
     mark: pathMark(site.claim, path).value,
-    renegotiateSeconds: site.keyOptions.renegotiateSeconds,
-    pushes: pushesOf(pairing, slice.shortKeepalive === true),
     restarts,
   };
+  const spec: TunnelSpec =
+    profile.type === "Wireguard"
+      ? { type: profile.type, profile, ...common }
+      : {
+          type: profile.type,
+          profile,
+          renegotiateSeconds: site.keyOptions.renegotiateSeconds,
+          pushes: pushesOf(pairing, slice.shortKeepalive === true),
+          ...common,
+        };
   return {
     spec,
     dial,

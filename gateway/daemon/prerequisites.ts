@@ -1,8 +1,9 @@
 import { execFile } from "node:child_process";
-import { closeSync, openSync, readFileSync } from "node:fs";
+import { closeSync, openSync } from "node:fs";
 import { promisify } from "node:util";
 import { addon, AddonError, addonRemedy } from "../../native/addon/load.ts";
 import { Failure, reasonOf } from "../../native/errors/failure.ts";
+import { hasCapability } from "../../native/process/capabilities.ts";
 import { programEnvironment } from "../../native/process/environment.ts";
 
 export interface Prerequisite {
@@ -13,17 +14,16 @@ export interface Prerequisite {
 }
 
 const capabilities = {
-  NET_ADMIN: { bit: 12n, purpose: "to set routes, rules, queues and nftables" },
-  NET_RAW: { bit: 13n, purpose: "to send probes" },
-  SETUID: { bit: 7n, purpose: "for OpenVPN to give up root" },
-  SETGID: { bit: 6n, purpose: "for OpenVPN to give up root" },
+  NET_ADMIN: "to set routes, rules, queues and nftables",
+  NET_RAW: "to send probes",
+  SETUID: "for OpenVPN to give up root",
+  SETGID: "for OpenVPN to give up root",
 } as const;
 
 function capability(short: keyof typeof capabilities): Prerequisite {
-  const effective = BigInt(`0x${/^CapEff:\s*(\w+)/m.exec(readFileSync("/proc/self/status", "utf8"))?.[1] ?? "0"}`);
-  const { bit, purpose } = capabilities[short];
+  const purpose = capabilities[short];
   const name = `CAP_${short}`;
-  if ((effective >> bit) & 1n) return { name };
+  if (hasCapability(short)) return { name };
   const remedy = `Run as root, and in a pod add ${short} to securityContext.capabilities.`;
   return { name, lack: { fault: `${name} is missing; it is needed ${purpose}.`, remedy } };
 }
@@ -50,7 +50,8 @@ function builtAddon(): Prerequisite {
 }
 
 async function program(name: string, debianPackage: string, minVersion: [number, number]): Promise<Prerequisite> {
-  const remedy = `Install version ${minVersion.join(".")} or later (apt-get install ${debianPackage}) and have it on PATH.`;
+  const wanted = minVersion.some(Boolean) ? `version ${minVersion.join(".")} or later` : "it";
+  const remedy = `Install ${wanted} (apt-get install ${debianPackage}) and have it on PATH.`;
   try {
     const { stdout } = await promisify(execFile)(name, ["--version"], { env: programEnvironment() });
     const [version = "", major = 0, minor = 0] = /(\d+)\.(\d+)[.\d]*/.exec(stdout) ?? [];
@@ -60,6 +61,15 @@ async function program(name: string, debianPackage: string, minVersion: [number,
   } catch (error) {
     return { name, lack: { fault: `${name} cannot be run: ${reasonOf(error).trim()}.`, remedy } };
   }
+}
+
+/** Checks the programs that only WireGuard gateways need. setpriv has `--pdeathsig` from 2.33. */
+export function surveyWireGuard(hasKernelModule: boolean): Promise<Prerequisite[]> {
+  const userSpace = (): Promise<Prerequisite>[] => [
+    program("wireguard-go", "wireguard-go", [0, 0]),
+    program("setpriv", "util-linux", [2, 33]),
+  ];
+  return Promise.all([program("wg", "wireguard-tools", [1, 0]), ...(hasKernelModule ? [] : userSpace())]);
 }
 
 const nft = (): Promise<Prerequisite> => program("nft", "nftables", [1, 0]);

@@ -1,3 +1,4 @@
+import { expiryMsOf } from "../credentials/profile.ts";
 import { siteOf, type DoctorContext } from "./context.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
 
@@ -9,9 +10,10 @@ function expiriesOf(context: DoctorContext): { name: string; endMs: number }[] {
     return context.status.gateways.flatMap(({ name, certificateExpires: end }) =>
       end ? { name, endMs: Date.parse(end) } : [],
     );
-  return siteOf(context).gateways.flatMap(({ name, readiness }) =>
-    readiness.state === "ready" ? { name, endMs: readiness.pairing.profile.validUntilMs } : [],
-  );
+  return siteOf(context).gateways.flatMap(({ name, readiness }) => {
+    const endMs = readiness.state === "ready" ? expiryMsOf(readiness.pairing.profile) : undefined;
+    return endMs === undefined ? [] : { name, endMs };
+  });
 }
 
 /**

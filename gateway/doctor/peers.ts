@@ -23,7 +23,7 @@ async function probePort(context: DoctorContext, pairing: Pairing, port: number)
     }),
   );
   const outcomes = await Promise.all(probes);
-  return (["answered", "refused", "silent"] as const).find((outcome) => outcomes.includes(outcome));
+  return (["answered", "refused", "unrefused", "silent"] as const).find((outcome) => outcomes.includes(outcome));
 }
 
 /** The message and the remedy for a probe's result. */
@@ -45,6 +45,11 @@ function adviceOn(
         `Nothing listens at ${place}.`,
         `Start the gateway at ${peer}, and check what forwards those ports to it.`,
       ];
+    case "unrefused":
+      return [
+        `Nothing refuses ${place}. WireGuard answers no probe, so that is all that can be seen from here.`,
+        `Open those ports in the firewall and NAT before ${peer}, and check that doctor there shows the same id of the keys.`,
+      ];
     case "silent":
       return [
         `Nothing answers at ${place}.`,
@@ -60,7 +65,7 @@ async function probePorts(
   ports: number[],
 ): Promise<[ProbeResult, number[]] | undefined> {
   const outcomes = await Promise.all(ports.map((port) => probePort(context, pairing, port)));
-  const worst = (["silent", "refused", "answered"] as const).find((outcome) => outcomes.includes(outcome));
+  const worst = (["silent", "refused", "unrefused", "answered"] as const).find((outcome) => outcomes.includes(outcome));
   return worst && [worst, ports.filter((_, index) => outcomes[index] === worst)];
 }
 
@@ -116,6 +121,7 @@ async function byProbing(context: DoctorContext, name: string, pairing: Pairing,
   const answer = await probePorts(context, pairing, pairing.ports);
   if (!answer) return skipped("No route leads to its server before the daemon has made the WANs' routes.");
   const [message, remedy] = adviceOn(answer[0], pairing, answer[1], peer);
+  if (answer[0] === "unrefused") return skipped(message);
   return answer[0] === "answered" ? ok(message) : error(message, remedy);
 }
 

@@ -84,6 +84,8 @@ const remedies: Record<ProblemCode, string> = {
   "gateway-down": "Check that the peer runs, and that the server's ports are open to it.",
   "secret-missing": "Add the gateway's Secret, in the gateway's namespace.",
   "secret-invalid": 'Make the pair\'s Secrets again, on the hub or with "slicegate pair --renew SITE".',
+  "secret-type-mismatch":
+    'Give both ends the gatewayType that their Secrets are for, or make the Secrets again, on the hub or with "slicegate pair --type TYPE".',
   "directive-refused": "Remove that line from the Secret, and find out who wrote it.",
   "certificate-unfit": "Give the gateway its own Secret, renew it, or set the clock.",
   "certificate-expiring": 'Make the pair\'s Secrets again, on the hub or with "slicegate pair --renew SITE".',

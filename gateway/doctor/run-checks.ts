@@ -17,6 +17,7 @@ import { checkRules } from "./rules.ts";
 import { checkServices } from "./services.ts";
 import { checkSysctls } from "./sysctls.ts";
 import { checkWans } from "./wans.ts";
+import { checkWireGuard } from "./wireguard.ts";
 
 export interface DoctorReport {
   /** No check found an error. */
@@ -44,7 +45,7 @@ export async function runChecks(context: DoctorContext): Promise<DoctorReport> {
   const membership = membershipOf(context, servers);
   const checks: Record<CheckName, Check> = {
     daemon: checkDaemon,
-    host: checkHost,
+    host: async () => [...checkHost(context), ...(await checkWireGuard(context))],
     kernel: checkKernelFeatures,
     sysctls: checkSysctls,
     firewall: checkFirewall,

@@ -1,25 +1,39 @@
 import type { ChannelStats, Standby } from "../../native/channel/messages.ts";
 import type { Address, Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
+import type { OpenVpnProfile } from "../credentials/openvpn-profile.ts";
+import type { WireGuardProfile } from "../credentials/wireguard-profile.ts";
 import type { Pairing, Slice } from "../slices/model.ts";
 import type { Pushes } from "./pushes.ts";
 
-/** The configuration of one tunnel. If any of it changes, the tunnel is restarted. */
-export interface TunnelSpec extends Omit<Pairing, "ports" | "hosts" | "addresses" | "isRelay"> {
+interface CommonSpec extends Pick<Pairing, "role" | "protocol" | "local" | "remote"> {
   /** The same for all paths of a gateway. */
   gatewayKey: string;
-  /** A TUN device that exists and is up. */
+  /** A device of the tunnel's kind that exists and is up. */
   device: DeviceName;
   deviceIndex: number;
   port: number;
   /** The firewall mark of the tunnel's socket. */
   mark: number;
-  renegotiateSeconds: number;
-  /** The options that a server pushes. Empty for a client. */
-  pushes: Pushes;
   /** Counts the restarts that the tunnel has asked for. */
   restarts: number;
 }
+
+export interface OpenVpnSpec extends CommonSpec {
+  type: "OpenVPN";
+  profile: OpenVpnProfile;
+  renegotiateSeconds: number;
+  /** The options that a server pushes. Empty for a client. */
+  pushes: Pushes;
+}
+
+export interface WireGuardSpec extends CommonSpec {
+  type: "Wireguard";
+  profile: WireGuardProfile;
+}
+
+/** The configuration of one tunnel. If any of it changes, the tunnel is restarted. */
+export type TunnelSpec = OpenVpnSpec | WireGuardSpec;
 
 export type SliceClasses = Pick<Slice, "multipath" | "classes">;
 
@@ -61,7 +75,7 @@ export type TunnelReport =
       localAddress?: Address;
       receivedBytes: number;
       sentBytes: number;
-      /** "ready" if the session can carry `duplicate` and `resend`, or why the peer cannot. Absent on stock OpenVPN. */
+      /** "ready" if the session can carry `duplicate` and `resend`, or why the peer cannot. Only the built-in engine has it. */
       multipath?: string;
       /** How many copies it has carried of other paths' packets. Its device does not count those. */
       copies?: number;
@@ -70,7 +84,7 @@ export type TunnelReport =
 export interface Tunnel {
   readonly report: TunnelReport;
   readonly engineStatus: EngineStatus;
-  /** Absent on stock OpenVPN, which sends each packet once and as it comes. */
+  /** Absent on an engine that sends each packet once and as it comes. */
   setSending?(sending: Sending): void;
   /** Sets the sources that the peer's packets may have, beside its tunnel address. */
   allowSources(sources: readonly Prefix[]): void;
@@ -79,9 +93,15 @@ export interface Tunnel {
   stop(): Promise<void>;
 }
 
-/** An implementation of the tunnel protocol. Routing, QoS, probing and status work the same with each. */
-export interface Engine {
+/** An implementation of one kind of tunnel. Routing, QoS, probing and status work the same with each. */
+export interface Engine<Spec extends TunnelSpec> {
   readonly name: string;
   /** Starts a tunnel. It reconnects until it is stopped, and calls `onChange` when its state changes. */
-  start(spec: TunnelSpec, sources: readonly Prefix[], onChange: () => void): Tunnel;
+  start(spec: Spec, sources: readonly Prefix[], onChange: () => void): Tunnel;
+}
+
+/** The engine for each type of gateway. */
+export interface Engines {
+  OpenVPN: Engine<OpenVpnSpec>;
+  Wireguard: Engine<WireGuardSpec>;
 }

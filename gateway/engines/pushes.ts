@@ -16,7 +16,7 @@ function keepalive(pingSeconds: number, restartSeconds: number): string[] {
 
 /** Returns a server's pushes. With a Secret from KubeSlice they match its own server's, unless `isShort` asks for our keepalive. */
 export function pushesOf({ role, local, profile }: Pairing, isShort: boolean): Pushes {
-  if (role === "Client") return { forAny: [], forStock: [] };
+  if (role === "Client" || profile.type !== "OpenVPN") return { forAny: [], forStock: [] };
   const topology = "topology subnet";
   const gateway = `route-gateway ${local.vpnIp}`;
   const upstream = isShort ? undefined : profile.upstreamPushes;

@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Address, Prefix } from "../../native/net/address.ts";
 import { TimeSlice } from "../../native/timers/time-slice.ts";
-import type { EngineStatus, Engine, Sending, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
+import type { Path } from "../slices/model.ts";
+import type { Engines, EngineStatus, Sending, Tunnel, TunnelReport, TunnelSpec } from "./engine.ts";
 
 export interface DesiredTunnel {
   spec: TunnelSpec;
@@ -25,7 +26,7 @@ export class Tunnels {
   private starting: Promise<unknown> = Promise.resolve();
 
   constructor(
-    private readonly engine: Engine,
+    private readonly engines: Engines,
     private readonly onChange: (key: string) => void,
   ) {}
 
@@ -61,8 +62,8 @@ export class Tunnels {
     await this.stopping;
   }
 
-  engineStatus(key: string): EngineStatus {
-    return this.slots.get(key)?.tunnel?.engineStatus ?? { engine: this.engine.name };
+  engineStatus({ key, pairing }: Pick<Path, "key" | "pairing">): EngineStatus {
+    return this.slots.get(key)?.tunnel?.engineStatus ?? { engine: this.engines[pairing.kind.type].name };
   }
 
   async stop(): Promise<void> {
@@ -70,12 +71,18 @@ export class Tunnels {
     await this.stopping;
   }
 
+  private start({ spec, sources }: DesiredTunnel, onChange: () => void): Tunnel {
+    return spec.type === "Wireguard"
+      ? this.engines.Wireguard.start(spec, sources, onChange)
+      : this.engines.OpenVPN.start(spec, sources, onChange);
+  }
+
   private open(key: string, wanted: DesiredTunnel): Slot {
     const slot: Slot = { ...wanted };
     this.slots.set(key, slot);
     this.starting = Promise.all([this.stopping, this.starting]).then(async () => {
       if (this.slots.get(key) !== slot) return;
-      slot.tunnel = this.engine.start(slot.spec, slot.sources, () => this.onChange(key));
+      slot.tunnel = this.start(slot, () => this.onChange(key));
       slot.tunnel.setSending?.(slot.sending);
       if (slot.dial) slot.tunnel.dial(slot.dial.address);
       // Starting a process blocks for some milliseconds. Yield now and then, so that running tunnels' probes stay on time.

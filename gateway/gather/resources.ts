@@ -4,7 +4,8 @@ import { isIpsec, supportedKinds } from "../../cnf/sdewan/reader.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { dig, digText } from "../../native/parsing/dig.ts";
 import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
-import { readProfile } from "../credentials/profile.ts";
+import { readOpenVpnProfile } from "../credentials/openvpn-profile.ts";
+import { wireGuardRoleOf } from "../credentials/wireguard-profile.ts";
 import type { DoctorContext } from "../doctor/context.ts";
 import { withheld, type SecretDetector } from "./archive.ts";
 
@@ -22,7 +23,9 @@ export function knownResources({ inputs, store }: DoctorContext): Resource[] {
 }
 
 function describeKeys(secret: Resource): object {
-  const { value } = readProfile(secret);
+  const role = wireGuardRoleOf(secret);
+  if (role) return { summary: { type: "Wireguard", role } };
+  const { value } = readOpenVpnProfile(secret);
   if (!value) return {};
   const { commonName, digest, mtu, keyDirection, validFromMs, validUntilMs } = value;
   const validFrom = new Date(validFromMs).toISOString();

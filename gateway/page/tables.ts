@@ -40,12 +40,12 @@ function reasonCell(reason: string | undefined): Content {
 }
 
 function pathCells(path: PathStatus, names: WanNames): Content[] {
-  const { id, standing, active, wan, protocol, port, rttMs, trafficRttMs, lossPercent, overBudget } = path;
+  const { id, standing, active, wan, engine, protocol, port, rttMs, trafficRttMs, lossPercent, overBudget } = path;
   const drained = path.drained ? "its WAN here or at the peer is drained" : undefined;
   const reason = path.reason ?? (overBudget ? "its WAN here or at the peer is over its budget" : drained);
   const state = stateCell(standing === "good" ? "up" : standing, active);
   return [
-    `${id} · ${protocol} ${port}`,
+    `${id} · ${protocol} ${port} · ${engine}`,
     state,
     wan && names.of(wan),
     milliseconds(rttMs),

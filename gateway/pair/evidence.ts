@@ -20,7 +20,7 @@ export interface Evidence {
   /** Once for each time that a site is named. `isDialled` is set where a client names it. */
   sites: Found<{ name: string; block: Prefix; addresses?: string[]; isDialled?: boolean; isRelay?: boolean }>[];
   /** Once for each end whose file is there. */
-  pairs: Found<{ pair: SitePair; protocol: Layout["protocol"]; site: string }>[];
+  pairs: Found<{ pair: SitePair; type: Layout["type"]; protocol: Layout["protocol"]; site: string }>[];
 }
 
 /** The revocation mark that both of a pair's Secrets have reached. One that is not there does not count. */
@@ -69,7 +69,8 @@ function addGateway(
     port,
     revokedAt: markWith(remote.clusterName),
   };
-  evidence.pairs.push({ pair, protocol: spec.gatewayProtocol === "TCP" ? "tcp" : "udp", site, place });
+  const type = spec.gatewayType === "Wireguard" ? "wireguard" : undefined;
+  evidence.pairs.push({ pair, type, protocol: spec.gatewayProtocol === "TCP" ? "tcp" : "udp", site, place });
 }
 
 /** Collects the facts of the resources that can be read. */

@@ -40,12 +40,13 @@ function refuseWrongRun(out: string, { slice, sites }: FleetRequest, force: bool
 
 /**
  * Returns the sites whose Secrets are not here, as when they are kept off this machine. They keep their keys, unless
- * the slice's namespace or protocol has changed, which a Secret names.
+ * the slice's namespace, type or protocol has changed, which a Secret names.
  */
-function sitesWithKeysAway({ files }: HeldSlice, { slice, sites, namespace, protocol }: Layout): Set<string> {
+function sitesWithKeysAway({ files }: HeldSlice, { slice, sites, namespace, type, protocol }: Layout): Set<string> {
   const { configs, pairs } = evidenceOf(slice, files);
   const areOutdated =
-    configs.some((one) => one.namespace !== namespace) || pairs.some((one) => one.protocol !== protocol);
+    configs.some((one) => one.namespace !== namespace) ||
+    pairs.some((one) => one.type !== type || one.protocol !== protocol);
   return new Set(sites.flatMap(({ name }) => (areOutdated || files.get(name)?.secrets ? [] : name)));
 }
 

@@ -40,6 +40,10 @@ const layoutSchema = z.object({
   namespace: field.objectName,
   subnet: field.ipv4Subnet,
   blockLength: field.wholeNumber(17, smallestBlockLength),
+  type: z
+    .enum(["openvpn", "wireguard"])
+    .transform((type) => (type === "openvpn" ? undefined : type))
+    .optional(),
   protocol: z.enum(["udp", "tcp"]),
   firstPort: serverPort,
   days: field.wholeNumber(1, 36_500),
@@ -127,10 +131,10 @@ function copyComments(from: Document, to: Document): void {
 /** Returns the layout's text, with a line for each site and pair. The comments of `previous` are kept. */
 export function formatLayout(layout: Draft, previous: string = ""): string {
   const unlessEmpty = <Item>(items: Item[]): Item[] | undefined => (items.length > 0 ? items : undefined);
-  const { slice, namespace, subnet, blockLength, protocol, firstPort, days, qos, relay } = layout;
+  const { slice, namespace, subnet, blockLength, type, protocol, firstPort, days, qos, relay } = layout;
   const document = new Document(
     {
-      ...{ slice, namespace, subnet, blockLength, protocol, firstPort, days, qos, relay },
+      ...{ slice, namespace, subnet, blockLength, type, protocol, firstPort, days, qos, relay },
       sites: layout.sites.map((site) => ({
         name: site.name,
         addresses: unlessEmpty(site.addresses),

@@ -137,6 +137,8 @@ export function layoutFaults(draft: Draft): Fault[] {
     ];
   const faults: Fault[] = [];
   const refuse: Refuse = (path, message) => faults.push({ path, message });
+  if (draft.type === "wireguard" && draft.protocol === "tcp")
+    refuse(["protocol"], "WireGuard runs only over UDP. Choose the protocol udp, or the type openvpn.");
   checkQos(draft.qos, ["qos"], refuse);
   checkSites(draft, refuse);
   // The other checks compare sites with each other, and would only repeat these faults.

@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { addressAt, lengthOf, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
 import type { QosProfile } from "../../tc/profile.ts";
+import type { GatewayType } from "../credentials/profile.ts";
 
 export const maxSites = 250;
 
@@ -37,6 +38,8 @@ export interface Layout {
   subnet: Prefix;
   /** The prefix length of a new site's block, while plenty of the subnet is free. */
   blockLength: number;
+  /** Absent for OpenVPN. */
+  type?: "wireguard";
   protocol: "udp" | "tcp";
   firstPort: number;
   /** How long new certificates last. */
@@ -57,6 +60,10 @@ export type Draft = Omit<Layout, "sites"> & { sites: DraftSite[] };
 /** It depends on the slice's name, so that two slices at one site are unlikely to collide. */
 export function defaultFirstPort(slice: string): number {
   return 30_000 + 2 * (createHash("sha256").update(slice).digest().readUInt16BE() % 500);
+}
+
+export function gatewayTypeOf({ type }: Pick<Layout, "type">): GatewayType {
+  return type === "wireguard" ? "Wireguard" : "OpenVPN";
 }
 
 export function portsOf({ port }: SitePair): [number, number] {

@@ -29,6 +29,7 @@ export interface FleetRequest {
   maxClusters?: number;
   subnet?: Prefix;
   firstPort?: number;
+  type?: "openvpn" | "wireguard";
   settings?: Partial<Pick<Layout, "namespace" | "protocol" | "days">>;
   qos?: Partial<QosProfile>;
 }
@@ -153,6 +154,9 @@ export function applyRequest(
   const { remove = [], renew = [], relay, revoke, blockLength } = request;
   let draft = withSites(remove.reduce(withoutSite, held ?? emptyLayout(request)), request);
   draft = { ...draft, ...request.settings, qos: { ...draft.qos, ...request.qos } };
+  if (request.type !== undefined) draft.type = request.type === "wireguard" ? request.type : undefined;
+  if (draft.type === "wireguard" && request.settings?.days !== undefined)
+    throw new RequestError("--days is for certificates, and WireGuard's keys never expire. Leave it out.");
   if (relay !== undefined) draft.relay = relay || undefined;
   for (const name of renew.filter((one) => one !== "all")) requireSite(draft, "--renew", name);
   const hasNewSites = draft.sites.some(({ block }) => block === undefined);

@@ -1,9 +1,11 @@
 // The objects that KubeSlice's controller and certificate generator would make, so that their gateway runs on these too.
 import { hostOf, netmaskOf } from "../../native/net/address.ts";
 import type { Role } from "../credentials/profile.ts";
+import { createdAnnotation, publicKeyOf, wireGuardFiles } from "../credentials/wireguard-profile.ts";
 import type { PairKeys } from "./certificates.ts";
-import { blockIndex, gatewayName, gatewayNumber, hasSite, portsOf, vpnAddress } from "./layout.ts";
+import { blockIndex, gatewayName, gatewayNumber, gatewayTypeOf, hasSite, portsOf, vpnAddress } from "./layout.ts";
 import type { Layout, LayoutSite, SitePair } from "./layout.ts";
+import type { WireGuardKeys } from "./wireguard-keys.ts";
 
 const apiVersion = "worker.kubeslice.io/v1alpha1";
 
@@ -27,7 +29,7 @@ export function sliceConfigOf(layout: Layout, site: LayoutSite): object {
       sliceType: "Application",
       sliceIpamType: "Local",
       sliceGatewayProvider: {
-        sliceGatewayType: "OpenVPN",
+        sliceGatewayType: gatewayTypeOf(layout),
         sliceCaType: "Local",
         sliceGatewayProtocol: protocol.toUpperCase(),
       },
@@ -83,7 +85,7 @@ export function gatewayOf(layout: Layout, pair: SitePair, role: Role): object {
     metadata: { name, namespace: layout.namespace, labels },
     spec: {
       sliceName: layout.slice,
-      gatewayType: "OpenVPN",
+      gatewayType: gatewayTypeOf(layout),
       gatewayHostType: role,
       gatewayConnectivityType: "NodePort",
       gatewayProtocol: layout.protocol.toUpperCase(),
@@ -169,15 +171,23 @@ function clientFiles(layout: Layout, keys: PairKeys): Record<string, string> {
   };
 }
 
-/** The Secret with one end's keys and OpenVPN files. */
-export function secretOf(layout: Layout, pair: SitePair, role: Role, keys: PairKeys): object {
+function filesOf(layout: Layout, pair: SitePair, role: Role, keys: PairKeys | WireGuardKeys): Record<string, string> {
+  if ("ca" in keys) return role === "Server" ? serverFiles(layout, pair, keys) : clientFiles(layout, keys);
+  const { privateKey, peerPublicKey } = wireGuardFiles[role];
+  const peer = role === "Server" ? "Client" : "Server";
+  return { [privateKey]: lines(keys[role]), [peerPublicKey]: lines(publicKeyOf(keys[peer])) };
+}
+
+/** The Secret with one end's keys and, for OpenVPN, its files. */
+export function secretOf(layout: Layout, pair: SitePair, role: Role, keys: PairKeys | WireGuardKeys): object {
   const [local, remote] = endsOf(layout, pair, role);
   const name = gatewayName(layout.slice, local.name, remote.name);
-  const files = role === "Server" ? serverFiles(layout, pair, keys) : clientFiles(layout, keys);
+  const files = filesOf(layout, pair, role, keys);
+  const dated = "createdAt" in keys ? { annotations: { [createdAnnotation]: keys.createdAt } } : {};
   return {
     apiVersion: "v1",
     kind: "Secret",
-    metadata: { name, namespace: layout.namespace },
+    metadata: { name, namespace: layout.namespace, ...dated },
     type: "Opaque",
     data: Object.fromEntries(Object.entries(files).map(([key, text]) => [key, Buffer.from(text).toString("base64")])),
   };

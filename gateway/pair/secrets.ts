@@ -2,13 +2,14 @@
 import { isMapping } from "../../native/parsing/conform.ts";
 import { dig, digText } from "../../native/parsing/dig.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
-import { pairIdOf } from "../credentials/keyring.ts";
-import { readProfile, type Role } from "../credentials/profile.ts";
+import { pairIdOf, type Profile, type Role } from "../credentials/profile.ts";
 import { revocationAnnotation, revocationMarkOf } from "../credentials/revocation.ts";
+import { gatewayTypes, readCredentials } from "../slices/tunnel-kinds.ts";
 import { makePairKeys, type PairKeys } from "./certificates.ts";
-import { gatewayName, type Layout, type SitePair } from "./layout.ts";
+import { gatewayName, gatewayTypeOf, type Layout, type SitePair } from "./layout.ts";
 import { endsAt, secretOf } from "./resources.ts";
 import type { HeldFiles } from "./site-files.ts";
+import { makeWireGuardKeys, type WireGuardKeys } from "./wireguard-keys.ts";
 
 const roles = ["Server", "Client"] as const;
 
@@ -30,7 +31,7 @@ function withMetadata(body: unknown, namespace: string, mark: string | undefined
 
 /** The Secrets of a layout's pairs: those that the sites' files hold, and new ones in place of some. */
 export class FleetSecrets {
-  private readonly made = new Map<SitePair, PairKeys>();
+  private readonly made = new Map<SitePair, PairKeys | WireGuardKeys>();
 
   /** `revoked` holds the pairs whose mark is new in this run. */
   constructor(
@@ -48,8 +49,8 @@ export class FleetSecrets {
       .filter((role) => !away.has(siteOf(pair, role)))
       .map((role) => {
         const secret = this.held(pair, role);
-        const profile = secret && readProfile(secret).value;
-        if (!profile || profile.commonName !== secret.name || protocolOf(secret) !== this.layout.protocol) return NaN;
+        const profile = secret && this.fittingProfile(secret, role);
+        if (!profile) return NaN;
         // A Secret from before the mark, as out of a backup, holds the keys that were revoked.
         return (revocationMarkOf(secret.body) ?? "") < (pair.revokedAt ?? "") ? NaN : pairIdOf(profile);
       });
@@ -60,13 +61,15 @@ export class FleetSecrets {
   unreadableAt(pair: SitePair): string | undefined {
     const role = roles.find((one) => {
       const secret = this.held(pair, one);
-      return secret ? !readProfile(secret).value : this.files.get(siteOf(pair, one))?.secrets?.isDamaged;
+      if (!secret) return this.files.get(siteOf(pair, one))?.secrets?.isDamaged;
+      return gatewayTypes.every((type) => !readCredentials(secret, type, one).value);
     });
     return role && siteOf(pair, role);
   }
 
   async renew(pairs: readonly SitePair[]): Promise<void> {
-    const { days } = this.layout;
+    const { days, type } = this.layout;
+    if (type === "wireguard") return pairs.forEach((pair) => this.made.set(pair, makeWireGuardKeys()));
     const queue = [...pairs];
     const work = async (): Promise<void> => {
       for (let pair = queue.pop(); pair; pair = queue.pop())
@@ -99,6 +102,13 @@ export class FleetSecrets {
       return withMetadata(secretOf(layout, pair, role, keys), layout.namespace, mark);
     });
     return [...ours, ...others.map(({ body }) => body)];
+  }
+
+  /** Undefined unless the Secret is sound, and made for this end and the layout's type and protocol. */
+  private fittingProfile(secret: Resource, role: Role): Profile | undefined {
+    const profile = readCredentials(secret, gatewayTypeOf(this.layout), role).value;
+    if (profile?.type !== "OpenVPN") return profile;
+    return profile.commonName === secret.name && protocolOf(secret) === this.layout.protocol ? profile : undefined;
   }
 
   private nameOf(pair: SitePair, role: Role): string {

@@ -4,7 +4,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import { Failure } from "../../native/errors/failure.ts";
 import { lengthOf } from "../../native/net/address.ts";
 import type { QosProfile } from "../../tc/profile.ts";
-import { readProfile } from "../credentials/profile.ts";
+import { readOpenVpnProfile } from "../credentials/openvpn-profile.ts";
 import { evidenceOf, type Evidence } from "./evidence.ts";
 import { layoutFaults } from "./layout-rules.ts";
 import {
@@ -82,7 +82,7 @@ function firstPortOf(sites: readonly LayoutSite[], pairs: readonly SitePair[]): 
 /** How long the first usable certificate was made for. It is valid from the day before. */
 function daysOf(files: HeldFiles): number | undefined {
   for (const secret of [...files.values()].flatMap(({ secrets }) => secrets?.resources ?? [])) {
-    const { value } = readProfile(secret);
+    const { value } = readOpenVpnProfile(secret);
     if (value) return Math.max(1, Math.round((value.validUntilMs - value.validFromMs) / dayMs) - 1);
   }
   return undefined;
@@ -105,6 +105,7 @@ export function takeUp(slice: string, files: HeldFiles): Layout | undefined {
     namespace: config.namespace,
     subnet: config.subnet,
     blockLength: lengthOf(sites[0]?.block ?? config.subnet),
+    type: evidence.pairs[0]?.type,
     protocol: evidence.pairs[0]?.protocol ?? "udp",
     firstPort: firstPortOf(sites, [...known.values()]) ?? defaultFirstPort(slice),
     days: daysOf(files) ?? 825,

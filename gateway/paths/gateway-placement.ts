@@ -74,7 +74,7 @@ export class GatewayPlacement {
   }
 
   /**
-   * Whether the move would stop traffic that the other paths may not carry. A UDP tunnel that changes only its WAN needs
+   * Whether the move would stop traffic that the other paths may not carry. A tunnel that floats to another WAN needs
    * no handshake, so it may go to a WAN that takes all of that traffic. So may any tunnel while no other is up.
    */
   private wouldCut(path: TrackedPath, target: Place): boolean {
@@ -87,7 +87,7 @@ export class GatewayPlacement {
       return isShunned && path.isUp && from?.isDrained === true && from.wan?.metered !== true;
     }
     if (coversOf(gateway, path).length > 0) return false;
-    const floats = path.path.pairing.protocol === "udp" && target.address === path.placement.place?.address;
+    const floats = path.path.pairing.kind.floats && target.address === path.placement.place?.address;
     return uplink?.isOverBudget === true || isShunned || (!floats && othersUp(gateway.paths, path).length > 0);
   }
 
@@ -137,7 +137,8 @@ export class GatewayPlacement {
       isAnswering: watch.isUp,
       tunnel: phaseOf(tunnel),
       connectedMs: watch.connectedMs,
-      floats: path.path.pairing.protocol === "udp",
+      floats: path.path.pairing.kind.floats,
+      announcesEnd: path.path.pairing.kind.announcesEnd,
       isCovered: covers.some((other) => !other.watch.liveness.isInDoubt(nowMs)),
       canDrain: peer.kind === "slicegate" && covers.length > 0,
       isTryingKeys: !isUp && othersUp(paths, path).length === 0 && ring.older.length > 0,

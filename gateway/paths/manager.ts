@@ -223,8 +223,9 @@ export class PathManager {
     for (const { key, readiness } of site.gateways) {
       const paths = gatewayPaths.get(key) ?? [];
       if (readiness.state !== "ready" || paths.length === 0) continue;
-      const { role, local, remote, profile } = readiness.pairing;
-      const ring = this.rings.open(key, [role, local.gatewayName, remote.gatewayName].join(" "), profile);
+      const { role, kind, local, remote, profile } = readiness.pairing;
+      const owner = [role, local.gatewayName, remote.gatewayName].join(" ") + kind.keySuffix;
+      const ring = this.rings.open(key, owner, profile);
       const kept = former.get(key);
       const gateway =
         kept?.ring === ring ? kept : new GatewayPaths(ring, context, this.ports, () => this.earlyTick.ringBy(0));

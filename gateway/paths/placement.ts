@@ -36,8 +36,9 @@ export interface PathCondition {
   /** `answering`: a handshake is under way. */
   tunnel: "connected" | "answering" | "dialling" | "starting";
   connectedMs: number;
-  /** A UDP tunnel follows its rule to another WAN with no handshake. A TCP connection is tied to its source address. */
+  /** See `TunnelKind`. */
   floats: boolean;
+  announcesEnd: boolean;
   /** Another path is carrying all the traffic, so there is no hurry. */
   isCovered: boolean;
   /** Both ends can move the traffic off this path first, so a handshake costs nothing. */
@@ -61,6 +62,8 @@ const goldenRatio = (1 + Math.sqrt(5)) / 2;
 const patienceMs = 3000;
 /** With no other path, traffic waits meanwhile, and the server may have lost the session in a restart. */
 const lonePatienceMs = 1000;
+/** The wait before a covered path dials again where it is, if its server may have ended the session without a word. */
+const unannouncedEndMs = 300;
 /** Whether home works can only be learnt by going there, so each failure doubles the wait. */
 const homeWaitMs = { first: 1000, afterFailure: 5000, longest: 30 * 60_000 } as const;
 const settledMs = 60_000;
@@ -142,6 +145,7 @@ export class Placement {
     this.fellMs ??= nowMs;
     if (this.expectsTakeover(nowMs, this.fellMs, condition))
       return this.dialSuccessor(place, nowMs, choices, condition);
+    if (this.mayHaveEnded(nowMs, this.fellMs, condition)) return this.go(place, nowMs, condition);
     // The wait pauses while the tunnel's process starts: on a busy host, moving on would only start more processes. It
     // must not begin anew, as trying other keys starts the process every few seconds.
     if (condition.tunnel === "starting")
@@ -176,6 +180,13 @@ export class Placement {
     const { mayBeTakenOver, isCovered, isAnswering, tunnel, connectedMs } = condition;
     const isUnanswered = tunnel === "dialling" || (tunnel === "connected" && connectedMs < fellMs && !isAnswering);
     return mayBeTakenOver && !isCovered && isUnanswered && nowMs - fellMs < takeover.forMs;
+  }
+
+  /** Whether the session from before the fall may be gone, as after the server's restart, handover or change of keys. */
+  private mayHaveEnded(nowMs: number, fellMs: number, condition: PathCondition): boolean {
+    const { announcesEnd, isCovered, isAnswering, tunnel, connectedMs } = condition;
+    const isUnanswered = tunnel === "connected" && connectedMs < fellMs && !isAnswering;
+    return !announcesEnd && isCovered && isUnanswered && nowMs - fellMs >= unannouncedEndMs;
   }
 
   private dialSuccessor(place: Place, nowMs: number, choices: PlaceChoices, condition: PathCondition): void {
@@ -250,7 +261,7 @@ export class Placement {
   }
 
   /**
-   * Moves the path. The tunnel dials again, unless it is UDP, only its WAN changes, and its session may still be alive.
+   * Moves the path. The tunnel dials again, unless it floats, only its WAN changes, and its session may still be alive.
    */
   private go(next: Place, nowMs: number, condition: PathCondition): void {
     const { floats, tunnel } = condition;

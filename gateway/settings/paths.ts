@@ -36,11 +36,13 @@ export const paths = z
   })
   .prefault({});
 
+export const defaultRenegotiateSeconds = 3600;
+
 export const keys = z
   .object({
     keepOldHours: positiveNumber(10_000),
     warnDays: positiveNumber(10_000),
-    renegotiateSeconds: field.wholeNumber(2, 86_400).default(3600),
+    renegotiateSeconds: field.wholeNumber(2, 86_400).default(defaultRenegotiateSeconds),
   })
   .transform(({ keepOldHours, warnDays = 14, renegotiateSeconds }) => ({
     renegotiateSeconds,

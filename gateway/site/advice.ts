@@ -13,6 +13,7 @@ import type { Gateway, Slice } from "../slices/model.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import { movedDefaultRoutes } from "./default-route.ts";
 import { isSelected } from "./roles.ts";
+import { tunnelAdvice } from "./tunnel-advice.ts";
 
 const slowDetectionMs = 5000;
 
@@ -176,5 +177,6 @@ export function adviceOn(
     ...unknownSlices(settings, slices),
     ...unknownPeers(settings, gateways),
     ...slices.flatMap((slice) => sliceAdvice(slice, settings, inventory, gateways)),
+    ...tunnelAdvice(settings, slices, gateways),
   ];
 }

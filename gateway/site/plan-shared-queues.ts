@@ -86,7 +86,10 @@ function planGatewayTrees(all: readonly Path[]): Tree[] {
     if (!first || !second || usesOf(first.slice).length === 0) return [];
     const { mtu, pairing, ceilingKbps } = first;
     const tunnels = paths.map(({ device }) => device);
-    return planGatewayTree({ device: gatewayIfb(paths), mtu, protocol: pairing.protocol, ceilingKbps }, tunnels);
+    return planGatewayTree(
+      { device: gatewayIfb(paths), mtu, overheadBytes: pairing.kind.overheadBytes, ceilingKbps },
+      tunnels,
+    );
   });
 }
 

@@ -158,7 +158,7 @@ function planTrees(
     return plan.tunnelTree({
       device,
       mtu,
-      protocol: pairing.protocol,
+      overheadBytes: pairing.kind.overheadBytes,
       ceilingKbps: tunnelRateKbps(path, wans, placed),
     });
   });

@@ -5,8 +5,9 @@ import type { QosProfile } from "../../tc/profile.ts";
 import type { Profile, Role } from "../credentials/profile.ts";
 import type { MultipathMode, TrafficClass } from "./classes.ts";
 import type { AllowedAddresses, Topology } from "./topology/model.ts";
+import type { Protocol, TunnelKind } from "./tunnel-kinds.ts";
 
-export type Protocol = "udp" | "tcp";
+export type { Protocol };
 
 export interface GatewayEnd {
   gatewayName: string;
@@ -17,6 +18,7 @@ export interface GatewayEnd {
 /** All that it takes to run a gateway's tunnels. */
 export interface Pairing {
   role: Role;
+  kind: TunnelKind;
   protocol: Protocol;
   local: GatewayEnd;
   remote: GatewayEnd;

@@ -133,13 +133,13 @@ export function numberPaths(
     const given = gateway.pairing.ports;
     const ports = given.length > 0 ? given : portKeys(gateway.gatewayKey).map((key) => chosenPorts.first + portOf(key));
     const slotOf = allocator.assign(`slots/${gateway.gatewayKey}`, limits.pathsPerGateway, ports.map(String));
-    // A gateway that moves to another slice gets new devices, so its old tunnels never meet the new slice's rules.
+    // A gateway that moves to another slice or type gets new devices, so its old tunnels never meet the new rules.
     return ports.map((port, id) => ({
       id,
       port,
       slot: slotOf(String(port)) - 1,
       mtu: Math.min(gateway.pairing.profile.mtu, gateway.slice.mtu ?? Infinity),
-      key: `${gateway.slice.name}/${gateway.gatewayKey}/${port}`,
+      key: `${gateway.slice.name}/${gateway.gatewayKey}/${port}${gateway.pairing.kind.keySuffix}`,
       ...gateway,
     }));
   });

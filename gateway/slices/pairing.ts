@@ -4,10 +4,11 @@ import { familyOf, parseAddress } from "../../native/net/address.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import { problemAt } from "../../native/parsing/origin.ts";
 import { readOnce, type Resource } from "../../native/parsing/resource.ts";
-import { readProfile } from "../credentials/profile.ts";
+import { readOpenVpnProfile } from "../credentials/openvpn-profile.ts";
 import { checkGateway, dialledHosts, mayDial, type GatewayContext } from "./gateway-rules.ts";
 import type { GatewayEnd, Pairing } from "./model.ts";
 import { gatewaySchema, type GatewaySpec } from "./schemas.ts";
+import { readCredentials, tunnelKinds } from "./tunnel-kinds.ts";
 
 const decodeGateway = readOnce(({ body, origin }: Resource) => decode(gatewaySchema, body, origin, "warn"));
 
@@ -36,7 +37,7 @@ export interface CertificateDates {
  * the clock may be wrong, and OpenVPN checks the dates at each handshake.
  */
 export function checkDates(secret: Resource, { nowMs, warnMs }: CertificateDates): Problem[] {
-  const { value: profile } = readProfile(secret);
+  const { value: profile } = readOpenVpnProfile(secret);
   if (!profile) return [];
   const { validFromMs, validUntilMs } = profile;
   // Warn only in the last third of its life, or a certificate made for a week would warn from its first day.
@@ -68,7 +69,13 @@ export function readPairing(
   if (!decoded.value) return { problems: decoded.problems };
   const { spec } = decoded.value;
   const problems = [...decoded.problems, ...checkGateway(spec, origin, context)];
-  if (hasErrors(problems)) return { problems };
+  const protocol = spec.gatewayProtocol === "TCP" ? "tcp" : "udp";
+  const kind = tunnelKinds[spec.gatewayType][protocol];
+  if (!kind) {
+    const message = `a ${spec.gatewayType} gateway runs only over UDP. At both ends, set gatewayProtocol to UDP or gatewayType to OpenVPN.`;
+    problems.push(problemAt("value-invalid", origin, ["spec", "gatewayProtocol"], message));
+  }
+  if (!kind || hasErrors(problems)) return { problems };
 
   if (!secret) {
     const name = spec.gatewayCredentials.secretName ?? gateway.name;
@@ -80,14 +87,14 @@ export function readPairing(
   }
   const ofGateway = ({ code, message }: Problem): Problem =>
     problem(code, origin, `${secret.origin.object}: ${message}`);
-  const { value: profile, problems: secretProblems } = readProfile(secret);
+  const { value: profile, problems: secretProblems } = readCredentials(secret, kind.type, spec.gatewayHostType);
   if (!profile) return refusal(...problems, ...secretProblems.map(ofGateway));
   const { gatewayName } = spec.localGatewayConfig;
-  if (profile.commonName !== gatewayName) {
+  if (profile.type === "OpenVPN" && profile.commonName !== gatewayName) {
     const message = `the certificate names "${profile.commonName ?? ""}", and the peer expects ${gatewayName}. Is this another gateway's Secret?`;
     return refusal(...problems, ofGateway(problemAt("certificate-unfit", secret.origin, [], message)));
   }
-  problems.push(...dateProblems.map(ofGateway));
+  if (profile.type === "OpenVPN") problems.push(...dateProblems.map(ofGateway));
 
   const missing = missingToDial(spec);
   if (missing.length > 0) {
@@ -104,7 +111,8 @@ export function readPairing(
   }
   const pairing: Pairing = {
     role: spec.gatewayHostType,
-    protocol: spec.gatewayProtocol === "TCP" ? "tcp" : "udp",
+    kind,
+    protocol,
     local: toEnd(spec.localGatewayConfig),
     remote: toEnd(spec.remoteGatewayConfig),
     ports: (isServer ? spec.localGatewayConfig : spec.remoteGatewayConfig).ports,

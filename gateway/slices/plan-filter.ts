@@ -3,8 +3,8 @@ import { incremental } from "../../native/collections/incremental.ts";
 import type { Fragment } from "../../native/converge/state.ts";
 import { hostOf, outermost, type Address } from "../../native/net/address.ts";
 import type { Claim } from "../../native/net/claim.ts";
-import { isTunnelDeviceName, loopback, type DeviceName } from "../../native/net/device-name.ts";
-import { leastMtu, prefixesOf, type Network } from "../../native/net/network.ts";
+import { loopback, type DeviceName } from "../../native/net/device-name.ts";
+import { isTunnelDevice, leastMtu, prefixesOf, type Network } from "../../native/net/network.ts";
 import type { Chain, StageRules } from "../../native/nftables/ruleset.ts";
 import {
   classId,
@@ -241,7 +241,7 @@ function contextOf(slice: NumberedSlice, { claim, network, filtered }: FilterCon
 export function retiredTunnels(paths: readonly Path[], network: Network): DeviceName[] {
   const used = new Set(paths.map((path) => path.device));
   return [...network.devices.values()]
-    .filter(({ name, isTun }) => isTun && isTunnelDeviceName(name) && !used.has(name))
+    .filter((live) => isTunnelDevice(live) && !used.has(live.name))
     .map(({ name }) => name);
 }
 

@@ -191,7 +191,12 @@ export function planSliceRouting(
   if (slices.length === 0) return { rules: unfiltered };
   const closed = distinct(slices.flatMap(({ closedRanges }) => closedRanges));
   return {
-    tunDevices: paths.map(({ device, mtu, linkLocal }) => ({ name: device, mtu, ...linkLocal })),
+    tunDevices: paths.map(({ device, pairing, mtu, linkLocal }) => ({
+      name: device,
+      kind: pairing.kind.device,
+      mtu,
+      ...linkLocal,
+    })),
     settings: sliceSettings(slices, context),
     routes: slices.flatMap((slice) => sliceRoutes(slice, claim, network)),
     rules: [

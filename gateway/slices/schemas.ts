@@ -3,6 +3,7 @@ import * as z from "zod";
 import { parseTarget } from "../../cnf/tracking/targets.ts";
 import * as field from "../../native/parsing/fields.ts";
 import { dscpClasses } from "../../tc/profile.ts";
+import { gatewayTypes } from "./tunnel-kinds.ts";
 
 const host = field.parsedText("an IP address such as 192.0.2.1, or a host name", parseTarget);
 
@@ -33,7 +34,7 @@ const gatewayEnd = z
 export const gatewaySchema = z.looseObject({
   spec: z.object({
     sliceName: field.objectName,
-    gatewayType: z.enum(["OpenVPN"]).optional(),
+    gatewayType: z.enum(gatewayTypes).default("OpenVPN"),
     gatewayHostType: z.enum(["Server", "Client"]),
     gatewayConnectivityType: z.enum(["NodePort", "LoadBalancer"]).default("NodePort"),
     gatewayProtocol: z.enum(["UDP", "TCP"]).default("UDP"),

@@ -1,4 +1,4 @@
-import { pairIdOf } from "../credentials/keyring.ts";
+import { expiryMsOf, pairIdOf } from "../credentials/profile.ts";
 import type { GatewayState, PathState } from "../paths/state.ts";
 import type { Gateway, Path } from "../slices/model.ts";
 import type { Observed } from "./build.ts";
@@ -62,7 +62,7 @@ function pathStatus(path: Path, gateway: GatewayState | undefined, { tunnels }: 
     sentBytes: session?.sentBytes,
   };
   const { id } = path;
-  const engineStatus = tunnels.engineStatus(path.key);
+  const engineStatus = tunnels.engineStatus(path);
   const connecting = report.state === "connecting" ? whyConnecting(path, report.lastError) : undefined;
   const state = gateway?.paths.find((one) => one.path.key === path.key);
   if (!state)
@@ -90,6 +90,10 @@ function pathStatus(path: Path, gateway: GatewayState | undefined, { tunnels }: 
   };
 }
 
+function timeOf(ms: number | undefined): string | undefined {
+  return ms === undefined ? undefined : new Date(ms).toISOString();
+}
+
 /** A gateway's public status, from its plan, its tunnels and its paths' state. */
 export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStatus {
   const { key, name, subject, slice, role, peer, readiness } = gateway;
@@ -109,6 +113,7 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
   return {
     name,
     ...common,
+    type: readiness.pairing.kind.type,
     remoteSubnet: readiness.pairing.remote.subnet,
     state: down.length === 0 && !useless ? "up" : partly,
     reason: down[0]?.reason ?? useless,
@@ -122,9 +127,9 @@ export function gatewayStatus(gateway: Gateway, observed: Observed): GatewayStat
     ...multipathStatus(planned[0], state, observed.tunnels),
     failovers: state?.failovers,
     mtu: state?.mtu,
-    certificateExpires: new Date(readiness.pairing.profile.validUntilMs).toISOString(),
+    certificateExpires: timeOf(expiryMsOf(readiness.pairing.profile)),
     keysId: (state?.pairId ?? pairIdOf(readiness.pairing.profile)).toString(16).padStart(8, "0"),
-    oldKeysUntil: endMs === undefined ? undefined : new Date(endMs).toISOString(),
+    oldKeysUntil: timeOf(endMs),
     paths,
   };
 }

@@ -5,10 +5,12 @@ import type { Tunnels } from "../engines/tunnels.ts";
 import type { BalanceObstacle } from "../paths/gateway-assignments.ts";
 import type { GatewayState, PathState } from "../paths/state.ts";
 import type { Site } from "../site/site.ts";
+import { fallbackProblem } from "../site/tunnel-advice.ts";
 import type { MeteredUse, MultipathMode } from "../slices/classes.ts";
 import type { Path, Slice } from "../slices/model.ts";
 import { useOf, usesOf } from "../slices/path-uses.ts";
 import { refusalChainName } from "../slices/plan-classes.ts";
+import { tunnelKinds } from "../slices/tunnel-kinds.ts";
 import { withDropCounts } from "./drop-counts.ts";
 import type { GatewayStatus, SliceStatus } from "./types.ts";
 
@@ -29,11 +31,13 @@ const balanceObstacles: Record<BalanceObstacle, string> = {
 
 /** Why the engines cannot send copies. Undefined if they can, or if no path is connected to tell. */
 function whyNoCopies({ paths }: GatewayState, tunnels: Pick<Tunnels, "report" | "engineStatus">): string | undefined {
+  const ofKind = paths[0]?.path.pairing.kind.whyNoCopies;
+  if (ofKind) return ofKind;
   if (paths.length === 1) return balanceObstacles.onePath;
-  const reasons = paths.flatMap(({ path: { key } }) => {
-    const report = tunnels.report(key);
+  const reasons = paths.flatMap(({ path }) => {
+    const report = tunnels.report(path.key);
     if (report.state !== "connected") return [];
-    const { fallback } = tunnels.engineStatus(key);
+    const { fallback } = tunnels.engineStatus(path);
     const stock = fallback ? `it runs on stock OpenVPN: ${fallback}` : "it needs --engine builtin at both ends";
     const multipath = report.multipath ?? stock;
     return multipath === "ready" ? [] : multipath;
@@ -119,10 +123,18 @@ export function withMeteredCounts(statuses: readonly SliceStatus[], { slices, cl
 }
 
 /** The problems of a gateway that fails over where it should do more, or has no unmetered path for a class. */
-export function multipathProblems({ name, namespace, peer = "the peer", traffic = [] }: GatewayStatus): Problem[] {
+export function multipathProblems({
+  name,
+  namespace,
+  type,
+  peer = "the peer",
+  traffic = [],
+}: GatewayStatus): Problem[] {
   const subject = { object: `WorkerSliceGateway/${name}`, namespace };
+  // What its kind of tunnel can never do is among the site's own problems.
+  const ofKind = type && tunnelKinds[type].udp.whyNoCopies;
   const fallbacks = distinct(
-    traffic.flatMap(({ wanted, reason }) => (wanted ? `${wanted}, because ${reason ?? ""}` : [])),
+    traffic.flatMap(({ wanted, reason }) => (wanted && reason !== ofKind ? `${wanted}, because ${reason ?? ""}` : [])),
   );
   const refused = traffic.flatMap((one) => (one.refused === "metered" ? `class ${one.class ?? ""}` : []));
   // Only when needed: the first use of Intl loads its data, which takes about 20 ms.
@@ -130,14 +142,12 @@ export function multipathProblems({ name, namespace, peer = "the peer", traffic 
     `Every path that is up is metered, here or at ${peer}, so nothing of ${new Intl.ListFormat("en-GB").format(refused)} ` +
     "is sent. Bring another WAN back, or change onMetered.";
   return [
-    ...fallbacks.map((why) =>
-      problem("multipath-unavailable", subject, `Traffic to ${peer} fails over instead of using ${why}.`),
-    ),
+    ...fallbacks.map((why) => fallbackProblem(subject, peer, why)),
     ...(refused.length > 0 ? [problem("metered-refused", subject, refusal())] : []),
   ];
 }
 
-/** Stock OpenVPN has lanes only where a rate gives its tunnel a queue. */
+/** All engines but the built-in one have lanes only where a rate gives its tunnel a queue. */
 export function fastLaneProblems({ slices, multiWan }: Site, gateways: readonly GatewayStatus[]): Problem[] {
   return slices.flatMap(({ name, subject, classes }) => {
     const fast = classes.find(({ fastLane }) => fastLane);

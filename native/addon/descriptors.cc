@@ -1,10 +1,17 @@
-// Passes open descriptors to a child process while it runs. See unix(7), SCM_RIGHTS.
+// Descriptors for a child process, and passing them to it while it runs. See unix(7), SCM_RIGHTS.
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <cerrno>
 #include <cstring>
 
 #include "module.h"
+
+Napi::Value MemoryFile(const Napi::CallbackInfo& info) {
+  const int fd = memfd_create("slicegate", MFD_CLOEXEC);
+  if (fd < 0) throw SystemError(info.Env(), "memfd_create", errno);
+  return Napi::Number::New(info.Env(), fd);
+}
 
 Napi::Value SocketPair(const Napi::CallbackInfo& info) {
   int fds[2];

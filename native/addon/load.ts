@@ -11,6 +11,7 @@ export interface RawSocket {
   /** Attaches a classic BPF program, in place of any earlier one. */
   attachFilter(program: Buffer): void;
   bind(address: Buffer): void;
+  listen(): void;
   send(data: Buffer, address: Buffer): void;
   /** Reads one datagram. Returns its full length, which may exceed the buffer's, or -1 if none is queued. */
   receive(into: Buffer): number;
@@ -30,6 +31,8 @@ interface Addon {
   disableOffloads(name: string): void;
   /** Opens a TUN device that exists, with the offloads that the kernel has. They stay on after it is closed. */
   attachTun(name: string): { descriptor: number; hasTso: boolean; hasUso: boolean };
+  /** Returns the descriptor of an empty file that has no name and lies on no disk. The caller must close it. */
+  memoryFile(): number;
   /** Returns two Unix sockets that are connected to each other. The caller must close both. */
   socketPair(): [number, number];
   /** Sends copies of two descriptors through such a socket. */

@@ -22,6 +22,7 @@ static Napi::Object Init(Napi::Env env, Napi::Object exports) {
   exports.Set("createTun", Napi::Function::New(env, CreateTun));
   exports.Set("disableOffloads", Napi::Function::New(env, DisableOffloads));
   exports.Set("attachTun", Napi::Function::New(env, AttachTun));
+  exports.Set("memoryFile", Napi::Function::New(env, MemoryFile));
   exports.Set("socketPair", Napi::Function::New(env, SocketPair));
   exports.Set("sendDescriptors", Napi::Function::New(env, SendDescriptors));
   return exports;

@@ -12,6 +12,8 @@ void CreateTun(const Napi::CallbackInfo& info);
 void DisableOffloads(const Napi::CallbackInfo& info);
 // Opens the existing TUN device of that name with virtio headers, and turns on the offloads that the kernel has.
 Napi::Value AttachTun(const Napi::CallbackInfo& info);
+// Returns the descriptor of an empty file that has no name and lies on no disk.
+Napi::Value MemoryFile(const Napi::CallbackInfo& info);
 // Returns the descriptors of two Unix sockets that are connected to each other.
 Napi::Value SocketPair(const Napi::CallbackInfo& info);
 // Sends copies of two descriptors, the second and third arguments, through such a socket. Never blocks.

@@ -51,6 +51,10 @@ class Socket : public Napi::ObjectWrap<Socket> {
     }
   }
 
+  void Listen(const Napi::CallbackInfo& info) {
+    if (listen(fd_, SOMAXCONN) < 0) throw SystemError(info.Env(), "listen", errno);
+  }
+
   // Starts to connect, and returns at once. Call it again when the socket is writable: it throws if connecting failed.
   void Connect(const Napi::CallbackInfo& info) {
     const Bytes address = info[0].As<Bytes>();
@@ -154,6 +158,7 @@ Napi::Function DefineSocket(Napi::Env env) {
                                  Socket::InstanceMethod<&Socket::SetOption>("setOption"),
                                  Socket::InstanceMethod<&Socket::AttachFilter>("attachFilter"),
                                  Socket::InstanceMethod<&Socket::Bind>("bind"),
+                                 Socket::InstanceMethod<&Socket::Listen>("listen"),
                                  Socket::InstanceMethod<&Socket::Connect>("connect"),
                                  Socket::InstanceMethod<&Socket::Release>("release"),
                                  Socket::InstanceMethod<&Socket::Send>("send"),

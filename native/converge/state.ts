@@ -4,8 +4,11 @@ import type { DeviceOption } from "../net/network.ts";
 import type { Route, Rule } from "../net/routing.ts";
 import type { Chain, NamedSet, StageRules } from "../nftables/ruleset.ts";
 
+/** A tunnel's device. */
 export interface TunDevice {
   name: DeviceName;
+  /** With `wireguard` it is the kernel's WireGuard device or, where the kernel has none, a TUN device for wireguard-go. */
+  kind: "tun" | "wireguard";
   mtu: number;
   local: Address;
   peer: Address;

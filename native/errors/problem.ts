@@ -76,6 +76,7 @@ export const problemCodes = {
   "ipsec-failed": "error",
   "secret-missing": "error",
   "secret-invalid": "error",
+  "secret-type-mismatch": "error",
   "directive-refused": "error",
   "certificate-unfit": "error",
   "certificate-expiring": "warning",

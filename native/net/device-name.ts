@@ -15,7 +15,7 @@ export function tunnelDeviceName(pathNumber: number): DeviceName {
   return `slg${pathNumber}` as DeviceName;
 }
 
-/** TUN devices with such a name are ours to delete. */
+/** TUN and WireGuard devices with such a name are ours to delete. */
 export function isTunnelDeviceName(name: string): boolean {
   return /^slg\d+$/.test(name);
 }

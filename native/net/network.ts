@@ -1,5 +1,5 @@
 import { contains, familyOf, hostOf, isLinkLocal, type Address, type Family, type Prefix } from "./address.ts";
-import type { DeviceName } from "./device-name.ts";
+import { isTunnelDeviceName, type DeviceName } from "./device-name.ts";
 
 /** The packet size that every IPv4 host must accept (RFC 791). */
 export const leastMtu = 576;
@@ -32,6 +32,8 @@ export interface Device {
   mac: string;
   mtu: number;
   isTun: boolean;
+  /** It is a device of the kernel's WireGuard. */
+  isWireGuard?: boolean;
   isBridge: boolean;
   isIfb?: boolean;
   /** Of an XFRM interface. */
@@ -107,4 +109,9 @@ export function deviceWith({ devices }: Network, address: Address): Device | und
 /** Whether the kernel takes a route by this next hop without `onlink`. A shared address does not count, as it may go. */
 export function isNeighbour(device: Device | undefined, hop: Address): boolean {
   return (familyOf(hop) === 6 && isLinkLocal(hop)) || ownPrefixesOf(device).some((prefix) => contains(prefix, hop));
+}
+
+/** Whether it is the device of one of our tunnels, now or in an earlier plan. */
+export function isTunnelDevice({ name, isTun, isWireGuard = false }: Device): boolean {
+  return (isTun || isWireGuard) && isTunnelDeviceName(name);
 }

@@ -73,6 +73,7 @@ const parseDevice = decoder((message: Buffer): Device | undefined => {
     mac: isPointToPoint ? "" : (get(IFLA.address)?.toString("hex") ?? ""),
     mtu: number(get(IFLA.mtu)),
     isTun: kind === "tun",
+    isWireGuard: kind === "wireguard",
     isBridge: kind === "bridge",
     isIfb: kind === "ifb",
     ...(kind === "xfrm"
@@ -144,6 +145,21 @@ export function putIfb(socket: NetlinkSocket, name: DeviceName): void {
     flags: writeFlags.create,
     body: byName(name, up, [IFLA.linkInfo, attributes([IFLA_INFO_KIND, putString("ifb")])]),
   });
+}
+
+/** Makes a device of the kernel's WireGuard, which is down and has no keys. */
+export function createWireGuardDevice(socket: NetlinkSocket, name: DeviceName): void {
+  socket.request({
+    operation: `create the WireGuard device ${name}`,
+    type: rt.MessageType.NEWLINK,
+    flags: writeFlags.create | writeFlags.exclusive,
+    body: byName(name, {}, [IFLA.linkInfo, attributes([IFLA_INFO_KIND, putString("wireguard")])]),
+  });
+}
+
+export function deviceMtu(socket: NetlinkSocket, name: DeviceName): number | undefined {
+  const [reply] = socket.request({ operation: `find ${name}`, type: rt.MessageType.GETLINK, body: byName(name, {}) });
+  return reply && parseDevice(reply)?.mtu;
 }
 
 export function setQueueLength(socket: NetlinkSocket, name: DeviceName, packets: number): void {

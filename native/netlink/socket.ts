@@ -40,7 +40,7 @@ const kernelAddress = Buffer.concat([putU16(AF_NETLINK), Buffer.alloc(10)]);
 
 const dumpAttempts = 20;
 
-export const protocols = { route: 0, xfrm: 6, netfilter: 12 } as const;
+export const protocols = { route: 0, xfrm: 6, netfilter: 12, generic: 16 } as const;
 export const writeFlags = { replace: 0x100, exclusive: 0x200, create: 0x400 } as const;
 
 export interface Request {

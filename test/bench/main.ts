@@ -34,6 +34,7 @@ import { manySiteFigures, siteFigures, stagedPageFigures } from "./sites.ts";
 import { topFigures } from "./top.ts";
 import { allowFigures, relayFigures } from "./topology.ts";
 import { falseTakeoverFigures, takeoverFigures, upstreamTakeoverFigures } from "./two-gateways.ts";
+import { wireGuardCutFigures, wireGuardRateFigures } from "./wireguard.ts";
 
 const benchmarks = {
   failover: failoverFigures,
@@ -84,6 +85,8 @@ const benchmarks = {
   "multipath-loss": lossFigures,
   "multipath-tcp": lossyStreamFigures,
   "multipath-rate": unshapedFigures,
+  "wireguard-rate": wireGuardRateFigures,
+  "wireguard-cut": wireGuardCutFigures,
   "long-line": longLineFigures,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(benchmarks);

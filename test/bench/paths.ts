@@ -28,7 +28,7 @@ async function cutAndReturn(from, to, uplink, fault, settled, lingerMs = 300) {
   return { gapMs: longestGapMs, lost: (await counted.stop()).lost };
 }
 
-async function* gapFigures(where, cut, roundTripMs = 0, faults = ["dropSilently", "loseCarrier"]) {
+export async function* gapFigures(where, cut, roundTripMs = 0, faults = ["dropSilently", "loseCarrier"]) {
   const lost = [];
   for (const fault of faults) {
     const results = await repeat(cuts, () => cut(fault));
@@ -44,8 +44,8 @@ async function* gapFigures(where, cut, roundTripMs = 0, faults = ["dropSilently"
   yield atMost(`lost on failback ${where}`, lost, "packets", 0);
 }
 
-async function slicegates(lab, prepare) {
-  const sites = await buildTwoSites(lab);
+export async function slicegates(lab, prepare, pairFlags = []) {
+  const sites = await buildTwoSites(lab, pairFlags);
   // Cuts this close together are flaps, and the wait before each return would double. It has no part in any gap.
   for (const site of [sites.alpha, sites.bravo]) addSettings(site, { paths: { returnAfterMs: 0 } });
   for (const site of [sites.alpha, sites.bravo]) withoutFlapHold(site);

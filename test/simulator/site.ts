@@ -3,6 +3,7 @@ import type { KeyStore } from "../../gateway/paths/ports.ts";
 import type { GatewayState } from "../../gateway/paths/state.ts";
 import type { Uplinks } from "../../gateway/paths/uplinks.ts";
 import * as settings from "../../gateway/settings/paths.ts";
+import { tunnelKinds } from "../../gateway/slices/tunnel-kinds.ts";
 import { useOf, type Assignment } from "../../gateway/slices/path-uses.ts";
 import type { PathDecision } from "../../gateway/slices/steering.ts";
 import { Daemon } from "./daemon.ts";
@@ -202,6 +203,7 @@ export class Site {
     const addresses = isClient ? world.server.wans.map(({ address }) => address) : [];
     const pairing = {
       role: isClient ? "Client" : "Server",
+      kind: tunnelKinds.OpenVPN[world.protocol],
       protocol: world.protocol,
       local: { gatewayName: this.name },
       remote: { gatewayName: this.peer.name },

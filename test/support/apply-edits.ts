@@ -45,7 +45,7 @@ const engine = {
     return { report: { state: "connected" }, dial: onChange, allowSources() {}, async stop() {} };
   },
 };
-const tunnels = new Tunnels(engine, (pathKey) => {
+const tunnels = new Tunnels({ OpenVPN: engine }, (pathKey) => {
   tunnelChanges++;
   steerer.paths.onTunnelChange(pathKey);
 });

@@ -7,20 +7,21 @@ import type { ExecutionContext } from "ava";
 import type { Program } from "../../deploy/lab/program.ts";
 import { untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
-import { readProfile, type Profile, type Role } from "../../gateway/credentials/profile.ts";
+import { readOpenVpnProfile, type OpenVpnProfile } from "../../gateway/credentials/openvpn-profile.ts";
+import type { Role } from "../../gateway/credentials/profile.ts";
 import { opcodes, TlsAuth } from "../../gateway/engines/builtin/packet.ts";
 import { facingStock, pathOf } from "./builtin.ts";
 
 const yearMs = 365 * 86_400_000;
 
-function profileOf(stringData: Record<string, string>): Profile {
-  const { value, problems } = readProfile({ body: { stringData }, origin: { locate: () => "" } });
+function profileOf(stringData: Record<string, string>): OpenVpnProfile {
+  const { value, problems } = readOpenVpnProfile({ body: { stringData }, origin: { locate: () => "" } });
   if (!value) throw new Error(JSON.stringify(problems));
   return value;
 }
 
 /** What the peer sent in 600 earlier sessions. In half of them its clock was a year ahead of today's. */
-function earlierSessions(peer: Profile, peerRole: Role): Buffer[] {
+function earlierSessions(peer: OpenVpnProfile, peerRole: Role): Buffer[] {
   const auths = [-yearMs, yearMs].map((offsetMs) => {
     const nowMs = Date.now();
     const clock = mock.method(Date, "now", () => nowMs + offsetMs);

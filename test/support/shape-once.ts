@@ -9,7 +9,7 @@ import { Shaper } from "../../tc/shaper.ts";
 
 const devices = process.argv.slice(2).filter((word) => word !== "--bypass");
 const socket = new NetlinkSocket(protocols.route);
-const tree = planTunnelTree({ device: ifbName("up", 1), mtu: 1500, protocol: "udp", ceilingKbps: 2000 });
+const tree = planTunnelTree({ device: ifbName("up", 1), mtu: 1500, overheadBytes: 70, ceilingKbps: 2000 });
 const trees = devices.length > 0 ? [{ ...tree, feed: { hook: "egress", devices } }] : [];
 const shaper = new Shaper(socket);
 const network = readNetwork(socket);

@@ -5,7 +5,7 @@ import { parseDownwardApi } from "../../cnf/annotations/downward-api.ts";
 import { readPodDevices } from "../../cnf/annotations/pod-devices.ts";
 import { parseMwan3Syntax, readMwan3 } from "../../cnf/uci/mwan3.ts";
 import { downwardApi } from "../../deploy/lab/site.ts";
-import { readProfile } from "../../gateway/credentials/profile.ts";
+import { readOpenVpnProfile } from "../../gateway/credentials/openvpn-profile.ts";
 import { healthOf } from "../../gateway/daemon/health.ts";
 import { anyForwarding } from "../../gateway/doctor/flows.ts";
 import { parseLogLine, parseManagementLine } from "../../gateway/engines/openvpn/notices.ts";
@@ -44,7 +44,7 @@ function taken({ value, problems }) {
 
 function readsProfile(text) {
   const origin = { object: "Secret/s", locate: () => "s" };
-  return taken(readProfile({ body: { stringData: { ovpnConfigFile: text } }, origin }));
+  return taken(readOpenVpnProfile({ body: { stringData: { ovpnConfigFile: text } }, origin }));
 }
 
 function drops(read) {

@@ -79,7 +79,7 @@ const badClients = {
   "value-invalid": [
     ({ client }) => (client.spec.remoteGatewayConfig.gatewayName = "x\nup /bin/sh"),
     ({ client }) => (client.spec.remoteGatewayConfig.nodeIps = ["192.0.2.1 1194\nup /bin/sh"]),
-    ({ client }) => (client.spec.gatewayType = "Wireguard"),
+    ({ client }) => (client.spec.gatewayType = "IPsec"),
     ({ client }) => delete client.spec,
   ],
   "key-unknown": [({ client }) => (client.spec.gatewayProtocl = "TCP")],

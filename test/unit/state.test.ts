@@ -87,7 +87,8 @@ test("a state directory of format 1 opens whole", (t) => {
   t.deepEqual(objects.get("WorkerSliceConfig/demo/red-alpha")[0].body, config);
   t.deepEqual(store.host.value, { claim, formerSettings: format1.host.formerSettings });
   t.deepEqual(store.failingWans.value, ["net1/ipv4"]);
-  t.deepEqual([...store.keys.value.values()], [keys]);
+  const sets = keys.sets.map((set) => ({ ...set, profile: { type: "OpenVPN", ...profile } }));
+  t.deepEqual([...store.keys.value.values()], [{ ...keys, sets }]);
   t.deepEqual([...store.names.value], [["web.shop.svc", ["10.96.0.10"]]]);
 });
 

@@ -145,7 +145,7 @@ export const catalogue: readonly Family[] = [
     ({ state }) => state === "up"),
   ofPath("slicegate_path_active", "1 if the path carries the gateway's traffic, or some of it.",
     ({ active }) => active),
-  ofPathPlace("slicegate_path_info", "1, with the path's tunnel device and its WAN's device.",
+  ofPathPlace("slicegate_path_info", "1, with the path's tunnel device, its WAN's device and its engine.",
     () => 1),
   ofPath("slicegate_path_over_budget", "1 if the WAN at either end has used up its budget.",
     ({ overBudget }) => overBudget ?? false),

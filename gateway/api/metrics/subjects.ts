@@ -122,6 +122,7 @@ export const ofPathPlace = metricsOf(allPaths, {
   ...pathLabels,
   device: ({ device }) => device,
   wan_device: ({ wan }) => wan,
+  engine: ({ engine }) => engine,
 });
 
 type Traffic = NonNullable<GatewayStatus["traffic"]>[number] & { gateway: GatewayStatus };

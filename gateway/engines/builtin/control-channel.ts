@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { commands, type ControlEvent, type Endpoints } from "../../../native/channel/messages.ts";
 import type { Address } from "../../../native/net/address.ts";
-import type { Refusal, TunnelSpec } from "../engine.ts";
+import type { Refusal, OpenVpnSpec } from "../engine.ts";
 import { dialling } from "../protocol.ts";
 import { keyIdOf, sessionIdBytes, TlsAuth, type ControlPacket } from "./packet.ts";
 import { Session, type SessionEnd, type SessionHost } from "./session.ts";
@@ -34,7 +34,7 @@ export class ControlChannel {
   private isClosed = false;
 
   constructor(
-    spec: TunnelSpec,
+    spec: OpenVpnSpec,
     private readonly host: ControlHost,
   ) {
     const auth = new TlsAuth(spec.profile);

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
 import { findChannel } from "../../../native/channel/process.ts";
 import type { Address, Prefix } from "../../../native/net/address.ts";
-import type { EngineStatus, Engine, Sending, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
+import type { EngineStatus, Engine, Sending, Tunnel, TunnelReport, OpenVpnSpec } from "../engine.ts";
 import { lengthenQueue } from "./device-queue.ts";
 import { GatewayProcesses } from "./processes.ts";
 import { BuiltinTunnel } from "./tunnel.ts";
@@ -11,7 +11,7 @@ const notBuilt = "the built-in engine is not built; install libssl-dev, and run 
 interface Dependencies {
   /** Undefined if the engine is not built. */
   processes: GatewayProcesses | undefined;
-  stock: Engine;
+  stock: Engine<OpenVpnSpec>;
   log: Logger;
 }
 
@@ -24,7 +24,7 @@ class FallbackTunnel implements Tunnel {
   private stopped = false;
 
   constructor(
-    private readonly spec: TunnelSpec,
+    private readonly spec: OpenVpnSpec,
     private sources: readonly Prefix[],
     private readonly dependencies: Dependencies,
     private readonly onChange: () => void,
@@ -81,7 +81,7 @@ class FallbackTunnel implements Tunnel {
 }
 
 /** Returns the built-in engine. `stock` runs the tunnels that it cannot. */
-export function builtinEngine(stock: Engine, log: Logger): Engine {
+export function builtinEngine(stock: Engine<OpenVpnSpec>, log: Logger): Engine<OpenVpnSpec> {
   const program = findChannel();
   if (!program) log.warn(`${notBuilt}. Tunnels run on stock OpenVPN`);
   const processes = program === undefined ? undefined : new GatewayProcesses(program);

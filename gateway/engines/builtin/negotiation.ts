@@ -1,5 +1,5 @@
 // Option negotiation. The client lists what it supports in its peer info (IV_*), and the server chooses in PUSH_REPLY.
-import type { TunnelSpec } from "../engine.ts";
+import type { OpenVpnSpec } from "../engine.ts";
 import { ciphers, clientName, vpnNetmask } from "../protocol.ts";
 
 /** Bits of IV_PROTO. */
@@ -75,7 +75,7 @@ export function negotiateWithClient(peerInfo: string): NegotiatedOptions | Unsup
 
 /** Returns the PUSH_REPLY exactly as OpenVPN 2.6 writes it, so that a client keeps its device if the engine changes. */
 export function writePushReply(
-  { remote, profile, pushes }: TunnelSpec,
+  { remote, profile, pushes }: OpenVpnSpec,
   negotiated: NegotiatedOptions,
   instance: Buffer,
 ): string {

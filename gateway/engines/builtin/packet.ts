@@ -10,7 +10,7 @@
 import { createHmac, timingSafeEqual } from "node:crypto";
 import { bigEndian } from "../../../native/channel/messages.ts";
 import { parseStaticKey } from "../../credentials/key-material.ts";
-import type { Profile } from "../../credentials/profile.ts";
+import type { OpenVpnProfile } from "../../credentials/openvpn-profile.ts";
 
 /** P_CONTROL_SOFT_RESET_V1, P_CONTROL_V1, P_ACK_V1, and P_CONTROL_HARD_RESET_CLIENT_V2 and _SERVER_V2. */
 export const opcodes = { softReset: 3, control: 4, ack: 5, clientReset: 7, serverReset: 8 } as const;
@@ -108,13 +108,13 @@ export class PacketWriter {
 
 /** Signs and checks one tunnel's control packets. */
 export class TlsAuth {
-  readonly digest: Profile["digest"];
+  readonly digest: OpenVpnProfile["digest"];
   readonly staticKey: Buffer;
   readonly receivingKey: Buffer;
   readonly sendingKey: Buffer;
   private readonly writer = new PacketWriter();
 
-  constructor({ tlsAuthKey, digest, keyDirection }: Pick<Profile, "tlsAuthKey" | "digest" | "keyDirection">) {
+  constructor({ tlsAuthKey, digest, keyDirection }: Pick<OpenVpnProfile, "tlsAuthKey" | "digest" | "keyDirection">) {
     const staticKey = parseStaticKey(tlsAuthKey);
     if (!staticKey) throw new TypeError("a profile without a static key");
     // The static key is a cipher key and an HMAC key of 64 bytes each, for each direction.

@@ -2,7 +2,7 @@ import { closeSync } from "node:fs";
 import type { PathEvent } from "../../../native/channel/messages.ts";
 import { openPathDescriptors, type Offloads } from "../../../native/channel/path-descriptors.ts";
 import { ChannelProcess, type ChannelPath } from "../../../native/channel/process.ts";
-import type { TunnelSpec } from "../engine.ts";
+import type { OpenVpnSpec } from "../engine.ts";
 
 export interface OpenedPath {
   path: ChannelPath;
@@ -18,7 +18,7 @@ export class GatewayProcesses {
   constructor(private readonly program: string) {}
 
   /** Opens a tunnel's device and socket, and adds them to its gateway's process. Throws if either step fails. */
-  open(spec: TunnelSpec, onEvent: (event: PathEvent) => void): OpenedPath {
+  open(spec: OpenVpnSpec, onEvent: (event: PathEvent) => void): OpenedPath {
     const descriptors = openPathDescriptors({ ...spec, port: spec.role === "Server" ? spec.port : undefined });
     try {
       const process = this.processOf(spec.gatewayKey);

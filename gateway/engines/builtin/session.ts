@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { commands, type Endpoints } from "../../../native/channel/messages.ts";
-import type { TunnelSpec } from "../engine.ts";
+import type { OpenVpnSpec } from "../engine.ts";
 import { handshakePacketBytes } from "../protocol.ts";
 import { DataKeys } from "./data-keys.ts";
 import { Handshake } from "./handshake.ts";
@@ -38,7 +38,7 @@ export interface SessionEnd extends Partial<Unsupported> {
 }
 
 export interface SessionHost {
-  spec: TunnelSpec;
+  spec: OpenVpnSpec;
   auth: TlsAuth;
   /** The id of the data channel process. */
   instance: Buffer;

@@ -5,7 +5,7 @@ import { connect, createServer, DEFAULT_CIPHERS, type SecureContextOptions, type
 import { messageOf } from "../../../native/errors/failure.ts";
 import { keyUsagesOf, type KeyUsage } from "../../credentials/key-usage.ts";
 import type { Role } from "../../credentials/profile.ts";
-import type { TunnelSpec } from "../engine.ts";
+import type { OpenVpnSpec } from "../engine.ts";
 
 /**
  * By our role: the extended key usage that the peer's certificate must have (RFC 5280, section 4.2.1.12), and the key
@@ -16,7 +16,7 @@ const peerPurposes: Record<Role, { name: string; id: string; usages: KeyUsage[] 
   Server: { name: "client", id: "1.3.6.1.5.5.7.3.2", usages: ["digitalSignature", "keyAgreement"] },
 };
 
-export interface TlsOptions extends Pick<TunnelSpec, "role" | "profile" | "remote"> {
+export interface TlsOptions extends Pick<OpenVpnSpec, "role" | "profile" | "remote"> {
   /** In a renegotiation: the fingerprint of the certificate that the peer started the session with. It must not change. */
   fingerprint?: string;
 }

@@ -5,7 +5,7 @@ import type { ChannelPath, PathEnding } from "../../../native/channel/process.ts
 import { Failure, reasonOf } from "../../../native/errors/failure.ts";
 import { prefixFrom, type Address, type Prefix } from "../../../native/net/address.ts";
 import { RestartDelays } from "../../../native/timers/back-off.ts";
-import type { EngineStatus, Refusal, Sending, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
+import type { EngineStatus, Refusal, Sending, Tunnel, TunnelReport, OpenVpnSpec } from "../engine.ts";
 import { classCommands } from "./classes.ts";
 import { ControlChannel } from "./control-channel.ts";
 import { Keepalive } from "./keepalive.ts";
@@ -46,7 +46,7 @@ export class BuiltinTunnel implements Tunnel {
   private readonly packets = { queueDrops: 0, copies: 0, repairs: 0, lateCopies: 0 };
 
   constructor(
-    private readonly spec: TunnelSpec,
+    private readonly spec: OpenVpnSpec,
     private sources: readonly Prefix[],
     private readonly host: TunnelHost,
   ) {

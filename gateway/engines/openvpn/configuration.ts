@@ -1,6 +1,6 @@
 // Writes OpenVPN's configuration from checked values alone: numbers, addresses, names and re-encoded keys.
 import { hostOf, netmaskOf, lengthOf, without, type Address, type Prefix } from "../../../native/net/address.ts";
-import type { TunnelSpec } from "../engine.ts";
+import type { OpenVpnSpec } from "../engine.ts";
 import { ciphers, clientName, dialling, handshakePacketBytes, keepaliveSeconds, vpnNetmask } from "../protocol.ts";
 import { queueLines } from "./queues.ts";
 
@@ -20,7 +20,7 @@ export interface Host {
 const acceptedPushes = ["peer-id ", "cipher ", "protocol-flags ", "key-derivation "];
 
 function commonLines(
-  { device, mark, protocol, profile, remote, renegotiateSeconds }: TunnelSpec,
+  { device, mark, protocol, profile, remote, renegotiateSeconds }: OpenVpnSpec,
   host: Host,
 ): string[] {
   return [
@@ -61,7 +61,7 @@ function commonLines(
 }
 
 /** A tunnel's configuration, with the sources that its process is started with. */
-export type Launch = TunnelSpec & { sources: readonly Prefix[] };
+export type Launch = OpenVpnSpec & { sources: readonly Prefix[] };
 
 /** A server takes packets from its client, and sends it packets, only for these subnets. */
 function iroutes({ sources, local }: Launch): string[] {
@@ -70,13 +70,13 @@ function iroutes({ sources, local }: Launch): string[] {
   return subnets.map((subnet) => `iroute ${hostOf(subnet)} ${netmaskOf(subnet)}`);
 }
 
-function addressLine({ remote }: TunnelSpec): string {
+function addressLine({ remote }: OpenVpnSpec): string {
   return `ifconfig-push ${remote.vpnIp} ${vpnNetmask}`;
 }
 
 const stockKeepalive = ["ping 1", `ping-restart ${keepaliveSeconds.restart}`];
 
-function stockPushes({ pushes }: TunnelSpec): string[] {
+function stockPushes({ pushes }: OpenVpnSpec): string[] {
   return pushes.forStock.map((option) => `push "${option}"`);
 }
 
@@ -136,7 +136,7 @@ function serverLines(spec: Launch, host: Host): string[] {
   ];
 }
 
-function clientLines({ protocol, port }: TunnelSpec, address: Address): string[] {
+function clientLines({ protocol, port }: OpenVpnSpec, address: Address): string[] {
   return [
     "client",
     "nobind",

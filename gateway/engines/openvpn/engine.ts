@@ -5,10 +5,10 @@ import { reasonOf } from "../../../native/errors/failure.ts";
 import { contains, type Address, type Prefix } from "../../../native/net/address.ts";
 import { ignoringErrno } from "../../../native/sockets/binding.ts";
 import { RestartDelays } from "../../../native/timers/back-off.ts";
-import type { Engine, Tunnel, TunnelReport, TunnelSpec } from "../engine.ts";
+import type { Engine, Tunnel, TunnelReport, OpenVpnSpec } from "../engine.ts";
+import { tcpAddressFor, udpAddressFor } from "../local-address.ts";
 import { clientName, dialling, keepaliveSeconds } from "../protocol.ts";
 import { clientFileLines, renderConfiguration, type Host, type Launch } from "./configuration.ts";
-import { tcpAddressFor, udpAddressFor } from "./local-address.ts";
 import { logLineIn, parseLogLine, parseManagementLine, type Notice } from "./notices.ts";
 import { OpenVpnProcess } from "./process.ts";
 
@@ -49,7 +49,7 @@ class OpenVpnTunnel implements Tunnel {
   };
 
   constructor(
-    private readonly spec: TunnelSpec,
+    private readonly spec: OpenVpnSpec,
     private sources: readonly Prefix[],
     private readonly host: Pick<Host, "group" | "temporaryFolder">,
     private readonly log: Logger,
@@ -284,7 +284,7 @@ function temporaryFolder(): string {
 }
 
 /** Returns the engine that runs one stock openvpn process for each tunnel. */
-export function openVpnEngine(log: Logger): Engine {
+export function openVpnEngine(log: Logger): Engine<OpenVpnSpec> {
   const group = /^nogroup:/m.test(readFileSync("/etc/group", "utf8")) ? "nogroup" : "nobody";
   const host = { group, temporaryFolder: temporaryFolder() };
   return {

@@ -3,6 +3,7 @@ import { dscpClasses, type QosProfile } from "../../../tc/profile.ts";
 import type { ClassStats } from "../../../tc/stats.ts";
 import { standings } from "../../paths/report.ts";
 import { meteredUses, multipathModes } from "../../settings/classes.ts";
+import { gatewayTypes } from "../../slices/tunnel-kinds.ts";
 import { count, dropPercent, time, trafficRttMs, type ShapeOf } from "./parts.ts";
 import { sliceServices } from "./services.ts";
 import { peerSite } from "./sites.ts";
@@ -32,7 +33,7 @@ export const pathStatus = z.object({
   jitterMs: z.number().optional(),
   mtu: count.optional().describe("The largest packet that was found to pass."),
   keys: z.enum(["newest", "old"]).optional(),
-  engine: z.string(),
+  engine: z.string().describe("What carries it: `openvpn`, `builtin`, `wireguard-kernel` or `wireguard-go`."),
   fallback: z.string().optional().describe("Why stock OpenVPN carries it, though the built-in engine was asked for."),
   offloads: z.array(z.string()).optional().describe("Those that the kernel gives the built-in engine."),
   refused: z.record(z.string(), count).optional().describe("What the built-in engine has refused, by reason."),
@@ -72,6 +73,7 @@ export const gatewayStatus = z.object({
   slice: z.string(),
   role: z.enum(["Server", "Client"]).optional(),
   peer: z.string().optional(),
+  type: z.enum(gatewayTypes).optional().describe("The `gatewayType` that it runs with."),
   remoteSubnet: z.string().optional(),
   state: z.enum(["up", "degraded", "down", "pending", "invalid", "disabled", "standby"]),
   reason: z.string().optional(),
@@ -101,7 +103,7 @@ export const gatewayStatus = z.object({
   dropPercent,
   failovers: count.optional().describe("How often traffic has left a path because it failed."),
   mtu: count.optional(),
-  certificateExpires: time.optional(),
+  certificateExpires: time.optional().describe("Absent for WireGuard, whose keys do not expire."),
   keysId: z.string().optional().describe("Eight digits of a hash of its newest keys. Both ends must have the same."),
   oldKeysUntil: time
     .optional()

@@ -23,8 +23,8 @@ async function wiredSites(lab) {
   return { alpha, bravo };
 }
 
-async function routedSites(lab) {
-  const { internet: router, alpha, bravo } = await buildTwoSites(lab, [], { wans: 1 });
+async function routedSites(lab, pairFlags = []) {
+  const { internet: router, alpha, bravo } = await buildTwoSites(lab, pairFlags, { wans: 1 });
   for (const site of [alpha, bravo]) {
     await sendOnlyFrames(site.pod, "net1");
     await sendOnlyFrames(router, site.wan("net1").providerDevice);

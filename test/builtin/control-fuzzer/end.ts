@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { ControlChannel } from "../../../gateway/engines/builtin/control-channel.ts";
 import { opcodes, TlsAuth, type ControlPacket } from "../../../gateway/engines/builtin/packet.ts";
-import type { TunnelSpec } from "../../../gateway/engines/engine.ts";
+import type { OpenVpnSpec } from "../../../gateway/engines/engine.ts";
 import type { Endpoints } from "../../../native/channel/messages.ts";
 import { fromBytes } from "../../../native/net/address.ts";
 
@@ -26,7 +26,7 @@ export class End {
   private readonly cookies = new Map<string, { cookie: Buffer; isUsed: boolean }>();
 
   constructor(
-    readonly spec: TunnelSpec,
+    readonly spec: OpenVpnSpec,
     private readonly send: (packet: Buffer) => void,
   ) {
     this.auth = new TlsAuth(spec.profile);

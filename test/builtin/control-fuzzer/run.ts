@@ -6,7 +6,7 @@ import { formatStaticKey } from "../../../gateway/credentials/key-material.ts";
 import type { Role } from "../../../gateway/credentials/profile.ts";
 import { TlsAuth } from "../../../gateway/engines/builtin/packet.ts";
 import { TlsStream } from "../../../gateway/engines/builtin/tls-stream.ts";
-import type { TunnelSpec } from "../../../gateway/engines/engine.ts";
+import type { OpenVpnSpec } from "../../../gateway/engines/engine.ts";
 import { Random } from "../../simulator/random.ts";
 import { clientAuth, issue, serverAuth, type Issued } from "../../support/certificates.ts";
 import { SimulatedClock } from "./clock.ts";
@@ -22,10 +22,10 @@ const peerOf = { Client: "Server", Server: "Client" } as const;
 const steps = 100;
 
 /** Both ends' settings. The certificate of an `impostor` is from another CA of the same name. */
-async function makeSpecs(impostor?: Role): Promise<Record<Role, TunnelSpec>> {
+async function makeSpecs(impostor?: Role): Promise<Record<Role, OpenVpnSpec>> {
   const [ca, otherCa] = await Promise.all([issue({ name: "CA" }), issue({ name: "CA" })]);
   const tlsAuthKey = formatStaticKey(randomBytes(256));
-  const specOf = async (role: Role): Promise<TunnelSpec> => {
+  const specOf = async (role: Role): Promise<OpenVpnSpec> => {
     const issuer: Issued = role === impostor ? otherCa : ca;
     const { cert, key } = await issue({ name: role, issuer, purpose: role === "Server" ? serverAuth : clientAuth });
     const keys = { ca: ca.cert, certificate: cert, privateKey: key, tlsAuthKey };
@@ -36,7 +36,7 @@ async function makeSpecs(impostor?: Role): Promise<Record<Role, TunnelSpec>> {
       port: endpoints.port,
       renegotiateSeconds: 3600,
       pushes: { forAny: [], forStock: [] },
-    } as TunnelSpec;
+    } as OpenVpnSpec;
   };
   return { Client: await specOf("Client"), Server: await specOf("Server") };
 }
@@ -54,7 +54,7 @@ class Run {
   private readonly recorded: Datagram[] = [];
 
   constructor(
-    private readonly specs: Record<Role, TunnelSpec>,
+    private readonly specs: Record<Role, OpenVpnSpec>,
     private readonly attacker: Attacker,
     private readonly random: Random,
     private readonly clock: SimulatedClock,

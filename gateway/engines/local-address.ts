@@ -1,12 +1,12 @@
-// The address that a client has reached a server at, where OpenVPN does not tell it.
+// The address that a client has reached a server at, where the tunnel does not tell it.
 import { readFileSync } from "node:fs";
 import { networkInterfaces } from "node:os";
 import { putU32 } from "netlink/dist/structs.js";
-import { fromBytes, parseAddress, type Address } from "../../../native/net/address.ts";
-import { trackedUdpSources } from "../../../native/netlink/conntrack.ts";
-import { ignoringErrno } from "../../../native/sockets/binding.ts";
+import { fromBytes, parseAddress, type Address } from "../../native/net/address.ts";
+import { trackedUdpSources } from "../../native/netlink/conntrack.ts";
+import { ignoringErrno } from "../../native/sockets/binding.ts";
 
-/** Looks up a floated UDP client in conntrack. Undefined unless exactly one of this host's addresses has a flow with it. */
+/** Looks up a UDP client in conntrack. Undefined unless exactly one of this host's addresses has a flow with it. */
 export function udpAddressFor(port: number, client: { address: Address; port: number }): Address | undefined {
   const reached = ignoringErrno(() => {
     const own = Object.values(networkInterfaces()).flatMap((addresses = []) =>
