@@ -81,6 +81,11 @@ export interface IpsecTunnel {
   interfaceId: number;
 }
 
+/** Whether this site begins some connection of the tunnel, at once or on demand. */
+export function dials({ children }: IpsecTunnel): boolean {
+  return children.some(({ startAction }) => startAction !== "none");
+}
+
 /** Where packets are encrypted. `kernel` needs both ESP and XFRM interfaces. */
 export type EspPlace = "kernel" | "userspace";
 

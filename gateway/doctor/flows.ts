@@ -1,3 +1,5 @@
+import { ikePorts } from "../../cnf/ipsec/numbers.ts";
+import { distinct } from "../../native/collections/diff.ts";
 import type { Flow } from "../../native/filters/model.ts";
 import { knownPrefix, type Family, type Prefix } from "../../native/net/address.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
@@ -20,7 +22,7 @@ function bothWays(flow: NamedFlow, back: Flow["state"], name: string = flow.name
 }
 
 /** One packet of each kind that the site forwards, or that its tunnels need. */
-export function flowsOf({ wans, implicitUplink, inside, tunnels }: Layout, network: Network): NamedFlow[] {
+export function flowsOf({ wans, implicitUplink, inside, tunnels, ipsec }: Layout, network: Network): NamedFlow[] {
   const subnetOn = (name: string, family: Family = 4): Prefix | undefined =>
     prefixesOf(
       [...network.devices.values()].find((device) => device.name === name),
@@ -73,5 +75,17 @@ export function flowsOf({ wans, implicitUplink, inside, tunnels }: Layout, netwo
       name: "the tunnels' probes",
     },
   ];
-  return [...outbound, ...tunnels.flatMap(ofTunnel)];
+  const ikeState = ipsec.every(({ dials }) => dials) ? "established" : "new";
+  const ike = (ipsec.length > 0 ? uplinks : []).flatMap((from) =>
+    ikePorts.map((port): NamedFlow => {
+      const name = `IKE on udp port ${port}`;
+      return { ...arriving, from, destination: subnetOn(from), protocol: "udp", port, state: ikeState, name };
+    }),
+  );
+  const byIpsec = distinct(ipsec.map(({ device }) => device)).flatMap((to) =>
+    inside.flatMap((from) =>
+      bothWays({ ...sample, from, to, source: subnetOn(from), name: `IPsec traffic on ${from}` }, "new"),
+    ),
+  );
+  return [...outbound, ...tunnels.flatMap(ofTunnel), ...ike, ...byIpsec];
 }

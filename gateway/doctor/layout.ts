@@ -1,3 +1,4 @@
+import { dials } from "../../cnf/ipsec/model.ts";
 import { parseAddress, parsePrefix, type Address, type Family, type Prefix } from "../../native/net/address.ts";
 import { parseDeviceName, type DeviceName } from "../../native/net/device-name.ts";
 import type { Site } from "../site/site.ts";
@@ -39,9 +40,10 @@ export interface Layout {
   /** LANs and attachments. */
   inside: string[];
   tunnels: Tunnel[];
+  ipsec: { device: string; dials: boolean }[];
 }
 
-function fromStatus({ wans, interfaces, implicitUplink, gateways, slices }: Status): Layout {
+function fromStatus({ wans, interfaces, implicitUplink, gateways, slices, ipsec }: Status): Layout {
   return {
     wans: wans.flatMap(({ name, state, nextHop = "", targets, ...wan }) => {
       const device = parseDeviceName(wan.device);
@@ -50,6 +52,7 @@ function fromStatus({ wans, interfaces, implicitUplink, gateways, slices }: Stat
       return { name, device, family, nextHop: parseAddress(nextHop), targets };
     }),
     implicitUplink,
+    ipsec: ipsec?.tunnels ?? [],
     inside: interfaces.filter(({ role }) => role !== "wan").map(({ name }) => name),
     tunnels: gateways.flatMap(({ paths, role, remoteSubnet = "", slice: sliceName }) => {
       const slice = slices.find(({ name }) => name === sliceName);
@@ -69,10 +72,11 @@ function fromStatus({ wans, interfaces, implicitUplink, gateways, slices }: Stat
   };
 }
 
-function fromSite({ multiWan, roles, paths, translations }: Site): Layout {
+function fromSite({ multiWan, roles, paths, translations, ipsec }: Site): Layout {
   return {
     wans: multiWan.wans.flatMap((wan) => (wan.enabled ? { ...wan, targets: wan.tracking.targets } : [])),
     implicitUplink: roles.implicitUplinks[0],
+    ipsec: ipsec.tunnels.map((tunnel) => ({ device: tunnel.device, dials: dials(tunnel) })),
     inside: [...roles.lans, ...roles.attachments],
     tunnels: paths.map(({ device, slice, port, pairing: { role, protocol, remote } }) => ({
       device,

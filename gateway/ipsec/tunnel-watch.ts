@@ -1,5 +1,5 @@
 // Decides when a tunnel is dialled and when it leaves a WAN, and what its state is. It does no I/O.
-import type { IpsecChild, IpsecTunnel } from "../../cnf/ipsec/model.ts";
+import { dials, type IpsecChild, type IpsecTunnel } from "../../cnf/ipsec/model.ts";
 import type { Address } from "../../native/net/address.ts";
 import { backOffMs } from "../../native/timers/back-off.ts";
 import type { ChildSa, IkeSa } from "./associations.ts";
@@ -53,6 +53,8 @@ export class TunnelWatch {
   private isOnDeadWan = false;
   /** The names of the children that had an SA at the last review. */
   private wasUp: string[] = [];
+  /** The address for which an SA was last replaced, until one has it. If charon will not use it, the next SA stays. */
+  private soughtSource: Address | undefined;
 
   constructor(public tunnel: IpsecTunnel) {}
 
@@ -168,17 +170,19 @@ export class TunnelWatch {
   /** Whether the SA must make way for one from another of this host's addresses. */
   private mustMove(sa: IkeSa, underlay: Underlay, nowMs: number): boolean {
     const { localAddress, peerAddress } = sa;
-    const canDial = this.tunnel.children.some(({ startAction }) => startAction !== "none");
-    if (!canDial || !localAddress || !peerAddress || sa.state === "ending") return false;
+    if (!dials(this.tunnel) || !localAddress || !peerAddress || sa.state === "ending") return false;
     const traits = this.traits.get(sa.id) ?? {};
     const wanted = underlay.sourceFor(peerAddress);
     // A peer that has dialled may know only that address of ours.
     const mayMove = (traits.isDialled ?? sa.isInitiator) || underlay.isDead(localAddress);
-    const isMisplaced = mayMove && wanted !== undefined && wanted !== localAddress && !underlay.isDead(wanted);
+    if (wanted !== this.soughtSource || wanted === localAddress) this.soughtSource = undefined;
+    const isOther = wanted !== undefined && wanted !== localAddress && wanted !== this.soughtSource;
+    const isMisplaced = mayMove && isOther && !underlay.isDead(wanted);
     traits.misplacedSinceMs = isMisplaced ? (traits.misplacedSinceMs ?? nowMs) : undefined;
     if (traits.misplacedSinceMs === undefined) return false;
     const dueMs = traits.misplacedSinceMs + (traits.hasMobike ? mobikeGraceMs : 0);
     if (dueMs > nowMs) this.dueMs = Math.min(this.dueMs, dueMs);
+    else this.soughtSource = wanted;
     return dueMs <= nowMs;
   }
 

@@ -24,6 +24,7 @@ export function spanOf({ start, durationMs, traffic }: Outage): Span & { tone: T
 function titleOf({ object, name, peer = name, kind }: Outage): string {
   if (kind === "stopped") return "slicegate stopped";
   if (object.startsWith("Interface/")) return `WAN ${name} ${kind === "poor" ? "poor" : "offline"}`;
+  if (object.startsWith("Ipsec")) return `IPsec tunnel ${name} down`;
   return { down: `${peer} not connected`, path: `Path to ${peer} down`, poor: `Path to ${peer} poor` }[kind];
 }
 

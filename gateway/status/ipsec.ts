@@ -1,4 +1,4 @@
-import type { EspPlace, IpsecChild } from "../../cnf/ipsec/model.ts";
+import { dials, type EspPlace, type IpsecChild } from "../../cnf/ipsec/model.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
 import { deviceWith, type Network } from "../../native/net/network.ts";
@@ -59,6 +59,8 @@ function tunnelStatus(watch: TunnelWatch, observed: ObservedIpsec): IpsecTunnelS
     ...tunnel.subject,
     name: tunnel.name,
     remote: tunnel.remote,
+    device: tunnel.device,
+    dials: dials(tunnel),
     ...stateOf(watch, observed),
     virtualAddresses: distinct(established.flatMap(({ virtualAddresses }) => virtualAddresses)),
     peerCount: established.length,

@@ -4,8 +4,9 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { Twins } from "../../deploy/lab/twins.ts";
 import { connect, PingStream, pings, serve, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
+import { openPage, shows } from "../support/browser.ts";
 import { issue } from "../support/certificates.ts";
-import { daemonFlags, doctor, outcomes } from "../support/doctor.ts";
+import { daemonFlags, doctor, followRemedies, outcomes } from "../support/doctor.ts";
 import { tcpFlow } from "../support/flows.ts";
 import {
   answering,
@@ -155,7 +156,7 @@ test("one tunnel's key or CA does not admit another's peer, and a replaced one e
   t.deepEqual(await two.swan.sas(), before);
 });
 
-test("each mismatch with the peer has its own reason, in the status, doctor and the history", async (t) => {
+test("each mismatch with the peer has its own reason, in the status, doctor, the page and the history", async (t) => {
   const {
     site,
     peers: [office],
@@ -168,6 +169,11 @@ test("each mismatch with the peer has its own reason, in the status, doctor and 
   t.deepEqual(outcomes(of("ipsec")), ["ok ipsec", "error ipsec IpsecSite/office"]);
   t.regex(of("ipsec")[1].remedy, /UDP ports 500 and 4500/);
   t.regex(await site.cli("status").succeeds().catch(String), /office +198\.18\.0\.2 +down/);
+  const { page, faults } = await openPage(t, site.pod);
+  await shows(page, "#verdict", "IPsec tunnel office is down");
+  await shows(page, "#tables", "the peer does not answer");
+  t.deepEqual(faults, []);
+  await page.close();
   await office.host.nft("delete table inet closed");
   const mismatches = [
     ["no-proposal", { connection: { proposals: "aes256-sha512-modp3072" } }],
@@ -184,6 +190,25 @@ test("each mismatch with the peer has its own reason, in the status, doctor and 
   await loadPeer(office);
   await office.swan.swanctl("--terminate", "--ike", "site");
   t.like(await untilTunnel(site, office, { state: "up" }, 60_000), { fault: undefined });
+});
+
+test("doctor finds another program's firewall that drops IKE and a tunnel's traffic, and its remedy works", async (t) => {
+  const {
+    site,
+    peers: [office],
+    dialling,
+  } = await siteWithPeers(t, "office");
+  setTunnels(site, tunnelTo(office, answering(office)));
+  await site.pod.nft(`table inet other {
+    chain in { type filter hook input priority 0; udp dport { 500, 4500 } drop; }
+    chain through { type filter hook forward priority 0; policy drop; }
+  }`);
+  await Promise.all([site.start(), loadPeer(office, { connection: dialling })]);
+  const found = (await doctor(t, site, daemonFlags(site))).of("firewall");
+  t.regex(found.map(({ message }) => message).join(), /IKE on udp port 500/);
+  await followRemedies(site, found);
+  t.true(await office.swan.initiate("lan"));
+  await untilPings(office.lan.host, site.lan.address);
 });
 
 test("a change of one connection leaves its sibling's SA, and a restart of the daemon brings both back", async (t) => {

@@ -100,6 +100,14 @@ test("an SA on the wrong WAN is replaced at once, and with MOBIKE only if it has
   t.deepEqual(review(6500, [rekeyed]), ["terminate", "initiate"]);
 });
 
+test("if the new SA comes from the same address again, it is not replaced in a loop", (t) => {
+  const review = reviewer(new TunnelWatch(tunnel("a")));
+  t.deepEqual(review(0, [sa()], second), ["terminate", "initiate"]);
+  t.deepEqual(review(1, [sa({ id: "2" })], second), []);
+  t.deepEqual(review(2, [sa({ id: "2" })], first), []);
+  t.deepEqual(review(3, [sa({ id: "2" })], second), ["terminate", "initiate"]);
+});
+
 test("an SA that the peer has dialled leaves only a dead WAN, and is kept if nothing here can dial", (t) => {
   const called = sa({ isInitiator: false });
   const review = reviewer(new TunnelWatch(tunnel("a")));

@@ -27,6 +27,8 @@ export const ipsecTunnelStatus = z.object({
   name: z.string(),
   namespace: z.string().optional(),
   remote: z.string().optional().describe("Absent if it takes calls from anywhere."),
+  device: z.string().describe("Where its clear packets enter and leave."),
+  dials: z.boolean().describe("This site begins some connection, at once or on demand."),
   state: z
     .enum(["up", "degraded", "connecting", "waiting", "down", "standby"])
     .describe("`degraded`: some connections fail. `waiting`: for the peer to dial, or for traffic."),
