@@ -92,7 +92,9 @@ export function planWanSteering(
   socket: NetlinkSocket,
 ): Steering {
   const own = steerHostTraffic({ multiWan, host, claim, network, health }, (wan) => routesBy(wan, network, socket));
-  const tunnels = ipsec.tunnels.length > 0 ? steerIpsec(multiWan, claim, network, health) : { routes: [], rules: [] };
+  // The route outlasts the last tunnel's SAs. Without it they would try another way, and could not tell their peers.
+  const hasIpsec = ipsec.tunnels.length > 0 || ipsec.facts.tunnels.size > 0;
+  const tunnels = hasIpsec ? steerIpsec(multiWan, claim, network, health) : { routes: [], rules: [] };
   return {
     ...own,
     routes: [...own.routes, ...tunnels.routes],

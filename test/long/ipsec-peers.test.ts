@@ -231,6 +231,7 @@ test("a change of one connection leaves its sibling's SA, and a restart of the d
   setTunnels(site, withSecond("172.24.0.0/24"));
   await untilTunnel(site, office, { state: "degraded", fault: "selectors-refused" });
   setTunnels(site, withSecond("172.23.0.0/24"));
+  await untilPings(site.lan.host, "172.23.0.1");
 
   for (const signal of ["SIGTERM", "SIGKILL"]) {
     const charon = charonOf(site);
