@@ -9,8 +9,10 @@ import { Lab } from "../../deploy/lab/lab.ts";
 import { connect, serve, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { reportOf } from "../support/hub.ts";
+import { lanConnection, loadPeer, startPeer, tunnelTo } from "../support/ipsec-peers.ts";
 import { whyNoKubelet } from "../support/kubelet.ts";
 import { codes, readDocuments } from "../support/lab.ts";
+import { sdewan } from "../support/offline.ts";
 import { buildPodSite, core, definitionOf, gatewayPod, memberAddress } from "../support/pod-site.ts";
 import { hasUpstream, upstreamPath } from "../support/upstream.ts";
 
@@ -107,6 +109,36 @@ test("with no hub, it serves a peer from pair's files, as the quick start has it
     gateways: [{ name: "blue-alpha-bravo" }],
     problems: [],
   });
+  await uninstallLeavingNothing();
+});
+
+test("as net-admin, the image's WireGuard and strongSwan bring up tunnels, and a CNFService is called", async (t) => {
+  const { lab, api, bravo, internet, nodeUplink } = site;
+  const out = join(lab.folder, "wireguard-sites");
+  const flags = `--slice green --subnet 10.3.0.0/16 --site alpha=${nodeUplink.address} --site bravo --port 30200`;
+  await lab.start(slicegate("pair", ...flags.split(" "), "--type", "wireguard", "--out", out)).succeeds();
+  const atBravo = join(bravo.files.resources, "green");
+  renameSync(join(out, "bravo"), atBravo);
+  t.teardown(() => rmSync(atBravo, { recursive: true }));
+  await api.kubectl("create", "secret", "generic", "green", "--from-file", join(out, "alpha"));
+
+  const peer = await startPeer(internet, "vpn", 0);
+  const pools = { sites: { addrs: "172.22.0.7/32" } };
+  await loadPeer(peer, { connection: { pools: "sites" }, child: { remote_ts: undefined }, pools });
+  await serve(peer.lan.host, 7000);
+  const asking = lanConnection(peer, { local_subnet: undefined, local_sourceip: "%config", crypto_proposal: undefined });
+  const [fullname, port] = translations.red.expose[0].to.split(":");
+  const objects = [
+    tunnelTo(peer, { crypto_proposal: undefined, force_crypto_proposal: undefined, connections: [asking] }, "IpsecHost"),
+    sdewan("CNFService", "web", { fullname, port, dport: "8866" }),
+  ];
+  await site.install({ pairSecret: "green", purpose: "edge", objects, security: { profile: "net-admin" } });
+  const pod = await cluster.untilPod(gatewayPod);
+  const areUp = ({ gateways, ipsec }) => gateways[0]?.state === "up" && ipsec?.tunnels[0]?.state === "up";
+  t.regex((await untilStatus(pod, "both tunnels are up", areUp)).gateways[0].paths[0].engine, /^wireguard-/);
+  const callPeer = () => cluster.exec(pod, "busybox", "nc", "-w", "1", peer.lan.address, "7000");
+  await until("the peer to see the virtual address", async () => (await callPeer()).trim() === "172.22.0.7");
+  t.is(await connect(cluster.host, pod.status.podIP, 8866), "web");
   await uninstallLeavingNothing();
 });
 
