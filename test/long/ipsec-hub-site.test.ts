@@ -40,7 +40,11 @@ test("a hub site's traffic takes its tunnel as a Hub and as a Device, and no WAN
     hubSite({ type: "Device", devicepip: virtualAddress }),
     sdewan("CNFRouteRule", "lan", { src: siteLan, table: "40" }),
   ];
-  const asking = lanConnection(peer, { local_subnet: undefined, local_sourceip: "%config", remote_subnet: "0.0.0.0/0" });
+  const asking = lanConnection(peer, {
+    local_subnet: undefined,
+    local_sourceip: "%config",
+    remote_subnet: "0.0.0.0/0",
+  });
   await run(...asDevice, tunnelTo(peer, { connections: [asking] }, "IpsecHost"));
   await untilSeenAs(virtualAddress);
   await run(...asDevice);

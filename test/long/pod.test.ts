@@ -126,10 +126,18 @@ test("as net-admin, the image's WireGuard and strongSwan bring up tunnels, and a
   const pools = { sites: { addrs: "172.22.0.7/32" } };
   await loadPeer(peer, { connection: { pools: "sites" }, child: { remote_ts: undefined }, pools });
   await serve(peer.lan.host, 7000);
-  const asking = lanConnection(peer, { local_subnet: undefined, local_sourceip: "%config", crypto_proposal: undefined });
+  const asking = lanConnection(peer, {
+    local_subnet: undefined,
+    local_sourceip: "%config",
+    crypto_proposal: undefined,
+  });
   const [fullname, port] = translations.red.expose[0].to.split(":");
   const objects = [
-    tunnelTo(peer, { crypto_proposal: undefined, force_crypto_proposal: undefined, connections: [asking] }, "IpsecHost"),
+    tunnelTo(
+      peer,
+      { crypto_proposal: undefined, force_crypto_proposal: undefined, connections: [asking] },
+      "IpsecHost",
+    ),
     sdewan("CNFService", "web", { fullname, port, dport: "8866" }),
   ];
   await site.install({ pairSecret: "green", purpose: "edge", objects, security: { profile: "net-admin" } });
