@@ -1,6 +1,7 @@
 import { mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { beacon } from "../../deploy/lab/internet.ts";
+import { Site } from "../../deploy/lab/site.ts";
 import { Twins } from "../../deploy/lab/twins.ts";
 import { connect, PingStream, pings, serve, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
@@ -109,6 +110,41 @@ test("the site gets a virtual address from one peer, and gives two others theirs
     t.is(await connect(host, site.lan.address, 7000), `172.21.0.${index + 1}`);
   }
   await untilTunnel(site, { name: "laptops" }, { state: "up", peerCount: 2 });
+});
+
+test("two slicegates pair as SDEWAN's host and site, by an intermediate CA, and each end can lose a WAN", async (t) => {
+  const { site: hub, internet } = await oneSite(t);
+  const host = await Site.build(internet, "bravo", 1);
+  const root = await issue({ name: "root" });
+  const intermediate = await issue({ name: "intermediate", issuer: root, isIntermediate: true });
+  const certified = async (id) => {
+    const own = await certificateFor(id, intermediate);
+    return { ...withCertificate({ ...own, cert: own.cert + intermediate.cert }, root), local_identifier: id };
+  };
+  const [toHub, toHost] = ["hub", "host"].map((name) => ({
+    name,
+    id: `${name}.example`,
+    address: hub.wan("net1").address,
+  }));
+  // As in upstream's samples, the hub's own address is one of its subnets.
+  const subnets = `${siteLan},${toHub.address}/32`;
+  const pool = { local_subnet: subnets, remote_sourceip: "172.21.0.5-172.21.0.6" };
+  const asking = lanConnection(toHub, { local_subnet: undefined, local_sourceip: "%config", remote_subnet: subnets });
+  const type = "VTI-based";
+  setTunnels(hub, tunnelTo(toHost, { type, ...answering(toHost, pool), ...(await certified(toHub.id)) }));
+  setTunnels(host, tunnelTo(toHub, { type, connections: [asking], ...(await certified(toHost.id)) }, "IpsecHost"));
+  await Promise.all([hub.start(), host.start(), serve(hub.pod, 7000)]);
+  await untilPings(host.pod, hub.lan.address);
+  t.is(await connect(host.pod, toHub.address, 7000), "172.21.0.5");
+  for (const [site, peer] of [
+    [host, toHub],
+    [hub, toHost],
+  ]) {
+    await site.wan("net1").dropSilently();
+    await untilTunnel(site, peer, { state: "up", wan: "net2" });
+    await untilPings(host.pod, hub.lan.address);
+  }
+  t.like(tunnelIn(await host.status(), toHub), { peers: [{ address: hub.wan("net2").address }] });
 });
 
 test("one tunnel's key or CA does not admit another's peer, and a replaced one ends its SAs", async (t) => {

@@ -27,6 +27,8 @@ interface Request {
   name: string;
   /** With none, it is a CA. */
   issuer?: Issued;
+  /** It is a CA although it has an issuer. */
+  isIntermediate?: boolean;
   purpose?: x509.ExtendedKeyUsage;
   /** With 0, it has no such extension. */
   usage?: number;
@@ -39,7 +41,8 @@ export async function issue(request: Request): Promise<Issued> {
     name,
     issuer,
     purpose,
-    usage = issuer ? digitalSignature : keyCertSign,
+    isIntermediate = false,
+    usage = issuer && !isIntermediate ? digitalSignature : keyCertSign,
     days = 30,
     extensions = [],
   } = request;
@@ -53,7 +56,7 @@ export async function issue(request: Request): Promise<Issued> {
     signingKey: (issuer?.keys ?? keys).privateKey,
     signingAlgorithm: algorithm,
     extensions: [
-      new x509.BasicConstraintsExtension(!issuer),
+      new x509.BasicConstraintsExtension(!issuer || isIntermediate),
       ...extensions,
       ...(usage ? [new x509.KeyUsagesExtension(usage)] : []),
       ...(purpose ? [new x509.ExtendedKeyUsageExtension([purpose])] : []),
