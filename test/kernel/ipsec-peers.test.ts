@@ -5,6 +5,7 @@ import { Lab } from "../../deploy/lab/lab.ts";
 import { Site } from "../../deploy/lab/site.ts";
 import { pings, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
+import { seriesLabels } from "../../gateway/api/metrics/catalogue.ts";
 import { issue } from "../support/certificates.ts";
 import { daemonFlags } from "../support/doctor.ts";
 import { gather, leaksIn } from "../support/gather.ts";
@@ -94,6 +95,9 @@ test("a wrong key shows as the reason, and the tunnel comes up by itself once th
   );
   t.false(await pings(site.lan.host, cloud.lan.address));
   const series = parseMetrics(await metricsText());
+  const ofIpsec = (names) => [...new Set(names)].filter((name) => name.startsWith("slicegate_ipsec_"));
+  t.deepEqual(ofIpsec(series.map(({ name }) => name)), ofIpsec(seriesLabels.keys()));
+  t.deepEqual(valuesOf(series, "slicegate_ipsec_tunnel_state", { fault: "authentication-refused" }), [1]);
   t.deepEqual(valuesOf(series, "slicegate_ipsec_tunnel_up", { tunnel: "IpsecSite/cloud" }), [0]);
   t.deepEqual(valuesOf(series, "slicegate_ipsec_tunnel_up", { tunnel: "IpsecSite/office" }), [1]);
   t.true(valuesOf(series, "slicegate_ipsec_tunnel_sent_bytes_total", { tunnel: "IpsecSite/office" })[0] > 2e6);

@@ -49,8 +49,8 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
     new Map(
       [...seriesLabels]
         .filter(([name]) => name !== "slicegate_problems" || values("problems").length > 0)
-        // test/kernel/two-gateways.test.ts has these.
-        .filter(([name]) => !name.startsWith("slicegate_ha_")),
+        // test/kernel/two-gateways.test.ts and ipsec-peers.test.ts have these.
+        .filter(([name]) => !/^slicegate_(ha|ipsec)_/.test(name)),
     ),
   );
   t.deepEqual(values("ready"), [1]);

@@ -8,7 +8,7 @@ import { ipsecProposal } from "../support/ipsec-resources.ts";
 import { oneSite } from "../support/lab.ts";
 import test from "../support/serial.ts";
 
-test("a tunnel takes its key from the one Secret that it may read, and its status says what is missing", async (t) => {
+test("a tunnel takes its key from the one Secret that it may read, and its status says what is wrong", async (t) => {
   const { lab, internet, site } = await oneSite(t);
   const [{ api, localFlags }, peer] = await Promise.all([startHub(lab, [site]), startPeer(internet, "office", 0)]);
   await loadPeer(peer);
@@ -42,6 +42,10 @@ test("a tunnel takes its key from the one Secret that it may read, and its statu
   await untilPings(site.lan.host, peer.lan.address);
   for (const object of [proposal, tunnel])
     await api.until("it to be in sync", object, ({ status }) => status.state === "In Sync" && !status.message);
+
+  await loadPeer(peer, { key: "another key" });
+  await peer.swan.swanctl("--terminate", "--ike", "site");
+  await says(tunnel, /The tunnel is down: the peer refuses this end's authentication/);
 
   const archive = join(site.folder, "report.tar.gz");
   await site.cli("gather", ...site.inputFlags, "--state-dir", site.files.state, "--out", archive).succeeds();
