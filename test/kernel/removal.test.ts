@@ -121,14 +121,15 @@ test("nothing leaves for a refused IPsec resource's subnet, not by an open conne
   const spec = { remote: "198.51.100.9", connections: [{ remote_subnet: "203.0.113.0/28" }] };
   writeDocuments(join(site.files.resources, "ipsec.yaml"), [sdewan("IpsecSite", "office", spec)]);
   await afterPass(site);
-  const { providerDevice, address } = site.wan("net1");
+  const { providerDevice, address, nextHop } = site.wan("net1");
   const watches = await Promise.all([
     watchDevice(internet, providerDevice, address, `dst ${remote}`),
     watchDevice(site.node.host, "eth0", site.addresses.cluster, `dst ${remote}`),
   ]);
   t.deepEqual(await Promise.all([site.lan.host, site.pod].map((host) => pings(host, remote))), [false, false]);
   t.deepEqual((await Promise.all(watches.map((watch) => watch.finish()))).flat(), []);
-  t.true(await pings(site.lan.host, beacon.ipv4));
+  // The probes' target is in that subnet too. It is closed to the LAN, and no WAN goes offline.
+  t.deepEqual(await Promise.all([beacon.ipv4, nextHop].map((to) => pings(site.lan.host, to))), [false, true]);
   t.deepEqual(new Set(codes(await site.status())), new Set(["value-invalid"]));
   t.is(await site.cli("check", ...site.inputFlags).ended, 1);
 });

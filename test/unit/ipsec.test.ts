@@ -294,7 +294,7 @@ test("a route by vti_ADDRESS finds its tunnel, and refuses while that has no dev
     closed[0],
     `172.22.0.0/16 dev ${device} table 40 metric 21`,
     closed[1],
-    `172.22.0.0/16 dev ${device} table 21900 metric 20`,
+    `172.22.0.0/16 dev ${device} src 192.168.11.1 table 21900 metric 20`,
   ];
   t.deepEqual(planned([cloud, ...routes]), by("vti_slg1"));
   t.deepEqual(planned([cloud, ...routes], { esp: "userspace", more: { ipsec0: [] } }), by("ipsec0"));
