@@ -1,6 +1,7 @@
 // The nftables rules for IPsec that the firewall's model cannot state.
 import type { Fragment } from "../../native/converge/state.ts";
 import { families, familyOf } from "../../native/net/address.ts";
+import { packetMark } from "../../native/net/claim.ts";
 import {
   device,
   devices,
@@ -14,9 +15,10 @@ import {
   type Nft,
 } from "../../native/nftables/syntax.ts";
 import { renderMatch } from "../match/render.ts";
-import { wanMark } from "../routing/numbers.ts";
+import { verdictMark, wanMark } from "../routing/numbers.ts";
 import { repeatedAddresses } from "../routing/overlaps.ts";
-import { clearArrivals } from "./guards.ts";
+import { outsideDevices } from "./flows.ts";
+import { among, clearArrivals, closedSubnets } from "./guards.ts";
 import type { Ipsec } from "./model.ts";
 import { deviceMtu, ikePorts } from "./numbers.ts";
 import type { IpsecContext } from "./plan.ts";
@@ -29,6 +31,17 @@ function clampRules({ devices: names }: Ipsec): Nft[] {
     const clamp = nft`${isFamily(family)} tcp option maxseg size > ${mss} tcp option maxseg size set ${mss}`;
     return [nft`iifname ${devices(names)} ${clamp}`, nft`oifname ${devices(names)} ${clamp}`];
   });
+}
+
+/**
+ * A probe's target or a slice's server may lie in a remote subnet. Without a mark, the reverse-path check of its replies
+ * would meet that subnet's unreachable route. The firewall still judges them.
+ */
+function markOuterReplies(ipsec: Ipsec, { claim, roles }: IpsecContext): Nft[] {
+  const closed = closedSubnets(ipsec);
+  if (closed.length === 0) return [];
+  const mark = setMark("meta", packetMark(claim, verdictMark(claim, "default")));
+  return renderMatch({ from: outsideDevices(roles), sources: among(closed) }, nft`fib daddr type local ${mark}`);
 }
 
 /** Transport mode has no device. What the kernel has not encrypted or decrypted is dropped, but for IKE and probes. */
@@ -80,7 +93,10 @@ export function planIpsecFilter(ipsec: Ipsec, context: IpsecContext): Pick<Fragm
     stages: {
       ...transport.stages,
       // A decrypted packet still has its WAN's mark, which an answer could inherit. No policy steers it.
-      ipsecSteer: rules(nft`iifname ${names} ${setMark("meta", wanMark(claim, 0))} accept`),
+      ipsecSteer: [
+        ...rules(nft`iifname ${names} ${setMark("meta", wanMark(claim, 0))} accept`),
+        ...markOuterReplies(ipsec, context),
+      ],
       // With such addresses this host's own connections keep their WAN's mark, which would lead past the tunnel.
       ipsecOwn:
         repeatedAddresses(wans, network).length > 0

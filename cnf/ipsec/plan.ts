@@ -131,15 +131,14 @@ export function planUsersTunnelRoutes(ipsec: Ipsec, routes: UsersRouting["routes
 
 /**
  * Reverse-path checks are loose, as a peer's IKE may come from inside its own subnets, and the way back from a device may
- * be another tunnel's. A reply to a slice's app passes the check only with its mark.
+ * be another tunnel's. Replies to a slice's apps, and to probes of a remote subnet, pass only with their marks.
  */
-function planSettings({ tunnels, devices }: Ipsec, { roles, network }: IpsecContext): HostSetting[] {
-  if (tunnels.length === 0) return [];
-  const present = devices.filter((name) => network.devices.has(name));
-  return [
-    ...[...roles.implicitUplinks, ...present].map((device) => ({ device, option: "rp_filter", value: 2 }) as const),
-    ...present.map((device) => ({ device, option: "src_valid_mark", value: 1 }) as const),
-  ];
+function planSettings({ flows, devices }: Ipsec, { roles, network }: IpsecContext): HostSetting[] {
+  if (flows.length + devices.length === 0) return [];
+  return [...roles.implicitUplinks, ...devices.filter((name) => network.devices.has(name))].flatMap((device) => [
+    { device, option: "rp_filter", value: 2 },
+    { device, option: "src_valid_mark", value: 1 },
+  ]);
 }
 
 export function planIpsec(ipsec: Ipsec, context: IpsecContext): Fragment {
