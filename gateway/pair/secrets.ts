@@ -69,11 +69,13 @@ export class FleetSecrets {
 
   async renew(pairs: readonly SitePair[]): Promise<void> {
     const { days, type } = this.layout;
-    if (type === "wireguard") return pairs.forEach((pair) => this.made.set(pair, makeWireGuardKeys()));
+    const make = async (pair: SitePair): Promise<PairKeys | WireGuardKeys> =>
+      type === "wireguard"
+        ? makeWireGuardKeys()
+        : makePairKeys(this.nameOf(pair, "Server"), this.nameOf(pair, "Client"), days);
     const queue = [...pairs];
     const work = async (): Promise<void> => {
-      for (let pair = queue.pop(); pair; pair = queue.pop())
-        this.made.set(pair, await makePairKeys(this.nameOf(pair, "Server"), this.nameOf(pair, "Client"), days));
+      for (let pair = queue.pop(); pair; pair = queue.pop()) this.made.set(pair, await make(pair));
     };
     // Two pairs at a time keep Node's four worker threads busy.
     await Promise.all([work(), work()]);

@@ -40,7 +40,7 @@ export async function* wireGuardRateFigures(newLab) {
     entrants.push({ title, sites, mbps: [] });
     engine ??= await expectedEngine(lab);
   }
-  for (let round = 0; round < Number(process.env.WIREGUARD_ROUNDS ?? 9); round++)
+  for (let round = 0; round < Number(process.env.WIREGUARD_ROUNDS ?? 7); round++)
     for (const { sites, mbps } of entrants)
       mbps.push((await saturateKbps(sites.bravo.app.host, sites.alpha.app, seconds, { streams: 1 })) / 1000);
   for (const { title, mbps } of entrants)
@@ -57,7 +57,16 @@ export async function* wireGuardRateFigures(newLab) {
 }
 
 export async function* wireGuardCutFigures(newLab) {
-  const sites = await slicegates(await newLab(), ({ alpha, bravo }) => [alpha, bravo].forEach(onOneHost), wireGuard);
-  yield* gapFigures("at the client", sites.cutAt(sites.bravo), 0, ["dropSilently"]);
-  yield* gapFigures("at the server", sites.cutAt(sites.alpha), 0, ["dropSilently"]);
+  const sitesApart = async (roundTripMs) => {
+    const prepare = async ({ alpha, bravo }) => {
+      [alpha, bravo].forEach(onOneHost);
+      if (roundTripMs > 0) await Promise.all(alpha.uplinks.map((uplink) => uplink.delay(roundTripMs)));
+    };
+    return slicegates(await newLab(), prepare, wireGuard);
+  };
+  const near = await sitesApart(0);
+  yield* gapFigures("at the client", near.cutAt(near.bravo), 0, ["dropSilently"]);
+  yield* gapFigures("at the server", near.cutAt(near.alpha), 0, ["dropSilently"]);
+  const far = await sitesApart(100);
+  yield* gapFigures("at the client, 100 ms apart", far.cutAt(far.bravo), 100, ["dropSilently"]);
 }

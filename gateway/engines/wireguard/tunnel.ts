@@ -105,9 +105,9 @@ export class WireGuardTunnel implements Tunnel {
 
   private async step(): Promise<void> {
     if (this.spec.role === "Client" && !this.address) return;
-    if (performance.now() < this.retryMs) return this.alarm.ringBy(this.retryMs);
     try {
-      await this.converge();
+      if (performance.now() < this.retryMs) this.alarm.ringBy(this.retryMs);
+      else await this.converge();
     } catch (error) {
       await this.onFailure(expectedFailure(error));
     }
