@@ -13,6 +13,8 @@ export interface Packet {
   destinationPort: number;
   from?: DeviceName;
   to?: DeviceName;
+  /** It was sent to one of this host's own addresses. */
+  isToHost?: boolean;
   mark: number;
   connectionMark: number;
   /** Its destination was rewritten. */
@@ -74,6 +76,7 @@ export function matches(match: Match, packet: Packet): boolean {
     (match.icmp?.some((kind) => isIcmp && kind.family === family && kind.type === echoRequest[family] && !kind.code) ??
       true) &&
     !(match.fromHost && packet.from) &&
+    (!match.toHost || packet.isToHost === true) &&
     match.sourceMac === undefined &&
     carries(packet.mark, mark) &&
     carries(packet.connectionMark, match.connectionMark)

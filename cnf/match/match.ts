@@ -70,6 +70,8 @@ export interface Match {
   icmp?: readonly IcmpKind[];
   /** Sent by this host itself. */
   fromHost?: true;
+  /** Sent to one of this host's own addresses. */
+  toHost?: true;
   sourceMac?: number;
   mark?: MarkTest;
   connectionMark?: MarkTest;

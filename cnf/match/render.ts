@@ -113,6 +113,7 @@ function commonParts(match: Match): Nft {
     mark && renderMark("meta", mark),
     connectionMark && renderMark("ct", connectionMark),
     match.fromHost && nft`fib saddr type local`,
+    match.toHost && nft`fib daddr type local`,
     protocols.length > 0 && !match.icmp && nft`meta l4proto ${setOf(withIcmpv6(protocols))}`,
     renderPorts(nft`th sport`, match.sourcePorts),
     renderPorts(match.asSent ? nft`ct original proto-dst` : nft`th dport`, match.destinationPorts),

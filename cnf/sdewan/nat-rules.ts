@@ -86,9 +86,11 @@ function addDeviceNat(firewall: UserFirewall, { reader, finder, derived, managed
     if (name === undefined && key === "dest")
       reader.report("value-invalid", spec, [key], `${target} needs the device that packets leave by.`);
     if (!device && (name !== undefined || key === "dest")) continue;
-    const where: Match = { protocols: proto, [key === "src" ? "from" : "to"]: device && [device] };
-    const list = target === "DNAT" ? lists.destinationNat : lists.sourceNat;
     const type = ({ DNAT: "dnat", SNAT: "snat", MASQUERADE: "masquerade" } as const)[target];
+    const where: Match = { protocols: proto, [key === "src" ? "from" : "to"]: device && [device] };
+    // The CNF takes the port at every address, and so also from the LANs' connections to other hosts.
+    if (type === "dnat" && spec.resource.kind === "CNFService") where.toHost = true;
+    const list = target === "DNAT" ? lists.destinationNat : lists.sourceNat;
     const isToService = type === "dnat" && spec.resource.kind !== "CNFNAT";
     const rules = translate(spec, type, where, reader).map((rule) =>
       isToService && hasClusterNetwork ? { ...rule, intoCluster: true } : rule,

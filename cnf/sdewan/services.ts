@@ -10,7 +10,7 @@ import { specsOf, type SdewanReader } from "./reader.ts";
 
 const serviceSpecs = specsOf(
   ["CNFService"],
-  // Upstream takes an empty `dport` for every port. That would turn all TCP that passes the gateway to one Service.
+  // Upstream takes an empty `dport` for every port. That would turn all TCP for the gateway to one Service.
   z.object({ fullname: ipv4Host, port: field.port.optional(), dport: field.port, cidr: z.string().optional() }),
 );
 const localServiceSpecs = specsOf(

@@ -42,7 +42,7 @@ test("services, hub sites and applications carry traffic, and replace what the o
     ),
     internet.ip(`address add ${farServer}/32 dev lo`),
     serve(node, 80, "echo $SOCAT_SOCKADDR from $SOCAT_PEERADDR"),
-    serveMirror(internet, 80),
+    serveMirror(internet, 80, 8866),
   ]);
   const start = () => site.start([...localFlags, "--purpose", "edge"], withClusterDns(site));
   const untilAnswer = (what, call, expected) =>
@@ -65,6 +65,15 @@ test("services, hub sites and applications carry traffic, and replace what the o
   t.deepEqual(await statusOf(service, ({ message }) => !message), { sip: web, port: "80", dport: "8866" });
   await untilAnswer("the Service to answer a WAN", callService, `${web} ${from}`);
   t.regex((await statusOf(leftover, ({ message }) => /not used/.test(message))).message, /CNFService\/web/);
+  t.is(await connect(site.lan.host, site.addresses.lan, 8866), `${web} ${from}`);
+  const explainCall = (to) => site.cli("explain", "--source", site.lan.address, "--destination", to, "--port", "8866");
+  t.regex(await explainCall(site.addresses.lan).succeeds(), /CNFService\/web sends it/);
+  t.notRegex(await explainCall(farServer).succeeds(), /CNFService/);
+  await untilAnswer(
+    "the same port on another host to answer",
+    () => connect(site.lan.host, farServer, 8866),
+    site.wan("net1").address,
+  );
   dns.change({ ...names, "web.shop.svc": newWeb });
 
   const local = { localservice: web, localport: 80, remoteservice: "remote.example.test", remoteport: "443" };

@@ -112,7 +112,7 @@ export async function explain(parts: ExplainParts, question: Question): Promise<
       trace.isTracked &&
       ![...roles.wans, ...ipsec.devices].includes(packet.from) &&
       !trace.staysInSlice() &&
-      trace.route({ destination: packet.destination }).type !== "local";
+      !packet.isToHost;
     if (isSteered) await steer(trace, packet.from);
     const forward =
       trace.staysInSlice() || !trace.isTracked

@@ -62,6 +62,7 @@ export class Trace {
       mark: 0,
       connectionMark: 0,
       translated: false,
+      isToHost: this.route({ destination }).type === "local",
     };
     this.dscp = question.dscp;
     this.packet.from = question.interface ?? this.inputDeviceOf(source);
