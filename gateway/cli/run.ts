@@ -91,8 +91,8 @@ export async function run(flags: RunFlags): Promise<number> {
     log,
     onSite: ({ paths }) => fitHeapTo(paths.length),
   });
-  const rest = restServer(daemon, token);
-  const health = healthServer(daemon);
+  const rest = restServer(daemon.reporter, token);
+  const health = healthServer(daemon.reporter);
   await listen(rest, flags.listen, "--listen");
   await listen(health, flags.healthListen, "--health-listen");
   daemon.start();

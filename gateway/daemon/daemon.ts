@@ -12,7 +12,6 @@ import { ControlServer } from "../control/server.ts";
 import { SocketFile } from "../control/socket-file.ts";
 import type { Engines } from "../engines/engine.ts";
 import { Tunnels } from "../engines/tunnels.ts";
-import type { HistoryQuery } from "../history/report.ts";
 import { PeerChannel } from "../peers/channel.ts";
 import { healthTopic } from "../peers/health-topic.ts";
 import { exportersTopic, servicesTopic } from "../peers/service-topics.ts";
@@ -25,16 +24,10 @@ import { Names } from "../sources/names.ts";
 import type { InputWatch } from "../sources/watch.ts";
 import { EventLog } from "../status/events.ts";
 import { pathRoundTripMs } from "../status/gateways.ts";
-import { serviceStatuses } from "../status/services.ts";
-import { lineStatuses } from "../status/lines.ts";
-import type { Explanation, FlowReport, History, PlanReport, ServiceStatus, Status } from "../status/types.ts";
 import type { Store } from "../store/store.ts";
 import type { ApiClients } from "./api-clients.ts";
 import { DescriptorWatch } from "./descriptor-watch.ts";
 import { Drains } from "./drains.ts";
-import { reportPlan, reportUci } from "./dry-run.ts";
-import { explain } from "./explain/explain.ts";
-import type { Question } from "./explain/trace.ts";
 import { ExposureWatch } from "./exposure-watch.ts";
 import { Duty } from "./ha/duty.ts";
 import { Ha } from "./ha/ha.ts";
@@ -49,6 +42,7 @@ import { PassLoop, passPauseMs } from "./pass-loop.ts";
 import { Readiness } from "./readiness.ts";
 import { RemappedFlows } from "./remapped-flows.ts";
 import { Repairs } from "./repairs.ts";
+import { DaemonReporter } from "./reporter.ts";
 import { Sampler } from "./sampler.ts";
 import { Directory } from "./services/directory.ts";
 import { SiteState } from "./site-state.ts";
@@ -78,9 +72,10 @@ export interface DaemonParts {
   onSite?(site: Site): void;
 }
 
-/** Connects the daemon's parts, starts and stops them, and answers the REST API's questions. */
+/** Connects the daemon's parts, and starts and stops them. */
 export class Daemon {
-  readonly events: EventLog;
+  readonly reporter: DaemonReporter;
+  private readonly events: EventLog;
   private readonly control: ControlServer;
   private readonly controlSocket: SocketFile;
   private readonly kernel: SiteKernel;
@@ -237,7 +232,13 @@ export class Daemon {
     const speedtestParts = { state, kernel, steerer, lines: this.lines };
     this.speedtests = new SpeedtestResponder(speedtestParts);
     new SpeedTester(speedtestParts, this.speedtests).serve(this.control);
-    const drains = new Drains(this.control, { file: store.drains, duty, state, steerer, status: () => this.status() });
+    const drains = new Drains(this.control, {
+      file: store.drains,
+      duty,
+      state,
+      steerer,
+      status: () => this.reporter.status(),
+    });
     this.ha = new Ha({
       ...core,
       store,
@@ -288,6 +289,9 @@ export class Daemon {
       sampler: this.sampler,
       problemSources,
     });
+    const { lines, ha, sampler, flowSampler, statusReader, controlSocket } = this;
+    const reported = { tunnels, lines, ha, directory, sampler, flowSampler, statusReader, controlSocket };
+    this.reporter = new DaemonReporter(this.events, { ...core, ...reported });
   }
 
   start(): void {
@@ -347,45 +351,6 @@ export class Daemon {
     await this.publishing.stop();
     this.repairs.stop();
     await Promise.all([lastReport, this.tunnels.stop(), this.peerServer.stop()]);
-  }
-
-  get isReady(): boolean {
-    return this.readiness.isReady && this.ha.isReady;
-  }
-
-  status(): Status {
-    return { ...this.statusReader.full(), controlSocket: this.controlSocket.path };
-  }
-
-  services(): ServiceStatus[] {
-    return serviceStatuses(this.directory.catalog.services.values(), (key) => this.directory.clusterIp(key));
-  }
-
-  flows(): Promise<FlowReport> {
-    return this.flowSampler.read();
-  }
-
-  history(query: HistoryQuery): Promise<History> {
-    return this.sampler.history(query);
-  }
-
-  plan(): PlanReport {
-    return reportPlan(this.kernel, this.state.resolved, this.steerer);
-  }
-
-  uci(): string {
-    return reportUci(this.state.resolved);
-  }
-
-  explain(question: Question): Promise<Explanation> {
-    const { applied, resolved, network } = this.state;
-    const health = this.steerer.health(network);
-    const { socket } = this.kernel;
-    const paths = { tunnels: this.tunnels, gatewayState: (key: string) => this.steerer.paths.gatewayState(key) };
-    const site = applied ?? resolved;
-    const isStandby = this.ha.status?.role === "standby";
-    const lines = lineStatuses(site.multiWan.wans, (device, direction) => this.lines.observe(device, direction));
-    return explain({ site, network, health, socket, services: this.directory, lines, isStandby, ...paths }, question);
   }
 
   /**

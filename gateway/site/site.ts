@@ -1,4 +1,3 @@
-import { readOvnNetwork } from "../../cnf/annotations/ovn-network.ts";
 import { composeFirewall } from "../../cnf/firewall/compose.ts";
 import type { Firewall } from "../../cnf/firewall/model.ts";
 import type { OthersModes } from "../../cnf/firewall/others.ts";
@@ -7,7 +6,6 @@ import { noIpsecFacts, type Ipsec, type IpsecFacts } from "../../cnf/ipsec/model
 import { resolveTunnels } from "../../cnf/ipsec/resolve.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
-import { forwardedFamilies } from "../../cnf/routing/forwarding.ts";
 import type { HostTraffic } from "../../cnf/routing/host-traffic.ts";
 import { expectedPrefixes, type DeviceInventory } from "../../cnf/routing/inventory.ts";
 import { wanKey } from "../../cnf/routing/wans.ts";
@@ -20,25 +18,22 @@ import { SdewanReader } from "../../cnf/sdewan/reader.ts";
 import { readRouteRules, readRoutes, type UsersRouting } from "../../cnf/sdewan/routes.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import type { Problem } from "../../native/errors/problem.ts";
-import { hostOf, lengthOf, parseAddress, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
+import { hostOf, lengthOf, type Address, type Prefix } from "../../native/net/address.ts";
 import { Allocator } from "../../native/net/allocator.ts";
 import { followingMoves, type Claim } from "../../native/net/claim.ts";
-import { isTunnelDeviceName, loopback } from "../../native/net/device-name.ts";
 import type { ForeignRule } from "../../native/net/foreign-rule.ts";
 import type { Network } from "../../native/net/network.ts";
 import { mainTable } from "../../native/net/routing.ts";
 import { LastGood } from "../../native/parsing/last-good.ts";
-import { resourceKey, type Resource } from "../../native/parsing/resource.ts";
 import type { HaOptions } from "../settings/ha.ts";
 import type { PathOptions, KeyOptions } from "../settings/paths.ts";
-import { hasLeft, type Member } from "../slices/members.ts";
+import { hasLeft } from "../slices/members.ts";
 import type { Gateway, NumberedSlice, Path } from "../slices/model.ts";
 import { resolveNamespaces, type NamespaceGroup } from "../slices/namespaces.ts";
 import { numberPaths, numberSlices, pathsByGateway } from "../slices/numbers.ts";
 import type { Isolation } from "../slices/plan-isolation.ts";
 import { resolveSlices, type ResolvedSlices, type SliceInputs } from "../slices/resolve.ts";
 import { withServiceRules } from "../slices/service-rules.ts";
-import type { LocalNetwork } from "../slices/slice-config.ts";
 import { clustersIn, ofKind } from "../slices/summary.ts";
 import { resolveTranslations, type Translation } from "../slices/translation.ts";
 import type { Inputs } from "../sources/inputs.ts";
@@ -46,7 +41,7 @@ import type { WantedName } from "../sources/names.ts";
 import type { SiteMemory } from "../store/memory.ts";
 import { ineffectiveAdaptives } from "./adaptive.ts";
 import { adviceOn, daemonAdviceOn } from "./advice.ts";
-import { isPresent, resolveClosedDevices, reviewDevices } from "./closed-devices.ts";
+import { resolveClosedDevices, reviewDevices } from "./closed-devices.ts";
 import { haProblems } from "./ha.ts";
 import { resolveHost } from "./host.ts";
 import { chooseIdentity, type Identity } from "./identity.ts";
@@ -56,20 +51,21 @@ import {
   ineffectivePolicyRules,
   ineffectiveRoutes,
 } from "./ineffective.ts";
+import { inventoryOf, localNetworks, withMembers } from "./inventory.ts";
 import { avoidForeignRules, type MarkUse } from "./marks.ts";
 import {
   activeReleases,
-  chosenAttachments,
   devicesUnderWans,
   devicesByPreviousRole,
   insideDevices,
   retiredDevices,
   rolesOf,
-  type RoleInputs,
 } from "./roles.ts";
 import { isRoutingResource, resolveRouting } from "./routing.ts";
 import { namespaceAdvice, resolveServiceContext, type ServiceContext } from "./services.ts";
+import { ipsecSurroundings, trafficClosures } from "./surroundings.ts";
 import { resolveSiteTopology, withExitsBarred } from "./topology.ts";
+import { namesIn } from "./wanted-names.ts";
 
 /** What the command line adds to the input files. */
 export interface SiteOptions extends Identity {
@@ -132,60 +128,6 @@ export interface Site extends Identity {
   memory: SiteMemory;
 }
 
-/** The values that the steps of one `resolveSite` share. */
-interface Resolution {
-  inputs: Inputs;
-  options: SiteOptions;
-  memory: SiteMemory;
-  lastGood: LastGood<Resource[]>;
-  problems: Problem[][];
-}
-
-function inventoryOf(network: Network, { inputs, lastGood, problems }: Resolution): DeviceInventory {
-  const ovnNetworks = inputs.resources
-    .filter(({ kind }) => kind === "Network" || kind === "ProviderNetwork")
-    .flatMap((resource) => {
-      const outcome = lastGood.read(
-        resourceKey(resource),
-        { value: [resource], problems: [] },
-        ([version = resource]) => readOvnNetwork(version),
-      );
-      problems.push(outcome.problems);
-      return outcome.value ?? [];
-    });
-  const { wans: listedWans, lans } = inputs.settings;
-  return {
-    podDevices: inputs.podDevices,
-    ovnNetworks,
-    network,
-    listedWans,
-    listedInside: [...lans, ...chosenAttachments(inputs.settings)],
-  };
-}
-
-/**
- * Adds the members to the inventory's inside devices, so that only the settings can make a WAN of a device that is
- * still in a slice's subnet.
- */
-function withMembers(inventory: DeviceInventory, members: readonly Member[], inputs: Inputs): DeviceInventory {
-  const kept = members
-    .map(({ device }) => device)
-    .filter((name) => isPresent(name, inventory, inputs.settings))
-    .filter((name) => !inventory.listedWans?.some(({ device }) => device === name));
-  return { ...inventory, listedInside: distinct([...inventory.listedInside, ...kept]) };
-}
-
-function localNetworks({ inventory, multiWan }: RoleInputs, { clusterNetworks }: Inputs): LocalNetwork[] {
-  const devices = distinct([...inventory.network.devices.keys(), ...inventory.podDevices.map(({ name }) => name)]);
-  const onDevices = devices
-    .filter((device) => device !== loopback && !isTunnelDeviceName(device))
-    .flatMap((device) => {
-      const isWan = multiWan.wans.some((wan) => wan.device === device);
-      return expectedPrefixes(device, inventory).map((prefix) => ({ device, prefix, isWan }));
-    });
-  return [...clusterNetworks.map((prefix) => ({ prefix })), ...onDevices];
-}
-
 /**
  * Whether this site may have slices that we cannot see. That is so if a slice's resource is too broken to read, if a
  * source is unreadable at a site that seems to use slices, or if the resources name only other clusters.
@@ -197,25 +139,6 @@ function mayMissSlices(inputs: Inputs, cluster: string | undefined, resolved: Re
   const isExpected = cluster !== undefined || settings.slices.size > 0 || ofKind(resources, "Secret").length > 0;
   return (
     resolved.isPartial || (slicesUnread && isExpected) || (clusters.length > 0 && !clusters.includes(cluster ?? ""))
-  );
-}
-
-/** Returns the host names to keep resolved: those of servers to dial, and of `expose` targets. */
-function namesIn(
-  slices: readonly NumberedSlice[],
-  paths: readonly Path[],
-  { settings, exposedServices }: Inputs,
-): WantedName[] {
-  // Include entries that are refused for their resolved address. Otherwise the address would be forgotten, and the
-  // entry would be admitted and refused in turns.
-  const exposed = slices.flatMap(({ name, subject }) =>
-    (settings.slices.get(name)?.expose ?? []).map(({ to }) => ({ name: to.host, isOutside: false, subject })),
-  );
-  const dialled = paths.flatMap(({ pairing, subject }) =>
-    pairing.hosts.map((name) => ({ name, isOutside: true, subject })),
-  );
-  return [...dialled, ...exposed].filter(
-    ({ name, isOutside }) => !parseAddress(name) && (isOutside || !exposedServices.has(name)),
   );
 }
 
@@ -234,16 +157,10 @@ export function resolveSite(
   nowMs: number,
 ): Site {
   const { settings, claim } = inputs;
-  const resolution: Resolution = {
-    inputs,
-    options,
-    memory,
-    lastGood: new LastGood(memory.objects),
-    problems: [inputs.problems],
-  };
+  const lastGood = new LastGood(memory.objects);
   const allocator = new Allocator(memory.allocations);
   const { identity, problems: identityProblems } = chooseIdentity(options, inputs, memory.identity);
-  const seen = inventoryOf(network, resolution);
+  const { value: seen, problems: inventoryProblems } = inventoryOf(network, inputs, lastGood);
   const previousMembers = memory.members.filter((member) => !hasLeft(member, expectedPrefixes(member.device, seen)));
   const released = activeReleases(settings, memory);
   const inventory = withMembers(
@@ -253,15 +170,15 @@ export function resolveSite(
   );
 
   const otherResources = inputs.resources.filter((resource) => !isRoutingResource(resource));
-  const sdewan = new SdewanReader(otherResources, identity.purpose, resolution.lastGood);
+  const sdewan = new SdewanReader(otherResources, identity.purpose, lastGood);
   const dates = { nowMs, warnMs: settings.keys.warnMs };
   const tunnels = resolveTunnels(
     { reader: sdewan, resources: otherResources, facts: options.ipsec ?? noIpsecFacts, network, dates },
-    resolution.lastGood,
+    lastGood,
     allocator,
   );
   const finder = new DeviceFinder(inventory, sdewan, tunnels);
-  const derived = new DerivedResources(sdewan, finder, options.names ?? new Map(), resolution.lastGood);
+  const derived = new DerivedResources(sdewan, finder, options.names ?? new Map(), lastGood);
   const applications = readApplications(sdewan, finder, claim, inputs.hasClusterApi ? inputs.selectedPods : undefined);
   const usersRouting = {
     routes: readRoutes(sdewan, finder, derived, network),
@@ -288,7 +205,7 @@ export function resolveSite(
       failback: settings.failback,
       formerDelegations: memory.delegations,
     },
-    resolution.lastGood,
+    lastGood,
     allocator,
   );
   const { multiWan, intent } = routing;
@@ -316,7 +233,7 @@ export function resolveSite(
     ownPorts: [options.restPort, options.healthPort],
     dates,
   };
-  const resolved = resolveSlices(sliceInputs, resolution.lastGood);
+  const resolved = resolveSlices(sliceInputs, lastGood);
   const closedDevices = resolveClosedDevices(roleInputs, sliceInputs, resolved);
   const attached = resolved.slices.flatMap(({ attachment }) => attachment ?? []);
   const roles = rolesOf(roleInputs, retired, [...attached, ...closedDevices.closed.map(({ device }) => device)]);
@@ -361,32 +278,12 @@ export function resolveSite(
     claim: marks.claim,
     managed: [...roles.wans, ...roles.lans, ...roles.attachments],
   });
-  const ipsec = withFlows(tunnels, {
-    roles,
-    network,
-    clusterNetworks: [...inputs.clusterNetworks, ...inputs.clusterResolvers.map((address) => prefixFrom(address))],
-    usersRoutes: usersRouting.routes,
-    // Offline, as in `check`, there is no loopback device to ask.
-    forwardsIpv6:
-      forwardedFamilies(multiWan.wans, network).includes(6) ||
-      network.devices.get(loopback)?.forwards.includes(6) !== false,
-    nextHops: [...multiWan.wans.map(({ nextHop }) => nextHop), ...network.defaultRoutes.map(({ via }) => via)].filter(
-      (hop) => hop !== undefined,
-    ),
-  });
-  const endpoints = [
-    ...multiWan.wans.flatMap(({ tracking }) => tracking.targets.flatMap((target) => parseAddress(target) ?? [])),
-    ...paths.flatMap(({ pairing }) => pairing.addresses),
-  ];
+  const ipsec = withFlows(tunnels, ipsecSurroundings(inputs, network, roles, multiWan, usersRouting));
   const closures = {
+    ...trafficClosures(multiWan, slices, paths, translated.translations),
     ipsec: ipsec.value,
-    endpoints: distinct(endpoints),
     undecided: devices.undecided,
     wanNetworks,
-    tunnels: paths.map(({ device }) => device),
-    hasExposed:
-      translated.translations.some(({ exposed, hasServices }) => hasServices || exposed.length > 0) ||
-      slices.some((slice) => slice.topology?.shares.length),
   };
   return {
     ...identity,
@@ -447,7 +344,8 @@ export function resolveSite(
     pathOptions: settings.paths,
     keyOptions: settings.keys,
     problems: [
-      ...resolution.problems,
+      inputs.problems,
+      inventoryProblems,
       identityProblems,
       sdewan.problems,
       tunnels.problems,
@@ -471,7 +369,7 @@ export function resolveSite(
     ].flat(),
     memory: {
       identity,
-      objects: resolution.lastGood.kept,
+      objects: lastGood.kept,
       nextHops: new Map(
         multiWan.wans.flatMap((wan) => (wan.nextHop && wan.learned ? [[wanKey(wan), wan.nextHop] as const] : [])),
       ),
