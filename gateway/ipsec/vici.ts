@@ -84,7 +84,9 @@ export class Vici {
   private async exchange(packet: Buffer): Promise<Packet> {
     if (!this.isOpen) throw new ViciError("strongSwan does not answer: the connection has ended");
     // If it is this process that has stalled, the answer is waiting in the socket, and is read first.
-    const giveUp = (): void => void (this.pending === pending && this.socket.destroy(new Error("it is stuck")));
+    const giveUp = (): void => {
+      if (this.pending === pending) this.socket.destroy(new Error("it is stuck"));
+    };
     const deadline = setTimeout(() => setImmediate(giveUp), answerDeadlineMs);
     const answer = new Promise<Packet>((resolve, reject) => (this.pending = { resolve, reject }));
     const { pending } = this;

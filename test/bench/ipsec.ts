@@ -8,7 +8,7 @@ import { loadPeer, setTunnels, siteId, siteLan, startPeer, tunnelTo, untilTunnel
 import { StockStrongswan } from "../support/stock-strongswan.ts";
 import { atMost, repeat } from "./figures.ts";
 
-const rounds = Number(process.env.ROUNDS ?? 9);
+const rounds = Number(process.env.BENCH_ROUNDS ?? 9);
 const seconds = 3;
 
 async function siteAndPeer(lab) {

@@ -1,4 +1,4 @@
-// WIREGUARD_ROUNDS takes the number of rounds of the throughput.
+// BENCH_ROUNDS sets the rounds of the throughput.
 import { median } from "../../deploy/lab/capture.ts";
 import { saturateKbps, untilPings } from "../../deploy/lab/traffic.ts";
 import { expectedEngine, onOneHost, StockWireGuard, wireGuard } from "../support/wireguard.ts";
@@ -40,7 +40,7 @@ export async function* wireGuardRateFigures(newLab) {
     entrants.push({ title, sites, mbps: [] });
     engine ??= await expectedEngine(lab);
   }
-  for (let round = 0; round < Number(process.env.WIREGUARD_ROUNDS ?? 7); round++)
+  for (let round = 0; round < Number(process.env.BENCH_ROUNDS ?? 7); round++)
     for (const { sites, mbps } of entrants)
       mbps.push((await saturateKbps(sites.bravo.app.host, sites.alpha.app, seconds, { streams: 1 })) / 1000);
   for (const { title, mbps } of entrants)

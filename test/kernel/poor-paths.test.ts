@@ -66,7 +66,9 @@ test("with a stock server, both tunnels leave a lossy WAN together, with no hand
   await bravo.until("it knows its peer", ({ gateways }) => gateways[0].peerKind === "stock");
   await untilCarriedBy(bravo, "net1");
   await bravo.wan("net1").lose(8);
-  const hasLeft = (status) => pathsOf(status).every(({ wan, state }) => wan === "net2" && state === "up");
+  // The WAN is listed as avoided at the first review after the last path's move.
+  const hasLeft = (status) =>
+    status.gateways[0].avoided && pathsOf(status).every(({ wan, state }) => wan === "net2" && state === "up");
   const { gateways, problems } = await bravo.until("both have left", hasLeft, deadlineMs);
   t.like(gateways[0].avoided, [{ wan: "net1" }]);
   t.regex(problems.find(({ code }) => code === "path-poor").message, /by WAN net1 is poor/);

@@ -11,6 +11,7 @@ import { filterOf } from "../../gateway/settings/classes.ts";
 import { parseSettings } from "../../gateway/settings/settings.ts";
 import { planSite } from "../../gateway/site/plan.ts";
 import { classOf } from "../../gateway/slices/classes.ts";
+import { tunnelKinds } from "../../gateway/slices/tunnel-kinds.ts";
 import { fastLaneProblems, multipathProblems, trafficStatus } from "../../gateway/status/multipath.ts";
 import { budgetProblems } from "../../gateway/status/usage.ts";
 import { ipv4Address, ipv4Number } from "../../native/net/ranges.ts";
@@ -158,8 +159,9 @@ test("a class is a problem if an earlier one takes all its packets, in either di
   );
 });
 
+const pairing = { kind: tunnelKinds.OpenVPN.udp };
 const twoPaths = (other, standbys = [10, 11]) => ({
-  paths: [{}, other].map((more, id) => ({ path: { id, number: 10 + id }, isUp: true, ...more })),
+  paths: [{}, other].map((more, id) => ({ path: { id, number: 10 + id, pairing }, isUp: true, ...more })),
   routed: 10,
   assignments: [],
   standbys,
