@@ -6,15 +6,26 @@ import { fromBytes, parseAddress, type Address } from "../../native/net/address.
 import { trackedUdpSources } from "../../native/netlink/conntrack.ts";
 import { ignoringErrno } from "../../native/sockets/binding.ts";
 
-/** Looks up a UDP client in conntrack. Undefined unless exactly one of this host's addresses has a flow with it. */
-export function udpAddressFor(port: number, client: { address: Address; port: number }): Address | undefined {
+interface Client {
+  address: Address;
+  port: number;
+}
+
+/** Those of this host's addresses that have a flow with a UDP client in conntrack. Empty if that cannot be read. */
+export function udpAddressesFor(port: number, client: Client): Address[] {
   const reached = ignoringErrno(() => {
     const own = Object.values(networkInterfaces()).flatMap((addresses = []) =>
       addresses.flatMap(({ family, address }) => (family === "IPv4" ? (parseAddress(address) ?? []) : [])),
     );
     return trackedUdpSources([...new Set(own)], port, client);
   });
-  return reached?.length === 1 ? reached[0] : undefined;
+  return reached ?? [];
+}
+
+/** Undefined unless exactly one of this host's addresses has a flow with the client. */
+export function udpAddressFor(port: number, client: Client): Address | undefined {
+  const reached = udpAddressesFor(port, client);
+  return reached.length === 1 ? reached[0] : undefined;
 }
 
 /** Looks up a TCP client's established connection in /proc/net/tcp. */

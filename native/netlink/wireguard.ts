@@ -18,7 +18,8 @@ const headerBytes = 4;
 
 /** What WireGuard tells of a device's only peer. */
 export interface WireGuardPeer {
-  hasHandshake: boolean;
+  /** When its last handshake ended, by the wall clock. 0 if there has been none. */
+  handshakeSeconds: number;
   /** Where its last authentic packet came from. Undefined if that is not IPv4. */
   endpoint?: { address: Address; port: number };
   receivedBytes: number;
@@ -57,7 +58,8 @@ const parsePeer = decoder((message: Buffer): WireGuardPeer | undefined => {
   const endpoint = get(WGPEER_A.endpoint);
   const isIpv4 = endpoint && getU16(endpoint.subarray(0, 2)) === addressFamilies[4];
   return {
-    hasHandshake: get(WGPEER_A.lastHandshake)?.some((byte) => byte !== 0) ?? false,
+    // A `struct __kernel_timespec`, which begins with its seconds.
+    handshakeSeconds: count(get(WGPEER_A.lastHandshake)),
     endpoint: isIpv4 ? { address: fromBytes(endpoint.subarray(4, 8)), port: endpoint.readUInt16BE(2) } : undefined,
     receivedBytes: count(get(WGPEER_A.receivedBytes)),
     sentBytes: count(get(WGPEER_A.sentBytes)),

@@ -5,9 +5,11 @@ import { closeSync, writeFileSync } from "node:fs";
 import { addon } from "../../../native/addon/load.ts";
 import { Failure, reasonOf } from "../../../native/errors/failure.ts";
 import { prefixFrom, type Address, type Prefix } from "../../../native/net/address.ts";
+import { isDescriptorShortage } from "../../../native/process/descriptors.ts";
 import { programEnvironment } from "../../../native/process/environment.ts";
 import { Semaphore } from "../../../native/timers/semaphore.ts";
 import type { WireGuardSpec } from "../engine.ts";
+import { RequestNotMade } from "./implementation.ts";
 
 /** As upstream's. Setting it also makes WireGuard send its first handshake at once. */
 export const keepaliveSeconds = 25;
@@ -39,7 +41,8 @@ async function runWg(command: "setconf" | "addconf", name: string, lines: readon
     await once(child, "close").finally(() => clearTimeout(deadline));
     if (child.exitCode === 0) return;
   } catch (error) {
-    throw new Failure(`wg cannot be run: ${reasonOf(error)}. It is in the package wireguard-tools`);
+    const remedy = isDescriptorShortage(error) ? "" : ". It is in the package wireguard-tools";
+    throw new RequestNotMade(`wg cannot be run: ${reasonOf(error)}${remedy}`);
   } finally {
     if (input !== undefined) closeSync(input);
   }

@@ -12,7 +12,9 @@ import { Failure, reasonOf } from "../../../native/errors/failure.ts";
 import { parseAddress } from "../../../native/net/address.ts";
 import type { DeviceName } from "../../../native/net/device-name.ts";
 import type { WireGuardPeer } from "../../../native/netlink/wireguard.ts";
+import { isDescriptorShortage } from "../../../native/process/descriptors.ts";
 import { ignoringErrno, socketTypes } from "../../../native/sockets/binding.ts";
+import { RequestNotMade } from "./implementation.ts";
 
 export const socketFolder = "/var/run/wireguard";
 export const socketFolderRemedy = "Under systemd, add RuntimeDirectory=wireguard to the unit";
@@ -58,7 +60,7 @@ function parseState(answer: string): DeviceState {
   const [host = "", port] = value("endpoint")?.split(":") ?? [];
   const address = parseAddress(host);
   const peer = {
-    hasHandshake: Number(value("last_handshake_time_sec")) > 0,
+    handshakeSeconds: Number(value("last_handshake_time_sec")),
     endpoint: address && { address, port: Number(port) },
     receivedBytes: Number(value("rx_bytes")),
     sentBytes: Number(value("tx_bytes")),
@@ -100,7 +102,10 @@ export class ControlSocket {
       const socket = connect(pathOf(this.name)).setEncoding("latin1");
       // After a stall of the daemon, the timer runs before the answer is read.
       socket.setTimeout(answerMs, () => setImmediate(() => socket.destroy()));
-      socket.on("error", () => undefined).on("close", () => reject(new Failure("wireguard-go does not answer")));
+      socket.on("error", (error) => {
+        if (isDescriptorShortage(error)) reject(new RequestNotMade(`wireguard-go cannot be asked: ${reasonOf(error)}`));
+      });
+      socket.on("close", () => reject(new Failure("wireguard-go does not answer")));
       socket.on("data", (text: string) => {
         answer += text;
         if (!answer.endsWith("\n\n")) return;

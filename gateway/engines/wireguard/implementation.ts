@@ -1,4 +1,8 @@
+import { Failure } from "../../../native/errors/failure.ts";
 import type { WireGuardPeer } from "../../../native/netlink/wireguard.ts";
+
+/** The daemon could not make a request, as for want of descriptors or of wg. That says nothing against the tunnel. */
+export class RequestNotMade extends Failure {}
 
 /**
  * The kernel's WireGuard or wireguard-go, for one device. One call is under way at a time, and a call that does not work

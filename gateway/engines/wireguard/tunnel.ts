@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { Failure } from "../../../native/errors/failure.ts";
 import type { Address, Prefix } from "../../../native/net/address.ts";
@@ -8,27 +9,44 @@ import { BackOff } from "../../../native/timers/back-off.ts";
 import { nextBeatMs } from "../../../native/timers/beat.ts";
 import { Loop } from "../../../native/timers/loop.ts";
 import type { EngineStatus, Tunnel, TunnelReport, WireGuardSpec } from "../engine.ts";
-import { udpAddressFor } from "../local-address.ts";
+import { udpAddressesFor } from "../local-address.ts";
 import { configure, configureSources, keepaliveSeconds } from "./configuration.ts";
-import type { Implementation } from "./implementation.ts";
+import { RequestNotMade, type Implementation } from "./implementation.ts";
 
 /** WireGuard has no events, so it is asked. A handshake is likeliest just after the start, and is looked for most then. */
 const readIntervalMs = { shortest: 5, waiting: 250, connected: 1000 } as const;
 /** WireGuard repeats an unanswered handshake only after 5 s, so the first repeats are ours, after these waits. */
 const redialWaitsMs = [1000, 2000];
 /**
- * A peer that is silent for this long is forgotten. A server would otherwise refuse a client whose clock has been set
- * back, as its handshakes would look like replays.
+ * A server forgets a client that is silent for this long. It would otherwise refuse one whose clock has been set back, as
+ * its handshakes would look like replays. A client must not do the same: a server sends no keepalives.
  */
 const silentMs = 2.4 * keepaliveSeconds * 1000;
 const stopGraceMs = 2000;
 
 const noAnswer = "no answer to the handshake, which is also how WireGuard refuses a wrong key";
 
-interface Session {
-  peer: WireGuardPeer;
-  heardMs: number;
+/** Where a server was reached. */
+interface Reached {
   localAddress?: Address;
+  /** All addresses that had a flow with the client. A flow is tracked for minutes after its last packet. */
+  tracked?: readonly Address[];
+}
+
+interface Session extends Reached {
+  peer: WireGuardPeer;
+}
+
+/** Looks again when the client has moved, and after each handshake, as a stock client dials any address from one port. */
+function findReached(port: number, peer: WireGuardPeer, before: Session | undefined): Reached {
+  const { endpoint, handshakeSeconds } = peer;
+  const hasMoved = !isDeepStrictEqual(endpoint, before?.peer.endpoint);
+  if (!endpoint || (!hasMoved && handshakeSeconds === before?.peer.handshakeSeconds))
+    return { localAddress: before?.localAddress, tracked: before?.tracked };
+  const tracked = udpAddressesFor(port, endpoint);
+  const added = tracked.filter((address) => hasMoved || !before?.tracked?.includes(address));
+  const [found] = [tracked, added].find(({ length }) => length === 1) ?? [];
+  return { localAddress: found ?? before?.localAddress, tracked };
 }
 
 export interface TunnelParts {
@@ -53,6 +71,8 @@ export class WireGuardTunnel implements Tunnel {
   private dials = 0;
   private redials = 0;
   private session: Session | undefined;
+  /** When a server's count of received bytes last changed. */
+  private heard = { bytes: 0, atMs: 0 };
   private lastError: string | undefined;
   /** After a failure, nothing is tried before this. */
   private retryMs = 0;
@@ -99,6 +119,7 @@ export class WireGuardTunnel implements Tunnel {
 
   private startAnew(): void {
     this.given = undefined;
+    this.heard.bytes = 0;
     this.setSession(undefined);
     this.loop.request();
   }
@@ -109,7 +130,9 @@ export class WireGuardTunnel implements Tunnel {
       if (performance.now() < this.retryMs) this.alarm.ringBy(this.retryMs);
       else await this.converge();
     } catch (error) {
-      await this.onFailure(expectedFailure(error));
+      const reason = expectedFailure(error);
+      if (this.isOpen && error instanceof RequestNotMade) this.postpone(reason);
+      else await this.onFailure(reason);
     }
   }
 
@@ -128,7 +151,8 @@ export class WireGuardTunnel implements Tunnel {
     const { atMs } = (this.given = { atMs: given?.atMs ?? nowMs, sources });
     if (given) {
       if (!peer) throw new Failure("another program has removed the device's peer");
-      if (peer.hasHandshake) this.follow(peer, nowMs);
+      if (spec.role === "Server" && this.isSilent(peer, nowMs)) this.startAnew();
+      else if (peer.handshakeSeconds > 0) this.follow(peer);
       else if (spec.role === "Client") this.repeatHandshake(nowMs - atMs);
     }
     const { shortest, waiting, connected } = readIntervalMs;
@@ -144,22 +168,28 @@ export class WireGuardTunnel implements Tunnel {
     this.startAnew();
   }
 
-  private follow(peer: WireGuardPeer, nowMs: number): void {
-    const { session, spec } = this;
-    const heardMs = session?.peer.receivedBytes === peer.receivedBytes ? session.heardMs : nowMs;
-    if (nowMs - heardMs > silentMs) return this.startAnew();
-    const { endpoint } = peer;
-    const before = session?.peer.endpoint;
-    const isKnown = endpoint?.address === before?.address && endpoint?.port === before?.port;
-    const found = spec.role === "Server" && endpoint && !isKnown ? udpAddressFor(spec.port, endpoint) : undefined;
+  private isSilent({ receivedBytes: bytes }: WireGuardPeer, nowMs: number): boolean {
+    if (bytes !== this.heard.bytes) this.heard = { bytes, atMs: nowMs };
+    return bytes > 0 && nowMs - this.heard.atMs > silentMs;
+  }
+
+  private follow(peer: WireGuardPeer): void {
+    const { role, port } = this.spec;
     this.lastError = undefined;
-    this.setSession({ peer, heardMs, localAddress: found ?? session?.localAddress });
+    this.setSession({ peer, ...(role === "Server" && findReached(port, peer, this.session)) });
   }
 
   private setSession(session: Session | undefined): void {
     const before = this.session;
     this.session = session;
     if (!before !== !session || before?.localAddress !== session?.localAddress) this.parts.onChange();
+  }
+
+  /** The tunnel goes on as it is. Ended, it could not be started again either. */
+  private postpone(reason: string): void {
+    if (reason !== this.lastError) this.parts.log.warn(`${reason}; trying again`);
+    this.lastError = reason;
+    this.alarm.ringBy(nextBeatMs(performance.now(), readIntervalMs.connected));
   }
 
   private async onFailure(reason: string): Promise<void> {

@@ -71,6 +71,8 @@ async function endOf(child: ChildProcess): Promise<string> {
     .split("\n")
     .at(-1)
     ?.replace(/^ERROR: \S+ \S+ \S+ /, "");
+  if (lastLine?.includes("uapi socket: too many open files"))
+    return "wireguard-go needs an inotify instance for each path, and its user has none left. Raise the sysctl fs.inotify.max_user_instances";
   return `wireguard-go ended with ${child.signalCode ?? `status ${child.exitCode ?? 0}`}${lastLine ? `: ${lastLine}` : ""}`;
 }
 
