@@ -34,9 +34,19 @@ const leastStepMs = 1000;
 /** Of their whole time, what old keys get if it ran out while nobody watched: the clock may be what is wrong. */
 const graceShare = 1 / 24;
 
-/** Whether the stored keys were made from a later Secret than this one. */
+/** Whether the stored keys are others, from a later Secret than this one. */
 export function isOutdated(profile: Profile, stored: Pick<StoredKeys, "sets"> | undefined): boolean {
-  return profile.validFromMs < (stored?.sets[0]?.profile.validFromMs ?? -Infinity);
+  const newest = stored?.sets[0]?.profile;
+  return newest !== undefined && profile.validFromMs < newest.validFromMs && !areSameKeys(profile, newest);
+}
+
+/** How a standby's Secret falls short of the active gateway's keys. The dates of two types cannot be compared. */
+export function differenceOfKeys(
+  profile: Profile,
+  stored: Pick<StoredKeys, "sets"> | undefined,
+): "of another type" | "older" | undefined {
+  if ((stored?.sets[0]?.profile.type ?? profile.type) !== profile.type) return "of another type";
+  return isOutdated(profile, stored) ? "older" : undefined;
 }
 
 function newSet(profile: Profile): KeySet {

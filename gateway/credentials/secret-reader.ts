@@ -45,6 +45,12 @@ export class SecretReader {
     return undefined;
   }
 
+  /** A value under `data` as it is written. */
+  undecoded(key: string): string | undefined {
+    const { section, value } = this.find(key) ?? {};
+    return section === "data" && typeof value === "string" ? value : undefined;
+  }
+
   has(key: string): boolean {
     return this.find(key) !== undefined;
   }

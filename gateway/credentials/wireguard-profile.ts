@@ -4,7 +4,7 @@ import type { Outcome } from "../../native/errors/problem.ts";
 import { digText } from "../../native/parsing/dig.ts";
 import { readOnce, type Resource } from "../../native/parsing/resource.ts";
 import type { Role } from "./profile.ts";
-import { revocationIdOf } from "./revocation.ts";
+import { revocationIdOf, revocationMarkOf } from "./revocation.ts";
 import { SecretReader } from "./secret-reader.ts";
 
 /** Its keys are in base64, as wg writes them. Never log it or return it from the API. */
@@ -35,6 +35,10 @@ export const wireGuardMtu = 1300;
 
 /** 32 bytes. The last digit has two spare bits, which wg wants to be zero. */
 export const wireGuardKeyForm = /^[A-Za-z\d+/]{42}[AEIMQUYcgkosw048]=$/;
+
+const notAKey = "expected a WireGuard key: the 44 characters that wg genkey or wg pubkey prints.";
+const notEncoded =
+  "under data, a WireGuard key must be encoded in base64 once more. Or move it to stringData as it is.";
 
 /** What comes before the 32 bytes of an X25519 key in DER (RFC 8410). */
 const derHeads = { pkcs8: "302e020100300506032b656e04220420", spki: "302a300506032b656e032100" } as const;
@@ -75,10 +79,11 @@ export function wireGuardRoleOf(secret: Resource): Role | undefined {
   return (["Server", "Client"] as const).find((role) => reader.has(wireGuardFiles[role].privateKey));
 }
 
+/** A revocation counts too, or a standby would bring revoked keys back from a Secret that has no date. */
 function createdMsOf({ body }: Resource): number {
   const time =
     digText(body, "metadata", "annotations", createdAnnotation) ?? digText(body, "metadata", "creationTimestamp");
-  return Date.parse(time ?? "") || 0;
+  return Math.max(...[time, revocationMarkOf(body)].map((text) => Date.parse(text ?? "") || 0));
 }
 
 function parseProfile(secret: Resource, role: Role): Outcome<WireGuardProfile> {
@@ -94,7 +99,7 @@ function parseProfile(secret: Resource, role: Role): Outcome<WireGuardProfile> {
     const key = reader.text(name, true)?.trim();
     // To wg, a private key of zeros means that there is none.
     if (key === undefined || (wireGuardKeyForm.test(key) && !/^A+=$/.test(key))) return key;
-    reader.refuse(name, "expected a WireGuard key: the 44 characters that wg genkey or wg pubkey prints.");
+    reader.refuse(name, wireGuardKeyForm.test(reader.undecoded(name)?.trim() ?? "") ? notEncoded : notAKey);
     return undefined;
   });
   if (!privateKey || !peerPublicKey) return { problems: reader.problems };

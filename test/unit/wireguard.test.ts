@@ -2,7 +2,8 @@
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import test from "ava";
-import { isOutdated, Keyring } from "../../gateway/credentials/keyring.ts";
+import { differenceOfKeys, isOutdated, Keyring } from "../../gateway/credentials/keyring.ts";
+import { Keyrings } from "../../gateway/credentials/keyrings.ts";
 import { pairIdOf } from "../../gateway/credentials/profile.ts";
 import { publicKeyOf, readWireGuardProfile } from "../../gateway/credentials/wireguard-profile.ts";
 import { healthOf } from "../../gateway/daemon/health.ts";
@@ -34,6 +35,8 @@ async function bravo(t, { type = "Wireguard", files = clientFiles, spec = {}, se
   });
 }
 
+const clientProfile = (body) =>
+  readWireGuardProfile({ body, origin: { object: "Secret/keys", locate: () => "" } }, "Client");
 const said = ({ problems }) => problems.map(({ code, message }) => `${code}: ${message}`).join("\n");
 const typesOf = ({ paths }) => paths.map(({ pairing }) => pairing.kind.type).join();
 
@@ -78,6 +81,29 @@ test("a Secret that cannot work is refused with its cause, and no key is quoted"
   }
 });
 
+test("a key that is put under data as wg prints it gets the remedy", (t) => {
+  t.regex(said(clientProfile({ data: clientFiles })), /encoded in base64 once more. Or move it to stringData/);
+});
+
+test("a standby can tell a Secret of another type, and one from before a revocation that has no date", async (t) => {
+  const [openVpn] = (await bravo(t, { type: "OpenVPN", files: "OpenVPN" })).paths.map(({ pairing }) => pairing.profile);
+  const storedOf = (profile) => new Keyring("owner", profile).stored;
+  const undated = clientProfile({ stringData: clientFiles }).value;
+  const dated = clientProfile({ stringData: clientFiles, metadata: { creationTimestamp: "2100-01-01T00:00:00Z" } });
+  t.is(differenceOfKeys(dated.value, storedOf(openVpn)), "of another type");
+  t.is(differenceOfKeys(openVpn, storedOf(undated)), "of another type");
+  t.is(differenceOfKeys(undated, storedOf(dated.value)), undefined, "the keys are the same");
+
+  const revoking = clientProfile({
+    stringData: { ...clientFiles, clientPrivateKeyWgFile: makeWireGuardKeys().Client },
+    metadata: { annotations: { "slicegate/revoked-at": "2026-01-01T00:00:00Z" } },
+  }).value;
+  t.is(differenceOfKeys(undated, storedOf(revoking)), "older");
+  const ring = new Keyrings(new Map([["key", storedOf(revoking)]]), undefined, true).open("key", "owner", undated);
+  ring.follow(undated, [30_000], Date.now());
+  t.deepEqual([ring.newest.pairId, ring.older], [pairIdOf(revoking), []]);
+});
+
 test("a gateway runs as it was until its type and its Secret agree, and then gets new devices", async (t) => {
   const before = await bravo(t, { type: "OpenVPN", files: "OpenVPN" });
   for (const halfway of [{ files: "OpenVPN" }, { type: "OpenVPN" }]) {
@@ -115,6 +141,10 @@ test("keys.json holds both kinds, and OpenVPN's stay where earlier releases look
   const written = plain(keysCodec.serialise(all));
   t.deepEqual(Object.keys(written.gateways), ["one"]);
   t.deepEqual([...keysCodec.schema.parse(written)], plain([...all]));
+
+  // Up to 0.3.0 a profile had no type.
+  delete written.gateways.one.sets[0].profile.type;
+  t.deepEqual([...keysCodec.schema.parse({ gateways: written.gateways })], plain([...all].slice(0, 1)));
 });
 
 test("pair makes, adds, renews, revokes and removes WireGuard's keys, and changes a slice's type", (t) => {

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Allocations } from "../../../native/net/allocator.ts";
 import manifest from "../../../package.json" with { type: "json" };
-import { isOutdated } from "../../credentials/keyring.ts";
+import { differenceOfKeys } from "../../credentials/keyring.ts";
 import type { ConnectionSync } from "../../ha/connections/sync.ts";
 import { isEthernetMac, type Facts, type Message } from "../../ha/messages.ts";
 import type { PartnerReport } from "../../ha/model.ts";
@@ -56,8 +56,11 @@ function differenceOfInputs(site: Site, active: Facts, keys: Store["keys"]["valu
   if (lacking) return `it lacks the gateway ${nameOf(lacking)}`;
   const extra = runnableGateways(site).find((key) => !theirs.has(key));
   if (extra) return `it has the gateway ${nameOf(extra)}, and the active one does not`;
-  const old = site.paths.find(({ gatewayKey, pairing }) => isOutdated(pairing.profile, keys.get(gatewayKey)));
-  return old && `its Secret for ${nameOf(old.gatewayKey)} is older than the active one's`;
+  for (const { gatewayKey, pairing } of site.paths) {
+    const difference = differenceOfKeys(pairing.profile, keys.get(gatewayKey));
+    if (difference) return `its Secret for ${nameOf(gatewayKey)} is ${difference} than the active one's`;
+  }
+  return undefined;
 }
 
 export function sharedAddressTexts({ ha }: Site): string[] {
