@@ -37,18 +37,22 @@ function fromBase64(text: string): Buffer {
   return Buffer.from(text, "base64");
 }
 
+/** `echo`, editors and YAML's `|` end a text with a line break, and some editors begin it with a byte order mark. */
+function asTyped(value: unknown): unknown {
+  return typeof value === "string" ? value.replace(/^\ufeff|\r?\n$/g, "") || undefined : (value ?? undefined);
+}
+
 /** Returns one value of a Secret. Bytes that are no text give a value that every check refuses. */
 function valueIn({ body }: Resource, key: string): unknown {
   const encoded = dig(body, "data", key);
   const isBase64 = typeof encoded === "string" && /^[\w+/\s]*=*\s*$/.test(encoded);
   const value = dig(body, "stringData", key) ?? (isBase64 ? fromBase64(encoded).toString() : encoded && false);
-  // `echo` and editors end a file with a line break.
-  return typeof value === "string" ? value.replace(/\r?\n$/, "") || undefined : (value ?? undefined);
+  return asTyped(value);
 }
 
 /** Returns the pre-shared key that a Secret or a spec holds, if any, so that it can be kept out of a report. */
 export function sharedKeysIn(resource: Resource): string[] {
-  const values = [valueIn(resource, secretKeys.pre_shared_key), dig(resource.body, "spec", "pre_shared_key")];
+  const values = [valueIn(resource, secretKeys.pre_shared_key), asTyped(dig(resource.body, "spec", "pre_shared_key"))];
   return values.filter((value) => typeof value === "string");
 }
 
@@ -105,7 +109,7 @@ function parseCredentials(resource: Resource, fields: TunnelFields, secret?: Res
   };
   const texts: Texts = {};
   for (const field of fieldsOfMethod[method]) {
-    const value = inSecret(field) ?? fields[field];
+    const value = inSecret(field) ?? asTyped(fields[field]);
     const elsewhere = secret ? `the Secret ${secret.name}` : `a Secret that the annotation ${secretAnnotation} names`;
     if (value === undefined)
       return refuse(field, `${method} needs it. Give it here, or as ${secretKeys[field]} in ${elsewhere}.`);

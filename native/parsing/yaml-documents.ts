@@ -50,6 +50,8 @@ function withoutQuotation(message: string): string {
   return message
     .split(/: (?=\S)|\n/, 1)
     .join()
+    .replace(/^(Invalid escape sequence).*/, "$1. Put the text in single quotes")
+    .replace(/^The .* tag has no suffix/, "Text that starts with ! needs quotes")
     .replace(/\S{32,}/g, "…");
 }
 
