@@ -69,3 +69,9 @@ export function awaitsVirtual({ tunnels, facts }: Tunnels): boolean {
     ({ id, virtualAddresses }) => virtualAddresses.length > 0 && !facts.tunnels.get(id)?.virtualAddresses.length,
   );
 }
+
+/** Whether a name that no device has now may be that of a tunnel that is down, refused or missing. */
+export function mayNameTunnel(name: string, { asksVirtual }: Tunnels): boolean {
+  if (name.startsWith("#")) return asksVirtual && parseAddress(name.slice(1)) !== undefined;
+  return name.startsWith("vti_") || name === kernelIpsecDevice || name === userSpaceIpsecDevice;
+}

@@ -31,7 +31,11 @@ function acceptances(
   roles: Roles,
 ): Record<"input" | "forward", Match[]> {
   const from = [tunnel.device];
-  const remote = among(remoteSubnetsOf(tunnel, child, ipsec.facts));
+  const subnets = remoteSubnetsOf(tunnel, child, ipsec.facts);
+  // Nobody has called yet. An empty list would match every address, and so the other tunnels' traffic.
+  if (subnets.length === 0) return { input: [], forward: [] };
+  const remote = among(subnets);
+  const takesAllDevices = ipsec.flows.some(({ device, sources }) => device === tunnel.device && sources?.some(isWide));
   const local = subnetsOf(child.local);
   const named = local.filter((subnet) => !isWide(subnet));
   // With a local subnet of everything, a policy-based peer asks for the Internet. A route-based one always has that.
@@ -47,6 +51,7 @@ function acceptances(
           ]
         : []),
       ...(local.some(isWide) ? [{ from, to: anywhere, sources: remote }] : []),
+      ...(local.some(isWide) && takesAllDevices ? [{ from: roles.attachments, to: from, destinations: remote }] : []),
     ],
   };
 }

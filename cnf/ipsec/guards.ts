@@ -71,6 +71,10 @@ function wrongWayOut({ local, devices }: Ends, ipsec: Ipsec, roles: Roles, slice
   return { notTo: [loopback, ...roles.lans, ...roles.attachments, ...sliceTunnels, ...ipsec.devices] };
 }
 
+function leftOutMatches({ leftOut }: Ipsec): Match[] {
+  return leftOut.map(({ subnets, closedOn }) => ({ to: closedOn, destinations: among(subnets) }));
+}
+
 export function forwardGuards(ipsec: Ipsec, roles: Roles, sliceTunnels: readonly DeviceName[]): FilterRule[] {
   return [
     ...allEnds(ipsec, roles).map((ends): FilterRule => ({
@@ -83,6 +87,7 @@ export function forwardGuards(ipsec: Ipsec, roles: Roles, sliceTunnels: readonly
       verdict: "reject",
       reason: leaving,
     })),
+    ...leftOutMatches(ipsec).map((match): FilterRule => ({ match, verdict: "reject", reason: leaving })),
     ...clearArrivals(ipsec, roles).map((match): FilterRule => ({ match, verdict: "drop", reason: arriving })),
   ];
 }
@@ -102,7 +107,7 @@ export function outputGuards(
     }));
   return {
     first: matches.map((match) => ({ match: { ...match, icmp: icmpAnswers }, verdict: "drop", reason: leaving })),
-    rest: matches.map((match) => ({ match, verdict: "reject", reason: leaving })),
+    rest: [...matches, ...leftOutMatches(ipsec)].map((match) => ({ match, verdict: "reject", reason: leaving })),
   };
 }
 

@@ -105,9 +105,17 @@ export interface IpsecFacts {
   esp?: EspPlace;
   /** By the tunnel's id. */
   tunnels: ReadonlyMap<string, TunnelFacts>;
+  /** What the host names of peers have resolved to. It has only those whose own address is protected. */
+  names?: ReadonlyMap<string, Address[]>;
 }
 
 export const noIpsecFacts: IpsecFacts = { tunnels: new Map() };
+
+/** A route of the main table by a device that has no default route, such as one to a router on a LAN. */
+export interface InnerRoute {
+  destination: Prefix;
+  device: DeviceName;
+}
 
 /** Where the traffic for some addresses must go. */
 export interface ProtectedFlow {
@@ -116,6 +124,8 @@ export interface ProtectedFlow {
   destinations: Prefix[];
   /** Only of a tunnel for the whole Internet. Undefined is every source. */
   sources?: Prefix[];
+  /** Only with `sources`: the cluster's ranges among the destinations, which are not routed to the device. */
+  spared?: Prefix[];
   /** Undefined if no tunnel can carry it, so that it is only refused. */
   device?: DeviceName;
   /** The address that this host sends from. */
@@ -127,6 +137,8 @@ export interface Tunnels {
   tunnels: IpsecTunnel[];
   /** Those of all good tunnels, also of one that cannot run here. */
   devices: DeviceName[];
+  /** Some resource asks for a virtual address, even if it is refused. */
+  asksVirtual: boolean;
   facts: IpsecFacts;
 }
 
@@ -137,4 +149,6 @@ export interface Ipsec extends Tunnels {
   nextHops: Address[];
   /** Of every resource, also of one that is refused. */
   flows: ProtectedFlow[];
+  /** The parts of remote subnets that no flow has, as they are this site's. Each must not leave by its `closedOn`. */
+  leftOut: { subnets: Prefix[]; closedOn: DeviceName[] }[];
 }

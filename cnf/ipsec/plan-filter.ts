@@ -1,7 +1,8 @@
 // The nftables rules for IPsec that the firewall's model cannot state.
 import type { Fragment } from "../../native/converge/state.ts";
 import { families, familyOf } from "../../native/net/address.ts";
-import { packetMark } from "../../native/net/claim.ts";
+import { packetMark, type Claim } from "../../native/net/claim.ts";
+import type { Chain } from "../../native/nftables/ruleset.ts";
 import {
   device,
   devices,
@@ -17,7 +18,7 @@ import {
 import { renderMatch } from "../match/render.ts";
 import { verdictMark, wanMark } from "../routing/numbers.ts";
 import { repeatedAddresses } from "../routing/overlaps.ts";
-import { outsideDevices } from "./flows.ts";
+import { internetGuests, outsideDevices } from "./flows.ts";
 import { among, clearArrivals, closedSubnets } from "./guards.ts";
 import type { Ipsec } from "./model.ts";
 import { deviceMtu, ikePorts } from "./numbers.ts";
@@ -78,31 +79,40 @@ function transportGuards({ transportPeers }: Ipsec, { claim }: IpsecContext): Pi
   };
 }
 
+/**
+ * A decrypted packet still has its WAN's mark, which an answer could inherit. No policy steers it, unless its peer uses
+ * this site's WANs.
+ */
+function arrivalChain(ipsec: Ipsec, claim: Claim): Chain {
+  const guests = internetGuests(ipsec);
+  const steered =
+    guests &&
+    renderMatch({ from: [guests.device], sources: among(guests.subnets) }, nft`fib daddr type != local return`);
+  return { name: nft`ipsec_arrive`, rules: [setMark("meta", wanMark(claim, 0)), ...(steered ?? []), nft`accept`] };
+}
+
 export function planIpsecFilter(ipsec: Ipsec, context: IpsecContext): Pick<Fragment, "chains" | "stages"> {
   const { claim, roles, wans, network } = context;
   const names = devices(ipsec.devices);
   const transport = transportGuards(ipsec, context);
   const clamp = { name: nft`clamp_ipsec`, rules: rules(...clampRules(ipsec)) };
-  const hasClamp = clamp.rules.length > 0;
+  const arrivals = arrivalChain(ipsec, claim);
+  const hasDevices = ipsec.devices.length > 0;
   // A slice's rules accept its replies before the firewall's are asked.
   const toSlices = clearArrivals(ipsec, roles).flatMap((match) =>
     renderMatch({ ...match, to: roles.attachments }, nft`drop`),
   );
   return {
-    chains: [...(hasClamp ? [clamp] : []), ...(transport.chains ?? [])],
+    chains: [...(hasDevices ? [clamp, arrivals] : []), ...(transport.chains ?? [])],
     stages: {
       ...transport.stages,
-      // A decrypted packet still has its WAN's mark, which an answer could inherit. No policy steers it.
-      ipsecSteer: [
-        ...rules(nft`iifname ${names} ${setMark("meta", wanMark(claim, 0))} accept`),
-        ...markOuterReplies(ipsec, context),
-      ],
+      ipsecSteer: [...rules(nft`iifname ${names} jump ${arrivals.name}`), ...markOuterReplies(ipsec, context)],
       // With such addresses this host's own connections keep their WAN's mark, which would lead past the tunnel.
       ipsecOwn:
         repeatedAddresses(wans, network).length > 0
           ? ipsec.devices.map((name) => nft`oifname ${device(name)} accept`)
           : [],
-      ipsecForward: [...(hasClamp ? [nft`tcp flags & syn == syn jump ${clamp.name}`] : []), ...toSlices],
+      ipsecForward: [...(hasDevices ? [nft`tcp flags & syn == syn jump ${clamp.name}`] : []), ...toSlices],
     },
   };
 }

@@ -1,7 +1,15 @@
 // The first of a tunnel's two guards: its traffic is routed to its device or nowhere. The firewall has the second.
 import { distinct } from "../../native/collections/diff.ts";
 import type { Fragment, HostSetting, XfrmDevice } from "../../native/converge/state.ts";
-import { everything, families, familyOf, prefixFrom, type Family, type Prefix } from "../../native/net/address.ts";
+import {
+  everything,
+  families,
+  familyOf,
+  prefixFrom,
+  without,
+  type Family,
+  type Prefix,
+} from "../../native/net/address.ts";
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
 import { kernelIpsecDevice, loopback, type DeviceName } from "../../native/net/device-name.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
@@ -150,7 +158,9 @@ export function planIpsec(ipsec: Ipsec, context: IpsecContext): Fragment {
       flow.destinations.flatMap((to) => routesFor(subnetsTable(claim), to, flow, ipsec, network)),
     ),
     ...full.flatMap((flow) =>
-      flow.device ? flow.destinations.flatMap((to) => routesFor(fullTunnelTable(claim), to, flow, ipsec, network)) : [],
+      (flow.device ? flow.destinations : [])
+        .flatMap((subnet) => without(subnet, flow.spared ?? []))
+        .flatMap((to) => routesFor(fullTunnelTable(claim), to, flow, ipsec, network)),
     ),
     ...overlayRoutes(ipsec, context),
   ];

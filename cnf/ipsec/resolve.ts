@@ -1,6 +1,7 @@
 // Reads a site's IPsec resources.
 import { distinct } from "../../native/collections/diff.ts";
-import { problem, type Problem } from "../../native/errors/problem.ts";
+import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
+import { parseAddress, type Address } from "../../native/net/address.ts";
 import type { Allocator } from "../../native/net/allocator.ts";
 import type { Network } from "../../native/net/network.ts";
 import type { LastGood } from "../../native/parsing/last-good.ts";
@@ -11,7 +12,7 @@ import { statedSubnets, type StatedSubnets } from "./closed.ts";
 import { placeTunnels } from "./devices.ts";
 import type { IpsecFacts, IpsecTunnel, Tunnels } from "./model.ts";
 import { readProposal } from "./schemas.ts";
-import { readTunnel, tunnelIdOf, type UnplacedTunnel } from "./tunnels.ts";
+import { readTunnel, subnetCount, tunnelIdOf, type UnplacedTunnel } from "./tunnels.ts";
 import { narrowForUserSpace } from "./user-space.ts";
 
 export interface IpsecInputs {
@@ -19,6 +20,7 @@ export interface IpsecInputs {
   /** All of the site's, for the Secrets among them. */
   resources: readonly Resource[];
   facts: IpsecFacts;
+  names: ReadonlyMap<string, Address[]>;
   network: Network;
   dates: { nowMs: number; warnMs: number };
 }
@@ -26,8 +28,10 @@ export interface IpsecInputs {
 export interface ResolvedTunnels extends Tunnels {
   /** The good ones, with the connections that cannot run here. */
   wanted: IpsecTunnel[];
-  /** What the resources state that are refused, or whose last edit is. */
-  refused: (StatedSubnets & { object: string })[];
+  /** What the resources state that are refused, or whose last edit is. `running` is the last good version. */
+  refused: (StatedSubnets & { object: string; running?: IpsecTunnel })[];
+  /** The host names of the peers whose own address is protected. They must resolve also while no tunnel runs. */
+  peerNames: { name: string; isOutside: true; subject: Subject }[];
   problems: Problem[];
 }
 
@@ -52,7 +56,7 @@ function whyLeftOut(resource: Resource, earlier: readonly UnplacedTunnel[]): Pro
 }
 
 export function resolveTunnels(
-  { reader, resources, facts, network, dates }: IpsecInputs,
+  { reader, resources, facts: live, names, network, dates }: IpsecInputs,
   lastGood: LastGood<Resource[]>,
   allocator: Allocator,
 ): ResolvedTunnels {
@@ -61,23 +65,41 @@ export function resolveTunnels(
   const others = own.length > 0 ? [...proposals, ...resources.filter(({ kind }) => kind === "Secret")] : [];
   const problems = proposals.flatMap((proposal) => readProposal(proposal).problems);
   const good: UnplacedTunnel[] = [];
-  const refused: ResolvedTunnels["refused"] = [];
+  const refused: (StatedSubnets & { subject: Subject; runningId?: string })[] = [];
+  let room: number = limits.ipsecSubnets;
   for (const resource of own) {
     const stated = statedSubnets(resource, lastGood);
     const leftOut = whyLeftOut(resource, good);
-    const { value, problems: found } = leftOut ? { problems: [leftOut] } : readTunnel(resource, others, lastGood);
+    const { value, problems: found } = leftOut ? { problems: [leftOut] } : readTunnel(resource, others, room, lastGood);
     problems.push(...found, ...(value ? expiryProblems(value, dates) : []));
     if (value) good.push(value);
+    room -= value ? subnetCount(value) : 0;
     if (found.some(({ severity }) => severity === "error"))
-      refused.push(...stated.map((subnets) => ({ ...subnets, object: resource.origin.object })));
+      refused.push(...stated.map((subnets) => ({ ...subnets, subject: resource.origin, runningId: value?.id })));
   }
+  const peerNames = [
+    ...good.filter(({ children, pools }) => pools.length === 0 && children.some(({ remote }) => remote.length === 0)),
+    ...refused.filter(({ connections }) => connections.some(({ isToPeer }) => isToPeer)),
+  ].flatMap(({ remote: name, subject: { object, namespace } }) =>
+    name === undefined || parseAddress(name)
+      ? []
+      : ({ name, isOutside: true, subject: { object, namespace } } as const),
+  );
+  const facts = { ...live, names: new Map(peerNames.map(({ name }) => [name, names.get(name) ?? []])) };
   const wanted = placeTunnels(good, facts, allocator);
   const running = facts.esp === "userspace" ? narrowForUserSpace(wanted, network) : { value: wanted, problems: [] };
   return {
     tunnels: running.value,
     devices: distinct(wanted.map(({ device }) => device)),
+    asksVirtual:
+      wanted.some(({ virtualAddresses }) => virtualAddresses.length > 0) || refused.some((one) => one.asksVirtual),
     wanted,
-    refused,
+    refused: refused.map(({ subject: { object }, runningId, ...stated }) => ({
+      ...stated,
+      object,
+      running: wanted.find(({ id }) => id === runningId),
+    })),
+    peerNames,
     facts,
     problems: [...problems, ...running.problems],
   };

@@ -12,7 +12,7 @@ import { readOnce, type Resource } from "../../native/parsing/resource.ts";
 import { specOf } from "../sdewan/reader.ts";
 import { flag } from "../uci/schemas.ts";
 import { algorithmFault, type Algorithms } from "./algorithms.ts";
-import type { Updown } from "./model.ts";
+import type { Selector, Updown } from "./model.ts";
 import { parsePool, parseSelectors } from "./selectors.ts";
 
 /** A list, or one text with commas. */
@@ -28,9 +28,12 @@ function listOf<Item>(expected: string, parse: (word: string) => Item | Item[] |
     .check(field.atMost(limits.ipsecListEntries, "entries"));
 }
 
-const selectors = listOf("subnets such as 192.0.2.0/24 or 192.0.2.0/24[tcp/443]", (word) =>
-  word === "%dynamic" ? [] : parseSelectors(word),
-);
+/** An empty list means `%dynamic`, so that cannot stand beside subnets. */
+const selectors = listOf<Selector | "dynamic">("subnets such as 192.0.2.0/24 or 192.0.2.0/24[tcp/443]", (word) =>
+  word.toLowerCase() === "%dynamic" ? "dynamic" : parseSelectors(word),
+)
+  .refine((list) => list.length < 2 || !list.includes("dynamic"), { error: "%dynamic in a connection of its own" })
+  .transform((list) => list.filter((one) => one !== "dynamic"));
 const proposalNames = listOf("names of IpsecProposals", (word) => word);
 
 const anyVirtualAddress = new Map([
@@ -80,13 +83,16 @@ const identity = z
 /** `credentials.ts` checks these. */
 export const secretFields = ["pre_shared_key", "local_public_cert", "local_private_cert", "shared_ca"] as const;
 
+/** Returns an address or a host name, or the empty text for any peer. */
+export function parseRemote(text: string): string | undefined {
+  if (/^(%?any[46]?|0\.0\.0\.0|::)$/i.test(text)) return "";
+  return parseAddress(text) ?? (/^[\d.]+$/.test(text) ? undefined : field.parseDnsName(text));
+}
+
 const tunnel = z.object({
   name: field.unused,
   type: z.enum(["policy-based", "VTI-based"]).default("policy-based"),
-  remote: field.parsedText("an address, a host name or %any", (text) => {
-    if (/^(%?any[46]?|0\.0\.0\.0|::)$/i.test(text)) return "";
-    return parseAddress(text) ?? (/^[\d.]+$/.test(text) ? undefined : field.parseDnsName(text));
-  }),
+  remote: field.parsedText("an address, a host name or %any", parseRemote),
   authentication_method: z.enum(["psk", "pubkey"]),
   local_identifier: identity,
   remote_identifier: identity,

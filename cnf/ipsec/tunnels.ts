@@ -3,14 +3,18 @@ import { hash } from "node:crypto";
 import { distinct } from "../../native/collections/diff.ts";
 import { hasErrors, type Outcome, type Problem, type ProblemCode } from "../../native/errors/problem.ts";
 import { parseAddress } from "../../native/net/address.ts";
+import { grouped } from "../../native/parsing/extent.ts";
+import { parseDnsName } from "../../native/parsing/fields.ts";
 import type { LastGood } from "../../native/parsing/last-good.ts";
+import { limits } from "../../native/parsing/limits.ts";
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { problemAt, type FieldPath } from "../../native/parsing/origin.ts";
 import type { Resource } from "../../native/parsing/resource.ts";
 import { proposalsFor, type Algorithms } from "./algorithms.ts";
-import { readCredentials, secretKeyOf, secretNameOf } from "./credentials.ts";
+import { readCredentials, secretAnnotation, secretKeyOf, secretNameOf } from "./credentials.ts";
 import type { IpsecChild, IpsecTunnel } from "./model.ts";
 import { readProposal, readTunnelFields, type ConnectionFields, type TunnelFields } from "./schemas.ts";
+import { isWide } from "./selectors.ts";
 
 /** A tunnel that has no device yet. */
 export type UnplacedTunnel = Omit<IpsecTunnel, "device" | "interfaceId">;
@@ -73,8 +77,20 @@ function childOf(fields: TunnelFields, connection: ConnectionFields, named: Algo
   };
 }
 
-/** `others` are the resources that it may name. */
-function tunnelOf(resource: Resource, others: readonly Resource[]): Outcome<UnplacedTunnel> {
+/**
+ * What a tunnel counts towards `limits.ipsecSubnets`. A remote subnet that stands for the Internet needs a routing rule for
+ * each local one. Each connection leads to all of the pools, and one with no subnets still has its firewall rules.
+ */
+export function subnetCount({ children, pools }: Pick<IpsecTunnel, "children" | "pools">): number {
+  const pooled = pools.flatMap(({ subnets }) => subnets).length;
+  return children.reduce((sum, { local, remote }) => {
+    const wide = remote.filter(({ subnet }) => isWide(subnet)).length;
+    return sum + Math.max(1, local.length) * Math.max(1, wide) + Math.max(1, remote.length + pooled);
+  }, 0);
+}
+
+/** `others` are the resources that it may name, and `room` is the most that its `subnetCount` may be. */
+function tunnelOf(resource: Resource, others: readonly Resource[], room: number): Outcome<UnplacedTunnel> {
   const { value: fields, problems: found } = readTunnelFields(resource);
   if (!fields) return { problems: found };
   const problems: Problem[] = [...found];
@@ -95,10 +111,22 @@ function tunnelOf(resource: Resource, others: readonly Resource[]): Outcome<Unpl
     checkConnection(fields, connection, index, report);
     return childOf(fields, connection, algorithmsOf(connection.crypto_proposal, "connections", index));
   });
+  const pools = distinct(
+    fields.connections.flatMap(({ remote_sourceip: list }) => list),
+    ({ name }) => name,
+  );
+  if (subnetCount({ children, pools }) > room) {
+    const message = `all tunnels together may have ${grouped(limits.ipsecSubnets)} subnets. Join some, or remove some.`;
+    report("limit-exceeded", ["spec", "connections"], message);
+  }
   const secretName = secretNameOf(resource);
   const secret = secretName ? others.find(({ key }) => key === secretKeyOf(resource)) : undefined;
   if (secretName && !secret) {
-    const message = `there is no Secret ${secretName.slice(0, 64)} in this resource's namespace, or the gateway may not read it.`;
+    // What is no name may be the key itself.
+    const message =
+      parseDnsName(secretName) === secretName
+        ? `there is no Secret ${secretName.slice(0, 64)} in this resource's namespace, or the gateway may not read it.`
+        : `expected the name of a Secret as ${secretAnnotation}, and there is none with this one.`;
     report("secret-missing", ["metadata", "annotations"], message);
     return { problems };
   }
@@ -116,10 +144,7 @@ function tunnelOf(resource: Resource, others: readonly Resource[]): Outcome<Unpl
     credentials: credentials.value,
     proposals,
     virtualAddresses: distinct(fields.connections.flatMap(({ local_sourceip: addresses }) => addresses)),
-    pools: distinct(
-      fields.connections.flatMap(({ remote_sourceip: pools }) => pools),
-      ({ name }) => name,
-    ),
+    pools,
     children,
     isRouteBased: fields.type === "VTI-based",
   };
@@ -148,10 +173,11 @@ function namedBy(resource: Resource, others: readonly Resource[]): Resource[] {
 export function readTunnel(
   resource: Resource,
   others: readonly Resource[],
+  room: number,
   lastGood: LastGood<Resource[]>,
 ): Outcome<UnplacedTunnel> {
   const current = [resource, ...namedBy(resource, others)];
   return lastGood.read(`ipsec:${resource.key}`, { value: current, problems: [] }, (version) =>
-    tunnelOf(version[0] ?? resource, version === current ? others : version),
+    tunnelOf(version[0] ?? resource, version === current ? others : version, room),
   );
 }

@@ -3,7 +3,14 @@ import { familyOf, hostOf, parseAddress, type Address } from "../../native/net/a
 import { isTunnelDeviceName, type DeviceName } from "../../native/net/device-name.ts";
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
-import { absentDevice, awaitsVirtual, deviceToPeer, deviceWithVirtual, peerInName } from "../ipsec/devices.ts";
+import {
+  absentDevice,
+  awaitsVirtual,
+  deviceToPeer,
+  deviceWithVirtual,
+  mayNameTunnel,
+  peerInName,
+} from "../ipsec/devices.ts";
 import { isTunnelDevice } from "../ipsec/flows.ts";
 import type { Tunnels } from "../ipsec/model.ts";
 import { deviceNames, expectedPrefixes, mainDevice, type DeviceInventory } from "../routing/inventory.ts";
@@ -36,6 +43,11 @@ export class DeviceFinder {
   /** Whether the name stands for the device of an IPsec tunnel, which may be down. */
   isIpsec(name: string): boolean {
     return isTunnelDevice(this.lookUp(name), this.ipsec);
+  }
+
+  /** As `isIpsec`, but also if the tunnel is refused or missing, or has been given another virtual address. */
+  mayBeIpsec(name: string): boolean {
+    return this.lookUp(name) ? this.isIpsec(name) : mayNameTunnel(name, this.ipsec);
   }
 
   /** There is no network to look at, as in `check`. */

@@ -3,11 +3,15 @@ import { everything, familyOf, lengthOf, prefixFrom, type Prefix } from "../../n
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
 import { isNeighbour, type Network } from "../../native/net/network.ts";
 import { mainTable, routeKey, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
+import { salvage } from "../../native/parsing/decode.ts";
 import { limits } from "../../native/parsing/limits.ts";
 import type { Origin } from "../../native/parsing/origin.ts";
+import type { Resource } from "../../native/parsing/resource.ts";
+import { absentDevice } from "../ipsec/devices.ts";
+import { isWide } from "../ipsec/selectors.ts";
 import type { DerivedResources } from "./derived.ts";
 import type { DeviceFinder } from "./devices.ts";
-import { specsOf, type SdewanReader } from "./reader.ts";
+import { specOf, specsOf, type SdewanReader } from "./reader.ts";
 import * as schemas from "./schemas.ts";
 
 const routeSpecs = specsOf(["CNFRoute"], schemas.route);
@@ -23,6 +27,17 @@ export interface UsersRouting {
   rules: (Rule & { origin: Origin })[];
 }
 
+/** A refused CNFRoute into an IPsec tunnel closes its destination, unless that stands for the Internet. */
+function closedRouteOf(resource: Resource, finder: DeviceFinder): UsersRouting["routes"] {
+  const { origin } = resource;
+  const fields = salvage(schemas.route, specOf(resource), origin);
+  if (!fields || isWide(fields.dst) || !finder.mayBeIpsec(fields.dev)) return [];
+  const table = fields.table === "cnf" ? schemas.cnfTable : mainTable;
+  return [
+    { origin, table, destination: fields.dst, metric: routeMetrics.users, type: "unicast", device: absentDevice },
+  ];
+}
+
 export function readRoutes(
   reader: SdewanReader,
   finder: DeviceFinder,
@@ -30,11 +45,17 @@ export function readRoutes(
   network: Network,
 ): UsersRouting["routes"] {
   const routes = new Map<string, UsersRouting["routes"][number]>();
-  for (const spec of derived.joinRoutes(reader.read(routeSpecs))) {
+  const closed: UsersRouting["routes"] = [];
+  const written = reader.read(routeSpecs, (bad, former) => {
+    closed.push(...closedRouteOf(bad, finder));
+    return former;
+  });
+  for (const spec of derived.joinRoutes(written)) {
     const { dst, gw: via, dev, table } = spec.fields;
-    const device = finder.find(dev, spec, ["dev"]);
+    const device = finder.find(dev, spec, ["dev"]) ?? (finder.mayBeIpsec(dev) ? absentDevice : undefined);
     const destination = lengthOf(dst) === 0 && via ? everything(familyOf(via)) : dst;
-    if (!device) continue;
+    // A default route by a next hop is a WAN's, whose address is missing. Closing it would cut off every LAN.
+    if (!device || (device === absentDevice && via && dev.startsWith("#") && isWide(destination))) continue;
     const route: Route = {
       table: table === "cnf" ? schemas.cnfTable : mainTable,
       destination,
@@ -56,7 +77,7 @@ export function readRoutes(
       );
     else routes.set(routeKey(route), { origin: spec.origin, ...route });
   }
-  return [...routes.values(), ...derived.unreachableRoutes];
+  return distinct([...routes.values(), ...closed, ...derived.unreachableRoutes], routeKey);
 }
 
 /** The rules keep their order, but move into our range, behind the slices': none can lead a slice or a tunnel astray. */

@@ -3,6 +3,7 @@ import { noIpsecFacts } from "../../cnf/ipsec/model.ts";
 import { Failure } from "../../native/errors/failure.ts";
 import { reportPlan, reportUci } from "../daemon/dry-run.ts";
 import { findEspPlace } from "../daemon/esp-place.ts";
+import { listInnerRoutes } from "../daemon/inner-routes.ts";
 import { SiteKernel } from "../daemon/kernel.ts";
 import { requireKernelAccess } from "../daemon/prerequisites.ts";
 import { resolveSite, type Site } from "../site/site.ts";
@@ -29,12 +30,20 @@ function resolveHere(flags: PlanFlags): { kernel: SiteKernel; site: Site } {
   if (!inputs.complete) throw new Failure(inputs.problems.map(({ message }) => message).join("\n"));
   const kernel = new SiteKernel(store.host);
   const ipsec = { ...noIpsecFacts, esp: findEspPlace(inputs, kernel.socket) };
+  const network = kernel.network(inputs.settings.ha?.addresses);
+  const innerRoutes = ipsec.esp && listInnerRoutes(kernel.socket, network);
   return {
     kernel,
     site: resolveSite(
       inputs,
-      { ...siteOptions(flags), names: store.names.value, foreignRules: kernel.foreignRules(inputs.claim), ipsec },
-      kernel.network(inputs.settings.ha?.addresses),
+      {
+        ...siteOptions(flags),
+        names: store.names.value,
+        foreignRules: kernel.foreignRules(inputs.claim),
+        ipsec,
+        innerRoutes,
+      },
+      network,
       store.site.value,
       Date.now(),
     ),

@@ -1,4 +1,4 @@
-import { noIpsecFacts, type IpsecFacts } from "../../cnf/ipsec/model.ts";
+import { noIpsecFacts, type InnerRoute, type IpsecFacts } from "../../cnf/ipsec/model.ts";
 import type { WanHealth } from "../../cnf/routing/policy.ts";
 import { ResultCache } from "../../native/collections/incremental.ts";
 import { Failure } from "../../native/errors/failure.ts";
@@ -10,6 +10,7 @@ import { resolveSite, type Site, type SiteOptions } from "../site/site.ts";
 import type { Inputs } from "../sources/inputs.ts";
 import type { Store } from "../store/store.ts";
 import { findEspPlace } from "./esp-place.ts";
+import { listInnerRoutes } from "./inner-routes.ts";
 import type { SiteKernel } from "./kernel.ts";
 import { recoverFromKernel } from "./recovery.ts";
 
@@ -38,6 +39,8 @@ export class SiteState {
   private sharedLostMs = -Infinity;
   private cache = new ResultCache();
   private foreignRules: ForeignRule[] | undefined;
+  /** They are read again whenever the network has been. */
+  private innerRoutes: { network: Network; routes: InnerRoute[] } | undefined;
 
   /** Throws a Failure if the first inputs are incomplete, as there is no earlier version to run on. */
   constructor(
@@ -88,7 +91,10 @@ export class SiteState {
     const { site, host, names } = this.store;
     this.foreignRules ??= kernel.foreignRules(inputs.claim);
     this.ipsecFacts = { ...this.ipsecFacts, esp: this.ipsecFacts.esp ?? findEspPlace(inputs, kernel.socket) };
-    const options = { ...this.options, names: names.value, foreignRules: this.foreignRules, ipsec: this.ipsecFacts };
+    if (this.ipsecFacts.esp && this.innerRoutes?.network !== network)
+      this.innerRoutes = { network, routes: listInnerRoutes(kernel.socket, network) };
+    const { foreignRules, ipsecFacts: ipsec, innerRoutes } = this;
+    const options = { ...this.options, names: names.value, foreignRules, ipsec, innerRoutes: innerRoutes?.routes };
     // No stored claim means that `cleanup` has run. The host may have been reconfigured since, so forget how it
     // forwarded.
     const stored = host.value.claim ? site.value : { ...site.value, othersModes: {}, defaultsOnWans: [] };

@@ -2,7 +2,7 @@ import { planOthers } from "../../cnf/firewall/others.ts";
 import { planClusterForwards } from "../../cnf/firewall/plan-cluster-forwards.ts";
 import { planFirewall } from "../../cnf/firewall/plan.ts";
 import { planSwitched } from "../../cnf/firewall/switched.ts";
-import { isTunnelDevice } from "../../cnf/ipsec/flows.ts";
+import { internetGuests, isTunnelDevice } from "../../cnf/ipsec/flows.ts";
 import { planIpsec, planUsersTunnelRoutes } from "../../cnf/ipsec/plan.ts";
 import type { WanLinks } from "../../cnf/model.ts";
 import { planBudgetFilter } from "../../cnf/metering/plan-filter.ts";
@@ -182,6 +182,7 @@ export function planSite(site: Site, network: Network, health: WanHealth, findin
   const links: WanLinks = { wans, exits, bypassTables, families: multiWan.families };
   const context = { paths, roles, claim, network, clusterNetworks };
   const filtered = filteredSlices(site.slices, paths, site.firewall);
+  const guests = internetGuests(ipsec);
   // The kernel takes no route through a device that is down, or has no address yet.
   const isReady = ({ device }: Route): boolean =>
     device !== undefined &&
@@ -195,7 +196,11 @@ export function planSite(site: Site, network: Network, health: WanHealth, findin
     // `health` gives a policy chain its first content. From then on steering keeps it.
     { chains: links.families.length > 0 ? planPolicies(multiWan, claim, health) : [] },
     // The default policy steers peers' Internet traffic as it does a LAN's.
-    plan.wanRules(multiWan, { ...roles, lans: [...roles.lans, ...exitTunnels(paths)] }, claim),
+    plan.wanRules(
+      multiWan,
+      { ...roles, lans: [...roles.lans, ...exitTunnels(paths), ...(guests ? [guests.device] : [])] },
+      claim,
+    ),
     plan.exitGuard(exitGuardOf(multiWan, roles, network), claim, network),
     plan.wanClamps(multiWan.wans, network),
     plan.overlaps(links, claim, network),

@@ -1,8 +1,9 @@
 import { composeFirewall } from "../../cnf/firewall/compose.ts";
 import type { Firewall } from "../../cnf/firewall/model.ts";
 import type { OthersModes } from "../../cnf/firewall/others.ts";
-import { isTunnelDevice, withFlows } from "../../cnf/ipsec/flows.ts";
-import { noIpsecFacts, type Ipsec, type IpsecFacts } from "../../cnf/ipsec/model.ts";
+import { withFlows } from "../../cnf/ipsec/find-flows.ts";
+import { isTunnelDevice } from "../../cnf/ipsec/flows.ts";
+import { noIpsecFacts, type InnerRoute, type Ipsec, type IpsecFacts } from "../../cnf/ipsec/model.ts";
 import { resolveTunnels } from "../../cnf/ipsec/resolve.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
@@ -78,6 +79,8 @@ export interface SiteOptions extends Identity {
   /** Other programs' routing rules that come before ours. */
   foreignRules?: readonly ForeignRule[];
   ipsec?: IpsecFacts;
+  /** They are read only at a site with IPsec. */
+  innerRoutes?: readonly InnerRoute[];
 }
 
 /** All inputs as one checked and numbered model. */
@@ -173,7 +176,14 @@ export function resolveSite(
   const sdewan = new SdewanReader(otherResources, identity.purpose, lastGood);
   const dates = { nowMs, warnMs: settings.keys.warnMs };
   const tunnels = resolveTunnels(
-    { reader: sdewan, resources: otherResources, facts: options.ipsec ?? noIpsecFacts, network, dates },
+    {
+      reader: sdewan,
+      resources: otherResources,
+      facts: options.ipsec ?? noIpsecFacts,
+      names: options.names ?? new Map(),
+      network,
+      dates,
+    },
     lastGood,
     allocator,
   );
@@ -278,7 +288,8 @@ export function resolveSite(
     claim: marks.claim,
     managed: [...roles.wans, ...roles.lans, ...roles.attachments],
   });
-  const ipsec = withFlows(tunnels, ipsecSurroundings(inputs, network, roles, multiWan, usersRouting));
+  const surroundings = ipsecSurroundings(inputs, network, roles, multiWan, usersRouting);
+  const ipsec = withFlows(tunnels, surroundings, options.innerRoutes ?? []);
   const closures = {
     ...trafficClosures(multiWan, slices, paths, translated.translations),
     ipsec: ipsec.value,
@@ -330,7 +341,7 @@ export function resolveSite(
     services: services.value,
     udpPodPorts: translated.udpPodPorts,
     clusterNetworks: inputs.clusterNetworks,
-    wantedNames: [...namesIn(slices, paths, inputs), ...derived.wantedNames],
+    wantedNames: [...namesIn(slices, paths, inputs), ...derived.wantedNames, ...tunnels.peerNames],
     daemonAdvice: [
       ...daemonAdviceOn(inputs, slices),
       ...namespaceAdvice(inputs, namespaces.groups, services.value),

@@ -1,6 +1,6 @@
 // Collects what IPsec's flows and the firewall's closures need to know of the rest of the site.
 import type { Closures } from "../../cnf/firewall/closed.ts";
-import type { Surroundings } from "../../cnf/ipsec/flows.ts";
+import type { Surroundings } from "../../cnf/ipsec/find-flows.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import type { Roles } from "../../cnf/roles.ts";
 import { forwardedFamilies } from "../../cnf/routing/forwarding.ts";

@@ -56,6 +56,10 @@ export const limits = {
   ipsecConnections: 32,
   /** In one of their lists of subnets, pools or proposals. */
   ipsecListEntries: 64,
+  /** Of all connections together, and of one refused resource. See `subnetCount`. */
+  ipsecSubnets: 4096,
+  /** Other programs' routes by one inside device that are left out of the remote subnets. */
+  innerRoutes: 1000,
   ipsecKeyCharacters: 1024,
   /** In one field of certificates. strongSwan's control socket takes values of up to 64 KB. */
   ipsecPemCharacters: 60_000,

@@ -1,6 +1,6 @@
 // How live tunnels are routed and filtered. test/long runs these in user space, and test/vm with ESP in the kernel.
 import ava from "ava";
-import { buildInternet } from "../../deploy/lab/internet.ts";
+import { beacon, buildInternet } from "../../deploy/lab/internet.ts";
 import { Lab } from "../../deploy/lab/lab.ts";
 import { Site } from "../../deploy/lab/site.ts";
 import { connect, pings, serve, transfersWhole } from "../../deploy/lab/traffic.ts";
@@ -151,6 +151,46 @@ export function testIpsecRouting(esp) {
     );
     await untilCalls(site.lan.host, peer.lan.address, virtual);
     t.is(await connect(site.lan.host, peer.address, port), site.wan("net1").address);
+  });
+
+  test("IPsec: a default route by vti_ADDRESS takes the LAN's traffic, and leaves this host's", async (t) => {
+    const connections = [lanConnection(peer, { local_subnet: "0.0.0.0/0", remote_subnet: "0.0.0.0/0" })];
+    await link([
+      tunnelTo(peer, { type: "VTI-based", connections }),
+      sdewan("CNFRoute", "all", { dst: "0.0.0.0/0", dev: `vti_${peer.address}` }),
+    ]);
+    t.is(await connect(site.lan.host, peer.lan.address, port), site.lan.address);
+    t.is(await connect(site.lan.host, peer.address, port), undefined);
+    t.true(await pings(site.pod, beacon.ipv4, "-I", site.wan("net1").address));
+  });
+
+  test("IPsec: with a local subnet of everything, the peer's LAN uses this site's WANs", async (t) => {
+    await link([tunnelTo(peer, { connections: [lanConnection(peer, { local_subnet: "0.0.0.0/0" })] })], {
+      child: { remote_ts: "0.0.0.0/0" },
+    });
+    // The peer's default route into the tunnel would take its own LAN too.
+    await peer.host.ip(`route replace throw ${peer.subnet} table 220`);
+    await serve(site.wan("net1").internet, port);
+    t.is(await connect(peer.lan.host, beacon.ipv4, port), site.wan("net1").address);
+    t.is(await connect(peer.lan.host, site.lan.address, port), peer.lan.address);
+    t.is(await connect(site.lan.host, peer.lan.address, port), site.lan.address);
+    t.true(await pings(site.pod, peer.lan.address));
+    t.like(await site.get(`/v1/explain?source=${peer.lan.address}&destination=${beacon.ipv4}`), { outcome: "wan" });
+  });
+
+  test("IPsec: a network behind a router on the LAN keeps the Internet, though a remote subnet holds it", async (t) => {
+    const behind = "172.20.50.1";
+    await site.lan.host.ip(`address add ${behind}/32 dev lo`);
+    await site.pod.ip(`route add 172.20.50.0/24 via ${site.lan.address}`);
+    await link([tunnelTo(peer, { connections: [lanConnection(peer, { remote_subnet: "172.20.0.0/16" })] })]);
+    const isServed = await until("its route to be seen", () => pings(site.lan.host, beacon.ipv4, "-I", behind), 60_000);
+    await site.pod.ip("route delete 172.20.50.0/24");
+    t.true(isServed);
+    t.is(await connect(site.lan.host, peer.lan.address, port), site.lan.address);
+    const clearText = await watchWans(site);
+    await pings(site.pod, behind, ...markerFlags);
+    await pings(site.lan.host, "172.20.50.2", ...markerFlags);
+    t.deepEqual(await clearText(), []);
   });
 
   for (const [mode, type] of [

@@ -63,6 +63,7 @@ export function siteFrom(
     names,
     foreignRules,
     ipsec,
+    innerRoutes,
     network = networkWith(),
     memory = noSiteMemory,
     sources = noSourceMemory,
@@ -86,7 +87,7 @@ export function siteFrom(
   const inputs = files.read();
   const site = resolveSite(
     inputs,
-    { cluster, purpose, names, foreignRules, ipsec, restPort: 8700, healthPort: 8701 },
+    { cluster, purpose, names, foreignRules, ipsec, innerRoutes, restPort: 8700, healthPort: 8701 },
     network,
     memory,
     nowMs,

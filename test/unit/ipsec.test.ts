@@ -2,8 +2,10 @@
 import { readFileSync } from "node:fs";
 import test from "ava";
 import fc from "fast-check";
+import { flowOf } from "../../cnf/ipsec/flows.ts";
 import { parseAddresses } from "../../cnf/ipsec/selectors.ts";
 import { matches } from "../../cnf/match/evaluate.ts";
+import { downwardApi } from "../../deploy/lab/site.ts";
 import { ipsecSecretWatches } from "../../gateway/cluster/ipsec-secrets.ts";
 import { healthOf } from "../../gateway/daemon/health.ts";
 import { parseResourceFile } from "../../gateway/kube/resources.ts";
@@ -24,10 +26,10 @@ const base64 = (text) => Buffer.from(text).toString("base64");
 const secret = (data) => ({ apiVersion: "v1", kind: "Secret", metadata: { name: "keys" }, data });
 const fromSecret = { annotations: { "slicegate/secret": "keys" } };
 
-function resolve(t, resources, { esp = "kernel", live = {}, more = {}, memory } = {}) {
+function resolve(t, resources, { esp = "kernel", live = {}, more = {}, ...rest } = {}) {
   const network = networkWith({ ...devices, ...more });
   const ipsec = { esp, tunnels: new Map(Object.entries(live)) };
-  const site = siteFrom(t, { config, resources, network, ipsec, memory });
+  const site = siteFrom(t, { config, resources, network, ipsec, ...rest });
   return { ...site, told: site.problems.map(({ code, message }) => `${code} ${message}`) };
 }
 
@@ -99,6 +101,7 @@ test("each wrong or idle field is named with its remedy", (t) => {
     [{ local_updown: "/bin/sh -c id" }, {}, /value-invalid .*local_updown: expected \/etc\/updown.*no program is run/],
     [{ remote_subnet: "172.20.0.0/16[tcp/70000]" }, {}, /value-invalid .*remote_subnet: expected subnets/],
     [{ remote_sourceip: "10.9.0.9-10.9.0.1" }, {}, /value-invalid .*remote_sourceip: expected a pool/],
+    [{ remote_subnet: "%dynamic, 172.20.0.0/16" }, {}, /value-invalid .*%dynamic in a connection of its own/],
     [{ conn_type: "transport" }, {}, /transport is between two addresses/],
     [{ remote_subnet: Array.from({ length: 65 }, (_, n) => `10.9.${n}.0/24`) }, {}, /limit-exceeded .*at most 64/],
     [{}, { connections: [{ name: "a" }, { name: "a" }] }, /an earlier connection has this name/],
@@ -138,6 +141,26 @@ test("no problem quotes a key, however it is mistyped", (t) => {
     );
     t.regex(told.join(), /^(value-invalid|key-unknown)/);
     t.notRegex(told.join(), /hunter2|31415926/);
+  }
+  for (const key of ["!hunter2!", '"\\Uhunter22"', "|hunter2", "*hunter2"]) {
+    const { told } = resolve(t, `kind: IpsecSite\nspec:\n  pre_shared_key: ${key}\n`);
+    t.regex(told.join(), /^syntax-invalid/);
+    t.notRegex(told.join(), /hunter2/);
+  }
+});
+
+test("a key that is given as the Secret's name is not quoted", (t) => {
+  const annotations = { "slicegate/secret": "Hunter2+/==" };
+  const { told } = resolve(t, [ipsecSite("office", subnets, {}, { annotations })]);
+  t.regex(told.join(), /^secret-missing .*expected the name of a Secret/);
+  t.notRegex(told.join(), /hunter2/i);
+});
+
+test("a key is the same however its file was saved", (t) => {
+  for (const saved of [`${sharedKey}\n`, `\ufeff${sharedKey}\r\n`]) {
+    const inSecret = [secret({ pre_shared_key: base64(saved) }), ipsecSite("office", subnets, {}, fromSecret)];
+    for (const resources of [inSecret, [ipsecSite("office", subnets, { pre_shared_key: saved })]])
+      t.like(resolve(t, resources).ipsec.tunnels, [{ credentials: { sharedKey } }]);
   }
 });
 
@@ -217,6 +240,83 @@ test("a bad edit of a tunnel, its proposal or its Secret changes nothing that ru
   }
 });
 
+test("a bad edit cuts off neither the LANs nor a running tunnel", (t) => {
+  const guests = { local_subnet: "192.168.11.128/25", remote_subnet: "0.0.0.0/0" };
+  const edits = [
+    [ipsecSite("a", everything, { type: "VTI-based" }), ipsecSite("a", everything, { type: "VTl" })],
+    [ipsecSite("a", guests), ipsecSite("a", { ...guests, local_subnet: "192.168.11.128/52" })],
+    [ipsecSite("a", guests), ipsecSite("a", { ...subnets, mode: "stat" })],
+    [
+      ipsecSite("a", { conn_type: "transport", remote_subnet: "198.18.0.2" }),
+      ipsecSite("a", { conn_type: "transport", remote_subnet: "198.18.0.2", mode: "stat" }),
+    ],
+  ];
+  for (const [before, after] of edits) {
+    const good = resolve(t, [before]);
+    const site = resolve(t, [after], { memory: stored(good) });
+    t.regex(site.told.join(), /The last good version stays in use/);
+    t.deepEqual(site.ipsec.flows, good.ipsec.flows);
+  }
+});
+
+test("a resource that has never run closes the Internet only if it may have taken that", (t) => {
+  const toInternet = (...parts) =>
+    verdict(resolve(t, [ipsecSite("a", ...parts)]), "forward", "net3 192.168.11.5 > net1 203.0.113.1");
+  for (const type of ["route-based", "VIT-based"]) t.is(toInternet(everything, { type }), "accept", type);
+  t.is(toInternet({ remote_subnet: "0.0.0.0/0" }, {}, fromSecret), "accept");
+  t.is(toInternet(everything, {}, fromSecret), "reject");
+  t.is(toInternet({ ...everything, local_subnet: "192.168.11.0/52" }), "reject");
+});
+
+test("a peer's own address is closed while its tunnel is down or refused, also if it has a name", (t) => {
+  const names = new Map([["peer.example", ["198.18.0.2"]]]);
+  for (const remote of ["198.18.0.2", "peer.example"]) {
+    for (const metadata of [{}, fromSecret]) {
+      const site = resolve(t, [ipsecSite("host", {}, { remote }, metadata)], { names });
+      t.is(verdict(site, "output", "- 192.0.2.2 > net1 198.18.0.2"), "reject", `${remote} ${site.told.join()}`);
+      t.is(site.wantedNames.length, Number(names.has(remote)));
+    }
+  }
+  const withSubnets = resolve(t, [ipsecSite("office", subnets, {}, fromSecret)]);
+  t.is(verdict(withSubnets, "output", "- 192.0.2.2 > net1 198.18.0.2"), "accept");
+});
+
+test("what is meant for a tunnel stays closed if its route, its tunnel or its indentation is wrong", (t) => {
+  const route = (dev, more) => sdewan("CNFRoute", "office", { dst: "172.22.0.0/16", dev, ...more });
+  const edge = (metadata) => ipsecSite("edge", { local_sourceip: "%config", remote_subnet: "0.0.0.0/0" }, {}, metadata);
+  const cloud = (metadata) => ipsecSite("cloud", everything, { type: "VTI-based" }, metadata);
+  const live = { "site-edge": { localAddress: "192.0.2.2", peerAddresses: [], virtualAddresses: ["10.9.0.6"] } };
+  const cases = {
+    "a refused tunnel with a virtual address": [edge(fromSecret), route("#10.9.0.5")],
+    "another virtual address": [edge(), route("#10.9.0.5")],
+    "the device's own name": [cloud(fromSecret), route("vti_slg1")],
+    "a refused route": [cloud(), route("vti_198.18.0.2", { metric: 5 })],
+    indentation: [ipsecSite("office", {}, { remote_subnet: "172.22.0.0/16" })],
+  };
+  for (const [what, resources] of Object.entries(cases)) {
+    const site = resolve(t, resources, { live });
+    t.is(verdict(site, "forward", "net3 192.168.11.5 > net1 172.22.0.5"), "reject", what);
+    t.true(routesOf(site).includes("unreachable 172.22.0.0/16 table 21900 metric 4000"), what);
+  }
+  const byLostWan = route("#198.51.100.2", { dst: "0.0.0.0/0", gw: "198.51.100.1" });
+  t.is(verdict(resolve(t, [edge(), byLostWan]), "forward", "net3 192.168.11.5 > net1 203.0.113.1"), "accept");
+});
+
+test("all tunnels together have a limit of subnets, past which the later ones are closed", (t) => {
+  const large = (number) => {
+    const connections = Array.from({ length: 32 }, (_, index) => ({
+      name: `c${index}`,
+      local_subnet: subnets.local_subnet,
+      remote_subnet: Array.from({ length: 63 }, (__, last) => `10.${number}.${index}.${2 * last}`),
+    }));
+    return ipsecSite(`large${number}`, {}, { connections });
+  };
+  const site = resolve(t, [0, 1, 2].map(large));
+  t.is(site.ipsec.tunnels.length, 2);
+  t.regex(site.told.join(), /^limit-exceeded .*4,096 subnets/);
+  t.is(verdict(site, "forward", "net3 192.168.11.5 > net1 10.2.31.124"), "reject");
+});
+
 test("a range is exactly its addresses", (t) => {
   const last = fc.nat(255);
   fc.assert(
@@ -262,6 +362,62 @@ test("a tunnel for everything takes only its local subnets' traffic", (t) => {
     ["reject", "accept"],
   );
   t.is(verdict(site, "output", "- 192.0.2.2 > net1 203.0.113.1"), "accept");
+});
+
+test("a default route into a tunnel takes the LANs' traffic, and not this host's", (t) => {
+  const cloud = ipsecSite("cloud", everything, { type: "VTI-based" });
+  for (const dst of ["0.0.0.0/0", "128.0.0.0/1"]) {
+    const site = resolve(t, [cloud, sdewan("CNFRoute", "all", { dst, dev: "vti_198.18.0.2" })]);
+    t.is(verdict(site, "forward", "net3 192.168.11.5 > net1 203.0.113.1"), "reject");
+    t.deepEqual(
+      routesOf(site).filter((route) => route.includes("vti_") || route.includes("table 254")),
+      [`${dst} dev vti_198.18.0.2 table 21901 metric 20`],
+    );
+  }
+});
+
+test("a pod keeps its cluster beside a tunnel, and sends no part of a remote subnet to a WAN", (t) => {
+  const interfaces = [
+    { name: "wan", interface: "net1", ipAddress: "192.0.2.2", gwipaddress: "192.0.2.1" },
+    { name: "lan", interface: "net3", ipAddress: "192.168.11.1" },
+  ];
+  const pod = {
+    config: "clusterSubnets: [10.96.0.0/12, 10.244.0.0/16]",
+    annotations: downwardApi({ "k8s.plugin.opnfv.org/nfn-network": { type: "ovn4nfv", interface: interfaces } }),
+    network: networkWith({ ...devices, eth0: ["10.244.0.2/24"] }, [
+      { family: 4, device: "eth0", via: "10.244.0.1", metric: 0 },
+    ]),
+  };
+  const narrow = resolve(t, [ipsecSite("office", { ...subnets, remote_subnet: "10.0.0.0/8" })], pod);
+  t.is(verdict(narrow, "forward", "net3 192.168.11.5 > net1 10.100.0.5"), "reject");
+  t.is(verdict(narrow, "output", "- 10.244.0.2 > eth0 10.96.0.1"), "accept");
+
+  const local_subnet = "10.0.0.0/8, 192.168.11.0/24";
+  const wide = resolve(t, [ipsecSite("all", { local_subnet, remote_subnet: "0.0.0.0/0" })], pod);
+  const ways = ["10.244.0.2 203.0.113.1", "192.168.11.5 10.96.0.1", "192.168.11.5 203.0.113.1"];
+  t.deepEqual(
+    ways.map((way) => flowOf(wide.ipsec, ...way.split(" "))?.object),
+    [undefined, undefined, "IpsecSite/all"],
+  );
+  const routed = routesOf(wide).flatMap((route) => (route.includes("ipsec_slg") ? route.split(" ", 1) : []));
+  t.deepEqual([isWithin(routed, "10.96.0.1"), isWithin(routed, "203.0.113.1")], [false, true]);
+});
+
+test("a narrower route to a LAN is left out of a remote subnet, and its addresses never take a WAN", (t) => {
+  const innerRoutes = ["172.20.50.0/24", "172.20.0.0/16"].map((destination) => ({ destination, device: "net3" }));
+  const site = resolve(t, [ipsecSite("office", subnets)], { innerRoutes });
+  t.deepEqual(
+    ["172.20.50.5", "172.20.51.5"].map((address) => flowOf(site.ipsec, "192.168.11.5", address)?.device),
+    [undefined, "ipsec_slg"],
+  );
+  t.is(verdict(site, "forward", "net3 192.168.11.5 > net1 172.20.50.5"), "reject");
+  t.is(verdict(site, "output", "- 192.0.2.2 > net1 172.20.50.5"), "reject");
+});
+
+test("a tunnel that nobody has called opens nothing for the others", (t) => {
+  const waiting = ipsecSite("roaming", { local_subnet: "0.0.0.0/0", local_firewall: "yes" }, { remote: "%any" });
+  const site = resolve(t, [waiting, ipsecSite("office", subnets)]);
+  t.is(verdict(site, "forward", "ipsec_slg 172.20.0.5 > net1 203.0.113.1"), "drop");
 });
 
 test("a WAN's rules judge a tunnel's traffic, and its policies only with local_firewall: no", (t) => {

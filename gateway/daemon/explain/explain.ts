@@ -10,7 +10,7 @@ import { type RouteAnswer } from "../../../native/netlink/route-lookup.ts";
 import { describeRate } from "../../status/lines.ts";
 import type { Explanation } from "../../status/types.ts";
 import { refuseOverBudget } from "./budget.ts";
-import { intoIpsec, refuseForIpsec } from "./ipsec.ts";
+import { intoIpsec, isFromIpsecGuest, refuseForIpsec } from "./ipsec.ts";
 import { leaveToMainTable, markOnArrival, passExitGuard, steer } from "./policy.ts";
 import { deliver, serviceCalled, toService } from "./services.ts";
 import { fromTunnel, intoTunnel, refuse } from "./slices.ts";
@@ -110,7 +110,7 @@ export async function explain(parts: ExplainParts, question: Question): Promise<
     markOnArrival(trace, packet.from);
     const isSteered =
       trace.isTracked &&
-      ![...roles.wans, ...ipsec.devices].includes(packet.from) &&
+      (![...roles.wans, ...ipsec.devices].includes(packet.from) || isFromIpsecGuest(trace)) &&
       !trace.staysInSlice() &&
       !packet.isToHost;
     if (isSteered) await steer(trace, packet.from);

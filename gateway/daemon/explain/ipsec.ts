@@ -1,5 +1,5 @@
 // What IPsec does with the packet.
-import { flowOf, isTunnelDevice, remoteSubnetsOf } from "../../../cnf/ipsec/flows.ts";
+import { flowOf, internetGuests, isTunnelDevice, remoteSubnetsOf } from "../../../cnf/ipsec/flows.ts";
 import type { IpsecChild, IpsecTunnel } from "../../../cnf/ipsec/model.ts";
 import { matches } from "../../../cnf/match/evaluate.ts";
 import { contains, familyOf, isWithin, type Address } from "../../../native/net/address.ts";
@@ -11,6 +11,12 @@ function takesSource({ id }: IpsecTunnel, child: IpsecChild, source: Address, tr
   if (child.local.length > 0) return child.local.some(({ subnet }) => contains(subnet, source));
   const { localAddress, virtualAddresses = [] } = trace.parts.site.ipsec.facts.tunnels.get(id) ?? {};
   return source === localAddress || virtualAddresses.includes(source);
+}
+
+/** Whether the packet is from a peer that uses this site's WANs. Policies steer no other packet from a tunnel. */
+export function isFromIpsecGuest({ packet, parts }: Trace): boolean {
+  const guests = internetGuests(parts.site.ipsec);
+  return guests !== undefined && guests.device === packet.from && isWithin(guests.subnets, packet.source);
 }
 
 /** Ends the trace of a packet that is routed to a tunnel's device. Returns undefined for any other. */

@@ -11,6 +11,7 @@ import { setHolds } from "../../../native/nftables/program.ts";
 import { exitTunnels } from "../../site/topology.ts";
 import { sliceMark } from "../../slices/numbers.ts";
 import { sharesOf } from "../../status/wans.ts";
+import { isFromIpsecGuest } from "./ipsec.ts";
 import type { Trace } from "./trace.ts";
 
 export function markOnArrival(trace: Trace, from: DeviceName): void {
@@ -53,7 +54,7 @@ export async function steer(trace: Trace, from: DeviceName): Promise<void> {
   if (!multiWan.families.includes(family)) return;
   const rule = multiWan.rules.find(({ match }) => matches(match, trace.packet));
   const byDefault =
-    [...roles.lans, ...roles.attachments, ...exitTunnels(paths)].includes(from) &&
+    ([...roles.lans, ...roles.attachments, ...exitTunnels(paths)].includes(from) || isFromIpsecGuest(trace)) &&
     multiWan.wans.some((wan) => wan.family === family);
   const target = rule?.target ?? (byDefault ? multiWan.defaultPolicy : undefined);
   if (!target) {
