@@ -10,6 +10,8 @@ import type { Roles } from "../roles.ts";
 import { addressesOf } from "../routing/wans.ts";
 import type { NatRule, UserFirewall } from "./model.ts";
 
+const reason = "a forward from a LAN";
+
 function isOneAddress(term: AddressTerm): boolean {
   return !term.negated && lengthOf(term.prefix ?? prefixFrom(term.address, 0)) === lengthOf(term.address);
 }
@@ -30,6 +32,18 @@ function mayUse(lan: DeviceName, { address }: NatRule, user: UserFirewall, netwo
   );
 }
 
+/** A forward with no `src` takes a LAN's calls as it is. If its server is on that LAN, the replies must come back here. */
+function sameLanRules({ lans }: Roles, user: UserFirewall, network: Network): NatRule[] {
+  const servers = distinct(user.destinationNat.flatMap(({ match, address }) => (match.from ? [] : (address ?? []))));
+  return lans.flatMap((lan): NatRule[] => {
+    const prefixes = prefixesOf(network.devices.get(lan));
+    const own = servers.filter((server) => prefixes.some((prefix) => contains(prefix, server)));
+    if (own.length === 0) return [];
+    const destinations = [own.map((server) => termOf(prefixFrom(server)))];
+    return [{ match: { from: [lan], to: [lan], connection: "translated", destinations }, type: "masquerade", reason }];
+  });
+}
+
 export function hairpinRules(
   roles: Roles,
   wans: readonly Wan[],
@@ -47,7 +61,8 @@ export function hairpinRules(
       rule: { ...rule, match: { ...rule.match, from: lans, destinations: [...destinations, addresses] } },
     };
   });
-  if (reflected.length === 0) return { destinationNat: [], sourceNat: [] };
+  const sameLan = sameLanRules(roles, user, network);
+  if (reflected.length === 0) return { destinationNat: [], sourceNat: sameLan };
   const addresses = distinct(
     reflected.flatMap((one) => one.addresses),
     ({ address }) => address,
@@ -60,10 +75,9 @@ export function hairpinRules(
   ];
   return {
     destinationNat: reflected.map(({ rule }) => rule),
-    sourceNat: ways.map((way) => ({
-      match: { ...way, ...isReflected },
-      type: "masquerade",
-      reason: "a forward from a LAN",
-    })),
+    sourceNat: [
+      ...ways.map((way): NatRule => ({ match: { ...way, ...isReflected }, type: "masquerade", reason })),
+      ...sameLan,
+    ],
   };
 }

@@ -32,6 +32,8 @@ export interface FirewallContext {
   claim: Claim;
   /** The WANs, LANs and attachments. They stand in for a zone that is not known. */
   managed: readonly DeviceName[];
+  /** The devices that lead out of the site: the WANs, former ones, and a plain host's uplink. */
+  outside: readonly DeviceName[];
 }
 
 function refuses({ target }: RuleFields): boolean {

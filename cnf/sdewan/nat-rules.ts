@@ -73,7 +73,7 @@ function translate(
   });
 }
 
-function addDeviceNat(firewall: UserFirewall, { reader, finder, derived, managed }: FirewallContext): void {
+function addDeviceNat(firewall: UserFirewall, { reader, finder, derived, managed, outside }: FirewallContext): void {
   const mainDevice = finder.lookUp("#default");
   const hasClusterNetwork = mainDevice !== undefined && !managed.includes(mainDevice);
   const lists = { destinationNat: [] as NatRule[][], sourceNat: [] as NatRule[][] };
@@ -90,6 +90,7 @@ function addDeviceNat(firewall: UserFirewall, { reader, finder, derived, managed
     const where: Match = { protocols: proto, [key === "src" ? "from" : "to"]: device && [device] };
     // The CNF takes the port at every address, and so also from the LANs' connections to other hosts.
     if (type === "dnat" && spec.resource.kind === "CNFService") where.toHost = true;
+    if (type === "dnat" && spec.resource.kind === "CNFLocalService") where.notFrom = outside;
     const list = target === "DNAT" ? lists.destinationNat : lists.sourceNat;
     const isToService = type === "dnat" && spec.resource.kind !== "CNFNAT";
     const rules = translate(spec, type, where, reader).map((rule) =>

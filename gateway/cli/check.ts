@@ -1,3 +1,5 @@
+import { remoteSubnetsOf } from "../../cnf/ipsec/flows.ts";
+import type { Ipsec } from "../../cnf/ipsec/model.ts";
 import type { Match } from "../../cnf/match/match.ts";
 import { describePorts, describeTerm } from "../../cnf/match/terms.ts";
 import { purposeLabel, purposesIn } from "../../cnf/sdewan/reader.ts";
@@ -35,8 +37,25 @@ function describeMatch({
   };
 }
 
+/** The resources that forward ports. A Service is listed whatever its names resolve to, as `check` resolves none. */
+function portForwardsOf({ firewall, derivedStatuses }: Site): string[] {
+  const services = [...derivedStatuses.keys()].flatMap((key) => {
+    const [kind, , name] = key.split("/");
+    return kind === "CNFHubSite" ? [] : `${kind}/${name}`;
+  });
+  return distinct([...firewall.destinationNat.flatMap(({ origin }) => origin?.object ?? []), ...services]);
+}
+
+function tunnelsOf({ tunnels, facts }: Ipsec): { object: string; remote: string; remoteSubnets: string[] }[] {
+  return tunnels.map((tunnel) => ({
+    object: tunnel.subject.object,
+    remote: tunnel.remote ?? "%any",
+    remoteSubnets: distinct(tunnel.children.flatMap((child) => remoteSubnetsOf(tunnel, child, facts))),
+  }));
+}
+
 /** What was understood, for `--json`. */
-function summarise({ cluster, purpose, roles, multiWan, slices, gateways, namespaceGroups }: Site): object {
+function summarise({ cluster, purpose, roles, multiWan, slices, gateways, namespaceGroups, ipsec }: Site): object {
   return {
     cluster,
     purpose,
@@ -79,20 +98,12 @@ function summarise({ cluster, purpose, roles, multiWan, slices, gateways, namesp
       type: readiness.state === "ready" ? readiness.pairing.kind.type : undefined,
       state: readiness.state,
     })),
+    ipsec: tunnelsOf(ipsec),
   };
 }
 
-function describeSite({
-  cluster,
-  purpose,
-  roles,
-  multiWan,
-  slices,
-  gateways,
-  translations,
-  namespaceGroups,
-  ha,
-}: Site): string {
+function describeSite(site: Site): string {
+  const { cluster, purpose, roles, multiWan, slices, gateways, translations, namespaceGroups, ha } = site;
   const lists = {
     WANs: multiWan.wans.map(
       ({ name, nextHop, enabled }) => name + (nextHop ? ` via ${nextHop}` : "") + (enabled ? "" : " (disabled)"),
@@ -120,6 +131,10 @@ function describeSite({
     ),
     reached: translations.flatMap(({ reached }) => reached.map(reachKey)),
     gateways: gateways.map(({ name, readiness }) => `${name} (${readiness.state})`),
+    "IPsec tunnels": tunnelsOf(site.ipsec).map(({ object, remote, remoteSubnets }) =>
+      [object, "to", remote, ...(remoteSubnets.length > 0 ? ["for", remoteSubnets.join(" and ")] : [])].join(" "),
+    ),
+    "port forwards": portForwardsOf(site),
   };
   const title = (cluster ? `Cluster ${cluster}` : "This site") + (purpose ? `, purpose ${purpose}` : "");
   const lines = Object.entries(lists)
@@ -143,8 +158,9 @@ export function check(flags: InputFlags & { json?: boolean }): number {
   const each = (given: string | undefined, named: string[]): (string | undefined)[] =>
     given === undefined && named.length > 0 ? named : [given];
   const emptyNetwork = { devices: new Map(), defaultRoutes: [] };
+  const purposes = each(flags.purpose ?? inputs.podLabels.get(purposeLabel), purposesIn(inputs.resources));
   const sites = each(flags.cluster, clustersIn(inputs.resources)).flatMap((cluster) =>
-    each(flags.purpose ?? inputs.podLabels.get(purposeLabel), purposesIn(inputs.resources)).map((purpose) =>
+    purposes.map((purpose) =>
       resolveSite(inputs, { ...siteOptions(flags), cluster, purpose }, emptyNetwork, noSiteMemory, Date.now()),
     ),
   );
@@ -160,6 +176,7 @@ export function check(flags: InputFlags & { json?: boolean }): number {
   const result = { ok: !hasErrors(problems), sites: sites.map(summarise), problems };
   return report(result, flags.json, () => [
     ...(inputs.complete ? sites.map(describeSite) : []),
+    ...(purposes.length > 1 ? [`A daemon runs only one of these ${purposes.length} purposes. Give it --purpose.`] : []),
     describeProblems(problems),
     `${counted(errors, "error")}, ${counted(problems.length - errors, "warning")}.`,
   ]);

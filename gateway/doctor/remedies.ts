@@ -11,7 +11,7 @@ const remedies: Record<ProblemCode, string> = {
   "value-invalid": mendInput,
   "key-unknown": "Correct the key's spelling, or remove it.",
   "limit-exceeded": "Make that input smaller, or share it among several files or daemons.",
-  "kind-unsupported": "Remove the resource, and provide what it did in another way.",
+  "kind-unsupported": "Remove the resource from the files.",
   "resource-duplicate": "Remove or rename one of the two.",
   "resource-superseded": "Once SDEWAN's controller is stopped and the resource that it names works, delete it.",
   "option-unsupported": "Remove that option, or provide what it asks for in another way.",
@@ -67,7 +67,8 @@ const remedies: Record<ProblemCode, string> = {
   "allow-removed": "Write allow again, or set allowAll: true.",
   "peer-refuses": "Set transit, exit or share in that peer's settings.",
   "translation-refused": "Give that expose or reach entry an address that fits the slice.",
-  "name-unresolved": "Correct the name, check the DNS, or set nameservers.",
+  "name-unresolved":
+    "Correct the name, or check the DNS. For a name outside the cluster, you can also set nameservers.",
   "target-unanswering":
     "Check the port, the app and NetworkPolicies. Without kube-proxy, grant the account what deploy/rbac.yaml lists.",
   "beyond-first-block": "Give the apps addresses in the first /24 of this cluster's part.",

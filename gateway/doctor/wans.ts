@@ -55,10 +55,11 @@ async function describeOutage(context: DoctorContext, wan: Omit<Uplink, "targets
       ` Its next hop, ${nextHop}, is silent too.`,
       `Check the modem or router on ${device}, and that ${nextHop} is its address.`,
     );
-  return fault(
-    isNextHopUp ? ` Its next hop, ${nextHop}, answers, so the fault lies beyond.` : "",
-    outageRemedy(device, reason),
-  );
+  const isTarget = reason.split(/,? /).includes(nextHop);
+  const verdict = isTarget
+    ? ` The link to ${nextHop} works, so that router drops the probes or is at fault.`
+    : ` Its next hop, ${nextHop}, answers, so the fault lies beyond.`;
+  return fault(isNextHopUp ? verdict : "", outageRemedy(device, reason));
 }
 
 function fromDaemon(

@@ -22,6 +22,11 @@ function choose(
   const isKept = previous !== undefined && (named.length === 0 || named.includes(previous));
   const onlyNamed = named.length === 1 ? named[0] : undefined;
   const chosen = given ?? (isKept ? previous : onlyNamed);
+  const others = named.filter((name) => name !== chosen);
+  if (isKept && given === undefined && others.length > 0) {
+    const message = `The resources for the ${flag} ${others.join(", ")} are not used, as this site has run those for ${previous}. Correct them, or set --${flag}.`;
+    return [chosen, [problem(`${flag}-unknown`, { object: "Site" }, message, "warning")]];
+  }
   if (named.length === 0 || named.includes(chosen ?? "")) return [chosen, []];
   const opening =
     chosen === undefined

@@ -287,6 +287,7 @@ export function resolveSite(
     derived,
     claim: marks.claim,
     managed: [...roles.wans, ...roles.lans, ...roles.attachments],
+    outside: [...roles.wans, ...roles.retired, ...(inPod ? [] : roles.implicitUplinks)],
   });
   const surroundings = ipsecSurroundings(inputs, network, roles, multiWan, usersRouting);
   const ipsec = withFlows(tunnels, surroundings, options.innerRoutes ?? []);

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { distinct } from "../../native/collections/diff.ts";
 import { problem, type Problem, type Subject } from "../../native/errors/problem.ts";
 import type { Address } from "../../native/net/address.ts";
 import { lookUp, lookUpByAnyWan, defaultEgress, type Egress } from "../../native/sockets/lookup.ts";
@@ -36,6 +37,8 @@ async function resolve(name: string, egress: Egress): Promise<Address[]> {
 /** Keeps host names resolved. The addresses are stored, so a restart does not depend on DNS. */
 export class Names {
   private entries = new Map<string, Entry>();
+  /** Each name once for each object that uses it. */
+  private wanted: readonly WantedName[] = [];
 
   constructor(
     private readonly file: NameMemory,
@@ -48,9 +51,9 @@ export class Names {
   }
 
   get problems(): Problem[] {
-    return [...this.entries.values()].flatMap(({ wanted: { name, subject }, hasFailed }) => {
+    return this.wanted.flatMap(({ name, subject }) => {
       const meanwhile = this.found.has(name) ? "Its last addresses stay in use" : "Nothing is sent to it";
-      return hasFailed
+      return this.entries.get(name)?.hasFailed
         ? problem("name-unresolved", subject, `${name} does not resolve. ${meanwhile}. Check the name and DNS.`)
         : [];
     });
@@ -59,6 +62,7 @@ export class Names {
   /** Sets the names to keep resolved. New ones are looked up at once, and those left out are forgotten. */
   want(names: readonly WantedName[]): void {
     const previous = this.entries;
+    this.wanted = distinct(names, ({ name, subject }) => `${name} ${subject.namespace ?? ""} ${subject.object}`);
     // A name that is wanted both ways counts as a Service's: the hub must not decide how that is resolved.
     const insideLast = names.toSorted((one, other) => Number(other.isOutside) - Number(one.isOutside));
     this.entries = new Map(

@@ -90,6 +90,14 @@ test("services, hub sites and applications carry traffic, and replace what the o
   t.is(await connect(site.lan.host, remoteServer, 443), `${web} ${from}`);
   await api.delete(localService);
 
+  const lost = [8867, 8868].map((dport) => inShop("CNFService", `lost-${dport}`, { fullname: "lost.shop.svc", dport }));
+  await api.create(...lost);
+  await site.until(
+    "each user of the name is reported",
+    (status) => codes(status).filter((code) => code === "name-unresolved").length === 2,
+  );
+  await Promise.all(lost.map((one) => api.delete(one)));
+
   const callFar = async (host, address) => (await callAll(host, [{ to: farServer, from: address, waitMs: 500 }]))[0];
   await untilAnswer("a WAN to carry it", () => callFar(site.lan.host), site.wan("net1").address);
   const hubSite = inShop("CNFHubSite", "far", { type: "Hub", subnet: "172.20.0.0/16", hubip: hubIp });

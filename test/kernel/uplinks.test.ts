@@ -257,6 +257,17 @@ test("a LAN reaches a forward by the WAN's address, unless its zone refuses, and
   );
   t.regex(steps.join(" "), /FirewallDNAT\/web sends it to 192.168.10.80.*masqueraded/);
 
+  const remoteservice = "198.18.0.7";
+  apply(
+    sdewan("CNFService", "shop", { fullname: server, port: "80", dport: "8081" }),
+    sdewan("CNFLocalService", "cache", { localservice: server, localport: "80", remoteservice, remoteport: "443" }),
+  );
+  await Promise.all([afterPass(site), internet.ip(`route add ${remoteservice} via ${first.address}`)]);
+  t.is(await connect(lan.host, first.address, 8081), site.addresses.lan);
+  t.is(await connect(lan.host, remoteservice, 443), site.addresses.lan);
+  t.is(await connect(internet, first.address, 8081), first.nextHop);
+  t.is(await connect(internet, remoteservice, 443), undefined, "a local service is closed to the WANs");
+
   apply(sdewan("FirewallZone", "guests", { network: ["net0", "net3"], forward: "REJECT" }));
   await afterPass(site);
   t.is(await connect(app.host, second.address, 8080), undefined);

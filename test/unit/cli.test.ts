@@ -1,8 +1,9 @@
 import { X509Certificate } from "node:crypto";
 import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { ipsecSite } from "../support/ipsec-resources.ts";
 import { readDocuments } from "../support/lab.ts";
-import { cli, folderWith } from "../support/offline.ts";
+import { cli, folderWith, sdewan, yamlOf } from "../support/offline.ts";
 import test from "../support/serial.ts";
 
 const sites = ["--site", "alpha=192.0.2.2,192.0.2.130", "--site", "bravo", "--site", "charlie=198.51.100.2"];
@@ -114,6 +115,18 @@ test("check exits with 1 for errors and 0 for warnings, and never shows a stack"
     t.deepEqual([status, stderr], [expected, ""]);
     t.regex(stdout, message);
   }
+});
+
+test("check lists each purpose's tunnels and forwards, and says that a daemon runs only one", (t) => {
+  const resources = [
+    ipsecSite("office", { local_subnet: "192.168.10.0/24", remote_subnet: "172.20.0.0/16" }),
+    sdewan("CNFService", "web", { fullname: "web.shop", dport: 8080 }, { labels: { sdewanPurpose: "shop" } }),
+  ];
+  const cwd = folderWith(t, { "all/all.yaml": yamlOf(resources) });
+  t.regex(
+    cli(["check", "--resources", "all"], { cwd }).stdout,
+    /edge\n {2}IPsec tunnels: IpsecSite\/office to 198.18.0.2 for 172.20.0.0\/16\n\n.*shop\n {2}port forwards: CNFService\/web\n\n.*only one of these 2/,
+  );
 });
 
 test("a flag can come from the environment, and the command line wins", (t) => {

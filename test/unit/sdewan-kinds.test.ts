@@ -39,6 +39,15 @@ test("a derived rule takes its place among the CNFNATs by upstream's index", (t)
   t.deepEqual(faultsOf(site), []);
 });
 
+test("a resource of another purpose than the inferred one is named, and one of another than the given one is not", (t) => {
+  const { memory } = siteOf(t, [service]);
+  const resources = [service, { ...localService, metadata: { name: "cache", labels: { sdewanPurpose: "shop" } } }];
+  const said = (purpose) =>
+    siteFrom(t, { resources, network, memory, purpose }).problems.filter(({ code }) => code === "purpose-unknown");
+  t.regex(said(undefined)[0].message, /for the purpose shop are not used, as this site has run those for edge/);
+  t.deepEqual(said("edge"), []);
+});
+
 test("other letter case and plain numbers give the same rules", (t) => {
   const typed = sdewan("CNFService", "web", { FullName: "Web.Shop", port: 80, DPort: 8866, cidr: "" });
   const rulesOf = (resource) => JSON.stringify(siteOf(t, [resource]).firewall);
