@@ -5,6 +5,7 @@ import { describePorts, describeTerm } from "../../cnf/match/terms.ts";
 import { purposeLabel, purposesIn } from "../../cnf/sdewan/reader.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { hasErrors } from "../../native/errors/problem.ts";
+import { identityProblems } from "../ipsec/identities.ts";
 import { resolveSite, type Site } from "../site/site.ts";
 import { clustersIn } from "../slices/summary.ts";
 import { reachKey } from "../slices/translation.ts";
@@ -166,8 +167,9 @@ export function check(flags: InputFlags & { json?: boolean }): number {
   );
   const problems = distinct(
     // With no slice among the resources, those that the settings name may come from a hub.
-    sites.flatMap(({ problems: found, slices, daemonAdvice }) => [
+    sites.flatMap(({ problems: found, slices, ipsec, daemonAdvice }) => [
       ...found,
+      ...identityProblems(ipsec.tunnels),
       ...daemonAdvice.filter(({ code }) => code === "slice-unknown" && slices.length > 0),
     ]),
     (problem) => JSON.stringify(problem),

@@ -95,7 +95,8 @@ export class SiteIpsec {
     this.followed = { site, isStandby };
     const isWanted = ipsec.tunnels.length > 0 && !isStandby && esp !== undefined;
     const settings = { mark: outerMark(claim), routing: charonRouting(claim), device: kernelIpsecDevice };
-    this.runner.follow({ tunnels: ipsec.tunnels, settings: isWanted ? { esp, ...settings } : undefined });
+    const isVerbose = this.parts.log.isLevelEnabled("debug");
+    this.runner.follow({ tunnels: ipsec.tunnels, settings: isWanted ? { esp, isVerbose, ...settings } : undefined });
   }
 
   /** Most rounds of steering are about slices, and need no review. */

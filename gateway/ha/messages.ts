@@ -15,6 +15,8 @@ export const facts = z.object({
   version: text,
   /** The keys of the gateways that it can run. */
   gateways: z.array(text),
+  /** Each as `KIND/NAME`. */
+  ipsecTunnels: z.array(text).default([]),
   /** Each as `DEVICE=PREFIX`. */
   addresses: z.array(text),
   macs: z.array(z.tuple([field.deviceName, mac])),

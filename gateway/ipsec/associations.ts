@@ -1,6 +1,7 @@
 // Reads charon's list of security associations (SAs).
 import { parseAddress, type Address } from "../../native/net/address.ts";
 import { listIn, sectionIn, sectionsOf, textIn, type Section } from "./vici-message.ts";
+import type { Vici } from "./vici.ts";
 
 export interface ChildSa {
   id: string;
@@ -20,7 +21,7 @@ export interface IkeSa {
   tunnel: string;
   state: "connecting" | "established" | "ending";
   isInitiator: boolean;
-  /** A child SA is being asked for. */
+  /** A child SA is being asked for, as a new one or in a rekeying. */
   isCreatingChild: boolean;
   localAddress?: Address;
   peerAddress?: Address;
@@ -38,6 +39,7 @@ const ikeStates: Partial<Record<string, IkeSa["state"]>> = {
   ESTABLISHED: "established",
   REKEYING: "established",
 };
+const childTasks = ["CHILD_CREATE", "CHILD_REKEY"];
 const installedStates = ["INSTALLED", "UPDATING", "REKEYING", "REKEYED"];
 
 function readChild(child: Section): ChildSa {
@@ -63,7 +65,9 @@ function readIkeSa([tunnel, sa]: [string, Section]): IkeSa {
     tunnel,
     state: ikeStates[text("state")] ?? "ending",
     isInitiator: text("initiator") === "yes",
-    isCreatingChild: [...listIn(sa, "tasks-queued"), ...listIn(sa, "tasks-active")].includes("CHILD_CREATE"),
+    isCreatingChild: [...listIn(sa, "tasks-queued"), ...listIn(sa, "tasks-active")].some((task) =>
+      childTasks.includes(task),
+    ),
     localAddress: parseAddress(text("local-host")),
     peerAddress: parseAddress(text("remote-host")),
     peerId: text("remote-id"),
@@ -74,7 +78,7 @@ function readIkeSa([tunnel, sa]: [string, Section]): IkeSa {
   };
 }
 
-/** Reads a `list-sa` or an `ike-updown` event. */
-export function readIkeSas(event: Section): IkeSa[] {
-  return sectionsOf(event).map(readIkeSa);
+/** Returns the SAs of one tunnel, or of all. */
+export async function listSas(vici: Vici, tunnel?: string): Promise<IkeSa[]> {
+  return (await vici.list("list-sas", "list-sa", { ike: tunnel })).flatMap(sectionsOf).map(readIkeSa);
 }

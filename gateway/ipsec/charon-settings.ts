@@ -11,6 +11,8 @@ export interface CharonSettings {
   routing: { table: number; priority: number };
   /** Gets the virtual addresses, with ESP in the kernel. */
   device: DeviceName;
+  /** Also logs each packet. */
+  isVerbose: boolean;
 }
 
 /** Each of these that is installed adds algorithms or a format of keys. strongSwan 6 leaves most to openssl. */
@@ -22,7 +24,8 @@ export function markText({ value, mask }: Mark): string {
   return `0x${value.toString(16)}/0x${mask.toString(16)}`;
 }
 
-export function charonSettingsText({ esp, mark, routing, device }: CharonSettings, socketPath: string): string {
+export function charonSettingsText(settings: CharonSettings, socketPath: string): string {
+  const { esp, mark, routing, device, isVerbose } = settings;
   return `charon-systemd {
   load = ${cryptoPlugins} ${esp === "userspace" ? "kernel-libipsec! " : ""}${systemPlugins}
   # The daemon plans all routes. charon then asks the kernel for its source address, with the mark below.
@@ -37,15 +40,20 @@ export function charonSettingsText({ esp, mark, routing, device }: CharonSetting
   retransmit_timeout = 1
   retransmit_base = 1.4
   retransmit_tries = 6
-  # Only the reasons for a failed start. All else is read over VICI, at a level that has no keys.
+  # Level 1 has no keys. VICI's log events would pile up in charon's memory, one for each stray packet.
   journal {
     default = -1
   }
   filelog {
     stderr {
-      default = -1
+      default = ${isVerbose ? 1 : -1}
       dmn = 1
       lib = 1
+      cfg = 1
+      ike = 1
+      chd = 1
+      ike_name = yes
+      flush_line = yes
     }
   }
   plugins {

@@ -1,15 +1,13 @@
 import { spawn, type ChildProcess } from "node:child_process";
-import { createSocket } from "node:dgram";
-import { once } from "node:events";
-import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { constants, tmpdir } from "node:os";
+import { existsSync, mkdtempSync, rmdirSync, unlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
-import { ikePorts } from "../../cnf/ipsec/numbers.ts";
 import { errnoOf, Failure, reasonOf } from "../../native/errors/failure.ts";
 import { programEnvironment } from "../../native/process/environment.ts";
 import { charonSettingsText, type CharonSettings } from "./charon-settings.ts";
+import { requireFreePorts } from "./ports.ts";
 import { textIn } from "./vici-message.ts";
 import { Vici } from "./vici.ts";
 
@@ -18,6 +16,8 @@ const program = "charon-systemd";
 /** As Debian and Ubuntu name them. */
 export const charonPackages = [program, "libstrongswan-standard-plugins", "libcharon-extra-plugins"];
 const packages = charonPackages.join(", ");
+export const charonMissingText = `${program} is not installed. Install ${packages}`;
+const files = { settings: "strongswan.conf", socket: "vici" } as const;
 const startDeadlineMs = 60_000;
 const connectPauseMs = 10;
 const stopGraceMs = 3000;
@@ -28,18 +28,18 @@ export function findCharon(): string | undefined {
   return folders.map((folder) => join(folder, program)).find((path) => existsSync(path));
 }
 
-/** charon binds with SO_REUSEADDR, and would take another IKE daemon's packets without a word. */
-async function requireFreePort(port: number): Promise<void> {
-  const socket = createSocket("udp4");
-  try {
-    await once(socket.bind(port), "listening");
-  } catch (error) {
-    if (errnoOf(error) === constants.errno.EADDRINUSE)
-      throw new Failure(`another program has UDP port ${port}. Stop it, as with: systemctl disable --now strongswan`);
-    const remedy = errnoOf(error) === constants.errno.EACCES ? ". Give the daemon CAP_NET_BIND_SERVICE" : "";
-    throw new Failure(`UDP port ${port} cannot be opened: ${reasonOf(error)}${remedy}`);
-  } finally {
-    await new Promise<void>((resolve) => socket.close(resolve));
+/** Uses no file descriptor and never throws, as a charon that was started must not be lost over a file. */
+function removeFolder(folder: string): void {
+  const removals = [
+    ...Object.values(files).map((name) => () => unlinkSync(join(folder, name))),
+    () => rmdirSync(folder),
+  ];
+  for (const remove of removals) {
+    try {
+      remove();
+    } catch {
+      // It was never made.
+    }
   }
 }
 
@@ -48,6 +48,8 @@ export class Charon {
   /** Resolves to a message that says why the process ended. Never rejects. */
   readonly ended: Promise<string>;
   version: string | undefined;
+  /** Is given each line of its log. */
+  onLogLine: ((line: string) => void) | undefined;
   private hasEnded = false;
   /** The first line of its log that tells why it cannot start. */
   private complaint: string | undefined;
@@ -55,10 +57,10 @@ export class Charon {
   private constructor(private readonly child: ChildProcess) {
     if (child.stderr)
       createInterface({ input: child.stderr })
-        .on(
-          "line",
-          (line) => (this.complaint ??= /(?:setpriv: |(?:failed to load \d+ )?critical plugin).*/.exec(line)?.[0]),
-        )
+        .on("line", (line) => {
+          this.complaint ??= /(?:setpriv: |(?:failed to load \d+ )?critical plugin).*/.exec(line)?.[0];
+          this.onLogLine?.(line);
+        })
         .on("error", () => undefined);
     this.ended = new Promise((resolve) => {
       const end = (message: string): void => {
@@ -72,29 +74,33 @@ export class Charon {
 
   /**
    * Starts charon and connects to it. `prepare` is called once no other IKE daemon can be running. Throws a Failure that
-   * says why it did not start.
+   * says why it did not start. `signal` ends the wait for it, and later the connection.
    */
-  static async start(settings: CharonSettings, prepare: () => void): Promise<{ charon: Charon; vici: Vici }> {
+  static async start(
+    settings: CharonSettings,
+    prepare: () => void,
+    signal: AbortSignal,
+  ): Promise<{ charon: Charon; vici: Vici }> {
     const path = findCharon();
-    if (!path) throw new Failure(`${program} is not installed. Install ${packages}`);
-    for (const port of ikePorts) await requireFreePort(port);
+    if (!path) throw new Failure(charonMissingText);
+    await requireFreePorts();
     prepare();
     let folder: string | undefined;
     try {
       folder = mkdtempSync(join(tmpdir(), "slicegate-"));
-      const [file, socketPath] = [join(folder, "strongswan.conf"), join(folder, "vici")];
+      const [file, socketPath] = [join(folder, files.settings), join(folder, files.socket)];
       writeFileSync(file, charonSettingsText(settings, socketPath));
       // If the daemon is killed, the kernel sends charon SIGTERM, and charon tells its peers.
       const env = { ...programEnvironment(), STRONGSWAN_CONF: file };
       const charon = new Charon(
         spawn("setpriv", ["--pdeathsig", "TERM", path], { stdio: ["ignore", "ignore", "pipe"], env }),
       );
-      return { charon, vici: await charon.connect(socketPath) };
+      return { charon, vici: await charon.connect(socketPath, signal) };
     } catch (error) {
       throw errnoOf(error) === 0 ? error : new Failure(`its files in ${tmpdir()} cannot be made: ${reasonOf(error)}`);
     } finally {
       // With the socket gone, nobody else can ask charon for anything.
-      if (folder !== undefined) rmSync(folder, { recursive: true, force: true });
+      if (folder !== undefined) removeFolder(folder);
     }
   }
 
@@ -111,10 +117,10 @@ export class Charon {
     return message;
   }
 
-  private async connect(socketPath: string): Promise<Vici> {
+  private async connect(socketPath: string, signal: AbortSignal): Promise<Vici> {
     const deadlineMs = performance.now() + startDeadlineMs;
-    while (!this.hasEnded && performance.now() < deadlineMs) {
-      const vici = await Vici.connect(socketPath).catch(() => undefined);
+    while (!this.hasEnded && !signal.aborted && performance.now() < deadlineMs) {
+      const vici = await Vici.connect(socketPath, signal).catch(() => undefined);
       // charon listens before it knows whether all of its plugins load, and answers only after.
       const answer = await vici?.call("version").catch(() => vici.close());
       if (vici && answer) {

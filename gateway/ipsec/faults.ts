@@ -16,6 +16,7 @@ export const faults = {
   "algorithm-missing": "this strongSwan lacks an algorithm of the proposal. Choose another, or install its plugin",
   "install-failed":
     "its SA cannot be installed. The kernel may lack the cipher. In user space, this host needs an address in each local subnet",
+  failed: "its handshake fails for an unusual reason. Read the peer's log, or this one with --log-level debug",
   closed: "the peer has ended it. Its log says why",
   "name-unresolved": "the peer's name does not resolve. Check the name and DNS",
   "wan-offline": "its WAN is offline, and no other takes it",

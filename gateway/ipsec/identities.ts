@@ -1,5 +1,7 @@
 // charon picks a shared key, and a connection, by the two identities alone. So tunnels must differ in those.
+import { isDeepStrictEqual } from "node:util";
 import type { IpsecTunnel } from "../../cnf/ipsec/model.ts";
+import { problem, type Problem } from "../../native/errors/problem.ts";
 
 const anyone = "%any";
 
@@ -58,15 +60,30 @@ function conflictOf(tunnel: IpsecTunnel, other: IpsecTunnel): string | undefined
   return undefined;
 }
 
+/** The tunnel with the lower rank stays. */
+function rankOf(tunnel: IpsecTunnel, former: IpsecTunnel | undefined): number {
+  const identities = (one: IpsecTunnel): unknown => [one.localId, remoteIdOf(one), one.remote];
+  const hasOtherIdentities = former === undefined || !isDeepStrictEqual(identities(former), identities(tunnel));
+  // From the weightiest to the lightest.
+  const marks = [
+    former === undefined,
+    hasOtherIdentities,
+    !isDeepStrictEqual(former?.credentials, tunnel.credentials),
+    isPattern(keyOwnerOf(tunnel)),
+  ];
+  return marks.reduce((rank, mark) => 2 * rank + Number(mark), 0);
+}
+
 /**
- * Returns why some tunnels cannot run beside the others, by their ids. Of two that conflict, one that `isRunning`
- * stays, and else one with a single peer.
+ * Returns why some tunnels cannot run beside the others, by their ids. Of two that conflict, the one stays that is
+ * closer to its version in `running`, and else one with a single peer.
  */
 export function identityConflicts(
   tunnels: readonly IpsecTunnel[],
-  isRunning: (tunnel: IpsecTunnel) => boolean,
+  running: readonly IpsecTunnel[] = [],
 ): Map<string, string> {
-  const rank = (tunnel: IpsecTunnel): number => (isRunning(tunnel) ? 0 : 2) + Number(isPattern(keyOwnerOf(tunnel)));
+  const formers = new Map(running.map((tunnel) => [tunnel.id, tunnel]));
+  const rank = (tunnel: IpsecTunnel): number => rankOf(tunnel, formers.get(tunnel.id));
   const admitted: IpsecTunnel[] = [];
   const conflicts = new Map<string, string>();
   for (const tunnel of tunnels.toSorted((one, other) => rank(one) - rank(other))) {
@@ -75,4 +92,13 @@ export function identityConflicts(
     else admitted.push(tunnel);
   }
   return conflicts;
+}
+
+/** The conflicts as a daemon that starts with these tunnels would find them. */
+export function identityProblems(tunnels: readonly IpsecTunnel[]): Problem[] {
+  const conflicts = identityConflicts(tunnels);
+  return tunnels.flatMap(({ id, subject }) => {
+    const conflict = conflicts.get(id);
+    return conflict ? problem("ipsec-failed", subject, `The tunnel cannot run: ${conflict}.`) : [];
+  });
 }

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { listSas } from "./associations.ts";
 import type { Definition } from "./definition.ts";
 import { textIn, ViciError, type Request } from "./vici-message.ts";
 import type { Vici } from "./vici.ts";
@@ -9,6 +10,8 @@ interface Loaded {
   keyId?: string;
   /** Its SAs may be from before a change of its addresses. Those keep the children that it had then. */
   hasOlderSas?: boolean;
+  /** The children that may still get an SA from before their change, as a request for one is under way. */
+  outdated?: string[];
   /** Why charon would not take it. */
   refusal?: string;
 }
@@ -45,6 +48,12 @@ export class Loader {
         this.loaded.set(id, { definition, refusal: error.message });
       }
     }
+    for (const [id, loaded] of this.loaded) if (loaded.outdated?.length) await this.endOutdated(id, loaded);
+  }
+
+  /** Ends an IKE SA now, whether or not the peer answers. */
+  async terminate(sa: string): Promise<void> {
+    await this.attempt("terminate", { "ike-id": sa, force: "yes", timeout: -1 });
   }
 
   /** Runs a command that charon may refuse because its object has gone. */
@@ -71,11 +80,18 @@ export class Loader {
 
   private async update(id: string, former: Definition, loaded: Loaded): Promise<void> {
     const { addresses, children } = loaded.definition;
-    loaded.hasOlderSas ||= !isDeepStrictEqual(addresses, former.addresses);
     await this.loadConnection(id, loaded.definition);
-    for (const [child, request] of former.children)
-      if (!isDeepStrictEqual(request, children.get(child)))
-        await this.attempt("terminate", { ike: id, child, timeout: -1 });
+    if (!isDeepStrictEqual(addresses, former.addresses)) loaded.hasOlderSas = (await listSas(this.vici, id)).length > 0;
+    const changed = [...former.children].filter(([name, request]) => !isDeepStrictEqual(request, children.get(name)));
+    loaded.outdated = [...(loaded.outdated ?? []), ...changed.map(([name]) => name)];
+  }
+
+  /** A request that is under way keeps the subnets that it began with, and so would its SA, through every rekeying. */
+  private async endOutdated(id: string, loaded: Loaded): Promise<void> {
+    const asking = (await listSas(this.vici, id)).filter(({ isCreatingChild }) => isCreatingChild);
+    for (const sa of asking) if (sa.state === "connecting") await this.terminate(sa.id);
+    for (const child of loaded.outdated ?? []) await this.attempt("terminate", { ike: id, child, timeout: -1 });
+    if (asking.every(({ state }) => state !== "established")) loaded.outdated = undefined;
   }
 
   private async loadConnection(id: string, { ike, addresses, children }: Definition): Promise<void> {

@@ -3,9 +3,10 @@ import type { IpsecTunnel } from "../../cnf/ipsec/model.ts";
 import type { Address } from "../../native/net/address.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
-import { readIkeSas } from "./associations.ts";
-import { CharonLog, type Notice } from "./charon-log.ts";
+import { listSas, type IkeSa } from "./associations.ts";
+import { CharonLog, parseLogLine, type Notice } from "./charon-log.ts";
 import type { CharonSettings } from "./charon-settings.ts";
+import type { Charon } from "./charon.ts";
 import { defineTunnel, type Definition } from "./definition.ts";
 import type { Fault } from "./faults.ts";
 import { identityConflicts } from "./identities.ts";
@@ -44,7 +45,7 @@ export interface Obstacle {
 /** Runs a site's tunnels in strongSwan. Each round loads what has changed, lists the SAs, and dials or ends some. */
 export class IpsecRunner {
   readonly supervisor = new Supervisor({
-    onStarted: (vici) => this.subscribe(vici),
+    onStarted: (charon, vici) => this.subscribe(charon, vici),
     onStopped: () => {
       this.run = undefined;
       for (const watch of this.watches.values()) watch.forgetSas();
@@ -82,6 +83,7 @@ export class IpsecRunner {
   }
 
   async stop(): Promise<void> {
+    this.supervisor.abort();
     await this.rounds.stop();
     this.alarm.stop();
     await this.supervisor.follow(undefined);
@@ -90,7 +92,8 @@ export class IpsecRunner {
   private followTunnels(tunnels: readonly IpsecTunnel[]): void {
     const former = this.watches;
     const isSame = (tunnel: IpsecTunnel): boolean => isDeepStrictEqual(former.get(tunnel.id)?.tunnel, tunnel);
-    this.conflicts = identityConflicts(tunnels, (tunnel) => isSame(tunnel) && !this.conflicts.has(tunnel.id));
+    const running = [...former].flatMap(([id, { tunnel }]) => (this.conflicts.has(id) ? [] : tunnel));
+    this.conflicts = identityConflicts(tunnels, running);
     this.watches = new Map(
       tunnels.map((tunnel) => {
         const watch = former.get(tunnel.id) ?? new TunnelWatch(tunnel);
@@ -119,7 +122,7 @@ export class IpsecRunner {
     const { watches } = this;
     const definitions = this.define(settings);
     await loader.follow(definitions);
-    const sas = (await vici.list("list-sas", "list-sa")).flatMap(readIkeSas);
+    const sas = await this.list(vici);
     // An edit has come meanwhile, and has asked for another round.
     if (watches !== this.watches) return;
     const nowMs = performance.now();
@@ -129,32 +132,42 @@ export class IpsecRunner {
       if (!addresses) watch.forgetSas();
       return addresses ? watch.review(own, addresses, this.parts.underlay, nowMs).map((one) => ({ id, ...one })) : [];
     });
-    for (const action of actions) {
-      if (action.type === "initiate")
-        await loader.attempt("initiate", { ike: action.id, child: action.child, timeout: -1 });
-      else await loader.attempt("terminate", { "ike-id": action.sa, force: "yes", timeout: -1 });
-    }
+    for (const action of actions) if (action.type === "terminate") await loader.terminate(action.sa);
+    const dials = actions.filter((action) => action.type === "initiate");
+    // It may now be the turn of another of a peer's addresses.
+    if (dials.length > 0) await loader.follow(this.define(settings));
+    for (const { id, child } of dials) await loader.attempt("initiate", { ike: id, child, timeout: -1 });
+  }
+
+  /** A listing misses the children that a rekeying moves to a new IKE SA meanwhile, so a loss must show in two. */
+  private async list(vici: Vici): Promise<IkeSa[]> {
+    const childrenOf = (sas: readonly IkeSa[]): string[] => sas.flatMap(({ children }) => children.map(({ id }) => id));
+    const sas = await listSas(vici);
+    const listed = new Set(childrenOf(sas));
+    const known = childrenOf([...this.watches.values()].flatMap((watch) => watch.sas));
+    return known.every((id) => listed.has(id)) ? sas : listSas(vici);
   }
 
   private define(settings: CharonSettings): Map<string, Definition> {
     const definitions = new Map<string, Definition>();
-    for (const [id, { tunnel, unanswered }] of this.watches) {
+    for (const [id, { tunnel, failedDials }] of this.watches) {
       const found = tunnel.remote === undefined ? [] : this.parts.addressesOf(tunnel.remote).toSorted();
       if (this.conflicts.has(id) || (tunnel.remote !== undefined && found.length === 0)) continue;
       // charon dials only the first.
-      const first = unanswered % Math.max(1, found.length);
+      const first = failedDials % Math.max(1, found.length);
       definitions.set(id, defineTunnel(tunnel, [...found.slice(first), ...found.slice(0, first)], settings));
     }
     return definitions;
   }
 
-  private async subscribe(vici: Vici): Promise<void> {
+  private async subscribe(charon: Charon, vici: Vici): Promise<void> {
     const log = new CharonLog();
-    await vici.subscribe("log", (event) => {
-      this.parts.onLogLine(textIn(event, "msg") ?? "", textIn(event, "ikesa-name"));
-      const notice = log.read(event);
+    charon.onLogLine = (text) => {
+      const line = parseLogLine(text);
+      this.parts.onLogLine(line.text, line.tunnel);
+      const notice = log.read(line);
       if (notice) this.onNotice(notice);
-    });
+    };
     await vici.subscribe("ike-rekey", (event) => this.onRekeyed(event));
     for (const event of ["ike-updown", "ike-update", "child-updown"]) await vici.subscribe(event, () => this.review());
   }

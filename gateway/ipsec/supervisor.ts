@@ -5,7 +5,7 @@ import type { CharonSettings } from "./charon-settings.ts";
 import { Charon } from "./charon.ts";
 import { removeLeftovers, removeUnusedRule } from "./leftovers.ts";
 import { Loader } from "./loader.ts";
-import type { Vici } from "./vici.ts";
+import { stuckText, type Vici } from "./vici.ts";
 
 /** A charon that is running, with what it has loaded. */
 export interface Run {
@@ -17,8 +17,8 @@ export interface Run {
 }
 
 export interface SupervisorParts {
-  /** Subscribes to the events of a new run. */
-  onStarted(vici: Vici): Promise<void>;
+  /** Subscribes to the log and the events of a new run. */
+  onStarted(charon: Charon, vici: Vici): Promise<void>;
   onStopped(): void;
   /** charon has ended by itself. `follow` must be called. */
   onLost(): void;
@@ -34,6 +34,7 @@ export class Supervisor {
   /** When to call `follow` again, after a failure. */
   retryMs = 0;
   private run: Run | undefined;
+  private readonly stopping = new AbortController();
   private readonly delays = new RestartDelays();
 
   constructor(private readonly parts: SupervisorParts) {}
@@ -51,13 +52,18 @@ export class Supervisor {
     return this.run;
   }
 
+  /** Ends every wait for charon, for good. Call it before the last `follow`, as one that hangs would delay that. */
+  abort(): void {
+    this.stopping.abort();
+  }
+
   private async start(settings: CharonSettings): Promise<void> {
     try {
-      const { charon, vici } = await Charon.start(settings, () => removeLeftovers(settings));
+      const { charon, vici } = await Charon.start(settings, () => removeLeftovers(settings), this.stopping.signal);
       this.run = { charon, vici, loader: new Loader(vici), settings, startedMs: performance.now() };
       void vici.closed.then(() => this.parts.onLost());
       this.version = charon.version;
-      await this.parts.onStarted(vici);
+      await this.parts.onStarted(charon, vici);
       removeUnusedRule(settings.routing);
       this.failure = undefined;
     } catch (error) {
@@ -70,14 +76,15 @@ export class Supervisor {
   }
 
   private async end({ charon, vici, settings, startedMs }: Run): Promise<void> {
-    const isLost = !vici.isOpen;
+    const isLost = !vici.isOpen && !this.stopping.signal.aborted;
     this.run = undefined;
     this.parts.onStopped();
+    charon.onLogLine = undefined;
     vici.close();
     const message = await charon.stop();
     if (isLost) {
       this.restarts++;
-      this.failure = message;
+      this.failure = vici.isStuck ? stuckText : message;
       this.retryMs = performance.now() + this.delays.next(charon, performance.now() - startedMs);
     }
     try {

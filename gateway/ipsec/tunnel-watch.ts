@@ -44,8 +44,8 @@ export class TunnelWatch {
   sas: readonly IkeSa[] = [];
   /** Over all of its child SAs, also those that have ended. */
   readonly totals = { receivedBytes: 0, sentBytes: 0 };
-  /** How often a dial has gone unanswered, which picks the next of the peer's addresses. */
-  unanswered = 0;
+  /** How often a dial has brought up nothing, which picks the next of the peer's addresses. */
+  failedDials = 0;
   /** When `review` has something to do, unless an event comes first. */
   dueMs = Infinity;
   private readonly diallings = new Map<string, Dialling>();
@@ -55,6 +55,8 @@ export class TunnelWatch {
   private wasUp: string[] = [];
   /** The address for which an SA was last replaced, until one has it. If charon will not use it, the next SA stays. */
   private soughtSource: Address | undefined;
+  /** The addresses that the last dial could be sent from. */
+  private dialledFrom = "";
 
   constructor(public tunnel: IpsecTunnel) {}
 
@@ -124,16 +126,38 @@ export class TunnelWatch {
   /** Takes in the tunnel's SAs as they are now, and returns what charon must be asked to do. */
   review(sas: readonly IkeSa[], addresses: readonly Address[], underlay: Underlay, nowMs: number): Action[] {
     this.dueMs = Infinity;
-    const ended = sas.filter((sa) => isStranger(sa, addresses, this.tunnel) || this.mustMove(sa, underlay, nowMs));
+    const sought = this.soughtSource;
+    const ended = sas.filter(
+      (sa) => isStranger(sa, addresses, this.tunnel) || this.mustMove(sa, sought, underlay, nowMs),
+    );
     this.take(sas, ended);
     const { established } = this;
     this.isOnDeadWan =
       established.length > 0 && established.every(({ localAddress }) => localAddress && underlay.isDead(localAddress));
-    const started = this.tunnel.children.filter((child) => child.startAction === "start" && this.isDue(child, nowMs));
-    return [
-      ...ended.map(({ id }): Action => ({ type: "terminate", sa: id })),
-      ...started.map(({ name }): Action => ({ type: "initiate", child: name })),
-    ];
+    return [...ended.map(terminate), ...this.dial(addresses, underlay, nowMs)];
+  }
+
+  private dial(addresses: readonly Address[], underlay: Underlay, nowMs: number): Action[] {
+    const wanted = this.tunnel.children.filter(({ startAction }) => startAction === "start");
+    if (wanted.length > 0 && !this.isCarrying) {
+      // The peer may take calls from only one WAN, so a change of WAN ends the back-off.
+      const sources = addresses
+        .toSorted()
+        .map((peer) => underlay.sourceFor(peer))
+        .join();
+      if (sources !== this.dialledFrom) this.diallings.clear();
+      this.dialledFrom = sources;
+    }
+    const due = wanted.filter((child) => this.isDue(child, nowMs));
+    const dials = due.map(({ name }): Action => ({ type: "initiate", child: name }));
+    if (!due.some(({ name }) => (this.diallings.get(name)?.attempts ?? 0) > 1)) return dials;
+    this.fault ??= "failed";
+    if (this.isCarrying) return dials;
+    this.failedDials++;
+    // Only a new IKE SA asks for a virtual address, and makes the peer choose its settings anew.
+    const unused = this.established;
+    this.sas = this.sas.filter((sa) => !unused.includes(sa));
+    return [...unused.map(terminate), ...dials];
   }
 
   private take(listed: readonly IkeSa[], ended: readonly IkeSa[]): void {
@@ -143,8 +167,9 @@ export class TunnelWatch {
         this.totals[count] += Math.max(0, child[count] - (before.get(child.id)?.[count] ?? 0));
 
     const gone = this.sas.filter(({ id }) => !listed.some((sa) => sa.id === id));
-    const isGivenUp = this.fault === "no-answer" && gone.some(({ state }) => state === "connecting");
-    if (isGivenUp) this.unanswered++;
+    // charon itself dials on demand, so only the end of its attempt shows a failure.
+    const isOnDemand = this.tunnel.children.every(({ startAction }) => startAction !== "start");
+    if (isOnDemand && this.fault && gone.some(({ state }) => state === "connecting")) this.failedDials++;
     // charon numbers SAs in order. One that is newer than all in the list has begun since.
     const newest = Math.max(0, ...[...listed, ...gone].map(({ id }) => Number(id)));
     for (const id of this.traits.keys())
@@ -167,8 +192,8 @@ export class TunnelWatch {
     this.wasUp = up.map(({ name }) => name);
   }
 
-  /** Whether the SA must make way for one from another of this host's addresses. */
-  private mustMove(sa: IkeSa, underlay: Underlay, nowMs: number): boolean {
+  /** Whether the SA must make way for one from another of this host's addresses. `sought` is as before this review. */
+  private mustMove(sa: IkeSa, sought: Address | undefined, underlay: Underlay, nowMs: number): boolean {
     const { localAddress, peerAddress } = sa;
     if (!dials(this.tunnel) || !localAddress || !peerAddress || sa.state === "ending") return false;
     const traits = this.traits.get(sa.id) ?? {};
@@ -176,7 +201,7 @@ export class TunnelWatch {
     // A peer that has dialled may know only that address of ours.
     const mayMove = (traits.isDialled ?? sa.isInitiator) || underlay.isDead(localAddress);
     if (wanted !== this.soughtSource || wanted === localAddress) this.soughtSource = undefined;
-    const isOther = wanted !== undefined && wanted !== localAddress && wanted !== this.soughtSource;
+    const isOther = wanted !== undefined && wanted !== localAddress && wanted !== sought;
     const isMisplaced = mayMove && isOther && !underlay.isDead(wanted);
     traits.misplacedSinceMs = isMisplaced ? (traits.misplacedSinceMs ?? nowMs) : undefined;
     if (traits.misplacedSinceMs === undefined) return false;
@@ -203,6 +228,10 @@ export class TunnelWatch {
     this.dueMs = Math.min(this.dueMs, isBusy ? nowMs + retries.firstDelayMs : dialling.dueMs);
     return isDue;
   }
+}
+
+function terminate({ id }: IkeSa): Action {
+  return { type: "terminate", sa: id };
 }
 
 /** Whether an attempt is still dialling an address that the peer's name no longer has. */

@@ -15,6 +15,7 @@ import {
 const lengthBytes = 4;
 /** No request that we make waits for a peer. */
 const answerDeadlineMs = 20_000;
+export const stuckText = `charon-systemd has not answered for ${answerDeadlineMs / 1000} s`;
 
 interface Pending {
   resolve(packet: Packet): void;
@@ -25,6 +26,8 @@ interface Pending {
 export class Vici {
   /** Resolves when the connection has ended, also because strongSwan has stopped answering. */
   readonly closed: Promise<void>;
+  /** The connection was ended because a request had no answer. */
+  isStuck = false;
   private received: Buffer = Buffer.alloc(0);
   private pending: Pending | undefined;
   private readonly listeners = new Map<string, (message: Section) => void>();
@@ -41,9 +44,9 @@ export class Vici {
     );
   }
 
-  /** Throws the socket's error if nothing listens there. */
-  static async connect(path: string): Promise<Vici> {
-    const socket = connect(path);
+  /** Throws the socket's error if nothing listens there. `signal` closes the connection. */
+  static async connect(path: string, signal: AbortSignal): Promise<Vici> {
+    const socket = connect({ path, signal });
     await once(socket, "connect");
     return new Vici(socket);
   }
@@ -61,10 +64,10 @@ export class Vici {
   }
 
   /** Runs a command that answers with a stream of events, and returns those. */
-  async list(command: string, event: string): Promise<Section[]> {
+  async list(command: string, event: string, request?: Request): Promise<Section[]> {
     const items: Section[] = [];
     await this.subscribe(event, (item) => items.push(item));
-    await this.call(command);
+    await this.call(command, request);
     return items;
   }
 
@@ -85,7 +88,8 @@ export class Vici {
     if (!this.isOpen) throw new ViciError("strongSwan does not answer: the connection has ended");
     // If it is this process that has stalled, the answer is waiting in the socket, and is read first.
     const giveUp = (): void => {
-      if (this.pending === pending) this.socket.destroy(new Error("it is stuck"));
+      this.isStuck ||= this.pending === pending;
+      if (this.isStuck) this.close();
     };
     const deadline = setTimeout(() => setImmediate(giveUp), answerDeadlineMs);
     const answer = new Promise<Packet>((resolve, reject) => (this.pending = { resolve, reject }));

@@ -90,12 +90,16 @@ function ipsecRows(tunnel: IpsecTunnelStatus, names: WanNames): Content[][] {
     bytes(tunnel.receivedBytes),
     bytes(tunnel.sentBytes),
   ];
+  const reasonRow = Math.max(
+    0,
+    connections.findIndex(({ up }) => !up),
+  );
   return connections.map((connection, index) => [
     ...(index === 0 ? own : own.map(() => "")),
     `${connection.name}: ${connection.up ? "up" : "down"}`,
     connection.localSubnets.join(", "),
     connection.remoteSubnets.join(", "),
-    index === 0 && reasonCell(reason),
+    index === reasonRow && reasonCell(reason),
   ]);
 }
 

@@ -146,14 +146,17 @@ function ipsecIn(wanted: IpsecTunnelStatus["state"], tone: Tone, { ipsec }: Stat
   return finding(tone, "IPsec tunnel", ipsec?.tunnels.filter(({ state }) => state === wanted) ?? [], wanted);
 }
 
-function counts({ wans: allWans, gateways: allGateways, ha }: Status): string {
+function counts({ wans: allWans, gateways: allGateways, ipsec, ha }: Status): string {
   const wans = allWans.filter(({ state }) => state !== "disabled");
   const gateways = allGateways.filter(isWanted);
   const online = wans.filter(({ state }) => state === "online");
   const ofWans = wans.length > 0 ? `${online.length} of ${counted(wans.length, "WAN")} online` : "No WAN";
   const connected = `${gateways.filter(isConnected).length} of ${counted(gateways.length, "gateway")} connected`;
   if (ha?.role === "standby") return `${ofWans}.`;
-  return `${ofWans}, ${gateways.length > 0 ? connected : "no gateway"}${ha?.standbyReady ? ", and the standby is ready" : ""}.`;
+  const tunnels = ipsec?.tunnels.filter(({ state }) => state !== "waiting") ?? [];
+  const up = `${tunnels.filter(({ state }) => state === "up").length} of ${counted(tunnels.length, "IPsec tunnel")} up`;
+  const peers = [...(gateways.length > 0 ? [connected] : []), ...(tunnels.length > 0 ? [up] : [])];
+  return `${ofWans}, ${peers.join(", ") || "no gateway"}${ha?.standbyReady ? ", and the standby is ready" : ""}.`;
 }
 
 export function verdictOn(status: Status, sites: readonly SiteStatus[], names: WanNames): Verdict {

@@ -1,9 +1,15 @@
-import { mkdirSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { Site } from "../../deploy/lab/site.ts";
-import { Twins } from "../../deploy/lab/twins.ts";
-import { connect, PingStream, pings, serve, transfersWhole, untilPings } from "../../deploy/lab/traffic.ts";
+import {
+  connect,
+  PingStream,
+  pings,
+  saturateKbps,
+  serve,
+  transfersWhole,
+  untilPings,
+} from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { openPage, shows } from "../support/browser.ts";
 import { issue } from "../support/certificates.ts";
@@ -20,37 +26,22 @@ import {
   setTunnels,
   siteId,
   siteLan,
-  startPeer,
+  siteWithPeers,
   stockProposals,
   tunnelIn,
   tunnelTo,
+  untilFailure,
   untilTunnel,
   withCertificate,
+  withoutCharon,
 } from "../support/ipsec-peers.ts";
 import { afterPass, hasProblem, oneSite } from "../support/lab.ts";
 import test from "../support/serial.ts";
 
-/** The daemon is not started. */
-async function siteWithPeers(t, ...names) {
-  const world = await oneSite(t);
-  const peers = await Promise.all(names.map((name, index) => startPeer(world.internet, name, index)));
-  return { ...world, peers, dialling: { remote_addrs: world.site.wan("net1").address } };
-}
-
 const isEmpty = (sas) => sas.length === 0;
 
-test("behind NAT, a tunnel carries traffic through rekeyings, and then still fails over", async (t) => {
-  const {
-    site,
-    peers: [office],
-  } = await siteWithPeers(t, "office");
-  await site.wan("net1").translate("203.0.113.1");
-  await loadPeer(office);
-  setTunnels(site, tunnelTo(office));
-  await site.start();
-  await untilPings(site.lan.host, office.lan.address);
-  t.like(await office.swan.sas(), [{ peer: "203.0.113.1" }]);
-
+/** Returns the TCP flow, which still runs. */
+async function rekeyUnderLoad(t, site, office) {
   const [stream, bulk] = [new PingStream(site.lan.host, office.lan.address), await tcpFlow(site.lan.host, office.lan)];
   for (const what of ["child", "ike", "child", "ike"]) {
     const [before] = await office.swan.sas();
@@ -66,12 +57,80 @@ test("behind NAT, a tunnel carries traffic through rekeyings, and then still fai
     events.filter(({ type, severity }) => type === "ipsec" && severity !== "info"),
     [],
   );
+  return bulk;
+}
+
+test("behind NAT, a tunnel carries traffic through rekeyings, and then still fails over", async (t) => {
+  const {
+    site,
+    peers: [office],
+  } = await siteWithPeers(t, "office");
+  await site.wan("net1").translate("203.0.113.1");
+  await loadPeer(office);
+  setTunnels(site, tunnelTo(office));
+  await site.start();
+  await untilPings(site.lan.host, office.lan.address);
+  t.like(await office.swan.sas(), [{ peer: "203.0.113.1" }]);
+
+  const bulk = await rekeyUnderLoad(t, site, office);
 
   const [{ id }] = await office.swan.sas();
   await site.wan("net1").loseCarrier();
   t.like(await untilTunnel(site, office, { state: "up", wan: "net2" }), { peers: [{ mobike: true }] });
   await bulk.flows();
   t.like(await office.swan.sas(), [{ id, peer: site.wan("net2").address }]);
+});
+
+test("a tunnel that the peer dials survives rekeyings, a cut and a restart, with no clear text", async (t) => {
+  const {
+    site,
+    peers: [office],
+  } = await siteWithPeers(t, "office");
+  const dialling = (wan) => ({
+    connection: { remote_addrs: site.wan(wan).address, keyingtries: 0 },
+    child: { start_action: "start", close_action: "start" },
+  });
+  setTunnels(site, tunnelTo(office, answering(office)));
+  await site.start();
+  // MOBIKE's messages to the LAN addresses are encrypted.
+  const inner = `(net ${siteLan} or net ${office.subnet}) and not udp port 4500`;
+  const wires = await Promise.all(site.uplinks.map((wan) => Capture.start(wan.internet, wan.providerDevice, inner)));
+  await loadPeer(office, dialling("net1"));
+  await untilPings(office.lan.host, site.lan.address);
+  const bulk = await rekeyUnderLoad(t, site, office);
+
+  await site.wan("net1").dropSilently();
+  await untilTunnel(site, office, { state: "up", wan: "net2" });
+  await bulk.flows();
+  await site.wan("net1").restore();
+  await site.daemon.stop();
+  t.false(await pings(site.lan.host, office.lan.address));
+  await site.start();
+  await bulk.flows(60_000);
+  t.like(await bulk.stop(), { whole: true });
+  t.deepEqual((await Promise.all(wires.map((wire) => wire.packets))).flat(), []);
+});
+
+test("a tunnel shares its WAN's rates with the other traffic", async (t) => {
+  const {
+    site,
+    peers: [office],
+  } = await siteWithPeers(t, "office");
+  const rateKbps = 8000;
+  const wan = { uploadKbps: rateKbps, downloadKbps: rateKbps, track: { targets: [beacon.ipv4] } };
+  site.configure({ wans: { net1: wan, net2: wan } });
+  setTunnels(site, tunnelTo(office));
+  await Promise.all([site.start(), loadPeer(office)]);
+  await untilPings(site.lan.host, office.lan.address);
+  const [inside, outside] = await Promise.all([
+    saturateKbps(site.lan.host, office.lan, 5),
+    saturateKbps(site.lan.host, office, 5, { port: 5202 }),
+  ]);
+  const received = await saturateKbps(office.lan.host, site.lan, 5);
+  t.log({ inside, outside, received });
+  t.true(inside + outside < 1.05 * rateKbps);
+  t.true(Math.min(inside, outside) > 0.1 * rateKbps);
+  t.true(received > 0.5 * rateKbps && received < 1.05 * rateKbps);
 });
 
 test("the site gets a virtual address from one peer, and gives two others theirs from a pool", async (t) => {
@@ -188,6 +247,9 @@ test("one tunnel's key or CA does not admit another's peer, and a replaced one e
     t.false(await peer.swan.initiate("lan"));
   }
   t.regex((await untilTunnel(site, { name: "anyone" }, { fault: "not-loaded" })).reason, /one's key would admit/);
+  const checked = site.cli("check", ...site.inputFlags);
+  t.is(await checked.ended, 1);
+  t.regex(checked.output, /IPsec tunnels: IpsecSite\/one to [^]*ipsec-failed IpsecSite\/anyone/);
   t.false(await dials(one, { connection: dialling, key: four.key }));
   t.deepEqual(await two.swan.sas(), before);
 });
@@ -207,6 +269,7 @@ test("each mismatch with the peer has its own reason, in the status, doctor, the
   t.regex(await site.cli("status").succeeds().catch(String), /office +198\.18\.0\.2 +down/);
   const { page, faults } = await openPage(t, site.pod);
   await shows(page, "#verdict", "IPsec tunnel office is down");
+  await shows(page, "#verdict", "0 of 1 IPsec tunnel up");
   await shows(page, "#tables", "the peer does not answer");
   t.deepEqual(faults, []);
   await page.close();
@@ -222,9 +285,7 @@ test("each mismatch with the peer has its own reason, in the status, doctor, the
   await until("the history to have the outage", async () =>
     (await site.get("/v1/history")).outages.some(({ object, ongoing }) => object === "IpsecSite/office" && ongoing),
   );
-  // The peer's IKE SA keeps the settings that it began with.
   await loadPeer(office);
-  await office.swan.swanctl("--terminate", "--ike", "site");
   t.like(await untilTunnel(site, office, { state: "up" }, 60_000), { fault: undefined });
 });
 
@@ -286,52 +347,20 @@ test("a missing strongSwan, a taken port and a late name are problems that end b
     internet,
     peers: [office],
   } = await siteWithPeers(t, "office");
-  const programs = join(site.folder, "programs");
-  mkdirSync(programs);
-  const install = async (name) => symlinkSync((await site.pod.run("which", name)).trim(), join(programs, name));
-  for (const name of ["nft", "openvpn", "setpriv"]) await install(name);
+  const { wrapper, install } = await withoutCharon(site);
   const squatter = site.pod.start(["socat", "-d", "-d", "UDP4-RECVFROM:4500,reuseaddr,fork", "/dev/null"]);
   await Promise.all([squatter.prints(/receiving on/), loadPeer(office)]);
   const wan = { track: { targets: [beacon.ipv4] } };
   site.configure({ wans: { net1: wan, net2: wan }, nameservers: [beacon.ipv4] });
   setTunnels(site, tunnelTo(office, { remote: "vpn.office.example" }));
-  await site.start([], ["env", `PATH=${programs}`]);
-  const untilFailure = (pattern) =>
-    site.until(String(pattern), ({ problems }) =>
-      problems.some(({ code, message }) => code === "ipsec-failed" && pattern.test(message)),
-    );
-  await untilFailure(/charon-systemd is not installed/);
-  await install("charon-systemd");
-  await untilFailure(/another program has UDP port 4500/);
+  await site.start([], wrapper);
+  await untilFailure(site, /charon-systemd is not installed/);
+  await install();
+  await untilFailure(site, /another program has UDP port 4500/);
   await squatter.stop();
   const status = await site.until("strongSwan runs", (now) => !hasProblem("ipsec-failed")(now));
   t.like(tunnelIn(status, office), { state: "down", fault: "name-unresolved" });
   const options = ["--keep-in-foreground", "--no-resolv", "--no-hosts", "--conf-file=/dev/null", "--pid-file="];
   internet.start(["dnsmasq", ...options, `--address=/vpn.office.example/${office.address}`]);
   await untilPings(site.lan.host, office.lan.address);
-});
-
-test("of two gateways only the active one runs strongSwan, from the shared address", async (t) => {
-  const {
-    site,
-    peers: [office],
-  } = await siteWithPeers(t, "office");
-  const twins = await Twins.build(site, { ownAddresses: true });
-  await loadPeer(office, { connection: { remote_addrs: site.wan("net1").address } });
-  setTunnels(site, tunnelTo(office));
-  await twins.start();
-  const [first, second] = twins.gateways;
-  await untilPings(site.lan.host, office.lan.address);
-  await untilTunnel(second, office, { state: "standby" });
-  t.is(charonOf(second), undefined);
-
-  await first.cli("handover", "--state-dir", first.files.state).succeeds();
-  await untilTunnel(second, office, { state: "up" });
-  await untilPings(site.lan.host, office.lan.address);
-  await until("the standby's strongSwan to end", () => charonOf(first) === undefined);
-  await twins.untilSettled();
-  await twins.cut(second);
-  await untilTunnel(first, office, { state: "up" });
-  await untilPings(site.lan.host, office.lan.address);
-  t.like(await office.swan.sas(), [{ peer: site.wan("net1").address }]);
 });

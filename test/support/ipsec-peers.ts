@@ -1,11 +1,11 @@
 // A site whose IPsec tunnels lead to stock strongSwan, with both ends' configuration as a user would write it.
 import { randomBytes } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { mkdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import "reflect-metadata";
 import * as x509 from "@peculiar/x509";
 import { issue } from "./certificates.ts";
-import { childrenOf, writeDocuments } from "./lab.ts";
+import { childrenOf, oneSite, writeDocuments } from "./lab.ts";
 import { buildPeer, StockStrongswan } from "./stock-strongswan.ts";
 
 export const siteId = "alpha.example";
@@ -29,6 +29,22 @@ export async function startPeer(internet, name, index) {
   const peer = await buildPeer(internet, name, index);
   const swan = await StockStrongswan.start(peer.host);
   return { ...peer, name, id: `${name}.example`, key: randomBytes(18).toString("hex"), swan };
+}
+
+/** The daemon is not started. `dialling` is for `loadPeer`, as the `connection` of a peer that dials. */
+export async function siteWithPeers(t, ...names) {
+  const world = await oneSite(t);
+  const peers = await Promise.all(names.map((name, index) => startPeer(world.internet, name, index)));
+  return { ...world, peers, dialling: { remote_addrs: world.site.wan("net1").address } };
+}
+
+/** A daemon under `wrapper` finds no strongSwan until `install` is called. */
+export async function withoutCharon(site) {
+  const programs = join(site.folder, "programs");
+  mkdirSync(programs);
+  const link = async (name) => symlinkSync((await site.pod.run("which", name)).trim(), join(programs, name));
+  for (const name of ["nft", "openvpn", "setpriv"]) await link(name);
+  return { wrapper: ["env", `PATH=${programs}`], install: () => link("charon-systemd") };
 }
 
 /** One of a resource's `connections`, between the two LANs. */
@@ -109,6 +125,12 @@ export async function untilTunnel(site, peer, { wan, ...wanted }, deadlineMs?) {
     Object.entries(wanted).every(([key, value]) => tunnel?.[key] === value) && (!wan || tunnel?.peers[0]?.wan === wan);
   const what = `${peer.name} has ${JSON.stringify({ ...wanted, wan })}`;
   return tunnelIn(await site.until(what, (status) => holds(tunnelIn(status, peer)), deadlineMs), peer);
+}
+
+export function untilFailure(site, pattern) {
+  return site.until(String(pattern), ({ problems }) =>
+    problems.some(({ code, message }) => code === "ipsec-failed" && pattern.test(message)),
+  );
 }
 
 /** Whether the process runs. One that has ended, and that nobody has waited for, does not. */

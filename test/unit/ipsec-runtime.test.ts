@@ -1,5 +1,5 @@
 import test from "ava";
-import { CharonLog } from "../../gateway/ipsec/charon-log.ts";
+import { CharonLog, parseLogLine } from "../../gateway/ipsec/charon-log.ts";
 import { defineTunnel, isOwnRequestId } from "../../gateway/ipsec/definition.ts";
 import { identityConflicts } from "../../gateway/ipsec/identities.ts";
 import { TunnelWatch } from "../../gateway/ipsec/tunnel-watch.ts";
@@ -63,17 +63,20 @@ test("with ESP in the kernel, each child's entries can be told as ours, and its 
 });
 
 test("a tunnel whose key would admit another's peer is refused, and the one that runs stays", (t) => {
-  const refused = (tunnels, running = []) => [...identityConflicts(tunnels, ({ id }) => running.includes(id)).keys()];
+  const refused = (tunnels, running = []) => [...identityConflicts(tunnels, running).keys()];
   const anyone = tunnel("any", { remote: undefined, remoteId: undefined });
   const office = tunnel("office.example");
   t.deepEqual(refused([office, tunnel("b"), tunnel("c", { remoteId: undefined })]), []);
   t.deepEqual(refused([anyone, office]), ["any"]);
-  t.deepEqual(refused([anyone, office], ["any"]), ["office.example"]);
+  t.deepEqual(refused([anyone, office], [anyone]), ["office.example"]);
   t.deepEqual(refused([{ ...anyone, credentials: office.credentials }, office]), []);
   for (const remoteId of ["*.example", "@Office.Example", "us"])
     t.deepEqual(refused([office, tunnel("b", { remoteId })]), ["b"]);
   t.deepEqual(refused([office, tunnel("b", { remoteId: "*.test" })]), []);
   t.deepEqual(refused([office, { ...office, id: "twin" }]), ["twin"]);
+  const renewed = { ...office, credentials: { method: "psk", sharedKey: "new" } };
+  t.deepEqual(refused([{ ...office, id: "twin" }, renewed], [office]), ["twin"]);
+  t.deepEqual(refused([tunnel("b", { remoteId: office.id }), renewed], [tunnel("b"), office]), ["b"]);
 });
 
 test("a refused tunnel is dialled without end, with pauses that grow to 30 s, and at once after an edit", (t) => {
@@ -84,6 +87,34 @@ test("a refused tunnel is dialled without end, with pauses that grow to 30 s, an
   watch.follow(tunnel("a"));
   t.deepEqual(review(125_000, []), ["initiate"]);
   t.deepEqual(review(130_000, [sa({ state: "connecting", children: [] })]), []);
+});
+
+test("a dial that brings up no child is a fault, and the next has a new IKE SA and the next address", (t) => {
+  const watch = new TunnelWatch(tunnel("a"));
+  const review = reviewer(watch);
+  t.deepEqual([review(0, []), watch.condition], [["initiate"], "connecting"]);
+  t.deepEqual(review(1000, [sa({ children: [] })]), ["terminate", "initiate"]);
+  t.deepEqual([watch.condition, watch.reason, watch.failedDials], ["down", "failed", 1]);
+});
+
+test("a connection that fails leaves its sibling's IKE SA alone", (t) => {
+  const watch = new TunnelWatch(tunnel("a", { children: [child, { ...child, name: "more" }] }));
+  const review = reviewer(watch);
+  for (const nowMs of [0, 1000, 3000]) t.deepEqual(review(nowMs, [sa()]), ["initiate"]);
+  t.deepEqual([watch.condition, watch.failedDials], ["degraded", 0]);
+});
+
+test("a tunnel that is refused on one WAN is dialled at once from another", (t) => {
+  const review = reviewer(new TunnelWatch(tunnel("a")));
+  for (const nowMs of [0, 1000, 3000, 7000]) review(nowMs, [], second);
+  t.deepEqual(review(8000, [], second), []);
+  t.deepEqual(review(8001, [], first), ["initiate"]);
+});
+
+test("if both ends have dialled, both SAs leave a dead WAN", (t) => {
+  const review = reviewer(new TunnelWatch(tunnel("a")));
+  const sas = [sa(), sa({ id: "2", isInitiator: false })];
+  t.deepEqual(review(0, sas, second, [first]), ["terminate", "terminate", "initiate"]);
 });
 
 test("an SA on the wrong WAN is replaced at once, and with MOBIKE only if it has not moved in time", (t) => {
@@ -137,8 +168,10 @@ test("the counts go on over a rekeying, and a fault stays until the tunnel is up
 
 test("a caller's failure is told with its address, and its identity cannot pass for a reason", (t) => {
   const log = new CharonLog();
-  const read = (msg) => log.read(new Map(Object.entries({ msg, "ikesa-name": "(unnamed)", "ikesa-uniqueid": "4" })));
+  const read = (msg) => log.read(parseLogLine(`07[IKE] <4> ${msg}`));
   t.is(read(`${peer} is initiating an IKE_SA`), undefined);
   t.is(read(`looking for peer configs matching ${first}[%any]...${peer}[giving up after]`), undefined);
   t.deepEqual(read("no matching peer config found"), { type: "caller-fault", fault: "identity-unknown", caller: peer });
+  t.is(read("<site-a|4> giving up after 6 retransmits"), undefined);
+  t.like(log.read(parseLogLine("12[IKE] <site-a|5> giving up after 6 retransmits")), { tunnel: "site-a" });
 });

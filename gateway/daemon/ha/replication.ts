@@ -5,6 +5,7 @@ import { differenceOfKeys } from "../../credentials/keyring.ts";
 import type { ConnectionSync } from "../../ha/connections/sync.ts";
 import { isEthernetMac, type Facts, type Message } from "../../ha/messages.ts";
 import type { PartnerReport } from "../../ha/model.ts";
+import { charonMissingText, findCharon } from "../../ipsec/charon.ts";
 import type { Site } from "../../site/site.ts";
 import type { Store } from "../../store/store.ts";
 import type { SiteState } from "../site-state.ts";
@@ -48,7 +49,11 @@ function runnableGateways({ gatewayPaths }: Site): string[] {
   return [...gatewayPaths.keys()];
 }
 
-/** How a standby's gateways differ from the active one's, in a way that a takeover would show. */
+function ipsecTunnels({ ipsec }: Site): string[] {
+  return ipsec.tunnels.map(({ subject }) => subject.object);
+}
+
+/** How a standby's gateways and IPsec tunnels differ from the active one's, in a way that a takeover would show. */
 function differenceOfInputs(site: Site, active: Facts, keys: Store["keys"]["value"]): string | undefined {
   const nameOf = (key: string): string => key.split("/").at(-1) ?? key;
   const theirs = new Set(active.gateways);
@@ -56,6 +61,9 @@ function differenceOfInputs(site: Site, active: Facts, keys: Store["keys"]["valu
   if (lacking) return `it lacks the gateway ${nameOf(lacking)}`;
   const extra = runnableGateways(site).find((key) => !theirs.has(key));
   if (extra) return `it has the gateway ${nameOf(extra)}, and the active one does not`;
+  const ownTunnels = new Set(ipsecTunnels(site));
+  const tunnel = active.ipsecTunnels.find((object) => !ownTunnels.has(object));
+  if (tunnel) return `it lacks ${tunnel}`;
   for (const { gatewayKey, pairing } of site.paths) {
     const difference = differenceOfKeys(pairing.profile, keys.get(gatewayKey));
     if (difference) return `its Secret for ${nameOf(gatewayKey)} is ${difference} than the active one's`;
@@ -157,6 +165,7 @@ export class Replication {
     if (!applied) return "it has not applied its inputs";
     const difference = differenceOfInputs(applied, source.session.facts, this.parts.store.keys.value);
     if (difference) return `${difference}. Give both the same resources`;
+    if (source.session.facts.ipsecTunnels.length > 0 && !findCharon()) return charonMissingText;
     const isCopied =
       source.hasFiles && connections.isSynced && hasNumbers(applied.memory.allocations, state.partnerNumbers);
     return isCopied ? undefined : "it is still copying the active gateway's state";
@@ -169,6 +178,7 @@ export class Replication {
       instance,
       version: manifest.version,
       gateways: runnableGateways(site),
+      ipsecTunnels: ipsecTunnels(site),
       addresses: sharedAddressTexts(site),
       macs: [...site.roles.wans, ...site.roles.lans, ...site.roles.attachments].flatMap((name) => {
         const { mac = "" } = state.network.devices.get(name) ?? {};
