@@ -66,12 +66,10 @@ export function compareTunDevices(socket: NetlinkSocket, network: Network, desir
       up: true,
       addresses: [{ prefix: prefixFrom(local), peer }],
     })),
-    [...network.devices.values()]
-      .filter(isTunnelDevice)
-      .map((device) => ({
-        ...device,
-        mtu: mtuOf(device),
-        addresses: device.addresses.filter(({ prefix }) => familyOf(prefix) === 4),
-      })),
+    [...network.devices.values()].filter(isTunnelDevice).map((device) => ({
+      ...device,
+      mtu: mtuOf(device),
+      addresses: device.addresses.filter(({ prefix }) => familyOf(prefix) === 4),
+    })),
   );
 }
