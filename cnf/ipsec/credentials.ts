@@ -1,5 +1,5 @@
 // A tunnel's key or certificates, from its own spec or from a Secret. No problem from here quotes a value.
-import { refusal, type Outcome, type Problem } from "../../native/errors/problem.ts";
+import { problem, refusal, type Outcome, type Problem } from "../../native/errors/problem.ts";
 import { dig, digText } from "../../native/parsing/dig.ts";
 import { grouped } from "../../native/parsing/extent.ts";
 import { limits } from "../../native/parsing/limits.ts";
@@ -22,6 +22,7 @@ export const secretKeys: Record<SecretField, string> = {
   shared_ca: "ca.crt",
 };
 
+const shortestSafeKey = 16;
 const fieldsOfMethod = { psk: secretFields.slice(0, 1), pubkey: secretFields.slice(1) };
 
 export function secretNameOf({ body }: Resource): string | undefined {
@@ -125,6 +126,10 @@ function parseCredentials(resource: Resource, fields: TunnelFields, secret?: Res
     const why = field in texts ? "the Secret has one too" : `authentication_method is ${method}`;
     return problemAt("option-unsupported", resource.origin, at(field), `it has no effect, as ${why}. Remove it.`);
   });
+  if (value?.method === "psk" && value.sharedKey.length < shortestSafeKey) {
+    const message = `Its key has fewer than ${shortestSafeKey} characters, and whoever poses as the peer can try guesses offline. Use a long, random one.`;
+    problems.push(problem("ipsec-weak-key", resource.origin, message));
+  }
   return { value, problems: [...problems, ...unused] };
 }
 

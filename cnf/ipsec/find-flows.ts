@@ -61,6 +61,7 @@ class FlowFinder {
   private readonly routedInside: Prefix[];
   /** The remote subnets that are closed to every source, before anything is left out. */
   private readonly stated: Prefix[] = [];
+  private readonly lanNetworks: Prefix[];
   private readonly wanPrefixes: Prefix[];
   /** What this host sends from these must stay out of a tunnel for everything, or it would lose its API servers. */
   private readonly uplinkAddresses: Prefix[];
@@ -86,6 +87,7 @@ class FlowFinder {
       ),
     ];
     this.routedInside = innerRoutes.flatMap(({ device, destination }) => (isInside(device) ? destination : []));
+    this.lanNetworks = prefixesOn([...roles.lans]).map(networkOf);
     this.wanPrefixes = prefixesOn(outside);
     const uplinks = network.defaultRoutes.flatMap(({ device }) => (roles.lans.includes(device) ? [] : device));
     this.uplinkAddresses = prefixesOn([...outside, ...uplinks]).map((prefix) => prefixFrom(hostOf(prefix)));
@@ -127,14 +129,23 @@ class FlowFinder {
     for (const subnet of remote.filter((one) => !isRouteBased || !isWide(one))) {
       const rival = this.holders.get(subnet);
       if (rival && device && rival.device !== device)
-        warn(`${rival.object} has the remote subnet ${subnet} too, and gets its traffic. Change one.`);
+        warn(`${rival.object} has the remote subnet ${subnet} too, and gets its traffic. Remove it from one of them.`);
       if (isWide(subnet)) continue;
       if (this.inside.includes(subnet) || this.surroundings.clusterNetworks.includes(subnet))
-        warn(`Its remote subnet ${subnet} is a network of this site, and stays here. Change one.`);
+        warn(
+          `Its remote subnet ${subnet} is a network of this site, and stays here. Check that local_subnet and remote_subnet are not swapped, or renumber one end.`,
+        );
       const covered = this.wanPrefixes.find((prefix) => contains(subnet, prefix));
       if (covered)
         warn(
           `Its remote subnet ${subnet} holds a WAN's network, ${networkOf(covered)}. There, only the next hop is reached outside the tunnel.`,
+        );
+    }
+    for (const pool of tunnel.pools) {
+      const lan = this.lanNetworks.find((network) => anyOverlap([network], pool.subnets));
+      if (lan)
+        warn(
+          `Its pool ${pool.text} overlaps the LAN ${lan}, whose hosts cannot answer the peers, as this host does not answer ARP for them. Use a range that no LAN has.`,
         );
     }
     const hasSources = child.local.length + tunnel.virtualAddresses.length > 0;
@@ -203,6 +214,7 @@ export function withFlows(
     facts,
     devices,
     asksVirtual,
+    refused: resolved.idle,
     flows: [],
     leftOut: [],
     transportPeers: [],

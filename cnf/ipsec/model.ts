@@ -97,6 +97,8 @@ export interface TunnelFacts {
   peerAddresses: Address[];
   /** Those that the peer has given to this host. */
   virtualAddresses: Address[];
+  /** Each child SA's subnets, which the peer may have narrowed. */
+  agreed: Record<"local" | "remote", Prefix[]>[];
 }
 
 /** A change of these needs a pass. */
@@ -142,7 +144,11 @@ export interface Tunnels {
   facts: IpsecFacts;
 }
 
+/** A resource of which no version runs. */
+export type RefusedTunnel = Pick<IpsecTunnel, "subject" | "name" | "remote">;
+
 export interface Ipsec extends Tunnels {
+  refused: RefusedTunnel[];
   /** The peers in transport mode, which has no device and no flow. */
   transportPeers: Address[];
   /** The WANs' next hops that lie in a remote subnet. This host still reaches them outside the tunnel. */

@@ -10,7 +10,7 @@ import type { Resource } from "../../native/parsing/resource.ts";
 import { purposeLabel, type SdewanReader } from "../sdewan/reader.ts";
 import { statedSubnets, type StatedSubnets } from "./closed.ts";
 import { placeTunnels } from "./devices.ts";
-import type { IpsecFacts, IpsecTunnel, Tunnels } from "./model.ts";
+import type { IpsecFacts, IpsecTunnel, RefusedTunnel, Tunnels } from "./model.ts";
 import { readProposal } from "./schemas.ts";
 import { readTunnel, subnetCount, tunnelIdOf, type UnplacedTunnel } from "./tunnels.ts";
 import { narrowForUserSpace } from "./user-space.ts";
@@ -30,6 +30,8 @@ export interface ResolvedTunnels extends Tunnels {
   wanted: IpsecTunnel[];
   /** What the resources state that are refused, or whose last edit is. `running` is the last good version. */
   refused: (StatedSubnets & { object: string; running?: IpsecTunnel })[];
+  /** The resources that have none of `tunnels`. */
+  idle: RefusedTunnel[];
   /** The host names of the peers whose own address is protected. They must resolve also while no tunnel runs. */
   peerNames: { name: string; isOutside: true; subject: Subject }[];
   problems: Problem[];
@@ -88,8 +90,15 @@ export function resolveTunnels(
   const facts = { ...live, names: new Map(peerNames.map(({ name }) => [name, names.get(name) ?? []])) };
   const wanted = placeTunnels(good, facts, allocator);
   const running = facts.esp === "userspace" ? narrowForUserSpace(wanted, network) : { value: wanted, problems: [] };
+  const idle = own.flatMap((resource): RefusedTunnel | [] => {
+    const { object, namespace } = resource.origin;
+    const runs = running.value.some(({ subject }) => subject.object === object && subject.namespace === namespace);
+    const { remote } = statedSubnets(resource, lastGood)[0] ?? {};
+    return runs ? [] : { subject: { object, namespace }, name: resource.name, remote };
+  });
   return {
     tunnels: running.value,
+    idle,
     devices: distinct(wanted.map(({ device }) => device)),
     asksVirtual:
       wanted.some(({ virtualAddresses }) => virtualAddresses.length > 0) || refused.some((one) => one.asksVirtual),

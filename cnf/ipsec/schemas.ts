@@ -29,8 +29,9 @@ function listOf<Item>(expected: string, parse: (word: string) => Item | Item[] |
 }
 
 /** An empty list means `%dynamic`, so that cannot stand beside subnets. */
-const selectors = listOf<Selector | "dynamic">("subnets such as 192.0.2.0/24 or 192.0.2.0/24[tcp/443]", (word) =>
-  word.toLowerCase() === "%dynamic" ? "dynamic" : parseSelectors(word),
+const selectors = listOf<Selector | "dynamic">(
+  "subnets with a length, such as 192.0.2.0/24 or 192.0.2.0/24[tcp/443]",
+  (word) => (word.toLowerCase() === "%dynamic" ? "dynamic" : parseSelectors(word)),
 )
   .refine((list) => list.length < 2 || !list.includes("dynamic"), { error: "%dynamic in a connection of its own" })
   .transform((list) => list.filter((one) => one !== "dynamic"));

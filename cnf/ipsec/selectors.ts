@@ -60,11 +60,16 @@ function parseService(text: string): string | undefined {
   return `[${protocol}/${ports.join("-")}]`;
 }
 
+/** Taken for one host, as strongSwan takes it, a network without its length would leave the rest in clear text. */
+function lacksLength(text: string): boolean {
+  return /(\.0|::)$/.test(parseAddress(text) ?? "");
+}
+
 /** Parses one word of `local_subnet` or `remote_subnet`, which may end in `[protocol/port]`. */
 export function parseSelectors(word: string): Selector[] | undefined {
   const [, addresses = "", written = ""] = /^([^[]*)(?:\[(.*)\])?$/.exec(word.toLowerCase()) ?? [];
   const service = parseService(written);
-  if (service === undefined) return undefined;
+  if (service === undefined || lacksLength(addresses)) return undefined;
   return parseAddresses(addresses)?.map((subnet) => ({ subnet, text: `${subnet}${service}` }));
 }
 

@@ -101,7 +101,7 @@ function tunnelOf(resource: Resource, others: readonly Resource[], room: number)
       const algorithms = proposal && readProposal(proposal).value;
       const fault = proposal
         ? `the IpsecProposal ${proposal.name} is refused. Mend it.`
-        : `there is no IpsecProposal ${name.slice(0, 64)} with this purpose.${didYouMean(name, proposalNames(others))}`;
+        : `there is no IpsecProposal ${name.slice(0, 64)} with this purpose.${didYouMean(name, proposalNames(others)) || " Algorithms are named in an IpsecProposal, and that is named here."}`;
       if (!algorithms) report("reference-unknown", ["spec", ...path, "crypto_proposal"], fault);
       return algorithms ?? [];
     });

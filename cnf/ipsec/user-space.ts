@@ -38,8 +38,10 @@ export function narrowForUserSpace(all: readonly IpsecTunnel[], network: Network
         return [];
       }
       const foreign = subnetsOf(child.local).find((subnet) => !ownAddresses.some((one) => isWithin([subnet], one)));
-      if (foreign)
-        report(child, "warning", `needs an address of this host in ${foreign}, unless strongSwan is 5.9.12 or later`);
+      if (foreign) {
+        const message = `This host has no address in ${foreign}, a local_subnet of the connection ${child.name}. If that is meant, it needs ESP in the kernel, or strongSwan 5.9.12 or later.`;
+        problems.push(problem("ipsec-limited", tunnel.subject, message, "warning"));
+      }
       if (child.startAction !== "trap") return child;
       report(child, "warning", "cannot wait for traffic, as mode: route asks, and starts at once");
       return { ...child, startAction: "start" };

@@ -58,7 +58,9 @@ export class DeviceFinder {
   faultsOf(name: string, origin: Origin, path: FieldPath): Problem[] {
     // Offline, nothing is known of the cluster's own device.
     if ((this.isOffline && (name.startsWith("#") || name === "eth0")) || this.lookUp(name)) return [];
-    const message = `no device or annotated network here matches ${name}.${didYouMean(name, [...this.names.keys()])}`;
+    const message = peerInName(name)
+      ? `${name} is the device of a VTI-based IPsec tunnel, and none with that peer is accepted here. Add one, or mend it.`
+      : `no device or annotated network here matches ${name}.${didYouMean(name, [...this.names.keys()])}`;
     return [problemAt("reference-unknown", origin, ["spec", ...path], message)];
   }
 

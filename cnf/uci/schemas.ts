@@ -12,7 +12,10 @@ const truths = new Map([
   ...["1", "on", "true", "yes", "enabled"].map((word) => [word, true] as const),
   ...["0", "off", "false", "no", "disabled"].map((word) => [word, false] as const),
 ]);
-export const flag = field.parsedText("0 or 1", (text) => truths.get(text.toLowerCase()));
+export const flag = z.preprocess(
+  (value) => (typeof value === "boolean" || typeof value === "number" ? String(value) : value),
+  field.parsedText("0 or 1", (text) => truths.get(text.trim().toLowerCase())),
+);
 
 const secondsError = "seconds, from 0.01 to 3600";
 const milliseconds = z

@@ -15,6 +15,7 @@ function tunnelRows({ name, remote, state, peerCount, peers, connections }: Ipse
   const [peer] = peers;
   const to = peerCount > 1 ? counted(peerCount, "peer") : (peer?.address ?? remote ?? "anyone");
   const own: Cell[] = [name, to, { text: state, tone: tones[state] }, peer?.wan];
+  if (connections.length === 0) return [own];
   return connections.map(({ name: connection, up, localSubnets, remoteSubnets, cipher }, index) => [
     ...own.map((cell) => (index === 0 ? cell : "")),
     `${connection}: ${up ? "up" : "down"}`,

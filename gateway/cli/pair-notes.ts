@@ -3,10 +3,14 @@ import { dirname } from "node:path";
 import { distinct } from "../../native/collections/diff.ts";
 import { roomLeft } from "../pair/blocks.ts";
 import type { FleetPlan } from "../pair/fleet.ts";
-import { gatewayTypeOf, hasSite, maxSites } from "../pair/layout.ts";
+import { hasSite, maxSites, type Layout } from "../pair/layout.ts";
 import type { FleetRequest } from "../pair/request.ts";
 import type { FileChange } from "../pair/transaction.ts";
 import { counted } from "./output.ts";
+
+function typeName({ type }: Pick<Layout, "type">): string {
+  return type === "wireguard" ? "WireGuard" : "OpenVPN";
+}
 
 /** Kubernetes allows this for one Secret. */
 const secretBytes = 2 ** 20;
@@ -35,7 +39,7 @@ function notesOnKeys(
       renew !== undefined &&
       "The earlier keys work until both ends of a pair have the new ones. If they were stolen, run this again with --revoke.",
     hasNewTunnels &&
-      `Each pair has new keys for ${hasNewType ? gatewayTypeOf(layout) : layout.protocol}, and is down from when one end has them until both have.`,
+      `Each pair has new keys for ${hasNewType ? typeName(layout) : layout.protocol}, and is down from when one end has them until both have.`,
     !hasNewTunnels &&
       repairs.length > 0 &&
       `These pairs have new keys, as their Secrets were not here, or out of date: ${some(repairs)}.`,

@@ -11,6 +11,7 @@ import { kernelIpsecDevice } from "../../native/net/device-name.ts";
 import { deviceWith } from "../../native/net/network.ts";
 import { lookUpRoute } from "../../native/netlink/route-lookup.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
+import { subnetsIn } from "../ipsec/associations.ts";
 import { IpsecRunner } from "../ipsec/runner.ts";
 import type { TunnelWatch } from "../ipsec/tunnel-watch.ts";
 import type { Site } from "../site/site.ts";
@@ -40,11 +41,16 @@ export function ipsecPeerNames({ ipsec }: Site): WantedName[] {
   );
 }
 
-function factsOf({ established }: TunnelWatch): TunnelFacts {
+function factsOf(watch: TunnelWatch): TunnelFacts {
+  const { established, tunnel } = watch;
+  const agreed = tunnel.children
+    .flatMap((child) => watch.installed(child))
+    .map((sa) => ({ local: subnetsIn(sa.localSelectors), remote: subnetsIn(sa.remoteSelectors) }));
   return {
     localAddress: established[0]?.localAddress,
     peerAddresses: distinct(established.flatMap(({ peerAddress }) => peerAddress ?? [])).sort(),
     virtualAddresses: distinct(established.flatMap(({ virtualAddresses }) => virtualAddresses)).sort(),
+    agreed: distinct(agreed, (one) => JSON.stringify(one)),
   };
 }
 
@@ -69,7 +75,8 @@ export class SiteIpsec {
   get status(): IpsecStatus | undefined {
     const { state, duty } = this.parts;
     const { network, ipsecFacts } = state;
-    return ipsecStatus({ runner: this.runner, esp: ipsecFacts.esp, network, isStandby: duty.isStandby });
+    const refused = this.followed?.site.ipsec.refused ?? [];
+    return ipsecStatus({ runner: this.runner, refused, esp: ipsecFacts.esp, network, isStandby: duty.isStandby });
   }
 
   get problems(): Problem[] {

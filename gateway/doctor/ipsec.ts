@@ -1,4 +1,5 @@
 import { charonPackages, findCharon } from "../ipsec/charon.ts";
+import { stopRemedy, takenPort } from "../ipsec/ports.ts";
 import type { IpsecTunnelStatus } from "../status/types.ts";
 import type { DoctorContext } from "./context.ts";
 import { findingsOf, listed, type Finding } from "./finding.ts";
@@ -24,17 +25,26 @@ function checkTunnel({ object, state, reason = "", peers, connections }: IpsecTu
   }
 }
 
-/** Checks each IPsec tunnel, or without a daemon that strongSwan is installed. A site with no tunnel has no finding. */
-export function checkIpsec({ status, site }: DoctorContext): Finding[] {
+async function checkPorts(): Promise<Finding[]> {
+  const port = await takenPort();
+  const { error } = findingsOf("ipsec");
+  return port === undefined ? [] : [error(`Another program has UDP port ${port}.`, `${stopRemedy}.`)];
+}
+
+/** Checks each IPsec tunnel, or without a daemon that strongSwan could start. A site with no tunnel has no finding. */
+export async function checkIpsec({ status, site, runsHere }: DoctorContext): Promise<Finding[]> {
   const { ok, error } = findingsOf("ipsec");
   if (status?.ipsec) {
     const { running, version = "", limits, tunnels } = status.ipsec;
+    // A refused one is among the problems.
+    const accepted = tunnels.filter(({ fault }) => fault !== "refused");
     const place = limits ? `in user space: ${limits}` : "in the kernel";
-    return [...(running ? [ok(`strongSwan ${version} runs, with ESP ${place}.`)] : []), ...tunnels.map(checkTunnel)];
+    return [...(running ? [ok(`strongSwan ${version} runs, with ESP ${place}.`)] : []), ...accepted.map(checkTunnel)];
   }
   if (status || !site?.ipsec.tunnels.length) return [];
   const commands = [`apt-get install --no-install-recommends ${charonPackages.join(" ")}`];
   return [
     findCharon() ? ok("strongSwan is installed.") : error("strongSwan is not installed.", "Install it.", commands),
+    ...(runsHere ? [] : await checkPorts()),
   ];
 }

@@ -52,7 +52,7 @@ function fromStatus({ wans, interfaces, implicitUplink, gateways, slices, ipsec 
       return { name, device, family, nextHop: parseAddress(nextHop), targets };
     }),
     implicitUplink,
-    ipsec: ipsec?.tunnels ?? [],
+    ipsec: ipsec?.tunnels.flatMap((one) => (one.device ? { device: one.device, dials: one.dials } : [])) ?? [],
     inside: interfaces.filter(({ role }) => role !== "wan").map(({ name }) => name),
     tunnels: gateways.flatMap(({ paths, role, remoteSubnet = "", slice: sliceName }) => {
       const slice = slices.find(({ name }) => name === sliceName);

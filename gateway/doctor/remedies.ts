@@ -81,6 +81,7 @@ const remedies: Record<ProblemCode, string> = {
   "gateway-missing": 'Add a second cluster to the slice, on the hub or with "slicegate pair".',
   "gateway-pending": "Start the server's site, and check that it publishes its addresses and ports.",
   "ipsec-down": "Compare the resource with the peer's configuration, where the message says.",
+  "ipsec-narrowed": "Compare local_subnet and remote_subnet with the peer's.",
   "ipsec-failed": "Do what the message says. strongSwan is started again by itself.",
   "gateway-down": "Check that the peer runs, and that the server's ports are open to it.",
   "secret-missing": "Add the gateway's Secret, in the gateway's namespace.",
@@ -97,6 +98,7 @@ const remedies: Record<ProblemCode, string> = {
     'Stop one of the two sites. If its keys were stolen, run "slicegate pair --renew SITE --revoke".',
   "ipsec-limited":
     'Run "modprobe -a esp4 xfrm_interface" on the host and restart the daemon, or change the connection.',
+  "ipsec-weak-key": 'Give both ends a new key, such as the output of "openssl rand -base64 32".',
   "ipsec-overlap": "Change the connection's subnets, at both ends.",
   "ha-failed": "Correct the setting ha or its key file, as the message says. Both gateways need the same key.",
   "ha-no-standby": 'Run "slicegate doctor" at the other gateway, and check the links between the two.',

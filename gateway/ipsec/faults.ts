@@ -9,7 +9,8 @@ export const faults = {
     "the peer's authentication fails. Compare the key or the CA, and the dates of its certificate",
   "identity-unknown": "the peer uses other identities. Compare local_identifier and remote_identifier with its own",
   "no-proposal":
-    "the two ends have no proposal in common. Compare crypto_proposal with the peer's, for IKE and for ESP",
+    "the two ends agree on no IKE proposal. Compare the resource's crypto_proposal with the peer's. A peer also answers so if it lacks IKEv2, or does not know the address that calls",
+  "no-esp-proposal": "the two ends agree on no ESP proposal. Compare the connection's crypto_proposal with the peer's",
   "selectors-refused": "the two ends' subnets do not match. Compare local_subnet and remote_subnet with the peer's",
   "no-virtual-address": "no virtual address is agreed. One end needs local_sourceip, and the other a pool with room",
   "key-unusable": "the private key does not fit the certificate, or the certificate does not name local_identifier",
@@ -20,6 +21,7 @@ export const faults = {
   closed: "the peer has ended it. Its log says why",
   "name-unresolved": "the peer's name does not resolve. Check the name and DNS",
   "wan-offline": "its WAN is offline, and no other takes it",
+  refused: "its resource is refused, or cannot run on this host. Its problem says why",
   "not-loaded": "strongSwan has not been given it",
   "not-running": "strongSwan is not running",
 } as const;
@@ -33,7 +35,8 @@ const patterns: [Fault, RegExp][] = [
   ["authentication-failed", /^(tried \d+ shared key|no trusted \S+ public key|constraint check failed: peer not)/],
   ["authentication-failed", /^(constraint requires|signature validation failed)/],
   ["identity-unknown", /^(no matching peer config|no shared key found|constraint check failed: identity|received IDr)/],
-  ["no-proposal", /^(received NO_PROPOSAL_CHOSEN|received proposals unacceptable|no acceptable proposal found)/],
+  ["no-esp-proposal", /^(received NO_PROPOSAL_CHOSEN notify, no CHILD_SA|no acceptable proposal found)/],
+  ["no-proposal", /^(received NO_PROPOSAL_CHOSEN|received proposals unacceptable)/],
   ["selectors-refused", /^(received TS_UNACCEPTABLE|traffic selectors .* unacceptable$|no acceptable traffic sel)/],
   [
     "no-virtual-address",

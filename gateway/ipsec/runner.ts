@@ -3,7 +3,7 @@ import type { IpsecTunnel } from "../../cnf/ipsec/model.ts";
 import type { Address } from "../../native/net/address.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
-import { listSas, type IkeSa } from "./associations.ts";
+import { listSas } from "./associations.ts";
 import { CharonLog, parseLogLine, type Notice } from "./charon-log.ts";
 import type { CharonSettings } from "./charon-settings.ts";
 import type { Charon } from "./charon.ts";
@@ -57,6 +57,8 @@ export class IpsecRunner {
   private wanted: Wanted = { tunnels: [], settings: undefined };
   private conflicts = new Map<string, string>();
   private run: Run | undefined;
+  /** The tunnels with an IKE SA that was rekeyed since the last listing began. */
+  private readonly rekeyed = new Set<string>();
   private readonly rounds = new Loop(() => this.round());
   private readonly alarm = new Alarm(() => this.review());
 
@@ -122,11 +124,14 @@ export class IpsecRunner {
     const { watches } = this;
     const definitions = this.define(settings);
     await loader.follow(definitions);
-    const sas = await this.list(vici);
+    this.rekeyed.clear();
+    const sas = await listSas(vici);
     // An edit has come meanwhile, and has asked for another round.
     if (watches !== this.watches) return;
     const nowMs = performance.now();
     const actions = [...watches].flatMap(([id, watch]) => {
+      // The listing may have missed the children that moved to the new SA. The rekeying has asked for another round.
+      if (this.rekeyed.has(id)) return [];
       const addresses = loader.has(id) ? definitions.get(id)?.addresses : undefined;
       const own = sas.filter(({ tunnel }) => tunnel === id);
       if (!addresses) watch.forgetSas();
@@ -137,15 +142,6 @@ export class IpsecRunner {
     // It may now be the turn of another of a peer's addresses.
     if (dials.length > 0) await loader.follow(this.define(settings));
     for (const { id, child } of dials) await loader.attempt("initiate", { ike: id, child, timeout: -1 });
-  }
-
-  /** A listing misses the children that a rekeying moves to a new IKE SA meanwhile, so a loss must show in two. */
-  private async list(vici: Vici): Promise<IkeSa[]> {
-    const childrenOf = (sas: readonly IkeSa[]): string[] => sas.flatMap(({ children }) => children.map(({ id }) => id));
-    const sas = await listSas(vici);
-    const listed = new Set(childrenOf(sas));
-    const known = childrenOf([...this.watches.values()].flatMap((watch) => watch.sas));
-    return known.every((id) => listed.has(id)) ? sas : listSas(vici);
   }
 
   private define(settings: CharonSettings): Map<string, Definition> {
@@ -191,6 +187,7 @@ export class IpsecRunner {
     for (const [tunnel, pair] of sectionsOf(event)) {
       const [old = "", successor = ""] = ["old", "new"].map((key) => textIn(sectionIn(pair, key), "uniqueid"));
       this.watches.get(tunnel)?.onRekeyed(old, successor);
+      this.rekeyed.add(tunnel);
     }
     this.review();
   }

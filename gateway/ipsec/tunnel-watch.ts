@@ -1,5 +1,6 @@
 // Decides when a tunnel is dialled and when it leaves a WAN, and what its state is. It does no I/O.
 import { dials, type IpsecChild, type IpsecTunnel } from "../../cnf/ipsec/model.ts";
+import { distinct } from "../../native/collections/diff.ts";
 import type { Address } from "../../native/net/address.ts";
 import { backOffMs } from "../../native/timers/back-off.ts";
 import type { ChildSa, IkeSa } from "./associations.ts";
@@ -46,6 +47,8 @@ export class TunnelWatch {
   readonly totals = { receivedBytes: 0, sentBytes: 0 };
   /** How often a dial has brought up nothing, which picks the next of the peer's addresses. */
   failedDials = 0;
+  /** The addresses that the last dial could be sent from. */
+  dialledFrom: Address[] = [];
   /** When `review` has something to do, unless an event comes first. */
   dueMs = Infinity;
   private readonly diallings = new Map<string, Dialling>();
@@ -55,8 +58,6 @@ export class TunnelWatch {
   private wasUp: string[] = [];
   /** The address for which an SA was last replaced, until one has it. If charon will not use it, the next SA stays. */
   private soughtSource: Address | undefined;
-  /** The addresses that the last dial could be sent from. */
-  private dialledFrom = "";
 
   constructor(public tunnel: IpsecTunnel) {}
 
@@ -141,11 +142,8 @@ export class TunnelWatch {
     const wanted = this.tunnel.children.filter(({ startAction }) => startAction === "start");
     if (wanted.length > 0 && !this.isCarrying) {
       // The peer may take calls from only one WAN, so a change of WAN ends the back-off.
-      const sources = addresses
-        .toSorted()
-        .map((peer) => underlay.sourceFor(peer))
-        .join();
-      if (sources !== this.dialledFrom) this.diallings.clear();
+      const sources = distinct(addresses.flatMap((peer) => underlay.sourceFor(peer) ?? [])).sort();
+      if (sources.join() !== this.dialledFrom.join()) this.diallings.clear();
       this.dialledFrom = sources;
     }
     const due = wanted.filter((child) => this.isDue(child, nowMs));

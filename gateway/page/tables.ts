@@ -90,6 +90,7 @@ function ipsecRows(tunnel: IpsecTunnelStatus, names: WanNames): Content[][] {
     bytes(tunnel.receivedBytes),
     bytes(tunnel.sentBytes),
   ];
+  if (connections.length === 0) return [[...own, "", "", "", reasonCell(reason)]];
   const reasonRow = Math.max(
     0,
     connections.findIndex(({ up }) => !up),

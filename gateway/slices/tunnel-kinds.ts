@@ -77,7 +77,8 @@ export function readCredentials(secret: Resource, type: GatewayType, role: Role)
   if (!other) return read;
   const message =
     `it has ${credentials[other].contents}, and the gateway's type is ${type}, which needs ${wanted.contents}. ` +
-    `Set gatewayType to ${other} at both ends, or make the pair's Secrets again for ${type}. ` +
+    "A change of type shows this until both have arrived. " +
+    `If it stays, set gatewayType to ${other} at both ends, or make the pair's Secrets again for ${type}. ` +
     "On a hub, that needs a certificate generator that knows the type.";
   return refusal(problemAt("secret-type-mismatch", secret.origin, [], message));
 }

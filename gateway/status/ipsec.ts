@@ -1,7 +1,11 @@
-import { dials, type EspPlace, type IpsecChild } from "../../cnf/ipsec/model.ts";
+import { dials, type EspPlace, type IpsecChild, type RefusedTunnel } from "../../cnf/ipsec/model.ts";
+import { isWide } from "../../cnf/ipsec/selectors.ts";
+import { subnetsOf } from "../../cnf/ipsec/user-space.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
+import { without } from "../../native/net/address.ts";
 import { deviceWith, type Network } from "../../native/net/network.ts";
+import { subnetsIn } from "../ipsec/associations.ts";
 import { faults } from "../ipsec/faults.ts";
 import type { IpsecRunner } from "../ipsec/runner.ts";
 import type { TunnelWatch } from "../ipsec/tunnel-watch.ts";
@@ -13,6 +17,7 @@ const userSpaceLimits =
 
 export interface ObservedIpsec {
   runner: IpsecRunner;
+  refused: readonly RefusedTunnel[];
   esp: EspPlace | undefined;
   network: Network;
   isStandby: boolean;
@@ -21,6 +26,16 @@ export interface ObservedIpsec {
 /** A peer chooses its identity, which ends up on terminals. */
 function printable(text: string): string {
   return text.replace(/\p{Cc}/gu, " ").slice(0, 255);
+}
+
+/** A subnet that stands for the Internet, or is offered to any caller, is there for the peer to narrow. */
+function narrowedSubnets(child: IpsecChild, watch: TunnelWatch): string[] {
+  const sas = watch.installed(child);
+  if (sas.length === 0 || watch.tunnel.remote === undefined) return [];
+  return (["local", "remote"] as const).flatMap((end) => {
+    const agreed = subnetsIn(sas.flatMap((sa) => sa[`${end}Selectors`]));
+    return subnetsOf(child[end]).filter((subnet) => !isWide(subnet) && without(subnet, agreed).length > 0);
+  });
 }
 
 function connectionStatus(child: IpsecChild, watch: TunnelWatch): IpsecTunnelStatus["connections"][number] {
@@ -39,6 +54,7 @@ function connectionStatus(child: IpsecChild, watch: TunnelWatch): IpsecTunnelSta
       sas.flatMap(({ remoteSelectors }) => remoteSelectors),
       child.remote,
     ),
+    narrowedSubnets: narrowedSubnets(child, watch).slice(0, mostListed),
   };
 }
 
@@ -49,7 +65,8 @@ function stateOf(
   if (isStandby) return { state: "standby" };
   const obstacle = runner.obstacleOf(watch.tunnel);
   const fault = obstacle?.fault ?? watch.reason;
-  const reason = fault && [faults[fault], obstacle?.detail].filter(Boolean).join(": ");
+  const caller = fault === "no-proposal" ? watch.dialledFrom.join(" or ") : undefined;
+  const reason = fault && [faults[fault], obstacle?.detail ?? caller].filter(Boolean).join(": ");
   return { state: obstacle ? "down" : watch.condition, fault, reason };
 }
 
@@ -78,11 +95,18 @@ function tunnelStatus(watch: TunnelWatch, observed: ObservedIpsec): IpsecTunnelS
   };
 }
 
+function refusedStatus({ subject, name, remote }: RefusedTunnel): IpsecTunnelStatus {
+  const state = { state: "down", fault: "refused", reason: faults.refused, dials: false } as const;
+  const lists = { virtualAddresses: [], peers: [], connections: [] };
+  return { ...subject, name, remote, ...state, ...lists, peerCount: 0, receivedBytes: 0, sentBytes: 0 };
+}
+
 /** Undefined at a site with no tunnel. */
 export function ipsecStatus(observed: ObservedIpsec): IpsecStatus | undefined {
-  const { esp, runner } = observed;
+  const { esp, runner, refused } = observed;
   const { isRunning, version, restarts } = runner.supervisor;
   const tunnels = [...runner.watches.values()].map((watch) => tunnelStatus(watch, observed));
+  tunnels.push(...refused.map(refusedStatus));
   if (tunnels.length === 0) return undefined;
   const limits = esp === "userspace" ? userSpaceLimits : undefined;
   return { esp, limits, running: isRunning, version, restarts, tunnels };
@@ -93,8 +117,19 @@ function tunnelProblems(tunnel: IpsecTunnelStatus): Problem[] {
   const down = connections.flatMap(({ name, up }) => (up ? [] : name));
   if (state === "degraded")
     return [problem("ipsec-down", tunnel, `Of its connections, ${down.join(", ")} is down: ${reason}.`)];
-  if (state !== "down") return [];
+  if (state !== "down" || fault === "refused") return [];
   return [problem(fault === "not-loaded" ? "ipsec-failed" : "ipsec-down", tunnel, `The tunnel is down: ${reason}.`)];
+}
+
+function narrowingProblems(tunnel: IpsecTunnelStatus): Problem[] {
+  return tunnel.connections.flatMap(({ name, localSubnets, remoteSubnets, narrowedSubnets: narrowed }) => {
+    if (narrowed.length === 0) return [];
+    const message =
+      `The peer takes part or none of ${narrowed.join(", ")}, so the connection ${name} carries only ` +
+      `${localSubnets.join(", ")} to ${remoteSubnets.join(", ")}, and the rest is dropped. Give both ends the same ` +
+      "subnets. If the peer takes one pair for each SA, give each pair a connection.";
+    return problem("ipsec-narrowed", tunnel, message);
+  });
 }
 
 /** `failure` is why strongSwan does not run. */
@@ -104,5 +139,6 @@ export function ipsecProblems(status: IpsecStatus | undefined, failure: string |
   return [
     ...(failure === undefined ? [] : [problem("ipsec-failed", { object: "Ipsec" }, stopped)]),
     ...status.tunnels.flatMap(tunnelProblems),
+    ...status.tunnels.flatMap(narrowingProblems),
   ];
 }

@@ -52,6 +52,7 @@ function withoutQuotation(message: string): string {
     .join()
     .replace(/^(Invalid escape sequence).*/, "$1. Put the text in single quotes")
     .replace(/^The .* tag has no suffix/, "Text that starts with ! needs quotes")
+    .replace(/^Plain value cannot start with .* (\S)$/, "Text that starts with $1 needs quotes")
     .replace(/\S{32,}/g, "…");
 }
 

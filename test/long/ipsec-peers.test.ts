@@ -122,13 +122,19 @@ test("a tunnel shares its WAN's rates with the other traffic", async (t) => {
   setTunnels(site, tunnelTo(office));
   await Promise.all([site.start(), loadPeer(office)]);
   await untilPings(site.lan.host, office.lan.address);
+  const { internet: provider, providerDevice } = site.wan("net1");
+  const sentBits = async () =>
+    8 * JSON.parse(await provider.run("ip", "-j", "-s", "link", "show", providerDevice))[0].stats64.rx.bytes;
+  // The two streams do not begin together, so their own rates cannot be added.
+  const [startMs, bitsBefore] = [performance.now(), await sentBits()];
   const [inside, outside] = await Promise.all([
     saturateKbps(site.lan.host, office.lan, 5),
     saturateKbps(site.lan.host, office, 5, { port: 5202 }),
   ]);
+  const bothKbps = ((await sentBits()) - bitsBefore) / (performance.now() - startMs);
   const received = await saturateKbps(office.lan.host, site.lan, 5);
-  t.log({ inside, outside, received });
-  t.true(inside + outside < 1.05 * rateKbps);
+  t.log({ inside, outside, bothKbps, received });
+  t.true(bothKbps < 1.05 * rateKbps);
   t.true(Math.min(inside, outside) > 0.1 * rateKbps);
   t.true(received > 0.5 * rateKbps && received < 1.05 * rateKbps);
 });
@@ -276,17 +282,35 @@ test("each mismatch with the peer has its own reason, in the status, doctor, the
   await office.host.nft("delete table inet closed");
   const mismatches = [
     ["no-proposal", { connection: { proposals: "aes256-sha512-modp3072" } }],
+    ["no-esp-proposal", { child: { esp_proposals: "camellia128-sha1" } }],
     ["selectors-refused", { child: { local_ts: "172.30.0.0/24" } }],
   ];
   for (const [fault, options] of mismatches) {
     await loadPeer(office, options);
-    await untilTunnel(site, office, { state: "down", fault }, 60_000);
+    const { reason } = await untilTunnel(site, office, { state: "down", fault }, 60_000);
+    t.is(reason.endsWith(site.wan("net1").address), fault === "no-proposal");
   }
   await until("the history to have the outage", async () =>
     (await site.get("/v1/history")).outages.some(({ object, ongoing }) => object === "IpsecSite/office" && ongoing),
   );
   await loadPeer(office);
   t.like(await untilTunnel(site, office, { state: "up" }, 60_000), { fault: undefined });
+});
+
+test("subnets that the peer leaves out, and a refused resource, show in the status and in explain", async (t) => {
+  const { site, peers } = await siteWithPeers(t, "office", "depot");
+  const [office, depot] = peers;
+  const wider = lanConnection(office, { remote_subnet: `${office.subnet},172.29.0.0/24` });
+  setTunnels(site, tunnelTo(office, { connections: [wider] }), tunnelTo(depot, { crypto_proposal: ["none"] }));
+  await Promise.all([site.start(), loadPeer(office)]);
+  await untilPings(site.lan.host, office.lan.address);
+  const status = await site.until("the warning", hasProblem("ipsec-narrowed"));
+  t.like(tunnelIn(status, office), { state: "up", connections: [{ narrowedSubnets: ["172.29.0.0/24"] }] });
+  t.like(tunnelIn(status, depot), { state: "down", fault: "refused", remote: depot.address });
+  t.regex(await site.cli("status").succeeds().catch(String), /depot +\S+ +down/);
+  await afterPass(site);
+  const outcome = async (to) => (await site.get(`/v1/explain?source=${site.lan.address}&destination=${to}`)).outcome;
+  t.deepEqual([await outcome(office.lan.address), await outcome("172.29.0.1")], ["ipsec", "dropped"]);
 });
 
 test("doctor finds another program's firewall that drops IKE and a tunnel's traffic, and its remedy works", async (t) => {
@@ -353,6 +377,8 @@ test("a missing strongSwan, a taken port and a late name are problems that end b
   const wan = { track: { targets: [beacon.ipv4] } };
   site.configure({ wans: { net1: wan, net2: wan }, nameservers: [beacon.ipv4] });
   setTunnels(site, tunnelTo(office, { remote: "vpn.office.example" }));
+  const { of } = await doctor(t, site, site.inputFlags);
+  t.regex(of("ipsec").at(-1).message, /Another program has UDP port 4500/);
   await site.start([], wrapper);
   await untilFailure(site, /charon-systemd is not installed/);
   await install();

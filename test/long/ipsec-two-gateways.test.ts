@@ -17,6 +17,7 @@ import {
   withoutCharon,
 } from "../support/ipsec-peers.ts";
 import test from "../support/serial.ts";
+import { StockStrongswan } from "../support/stock-strongswan.ts";
 
 const handOver = (gateway) => gateway.cli("handover", "--state-dir", gateway.files.state).succeeds();
 
@@ -34,6 +35,9 @@ for (const ownAddresses of [true, false])
     test(`of two gateways the active one has the tunnel, and a connection outlives each takeover: ${title}`, async (t) => {
       const { site, peers, dialling } = await siteWithPeers(t, "office");
       const [office] = peers;
+      // With strongSwan's defaults, a peer that dials takes 165 s to give up the SA of a gateway that died in silence.
+      await office.swan.charon.stop();
+      office.swan = await StockStrongswan.start(office.host, { retransmit_timeout: 1, retransmit_tries: 2 });
       const twins = await Twins.build(site, { ownAddresses });
       setTunnels(site, tunnelTo(office, siteDials ? {} : answering(office)));
       await twins.start();

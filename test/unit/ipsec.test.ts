@@ -307,14 +307,14 @@ test("all tunnels together have a limit of subnets, past which the later ones ar
     const connections = Array.from({ length: 32 }, (_, index) => ({
       name: `c${index}`,
       local_subnet: subnets.local_subnet,
-      remote_subnet: Array.from({ length: 63 }, (__, last) => `10.${number}.${index}.${2 * last}`),
+      remote_subnet: Array.from({ length: 63 }, (__, last) => `10.${number}.${index}.${2 * last + 1}`),
     }));
     return ipsecSite(`large${number}`, {}, { connections });
   };
   const site = resolve(t, [0, 1, 2].map(large));
   t.is(site.ipsec.tunnels.length, 2);
   t.regex(site.told.join(), /^limit-exceeded .*4,096 subnets/);
-  t.is(verdict(site, "forward", "net3 192.168.11.5 > net1 10.2.31.124"), "reject");
+  t.is(verdict(site, "forward", "net3 192.168.11.5 > net1 10.2.31.125"), "reject");
 });
 
 test("a range is exactly its addresses", (t) => {
@@ -503,10 +503,26 @@ test("what user space cannot do is a problem, and stays closed", (t) => {
 
 test("the example has two tunnels and no problem, once it has its keys", (t) => {
   const read = (name) => readFileSync(`deploy/examples/ipsec/${name}.yaml`, "utf8");
-  const keys = ["office", "cloud"].map((name) => ({ ...secret({ pre_shared_key: base64(name) }), metadata: { name } }));
+  const keys = ["office", "cloud"].map((name) => ({
+    ...secret({ pre_shared_key: base64(name + sharedKey) }),
+    metadata: { name },
+  }));
   const resources = [read("resources/office"), read("resources/cloud"), yamlOf(keys)].join("---\n");
   const routes = [1, 2].map((metric) => ({ family: 4, device: `eth${metric - 1}`, via: `198.18.${metric}.1`, metric }));
   const network = networkWith({ eth0: ["198.18.1.2/24"], eth1: ["198.18.2.2/24"], eth2: ["192.168.10.1/24"] }, routes);
   const { problems, ipsec } = siteFrom(t, { config: read("settings"), resources, network });
   t.deepEqual([problems, ipsec.devices], [[], ["ipsec_slg", "vti_192.0.2.20"]]);
+});
+
+test("slips that would leak or cut off traffic in silence are told", (t) => {
+  const told = (connection, spec) => resolve(t, [ipsecSite("office", { ...subnets, ...connection }, spec)]).told;
+  for (const remote_subnet of ["172.20.0.0", "fd00:20::", "172.20.0.0[tcp/80]"])
+    t.regex(told({ remote_subnet }).join(), /^value-invalid .*subnets with a length/);
+  for (const remote_subnet of ["172.20.0.1", "172.20.0.0/32"]) t.deepEqual(told({ remote_subnet }), []);
+  t.regex(told({ remote_sourceip: "192.168.11.200/29" }).join(), /^ipsec-overlap .*overlaps the LAN 192.168.11.0/);
+  t.regex(told({}, { pre_shared_key: "abc" }).join(), /^ipsec-weak-key (?!.*abc)/);
+  t.regex(told({}, { crypto_proposal: ["aes256-sha256-modp2048"] }).join(), /named in an IpsecProposal/);
+  t.deepEqual(told({ local_firewall: false }, { force_crypto_proposal: true }), []);
+  const { problems } = parseResourceFile("kind: IpsecSite\nspec:\n  remote: %any\n", "a.yaml");
+  t.regex(problems[0].message, /a.yaml:3: .*starts with % needs quotes/);
 });

@@ -47,9 +47,11 @@ export function intoIpsec(trace: Trace): Explanation | undefined {
       `No connection has ${source} in its local subnets and ${packet.destination} in its remote ones.`,
     );
   const { object } = tunnel.subject;
-  return ipsec.facts.tunnels.get(tunnel.id)?.localAddress
+  const agreed = ipsec.facts.tunnels.get(tunnel.id)?.agreed;
+  if (!agreed) return trace.end("dropped", `${object} is down, and nothing leaves in clear text. The status says why.`);
+  return agreed.some(({ local, remote }) => isWithin(local, source) && isWithin(remote, packet.destination))
     ? trace.end("ipsec", `${object} encrypts it.`)
-    : trace.end("dropped", `${object} is down, and nothing leaves in clear text. The status says why.`);
+    : trace.end("dropped", `${object} has no SA from ${source} to ${packet.destination}. The status has its subnets.`);
 }
 
 /** Ends the trace of a packet that routing refuses because of a tunnel. Returns undefined for any other. */

@@ -20,6 +20,7 @@ const connection = z.object({
   cipher: z.string().optional(),
   localSubnets: texts.describe("As agreed while it is up, and else as configured."),
   remoteSubnets: texts,
+  narrowedSubnets: texts.describe("The configured ones that the peer has not taken whole."),
 });
 
 export const ipsecTunnelStatus = z.object({
@@ -27,7 +28,7 @@ export const ipsecTunnelStatus = z.object({
   name: z.string(),
   namespace: z.string().optional(),
   remote: z.string().optional().describe("Absent if it takes calls from anywhere."),
-  device: z.string().describe("Where its clear packets enter and leave."),
+  device: z.string().optional().describe("Where its clear packets enter and leave. A refused one has none."),
   dials: z.boolean().describe("This site begins some connection, at once or on demand."),
   state: z
     .enum(["up", "degraded", "connecting", "waiting", "down", "standby"])

@@ -21,6 +21,8 @@ spec:
   force_crypto_proposal: "1"
   connections:
     - name: lan
+      conn_type: tunnel
+      mode: start
       local_subnet: 192.168.10.0/24
       remote_subnet: 172.20.0.0/16
       crypto_proposal: [office]
