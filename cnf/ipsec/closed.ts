@@ -8,7 +8,7 @@ import { limits } from "../../native/parsing/limits.ts";
 import { nearMiss } from "../../native/parsing/near-miss.ts";
 import { readOnce, type Resource } from "../../native/parsing/resource.ts";
 import { parseRemote, readTunnelFields } from "./schemas.ts";
-import { parseAddresses } from "./selectors.ts";
+import { lacksLength, parseAddresses } from "./selectors.ts";
 
 export interface StatedSubnets {
   isRouteBased: boolean;
@@ -43,6 +43,10 @@ function subnetsOf(word: string): Prefix[] | undefined {
   return isOwnAddress(word) ? [] : parseAddresses(word.replace(/\[.*$/, ""));
 }
 
+function isReadable(word: string): boolean {
+  return subnetsOf(word) !== undefined && !lacksLength(word.replace(/\[.*$/, ""));
+}
+
 function meansRouteBased(type: string): boolean {
   return /vti|route/i.test(type) || nearMiss(type, ["VTI-based", "policy-based"]) === "VTI-based";
 }
@@ -75,7 +79,7 @@ const readStated = readOnce((resource): StatedSubnets & { isWhole: boolean } => 
       const isToPeer = !hasPool && (one.remote_subnet.length === 0 || one.remote_subnet.some(isOwnAddress));
       return { local: isLocalKnown ? local : undefined, remote, isToPeer };
     }),
-    isWhole: written.length > 0 && written.every(({ remote_subnet: list }) => list.every(subnetsOf)),
+    isWhole: written.length > 0 && written.every(({ remote_subnet: list }) => list.every(isReadable)),
   };
 });
 

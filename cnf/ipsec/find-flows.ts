@@ -38,7 +38,9 @@ const anywhere = [everything(4), everything(6)];
 export interface Surroundings {
   roles: Roles;
   network: Network;
+  /** With the pod's resolvers, which are also in `resolvers`. */
   clusterNetworks: readonly Prefix[];
+  resolvers: readonly Prefix[];
   usersRoutes: UsersRouting["routes"];
   nextHops: readonly Address[];
   forwardsIpv6: boolean;
@@ -127,9 +129,12 @@ class FlowFinder {
     const warn = (message: string): void => this.warn(subject, message);
     const device = isRunning ? tunnel.device : undefined;
     for (const subnet of remote.filter((one) => !isRouteBased || !isWide(one))) {
-      const rival = this.holders.get(subnet);
+      // All subnets that stand for the Internet share one table, whatever their sources.
+      const rival = isWide(subnet)
+        ? this.flows.find((flow) => flow.sources && flow.device && anyOverlap(flow.destinations, [subnet]))
+        : this.holders.get(subnet);
       if (rival && device && rival.device !== device)
-        warn(`${rival.object} has the remote subnet ${subnet} too, and gets its traffic. Remove it from one of them.`);
+        warn(`${rival.object} leads to ${subnet} too, and may get its traffic. Remove it from one of them.`);
       if (isWide(subnet)) continue;
       if (this.inside.includes(subnet) || this.surroundings.clusterNetworks.includes(subnet))
         warn(
@@ -156,7 +161,7 @@ class FlowFinder {
 
   /** A subnet that stands for the Internet is taken only with `takesWide`, and only from the local subnets. */
   add(owner: Owner, remote: Prefix[], local: Prefix[], takesWide: boolean): void {
-    const { clusterNetworks } = this.surroundings;
+    const { clusterNetworks, resolvers } = this.surroundings;
     const holes = [...this.inside, ...clusterNetworks, ...local.filter((subnet) => !remote.includes(subnet))];
     for (const family of distinct(remote.map(familyOf))) {
       const ofFamily = (prefixes: Prefix[]): Prefix[] => prefixes.filter((prefix) => familyOf(prefix) === family);
@@ -170,8 +175,9 @@ class FlowFinder {
       const wide = ofFamily(remote).filter(isWide);
       if (!takesWide || wide.length === 0) continue;
       const sources = ofFamily(local).flatMap((one) => (isWide(one) ? one : without(one, this.uplinkAddresses)));
-      if (sources.length > 0)
-        this.push({ ...owner, destinations: wide, sources, spared: heldBy(wide, clusterNetworks) });
+      // The LANs may use a pod's resolver too, and the pod's own queries come from an uplink's address.
+      const spared = heldBy(wide, clusterNetworks).filter((subnet) => !resolvers.includes(subnet));
+      if (sources.length > 0) this.push({ ...owner, destinations: wide, sources, spared });
     }
   }
 
@@ -207,13 +213,14 @@ export function withFlows(
   surroundings: Surroundings,
   innerRoutes: readonly InnerRoute[],
 ): { value: Ipsec; problems: Problem[] } {
-  const { tunnels, wanted, refused, facts, devices, asksVirtual } = resolved;
+  const { tunnels, wanted, refused, facts, devices, asksVirtual, asksVirtualForInternet } = resolved;
   const routes = surroundings.usersRoutes.filter((route) => isTunnelRoute(route, { devices }));
   const ipsec: Ipsec = {
     tunnels,
     facts,
     devices,
     asksVirtual,
+    asksVirtualForInternet,
     refused: resolved.idle,
     flows: [],
     leftOut: [],

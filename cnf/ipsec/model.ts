@@ -2,6 +2,7 @@
 import type { Subject } from "../../native/errors/problem.ts";
 import type { Address, Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
+import type { AgreedSelectors } from "./agreed.ts";
 
 /** Both kinds hold a secret, which only strongSwan may be given. Certificates and keys are PEM. */
 export type IpsecCredentials =
@@ -97,8 +98,8 @@ export interface TunnelFacts {
   peerAddresses: Address[];
   /** Those that the peer has given to this host. */
   virtualAddresses: Address[];
-  /** Each child SA's subnets, which the peer may have narrowed. */
-  agreed: Record<"local" | "remote", Prefix[]>[];
+  /** Each child SA's, which the peer may have narrowed. */
+  agreed: AgreedSelectors[];
 }
 
 /** A change of these needs a pass. */
@@ -141,6 +142,8 @@ export interface Tunnels {
   devices: DeviceName[];
   /** Some resource asks for a virtual address, even if it is refused. */
   asksVirtual: boolean;
+  /** One of those also has a remote subnet that stands for the Internet. */
+  asksVirtualForInternet: boolean;
   facts: IpsecFacts;
 }
 

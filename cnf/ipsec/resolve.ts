@@ -12,8 +12,9 @@ import { statedSubnets, type StatedSubnets } from "./closed.ts";
 import { placeTunnels } from "./devices.ts";
 import type { IpsecFacts, IpsecTunnel, RefusedTunnel, Tunnels } from "./model.ts";
 import { readProposal } from "./schemas.ts";
+import { isWide } from "./selectors.ts";
 import { readTunnel, subnetCount, tunnelIdOf, type UnplacedTunnel } from "./tunnels.ts";
-import { narrowForUserSpace } from "./user-space.ts";
+import { narrowForUserSpace, subnetsOf } from "./user-space.ts";
 
 export interface IpsecInputs {
   reader: SdewanReader;
@@ -102,6 +103,14 @@ export function resolveTunnels(
     devices: distinct(wanted.map(({ device }) => device)),
     asksVirtual:
       wanted.some(({ virtualAddresses }) => virtualAddresses.length > 0) || refused.some((one) => one.asksVirtual),
+    asksVirtualForInternet:
+      wanted.some(
+        ({ virtualAddresses, children }) =>
+          virtualAddresses.length > 0 && children.some(({ remote }) => subnetsOf(remote).some(isWide)),
+      ) ||
+      refused.some(
+        ({ asksVirtual, connections }) => asksVirtual && connections.some(({ remote }) => remote.some(isWide)),
+      ),
     wanted,
     refused: refused.map(({ subject: { object }, runningId, ...stated }) => ({
       ...stated,

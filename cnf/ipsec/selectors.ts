@@ -22,10 +22,13 @@ export function isWide(subnet: Prefix): boolean {
   return lengthOf(subnet) < widestSiteLength;
 }
 
+export function numberOf(address: Address): bigint {
+  return BigInt(`0x${toBytes(address).toString("hex")}`);
+}
+
 /** The fewest prefixes that hold exactly these addresses. */
 function coverRange(first: Address, last: Address): Prefix[] {
   const bytes = toBytes(first).length;
-  const numberOf = (address: Address): bigint => BigInt(`0x${toBytes(address).toString("hex")}`);
   const end = numberOf(last) + 1n;
   const prefixes: Prefix[] = [];
   for (let start = numberOf(first); start < end;) {
@@ -61,7 +64,7 @@ function parseService(text: string): string | undefined {
 }
 
 /** Taken for one host, as strongSwan takes it, a network without its length would leave the rest in clear text. */
-function lacksLength(text: string): boolean {
+export function lacksLength(text: string): boolean {
   return /(\.0|::)$/.test(parseAddress(text) ?? "");
 }
 

@@ -122,9 +122,9 @@ function tunnelOf(resource: Resource, others: readonly Resource[], room: number)
   const secretName = secretNameOf(resource);
   const secret = secretName ? others.find(({ key }) => key === secretKeyOf(resource)) : undefined;
   if (secretName && !secret) {
-    // What is no name may be the key itself.
+    // What does not look like a name may be the key itself.
     const message =
-      parseDnsName(secretName) === secretName
+      parseDnsName(secretName) === secretName && !/\w{20}/.test(secretName)
         ? `there is no Secret ${secretName.slice(0, 64)} in this resource's namespace, or the gateway may not read it.`
         : `expected the name of a Secret as ${secretAnnotation}, and there is none with this one.`;
     report("secret-missing", ["metadata", "annotations"], message);

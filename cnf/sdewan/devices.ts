@@ -1,6 +1,7 @@
 import type { Problem } from "../../native/errors/problem.ts";
 import { familyOf, hostOf, parseAddress, type Address } from "../../native/net/address.ts";
 import { isTunnelDeviceName, type DeviceName } from "../../native/net/device-name.ts";
+import { isNeighbour } from "../../native/net/network.ts";
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
 import {
@@ -48,6 +49,17 @@ export class DeviceFinder {
   /** As `isIpsec`, but also if the tunnel is refused or missing, or has been given another virtual address. */
   mayBeIpsec(name: string): boolean {
     return this.lookUp(name) ? this.isIpsec(name) : mayNameTunnel(name, this.ipsec);
+  }
+
+  /**
+   * Whether a route for the Internet by this `#ADDRESS`, which no device has, is a tunnel's. Else it is a WAN's whose
+   * address has gone, and to close it would cut off every LAN.
+   */
+  mayLeadInternetIntoIpsec(via: Address | undefined): boolean {
+    const devices = [...this.inventory.network.devices.values()].filter(
+      ({ name }) => !isTunnelDevice(name, this.ipsec),
+    );
+    return this.ipsec.asksVirtualForInternet && !(via && devices.some((device) => isNeighbour(device, via)));
   }
 
   /** There is no network to look at, as in `check`. */

@@ -1,5 +1,6 @@
+import type * as z from "zod";
 import { distinct } from "../../native/collections/diff.ts";
-import { everything, familyOf, lengthOf, prefixFrom, type Prefix } from "../../native/net/address.ts";
+import { contains, everything, familyOf, lengthOf, prefixFrom, type Prefix } from "../../native/net/address.ts";
 import { rulePriority, type Claim } from "../../native/net/claim.ts";
 import { isNeighbour, type Network } from "../../native/net/network.ts";
 import { mainTable, routeKey, routeMetrics, type Route, type Rule } from "../../native/net/routing.ts";
@@ -27,11 +28,25 @@ export interface UsersRouting {
   rules: (Rule & { origin: Origin })[];
 }
 
-/** A refused CNFRoute into an IPsec tunnel closes its destination, unless that stands for the Internet. */
-function closedRouteOf(resource: Resource, finder: DeviceFinder): UsersRouting["routes"] {
+type RouteFields = z.infer<typeof schemas.route>;
+
+function isByLostWan({ dst, gw, dev }: RouteFields, finder: DeviceFinder): boolean {
+  return dev.startsWith("#") && isWide(dst) && !finder.lookUp(dev) && !finder.mayLeadInternetIntoIpsec(gw);
+}
+
+/**
+ * A refused CNFRoute into an IPsec tunnel closes its destination. While a `former` version runs, it closes nothing that
+ * stands for the Internet, and nothing that that version carries.
+ */
+function closedRouteOf(
+  resource: Resource,
+  former: RouteFields | undefined,
+  finder: DeviceFinder,
+): UsersRouting["routes"] {
   const { origin } = resource;
   const fields = salvage(schemas.route, specOf(resource), origin);
-  if (!fields || isWide(fields.dst) || !finder.mayBeIpsec(fields.dev)) return [];
+  if (!fields || !finder.mayBeIpsec(fields.dev) || isByLostWan(fields, finder)) return [];
+  if (former && (isWide(fields.dst) || contains(former.dst, fields.dst))) return [];
   const table = fields.table === "cnf" ? schemas.cnfTable : mainTable;
   return [
     { origin, table, destination: fields.dst, metric: routeMetrics.users, type: "unicast", device: absentDevice },
@@ -47,15 +62,14 @@ export function readRoutes(
   const routes = new Map<string, UsersRouting["routes"][number]>();
   const closed: UsersRouting["routes"] = [];
   const written = reader.read(routeSpecs, (bad, former) => {
-    closed.push(...closedRouteOf(bad, finder));
+    closed.push(...closedRouteOf(bad, former, finder));
     return former;
   });
   for (const spec of derived.joinRoutes(written)) {
     const { dst, gw: via, dev, table } = spec.fields;
     const device = finder.find(dev, spec, ["dev"]) ?? (finder.mayBeIpsec(dev) ? absentDevice : undefined);
     const destination = lengthOf(dst) === 0 && via ? everything(familyOf(via)) : dst;
-    // A default route by a next hop is a WAN's, whose address is missing. Closing it would cut off every LAN.
-    if (!device || (device === absentDevice && via && dev.startsWith("#") && isWide(destination))) continue;
+    if (!device || isByLostWan(spec.fields, finder)) continue;
     const route: Route = {
       table: table === "cnf" ? schemas.cnfTable : mainTable,
       destination,

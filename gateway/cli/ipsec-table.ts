@@ -13,7 +13,8 @@ const tones: Record<IpsecTunnelStatus["state"], Tone> = {
 
 function tunnelRows({ name, remote, state, peerCount, peers, connections }: IpsecTunnelStatus): Cell[][] {
   const [peer] = peers;
-  const to = peerCount > 1 ? counted(peerCount, "peer") : (peer?.address ?? remote ?? "anyone");
+  const to =
+    peerCount > 1 ? counted(peerCount, "peer") : (peer?.address ?? remote ?? (connections.length > 0 ? "anyone" : ""));
   const own: Cell[] = [name, to, { text: state, tone: tones[state] }, peer?.wan];
   if (connections.length === 0) return [own];
   return connections.map(({ name: connection, up, localSubnets, remoteSubnets, cipher }, index) => [

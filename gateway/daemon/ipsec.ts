@@ -11,7 +11,6 @@ import { kernelIpsecDevice } from "../../native/net/device-name.ts";
 import { deviceWith } from "../../native/net/network.ts";
 import { lookUpRoute } from "../../native/netlink/route-lookup.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
-import { subnetsIn } from "../ipsec/associations.ts";
 import { IpsecRunner } from "../ipsec/runner.ts";
 import type { TunnelWatch } from "../ipsec/tunnel-watch.ts";
 import type { Site } from "../site/site.ts";
@@ -45,7 +44,7 @@ function factsOf(watch: TunnelWatch): TunnelFacts {
   const { established, tunnel } = watch;
   const agreed = tunnel.children
     .flatMap((child) => watch.installed(child))
-    .map((sa) => ({ local: subnetsIn(sa.localSelectors), remote: subnetsIn(sa.remoteSelectors) }));
+    .map((sa) => ({ local: sa.localSelectors, remote: sa.remoteSelectors }));
   return {
     localAddress: established[0]?.localAddress,
     peerAddresses: distinct(established.flatMap(({ peerAddress }) => peerAddress ?? [])).sort(),

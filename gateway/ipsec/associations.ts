@@ -1,6 +1,5 @@
 // Reads charon's list of security associations (SAs).
-import { parseAddresses } from "../../cnf/ipsec/selectors.ts";
-import { parseAddress, type Address, type Prefix } from "../../native/net/address.ts";
+import { parseAddress, type Address } from "../../native/net/address.ts";
 import { listIn, sectionIn, sectionsOf, textIn, type Section } from "./vici-message.ts";
 import type { Vici } from "./vici.ts";
 
@@ -82,9 +81,4 @@ function readIkeSa([tunnel, sa]: [string, Section]): IkeSa {
 /** Returns the SAs of one tunnel, or of all. */
 export async function listSas(vici: Vici, tunnel?: string): Promise<IkeSa[]> {
   return (await vici.list("list-sas", "list-sa", { ike: tunnel })).flatMap(sectionsOf).map(readIkeSa);
-}
-
-/** The addresses of an SA's selectors, which charon writes as `192.0.2.0/24[tcp]` or `192.0.2.1..192.0.2.5`. */
-export function subnetsIn(selectors: readonly string[]): Prefix[] {
-  return selectors.flatMap((text) => parseAddresses(text.replace(/\[.*/, "").replace("..", "-")) ?? []);
 }

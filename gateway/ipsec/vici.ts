@@ -1,4 +1,4 @@
-import { once } from "node:events";
+import { addAbortListener, once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { messageOf } from "../../native/errors/failure.ts";
 import {
@@ -46,7 +46,10 @@ export class Vici {
 
   /** Throws the socket's error if nothing listens there. `signal` closes the connection. */
   static async connect(path: string, signal: AbortSignal): Promise<Vici> {
-    const socket = connect({ path, signal });
+    const socket = connect(path);
+    // The socket's own `signal` option leaves a listener behind after each failed attempt.
+    const abort = addAbortListener(signal, () => socket.destroy(new Error("the daemon is stopping")));
+    socket.on("close", () => abort[Symbol.dispose]());
     await once(socket, "connect");
     return new Vici(socket);
   }

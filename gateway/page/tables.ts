@@ -85,7 +85,7 @@ function ipsecRows(tunnel: IpsecTunnelStatus, names: WanNames): Content[][] {
   const own = [
     element("strong", name),
     stateCell(state),
-    peerCount > 1 ? `${peerCount} peers` : (peer?.address ?? remote ?? "anyone"),
+    peerCount > 1 ? `${peerCount} peers` : (peer?.address ?? remote ?? (connections.length > 0 ? "anyone" : "")),
     peer?.wan && names.of(peer.wan),
     bytes(tunnel.receivedBytes),
     bytes(tunnel.sentBytes),

@@ -5,7 +5,7 @@ import { distinct } from "../../native/collections/diff.ts";
 import { families, familyOf, outermost, prefixFrom, without, type Prefix } from "../../native/net/address.ts";
 import { loopback, type DeviceName } from "../../native/net/device-name.ts";
 import type { Chain } from "../../native/nftables/ruleset.ts";
-import { device, devices, ip, nft, rules, setOf } from "../../native/nftables/syntax.ts";
+import { device, devices, ip, nft, rules, setOf, type Nft } from "../../native/nftables/syntax.ts";
 import type { Site } from "./site.ts";
 
 /**
@@ -45,8 +45,12 @@ export function planStartGuard({ roles, slices, closedSlices, ipsec, memory }: S
     name: nft`leave`,
     hook: { type: "filter", hook: "postrouting", priority: 200 },
     rules: families.flatMap((family) => {
-      const closed = setOf(subnets.filter((subnet) => familyOf(subnet) === family));
-      return rules(nft`${ip(family)} daddr ${closed} oifname != ${devices([loopback, ...inside])} drop`);
+      const to = (all: readonly Prefix[]): Nft =>
+        nft`${ip(family)} daddr ${setOf(outermost(all.filter((subnet) => familyOf(subnet) === family)))}`;
+      return rules(
+        nft`${to(subnets)} oifname != ${devices([loopback, ...inside])} drop`,
+        ...ipsec.leftOut.map((part) => nft`${to(part.subnets)} oifname ${devices(part.closedOn)} drop`),
+      );
     }),
   };
   return { devices: inside, subnets, chains: [forward, leave] };

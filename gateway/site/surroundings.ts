@@ -21,10 +21,12 @@ export function ipsecSurroundings(
   usersRouting: UsersRouting,
 ): Surroundings {
   const nextHops = [...wans.map(({ nextHop }) => nextHop), ...network.defaultRoutes.map(({ via }) => via)];
+  const resolvers = clusterResolvers.map((address) => prefixFrom(address));
   return {
     roles,
     network,
-    clusterNetworks: [...clusterNetworks, ...clusterResolvers.map((address) => prefixFrom(address))],
+    clusterNetworks: [...clusterNetworks, ...resolvers],
+    resolvers,
     usersRoutes: usersRouting.routes,
     // Offline, as in `check`, there is no loopback device to ask.
     forwardsIpv6:

@@ -1,11 +1,10 @@
+import { coverageOf } from "../../cnf/ipsec/agreed.ts";
 import { dials, type EspPlace, type IpsecChild, type RefusedTunnel } from "../../cnf/ipsec/model.ts";
 import { isWide } from "../../cnf/ipsec/selectors.ts";
 import { subnetsOf } from "../../cnf/ipsec/user-space.ts";
 import { distinct } from "../../native/collections/diff.ts";
 import { problem, type Problem } from "../../native/errors/problem.ts";
-import { without } from "../../native/net/address.ts";
 import { deviceWith, type Network } from "../../native/net/network.ts";
-import { subnetsIn } from "../ipsec/associations.ts";
 import { faults } from "../ipsec/faults.ts";
 import type { IpsecRunner } from "../ipsec/runner.ts";
 import type { TunnelWatch } from "../ipsec/tunnel-watch.ts";
@@ -33,8 +32,8 @@ function narrowedSubnets(child: IpsecChild, watch: TunnelWatch): string[] {
   const sas = watch.installed(child);
   if (sas.length === 0 || watch.tunnel.remote === undefined) return [];
   return (["local", "remote"] as const).flatMap((end) => {
-    const agreed = subnetsIn(sas.flatMap((sa) => sa[`${end}Selectors`]));
-    return subnetsOf(child[end]).filter((subnet) => !isWide(subnet) && without(subnet, agreed).length > 0);
+    const isAgreed = coverageOf(sas.flatMap((sa) => sa[`${end}Selectors`]));
+    return subnetsOf(child[end]).filter((subnet) => !isWide(subnet) && !isAgreed(subnet));
   });
 }
 
@@ -95,8 +94,13 @@ function tunnelStatus(watch: TunnelWatch, observed: ObservedIpsec): IpsecTunnelS
   };
 }
 
-function refusedStatus({ subject, name, remote }: RefusedTunnel): IpsecTunnelStatus {
-  const state = { state: "down", fault: "refused", reason: faults.refused, dials: false } as const;
+function refusedStatus({ subject, name, remote }: RefusedTunnel, isStandby: boolean): IpsecTunnelStatus {
+  const state = {
+    state: isStandby ? "standby" : "down",
+    fault: "refused",
+    reason: faults.refused,
+    dials: false,
+  } as const;
   const lists = { virtualAddresses: [], peers: [], connections: [] };
   return { ...subject, name, remote, ...state, ...lists, peerCount: 0, receivedBytes: 0, sentBytes: 0 };
 }
@@ -106,7 +110,7 @@ export function ipsecStatus(observed: ObservedIpsec): IpsecStatus | undefined {
   const { esp, runner, refused } = observed;
   const { isRunning, version, restarts } = runner.supervisor;
   const tunnels = [...runner.watches.values()].map((watch) => tunnelStatus(watch, observed));
-  tunnels.push(...refused.map(refusedStatus));
+  tunnels.push(...refused.map((one) => refusedStatus(one, observed.isStandby)));
   if (tunnels.length === 0) return undefined;
   const limits = esp === "userspace" ? userSpaceLimits : undefined;
   return { esp, limits, running: isRunning, version, restarts, tunnels };

@@ -43,7 +43,7 @@ export function familyOf(value: Address | Prefix): Family {
   return value.includes(":") ? 6 : 4;
 }
 
-function widthOf(value: Address | Prefix): number {
+export function widthOf(value: Address | Prefix): number {
   return familyOf(value) === 4 ? 32 : 128;
 }
 

@@ -2,6 +2,7 @@
 import { readFileSync } from "node:fs";
 import test from "ava";
 import fc from "fast-check";
+import { coverageOf } from "../../cnf/ipsec/agreed.ts";
 import { flowOf } from "../../cnf/ipsec/flows.ts";
 import { parseAddresses } from "../../cnf/ipsec/selectors.ts";
 import { matches } from "../../cnf/match/evaluate.ts";
@@ -150,10 +151,11 @@ test("no problem quotes a key, however it is mistyped", (t) => {
 });
 
 test("a key that is given as the Secret's name is not quoted", (t) => {
-  const annotations = { "slicegate/secret": "Hunter2+/==" };
-  const { told } = resolve(t, [ipsecSite("office", subnets, {}, { annotations })]);
-  t.regex(told.join(), /^secret-missing .*expected the name of a Secret/);
-  t.notRegex(told.join(), /hunter2/i);
+  for (const key of ["Hunter2+/==", "9f86d081884c7d659a2feaa0c55ad015"]) {
+    const { told } = resolve(t, [ipsecSite("office", subnets, {}, { annotations: { "slicegate/secret": key } })]);
+    t.regex(told.join(), /^secret-missing .*expected the name of a Secret/);
+    t.notRegex(told.join(), /hunter2|9f86/i);
+  }
 });
 
 test("a key is the same however its file was saved", (t) => {
@@ -298,8 +300,37 @@ test("what is meant for a tunnel stays closed if its route, its tunnel or its in
     t.is(verdict(site, "forward", "net3 192.168.11.5 > net1 172.22.0.5"), "reject", what);
     t.true(routesOf(site).includes("unreachable 172.22.0.0/16 table 21900 metric 4000"), what);
   }
-  const byLostWan = route("#198.51.100.2", { dst: "0.0.0.0/0", gw: "198.51.100.1" });
-  t.is(verdict(resolve(t, [edge(), byLostWan]), "forward", "net3 192.168.11.5 > net1 203.0.113.1"), "accept");
+});
+
+test("a default route is closed while its tunnel is down or it is refused, and left out if it is a lost WAN's", (t) => {
+  const route = (dev, more) => sdewan("CNFRoute", "all", { dst: "0.0.0.0/0", dev, ...more });
+  const edge = (remote_subnet) => ipsecSite("edge", { local_sourceip: "%config", remote_subnet });
+  const toInternet = (...resources) =>
+    verdict(resolve(t, resources), "forward", "net3 192.168.11.5 > net1 203.0.113.1");
+  for (const more of [{}, { gw: "10.9.0.1" }]) {
+    t.is(toInternet(edge("0.0.0.0/0"), route("#10.9.0.5", more)), "reject");
+    t.is(toInternet(edge("172.20.0.0/16"), route("#10.9.0.5", more)), "accept");
+  }
+  t.is(toInternet(edge("0.0.0.0/0"), route("#192.0.2.5", { gw: "192.0.2.1" })), "accept");
+  const cloud = ipsecSite("cloud", everything, { type: "VTI-based" });
+  t.is(toInternet(cloud, route("vti_198.18.0.2", { metric: 5 })), "reject");
+  const guests = ipsecSite("guests", { ...everything, local_subnet: "192.168.11.128/25" }, { remote: "198.18.0.3" });
+  const { told } = resolve(t, [cloud, route("vti_198.18.0.2", { dst: "0.0.0.0/1" }), guests]);
+  t.regex(told.join(), /^ipsec-overlap .*CNFRoute\/all leads to 0.0.0.0\/0 too/);
+});
+
+test("a bad edit of a route into a tunnel leaves the version that runs whole", (t) => {
+  const cloud = ipsecSite("cloud", everything, { type: "VTI-based" });
+  const route = (more) => sdewan("CNFRoute", "office", { dst: "172.22.0.0/16", dev: "vti_198.18.0.2", ...more });
+  const before = resolve(t, [cloud, route()]);
+  for (const dst of ["172.22.0.0/17", "0.0.0.0/0"])
+    t.deepEqual(routesOf(resolve(t, [cloud, route({ dst, metric: 5 })], { memory: stored(before) })), routesOf(before));
+});
+
+test("an SA's selectors hold a network only if they leave no gap in it", (t) => {
+  const holds = coverageOf(["10.0.0.128..10.0.1.4", "10.0.0.0/25[tcp]", "fd00::1..fd00::ffff", "::/96"]);
+  const networks = ["10.0.0.0/24", "10.0.1.4", "fd00::8000/113", "10.0.0.0/23", "10.0.1.5", "fd00::/112", "11.0.0.1"];
+  t.deepEqual(networks.map(holds), [true, true, true, false, false, false, false]);
 });
 
 test("all tunnels together have a limit of subnets, past which the later ones are closed", (t) => {

@@ -1,4 +1,5 @@
 // What IPsec does with the packet.
+import { coverageOf } from "../../../cnf/ipsec/agreed.ts";
 import { flowOf, internetGuests, isTunnelDevice, remoteSubnetsOf } from "../../../cnf/ipsec/flows.ts";
 import type { IpsecChild, IpsecTunnel } from "../../../cnf/ipsec/model.ts";
 import { matches } from "../../../cnf/match/evaluate.ts";
@@ -49,7 +50,7 @@ export function intoIpsec(trace: Trace): Explanation | undefined {
   const { object } = tunnel.subject;
   const agreed = ipsec.facts.tunnels.get(tunnel.id)?.agreed;
   if (!agreed) return trace.end("dropped", `${object} is down, and nothing leaves in clear text. The status says why.`);
-  return agreed.some(({ local, remote }) => isWithin(local, source) && isWithin(remote, packet.destination))
+  return agreed.some(({ local, remote }) => coverageOf(local)(source) && coverageOf(remote)(packet.destination))
     ? trace.end("ipsec", `${object} encrypts it.`)
     : trace.end("dropped", `${object} has no SA from ${source} to ${packet.destination}. The status has its subnets.`);
 }

@@ -27,7 +27,7 @@ export const ipsecTunnelStatus = z.object({
   object: z.string().describe("`IpsecSite/NAME` or `IpsecHost/NAME`."),
   name: z.string(),
   namespace: z.string().optional(),
-  remote: z.string().optional().describe("Absent if it takes calls from anywhere."),
+  remote: z.string().optional().describe("Absent if it takes calls from anywhere, or is refused and names no peer."),
   device: z.string().optional().describe("Where its clear packets enter and leave. A refused one has none."),
   dials: z.boolean().describe("This site begins some connection, at once or on demand."),
   state: z
