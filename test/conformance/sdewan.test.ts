@@ -103,6 +103,9 @@ conformance("each of upstream's sample resources loads, or gets its exact reason
     "kind-unsupported kind: the daemon writes the CNFStatus, and reads none",
     "reference-unknown spec.src: no device or annotated network here matches iface1",
     "value-invalid spec.dest_ip: DNAT needs dest_ip, or dest_port to redirect to this host",
+    ...Array(2).fill(
+      "ipsec-weak-key Its key has fewer than 16 characters, and whoever poses as the peer can try guesses offline",
+    ),
   ]);
   t.like(site.multiWan.rules, [
     {
@@ -153,7 +156,8 @@ conformance("upstream's IPsec samples are the two ends of one route-based tunnel
   const read = (end) => {
     const texts = ["proposal", end].map((kind) => upstreamText("sdewan/resources", `batch_v1alpha1_ipsec${kind}.yaml`));
     const { ipsec, problems } = siteFrom(t, { resources: texts.join("\n---\n"), purpose: "cnf1" });
-    t.deepEqual(problems, []);
+    t.like(problems, [{ code: "ipsec-weak-key" }]);
+    t.is(problems.length, 1);
     return ipsec;
   };
   const subnets = ["192.168.1.0/24", "10.10.10.35/32"];

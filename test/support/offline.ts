@@ -64,6 +64,7 @@ export function siteFrom(
     foreignRules,
     ipsec,
     innerRoutes,
+    clusterResolvers = [],
     network = networkWith(),
     memory = noSiteMemory,
     sources = noSourceMemory,
@@ -84,7 +85,7 @@ export function siteFrom(
     resources: join(folder, "resources"),
   };
   const files = new InputFiles(paths, sources);
-  const inputs = files.read();
+  const inputs = { ...files.read(), clusterResolvers };
   const site = resolveSite(
     inputs,
     { cluster, purpose, names, foreignRules, ipsec, innerRoutes, restPort: 8700, healthPort: 8701 },

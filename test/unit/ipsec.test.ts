@@ -414,6 +414,7 @@ test("a pod keeps its cluster beside a tunnel, and sends no part of a remote sub
   ];
   const pod = {
     config: "clusterSubnets: [10.96.0.0/12, 10.244.0.0/16]",
+    clusterResolvers: ["203.0.113.1"],
     annotations: downwardApi({ "k8s.plugin.opnfv.org/nfn-network": { type: "ovn4nfv", interface: interfaces } }),
     network: networkWith({ ...devices, eth0: ["10.244.0.2/24"] }, [
       { family: 4, device: "eth0", via: "10.244.0.1", metric: 0 },
