@@ -357,7 +357,8 @@ test("no slip in a name or a subnet takes a running slice down", async (t) => {
       const site = await bravo(t, slip, { cluster, memory });
       t.deepEqual(states(site), ["ready", "ready"], String(slip));
       t.like(site.slices.at(-1), { name: "red", attachment: "net0", closedRanges: ["10.1.0.0/16"] });
-      t.is(site.problems[0].severity, "error");
+      // A slip in the name of a cluster that was inferred also gives a warning.
+      t.is(site.problems.find(({ object }) => object !== "Site").severity, "error");
     }
   }
 });

@@ -61,9 +61,10 @@ test("an address outside its source's part is refused, and an exporter chooses n
 test("the hub's isolationEnabled and allowedNamespaces decide which pods pass the gateway", async (t) => {
   await api.create(...["retail", "monitor", "other"].map((space, index) => podOf("caller", pods[index], {}, space)));
   const [address, port] = await behindService(api, (await pod.untilAddresses(fullName("web")))[0], 80);
+  // A connection that is made just before the rules change gets no answer, and would wait for ever.
   const passes = (source) =>
     bravo.node.host
-      .start(["socat", "-u", `TCP:${address}:${port},bind=${source},connect-timeout=1`, "-"])
+      .start(["socat", "-T", "1", "-u", `TCP:${address}:${port},bind=${source},connect-timeout=1`, "-"])
       .ended.then((status) => status === 0);
   const untilPassing = (...wanted) =>
     until(`the pods that pass to be ${wanted}`, async () => `${await Promise.all(pods.map(passes))}` === `${wanted}`);

@@ -61,7 +61,7 @@ test("with isolation, only pods of the slice's namespaces and of the allowed one
   const passesFrom = async (source) => {
     const calls = [imported, reached].map(([address, port]) =>
       bravo.node.host
-        .start(["socat", "-u", `TCP:${address}:${port},bind=${source},connect-timeout=1`, "-"])
+        .start(["socat", "-T", "1", "-u", `TCP:${address}:${port},bind=${source},connect-timeout=1`, "-"])
         .ended.then((status) => status === 0),
     );
     const answered = podAt(bravo)
