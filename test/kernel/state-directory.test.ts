@@ -19,6 +19,8 @@ async function sitesWithVolume(t) {
   const start = () => bravo.start([], volume.wrapper);
   await Promise.all([alpha.start(), start()]);
   await bravo.untilGatewaysUp();
+  // The tests compare the files with what they were, and this is written a little after the gateway is up.
+  await until("the keys to be stored as working", () => volume.read()["keys.json"].includes('"working"'));
   const lan = new PingStream(bravo.lan.host, beacon.ipv4);
   await lan.flows();
   return {
