@@ -1,6 +1,6 @@
 // What a resource would protect, read as leniently as can be, so that a refused one still sends nothing in clear text.
 import * as z from "zod";
-import type { Prefix } from "../../native/net/address.ts";
+import { parseAddress, prefixFrom, toBytes, type Address, type Prefix } from "../../native/net/address.ts";
 import { forgivingObjects } from "../../native/parsing/conform.ts";
 import { decode } from "../../native/parsing/decode.ts";
 import type { LastGood } from "../../native/parsing/last-good.ts";
@@ -40,7 +40,15 @@ const spec = z
 const isOwnAddress = (word: string): boolean => word.startsWith("%");
 
 function subnetsOf(word: string): Prefix[] | undefined {
-  return isOwnAddress(word) ? [] : parseAddresses(word.replace(/\[.*$/, ""));
+  if (isOwnAddress(word)) return [];
+  const text = word.replace(/\[.*$/, "");
+  const address = lacksLength(text) ? parseAddress(text) : undefined;
+  return address ? [likelyNetworkOf(address)] : parseAddresses(text);
+}
+
+/** For a network that is written without its length. Its last zero bytes are taken for the hosts' part. */
+function likelyNetworkOf(address: Address): Prefix {
+  return prefixFrom(address, 8 * (toBytes(address).findLastIndex((byte) => byte !== 0) + 1));
 }
 
 function isReadable(word: string): boolean {
