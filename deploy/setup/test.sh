@@ -5,21 +5,38 @@ cd "$(dirname "$0")/../.."
 bash deploy/setup/prepare.sh "test${1:+:$1}"
 status=0
 
+# A run has several parts and thousands of lines, so what has failed is printed again at its end.
+logs=$(mktemp -d)
+finish() {
+  [[ -z ${background:-} ]] || kill -- "-$background" 2>/dev/null || true
+  [[ ! -s $logs/details ]] || { printf '\nWhat failed:\n\n' && cat "$logs/details" "$logs/titles"; }
+  rm -rf "$logs"
+}
+trap finish EXIT
+
+# Runs one part, and keeps its last lines and the titles of its failed tests if it fails.
+part() {
+  "$@" 2>&1 | tee "$logs/part" && return
+  status=1
+  grep -v '✔' "$logs/part" | tail -n 80 >>"$logs/details" || true
+  { echo "In the part: ${*:1:4}" && grep '✘' "$logs/part"; } >>"$logs/titles" || true
+}
+
 # These need no root, and wait for no network.
 quick=('test/'{unit,simulator,golden}'/*.test.ts')
 
 if [[ ${1:-} == quick ]]; then
   npm run -s lint &
-  ava "${quick[@]}" || status=1
+  part ava "${quick[@]}"
   wait $! || status=1
   exit $status
 fi
 
 if [[ ${1:-} == long ]]; then
-  ava --serial test/long/install.test.ts 'test/long/load/*.test.ts' || status=1
-  ava 'test/long/*.test.ts' '!test/long/'{install,pod,pod-names,pod-pair}.test.ts || status=1
+  part ava --serial test/long/install.test.ts 'test/long/load/*.test.ts'
+  part ava 'test/long/*.test.ts' '!test/long/'{install,pod,pod-names,pod-pair}.test.ts
   # A node needs the cores to itself, and two builds of the image would share its store.
-  ava --serial test/long/{pod,pod-names,pod-pair}.test.ts || status=1
+  part ava --serial test/long/{pod,pod-names,pod-pair}.test.ts
   exit $status
 fi
 
@@ -39,18 +56,18 @@ untimed=('test/'{simulator,golden}'/*.test.ts' test/builtin/{control-fuzzer,pack
 
 # The linter, and then the untimed tests, get what the other tests leave of the cores. They have a session of their own,
 # as the kernel may share the cores between sessions before it looks at a niceness.
-log=$(mktemp)
 setsid nice -n 19 bash -c '
   [[ ! -w /proc/self/autogroup ]] || echo 19 >/proc/self/autogroup
   npm run -s lint
   linted=$?
-  ava --concurrency 1 --timeout 20m "$@" && exit $linted' bash "${untimed[@]}" >"$log" 2>&1 &
+  ava --concurrency 1 --timeout 20m "$@" && exit $linted' bash "${untimed[@]}" >"$logs/untimed" 2>&1 &
 background=$!
-trap 'kill -- -$background 2>/dev/null || true; rm -f "$log"' EXIT
 
-ava --serial "${alone[@]}" || status=1
-ava --concurrency 2 "${paired[@]}" || status=1
-ava 'test/**/*.test.ts' '!test/long/**' "${alone[@]/#/!}" "${paired[@]/#/!}" "${untimed[@]/#/!}" || status=1
-wait $background || status=1
-cat "$log"
+part ava --serial "${alone[@]}"
+part ava --concurrency 2 "${paired[@]}"
+part ava 'test/**/*.test.ts' '!test/long/**' "${alone[@]/#/!}" "${paired[@]/#/!}" "${untimed[@]/#/!}"
+ended=0
+wait $background || ended=$?
+lint_and_untimed() { cat "$logs/untimed" && return $ended; }
+part lint_and_untimed
 exit $status
