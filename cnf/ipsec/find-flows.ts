@@ -24,6 +24,7 @@ import {
   addressesOfRemote,
   isTunnelDevice,
   isTunnelRoute,
+  kindOf,
   localSubnetsOf,
   outsideDevices,
   peersOf,
@@ -55,7 +56,7 @@ function heldBy(subnets: readonly Prefix[], parts: readonly Prefix[]): Prefix[] 
 class FlowFinder {
   readonly flows: ProtectedFlow[] = [];
   readonly problems: Problem[] = [];
-  /** The first flow with a device for each destination. */
+  /** The first flow with a device for each subnet, of those that do not ask for a certain source. */
   private readonly holders = new Map<Prefix, Owner>();
   /** The networks on this side, but for the cluster's. A remote subnet that holds one does not take it. */
   private readonly inside: Prefix[];
@@ -129,10 +130,7 @@ class FlowFinder {
     const warn = (message: string): void => this.warn(subject, message);
     const device = isRunning ? tunnel.device : undefined;
     for (const subnet of remote.filter((one) => !isRouteBased || !isWide(one))) {
-      // All subnets that stand for the Internet share one table, whatever their sources.
-      const rival = isWide(subnet)
-        ? this.flows.find((flow) => flow.sources && flow.device && anyOverlap(flow.destinations, [subnet]))
-        : this.holders.get(subnet);
+      const rival = !isWide(subnet) || local.some(isWide) ? this.holders.get(subnet) : undefined;
       if (rival && device && rival.device !== device)
         warn(`${rival.object} leads to ${subnet} too, and may get its traffic. Remove it from one of them.`);
       if (isWide(subnet)) continue;
@@ -165,26 +163,27 @@ class FlowFinder {
     const holes = [...this.inside, ...clusterNetworks, ...local.filter((subnet) => !remote.includes(subnet))];
     for (const family of distinct(remote.map(familyOf))) {
       const ofFamily = (prefixes: Prefix[]): Prefix[] => prefixes.filter((prefix) => familyOf(prefix) === family);
-      const narrow = ofFamily(remote).filter((subnet) => !isWide(subnet));
-      this.stated.push(...narrow);
-      const destinations = narrow.flatMap((subnet) =>
-        without(subnet, heldBy([subnet], [...holes, ...this.routedInside.filter((other) => other !== subnet)])),
-      );
       const ownAddress = this.ownAddresses.find((address) => isWithin(ofFamily(local), address));
-      if (destinations.length > 0) this.push({ ...owner, destinations, ownAddress });
-      const wide = ofFamily(remote).filter(isWide);
-      if (!takesWide || wide.length === 0) continue;
-      const sources = ofFamily(local).flatMap((one) => (isWide(one) ? one : without(one, this.uplinkAddresses)));
+      for (const subnet of ofFamily(remote).filter((one) => !isWide(one))) {
+        this.stated.push(subnet);
+        const routed = this.routedInside.filter((other) => other !== subnet);
+        this.push({ ...owner, subnet, ownAddress }, [...holes, ...routed]);
+      }
+      const named = ofFamily(local).flatMap((one) => (isWide(one) ? [] : without(one, this.uplinkAddresses)));
       // The LANs may use a pod's resolver too, and the pod's own queries come from an uplink's address.
-      const spared = heldBy(wide, clusterNetworks).filter((subnet) => !resolvers.includes(subnet));
-      if (sources.length > 0) this.push({ ...owner, destinations: wide, sources, spared });
+      const cluster = clusterNetworks.filter((range) => !resolvers.includes(range));
+      for (const subnet of takesWide ? ofFamily(remote).filter(isWide) : [])
+        for (const sources of [named, ofFamily(local).filter(isWide)])
+          if (sources.length > 0) this.push({ ...owner, subnet, sources }, cluster);
     }
   }
 
-  private push(flow: ProtectedFlow): void {
+  private push(stated: Omit<ProtectedFlow, "destinations">, holes: readonly Prefix[]): void {
+    const { subnet, device } = stated;
+    const flow = { ...stated, destinations: without(subnet, heldBy([subnet], holes)) };
+    if (flow.destinations.length === 0) return;
     this.flows.push(flow);
-    for (const subnet of flow.device ? flow.destinations : [])
-      if (!this.holders.has(subnet)) this.holders.set(subnet, flow);
+    if (device && kindOf(flow) !== "fromSubnets" && !this.holders.has(subnet)) this.holders.set(subnet, flow);
   }
 
   private warn(subject: Subject, message: string): void {
@@ -207,7 +206,7 @@ function addRefused(finder: FlowFinder, { refused, facts }: ResolvedTunnels): vo
   }
 }
 
-/** Completes the tunnels with their flows. Where two flows have the same destination, the first counts. */
+/** Completes the tunnels with their flows. Where two flows have the same subnet and sources, the first counts. */
 export function withFlows(
   resolved: ResolvedTunnels,
   surroundings: Surroundings,

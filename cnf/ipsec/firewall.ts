@@ -5,7 +5,7 @@ import type { FilterRule, NatRule, UserFirewall } from "../firewall/model.ts";
 import { withTunnels } from "../firewall/slice-rules.ts";
 import { onlyPorts, protocolNumbers, type Match } from "../match/match.ts";
 import type { Roles } from "../roles.ts";
-import { outsideDevices, remoteSubnetsOf } from "./flows.ts";
+import { kindOf, outsideDevices, remoteSubnetsOf } from "./flows.ts";
 import { among } from "./guards.ts";
 import type { Ipsec, IpsecChild, IpsecTunnel } from "./model.ts";
 import { isWide } from "./selectors.ts";
@@ -35,7 +35,7 @@ function acceptances(
   // Nobody has called yet. An empty list would match every address, and so the other tunnels' traffic.
   if (subnets.length === 0) return { input: [], forward: [] };
   const remote = among(subnets);
-  const takesAllDevices = ipsec.flows.some(({ device, sources }) => device === tunnel.device && sources?.some(isWide));
+  const takesAllDevices = ipsec.flows.some((flow) => flow.device === tunnel.device && kindOf(flow) === "fromLans");
   const local = subnetsOf(child.local);
   const named = local.filter((subnet) => !isWide(subnet));
   // With a local subnet of everything, a policy-based peer asks for the Internet. A route-based one always has that.

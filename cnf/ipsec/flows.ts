@@ -1,6 +1,6 @@
 // The addresses at the two ends of a tunnel, and the flow that a packet belongs to.
 import { distinct } from "../../native/collections/diff.ts";
-import { contains, isWithin, parseAddress, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
+import { isWithin, lengthOf, parseAddress, prefixFrom, type Address, type Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import { mainTable, type Route } from "../../native/net/routing.ts";
 import type { Roles } from "../roles.ts";
@@ -61,15 +61,25 @@ export function internetGuests({ tunnels, facts }: Ipsec): { device: DeviceName;
   return policyBased[0] && subnets.length > 0 ? { device: policyBased[0].device, subnets } : undefined;
 }
 
-/** Returns the flow that a packet belongs to, as routing chooses it: by the longest prefix, and then by its source. */
+/**
+ * The kinds of flow, in the order of their routing rules. The first leads to a site's subnet. The others lead to the
+ * Internet: from certain subnets, from those with no tunnel to carry them, and from every LAN and attachment.
+ */
+const flowKinds = ["toSubnet", "fromSubnets", "fromSubnetsRefused", "fromLans"] as const;
+export type FlowKind = (typeof flowKinds)[number];
+
+export function kindOf({ sources, device }: ProtectedFlow): FlowKind {
+  if (!sources) return "toSubnet";
+  if (sources.some(isWide)) return "fromLans";
+  return device ? "fromSubnets" : "fromSubnetsRefused";
+}
+
+/** Returns the flow that a packet belongs to, as routing chooses it: by its kind, and then by the narrowest subnet. */
 export function flowOf({ flows }: Ipsec, source: Address, destination: Address): ProtectedFlow | undefined {
-  const holding = flows.flatMap((flow) =>
-    flow.destinations.filter((subnet) => contains(subnet, destination)).map((subnet) => ({ flow, subnet })),
-  );
-  const fitting = holding.filter(
-    ({ flow: { sources, spared = [] } }) => !sources || (isWithin(sources, source) && !isWithin(spared, destination)),
-  );
-  return fitting.find(
-    ({ subnet }) => !fitting.some((other) => other.subnet !== subnet && contains(subnet, other.subnet)),
-  )?.flow;
+  const rank = (flow: ProtectedFlow): number => flowKinds.indexOf(kindOf(flow));
+  return flows
+    .filter(
+      ({ sources, destinations }) => isWithin(destinations, destination) && (!sources || isWithin(sources, source)),
+    )
+    .sort((one, other) => rank(one) - rank(other) || lengthOf(other.subnet) - lengthOf(one.subnet))[0];
 }

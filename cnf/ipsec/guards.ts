@@ -5,10 +5,9 @@ import type { FilterRule } from "../firewall/model.ts";
 import { onlyPorts, protocolNumbers, type AddressClause, type IcmpKind, type Match } from "../match/match.ts";
 import { termOf } from "../match/terms.ts";
 import type { Roles } from "../roles.ts";
-import { outsideDevices } from "./flows.ts";
+import { kindOf, outsideDevices } from "./flows.ts";
 import type { Ipsec } from "./model.ts";
 import { ikePorts } from "./numbers.ts";
-import { isWide } from "./selectors.ts";
 
 export const ikeAndEsp: readonly Match[] = [
   { protocols: [protocolNumbers.udp], destinationPorts: onlyPorts(...ikePorts) },
@@ -41,9 +40,11 @@ interface Ends {
 }
 
 function fullTunnels({ flows }: Ipsec, roles: Roles): Ends[] {
-  return flows.flatMap(({ sources, destinations: remote }): Ends | [] => {
+  return flows.flatMap((flow): Ends | [] => {
+    const { sources, subnet } = flow;
     if (!sources) return [];
-    return sources.some(isWide)
+    const remote = [subnet];
+    return kindOf(flow) === "fromLans"
       ? { local: [], devices: [...roles.lans, ...roles.attachments], remote }
       : { local: sources, remote };
   });

@@ -124,11 +124,12 @@ export interface InnerRoute {
 export interface ProtectedFlow {
   /** The resource that asks for it. */
   object: string;
+  /** As the resource states it. */
+  subnet: Prefix;
+  /** The subnet without the networks that are on this side. */
   destinations: Prefix[];
-  /** Only of a tunnel for the whole Internet. Undefined is every source. */
+  /** Only if the subnet stands for the Internet. Undefined is every source. */
   sources?: Prefix[];
-  /** Only with `sources`: the cluster's ranges among the destinations, which are not routed to the device. */
-  spared?: Prefix[];
   /** Undefined if no tunnel can carry it, so that it is only refused. */
   device?: DeviceName;
   /** The address that this host sends from. */

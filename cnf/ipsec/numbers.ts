@@ -10,9 +10,14 @@ export function subnetsTable(claim: Claim): number {
   return claim.firstTable + 900;
 }
 
-/** Has the default route of the tunnels that take all of some sources' traffic. */
-export function fullTunnelTable(claim: Claim): number {
+/** Leads the Internet's traffic from certain subnets to the policy-based tunnels, whose selectors tell them apart. */
+export function fromSubnetsTable(claim: Claim): number {
   return claim.firstTable + 901;
+}
+
+/** Has the routes that lead the Internet's traffic from every LAN into tunnels. */
+export function fromLansTable(claim: Claim): number {
+  return claim.firstTable + 902;
 }
 
 /** Where strongSwan puts the routes that it cannot be kept from making. Its rule comes after the main table's. */

@@ -98,10 +98,11 @@ const ruleOrder = {
   /** Connected networks and static routes outrank every WAN policy. */
   mainButDefault: 660,
   bypassTables: 665,
-  /** An IPsec tunnel for the whole Internet takes the place of the policies, or its sources are unreachable. */
+  /** IPsec tunnels for the Internet take the place of the policies. One for certain subnets outranks one for all LANs. */
   ipsecMainFirst: 666,
-  ipsecFullTunnel: 667,
-  ipsecFullTunnelEnd: 668,
+  ipsecFromSubnets: 667,
+  ipsecFromSubnetsEnd: 668,
+  ipsecFromLans: 669,
   /** A packet from a WAN has that WAN's mark, and must not be sent back out by it. */
   fromWan: 670,
   wanByMark: 680,

@@ -164,6 +164,28 @@ export function testIpsecRouting(esp) {
     t.true(await pings(site.pod, beacon.ipv4, "-I", site.wan("net1").address));
   });
 
+  test("IPsec: a subnet with its own tunnel for the Internet never takes a default route into another", async (t) => {
+    const [guests, guest] = ["192.168.10.128/25", "192.168.10.200"];
+    await site.lan.host.ip(`address add ${guest}/32 dev lo`);
+    await site.pod.ip(`route add ${guest} via ${site.lan.address}`);
+    const venue = await startPeer(site.wan("net1").internet, "venue", 1);
+    await loadPeer(venue, { child: { remote_ts: guests } });
+    const connections = [lanConnection(peer, { local_subnet: "0.0.0.0/0", remote_subnet: "0.0.0.0/0" })];
+    await link([
+      tunnelTo(peer, { type: "VTI-based", connections }),
+      sdewan("CNFRoute", "all", { dst: "0.0.0.0/0", dev: `vti_${peer.address}` }),
+      tunnelTo(venue, { connections: [lanConnection(venue, { local_subnet: guests, remote_subnet: "0.0.0.0/0" })] }),
+    ]);
+    // User space cannot run the second tunnel.
+    await untilTunnel(site, venue, { state: esp === "kernel" ? "up" : "down" }, 60_000);
+    await afterPass(site);
+    const reached = (source) =>
+      Promise.all([peer, venue].map(({ lan }) => pings(site.lan.host, lan.address, "-I", source)));
+    t.deepEqual(await reached(site.lan.address), [true, false]);
+    t.deepEqual(await reached(guest), [false, esp === "kernel"]);
+    await site.pod.ip(`route delete ${guest}`);
+  });
+
   test("IPsec: with a local subnet of everything, the peer's LAN uses this site's WANs", async (t) => {
     await link([tunnelTo(peer, { connections: [lanConnection(peer, { local_subnet: "0.0.0.0/0" })] })], {
       child: { remote_ts: "0.0.0.0/0" },

@@ -138,9 +138,6 @@ test("a default route is closed while its tunnel is down or it is refused, and l
   t.is(toInternet(edge("0.0.0.0/0"), route("#192.0.2.5", { gw: "192.0.2.1" })), "accept");
   const cloud = ipsecSite("cloud", everything, { type: "VTI-based" });
   t.is(toInternet(cloud, route("vti_198.18.0.2", { metric: 5 })), "reject");
-  const guests = ipsecSite("guests", { ...everything, local_subnet: "192.168.11.128/25" }, { remote: "198.18.0.3" });
-  const { told } = resolve(t, [cloud, route("vti_198.18.0.2", { dst: "0.0.0.0/1" }), guests]);
-  t.regex(told.join(), /^ipsec-overlap .*CNFRoute\/all leads to 0.0.0.0\/0 too/);
 });
 
 test("a bad edit of a route into a tunnel leaves the version that runs whole", (t) => {
@@ -209,7 +206,7 @@ test("a default route into a tunnel takes the LANs' traffic, and not this host's
     t.is(verdict(site, "forward", "net3 192.168.11.5 > net1 203.0.113.1"), "reject");
     t.deepEqual(
       routesOf(site).filter((route) => route.includes("vti_") || route.includes("table 254")),
-      [`${dst} dev vti_198.18.0.2 table 21901 metric 20`],
+      [`${dst} dev vti_198.18.0.2 table 21902 metric 20`],
     );
   }
 });
