@@ -66,6 +66,8 @@ class FlowFinder {
   private readonly stated: Prefix[] = [];
   private readonly lanNetworks: Prefix[];
   private readonly wanPrefixes: Prefix[];
+  /** The devices with a default route that are neither WANs nor LANs, such as a pod's cluster network. */
+  private readonly otherUplinks: DeviceName[];
   /** What this host sends from these must stay out of a tunnel for everything, or it would lose its API servers. */
   private readonly uplinkAddresses: Prefix[];
   /** Those that this host can send from, a LAN's first. */
@@ -92,22 +94,25 @@ class FlowFinder {
     this.routedInside = innerRoutes.flatMap(({ device, destination }) => (isInside(device) ? destination : []));
     this.lanNetworks = prefixesOn([...roles.lans]).map(networkOf);
     this.wanPrefixes = prefixesOn(outside);
-    const uplinks = network.defaultRoutes.flatMap(({ device }) => (roles.lans.includes(device) ? [] : device));
-    this.uplinkAddresses = prefixesOn([...outside, ...uplinks]).map((prefix) => prefixFrom(hostOf(prefix)));
+    const defaults = distinct(network.defaultRoutes.map(({ device }) => device));
+    this.otherUplinks = defaults.filter((name) => !roles.lans.includes(name) && !outside.includes(name));
+    this.uplinkAddresses = prefixesOn([...outside, ...this.otherUplinks]).map((prefix) => prefixFrom(hostOf(prefix)));
     this.ownAddresses = distinct([...roles.lans, ...network.devices.keys()])
       .flatMap((name) => presentPrefixesOf(network.devices.get(name)).map(hostOf))
       .filter((address) => !isSpecial(address));
   }
 
   /**
-   * What is left out of a remote subnet may be the peer's too, so it must not take a WAN when its own route is gone. The
+   * What is left out of a remote subnet may be the peer's too, so it must not take an uplink when its own route is gone. The
    * cluster may lie beyond a host's WAN, but never beyond one that a pod's annotations list.
    */
   get leftOut(): Ipsec["leftOut"] {
     const { roles, clusterNetworks } = this.surroundings;
     const outside = outsideDevices(roles);
     const own = heldBy(this.stated, [...this.inside, ...this.routedInside]);
+    const behindLans = heldBy(this.stated, [...this.lanNetworks, ...this.routedInside]);
     return [
+      { subnets: behindLans.filter((subnet) => !anyOverlap([subnet], clusterNetworks)), closedOn: this.otherUplinks },
       { subnets: own.filter((subnet) => !anyOverlap([subnet], this.wanPrefixes)), closedOn: outside },
       {
         subnets: heldBy(this.stated, clusterNetworks),

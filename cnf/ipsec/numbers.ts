@@ -5,6 +5,11 @@ export function outerMark(claim: Claim): Mark {
   return markWithin(claim.sliceMarkMask, 0x700);
 }
 
+/** The mark of a connection that has come out of a tunnel for the Internet. Only its answers carry it as packets. */
+export function answerMark(claim: Claim, isRouteBased: boolean): Mark {
+  return markWithin(claim.sliceMarkMask, isRouteBased ? 0x702 : 0x701);
+}
+
 /** Has the routes to the remote subnets. */
 export function subnetsTable(claim: Claim): number {
   return claim.firstTable + 900;
@@ -18,6 +23,11 @@ export function fromSubnetsTable(claim: Claim): number {
 /** Has the routes that lead the Internet's traffic from every LAN into tunnels. */
 export function fromLansTable(claim: Claim): number {
   return claim.firstTable + 902;
+}
+
+/** Leads everything to the policy-based tunnels. */
+export function answersTable(claim: Claim): number {
+  return claim.firstTable + 903;
 }
 
 /** Where strongSwan puts the routes that it cannot be kept from making. Its rule comes after the main table's. */

@@ -18,6 +18,7 @@ import {
 import { renderMatch } from "../match/render.ts";
 import { verdictMark, wanMark } from "../routing/numbers.ts";
 import { repeatedAddresses } from "../routing/overlaps.ts";
+import { markCalls } from "./answers.ts";
 import { internetGuests, outsideDevices } from "./flows.ts";
 import { among, clearArrivals, closedSubnets } from "./guards.ts";
 import type { Ipsec } from "./model.ts";
@@ -88,7 +89,10 @@ function arrivalChain(ipsec: Ipsec, claim: Claim): Chain {
   const steered =
     guests &&
     renderMatch({ from: [guests.device], sources: among(guests.subnets) }, nft`fib daddr type != local return`);
-  return { name: nft`ipsec_arrive`, rules: [setMark("meta", wanMark(claim, 0)), ...(steered ?? []), nft`accept`] };
+  return {
+    name: nft`ipsec_arrive`,
+    rules: [setMark("meta", wanMark(claim, 0)), ...markCalls(ipsec, claim), ...(steered ?? []), nft`accept`],
+  };
 }
 
 export function planIpsecFilter(ipsec: Ipsec, context: IpsecContext): Pick<Fragment, "chains" | "stages"> {

@@ -99,14 +99,10 @@ function sourceRules(flow: ProtectedFlow, claim: Claim, roles: Roles): Omit<Rule
   return sources.map((from) => ({ ...common, from }));
 }
 
-/** The main table's routes, but for its default, come before a flow to the Internet. */
 function internetRules(flow: ProtectedFlow, claim: Claim, roles: Roles): Rule[] {
   const family = familyOf(flow.subnet);
   const to = flow.subnet === everything(family) ? undefined : flow.subnet;
-  return [
-    { family, priority: rulePriority(claim, "ipsecMainFirst"), action: mainTable, suppressedLength: 0 },
-    ...sourceRules(flow, claim, roles).map((rule) => ({ ...rule, family, to })),
-  ];
+  return sourceRules(flow, claim, roles).map((rule) => ({ ...rule, family, to }));
 }
 
 export function planFlowRules({ flows, nextHops }: Ipsec, claim: Claim, roles: Roles): Rule[] {

@@ -1,16 +1,24 @@
 // All that the kernel needs for a site's IPsec tunnels, but for their SAs.
 import { distinct } from "../../native/collections/diff.ts";
 import type { Fragment, HostSetting, XfrmDevice } from "../../native/converge/state.ts";
-import { prefixFrom } from "../../native/net/address.ts";
-import type { Claim } from "../../native/net/claim.ts";
-import { kernelIpsecDevice } from "../../native/net/device-name.ts";
+import { familyOf, prefixFrom } from "../../native/net/address.ts";
+import { rulePriority, type Claim } from "../../native/net/claim.ts";
+import { kernelIpsecDevice, type DeviceName } from "../../native/net/device-name.ts";
 import { prefixesOf, type Network } from "../../native/net/network.ts";
-import { routeKey, routeMetrics, unreachableRoute, type Route } from "../../native/net/routing.ts";
+import {
+  mainTable,
+  routeKey,
+  routeMetrics,
+  unreachableRoute,
+  type Route,
+  type Rule,
+} from "../../native/net/routing.ts";
 import type { NumberedWan } from "../model.ts";
 import type { Roles } from "../roles.ts";
 import { defaultRouteBy } from "../routing/plan-tables.ts";
 import type { UsersRouting } from "../sdewan/routes.ts";
 import { cnfTable } from "../sdewan/schemas.ts";
+import { openTunnelsOf, planAnswers } from "./answers.ts";
 import { isTunnelDevice, isTunnelRoute } from "./flows.ts";
 import type { Ipsec } from "./model.ts";
 import { deviceMtu, interfaceIdOf } from "./numbers.ts";
@@ -73,22 +81,39 @@ export function planUsersTunnelRoutes(ipsec: Ipsec, routes: UsersRouting["routes
 /**
  * Reverse-path checks are loose, as a peer's IKE may come from inside its own subnets, and the way back from a device may
  * be another tunnel's. Replies to a slice's apps, and to probes of a remote subnet, pass only with their marks.
+ *
+ * The kernel's loose check is strict on a device with no address. So it is off for such a tunnel, whose SAs check sources.
  */
 function planSettings({ flows, devices }: Ipsec, { roles, network }: IpsecContext): HostSetting[] {
   if (flows.length + devices.length === 0) return [];
+  const isBare = (name: DeviceName): boolean =>
+    devices.includes(name) && prefixesOf(network.devices.get(name), 4).length === 0;
   return [...roles.implicitUplinks, ...devices.filter((name) => network.devices.has(name))].flatMap((device) => [
-    { device, option: "rp_filter", value: 2 },
+    { device, option: "rp_filter", value: isBare(device) ? 0 : 2 },
     { device, option: "src_valid_mark", value: 1 },
   ]);
 }
 
-export function planIpsec(ipsec: Ipsec, context: IpsecContext): Fragment {
+/** The main table's routes, but for its default, come before a tunnel for the Internet. */
+function mainFirstRules(ipsec: Ipsec, claim: Claim): Rule[] {
+  const families = [
+    ...ipsec.flows.flatMap(({ sources, subnet }) => (sources ? familyOf(subnet) : [])),
+    ...openTunnelsOf(ipsec).flatMap((open) => open.families),
+  ];
+  const priority = rulePriority(claim, "ipsecMainFirst");
+  return distinct(families).map((family) => ({ family, priority, action: mainTable, suppressedLength: 0 }));
+}
+
+export function planIpsec(ipsec: Ipsec, context: IpsecContext): Fragment[] {
   const { claim, roles, network } = context;
-  return {
-    xfrmDevices: planDevices(ipsec),
-    settings: planSettings(ipsec, context),
-    routes: [...planFlowRoutes(ipsec, claim, network), ...distinct(overlayRoutes(ipsec, context), routeKey)],
-    rules: planFlowRules(ipsec, claim, roles),
-    ...planIpsecFilter(ipsec, context),
-  };
+  return [
+    {
+      xfrmDevices: planDevices(ipsec),
+      settings: planSettings(ipsec, context),
+      routes: [...planFlowRoutes(ipsec, claim, network), ...distinct(overlayRoutes(ipsec, context), routeKey)],
+      rules: [...planFlowRules(ipsec, claim, roles), ...mainFirstRules(ipsec, claim)],
+    },
+    planIpsecFilter(ipsec, context),
+    ...planAnswers(ipsec, context),
+  ];
 }

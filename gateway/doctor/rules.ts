@@ -18,6 +18,7 @@ function usesInKernel({ socket }: Kernel, claim: Claim): MarkUse[] {
   const kinds = new Map<number, MarkUse["kind"]>([
     [rulePriority(claim, "wanByMark"), "WANs"],
     [rulePriority(claim, "sliceByMark"), "slices"],
+    [rulePriority(claim, "ipsecAnswers"), "IPsec peers"],
     ...pathGroupMarks(claim).map((mark) => [groupPriority(claim, "pathEnd", mark), "tunnels"] as const),
   ]);
   return listOwnRules(socket, claim.routeProtocol).flatMap(({ priority, family, mark }) => {

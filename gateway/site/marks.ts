@@ -1,5 +1,7 @@
 // Moves our packet marks away from those that other programs' routing rules match. Only packet marks move. Numbers,
 // tables, zones and connection marks stay, so no connection is lost when such a rule appears.
+import type { OpenTunnels } from "../../cnf/ipsec/answers.ts";
+import { answerMark } from "../../cnf/ipsec/numbers.ts";
 import type { MultiWan } from "../../cnf/model.ts";
 import { verdictMark, wanMark } from "../../cnf/routing/numbers.ts";
 import { distinct } from "../../native/collections/diff.ts";
@@ -11,7 +13,7 @@ import { matchesMark, type ForeignRule } from "../../native/net/foreign-rule.ts"
 import type { NumberedSlice, Path } from "../slices/model.ts";
 import { pathMark, sliceMark } from "../slices/numbers.ts";
 
-const useKinds = ["WANs", "slices", "tunnels"] as const;
+const useKinds = ["WANs", "slices", "tunnels", "IPsec peers"] as const;
 
 /** A mark that some of our packets carry. */
 export interface MarkUse {
@@ -24,6 +26,7 @@ export interface MarkedSite {
   multiWan: MultiWan;
   slices: readonly NumberedSlice[];
   paths: readonly Path[];
+  ipsec: readonly OpenTunnels[];
 }
 
 /**
@@ -46,7 +49,7 @@ function wanValuesOf(uses: readonly MarkUse[]): number[] {
 }
 
 /** Returns every mark in use, with the value that follows from its number. `claim` must have no moved marks yet. */
-function usualUses({ multiWan: { wans, exits, rules }, slices, paths }: MarkedSite, claim: Claim): MarkUse[] {
+function usualUses({ multiWan: { wans, exits, rules }, slices, paths, ipsec }: MarkedSite, claim: Claim): MarkUse[] {
   const families = distinct<Family>([4, ...wans.map(({ family }) => family)]);
   const verdicts = wans.length + rules.length > 0 ? (["unreachable", "blackhole", "default"] as const) : [];
   return [
@@ -58,6 +61,11 @@ function usualUses({ multiWan: { wans, exits, rules }, slices, paths }: MarkedSi
     ...verdicts.map((verdict): MarkUse => ({ kind: "WANs", families, mark: verdictMark(claim, verdict) })),
     ...slices.map((slice): MarkUse => ({ kind: "slices", families: [4], mark: sliceMark(claim, slice) })),
     ...paths.map((path): MarkUse => ({ kind: "tunnels", families: [4], mark: pathMark(claim, path) })),
+    ...ipsec.map((open): MarkUse => ({
+      kind: "IPsec peers",
+      families: open.families,
+      mark: answerMark(claim, open.isRouteBased),
+    })),
   ];
 }
 

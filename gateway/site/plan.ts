@@ -214,7 +214,7 @@ export function planSite(site: Site, network: Network, health: WanHealth, findin
       rules: usersRouting.rules,
     },
     { routes: planUsersTunnelRoutes(ipsec, usersRouting.routes, network) },
-    plan.ipsec(ipsec, { claim, roles, wans, network }),
+    ...plan.ipsec(ipsec, { claim, roles, wans, network }),
     plan.firewall(site.firewall),
     plan.clusterForwards(site.firewall.destinationNat, roles.wans, claim),
     plan.sliceRouting(slices, translations, context),

@@ -1,6 +1,7 @@
 import { composeFirewall } from "../../cnf/firewall/compose.ts";
 import type { Firewall } from "../../cnf/firewall/model.ts";
 import type { OthersModes } from "../../cnf/firewall/others.ts";
+import { openTunnelsOf } from "../../cnf/ipsec/answers.ts";
 import { withFlows } from "../../cnf/ipsec/find-flows.ts";
 import { isTunnelDevice } from "../../cnf/ipsec/flows.ts";
 import { noIpsecFacts, type InnerRoute, type Ipsec, type IpsecFacts } from "../../cnf/ipsec/model.ts";
@@ -251,7 +252,8 @@ export function resolveSite(
   const numbered = numberSlices([...topology.slices, ...topology.closedSlices], allocator);
   const slices = numbered.slice(0, resolved.slices.length);
   const paths = numberPaths(topology.gateways, slices, allocator);
-  const marks = avoidForeignRules({ multiWan, slices: numbered, paths }, claim, options.foreignRules ?? [], allocator);
+  const marked = { multiWan, slices: numbered, paths, ipsec: openTunnelsOf(tunnels) };
+  const marks = avoidForeignRules(marked, claim, options.foreignRules ?? [], allocator);
   const namespaces = resolveNamespaces(resolved.profiles, settings.slices, memory.isolated);
   const { hasClusterApi, inPod } = inputs;
   const translated = resolveTranslations(

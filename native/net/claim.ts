@@ -97,9 +97,11 @@ const ruleOrder = {
   detours: 652,
   /** Connected networks and static routes outrank every WAN policy. */
   mainButDefault: 660,
+  /** The same for IPsec's rules below, at a site with no WAN policy too. */
+  ipsecMainFirst: 661,
   bypassTables: 665,
+  ipsecAnswers: 666,
   /** IPsec tunnels for the Internet take the place of the policies. One for certain subnets outranks one for all LANs. */
-  ipsecMainFirst: 666,
   ipsecFromSubnets: 667,
   ipsecFromSubnetsEnd: 668,
   ipsecFromLans: 669,

@@ -36,7 +36,13 @@ const baseChains = [
     priority: -300,
     stages: ["sliceOriginate", "shareOriginate"],
   },
-  { name: nft`steer_own`, type: "route", hook: "output", priority: -150, stages: ["ipsecOwn", "ownMark"] },
+  {
+    name: nft`steer_own`,
+    type: "route",
+    hook: "output",
+    priority: -150,
+    stages: ["ipsecAnswers", "ipsecOwn", "ownMark"],
+  },
   // Before NAT: as in mwan3, rules match the addresses that the client used.
   {
     name: nft`steer`,
@@ -54,6 +60,7 @@ const baseChains = [
       "sliceMark",
       "translatedSteer",
       "ipsecSteer",
+      "ipsecAnswers",
       "wanMark",
     ],
   },
@@ -118,7 +125,7 @@ const baseChains = [
     type: "filter",
     hook: "postrouting",
     priority: 200,
-    stages: ["switchedOut", "ownPin", "othersLeave", "ipsecLeave", "sliceLeave"],
+    stages: ["switchedOut", "ownPin", "othersLeave", "ipsecLeave", "ipsecAnswersLeave", "sliceLeave"],
   },
 ] as const;
 

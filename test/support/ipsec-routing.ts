@@ -22,16 +22,30 @@ import { markerFlags, marker, watchDevice } from "./wire.ts";
 
 const port = 7000;
 
+/** An edge's connection, as SDEWAN's overlay controller writes it. */
+const overlayEdge = {
+  local_subnet: undefined,
+  local_sourceip: "%config",
+  remote_subnet: "0.0.0.0/0",
+  local_updown: "/etc/updown_oip",
+};
+
+/** The peer's end of such a connection. */
+function givingAddress(addrs) {
+  return { connection: { pools: "edges" }, child: { remote_ts: "dynamic" }, pools: { edges: { addrs } } };
+}
+
 /** Resolves once a call is answered, and the server has seen this source. */
 function untilCalls(from, to, source) {
   return until(`${to} to see ${source}`, async () => (await connect(from, to, port)) === source, 60_000);
 }
 
-/** Watches the WANs for the inner addresses and for the marker. `finish` gives those packets. */
+/** Watches the WANs and the cluster network for the inner addresses and for the marker. The result gives those packets. */
 async function watchWans(site) {
-  const watches = await Promise.all(
-    site.uplinks.map(({ internet, providerDevice, address }) => watchDevice(internet, providerDevice, address)),
-  );
+  const watches = await Promise.all([
+    ...site.uplinks.map(({ internet, providerDevice, address }) => watchDevice(internet, providerDevice, address)),
+    watchDevice(site.node.host, "eth0", site.addresses.cluster),
+  ]);
   const isInner = (address) => /^(172\.20|192\.168|10\.9)\./.test(address);
   return async () =>
     (await Promise.all(watches.map((watch) => watch.finish())))
@@ -134,23 +148,42 @@ export function testIpsecRouting(esp) {
     t.is(await connect(site.app.host, peer.address, port), site.wan("net1").address);
 
     const virtual = "10.9.0.5";
-    const edge = {
-      local_subnet: undefined,
-      local_sourceip: "%config",
-      remote_subnet: "0.0.0.0/0",
-      local_updown: "/etc/updown_oip",
-    };
     await link(
       [
-        tunnelTo(peer, { connections: [lanConnection(peer, edge)] }),
+        tunnelTo(peer, { connections: [lanConnection(peer, overlayEdge)] }),
         sdewan("CNFRouteRule", "lan", { src: siteLan, table: "cnf" }),
         sdewan("CNFRoute", "office", { dst: peer.subnet, dev: `#${virtual}`, table: "cnf" }),
         sdewan("CNFNAT", "office", { target: "SNAT", dest: "#source", src_dip: virtual }),
       ],
-      { connection: { pools: "edges" }, child: { remote_ts: "dynamic" }, pools: { edges: { addrs: virtual } } },
+      givingAddress(virtual),
     );
     await untilCalls(site.lan.host, peer.lan.address, virtual);
     t.is(await connect(site.lan.host, peer.address, port), site.wan("net1").address);
+  });
+
+  test("IPsec: translated calls to a virtual address are answered in its tunnel for everything", async (t) => {
+    const [virtual, apiServer] = ["10.9.0.5", "10.96.0.1"];
+    await site.node.host.ip(`address add ${apiServer}/32 dev lo`);
+    await serve(site.node.host, 443);
+    const edge = { ...overlayEdge, name: "localtohub" };
+    await link(
+      [
+        tunnelTo(peer, { connections: [lanConnection(peer, edge)] }),
+        sdewan("CNFNAT", "in", {
+          proto: "tcp",
+          src_dip: virtual,
+          src_dport: 8000,
+          dest_ip: site.lan.address,
+          dest_port: port,
+        }),
+      ],
+      givingAddress(virtual),
+    );
+    await until("the virtual address", () => pings(peer.lan.host, virtual), 60_000);
+    await afterPass(site);
+    const clearText = await watchWans(site);
+    const answers = [await connect(peer.lan.host, virtual, 6443), await connect(peer.lan.host, virtual, 8000)];
+    t.deepEqual([answers, await clearText()], [[site.addresses.cluster, peer.lan.address], []]);
   });
 
   test("IPsec: a default route by vti_ADDRESS takes the LAN's traffic, and leaves this host's", async (t) => {
@@ -162,6 +195,20 @@ export function testIpsecRouting(esp) {
     t.is(await connect(site.lan.host, peer.lan.address, port), site.lan.address);
     t.is(await connect(site.lan.host, peer.address, port), undefined);
     t.true(await pings(site.pod, beacon.ipv4, "-I", site.wan("net1").address));
+
+    const clearText = await watchWans(site);
+    const isAnswered = await pings(peer.lan.host, site.addresses.lan, ...markerFlags);
+    t.deepEqual([isAnswered, await clearText()], [true, []], "this host answers in the tunnel");
+  });
+
+  test("IPsec: the answers to a route-based peer that no route leads back to never take a WAN", async (t) => {
+    const connections = [lanConnection(peer, { local_subnet: "0.0.0.0/0", remote_subnet: "0.0.0.0/0" })];
+    await link([tunnelTo(peer, { type: "VTI-based", connections })]);
+    const answers = await watchDevice(site.lan.host, "eth0", site.addresses.lan, `dst ${peer.lan.address}`);
+    const clearText = await watchWans(site);
+    await Promise.all([site.lan.address, site.addresses.lan].map((to) => pings(peer.lan.host, to, ...markerFlags)));
+    t.not((await answers.finish()).length, 0);
+    t.deepEqual(await clearText(), []);
   });
 
   test("IPsec: a subnet with its own tunnel for the Internet never takes a default route into another", async (t) => {

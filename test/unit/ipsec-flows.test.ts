@@ -235,7 +235,9 @@ test("a pod keeps its cluster beside a tunnel, and sends no part of a remote sub
     ways.map((way) => flowOf(wide.ipsec, ...way.split(" "))?.object),
     [undefined, undefined, "IpsecSite/all"],
   );
-  const routed = routesOf(wide).flatMap((route) => (route.includes("ipsec_slg") ? route.split(" ", 1) : []));
+  const routed = routesOf(wide).flatMap((route) =>
+    route.includes("ipsec_slg table 21901") ? route.split(" ", 1) : [],
+  );
   t.deepEqual([isWithin(routed, "10.96.0.1"), isWithin(routed, "203.0.113.1")], [false, true]);
 });
 

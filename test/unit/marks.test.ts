@@ -84,11 +84,19 @@ test("52 WANs fit beside Cilium, and more keep marks of their own, with a proble
   t.is(told(full).length, 2);
 });
 
+test("the answers to IPsec peers avoid another program's mark", (t) => {
+  const ipsec = [{ isRouteBased: false, families: [4] }];
+  const site = { multiWan: { wans: [], exits: [], rules: [] }, slices: [], paths: [], ipsec };
+  const avoided = avoidForeignRules(site, defaultClaim, [rule(0x1_0000, 0xff_0000)], new Allocator({}));
+  t.deepEqual([moves(avoided), avoided.problems], [["7010000>7ff0000"], []]);
+});
+
 test("beside Tailscale, a slice also avoids the mark that it masquerades", (t) => {
   const site = {
     multiWan: { wans: [], exits: [], rules: [] },
     slices: [3, 4, 8].map((number) => ({ number })),
     paths: [],
+    ipsec: [],
   };
   const avoided = avoidForeignRules(site, defaultClaim, [rule(0x8_0000, 0xff_0000)], new Allocator({}));
   t.deepEqual([moves(avoided), avoided.problems], [["40000>7ff0000", "80000>7fe0000"], []]);
