@@ -18,17 +18,26 @@ trap finish EXIT
 part() {
   "$@" 2>&1 | tee "$logs/part" && return
   status=1
-  grep -v '✔' "$logs/part" | tail -n 80 >>"$logs/details" || true
-  { echo "In the part: ${*:1:4}" && grep '✘' "$logs/part"; } >>"$logs/titles" || true
+  grep -av '✔' "$logs/part" | tail -n 80 >>"$logs/details" || true
+  { echo "In the part: ${*:1:4}" && grep -a '✘' "$logs/part"; } >>"$logs/titles" || true
+}
+
+# Waits for the part that runs in the background, and then treats it as any other.
+join_background() {
+  local ended=0
+  wait "$background" || ended=$?
+  background_part() { cat "$logs/background" && return $ended; }
+  part background_part
 }
 
 # These need no root, and wait for no network.
 quick=('test/'{unit,simulator,golden}'/*.test.ts')
 
 if [[ ${1:-} == quick ]]; then
-  npm run -s lint &
+  setsid npm run -s lint >"$logs/background" 2>&1 &
+  background=$!
   part ava "${quick[@]}"
-  wait $! || status=1
+  join_background
   exit $status
 fi
 
@@ -60,14 +69,11 @@ setsid nice -n 19 bash -c '
   [[ ! -w /proc/self/autogroup ]] || echo 19 >/proc/self/autogroup
   npm run -s lint
   linted=$?
-  ava --concurrency 1 --timeout 20m "$@" && exit $linted' bash "${untimed[@]}" >"$logs/untimed" 2>&1 &
+  ava --concurrency 1 --timeout 20m "$@" && exit $linted' bash "${untimed[@]}" >"$logs/background" 2>&1 &
 background=$!
 
 part ava --serial "${alone[@]}"
 part ava --concurrency 2 "${paired[@]}"
 part ava 'test/**/*.test.ts' '!test/long/**' "${alone[@]/#/!}" "${paired[@]/#/!}" "${untimed[@]/#/!}"
-ended=0
-wait $background || ended=$?
-lint_and_untimed() { cat "$logs/untimed" && return $ended; }
-part lint_and_untimed
+join_background
 exit $status
