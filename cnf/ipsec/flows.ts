@@ -61,11 +61,15 @@ export function internetGuests({ tunnels, facts }: Ipsec): { device: DeviceName;
   return policyBased[0] && subnets.length > 0 ? { device: policyBased[0].device, subnets } : undefined;
 }
 
-/**
- * The kinds of flow, in the order of their routing rules. The first leads to a site's subnet. The others lead to the
- * Internet: from certain subnets, from those with no tunnel to carry them, and from every LAN and attachment.
- */
-const flowKinds = ["toSubnet", "fromSubnets", "fromSubnetsRefused", "fromLans"] as const;
+/** In the order of their routing rules. All but the first lead to the Internet. */
+const flowKinds = [
+  "toSubnet",
+  "fromSubnets",
+  // The same, but its tunnel does not run.
+  "fromSubnetsRefused",
+  // From every LAN and attachment, whatever the source address.
+  "fromLans",
+] as const;
 export type FlowKind = (typeof flowKinds)[number];
 
 export function kindOf({ sources, device }: ProtectedFlow): FlowKind {

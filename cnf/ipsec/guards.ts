@@ -55,15 +55,17 @@ function allEnds(ipsec: Ipsec, roles: Roles): Ends[] {
   return [...(remote.length > 0 ? [{ local: [], remote }] : []), ...fullTunnels(ipsec, roles)];
 }
 
+/** A NAT rule must not hide that a packet was sent to a local subnet. */
+function withTranslated(match: Match, local: readonly Prefix[]): Match[] {
+  return local.length > 0 ? [match, { ...match, connection: "translated", asSent: true }] : [match];
+}
+
 /** The forwarded packets that should have come out of a tunnel. */
 export function clearArrivals(ipsec: Ipsec, roles: Roles): Match[] {
   const from = outsideDevices(roles);
-  return allEnds(ipsec, roles).map(({ local, devices, remote }) => ({
-    from,
-    to: devices,
-    sources: among(remote),
-    destinations: among(local),
-  }));
+  return allEnds(ipsec, roles).flatMap(({ local, devices, remote }) =>
+    withTranslated({ from, to: devices, sources: among(remote), destinations: among(local) }, local),
+  );
 }
 
 /** A tunnel for everything must leave the way to the site's other networks open, so it closes only the WANs. */
@@ -132,7 +134,9 @@ export function inputGuards(
   ];
   const dropped = allEnds(ipsec, roles)
     .filter(({ devices }) => !devices)
-    .map(({ local, remote }) => ({ sources: among(remote, ipsec.nextHops), destinations: among(local) }));
+    .flatMap(({ local, remote }) =>
+      withTranslated({ sources: among(remote, ipsec.nextHops), destinations: among(local) }, local),
+    );
   return [
     ...passed.map((match): FilterRule => ({
       match: { ...match, from },

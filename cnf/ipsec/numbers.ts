@@ -1,13 +1,36 @@
-import { firstInterfaceId, markWithin, type Claim, type Mark } from "../../native/net/claim.ts";
+import {
+  firstInterfaceId,
+  markWithin,
+  numberWithin,
+  packetMark,
+  type Claim,
+  type Mark,
+} from "../../native/net/claim.ts";
+import { limits } from "../../native/parsing/limits.ts";
 
 /** The mark of IKE and ESP packets, which must never be routed into a tunnel. No slice or path has this value. */
 export function outerMark(claim: Claim): Mark {
   return markWithin(claim.sliceMarkMask, 0x700);
 }
 
-/** The mark of a connection that has come out of a tunnel for the Internet. Only its answers carry it as packets. */
+/** Paths have these values too, but only as packet marks. */
+const firstCallMark = 0x400;
+
+/** The mark of a connection that has come out of a tunnel for the Internet, by the device with this number. */
+export function callMark(claim: Claim, deviceNumber: number): Mark {
+  return markWithin(claim.sliceMarkMask, firstCallMark + deviceNumber);
+}
+
+/** The mark of such a connection's answers. Pass it through `packetMark`. */
 export function answerMark(claim: Claim, isRouteBased: boolean): Mark {
   return markWithin(claim.sliceMarkMask, isRouteBased ? 0x702 : 0x701);
+}
+
+/** The packet mark of a connection's answers, if its mark is a call's. */
+export function answerMarkOfConnection(claim: Claim, connectionMark: number): Mark | undefined {
+  const deviceNumber = numberWithin(claim.sliceMarkMask, connectionMark) - firstCallMark;
+  if (deviceNumber < 0 || deviceNumber > limits.ipsecTunnels) return undefined;
+  return packetMark(claim, answerMark(claim, deviceNumber > 0));
 }
 
 /** Has the routes to the remote subnets. */
@@ -38,6 +61,10 @@ export function charonRouting(claim: Claim): { table: number; priority: number }
 /** 0 is the policy-based tunnels' device. */
 export function interfaceIdOf(deviceNumber: number): number {
   return firstInterfaceId + deviceNumber;
+}
+
+export function deviceNumberOf(interfaceId: number): number {
+  return interfaceId - firstInterfaceId;
 }
 
 /** That of strongSwan's own device. It leaves room for ESP in UDP on a link of 1500 bytes. */

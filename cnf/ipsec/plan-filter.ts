@@ -18,7 +18,6 @@ import {
 import { renderMatch } from "../match/render.ts";
 import { verdictMark, wanMark } from "../routing/numbers.ts";
 import { repeatedAddresses } from "../routing/overlaps.ts";
-import { markCalls } from "./answers.ts";
 import { internetGuests, outsideDevices } from "./flows.ts";
 import { among, clearArrivals, closedSubnets } from "./guards.ts";
 import type { Ipsec } from "./model.ts";
@@ -91,7 +90,7 @@ function arrivalChain(ipsec: Ipsec, claim: Claim): Chain {
     renderMatch({ from: [guests.device], sources: among(guests.subnets) }, nft`fib daddr type != local return`);
   return {
     name: nft`ipsec_arrive`,
-    rules: [setMark("meta", wanMark(claim, 0)), ...markCalls(ipsec, claim), ...(steered ?? []), nft`accept`],
+    rules: [setMark("meta", wanMark(claim, 0)), ...(steered ?? []), nft`accept`],
   };
 }
 

@@ -82,7 +82,8 @@ export function planUsersTunnelRoutes(ipsec: Ipsec, routes: UsersRouting["routes
  * Reverse-path checks are loose, as a peer's IKE may come from inside its own subnets, and the way back from a device may
  * be another tunnel's. Replies to a slice's apps, and to probes of a remote subnet, pass only with their marks.
  *
- * The kernel's loose check is strict on a device with no address. So it is off for such a tunnel, whose SAs check sources.
+ * The kernel's loose check is strict on a device with no address. So it is off for such a tunnel. ESP in the kernel
+ * skips it anyway.
  */
 function planSettings({ flows, devices }: Ipsec, { roles, network }: IpsecContext): HostSetting[] {
   if (flows.length + devices.length === 0) return [];

@@ -83,6 +83,7 @@ const ruleOrder = {
   sliceFromHost: 100,
   sliceClosed: 390,
   /** IPsec's remote subnets outrank all but the slices. This host still reaches a next hop inside one. */
+  ipsecAnswersToSubnets: 393,
   ipsecNextHops: 394,
   ipsecOwn: 395,
   ipsecForwarded: 396,

@@ -184,6 +184,11 @@ export function testIpsecRouting(esp) {
     const clearText = await watchWans(site);
     const answers = [await connect(peer.lan.host, virtual, 6443), await connect(peer.lan.host, virtual, 8000)];
     t.deepEqual([answers, await clearText()], [[site.addresses.cluster, peer.lan.address], []]);
+
+    const { internet, address } = site.wan("net1");
+    await internet.ip(`route add ${virtual} via ${address}`);
+    t.is(await connect(internet, virtual, 8000), undefined, "a WAN's neighbour calls in clear text");
+    await internet.ip(`route delete ${virtual}`);
   });
 
   test("IPsec: a default route by vti_ADDRESS takes the LAN's traffic, and leaves this host's", async (t) => {
@@ -201,6 +206,23 @@ export function testIpsecRouting(esp) {
     t.deepEqual([isAnswered, await clearText()], [true, []], "this host answers in the tunnel");
   });
 
+  test("IPsec: beside a connection for the Internet, a site's subnet gets this host's answers, and explain names it", async (t) => {
+    const annex = await startPeer(site.wan("net1").internet, "annex", 4);
+    await loadPeer(annex);
+    await link([
+      tunnelTo(annex, { connections: [lanConnection(annex, { remote_subnet: "0.0.0.0/0" })] }),
+      tunnelTo(peer),
+    ]);
+    await untilTunnel(site, annex, { state: "up" }, 60_000);
+    for (const { name, lan } of [peer, annex]) {
+      t.true(await pings(lan.host, site.addresses.lan));
+      await until(`explain to name ${name}`, async () => {
+        const { steps } = await site.get(`/v1/explain?source=${site.lan.address}&destination=${lan.address}`);
+        return steps.at(-1) === `IpsecSite/${name} encrypts it.`;
+      });
+    }
+  });
+
   test("IPsec: the answers to a route-based peer that no route leads back to never take a WAN", async (t) => {
     const connections = [lanConnection(peer, { local_subnet: "0.0.0.0/0", remote_subnet: "0.0.0.0/0" })];
     await link([tunnelTo(peer, { type: "VTI-based", connections })]);
@@ -209,6 +231,51 @@ export function testIpsecRouting(esp) {
     await Promise.all([site.lan.address, site.addresses.lan].map((to) => pings(peer.lan.host, to, ...markerFlags)));
     t.not((await answers.finish()).length, 0);
     t.deepEqual(await clearText(), []);
+  });
+
+  test("IPsec: a peer that may use any source cannot pose as a host on the LAN", async (t) => {
+    const [posed, elsewhere] = ["192.168.10.77", "172.21.0.77"];
+    const connections = [lanConnection(peer, { remote_subnet: "0.0.0.0/0" })];
+    await link([tunnelTo(peer, { connections })], { child: { local_ts: "0.0.0.0/0" } });
+    const arrivals = await watchDevice(site.lan.host, "eth0", site.addresses.lan, `icmp and dst ${site.lan.address}`);
+    for (const source of [posed, elsewhere]) {
+      await peer.host.ip(`address add ${source}/32 dev lo`);
+      await pings(peer.host, site.lan.address, "-I", source);
+      await peer.host.ip(`address delete ${source}/32 dev lo`);
+    }
+    const sources = (await arrivals.finish()).map(({ source }) => source);
+    t.deepEqual([sources.includes(posed), sources.includes(elsewhere)], [false, true]);
+  });
+
+  inKernel("IPsec: of two route-based peers, each gets only its own answers, also those from a third", async (t) => {
+    const [depot, shop] = await Promise.all(
+      [2, 3].map((index) => startPeer(site.wan("net1").internet, `peer${index}`, index)),
+    );
+    const anyToAny = {
+      type: "VTI-based",
+      connections: [lanConnection(peer, { local_subnet: "0.0.0.0/0", remote_subnet: "0.0.0.0/0" })],
+    };
+    await Promise.all([loadPeer(depot), loadPeer(shop, { child: { remote_ts: peer.subnet } })]);
+    await link(
+      [
+        tunnelTo(peer, anyToAny),
+        sdewan("CNFRoute", "all", { dst: "0.0.0.0/0", dev: `vti_${peer.address}` }),
+        tunnelTo(depot, anyToAny),
+        tunnelTo(shop, { connections: [lanConnection(shop, { local_subnet: peer.subnet })] }),
+      ],
+      { child: { local_ts: "172.20.0.0/23,172.20.2.0/24", remote_ts: `${siteLan},${shop.subnet}` } },
+    );
+    for (const other of [depot, shop]) await untilTunnel(site, other, { state: "up" }, 60_000);
+    await afterPass(site);
+    t.true(await pings(peer.lan.host, shop.lan.address));
+
+    const sent = async () =>
+      JSON.parse(await site.pod.run("ip", "-j", "-s", "link", "show", `vti_${peer.address}`))[0].stats64.tx.bytes;
+    const before = await sent();
+    const answers = await watchDevice(site.lan.host, "eth0", site.addresses.lan, `dst ${depot.lan.address}`);
+    await pings(depot.lan.host, site.lan.address, "-s", "1000");
+    t.not((await answers.finish()).length, 0);
+    t.true((await sent()) - before < 1000);
   });
 
   test("IPsec: a subnet with its own tunnel for the Internet never takes a default route into another", async (t) => {

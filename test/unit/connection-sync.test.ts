@@ -98,6 +98,18 @@ test("a reset for a tied end inside a slice has that slice's mark", (t) => {
   t.like(server, { isTied: true, mark: 0x3_0000 });
 });
 
+test("a caller from an IPsec tunnel for the Internet gets its reset in that tunnel", (t) => {
+  const marksOf = (mark) => {
+    const entry = connection("172.20.0.10", "192.168.10.1", { mark });
+    const [{ near, far }] = endsOf({ entry, isClientTied: false, isServerTied: true }, defaultClaim);
+    return [near.mark, far.mark];
+  };
+  t.deepEqual([0x0400_0000, 0x0500_0000].map(marksOf), [
+    [0x0701_0000, 0],
+    [0x0702_0000, 0],
+  ]);
+});
+
 const records = [
   { type: "begin" },
   { type: "shared", entry: connection("fd00::1", "fd00::2", { mark: 0xf800_0100, zone: 7 }) },

@@ -3,7 +3,7 @@ import { coverageOf } from "../../../cnf/ipsec/agreed.ts";
 import { flowOf, internetGuests, isTunnelDevice, remoteSubnetsOf } from "../../../cnf/ipsec/flows.ts";
 import type { IpsecChild, IpsecTunnel } from "../../../cnf/ipsec/model.ts";
 import { matches } from "../../../cnf/match/evaluate.ts";
-import { contains, familyOf, isWithin, type Address } from "../../../native/net/address.ts";
+import { contains, familyOf, isWithin, lengthOf, type Address } from "../../../native/net/address.ts";
 import type { Explanation } from "../../status/types.ts";
 import type { Trace } from "./trace.ts";
 
@@ -12,6 +12,22 @@ function takesSource({ id }: IpsecTunnel, child: IpsecChild, source: Address, tr
   if (child.local.length > 0) return child.local.some(({ subnet }) => contains(subnet, source));
   const { localAddress, virtualAddresses = [] } = trace.parts.site.ipsec.facts.tunnels.get(id) ?? {};
   return source === localAddress || virtualAddresses.includes(source);
+}
+
+/** The tunnels on the packet's device that have a connection for it, with the narrowest remote subnet first. */
+function fittingTunnels(source: Address, trace: Trace): IpsecTunnel[] {
+  const { to, destination } = trace.packet;
+  const { tunnels, facts } = trace.parts.site.ipsec;
+  return tunnels
+    .filter(({ device }) => device === to)
+    .flatMap((tunnel) =>
+      tunnel.children
+        .filter((child) => takesSource(tunnel, child, source, trace))
+        .flatMap((child) => remoteSubnetsOf(tunnel, child, facts))
+        .flatMap((subnet) => (contains(subnet, destination) ? { tunnel, length: lengthOf(subnet) } : [])),
+    )
+    .sort((one, other) => other.length - one.length)
+    .map(({ tunnel }) => tunnel);
 }
 
 /** Whether the packet is from a peer that uses this site's WANs. Policies steer no other packet from a tunnel. */
@@ -33,24 +49,21 @@ export function intoIpsec(trace: Trace): Explanation | undefined {
   );
   if (nat?.address) trace.addStep(`${nat.reason} gives it the source ${nat.address}.`);
   const source = nat?.address ?? packet.source;
-  const tunnel = ipsec.tunnels.find(
-    (one) =>
-      one.device === packet.to &&
-      one.children.some(
-        (child) =>
-          isWithin(remoteSubnetsOf(one, child, ipsec.facts), packet.destination) &&
-          takesSource(one, child, source, trace),
-      ),
-  );
+  const hasSa = ({ id }: IpsecTunnel): boolean =>
+    (ipsec.facts.tunnels.get(id)?.agreed ?? []).some(
+      ({ local, remote }) => coverageOf(local)(source) && coverageOf(remote)(packet.destination),
+    );
+  const fitting = fittingTunnels(source, trace);
+  const tunnel = fitting.find(hasSa) ?? fitting[0];
   if (!tunnel)
     return trace.end(
       "dropped",
       `No connection has ${source} in its local subnets and ${packet.destination} in its remote ones.`,
     );
   const { object } = tunnel.subject;
-  const agreed = ipsec.facts.tunnels.get(tunnel.id)?.agreed;
-  if (!agreed) return trace.end("dropped", `${object} is down, and nothing leaves in clear text. The status says why.`);
-  return agreed.some(({ local, remote }) => coverageOf(local)(source) && coverageOf(remote)(packet.destination))
+  if (!ipsec.facts.tunnels.has(tunnel.id))
+    return trace.end("dropped", `${object} is down, and nothing leaves in clear text. The status says why.`);
+  return hasSa(tunnel)
     ? trace.end("ipsec", `${object} encrypts it.`)
     : trace.end("dropped", `${object} has no SA from ${source} to ${packet.destination}. The status has its subnets.`);
 }

@@ -1,4 +1,5 @@
 // The two ends of a tied TCP connection, and how a packet reaches each.
+import { answerMarkOfConnection } from "../../../cnf/ipsec/numbers.ts";
 import { packetMark, type Claim } from "../../../native/net/claim.ts";
 import { isTunnelDeviceName } from "../../../native/net/device-name.ts";
 import { ownPrefixesOf } from "../../../native/net/network.ts";
@@ -33,18 +34,26 @@ export interface Ends {
   far: End;
 }
 
+interface RoutingMarks {
+  tied: number;
+  free: number;
+  /** Only for a client that has called by an IPsec tunnel for the Internet. */
+  caller?: number;
+}
+
 /** The marks of a few connections serve thousands. */
-const routingMarks = new WeakMap<Claim, Map<number, { tied: number; free: number }>>();
+const routingMarks = new WeakMap<Claim, Map<number, RoutingMarks>>();
 
 /** A tied end is on a WAN or in the cluster. The other is in the connection's slice, if it has one. */
-function routingMarksOf(claim: Claim, connectionMark: number): { tied: number; free: number } {
-  const known = routingMarks.get(claim) ?? new Map<number, { tied: number; free: number }>();
+function routingMarksOf(claim: Claim, connectionMark: number): RoutingMarks {
+  const known = routingMarks.get(claim) ?? new Map<number, RoutingMarks>();
   routingMarks.set(claim, known);
   const ours = connectionMark & (claim.wanMarkMask | claim.sliceMarkMask);
   let marks = known.get(ours);
   if (!marks) {
     const tied = packetMark(claim, { value: (ours & claim.wanMarkMask) >>> 0, mask: claim.wanMarkMask }).value;
-    marks = { tied, free: sliceMarkOfConnection(claim, ours)?.value ?? tied };
+    const caller = answerMarkOfConnection(claim, ours)?.value;
+    marks = { tied, free: sliceMarkOfConnection(claim, ours)?.value ?? tied, caller };
     known.set(ours, marks);
   }
   return marks;
@@ -55,7 +64,7 @@ export function endsOf(
   { entry, isClientTied, isServerTied }: Omit<TiedConnection, "canFinish">,
   claim: Claim,
 ): [Ends, Ends] {
-  const { tied, free } = routingMarksOf(claim, entry.mark);
+  const { tied, free, caller } = routingMarksOf(claim, entry.mark);
   // An end in the slice's zone is inside the slice, tied or not. Unmarked, its reset could enter another slice.
   const markOf = ({ zone }: Tuple, isTied: boolean): number =>
     isTied && (zone === 0 || zone > limits.slices) ? tied : free;
@@ -63,7 +72,7 @@ export function endsOf(
     tuple: entry.original,
     isClient: true,
     isTied: isClientTied,
-    mark: markOf(entry.original, isClientTied),
+    mark: caller ?? markOf(entry.original, isClientTied),
   };
   const server = { tuple: entry.reply, isClient: false, isTied: isServerTied, mark: markOf(entry.reply, isServerTied) };
   return [
