@@ -94,8 +94,10 @@ test("a shortage of descriptors changes no verdict of probes that each need a so
   await sleep(2000);
   limitFiles(site, 1024);
   await site.until("it tells of it", hasProblem("descriptors-exhausted"));
-  const { wans } = await site.until("both are probed", ({ wans }) => wans.every(({ unprobed }) => !unprobed));
-  t.deepEqual([wans[0].state, wans[1].state, wans[1].tracker.turn > before], ["offline", "online", true]);
+  const resumed = await site.until("both are probed", ({ wans }) => wans.every(({ unprobed }) => !unprobed));
+  const { turn } = resumed.wans[1].tracker;
+  const { wans } = await site.until("another round has ended", ({ wans }) => wans[1].tracker.turn > turn);
+  t.deepEqual([wans[0].state, wans[1].state, turn >= before], ["offline", "online", true]);
   t.notRegex(site.daemon.output.slice(logged), /net1 is online|net2 is offline/);
 });
 
