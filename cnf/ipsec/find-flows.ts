@@ -164,7 +164,7 @@ class FlowFinder {
 
   /** A subnet that stands for the Internet is taken only with `takesWide`, and only from the local subnets. */
   add(owner: Owner, remote: Prefix[], local: Prefix[], takesWide: boolean): void {
-    const { clusterNetworks, resolvers } = this.surroundings;
+    const { clusterNetworks } = this.surroundings;
     const holes = [...this.inside, ...clusterNetworks, ...local.filter((subnet) => !remote.includes(subnet))];
     for (const family of distinct(remote.map(familyOf))) {
       const ofFamily = (prefixes: Prefix[]): Prefix[] => prefixes.filter((prefix) => familyOf(prefix) === family);
@@ -174,13 +174,17 @@ class FlowFinder {
         const routed = this.routedInside.filter((other) => other !== subnet);
         this.push({ ...owner, subnet, ownAddress }, [...holes, ...routed]);
       }
-      const named = ofFamily(local).flatMap((one) => (isWide(one) ? [] : without(one, this.uplinkAddresses)));
-      // The LANs may use a pod's resolver too, and the pod's own queries come from an uplink's address.
-      const cluster = clusterNetworks.filter((range) => !resolvers.includes(range));
-      for (const subnet of takesWide ? ofFamily(remote).filter(isWide) : [])
-        for (const sources of [named, ofFamily(local).filter(isWide)])
-          if (sources.length > 0) this.push({ ...owner, subnet, sources }, cluster);
+      if (takesWide) for (const subnet of ofFamily(remote).filter(isWide)) this.addWide(owner, subnet, ofFamily(local));
     }
+  }
+
+  private addWide(owner: Owner, subnet: Prefix, local: Prefix[]): void {
+    const { clusterNetworks, resolvers } = this.surroundings;
+    const named = local.flatMap((one) => (isWide(one) ? [] : without(one, this.uplinkAddresses)));
+    // The LANs may use a pod's resolver too, and the pod's own queries come from an uplink's address.
+    const cluster = clusterNetworks.filter((range) => !resolvers.includes(range));
+    for (const sources of [named, local.filter(isWide)])
+      if (sources.length > 0) this.push({ ...owner, subnet, sources }, cluster);
   }
 
   private push(stated: Omit<ProtectedFlow, "destinations">, holes: readonly Prefix[]): void {
