@@ -72,7 +72,8 @@ Gateway::PollSet Gateway::Wait() {
   for (Slot slot = 0; slot < kSlots; slot++) {
     Path* const path = paths_[slot].get();
     if (path == nullptr) continue;
-    fds[2 + 2 * slot] = {path->tunnel.fd(), static_cast<short>(POLLIN | (path->tunnel.send_queue().is_full() ? POLLOUT : 0)), 0};
+    const int socket_events = (path->tunnel.is_started() ? POLLIN : 0) | (path->tunnel.send_queue().is_full() ? POLLOUT : 0);
+    fds[2 + 2 * slot] = {path->tunnel.fd(), static_cast<short>(socket_events), 0};
     fds[3 + 2 * slot] = {path->device.fd(), POLLIN, 0};
     deadline = std::min(deadline, path->tunnel.deadline());
   }

@@ -55,10 +55,11 @@ void Tunnel::HandleCommand(Command command, CommandBody body) {
       while (!body.empty()) sources_.subnets.push_back({body.Take32(), body.Take32()});
       return;
     case Command::kDial:
+      is_started_ = true;
       control_filter_.Dial(body.Take64());
       return socket_.ResetSourcePort();
     case Command::kListen: {
-      is_server_ = true;
+      is_server_ = is_started_ = true;
       control_filter_.Listen(body.Take(ControlFilter::kSecretBytes).first<ControlFilter::kSecretBytes>());
       const View replay_id = body.Take(8);
       if (!control_auth_.SetAnswerKey(body.TakeRest(), replay_id)) {

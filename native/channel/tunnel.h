@@ -25,6 +25,9 @@ class Tunnel {
   Tunnel(Slot slot, UdpSocket socket, DaemonLink& daemon) : slot_(slot), socket_(std::move(socket)), daemon_(daemon) {}
 
   int fd() const { return socket_.fd(); }
+  // The socket is not read before kListen or kDial, which follow the keys. A packet that came earlier would be taken
+  // for one under a wrong key.
+  bool is_started() const { return is_started_; }
   SendQueue& send_queue() { return send_queue_; }
   const AllowedSources& sources() const { return sources_; }
   bool has_send_key() const { return send_key_id_ && keys_[*send_key_id_]; }
@@ -58,7 +61,7 @@ class Tunnel {
   const Slot slot_;
   UdpSocket socket_;
   DaemonLink& daemon_;
-  bool is_server_ = false;
+  bool is_server_ = false, is_started_ = false;
   AllowedSources sources_;
   ControlAuth control_auth_;
   ControlFilter control_filter_;
