@@ -30,6 +30,7 @@ import {
   peersOf,
   remoteSubnetsOf,
 } from "./flows.ts";
+import { ipv6Bypasses } from "./ipv6-bypass.ts";
 import type { InnerRoute, Ipsec, IpsecChild, IpsecFacts, IpsecTunnel, ProtectedFlow } from "./model.ts";
 import type { ResolvedTunnels } from "./resolve.ts";
 import { isWide } from "./selectors.ts";
@@ -45,6 +46,7 @@ export interface Surroundings {
   usersRoutes: UsersRouting["routes"];
   nextHops: readonly Address[];
   forwardsIpv6: boolean;
+  hasIpv6Wan: boolean;
 }
 
 type Owner = Pick<ProtectedFlow, "object" | "device">;
@@ -253,6 +255,9 @@ export function withFlows(
     }
   }
   addRefused(finder, resolved);
+  const subjects = [...wanted.map(({ subject }) => subject), ...routes.map(({ origin }) => origin)];
+  if (surroundings.hasIpv6Wan)
+    finder.problems.push(...ipv6Bypasses(finder.flows, subjects, surroundings.roles, surroundings.network));
   const { flows, leftOut } = finder;
   const peers = wanted.flatMap((tunnel) => peersOf(tunnel, facts));
   const nextHops = distinct(surroundings.nextHops).filter(

@@ -1,6 +1,6 @@
 import type { Problem } from "../../native/errors/problem.ts";
 import { familyOf, hostOf, parseAddress, type Address } from "../../native/net/address.ts";
-import { isTunnelDeviceName, type DeviceName } from "../../native/net/device-name.ts";
+import { isTunnelDeviceName, kernelIpsecDevice, type DeviceName } from "../../native/net/device-name.ts";
 import { isNeighbour } from "../../native/net/network.ts";
 import { didYouMean } from "../../native/parsing/near-miss.ts";
 import { problemAt, type FieldPath, type Origin } from "../../native/parsing/origin.ts";
@@ -27,6 +27,9 @@ export class DeviceFinder {
     private readonly ipsec: Tunnels,
   ) {
     this.names = new Map([...deviceNames(inventory)].filter(([, device]) => !isTunnelDeviceName(device)));
+    // The policy-based tunnels go by one name, wherever ESP runs.
+    const shared = ipsec.tunnels.find(({ isRouteBased }) => !isRouteBased)?.device;
+    if (shared) this.names.set(kernelIpsecDevice, shared);
   }
 
   /**
@@ -72,13 +75,17 @@ export class DeviceFinder {
     if ((this.isOffline && (name.startsWith("#") || name === "eth0")) || this.lookUp(name)) return [];
     const message = peerInName(name)
       ? `${name} is the device of a VTI-based IPsec tunnel, and none with that peer is accepted here. Add one, or mend it.`
-      : `no device or annotated network here matches ${name}.${didYouMean(name, [...this.names.keys()])}`;
+      : `no device or annotated network here matches ${name}.${this.hintFor(name)}`;
     return [problemAt("reference-unknown", origin, ["spec", ...path], message)];
   }
 
   /** A name that may be an IPsec tunnel's gives a device that does not exist, so that its routes refuse. */
   find(name: string, { origin }: Spec<unknown>, path: FieldPath): DeviceName | undefined {
-    this.reader.problems.push(...this.faultsOf(name, origin, path));
+    const { problems } = this.reader;
+    // The reader has told of it if it looked for a better version of the resource.
+    const isNew = ({ object, message }: Problem): boolean =>
+      !problems.some((told) => told.object === object && told.message === message);
+    problems.push(...this.faultsOf(name, origin, path).filter(isNew));
     const mayBeTunnel = peerInName(name) !== undefined || (/^#[\d:]/.test(name) && awaitsVirtual(this.ipsec));
     return this.lookUp(name) ?? (mayBeTunnel ? absentDevice : undefined);
   }
@@ -92,6 +99,13 @@ export class DeviceFinder {
         .map(hostOf)
         .find((address) => familyOf(address) === 4)
     );
+  }
+
+  private hintFor(name: string): string {
+    const meansIpsec = name.startsWith("ipsec") || this.ipsec.tunnels.some((tunnel) => tunnel.name === name);
+    return meansIpsec
+      ? ` The device of the policy-based IPsec tunnels is ${kernelIpsecDevice}, and that of a route-based one vti_ADDRESS.`
+      : didYouMean(name, [...this.names.keys()]);
   }
 
   private holderOf(address: Address): DeviceName | undefined {

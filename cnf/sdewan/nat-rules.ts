@@ -73,15 +73,23 @@ function translate(
   });
 }
 
+/** The field that names a CNFNAT's device, and that name. */
+function deviceOf(fields: z.infer<typeof schemas.nat>): { key: "src" | "dest"; name?: string } {
+  const key = fields.target === "DNAT" ? "src" : "dest";
+  return { key, name: fields[key] === "#source" ? `#${singleAddress(fields.src_dip) ?? "source"}` : fields[key] };
+}
+
 function addDeviceNat(firewall: UserFirewall, { reader, finder, derived, managed, outside }: FirewallContext): void {
   const mainDevice = finder.lookUp("#default");
   const hasClusterNetwork = mainDevice !== undefined && !managed.includes(mainDevice);
   const lists = { destinationNat: [] as NatRule[][], sourceNat: [] as NatRule[][] };
-  for (const spec of derived.joinNats(reader.read(natSpecs))) {
-    const { target, index, proto, src_dip } = spec.fields;
-    const key = target === "DNAT" ? "src" : "dest";
-    const written = spec.fields[key];
-    const name = written === "#source" ? `#${singleAddress(src_dip) ?? "source"}` : written;
+  const written = reader.read(natSpecs, undefined, (fields, origin) => {
+    const { key, name } = deviceOf(fields);
+    return name === undefined ? [] : finder.faultsOf(name, origin, [key]);
+  });
+  for (const spec of derived.joinNats(written)) {
+    const { target, index, proto } = spec.fields;
+    const { key, name } = deviceOf(spec.fields);
     const device = name === undefined ? undefined : finder.find(name, spec, [key]);
     if (name === undefined && key === "dest")
       reader.report("value-invalid", spec, [key], `${target} needs the device that packets leave by.`);

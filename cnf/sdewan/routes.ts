@@ -61,10 +61,15 @@ export function readRoutes(
 ): UsersRouting["routes"] {
   const routes = new Map<string, UsersRouting["routes"][number]>();
   const closed: UsersRouting["routes"] = [];
-  const written = reader.read(routeSpecs, (bad, former) => {
-    closed.push(...closedRouteOf(bad, former, finder));
-    return former;
-  });
+  const written = reader.read(
+    routeSpecs,
+    (bad, former) => {
+      closed.push(...closedRouteOf(bad, former, finder));
+      return former;
+    },
+    // An edit that leads into a tunnel must close its destination, also before the tunnel is there.
+    ({ dev }, origin) => (finder.mayBeIpsec(dev) ? [] : finder.faultsOf(dev, origin, ["dev"])),
+  );
   for (const spec of derived.joinRoutes(written)) {
     const { dst, gw: via, dev, table } = spec.fields;
     const device = finder.find(dev, spec, ["dev"]) ?? (finder.mayBeIpsec(dev) ? absentDevice : undefined);

@@ -1,5 +1,6 @@
 import type { ProblemCode } from "../../native/errors/problem.ts";
 import { NoAnswer } from "../api/no-answer.ts";
+import { identityProblems } from "../ipsec/identities.ts";
 import type { DoctorContext } from "./context.ts";
 import { findingsOf, fromProblem, type Finding } from "./finding.ts";
 
@@ -35,6 +36,7 @@ const covered: ProblemCode[] = [
 
 /** The problems that no other check covers: the daemon's or, if it does not answer, those found in the inputs. */
 export function otherProblems({ status, site, inputs }: DoctorContext): Finding[] {
-  const problems = status?.problems ?? site?.problems ?? inputs?.problems ?? [];
+  const ofSite = site && [...site.problems, ...identityProblems(site.ipsec.tunnels)];
+  const problems = status?.problems ?? ofSite ?? inputs?.problems ?? [];
   return problems.filter(({ code }) => !covered.includes(code)).map(fromProblem);
 }

@@ -139,6 +139,17 @@ const remediesByCause: { code: ProblemCode; words: RegExp; remedy: string }[] = 
     remedy: "Set that WAN's uploadKbps, give the slice a ceiling, or remove fastLane.",
   },
   {
+    code: "ipsec-limited",
+    words: /^This host has no address in /,
+    remedy:
+      "Correct that local_subnet. If it is meant, load the modules esp4 and xfrm_interface, and restart the daemon.",
+  },
+  {
+    code: "ipsec-failed",
+    words: /^The tunnel cannot run: /,
+    remedy: "Change or remove one of the two resources, as the message says.",
+  },
+  {
     code: "device-missing",
     words: /It comes with an IPsec tunnel/,
     remedy: "Bring up the IPsec tunnel to that site, or correct the CNFHubSite's hubip or devicepip.",

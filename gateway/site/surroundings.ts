@@ -22,15 +22,16 @@ export function ipsecSurroundings(
 ): Surroundings {
   const nextHops = [...wans.map(({ nextHop }) => nextHop), ...network.defaultRoutes.map(({ via }) => via)];
   const resolvers = clusterResolvers.map((address) => prefixFrom(address));
+  const hasIpv6Wan = forwardedFamilies(wans, network).includes(6);
   return {
     roles,
     network,
     clusterNetworks: [...clusterNetworks, ...resolvers],
     resolvers,
     usersRoutes: usersRouting.routes,
+    hasIpv6Wan,
     // Offline, as in `check`, there is no loopback device to ask.
-    forwardsIpv6:
-      forwardedFamilies(wans, network).includes(6) || network.devices.get(loopback)?.forwards.includes(6) !== false,
+    forwardsIpv6: hasIpv6Wan || network.devices.get(loopback)?.forwards.includes(6) !== false,
     nextHops: nextHops.filter((hop) => hop !== undefined),
   };
 }

@@ -12,7 +12,7 @@ import type { IpsecStatus, IpsecTunnelStatus } from "./types.ts";
 
 const mostListed = 20;
 const userSpaceLimits =
-  "it has no transport mode, no start on demand and no overlapping subnets, always sends ESP inside UDP, and is slower";
+  "it has no transport mode, no start on demand and no tunnel that overlaps a route-based one, always sends ESP inside UDP, and is slower";
 
 export interface ObservedIpsec {
   runner: IpsecRunner;

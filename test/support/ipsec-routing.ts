@@ -84,6 +84,15 @@ export function testIpsecRouting(esp) {
   test("IPsec: a policy-based tunnel carries both ways past a policy and a zone, clamped and shaped", async (t) => {
     await link([
       tunnelTo(peer),
+      sdewan("CNFNAT", "web", {
+        target: "DNAT",
+        src: "ipsec_slg",
+        proto: "tcp",
+        src_dip: site.addresses.lan,
+        src_dport: 8080,
+        dest_ip: site.lan.address,
+        dest_port: port,
+      }),
       sdewan("Mwan3Rule", "steal", { dest_ip: peer.subnet, policy: "unreachable" }),
       sdewan("FirewallZone", "wan", { network: ["net1", "net2"], input: "DROP", forward: "REJECT", masq: "1" }),
       sdewan("FirewallRule", "closed", { src: "wan", dest: "*", proto: "tcp", dest_port: 7001, target: "REJECT" }),
@@ -96,6 +105,7 @@ export function testIpsecRouting(esp) {
     t.true((await syns.finish())[0].bytes.includes(mss1360));
     t.is(await connect(site.pod, peer.lan.address, port), site.addresses.lan);
     t.is(await connect(peer.lan.host, site.lan.address, port), peer.lan.address);
+    t.is(await connect(peer.lan.host, site.addresses.lan, 8080), peer.lan.address);
     await serve(site.lan.host, 7001);
     t.is(await connect(peer.lan.host, site.lan.address, 7001), undefined);
     t.true(await pings(peer.lan.host, site.addresses.lan, ...markerFlags));
@@ -111,6 +121,9 @@ export function testIpsecRouting(esp) {
     t.like(await site.get(`/v1/explain?source=${site.lan.address}&destination=${peer.lan.address}`), {
       outcome: "ipsec",
     });
+    const called = (address) => site.get(`/v1/explain?source=${peer.lan.address}&destination=${address}`);
+    t.like(await called(site.lan.address), { outcome: "routed" });
+    t.regex((await called(site.addresses.cluster)).steps.at(-1), /^No IPsec tunnel that is up has/);
     t.true((await site.get("/v1/plan")).inSync);
   });
 

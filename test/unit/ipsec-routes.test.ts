@@ -5,9 +5,9 @@ import { flowOf } from "../../cnf/ipsec/flows.ts";
 import { healthOf } from "../../gateway/daemon/health.ts";
 import { planSite } from "../../gateway/site/plan.ts";
 import { contains, lengthOf } from "../../native/net/address.ts";
-import { everything, resolve } from "../support/ipsec-offline.ts";
+import { everything, resolve, stored } from "../support/ipsec-offline.ts";
 import { ipsecSite } from "../support/ipsec-resources.ts";
-import { sdewan } from "../support/offline.ts";
+import { networkWith, sdewan } from "../support/offline.ts";
 
 const guests = "192.168.11.128/25";
 const peer = (number) => `198.18.0.${number}`;
@@ -123,4 +123,39 @@ test("the narrowest subnet gets an address, whatever is left out of the wider on
     }),
     { numRuns: 40 },
   );
+});
+
+test("a LAN whose IPv6 passes its tunnel for the Internet gets a warning", (t) => {
+  const more = { net1: ["192.0.2.2/29", "2001:db8::2/64"], net3: ["192.168.11.1/24", "fd00:11::1/64"] };
+  const network = networkWith(more, [{ family: 6, device: "net1", via: "fe80::1", metric: 10 }]);
+  const told = (...ends) => resolve(t, [policyBased("guests", 2, ...ends)], { network }).told.join();
+  t.deepEqual(resolve(t, [policyBased("guests", 2, guests, "0.0.0.0/0")], { more }).told, [], "with no IPv6 WAN");
+  t.regex(told(guests, "0.0.0.0/0"), /^ipsec-overlap .*net3 only over IPv4, so that of fd00:11::\/64 leaves by a WAN/);
+  t.is(told(`${guests}, fd00:11::/64`, "0.0.0.0/0, ::/0"), "");
+  t.is(told(guests, "172.20.0.0/16"), "");
+});
+
+test("a NAT rule names the policy-based tunnels alike wherever ESP runs, and a typo keeps it and a route", (t) => {
+  const tunnel = policyBased("office", 2, guests, "172.20.0.0/16");
+  const naming = (name) => [
+    tunnel,
+    sdewan("CNFNAT", "web", { target: "DNAT", src: name, proto: "tcp", src_dport: 8080, dest_ip: "192.168.11.10" }),
+    sdewan("CNFRoute", "more", { dst: "172.21.0.0/16", dev: name }),
+  ];
+  const outcome = (site) => [
+    site.firewall.destinationNat.find(({ reason }) => reason === "CNFNAT/web")?.match.from,
+    flowOf(site.ipsec, "192.168.11.200", "172.21.0.1")?.device,
+  ];
+  for (const [esp, device] of Object.entries({ kernel: "ipsec_slg", userspace: "ipsec0" })) {
+    const good = resolve(t, naming("ipsec_slg"), { esp });
+    t.deepEqual(outcome(good), [[device], device]);
+    const edited = resolve(t, naming("office"), { esp, memory: stored(good) });
+    t.deepEqual(outcome(edited), [[device], device]);
+    const hints = edited.told.filter((text) =>
+      /^reference-unknown .* is ipsec_slg, .*last good version stays/.test(text),
+    );
+    t.is(hints.length, 2);
+  }
+  const never = resolve(t, naming("office"));
+  t.deepEqual([...outcome(never), never.told.length], [undefined, undefined, 2]);
 });

@@ -10,7 +10,7 @@ import { type RouteAnswer } from "../../../native/netlink/route-lookup.ts";
 import { describeRate } from "../../status/lines.ts";
 import type { Explanation } from "../../status/types.ts";
 import { refuseOverBudget } from "./budget.ts";
-import { intoIpsec, isFromIpsecGuest, refuseForIpsec } from "./ipsec.ts";
+import { intoIpsec, isFromIpsecGuest, refuseForIpsec, refuseFromIpsec } from "./ipsec.ts";
 import { leaveToMainTable, markOnArrival, passExitGuard, steer } from "./policy.ts";
 import { deliver, serviceCalled, toService } from "./services.ts";
 import { fromTunnel, intoTunnel, refuse } from "./slices.ts";
@@ -104,6 +104,8 @@ export async function explain(parts: ExplainParts, question: Question): Promise<
     trace.addStep("This gateway is the standby, and runs no tunnel. Ask the active one for what happens now.");
   if (packet.from && isTunnelDeviceName(packet.from)) return fromTunnel(trace);
   trace.addStep(packet.from ? `It arrives on ${packet.from}.` : "It is this host's own, and rules do not steer that.");
+  const undelivered = refuseFromIpsec(trace);
+  if (undelivered) return undelivered;
   const named = serviceCalled(trace);
   if (named) return toService(trace, named);
   if (packet.from) {

@@ -36,6 +36,25 @@ export function isFromIpsecGuest({ packet, parts }: Trace): boolean {
   return guests !== undefined && guests.device === packet.from && isWithin(guests.subnets, packet.source);
 }
 
+/** Whether one of the tunnel's SAs joins these addresses. */
+function hasSa({ id }: IpsecTunnel, here: Address, there: Address, { parts }: Trace): boolean {
+  const agreed = parts.site.ipsec.facts.tunnels.get(id)?.agreed ?? [];
+  return agreed.some(({ local, remote }) => coverageOf(local)(here) && coverageOf(remote)(there));
+}
+
+/** Ends the trace of a packet that is said to come out of a tunnel, if no SA could bring it. */
+export function refuseFromIpsec(trace: Trace): Explanation | undefined {
+  const { from, source, destination } = trace.packet;
+  const { ipsec } = trace.parts.site;
+  if (!isTunnelDevice(from, ipsec)) return undefined;
+  if (ipsec.tunnels.some((tunnel) => tunnel.device === from && hasSa(tunnel, destination, source, trace)))
+    return undefined;
+  return trace.end(
+    "dropped",
+    `No IPsec tunnel that is up has ${source} in its remote subnets and ${destination} in its local ones. The status has their states and subnets.`,
+  );
+}
+
 /** Ends the trace of a packet that is routed to a tunnel's device. Returns undefined for any other. */
 export function intoIpsec(trace: Trace): Explanation | undefined {
   const { packet } = trace;
@@ -49,12 +68,9 @@ export function intoIpsec(trace: Trace): Explanation | undefined {
   );
   if (nat?.address) trace.addStep(`${nat.reason} gives it the source ${nat.address}.`);
   const source = nat?.address ?? packet.source;
-  const hasSa = ({ id }: IpsecTunnel): boolean =>
-    (ipsec.facts.tunnels.get(id)?.agreed ?? []).some(
-      ({ local, remote }) => coverageOf(local)(source) && coverageOf(remote)(packet.destination),
-    );
+  const carries = (one: IpsecTunnel): boolean => hasSa(one, source, packet.destination, trace);
   const fitting = fittingTunnels(source, trace);
-  const tunnel = fitting.find(hasSa) ?? fitting[0];
+  const tunnel = fitting.find(carries) ?? fitting[0];
   if (!tunnel)
     return trace.end(
       "dropped",
@@ -63,7 +79,7 @@ export function intoIpsec(trace: Trace): Explanation | undefined {
   const { object } = tunnel.subject;
   if (!ipsec.facts.tunnels.has(tunnel.id))
     return trace.end("dropped", `${object} is down, and nothing leaves in clear text. The status says why.`);
-  return hasSa(tunnel)
+  return carries(tunnel)
     ? trace.end("ipsec", `${object} encrypts it.`)
     : trace.end("dropped", `${object} has no SA from ${source} to ${packet.destination}. The status has its subnets.`);
 }
