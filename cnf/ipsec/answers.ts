@@ -90,6 +90,8 @@ function guardChain(open: OpenTunnels["devices"], ipsec: Ipsec, claim: Claim): C
     rules: rules(
       nft`${markBits("ct", claim.sliceMarkMask)} . oifname ${setOf(ways)} return`,
       ...(closed.length > 0 ? renderMatch({ to, destinations: among(closed) }, nft`return`) : []),
+      // An XFRM interface sends the packet through this hook again, with the WAN's device, before it is encrypted.
+      ...(ipsec.facts.esp === "kernel" ? [nft`rt ipsec exists return`] : []),
       nft`ct state untracked oifname ${devices(to)} return`,
       nft`drop`,
     ),
