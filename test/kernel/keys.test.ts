@@ -3,6 +3,7 @@ import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { untilPings } from "../../deploy/lab/traffic.ts";
+import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { keysOf, newKeys, untilKeysChanged } from "../support/keys.ts";
 import { afterPass, codes, editResources, hasProblem, tunnelsOf, stoppedSites } from "../support/lab.ts";
@@ -38,7 +39,7 @@ test("two sides change keys one after the other under traffic, with a Secret mis
   await afterPass(alpha);
   t.is(keysOf(await alpha.status()), "up old,up old", "both paths stay up while the peer lacks the new keys");
   t.deepEqual(processes(), before);
-  t.true(isStored());
+  await until("the old keys to be on the disk", isStored);
 
   const seen = (await alpha.get("/v1/events")).events.length;
   keys.giveTo(bravo);
@@ -50,7 +51,7 @@ test("two sides change keys one after the other under traffic, with a Secret mis
     .flatMap(({ message }) => /^path (\d) .* is down/.exec(message)?.[1] ?? []);
   t.deepEqual([...new Set(falls)], ["1", "0"], "the last path changes first");
   t.false(processes().some((pid) => before.includes(pid)));
-  t.false(isStored());
+  await until("the old keys to leave the disk", () => !isStored());
   for (const site of [alpha, bravo]) t.like(await site.status(), { problems: [], gateways: [{ failovers: 0 }] });
 });
 

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { Capture } from "../../deploy/lab/capture.ts";
 import { beacon } from "../../deploy/lab/internet.ts";
 import { connect, serve } from "../../deploy/lab/traffic.ts";
+import { until } from "../../deploy/lab/until.ts";
 import { codes, hasProblem } from "../support/lab.ts";
 import { parseMetrics, valuesOf } from "../support/metrics.ts";
 import test from "../support/serial.ts";
@@ -22,7 +23,8 @@ test("connections live through a handover and a death, and the one that returns 
   t.deepEqual(await holders(twins), [0]);
   t.like(await second.status(), { ready: true, ha: { role: "standby" }, gateways: [{ state: "standby" }] });
   const keyLine = secretFiles(site).pkiPrivateKeyFile.split("\n")[5];
-  t.true(readFileSync(join(second.files.state, "keys.json"), "utf8").includes(keyLine), "the standby has the keys");
+  const keysFile = join(second.files.state, "keys.json");
+  await until("the standby to store the keys", () => readFileSync(keysFile, "utf8").includes(keyLine));
   const copied = Buffer.concat((await link.stop()).map(({ bytes }) => bytes));
   t.true(copied.length > 3000 && !copied.includes(keyLine) && !copied.includes("red-alpha"), "and they were encrypted");
 
