@@ -142,7 +142,8 @@ test("as net-admin, the image's WireGuard and strongSwan bring up tunnels, and a
   ];
   await site.install({ pairSecret: "green", purpose: "edge", objects, security: { profile: "net-admin" } });
   const pod = await cluster.untilPod(gatewayPod);
-  const areUp = ({ gateways, ipsec }) => gateways[0]?.state === "up" && ipsec?.tunnels[0]?.state === "up";
+  // The slice has no apps, so the gateway as a whole is degraded.
+  const areUp = ({ gateways, ipsec }) => gateways[0]?.paths[0]?.state === "up" && ipsec?.tunnels[0]?.state === "up";
   t.regex((await untilStatus(pod, "both tunnels are up", areUp)).gateways[0].paths[0].engine, /^wireguard-/);
   const callPeer = () => cluster.exec(pod, "busybox", "nc", "-w", "1", peer.lan.address, "7000");
   await until("the peer to see the virtual address", async () => (await callPeer()).trim() === "172.22.0.7");

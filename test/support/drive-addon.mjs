@@ -8,7 +8,8 @@ import { createRequire } from "node:module";
 import process from "node:process";
 import { setImmediate as nextTurn } from "node:timers/promises";
 
-const { Socket, createTun, disableOffloads, ...unknown } = createRequire(import.meta.url)(process.argv[2]);
+const addon = createRequire(import.meta.url)(process.argv[2]);
+const { Socket, createTun, disableOffloads, attachTun, memoryFile, socketPair, sendDescriptors, ...unknown } = addon;
 assert.deepEqual(unknown, {});
 const methods = Object.getOwnPropertyNames(Socket.prototype).filter((name) => name !== "constructor");
 const [udp, tcp] = [
@@ -63,6 +64,12 @@ async function rightly() {
   disableOffloads("fifteen-letters");
   assert.throws(() => disableOffloads("absent"), { errno: 19 });
   assert.throws(() => createTun("sixteen--letters"), { errno: 22 });
+
+  const sent = [attachTun("fifteen-letters").descriptor, memoryFile()];
+  const pair = socketPair();
+  sendDescriptors(pair[0], ...sent);
+  assert.throws(() => sendDescriptors(pair[0], sent[0], -1), { errno: 9 });
+  for (const descriptor of [...sent, ...pair]) closeSync(descriptor);
 }
 
 function wrongly() {
@@ -97,6 +104,8 @@ function wrongly() {
   for (const value of odd) {
     assert.throws(() => createTun(value === "read" ? "a/b" : value));
     assert.throws(() => disableOffloads(value));
+    assert.throws(() => attachTun(value === "read" || value === "" ? "a/b" : value));
+    assert.throws(() => sendDescriptors(-1, value, value));
     for (const name of methods) assert.throws(() => Socket.prototype[name].call(value));
   }
   assert.throws(() => Socket(...udp));
