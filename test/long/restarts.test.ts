@@ -10,7 +10,7 @@ import { endings, killOpenVpns, sendMarked, shaped } from "../support/faults.ts"
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { differencesFrom, driftOf, settledSnapshot } from "../support/kernel-state.ts";
 import { holdableNft } from "../support/holdable-nft.ts";
-import { editResources, oneSite, processesOfGateway, tunnelsOf, stoppedSites } from "../support/lab.ts";
+import { editResources, engine, oneSite, processesOfGateway, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { addSettings, pathsOf } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
 import { watchForClearText } from "../support/wire.ts";
@@ -153,7 +153,9 @@ test("OpenVPN is killed ten times running at both ends, and then the server is a
   await Promise.all([alpha, bravo].map(killTenTimes));
   await untilSliceCarries(sites);
   const delaysMs = [...alpha.daemon.output.matchAll(/"delayMs":(\d+)/g)].map(([, delayMs]) => Number(delayMs));
-  t.deepEqual([delaysMs.length, Math.min(...delaysMs), Math.max(...delaysMs)], [20, 100, 1000]);
+  t.deepEqual([Math.min(...delaysMs), Math.max(...delaysMs)], engine === "builtin" ? [10, 100] : [100, 1000]);
+  // The built-in engine's one process may be killed before its second path has been opened again.
+  t.true(delaysMs.length >= 10 * processesOfGateway && delaysMs.length <= 20, `${delaysMs.length} restarts`);
 
   const [{ port }] = pathsOf(await alpha.status());
   await endings["kill -9 of all"](alpha.daemon);
