@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { pings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { setMultipath } from "../support/classes.ts";
+import { udpFlow } from "../support/flows.ts";
 import { hasProblem, setQos, stoppedSites } from "../support/lab.ts";
 import { startMultipath } from "../support/multipath.ts";
 import test from "../support/serial.ts";
@@ -28,6 +29,10 @@ test("copies that only the peer asks for get the shared ceiling, and its broken 
     console.log([...actions, ...["u32", "absent"].map((kind) => hasClassifier(socket, kind))].join());`;
   const answers = await bravo.pod.run(process.execPath, "--import=tsx", "--input-type=module", "--eval", probes);
   t.is(answers.trim(), "true,false,true,false", "what doctor asks the kernel");
+
+  // Only a path that carries more than probes uses the IFB.
+  const load = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 5, bytes: 1000 });
+  await load.flows();
 
   // Another kind of device takes the name, so that the IFB cannot be made again.
   bravo.daemon.signal("SIGSTOP");

@@ -152,8 +152,13 @@ testOnce("a standby takes the active gateway's numbers and its verdict on a WAN"
   await afterPass(first);
   await second.start();
   await twins.untilSettled();
+  // The last rule follows each host's own default route.
   const rulesOf = ({ pod }) =>
-    pod.run("sh", "-c", "ip rule | grep fwmark.*lookup | grep -v ^210[5-7]; nft list chain inet slicegate steer_new");
+    pod.run(
+      "sh",
+      "-c",
+      "ip rule | grep fwmark.*lookup | grep -v -e ^210[5-7] -e ^32765; nft list chain inet slicegate steer_new",
+    );
   t.is(await rulesOf(second), await rulesOf(first));
 
   await site.wan("net1").dropSilently();
