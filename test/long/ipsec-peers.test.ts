@@ -48,7 +48,8 @@ async function rekeyUnderLoad(t, site, office) {
     const idOf = (sa) => (what === "ike" ? sa.id : sa.children.at(-1)?.id);
     await office.swan.swanctl("--rekey", `--${what}`, what === "ike" ? "site" : "lan");
     await office.swan.untilSas("a new SA", (sas) => sas.length === 1 && idOf(sas[0]) > idOf(before));
-    t.true(await transfersWhole(site.lan.host, office.lan));
+    // A longer burst would overflow the socket of a peer in user space, which loses pings with no rekeying too.
+    t.true(await transfersWhole(site.lan.host, office.lan, 50_000));
     await Promise.all([stream.flows(), bulk.flows()]);
   }
   t.is((await stream.stop()).lost, 0);
