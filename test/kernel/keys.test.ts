@@ -6,7 +6,7 @@ import { untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { keysOf, newKeys, untilKeysChanged } from "../support/keys.ts";
-import { afterPass, codes, editResources, hasProblem, tunnelsOf, stoppedSites } from "../support/lab.ts";
+import { afterPass, engine, codes, editResources, hasProblem, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { addSettings, keepOnePort, secretsFile } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
 import { decodeFiles, dialStockServer, encodeFiles, secretFiles, startStockServer } from "../support/stock-openvpn.ts";
@@ -50,7 +50,8 @@ test("two sides change keys one after the other under traffic, with a Secret mis
     .slice(seen)
     .flatMap(({ message }) => /^path (\d) .* is down/.exec(message)?.[1] ?? []);
   t.deepEqual([...new Set(falls)], ["1", "0"], "the last path changes first");
-  t.false(processes().some((pid) => before.includes(pid)));
+  const hasKeptProcess = processes().some((pid) => before.includes(pid));
+  t.is(hasKeptProcess, engine === "builtin", "only the built-in engine changes paths within its process");
   await until("the old keys to leave the disk", () => !isStored());
   for (const site of [alpha, bravo]) t.like(await site.status(), { problems: [], gateways: [{ failovers: 0 }] });
 });
