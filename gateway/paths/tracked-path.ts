@@ -20,6 +20,11 @@ import type { Uplink, Uplinks } from "./uplinks.ts";
 
 /** How much later than the other end one end may find a new tunnel up. */
 const upSkewMs = 300;
+/**
+ * A trial of a full-size packet waits until both ends have had the path up for this long. A stall stops the answers to
+ * the other end's probes too, and an end that has not found the path up makes no trial and names no cause.
+ */
+const beforeTrialMs = 2 * upSkewMs;
 /** How long a new tunnel's first answers may take. Enough for a satellite link. */
 const firstAnswersMs = 3000;
 
@@ -48,6 +53,7 @@ export class TrackedPath {
   /** The underlay that the verdicts on its loss and MTU are about. */
   private judgedUnderlay: string | undefined;
   private goodAtPeerMs = -Infinity;
+  private bothUpSinceMs: number | undefined;
 
   constructor(readonly watch: PathWatch) {}
 
@@ -125,6 +131,8 @@ export class TrackedPath {
     if (this.path.pairing.protocol !== "tcp") return;
     const { upSinceMs, roundTripMs } = watch.liveness;
     stallCheck.review(watch.isConnected ? watch.connectedMs : undefined, roundTripMs, nowMs);
+    this.bothUpSinceMs = this.isUp ? (this.bothUpSinceMs ?? nowMs) : undefined;
+    if (nowMs - (this.bothUpSinceMs ?? Infinity) < Math.min(beforeTrialMs, watch.options.returnAfterMs / 2)) return;
     if (upSinceMs === undefined || !isSpare || !watch.liveness.isReturning(nowMs)) return;
     stallCheck.begin(this.underlay(uplinks), upSinceMs, (onAnswer) => watch.sendFullSize(onAnswer), nowMs);
   }

@@ -46,6 +46,9 @@ test("a path that drops large packets is left, and costs the gateway no MTU", as
 
 test("a TCP path that stalls on large packets gets no traffic back, and its WAN is named", async (t) => {
   const { alpha, bravo } = await stoppedSites(t, ["--protocol", "tcp"]);
+  // The server then finds the path up first, and its trial must not stall the tunnel before the client has too.
+  addSettings(bravo, { paths: { probeIntervalMs: 100 } });
+  addSettings(alpha, quickProbes);
   await startSites(alpha, bravo);
   await untilSettled([alpha, bravo]);
   await bravo.wan("net1").narrow(1300);
