@@ -144,7 +144,7 @@ export class Daemon {
     this.controlSocket = new SocketFile(store.folder, (socket) => this.control.accept(socket));
     const duty = new Duty(firstInputs.settings.ha ? "standby" : "active");
     const onRepair = (entry: PlanEntry): void => {
-      if (entry.kind !== "route" || !this.state.mayHaveLostRoutes) repairs.note(entry);
+      if (entry.kind !== "route" || !this.networkWatch.mayHaveLostRoutes()) repairs.note(entry);
     };
     this.kernel = new SiteKernel(store.host, onRepair);
     this.state = new SiteState(firstInputs, options, store, this.kernel);

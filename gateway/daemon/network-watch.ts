@@ -2,6 +2,7 @@ import { runWrites } from "../../native/converge/comparison.ts";
 import { KernelWatch } from "../../native/converge/kernel-watch.ts";
 import type { Claim } from "../../native/net/claim.ts";
 import { isTunnelDeviceName } from "../../native/net/device-name.ts";
+import type { Device } from "../../native/net/network.ts";
 import { expectedFailure } from "../../native/process/descriptors.ts";
 import { Alarm } from "../../native/timers/alarm.ts";
 import { Loop } from "../../native/timers/loop.ts";
@@ -39,17 +40,39 @@ export class NetworkWatch {
   private pausedUntilMs = 0;
   private readonly pause = new Alarm(() => this.loop.request());
 
+  /** How many addresses have gone, and how many of those went before the last good audit began. */
+  private readonly lostAddresses = { seen: 0, audited: 0 };
+
   constructor(private readonly parts: NetworkWatchParts) {}
+
+  /**
+   * The kernel drops a device's routes with its last address, as in a handover, and that is no damage. It sends the
+   * address's event first, so this is true for every route that was found missing for that reason.
+   */
+  mayHaveLostRoutes(): boolean {
+    this.events?.catchUp();
+    return this.lostAddresses.seen > this.lostAddresses.audited;
+  }
+
+  /** Call this before an audit, and what it returns once that has written all of its plan. */
+  beginAudit(): () => void {
+    const { seen } = this.lostAddresses;
+    return () => (this.lostAddresses.audited = seen);
+  }
 
   start(): void {
     const { state, kernel, steerer, repairs } = this.parts;
     this.events = new KernelWatch(state.inputs.claim, {
       writer: kernel.socket,
       onNetwork: (deviceIndex) => this.onChange(deviceIndex),
+      onAddressGone: (deviceIndex) => {
+        const device = this.deviceAt(deviceIndex);
+        if (device && !isTunnelDeviceName(device.name)) this.lostAddresses.seen++;
+      },
       isRenewal: (deviceIndex, prefix) =>
-        [...state.network.devices.values()]
-          .find(({ index }) => index === deviceIndex)
-          ?.addresses.some((address) => address.shared === "held" && address.prefix === prefix) === true,
+        this.deviceAt(deviceIndex)?.addresses.some(
+          (address) => address.shared === "held" && address.prefix === prefix,
+        ) === true,
       onCommit: () => steerer.onCommit(),
       onTouched: (kind) => repairs.report(kind),
     });
@@ -67,9 +90,13 @@ export class NetworkWatch {
     return this.loop.stop();
   }
 
+  private deviceAt(deviceIndex: number | undefined): Device | undefined {
+    return [...this.parts.state.network.devices.values()].find(({ index }) => index === deviceIndex);
+  }
+
   private onChange(deviceIndex: number | undefined): void {
     this.changedDevices.add(deviceIndex);
-    const device = [...this.parts.state.network.devices.values()].find(({ index }) => index === deviceIndex);
+    const device = this.deviceAt(deviceIndex);
     if (device && isTunnelDeviceName(device.name)) this.pause.ringBy(this.pausedUntilMs);
     else this.loop.request();
   }

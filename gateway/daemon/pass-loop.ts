@@ -78,13 +78,14 @@ export class PassLoop {
   }
 
   private async run(): Promise<void> {
-    const { repairs, steerer } = this.parts;
+    const { state, repairs, steerer, networkWatch } = this.parts;
     await yieldToSteering(this.parts);
     const startMs = performance.now();
     const { lastFinalChange } = this;
     let isAudit = this.isAuditDue || repairs.hasReports;
     this.isAuditDue = false;
     if (isAudit) clearTimeout(this.nextAudit);
+    const endAudit = networkWatch.beginAudit();
     await repairs.during(async () => {
       try {
         isAudit = await runPass(this.parts, isAudit, (problems) => {
@@ -94,6 +95,7 @@ export class PassLoop {
         this.reportFailure(expectedFailure(error));
       }
     });
+    state.shown = state.resolved;
     this.durations = withDuration(this.durations, (performance.now() - startMs) / 1000);
     this.count++;
     if (isAudit) this.audits++;
@@ -101,6 +103,7 @@ export class PassLoop {
     this.parts.onPassed();
     const hasFailed = steerer.failures.length > 0 || this.problems.some(({ code }) => code === "kernel-refused");
     this.isAuditDue ||= hasFailed;
+    if (isAudit && !hasFailed) endAudit();
     if (isAudit || hasFailed) {
       clearTimeout(this.nextAudit);
       this.nextAudit = setTimeout(() => this.request(), hasFailed ? Math.max(retryMs, repairs.retryDelayMs) : resyncMs);

@@ -136,6 +136,7 @@ export async function runPass(
     // The first site is steered only after all of these writes. Steering starts every tunnel, and forwarding, which
     // waits for the disk, would come on only after that work.
     if (state.applied) state.applied = site;
+    state.shown = site;
     // This must end before the pass removes the routes and rules that these flows still use.
     unflushed.push(...staleFlows.flatMap(flushFlows));
   });

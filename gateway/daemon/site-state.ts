@@ -14,12 +14,6 @@ import { listInnerRoutes } from "./inner-routes.ts";
 import type { SiteKernel } from "./kernel.ts";
 import { recoverFromKernel } from "./recovery.ts";
 
-const lostRoutesMs = 2000;
-
-function heldShared({ devices }: Network): number {
-  return [...devices.values()].flatMap(({ addresses }) => addresses.filter(({ shared }) => shared === "held")).length;
-}
-
 /** What the daemon's loops share: the inputs, the network, and the site at each stage of a pass. */
 export class SiteState {
   /** The last inputs that could be read whole. */
@@ -30,13 +24,17 @@ export class SiteState {
   resolved: Site;
   /** The last site whose filter is in the kernel. It lags behind `resolved` during a pass, and while nft fails. */
   applied: Site | undefined;
+  /**
+   * What the status describes. A pass's site comes here once its filter is in the kernel, or once the pass has failed.
+   * Any earlier, the status would lack a gateway that still carries traffic.
+   */
+  shown: Site;
   /** The inputs and the site of the last finished pass. Reports describe these, and not inputs that have come since. */
   finished: { inputs: Inputs; site: Site } | undefined;
   /** On a standby: the active gateway's numbers, which go before its own. */
   partnerNumbers: Allocations = {};
   /** What strongSwan has now. A change needs a pass. */
   ipsecFacts: IpsecFacts = noIpsecFacts;
-  private sharedLostMs = -Infinity;
   private cache = new ResultCache();
   private foreignRules: ForeignRule[] | undefined;
   /** They are read again whenever the network has been. */
@@ -53,16 +51,7 @@ export class SiteState {
     this.inputs = firstInputs;
     this.network = kernel.network(firstInputs.settings.ha?.addresses);
     this.resolved = this.resolve();
-  }
-
-  /** A shared address has just gone. The kernel drops a device's routes with its last address, and that is no damage. */
-  get mayHaveLostRoutes(): boolean {
-    return performance.now() - this.sharedLostMs < lostRoutesMs;
-  }
-
-  /** Call this when shared addresses are about to go, or have gone and the network has not been read since. */
-  expectLostRoutes(): void {
-    this.sharedLostMs = performance.now();
+    this.shown = this.resolved;
   }
 
   /** Takes new inputs, or only the problems of incomplete ones. Returns whether anything is new. */
@@ -73,9 +62,7 @@ export class SiteState {
   }
 
   readNetwork(): Network {
-    const before = heldShared(this.network);
     this.network = this.kernel.network(this.inputs.settings.ha?.addresses);
-    if (heldShared(this.network) < before) this.expectLostRoutes();
     return this.network;
   }
 

@@ -56,10 +56,10 @@ export class StatusReader {
     return {
       ...status,
       slices: withIsolatedCounts(
-        withRefusedCounts(withMeteredCounts(status.slices, state.resolved), state.resolved),
-        state.resolved,
+        withRefusedCounts(withMeteredCounts(status.slices, state.shown), state.shown),
+        state.shown,
       ),
-      queues: queueStatuses(state.resolved, status.lines, state.network, kernel.socket),
+      queues: queueStatuses(state.shown, status.lines, state.network, kernel.socket),
       devices: deviceStatuses(status, state.network, kernel.socket),
     };
   }
@@ -79,7 +79,7 @@ export class StatusReader {
 
   private withoutCounters(gateways: Observed["gateways"] = this.parts.steerer.paths.gatewayStates()): Status {
     const { state, kernel, steerer, tunnels, channel, passes, readiness, apiClients, problemSources } = this.parts;
-    const { resolved: site, network } = state;
+    const { shown: site, network } = state;
     return buildStatus({
       site,
       network,

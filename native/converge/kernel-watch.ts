@@ -29,6 +29,7 @@ const NFNLGRP_NFTABLES = 7;
 const NFT_MSG_NEWGEN = 0xa0f;
 const NFT_MSG_DELTABLE = 0xa02;
 const RTM_NEWADDR: number = MessageType.NEWADDR;
+const RTM_DELADDR: number = MessageType.DELADDR;
 const RTM_NEWNETCONF = 80;
 const RTM_DELNETCONF = 81;
 const deviceEvents: number[] = [MessageType.NEWLINK, MessageType.DELLINK, MessageType.NEWADDR, MessageType.DELADDR];
@@ -43,6 +44,8 @@ export interface KernelListener {
   writer: NetlinkSocket;
   /** This device or one of its addresses changed. Without an index a default route or a rule for our marks did, or events were lost. */
   onNetwork(deviceIndex?: number): void;
+  /** An address of this device has gone. `onNetwork` follows. */
+  onAddressGone(deviceIndex: number): void;
   /** Whether an event that adds this address only renews it, and so changes nothing. */
   isRenewal(deviceIndex: number, prefix: Prefix): boolean;
   /** Some nftables transaction, perhaps ours, has just taken effect. */
@@ -61,6 +64,8 @@ export class KernelWatch {
   private readonly routing = new NetlinkSocket(protocols.route);
   private readonly netfilter = new NetlinkSocket(protocols.netfilter);
   private readonly commits = new CommitCounter(() => this.listener.onTouched("chain"));
+  /** Reads the waiting events of devices, addresses and routing now. */
+  readonly catchUp: () => void;
   /** Of the transaction whose events are coming. */
   private touchesOurTable = false;
 
@@ -69,7 +74,7 @@ export class KernelWatch {
     private readonly listener: KernelListener,
   ) {
     this.routing.filter(routeEventFilter(claim));
-    this.routing.subscribe(
+    this.catchUp = this.routing.subscribe(
       Object.values(groups),
       ({ type, port, data }) => port !== listener.writer.port && this.hearRouting(type, data),
       () => listener.onNetwork(),
@@ -97,6 +102,7 @@ export class KernelWatch {
     const { listener, claim } = this;
     const added = type === RTM_NEWADDR ? [parseAddressMessage(data)].flat() : [];
     if (added.some(({ index, address }) => listener.isRenewal(index, address.prefix))) return;
+    if (type === RTM_DELADDR) listener.onAddressGone(getU32(data.subarray(4, 8)));
     if (deviceEvents.includes(type)) listener.onNetwork(getU32(data.subarray(4, 8)));
     else if (routeEvents.includes(type)) {
       if (isMainDefault(data) && !hasProtocol(data, claim.routeProtocol)) listener.onNetwork();

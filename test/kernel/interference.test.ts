@@ -77,6 +77,21 @@ testOnce(
   },
 );
 
+testOnce("routes that went with an address return with no repair event, and later damage gets one", async (t) => {
+  const { site, fresh } = await startedSite(t);
+  // The daemon is held, so that it never reads the network without the address.
+  site.daemon.signal("SIGSTOP");
+  await site.pod.ip(...["delete", "add"].map((verb) => `address ${verb} ${site.wan("net1").address}/29 dev net1`));
+  t.notRegex(await site.pod.run("ip", "route", "show", "table", "21001"), /dev net1/);
+  site.daemon.signal("SIGCONT");
+  t.deepEqual(await differencesFrom(fresh, site.pod), []);
+  await afterPass(site);
+  t.deepEqual(await repairsOf(site), []);
+
+  await site.pod.ip("route delete unreachable default table 21002");
+  await until("the repair", async () => (await repairsOf(site)).length > 0, deadlineMs);
+});
+
 testOnce(
   "a program that keeps undoing the work gets a growing back-off and a problem, and other repairs do not wait",
   async (t) => {

@@ -7,6 +7,7 @@ import { writeWhole } from "../../deploy/lab/site.ts";
 import { connect, pings, serve, untilPings } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { advertise } from "../support/advert.ts";
+import { holdableNft } from "../support/holdable-nft.ts";
 import { afterPass, codes, oneSite, readDocuments, stoppedSites, writeDocuments } from "../support/lab.ts";
 import { openFlow, serveMirror } from "../support/multi-wan.ts";
 import { sdewan } from "../support/offline.ts";
@@ -193,4 +194,18 @@ test("from the boot guard until the daemon runs, a forwarding host forwards noth
   await untilPings(bravo.lan.host, beacon.ipv4);
   t.regex(await guard(), /nothing is changed/);
   t.true(await pings(bravo.lan.host, beacon.ipv4));
+});
+
+test("the status lists a removed gateway for as long as it carries traffic", async (t) => {
+  const { alpha, bravo } = await stoppedSites(t);
+  const nft = holdableNft(alpha);
+  await Promise.all([alpha.start([], nft.wrapper), bravo.start()]);
+  await untilPings(bravo.app.host, alpha.app.address);
+  await afterPass(alpha);
+  await nft.holdAfter(() => rmSync(join(alpha.files.resources, "red.yaml")));
+  t.true(await pings(bravo.app.host, alpha.app.address));
+  t.is((await alpha.status()).gateways.length, 1);
+  nft.release();
+  await alpha.until("the gateway has gone", ({ gateways }) => gateways.length === 0);
+  t.false(await pings(bravo.app.host, alpha.app.address));
 });

@@ -264,8 +264,7 @@ export class Membership {
   }
 
   private applyDuty(): Promise<void> {
-    const { state, steerer } = this.parts;
-    state.expectLostRoutes();
+    const { steerer } = this.parts;
     steerer.paths.announce();
     const steered = steerer.audit();
     this.tellElection();
