@@ -143,6 +143,10 @@ test("the local exporter comes first, then the nearest, and a dead site leaves t
   await client.untilAnswered(name, 80, "west");
   await Promise.all(cloud.uplinks.map((uplink) => uplink.delay(0)));
   await setWans(west, "dropSilently");
+  // The cloud may be the nearer again before west is found dead.
+  await until("west to be found dead", async () =>
+    (await serviceAt(east, "orders.retail")).sites.some((site) => site.name === "west" && site.state === "down"),
+  );
   await client.untilAnswered(name, 80, "cloud");
   t.like((await serviceAt(east, "orders.retail")).sites, [
     { name: "cloud", active: true },

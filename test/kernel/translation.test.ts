@@ -8,6 +8,7 @@ import { addNetwork } from "../support/cni.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { afterPass, codes, hasProblem, stoppedSites } from "../support/lab.ts";
 import { addSettings, untilCarriedBy } from "../support/paths.ts";
+import { untilActive } from "../support/plain-host.ts";
 import test from "../support/serial.ts";
 import { detachSlice, serveNames, withClusterDns } from "../support/services.ts";
 import { addSlice } from "../support/slices.ts";
@@ -72,7 +73,10 @@ test("TCP and UDP pass both ways with one end translated, in the slice's class a
   await untilCarriedBy(bravo, "net2");
   for (const flow of [...streams, ...datagrams]) await flow.flows();
   t.like(await Promise.all([...streams, ...datagrams].map((flow) => flow.stop())), [{ whole: true }, { whole: true }]);
+  // The plan is compared below, and differs from the kernel while a WAN's failure or return is being written.
+  await untilActive(bravo, "net2");
   await bravo.wan("net1").restore();
+  await untilActive(bravo, "net1");
   t.deepEqual(await watch.finish(), []);
 
   await Promise.all([serve(bravo.node.host, 8080), serve(alpha.app.host, 5432)]);
@@ -162,7 +166,7 @@ test("an exposed name is followed when it changes, kept while DNS is away, and c
   await bravo.until("the name does not resolve", hasProblem("name-unresolved"));
   await bravo.daemon.stop();
   await bravo.start([], withClusterDns(bravo));
-  await bravo.untilGatewaysUp();
+  await untilPaired(alpha, bravo);
   t.is(await answers(), newWeb);
 
   dns.change({});
@@ -290,7 +294,7 @@ test("a slice that can carry nothing is not healthy, until its printed network i
   addSettings(bravo, { lans: ["net9"] });
   await bravo.start();
   t.deepEqual(codes(await bravo.untilGatewaysUp()), []);
-  await serve(alpha.app.host, 80);
+  await Promise.all([untilPaired(alpha, bravo), serve(alpha.app.host, 80)]);
   t.is(await connect(app, alpha.app.address, 80), "10.1.16.16");
 });
 

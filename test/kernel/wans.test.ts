@@ -236,6 +236,9 @@ test("each address family has its own next hop and fails over", async (t) => {
   await leavesBy(1);
   await site.wan("net1").dropSilently();
   await leavesBy(2);
+  await site.until("net1 is offline in both families", ({ wans }) =>
+    wans.every(({ device, state }) => device !== "net1" || state === "offline"),
+  );
   await afterPass(site);
   t.like(await site.get("/v1/plan"), { inSync: true });
 });

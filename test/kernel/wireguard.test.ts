@@ -54,7 +54,10 @@ test("two sites pair by WireGuard, fail over, change keys, restart, refuse a wro
     for (const pid of children)
       t.like(processStatus(pid), { Uid: "65534\t65534\t65534\t65534", CapPrm: "0000000000001000", NoNewPrivs: "1" });
     const { files } = await gather(bravo, [...bravo.inputFlags, "--state-dir", bravo.files.state]);
-    const stored = readFileSync(join(bravo.files.state, "keys.json"), "utf8");
+    const stored = await until("the new key to be stored", () => {
+      const text = readFileSync(join(bravo.files.state, "keys.json"), "utf8");
+      return text.includes(privateKey) && text;
+    });
     t.deepEqual(leaksIn({ ...files, log: bravo.daemon.output, stored }, [privateKey]), ["stored"]);
 
     await bravo.daemon.stop("SIGKILL");

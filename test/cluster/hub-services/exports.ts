@@ -15,7 +15,7 @@ import {
   serviceOf,
   untilGone,
 } from "../../support/exports.ts";
-import { afterPass, codes, hasProblem } from "../../support/lab.ts";
+import { afterPass, codes } from "../../support/lab.ts";
 import test from "../../support/serial.ts";
 import { labelsOfExport, workerExport } from "../../support/service-controller.ts";
 import {
@@ -136,7 +136,10 @@ test("the export that upstream's operator left is taken over, and another's of t
 
 test("an export with no port is kept from upstream's workers, which cannot read it", async (t) => {
   await exportService("bare", { clusterIP: "None" });
-  const { problems } = await bravo.until("it is not on the hub", hasProblem("export-refused"));
+  // The export itself is refused with the same code, if its watch is ahead of the Services'.
+  const { problems } = await bravo.until("it is not on the hub", (status) =>
+    status.problems.some(({ code, object }) => code === "export-refused" && object === "Service/bare"),
+  );
   t.like(problems, [{ object: "Service/bare", namespace: "retail" }]);
   await t.throwsAsync(api.get(onHub("bare")), { message: /NotFound/ });
   await api.delete(exportOf("bare"));

@@ -154,6 +154,8 @@ test("an export with no Service, of an ExternalName, or outside the slice's name
     serviceOf("stranger", { ports: [http] }, "other"),
     ...refused,
   );
+  // Services and exports come by different watches, so this export may lack its Service for a moment.
+  await untilCondition(alpha, "outside", "Valid", "False InvalidServiceType");
   const reasons = refused.map(
     async (one) => conditionsOf(await alpha.api.until("its conditions", one, ({ status }) => status)).Valid,
   );

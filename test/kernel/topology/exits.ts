@@ -24,7 +24,7 @@ test("a policy sends the Internet through a peer's exit, which refuses what is p
       policies[0].members.some(({ wan, percent }) => wan === name && percent === 100),
     );
   await Promise.all([east, west].map((site) => untilUses(site, "red/cloud")));
-  await afterPass(east);
+  await Promise.all([east, west].map(afterPass));
   const exit = (await cloud.until("it is on net1", ({ wans }) => wans[0].active)) && cloud.wan("net1").address;
   await Promise.all(
     ["100.64.0.1", "169.254.7.7", "172.31.0.1"].map((address) => internet.ip(`address add ${address}/32 dev lo`)),

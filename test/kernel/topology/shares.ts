@@ -79,6 +79,9 @@ test("a LAN is carried as it is to peers that list it under routes, and an edit 
     routes: { cloud: [cloudLan], west: ["172.20.0.0/16", "172.21.0.0/16"] },
   });
   await untilPings(east.app.host, "172.21.0.10");
+  const restarted = () => processes().map((pids, index) => pids.filter((pid) => !before[index].includes(pid)).length);
+  // The servers restart in turn, and the new subnet is reached while the second one's path still drains.
+  if (engine !== "builtin") await until("both of east's servers to restart", () => restarted()[1] >= 2);
   await untilPaired(east, west);
   t.deepEqual(
     await tryCalls(t, east, {
@@ -89,8 +92,7 @@ test("a LAN is carried as it is to peers that list it under routes, and an edit 
     { there: eastTill, back: cloud.lan.address, behindClient: east.app.address },
   );
   t.like(await flow.stop(), { lost: 0 });
-  const restarted = processes().map((pids, index) => pids.filter((pid) => !before[index].includes(pid)).length);
-  t.deepEqual(restarted, engine === "builtin" ? [0, 0, 0] : [0, 2, 0], "only an OpenVPN server needs a restart");
+  t.deepEqual(restarted(), engine === "builtin" ? [0, 0, 0] : [0, 2, 0], "only an OpenVPN server needs a restart");
   t.deepEqual(gatewayTo(await east.status(), cloud).allowedSources, ["10.1.0.0/20", cloudLan]);
 
   await setOptions(east, { share: shares.east, routes: { cloud: ["10.244.0.0/16"] } });
