@@ -205,6 +205,7 @@ export class Daemon {
       historyFolder: parts.historyFolder,
       state,
       steerer: this.steerer,
+      tunnels,
       socket: kernel.socket,
       events: this.events,
       onProblems: () => this.publishing.request(),

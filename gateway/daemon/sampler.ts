@@ -5,6 +5,7 @@ import { readDeviceCounters, type DeviceCounters } from "../../native/netlink/co
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { everySecond } from "../../native/timers/beat.ts";
 import { readQueueCounts } from "../../tc/queue-counts.ts";
+import type { Tunnels } from "../engines/tunnels.ts";
 import { HistoryFile } from "../history/history-file.ts";
 import { Recorder } from "../history/recorder.ts";
 import { reportHistory, type HistoryQuery } from "../history/report.ts";
@@ -26,6 +27,7 @@ export interface SamplerParts {
   historyFolder: string;
   state: SiteState;
   steerer: Steerer;
+  tunnels: Tunnels;
   socket: NetlinkSocket;
   events: EventLog;
   /** `problems` has changed. */
@@ -71,7 +73,7 @@ export class Sampler {
 
   /** Takes in a status that may have a change of state. */
   observe(status: Status): void {
-    const { wans } = this.parts.state.resolved.multiWan;
+    const { wans } = this.parts.state.shown.multiWan;
     // Until the first pass has applied the site, nothing is probed.
     if (this.stopTicks && this.parts.state.applied)
       this.recorder.observe(
@@ -91,7 +93,7 @@ export class Sampler {
   }
 
   private tick(): void {
-    const wanted = Math.ceil(this.parts.state.resolved.gateways.length / period.gatewaysPerSecond);
+    const wanted = Math.ceil(this.parts.state.shown.gateways.length / period.gatewaysPerSecond);
     const periodSeconds = Math.min(period.mostSeconds, Math.max(period.leastSeconds, wanted));
     if (this.parts.state.applied && this.seconds++ % periodSeconds === 0) this.sample();
     void this.file.saveIfDue();
@@ -114,7 +116,14 @@ export class Sampler {
   }
 
   private readQueues(): QueueReading | undefined {
-    return unlessRefused(() => ({ atMs: performance.now(), queues: readQueueCounts(this.parts.socket) }));
+    const { state, tunnels, socket } = this.parts;
+    const engines = new Map(
+      state.shown.paths.flatMap((path) => {
+        const { queuePassed: sentPackets = 0, queueDrops: drops } = tunnels.engineStatus(path);
+        return drops === undefined ? [] : [[path.device, { sentPackets, drops }] as const];
+      }),
+    );
+    return unlessRefused(() => ({ atMs: performance.now(), queues: readQueueCounts(socket), engines }));
   }
 
   private loadBetween(
@@ -122,7 +131,7 @@ export class Sampler {
     newer: QueueReading | undefined,
     gateways: ObservedLoad["gateways"],
   ): ObservedLoad {
-    const { resolved: site, network } = this.parts.state;
+    const { shown: site, network } = this.parts.state;
     return {
       site,
       gateways,

@@ -1,4 +1,4 @@
-import type { ChannelStats, Standby } from "../../native/channel/messages.ts";
+import type { ChannelStats, PacketCount, Standby } from "../../native/channel/messages.ts";
 import type { Address, Prefix } from "../../native/net/address.ts";
 import type { DeviceName } from "../../native/net/device-name.ts";
 import type { OpenVpnProfile } from "../credentials/openvpn-profile.ts";
@@ -49,7 +49,7 @@ export interface Sending {
 export type Refusal = keyof ChannelStats["refused"] | "certificate";
 
 /** Which engine runs a tunnel now, and what it reports of itself. */
-export interface EngineStatus extends Partial<Pick<ChannelStats, "queueDrops" | "copies" | "repairs" | "lateCopies">> {
+export interface EngineStatus extends Partial<Record<PacketCount, number>> {
   engine: string;
   /** Why that is not the engine that was asked for. */
   fallback?: string;

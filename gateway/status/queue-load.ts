@@ -6,9 +6,13 @@ import type { GatewayState } from "../paths/state.ts";
 import { allWansIfb, gatewayIfb } from "../site/plan-shared-queues.ts";
 import type { Site } from "../site/site.ts";
 
+type Passage = Pick<QueueCounts, "sentPackets" | "drops">;
+
 export interface QueueReading {
   atMs: number;
   queues: DeviceQueues;
+  /** By tunnel device. The built-in engine sends no more than its WAN's queue takes, so it drops in that one's place. */
+  engines: ReadonlyMap<DeviceName | undefined, Passage>;
 }
 
 type Growth = QueueCounts & { hadBacklog: boolean };
@@ -18,6 +22,13 @@ type Devices = readonly (DeviceName | undefined)[];
 function percentOverAll(shares: readonly (number | undefined)[]): number | undefined {
   const known = shares.filter((share) => share !== undefined);
   return known.length === 0 ? undefined : 100 * (1 - known.reduce((passed, share) => passed * (1 - share), 1));
+}
+
+/** The share that queues side by side drop. Undefined if there is none. */
+function droppedShare(passages: readonly Passage[]): number | undefined {
+  if (passages.length === 0) return undefined;
+  const drops = passages.reduce((sum, queue) => sum + queue.drops, 0);
+  return drops > 0 ? drops / passages.reduce((sum, queue) => sum + queue.sentPackets, drops) : 0;
 }
 
 /** What this site's queues did to the traffic between two readings. A figure is undefined where nothing is shaped. */
@@ -73,6 +84,7 @@ export class QueueLoad {
     return percentOverAll([
       this.dropShare(ifbs),
       this.dropShare(tunnels),
+      droppedShare(tunnels.flatMap((device) => this.engineGrowth(device) ?? [])),
       this.dropShare([allWansIfb], classId),
       this.dropShare(wans, classId),
     ]);
@@ -84,10 +96,14 @@ export class QueueLoad {
   }
 
   private dropShare(devices: Devices, classId?: number): number | undefined {
-    const grown = this.growth(devices, classId);
-    if (grown.length === 0) return undefined;
-    const drops = grown.reduce((sum, queue) => sum + queue.drops, 0);
-    return drops > 0 ? drops / grown.reduce((sum, queue) => sum + queue.sentPackets, drops) : 0;
+    return droppedShare(this.growth(devices, classId));
+  }
+
+  private engineGrowth(device: DeviceName | undefined): Passage | undefined {
+    const [before, now] = [this.older.engines.get(device), this.newer.engines.get(device)];
+    // A tunnel that is made anew counts from 0.
+    if (!now || !before || before.sentPackets > now.sentPackets || before.drops > now.drops) return now;
+    return { sentPackets: now.sentPackets - before.sentPackets, drops: now.drops - before.drops };
   }
 
   /** For one class of each device, or for all. The backlog is the newer reading's. */

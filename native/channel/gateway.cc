@@ -196,6 +196,7 @@ void Gateway::SendQueued(Slot slot, Time now) {
     std::optional<QueuedPacket> packet = path.queue.Pop(std::max<size_t>(1500, path.tunnel.send_queue().batch_bytes()), now);
     if (const uint64_t drops = path.queue.TakeDrops()) path.tunnel.counters().queue_drops += drops;
     if (!packet) continue;
+    path.tunnel.counters().queue_passed++;
     bytes += packet->bytes.size();
     moderation_.Count(packet->bytes.size());
     if (!path.multipath) path.tunnel.Send(packet->bytes);

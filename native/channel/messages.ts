@@ -44,8 +44,10 @@ export interface Standby {
 /** The places for paths in one process. */
 export const slots = [0, 1, 2, 3, 4, 5, 6, 7];
 export const instanceBytes = 8;
+export const packetCounts = ["queuePassed", "queueDrops", "copies", "repairs", "lateCopies"] as const;
+export type PacketCount = (typeof packetCounts)[number];
 /** In the order of `PathCounters` in tunnel.h. */
-const counterNames = ["receivedBytes", "sentBytes", "queueDrops", "copies", "repairs", "lateCopies"] as const;
+const counterNames = ["receivedBytes", "sentBytes", ...packetCounts] as const;
 /** Why the data channel drops a datagram, in the order of `InboundKind` in inbound.h. */
 export const refusalNames = ["malformed", "tlsAuth", "unauthentic", "replayed", "source"] as const;
 

@@ -145,11 +145,12 @@ void Tunnel::FloatPeer(uint8_t key_id, const Endpoints& from) {
 Time Tunnel::deadline() const {
   if (!are_stats_unreported_) return kNever;
   // At a site with hundreds of idle paths, a report for each second's probes would keep the daemon busy.
-  PathCounters but_bytes = counters_;
-  but_bytes.received_bytes = reported_.received_bytes;
-  but_bytes.sent_bytes = reported_.sent_bytes;
+  PathCounters but_traffic = counters_;
+  but_traffic.received_bytes = reported_.received_bytes;
+  but_traffic.sent_bytes = reported_.sent_bytes;
+  but_traffic.queue_passed = reported_.queue_passed;
   const uint64_t bytes = counters_.received_bytes - reported_.received_bytes + counters_.sent_bytes - reported_.sent_bytes;
-  return but_bytes == reported_ && bytes < 2048 ? stats_due_ + 4s : stats_due_;
+  return but_traffic == reported_ && bytes < 2048 ? stats_due_ + 4s : stats_due_;
 }
 
 void Tunnel::Report(Time now) {

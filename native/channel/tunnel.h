@@ -11,8 +11,10 @@
 // Totals since the path opened, in the order of Event::kStats.
 struct PathCounters {
   uint64_t received_bytes = 0, sent_bytes = 0;
-  // Packets that the fair queue dropped, copies and repairs that the path carried, and copies that arrived on it too late.
-  uint64_t queue_drops = 0, copies = 0, repairs = 0, late_copies = 0;
+  // Packets that the fair queue passed on, and that it dropped.
+  uint64_t queue_passed = 0, queue_drops = 0;
+  // Copies and repairs that the path carried, and copies that arrived on it too late.
+  uint64_t copies = 0, repairs = 0, late_copies = 0;
   std::array<uint64_t, kDropReasons> refused{};
 
   bool operator==(const PathCounters&) const = default;

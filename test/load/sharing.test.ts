@@ -2,7 +2,7 @@ import { beacon } from "../../deploy/lab/internet.ts";
 import { startSites } from "../../deploy/lab/topology.ts";
 import { saturateKbps } from "../../deploy/lab/traffic.ts";
 import { blastKbps, flood, udpFlow } from "../support/flows.ts";
-import { afterPass, codes, hasProblem, setQos, stoppedSites, twoSites } from "../support/lab.ts";
+import { afterPass, codes, engine, hasProblem, setQos, stoppedSites, twoSites } from "../support/lab.ts";
 import { addSettings, untilCarriedBy } from "../support/paths.ts";
 import test from "../support/serial.ts";
 import { addSlice, near, qosFlags, wireRatesKbps } from "../support/slices.ts";
@@ -42,10 +42,12 @@ test("three slices and other traffic share an uplink by guarantee and priority, 
   near(t, promised[1], 3000);
   near(t, promised[2], 4500);
   t.true(promised[3] > 200, `other traffic got ${promised[3]}`);
-  const { queues } = await bravo.status();
+  const { queues, slices } = await bravo.status();
   const blue = queues.find((queue) => queue.device === "net1" && queue.slice === "blue");
   t.like(blue, { class: "slice", rateKbps: 4500, ceilingKbps: 10_000 });
-  t.true(blue.sentBytes > 1_500_000 && blue.drops > 0);
+  t.true(blue.sentBytes > 1_500_000);
+  t.true(blue.drops > 0 || engine === "builtin", "which drops in its own queue");
+  t.true(slices.find(({ name }) => name === "blue").dropPercent > 0);
   t.regex(await bravo.cli("status").succeeds(), /net1 +slice blue +4\.5 Mbit\/s +10 Mbit\/s +\d/);
 
   // Red's queue is sized for its guarantee. TCP alone lets it run dry on a jittery machine, and red then rightly lends.

@@ -1,6 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
-import { commands, refusalNames, type ChannelStats, type PathEvent } from "../../../native/channel/messages.ts";
+import {
+  commands,
+  packetCounts,
+  refusalNames,
+  type ChannelStats,
+  type PathEvent,
+} from "../../../native/channel/messages.ts";
 import type { ChannelPath, PathEnding } from "../../../native/channel/process.ts";
 import { Failure, reasonOf } from "../../../native/errors/failure.ts";
 import { prefixFrom, type Address, type Prefix } from "../../../native/net/address.ts";
@@ -13,7 +19,6 @@ import type { GatewayProcesses } from "./processes.ts";
 import type { SessionEnd } from "./session.ts";
 
 const firstRestartDelayMs = 10;
-const packetCounts = ["queueDrops", "copies", "repairs", "lateCopies"] as const;
 
 export interface TunnelHost {
   processes: GatewayProcesses;
@@ -43,7 +48,7 @@ export class BuiltinTunnel implements Tunnel {
   private lastError: string | undefined;
   private offloads: string[] | undefined;
   private readonly refused = { certificate: 0, malformed: 0, tlsAuth: 0, unauthentic: 0, replayed: 0, source: 0 };
-  private readonly packets = { queueDrops: 0, copies: 0, repairs: 0, lateCopies: 0 };
+  private readonly packets = { queuePassed: 0, queueDrops: 0, copies: 0, repairs: 0, lateCopies: 0 };
 
   constructor(
     private readonly spec: OpenVpnSpec,

@@ -37,6 +37,7 @@ export const pathStatus = z.object({
   fallback: z.string().optional().describe("Why stock OpenVPN carries it, though the built-in engine was asked for."),
   offloads: z.array(z.string()).optional().describe("Those that the kernel gives the built-in engine."),
   refused: z.record(z.string(), count).optional().describe("What the built-in engine has refused, by reason."),
+  queuePassed: count.optional().describe("Packets that the built-in engine's queue has passed on."),
   queueDrops: count.optional().describe("Packets that the built-in engine has dropped to keep its queue short."),
   copies: count.optional().describe("Copies that it has carried of packets that went by another path."),
   repairs: count.optional().describe("Packets that were sent again on it, after they were lost."),

@@ -87,7 +87,11 @@ test("gateways on different WANs share their slice's ceiling, also after its IFB
   const rates = await ratesByWan(west, load);
   t.true(Math.min(...rates) > 200, rates.join());
   near(t, rates[0] + rates[1], 6000);
-  t.true((await west.status()).queues.find(({ device }) => device === "slgup0").drops > 0);
+  const { queues, slices } = await west.status();
+  const shared = queues.find(({ device }) => device === "slgup0");
+  t.true(shared.sentBytes > 2_000_000);
+  t.true(shared.drops > 0 || engine === "builtin", "which drops in its own queue");
+  t.true(slices[0].dropPercent > 0);
   await west.daemon.stop();
   await west.cli("cleanup", "--state-dir", west.files.state).succeeds();
   t.notRegex(await west.pod.run("sh", "-c", "ip link; nft list tables"), /slgup|slicegate/);
