@@ -6,7 +6,7 @@ import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { newKeys, untilKeysChanged } from "../support/keys.ts";
 import { stoppedSites, tunnelsOf } from "../support/lab.ts";
 import { countingBytes, loseBothWays, pathTotal, startMultipath } from "../support/multipath.ts";
-import { untilCarriedBy, untilSettled } from "../support/paths.ts";
+import { activePath, untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 
 const call = { intervalMs: 5, bytes: 160, lingerMs: 1200 };
@@ -33,7 +33,11 @@ test("a cut, loss and a change of keys cost a call no packet, and it gets none t
   );
   const cut = async () => {
     await bravo.wan("net1").dropSilently();
-    await Promise.all(both.map((site) => untilCarriedBy(site, "net2")));
+    // Alpha sends by its own net2 only for a moment: once bravo's net1 is offline, path 0 comes back by bravo's net2.
+    await until("both ends to send on a path that takes bravo's net2", async () => {
+      const [atAlpha, atBravo] = (await Promise.all(both.map((site) => site.status()))).map(activePath);
+      return atBravo?.wan === "net2" && atAlpha?.id === atBravo.id;
+    });
     await bravo.wan("net1").restore();
     await untilSettled(both);
   };

@@ -4,7 +4,7 @@ import { startSites } from "../../deploy/lab/topology.ts";
 import { transfersWhole } from "../../deploy/lab/traffic.ts";
 import { flowsByPath, manyFlows, setMultipath, totalLost, untilShared } from "../support/classes.ts";
 import { afterPass, codes, hasProblem, stoppedSites } from "../support/lab.ts";
-import { addSettings, untilSettled } from "../support/paths.ts";
+import { addSettings, pathsOf, untilSettled } from "../support/paths.ts";
 import test from "../support/serial.ts";
 
 /** Two sites whose paths take 10 and 60 ms. */
@@ -56,10 +56,15 @@ test("balance spreads flows both ways, a cut moves only its path's, and edits lo
 
   // The route leads into path 0, so only the map can take the flows off path 1.
   const throughCut = await flowsTo(alpha, bravo, 7001);
+  // Path 1 is kept off net1. It would come up there as soon as net2 is offline, and take its share again.
+  const { internet, address } = bravo.wan("net1");
+  const rule = `ip saddr ${address} udp dport ${pathsOf(await bravo.status())[1].port} drop`;
+  await internet.nft(`table ip wall { chain passing { type filter hook forward priority 0; ${rule}; }; }`);
   await bravo.wan("net2").dropSilently();
   await untilShared(sites, "0:100");
   await throughCut.sends();
   await bravo.wan("net2").restore();
+  await internet.nft("delete table ip wall");
   const { lost, longestGapMs } = await throughCut.stop();
   const onSecond = new Set(before.flatMap(([, second]) => second));
   t.deepEqual(

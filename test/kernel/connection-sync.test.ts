@@ -32,8 +32,12 @@ function udpSource() {
 const forwarded = async (gateway) =>
   (await gateway.table("--mark", "0x100")).filter((line) => !/TIME_WAIT|CLOSE /.test(line));
 
+/** The wait includes the count, as the tables also agree while a connection is half closed. */
 async function untilAlike(t, count) {
-  const areAlike = async () => String(await forwarded(one)) === String(await forwarded(two));
+  const areAlike = async () => {
+    const lines = await forwarded(one);
+    return lines.length === count && String(lines) === String(await forwarded(two));
+  };
   await until("the tables to agree", areAlike).catch(() => undefined);
   t.deepEqual(await forwarded(two), await forwarded(one));
   t.is((await forwarded(two)).length, count);

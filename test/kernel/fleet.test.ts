@@ -6,7 +6,7 @@ import { until } from "../../deploy/lab/until.ts";
 import { fleetIn } from "../support/fleet.ts";
 import { udpFlow } from "../support/flows.ts";
 import { storedKeySets } from "../support/keys.ts";
-import { hasProblem, newLab, processesOfGateway, tunnelsOf } from "../support/lab.ts";
+import { afterPass, hasProblem, newLab, processesOfGateway, tunnelsOf } from "../support/lab.ts";
 import test from "../support/serial.ts";
 
 const isDown = ({ gateways }) => gateways[0].state === "down";
@@ -44,6 +44,7 @@ test("a removed site is cut off whatever keys it holds, also under a name that i
   giveTo(cloud);
   await shop2.until("it is cut off", isDown, 10_000);
   t.false(await pings(shop2.app.host, cloud.app.address));
+  await afterPass(cloud);
   t.like(await cloud.status(), { gateways: [{ name: "red-cloud-shop1" }, undefined], problems: [] });
 
   await pair("--add", "shop2");

@@ -32,6 +32,8 @@ test("marks give way to rules from before and after the start, and a rule that n
   const hasMoved = async () => !/fwmark (0x100\/0x3f00|0x10000\/0x7ff0000)/.test(await bravo.pod.run("ip", "rule"));
   // Sooner than the pass that runs each 30 s.
   await until("the marks to move", hasMoved, 15_000);
+  // The policies get the new marks after the old rules have gone.
+  await afterPass(bravo);
   for (const flow of [inSlice, ...outside]) await flow.flows();
   t.deepEqual(await connectionsOn(bravo, "net1"), connections);
   t.deepEqual(await callAll(bravo.lan.host, [{}]), [bravo.wan("net1").address]);

@@ -46,7 +46,7 @@ test("a WAN is counted, warns, is closed past its budget to all but the tunnels,
   await bravo.start([], clock.wrapper);
   const near = await bravo.until("it warns", hasProblem("wan-near-budget"));
   t.true(Math.abs((await deviceBytes()) - uncounted - usedBytes(near)) < 100_000);
-  t.regex(bravo.daemon.output, /wan-near-budget/);
+  await bravo.daemon.prints(/wan-near-budget/);
   t.false(await hasFilter());
   await Promise.all([alpha, bravo].map((site) => untilCarriedBy(site, "net1")));
   const flows = await Promise.all([bravo.lan.host, bravo.pod].map((host) => openFlow(host, 80)));
@@ -88,6 +88,7 @@ test("a WAN is counted, warns, is closed past its budget to all but the tunnels,
   await untilCarriedBy(bravo, "net1");
   await alpha.until("it says why little passes", hasProblem("gateway-over-budget"));
   await until("the WAN's own probes", () => probes.packets.length > 0);
+  await afterPass(bravo);
   t.deepEqual([await seenFrom(bravo.lan.host), await seenFrom(bravo.pod)], ["ENETUNREACH", "ECONNREFUSED"]);
   t.regex(await explained(lte.address), /net1 has used up wans.net1.monthlyMegabytes, so it is refused/);
 

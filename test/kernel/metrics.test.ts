@@ -42,6 +42,8 @@ test("the metrics follow traffic, a failover and the removal of a slice", async 
     saturateKbps(bravo.app.host, alpha.app, 1),
     bravo.app.host.run("sh", "-c", `head -c 3000000 /dev/zero | socat -u -b 1200 - UDP-SENDTO:${alpha.app.address}:9`),
   ]);
+  // The flood can cost a failover, and the figures below are those of traffic on the first path.
+  await untilSettled([bravo]);
   const loaded = await untilScraped(bravo, "the tunnel's bytes", (value) => value("path_sent_bytes_total") > 200_000);
   const values = (name, labels) => valuesOf(loaded, `slicegate_${name}`, labels);
   t.deepEqual(

@@ -8,7 +8,7 @@ import { copyKey, packCopy } from "../../gateway/store/copy.ts";
 import { Store } from "../../gateway/store/store.ts";
 import { keysOf, newKeys } from "../support/keys.ts";
 import { codes, oneSite, stoppedSites, twoSites } from "../support/lab.ts";
-import { secretsFile } from "../support/paths.ts";
+import { secretsFile, untilCarriedBy } from "../support/paths.ts";
 import test from "../support/serial.ts";
 
 test("a new pod tells its neighbours of its MAC, for both families", async (t) => {
@@ -68,6 +68,8 @@ test("the daemon pairs and fails over on the image's version of Node", async (t)
   for (const site of [alpha, bravo]) await site.start([], ["sh", "-c", 'shift; exec "$0" "$@"', node]);
   t.deepEqual(codes(await bravo.untilGatewaysUp()), []);
   await bravo.wan("net1").dropSilently();
+  await untilCarriedBy(bravo, "net2");
+  await untilPings(bravo.app.host, alpha.app.address);
   t.true(await transfersWhole(bravo.app.host, alpha.app));
   t.true(readFileSync(`/proc/${bravo.daemon.pid}/cmdline`, "utf8").startsWith(node));
   t.is(bravo.daemon.stderr, "");

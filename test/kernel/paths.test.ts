@@ -6,7 +6,7 @@ import { transfersWhole } from "../../deploy/lab/traffic.ts";
 import { until } from "../../deploy/lab/until.ts";
 import { tcpFlow, udpFlow } from "../support/flows.ts";
 import { holdableNft } from "../support/holdable-nft.ts";
-import { codes, editResources, tunnelsOf, stoppedSites } from "../support/lab.ts";
+import { afterPass, codes, editResources, tunnelsOf, stoppedSites } from "../support/lab.ts";
 import { activePath, addSettings, keepOnePort, pathsOf, untilCarriedBy, untilSettled } from "../support/paths.ts";
 import test, { testOnce } from "../support/serial.ts";
 
@@ -58,7 +58,8 @@ test("a path that stays down tries the server's other address, and goes home wit
   );
   const flow = await udpFlow(bravo.app.host, alpha.app, { intervalMs: 5 });
   await alpha.wan("net1").restore();
-  await untilSettled([bravo, alpha]);
+  // Bravo counts as settled at either address, so it is asked only once the path has reached alpha's net1.
+  for (const site of [alpha, bravo]) await untilSettled([site]);
   t.is(places(await bravo.status()), `up net1 ${first},up net2 ${second}`);
   t.like(await flow.stop(), { lost: 0 });
 });
@@ -81,8 +82,14 @@ test("a client dials again when the server has lost the session without a word",
     editResources(sites.bravo, "WorkerSliceGateway", ({ spec }) => spec.remoteGatewayConfig.nodeIps.splice(1)),
   );
   const flow = await tcpFlow(bravo.app.host, alpha.app);
+  await afterPass(bravo);
+  const events = async () => (await bravo.get("/v1/events")).events;
+  const seen = (await events()).length;
   for (const pid of tunnelsOf(alpha.daemon)) process.kill(pid, "SIGKILL");
-  await bravo.until("it has noticed", ({ gateways }) => gateways[0].state === "down");
+  // The gateway is down for so short a time that a poll of the status can miss it.
+  await until("bravo to notice", async () =>
+    (await events()).slice(seen).some(({ message }) => message === "gateway red-bravo-alpha is down"),
+  );
   await bravo.untilGatewaysUp();
   t.like(await flow.stop(), { whole: true });
 });

@@ -11,6 +11,8 @@ const knowsPeer = ({ gateways }) => gateways[0].peerVersion === manifest.version
 test("the peer channel tells what a peer shares, is quiet meanwhile, and fits a narrow path", async (t) => {
   const { alpha, bravo } = await twoSites(t);
   await Promise.all([alpha, bravo].map((site) => site.until("it knows its peer's version", knowsPeer)));
+  // A site announces its health after its version, and each announcement costs a call. Bravo has started last.
+  for (const site of [bravo, alpha]) await afterPass(site);
   const calls = await Capture.start(bravo.pod, "any", "tcp dst port 5000 and tcp[tcpflags] == tcp-syn");
   await setOptions(bravo, { routes: { alpha: ["192.168.10.0/24"] } });
   const { problems } = await bravo.until("its route leads nowhere", hasProblem("peer-refuses"));
