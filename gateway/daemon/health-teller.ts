@@ -12,8 +12,8 @@ export class HealthTeller {
 
   constructor(private readonly channel: Pick<PeerChannel, "tell" | "hurry">) {}
 
-  /** `status` must have been built from `state.resolved`. A record that has not changed costs the peers nothing. */
-  tell(status: Status, { resolved: site, network, inputs }: Pick<SiteState, "resolved" | "network" | "inputs">): void {
+  /** `status` must have been built from `state.shown`. A record that has not changed costs the peers nothing. */
+  tell(status: Status, { shown: site, network, inputs }: Pick<SiteState, "shown" | "network" | "inputs">): void {
     const wans = toldWans(site.multiWan.wans, status.wans, network);
     const haveWansChanged = !isDeepStrictEqual(wans, this.wans);
     this.wans = wans;

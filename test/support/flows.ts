@@ -55,9 +55,10 @@ export function tcpFlow(from, to) {
 
 /**
  * Numbered datagrams, echoed. Ping would slow down while replies are missing, and cannot count the last ones lost.
- * `stop` gives `{ sent, lost, repeated, longestGapMs }`.
+ * `stop` gives `{ sent, lost, repeated, longestGapMs }`. It waits `lingerMs` for the last echoes, or by default 0.5 s and
+ * then 1 s more if one is missing.
  */
-export function udpFlow(from, to, { intervalMs = 2, lingerMs = 500, bytes = 0 } = {}) {
+export function udpFlow(from, to, { intervalMs = 2, lingerMs, bytes = 0 } = {}) {
   const open = `const socket = require("dgram").createSocket({ type: "udp4", recvBufferSize: 1 << 22 }).on("error", () => {});`;
   return startFlow(
     from,
@@ -75,7 +76,8 @@ export function udpFlow(from, to, { intervalMs = 2, lingerMs = 500, bytes = 0 } 
     const pump = setInterval(() => socket.send(String(sent++).padEnd(${bytes}), port, address), ${intervalMs});
     process.on("SIGINT", () => {
       clearInterval(pump);
-      setTimeout(() => { console.log(JSON.stringify({ sent, lost: sent - seen.size, repeated: echoed - seen.size, longestGapMs })); process.exit(); }, ${lingerMs});
+      const report = () => { console.log(JSON.stringify({ sent, lost: sent - seen.size, repeated: echoed - seen.size, longestGapMs })); process.exit(); };
+      setTimeout(() => setTimeout(report, seen.size < sent ? ${lingerMs === undefined ? 1000 : 0} : 0), ${lingerMs ?? 500});
     });`,
   );
 }

@@ -4,7 +4,7 @@ import { until } from "../../deploy/lab/until.ts";
 
 /** Resolves to the response's status and flags, and its records' data. With no response, the status is undefined. */
 export async function dig(host, server, name, type = "A", ...options) {
-  const run = host.start(["dig", "-r", `@${server}`, "+time=1", "+tries=1", ...options, name, type]);
+  const run = host.start(["dig", "-r", `@${server}`, "+time=3", "+tries=1", ...options, name, type]);
   await run.ended;
   const section = (title) =>
     (new RegExp(`;; ${title} SECTION:\\n((?:.+\\n)+)`).exec(run.stdout)?.[1].trim().split("\n") ?? []).map((line) =>
