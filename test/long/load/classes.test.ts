@@ -1,5 +1,5 @@
 // Ceilings over several WANs, and the fast lane of classes, by the rates and delays on the wire.
-import { median } from "../../../deploy/lab/capture.ts";
+import { Capture, median, wireRateKbps } from "../../../deploy/lab/capture.ts";
 import { saturateKbps } from "../../../deploy/lab/traffic.ts";
 import { buildChain, gatewayTo } from "../../support/chain.ts";
 import { setMultipath, untilShared } from "../../support/classes.ts";
@@ -7,17 +7,22 @@ import { flood } from "../../support/flows.ts";
 import { afterPass, codes, engine, hasProblem, newLab, setQos, twoSites } from "../../support/lab.ts";
 import { addSettings, untilCarriedBy } from "../../support/paths.ts";
 import test from "../../support/serial.ts";
-import { near, qosFlags, roundTripsMs, wireRatesKbps } from "../../support/slices.ts";
+import { near, qosFlags, roundTripsMs } from "../../support/slices.ts";
 
-/** What the site sends by each of its WANs while `load` runs. */
-async function ratesByWan({ uplinks: [first, second] }, load) {
-  let ofSecond;
-  const ofFirst = await wireRatesKbps(
-    first,
-    ["udp"],
-    async () => (ofSecond = await wireRatesKbps(second, ["udp"], load)),
+/**
+ * What the site sends by each of its WANs while `load` runs, and by all together. A rate is a median over time, so the
+ * WANs' rates do not add up to the total while their shares shift.
+ */
+async function ratesByWan({ uplinks }, load) {
+  const captures = await Promise.all(
+    uplinks.map(({ internet, providerDevice, address }) =>
+      Capture.start(internet, providerDevice, `src ${address} and udp`, 64),
+    ),
   );
-  return [...ofFirst, ...ofSecond];
+  await load();
+  const packets = await Promise.all(captures.map((capture) => capture.stop()));
+  const all = packets.flat().sort((one, other) => one.timeMs - other.timeMs);
+  return { rates: packets.map(wireRateKbps), total: wireRateKbps(all) };
 }
 
 /** The median round trip of pings in the class `calls`, and of others, while 16 streams fill the slice. */
@@ -44,9 +49,9 @@ test("a balanced slice gets its ceiling once in each direction, and keeps its fa
     [bravo, alpha],
     [alpha, bravo],
   ]) {
-    const rates = await ratesByWan(from, () => saturateKbps(from.app.host, to.app, 4, { streams: 24 }));
+    const { rates, total } = await ratesByWan(from, () => saturateKbps(from.app.host, to.app, 4, { streams: 24 }));
     t.true(Math.min(...rates) > 200, rates.join());
-    near(t, rates[0] + rates[1], 8000);
+    near(t, total, 8000);
   }
   passesTheQueue(t, await delaysUnderLoad(bravo, alpha));
 });
@@ -84,9 +89,9 @@ test("gateways on different WANs share their slice's ceiling, also after its IFB
   await west.pod.ip("link delete slgup0");
   await afterPass(west);
   const load = () => Promise.all([cloud, east].map(({ app }) => saturateKbps(west.app.host, app, 4)));
-  const rates = await ratesByWan(west, load);
+  const { rates, total } = await ratesByWan(west, load);
   t.true(Math.min(...rates) > 200, rates.join());
-  near(t, rates[0] + rates[1], 6000);
+  near(t, total, 6000);
   const { queues, slices } = await west.status();
   const shared = queues.find(({ device }) => device === "slgup0");
   t.true(shared.sentBytes > 2_000_000);
@@ -103,9 +108,9 @@ test("copies count against the ceiling, and an engine that makes none says so", 
   const expected = engine === "builtin" ? "duplicate" : "failover";
   const status = await bravo.until(`it uses ${expected}`, ({ gateways }) => gateways[0].multipath === expected);
   t.deepEqual(codes(status), engine === "builtin" ? [] : ["multipath-unavailable"]);
-  const rates = await ratesByWan(bravo, () =>
+  const { rates, total } = await ratesByWan(bravo, () =>
     flood(bravo.app.host, alpha.app, { seconds: 4, kbps: 10_000, bytes: 1200 }),
   );
   t.is(Math.min(...rates) > 1000, engine === "builtin", rates.join());
-  near(t, rates[0] + rates[1], 8000);
+  near(t, total, 8000);
 });
