@@ -27,7 +27,7 @@ function tellingSite({ wans = [wan("fibre", 1), wan("lte", 2, { metered: true })
   });
   const gateways = [gateway("to-cloud", "red"), gateway("to-bank", "blue"), gateway("to-lab", "blue")];
   const state = {
-    resolved: { multiWan: { wans }, slices: ["red", "blue"].map(slice), gateways, untoldSlices: [], ...more },
+    shown: { multiWan: { wans }, slices: ["red", "blue"].map(slice), gateways, untoldSlices: [], ...more },
     network: networkWith({ lte: ["192.0.2.2/29"] }),
     inputs: { settings: { origin: { object: "File/settings.yaml" } } },
   };
