@@ -53,6 +53,10 @@ export const message = z.discriminatedUnion("type", [
   z.object({ type: z.literal("handing-over"), finishMs: z.int().min(0) }),
   /** The standby has taken in all that came before that. */
   z.object({ type: z.literal("awaiting-role") }),
+  /** The former active one is about to give up the addresses and its last tunnels. */
+  z.object({ type: z.literal("letting-go") }),
+  /** The new one has all the addresses, and has announced them since. */
+  z.object({ type: z.literal("announced") }),
   /** `slicegate handover` was run at the standby. */
   z.object({ type: z.literal("role-wanted") }),
   z.object({ type: z.literal("role-refused"), reason: text }),

@@ -24,6 +24,8 @@ export interface PathState {
   isAnswering: boolean;
   /** It carries its gateway's traffic, or some of it. */
   isActive: boolean;
+  /** The peer says that it sends traffic on it. */
+  isActiveAtPeer: boolean;
   /** The worse of the two ends' standings. */
   standing: Standing;
   /** What this end finds wrong with it, in words. */
@@ -102,6 +104,7 @@ export function pathState(gateway: GatewayPaths, tracked: TrackedPath, nowMs: nu
     isUp,
     isAnswering: watch.isUp,
     isActive: tracked.isCarrying,
+    isActiveAtPeer: tracked.atPeer?.active === true,
     standing: tracked.standing(nowMs),
     defect: tracked.defect?.reason,
     isAvoided: tracked.isAvoidedAtEitherEnd,

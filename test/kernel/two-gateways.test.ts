@@ -28,6 +28,10 @@ test("connections live through a handover and a death, and the one that returns 
   const copied = Buffer.concat((await link.stop()).map(({ bytes }) => bytes));
   t.true(copied.length > 3000 && !copied.includes(keyLine) && !copied.includes("red-alpha"), "and they were encrypted");
 
+  // Its kernel then checks the app many times a second, and each check draws the app back to it.
+  const neighbours = ["base_reachable_time_ms=20", "delay_first_probe_time=0"];
+  await first.pod.run("sysctl", "-w", ...neighbours.map((setting) => `net.ipv4.neigh.net0.${setting}`));
+  const pinging = first.pod.start(["ping", "-q", "-i", "0.01", site.app.address]);
   const calm = await startTraffic(world);
   t.regex(await second.cli("handover").succeeds(), /^This gateway is now active/);
   t.is(await untilSteady(world), second);
@@ -38,6 +42,7 @@ test("connections live through a handover and a death, and the one that returns 
     lanUdp: { lost: 0 },
     sliceUdp: { lost: 0 },
   });
+  await pinging.stop();
   const samples = parseMetrics(await second.pod.run("curl", "--noproxy", "*", "-s", "http://127.0.0.1:8701/metrics"));
   t.deepEqual(
     ["active", "standby_ready", "takeovers_total"].flatMap((name) => valuesOf(samples, `slicegate_ha_${name}`)),

@@ -35,8 +35,8 @@ async function startFlow(from, to, serverScript, clientScript) {
   return flow;
 }
 
-/** One TCP connection that sends about 3 Mbit/s and has it echoed. `stop` gives `{ whole }`: every byte came back. */
-export function tcpFlow(from, to) {
+/** One TCP connection that sends 4 kB at each interval, and has it echoed. `stop` gives `{ whole }`: every byte came back. */
+export function tcpFlow(from, to, { intervalMs = 10 } = {}) {
   return startFlow(
     from,
     to,
@@ -45,7 +45,7 @@ export function tcpFlow(from, to) {
     const [sent, echoed] = [createHash("sha256"), createHash("sha256")];
     const socket = require("net").connect(port, address).setNoDelay();
     let [bytes, toldMs, error] = [0, 0];
-    const pump = setInterval(() => { if (socket.writableLength > 0) return; const data = randomBytes(4000); sent.update(data); socket.write(data); }, 10);
+    const pump = setInterval(() => { if (socket.writableLength > 0) return; const data = randomBytes(4000); sent.update(data); socket.write(data); }, ${intervalMs});
     socket.on("data", (data) => { echoed.update(data); bytes += data.length; if (Date.now() - toldMs > 50) console.log((toldMs = Date.now())); });
     socket.on("error", ({ code }) => (error = code));
     socket.on("close", () => { console.log(JSON.stringify({ whole: !error && sent.digest("hex") === echoed.digest("hex"), bytes, error })); process.exit(); });

@@ -52,7 +52,8 @@ export async function startTraffic({ internet, site, peer }, udp = { intervalMs:
   const [lanTcp, lanUdp, sliceTcp, sliceUdp] = await Promise.all([
     tcpFlow(site.lan.host, outside),
     udpFlow(site.lan.host, outside, udp),
-    tcpFlow(site.app.host, peer.app),
+    // A faster one would fill OpenVPN's socket buffer while that waits for a core, and cost the datagrams beside it.
+    tcpFlow(site.app.host, peer.app, { intervalMs: 50 }),
     udpFlow(site.app.host, peer.app, udp),
   ]);
   const flows = { lanTcp, lanUdp, sliceTcp, sliceUdp };

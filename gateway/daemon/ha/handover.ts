@@ -1,9 +1,11 @@
 // A planned handover. The standby first brings up one path of each gateway, so traffic always has a tunnel.
 import { setTimeout as sleep } from "node:timers/promises";
+import { runWrites } from "../../../native/converge/comparison.ts";
 import { Failure, messageOf } from "../../../native/errors/failure.ts";
-import { familyOf, hostOf } from "../../../native/net/address.ts";
+import { familyOf, hostOf, type Address } from "../../../native/net/address.ts";
+import type { DeviceName } from "../../../native/net/device-name.ts";
 import type { Tunnels } from "../../engines/tunnels.ts";
-import { startBouncing, stopBouncing, type Bounce } from "../../ha/bounce.ts";
+import { muteArp, startBouncing, stopBouncing, type Bounce } from "../../ha/bounce.ts";
 import type { Facts, Message } from "../../ha/messages.ts";
 import type { GatewayState } from "../../paths/state.ts";
 import type { Path } from "../../slices/model.ts";
@@ -23,6 +25,8 @@ const longest = {
 } as const;
 /** Beside two round trips: how long the former active one goes on, for the packets that are still on their way to it. */
 const lingerMs = 300;
+/** Beside a round trip: for what was sent before a peer or a neighbour had the news. */
+const inFlightMs = 50;
 
 export interface HandoverParts {
   state: SiteState;
@@ -42,6 +46,15 @@ export interface HandoverRequest {
   /** Undefined if the two have no link for state. */
   session: (Session & { facts: Facts }) | undefined;
   finishMs: number;
+}
+
+interface MovedPaths {
+  /** Those that the standby runs before it has the role. */
+  moved: Path[];
+  /** Their gateways' other paths. */
+  kept: Path[];
+  /** Those of `moved` that have come up there. */
+  up: Path[];
 }
 
 /** Resolves to whether the condition has held in time. */
@@ -98,7 +111,7 @@ export class Handover {
       if (message.type === "handing-over") {
         this.finishMs = message.finishMs;
         session.link.tell({ type: "awaiting-role" });
-      }
+      } else if (message.type === "letting-go") void this.announceAll(session);
     } else if (this.running || !this.parts.duty.isStandby) session.link.tell({ type: "prepared", up: [] });
     else void this.alone(() => this.arrive(session, message).finally(() => this.end()));
   }
@@ -124,11 +137,12 @@ export class Handover {
     const { duty, steerer } = this.parts;
     const states = [...steerer.paths.gatewayStates().values()];
     const roundTripMs = Math.max(0, ...states.flatMap(({ paths }) => paths.map((path) => path.roundTripMs ?? 0)));
-    const { moved, kept, up } = session
+    const paths = session
       ? await this.movePaths(session, states.flatMap(sparePath), roundTripMs)
-      : { moved: [], kept: [], up: 0 };
+      : { moved: [], kept: [], up: [] };
+    const { moved, kept, up } = paths;
     if (duty.isStandby) return 0;
-    if (moved.length > 0 && up === 0 && !this.isHurried)
+    if (moved.length > 0 && up.length === 0 && !this.isHurried)
       throw new Failure(
         'None of the standby\'s tunnels came up, so this gateway stays active. Run "slicegate doctor" at the standby, and check that it reaches the WANs.',
       );
@@ -143,26 +157,65 @@ export class Handover {
     if (!(await holdsWithin(longest.answerMs, () => duty.isStandby)))
       throw new Failure("The standby did not take over, so this gateway stays active. Look at the standby's log.");
     await sleep(lingerMs + Math.min(longest.answerMs, 2 * roundTripMs));
-    // Servers tell their clients to dial again, which takes the shared addresses.
-    await this.play({ runs: () => false, isQuiet: true, borrows: "all" });
+    if (session && !session.link.isClosed) await this.untilUnused(session, paths, roundTripMs);
+    // Servers tell their clients to dial again, which takes the WANs' shared addresses.
+    await this.play({ runs: () => false, isQuiet: true, borrows: "wans" });
     await Promise.race([this.parts.tunnels.stopped(), sleep(longest.answerMs)]);
-    return up;
+    return up.length;
   }
 
-  /** Has the standby run these paths in our place. Returns them, their gateways' other paths, and how many are up there. */
+  /**
+   * Resolves once no traffic depends on this gateway, or that has taken too long. A busy successor may be late with its
+   * addresses and its word to the peers, and our own ARP may have drawn a neighbour back here.
+   */
+  private async untilUnused(
+    session: Session & { facts: Facts },
+    { moved, kept, up }: MovedPaths,
+    roundTripMs: number,
+  ): Promise<void> {
+    const covered = new Set(up.map(({ gatewayKey }) => gatewayKey));
+    const isInUse = (path: Path): boolean =>
+      covered.has(path.gatewayKey) && this.parts.steerer.paths.pathState(path)?.isActiveAtPeer === true;
+    await holdsWithin(longest.answerMs, () => !kept.some(isInUse));
+    await Promise.all([this.bounce(session.facts, { theirs: moved, onlyOwn: kept }, 0), this.muteLans()]);
+    session.link.tell({ type: "letting-go" });
+    await holdsWithin(longest.answerMs, () => this.received("announced") !== undefined || session.link.isClosed);
+    await sleep(inFlightMs + Math.min(longest.answerMs / 4, roundTripMs));
+  }
+
+  /** Where the kernel cannot, a neighbour that is drawn back loses packets until the next announcement. */
+  private async muteLans(): Promise<void> {
+    const { lans, attachments } = this.parts.state.resolved.roles;
+    const present = [...lans, ...attachments].filter((name) => this.parts.state.network.devices.has(name));
+    const shared = new Map(present.map((name) => [name, this.sharedOn(name)]));
+    await runWrites([() => muteArp(shared, (3 * longest.answerMs) / 1000)]);
+  }
+
+  /** IPv4 only. */
+  private sharedOn(name: DeviceName): Address[] {
+    return (this.parts.state.resolved.ha?.addresses.get(name) ?? []).map(hostOf).filter((one) => familyOf(one) === 4);
+  }
+
+  private async announceAll(session: Session): Promise<void> {
+    await holdsWithin(longest.answerMs, () => this.hasAllAddresses);
+    this.parts.announce();
+    session.link.tell({ type: "announced" });
+  }
+
+  /** Has the standby run these paths in our place. */
   private async movePaths(
     session: Session & { facts: Facts },
     spare: readonly Path[],
     roundTripMs: number,
-  ): Promise<{ moved: Path[]; kept: Path[]; up: number }> {
+  ): Promise<MovedPaths> {
     const { state, steerer } = this.parts;
     const isEmpty = (path: Path): boolean => steerer.paths.pathState(path)?.isActive === false;
     await this.play({ runs: () => true, leaving: keysOf(spare), isQuiet: false });
     await holdsWithin(longest.drainMs, () => spare.every(isEmpty));
     const moved = spare.filter(isEmpty);
-    if (moved.length === 0) return { moved, kept: [], up: 0 };
+    if (moved.length === 0) return { moved, kept: [], up: [] };
     // The peers need a round trip to leave those paths too.
-    await sleep(Math.min(longest.drainMs, 2 * roundTripMs + 5 * pollMs));
+    await sleep(Math.min(longest.drainMs, 2 * roundTripMs + inFlightMs));
     const keys = keysOf(moved);
     const gateways = new Set(moved.map(({ gatewayKey }) => gatewayKey));
     const kept = state.resolved.paths.filter(({ key, gatewayKey }) => gateways.has(gatewayKey) && !keys.has(key));
@@ -173,7 +226,8 @@ export class Handover {
     const hurriedMs = performance.now() + longest.prepareMs;
     const isOver = (): boolean => session.link.isClosed || (this.isHurried && performance.now() > hurriedMs);
     await holdsWithin(withinMs, () => this.received("prepared") !== undefined || isOver());
-    return { moved, kept, up: this.received("prepared")?.up.length ?? 0 };
+    const up = new Set(this.received("prepared")?.up);
+    return { moved, kept, up: moved.filter(({ key }) => up.has(key)) };
   }
 
   /** The standby's part, from the first paths until the former active one has let go. */
@@ -200,7 +254,12 @@ export class Handover {
     session.link.tell({ type: "prepared", up: moved.filter(isUp).map(({ key }) => key) });
     await holdsWithin(4 * longest.answerMs, () => isOver() || !duty.isStandby);
     await stopBouncing(["rest"]);
-    if (!duty.isStandby) await holdsWithin(3 * longest.answerMs, isOver);
+    if (!duty.isStandby) await holdsWithin(5 * longest.answerMs, isOver);
+  }
+
+  private get hasAllAddresses(): boolean {
+    const devices = [...this.parts.state.network.devices.values()];
+    return devices.every(({ addresses }) => addresses.every(({ shared }) => shared !== "absent"));
   }
 
   private get hasWanAddresses(): boolean {
@@ -214,11 +273,11 @@ export class Handover {
     const { resolved, network } = this.parts.state;
     const wans = resolved.roles.wans.flatMap((name) => {
       const [ownMac, partnerMac] = [network.devices.get(name)?.mac, new Map(macs).get(name)];
-      const shared = (resolved.ha?.addresses.get(name) ?? []).map(hostOf).filter((one) => familyOf(one) === 4);
+      const shared = this.sharedOn(name);
       return ownMac && partnerMac && shared.length > 0 ? { name, ownMac, partnerMac, shared } : [];
     });
     try {
-      await startBouncing({ ...paths, wans, seconds: Math.ceil((withinMs + 7 * longest.answerMs) / 1000) });
+      await startBouncing({ ...paths, wans, seconds: Math.ceil((withinMs + 9 * longest.answerMs) / 1000) });
       return true;
     } catch (error) {
       if (!(error instanceof Failure)) throw error;
