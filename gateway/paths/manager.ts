@@ -16,6 +16,12 @@ import { areAlike, hasWanReturned, type Uplinks } from "./uplinks.ts";
 /** How often the devices' counters are read, which is how closely the start of a silence, or of traffic, is known. */
 const tickMs = { overdue: 10, busy: 50, idle: 100 } as const;
 
+/**
+ * So many gateways with no traffic may be probed at full pace. More of them share that many probes. A fault at a server
+ * hurries all of its gateways at once, and probes that fill the core make answers late, which hurries them further.
+ */
+const mostHurriedIdle = 32;
+
 export type PathSite = Pick<Site, "gateways" | "paths" | "pathOptions" | "keyOptions">;
 type PathsByGateway = ReadonlyMap<string, readonly Path[]>;
 
@@ -278,7 +284,9 @@ export class PathManager {
   private probe(nowMs: number): void {
     if (this.gateways.size === 0) return;
     const gateways = [...this.awake];
-    for (const { pacing } of gateways) pacing.probe(nowMs);
+    const hurriedIdle = gateways.filter(({ pacing }) => pacing.isUrgent(nowMs) && !pacing.isInDemand(nowMs));
+    const idleSlowing = Math.max(1, hurriedIdle.length / mostHurriedIdle);
+    for (const { pacing } of gateways) pacing.probe(nowMs, pacing.isInDemand(nowMs) ? 1 : idleSlowing);
     const isUrgent = gateways.some(({ pacing }) => pacing.isUrgent(nowMs));
     const busyMs = Math.min(tickMs.busy, this.followed?.site.pathOptions.probeIntervalMs ?? Infinity);
     this.regularTick.ringBy(isUrgent ? nowMs + busyMs : this.ports.clock.nextBeatMs(nowMs, tickMs.idle));

@@ -49,6 +49,11 @@ export class Pacing {
     return this.gateway.paths.some(({ watch }) => watch.isUrgent(nowMs));
   }
 
+  /** Some path's traffic is worth probes at full pace. */
+  isInDemand(nowMs: number): boolean {
+    return this.gateway.paths.some(({ watch }) => watch.isInDemand(nowMs));
+  }
+
   /** Some path that is up may be about to go down. */
   isAnswerOverdue(nowMs: number): boolean {
     return this.gateway.paths.some(({ watch }) => watch.isAnswerOverdue(nowMs));
@@ -79,11 +84,11 @@ export class Pacing {
 
   /**
    * Sends the probes that are due. The link-up event can arrive after the link works. A path is not probed until it
-   * has, or the path would come up, go down and count as flapping.
+   * has, or the path would come up, go down and count as flapping. `slowing` multiplies the shortest interval.
    */
-  probe(nowMs: number): void {
+  probe(nowMs: number, slowing: number): void {
     const { gateway } = this;
-    for (const path of gateway.paths) if (!isCutOff(gateway, path)) path.watch.probe(nowMs);
+    for (const path of gateway.paths) if (!isCutOff(gateway, path)) path.watch.probe(nowMs, slowing);
   }
 
   private isSound(nowMs: number): boolean {

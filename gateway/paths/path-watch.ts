@@ -183,17 +183,17 @@ export class PathWatch {
     return !liveness.hasFailed(nowMs, this.options, () => false);
   }
 
-  /** Sends what is due. */
-  probe(nowMs: number): void {
+  /** Sends what is due. `slowing` multiplies the shortest interval. */
+  probe(nowMs: number, slowing: number): void {
     const { channel } = this;
     if (!channel) return;
-    if (nowMs >= this.probeDueMs(this.intervalMs(nowMs))) {
+    if (nowMs >= this.probeDueMs(this.intervalMs(nowMs, slowing))) {
       this.probedMs = nowMs;
       this.sentAt.probe = this.sentPackets;
       if (nowMs < this.examineUntilMs) this.sendLossProbe(channel);
       this.sendLivenessProbe(channel);
     }
-    this.restUntilMs = this.probeDueMs(this.intervalMs(nowMs));
+    this.restUntilMs = this.probeDueMs(this.intervalMs(nowMs, slowing));
     if (this.isMtuDue(nowMs)) this.measureMtu(channel, nowMs);
   }
 
@@ -234,9 +234,10 @@ export class PathWatch {
     return this.ports.clock.nextBeatMs(this.probedMs + earlyMs, intervalMs, offsetMs) - earlyMs;
   }
 
-  private intervalMs(nowMs: number): number {
+  private intervalMs(nowMs: number, slowing: number): number {
     const { isMetered } = this;
-    const { probeIntervalMs, idleIntervalMs, meteredIntervalMs } = this.options;
+    const { idleIntervalMs, meteredIntervalMs } = this.options;
+    const probeIntervalMs = this.options.probeIntervalMs * slowing;
     if (this.isUrgent(nowMs) || (isMetered && this.hasEarned("probe"))) return probeIntervalMs;
     const isReturning = this.isUp && this.liveness.isReturning(nowMs);
     const isPoor = this.quality.fault !== undefined || this.loss.fault?.comparison === "worse";

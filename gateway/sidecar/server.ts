@@ -13,7 +13,10 @@ import { deploymentName, peerStatusPort } from "../slices/numbers.ts";
 import { loadService } from "./calls.ts";
 import type { PodStatus } from "./service.ts";
 
-/** Of all peers together. A call takes milliseconds, and a gRPC client whose connection has ended makes another. */
+/**
+ * Of all peers together. A call takes milliseconds, and a gRPC client whose connection has ended makes another. A larger
+ * site allows one for each path: its peers all call at once, and each new call would end one that is under way.
+ */
 const connections = { most: 64, lifeMs: 120_000 } as const;
 
 export interface PathHealthView {
@@ -82,6 +85,7 @@ export class PeerServer {
   /** The paths' devices must have their addresses. One that failed is tried again. */
   async serve(paths: readonly Path[]): Promise<void> {
     const former = this.listeners;
+    this.limit.most = Math.max(connections.most, paths.length);
     this.listeners = new Map(
       paths.map((path) => {
         const { peer } = path.linkLocal;

@@ -8,7 +8,7 @@ export class ConnectionLimit {
   /** Oldest first, each with its remote address. */
   private readonly sockets = new Map<Socket, string>();
 
-  constructor(private readonly most: number) {}
+  constructor(public most: number) {}
 
   add(socket: Socket): void {
     this.sockets.set(socket, socket.remoteAddress ?? "");
