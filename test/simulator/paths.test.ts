@@ -6,5 +6,6 @@ import "./cases/drain.ts";
 import "./cases/keys.ts";
 import "./cases/takeover.ts";
 import "./cases/balance.ts";
+import "./cases/many-gateways.ts";
 import "./cases/checks.ts";
 import "./cases/random.ts";
