@@ -40,7 +40,7 @@ export class NetworkWatch {
   private pausedUntilMs = 0;
   private readonly pause = new Alarm(() => this.loop.request());
 
-  /** How many addresses have gone, and how many of those went before the last good audit began. */
+  /** How many addresses have gone, and how many of those went before the last finished audit began. */
   private readonly lostAddresses = { seen: 0, audited: 0 };
 
   constructor(private readonly parts: NetworkWatchParts) {}
@@ -54,7 +54,7 @@ export class NetworkWatch {
     return this.lostAddresses.seen > this.lostAddresses.audited;
   }
 
-  /** Call this before an audit, and what it returns once that has written all of its plan. */
+  /** Call this before an audit, and what it returns once that has ended. */
   beginAudit(): () => void {
     const { seen } = this.lostAddresses;
     return () => (this.lostAddresses.audited = seen);

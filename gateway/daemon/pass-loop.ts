@@ -103,7 +103,7 @@ export class PassLoop {
     this.parts.onPassed();
     const hasFailed = steerer.failures.length > 0 || this.problems.some(({ code }) => code === "kernel-refused");
     this.isAuditDue ||= hasFailed;
-    if (isAudit && !hasFailed) endAudit();
+    if (isAudit) endAudit();
     if (isAudit || hasFailed) {
       clearTimeout(this.nextAudit);
       this.nextAudit = setTimeout(() => this.request(), hasFailed ? Math.max(retryMs, repairs.retryDelayMs) : resyncMs);

@@ -1,7 +1,8 @@
 import { detectionMs } from "../../cnf/tracking/options.ts";
 import { unlessRefused } from "../../native/errors/failure.ts";
 import type { Problem } from "../../native/errors/problem.ts";
-import { readDeviceCounters, type DeviceCounters } from "../../native/netlink/counters.ts";
+import type { DeviceName } from "../../native/net/device-name.ts";
+import { readDeviceCounters, readPacketCounts, type DeviceCounters } from "../../native/netlink/counters.ts";
 import type { NetlinkSocket } from "../../native/netlink/socket.ts";
 import { everySecond } from "../../native/timers/beat.ts";
 import { readQueueCounts } from "../../tc/queue-counts.ts";
@@ -116,14 +117,28 @@ export class Sampler {
   }
 
   private readQueues(): QueueReading | undefined {
+    return unlessRefused(() => ({
+      atMs: performance.now(),
+      queues: readQueueCounts(this.parts.socket),
+      engines: this.readEngines(),
+    }));
+  }
+
+  /** Where some engine has a queue, the other tunnels count as passing all, so that a slice's share is of all its packets. */
+  private readEngines(): QueueReading["engines"] {
     const { state, tunnels, socket } = this.parts;
-    const engines = new Map(
-      state.shown.paths.flatMap((path) => {
-        const { queuePassed: sentPackets = 0, queueDrops: drops } = tunnels.engineStatus(path);
-        return drops === undefined ? [] : [[path.device, { sentPackets, drops }] as const];
-      }),
+    const statuses = state.shown.paths.map((path) => ({ device: path.device, ...tunnels.engineStatus(path) }));
+    const others = statuses.filter(({ queueDrops }) => queueDrops === undefined);
+    if (others.length === statuses.length) return new Map();
+    const counts = others.length > 0 ? readPacketCounts(socket) : undefined;
+    const sentBy = (device: DeviceName): number =>
+      counts?.get(state.network.devices.get(device)?.index ?? -1)?.sent ?? 0;
+    return new Map(
+      statuses.map(({ device, queuePassed, queueDrops: drops = 0 }) => [
+        device,
+        { sentPackets: queuePassed ?? sentBy(device), drops },
+      ]),
     );
-    return unlessRefused(() => ({ atMs: performance.now(), queues: readQueueCounts(socket), engines }));
   }
 
   private loadBetween(

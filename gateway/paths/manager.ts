@@ -284,9 +284,9 @@ export class PathManager {
   private probe(nowMs: number): void {
     if (this.gateways.size === 0) return;
     const gateways = [...this.awake];
-    const hurriedIdle = gateways.filter(({ pacing }) => pacing.isUrgent(nowMs) && !pacing.isInDemand(nowMs));
+    const hurriedIdle = gateways.filter(({ pacing }) => pacing.isUrgent(nowMs) && !pacing.isBusy(nowMs));
     const idleSlowing = Math.max(1, hurriedIdle.length / mostHurriedIdle);
-    for (const { pacing } of gateways) pacing.probe(nowMs, pacing.isInDemand(nowMs) ? 1 : idleSlowing);
+    for (const { pacing } of gateways) pacing.probe(nowMs, pacing.isBusy(nowMs) ? 1 : idleSlowing);
     const isUrgent = gateways.some(({ pacing }) => pacing.isUrgent(nowMs));
     const busyMs = Math.min(tickMs.busy, this.followed?.site.pathOptions.probeIntervalMs ?? Infinity);
     this.regularTick.ringBy(isUrgent ? nowMs + busyMs : this.ports.clock.nextBeatMs(nowMs, tickMs.idle));

@@ -49,9 +49,9 @@ export class Pacing {
     return this.gateway.paths.some(({ watch }) => watch.isUrgent(nowMs));
   }
 
-  /** Some path's traffic is worth probes at full pace. */
-  isInDemand(nowMs: number): boolean {
-    return this.gateway.paths.some(({ watch }) => watch.isInDemand(nowMs));
+  /** Some path has lately carried traffic. */
+  isBusy(nowMs: number): boolean {
+    return this.gateway.paths.some(({ watch }) => watch.isBusy(nowMs));
   }
 
   /** Some path that is up may be about to go down. */

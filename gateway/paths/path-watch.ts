@@ -237,7 +237,8 @@ export class PathWatch {
   private intervalMs(nowMs: number, slowing: number): number {
     const { isMetered } = this;
     const { idleIntervalMs, meteredIntervalMs } = this.options;
-    const probeIntervalMs = this.options.probeIntervalMs * slowing;
+    // A path that is coming up must do so before it is reported down.
+    const probeIntervalMs = this.options.probeIntervalMs * (this.liveness.isHeardWhileDown(nowMs) ? 1 : slowing);
     if (this.isUrgent(nowMs) || (isMetered && this.hasEarned("probe"))) return probeIntervalMs;
     const isReturning = this.isUp && this.liveness.isReturning(nowMs);
     const isPoor = this.quality.fault !== undefined || this.loss.fault?.comparison === "worse";

@@ -25,6 +25,8 @@ const upSkewMs = 300;
  * the other end's probes too, and an end that has not found the path up makes no trial and names no cause.
  */
 const beforeTrialMs = 2 * upSkewMs;
+/** A stall takes the path down within this time, which must be over before traffic returns. */
+const stallShowsMs = 1000;
 /** How long a new tunnel's first answers may take. Enough for a satellite link. */
 const firstAnswersMs = 3000;
 
@@ -132,7 +134,8 @@ export class TrackedPath {
     const { upSinceMs, roundTripMs } = watch.liveness;
     stallCheck.review(watch.isConnected ? watch.connectedMs : undefined, roundTripMs, nowMs);
     this.bothUpSinceMs = this.isUp ? (this.bothUpSinceMs ?? nowMs) : undefined;
-    if (nowMs - (this.bothUpSinceMs ?? Infinity) < Math.min(beforeTrialMs, watch.options.returnAfterMs / 2)) return;
+    const waitMs = Math.min(beforeTrialMs, watch.options.returnAfterMs - stallShowsMs);
+    if (this.bothUpSinceMs === undefined || nowMs - this.bothUpSinceMs < waitMs) return;
     if (upSinceMs === undefined || !isSpare || !watch.liveness.isReturning(nowMs)) return;
     stallCheck.begin(this.underlay(uplinks), upSinceMs, (onAnswer) => watch.sendFullSize(onAnswer), nowMs);
   }

@@ -152,7 +152,7 @@ test("two replicas share the static addresses, and their Services select the act
     net0: ["192.168.1.1/32"],
   });
   t.notRegex(JSON.stringify(metadata.annotations), /192\.|2001:/);
-  t.is(spec.terminationGracePeriodSeconds, 45);
+  t.is(spec.terminationGracePeriodSeconds, 55);
   t.is(spec.volumes.find(({ name }) => name === "ha").secret.secretName, "own-key");
 
   const ofKind = (wanted) => objects.filter((object) => object?.kind === wanted);

@@ -28,10 +28,10 @@
 {{- include "slicegate.lowerKeys" (include "slicegate.settings" . | fromJson).ha -}}
 {{- end -}}
 
-{{/* A pod has 10 s to stop. One of a pair first has 5 s to hand over, and then ha.finishSeconds. */}}
+{{/* A pod has 10 s to stop. One of a pair first has 15 s to hand over, and then ha.finishSeconds. */}}
 {{- define "slicegate.graceSeconds" -}}
 {{- if include "slicegate.isPair" . -}}
-  {{- add 15 (int (include "slicegate.haSetting" . | fromJson).finishseconds) -}}
+  {{- add 25 (int (include "slicegate.haSetting" . | fromJson).finishseconds) -}}
 {{- else -}}
   10
 {{- end -}}

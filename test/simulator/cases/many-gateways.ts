@@ -6,6 +6,8 @@ import { World } from "../world.ts";
 /** How many probes a server sends on each gateway while all of its new tunnels are silent. The first has traffic. */
 function probesInHurry(count) {
   const { server, scheduler } = new World({ paths: 1 });
+  // At the clock's start, a path would count as just heard.
+  scheduler.jump(1000);
   const { gateways, paths, ...options } = server.model;
   const numbers = Array.from({ length: count }, (_, index) => index);
   const sent = numbers.map(() => 0);
