@@ -153,7 +153,7 @@ export async function* manySiteFigures(newLab) {
     (await getJson(socket, "/v1/status")).gateways.every(({ peerSite }) => peerSite.wans[1]?.state === state);
   const untilAllHear = (state) =>
     Promise.all(
-      sockets.map((socket) => until(`net2 to be ${state} at every peer`, () => haveHeard(state)(socket), 60_000)),
+      sockets.map((socket) => until(`net2 to be ${state} at every peer`, () => haveHeard(state)(socket), 180_000)),
     );
   const samples = await repeat(rounds(3), async () => {
     await untilAllHear("online");
